@@ -21,6 +21,8 @@ pub const BARRIERS: u8 = 0x4c;
 pub const VRC_INIT_COUNT: u8 = 0x4a;
 pub const SPARSE_MMA_MASK: u8 = 0x50;
 pub const MERCURY_VERSION: u8 = 0x5f;
+/// In `.nv.compat`: the code is for one GPU only.
+pub const COMPAT_SPECIFIC: u8 = 9;
 
 /// One record: a form, a code, and either a 16-bit value or that many bytes of payload.
 #[derive(Debug, Clone, Copy)]

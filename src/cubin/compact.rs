@@ -1,47 +1,75 @@
 //! Copies out of a cubin only the bytes that its [`Module`] still needs, so that the buffer can be reused.
 //! Fresh memory costs more than the copy does.
 
+use std::num::NonZeroU32;
+
 use super::elf::*;
 use super::module::Calls;
-use super::{Module, Part, Role, Section, Symbol};
+use super::{Compression, Module, NONE, Packed, Part, PoolKind, Role, Section, Symbol};
 
 /// Gives bytes a lasting home. The flag says that other modules are likely to have the same.
 pub trait Keep<'a, E>: FnMut(&[u8], bool) -> Result<&'a [u8], E> {}
 impl<'a, E, F: FnMut(&[u8], bool) -> Result<&'a [u8], E>> Keep<'a, E> for F {}
 
+/// Whether no stage reads a section's bytes before they are written. A REL table has its addends in them.
+fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
+    section.relocations[0] == NONE
+        && match section.role {
+            Role::Part(Part::Code) => !has_mercury,
+            Role::Pool(PoolKind::Unloaded) => !(has_mercury && PRUNED_TABLES.contains(&section.name)),
+            _ => false,
+        }
+}
+
 impl Module<'_> {
-    pub fn compacted<'a, E>(self, mut keep: impl Keep<'a, E>) -> Result<Module<'a>, E> {
+    /// Where a third of the image is debug information, decompressing it twice costs less than holding it.
+    fn is_worth_unpacking_again(&self, packed: &Packed) -> bool {
+        let is_debug = |section: &&Section| {
+            section.role == Role::Pool(PoolKind::Unloaded) && is_only_copied(section, self.arch.has_mercury())
+        };
+        let debug_size: usize = self.sections.iter().filter(is_debug).map(|section| section.data.len()).sum();
+        packed.compression != Compression::None && 3 * debug_size >= packed.size
+    }
+
+    /// The module was parsed from `image`, which came out of `packed`.
+    pub fn compacted<'a, E>(
+        self,
+        image: &[u8],
+        packed: Option<Packed>,
+        mut keep: impl Keep<'a, E>,
+    ) -> Result<Module<'a>, E> {
+        let packed = packed.filter(|packed| self.is_worth_unpacking_again(packed));
         let is_weak = |owner: u32| {
             self.functions.get(owner as usize).is_some_and(|function| self.symbols[function.symbol as usize].is_weak())
         };
         // Mercury twins that share their bytes must go on doing so.
         let mut pools: foldhash::HashMap<*const [u8], &'a [u8]> = Default::default();
+        let has_twins = !self.mercury_symbols.is_empty();
         let sections = self.sections.into_iter().map(|section| {
-            let Section { name, data, size, kind, flags, align, info, role, owner, symbol, relocations } = section;
-            let data = match role {
-                Role::Table if !matches!(kind, SHT_REL | SHT_RELA | SHT_MERCURY_RELA) => &[],
-                Role::Pool(_) => match pools.get(&(data as *const [u8])) {
-                    Some(kept) => *kept,
-                    None => *pools.entry(data).or_insert(keep(data, false)?),
-                },
-                _ => keep(data, matches!(role, Role::Part(Part::Code | Part::Parameters)) && is_weak(owner))?,
+            let Section { name, data, size, kind, flags, align, info, role, owner, symbol, relocations, .. } = section;
+            let twin = (has_twins && matches!(role, Role::Pool(_))).then_some(data as *const [u8]);
+            let kept_twin = twin.and_then(|twin| pools.get(&twin).copied());
+            let stays_packed = packed.is_some()
+                && kept_twin.is_none()
+                && !data.is_empty()
+                && is_only_copied(&section, self.arch.has_mercury());
+            let packed_at =
+                stays_packed.then(|| NonZeroU32::new((data.as_ptr().addr() - image.as_ptr().addr()) as u32)).flatten();
+            let data = match (role, kept_twin) {
+                _ if packed_at.is_some() => &[],
+                (_, Some(kept)) => kept,
+                (Role::Table, _) if !matches!(kind, SHT_REL | SHT_RELA | SHT_MERCURY_RELA) => &[],
+                (Role::Part(Part::Parameters), _) => keep(data, true)?,
+                _ => keep(data, role == Role::Part(Part::Code) && is_weak(owner))?,
             };
+            pools.extend(twin.filter(|_| packed_at.is_none()).map(|twin| (twin, data)));
             let name = keep(name, false)?;
-            Ok(Section { name, data, size, kind, flags, align, info, role, owner, symbol, relocations })
+            Ok(Section { name, data, packed_at, size, kind, flags, align, info, role, owner, symbol, relocations })
         });
         let sections = sections.collect::<Result<_, E>>()?;
-        let renamed = |Symbol { value, size, section, hash, info, other, .. }, name| Symbol {
-            name,
-            value,
-            size,
-            section,
-            hash,
-            info,
-            other,
-        };
-        let symbols = self.symbols.into_iter().map(|symbol| Ok(renamed(symbol, keep(symbol.name, symbol.is_weak())?)));
+        let symbols = self.symbols.into_iter().map(|symbol| Ok(symbol.renamed(keep(symbol.name, symbol.is_weak())?)));
         let symbols: Vec<Symbol<'a>> = symbols.collect::<Result<_, E>>()?;
-        let twins = self.mercury_symbols.into_iter().enumerate().map(|(at, twin)| renamed(twin, symbols[at].name));
+        let twins = self.mercury_symbols.into_iter().enumerate().map(|(at, twin)| twin.renamed(symbols[at].name));
         let mut signatures = |list: Vec<(u32, &[u8])>| {
             list.into_iter().map(|(function, text)| Ok((function, keep(text, false)?))).collect::<Result<_, E>>()
         };
@@ -52,6 +80,10 @@ impl Module<'_> {
             address_uses: self.calls.address_uses,
             prototypes: signatures(self.calls.prototypes)?,
         };
+        let packed = match packed {
+            Some(Packed { compression, bytes, size }) => Some(Packed { compression, bytes: keep(bytes, false)?, size }),
+            None => None,
+        };
         let mut optional = |bytes: Option<&[u8]>| bytes.map(|bytes| keep(bytes, false)).transpose();
         Ok(Module {
             name: self.name,
@@ -61,11 +93,21 @@ impl Module<'_> {
             sections,
             mercury_symbols: twins.collect(),
             symbols,
+            shared_variables: self.shared_variables,
+            placed_uses: self.placed_uses,
             functions: self.functions,
             calls,
             attributes: [optional(self.attributes[0])?, optional(self.attributes[1])?],
             compat: optional(self.compat)?,
             tool_notes: keep(self.tool_notes, true)?,
+            packed,
         })
+    }
+}
+
+impl Symbol<'_> {
+    fn renamed(self, name: &[u8]) -> Symbol<'_> {
+        let Symbol { value, size, section, hash, info, other, .. } = self;
+        Symbol { name, value, size, section, hash, info, other }
     }
 }

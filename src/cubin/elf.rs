@@ -77,3 +77,8 @@ pub const STO_SPACE: u8 = 0xe0;
 
 pub const SYMBOL_SIZE: usize = 24;
 pub const MERCURY_PREFIX: &str = ".nv.merc";
+
+pub const FRAME_TABLE: &[u8] = b".debug_frame";
+pub const REGISTER_TABLE: &[u8] = b".nv_debug_info_reg_sass";
+/// From sm_100, these debug tables lose their entries for removed functions. The last two are line tables.
+pub const PRUNED_TABLES: [&[u8]; 4] = [FRAME_TABLE, REGISTER_TABLE, b".debug_line", b".nv_debug_line_sass"];

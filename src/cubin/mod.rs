@@ -7,11 +7,13 @@ mod compact;
 pub mod elf;
 mod module;
 pub mod note;
+mod packed;
 mod parse;
 pub mod relocation;
 
 pub use arch::{Arch, Stage, Variant};
 pub use module::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Symbol};
+pub use packed::{Compression, Packed, Unpacker, room};
 pub use parse::{Identity, identify, parse};
 
 use crate::diagnostics::{Problem, Stop};

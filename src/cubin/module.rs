@@ -1,8 +1,10 @@
 //! One relocatable cubin, decoded and checked. Names and contents are borrowed from its bytes.
 
+use std::num::NonZeroU32;
+
 use super::note::Release;
 use super::relocation::{self, Relocation};
-use super::{Arch, attribute, elf};
+use super::{Arch, Packed, attribute, elf};
 
 /// The absent index.
 pub const NONE: u32 = u32::MAX;
@@ -12,6 +14,13 @@ pub const NONE: u32 = u32::MAX;
 pub enum Plane {
     Machine = 0,
     Mercury = 1,
+}
+
+impl Plane {
+    /// The plane of a section with these flags.
+    pub fn of_flags(flags: u32) -> Plane {
+        if flags & elf::SHF_MERCURY == 0 { Plane::Machine } else { Plane::Mercury }
+    }
 }
 
 /// A section that belongs to one function, and stays or goes with it.
@@ -56,7 +65,10 @@ pub enum Role {
 pub struct Section<'a> {
     /// Empty for a function's parts, which are named after the function.
     pub name: &'a [u8],
+    /// Empty if the section has no bytes in the file, or has them at `packed_at`.
     pub data: &'a [u8],
+    /// Where its bytes are in the image of [`Module::packed`], if they are only there.
+    pub packed_at: Option<NonZeroU32>,
     pub size: u64,
     pub kind: u32,
     pub flags: u32,
@@ -72,7 +84,15 @@ pub struct Section<'a> {
 
 impl Section<'_> {
     pub fn plane(&self) -> Plane {
-        if self.flags & elf::SHF_MERCURY == 0 { Plane::Machine } else { Plane::Mercury }
+        Plane::of_flags(self.flags)
+    }
+
+    /// Whether the two are the very same bytes of their cubin, as Mercury twins can be.
+    pub fn shares_bytes_with(&self, other: &Section) -> bool {
+        match self.packed_at {
+            Some(_) => (self.packed_at, self.size) == (other.packed_at, other.size),
+            None => other.packed_at.is_none() && std::ptr::eq(self.data, other.data),
+        }
     }
 }
 
@@ -198,8 +218,6 @@ pub struct Function {
     /// Whether it has an attribute that kernels inherit, with a value that could change theirs.
     pub has_heritable: bool,
     pub has_externs: bool,
-    /// Whether its code refers to a symbol that [`Symbol::is_placed_by_use`].
-    pub uses_placed_symbols: bool,
 }
 
 /// The lists of `.nv.callgraph` and `.nv.prototype`. Numbers are symbol indices; bytes are signatures.
@@ -223,12 +241,18 @@ pub struct Module<'a> {
     pub symbols: Vec<Symbol<'a>>,
     /// The Mercury twins of the first symbols; empty before sm_100.
     pub mercury_symbols: Vec<Symbol<'a>>,
+    /// The symbols in shared memory.
+    pub shared_variables: Vec<u32>,
+    /// Each function whose code refers to a symbol that [`Symbol::is_placed_by_use`], with that symbol.
+    pub placed_uses: Vec<(u32, u32)>,
     pub functions: Vec<Function>,
     pub calls: Calls<'a>,
     /// The module-wide `.nv.info` of each plane.
     pub attributes: [Option<&'a [u8]>; 2],
     pub compat: Option<&'a [u8]>,
     pub tool_notes: &'a [u8],
+    /// The compressed cubin, if some sections were left in it until they are written.
+    pub packed: Option<Packed<'a>>,
 }
 
 impl<'a> Module<'a> {

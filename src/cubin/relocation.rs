@@ -121,9 +121,26 @@ pub fn slot_type(symbol_kind: u8, plane: Plane) -> u32 {
     }
 }
 
-pub fn kind(number: u32) -> Option<Kind> {
+/// Each plane has fewer types than this.
+const TYPES: usize = 128;
+
+/// The rows of [`describe`], by plane. Looking one up is faster than matching.
+static KINDS: [[Option<Kind>; TYPES]; 2] = {
+    let (mut kinds, mut number) = ([[None; TYPES]; 2], 0);
+    while number < TYPES {
+        (kinds[0][number], kinds[1][number]) = (describe(number as u32), describe(MERCURY + number as u32));
+        number += 1;
+    }
+    kinds
+};
+
+pub fn kind(number: u32) -> Option<&'static Kind> {
+    KINDS.get((number / MERCURY) as usize)?.get((number % MERCURY) as usize)?.as_ref()
+}
+
+const fn describe(number: u32) -> Option<Kind> {
     use Action::{Address, ClearIfRemoved, Constant, Driver, Slice, Slot, Unified, Yield};
-    let byte = |first: u32| Slice(8 * (number - first) as u8);
+
     let (name, action, start, width) = match number {
         WORD => ("R_CUDA_32", Address, 0, 32),
         2 => ("R_CUDA_64", Address, 0, 64),
@@ -154,7 +171,7 @@ pub fn kind(number: u32) -> Option<Kind> {
         73 => ("R_CUDA_UNUSED_CLEAR64", ClearIfRemoved, 0, 64),
         74 => ("R_CUDA_ABS24_40", Address, 40, 24),
         75 => ("R_CUDA_ABS55_16_34", Driver, 16, 66),
-        76..=83 => ("R_CUDA_8_n", byte(76), 0, 8),
+        76..=83 => ("R_CUDA_8_n", Slice(8 * (number - 76) as u8), 0, 8),
         84..=91 => ("R_CUDA_G8_n", Driver, 0, 8),
         92..=99 => ("R_CUDA_FUNC_DESC_8_n", Driver, 0, 8),
         100 => ("R_CUDA_ABS20_44", Address, 44, 20),
@@ -166,7 +183,7 @@ pub fn kind(number: u32) -> Option<Kind> {
         113 => ("R_CUDA_UNIFIED32_HI_32", Unified(57), 32, 32),
         114 => ("R_CUDA_ABS56_16_34", Driver, 16, 66),
         115 => ("R_CUDA_CONST_FIELD22_37", Constant(0), 37, 17),
-        _ => match number.checked_sub(MERCURY)? {
+        _ => match number.wrapping_sub(MERCURY) {
             1 => ("R_MERCURY_G64", Driver, 0, 64),
             2 => ("R_MERCURY_ABS64", Address, 0, 64),
             3 => ("R_MERCURY_ABS32", Address, 0, 32),
@@ -179,7 +196,7 @@ pub fn kind(number: u32) -> Option<Kind> {
             11..=13 => ("R_MERCURY_HEADER_INDEX", Driver, 0, 32),
             14 => ("R_MERCURY_UNUSED_CLEAR64", ClearIfRemoved, 0, 64),
             15 => ("R_MERCURY_FUNC_DESC_64", Driver, 0, 64),
-            16..=23 => ("R_MERCURY_8_n", byte(MERCURY + 16), 0, 8),
+            16..=23 => ("R_MERCURY_8_n", Slice(8 * (number - MERCURY - 16) as u8), 0, 8),
             24..=39 | 42..=49 => ("R_MERCURY_BYTE_n", Driver, 0, 8),
             40 | 41 | 60 => ("R_MERCURY_ABS_PROG_REL32", Driver, 0, 32),
             50 => ("R_MERCURY_UNIFIED", Unified(MERCURY + 2), 0, 64),

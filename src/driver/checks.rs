@@ -47,13 +47,14 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
     let is_error = |&id: &SymbolId| {
         let symbol = program.symbol(id);
         match program.symbols[id].node {
-            _ if symbol.is_defined() || symbol.is_weak() || symbol.is_local() || symbol.is_image() => false,
+            _ if symbol.is_weak() || symbol.is_local() || symbol.is_image() => false,
             Some(node) => live.has(node) && !is_system_call(symbol.name),
             None if symbol.space() == Space::Global => !config.allow_undefined_globals,
             None => !symbol.is_dynamic_shared() && !symbol.is_reserved_shared(),
         }
     };
-    let undefined: Vec<SymbolId> = program.symbols.ids().filter(|_| !config.relocatable).filter(is_error).collect();
+    let declared = program.symbols.ids().filter(|&id| !config.relocatable && !program.symbols[id].is_defined);
+    let undefined: Vec<SymbolId> = declared.filter(is_error).collect();
     let explainer =
         explain::undefined::Explainer { config, memory, inquiry, undefined: &undefined, elsewhere: OnceCell::new() };
     for &id in &undefined {

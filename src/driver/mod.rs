@@ -1,11 +1,12 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
 mod checks;
+mod delivery;
 mod merge;
+mod phases;
 mod pipeline;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use crate::compile::Progress;
@@ -15,10 +16,10 @@ use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
 use crate::input::MemoryInput;
 use crate::options::{ParseError, Parser};
-use crate::outcome::{Outcome, Output, OutputKind};
-use crate::output::image::Image;
-use crate::output::{file, host_script, shadow};
+use crate::outcome::{Outcome, OutputKind};
+use crate::output::{host_script, shadow};
 use crate::workers::Workers;
+use delivery::Delivery;
 use pipeline::Pipeline;
 
 /// What the caller decides, beside the command line.
@@ -51,28 +52,6 @@ impl Settings<'_> {
     /// Frees `value`, unless the process is about to end and can do that faster.
     fn release<T>(&self, value: T) {
         if self.is_command { std::mem::forget(value) } else { drop(value) }
-    }
-}
-
-/// Takes the outputs to files or into the outcome.
-struct Delivery {
-    in_memory: bool,
-    outcome: Outcome,
-}
-
-impl Delivery {
-    fn deliver(&mut self, images: &[(OutputKind, &Path, Image)], workers: &Workers) -> Result<()> {
-        if self.in_memory {
-            let outputs = images.iter().map(|(kind, path, image)| {
-                Ok(Output { kind: *kind, path: path.to_path_buf(), bytes: image.to_bytes()? })
-            });
-            self.outcome.outputs.extend(outputs.collect::<Result<Vec<_>>>()?);
-            return Ok(());
-        }
-        let staged =
-            images.iter().map(|(_, name, image)| file::stage(name, image, workers)).collect::<Result<Vec<_>>>()?;
-        workers.check_cancelled()?;
-        staged.into_iter().try_for_each(file::Staged::commit)
     }
 }
 
@@ -143,10 +122,7 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             let script = host_script::text(&request, &workers(None))?;
             match &request.output {
                 Some(name) => {
-                    return delivery.deliver(
-                        &[(OutputKind::HostScript, name, Image::of_bytes(script.as_bytes()))],
-                        &workers(None),
-                    );
+                    return delivery.deliver(&[(OutputKind::HostScript, name, &script.as_bytes())], &workers(None));
                 }
                 None => script,
             }

@@ -1,8 +1,8 @@
 //! One link, as a list of passes.
 
 use std::path::Path;
-use std::time::Instant;
 
+use super::phases::Phases;
 use super::{Delivery, Settings, checks, merge};
 use crate::compile::Compiler;
 use crate::config::Config;
@@ -15,22 +15,10 @@ use crate::link::program::Program;
 use crate::link::reach::Reach;
 use crate::link::{Linked, liveness, resources};
 use crate::outcome::OutputKind;
-use crate::output::image::{self, Buffers, Image};
+use crate::output::canvas::Render;
+use crate::output::image::Image;
 use crate::output::{file, map, registration, reports};
 use crate::workers::Workers;
-
-/// The time that each phase took, for `--time-phases`.
-struct Phases {
-    last: Instant,
-    lines: Vec<(&'static str, f64)>,
-}
-
-impl Phases {
-    fn end(&mut self, name: &'static str) {
-        let now = Instant::now();
-        self.lines.push((name, (now - std::mem::replace(&mut self.last, now)).as_secs_f64() * 1e3));
-    }
-}
 
 pub struct Pipeline<'p, 'o> {
     config: &'p Config,
@@ -51,15 +39,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         report: &'p mut Report<'o>,
         delivery: &'p mut Delivery,
     ) -> Self {
-        Pipeline {
-            config,
-            settings,
-            workers,
-            report,
-            delivery,
-            phases: Phases { last: Instant::now(), lines: Vec::new() },
-            texts: Vec::new(),
-        }
+        Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), texts: Vec::new() }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -67,10 +47,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.link(&storage)?;
         self.settings.release(storage);
         if self.config.time_phases {
-            let total = self.phases.lines.iter().map(|&(_, time)| time).sum();
-            for (name, time) in self.phases.lines.into_iter().chain([("total", total)]) {
-                self.report.info(Problem::Statistics(format!("{name:10}{time:10.2} ms")));
-            }
+            self.phases.lines().for_each(|line| self.report.info(Problem::Statistics(line)));
         }
         Ok(())
     }
@@ -80,8 +57,8 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         'p: 'a,
     {
         let (config, workers) = (self.config, self.workers);
-        let loader = Loader { config, memory: self.settings.inputs, storage, workers };
-        let Loaded { mut units, runtime, files } = loader.load(self.report)?;
+        let loader = Loader::new(config, storage, workers);
+        let Loaded { mut units, runtime, files } = loader.load(self.settings.inputs, self.report)?;
         let outputs = &config.outputs;
         let written = [
             Some(&outputs.cubin),
@@ -130,14 +107,12 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.phases.end("compile");
         if let Some(finished) = finished? {
             units.reverse(); // nvlink registers a whole program's modules from last to first
-            self.write(&units, Some(Image::of_bytes(finished)))?;
+            self.write(&units, Some(&finished))?;
             return self.write_times(&compiler);
         }
 
         let load_runtime = || {
-            let mut units =
-                loader.decode_members(&runtime.iter().flat_map(|(_, members)| members).collect::<Vec<_>>())?;
-            units.iter_mut().for_each(|unit| unit.is_runtime = true);
+            let mut units = loader.decode_runtime(runtime.as_ref().map_or(&[], |(_, members)| members))?;
             compiler.assemble_ptx(&mut units).map(|()| units)
         };
         let program =
@@ -145,12 +120,11 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.phases.end("resolve");
         let linked = self.decide(program, host_uses(&units))?;
         self.describe(&linked)?;
-        let buffers = Buffers::default();
-        let image = image::build(config, &linked, host_file, &buffers, workers)?;
+        let image = Image::new(config, &linked, host_file, workers)?;
         self.phases.end("relocate");
-        self.write(&units, Some(image))?;
+        self.write(&units, Some(&image))?;
         self.write_times(&compiler)?;
-        self.settings.release((buffers, units));
+        self.settings.release((image, units));
         self.settings.release(linked);
         Ok(())
     }
@@ -210,7 +184,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.report.check()
     }
 
-    fn write(&mut self, units: &[Unit], cubin: Option<Image>) -> Result<()> {
+    fn write(&mut self, units: &[Unit], cubin: Option<&dyn Render>) -> Result<()> {
         self.report.check()?;
         if let Some(name) = &self.config.outputs.registration {
             let text = registration::text(units.iter().flat_map(|unit| unit.module_ids.iter().copied()));
@@ -219,13 +193,10 @@ impl<'p, 'o> Pipeline<'p, 'o> {
                 self.texts.push((OutputKind::Registration, name, text));
             }
         }
-        let texts = self.texts.iter().map(|(kind, name, text)| (*kind, *name, Image::of_bytes(text)));
-        let images: Vec<_> = cubin
-            .map(|image| (OutputKind::Cubin, self.config.outputs.cubin.as_path(), image))
-            .into_iter()
-            .chain(texts)
-            .collect();
-        self.delivery.deliver(&images, self.workers)?;
+        let texts: Vec<_> = self.texts.iter().map(|(kind, name, text)| (*kind, *name, text.as_slice())).collect();
+        let cubin = cubin.map(|contents| (OutputKind::Cubin, self.config.outputs.cubin.as_path(), contents));
+        let texts = texts.iter().map(|(kind, name, text)| (*kind, *name, text as &dyn Render));
+        self.delivery.deliver(&cubin.into_iter().chain(texts).collect::<Vec<_>>(), self.workers)?;
         self.phases.end("write");
         Ok(())
     }
@@ -237,10 +208,8 @@ impl<'p, 'o> Pipeline<'p, 'o> {
             self.delivery.outcome.stdout.extend([reports::TIME_HEADER, &rows]);
             Ok(())
         } else if self.settings.in_memory {
-            self.delivery.deliver(
-                &[(OutputKind::Times, name, Image::of_bytes([reports::TIME_HEADER, &rows].concat().as_bytes()))],
-                self.workers,
-            )
+            self.delivery
+                .deliver(&[(OutputKind::Times, name, &[reports::TIME_HEADER, &rows].concat().as_bytes())], self.workers)
         } else {
             file::append(name, reports::TIME_HEADER, &rows)
         }

@@ -121,12 +121,7 @@ impl Search<'_> {
             None => Finding::HostOnly, // its device code was linked, and did not have the name
         };
         // nvcc leaves a stub in the host code for each device function, even one whose device code it drops.
-        let mut names: Vec<Vec<u8>> = host::defined_names(bytes)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|name| self.wanted.contains(name))
-            .map(<[u8]>::to_vec)
-            .collect();
+        let mut names = self.wanted_in(bytes);
         if !matches!(finding, Finding::HostOnly) {
             object
                 .fatbins
@@ -139,20 +134,20 @@ impl Search<'_> {
         names.into_iter().for_each(|found| self.found.entry(found).or_default().push((name.into(), finding.clone())));
     }
 
+    /// The wanted names that an ELF file defines.
+    fn wanted_in(&self, file: &[u8]) -> Vec<Vec<u8>> {
+        let names = host::defined_names(file).unwrap_or_default().into_iter();
+        names.filter(|name| self.wanted.contains(name)).map(<[u8]>::to_vec).collect()
+    }
+
     fn device_names(&mut self, section: &[u8], names: &mut Vec<Vec<u8>>) {
         for entries in fatbin::split(section).unwrap_or_default() {
             let Some(entry) = entries.iter().find(|entry| entry.code.form == Form::Cubin) else { continue };
-            let Some(size) = entry.size().ok().filter(|&size| size <= self.budget / 4) else { continue };
-            self.budget -= size;
-            let mut cubin = vec![0; size];
-            if entry.unpack(&mut cubin, &mut None).is_ok() {
-                names.extend(
-                    host::defined_names(&cubin)
-                        .unwrap_or_default()
-                        .into_iter()
-                        .filter(|name| self.wanted.contains(name))
-                        .map(<[u8]>::to_vec),
-                );
+            let Some(packed) = entry.packed().ok().filter(|packed| packed.size <= self.budget / 4) else { continue };
+            self.budget -= packed.size;
+            let mut cubin = vec![0; packed.size];
+            if cubin::Unpacker::default().unpack(packed, &mut cubin).is_ok() {
+                names.extend(self.wanted_in(&cubin));
             }
         }
     }

@@ -13,9 +13,6 @@ use crate::diagnostics::{Problem, Result, lossy};
 /// How deep archives may hold archives. A cycle of thin ones ends here too.
 const MAX_NESTING: usize = 8;
 const MAX_MEMBERS: usize = 1 << 20;
-/// An archive's pages are given back after this many members, or after one of this size.
-pub const SHED_PERIOD: usize = 64;
-pub const SHED_SIZE: usize = 1 << 20;
 
 pub struct Member<'a> {
     /// `archive:member`.
@@ -61,9 +58,7 @@ fn collect<'a>(
         } else {
             (None, member.data(bytes).map_err(|error| Flaw::from(error).in_file(&name))?)
         };
-        if contents.len() > SHED_SIZE || visited.is_multiple_of(SHED_PERIOD) {
-            storage.shed(bytes);
-        }
+        storage.shed_after(*visited, contents);
         if is_archive(contents) {
             collect(&member_path(), contents, storage, depth + 1, visited, members)?;
         } else {

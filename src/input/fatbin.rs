@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use zstd::bulk::Decompressor;
-
-use crate::cubin::{Arch, Checked, Flaw, Variant, require, slice_at, u16_at, u32_at, u64_at};
+use crate::cubin::{Arch, Checked, Compression, Flaw, Packed, Variant, require, slice_at, u16_at, u32_at, u64_at};
 
 pub const MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 const HEADER_SIZE: usize = 16;
@@ -117,44 +115,24 @@ impl<'b> Entry<'b> {
         [MAGIC, &[1, 0, HEADER_SIZE as u8, 0], &size.to_le_bytes(), self.header, self.payload].concat()
     }
 
-    fn compressed(&self) -> Checked<&'b [u8]> {
-        let size = u32_at(self.header, 16).unwrap_or(0);
-        Ok(self.payload.get(..size as usize).ok_or("a compressed image is cut short")?)
-    }
-
-    /// The size of the contents, checked so that it is safe to allocate.
-    pub fn size(&self) -> Checked<usize> {
+    /// The contents as they are stored.
+    pub fn packed(&self) -> Checked<Packed<'b>> {
         if self.flags & FLAG_OTHER_COMPRESSION != 0 {
             return Err(Flaw::Unsupported("a fatbin is compressed by neither LZ4 nor Zstandard".into()));
         }
         if self.flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
-            return Ok(self.payload.len());
+            return Ok(Packed { compression: Compression::None, bytes: self.payload, size: self.payload.len() });
         }
-        let (size, compressed) = (u64_at(self.header, 56).unwrap_or(0), self.compressed()?);
+        let (stored, size) = (u32_at(self.header, 16).unwrap_or(0), u64_at(self.header, 56).unwrap_or(0));
+        let bytes = self.payload.get(..stored as usize).ok_or("a compressed image is cut short")?;
         require(size <= MAX_IMAGE_SIZE, "an image would decompress to more than 2 GiB")?;
-        let plausible = if self.flags & FLAG_ZSTD != 0 {
-            zstd::zstd_safe::get_frame_content_size(compressed)
-                .is_ok_and(|stated| stated.is_none_or(|stated| stated == size))
+        let (compression, plausible) = if self.flags & FLAG_ZSTD != 0 {
+            let stated = zstd::zstd_safe::get_frame_content_size(bytes);
+            (Compression::Zstd, stated.is_ok_and(|stated| stated.is_none_or(|stated| stated == size)))
         } else {
-            size <= MAX_LZ4_RATIO * compressed.len() as u64
+            (Compression::Lz4, size <= MAX_LZ4_RATIO * bytes.len() as u64)
         };
-        require(plausible, "a compressed image does not have its stated size").map(|()| size as usize)
-    }
-
-    /// Fills `out`, which has [`Entry::size`] bytes. The decompressor is made on first use.
-    pub fn unpack(&self, out: &mut [u8], zstd: &mut Option<Decompressor<'static>>) -> Checked<()> {
-        let written = if self.flags & FLAG_ZSTD != 0 {
-            let zstd = match zstd {
-                Some(zstd) => zstd,
-                None => zstd.insert(Decompressor::new().or(Err("there is no memory to decompress it"))?),
-            };
-            zstd.decompress_to_buffer(self.compressed()?, out).ok()
-        } else if self.flags & FLAG_LZ4 != 0 {
-            lz4_flex::block::decompress_into(self.compressed()?, out).ok()
-        } else {
-            out.copy_from_slice(self.payload);
-            Some(out.len())
-        };
-        require(written == Some(out.len()), "a compressed image is damaged")
+        require(plausible, "a compressed image does not have its stated size")?;
+        Ok(Packed { compression, bytes, size: size as usize })
     }
 }

@@ -11,13 +11,14 @@ use colosseum::sync::Arena;
 use memmap2::{Advice, Mmap, MmapMut, UncheckedAdvice};
 use parking_lot::Mutex;
 
-use crate::diagnostics::{Problem, Result};
+use crate::cubin::room;
 
 /// Below this size, reading into a reused buffer costs less than mapping.
 const SMALL_FILE: u64 = 256 << 10;
-const FIRST_CHUNK: usize = 256 << 10;
-const HUGE_PAGE: usize = 2 << 20;
-const CHUNK: usize = 8 * HUGE_PAGE;
+pub const HUGE_PAGE: usize = 2 << 20;
+/// An archive's pages are given back after this many members, or after one of this size.
+const SHED_PERIOD: usize = 64;
+const SHED_SIZE: usize = 1 << 20;
 
 pub struct Storage {
     map_files: bool,
@@ -73,11 +74,9 @@ impl Storage {
         let contents = if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         } else if metadata.len() <= SMALL_FILE {
-            if buffer.len() < size {
-                buffer.resize(size, 0);
-            }
-            file.read_exact(&mut buffer[..size])?;
-            Contents::Buffered(&buffer[..size])
+            let bytes = room(buffer, size);
+            file.read_exact(bytes)?;
+            Contents::Buffered(bytes)
         } else if self.map_files {
             #[allow(unsafe_code)]
             // SAFETY: the map is private and read-only. Its owner has accepted that inputs must not change during a link.
@@ -85,7 +84,7 @@ impl Storage {
             self.maps_by_address.lock().insert(map.as_ptr().addr(), map.clone());
             Contents::Stored(self.maps.alloc(map))
         } else {
-            let bytes = self.chunk(size)?;
+            let bytes = self.allocate(size)?;
             file.read_exact(bytes)?;
             Contents::Stored(bytes)
         };
@@ -93,10 +92,15 @@ impl Storage {
     }
 
     pub fn read_and_keep(&self, path: &Path) -> io::Result<(FileId, &[u8])> {
-        Ok(match self.read(path, &mut Vec::new())? {
-            (id, Contents::Stored(bytes)) => (id, bytes),
-            (id, Contents::Buffered(bytes)) => (id, self.keep(bytes.to_vec())),
-        })
+        self.read(path, &mut Vec::new()).map(|(id, contents)| (id, self.hold(contents)))
+    }
+
+    /// Makes `contents` last as long as the storage.
+    pub fn hold<'a>(&'a self, contents: Contents<'a, '_>) -> &'a [u8] {
+        match contents {
+            Contents::Stored(bytes) => bytes,
+            Contents::Buffered(bytes) => self.keep(bytes.to_vec()),
+        }
     }
 
     /// If `bytes` lie in a mapped file, takes its pages out of this process's memory until they are read again.
@@ -110,56 +114,20 @@ impl Storage {
         }
     }
 
-    fn chunk(&self, size: usize) -> io::Result<&mut [u8]> {
+    /// As [`Storage::shed`], but only now and then: `member` is the archive's `count`th to be visited.
+    pub fn shed_after(&self, count: usize, member: &[u8]) {
+        if member.len() > SHED_SIZE || count.is_multiple_of(SHED_PERIOD) {
+            self.shed(member);
+        }
+    }
+
+    /// Zeroed memory. Unlike the heap, this can fail without ending the process.
+    pub fn allocate(&self, size: usize) -> io::Result<&mut [u8]> {
         let chunk = self.chunks.alloc(MmapMut::map_anon(size)?);
         if size >= HUGE_PAGE {
             // Page faults would cost more than decompression does. This is only advice, so a refusal is harmless.
             let _ = chunk.advise(Advice::HugePage);
         }
         Ok(chunk)
-    }
-}
-
-/// One thread's way to take memory from a [`Storage`] without a lock or a system call for each piece.
-#[derive(Default)]
-pub struct Bump<'a> {
-    free: &'a mut [u8],
-    taken: usize,
-    shared: foldhash::HashSet<&'a [u8]>,
-}
-
-impl<'a> Bump<'a> {
-    pub fn take(&mut self, storage: &'a Storage, size: usize) -> Result<&'a mut [u8]> {
-        if size > self.free.len() {
-            let usual = if self.taken < HUGE_PAGE / 4 { FIRST_CHUNK } else { CHUNK };
-            let out_of_memory = |error| Problem::Limit(format!("Could not allocate {size} bytes: {error}"));
-            if size > CHUNK / 4 || size > usual {
-                return Ok(storage.chunk(size).map_err(out_of_memory)?);
-            }
-            self.free = storage.chunk(usual).map_err(out_of_memory)?;
-        }
-        let (taken, rest) = std::mem::take(&mut self.free).split_at_mut(size);
-        self.free = rest;
-        self.taken += size;
-        Ok(taken)
-    }
-
-    /// As [`Bump::copy`], but bytes that are `common` are stored once.
-    pub fn keep(&mut self, storage: &'a Storage, bytes: &[u8], common: bool) -> Result<&'a [u8]> {
-        if !common {
-            return self.copy(storage, bytes);
-        }
-        if let Some(kept) = self.shared.get(bytes) {
-            return Ok(kept);
-        }
-        let kept = self.copy(storage, bytes)?;
-        self.shared.insert(kept);
-        Ok(kept)
-    }
-
-    pub fn copy(&mut self, storage: &'a Storage, bytes: &[u8]) -> Result<&'a [u8]> {
-        let copy = self.take(storage, bytes.len())?;
-        copy.copy_from_slice(bytes);
-        Ok(copy)
     }
 }

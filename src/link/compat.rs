@@ -3,12 +3,11 @@
 use super::ids::ModuleId;
 use super::liveness::Liveness;
 use super::program::Program;
-use crate::cubin::attribute::{self, Attribute, FORM_BYTE, FORM_HALF, FORM_SIZED};
+use crate::cubin::attribute::{self, Attribute, COMPAT_SPECIFIC, FORM_BYTE, FORM_HALF, FORM_SIZED};
 use crate::cubin::note::{BASE_RELEASE, Release};
 use crate::cubin::{Arch, Flaw, Module, Part, Plane, Variant, u64_at};
 use crate::diagnostics::Result;
 
-const SPECIFIC_TARGET: u8 = 9;
 pub const ISA_CLASS: u8 = 2;
 const FAST_PATH: u8 = 11;
 
@@ -108,7 +107,7 @@ fn fast_path(program: &Program, live: &Liveness, id: ModuleId, arch: Arch) -> Op
 /// The output's section.
 pub fn merge(program: &Program, live: &Liveness, arch: Arch, release: Release) -> Result<Vec<u8>> {
     let is_known = |code| {
-        [SPECIFIC_TARGET, FAST_PATH].contains(&code)
+        [COMPAT_SPECIFIC, FAST_PATH].contains(&code)
             || DROPPED.contains(&code)
             || ROWS.iter().any(|row| row.code == code)
     };
@@ -124,7 +123,7 @@ pub fn merge(program: &Program, live: &Liveness, arch: Arch, release: Release) -
         }
     }
     let mut out = Vec::new();
-    Attribute::small(FORM_BYTE, SPECIFIC_TARGET, (arch.variant == Variant::Specific).into()).write(&mut out);
+    Attribute::small(FORM_BYTE, COMPAT_SPECIFIC, (arch.variant == Variant::Specific).into()).write(&mut out);
     for row in ROWS {
         let missing = row.missing[usize::from(release > BASE_RELEASE)];
         let values = || distinct.iter().map(|module| find(module, row.code).map(|found| found.short));

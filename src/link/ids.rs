@@ -1,6 +1,7 @@
 //! Dense, typed indices, and tables that only they can index.
 
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::ops::{Deref, Index, IndexMut};
 
 pub trait Id: Copy {
@@ -8,19 +9,20 @@ pub trait Id: Copy {
     fn index(self) -> usize;
 }
 
+/// An id holds its index plus one, so that an absent one takes no more room.
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(u32);
+        pub struct $name(NonZeroU32);
 
         impl Id for $name {
             fn new(index: usize) -> Self {
-                $name(index as u32)
+                $name(NonZeroU32::MIN.saturating_add(index as u32))
             }
 
             fn index(self) -> usize {
-                self.0 as usize
+                self.0.get() as usize - 1
             }
         }
     )*};

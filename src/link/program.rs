@@ -16,6 +16,8 @@ pub struct Resolved {
     /// The definition that counts or, without one, the first declaration.
     pub site: Site,
     pub node: Option<NodeId>,
+    /// Of the symbol at `site`, so that a pass over all symbols need not visit the modules.
+    pub is_defined: bool,
     /// nvlink lists a symbol among the local ones if it first met it as a local or a weak definition.
     pub listed_as_local: bool,
 }
@@ -70,6 +72,7 @@ pub struct Program<'a> {
     pub symbol_counts: Table<ModuleId, usize>,
     /// The common variables in the order of their first appearance, with their alignments.
     pub commons: Vec<(SymbolId, u64)>,
+    pub(super) newest_release: Release,
     /// Where each module's symbols start in `ids` and `beaten`.
     pub(super) starts: Table<ModuleId, usize>,
     pub(super) ids: Vec<SymbolId>,
@@ -79,7 +82,7 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     /// The release whose output we write: the newest input's, and at least the one that we follow.
     pub fn release(&self) -> Release {
-        self.modules.iter().map(|module| module.release).fold(BASE_RELEASE, Release::max)
+        self.newest_release.max(BASE_RELEASE)
     }
 
     /// Whether a pass over it takes longer than starting a thread.

@@ -19,7 +19,7 @@ pub struct Reach {
 }
 
 /// A set of small numbers, as the non-zero 64-bit words of a bit set with their indices.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct ItemSet(Option<Rc<[(u32, u64)]>>);
 
 impl ItemSet {
@@ -37,6 +37,11 @@ impl ItemSet {
             rest.map(move |bits| 64 * index as usize + bits.trailing_zeros() as usize)
         })
     }
+}
+
+/// For each of `count` items, the indices of the sets that hold it.
+pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
+    Lists::group(count, sets.iter().zip(0..).flat_map(|(set, index)| set.iter().map(move |item| (item, index))))
 }
 
 /// The call graph without the calls of functions that stay only for their addresses.
@@ -113,15 +118,6 @@ impl Reach {
             results.push(enter(own, below));
         }
         self.kernel_components.iter().map(|&component| results[component as usize]).collect()
-    }
-
-    /// For each of `count` items, the kernels that reach a node that has it.
-    pub fn kernels_of(&self, items: &[(NodeId, usize)], count: usize) -> Lists<u32> {
-        let sets = self.collect(items);
-        Lists::group(
-            count,
-            sets.iter().enumerate().flat_map(|(kernel, set)| set.iter().map(move |item| (item, kernel as u32))),
-        )
     }
 
     /// For each kernel, the items of the nodes that it reaches, itself included.

@@ -50,7 +50,7 @@ pub struct Placed<'p, 'a> {
     pub contribution: Option<&'p Contribution>,
 }
 
-enum Outcome {
+enum Decision {
     Drop,
     Keep(u32),
     Fill(Field, u64),
@@ -103,8 +103,8 @@ impl Relocator<'_, '_> {
                 if is_section { self.linked.layout.offset(program, symbol, placed.section.plane()) as i64 } else { 0 }
             };
             match self.decide(placed, &entry, kind, symbol)? {
-                Outcome::Drop => {}
-                Outcome::Keep(kind) => {
+                Decision::Drop => {}
+                Decision::Keep(kind) => {
                     let base = base();
                     let addend = outgoing
                         .addend
@@ -112,7 +112,7 @@ impl Relocator<'_, '_> {
                         .map(|addend| addend.wrapping_add(base));
                     out.kept.push(Outgoing { kind, addend, ..outgoing });
                 }
-                Outcome::Fill(field, value) => {
+                Decision::Fill(field, value) => {
                     let offset = match placed.section.kind {
                         elf::SHT_CAPSULE => {
                             let blame = |flaw: Flaw| flaw.in_file(&module.name);
@@ -153,7 +153,7 @@ impl Relocator<'_, '_> {
                 && code().is_some_and(|code| code.relocations[1] != NONE)
     }
 
-    fn decide(&self, placed: &Placed, entry: &Relocation, kind: Kind, id: SymbolId) -> Result<Outcome> {
+    fn decide(&self, placed: &Placed, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let Linked { program, live, layout, .. } = self.linked;
         let resolved = &program.symbols[id];
         let (module, symbol) = (&program.modules[resolved.site.module], program.at(resolved.site));
@@ -165,25 +165,25 @@ impl Relocator<'_, '_> {
                 _ if is_per_copy()
                     && self.is_discarded_copy(Site { module: placed.module, index: entry.symbol }, entry) =>
                 {
-                    Outcome::Drop
+                    Decision::Drop
                 }
-                Action::ClearIfRemoved if !live.has(node) => Outcome::Fill(kind.field, 0),
-                Action::ClearIfRemoved | Action::Yield => Outcome::Drop,
-                _ if !live.has(node) => Outcome::Drop,
-                Action::Unified(plain) if !self.config.relocatable => Outcome::Keep(plain),
-                _ => Outcome::Keep(entry.kind),
+                Action::ClearIfRemoved if !live.has(node) => Decision::Fill(kind.field, 0),
+                Action::ClearIfRemoved | Action::Yield => Decision::Drop,
+                _ if !live.has(node) => Decision::Drop,
+                Action::Unified(plain) if !self.config.relocatable => Decision::Keep(plain),
+                _ => Decision::Keep(entry.kind),
             });
         }
         if matches!(kind.action, Action::Yield | Action::ClearIfRemoved) || symbol.is_stray_label() {
-            return Ok(Outcome::Drop);
+            return Ok(Decision::Drop);
         }
         if symbol.is_unified_table() {
-            return Ok(Outcome::Drop); // there is no table, so the offset stays zero
+            return Ok(Decision::Drop); // there is no table, so the offset stays zero
         }
         if self.config.relocatable && symbol.kind() != elf::STT_SECTION && !symbol.is_bank_size() {
             let in_kernel = placed.function.is_some_and(|function| program.nodes[function].is_kernel);
             if if symbol.is_dynamic_shared() { in_kernel } else { symbol.is_weak() || !symbol.is_defined() } {
-                return Ok(Outcome::Keep(entry.kind));
+                return Ok(Decision::Keep(entry.kind));
             }
         }
         let role = module.section_of(symbol).map(|section| section.role);
@@ -191,10 +191,10 @@ impl Relocator<'_, '_> {
             _ if symbol.is_image() => {
                 match layout.banks.slot(id, placed.section.plane()).filter(|_| kind.action != Action::Driver) {
                     Some(slot) => (slot, 0),
-                    None => return Ok(Outcome::Keep(entry.kind)),
+                    None => return Ok(Decision::Keep(entry.kind)),
                 }
             }
-            (Space::Reserved, _) if placed.section.kind == elf::SHT_CAPSULE => return Ok(Outcome::Keep(entry.kind)),
+            (Space::Reserved, _) if placed.section.kind == elf::SHT_CAPSULE => return Ok(Decision::Keep(entry.kind)),
             _ if symbol.is_bank_size() => (layout.bank_size(), 0),
             (Space::Shared, _) if symbol.is_dynamic_shared() && !in_debug_table => {
                 (placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function)), 0)
@@ -205,7 +205,7 @@ impl Relocator<'_, '_> {
             (_, Some(Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded | PoolKind::ReservedShared))) => {
                 (layout.offset(program, id, placed.section.plane()), 0)
             }
-            _ => return Ok(Outcome::Keep(if let Action::Unified(plain) = kind.action { plain } else { entry.kind })),
+            _ => return Ok(Decision::Keep(if let Action::Unified(plain) = kind.action { plain } else { entry.kind })),
         };
         let stored = || {
             placed
@@ -222,21 +222,21 @@ impl Relocator<'_, '_> {
             false => Err(overflow(&program.modules[placed.module], symbol, kind, value)),
         };
         Ok(match kind.action {
-            Action::Address => Outcome::Fill(kind.field, fitted(with_addend(0))?),
+            Action::Address => Decision::Fill(kind.field, fitted(with_addend(0))?),
             Action::Slice(_) if symbol.space() == Space::Constant && placed.function.is_some() => {
-                Outcome::Keep(entry.kind)
+                Decision::Keep(entry.kind)
             }
-            Action::Slice(shift) => Outcome::Fill(kind.field, with_addend(0) as u64 >> shift),
-            Action::Slot => Outcome::Fill(kind.field, fitted(with_addend(2) >> 2)?),
+            Action::Slice(shift) => Decision::Fill(kind.field, with_addend(0) as u64 >> shift),
+            Action::Slot => Decision::Fill(kind.field, fitted(with_addend(2) >> 2)?),
             Action::Constant(shift) => {
                 let field = Field { width: kind.field.width + BANK_BITS, ..kind.field };
-                Outcome::Fill(field, fitted(with_addend(shift) >> shift)? | bank << kind.field.width)
+                Decision::Fill(field, fitted(with_addend(shift) >> shift)? | bank << kind.field.width)
             }
-            _ => Outcome::Keep(entry.kind),
+            _ => Decision::Keep(entry.kind),
         })
     }
 }
 
-fn overflow(module: &Module, symbol: &Symbol, kind: Kind, value: i64) -> Problem {
+fn overflow(module: &Module, symbol: &Symbol, kind: &Kind, value: i64) -> Problem {
     Problem::RelocationOverflow(kind.name.into(), lossy(symbol.name), module.name.clone(), value)
 }

@@ -76,6 +76,7 @@ impl<'a> Resolver<'a> {
     pub fn add(&mut self, module: Box<Module<'a>>) -> Vec<Conflict<'a>> {
         let program = &mut self.program;
         let (start, count) = (program.ids.len(), module.symbols.len());
+        program.newest_release = program.newest_release.max(module.release);
         let id = program.modules.push(module);
         program.starts.push(start);
         let unset = SymbolId::new(NONE as usize);
@@ -115,7 +116,10 @@ impl<'a> Resolver<'a> {
         if known.is_some() {
             let old = self.program.symbols[id].site;
             match self.replaces(site, old) {
-                Ok(true) => self.program.symbols[id].site = site,
+                Ok(true) => {
+                    let resolved = &mut self.program.symbols[id];
+                    (resolved.site, resolved.is_defined) = (site, symbol.is_defined());
+                }
                 Ok(false) => self.program.beaten[slot] = symbol.is_defined() && symbol.is_weak(),
                 Err(kind) => {
                     self.conflicts.push(Conflict { kind, new: site, old });
@@ -147,7 +151,7 @@ impl<'a> Resolver<'a> {
             .is_function()
             .then(|| program.nodes.push(Node { symbol: id, code: None, is_kernel: false, prototype: None }));
         let listed_as_local = symbol.is_local() || symbol.is_weak() && symbol.is_defined();
-        program.symbols.push(Resolved { site, node, listed_as_local });
+        program.symbols.push(Resolved { site, node, is_defined: symbol.is_defined(), listed_as_local });
         if !symbol.is_local() {
             self.names.insert_unique(widen(symbol.hash), (symbol.hash, id), |&(hash, _)| widen(hash));
         }

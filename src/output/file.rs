@@ -1,79 +1,47 @@
-//! Writes images to files whole or not at all: each goes to a temporary file beside its destination, and
+//! Writes files whole or not at all: each goes to a temporary file beside its destination, and
 //! all are renamed only when all are complete.
 
 use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::image::{Image, Piece};
+use super::canvas::{self, Render};
 use crate::diagnostics::{Problem, Result, Stop};
 use crate::input::FileId;
 use crate::workers::Workers;
 
-/// Small enough to stay in the cache between being filled and being written.
-const CHUNK_SIZE: u64 = 256 << 10;
-const CHUNKS_PER_THREAD: usize = 4;
 const MAX_SYMBOLIC_LINKS: usize = 40;
 
-fn end(piece: &Piece) -> u64 {
-    piece.offset + piece.bytes.len() as u64
-}
-
-impl Image<'_> {
-    fn size(&self) -> u64 {
-        self.pieces.last().map_or(0, end)
-    }
-
-    /// Runs of pieces of about [`CHUNK_SIZE`], or single pieces that are larger.
-    fn chunks(&self) -> Vec<Range<usize>> {
-        let mut chunks: Vec<Range<usize>> = Vec::new();
-        for (at, piece) in self.pieces.iter().enumerate() {
-            match chunks.last_mut().filter(|chunk| end(piece) - self.pieces[chunk.start].offset <= CHUNK_SIZE) {
-                Some(chunk) => chunk.end = at + 1,
-                None => chunks.push(at..at + 1),
-            }
-        }
-        chunks
-    }
-
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        bytes
-            .try_reserve_exact(self.size() as usize)
-            .map_err(|_| Problem::Limit(format!("Could not allocate {} bytes for the output", self.size())))?;
-        render(&self.pieces, 0, &mut bytes);
-        Ok(bytes)
-    }
-}
-
-/// Fills `buffer` with `pieces`, as the part of the file from `start` on.
-fn render(pieces: &[Piece], start: u64, buffer: &mut Vec<u8>) {
-    buffer.clear();
-    for piece in pieces {
-        let at = (piece.offset - start) as usize;
-        buffer.resize(at, 0);
-        buffer.extend_from_slice(piece.bytes);
-        for patch in piece.patches {
-            patch.field.write(&mut buffer[at + patch.offset as usize..], patch.value);
-        }
-    }
+/// The whole of `contents` in memory.
+pub fn to_bytes(contents: &dyn Render, workers: &Workers) -> Result<Vec<u8>> {
+    let (size, mut bytes) = (contents.size() as usize, Vec::new());
+    bytes
+        .try_reserve_exact(size)
+        .map_err(|_| Problem::Limit(format!("Could not allocate {size} bytes for the output")))?;
+    bytes.resize(size, 0);
+    let bytes = Mutex::new(bytes);
+    canvas::draw(contents, workers, &|offset, part| {
+        bytes.lock()[offset as usize..][..part.len()].copy_from_slice(part);
+        Ok(())
+    })?;
+    Ok(bytes.into_inner())
 }
 
 /// A complete output that is not yet in its place.
 pub struct Staged<'i> {
     name: &'i Path,
-    state: State<'i>,
+    state: State,
 }
 
-enum State<'i> {
+enum State {
     Temporary(NamedTempFile, PathBuf),
     /// A device or a pipe, which cannot be replaced and is written at the end.
-    Stream(File, &'i Image<'i>),
+    Stream(File, Vec<u8>),
 }
 
 fn write_failed(name: &Path, error: io::Error) -> Stop {
@@ -95,14 +63,17 @@ pub fn refuse_input(name: &Path, inputs: &HashSet<FileId>) -> Result<()> {
     }
 }
 
-pub fn stage<'i>(name: &'i Path, image: &'i Image<'i>, workers: &Workers) -> Result<Staged<'i>> {
+pub fn stage<'i>(name: &'i Path, contents: &dyn Render, workers: &Workers) -> Result<Staged<'i>> {
     let unwritable =
         |error: io::Error| Problem::UnwritableOutput(name.to_string_lossy().into()).with_note(error.kind());
     let existing = std::fs::metadata(name).ok();
     if name.file_name().is_none() || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
         return Ok(Staged {
             name,
-            state: State::Stream(OpenOptions::new().write(true).open(name).map_err(unwritable)?, image),
+            state: State::Stream(
+                OpenOptions::new().write(true).open(name).map_err(unwritable)?,
+                to_bytes(contents, workers)?,
+            ),
         });
     }
     let destination = follow_links(name);
@@ -116,18 +87,9 @@ pub fn stage<'i>(name: &'i Path, image: &'i Image<'i>, workers: &Workers) -> Res
         .map_err(unwritable)?;
     // With its blocks reserved, ext4 writes faster and does not flush the file when it replaces another.
     // Where this fails, the writes either succeed or report the cause.
-    let _ = rustix::fs::fallocate(temporary.as_file(), rustix::fs::FallocateFlags::empty(), 0, image.size());
-    let chunks = image.chunks();
-    workers.map(chunks.len(), CHUNKS_PER_THREAD, |buffer, index| {
-        let pieces = &image.pieces[chunks[index].clone()];
-        let bytes = match pieces {
-            [Piece { bytes, patches: [], .. }] => *bytes,
-            _ => {
-                render(pieces, pieces[0].offset, buffer);
-                buffer
-            }
-        };
-        temporary.as_file().write_all_at(bytes, pieces[0].offset).map_err(|error| write_failed(name, error))
+    let _ = rustix::fs::fallocate(temporary.as_file(), rustix::fs::FallocateFlags::empty(), 0, contents.size());
+    canvas::draw(contents, workers, &|offset, part| {
+        temporary.as_file().write_all_at(part, offset).map_err(|error| write_failed(name, error))
     })?;
     Ok(Staged { name, state: State::Temporary(temporary, destination) })
 }
@@ -138,7 +100,7 @@ impl Staged<'_> {
             State::Temporary(temporary, destination) => {
                 temporary.persist(destination).map(drop).map_err(|error| error.error)
             }
-            State::Stream(mut file, image) => file.write_all(&image.to_bytes()?),
+            State::Stream(mut file, bytes) => file.write_all(&bytes),
         };
         result.map_err(|error| write_failed(self.name, error))
     }

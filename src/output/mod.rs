@@ -1,5 +1,6 @@
 //! Everything that a run writes: the cubin, the registration file, reports, and the host linker script.
 
+pub mod canvas;
 pub mod file;
 pub mod host_script;
 pub mod image;

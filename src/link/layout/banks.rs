@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::cubin::{Part, Plane, elf};
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::program::{Program, Site};
-use crate::link::reach::Reach;
+use crate::link::reach::{Reach, holders};
 
 pub const BANK_SIZE: u64 = 0x10000;
 pub const SLOT_SIZE: u64 = 4;
@@ -103,7 +103,7 @@ impl Banks {
     }
 
     fn place_literals(&mut self, reach: &Reach, functions: &[NodeId]) {
-        let callers = reach.kernels_of(&functions.iter().copied().zip(0..).collect::<Vec<_>>(), functions.len());
+        let callers = holders(&reach.collect(&functions.iter().copied().zip(0..).collect::<Vec<_>>()), functions.len());
         for (item, function) in functions.iter().enumerate() {
             let Some(literals) = self.literals.get_mut(function) else { continue };
             let mut all_banks = Extent::default();

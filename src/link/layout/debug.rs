@@ -5,17 +5,11 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use crate::cubin::relocation::{self, Relocation};
-use crate::cubin::{
-    Checked, Flaw, Function, Module, Plane, Role, Section, elf, require, string_at, u16_at, u32_at, u64_at,
-};
+use crate::cubin::{Checked, Module, Plane, Role, Section, elf, require, string_at, u16_at, u32_at, u64_at};
 use crate::diagnostics::Result;
 use crate::link::ids::ModuleId;
 use crate::link::liveness::Liveness;
 use crate::link::program::Program;
-
-const FRAME_TABLE: &[u8] = b".debug_frame";
-const REGISTER_TABLE: &[u8] = b".nv_debug_info_reg_sass";
-const LINE_TABLES: [&[u8]; 2] = [b".debug_line", b".nv_debug_line_sass"];
 
 /// The pieces of a section that stay, joined.
 #[derive(Default)]
@@ -40,58 +34,45 @@ impl Pruned {
     }
 }
 
-/// The frame and line tables of a module's machine code, each with its section's index.
+/// What is left of the debug tables of a module's machine code, each with its section's index.
 pub fn prune(program: &Program, live: &Liveness, id: ModuleId) -> Result<Vec<(u32, Pruned)>> {
     let module = &program.modules[id];
     let mut tables = Vec::new();
-    for (index, section) in module.sections.iter().enumerate() {
-        let is_frame_table = section.name == FRAME_TABLE;
-        if section.name == REGISTER_TABLE {
-            let is_compiled = |function: &Function| {
-                program.is_chosen(id, function.symbol) && live.has(program.node(id, function.symbol))
-            };
-            let removed = module
-                .functions
-                .iter()
-                .filter(|function| !is_compiled(function))
-                .map(|function| module.symbols[function.symbol as usize].name);
-            let table = Some(removed.collect::<HashSet<_>>())
-                .filter(|removed| !removed.is_empty())
-                .map(|removed| registers(section.data, &removed));
-            let table = table
-                .map(|table| table.ok_or_else(|| Flaw::from("a register table is damaged").in_file(&module.name)))
-                .transpose()?;
-            tables.extend(table.map(|table| (index as u32, table)));
+    for (index, section) in (0..).zip(&module.sections) {
+        let is_machine_pool = matches!(section.role, Role::Pool(_)) && section.plane() == Plane::Machine;
+        if is_machine_pool && elf::PRUNED_TABLES.contains(&section.name) {
+            let table = prune_table(program, live, id, section).map_err(|flaw| flaw.in_file(&module.name))?;
+            tables.extend(table.map(|table| (index, table)));
         }
-        if !matches!(section.role, Role::Pool(_))
-            || section.plane() != Plane::Machine
-            || !is_frame_table && !LINE_TABLES.contains(&section.name)
-        {
-            continue;
-        }
-        let mentions = mentions(module, section);
-        let function_in = |piece: &Range<usize>| {
-            mentions
-                .get(mentions.partition_point(|&(at, _)| at < piece.start))
-                .filter(|(at, _)| *at < piece.end)
-                .map(|&(_, symbol)| symbol)
-        };
-        let stays = |piece: &Range<usize>| {
-            function_in(piece).is_none_or(|symbol| program.is_chosen(id, symbol) && live.has(program.node(id, symbol)))
-        };
-        let symbol_order = |piece: &Range<usize>| {
-            function_in(piece)
-                .map(|symbol| program.id(id, symbol))
-                .map(|symbol| (!program.symbols[symbol].listed_as_local, symbol))
-        };
-        let table = if is_frame_table { frames(section.data, stays) } else { lines(section.data, stays, symbol_order) };
-        let mut table = table.map_err(|flaw| flaw.in_file(&module.name))?;
-        if !is_frame_table {
-            table.header_relocations = header_relocations(module, section);
-        }
-        tables.push((index as u32, table));
     }
     Ok(tables)
+}
+
+/// `None` if the table stays as it is.
+fn prune_table(program: &Program, live: &Liveness, id: ModuleId, section: &Section) -> Checked<Option<Pruned>> {
+    let module = &program.modules[id];
+    let is_written = |symbol| program.is_chosen(id, symbol) && live.has(program.node(id, symbol));
+    if section.name == elf::REGISTER_TABLE {
+        let removed = module.functions.iter().map(|function| function.symbol).filter(|&symbol| !is_written(symbol));
+        let removed: HashSet<_> = removed.map(|symbol| module.symbols[symbol as usize].name).collect();
+        let table = || registers(section.data, &removed).ok_or("a register table is damaged".into());
+        return (!removed.is_empty()).then(table).transpose();
+    }
+    let mentions = mentions(module, section);
+    let function_in = |piece: &Range<usize>| {
+        let first = mentions.get(mentions.partition_point(|&(at, _)| at < piece.start));
+        first.filter(|(at, _)| *at < piece.end).map(|&(_, symbol)| symbol)
+    };
+    let stays = |piece: &Range<usize>| function_in(piece).is_none_or(is_written);
+    if section.name == elf::FRAME_TABLE {
+        return frames(section.data, stays).map(Some);
+    }
+    let symbol_order = |piece: &Range<usize>| {
+        let symbol = function_in(piece).map(|symbol| program.id(id, symbol));
+        symbol.map(|symbol| (!program.symbols[symbol].listed_as_local, symbol))
+    };
+    let table = lines(section.data, stays, symbol_order)?;
+    Ok(Some(Pruned { header_relocations: header_relocations(module, section), ..table }))
 }
 
 /// A line table's header points into `.debug_str`, but only its Mercury twin has the relocation for that.

@@ -4,6 +4,7 @@ mod banks;
 mod debug;
 mod folding;
 mod order;
+mod overlay;
 mod pools;
 mod shared;
 mod starts;
@@ -124,16 +125,15 @@ impl<'a> Layout<'a> {
 /// Each use of a symbol that [`Symbol::is_placed_by_use`](crate::cubin::Symbol::is_placed_by_use), by a function, dead or alive.
 pub fn placed_symbol_uses(program: &Program) -> Vec<(NodeId, SymbolId)> {
     let mut uses = Vec::new();
-    for node in program.nodes.ids() {
-        let Some(body) = program.body(node).filter(|body| body.function.uses_placed_symbols) else { continue };
-        for entry in body.part(Plane::Machine, Part::Code).into_iter().flat_map(|code| body.module.relocations_of(code))
-        {
-            let symbol = &body.module.symbols[entry.symbol as usize];
-            let used = (node, program.id(body.id, entry.symbol));
-            if symbol.is_placed_by_use() && uses.last() != Some(&used) {
-                uses.push(used);
+    for (id, module) in program.modules.entries() {
+        for &(function, symbol) in &module.placed_uses {
+            let function = module.functions[function as usize].symbol;
+            if program.is_chosen(id, function) {
+                uses.push((program.node(id, function), program.id(id, symbol)));
             }
         }
     }
+    uses.sort_by_key(|&(node, _)| node);
+    uses.dedup();
     uses
 }

@@ -28,7 +28,7 @@ pub struct Pool<'a> {
 
 impl Pool<'_> {
     pub fn plane(&self) -> Plane {
-        if self.flags & elf::SHF_MERCURY == 0 { Plane::Machine } else { Plane::Mercury }
+        Plane::of_flags(self.flags)
     }
 }
 
@@ -91,7 +91,7 @@ impl<'a> Pools<'a> {
             }
             let same_bytes = |earlier: &&Contribution| {
                 let other = &module.sections[earlier.section as usize];
-                std::ptr::eq(other.data, section.data)
+                other.shares_bytes_with(section)
                     && other.role == section.role
                     && other.plane() == Plane::Machine
                     && earlier.pruned.is_none()

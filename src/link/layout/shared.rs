@@ -4,11 +4,12 @@
 use foldhash::{HashMap, HashSet};
 
 use super::order::{Variable, by_alignment, merge_sort};
+use super::overlay::Users;
 use super::{Extent, UNPLACED, agree_on_starts};
 use crate::config::Config;
 use crate::cubin::note::BASE_RELEASE;
-use crate::cubin::{Part, Role, Space, elf};
-use crate::link::ids::{Lists, NodeId, SymbolId};
+use crate::cubin::{Part, Role};
+use crate::link::ids::{NodeId, SymbolId};
 use crate::link::program::Program;
 use crate::link::reach::Reach;
 
@@ -34,13 +35,6 @@ pub struct Shared {
     dynamic_offsets: HashMap<NodeId, u64>,
 }
 
-/// Variables that lie on top of each other, and a bit for each kernel that reaches one of them.
-struct Group {
-    extent: Extent,
-    kernels: Vec<u64>,
-    members: Vec<usize>,
-}
-
 impl Shared {
     pub fn new(
         config: &Config,
@@ -49,7 +43,8 @@ impl Shared {
         reach: &Reach,
         uses: &[(NodeId, SymbolId)],
     ) -> Self {
-        let mut shared = Shared { kernels: vec![None; kernels.len()], ..Shared::default() };
+        let mut shared = Shared::default();
+        shared.places.reserve(program.modules.iter().map(|module| module.shared_variables.len()).sum());
         let (mut own, variables) = find_variables(program, kernels);
         if config.relocatable {
             shared.only_sum(program, kernels, own, &variables, uses);
@@ -58,45 +53,11 @@ impl Shared {
             }
             return shared;
         }
-        let numbers: HashMap<SymbolId, usize> = variables
-            .iter()
-            .enumerate()
-            .filter(|(_, variable)| variable.extent.size > 0)
-            .map(|(item, variable)| (variable.symbol, item))
-            .collect();
-        let items: Vec<(NodeId, usize)> =
-            uses.iter().filter_map(|(node, symbol)| Some((*node, *numbers.get(symbol)?))).collect();
-        let users = reach.kernels_of(&items, variables.len());
-
-        let mut order: Vec<usize> = (0..variables.len()).collect();
-        if config.optimize_layout {
-            order = merge_sort(order, |&one, &other| variables[one].extent.size > variables[other].extent.size);
-        }
-        let mut is_named = vec![false; variables.len()];
-        items.iter().for_each(|&(_, item)| is_named[item] = true);
-        let mut overlaid = Vec::new();
-        for item in order {
-            match users.get(item) {
-                [] if !is_named[item] => {}
-                &[kernel] => own[kernel as usize].push(variables[item]),
-                _ => overlaid.push(item),
-            }
-        }
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
-        for group in group(&variables, &overlaid, &users, kernels.len(), config.optimize_layout) {
-            let offset = shared.overlay.get_or_insert(start).append(group.extent);
-            for item in group.members {
-                shared.places.insert(variables[item].symbol, (SharedHome::Overlay, offset));
-                let extent = variables[item].extent;
-                users
-                    .get(item)
-                    .iter()
-                    .for_each(|&kernel| shared.kernels[kernel as usize].get_or_insert_default().cover(offset, extent));
-            }
-        }
+        let has_overlaid = shared.place_overlaid(config, reach, uses, &variables, &mut own, start);
         // Later releases align only the kernels that reach the overlay.
         let is_base_release = program.release() == BASE_RELEASE;
-        if !overlaid.is_empty() && !is_base_release {
+        if has_overlaid && !is_base_release {
             shared.align_to_overlay(program);
             if variables.iter().any(|variable| variable.extent.size == 0) {
                 let dynamic = Extent { size: 0, align: DYNAMIC_ALIGN };
@@ -112,11 +73,53 @@ impl Shared {
                 shared.places.insert(variable.symbol, (SharedHome::Kernel(kernels[index]), offset));
             }
         }
-        shared.place_dynamic(config, program, reach, uses);
-        if !overlaid.is_empty() && is_base_release {
+        shared.place_dynamic(config, program, reach, uses, &variables);
+        if has_overlaid && is_base_release {
             shared.align_to_overlay(program);
         }
         shared
+    }
+
+    /// Places the variables of several kernels or of none, and tells if there are any. Those of one kernel join its `own`.
+    fn place_overlaid(
+        &mut self,
+        config: &Config,
+        reach: &Reach,
+        uses: &[(NodeId, SymbolId)],
+        variables: &[Variable],
+        own: &mut [Vec<Variable>],
+        start: Extent,
+    ) -> bool {
+        let sized = variables.iter().zip(0..).filter(|(variable, _)| variable.extent.size > 0);
+        let numbers: HashMap<SymbolId, usize> = sized.map(|(variable, item)| (variable.symbol, item)).collect();
+        let items: Vec<_> = uses.iter().filter_map(|(node, symbol)| Some((*node, *numbers.get(symbol)?))).collect();
+        let users = Users::new(&reach.collect(&items), variables.len());
+        let mut is_named = vec![false; variables.len()];
+        items.iter().for_each(|&(_, item)| is_named[item] = true);
+
+        let mut order: Vec<usize> = (0..variables.len()).collect();
+        if config.optimize_layout {
+            order = merge_sort(order, |&one, &other| variables[one].extent.size > variables[other].extent.size);
+        }
+        let mut overlaid = Vec::new();
+        for item in order.into_iter().filter(|&item| is_named[item]) {
+            match users.sole_kernel(item) {
+                Some(kernel) => own[kernel].push(variables[item]),
+                None => overlaid.push(item),
+            }
+        }
+        let mut extents: Vec<Option<Extent>> = vec![None; users.class_count()];
+        for group in users.group(variables, &overlaid, config.optimize_layout) {
+            let offset = self.overlay.get_or_insert(start).append(group.extent);
+            for item in group.members {
+                self.places.insert(variables[item].symbol, (SharedHome::Overlay, offset));
+                for &class in users.classes_of(item) {
+                    extents[class as usize].get_or_insert_default().cover(offset, variables[item].extent);
+                }
+            }
+        }
+        self.kernels = users.class_of.iter().map(|&class| extents[class as usize]).collect();
+        !overlaid.is_empty()
     }
 
     /// A relocatable output has sections as large as their variables, whose values stay their alignments.
@@ -174,9 +177,17 @@ impl Shared {
     }
 
     /// Kernels that reach one user of dynamic memory must agree on where it starts.
-    fn place_dynamic(&mut self, config: &Config, program: &Program, reach: &Reach, uses: &[(NodeId, SymbolId)]) {
-        let uses: Vec<_> =
-            uses.iter().copied().filter(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared()).collect();
+    fn place_dynamic(
+        &mut self,
+        config: &Config,
+        program: &Program,
+        reach: &Reach,
+        uses: &[(NodeId, SymbolId)],
+        variables: &[Variable],
+    ) {
+        let arrays: HashSet<SymbolId> =
+            variables.iter().filter(|variable| variable.extent.size == 0).map(|variable| variable.symbol).collect();
+        let uses: Vec<_> = uses.iter().copied().filter(|(_, symbol)| arrays.contains(symbol)).collect();
         let sets = reach.collect(&uses.iter().map(|&(node, _)| node).zip(0..).collect::<Vec<_>>());
         let (mut first_by_function, mut first_by_symbol, mut joined) =
             (HashMap::default(), HashMap::default(), Vec::new());
@@ -199,7 +210,7 @@ impl Shared {
             extent.get_or_insert_default().cover(start, Extent { size: 0, align: DYNAMIC_ALIGN });
         }
         let unplaced = if config.debug { 0 } else { UNPLACED };
-        for symbol in program.symbols.ids().filter(|&symbol| program.symbol(symbol).is_dynamic_shared()) {
+        for symbol in arrays {
             self.has_dynamic = true;
             self.places.insert(symbol, (SharedHome::Overlay, unplaced));
             self.overlay.get_or_insert_default().cover(0, Extent { size: 0, align: DYNAMIC_ALIGN });
@@ -230,11 +241,8 @@ impl Shared {
 fn find_variables(program: &Program, kernels: &[NodeId]) -> (Vec<Vec<Variable>>, Vec<Variable>) {
     let (mut own, mut others) = (vec![Vec::new(); kernels.len()], Vec::new());
     for (id, module) in program.modules.entries() {
-        for (index, symbol) in module.symbols.iter().enumerate().filter(|(_, symbol)| symbol.space() == Space::Shared) {
-            if symbol.kind() == elf::STT_SECTION || !program.is_chosen(id, index as u32) {
-                continue;
-            }
-            let variable = Variable::of(program, program.id(id, index as u32));
+        for &index in module.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {
+            let (symbol, variable) = (&module.symbols[index as usize], Variable::of(program, program.id(id, index)));
             match module.section_of(symbol).map(|section| section.role) {
                 _ if symbol.is_dynamic_shared() => others.push(variable),
                 Some(Role::SharedVariables) => others.push(variable),
@@ -250,43 +258,4 @@ fn find_variables(program: &Program, kernels: &[NodeId]) -> (Vec<Vec<Variable>>,
         }
     }
     (own, others)
-}
-
-/// Puts each variable in the first group that none of its kernels reaches.
-fn group(
-    variables: &[Variable],
-    items: &[usize],
-    users: &Lists<u32>,
-    kernel_count: usize,
-    overlay: bool,
-) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
-    // For each kernel, how many of the first groups it is known to reach.
-    let mut filled = vec![0; kernel_count];
-    let reaches = |group: &Group, kernel: u32| group.kernels[kernel as usize / 64] >> (kernel % 64) & 1 != 0;
-    for &item in items {
-        let kernels = users.get(item);
-        let first = if overlay {
-            kernels.iter().map(|&kernel| filled[kernel as usize]).max().unwrap_or(0)
-        } else {
-            groups.len()
-        };
-        let free = (first..groups.len()).find(|&at| !kernels.iter().any(|&kernel| reaches(&groups[at], kernel)));
-        let at = free.unwrap_or_else(|| {
-            groups.push(Group {
-                extent: Extent::default(),
-                kernels: vec![0; kernel_count.div_ceil(64)],
-                members: Vec::new(),
-            });
-            groups.len() - 1
-        });
-        groups[at].extent.cover(0, variables[item].extent);
-        groups[at].members.push(item);
-        for &kernel in kernels {
-            groups[at].kernels[kernel as usize / 64] |= 1 << (kernel % 64);
-            let filled = &mut filled[kernel as usize];
-            *filled += groups[*filled..].iter().take_while(|group| reaches(group, kernel)).count();
-        }
-    }
-    groups
 }

@@ -16,8 +16,11 @@ pub fn agree_on_starts(
     let mut classes = Classes((0..use_count).collect());
     joined.into_iter().for_each(|(one, other)| classes.join(one, other));
     let firsts: Vec<Option<usize>> = sets.iter().map(|set| set.iter().next()).collect();
+    let mut seen = foldhash::HashSet::default();
     for (set, first) in sets.iter().zip(&firsts).filter_map(|(set, first)| Some((set, (*first)?))) {
-        set.iter().for_each(|item| classes.join(first, item));
+        if seen.insert(set) {
+            set.iter().for_each(|item| classes.join(first, item));
+        }
     }
     let mut starts = vec![None; use_count];
     for (start, first) in earliest.zip(&firsts).filter_map(|(start, first)| Some((start, (*first)?))) {

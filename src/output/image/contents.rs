@@ -4,28 +4,84 @@
 use std::ops::Range;
 
 use super::attributes::AttributeWriter;
-use super::sections::{Companion, Sections};
+use super::section::Companion;
+use super::sections::Sections;
 use super::symbols::Symbols;
 use crate::config::Config;
 use crate::cubin::relocation::{self, Relocation};
-use crate::cubin::{Flaw, Part, Plane};
+use crate::cubin::{Flaw, Packed, Part, Plane};
 use crate::diagnostics::{Result, lossy};
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId, SectionId};
 use crate::link::relocate::{Outgoing, Patch, Placed, Relocated, Relocator};
 
-pub enum Item<'l> {
-    /// Input bytes for a place in a section, with a range of `Contents::patches`.
-    Copy { section: SectionId, offset: u64, bytes: &'l [u8], patches: Range<u32> },
-    /// A range of `Contents::bytes`, for the end of a section or of its companion.
-    Append { section: SectionId, companion: Option<Companion>, bytes: Range<u32> },
+#[derive(Clone, Copy)]
+pub enum Bytes<'l> {
+    Lent(&'l [u8]),
+    /// A range of [`Contents::bytes`], or of the image of [`Contents::packed`].
+    Held {
+        is_packed: bool,
+        start: u32,
+        size: u32,
+    },
 }
 
-#[derive(Default)]
+impl Bytes<'_> {
+    pub fn len(self) -> usize {
+        match self {
+            Bytes::Lent(bytes) => bytes.len(),
+            Bytes::Held { size, .. } => size as usize,
+        }
+    }
+}
+
+/// Bytes for a section.
+#[derive(Clone)]
+pub struct Piece<'l> {
+    pub section: SectionId,
+    pub offset: u64,
+    pub bytes: Bytes<'l>,
+    /// A range of [`Contents::patches`].
+    pub patches: Range<u32>,
+    /// It goes at the end of the section or of its companion, so its offset is found later.
+    pub is_appended: bool,
+    pub companion: Option<Companion>,
+}
+
+#[derive(Default, Clone)]
 pub struct Contents<'l> {
-    pub items: Vec<Item<'l>>,
+    pub pieces: Vec<Piece<'l>>,
     pub bytes: Vec<u8>,
     pub patches: Vec<Patch>,
+    /// The module's name and its compressed cubin, if a piece is in there.
+    pub packed: Option<(&'l str, Packed<'l>)>,
+}
+
+impl<'l> Contents<'l> {
+    pub fn append(&mut self, section: SectionId, companion: Option<Companion>, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len() as u32;
+        write(&mut self.bytes);
+        let size = self.bytes.len() as u32 - start;
+        self.append_bytes(section, companion, Bytes::Held { is_packed: false, start, size });
+    }
+
+    pub fn append_bytes(&mut self, section: SectionId, companion: Option<Companion>, bytes: Bytes<'l>) {
+        self.pieces.push(Piece { section, offset: 0, bytes, patches: 0..0, is_appended: true, companion });
+    }
+
+    pub fn packed_size(&self) -> usize {
+        self.packed.map_or(0, |(_, packed)| packed.size)
+    }
+
+    /// Moves everything into vectors of the exact size, and keeps the grown ones for the next module.
+    fn take(&mut self) -> Self {
+        let taken = self.clone();
+        self.pieces.clear();
+        self.bytes.clear();
+        self.patches.clear();
+        self.packed = None;
+        taken
+    }
 }
 
 pub struct ContentWriter<'w, 'l, 'a> {
@@ -34,11 +90,11 @@ pub struct ContentWriter<'w, 'l, 'a> {
     pub sections: &'w Sections<'a>,
     pub symbols: &'w Symbols<'l, 'a>,
     pub relocated: &'w mut Relocated,
-    pub out: Contents<'l>,
+    pub out: &'w mut Contents<'l>,
 }
 
 impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
-    pub fn module(&mut self, id: ModuleId) -> Result<()> {
+    pub fn module(mut self, id: ModuleId) -> Result<Contents<'l>> {
         let Linked { program, live, layout, .. } = self.linked;
         let module = &program.modules[id];
         for contribution in layout.pools.of_module(id) {
@@ -61,7 +117,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         let functions = chosen.map(|function| program.node(id, function.symbol)).filter(|&node| live.has(node));
         for &plane in module.planes() {
             if let Some(section) = self.sections.attributes[plane as usize] {
-                self.append(section, None, |out| {
+                self.out.append(section, None, |out| {
                     writer.module(id, plane, out);
                     functions.clone().for_each(|node| writer.stack_size(node, out));
                 });
@@ -72,14 +128,17 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 |plane| program.body(node).and_then(|body| body.part(plane, Part::Attributes)).is_some();
             for &plane in module.planes().iter().filter(|&&plane| has_attributes(plane)) {
                 if let Some(code) = self.sections.part(node, plane, Part::Code) {
-                    self.append(code, Some(Companion::Attributes), |out| writer.function(node, plane, out));
+                    self.out.append(code, Some(Companion::Attributes), |out| writer.function(node, plane, out));
                 }
             }
             [Part::Code, Part::Literals, Part::Parameters]
                 .into_iter()
                 .try_for_each(|part| self.part(id, node, part))?;
         }
-        Ok(())
+        if !self.config.relocatable {
+            self.out.append_bytes(self.sections.tool_note, None, Bytes::Lent(module.tool_notes));
+        }
+        Ok(self.out.take())
     }
 
     fn part(&mut self, id: ModuleId, node: NodeId, part: Part) -> Result<()> {
@@ -139,12 +198,21 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
         Relocator { config: self.config, linked: self.linked }.relocate(placed, self.relocated)?;
         let pruned = placed.contribution.and_then(|contribution| contribution.pruned.as_deref());
-        let bytes = pruned.map_or(placed.section.data, |pruned| &pruned.bytes);
+        let bytes = match (pruned, placed.section.packed_at) {
+            (Some(pruned), _) => Bytes::Lent(&pruned.bytes),
+            (None, Some(start)) => {
+                let module = &self.linked.program.modules[placed.module];
+                self.out.packed = module.packed.map(|packed| (module.name.as_str(), packed));
+                Bytes::Held { is_packed: true, start: start.get(), size: placed.section.size as u32 }
+            }
+            (None, None) => Bytes::Lent(placed.section.data),
+        };
         let stored_at = placed.contribution.map_or(Some(placed.offset), |contribution| contribution.stored_at);
-        let start = self.out.patches.len() as u32;
+        let first_patch = self.out.patches.len() as u32;
         self.out.patches.append(&mut self.relocated.patches);
-        if let Some(offset) = stored_at.filter(|_| !bytes.is_empty() && self.sections.all[section].alias.is_none()) {
-            self.out.items.push(Item::Copy { section, offset, bytes, patches: start..self.out.patches.len() as u32 });
+        if let Some(offset) = stored_at.filter(|_| bytes.len() > 0 && self.sections.all[section].alias.is_none()) {
+            let patches = first_patch..self.out.patches.len() as u32;
+            self.out.pieces.push(Piece { section, offset, bytes, patches, is_appended: false, companion: None });
         }
         Ok(())
     }
@@ -159,7 +227,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         even_if_empty: bool,
     ) -> Result<()> {
         let (program, symbols) = (&self.linked.program, self.symbols);
-        let mut relocated = std::mem::take(self.relocated);
+        let relocated = &mut *self.relocated;
         if let Some(lost) = relocated.kept.iter().find(|entry| symbols.index_from(function, entry.symbol) == 0) {
             let cause = format!(
                 "a relocation needs '{}', which nothing keeps in the output",
@@ -180,25 +248,19 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             let mut entries =
                 relocated.kept.iter().rev().filter(|entry| entry.addend.is_some() == has_addend).peekable();
             if entries.peek().is_some() || has_addend && even_if_empty {
-                self.append(section, Some(companion), |out| entries.for_each(|entry| write(entry, entry.addend, out)));
+                self.out
+                    .append(section, Some(companion), |out| entries.for_each(|entry| write(entry, entry.addend, out)));
             }
         }
         relocated.applied.retain(|entry| symbols.index(entry.symbol) != 0);
         if !relocated.applied.is_empty() {
             let entries = relocated.applied.iter().rev();
-            self.append(section, Some(Companion::Resolved), |out| {
+            self.out.append(section, Some(Companion::Resolved), |out| {
                 entries.for_each(|entry| write(entry, entry.addend.or(Some(0)), out))
             });
         }
         relocated.kept.clear();
         relocated.applied.clear();
-        *self.relocated = relocated;
         Ok(())
-    }
-
-    fn append(&mut self, section: SectionId, companion: Option<Companion>, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.out.bytes.len() as u32;
-        write(&mut self.out.bytes);
-        self.out.items.push(Item::Append { section, companion, bytes: start..self.out.bytes.len() as u32 });
     }
 }

@@ -1,0 +1,165 @@
+//! Reads and checks relocations, attributes, the call graph and the notes.
+
+use super::Reader;
+use crate::cubin::attribute::{self, Attribute, COMPAT_SPECIFIC, Merge, Rule};
+use crate::cubin::elf::*;
+use crate::cubin::{Checked, Flaw, NONE, Part, Plane, Role, Section, Symbol, Variant};
+use crate::cubin::{note, relocation, require, string_at, words};
+use crate::diagnostics::lossy;
+
+impl<'a> Reader<'a> {
+    pub(super) fn read_table(&mut self, index: usize) -> Checked<()> {
+        let section = self.module.sections[index];
+        match section.kind {
+            SHT_REL | SHT_RELA | SHT_MERCURY_RELA => self.attach_relocations(index, &section),
+            SHT_INFO | SHT_MERCURY_INFO => self.read_attributes(&section),
+            SHT_CALLGRAPH => self.read_call_graph(section.data),
+            SHT_PROTOTYPE => self.read_prototypes(section.data),
+            SHT_COMPAT => {
+                self.module.compat = Some(section.data);
+                attribute::visit(section.data, |attribute| {
+                    if attribute.code == COMPAT_SPECIFIC && attribute.short != 0 {
+                        self.module.arch.variant = Variant::Specific;
+                    }
+                    Ok(())
+                })
+            }
+            SHT_NOTE if section.name == b".note.nv.tkinfo" => {
+                self.module.tool_notes = section.data;
+                note::check_tool_note(section.data)
+            }
+            SHT_NOTE if section.name == b".note.nv.cuinfo" => {
+                (self.module.virtual_sm, self.module.release) = note::read_cuda_note(section.data)?;
+                Ok(())
+            }
+            SHT_NOTE if section.name == b".note.nv.cuver" => {
+                self.module.virtual_sm = note::read_cuda_note(section.data)?.0;
+                Ok(())
+            }
+            SHT_NOTE => Err(Flaw::Unsupported(format!("the note '{}' is unknown", lossy(section.name)))),
+            _ => Ok(()),
+        }
+    }
+
+    fn symbol_count(&self, plane: Plane) -> u32 {
+        (if plane == Plane::Machine { self.module.symbols.len() } else { self.module.mercury_symbols.len() }) as u32
+    }
+
+    fn attach_relocations(&mut self, index: usize, table: &Section) -> Checked<()> {
+        let target = self.module.sections.get(table.info as usize).filter(|target| target.role != Role::Table);
+        let target = *target.ok_or("a relocation section has no target")?;
+        require(
+            (table.kind == SHT_MERCURY_RELA) == (target.plane() == Plane::Mercury),
+            "relocations are for the wrong plane",
+        )?;
+        require(table.data.len().is_multiple_of(relocation::entry_size(table.kind)), "a relocation is cut short")?;
+        require(target.role != Role::Part(Part::Attributes), "attributes have relocations")?;
+        let count = self.symbol_count(target.plane());
+        let is_code = target.role == Role::Part(Part::Code) && target.plane() == Plane::Machine;
+        for entry in relocation::entries(table) {
+            let Some(kind) = relocation::kind(entry.kind) else {
+                return Err(Flaw::Unsupported(format!("relocation type {:#x} is unknown", entry.kind)));
+            };
+            require(entry.symbol < count, "a relocation's symbol does not exist")?;
+            // A capsule's offsets are those of the instructions before they were packed.
+            let room = if target.kind == SHT_CAPSULE { u32::MAX.into() } else { target.data.len() as u64 };
+            require(
+                entry.offset.saturating_add(kind.field.reach() as u64) <= room,
+                "a relocation is outside its section",
+            )?;
+            let used = (target.owner, entry.symbol);
+            if is_code
+                && self.module.symbols[entry.symbol as usize].is_placed_by_use()
+                && self.module.placed_uses.last() != Some(&used)
+            {
+                self.module.placed_uses.push(used);
+            }
+        }
+        let slot = &mut self.module.sections[table.info as usize].relocations[usize::from(table.kind != SHT_REL)];
+        require(std::mem::replace(slot, index as u32) == NONE, "a section has two relocation tables of one kind")
+    }
+
+    fn read_attributes(&mut self, section: &Section<'a>) -> Checked<()> {
+        if section.owner == NONE {
+            let earlier = self.module.attributes[section.plane() as usize].replace(section.data);
+            require(earlier.is_none(), "it has two module-wide attribute sections")?;
+        }
+        let count = self.symbol_count(section.plane());
+        attribute::visit(section.data, |attribute| {
+            let rule = attribute::rule(attribute.code);
+            let symbols = match rule {
+                Rule::Unknown => return Err(Flaw::Unsupported(format!("attribute {:#x} is unknown", attribute.code))),
+                Rule::Symbol => attribute.payload.get(..4).ok_or("an attribute lacks its symbol")?,
+                Rule::Externs => attribute.payload,
+                Rule::Copy | Rule::Inherit(..) => &[],
+            };
+            require(words(symbols).all(|symbol| symbol < count), "an attribute's symbol does not exist")?;
+            if section.plane() == Plane::Machine {
+                self.note_attribute(section.owner, attribute, rule);
+            }
+            Ok(())
+        })
+    }
+
+    fn note_attribute(&mut self, owner: u32, attribute: Attribute, rule: Rule) {
+        let module = &mut self.module;
+        let subject = (rule == Rule::Symbol).then(|| module.owner_of(&module.symbols[attribute.word(0) as usize]));
+        let Some(function) = module.functions.get_mut(subject.flatten().unwrap_or(owner) as usize) else { return };
+        let is_about_function = rule == Rule::Symbol && attribute.word(0) == function.symbol;
+        match (attribute.code, rule) {
+            (attribute::REGISTERS, _) if is_about_function => function.registers = attribute.word(1),
+            (attribute::FRAME_SIZE, _) if is_about_function => function.frame = attribute.word(1),
+            (_, Rule::Externs) => function.has_externs = true,
+            (_, Rule::Inherit(merge, _)) => {
+                function.has_heritable |= attribute.value() != 0 || matches!(merge, Merge::Union | Merge::Move)
+            }
+            _ => {}
+        }
+    }
+
+    fn function_symbol(&self, index: u32) -> Checked<u32> {
+        let is_function = self.module.symbols.get(index as usize).is_some_and(Symbol::is_function);
+        require(is_function, "the call graph names something that is not a function").map(|()| index)
+    }
+
+    fn signature(&self, offset: u32) -> Checked<&'a [u8]> {
+        Ok(string_at(self.strings, offset).ok_or("a signature is out of range")?)
+    }
+
+    fn read_prototypes(&mut self, bytes: &[u8]) -> Checked<()> {
+        self.module.calls.prototypes.reserve_exact(pairs(bytes)?.len());
+        for (function, signature) in pairs(bytes)? {
+            let prototype = (self.function_symbol(function)?, self.signature(signature)?);
+            self.module.calls.prototypes.push(prototype);
+        }
+        Ok(())
+    }
+
+    /// Four lists, each opened by `(0, -n)`.
+    fn read_call_graph(&mut self, bytes: &[u8]) -> Checked<()> {
+        let mut calls = std::mem::take(&mut self.module.calls);
+        calls.direct.reserve_exact(pairs(bytes)?.len());
+        let mut list = -1;
+        for (source, target) in pairs(bytes)? {
+            if source == 0 {
+                list = target as i32;
+                continue;
+            }
+            let source = self.function_symbol(source)?;
+            match list {
+                -1 => calls.direct.push((source, self.function_symbol(target)?)),
+                -2 => calls.address_taken.push((source, self.signature(target)?)),
+                -3 => calls.indirect.push((source, self.signature(target)?)),
+                -4 => calls.address_uses.push((source, self.function_symbol(target)?)),
+                _ => return Err(Flaw::Unsupported(format!("list {list} of the call graph is unknown"))),
+            }
+        }
+        self.module.calls = calls;
+        Ok(())
+    }
+}
+
+fn pairs(bytes: &[u8]) -> Checked<impl ExactSizeIterator<Item = (u32, u32)>> {
+    let (pairs, []) = bytes.as_chunks::<8>() else { return Err("the call graph is cut short".into()) };
+    Ok(pairs.iter().map(|&pair| u64::from_le_bytes(pair)).map(|pair| (pair as u32, (pair >> 32) as u32)))
+}

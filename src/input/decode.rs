@@ -1,0 +1,200 @@
+//! Takes from one object, cubin, fatbin or PTX file what the link needs for its target.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::arena::{Arena, Bump};
+use super::fatbin::{self, Code, Entry, Form};
+use super::{Absence, Image, Source, Unit, host};
+use crate::config::Config;
+use crate::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
+use crate::diagnostics::{Problem, Result};
+
+/// The machine numbers that start a COFF object for x86-64, AArch64 and x86; then the start of a big or import object.
+const COFF_STARTS: [&[u8]; 4] = [b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff"];
+
+/// A larger image is unpacked into the arena, whose allocation can fail without ending the process.
+const MAX_REUSED_BUFFER: usize = 64 << 20;
+
+/// One thread's reusable state.
+#[derive(Default)]
+pub struct Scratch<'a> {
+    bump: Bump<'a>,
+    unpacker: Unpacker,
+    unpacked: Vec<u8>,
+}
+
+pub struct Decoder<'a, 's> {
+    pub config: &'s Config,
+    pub arena: &'s Arena<'a>,
+    pub scratch: &'s mut Scratch<'a>,
+}
+
+impl<'a> Decoder<'a, '_> {
+    /// As in nvlink, the extension decides for device files and the contents decide for the rest.
+    pub fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
+        let identity = cubin::identify(bytes);
+        let wrong =
+            |text| Problem::WrongFormat(text).with_note(format!("'{}' is not what its extension says", path.display()));
+        match (path.extension().map_or(&b""[..], OsStrExt::as_bytes), identity) {
+            (b"cubin", Identity::NotElf) => return Err(wrong("cubin not an elf?")),
+            (b"cubin", Identity::Host { .. }) => return Err(wrong("cubin not a device elf?")),
+            (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
+            (_, Identity::Device { relocatable: true }) => self.bare_cubin(&mut unit, bytes)?,
+            (b"fatbin", _) if !bytes.starts_with(fatbin::MAGIC) => return Err(wrong("fatbin wrong format?")),
+            (b"fatbin", _) => self.fatbins(&mut unit, bytes)?,
+            (b"ptx", _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
+            (b"ltoir" | b"nvvm", _) if self.config.compile.lto => {
+                unit.images.push(Image::Lto(Source { bytes: self.copy(bytes)?, options: &[] }))
+            }
+            (b"ltoir" | b"nvvm", _) => return Err(Flaw::Unsupported("LTO IR needs -dlto".into()).in_file(&unit.name)),
+            (b"so", _) => unit.absence = Some(Absence::SharedLibrary),
+            (b"cu" | b"c" | b"cc" | b"cpp" | b"cxx", Identity::NotElf) => {
+                return Err(
+                    Problem::UnreadableInput(unit.name).with_note("it is source code; compile it with nvcc -dc")
+                );
+            }
+            _ => return self.host_object(unit, bytes),
+        }
+        if !unit.images.is_empty() {
+            unit.hides_host_references = true;
+            unit.module_ids.push(self.copy(&id_from_path(path))?);
+        }
+        Ok(unit)
+    }
+
+    pub fn member(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: name.to_string(), in_archive: true, ..Unit::default() };
+        match cubin::identify(bytes) {
+            Identity::Device { relocatable: true } => {
+                let module = self.module(name, bytes, None)?;
+                if self.config.arch.accepts_machine_code(module.arch) {
+                    unit.on_demand = true;
+                    unit.images.push(Image::Cubin(module));
+                } else {
+                    unit.absence = Some(Absence::OtherTargets(vec![Code { form: Form::Cubin, arch: module.arch }]));
+                }
+            }
+            Identity::Device { relocatable: false } => unit.absence = Some(Absence::NotRelocatable),
+            _ => return self.host_object(unit, bytes),
+        }
+        Ok(unit)
+    }
+
+    fn copy(&mut self, bytes: &[u8]) -> Result<&'a [u8]> {
+        self.scratch.bump.copy(self.arena, bytes)
+    }
+
+    fn copy_all(&mut self, texts: &[&[u8]]) -> Result<Vec<&'a [u8]>> {
+        texts.iter().map(|text| self.copy(text)).collect()
+    }
+
+    /// `image` need not last: what the module needs of it is copied.
+    fn module(&mut self, name: &str, image: &[u8], packed: Option<Packed>) -> Result<Box<Module<'a>>> {
+        let (bump, arena) = (&mut self.scratch.bump, self.arena);
+        let keep = |bytes: &[u8], common| if common { bump.copy_once(arena, bytes) } else { bump.copy(arena, bytes) };
+        cubin::parse(name, image).map_err(|flaw| flaw.in_file(name))?.compacted(image, packed, keep).map(Box::new)
+    }
+
+    fn bare_cubin(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
+        let (module, target) = (self.module(&unit.name, bytes, None)?, self.config.arch);
+        if !target.accepts_machine_code(module.arch) && !self.config.virtual_target {
+            let advice = format!("it holds code for {0}; link with -arch={0}, or compile it for {target}", module.arch);
+            return Err(Problem::ArchMismatch(unit.name.clone(), target.to_string()).with_note(advice));
+        }
+        unit.images.push(Image::Cubin(module));
+        Ok(())
+    }
+
+    fn host_object(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
+        if COFF_STARTS.iter().any(|start| bytes.starts_with(start)) {
+            return Err(
+                Flaw::Unsupported("it is a Windows COFF object, and only ELF is read".into()).in_file(&unit.name)
+            );
+        }
+        if !bytes.starts_with(cubin::elf::MAGIC) {
+            unit.absence = Some(Absence::NoDeviceCode);
+            return Ok(unit);
+        }
+        cubin::require(bytes.len() >= 52, "its ELF header is cut short").map_err(|flaw| flaw.in_file(&unit.name))?;
+        if host::is_shared_library(bytes) {
+            unit.absence = Some(Absence::SharedLibrary);
+            return Ok(unit);
+        }
+        let object = host::parse(bytes).map_err(|flaw| flaw.in_file(&unit.name))?;
+        unit.hides_host_references = !object.has_references;
+        unit.host_kernels = self.copy_all(&object.kernels)?;
+        unit.host_variables = self.copy_all(&object.variables)?;
+        if object.fatbins.is_empty() {
+            let has_code = !object.whole_program_fatbins.is_empty();
+            unit.absence = Some(if has_code { Absence::NotRelocatable } else { Absence::NoDeviceCode });
+            return Ok(unit);
+        }
+        unit.module_ids = self.copy_all(&object.module_ids)?;
+        object.fatbins.iter().try_for_each(|section| self.fatbins(&mut unit, section))?;
+        Ok(unit)
+    }
+
+    fn fatbins(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
+        for entries in fatbin::split(bytes).map_err(|flaw| flaw.in_file(&unit.name))? {
+            match self.choose(&entries) {
+                Some(entry) => self.add_image(unit, entry)?,
+                None => unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect())),
+            }
+        }
+        Ok(())
+    }
+
+    fn choose<'b>(&self, entries: &[Entry<'b>]) -> Option<Entry<'b>> {
+        let best = |form| fatbin::choose(entries, form, self.config.arch);
+        let lto = || best(Form::Lto).filter(|_| self.config.compile.lto);
+        lto().or_else(|| best(Form::Cubin)).or_else(|| best(Form::Ptx))
+    }
+
+    fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry) -> Result<()> {
+        let blame = |flaw: Flaw| flaw.in_file(&unit.name);
+        let options = self.copy(entry.options())?;
+        if entry.code.form == Form::Lto || self.config.virtual_target {
+            // The driver compiles a virtual target's code, so there it only has to exist.
+            let bytes = self.arena.storage.keep(entry.alone());
+            unit.images.push(Image::Lto(Source { bytes, options }));
+            return Ok(());
+        }
+        let packed = entry.packed().map_err(blame)?;
+        let mut buffer = std::mem::take(&mut self.scratch.unpacked);
+        let mut lasting: Option<&'a [u8]> = None;
+        let bytes = if packed.compression == Compression::None {
+            packed.bytes
+        } else if packed.size > MAX_REUSED_BUFFER {
+            let bytes = self.arena.take(packed.size)?;
+            self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
+            *lasting.insert(bytes)
+        } else {
+            let bytes = cubin::room(&mut buffer, packed.size);
+            self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
+            bytes
+        };
+        if entry.code.form == Form::Ptx {
+            unit.images.push(Image::Ptx(Source { bytes: lasting.map_or_else(|| self.copy(bytes), Ok)?, options }));
+        } else if cubin::identify(bytes) == (Identity::Device { relocatable: false }) {
+            unit.absence = Some(Absence::NotRelocatable);
+        } else {
+            let module = match lasting {
+                Some(bytes) => Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?),
+                None => self.module(&unit.name, bytes, Some(packed))?,
+            };
+            cubin::require(module.arch.sm == entry.code.arch.sm, "a cubin is not for its fatbin entry's target")
+                .map_err(blame)?;
+            unit.images.push(Image::Cubin(module));
+        }
+        self.scratch.unpacked = buffer;
+        Ok(())
+    }
+}
+
+/// A file without a host object is registered under its real path.
+fn id_from_path(path: &Path) -> Vec<u8> {
+    let real = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_path_buf());
+    real.as_os_str().as_bytes().iter().map(|&byte| if byte.is_ascii_alphanumeric() { byte } else { b'_' }).collect()
+}

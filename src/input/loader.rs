@@ -1,0 +1,189 @@
+//! Finds and opens the inputs, and decodes them in parallel into [`Unit`]s in link order.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+
+use super::Unit;
+use super::archive::{self, Member};
+use super::arena::Arena;
+use super::decode::{Decoder, Scratch};
+use super::storage::{Contents, FileId, Storage};
+use crate::config::Config;
+use crate::cubin::{self, Identity};
+use crate::diagnostics::{Problem, Report, Result};
+use crate::workers::Workers;
+
+/// Decoding this many objects takes longer than starting a thread.
+const FILES_PER_THREAD: usize = 4;
+const MACHINES: [(&str, u16); 6] =
+    [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
+
+/// An input that the caller holds in memory. It stands in for the file of the same name.
+#[derive(Clone, Copy)]
+pub struct MemoryInput<'a> {
+    pub name: &'a Path,
+    pub bytes: &'a [u8],
+}
+
+pub struct Loaded<'a> {
+    pub units: Vec<Unit<'a>>,
+    /// libcudadevrt's members, not yet decoded since most links do not need them, and the unit that they precede.
+    pub runtime: Option<(usize, Vec<Member<'a>>)>,
+    /// Every file that was read.
+    pub files: HashSet<FileId>,
+}
+
+struct Opened<'a> {
+    /// `None` for an input in memory.
+    file: Option<FileId>,
+    holds: Holds<'a>,
+}
+
+enum Holds<'a> {
+    Unit(Unit<'a>),
+    Members { list: Vec<Member<'a>>, is_runtime: bool },
+}
+
+impl<'a> Opened<'a> {
+    fn archive(path: &Path, file: Option<FileId>, list: Vec<Member<'a>>) -> Self {
+        let is_runtime = path.file_name().is_some_and(|name| name.to_string_lossy().contains("cudadevrt"));
+        Opened { file, holds: Holds::Members { list, is_runtime } }
+    }
+}
+
+pub struct Loader<'a, 'c> {
+    config: &'c Config,
+    storage: &'a Storage,
+    arena: Arena<'a>,
+    workers: &'c Workers<'c>,
+}
+
+/// The directories in which `-l` looks.
+pub fn search_path(config: &Config) -> Vec<PathBuf> {
+    let inherited = std::env::var_os("LIBRARY_PATH").unwrap_or_default();
+    let inherited = std::env::split_paths(&inherited).filter(|directory| !directory.as_os_str().is_empty());
+    config.inputs.library_paths.iter().cloned().chain(inherited).collect()
+}
+
+impl<'a, 'c> Loader<'a, 'c> {
+    pub fn new(config: &'c Config, storage: &'a Storage, workers: &'c Workers) -> Self {
+        Loader { config, storage, arena: Arena::new(storage), workers }
+    }
+
+    pub fn load(&self, memory: &[MemoryInput<'a>], report: &mut Report) -> Result<Loaded<'a>> {
+        let named = self.config.inputs.files.iter().map(PathBuf::as_path);
+        let is_named: HashSet<&Path> = if memory.is_empty() { HashSet::default() } else { named.clone().collect() };
+        let unnamed = memory.iter().map(|input| input.name).filter(|name| !is_named.contains(name));
+        let paths: Vec<&Path> = named.chain(unnamed).collect();
+        // Of two inputs with one name, the first counts.
+        let in_memory: HashMap<_, _> = memory.iter().rev().map(|input| (input.name.as_os_str(), input.bytes)).collect();
+        let mut opened = self.workers.map(paths.len(), FILES_PER_THREAD, |(buffer, scratch), index| {
+            let path = paths[index];
+            match in_memory.get(path.as_os_str()) {
+                Some(bytes) => self.open(path, None, Contents::Stored(bytes), scratch),
+                None => {
+                    let (file, contents) = self.storage.read(path, buffer).map_err(|error| unreadable(path, error))?;
+                    self.open(path, Some(file), contents, scratch)
+                }
+            }
+        })?;
+        let directories = search_path(self.config);
+        for library in &self.config.inputs.libraries {
+            opened.extend(self.find_library(library, &directories, report)?);
+        }
+        self.decode_archives(opened)
+    }
+
+    fn open(
+        &self,
+        path: &Path,
+        file: Option<FileId>,
+        contents: Contents<'a, '_>,
+        scratch: &mut Scratch<'a>,
+    ) -> Result<Opened<'a>> {
+        if archive::is_archive(contents.bytes()) {
+            let members = archive::members(path, self.storage.hold(contents), self.storage)?;
+            return Ok(Opened::archive(path, file, members));
+        }
+        let unit = Decoder { config: self.config, arena: &self.arena, scratch }.file(path, contents.bytes())?;
+        if let Contents::Stored(bytes) = contents {
+            self.storage.shed(bytes);
+        }
+        Ok(Opened { file, holds: Holds::Unit(unit) })
+    }
+
+    /// The whole of a file that is not code.
+    pub fn read(&self, path: &Path) -> Result<&'a [u8]> {
+        Ok(self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))?.1)
+    }
+
+    /// The first `lib<name>.a` on the path whose first member suits the CPU. As in nvlink, none is no error.
+    fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
+        let file: OsString = ["lib".as_ref(), name, ".a".as_ref()].into_iter().collect();
+        let wanted = MACHINES.iter().find(|(cpu, _)| *cpu == self.config.inputs.cpu).map(|&(_, machine)| machine);
+        for path in directories.iter().map(|directory| directory.join(&file)).filter(|path| path.is_file()) {
+            let (id, bytes) = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
+            let members =
+                if archive::is_archive(bytes) { archive::members(&path, bytes, self.storage)? } else { Vec::new() };
+            let why = match members.first().map(|member| cubin::identify(member.bytes)) {
+                None => "it has no members, as is usual for libpthread.a, librt.a and libdl.a; this is harmless",
+                Some(Identity::Host { machine }) if wanted.is_some_and(|wanted| wanted != machine) => {
+                    "it is for another CPU than -cpu-arch names"
+                }
+                Some(_) => return Ok(Some(Opened::archive(&path, Some(id), members))),
+            };
+            let problem = Problem::IncompatibleLibrary(path.to_string_lossy().into(), name.to_string_lossy().into());
+            report.warn(problem, || vec![why.into()]);
+        }
+        Ok(None)
+    }
+
+    fn decode_archives(&self, mut opened: Vec<Opened<'a>>) -> Result<Loaded<'a>> {
+        let mut files = HashSet::default();
+        // An archive that is named twice is read once. An object is not, and then clashes with itself.
+        opened.retain(|input| input.file.is_none_or(|id| files.insert(id)) || matches!(input.holds, Holds::Unit(_)));
+        let always_link_runtime = self.config.inputs.keep_system_libraries || self.config.virtual_target;
+        let mut members = Vec::new();
+        for input in &opened {
+            if let Holds::Members { list, is_runtime } = &input.holds {
+                files.extend(list.iter().filter_map(|member| member.file));
+                if !is_runtime || always_link_runtime {
+                    members.extend(list.iter().map(|member| (member, *is_runtime)));
+                }
+            }
+        }
+        let mut decoded = self.decode_members(&members)?.into_iter();
+        let mut loaded = Loaded { units: Vec::with_capacity(opened.len() + decoded.len()), runtime: None, files };
+        for input in opened {
+            match input.holds {
+                Holds::Unit(unit) => loaded.units.push(unit),
+                Holds::Members { list, is_runtime: true } if !always_link_runtime => {
+                    loaded.runtime.get_or_insert((loaded.units.len(), list));
+                }
+                Holds::Members { list, .. } => loaded.units.extend(decoded.by_ref().take(list.len())),
+            }
+        }
+        Ok(loaded)
+    }
+
+    /// The units of [`Loaded::runtime`].
+    pub fn decode_runtime(&self, members: &[Member]) -> Result<Vec<Unit<'a>>> {
+        self.decode_members(&members.iter().map(|member| (member, true)).collect::<Vec<_>>())
+    }
+
+    /// Each member comes with whether it is libcudadevrt's.
+    fn decode_members(&self, members: &[(&Member, bool)]) -> Result<Vec<Unit<'a>>> {
+        self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
+            let (Member { name, bytes, .. }, is_runtime) = members[index];
+            let unit = Decoder { config: self.config, arena: &self.arena, scratch }.member(name, bytes)?;
+            self.storage.shed_after(index + 1, bytes);
+            Ok(Unit { is_runtime, ..unit })
+        })
+    }
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> crate::diagnostics::Stop {
+    Problem::UnreadableInput(path.to_string_lossy().into()).with_note(error)
+}

@@ -1,0 +1,96 @@
+//! The sections that a function has in the output, and those that describe them.
+
+use super::section::{Companion, Info, Name, Prefix, Rank, Section};
+use super::sections::{Sections, shared_extent};
+use crate::config::Config;
+use crate::cubin::elf::*;
+use crate::cubin::{Part, Plane};
+use crate::link::Linked;
+use crate::link::ids::{NodeId, SectionId};
+use crate::link::layout::{Extent, SLOT_SIZE};
+use crate::link::program::Body;
+
+impl<'a> Sections<'a> {
+    pub(super) fn add_function(
+        &mut self,
+        config: &Config,
+        linked: &Linked,
+        node: NodeId,
+        body: Body<'_, 'a>,
+        plane: Plane,
+    ) {
+        let Some(input) = body.part(plane, Part::Code) else { return };
+        let is_mercury = plane == Plane::Mercury;
+        let stem = body.module.symbols[body.function.symbol as usize].name;
+        let name = |outer, middle| Name { outer: if is_mercury { outer } else { Prefix::None }, middle, stem };
+        let rank = if is_mercury { Rank::Mercury } else { Rank::Code };
+        let code = self.all.push(Section {
+            flags: input.flags,
+            extent: input.into(),
+            link: self.symbol_tables[plane as usize],
+            info: Info::Function(node, (input.info >> 24) as u8),
+            ..Section::new(name(Prefix::Capsule, Prefix::Code), input.kind, rank, 1)
+        });
+        self.parts[node][plane as usize][Part::Code as usize] = Some(code);
+        let mut add = |part: Part, middle, input_kind, rank, extent: Option<Extent>| {
+            let Some(extent) = extent else { return };
+            let (write_flag, plain_kind) =
+                if rank == Rank::Zeroed { (SHF_WRITE, SHT_NOBITS) } else { (0, SHT_PROGBITS) };
+            let kind = if config.relocatable || is_mercury { input_kind } else { plain_kind };
+            self.parts[node][plane as usize][part as usize] = Some(self.all.push(Section {
+                flags: SHF_ALLOC | SHF_INFO_LINK | input.flags & SHF_MERCURY | write_flag,
+                extent,
+                info: Info::Section(code),
+                ..Section::new(name(Prefix::Mercury, middle), kind, rank, 1)
+            }));
+        };
+        let (kernel, banks) = (linked.kernel_index(node), &linked.layout.banks);
+        let literals = match kernel.map(|kernel| &banks.kernels[kernel]) {
+            Some(bank) => Some(bank.literals).filter(|_| !bank.functions.is_empty()),
+            None => banks.literals.get(&node).filter(|literals| literals.stands_alone).map(|literals| literals.extent),
+        };
+        let slots_end = kernel.map_or(0, |kernel| banks.slots_end(kernel, plane));
+        if is_mercury {
+            let slots = (slots_end > 0).then_some(Extent { size: slots_end, align: SLOT_SIZE });
+            add(Part::Parameters, Prefix::MercurySlots, SHT_MERCURY_SLOTS, Rank::Mercury, slots);
+            return add(Part::Literals, Prefix::MercuryLiterals, SHT_MERCURY_LITERALS, Rank::Mercury, literals);
+        }
+        add(Part::Literals, Prefix::Literals, SHT_BANK2, Rank::Constant, literals);
+        let own = |part| body.part(plane, part).map(Extent::from);
+        let parameters = own(Part::Parameters).map(|extent| Extent { size: extent.size.max(slots_end), ..extent });
+        let rank = if config.arch.has_mercury() && slots_end == 0 { Rank::Parameters } else { Rank::Constant };
+        add(Part::Parameters, Prefix::Parameters, SHT_BANK0, rank, parameters);
+        let shared = kernel.and_then(|kernel| linked.layout.shared.kernels[kernel]);
+        add(Part::Shared, Prefix::Shared, SHT_SHARED, Rank::Zeroed, shared_extent(config, linked, shared, true));
+        add(Part::Local, Prefix::Local, SHT_LOCAL, Rank::Zeroed, own(Part::Local));
+    }
+
+    /// Adds the attributes of a function, or the relocations of any section.
+    pub fn add_companion(&mut self, target: SectionId, companion: Companion) -> SectionId {
+        let Section { name, flags, .. } = self.all[target];
+        let plane = self.all[target].plane();
+        let (outer, kind, entry_size) = match (companion, plane) {
+            (Companion::Attributes, Plane::Machine) => (Prefix::None, SHT_INFO, 0),
+            (Companion::Attributes, Plane::Mercury) => (Prefix::Mercury, SHT_MERCURY_INFO, 0),
+            (Companion::Rel, _) => (Prefix::Rel, SHT_REL, 16),
+            (Companion::Rela, Plane::Machine) => (Prefix::Rela, SHT_RELA, 24),
+            (Companion::Rela, Plane::Mercury) => (Prefix::MercuryRela, SHT_MERCURY_RELA, 24),
+            (Companion::Resolved, Plane::Machine) => (Prefix::Resolved, SHT_RESOLVED_RELA, 24),
+            (Companion::Resolved, Plane::Mercury) => (Prefix::MercuryResolved, SHT_RESOLVED_RELA, 24),
+        };
+        let (middle, rank, align) = match companion {
+            Companion::Attributes => (Prefix::Attributes, Rank::Metadata, 4),
+            _ => (name.middle, Rank::Relocations, 8),
+        };
+        let rank = if plane == Plane::Mercury { Rank::Mercury } else { rank };
+        // nvlink makes the table of a kernel's texture slots itself, and gives it no flags.
+        let links = companion != Companion::Rel || name.middle != Prefix::Parameters;
+        self.all.push(Section {
+            flags: flags & SHF_MERCURY | if links { SHF_INFO_LINK } else { 0 },
+            entry_size,
+            link: self.symbol_tables[plane as usize],
+            info: Info::Section(target),
+            ..Section::new(Name { outer, middle, stem: name.stem }, kind, rank, align)
+        })
+    }
+}
