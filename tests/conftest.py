@@ -24,14 +24,14 @@ def run(*command, status=0, **options):
     return done
 
 
-def link(*arguments, linker=OURS, **options):
-    return run(linker, "-arch=sm_90", "-o", "out.cubin", *arguments, **{"timeout": 60, **options})
+def link(*arguments, linker=OURS, arch="sm_90", **options):
+    return run(linker, f"-arch={arch}", "-o", "out.cubin", *arguments, **{"timeout": 60, **options})
 
 
-def assert_links_like_nvlink(*arguments):
-    link(*arguments, "--register-link-binaries=reference.c", linker=NVLINK)
+def assert_links_like_nvlink(*arguments, **options):
+    link(*arguments, "--register-link-binaries=reference.c", linker=NVLINK, **options)
     os.rename("out.cubin", "reference.cubin")
-    link(*arguments, "--register-link-binaries=out.c")
+    link(*arguments, "--register-link-binaries=out.c", **options)
     assert Path("out.c").read_text() == Path("reference.c").read_text()
     run(ROOT / "tools/cubin-diff", "reference.cubin", "out.cubin")
 

@@ -140,3 +140,12 @@ def test_blackwell_code_changes_only_at_relocations():
             assert differing <= sites
             changed += len(differing)
     assert changed
+
+
+@pytest.mark.parametrize("flags", [[], ["-g"]])
+def test_register_ranges_go_to_the_first_local_function_of_a_name(flags):
+    # Under -G, each module that calls fmaxf gets a local function of that name.
+    sources = {"dead": "__device__ float dead(float x) { return fmaxf(x, 2); }"}
+    sources |= {name: f"__global__ void {name}(float* p) {{ *p = fmaxf(*p, 2); }}" for name in ("one", "two")}
+    objects = [compile_cuda(name, source, "-arch=sm_100", "-dc", "-G") for name, source in sources.items()]
+    assert_links_like_nvlink(*objects, *flags, arch="sm_100")

@@ -8,12 +8,11 @@ use super::order::{Variable, by_alignment};
 use crate::config::Config;
 use crate::cubin::{Flaw, Plane, PoolKind, Role, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
-use crate::link::ids::{Id, ModuleId, PoolId, SymbolId, Table};
+use crate::link::ids::{ModuleId, PoolId, SymbolId, Table};
 use crate::link::liveness::Liveness;
 use crate::link::program::Program;
 use crate::workers::Workers;
 
-const MODULES_PER_THREAD: usize = 64;
 const ZEROED_NAME: &[u8] = b".nv.global";
 
 pub struct Pool<'a> {
@@ -57,10 +56,8 @@ pub struct Pools<'a> {
 impl<'a> Pools<'a> {
     pub fn new(config: &Config, program: &Program<'a>, live: &Liveness, workers: &Workers) -> Result<Self> {
         // From sm_100 nvlink writes the machine code's debug tables anew, and so leaves removed functions out.
-        let pruned_modules = if config.arch.has_mercury() { program.modules.len() } else { 0 };
-        let mut pruned = workers
-            .map(pruned_modules, MODULES_PER_THREAD, |(), index| debug::prune(program, live, ModuleId::new(index)))?
-            .into_iter();
+        let pruned = if config.arch.has_mercury() { debug::prune(program, live, workers)? } else { Vec::new() };
+        let mut pruned = pruned.into_iter();
         let mut pools = Pools::default();
         for module in program.modules.ids() {
             pools.add_module(program, module, pruned.next().unwrap_or_default())?;

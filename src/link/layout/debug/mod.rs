@@ -1,0 +1,139 @@
+//! Cuts the entries of removed functions out of the debug tables of machine code.
+
+mod tables;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::cubin::relocation::{self, Relocation};
+use crate::cubin::{Checked, Module, Plane, Role, Section, elf};
+use crate::diagnostics::Result;
+use crate::link::ids::{Id, ModuleId};
+use crate::link::liveness::Liveness;
+use crate::link::program::Program;
+use crate::workers::Workers;
+
+const MODULES_PER_THREAD: usize = 32;
+
+/// The pieces of a section that stay, joined.
+#[derive(Default)]
+pub struct Pruned {
+    pub bytes: Vec<u8>,
+    /// Each piece's range in the input and its start in `bytes`.
+    pieces: Vec<(Range<u64>, u64)>,
+    pub is_frame_table: bool,
+    pub header_relocations: Vec<Relocation>,
+}
+
+impl Pruned {
+    fn keep(&mut self, data: &[u8], piece: Range<usize>) {
+        self.pieces.push((piece.start as u64..piece.end as u64, self.bytes.len() as u64));
+        self.bytes.extend_from_slice(&data[piece]);
+    }
+
+    /// Where the `size` bytes at `offset` went, and where their piece starts; `None` if they were cut out.
+    pub fn translate(&self, offset: u64, size: usize) -> Option<(u64, u64)> {
+        let (range, start) = self.pieces.get(self.pieces.partition_point(|(range, _)| range.end <= offset))?;
+        (range.start <= offset && offset + size as u64 <= range.end).then(|| (start + offset - range.start, *start))
+    }
+}
+
+/// For each module, what is left of its machine code's debug tables, each with its section's index.
+pub fn prune(program: &Program, live: &Liveness, workers: &Workers) -> Result<Vec<Vec<(u32, Pruned)>>> {
+    let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
+    workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
+}
+
+struct Pruner<'p, 'a> {
+    program: &'p Program<'a>,
+    live: &'p Liveness,
+    /// For each name, the first module with a function of that name, and whether any such function is written.
+    /// Only `-G` code needs it.
+    first_of_name: OnceLock<HashMap<&'a [u8], (ModuleId, bool)>>,
+}
+
+impl<'a> Pruner<'_, 'a> {
+    fn is_written(&self, module: ModuleId, function: u32) -> bool {
+        self.program.is_chosen(module, function) && self.live.has(self.program.node(module, function))
+    }
+
+    fn module(&self, id: ModuleId) -> Result<Vec<(u32, Pruned)>> {
+        let module = &self.program.modules[id];
+        let mut tables = Vec::new();
+        for (index, section) in (0..).zip(&module.sections) {
+            let is_machine_pool = matches!(section.role, Role::Pool(_)) && section.plane() == Plane::Machine;
+            let table = match section.name {
+                name if !is_machine_pool || !elf::PRUNED_TABLES.contains(&name) => continue,
+                elf::REGISTER_TABLE => self.registers(id, section),
+                _ => self.frames_or_lines(id, section).map(Some),
+            };
+            tables.extend(table.map_err(|flaw| flaw.in_file(&module.name))?.map(|table| (index, table)));
+        }
+        Ok(tables)
+    }
+
+    /// nvlink finds a function's entry by its name, so of several local functions with one name only the first
+    /// has ranges. `None` if the table stays as it is.
+    fn registers(&self, id: ModuleId, section: &Section) -> Checked<Option<Pruned>> {
+        let functions = |id: ModuleId| {
+            let module = &self.program.modules[id];
+            module.functions.iter().map(|function| (function.symbol, module.symbols[function.symbol as usize].name))
+        };
+        let first_of_name = self.first_of_name.get_or_init(|| {
+            let mut firsts: HashMap<_, (ModuleId, bool)> = HashMap::default();
+            for id in self.program.modules.ids() {
+                for (symbol, name) in functions(id).filter(|&(symbol, _)| self.program.is_chosen(id, symbol)) {
+                    firsts.entry(name).or_insert((id, false)).1 |= self.is_written(id, symbol);
+                }
+            }
+            firsts
+        });
+        let emptied: HashSet<&[u8]> =
+            functions(id).map(|(_, name)| name).filter(|name| first_of_name.get(name) != Some(&(id, true))).collect();
+        let table = || tables::registers(section.data, |name| emptied.contains(name));
+        (!emptied.is_empty()).then(|| table().ok_or("a register table is damaged".into())).transpose()
+    }
+
+    fn frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {
+        let (program, module) = (self.program, &self.program.modules[id]);
+        let mentions = mentions(module, section);
+        let function_in = |piece: &Range<usize>| {
+            let first = mentions.get(mentions.partition_point(|&(at, _)| at < piece.start));
+            first.filter(|(at, _)| *at < piece.end).map(|&(_, symbol)| symbol)
+        };
+        let stays = |piece: &Range<usize>| function_in(piece).is_none_or(|symbol| self.is_written(id, symbol));
+        if section.name == elf::FRAME_TABLE {
+            return tables::frames(section.data, stays);
+        }
+        let symbol_order = |piece: &Range<usize>| {
+            let symbol = function_in(piece).map(|symbol| program.id(id, symbol));
+            symbol.map(|symbol| (!program.symbols[symbol].listed_as_local, symbol))
+        };
+        let table = tables::lines(section.data, stays, symbol_order)?;
+        Ok(Pruned { header_relocations: header_relocations(module, section), ..table })
+    }
+}
+
+/// A line table's header points into `.debug_str`, but only its Mercury twin has the relocation for that.
+fn header_relocations(module: &Module, section: &Section) -> Vec<Relocation> {
+    let twin = module
+        .sections
+        .iter()
+        .find(|twin| twin.name.strip_prefix(elf::MERCURY_PREFIX.as_bytes()) == Some(section.name));
+    let to_sections = twin
+        .into_iter()
+        .flat_map(|twin| module.relocations_of(twin))
+        .filter(|entry| module.symbols[entry.symbol as usize].kind() == elf::STT_SECTION);
+    to_sections.map(|entry| Relocation { kind: relocation::WORD, ..entry }).collect()
+}
+
+/// Where `section` names functions, in order, with their symbols.
+fn mentions(module: &Module, section: &Section) -> Vec<(usize, u32)> {
+    let of_functions =
+        module.relocations_of(section).filter(|entry| module.symbols[entry.symbol as usize].is_function());
+    let mut mentions: Vec<_> = of_functions.map(|entry| (entry.offset as usize, entry.symbol)).collect();
+    mentions.sort_unstable();
+    mentions
+}

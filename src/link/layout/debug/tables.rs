@@ -1,0 +1,106 @@
+//! The formats of the register, frame and line tables, as far as cutting functions out of them needs.
+
+use std::ops::Range;
+
+use super::Pruned;
+use crate::cubin::{Checked, require, string_at, u16_at, u32_at, u64_at};
+
+/// Each function has a name, a count, and for each register a kind, a name, a place and a range of code.
+/// Entries are never cut out, only given empty ranges.
+pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Pruned> {
+    let mut pruned = Pruned::default();
+    pruned.keep(data, 0..data.len());
+    let mut at = 0;
+    while at < data.len() {
+        let function = string_at(data, at.try_into().ok()?)?;
+        let (is_emptied, count) = (is_emptied(function), u32_at(data, at + function.len() + 1)?);
+        at += function.len() + 5;
+        for _ in 0..count {
+            at += 4 + string_at(data, (at + 4).try_into().ok()?)?.len() + 1 + 12;
+            let range = pruned.bytes.get_mut(at - 8..at)?;
+            if is_emptied {
+                range.fill(0);
+            }
+        }
+    }
+    Some(pruned)
+}
+
+/// ptxas gives each function a CIE of its own, followed by its FDEs. These stay or go together.
+pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pruned> {
+    let mut pruned = Pruned { is_frame_table: true, ..Pruned::default() };
+    let (mut start, mut at) = (0, 0);
+    while at < data.len() {
+        let length = u64_at(data, at + 4)
+            .filter(|&length| u32_at(data, at) == Some(u32::MAX) && length <= (data.len() - at - 12) as u64);
+        at += 12 + length.ok_or("a frame table's entry is damaged")? as usize;
+        if at == data.len() || u64_at(data, at + 12) == Some(u64::MAX) {
+            if stays(&(start..at)) {
+                pruned.keep(data, start..at);
+            }
+            start = at;
+        }
+    }
+    Ok(pruned)
+}
+
+/// Each unit keeps its header, and the sequences of the functions that stay, in the order of their symbols.
+pub fn lines<Key: Ord>(
+    data: &[u8],
+    stays: impl Fn(&Range<usize>) -> bool,
+    order: impl Fn(&Range<usize>) -> Key,
+) -> Checked<Pruned> {
+    let damaged = "a line table is damaged";
+    let (mut pruned, mut start) = (Pruned::default(), 0);
+    while start < data.len() {
+        let unit = u32_at(data, start).and_then(|length| data.get(..start + 4 + length as usize)).ok_or(damaged)?;
+        let version = u16_at(unit, start + 4).ok_or(damaged)?;
+        require((2..=3).contains(&version), "a line table is not of DWARF version 2 or 3")?;
+        let mut at = start + 10 + u32_at(unit, start + 6).ok_or(damaged)? as usize;
+        let opcode_base = usize::from(*unit.get(start + 14).filter(|_| at <= unit.len()).ok_or(damaged)?);
+        let operand_counts = unit.get(start + 15..start + 14 + opcode_base).ok_or(damaged)?;
+        let length_at = pruned.bytes.len();
+        pruned.keep(data, start..at);
+        let mut sequences = Vec::new();
+        while at < unit.len() {
+            let sequence = at..end_of_sequence(unit, at, operand_counts).ok_or(damaged)?;
+            at = sequence.end;
+            sequences.extend(Some(sequence).filter(&stays));
+        }
+        sequences.sort_by_cached_key(&order);
+        sequences.into_iter().for_each(|sequence| pruned.keep(data, sequence));
+        let length = (pruned.bytes.len() - length_at - 4) as u32;
+        pruned.bytes[length_at..length_at + 4].copy_from_slice(&length.to_le_bytes());
+        start = unit.len();
+    }
+    pruned.pieces.sort_unstable_by_key(|(range, _)| range.start);
+    Ok(pruned)
+}
+
+fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<usize> {
+    const EXTENDED: u8 = 0;
+    const END_SEQUENCE: u8 = 1;
+    const FIXED_ADVANCE_PC: u8 = 9;
+    let leb128 = |at: &mut usize| {
+        let digits = &unit.get(*at..)?[..=unit.get(*at..)?.iter().position(|byte| byte & 0x80 == 0)?];
+        *at += digits.len();
+        Some(digits.iter().rev().fold(0usize, |value, digit| value << 7 | usize::from(digit & 0x7f)))
+    };
+    while let Some(&opcode) = unit.get(at) {
+        at += 1;
+        match opcode {
+            EXTENDED => {
+                let length = leb128(&mut at)?;
+                let operation = unit.get(at..)?.get(..length)?;
+                at += length;
+                if operation == [END_SEQUENCE] {
+                    break;
+                }
+            }
+            FIXED_ADVANCE_PC => at += 2,
+            _ => (0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0))
+                .try_for_each(|_| leb128(&mut at).map(drop))?,
+        }
+    }
+    Some(at).filter(|&end| end <= unit.len())
+}
