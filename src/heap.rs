@@ -12,6 +12,7 @@ pub fn use_huge_pages() {
     use rustix::process::{Resource, getrlimit};
 
     const RESERVE: usize = 256 << 20;
+    const THREAD_HEAP: libc::c_int = 16 << 20;
     /// A small link stays within this, and so does not pay for a huge page.
     const SMALL_PAGES: usize = 2 << 20;
 
@@ -22,6 +23,8 @@ pub fn use_huge_pages() {
     unsafe {
         libc::mallopt(libc::M_MMAP_MAX, 0);
         libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
+        // Otherwise the heaps of other threads grow by one system call for each page.
+        libc::mallopt(libc::M_TOP_PAD, THREAD_HEAP);
         let reserve = std::hint::black_box(libc::malloc(RESERVE));
         if !reserve.is_null() {
             let start = reserve.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(SMALL_PAGES));

@@ -93,8 +93,8 @@ impl Module<'_> {
             sections,
             mercury_symbols: twins.collect(),
             symbols,
-            shared_variables: self.shared_variables,
-            placed_uses: self.placed_uses,
+            summary: self.summary,
+
             functions: self.functions,
             calls,
             attributes: [optional(self.attributes[0])?, optional(self.attributes[1])?],
@@ -107,7 +107,7 @@ impl Module<'_> {
 
 impl Symbol<'_> {
     fn renamed(self, name: &[u8]) -> Symbol<'_> {
-        let Symbol { value, size, section, hash, info, other, .. } = self;
-        Symbol { name, value, size, section, hash, info, other }
+        let Symbol { value, size, section, hash, role, owner, info, other, .. } = self;
+        Symbol { name, value, size, section, hash, role, owner, info, other }
     }
 }

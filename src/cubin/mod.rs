@@ -12,7 +12,7 @@ mod parse;
 pub mod relocation;
 
 pub use arch::{Arch, Stage, Variant};
-pub use module::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Symbol};
+pub use module::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol};
 pub use packed::{Compression, Packed, Unpacker, room};
 pub use parse::{Identity, identify, parse};
 

@@ -117,12 +117,18 @@ pub struct Symbol<'a> {
     pub section: u32,
     /// Of the name, if the symbol is not local.
     pub hash: u32,
+    /// Of its section; [`Role::Table`] without one. This and `owner` spare later stages a visit to the section.
+    pub role: Role,
+    /// If its section is part of a function, that function's symbol.
+    pub owner: u32,
     pub info: u8,
     pub other: u8,
 }
 
 impl Symbol<'_> {
     pub const COMMON: u32 = NONE;
+    pub const NULL: Symbol<'static> =
+        Symbol { name: &[], value: 0, size: 0, section: 0, hash: 0, role: Role::Table, owner: NONE, info: 0, other: 0 };
 
     pub fn kind(&self) -> u8 {
         self.info & 0xf
@@ -215,9 +221,25 @@ pub struct Function {
     pub parts: [[u32; Part::COUNT]; 2],
     pub registers: u32,
     pub frame: u32,
-    /// Whether it has an attribute that kernels inherit, with a value that could change theirs.
-    pub has_heritable: bool,
-    pub has_externs: bool,
+    /// The limit that a kernel was compiled for.
+    pub max_registers: Option<u32>,
+}
+
+/// What the passes over the whole program need from a module. It is gathered in parallel while the module is in
+/// the cache, so that they need not search for it. Numbers are symbol indices, a function's first.
+#[derive(Debug, Default)]
+pub struct Summary {
+    /// The symbols in shared memory.
+    pub shared_variables: Vec<u32>,
+    /// The alignment of the sections with [`Role::SharedVariables`]; 0 without any.
+    pub shared_align: u32,
+    /// Where code refers to a symbol that [`Symbol::is_placed_by_use`].
+    pub placed_uses: Vec<(u32, u32)>,
+    /// The code and each word of the attributes that kernels inherit, unless it could not change theirs.
+    pub heritable: Vec<(u32, (u8, u32))>,
+    /// The entries of the functions' lists of externs.
+    pub externs: Vec<(u32, u32)>,
+    pub has_literals: bool,
 }
 
 /// The lists of `.nv.callgraph` and `.nv.prototype`. Numbers are symbol indices; bytes are signatures.
@@ -241,10 +263,7 @@ pub struct Module<'a> {
     pub symbols: Vec<Symbol<'a>>,
     /// The Mercury twins of the first symbols; empty before sm_100.
     pub mercury_symbols: Vec<Symbol<'a>>,
-    /// The symbols in shared memory.
-    pub shared_variables: Vec<u32>,
-    /// Each function whose code refers to a symbol that [`Symbol::is_placed_by_use`], with that symbol.
-    pub placed_uses: Vec<(u32, u32)>,
+    pub summary: Summary,
     pub functions: Vec<Function>,
     pub calls: Calls<'a>,
     /// The module-wide `.nv.info` of each plane.
@@ -266,9 +285,9 @@ impl<'a> Module<'a> {
         self.sections.get(symbol.section as usize).filter(|_| symbol.is_defined())
     }
 
-    /// The index of the function whose part holds `symbol`.
-    pub fn owner_of(&self, symbol: &Symbol) -> Option<u32> {
-        self.section_of(symbol).map(|section| section.owner).filter(|&owner| owner != NONE)
+    /// The function whose part holds `symbol`.
+    pub fn owner_of(&self, symbol: &Symbol) -> Option<&Function> {
+        self.functions.get(self.section_of(symbol)?.owner as usize)
     }
 
     pub fn part(&self, function: &Function, plane: Plane, part: Part) -> Option<&Section<'a>> {

@@ -53,7 +53,7 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
             None => !symbol.is_dynamic_shared() && !symbol.is_reserved_shared(),
         }
     };
-    let declared = program.symbols.ids().filter(|&id| !config.relocatable && !program.symbols[id].is_defined);
+    let declared = program.symbols.ids().filter(|&id| !config.relocatable && !program.symbol(id).is_defined());
     let undefined: Vec<SymbolId> = declared.filter(is_error).collect();
     let explainer =
         explain::undefined::Explainer { config, memory, inquiry, undefined: &undefined, elsewhere: OnceCell::new() };
@@ -80,7 +80,7 @@ pub fn resources(config: &Config, linked: &Linked, report: &mut Report) {
         report.note(Problem::UnsafeRelink);
     }
     for node in program.nodes.ids().filter(|&node| !config.reserve_system_shared && linked.live.has(node)) {
-        let inherited = linked.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
+        let inherited = linked.live.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
         let own = program.body(node).and_then(|body| body.attribute(attribute::RESERVED_SHARED_USED));
         if own.is_some() || inherited.iter().any(|(code, _)| *code == attribute::RESERVED_SHARED_USED) {
             report.error(Problem::ReservedShared(name(node)), || vec!["--disable-smem-reservation forbids it".into()]);
@@ -100,7 +100,7 @@ pub fn resources(config: &Config, linked: &Linked, report: &mut Report) {
     }
     for (index, kernel) in kernels().filter(|_| !config.relocatable) {
         let needs = &linked.needs[index];
-        let limit = program.body(kernel).and_then(|body| body.attribute(attribute::MAX_REGISTERS));
+        let limit = program.body(kernel).and_then(|body| body.function.max_registers);
         if let Some(limit) = limit.filter(|&limit| needs.registers.amount > limit.into()) {
             for (function, needed) in usage::register_records(linked, kernel, limit) {
                 report.error(Problem::TooManyRegisters(name(kernel), limit, name(function), needed), || {

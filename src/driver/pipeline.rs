@@ -142,12 +142,8 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         );
         self.phases.end("liveness");
         let reach = Reach::new(&graph, &live);
-        let (layout, needs) = self.workers.join(
-            program.is_large(),
-            || Layout::new(config, &program, &live, &reach, self.workers),
-            || resources::propagate(&program, &live, &reach),
-        );
-        let layout = layout?;
+        let needs = resources::propagate(&program, &live, &reach);
+        let layout = Layout::new(config, &program, &live, &reach, self.workers)?;
         let linked = Linked { program, graph, live, reach, needs, layout };
         checks::resources(config, &linked, self.report);
         self.phases.end("layout");

@@ -6,7 +6,7 @@ use super::graph::Graph;
 use super::ids::{Id, ModuleId, NodeId, Table};
 use super::patterns::Patterns;
 use super::program::Program;
-use crate::cubin::{PoolKind, Role};
+use crate::cubin::{NONE, PoolKind, Role};
 
 /// Why a node is in the output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,15 +24,21 @@ pub struct Liveness {
     pub reasons: Table<NodeId, Reason>,
     /// The kernels that stay, in the order of the nodes.
     pub kernels: Vec<NodeId>,
+    /// Each function's place in `kernels`, or [`NONE`].
+    kernel_indices: Table<NodeId, u32>,
     /// Whether it is known which kernels the host uses.
     pub follows_host: bool,
 }
 
 /// The call graph and what is alive in it. `launched` matches the kernels that the host uses; without it, all may be.
 pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep_dead: bool) -> (Graph<'a>, Liveness) {
+    let is_launched = |&node: &NodeId| {
+        program.nodes[node].is_kernel && launched.is_none_or(|patterns| patterns.matches(program.name(node)))
+    };
+    let roots: Vec<NodeId> = program.nodes.ids().filter(is_launched).collect();
     let attempt = |rescued: &HashSet<NodeId>| {
         let graph = Graph::new(program, rescued);
-        let live = Liveness::new(program, &graph, launched, keep_dead);
+        let live = Liveness { follows_host: launched.is_some(), ..Liveness::new(program, &graph, &roots, keep_dead) };
         (graph, live)
     };
     let (graph, live) = attempt(&HashSet::default());
@@ -63,27 +69,26 @@ fn pointed_to(program: &Program, id: ModuleId) -> Vec<NodeId> {
 }
 
 impl Liveness {
-    fn new(program: &Program, graph: &Graph, launched: Option<&Patterns>, keep_dead: bool) -> Self {
+    fn new(program: &Program, graph: &Graph, launched: &[NodeId], keep_dead: bool) -> Self {
         let mut live = Liveness {
             reasons: vec![Reason::Dead; graph.node_count()].into(),
             kernels: Vec::new(),
-            follows_host: launched.is_some(),
+            kernel_indices: vec![NONE; program.nodes.len()].into(),
+            follows_host: false,
         };
-        let kernels = || program.nodes.ids().filter(|&node| program.nodes[node].is_kernel);
-        let is_launched = |&kernel: &NodeId| launched.is_none_or(|patterns| patterns.matches(program.name(kernel)));
-        live.mark(program, graph, kernels().filter(is_launched), Reason::Kernel);
+        live.mark(program, graph, launched.iter().copied(), Reason::Kernel);
         let taken = || graph.address_taken.iter().map(|&(function, _)| function);
         if keep_dead {
             live.mark(program, graph, program.nodes.ids(), Reason::Kept);
         }
         // Kernels whose addresses are taken count as launched, except that nvlink treats a lone kernel as the whole program.
-        if kernels().filter(is_launched).count() != 1 {
+        if launched.len() != 1 {
             live.mark(program, graph, taken().filter(|&function| program.nodes[function].is_kernel), Reason::Kernel);
         }
         // No live call has the signature of these. They stay so that their addresses exist, but the code that they call goes.
         let uncalled: Vec<NodeId> = taken().filter(|&function| !live.has(function)).collect();
         for &function in &uncalled {
-            let code = program.owner(program.symbols[program.nodes[function].symbol].site).map(|(owner, _)| owner);
+            let code = program.owner(program.nodes[function].symbol).map(|(owner, _)| owner);
             code.into_iter().chain([function]).for_each(|node| {
                 live.reasons[node] = if live.has(node) { live.reasons[node] } else { Reason::AddressTaken }
             });
@@ -99,7 +104,8 @@ impl Liveness {
                 Reason::CalledBy(function),
             );
         }
-        live.kernels = kernels().filter(|&kernel| live.has(kernel)).collect();
+        live.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && live.has(node)).collect();
+        live.kernels.iter().zip(0..).for_each(|(&kernel, index)| live.kernel_indices[kernel] = index);
         live
     }
 
@@ -111,8 +117,7 @@ impl Liveness {
         while let Some(&node) = queue.get(done) {
             done += 1;
             let alias = program.nodes.get(node.index()).filter(|function| function.code.is_none());
-            let aliased =
-                alias.and_then(|alias| program.owner(program.symbols[alias.symbol].site)).map(|(owner, _)| owner);
+            let aliased = alias.and_then(|alias| program.owner(alias.symbol)).map(|(owner, _)| owner);
             // A function launches the kernels whose addresses it takes.
             let launched = graph.addresses_used_by(node).filter(|&used| program.nodes[used].is_kernel);
             for next in graph.successors(node).iter().copied().chain(aliased).chain(launched) {
@@ -126,6 +131,11 @@ impl Liveness {
 
     pub fn has(&self, node: NodeId) -> bool {
         self.reasons[node] != Reason::Dead
+    }
+
+    /// A live kernel's place in the tables that have a row for each.
+    pub fn kernel_index(&self, node: NodeId) -> Option<usize> {
+        Some(self.kernel_indices[node]).filter(|&index| index != NONE).map(|index| index as usize)
     }
 
     /// The calls that lead to `node`, from the root that keeps it.

@@ -40,9 +40,4 @@ impl<'a> Linked<'a> {
             .prototype
             .filter(|_| self.live.has(function) && !self.graph.is_address_taken(function))
     }
-
-    /// A live kernel's place in the tables that have a row for each.
-    pub fn kernel_index(&self, node: NodeId) -> Option<usize> {
-        self.program.nodes[node].is_kernel.then(|| self.live.kernels.binary_search(&node).ok()).flatten()
-    }
 }

@@ -2,7 +2,7 @@
 
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
 use crate::cubin::note::{BASE_RELEASE, Release};
-use crate::cubin::{Function, Module, Part, Plane, Section, Symbol};
+use crate::cubin::{Function, Module, NONE, Part, Plane, Section, Summary, Symbol};
 
 /// A symbol as one module has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,12 +12,12 @@ pub struct Site {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Resolved {
+pub struct Resolved<'a> {
     /// The definition that counts or, without one, the first declaration.
     pub site: Site,
+    /// A copy of the symbol at `site`. With it, a pass over all symbols reads memory in order.
+    pub symbol: Symbol<'a>,
     pub node: Option<NodeId>,
-    /// Of the symbol at `site`, so that a pass over all symbols need not visit the modules.
-    pub is_defined: bool,
     /// nvlink lists a symbol among the local ones if it first met it as a local or a weak definition.
     pub listed_as_local: bool,
 }
@@ -25,10 +25,19 @@ pub struct Resolved {
 #[derive(Debug, Clone, Copy)]
 pub struct Node<'a> {
     pub symbol: SymbolId,
-    /// The module and the index of the function whose code this is. An alias or a declaration has none.
-    pub code: Option<(ModuleId, u32)>,
+    /// An alias or a declaration has none.
+    pub code: Option<Code>,
     pub is_kernel: bool,
     pub prototype: Option<&'a [u8]>,
+}
+
+/// Where a function is, and what it needs itself.
+#[derive(Debug, Clone, Copy)]
+pub struct Code {
+    pub module: ModuleId,
+    pub function: u32,
+    pub registers: u32,
+    pub frame: u32,
 }
 
 /// A function's code, with the module that it comes from.
@@ -66,7 +75,7 @@ impl Ranges {
 pub struct Program<'a> {
     pub modules: Table<ModuleId, Box<Module<'a>>>,
     /// In the order in which nvlink would create them, on which some layouts depend.
-    pub symbols: Table<SymbolId, Resolved>,
+    pub symbols: Table<SymbolId, Resolved<'a>>,
     pub nodes: Table<NodeId, Node<'a>>,
     /// How many symbols there were after each module.
     pub symbol_counts: Table<ModuleId, usize>,
@@ -127,7 +136,7 @@ impl<'a> Program<'a> {
     /// The copy of a function that has this symbol.
     pub fn copy_at(&self, site: Site) -> Option<Body<'_, 'a>> {
         let module = &self.modules[site.module];
-        Some(Body { id: site.module, module, function: &module.functions[module.owner_of(self.at(site))? as usize] })
+        Some(Body { id: site.module, module, function: module.owner_of(self.at(site))? })
     }
 
     pub fn at(&self, site: Site) -> &Symbol<'a> {
@@ -135,7 +144,12 @@ impl<'a> Program<'a> {
     }
 
     pub fn symbol(&self, id: SymbolId) -> &Symbol<'a> {
-        self.at(self.symbols[id].site)
+        &self.symbols[id].symbol
+    }
+
+    pub fn symbol_in(&self, plane: Plane, id: SymbolId) -> &Symbol<'a> {
+        let Resolved { site, symbol, .. } = &self.symbols[id];
+        if plane == Plane::Machine { symbol } else { self.modules[site.module].symbol(plane, site.index) }
     }
 
     pub fn module_of(&self, id: SymbolId) -> &Module<'a> {
@@ -147,16 +161,34 @@ impl<'a> Program<'a> {
     }
 
     /// `None` for a signature's node too.
+    pub fn code(&self, node: NodeId) -> Option<Code> {
+        self.nodes.get(node.index())?.code
+    }
+
     pub fn body(&self, node: NodeId) -> Option<Body<'_, 'a>> {
-        let (id, function) = self.nodes.get(node.index())?.code?;
+        let Code { module: id, function, .. } = self.code(node)?;
         let module = &self.modules[id];
         Some(Body { id, module, function: &module.functions[function as usize] })
     }
 
     /// The function in one of whose parts a symbol is defined, and whether that copy of it was chosen.
-    pub fn owner(&self, site: Site) -> Option<(NodeId, bool)> {
-        let module = &self.modules[site.module];
-        let symbol = module.functions[module.owner_of(self.at(site))? as usize].symbol;
-        Some((self.node(site.module, symbol), self.is_chosen(site.module, symbol)))
+    pub fn owner(&self, id: SymbolId) -> Option<(NodeId, bool)> {
+        let Resolved { site: Site { module, .. }, symbol: Symbol { owner, .. }, .. } = self.symbols[id];
+        (owner != NONE).then(|| (self.node(module, owner), self.is_chosen(module, owner)))
+    }
+
+    /// The entries of one of the modules' lists that are about chosen functions, in the order of the nodes.
+    pub fn gather<T: Copy, U>(
+        &self,
+        list: impl Fn(&Summary) -> &[(u32, T)],
+        convert: impl Fn(ModuleId, T) -> Option<U>,
+    ) -> Vec<(NodeId, U)> {
+        let mut entries = Vec::new();
+        for (id, module) in self.modules.entries() {
+            let chosen = list(&module.summary).iter().filter(|&&(function, _)| self.is_chosen(id, function));
+            entries.extend(chosen.filter_map(|&(function, item)| Some((self.node(id, function), convert(id, item)?))));
+        }
+        entries.sort_by_key(|&(node, _)| node);
+        entries
     }
 }

@@ -90,7 +90,7 @@ impl Relocator<'_, '_> {
                 continue;
             }
             let (symbol, was_rela) = (program.id(placed.module, entry.symbol), entry.addend.is_some());
-            let is_section = module.symbols[entry.symbol as usize].kind() == elf::STT_SECTION;
+            let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
             let entry = match pruned {
                 // This is an FDE's pointer to its CIE, which starts the piece.
                 Some(pruned) if pruned.is_frame_table && is_section => {
@@ -156,7 +156,7 @@ impl Relocator<'_, '_> {
     fn decide(&self, placed: &Placed, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let Linked { program, live, layout, .. } = self.linked;
         let resolved = &program.symbols[id];
-        let (module, symbol) = (&program.modules[resolved.site.module], program.at(resolved.site));
+        let symbol = &resolved.symbol;
         let in_debug_table = placed.section.role == Role::Pool(PoolKind::Unloaded);
         if let Some(node) = resolved.node {
             let is_per_copy =
@@ -186,8 +186,7 @@ impl Relocator<'_, '_> {
                 return Ok(Decision::Keep(entry.kind));
             }
         }
-        let role = module.section_of(symbol).map(|section| section.role);
-        let (value, bank) = match (symbol.space(), role) {
+        let (value, bank) = match (symbol.space(), symbol.role) {
             _ if symbol.is_image() => {
                 match layout.banks.slot(id, placed.section.plane()).filter(|_| kind.action != Action::Driver) {
                     Some(slot) => (slot, 0),
@@ -200,9 +199,9 @@ impl Relocator<'_, '_> {
                 (placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function)), 0)
             }
             (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
-            (_, Some(Role::Pool(PoolKind::Constant))) => (layout.offset(program, id, Plane::Machine), 3),
-            (_, Some(Role::Part(Part::Literals))) => (layout.offset(program, id, Plane::Machine), 2),
-            (_, Some(Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded | PoolKind::ReservedShared))) => {
+            (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), 3),
+            (_, Role::Part(Part::Literals)) => (layout.offset(program, id, Plane::Machine), 2),
+            (_, Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded | PoolKind::ReservedShared)) => {
                 (layout.offset(program, id, placed.section.plane()), 0)
             }
             _ => return Ok(Decision::Keep(if let Action::Unified(plain) = kind.action { plain } else { entry.kind })),

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
-use super::program::{Node, Program, Resolved, Site};
-use crate::cubin::{Module, NONE, Symbol, elf};
+use super::program::{Code, Node, Program, Resolved, Site};
+use crate::cubin::{Function, Module, NONE, Symbol, elf};
 
 /// Functions that the driver supplies, beside those whose names start with `__cuda_syscall`.
 #[rustfmt::skip]
@@ -41,12 +41,33 @@ pub enum ConflictKind<'a> {
     Prototype { new: &'a [u8], old: &'a [u8] },
 }
 
-/// nvlink merges a module's functions, then its variables, then the remaining sections' symbols.
-fn turn(symbol: &Symbol) -> u8 {
-    match symbol.kind() {
-        elf::STT_FUNC => 0,
-        elf::STT_SECTION => 2,
-        _ => 1,
+/// The order in which nvlink merges a module's symbols. Its vectors are reused for the next module.
+#[derive(Default)]
+struct Order {
+    /// The functions, then the variables, then the sections' symbols. An index can come again.
+    turns: [Vec<u32>; 3],
+    section_symbols: Vec<Option<u32>>,
+}
+
+impl Order {
+    fn plan(&mut self, module: &Module) {
+        self.turns.iter_mut().for_each(Vec::clear);
+        self.section_symbols.clear();
+        self.section_symbols.resize(module.sections.len(), None);
+        let [functions, variables, sections] = &mut self.turns;
+        let symbols = || (0..).zip(&module.symbols);
+        for (index, symbol) in symbols().filter(|(_, symbol)| symbol.kind() == elf::STT_SECTION) {
+            self.section_symbols[symbol.section as usize] = Some(index);
+        }
+        // A section's symbol is created right after its function, or right before its first variable.
+        for (index, symbol) in symbols() {
+            let section = self.section_symbols.get(symbol.section as usize).copied().flatten().unwrap_or(index);
+            match symbol.kind() {
+                elf::STT_FUNC => functions.extend([index, section]),
+                elf::STT_SECTION => sections.extend([section, index]),
+                _ => variables.extend([section, index]),
+            }
+        }
     }
 }
 
@@ -56,6 +77,7 @@ pub struct Resolver<'a> {
     names: HashTable<(u32, SymbolId)>,
     /// Each common variable's place in `Program::commons`.
     commons: HashMap<SymbolId, usize>,
+    order: Order,
     conflicts: Vec<Conflict<'a>>,
 }
 
@@ -82,23 +104,16 @@ impl<'a> Resolver<'a> {
         let unset = SymbolId::new(NONE as usize);
         program.ids.resize(start + count, unset);
         program.beaten.resize(start + count, false);
-        for current in 0..3 {
-            for index in 0..count as u32 {
-                let symbol = *self.program.at(Site { module: id, index });
-                if turn(&symbol) != current {
-                    continue;
-                }
-                // A section's symbol is created right after its function, or right before its first variable.
-                let section = self.program.modules[id].section_of(&symbol).map_or(NONE, |section| section.symbol);
-                for index in if current == 0 { [index, section] } else { [section, index] } {
-                    if index != NONE && self.program.id(id, index) == unset {
-                        let site = Site { module: id, index };
-                        self.merge(site, &{ *self.program.at(site) });
-                    }
-                }
+        let mut order = std::mem::take(&mut self.order);
+        order.plan(&self.program.modules[id]);
+        for index in order.turns.iter().flatten().copied() {
+            if self.program.id(id, index) == unset {
+                self.merge(Site { module: id, index });
             }
         }
+        self.order = order;
         self.program.symbol_counts.push(self.program.symbols.len());
+        self.attach_code(id);
         self.merge_prototypes(id);
         std::mem::take(&mut self.conflicts)
     }
@@ -108,22 +123,18 @@ impl<'a> Resolver<'a> {
         self.names.find(widen(symbol.hash), same).map(|&(_, id)| id)
     }
 
-    fn merge(&mut self, site: Site, symbol: &Symbol<'a>) {
-        let known = if symbol.is_local() { None } else { self.find(symbol) };
+    fn merge(&mut self, site: Site) {
+        let symbol = *self.program.at(site);
+        let known = if symbol.is_local() { None } else { self.find(&symbol) };
         let id = known.unwrap_or_else(|| self.create(site, symbol));
         let slot = self.program.starts[site.module] + site.index as usize;
         self.program.ids[slot] = id;
         if known.is_some() {
-            let old = self.program.symbols[id].site;
-            match self.replaces(site, old) {
-                Ok(true) => {
-                    let resolved = &mut self.program.symbols[id];
-                    (resolved.site, resolved.is_defined) = (site, symbol.is_defined());
-                }
+            match self.replaces(site, id) {
+                Ok(true) => self.replace(id, site, symbol),
                 Ok(false) => self.program.beaten[slot] = symbol.is_defined() && symbol.is_weak(),
                 Err(kind) => {
-                    self.conflicts.push(Conflict { kind, new: site, old });
-                    return;
+                    return self.conflicts.push(Conflict { kind, new: site, old: self.program.symbols[id].site });
                 }
             }
         }
@@ -135,32 +146,48 @@ impl<'a> Resolver<'a> {
                 None => commons.push((id, symbol.value.max(1))),
             }
         }
-        if let Some(node) = self.program.symbols[id].node.filter(|_| self.program.symbols[id].site == site) {
-            let module = &self.program.modules[site.module];
-            let function =
-                module.owner_of(symbol).filter(|&owner| module.functions[owner as usize].symbol == site.index);
-            self.program.nodes[node].code = function.map(|function| (site.module, function));
-            self.program.nodes[node].is_kernel = function.is_some() && symbol.is_kernel();
+    }
+
+    fn replace(&mut self, id: SymbolId, site: Site, symbol: Symbol<'a>) {
+        let resolved = &mut self.program.symbols[id];
+        (resolved.site, resolved.symbol) = (site, symbol);
+        if let Some(node) = resolved.node {
+            (self.program.nodes[node].code, self.program.nodes[node].is_kernel) = (None, false);
         }
     }
 
-    fn create(&mut self, site: Site, symbol: &Symbol) -> SymbolId {
+    /// Gives the functions that are chosen from a module, so far, to their nodes.
+    fn attach_code(&mut self, module: ModuleId) {
+        let program = &mut self.program;
+        for function in 0..program.modules[module].functions.len() {
+            let Function { symbol, registers, frame, .. } = program.modules[module].functions[function];
+            if program.is_chosen(module, symbol) {
+                let (node, is_kernel) =
+                    (program.node(module, symbol), program.symbol(program.id(module, symbol)).is_kernel());
+                program.nodes[node].code = Some(Code { module, function: function as u32, registers, frame });
+                program.nodes[node].is_kernel = is_kernel;
+            }
+        }
+    }
+
+    fn create(&mut self, site: Site, symbol: Symbol<'a>) -> SymbolId {
         let program = &mut self.program;
         let id = SymbolId::new(program.symbols.len());
         let node = symbol
             .is_function()
             .then(|| program.nodes.push(Node { symbol: id, code: None, is_kernel: false, prototype: None }));
         let listed_as_local = symbol.is_local() || symbol.is_weak() && symbol.is_defined();
-        program.symbols.push(Resolved { site, node, is_defined: symbol.is_defined(), listed_as_local });
+        program.symbols.push(Resolved { site, symbol, node, listed_as_local });
         if !symbol.is_local() {
             self.names.insert_unique(widen(symbol.hash), (symbol.hash, id), |&(hash, _)| widen(hash));
         }
         id
     }
 
-    /// Whether the symbol at `new_site` takes the place of the one at `old_site`.
-    fn replaces(&self, new_site: Site, old_site: Site) -> Result<bool, ConflictKind<'a>> {
-        let (new, old) = (self.program.at(new_site), self.program.at(old_site));
+    /// Whether the symbol at `new_site` takes the place of the one that `id` has so far.
+    fn replaces(&self, new_site: Site, id: SymbolId) -> Result<bool, ConflictKind<'a>> {
+        let (new, Resolved { site: old_site, symbol: old, .. }) =
+            (self.program.at(new_site), &self.program.symbols[id]);
         if new.space() != old.space() || new.is_function() != old.is_function() || new.is_image() != old.is_image() {
             return Err(ConflictKind::Space);
         }
@@ -182,7 +209,7 @@ impl<'a> Resolver<'a> {
         }
         let both_weak_functions = new.is_function() && new.is_weak() && old.is_weak();
         Ok(new.is_defined()
-            && (!old.is_defined() || is_strong(new) || both_weak_functions && self.is_better(new_site, old_site)))
+            && (!old.is_defined() || is_strong(new) || both_weak_functions && self.is_better(new_site, *old_site)))
     }
 
     /// Of two weak copies of a function, nvlink takes the one with fewer registers, then the newer one.
@@ -191,7 +218,7 @@ impl<'a> Resolver<'a> {
             let module = &self.program.modules[site.module];
             module
                 .owner_of(self.program.at(site))
-                .map(|owner| (module.functions[owner as usize].registers, std::cmp::Reverse(module.virtual_sm)))
+                .map(|function| (function.registers, std::cmp::Reverse(module.virtual_sm)))
         };
         cost(new) < cost(old)
     }

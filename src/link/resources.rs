@@ -4,10 +4,9 @@ use foldhash::HashMap;
 
 use super::ids::{Id, NodeId, SymbolId};
 use super::liveness::Liveness;
-use super::program::{Body, Program};
+use super::program::{Code, Program};
 use super::reach::Reach;
-use crate::cubin::attribute::{self, Attribute, Merge, Rule};
-use crate::cubin::{Part, Plane, elf, words};
+use crate::cubin::attribute::{self, Merge, Rule};
 
 /// The most of something among the functions that a kernel reaches, and a function that has it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,20 +39,6 @@ impl Needs {
     }
 }
 
-/// A function's heritable attributes. Older toolkits keep the barrier count outside the attributes.
-fn heritable<'a>(body: Body<'_, 'a>) -> impl Iterator<Item = Attribute<'a>> {
-    let flags = body.part(Plane::Machine, Part::Code).map_or(0, |code| code.flags & elf::SHF_BARRIERS);
-    let barriers = Attribute::small(
-        attribute::FORM_BYTE,
-        attribute::BARRIERS,
-        (flags >> elf::SHF_BARRIERS.trailing_zeros()) as u16,
-    );
-    let listed = body.module.attributes_of(body.function, Plane::Machine);
-    listed
-        .filter(|found| matches!(attribute::rule(found.code), Rule::Inherit(..)))
-        .chain((flags != 0).then_some(barriers))
-}
-
 /// Whether an entry of a function's list of externs is still of interest to the driver after the link.
 pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
     let symbol = program.symbol(symbol);
@@ -63,13 +48,13 @@ pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
 /// The needs of each live kernel.
 pub fn propagate(program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs> {
     let kernels = &live.kernels;
-    let peak = |node, amount: fn(Body) -> u32| {
-        program.body(node).map_or(Peak::default(), |body| Peak { amount: amount(body).into(), function: Some(node) })
+    let peak = |node, amount: fn(Code) -> u32| {
+        program.code(node).map_or(Peak::default(), |code| Peak { amount: amount(code).into(), function: Some(node) })
     };
-    let registers = reach.fold(|node| peak(node, |body| body.function.registers), Peak::higher, Peak::higher);
+    let registers = reach.fold(|node| peak(node, |code| code.registers), Peak::higher, Peak::higher);
     let stacks = reach.fold(
         |node| {
-            let frame = peak(node, |body| body.function.frame);
+            let frame = peak(node, |code| code.frame);
             (if reach.is_recursive(node) { u64::MAX } else { frame.amount }, frame)
         },
         |one, other| if other.0 > one.0 || one.1.function.is_none() { other } else { one },
@@ -80,22 +65,14 @@ pub fn propagate(program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs
         needs.registers = registers;
         needs.stack = (depth != u64::MAX).then_some(Peak { amount: depth, ..largest });
     }
-    let functions =
-        || program.nodes.ids().filter(|&node| live.has(node)).filter_map(|node| Some((node, program.body(node)?)));
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
     let holder = |node| if let &[only] = kernels.as_slice() { only } else { node };
-    let mut values: Vec<(u8, NodeId, u32)> = Vec::new();
-    for (node, body) in functions().filter(|(_, body)| body.function.has_heritable) {
-        for found in heritable(body) {
-            match attribute::rule(found.code) {
-                Rule::Inherit(Merge::Union | Merge::Move, _) => {
-                    values.extend(words(found.payload).map(|word| (found.code, holder(node), word)))
-                }
-                Rule::Inherit(Merge::Deepest, _) => values.push((found.code, node, found.value())),
-                _ => values.extend(Some((found.code, holder(node), found.value())).filter(|value| value.2 != 0)),
-            }
-        }
-    }
+    let heritable = program.gather(|summary| &summary.heritable, |_, value| Some(value));
+    let held = |(node, (code, word))| match attribute::rule(code) {
+        Rule::Inherit(Merge::Deepest, _) => (code, node, word),
+        _ => (code, holder(node), word),
+    };
+    let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).map(held).collect();
     // Yet that kernel keeps its own value of these two. The second is merged before unused kernels are removed.
     let had_one_kernel = program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
     if let &[only] = kernels.as_slice() {
@@ -111,13 +88,9 @@ pub fn propagate(program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs
             needs.inherited.extend(Some((same_code[0].0, words)).filter(|(_, words)| !words.is_empty()));
         }
     }
-    let mut externs = Vec::new();
-    for (node, body) in functions().filter(|(_, body)| body.function.has_externs) {
-        let lists =
-            body.module.attributes_of(body.function, Plane::Machine).filter(|found| found.code == attribute::EXTERNS);
-        let symbols = lists.flat_map(|list| words(list.payload)).map(|index| program.id(body.id, index));
-        externs.extend(symbols.filter(|&symbol| stays_external(program, symbol)).map(|symbol| (holder(node), symbol)));
-    }
+    let external = |module, index| Some(program.id(module, index)).filter(|&symbol| stays_external(program, symbol));
+    let externs = program.gather(|summary| &summary.externs, external).into_iter();
+    let externs: Vec<_> = externs.filter(|&(node, _)| live.has(node)).map(|(node, id)| (holder(node), id)).collect();
     needs.iter_mut().zip(distinct_reached(reach, &externs)).for_each(|(needs, externs)| needs.externs = externs);
     needs
 }

@@ -10,7 +10,7 @@ use object::read::elf::FileHeader;
 
 use super::elf::*;
 use super::module::Calls;
-use super::{Arch, Checked, Flaw, Module, Variant, require, slice_at, string_at, u16_at};
+use super::{Arch, Checked, Flaw, Module, Summary, Variant, require, slice_at, string_at, u16_at};
 
 const MAX_ALIGNMENT: u64 = 1 << 20;
 /// Far above any GPU's memory, yet low enough that sums of sizes cannot overflow.
@@ -58,8 +58,8 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
             sections: Vec::with_capacity(headers.len()),
             symbols: Vec::new(),
             mercury_symbols: Vec::new(),
-            shared_variables: Vec::new(),
-            placed_uses: Vec::new(),
+            summary: Summary::default(),
+
             functions: Vec::new(),
             calls: Calls::default(),
             attributes: [None; 2],
@@ -72,10 +72,12 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     reader.read_symbols()?;
     reader.find_functions()?;
     reader.attach_parts()?;
+    reader.locate_symbols();
     reader.check_symbols()?;
     for index in 0..headers.len() {
         reader.read_table(index)?;
     }
+    reader.note_old_barriers();
     Ok(reader.module)
 }
 

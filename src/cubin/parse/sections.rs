@@ -73,6 +73,9 @@ impl Reader<'_> {
                 relocations,
             };
             self.module.sections.push(section);
+            let summary = &mut self.module.summary;
+            summary.has_literals |= role == Role::Part(Part::Literals);
+            summary.shared_align = summary.shared_align.max(if role == Role::SharedVariables { align } else { 0 });
         }
         // Only Mercury twins share bytes. More sharing would let a small file ask for unbounded work.
         require(stored <= 2 * self.bytes.len(), "its sections overlap")?;
@@ -93,8 +96,7 @@ impl Reader<'_> {
                 let mut parts = [[NONE; Part::COUNT]; 2];
                 parts[0][Part::Code as usize] = index as u32;
                 let registers = section.info >> 24;
-                let has_heritable = section.flags & SHF_BARRIERS != 0;
-                functions.push(Function { symbol, parts, registers, frame: 0, has_heritable, has_externs: false });
+                functions.push(Function { symbol, parts, registers, frame: 0, max_registers: None });
             }
         }
         Ok(())

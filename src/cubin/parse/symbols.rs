@@ -7,7 +7,9 @@ use object::elf::Sym64;
 
 use super::{MAX_ALIGNMENT, MAX_SIZE, Reader};
 use crate::cubin::elf::*;
-use crate::cubin::{Checked, Flaw, Part, PoolKind, Role, Section, Space, Symbol, require, string_at, u32_at};
+use crate::cubin::{
+    Checked, Flaw, Module, NONE, Part, PoolKind, Role, Section, Space, Symbol, require, string_at, u32_at,
+};
 use crate::diagnostics::lossy;
 
 const MAX_NAME: usize = 1 << 24;
@@ -27,7 +29,7 @@ impl<'a> Reader<'a> {
             if symbol.kind() == STT_SECTION && symbol.is_defined() {
                 self.module.sections[symbol.section as usize].symbol = index as u32;
             } else if symbol.space() == Space::Shared {
-                self.module.shared_variables.push(index as u32);
+                self.module.summary.shared_variables.push(index as u32);
             }
         }
         Ok(())
@@ -53,7 +55,7 @@ impl<'a> Reader<'a> {
                 _ => return Err("a symbol's section does not exist".into()),
             };
             let (value, size) = (entry.st_value.get(LE), entry.st_size.get(LE));
-            let mut symbol = Symbol { name: &[], value, size, section, hash: 0, info, other };
+            let mut symbol = Symbol { value, size, section, info, other, ..Symbol::NULL };
             if let Some(twins) = twins {
                 let agrees = |twin: &&Symbol| twin.info == info && twin.is_defined() == symbol.is_defined();
                 symbol.name = twins.get(index).filter(agrees).ok_or("its two symbol tables disagree")?.name;
@@ -72,6 +74,17 @@ impl<'a> Reader<'a> {
             symbols.push(symbol);
         }
         Ok(symbols)
+    }
+
+    /// Gives each symbol the role and the owner of its section.
+    pub(super) fn locate_symbols(&mut self) {
+        let Module { sections, functions, symbols, mercury_symbols, .. } = &mut self.module;
+        for symbol in symbols.iter_mut().chain(mercury_symbols) {
+            if let Some(section) = sections.get(symbol.section as usize) {
+                symbol.role = section.role;
+                symbol.owner = functions.get(section.owner as usize).map_or(NONE, |function| function.symbol);
+            }
+        }
     }
 
     pub(super) fn check_symbols(&self) -> Checked<()> {
@@ -118,10 +131,8 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        let same_home = |(machine, mercury): (&Symbol, &Symbol)| {
-            let home = |symbol| module.section_of(symbol).map(|section| (section.role, section.owner));
-            home(machine) == home(mercury) && machine.is_common() == mercury.is_common()
-        };
+        let home = |symbol: &Symbol| (symbol.role, symbol.owner, symbol.is_common());
+        let same_home = |(machine, mercury)| home(machine) == home(mercury);
         require(module.symbols.iter().zip(&module.mercury_symbols).all(same_home), "its two symbol tables disagree")
     }
 }

@@ -3,7 +3,7 @@
 use super::Reader;
 use crate::cubin::attribute::{self, Attribute, COMPAT_SPECIFIC, Merge, Rule};
 use crate::cubin::elf::*;
-use crate::cubin::{Checked, Flaw, NONE, Part, Plane, Role, Section, Symbol, Variant};
+use crate::cubin::{Checked, Flaw, Module, NONE, Part, Plane, Role, Section, Symbol, Variant};
 use crate::cubin::{note, relocation, require, string_at, words};
 use crate::diagnostics::lossy;
 
@@ -56,6 +56,7 @@ impl<'a> Reader<'a> {
         require(target.role != Role::Part(Part::Attributes), "attributes have relocations")?;
         let count = self.symbol_count(target.plane());
         let is_code = target.role == Role::Part(Part::Code) && target.plane() == Plane::Machine;
+        let user = self.module.functions.get(target.owner as usize).filter(|_| is_code).map(|function| function.symbol);
         for entry in relocation::entries(table) {
             let Some(kind) = relocation::kind(entry.kind) else {
                 return Err(Flaw::Unsupported(format!("relocation type {:#x} is unknown", entry.kind)));
@@ -67,12 +68,11 @@ impl<'a> Reader<'a> {
                 entry.offset.saturating_add(kind.field.reach() as u64) <= room,
                 "a relocation is outside its section",
             )?;
-            let used = (target.owner, entry.symbol);
-            if is_code
-                && self.module.symbols[entry.symbol as usize].is_placed_by_use()
-                && self.module.placed_uses.last() != Some(&used)
-            {
-                self.module.placed_uses.push(used);
+            if let Some(user) = user.filter(|_| self.module.symbols[entry.symbol as usize].is_placed_by_use()) {
+                let uses = &mut self.module.summary.placed_uses;
+                if uses.last() != Some(&(user, entry.symbol)) {
+                    uses.push((user, entry.symbol));
+                }
             }
         }
         let slot = &mut self.module.sections[table.info as usize].relocations[usize::from(table.kind != SHT_REL)];
@@ -101,19 +101,41 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Notes what an attribute of the function `owner`, or of the whole module, means to the link.
     fn note_attribute(&mut self, owner: u32, attribute: Attribute, rule: Rule) {
-        let module = &mut self.module;
-        let subject = (rule == Rule::Symbol).then(|| module.owner_of(&module.symbols[attribute.word(0) as usize]));
-        let Some(function) = module.functions.get_mut(subject.flatten().unwrap_or(owner) as usize) else { return };
-        let is_about_function = rule == Rule::Symbol && attribute.word(0) == function.symbol;
-        match (attribute.code, rule) {
-            (attribute::REGISTERS, _) if is_about_function => function.registers = attribute.word(1),
-            (attribute::FRAME_SIZE, _) if is_about_function => function.frame = attribute.word(1),
-            (_, Rule::Externs) => function.has_externs = true,
-            (_, Rule::Inherit(merge, _)) => {
-                function.has_heritable |= attribute.value() != 0 || matches!(merge, Merge::Union | Merge::Move)
+        let Module { sections, symbols, functions, summary, .. } = &mut self.module;
+        if rule == Rule::Symbol {
+            let subject = attribute.word(0);
+            let section = sections.get(symbols[subject as usize].section as usize);
+            let function = section.and_then(|section| functions.get_mut(section.owner as usize));
+            match (attribute.code, function.filter(|function| function.symbol == subject)) {
+                (attribute::REGISTERS, Some(function)) => function.registers = attribute.word(1),
+                (attribute::FRAME_SIZE, Some(function)) => function.frame = attribute.word(1),
+                _ => {}
+            }
+        }
+        let Some(function) = functions.get_mut(owner as usize) else { return };
+        let heritable = |word| (function.symbol, (attribute.code, word));
+        match rule {
+            Rule::Externs => summary.externs.extend(words(attribute.payload).map(|symbol| (function.symbol, symbol))),
+            Rule::Inherit(Merge::Union | Merge::Move, _) => {
+                summary.heritable.extend(words(attribute.payload).map(heritable))
+            }
+            Rule::Inherit(..) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
+            _ if attribute.code == attribute::MAX_REGISTERS => {
+                function.max_registers.get_or_insert(attribute.value());
             }
             _ => {}
+        }
+    }
+
+    /// Older toolkits keep a function's barrier count in the flags of its code.
+    pub(super) fn note_old_barriers(&mut self) {
+        let Module { sections, functions, summary, .. } = &mut self.module;
+        for function in functions {
+            let flags = sections[function.parts[Plane::Machine as usize][Part::Code as usize] as usize].flags;
+            let count = (flags & SHF_BARRIERS) >> SHF_BARRIERS.trailing_zeros();
+            summary.heritable.extend((count != 0).then_some((function.symbol, (attribute::BARRIERS, count))));
         }
     }
 

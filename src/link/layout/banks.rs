@@ -80,7 +80,7 @@ impl Banks {
     /// Gives the functions that have literals, in the order in which nvlink meets their sections.
     fn gather_literals(&mut self, config: &Config, program: &Program) -> Vec<NodeId> {
         let mut functions = Vec::new();
-        for (id, module) in program.modules.entries() {
+        for (id, module) in program.modules.entries().filter(|(_, module)| module.summary.has_literals) {
             let section = |function| module.part(function, Plane::Machine, Part::Literals);
             let mut found: Vec<_> =
                 module.functions.iter().filter_map(|function| Some((function.symbol, section(function)?))).collect();

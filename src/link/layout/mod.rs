@@ -15,7 +15,7 @@ pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
 
 use super::ids::{NodeId, SymbolId};
 use super::liveness::Liveness;
-use super::program::{Program, Site};
+use super::program::Program;
 use super::reach::Reach;
 use crate::config::Config;
 use crate::cubin::note::BASE_RELEASE;
@@ -78,19 +78,18 @@ impl<'a> Layout<'a> {
         reach: &Reach,
         workers: &Workers,
     ) -> Result<Self> {
-        let uses = placed_symbol_uses(program);
-        let mut pools = Pools::new(config, program, live, workers)?;
-        let last_folded =
-            (live.follows_host && !config.debug && !config.relocatable && program.release() == BASE_RELEASE)
-                .then(|| folding::fold(program, &mut pools))
-                .flatten();
-        let banks = Banks::new(config, program, &live.kernels, reach, &uses);
-        Ok(Layout {
-            pools,
-            null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy),
-            shared: Shared::new(config, program, &live.kernels, reach, &uses),
-            banks,
-        })
+        // From sm_100 nvlink writes the machine code's debug tables anew, and so leaves removed functions out.
+        let pruned = if config.arch.has_mercury() { debug::prune(program, live, workers)? } else { Vec::new() };
+        let by_kernel = || {
+            let uses = placed_symbol_uses(program);
+            (Banks::new(config, program, &live.kernels, reach, &uses), Shared::new(config, program, live, reach, &uses))
+        };
+        let (pools, (banks, shared)) =
+            workers.join(program.is_large(), || Pools::new(config, program, pruned), by_kernel);
+        let mut pools = pools?;
+        let folds = live.follows_host && !config.debug && !config.relocatable && program.release() == BASE_RELEASE;
+        let last_folded = folds.then(|| folding::fold(program, &mut pools)).flatten();
+        Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy), shared, banks })
     }
 
     /// What nvlink writes for `.nv.ptx.const0.size`: the size of the user's constant bank, if there is one.
@@ -100,8 +99,7 @@ impl<'a> Layout<'a> {
 
     /// A symbol's offset in its output section.
     pub fn offset(&self, program: &Program, id: SymbolId, plane: Plane) -> u64 {
-        let site @ Site { module, index } = program.symbols[id].site;
-        let symbol = program.modules[module].symbol(plane, index);
+        let symbol = program.symbol_in(plane, id);
         if symbol.is_common() {
             return self.pools.single_offset(id);
         }
@@ -111,11 +109,11 @@ impl<'a> Layout<'a> {
         if matches!(symbol.space(), Space::Shared | Space::Local) {
             return self.shared.place(id).map_or(0, |(_, offset)| offset);
         }
-        let base = match program.modules[module].section_of(symbol).map(|section| section.role) {
-            Some(Role::Pool(_)) => self.pools.contribution(module, symbol.section).map_or(0, |part| part.offset),
-            Some(Role::Part(Part::Literals)) => {
-                program.owner(site).map_or(0, |(owner, _)| self.banks.literal_offset(owner))
+        let base = match symbol.role {
+            Role::Pool(_) => {
+                self.pools.contribution(program.symbols[id].site.module, symbol.section).map_or(0, |part| part.offset)
             }
+            Role::Part(Part::Literals) => program.owner(id).map_or(0, |(owner, _)| self.banks.literal_offset(owner)),
             _ => 0,
         };
         base + symbol.value
@@ -124,16 +122,7 @@ impl<'a> Layout<'a> {
 
 /// Each use of a symbol that [`Symbol::is_placed_by_use`](crate::cubin::Symbol::is_placed_by_use), by a function, dead or alive.
 pub fn placed_symbol_uses(program: &Program) -> Vec<(NodeId, SymbolId)> {
-    let mut uses = Vec::new();
-    for (id, module) in program.modules.entries() {
-        for &(function, symbol) in &module.placed_uses {
-            let function = module.functions[function as usize].symbol;
-            if program.is_chosen(id, function) {
-                uses.push((program.node(id, function), program.id(id, symbol)));
-            }
-        }
-    }
-    uses.sort_by_key(|&(node, _)| node);
+    let mut uses = program.gather(|summary| &summary.placed_uses, |module, index| Some(program.id(module, index)));
     uses.dedup();
     uses
 }

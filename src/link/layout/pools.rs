@@ -3,15 +3,13 @@
 use foldhash::HashMap;
 
 use super::Extent;
-use super::debug::{self, Pruned};
+use super::debug::Pruned;
 use super::order::{Variable, by_alignment};
 use crate::config::Config;
 use crate::cubin::{Flaw, Plane, PoolKind, Role, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
 use crate::link::ids::{ModuleId, PoolId, SymbolId, Table};
-use crate::link::liveness::Liveness;
 use crate::link::program::Program;
-use crate::workers::Workers;
 
 const ZEROED_NAME: &[u8] = b".nv.global";
 
@@ -54,9 +52,8 @@ pub struct Pools<'a> {
 }
 
 impl<'a> Pools<'a> {
-    pub fn new(config: &Config, program: &Program<'a>, live: &Liveness, workers: &Workers) -> Result<Self> {
-        // From sm_100 nvlink writes the machine code's debug tables anew, and so leaves removed functions out.
-        let pruned = if config.arch.has_mercury() { debug::prune(program, live, workers)? } else { Vec::new() };
+    /// `pruned` has the debug tables that were cut, by module and section; it may be empty.
+    pub fn new(config: &Config, program: &Program<'a>, pruned: Vec<Vec<(u32, Pruned)>>) -> Result<Self> {
         let mut pruned = pruned.into_iter();
         let mut pools = Pools::default();
         for module in program.modules.ids() {

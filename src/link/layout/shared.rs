@@ -10,6 +10,7 @@ use crate::config::Config;
 use crate::cubin::note::BASE_RELEASE;
 use crate::cubin::{Part, Role};
 use crate::link::ids::{NodeId, SymbolId};
+use crate::link::liveness::Liveness;
 use crate::link::program::Program;
 use crate::link::reach::Reach;
 
@@ -39,13 +40,13 @@ impl Shared {
     pub fn new(
         config: &Config,
         program: &Program,
-        kernels: &[NodeId],
+        live: &Liveness,
         reach: &Reach,
         uses: &[(NodeId, SymbolId)],
     ) -> Self {
-        let mut shared = Shared::default();
-        shared.places.reserve(program.modules.iter().map(|module| module.shared_variables.len()).sum());
-        let (mut own, variables) = find_variables(program, kernels);
+        let (kernels, mut shared) = (&live.kernels, Shared::default());
+        shared.places.reserve(program.modules.iter().map(|module| module.summary.shared_variables.len()).sum());
+        let (mut own, variables) = find_variables(program, live);
         if config.relocatable {
             shared.only_sum(program, kernels, own, &variables, uses);
             if variables.iter().any(|variable| variable.extent.size > 0) {
@@ -163,12 +164,7 @@ impl Shared {
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
     /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one.
     fn align_to_overlay(&mut self, program: &Program) {
-        let declared = program
-            .modules
-            .iter()
-            .flat_map(|module| &module.sections)
-            .filter(|section| section.role == Role::SharedVariables);
-        let align = declared.map(|section| section.align.into()).max().unwrap_or(1);
+        let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(1, u64::max);
         for extent in self.kernels.iter_mut().chain([&mut self.overlay]) {
             if extent.is_some() || self.has_dynamic && align >= DYNAMIC_ALIGN {
                 extent.get_or_insert_default().cover(0, Extent { size: 0, align });
@@ -238,22 +234,18 @@ impl Shared {
 
 /// The variables in each kernel's own section, and those that any function may use. Dynamic arrays are among
 /// the latter only because they change how the others are sorted.
-fn find_variables(program: &Program, kernels: &[NodeId]) -> (Vec<Vec<Variable>>, Vec<Variable>) {
-    let (mut own, mut others) = (vec![Vec::new(); kernels.len()], Vec::new());
+fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Variable>>, Vec<Variable>) {
+    let (mut own, mut others) = (vec![Vec::new(); live.kernels.len()], Vec::new());
     for (id, module) in program.modules.entries() {
-        for &index in module.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {
-            let (symbol, variable) = (&module.symbols[index as usize], Variable::of(program, program.id(id, index)));
-            match module.section_of(symbol).map(|section| section.role) {
-                _ if symbol.is_dynamic_shared() => others.push(variable),
-                Some(Role::SharedVariables) => others.push(variable),
-                Some(Role::Part(Part::Shared)) => {
-                    // As in nvlink, the local variables of a weak kernel's losing copies take up room too.
-                    let owner = module.owner_of(symbol).map(|owner| module.functions[owner as usize].symbol);
-                    if let Some(kernel) = owner.and_then(|owner| kernels.binary_search(&program.node(id, owner)).ok()) {
-                        own[kernel].push(variable);
-                    }
-                }
-                _ => {}
+        for &index in module.summary.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {
+            let variable = Variable::of(program, program.id(id, index));
+            let symbol = program.symbol(variable.symbol);
+            if symbol.is_dynamic_shared() || symbol.role == Role::SharedVariables {
+                others.push(variable);
+            } else if symbol.role == Role::Part(Part::Shared) {
+                // As in nvlink, the local variables of a weak kernel's losing copies take up room too.
+                let kernel = program.owner(variable.symbol).and_then(|(owner, _)| live.kernel_index(owner));
+                kernel.into_iter().for_each(|kernel| own[kernel].push(variable));
             }
         }
     }

@@ -24,7 +24,7 @@ impl AttributeWriter<'_, '_> {
     /// A relocatable output leaves the propagation to the final link.
     fn needs(&self, node: NodeId) -> Option<&Needs> {
         let propagates = !self.config.relocatable && self.linked.live.reasons[node] != Reason::AddressTaken;
-        self.linked.kernel_index(node).filter(|_| propagates).map(|kernel| &self.linked.needs[kernel])
+        self.linked.live.kernel_index(node).filter(|_| propagates).map(|kernel| &self.linked.needs[kernel])
     }
 
     /// A module's part of the program-wide section.
@@ -93,8 +93,11 @@ impl AttributeWriter<'_, '_> {
                 _ => {}
             }
         }
-        let has_slots =
-            self.linked.kernel_index(node).is_some_and(|kernel| self.linked.layout.banks.kernels[kernel].has_slots);
+        let has_slots = self
+            .linked
+            .live
+            .kernel_index(node)
+            .is_some_and(|kernel| self.linked.layout.banks.kernels[kernel].has_slots);
         if has_slots && self.config.arch.has_mercury() && plane == Plane::Machine {
             attribute::IMAGE_BANKS.iter().for_each(|&code| Attribute::small(attribute::FORM_BYTE, code, 0).write(out));
         }

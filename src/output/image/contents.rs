@@ -146,7 +146,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         let mut twin_has_relocations = false;
         for &plane in program.modules[id].planes().iter().rev() {
             let Some(target) = self.sections.own_part(node, plane, part) else { continue };
-            let kernel = self.linked.kernel_index(node);
+            let kernel = self.linked.live.kernel_index(node);
             if part == Part::Literals {
                 for &function in kernel.map_or(&[node][..], |kernel| &layout.banks.kernels[kernel].functions) {
                     self.literals(target, function, plane)?;

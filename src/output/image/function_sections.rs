@@ -44,7 +44,7 @@ impl<'a> Sections<'a> {
                 ..Section::new(name(Prefix::Mercury, middle), kind, rank, 1)
             }));
         };
-        let (kernel, banks) = (linked.kernel_index(node), &linked.layout.banks);
+        let (kernel, banks) = (linked.live.kernel_index(node), &linked.layout.banks);
         let literals = match kernel.map(|kernel| &banks.kernels[kernel]) {
             Some(bank) => Some(bank.literals).filter(|_| !bank.functions.is_empty()),
             None => banks.literals.get(&node).filter(|literals| literals.stands_alone).map(|literals| literals.extent),

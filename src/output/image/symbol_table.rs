@@ -10,8 +10,6 @@ use crate::link::ids::{SectionId, SymbolId};
 use crate::link::layout::UNPLACED;
 use crate::output::canvas::Canvas;
 
-const BLANK: Symbol = Symbol { name: &[], value: 0, size: 0, section: 0, hash: 0, info: 0, other: 0 };
-
 impl<'a> Image<'_, 'a> {
     /// Writes one plane's table, and the section indices that do not fit in it.
     pub(super) fn write_symbols(&self, plane: Plane, canvas: &mut Canvas) {
@@ -40,11 +38,12 @@ impl<'a> Image<'_, 'a> {
     /// An entry's fields, and its section.
     fn symbol(&self, entry: Entry, plane: Plane) -> (Symbol<'a>, Option<SectionId>) {
         match entry {
-            Entry::Null => (Symbol { value: self.linked.layout.null_symbol_value, ..BLANK }, None),
-            Entry::DynamicInstance => {
-                (Symbol { info: STB_WEAK << 4 | STT_CUDA_OBJECT, other: STO_SHARED | STO_INTERNAL, ..BLANK }, None)
-            }
-            Entry::Section(twins) => (Symbol { info: STT_SECTION, ..BLANK }, Some(twins[plane as usize])),
+            Entry::Null => (Symbol { value: self.linked.layout.null_symbol_value, ..Symbol::NULL }, None),
+            Entry::DynamicInstance => (
+                Symbol { info: STB_WEAK << 4 | STT_CUDA_OBJECT, other: STO_SHARED | STO_INTERNAL, ..Symbol::NULL },
+                None,
+            ),
+            Entry::Section(twins) => (Symbol { info: STT_SECTION, ..Symbol::NULL }, Some(twins[plane as usize])),
             Entry::Named(id) => {
                 (converted(self.config, self.linked, id, plane), self.symbols.home(&self.sections, id, plane))
             }
@@ -55,8 +54,7 @@ impl<'a> Image<'_, 'a> {
 /// A symbol as the output has it. The driver expects plain ELF objects, without memory spaces.
 pub fn converted<'a>(config: &Config, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
     let Linked { program, layout, .. } = linked;
-    let site = program.symbols[id].site;
-    let mut symbol = *program.modules[site.module].symbol(plane, site.index);
+    let mut symbol = *program.symbol_in(plane, id);
     let is_shared = symbol.space() == Space::Shared;
     if !(is_shared && config.relocatable) {
         // nvlink moves the symbols past the reserve only in a section that has variables.

@@ -11,7 +11,6 @@ use crate::cubin::{Part, Plane, Role, Space};
 use crate::link::Linked;
 use crate::link::ids::{Id, NodeId, SectionId, SymbolId, Table};
 use crate::link::layout::{SharedHome, UNPLACED};
-use crate::link::program::Site;
 
 #[derive(Clone, Copy)]
 pub enum Entry {
@@ -88,7 +87,7 @@ impl<'l, 'a> Symbols<'l, 'a> {
                     continue;
                 }
                 symbols.indices[id] = add_section(&mut symbols.entries, home, twin);
-                if let Some((owner, true)) = program.owner(resolved.site) {
+                if let Some((owner, true)) = program.owner(id) {
                     add_section(&mut symbols.entries, sections.part(owner, Plane::Machine, Part::Shared), None);
                 }
             } else if symbols.keeps(sections, id) {
@@ -159,9 +158,7 @@ impl<'l, 'a> Symbols<'l, 'a> {
             None if symbol.is_unified_table() => config.relocatable,
             None if symbol.is_bank_size() => config.relocatable,
             None if symbol.is_internal() => {
-                (config.relocatable || config.preserve_relocations)
-                    && program.owner(program.symbols[id].site).is_some()
-                    && has_home()
+                (config.relocatable || config.preserve_relocations) && program.owner(id).is_some() && has_home()
             }
             None if symbol.space() == Space::Shared => {
                 let is_unplaced = || {
@@ -178,25 +175,25 @@ impl<'l, 'a> Symbols<'l, 'a> {
     /// The output section in which a symbol lies.
     pub fn home(&self, sections: &Sections, id: SymbolId, plane: Plane) -> Option<SectionId> {
         let Linked { program, layout, .. } = self.linked;
-        let site @ Site { module, index } = program.symbols[id].site;
-        let symbol = program.modules[module].symbol(plane, index);
+        let symbol = program.symbol_in(plane, id);
         if symbol.is_common() {
             return layout.pools.common_pool.map(|pool| sections.pools[pool]);
         }
-        match layout.shared.place(id).filter(|_| symbol.space() == Space::Shared) {
+        match (symbol.space() == Space::Shared).then(|| layout.shared.place(id)).flatten() {
             Some((SharedHome::Kernel(kernel), _)) => return sections.part(kernel, plane, Part::Shared),
             Some((SharedHome::Overlay, _)) => return sections.overlay,
             None => {}
         }
-        match program.modules[module].section_of(symbol)?.role {
-            Role::Pool(_) => layout.pools.contribution(module, symbol.section).map(|part| sections.pools[part.pool]),
-            Role::Part(Part::Literals) => {
-                program.owner(site).and_then(|(owner, _)| sections.part(owner, plane, Part::Literals))
+        match symbol.role {
+            Role::Pool(_) => {
+                let contribution = layout.pools.contribution(program.symbols[id].site.module, symbol.section);
+                contribution.map(|contribution| sections.pools[contribution.pool])
             }
-            Role::Part(part) => program
-                .owner(site)
-                .filter(|&(_, chosen)| chosen || part == Part::Parameters && symbol.is_internal())
-                .and_then(|(owner, _)| sections.part(owner, plane, part)),
+            Role::Part(part) => {
+                let (owner, is_chosen) = program.owner(id)?;
+                let outlasts_its_copy = part == Part::Literals || part == Part::Parameters && symbol.is_internal();
+                sections.part(owner, plane, part).filter(|_| is_chosen || outlasts_its_copy)
+            }
             Role::SharedVariables if symbol.kind() == STT_SECTION => sections.overlay,
             Role::SharedVariables | Role::Table => None,
         }
