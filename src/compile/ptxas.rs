@@ -14,6 +14,10 @@ use crate::workers::Workers;
 /// Options that name files. An input's recorded options must not make ptxas read or write any.
 const FILE_OPTIONS: [&str; 4] = ["-o", "--output-file", "-optf", "--options-file"];
 
+/// Settings for glibc in ptxas: a heap in huge pages. Page faults are a third of its time on a small module.
+const HEAP_TUNING: (&str, &str) =
+    ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000:glibc.malloc.mmap_threshold=0x2000000");
+
 pub struct Assembled {
     pub cubin: Vec<u8>,
     /// What ptxas said, and with `--verbose-keep` its command line.
@@ -74,6 +78,8 @@ pub fn assemble(
         .arg(&source)
         .arg("-o")
         .arg(&cubin);
+    let shown = config.compile.keep_files.then(|| format!("{command:?}\n"));
+    command.envs(std::env::var_os(HEAP_TUNING.0).is_none().then_some(HEAP_TUNING));
     let finished = process::run(&mut command, workers)?
         .map_err(|error| failed(format!("could not run '{}': {error}", ptxas.display())))?;
     let mut messages = finished.output.replace(&*source.to_string_lossy(), name);
@@ -83,9 +89,7 @@ pub fn assemble(
         let rest = messages.trim_end().split_once('\n').map(|(_, rest)| rest.to_string());
         return Err(Stop::Fatal(Box::new(failed(first)), rest.into_iter().collect()));
     }
-    if config.compile.keep_files {
-        messages.insert_str(0, &format!("{command:?}\n"));
-    }
+    messages.insert_str(0, &shown.unwrap_or_default());
     let cubin = std::fs::read(&cubin).map_err(|error| failed(format!("it wrote no cubin: {error}")))?;
     Ok(Assembled { cubin, messages, time: start.elapsed() })
 }

@@ -37,7 +37,7 @@ pub fn resolve<'a>(
     merger.add_needed_members()?;
     offer_runtime(&mut merger)?;
     *units = merger.linked;
-    Ok(merger.resolver.program)
+    Ok(merger.resolver.finish())
 }
 
 struct Merger<'a, 'r, 'o> {

@@ -91,6 +91,8 @@ impl<'a> Resolver<'a> {
         let mut resolver = Resolver { names: HashTable::with_capacity(symbols / 4), ..Resolver::default() };
         resolver.program.symbols.reserve(symbols);
         resolver.program.ids.reserve(symbols);
+        resolver.program.beaten.reserve(symbols);
+        resolver.program.nodes.reserve(symbols / 4);
         resolver
     }
 
@@ -239,6 +241,13 @@ impl<'a> Resolver<'a> {
                 });
             }
         }
+    }
+
+    /// The program, without the room that was reserved for symbols that turned out to be the same.
+    pub fn finish(mut self) -> Program<'a> {
+        self.program.symbols.shrink_to_fit();
+        self.program.nodes.shrink_to_fit();
+        self.program
     }
 
     /// Whether some function is declared that neither a module nor the driver defines.

@@ -46,7 +46,7 @@ pub fn draw(contents: &dyn Render, workers: &Workers, store: Store) -> Result<()
     let count = contents.part_count();
     let grain = (count as u64 * BYTES_PER_THREAD / contents.size().max(1)).max(1) as usize;
     let draw_part = |(buffer, scratch): &mut (Vec<u8>, Scratch), part| {
-        buffer.reserve(2 * CHUNK_SIZE);
+        buffer.reserve(CHUNK_SIZE + CHUNK_SIZE / 16);
         let mut canvas = Canvas { buffer, start: 0, store, failure: None };
         contents.render(part, &mut canvas, scratch)?;
         canvas.flush();
