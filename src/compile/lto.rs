@@ -127,7 +127,7 @@ impl<'c> Optimizer<'c> {
         let optimize = || self.library.to_ptx(options, &self.modules);
         let result = std::thread::scope(|scope| {
             match std::thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, optimize) {
-                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Ok(thread) => crate::workers::finish(thread),
                 Err(_) => optimize(),
             }
         });

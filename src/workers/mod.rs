@@ -2,6 +2,7 @@
 //! for `fork` or `dlclose` to trip over.
 
 mod jobserver;
+mod spawn;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -9,6 +10,8 @@ use std::thread;
 
 use crate::diagnostics::{Problem, Result};
 use jobserver::Jobserver;
+pub use spawn::finish;
+use spawn::spawn;
 
 const MAX_THREADS: usize = 256;
 
@@ -61,12 +64,9 @@ impl<'c> Workers<'c> {
         };
         let mut batches = thread::scope(|scope| {
             // If a thread cannot be created, the others do its share.
-            let threads: Vec<_> =
-                (0..helpers).map_while(|_| thread::Builder::new().spawn_scoped(scope, drain).ok()).collect();
+            let threads: Vec<_> = (0..helpers).map_while(|_| spawn(scope, drain)).collect();
             let own = drain();
-            let joined =
-                threads.into_iter().map(|thread| thread.join().unwrap_or_else(|p| std::panic::resume_unwind(p)));
-            joined.chain([own]).collect::<Vec<_>>()
+            threads.into_iter().map(finish).chain([own]).collect::<Vec<_>>()
         });
         let mut results = Vec::with_capacity(count);
         while let Some((_, result)) = batches.iter_mut().find_map(|batch| batch.next_if(|item| item.0 == results.len()))
@@ -80,10 +80,9 @@ impl<'c> Workers<'c> {
     pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
         let (helpers, _tokens) = self.reserve_helpers(large.into());
         thread::scope(|scope| {
-            let thread = (helpers > 0).then(|| thread::Builder::new().spawn_scoped(scope, &second).ok()).flatten();
+            let thread = (helpers > 0).then(|| spawn(scope, &second)).flatten();
             let own = first();
-            let joined = thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            (own, joined.unwrap_or_else(&second))
+            (own, thread.map_or_else(&second, finish))
         })
     }
 

@@ -36,7 +36,8 @@ macro_rules! prefixes {
 
         impl Prefix {
             pub fn text(self) -> &'static [u8] {
-                [$($text,)*][self as usize].as_bytes()
+                const TEXTS: &[&str] = &[$($text,)*];
+                TEXTS[self as usize].as_bytes()
             }
         }
     };

@@ -25,11 +25,11 @@ impl<'s, 'c> Strings<'s, 'c> {
     /// The offset is good if the table's size turns out to fit in 32 bits.
     pub fn add(&mut self, name: Name) -> u32 {
         let offset = self.size as u32;
-        for piece in [name.outer.text(), name.middle.text(), name.stem, &[0]] {
-            self.size += piece.len() as u64;
-            if let Some(canvas) = self.canvas.as_mut().filter(|_| !piece.is_empty()) {
-                canvas.put(piece);
-            }
+        let pieces = [name.outer.text(), name.middle.text(), name.stem];
+        self.size += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>() + 1;
+        if let Some(canvas) = &mut self.canvas {
+            pieces.iter().filter(|piece| !piece.is_empty()).for_each(|piece| canvas.put(piece));
+            canvas.put(&[0]);
         }
         offset
     }
