@@ -24,6 +24,7 @@ fn samples() -> Vec<Sample> {
         ("sm_100", "cubin", "-cubin -lineinfo"),
         ("sm_90", "o", "-c --compress-mode=speed"),
         ("sm_90", "a", "-lib"),
+        ("sm_90", "o", "-c -G"),
     ];
     let directory = tempfile::tempdir().unwrap();
     let sources =

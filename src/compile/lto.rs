@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use super::nvjitlink::NvJitLink;
 use super::toolkit;
 use crate::config::Config;
+use crate::cubin::is_system_call;
 use crate::diagnostics::{Problem, Report, Result, Stop};
 use crate::input::{HostUses, Source};
-use crate::link::resolve::is_system_call;
 
 /// LLVM recurses deeply, and the caller's stack may be small.
 const STACK_SIZE: usize = 256 << 20;
@@ -30,20 +30,22 @@ fn recorded_value<'s>(source: &Source<'s>, key: &str) -> Option<&'s str> {
     rest.split([' ', '\0']).next()
 }
 
+/// `needed_by` is the input to blame if there is none.
+fn load_library(config: &Config, needed_by: &str) -> Result<NvJitLink> {
+    let mut failure = String::new();
+    for path in toolkit::nvjitlink_candidates(config) {
+        match NvJitLink::load(&path) {
+            Ok(library) => return Ok(library),
+            Err(error) => failure = format!("{}: {error}", path.display()),
+        }
+    }
+    let advice = "looked beside --nvvmpath, in the toolkit in use, in CUDA_HOME and along PATH; set --cuda-home";
+    Err(Problem::CompilerMissing("nvJitLink", needed_by.into()).with_note(format!("{advice}\n{failure}")))
+}
+
 impl<'c> Optimizer<'c> {
     pub fn new(config: &'c Config, sources: &[(&'c str, Source<'c>)], report: &mut Report) -> Result<Self> {
-        let mut failure = String::new();
-        let mut candidates = toolkit::nvjitlink_candidates(config).into_iter();
-        let library = candidates.find_map(|path| {
-            NvJitLink::load(&path).map_err(|error| failure = format!("{}: {error}", path.display())).ok()
-        });
-        let advice = || {
-            format!(
-                "looked beside --nvvmpath, in the toolkit in use, in CUDA_HOME and along PATH; set --cuda-home\n{failure}"
-            )
-        };
-        let library =
-            library.ok_or_else(|| Problem::CompilerMissing("nvJitLink", sources[0].0.into()).with_note(advice()))?;
+        let library = load_library(config, sources[0].0)?;
         let compile = &config.compile;
         let (mut options, mut ptxas_options) = (vec![format!("-arch={}", config.arch)], Vec::new());
         let agreed = |key: &str| {
@@ -116,7 +118,8 @@ impl<'c> Optimizer<'c> {
         self.run(&options)
     }
 
-    /// Whether any function, dead or alive, needs what no module defines. Only a compile can tell, so this is the fastest one.
+    /// Whether any function, dead or alive, needs what no module defines.
+    /// Only a compile can tell, so this is the fastest one.
     pub fn refers_outside(&self) -> bool {
         let others = self.options.iter().filter(|option| !option.starts_with(b"-Xnvvm=-Ofast-compile")).cloned();
         let options: Vec<_> = others.chain([PARTIAL.to_vec(), b"-Xnvvm=-Ofast-compile=max".to_vec()]).collect();

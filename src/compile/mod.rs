@@ -30,16 +30,20 @@ pub struct Step {
 }
 
 pub struct Compiler<'a, 'c> {
-    pub config: &'c Config,
-    pub storage: &'a Storage,
-    pub workers: &'c Workers<'c>,
-    pub progress: Progress<'c>,
+    config: &'c Config,
+    storage: &'a Storage,
+    workers: &'c Workers<'c>,
+    progress: Progress<'c>,
     pub steps: Vec<Step>,
     /// What the compilers said, which belongs on standard error as it is.
     pub messages: String,
 }
 
-impl<'a> Compiler<'a, '_> {
+impl<'a, 'c> Compiler<'a, 'c> {
+    pub fn new(config: &'c Config, storage: &'a Storage, workers: &'c Workers, progress: Progress<'c>) -> Self {
+        Compiler { config, storage, workers, progress, steps: Vec::new(), messages: String::new() }
+    }
+
     /// Replaces each PTX image with its module.
     pub fn assemble_ptx(&mut self, units: &mut [Unit<'a>]) -> Result<()> {
         let mut jobs = Vec::new();
@@ -88,12 +92,7 @@ impl<'a> Compiler<'a, '_> {
 
     /// Optimises the LTO IR. For a whole program or `--emit-ptx`, the result is the output file. Otherwise
     /// the IR's images give way to one module.
-    pub fn optimize(
-        &mut self,
-        units: &mut [Unit<'a>],
-        host: Option<&HostUses>,
-        report: &mut Report,
-    ) -> Result<Option<&'a [u8]>> {
+    pub fn optimize(&mut self, units: &mut [Unit<'a>], report: &mut Report) -> Result<Option<&'a [u8]>> {
         let compile = &self.config.compile;
         let is_lto = |image: &Image| matches!(image, Image::Lto(_));
         let other_code: Vec<_> =
@@ -109,16 +108,17 @@ impl<'a> Compiler<'a, '_> {
             report.warn(Problem::NoLtoObjects, || vec!["compile with nvcc -dlto to get LTO IR".into()]);
             return report.check_or(Problem::MergeFailed).map(|()| None);
         }
+        let host = HostUses::new(self.config, self.storage, units);
         let optimizer = Optimizer::new(self.config, &sources, report)?;
         let mut whole = compile.force_whole || !compile.force_partial && other_code.is_empty();
         let start = Instant::now();
         (self.progress)(&format!("optimising {} LTO modules", sources.len()));
         // As in nvlink, even a dead reference to something outside the IR makes the program partial.
         whole &= compile.force_whole || compile.emit_ptx || !optimizer.refers_outside();
-        let mut ptx = optimizer.to_ptx(whole, host);
+        let mut ptx = optimizer.to_ptx(whole, host.as_ref());
         if whole && ptx.as_ref().is_ok_and(|ptx| lto::has_external_references(ptx)) {
             whole = false; // libcudadevrt may have them; if not, the link says which are undefined
-            ptx = optimizer.to_ptx(whole, host);
+            ptx = optimizer.to_ptx(whole, host.as_ref());
         }
         (self.progress)("");
         let ptx = self.storage.keep(ptx?);

@@ -99,6 +99,13 @@ pub struct Outputs {
     pub why_live: Vec<Vec<u8>>,
 }
 
+impl Outputs {
+    /// Every file that the link writes.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.registration, &self.dot, &self.map, &self.times].into_iter().flatten().chain([&self.cubin])
+    }
+}
+
 /// The settings for NVIDIA's compilers.
 pub struct Compile {
     pub lto: bool,

@@ -10,11 +10,13 @@ pub mod note;
 mod packed;
 mod parse;
 pub mod relocation;
+mod system_calls;
 
 pub use arch::{Arch, Stage, Variant};
 pub use module::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol};
 pub use packed::{Compression, Packed, Unpacker, room};
 pub use parse::{Identity, identify, parse};
+pub use system_calls::is_system_call;
 
 use crate::diagnostics::{Problem, Stop};
 

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use crate::config::Config;
 use crate::cubin::note::NEWEST_RELEASE;
-use crate::cubin::{PoolKind, Space, attribute};
+use crate::cubin::{PoolKind, Space, attribute, is_system_call};
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
 use crate::explain::{self, limits};
@@ -12,7 +12,6 @@ use crate::input::{Absence, MemoryInput, Unit};
 use crate::link::ids::SymbolId;
 use crate::link::layout::BANK_SIZE;
 use crate::link::program::Program;
-use crate::link::resolve::is_system_call;
 use crate::link::{Linked, compat, usage};
 
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {

@@ -17,7 +17,8 @@ use crate::link::{Linked, liveness, resources};
 use crate::outcome::OutputKind;
 use crate::output::canvas::Render;
 use crate::output::image::Image;
-use crate::output::{file, map, registration, reports};
+use crate::output::reports::{call_graph, map, statistics, times};
+use crate::output::{file, registration};
 use crate::workers::Workers;
 
 pub struct Pipeline<'p, 'o> {
@@ -58,67 +59,24 @@ impl<'p, 'o> Pipeline<'p, 'o> {
     {
         let (config, workers) = (self.config, self.workers);
         let loader = Loader::new(config, storage, workers);
-        let Loaded { mut units, runtime, files } = loader.load(self.settings.inputs, self.report)?;
-        let outputs = &config.outputs;
-        let written = [
-            Some(&outputs.cubin),
-            outputs.registration.as_ref(),
-            outputs.dot.as_ref(),
-            outputs.map.as_ref(),
-            outputs.times.as_ref(),
-        ];
-        written
-            .into_iter()
-            .flatten()
-            .filter(|_| !self.settings.in_memory)
-            .try_for_each(|name| file::refuse_input(name, &files))?;
-        let host_file = config.inputs.host_section.as_deref().map(|path| loader.read(path)).transpose()?;
-        if let Some(path) = &config.inputs.unified_index {
-            return loader.read(path).and(Err(Problem::Refused("--uidx-file", "unified function tables").into()));
-        }
-        checks::targets(config, &units, self.report)?;
-        self.phases.end("read");
+        let (Loaded { mut units, runtime, .. }, host_file) = self.read(&loader)?;
         if config.virtual_target {
             return self.write(&units, None);
         }
-
-        let mut compiler = Compiler {
-            config,
-            storage,
-            workers,
-            progress: self.settings.progress,
-            steps: Vec::new(),
-            messages: String::new(),
-        };
-        let contains =
-            |names: &[Vec<u8>]| names.iter().map(|name| storage.keep([b"*", name.as_slice(), b"*"].concat())).collect();
-        let named = HostUses { kernels: contains(&config.kernels_used), variables: contains(&config.variables_used) };
-        let host_uses = |units: &[Unit<'a>]| {
-            if config.use_host_info { HostUses::of(units) } else { Some(named.clone()).filter(HostUses::is_any) }
-        };
-        let finished = compiler.assemble_ptx(&mut units).and_then(|()| match config.compile.lto {
-            true => {
-                let host = host_uses(&units);
-                compiler.optimize(&mut units, host.as_ref(), self.report)
-            }
-            false => Ok(None),
-        });
-        self.delivery.outcome.stderr += &std::mem::take(&mut compiler.messages);
-        self.phases.end("compile");
-        if let Some(finished) = finished? {
+        let mut compiler = Compiler::new(config, storage, workers, self.settings.progress);
+        if let Some(finished) = self.compile(&mut compiler, &mut units)? {
             units.reverse(); // nvlink registers a whole program's modules from last to first
             self.write(&units, Some(&finished))?;
             return self.write_times(&compiler);
         }
-
+        let (runtime_position, runtime) = runtime.unzip();
         let load_runtime = || {
-            let mut units = loader.decode_runtime(runtime.as_ref().map_or(&[], |(_, members)| members))?;
+            let mut units = loader.decode_runtime(&runtime.unwrap_or_default())?;
             compiler.assemble_ptx(&mut units).map(|()| units)
         };
-        let program =
-            merge::resolve(&mut units, runtime.as_ref().map(|&(position, _)| position), load_runtime, self.report)?;
+        let program = merge::resolve(&mut units, runtime_position, load_runtime, self.report)?;
         self.phases.end("resolve");
-        let linked = self.decide(program, host_uses(&units))?;
+        let linked = self.decide(program, HostUses::new(config, storage, &units))?;
         self.describe(&linked)?;
         let image = Image::new(config, &linked, host_file, workers)?;
         self.phases.end("relocate");
@@ -127,6 +85,37 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.settings.release((image, units));
         self.settings.release(linked);
         Ok(())
+    }
+
+    /// The inputs, and the file of `--nv-host`.
+    fn read<'a>(&mut self, loader: &Loader<'a, '_>) -> Result<(Loaded<'a>, Option<&'a [u8]>)>
+    where
+        'p: 'a,
+    {
+        let config = self.config;
+        let loaded = loader.load(self.settings.inputs, self.report)?;
+        if !self.settings.in_memory {
+            config.outputs.paths().try_for_each(|name| file::refuse_input(name, &loaded.files))?;
+        }
+        let host_file = config.inputs.host_section.as_deref().map(|path| loader.read(path)).transpose()?;
+        if let Some(path) = &config.inputs.unified_index {
+            loader.read(path)?;
+            return Err(Problem::Refused("--uidx-file", "unified function tables").into());
+        }
+        checks::targets(config, &loaded.units, self.report)?;
+        self.phases.end("read");
+        Ok((loaded, host_file))
+    }
+
+    /// Turns PTX and LTO IR into modules. If LTO leaves nothing to link, this gives the output.
+    fn compile<'a>(&mut self, compiler: &mut Compiler<'a, '_>, units: &mut [Unit<'a>]) -> Result<Option<&'a [u8]>> {
+        let finished = compiler.assemble_ptx(units).and_then(|()| match self.config.compile.lto {
+            true => compiler.optimize(units, self.report),
+            false => Ok(None),
+        });
+        self.delivery.outcome.stderr += &std::mem::take(&mut compiler.messages);
+        self.phases.end("compile");
+        finished
     }
 
     fn decide<'a>(&mut self, program: Program<'a>, host: Option<HostUses>) -> Result<Linked<'a>> {
@@ -159,10 +148,10 @@ impl<'p, 'o> Pipeline<'p, 'o> {
             .iter()
             .filter(|_| config.list_modules)
             .map(|module| format!("linking '{}'", module.name));
-        let statistics = config.verbose.then(|| reports::statistics(config, linked));
+        let statistics = config.verbose.then(|| statistics::lines(config, linked));
         modules.chain(statistics.into_iter().flatten()).for_each(|line| self.report.info(Problem::Statistics(line)));
         if outputs.dump_call_graph {
-            self.delivery.outcome.stderr += &reports::call_graph(config, linked);
+            self.delivery.outcome.stderr += &call_graph::text(config, linked);
         }
         for name in &outputs.why_live {
             match (Inquiry { program: &linked.program, graph: &linked.graph, live: &linked.live }).by_name(name) {
@@ -171,7 +160,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
             }
         }
         self.texts
-            .extend(outputs.dot.as_deref().map(|name| (OutputKind::Dot, name, reports::dot(linked).into_bytes())));
+            .extend(outputs.dot.as_deref().map(|name| (OutputKind::Dot, name, call_graph::dot(linked).into_bytes())));
         match outputs.map.as_deref() {
             Some(name) if name == Path::new("-") => self.delivery.outcome.stdout += &map::write(config, linked),
             Some(name) => self.texts.push((OutputKind::Map, name, map::write(config, linked).into_bytes())),
@@ -199,15 +188,15 @@ impl<'p, 'o> Pipeline<'p, 'o> {
 
     fn write_times(&mut self, compiler: &Compiler) -> Result<()> {
         let Some(name) = &self.config.outputs.times else { return Ok(()) };
-        let rows = reports::time_rows(self.config, &compiler.steps);
+        let rows = times::rows(self.config, &compiler.steps);
         if name == Path::new("-") {
-            self.delivery.outcome.stdout.extend([reports::TIME_HEADER, &rows]);
+            self.delivery.outcome.stdout.extend([times::HEADER, &rows]);
             Ok(())
         } else if self.settings.in_memory {
             self.delivery
-                .deliver(&[(OutputKind::Times, name, &[reports::TIME_HEADER, &rows].concat().as_bytes())], self.workers)
+                .deliver(&[(OutputKind::Times, name, &[times::HEADER, &rows].concat().as_bytes())], self.workers)
         } else {
-            file::append(name, reports::TIME_HEADER, &rows)
+            file::append(name, times::HEADER, &rows)
         }
     }
 }

@@ -5,10 +5,12 @@ mod arena;
 mod decode;
 pub mod fatbin;
 pub mod host;
+mod host_uses;
 mod loader;
 mod storage;
 mod unit;
 
+pub use host_uses::HostUses;
 pub use loader::{Loaded, Loader, MemoryInput, search_path};
 pub use storage::{FileId, Storage};
-pub use unit::{Absence, HostUses, Image, Source, Unit};
+pub use unit::{Absence, Image, Source, Unit};

@@ -79,7 +79,7 @@ impl Storage {
             Contents::Buffered(bytes)
         } else if self.map_files {
             #[allow(unsafe_code)]
-            // SAFETY: the map is private and read-only. Its owner has accepted that inputs must not change during a link.
+            // SAFETY: the map is read-only, and the caller has accepted that inputs must not change during a link.
             let map = Arc::new(unsafe { Mmap::map(&file)? });
             self.maps_by_address.lock().insert(map.as_ptr().addr(), map.clone());
             Contents::Stored(self.maps.alloc(map))

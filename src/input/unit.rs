@@ -54,26 +54,3 @@ pub struct Unit<'a> {
     /// Host code may use any kernel, for all that this unit tells.
     pub hides_host_references: bool,
 }
-
-/// Patterns for what the host code uses. Kernels that match none may be removed.
-#[derive(Clone)]
-pub struct HostUses<'a> {
-    pub kernels: Vec<&'a [u8]>,
-    pub variables: Vec<&'a [u8]>,
-}
-
-impl<'a> HostUses<'a> {
-    /// `None` if some host code is unaccounted for, or if none names a kernel, as in a library.
-    pub fn of(units: &[Unit<'a>]) -> Option<Self> {
-        let kernels: Vec<_> = units.iter().flat_map(|unit| unit.host_kernels.iter().copied()).collect();
-        let variables = units.iter().flat_map(|unit| unit.host_variables.iter().copied()).collect();
-        // libcudadevrt names kernels of its own, which says nothing about the program.
-        let names_a_kernel = units.iter().any(|unit| !unit.is_runtime && !unit.host_kernels.is_empty());
-        (names_a_kernel && !units.iter().any(|unit| unit.hides_host_references))
-            .then_some(HostUses { kernels, variables })
-    }
-
-    pub fn is_any(&self) -> bool {
-        !self.kernels.is_empty() || !self.variables.is_empty()
-    }
-}

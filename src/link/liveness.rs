@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::graph::Graph;
 use super::ids::{Id, ModuleId, NodeId, Table};
 use super::patterns::Patterns;
-use super::program::Program;
+use super::program::{Body, Program};
 use crate::cubin::{NONE, PoolKind, Role};
 
 /// Why a node is in the output.
@@ -81,11 +81,11 @@ impl Liveness {
         if keep_dead {
             live.mark(program, graph, program.nodes.ids(), Reason::Kept);
         }
-        // Kernels whose addresses are taken count as launched, except that nvlink treats a lone kernel as the whole program.
+        // Kernels whose addresses are taken count as launched, but nvlink treats a lone kernel as the whole program.
         if launched.len() != 1 {
             live.mark(program, graph, taken().filter(|&function| program.nodes[function].is_kernel), Reason::Kernel);
         }
-        // No live call has the signature of these. They stay so that their addresses exist, but the code that they call goes.
+        // No live call has the signature of these. They stay for their addresses, but the code that they call goes.
         let uncalled: Vec<NodeId> = taken().filter(|&function| !live.has(function)).collect();
         for &function in &uncalled {
             let code = program.owner(program.nodes[function].symbol).map(|(owner, _)| owner);
@@ -131,6 +131,18 @@ impl Liveness {
 
     pub fn has(&self, node: NodeId) -> bool {
         self.reasons[node] != Reason::Dead
+    }
+
+    /// A module's functions that go into the output: the live ones whose copy was chosen.
+    pub fn written_functions<'p, 'a>(
+        &self,
+        program: &'p Program<'a>,
+        id: ModuleId,
+    ) -> impl Iterator<Item = (NodeId, Body<'p, 'a>)> + Clone {
+        let module = &*program.modules[id];
+        let chosen = module.functions.iter().filter(move |function| program.is_chosen(id, function.symbol));
+        let bodies = chosen.map(move |function| (program.node(id, function.symbol), Body { id, module, function }));
+        bodies.filter(|&(node, _)| self.has(node))
     }
 
     /// A live kernel's place in the tables that have a row for each.

@@ -1,7 +1,7 @@
 //! The link proper: from resolved symbols to the live set, the kernels' needs, and the layout.
 
-mod capsule_map;
 pub mod compat;
+mod fast_path;
 pub mod graph;
 pub mod ids;
 pub mod layout;
@@ -34,7 +34,7 @@ pub struct Linked<'a> {
 }
 
 impl<'a> Linked<'a> {
-    /// A live function's entry in `.nv.prototype`. The call graph has the signatures of those whose addresses are taken.
+    /// A live function's entry in `.nv.prototype`. If its address is taken, the call graph has the signature.
     pub fn listed_prototype(&self, function: NodeId) -> Option<&'a [u8]> {
         self.program.nodes[function]
             .prototype

@@ -4,7 +4,6 @@ pub mod canvas;
 pub mod file;
 pub mod host_script;
 pub mod image;
-pub mod map;
 pub mod registration;
 pub mod reports;
 pub mod shadow;

@@ -120,7 +120,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Each use of a symbol that [`Symbol::is_placed_by_use`](crate::cubin::Symbol::is_placed_by_use), by a function, dead or alive.
+/// Each use of a shared variable or a texture by a function, dead or alive.
 pub fn placed_symbol_uses(program: &Program) -> Vec<(NodeId, SymbolId)> {
     let mut uses = program.gather(|summary| &summary.placed_uses, |module, index| Some(program.id(module, index)));
     uses.dedup();

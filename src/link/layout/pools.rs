@@ -6,7 +6,7 @@ use super::Extent;
 use super::debug::Pruned;
 use super::order::{Variable, by_alignment};
 use crate::config::Config;
-use crate::cubin::{Flaw, Plane, PoolKind, Role, Space, Symbol, elf};
+use crate::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
 use crate::link::ids::{ModuleId, PoolId, SymbolId, Table};
 use crate::link::program::Program;
@@ -74,35 +74,11 @@ impl<'a> Pools<'a> {
         let mut contributions: Vec<Contribution> = Vec::new();
         for (index, section) in module.sections.iter().enumerate() {
             let Role::Pool(kind) = section.role else { continue };
-            // Zeroed variables that were all beaten take no room. Initialised ones do.
-            let is_needed = |(at, symbol): (usize, &Symbol)| {
-                symbol.section as usize == index
-                    && symbol.kind() != elf::STT_SECTION
-                    && !program.is_beaten(id, at as u32)
-            };
-            if kind == PoolKind::Zeroed && !module.symbols.iter().enumerate().any(is_needed) {
+            if kind == PoolKind::Zeroed && is_all_beaten(program, id, index as u32) {
                 continue;
             }
-            let same_bytes = |earlier: &&Contribution| {
-                let other = &module.sections[earlier.section as usize];
-                other.shares_bytes_with(section)
-                    && other.role == section.role
-                    && other.plane() == Plane::Machine
-                    && earlier.pruned.is_none()
-            };
-            let twin = contributions
-                .iter()
-                .take_while(|_| section.plane() == Plane::Mercury && section.size > 0)
-                .find(same_bytes);
-            let twin = twin.map(|twin| (twin.pool, twin.offset));
-            let id = self.pool(Pool {
-                name: section.name,
-                kind,
-                section_kind: section.kind,
-                flags: section.flags,
-                extent: Extent::default(),
-                shares_bytes_with: None,
-            });
+            let twin = machine_twin(module, section, &contributions).map(|twin| (twin.pool, twin.offset));
+            let id = self.pool(section.name, kind, section.kind, section.flags);
             let pool = &mut self.pools[id];
             if (pool.kind, pool.flags) != (kind, section.flags) {
                 return Err(Flaw::Malformed(format!(
@@ -135,23 +111,17 @@ impl<'a> Pools<'a> {
         Ok(())
     }
 
-    fn pool(&mut self, new: Pool<'a>) -> PoolId {
-        *self.by_name.entry(new.name).or_insert_with(|| self.pools.push(new))
+    /// The pool of this name, which is made if there is none yet.
+    fn pool(&mut self, name: &'a [u8], kind: PoolKind, section_kind: u32, flags: u32) -> PoolId {
+        let new = Pool { name, kind, section_kind, flags, extent: Extent::default(), shares_bytes_with: None };
+        *self.by_name.entry(name).or_insert_with(|| self.pools.push(new))
     }
 
     /// Common variables follow all the others, the last to appear first.
     fn add_commons(&mut self, program: &Program) {
         for &(symbol, align) in program.commons.iter().rev().filter(|&&(symbol, _)| program.symbol(symbol).is_common())
         {
-            let (section_kind, flags) = (elf::SHT_GLOBAL, elf::SHF_WRITE | elf::SHF_ALLOC);
-            let pool = self.pool(Pool {
-                name: ZEROED_NAME,
-                kind: PoolKind::Zeroed,
-                section_kind,
-                flags,
-                extent: Extent::default(),
-                shares_bytes_with: None,
-            });
+            let pool = self.pool(ZEROED_NAME, PoolKind::Zeroed, elf::SHT_GLOBAL, elf::SHF_WRITE | elf::SHF_ALLOC);
             self.common_pool = Some(pool);
             self.singles
                 .insert(symbol, self.pools[pool].extent.append(Extent { size: program.symbol(symbol).size, align }));
@@ -212,4 +182,23 @@ impl<'a> Pools<'a> {
         let of_kind = self.pools.iter().filter(|pool| pool.kind == kind && pool.plane() == Plane::Machine);
         of_kind.map(|pool| pool.extent.size).fold(0, u64::saturating_add)
     }
+}
+
+/// Zeroed variables that were all beaten take no room. Initialised ones do.
+fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
+    let symbols = (0..).zip(&program.modules[id].symbols);
+    let mut inside = symbols.filter(|(_, symbol)| symbol.section == section && symbol.kind() != elf::STT_SECTION);
+    inside.all(|(index, _)| program.is_beaten(id, index))
+}
+
+/// For a Mercury section, the one among a module's `earlier` contributions that has the very same bytes.
+fn machine_twin<'c>(module: &Module, section: &Section, earlier: &'c [Contribution]) -> Option<&'c Contribution> {
+    let is_twin = |contribution: &&Contribution| {
+        let other = &module.sections[contribution.section as usize];
+        other.shares_bytes_with(section)
+            && other.role == section.role
+            && other.plane() == Plane::Machine
+            && contribution.pruned.is_none()
+    };
+    (section.plane() == Plane::Mercury && section.size > 0).then(|| earlier.iter().find(is_twin)).flatten()
 }

@@ -81,7 +81,8 @@ impl Shared {
         shared
     }
 
-    /// Places the variables of several kernels or of none, and tells if there are any. Those of one kernel join its `own`.
+    /// Places the variables of several kernels or of none, and tells if there are any.
+    /// Those of one kernel join its `own`.
     fn place_overlaid(
         &mut self,
         config: &Config,

@@ -3,10 +3,12 @@
 
 mod attributes;
 mod calls;
+mod content_writer;
 mod contents;
 mod function_sections;
 mod headers;
 mod notes;
+mod numbering;
 mod pieces;
 mod placement;
 mod section;
@@ -24,7 +26,7 @@ use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, Table};
 use crate::workers::Workers;
 use calls::Calls;
-use contents::ContentWriter;
+use content_writer::ContentWriter;
 use pieces::{Batch, Pieces};
 use placement::Placement;
 use section::{Info, Name};
@@ -69,7 +71,7 @@ impl<'l, 'a> Image<'l, 'a> {
     ) -> Result<Self> {
         let program = &linked.program;
         let mut sections = Sections::new(config, linked, host_file.is_some());
-        let symbols = Symbols::new(config, linked, &sections);
+        let symbols = numbering::number(config, linked, &sections);
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }

@@ -50,12 +50,25 @@ pub struct Sections<'a> {
 impl<'a> Sections<'a> {
     /// The sections that exist before any contents are made. Companions are added as they turn out to be needed.
     pub fn new(config: &Config, linked: &Linked<'a>, has_host_file: bool) -> Self {
+        let (program, mut sections) = (&linked.program, Sections::program_wide(config, linked, has_host_file));
+        // Most functions have code, attributes and relocations, and kernels have some more.
+        let functions = program.nodes.ids().filter(|&node| linked.live.has(node)).count() + linked.live.kernels.len();
+        let planes = if config.arch.has_mercury() { 2 } else { 1 };
+        sections.all.reserve(3 * planes * functions + 2 * linked.layout.pools.pools.len());
+        for pool in linked.layout.pools.pools.iter() {
+            sections.add_pool(config, linked, pool);
+        }
+        sections.add_overlay(config, linked);
+        // Sections of one name keep the order of their modules.
+        for (node, body) in program.modules.ids().flat_map(|id| linked.live.written_functions(program, id)) {
+            body.module.planes().iter().for_each(|&plane| sections.add_function(config, linked, node, body, plane));
+        }
+        sections
+    }
+
+    fn program_wide(config: &Config, linked: &Linked<'a>, has_host_file: bool) -> Self {
         let program = &linked.program;
         let mut all: Table<SectionId, Section> = Table::default();
-        // Most functions have code, attributes and relocations, and kernels have some more.
-        let usual =
-            3 * program.nodes.ids().filter(|&node| linked.live.has(node)).count() + 3 * linked.live.kernels.len();
-        all.reserve(usual * if config.arch.has_mercury() { 2 } else { 1 } + 2 * linked.layout.pools.pools.len() + 32);
         all.push(Section::new("", 0, Rank::Tables, 0));
         let section_names = all.push(Section::new(".shstrtab", SHT_STRTAB, Rank::Tables, 1));
         let strings = all.push(Section::new(".strtab", SHT_STRTAB, Rank::Tables, 1));
@@ -77,15 +90,10 @@ impl<'a> Sections<'a> {
         };
         let symbols = Section { entry_size: SYMBOL_SIZE as u8, ..Section::new(".symtab", SHT_SYMTAB, Rank::Tables, 8) };
         let symbol_tables = twins(symbols, SHT_MERCURY_SYMTAB, [true; 2], [Some(strings); 2]);
-        let has_attributes = program.nodes.ids().any(|node| linked.live.has(node) && program.body(node).is_some())
-            || program.modules.iter().any(|module| {
-                attribute::records(module.attributes[0].unwrap_or_default())
-                    .any(|found| attribute::rule(found.code) != Rule::Symbol)
-            });
         let attributes = twins(
             Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4),
             SHT_MERCURY_INFO,
-            [has_attributes; 2],
+            [has_attributes(linked); 2],
             symbol_tables,
         );
         let host =
@@ -115,7 +123,7 @@ impl<'a> Sections<'a> {
             ..Section::new(".note.nv.cuinfo", SHT_NOTE, Rank::Notes, 4)
         });
         let actions = (!mercury && !config.relocatable).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
-        let mut sections = Sections {
+        Sections {
             all,
             section_names,
             strings,
@@ -132,23 +140,7 @@ impl<'a> Sections<'a> {
             overlay: None,
             pools: Table::default(),
             parts: vec![Parts::default(); program.nodes.len()].into(),
-        };
-        for pool in linked.layout.pools.pools.iter() {
-            sections.add_pool(config, linked, pool);
         }
-        sections.add_overlay(config, linked);
-        // Sections of one name keep the order of their modules.
-        for (id, module) in program.modules.entries() {
-            for function in module.functions.iter().filter(|function| program.is_chosen(id, function.symbol)) {
-                let node = program.node(id, function.symbol);
-                if linked.live.has(node) {
-                    module.planes().iter().for_each(|&plane| {
-                        sections.add_function(config, linked, node, Body { id, module, function }, plane)
-                    });
-                }
-            }
-        }
-        sections
     }
 
     fn add_pool(&mut self, config: &Config, linked: &Linked, pool: &Pool<'a>) {
@@ -219,6 +211,14 @@ impl<'a> Sections<'a> {
         let is_shared = section.name.middle == Prefix::Shared || self.overlay == Some(id);
         !is_shared || section.extent.size > if config.arch.has_mercury() { config.reserved_shared() } else { 0 }
     }
+}
+
+/// Whether `.nv.info` has anything to hold.
+fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
+    let mut of_modules =
+        program.modules.iter().flat_map(|module| attribute::records(module.attributes[0].unwrap_or_default()));
+    program.nodes.ids().any(|node| live.has(node) && program.code(node).is_some())
+        || of_modules.any(|found| attribute::rule(found.code) != Rule::Symbol)
 }
 
 /// A running count of the sections that nvlink has before it removes dead code.

@@ -1,0 +1,164 @@
+//! Decides for each relocation whether we fill it in, leave it for the driver, or drop it.
+
+use super::{Placed, Relocator};
+use crate::cubin::relocation::{Action, Field, Kind, Relocation};
+use crate::cubin::{NONE, Part, Plane, PoolKind, Role, Space, Symbol, elf};
+use crate::diagnostics::{Problem, Result, lossy};
+use crate::link::Linked;
+use crate::link::ids::{NodeId, SymbolId};
+use crate::link::layout::UNPLACED;
+use crate::link::program::Site;
+
+const BANK_BITS: u8 = 5;
+/// The debug tables that have an entry for each copy of a function, not one that any copy can serve.
+const PER_COPY_TABLES: [&[u8]; 3] = [b"debug_frame", b"debug_line", b"nv_debug_line_sass"];
+
+pub enum Decision {
+    Drop,
+    /// With this type.
+    Keep(u32),
+    Fill(Field, u64),
+}
+
+/// Where the linker has put a symbol.
+struct Location {
+    offset: u64,
+    bank: u64,
+}
+
+impl Placed<'_, '_> {
+    fn is_debug_table(&self) -> bool {
+        self.section.role == Role::Pool(PoolKind::Unloaded)
+    }
+}
+
+impl Relocator<'_, '_> {
+    pub(super) fn decide(&self, placed: &Placed, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
+        let resolved = &self.linked.program.symbols[id];
+        if let Some(node) = resolved.node {
+            return Ok(self.decide_for_function(placed, entry, kind, node));
+        }
+        let symbol = &resolved.symbol;
+        // There is no unified table, so an offset into it stays zero.
+        if matches!(kind.action, Action::Yield | Action::ClearIfRemoved)
+            || symbol.is_stray_label()
+            || symbol.is_unified_table()
+        {
+            return Ok(Decision::Drop);
+        }
+        if self.is_left_as_it_is(placed, kind, id) {
+            return Ok(Decision::Keep(entry.kind));
+        }
+        match (self.locate(placed, id), kind.action) {
+            (Some(location), _) => self.fill(placed, entry, kind, symbol, location),
+            (None, Action::Unified(plain)) if !symbol.is_image() => Ok(Decision::Keep(plain)),
+            (None, _) => Ok(Decision::Keep(entry.kind)),
+        }
+    }
+
+    fn decide_for_function(&self, placed: &Placed, entry: &Relocation, kind: &Kind, node: NodeId) -> Decision {
+        let is_per_copy =
+            placed.is_debug_table() && PER_COPY_TABLES.iter().any(|name| placed.section.name.ends_with(name));
+        if is_per_copy && self.is_discarded_copy(Site { module: placed.module, index: entry.symbol }, entry) {
+            return Decision::Drop;
+        }
+        match (kind.action, self.linked.live.has(node)) {
+            (Action::ClearIfRemoved, false) => Decision::Fill(kind.field, 0),
+            (Action::ClearIfRemoved | Action::Yield, true) | (_, false) => Decision::Drop,
+            (Action::Unified(plain), true) if !self.config.relocatable => Decision::Keep(plain),
+            (_, true) => Decision::Keep(entry.kind),
+        }
+    }
+
+    /// When nvlink replaces a function, it removes the old copy's debug relocations only from RELA tables,
+    /// and only if its code has a RELA table.
+    fn is_discarded_copy(&self, site: Site, entry: &Relocation) -> bool {
+        let program = &self.linked.program;
+        let code = || {
+            program
+                .copy_at(site)
+                .and_then(|copy| copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)))
+        };
+        program.is_beaten(site.module, site.index)
+            || entry.addend.is_some()
+                && !program.is_chosen(site.module, site.index)
+                && code().is_some_and(|code| code.relocations[1] != NONE)
+    }
+
+    /// Whether the driver or a later link must resolve it, though the symbol may have a place already.
+    fn is_left_as_it_is(&self, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
+        let program = &self.linked.program;
+        let symbol = program.symbol(id);
+        let can_still_move = || match symbol.is_dynamic_shared() {
+            true => placed.function.is_some_and(|function| program.nodes[function].is_kernel),
+            false => symbol.is_weak() || !symbol.is_defined(),
+        };
+        let is_for_driver = match symbol.is_image() {
+            true => kind.action == Action::Driver,
+            false => symbol.space() == Space::Reserved && placed.section.kind == elf::SHT_CAPSULE,
+        };
+        is_for_driver
+            || self.config.relocatable
+                && symbol.kind() != elf::STT_SECTION
+                && !symbol.is_bank_size()
+                && can_still_move()
+    }
+
+    /// `None` if only the driver knows.
+    fn locate(&self, placed: &Placed, id: SymbolId) -> Option<Location> {
+        let Linked { program, layout, .. } = self.linked;
+        let (symbol, plane) = (program.symbol(id), placed.section.plane());
+        let (offset, bank) = match (symbol.space(), symbol.role) {
+            _ if symbol.is_image() => (layout.banks.slot(id, plane)?, 0),
+            _ if symbol.is_bank_size() => (layout.bank_size(), 0),
+            (Space::Shared, _) if symbol.is_dynamic_shared() && !placed.is_debug_table() => {
+                (placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function)), 0)
+            }
+            (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
+            (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), 3),
+            (_, Role::Part(Part::Literals)) => (layout.offset(program, id, Plane::Machine), 2),
+            (_, Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded | PoolKind::ReservedShared)) => {
+                (layout.offset(program, id, plane), 0)
+            }
+            _ => return None,
+        };
+        Some(Location { offset, bank })
+    }
+
+    fn fill(
+        &self,
+        placed: &Placed,
+        entry: &Relocation,
+        kind: &Kind,
+        symbol: &Symbol,
+        location: Location,
+    ) -> Result<Decision> {
+        let stored = || {
+            let bytes = placed.section.data.get(entry.offset as usize..);
+            bytes.filter(|_| placed.section.kind != elf::SHT_CAPSULE).map_or(0, |bytes| kind.field.read(bytes))
+        };
+        let with_addend = |shift: u8| {
+            (location.offset as i64).wrapping_add(entry.addend.unwrap_or_else(|| (stored() << shift) as i64))
+        };
+        let fitted = |value: i64| {
+            if kind.field.holds(value) {
+                return Ok(value as u64 & u64::MAX >> (64 - kind.field.width));
+            }
+            let file = self.linked.program.modules[placed.module].name.clone();
+            Err(Problem::RelocationOverflow(kind.name.into(), lossy(symbol.name), file, value))
+        };
+        Ok(match kind.action {
+            Action::Address => Decision::Fill(kind.field, fitted(with_addend(0))?),
+            Action::Slice(_) if symbol.space() == Space::Constant && placed.function.is_some() => {
+                Decision::Keep(entry.kind)
+            }
+            Action::Slice(shift) => Decision::Fill(kind.field, with_addend(0) as u64 >> shift),
+            Action::Slot => Decision::Fill(kind.field, fitted(with_addend(2) >> 2)?),
+            Action::Constant(shift) => {
+                let field = Field { width: kind.field.width + BANK_BITS, ..kind.field };
+                Decision::Fill(field, fitted(with_addend(shift) >> shift)? | location.bank << kind.field.width)
+            }
+            _ => Decision::Keep(entry.kind),
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! Chooses the output's symbols, and numbers them in nvlink's order.
+
+use super::section::Rank;
+use super::sections::Sections;
+use super::symbol_table::converted;
+use super::symbols::{Entry, Symbols};
+use crate::config::Config;
+use crate::cubin::elf::STT_SECTION;
+use crate::cubin::{Part, Plane, Space};
+use crate::link::Linked;
+use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
+use crate::link::layout::UNPLACED;
+
+pub fn number<'l, 'a>(config: &Config, linked: &'l Linked<'a>, sections: &Sections) -> Symbols<'l, 'a> {
+    let program = &linked.program;
+    let symbols = Symbols {
+        linked,
+        entries: Vec::with_capacity(program.symbols.len() + 16),
+        indices: vec![0; program.symbols.len()].into(),
+        instances: Default::default(),
+        first_created: 0,
+        counts: [(0, 0); 2],
+    };
+    let section_indices = vec![0; sections.all.len()].into();
+    let mut numbering =
+        Numbering { config, linked, sections, symbols, section_indices, globals: Vec::new(), last: Vec::new() };
+    numbering.add(Entry::Null);
+    numbering.add_section(Some(sections.tool_note), None);
+    numbering.add_section(Some(sections.cuda_note), None);
+    let mut start = 0;
+    for (module, &end) in program.symbol_counts.entries() {
+        (start..end).for_each(|index| numbering.add_input_symbol(SymbolId::new(index)));
+        numbering.add_debug_sections(module);
+        start = end;
+    }
+    numbering.add_created();
+    numbering.finish()
+}
+
+struct Numbering<'n, 'l, 'a> {
+    config: &'n Config,
+    linked: &'l Linked<'a>,
+    sections: &'n Sections<'n>,
+    symbols: Symbols<'l, 'a>,
+    /// 0 for a section that has no symbol yet.
+    section_indices: Table<SectionId, u32>,
+    globals: Vec<SymbolId>,
+    /// The symbols of the parameter banks that Mercury lacks. They come last, since the two tables must agree on the rest.
+    last: Vec<SymbolId>,
+}
+
+impl<'l, 'a> Numbering<'_, 'l, 'a> {
+    fn add(&mut self, entry: Entry) -> u32 {
+        self.symbols.entries.push(entry);
+        self.symbols.entries.len() as u32 - 1
+    }
+
+    /// The index of a section's symbol, which is added if it is new; 0 if it gets none.
+    fn add_section(&mut self, machine: Option<SectionId>, mercury: Option<SectionId>) -> u32 {
+        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.config, machine)) else { return 0 };
+        if self.section_indices[machine] == 0 {
+            self.section_indices[machine] = self.add(Entry::Section([machine, mercury.unwrap_or(machine)]));
+        }
+        self.section_indices[machine]
+    }
+
+    fn home(&self, id: SymbolId, plane: Plane) -> Option<SectionId> {
+        self.symbols.home(self.sections, id, plane)
+    }
+
+    fn add_input_symbol(&mut self, id: SymbolId) {
+        let (program, sections) = (&self.linked.program, self.sections);
+        if program.symbol(id).is_dynamic_shared() && self.config.keeps_shared_symbols() {
+            self.add_section(sections.overlay, None);
+        }
+        if program.symbol(id).kind() == STT_SECTION {
+            let home = self.home(id, Plane::Machine);
+            if home.is_some_and(|home| sections.all[home].rank == Rank::Parameters) {
+                return self.last.push(id);
+            }
+            let twin = self.config.arch.has_mercury().then(|| self.home(id, Plane::Mercury)).flatten();
+            self.symbols.indices[id] = self.add_section(home, twin);
+            if let Some((owner, true)) = program.owner(id) {
+                self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
+            }
+        } else if self.keeps(id) {
+            match program.symbols[id].listed_as_local {
+                true => self.symbols.indices[id] = self.add(Entry::Named(id)),
+                false => self.globals.push(id),
+            }
+        }
+    }
+
+    /// A module's empty debug table has no symbol, but up to sm_90 it gets one in the output.
+    fn add_debug_sections(&mut self, module: ModuleId) {
+        for contribution in self.linked.layout.pools.of_module(module) {
+            let pool = self.sections.pools[contribution.pool];
+            if !self.config.arch.has_mercury() && self.sections.all[pool].rank == Rank::Debug {
+                self.add_section(Some(pool), None);
+            }
+        }
+    }
+
+    /// The local symbols that no input had.
+    fn add_created(&mut self) {
+        let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
+        self.symbols.first_created = self.symbols.entries.len();
+        let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
+        for [machine, mercury] in
+            [sections.host, sections.call_graph, sections.prototypes, [common, None], [sections.overlay, None]]
+        {
+            self.add_section(machine, mercury);
+        }
+        for &kernel in &live.kernels {
+            let literals = |plane| sections.part(kernel, plane, Part::Literals);
+            self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
+        }
+        self.add_section(sections.actions, None);
+        for &kernel in
+            live.kernels.iter().filter(|&&kernel| self.config.relocatable && layout.shared.uses_dynamic(kernel))
+        {
+            let index = self.add(Entry::DynamicInstance);
+            self.symbols.instances.insert(kernel, index);
+        }
+    }
+
+    fn finish(mut self) -> Symbols<'l, 'a> {
+        let locals = self.symbols.entries.len() as u32;
+        for id in std::mem::take(&mut self.globals) {
+            self.symbols.indices[id] = self.add(Entry::Named(id));
+        }
+        self.symbols.counts = [(self.symbols.entries.len(), locals); 2];
+        for id in std::mem::take(&mut self.last) {
+            self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
+            self.symbols.counts[0] = (self.symbols.entries.len(), self.symbols.entries.len() as u32);
+        }
+        self.symbols
+    }
+
+    fn keeps(&self, id: SymbolId) -> bool {
+        let (config, Linked { program, live, .. }) = (self.config, self.linked);
+        let symbol = program.symbol(id);
+        let has_home = || self.home(id, Plane::Machine).is_some();
+        match program.symbols[id].node {
+            // A name with `$` marks a subroutine inside another function's code.
+            Some(_) if symbol.is_local() && symbol.name.starts_with(b"$") && symbol.is_defined() => has_home(),
+            Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
+            None if symbol.is_stray_label() => false,
+            None if symbol.is_unified_table() => config.relocatable,
+            None if symbol.is_bank_size() => config.relocatable,
+            None if symbol.is_internal() => {
+                (config.relocatable || config.preserve_relocations) && program.owner(id).is_some() && has_home()
+            }
+            None if symbol.space() == Space::Shared => {
+                let is_unplaced = || {
+                    !config.debug
+                        && !config.relocatable
+                        && converted(config, self.linked, id, Plane::Machine).value == UNPLACED
+                };
+                config.keeps_shared_symbols() && (has_home() || !symbol.is_defined()) && !is_unplaced()
+            }
+            None => !symbol.is_defined() || has_home(),
+        }
+    }
+}

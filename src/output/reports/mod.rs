@@ -1,0 +1,7 @@
+//! What the options ask to be told about a link.
+
+pub mod call_graph;
+pub mod map;
+mod map_text;
+pub mod statistics;
+pub mod times;
