@@ -113,7 +113,8 @@ impl<'a> Link<'a> {
     }
 
     /// For a process that is a linker command and ends after this link: maps inputs, joins make's jobserver,
-    /// leaves memory for the exit to free, and lets `--shadow-toolkit` install this executable as nvlink.
+    /// has glibc's heap use huge pages, leaves memory for the exit to free, and lets `--shadow-toolkit` install
+    /// this executable as nvlink.
     pub fn as_command(mut self) -> Self {
         self.settings.is_command = true;
         self.map_inputs()
@@ -121,6 +122,9 @@ impl<'a> Link<'a> {
 
     /// Does what the command line asks.
     pub fn run(mut self) -> Outcome {
+        if self.settings.is_command {
+            workers::heap::MAIN.use_huge_pages();
+        }
         let mut parser = options::Parser::default();
         parser.internal = self.internal_options;
         let registered = config::register(&mut parser);

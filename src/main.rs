@@ -1,7 +1,5 @@
 //! The command: a client of the library that prints.
 
-mod heap;
-
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -13,7 +11,6 @@ const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 fn main() -> ExitCode {
-    heap::use_huge_pages();
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let on_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let colored = on_terminal && !is_set("NO_COLOR");

@@ -29,9 +29,11 @@ pub fn entries<'a>(table: &Section<'a>) -> impl DoubleEndedIterator<Item = Reloc
 }
 
 impl Relocation {
+    #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.offset.to_le_bytes());
-        out.extend_from_slice(&(u64::from(self.symbol) << 32 | u64::from(self.kind)).to_le_bytes());
+        out.extend_from_slice(
+            [self.offset, u64::from(self.symbol) << 32 | u64::from(self.kind)].map(u64::to_le_bytes).as_flattened(),
+        );
         if let Some(addend) = self.addend {
             out.extend_from_slice(&addend.to_le_bytes());
         }

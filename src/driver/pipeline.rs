@@ -8,7 +8,7 @@ use crate::compile::Compiler;
 use crate::config::Config;
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
-use crate::input::{HostUses, Loaded, Loader, Storage, Unit};
+use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit};
 use crate::link::layout::Layout;
 use crate::link::patterns::Patterns;
 use crate::link::program::Program;
@@ -58,7 +58,8 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         'p: 'a,
     {
         let (config, workers) = (self.config, self.workers);
-        let loader = Loader::new(config, storage, workers);
+        let arena = Arena::new(storage);
+        let loader = Loader::new(config, &arena, workers);
         let (Loaded { mut units, runtime, .. }, host_file) = self.read(&loader)?;
         if config.virtual_target {
             return self.write(&units, None);
@@ -78,7 +79,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.phases.end("resolve");
         let linked = self.decide(program, HostUses::new(config, storage, &units))?;
         self.describe(&linked)?;
-        let image = Image::new(config, &linked, host_file, workers)?;
+        let image = Image::new(config, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
         self.write(&units, Some(&image))?;
         self.write_times(&compiler)?;

@@ -22,6 +22,14 @@ impl<'a> Arena<'a> {
         Arena { storage, free: Mutex::new(None) }
     }
 
+    /// The same arena, for pieces that need not last as long. The lock keeps the compiler from seeing this itself.
+    pub fn into_shorter<'b>(self) -> Arena<'b>
+    where
+        'a: 'b,
+    {
+        Arena { storage: self.storage, free: Mutex::new(self.free.into_inner()) }
+    }
+
     pub fn take(&self, size: usize) -> Result<&'a mut [u8]> {
         let allocate = |size| {
             self.storage

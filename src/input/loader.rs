@@ -56,7 +56,7 @@ impl<'a> Opened<'a> {
 pub struct Loader<'a, 'c> {
     config: &'c Config,
     storage: &'a Storage,
-    arena: Arena<'a>,
+    arena: &'c Arena<'a>,
     workers: &'c Workers<'c>,
 }
 
@@ -68,8 +68,8 @@ pub fn search_path(config: &Config) -> Vec<PathBuf> {
 }
 
 impl<'a, 'c> Loader<'a, 'c> {
-    pub fn new(config: &'c Config, storage: &'a Storage, workers: &'c Workers) -> Self {
-        Loader { config, storage, arena: Arena::new(storage), workers }
+    pub fn new(config: &'c Config, arena: &'c Arena<'a>, workers: &'c Workers) -> Self {
+        Loader { config, storage: arena.storage, arena, workers }
     }
 
     pub fn load(&self, memory: &[MemoryInput<'a>], report: &mut Report) -> Result<Loaded<'a>> {
@@ -107,7 +107,7 @@ impl<'a, 'c> Loader<'a, 'c> {
             let members = archive::members(path, self.storage.hold(contents), self.storage)?;
             return Ok(Opened::archive(path, file, members));
         }
-        let unit = Decoder { config: self.config, arena: &self.arena, scratch }.file(path, contents.bytes())?;
+        let unit = Decoder { config: self.config, arena: self.arena, scratch }.file(path, contents.bytes())?;
         if let Contents::Stored(bytes) = contents {
             self.storage.shed(bytes);
         }
@@ -177,7 +177,7 @@ impl<'a, 'c> Loader<'a, 'c> {
     fn decode_members(&self, members: &[(&Member, bool)]) -> Result<Vec<Unit<'a>>> {
         self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
             let (Member { name, bytes, .. }, is_runtime) = members[index];
-            let unit = Decoder { config: self.config, arena: &self.arena, scratch }.member(name, bytes)?;
+            let unit = Decoder { config: self.config, arena: self.arena, scratch }.member(name, bytes)?;
             self.storage.shed_after(index + 1, bytes);
             Ok(Unit { is_runtime, ..unit })
         })

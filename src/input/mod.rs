@@ -10,6 +10,7 @@ mod loader;
 mod storage;
 mod unit;
 
+pub use arena::{Arena, Bump};
 pub use host_uses::HostUses;
 pub use loader::{Loaded, Loader, MemoryInput, search_path};
 pub use storage::{FileId, Storage};

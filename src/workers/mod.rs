@@ -1,6 +1,7 @@
 //! Runs independent items on threads that live only as long as one call, so that none is left behind
 //! for `fork` or `dlclose` to trip over.
 
+pub mod heap;
 mod jobserver;
 mod spawn;
 
@@ -14,18 +15,21 @@ pub use spawn::finish;
 use spawn::spawn;
 
 const MAX_THREADS: usize = 256;
+/// With fewer, a helper needs too little memory for huge pages to matter.
+const MANY_ITEMS: usize = 64;
 
 pub struct Workers<'c> {
     limit: Option<usize>,
-    use_jobserver: bool,
+    /// The process is ours, so make's jobserver is meant for us and we may tune the heap.
+    is_command: bool,
     cancelled: Option<&'c AtomicBool>,
     /// Found when first needed: a small link should not pay for looking.
     machine: OnceLock<(usize, Option<Jobserver>)>,
 }
 
 impl<'c> Workers<'c> {
-    pub fn new(limit: Option<usize>, use_jobserver: bool, cancelled: Option<&'c AtomicBool>) -> Self {
-        Workers { limit, use_jobserver, cancelled, machine: OnceLock::new() }
+    pub fn new(limit: Option<usize>, is_command: bool, cancelled: Option<&'c AtomicBool>) -> Self {
+        Workers { limit, is_command, cancelled, machine: OnceLock::new() }
     }
 
     pub fn is_cancellable(&self) -> bool {
@@ -63,8 +67,14 @@ impl<'c> Workers<'c> {
             done.into_iter().peekable()
         };
         let mut batches = thread::scope(|scope| {
+            let help = move || {
+                if self.is_command && count >= MANY_ITEMS {
+                    heap::HELPER.use_huge_pages();
+                }
+                drain()
+            };
             // If a thread cannot be created, the others do its share.
-            let threads: Vec<_> = (0..helpers).map_while(|_| spawn(scope, drain)).collect();
+            let threads: Vec<_> = (0..helpers).map_while(|_| spawn(scope, help)).collect();
             let own = drain();
             threads.into_iter().map(finish).chain([own]).collect::<Vec<_>>()
         });
@@ -94,7 +104,7 @@ impl<'c> Workers<'c> {
             Some(limit) => (limit, None),
             None => {
                 let cores = thread::available_parallelism().map_or(1, usize::from);
-                (cores, self.use_jobserver.then(Jobserver::from_environment).flatten())
+                (cores, self.is_command.then(Jobserver::from_environment).flatten())
             }
         });
         let helpers = wanted.min((*threads).clamp(1, MAX_THREADS) - 1);

@@ -10,6 +10,7 @@ mod shared;
 mod starts;
 
 pub use banks::{BANK_SIZE, Banks, SLOT_SIZE};
+pub use debug::Pruned;
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
 

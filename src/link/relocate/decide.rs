@@ -1,8 +1,8 @@
 //! Decides for each relocation whether we fill it in, leave it for the driver, or drop it.
 
-use super::{Placed, Relocator};
+use super::Relocator;
 use crate::cubin::relocation::{Action, Field, Kind, Relocation};
-use crate::cubin::{NONE, Part, Plane, PoolKind, Role, Space, Symbol, elf};
+use crate::cubin::{NONE, Part, Plane, PoolKind, Role, Section, Space, Symbol, elf};
 use crate::diagnostics::{Problem, Result, lossy};
 use crate::link::Linked;
 use crate::link::ids::{NodeId, SymbolId};
@@ -26,17 +26,15 @@ struct Location {
     bank: u64,
 }
 
-impl Placed<'_, '_> {
-    fn is_debug_table(&self) -> bool {
-        self.section.role == Role::Pool(PoolKind::Unloaded)
-    }
+pub fn is_per_copy_table(section: &Section) -> bool {
+    section.role == Role::Pool(PoolKind::Unloaded) && PER_COPY_TABLES.iter().any(|name| section.name.ends_with(name))
 }
 
 impl Relocator<'_, '_> {
-    pub(super) fn decide(&self, placed: &Placed, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
+    pub(super) fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let resolved = &self.linked.program.symbols[id];
         if let Some(node) = resolved.node {
-            return Ok(self.decide_for_function(placed, entry, kind, node));
+            return Ok(self.decide_for_function(entry, kind, node));
         }
         let symbol = &resolved.symbol;
         // There is no unified table, so an offset into it stays zero.
@@ -46,20 +44,18 @@ impl Relocator<'_, '_> {
         {
             return Ok(Decision::Drop);
         }
-        if self.is_left_as_it_is(placed, kind, id) {
+        if self.is_left_as_it_is(kind, id) {
             return Ok(Decision::Keep(entry.kind));
         }
-        match (self.locate(placed, id), kind.action) {
-            (Some(location), _) => self.fill(placed, entry, kind, symbol, location),
+        match (self.locate(id), kind.action) {
+            (Some(location), _) => self.fill(entry, kind, symbol, location),
             (None, Action::Unified(plain)) if !symbol.is_image() => Ok(Decision::Keep(plain)),
             (None, _) => Ok(Decision::Keep(entry.kind)),
         }
     }
 
-    fn decide_for_function(&self, placed: &Placed, entry: &Relocation, kind: &Kind, node: NodeId) -> Decision {
-        let is_per_copy =
-            placed.is_debug_table() && PER_COPY_TABLES.iter().any(|name| placed.section.name.ends_with(name));
-        if is_per_copy && self.is_discarded_copy(Site { module: placed.module, index: entry.symbol }, entry) {
+    fn decide_for_function(&self, entry: &Relocation, kind: &Kind, node: NodeId) -> Decision {
+        if self.is_per_copy && self.is_discarded_copy(Site { module: self.placed.module, index: entry.symbol }, entry) {
             return Decision::Drop;
         }
         match (kind.action, self.linked.live.has(node)) {
@@ -86,16 +82,16 @@ impl Relocator<'_, '_> {
     }
 
     /// Whether the driver or a later link must resolve it, though the symbol may have a place already.
-    fn is_left_as_it_is(&self, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
+    fn is_left_as_it_is(&self, kind: &Kind, id: SymbolId) -> bool {
         let program = &self.linked.program;
         let symbol = program.symbol(id);
         let can_still_move = || match symbol.is_dynamic_shared() {
-            true => placed.function.is_some_and(|function| program.nodes[function].is_kernel),
+            true => self.placed.function.is_some_and(|function| program.nodes[function].is_kernel),
             false => symbol.is_weak() || !symbol.is_defined(),
         };
         let is_for_driver = match symbol.is_image() {
             true => kind.action == Action::Driver,
-            false => symbol.space() == Space::Reserved && placed.section.kind == elf::SHT_CAPSULE,
+            false => symbol.space() == Space::Reserved && self.placed.section.kind == elf::SHT_CAPSULE,
         };
         is_for_driver
             || self.config.relocatable
@@ -105,14 +101,16 @@ impl Relocator<'_, '_> {
     }
 
     /// `None` if only the driver knows.
-    fn locate(&self, placed: &Placed, id: SymbolId) -> Option<Location> {
+    fn locate(&self, id: SymbolId) -> Option<Location> {
         let Linked { program, layout, .. } = self.linked;
-        let (symbol, plane) = (program.symbol(id), placed.section.plane());
+        let (symbol, plane) = (program.symbol(id), self.placed.section.plane());
         let (offset, bank) = match (symbol.space(), symbol.role) {
             _ if symbol.is_image() => (layout.banks.slot(id, plane)?, 0),
             _ if symbol.is_bank_size() => (layout.bank_size(), 0),
-            (Space::Shared, _) if symbol.is_dynamic_shared() && !placed.is_debug_table() => {
-                (placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function)), 0)
+            (Space::Shared, _)
+                if symbol.is_dynamic_shared() && self.placed.section.role != Role::Pool(PoolKind::Unloaded) =>
+            {
+                (self.placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function)), 0)
             }
             (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
             (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), 3),
@@ -125,17 +123,10 @@ impl Relocator<'_, '_> {
         Some(Location { offset, bank })
     }
 
-    fn fill(
-        &self,
-        placed: &Placed,
-        entry: &Relocation,
-        kind: &Kind,
-        symbol: &Symbol,
-        location: Location,
-    ) -> Result<Decision> {
+    fn fill(&self, entry: &Relocation, kind: &Kind, symbol: &Symbol, location: Location) -> Result<Decision> {
         let stored = || {
-            let bytes = placed.section.data.get(entry.offset as usize..);
-            bytes.filter(|_| placed.section.kind != elf::SHT_CAPSULE).map_or(0, |bytes| kind.field.read(bytes))
+            let bytes = self.placed.section.data.get(entry.offset as usize..);
+            bytes.filter(|_| self.placed.section.kind != elf::SHT_CAPSULE).map_or(0, |bytes| kind.field.read(bytes))
         };
         let with_addend = |shift: u8| {
             (location.offset as i64).wrapping_add(entry.addend.unwrap_or_else(|| (stored() << shift) as i64))
@@ -144,12 +135,12 @@ impl Relocator<'_, '_> {
             if kind.field.holds(value) {
                 return Ok(value as u64 & u64::MAX >> (64 - kind.field.width));
             }
-            let file = self.linked.program.modules[placed.module].name.clone();
+            let file = self.linked.program.modules[self.placed.module].name.clone();
             Err(Problem::RelocationOverflow(kind.name.into(), lossy(symbol.name), file, value))
         };
         Ok(match kind.action {
             Action::Address => Decision::Fill(kind.field, fitted(with_addend(0))?),
-            Action::Slice(_) if symbol.space() == Space::Constant && placed.function.is_some() => {
+            Action::Slice(_) if symbol.space() == Space::Constant && self.placed.function.is_some() => {
                 Decision::Keep(entry.kind)
             }
             Action::Slice(shift) => Decision::Fill(kind.field, with_addend(0) as u64 >> shift),

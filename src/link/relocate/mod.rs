@@ -5,14 +5,13 @@ mod decide;
 
 use super::Linked;
 use super::ids::{ModuleId, NodeId, SymbolId};
-use super::layout::Contribution;
-use super::program::Ranges;
+use super::layout::{Contribution, Pruned};
 use crate::config::Config;
-use crate::cubin::relocation::{self, Action, Field, Relocation};
+use crate::cubin::relocation::{self, Action, Field, Kind, Relocation};
 use crate::cubin::{Flaw, NONE, PoolKind, Role, Section, elf};
 use crate::diagnostics::Result;
 use capsule_map::CapsuleMap;
-use decide::Decision;
+use decide::{Decision, is_per_copy_table};
 
 /// Bits to write into a copy of an input section.
 #[derive(Debug, Clone, Copy)]
@@ -35,9 +34,16 @@ pub struct Outgoing {
 #[derive(Default)]
 pub struct Relocated {
     pub patches: Vec<Patch>,
-    pub kept: Vec<Outgoing>,
+    /// The relocations that stay: those without an addend, and those with one.
+    pub kept: [Vec<Outgoing>; 2],
     /// The relocations that were applied, if they are to be preserved.
     pub applied: Vec<Outgoing>,
+}
+
+impl Relocated {
+    pub fn keep(&mut self, entry: Outgoing) {
+        self.kept[usize::from(entry.addend.is_some())].push(entry);
+    }
 }
 
 /// An input section on its way to the output.
@@ -50,86 +56,103 @@ pub struct Placed<'p, 'a> {
     pub contribution: Option<&'p Contribution>,
 }
 
-pub struct Relocator<'p, 'a> {
-    pub config: &'p Config,
-    pub linked: &'p Linked<'a>,
+impl Placed<'_, '_> {
+    fn pruned(&self) -> Option<&Pruned> {
+        self.contribution?.pruned.as_deref()
+    }
+}
+
+pub fn relocate(config: &Config, linked: &Linked, placed: &Placed, out: &mut Relocated) -> Result<()> {
+    let Placed { module, section, .. } = *placed;
+    let added = placed.pruned().map_or(&[][..], |pruned| &pruned.header_relocations);
+    if section.relocations == [NONE; 2] && added.is_empty() {
+        return Ok(());
+    }
+    let program = &linked.program;
+    let data = placed.contribution.filter(|_| section.flags & elf::SHF_ALLOC != 0);
+    let beaten = data.map(|data| program.beaten_ranges(module, section.plane(), data.section)).unwrap_or_default();
+    // A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
+    let is_beaten = |entry: &Relocation| {
+        beaten.contains(entry.offset)
+            && (section.role != Role::Pool(PoolKind::Constant) || program.is_beaten(module, entry.symbol))
+    };
+    let is_per_copy = is_per_copy_table(section);
+    let mut relocator =
+        Relocator { config, linked, placed, is_per_copy, capsule_map: None, applied: Default::default() };
+    let entries = program.modules[module].relocations_of(section).chain(added.iter().copied());
+    entries.filter(|entry| !is_beaten(entry)).try_for_each(|entry| relocator.apply(entry, out))?;
+    // The applied ones are listed in the order of the input's tables.
+    if section.relocations[1] < section.relocations[0] {
+        relocator.applied.reverse();
+    }
+    out.applied.extend(relocator.applied.into_iter().flatten());
+    Ok(())
+}
+
+/// The work on one section.
+struct Relocator<'r, 'a> {
+    config: &'r Config,
+    linked: &'r Linked<'a>,
+    placed: &'r Placed<'r, 'a>,
+    is_per_copy: bool,
+    capsule_map: Option<CapsuleMap>,
+    /// From the REL table and from the RELA table.
+    applied: [Vec<Outgoing>; 2],
 }
 
 impl Relocator<'_, '_> {
-    pub fn relocate(&self, placed: &Placed, out: &mut Relocated) -> Result<()> {
-        let program = &self.linked.program;
-        let module = &program.modules[placed.module];
-        let pruned = placed.contribution.and_then(|contribution| contribution.pruned.as_deref());
-        let is_relocated_data = placed.section.relocations != [NONE; 2] && placed.section.flags & elf::SHF_ALLOC != 0;
-        let data = placed.contribution.filter(|_| is_relocated_data);
-        let beaten = data.map_or_else(Ranges::default, |data| {
-            program.beaten_ranges(placed.module, placed.section.plane(), data.section)
-        });
-        let mut capsule_map = None;
-        let rela_comes_first = placed.section.relocations[1] < placed.section.relocations[0];
-        let mut applied = [Vec::new(), Vec::new()];
-        for entry in module
-            .relocations_of(placed.section)
-            .chain(pruned.iter().flat_map(|pruned| pruned.header_relocations.iter().copied()))
-        {
-            let Some(kind) = relocation::kind(entry.kind) else { continue };
-            let translated =
-                pruned.map_or(Some((entry.offset, 0)), |pruned| pruned.translate(entry.offset, kind.field.reach()));
-            let Some((offset, piece)) = translated else { continue };
-            // A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
-            if beaten.contains(entry.offset)
-                && (placed.section.role != Role::Pool(PoolKind::Constant)
-                    || program.is_beaten(placed.module, entry.symbol))
-            {
-                continue;
+    fn apply(&mut self, mut entry: Relocation, out: &mut Relocated) -> Result<()> {
+        let (Linked { program, layout, .. }, placed) = (self.linked, self.placed);
+        let Some(kind) = relocation::kind(entry.kind) else { return Ok(()) };
+        let (symbol, was_rela) = (program.id(placed.module, entry.symbol), entry.addend.is_some());
+        let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
+        let mut offset = entry.offset;
+        if let Some(pruned) = placed.pruned() {
+            let Some((moved, piece)) = pruned.translate(offset, kind.field.reach()) else { return Ok(()) };
+            offset = moved;
+            // This is an FDE's pointer to its CIE, which starts the piece.
+            if pruned.is_frame_table && is_section {
+                entry.addend = Some(piece as i64);
             }
-            let (symbol, was_rela) = (program.id(placed.module, entry.symbol), entry.addend.is_some());
-            let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
-            let entry = match pruned {
-                // This is an FDE's pointer to its CIE, which starts the piece.
-                Some(pruned) if pruned.is_frame_table && is_section => {
-                    Relocation { addend: Some(piece as i64), ..entry }
-                }
-                _ => entry,
-            };
-            let outgoing = Outgoing { offset: placed.offset + offset, kind: entry.kind, symbol, addend: entry.addend };
-            let base = || {
-                if is_section { self.linked.layout.offset(program, symbol, placed.section.plane()) as i64 } else { 0 }
-            };
-            match self.decide(placed, &entry, kind, symbol)? {
-                Decision::Drop => {}
-                Decision::Keep(kind) => {
-                    let base = base();
-                    let addend = outgoing
-                        .addend
-                        .or((base != 0 || self.config.force_rela).then_some(0))
-                        .map(|addend| addend.wrapping_add(base));
-                    out.kept.push(Outgoing { kind, addend, ..outgoing });
-                }
-                Decision::Fill(field, value) => {
-                    let offset = match placed.section.kind {
-                        elf::SHT_CAPSULE => {
-                            let blame = |flaw: Flaw| flaw.in_file(&module.name);
-                            let map = match &mut capsule_map {
-                                Some(map) => map,
-                                empty => empty.insert(CapsuleMap::new(module, placed.section).map_err(blame)?),
-                            };
-                            map.offset(&entry, field).map_err(blame)?
-                        }
-                        _ => Some(offset),
-                    };
-                    out.patches.extend(offset.map(|offset| Patch { offset: offset as u32, field, value }));
-                    if self.config.preserve_relocations
-                        && kind.action != Action::ClearIfRemoved
-                        && !program.symbol(symbol).is_dynamic_shared()
-                    {
-                        let addend = Some(outgoing.addend.unwrap_or(0).wrapping_add(base()));
-                        applied[usize::from(was_rela != rela_comes_first)].push(Outgoing { addend, ..outgoing });
-                    }
+        }
+        let outgoing = |kind, needs_addend: bool| {
+            let base = if is_section { layout.offset(program, symbol, placed.section.plane()) as i64 } else { 0 };
+            let addend =
+                entry.addend.or((base != 0 || needs_addend).then_some(0)).map(|addend| addend.wrapping_add(base));
+            Outgoing { offset: placed.offset + offset, kind, symbol, addend }
+        };
+        match self.decide(&entry, kind, symbol)? {
+            Decision::Drop => {}
+            Decision::Keep(kind) => out.keep(outgoing(kind, self.config.force_rela)),
+            Decision::Fill(field, value) => {
+                let stored_at = if placed.section.kind == elf::SHT_CAPSULE {
+                    self.in_capsule(&entry, field)?
+                } else {
+                    Some(offset)
+                };
+                out.patches.extend(stored_at.map(|offset| Patch { offset: offset as u32, field, value }));
+                if self.is_preserved(kind, symbol) {
+                    self.applied[usize::from(was_rela)].push(outgoing(entry.kind, true));
                 }
             }
         }
-        out.applied.extend(applied.into_iter().flatten());
         Ok(())
+    }
+
+    fn is_preserved(&self, kind: &Kind, symbol: SymbolId) -> bool {
+        self.config.preserve_relocations
+            && kind.action != Action::ClearIfRemoved
+            && !self.linked.program.symbol(symbol).is_dynamic_shared()
+    }
+
+    /// Where the capsule stores a relocation's field, if it does.
+    fn in_capsule(&mut self, entry: &Relocation, field: Field) -> Result<Option<u64>> {
+        let module = &self.linked.program.modules[self.placed.module];
+        let blame = |flaw: Flaw| flaw.in_file(&module.name);
+        let map = match &mut self.capsule_map {
+            Some(map) => map,
+            empty => empty.insert(CapsuleMap::new(module, self.placed.section).map_err(blame)?),
+        };
+        map.offset(entry, field).map_err(blame)
     }
 }

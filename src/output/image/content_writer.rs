@@ -10,9 +10,34 @@ use crate::config::Config;
 use crate::cubin::relocation::{self, Relocation};
 use crate::cubin::{Flaw, Part, Plane};
 use crate::diagnostics::{Result, lossy};
+use crate::input::{Arena, Bump};
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId, SectionId};
-use crate::link::relocate::{Outgoing, Placed, Relocated, Relocator};
+use crate::link::relocate::{Outgoing, Placed, Relocated, relocate};
+
+/// One thread's output for the current module, and the buffers that it reuses.
+#[derive(Default)]
+pub struct Draft<'l> {
+    contents: Contents<'l>,
+    table: Vec<u8>,
+    bump: Bump<'l>,
+}
+
+impl<'l> Draft<'l> {
+    /// Appends what `write` makes to a section or to its companion.
+    fn append(
+        &mut self,
+        arena: &Arena<'l>,
+        section: SectionId,
+        companion: Option<Companion>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
+        self.table.clear();
+        write(&mut self.table);
+        self.contents.append(section, companion, self.bump.copy(arena, &self.table)?);
+        Ok(())
+    }
+}
 
 pub struct ContentWriter<'w, 'l, 'a> {
     pub config: &'l Config,
@@ -20,7 +45,8 @@ pub struct ContentWriter<'w, 'l, 'a> {
     pub sections: &'w Sections<'a>,
     pub symbols: &'w Symbols<'l, 'a>,
     pub relocated: &'w mut Relocated,
-    pub out: &'w mut Contents<'l>,
+    pub arena: &'w Arena<'l>,
+    pub out: &'w mut Draft<'l>,
 }
 
 impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
@@ -46,16 +72,18 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         let functions = live.written_functions(program, id);
         for &plane in module.planes() {
             if let Some(section) = self.sections.attributes[plane as usize] {
-                self.out.append(section, None, |out| {
+                self.out.append(self.arena, section, None, |out| {
                     writer.module(id, plane, out);
                     functions.clone().for_each(|(node, _)| writer.stack_size(node, out));
-                });
+                })?;
             }
         }
         for (node, body) in functions {
             for &plane in module.planes().iter().filter(|&&plane| body.part(plane, Part::Attributes).is_some()) {
                 if let Some(code) = self.sections.part(node, plane, Part::Code) {
-                    self.out.append(code, Some(Companion::Attributes), |out| writer.function(node, plane, out));
+                    self.out.append(self.arena, code, Some(Companion::Attributes), |out| {
+                        writer.function(node, plane, out)
+                    })?;
                 }
             }
             [Part::Code, Part::Literals, Part::Parameters]
@@ -63,9 +91,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 .try_for_each(|part| self.part(id, node, part))?;
         }
         if !self.config.relocatable {
-            self.out.append_bytes(self.sections.tool_note, None, Bytes::Lent(module.tool_notes));
+            self.out.contents.append(self.sections.tool_note, None, module.tool_notes);
         }
-        Ok(self.out.take())
+        Ok(self.out.contents.take())
     }
 
     fn part(&mut self, id: ModuleId, node: NodeId, part: Part) -> Result<()> {
@@ -92,9 +120,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                     symbol,
                     addend,
                 };
-                self.relocated.kept.extend(layout.banks.slots(kernel, plane).map(slot));
+                layout.banks.slots(kernel, plane).map(slot).for_each(|entry| self.relocated.keep(entry));
             }
-            let has_relocations = !self.relocated.kept.is_empty();
+            let has_relocations = self.relocated.kept.iter().any(|entries| !entries.is_empty());
             self.flush_relocations(id, Some(node), target, twin_has_relocations)?;
             twin_has_relocations = has_relocations;
         }
@@ -123,23 +151,30 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     }
 
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
-        Relocator { config: self.config, linked: self.linked }.relocate(placed, self.relocated)?;
+        relocate(self.config, self.linked, placed, self.relocated)?;
         let pruned = placed.contribution.and_then(|contribution| contribution.pruned.as_deref());
         let bytes = match (pruned, placed.section.packed_at) {
-            (Some(pruned), _) => Bytes::Lent(&pruned.bytes),
+            (Some(pruned), _) => Bytes::Ready(&pruned.bytes),
             (None, Some(start)) => {
                 let module = &self.linked.program.modules[placed.module];
-                self.out.packed = module.packed.map(|packed| (module.name.as_str(), packed));
-                Bytes::Held { is_packed: true, start: start.get(), size: placed.section.size as u32 }
+                self.out.contents.packed = module.packed.map(|packed| (module.name.as_str(), packed));
+                Bytes::Packed { start: start.get(), size: placed.section.size as u32 }
             }
-            (None, None) => Bytes::Lent(placed.section.data),
+            (None, None) => Bytes::Ready(placed.section.data),
         };
         let stored_at = placed.contribution.map_or(Some(placed.offset), |contribution| contribution.stored_at);
-        let first_patch = self.out.patches.len() as u32;
-        self.out.patches.append(&mut self.relocated.patches);
+        let first_patch = self.out.contents.patches.len() as u32;
+        self.out.contents.patches.append(&mut self.relocated.patches);
         if let Some(offset) = stored_at.filter(|_| bytes.len() > 0 && self.sections.all[section].alias.is_none()) {
-            let patches = first_patch..self.out.patches.len() as u32;
-            self.out.pieces.push(Piece { section, offset, bytes, patches, is_appended: false, companion: None });
+            let patches = first_patch..self.out.contents.patches.len() as u32;
+            self.out.contents.pieces.push(Piece {
+                section,
+                offset,
+                bytes,
+                patches,
+                is_appended: false,
+                companion: None,
+            });
         }
         Ok(())
     }
@@ -153,41 +188,27 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         section: SectionId,
         even_if_empty: bool,
     ) -> Result<()> {
-        let (program, symbols) = (&self.linked.program, self.symbols);
-        let relocated = &mut *self.relocated;
-        if let Some(lost) = relocated.kept.iter().find(|entry| symbols.index_from(function, entry.symbol) == 0) {
-            let cause = format!(
-                "a relocation needs '{}', which nothing keeps in the output",
-                lossy(program.symbol(lost.symbol).name)
-            );
-            return Err(Flaw::Malformed(cause).in_file(&program.modules[module].name));
-        }
-        let write = |entry: &Outgoing, addend, out: &mut Vec<u8>| {
-            Relocation {
-                offset: entry.offset,
-                kind: entry.kind,
-                symbol: symbols.index_from(function, entry.symbol),
-                addend,
-            }
-            .write(out)
+        let (Relocated { kept, applied, .. }, symbols) = (&mut *self.relocated, self.symbols);
+        let mut lost = None;
+        let mut write = |entry: &Outgoing, out: &mut Vec<u8>| {
+            let symbol = symbols.index_from(function, entry.symbol);
+            lost = lost.or((symbol == 0).then_some(entry.symbol));
+            Relocation { offset: entry.offset, kind: entry.kind, symbol, addend: entry.addend }.write(out);
         };
-        for (companion, has_addend) in [(Companion::Rel, false), (Companion::Rela, true)] {
-            let mut entries =
-                relocated.kept.iter().rev().filter(|entry| entry.addend.is_some() == has_addend).peekable();
-            if entries.peek().is_some() || has_addend && even_if_empty {
-                self.out
-                    .append(section, Some(companion), |out| entries.for_each(|entry| write(entry, entry.addend, out)));
+        applied.retain(|entry| symbols.index(entry.symbol) != 0);
+        let [without_addends, with_addends] = kept;
+        for (companion, entries) in
+            [(Companion::Rel, without_addends), (Companion::Rela, with_addends), (Companion::Resolved, applied)]
+        {
+            if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
+                let write_all = |out: &mut Vec<u8>| entries.drain(..).rev().for_each(|entry| write(&entry, out));
+                self.out.append(self.arena, section, Some(companion), write_all)?;
             }
         }
-        relocated.applied.retain(|entry| symbols.index(entry.symbol) != 0);
-        if !relocated.applied.is_empty() {
-            let entries = relocated.applied.iter().rev();
-            self.out.append(section, Some(Companion::Resolved), |out| {
-                entries.for_each(|entry| write(entry, entry.addend.or(Some(0)), out))
-            });
-        }
-        relocated.kept.clear();
-        relocated.applied.clear();
-        Ok(())
+        let Some(lost) = lost else { return Ok(()) };
+        let program = &self.linked.program;
+        let cause =
+            format!("a relocation needs '{}', which nothing keeps in the output", lossy(program.symbol(lost).name));
+        Err(Flaw::Malformed(cause).in_file(&program.modules[module].name))
     }
 }

@@ -9,10 +9,9 @@ use crate::link::relocate::Patch;
 
 #[derive(Clone, Copy)]
 pub enum Bytes<'l> {
-    Lent(&'l [u8]),
-    /// A range of [`Contents::bytes`], or of the image of [`Contents::packed`].
-    Held {
-        is_packed: bool,
+    Ready(&'l [u8]),
+    /// A range of the image in [`Contents::packed`].
+    Packed {
         start: u32,
         size: u32,
     },
@@ -21,8 +20,8 @@ pub enum Bytes<'l> {
 impl Bytes<'_> {
     pub fn len(self) -> usize {
         match self {
-            Bytes::Lent(bytes) => bytes.len(),
-            Bytes::Held { size, .. } => size as usize,
+            Bytes::Ready(bytes) => bytes.len(),
+            Bytes::Packed { size, .. } => size as usize,
         }
     }
 }
@@ -43,33 +42,21 @@ pub struct Piece<'l> {
 #[derive(Default, Clone)]
 pub struct Contents<'l> {
     pub pieces: Vec<Piece<'l>>,
-    pub bytes: Vec<u8>,
     pub patches: Vec<Patch>,
     /// The module's name and its compressed cubin, if a piece is in there.
     pub packed: Option<(&'l str, Packed<'l>)>,
 }
 
 impl<'l> Contents<'l> {
-    pub fn append(&mut self, section: SectionId, companion: Option<Companion>, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len() as u32;
-        write(&mut self.bytes);
-        let size = self.bytes.len() as u32 - start;
-        self.append_bytes(section, companion, Bytes::Held { is_packed: false, start, size });
-    }
-
-    pub fn append_bytes(&mut self, section: SectionId, companion: Option<Companion>, bytes: Bytes<'l>) {
+    pub fn append(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
+        let bytes = Bytes::Ready(bytes);
         self.pieces.push(Piece { section, offset: 0, bytes, patches: 0..0, is_appended: true, companion });
-    }
-
-    pub fn packed_size(&self) -> usize {
-        self.packed.map_or(0, |(_, packed)| packed.size)
     }
 
     /// Moves everything into vectors of the exact size, and keeps the grown ones for the next module.
     pub fn take(&mut self) -> Self {
         let taken = self.clone();
         self.pieces.clear();
-        self.bytes.clear();
         self.patches.clear();
         self.packed = None;
         taken

@@ -22,6 +22,7 @@ use crate::config::Config;
 use crate::cubin::Plane;
 use crate::cubin::elf::SYMBOL_SIZE;
 use crate::diagnostics::{Problem, Result};
+use crate::input::Arena;
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, Table};
 use crate::workers::Workers;
@@ -67,6 +68,7 @@ impl<'l, 'a> Image<'l, 'a> {
         config: &'l Config,
         linked: &'l Linked<'a>,
         host_file: Option<&'l [u8]>,
+        arena: &Arena<'l>,
         workers: &Workers,
     ) -> Result<Self> {
         let program = &linked.program;
@@ -76,10 +78,11 @@ impl<'l, 'a> Image<'l, 'a> {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }
         let mut contents = workers.map(program.modules.len(), MODULES_PER_THREAD, |(relocated, out), index| {
-            let writer = ContentWriter { config, linked, sections: &sections, symbols: &symbols, relocated, out };
+            let writer =
+                ContentWriter { config, linked, sections: &sections, symbols: &symbols, relocated, arena, out };
             writer.module(ModuleId::new(index))
         })?;
-        contents.insert(0, notes::contents(config, linked, &sections, host_file)?);
+        contents.insert(0, notes::contents(config, linked, &sections, host_file, arena.storage)?);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(linked);
 

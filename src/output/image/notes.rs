@@ -1,10 +1,11 @@
 //! The small sections that describe the link as a whole.
 
-use super::contents::{Bytes, Contents};
+use super::contents::Contents;
 use super::sections::Sections;
 use crate::config::Config;
 use crate::cubin::note::{self, NEWEST_RELEASE};
 use crate::diagnostics::Result;
+use crate::input::Storage;
 use crate::link::{Linked, compat};
 
 /// Describes relocation type 115 to drivers that predate it: 17 bits at bit 37, then 5 bits at bit 54.
@@ -16,9 +17,10 @@ pub fn contents<'l>(
     linked: &Linked,
     sections: &Sections,
     host_file: Option<&'l [u8]>,
+    storage: &'l Storage,
 ) -> Result<Contents<'l>> {
     let (program, mut contents) = (&linked.program, Contents::default());
-    let mut add = |section, bytes: Vec<u8>| contents.append(section, None, |out| out.extend(bytes));
+    let mut add = |section, bytes: Vec<u8>| contents.append(section, None, storage.keep(bytes));
     let output_name = config.outputs.cubin.file_name().filter(|_| config.verbose_note).unwrap_or_default();
     add(sections.tool_note, note::tool_note(output_name.as_encoded_bytes(), &config.recorded_options));
     let virtual_sm = program.modules.iter().map(|module| module.virtual_sm).min().unwrap_or(config.arch.sm as u16);
@@ -30,7 +32,7 @@ pub fn contents<'l>(
         add(section, RELOCATION_ACTIONS.into());
     }
     for section in sections.host.into_iter().flatten() {
-        contents.append_bytes(section, None, Bytes::Lent(host_file.unwrap_or_default()));
+        contents.append(section, None, host_file.unwrap_or_default());
     }
     Ok(contents)
 }

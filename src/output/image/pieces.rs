@@ -104,8 +104,7 @@ impl<'l> Pieces<'l> {
         for (at, &address) in self.order.flat().iter().enumerate() {
             let piece = self.at(address);
             let start = placement.offsets[piece.section] + piece.offset;
-            let batch =
-                matches!(piece.bytes, Bytes::Held { is_packed: true, .. }).then(|| batch_of[address.0 as usize]);
+            let batch = matches!(piece.bytes, Bytes::Packed { .. }).then(|| batch_of[address.0 as usize]);
             match runs.last_mut().filter(|run| run.1 == batch && start + piece.bytes.len() as u64 <= limit) {
                 Some((run, _)) => run.end = at + 1,
                 None => {
@@ -127,7 +126,7 @@ impl<'l> Pieces<'l> {
                 batches.push(Batch { runs: Vec::new(), packed: at..at });
                 filled = 0;
             }
-            filled += contents.packed_size();
+            filled += contents.packed.map_or(0, |(_, packed)| packed.size);
             let last = batches.len() - 1;
             batches[last].packed.end = at + 1;
             batch_of.push(last);
@@ -168,9 +167,9 @@ impl<'l> Pieces<'l> {
                     canvas.pad_to(offset)
                 }
                 let bytes = match piece.bytes {
-                    Bytes::Lent(bytes) => bytes,
-                    Bytes::Held { is_packed: false, start, size } => &contents.bytes[start as usize..][..size as usize],
-                    Bytes::Held { is_packed: true, start, size } => {
+                    Bytes::Ready(bytes) => bytes,
+
+                    Bytes::Packed { start, size } => {
                         let image = &scratch.unpacked[starts[address.0 as usize - batch.packed.start]..];
                         &image[start as usize..][..size as usize]
                     }

@@ -38,6 +38,7 @@ impl Symbols<'_, '_> {
     }
 
     /// The index of a symbol that `function` refers to.
+    #[inline]
     pub fn index_from(&self, function: Option<NodeId>, id: SymbolId) -> u32 {
         let instance = function
             .and_then(|function| self.instances.get(&function))
