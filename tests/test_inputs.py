@@ -9,6 +9,7 @@ import pytest
 from conftest import (
     NVLINK,
     OURS,
+    PTX_HEADER,
     ROOT,
     SOURCES,
     TOOLKIT,
@@ -149,3 +150,34 @@ def test_register_ranges_go_to_the_first_local_function_of_a_name(flags):
     sources |= {name: f"__global__ void {name}(float* p) {{ *p = fmaxf(*p, 2); }}" for name in ("one", "two")}
     objects = [compile_cuda(name, source, "-arch=sm_100", "-dc", "-G") for name, source in sources.items()]
     assert_links_like_nvlink(*objects, *flags, arch="sm_100")
+
+
+@pytest.mark.parametrize(("shape", "arch"), [("app", "sm_90"), ("debug", "sm_90"), ("debug", "sm_100")])
+def test_output_of_many_parts_on_any_number_of_threads(shape, arch):
+    """Debug images stay compressed until they are written, in batches; the example's objects do not."""
+    run(ROOT / "tools/make-workload", shape, "0.1", ".", f"--arch={arch}")
+    run("nvcc", f"-arch={arch}", "-dc", *(["-G"] if arch == "sm_100" else []), *SOURCES)
+    arguments = [argument for argument in Path("link.args").read_text().split() if "arch" not in argument]
+    arguments[8:8] = ["main.o", "scale.o"]
+    assert_links_like_nvlink(*arguments, "--verbose-tkinfo=false", arch=arch)
+    for threads in (1, 5):
+        wanted = Path("out.cubin").read_bytes()
+        link(*arguments, "--verbose-tkinfo=false", f"--threads={threads}", arch=arch)
+        assert Path("out.cubin").read_bytes() == wanted
+
+
+def test_image_too_large_for_the_reused_buffer():
+    Path("a.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 table[{65 << 20}] = {{1, 2, 3}};")
+    run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
+    run("fatbinary", "--create=a.fatbin", "--compress-all", "--image3=kind=elf,sm=90,file=a.cubin")
+    assert Path("a.fatbin").stat().st_size < 1 << 20 < Path("a.cubin").stat().st_size
+    assert_links_like_nvlink("a.fatbin")
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize("flags", [[], ["-G"]])
+def test_modules_without_code_have_empty_debug_tables(arch, flags):
+    data = [compile_cuda(name, f"__device__ int {name} = 1;", f"-arch={arch}", "-dc", *flags) for name in "ab"]
+    kernel = compile_cuda("k", "__global__ void k() {}", f"-arch={arch}", "-dc")
+    for objects in (data, [*data, kernel], [kernel, *data]):
+        assert_links_like_nvlink(*objects, arch=arch)

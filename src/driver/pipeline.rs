@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
 use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit};
-use crate::link::layout::Layout;
+use crate::link::layout::{self, Layout};
 use crate::link::patterns::Patterns;
 use crate::link::program::Program;
 use crate::link::reach::Reach;
@@ -132,9 +132,13 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         );
         self.phases.end("liveness");
         let reach = Reach::new(&graph, &live);
-        let needs = resources::propagate(&program, &live, &reach);
-        let layout = Layout::new(config, &program, &live, &reach, self.workers)?;
-        let linked = Linked { program, graph, live, reach, needs, layout };
+        let pruned = layout::prune(config, &program, &live, self.workers)?;
+        let (layout, needs) = self.workers.join(
+            program.is_large(),
+            || Layout::new(config, &program, &live, &reach, pruned),
+            || resources::propagate(&program, &live, &reach),
+        );
+        let linked = Linked { program, graph, live, reach, needs, layout: layout? };
         checks::resources(config, &linked, self.report);
         self.phases.end("layout");
         Ok(linked)

@@ -96,7 +96,7 @@ impl<'a> Program<'a> {
 
     /// Whether a pass over it takes longer than starting a thread.
     pub fn is_large(&self) -> bool {
-        self.symbols.len() > 4000
+        self.symbols.len() > 20_000
     }
 
     pub fn id(&self, module: ModuleId, index: u32) -> SymbolId {

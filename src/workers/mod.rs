@@ -69,7 +69,7 @@ impl<'c> Workers<'c> {
         let mut batches = thread::scope(|scope| {
             let help = move || {
                 if self.is_command && count >= MANY_ITEMS {
-                    heap::HELPER.use_huge_pages();
+                    heap::use_huge_pages(heap::HELPER_RESERVE);
                 }
                 drain()
             };

@@ -10,7 +10,7 @@ mod shared;
 mod starts;
 
 pub use banks::{BANK_SIZE, Banks, SLOT_SIZE};
-pub use debug::Pruned;
+pub use debug::{Pruned, PrunedTables, prune};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
 
@@ -22,7 +22,6 @@ use crate::config::Config;
 use crate::cubin::note::BASE_RELEASE;
 use crate::cubin::{Part, Plane, Role, Space};
 use crate::diagnostics::Result;
-use crate::workers::Workers;
 use starts::agree_on_starts;
 
 /// What nvlink writes for an offset that no kernel decides.
@@ -77,17 +76,12 @@ impl<'a> Layout<'a> {
         program: &Program<'a>,
         live: &Liveness,
         reach: &Reach,
-        workers: &Workers,
+        pruned: PrunedTables,
     ) -> Result<Self> {
-        // From sm_100 nvlink writes the machine code's debug tables anew, and so leaves removed functions out.
-        let pruned = if config.arch.has_mercury() { debug::prune(program, live, workers)? } else { Vec::new() };
-        let by_kernel = || {
-            let uses = placed_symbol_uses(program);
-            (Banks::new(config, program, &live.kernels, reach, &uses), Shared::new(config, program, live, reach, &uses))
-        };
-        let (pools, (banks, shared)) =
-            workers.join(program.is_large(), || Pools::new(config, program, pruned), by_kernel);
-        let mut pools = pools?;
+        let uses = placed_symbol_uses(program);
+        let banks = Banks::new(config, program, &live.kernels, reach, &uses);
+        let shared = Shared::new(config, program, live, reach, &uses);
+        let mut pools = Pools::new(config, program, pruned)?;
         let folds = live.follows_host && !config.debug && !config.relocatable && program.release() == BASE_RELEASE;
         let last_folded = folds.then(|| folding::fold(program, &mut pools)).flatten();
         Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy), shared, banks })

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::Extent;
-use super::debug::Pruned;
+use super::debug::{Pruned, PrunedTables};
 use super::order::{Variable, by_alignment};
 use crate::config::Config;
 use crate::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
@@ -52,8 +52,7 @@ pub struct Pools<'a> {
 }
 
 impl<'a> Pools<'a> {
-    /// `pruned` has the debug tables that were cut, by module and section; it may be empty.
-    pub fn new(config: &Config, program: &Program<'a>, pruned: Vec<Vec<(u32, Pruned)>>) -> Result<Self> {
+    pub fn new(config: &Config, program: &Program<'a>, pruned: PrunedTables) -> Result<Self> {
         let mut pruned = pruned.into_iter();
         let mut pools = Pools::default();
         for module in program.modules.ids() {

@@ -91,11 +91,12 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// A module's empty debug table has no symbol, but up to sm_90 it gets one in the output.
+    /// A module's empty debug table has no symbol, but up to sm_90 it gets one if another module fills it.
     fn add_debug_sections(&mut self, module: ModuleId) {
         for contribution in self.linked.layout.pools.of_module(module) {
             let pool = self.sections.pools[contribution.pool];
-            if !self.config.arch.has_mercury() && self.sections.all[pool].rank == Rank::Debug {
+            let section = &self.sections.all[pool];
+            if !self.config.arch.has_mercury() && section.rank == Rank::Debug && section.extent.size > 0 {
                 self.add_section(Some(pool), None);
             }
         }
@@ -134,6 +135,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
             self.symbols.counts[0] = (self.symbols.entries.len(), self.symbols.entries.len() as u32);
         }
+        self.symbols.entries.shrink_to_fit();
         self.symbols
     }
 

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::config::Config;
 use crate::cubin::relocation::{self, Relocation};
 use crate::cubin::{Checked, Module, Plane, Role, Section, elf};
 use crate::diagnostics::Result;
@@ -41,7 +42,13 @@ impl Pruned {
 }
 
 /// For each module, what is left of its machine code's debug tables, each with its section's index.
-pub fn prune(program: &Program, live: &Liveness, workers: &Workers) -> Result<Vec<Vec<(u32, Pruned)>>> {
+pub type PrunedTables = Vec<Vec<(u32, Pruned)>>;
+
+/// From sm_100 nvlink writes these tables anew, and so leaves removed functions out. Before, nothing is cut.
+pub fn prune(config: &Config, program: &Program, live: &Liveness, workers: &Workers) -> Result<PrunedTables> {
+    if !config.arch.has_mercury() {
+        return Ok(Vec::new());
+    }
     let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
     workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
 }
