@@ -181,3 +181,15 @@ def test_modules_without_code_have_empty_debug_tables(arch, flags):
     kernel = compile_cuda("k", "__global__ void k() {}", f"-arch={arch}", "-dc")
     for objects in (data, [*data, kernel], [kernel, *data]):
         assert_links_like_nvlink(*objects, arch=arch)
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+def test_note_whose_index_does_not_fit_in_the_header(arch):
+    """Under -lineinfo each module has a section of its own before the notes."""
+    compile_cuda("model", "__device__ int gQQQ = 1;", f"-arch={arch}", "-rdc=true", "-lineinfo", "-cubin")
+    model = Path("model.cubin").read_bytes()
+    section = re.search(rb"ptx_txt\.\d+", model)[0]
+    for number in range(300):
+        digits = b"%03d" % number
+        Path(f"{number}.cubin").write_bytes(model.replace(b"QQQ", digits).replace(section, section[:-3] + digits))
+    assert_links_like_nvlink(*(f"{number}.cubin" for number in range(300)), arch=arch)

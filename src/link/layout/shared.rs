@@ -15,6 +15,7 @@ use crate::link::program::Program;
 use crate::link::reach::Reach;
 
 pub const DYNAMIC_ALIGN: u64 = 16;
+const DYNAMIC: Extent = Extent { size: 0, align: DYNAMIC_ALIGN };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SharedHome {
@@ -49,9 +50,6 @@ impl Shared {
         let (mut own, variables) = find_variables(program, live);
         if config.relocatable {
             shared.only_sum(program, kernels, own, &variables, uses);
-            if variables.iter().any(|variable| variable.extent.size > 0) {
-                shared.align_to_overlay(program);
-            }
             return shared;
         }
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
@@ -61,8 +59,7 @@ impl Shared {
         if has_overlaid && !is_base_release {
             shared.align_to_overlay(program);
             if variables.iter().any(|variable| variable.extent.size == 0) {
-                let dynamic = Extent { size: 0, align: DYNAMIC_ALIGN };
-                shared.kernels.iter_mut().flatten().for_each(|extent| extent.cover(0, dynamic));
+                shared.kernels.iter_mut().flatten().for_each(|extent| extent.cover(0, DYNAMIC));
             }
         }
         for (index, mut variables) in own.into_iter().enumerate() {
@@ -138,28 +135,33 @@ impl Shared {
             .filter(|&&(_, symbol)| program.symbol(symbol).is_dynamic_shared())
             .map(|&(user, _)| user)
             .collect();
-        let mut sum = |home, variables: &[Variable], has_dynamic: bool| {
-            let mut total = (has_dynamic || !variables.is_empty())
-                .then_some(Extent { size: 0, align: if has_dynamic { DYNAMIC_ALIGN } else { 1 } })?;
+        let mut sum = |home, variables: &[Variable]| {
+            let mut total = Extent::default();
             for variable in variables {
                 total.cover(total.size, variable.extent);
                 self.places.insert(variable.symbol, (home, program.symbol(variable.symbol).value));
             }
-            // nvlink then reads each value as an offset, and grows the section if that lies at or past its end.
-            for Extent { size, align } in variables.iter().map(|variable| variable.extent) {
-                if align >= total.size {
-                    total.size = align + size;
-                }
-            }
-            Some(if total.size == 0 { Extent { size: DYNAMIC_ALIGN, ..total } } else { total })
+            (!variables.is_empty()).then_some(total)
         };
-        self.overlay = sum(SharedHome::Overlay, others, others.iter().any(|variable| variable.extent.size == 0));
-        self.kernels = kernels
-            .iter()
-            .zip(own)
-            .map(|(&kernel, own)| sum(SharedHome::Kernel(kernel), &own, dynamic_users.contains(&kernel)))
-            .collect();
+        self.overlay = sum(SharedHome::Overlay, others);
+        self.kernels = kernels.iter().zip(own).map(|(&kernel, own)| sum(SharedHome::Kernel(kernel), &own)).collect();
+        self.has_dynamic = others.iter().any(|variable| variable.extent.size == 0);
+        self.overlay.iter_mut().filter(|_| self.has_dynamic).for_each(|overlay| overlay.cover(0, DYNAMIC));
         self.dynamic_offsets = dynamic_users.into_iter().map(|user| (user, 0)).collect();
+        for (kernel, extent) in kernels.iter().zip(&mut self.kernels) {
+            if let Some(offset) = self.dynamic_offsets.get_mut(kernel) {
+                *offset = extent.get_or_insert_default().append(DYNAMIC);
+            }
+        }
+        if others.iter().any(|variable| variable.extent.size > 0) {
+            self.align_to_overlay(program);
+        }
+        // As ptxas does, nvlink makes every section that it keeps larger than its alignment.
+        for extent in self.kernels.iter_mut().chain([&mut self.overlay]).flatten() {
+            if (1..=extent.align).contains(&extent.size) || *extent == DYNAMIC {
+                extent.size += extent.align;
+            }
+        }
     }
 
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
@@ -204,13 +206,13 @@ impl Shared {
         for (extent, start) in
             self.kernels.iter_mut().zip(for_kernels).filter_map(|(extent, start)| Some((extent, start?)))
         {
-            extent.get_or_insert_default().cover(start, Extent { size: 0, align: DYNAMIC_ALIGN });
+            extent.get_or_insert_default().cover(start, DYNAMIC);
         }
         let unplaced = if config.debug { 0 } else { UNPLACED };
         for symbol in arrays {
             self.has_dynamic = true;
             self.places.insert(symbol, (SharedHome::Overlay, unplaced));
-            self.overlay.get_or_insert_default().cover(0, Extent { size: 0, align: DYNAMIC_ALIGN });
+            self.overlay.get_or_insert_default().cover(0, DYNAMIC);
         }
         for (&(function, symbol), start) in uses.iter().zip(for_uses) {
             self.dynamic_offsets.insert(function, start.unwrap_or(unplaced));

@@ -140,9 +140,11 @@ impl Relocator<'_, '_> {
     }
 
     fn is_preserved(&self, kind: &Kind, symbol: SymbolId) -> bool {
+        let symbol = self.linked.program.symbol(symbol);
         self.config.preserve_relocations
             && kind.action != Action::ClearIfRemoved
-            && !self.linked.program.symbol(symbol).is_dynamic_shared()
+            && !symbol.is_dynamic_shared()
+            && !symbol.is_image()
     }
 
     /// Where the capsule stores a relocation's field, if it does.

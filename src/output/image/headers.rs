@@ -4,6 +4,7 @@ use super::Image;
 use super::placement::{HEADER_SIZE, SEGMENT_SIZE, Segment};
 use super::section::Info;
 use crate::cubin::elf::*;
+use crate::cubin::note::BASE_RELEASE;
 use crate::link::ids::SectionId;
 use crate::link::layout::Extent;
 use crate::output::canvas::Canvas;
@@ -31,7 +32,10 @@ impl Image<'_, '_> {
         canvas.put(&1u32.to_le_bytes());
         let segment_headers = if placement.segments.is_empty() { 0 } else { placement.segment_headers };
         put(canvas, [0, segment_headers, placement.section_headers]);
-        let note_index = placement.indices[self.sections.cuda_note].min(0xff);
+        // The index gets one byte. From sm_100, release 13.0 drops its high bits; otherwise 255 stands for all larger ones.
+        let index = placement.indices[self.sections.cuda_note];
+        let wraps = arch.has_mercury() && self.linked.program.release() == BASE_RELEASE;
+        let note_index = if wraps { index & 0xff } else { index.min(0xff) };
         canvas.put(&(note_index << 24 | arch.sm << 8 | if arch.has_mercury() { 2 } else { 4 }).to_le_bytes());
         let sizes = [HEADER_SIZE, SEGMENT_SIZE, placement.segments.len() as u64, HEADER_SIZE, section_count, 1];
         canvas.put(sizes.map(|value| (value as u16).to_le_bytes()).as_flattened());

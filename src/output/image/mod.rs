@@ -89,7 +89,7 @@ impl<'l, 'a> Image<'l, 'a> {
         let (mut section_strings, mut strings) = (Strings::new(None), Strings::new(None));
         let section_names = section_strings.add_section_names(&sections);
         let symbol_names = strings.add_symbol_names(program, &sections, &symbols);
-        let calls = Calls::new(linked, &symbols, &mut strings);
+        let calls = Calls::new(config, linked, &symbols, &mut strings);
         size_tables(&mut sections, &symbols, &calls, [section_strings.size, strings.size]);
         let placement = Placement::new(config, &sections);
         if placement.section_headers > MAX_FILE_SIZE || section_strings.size.max(strings.size) > u32::MAX.into() {

@@ -6,7 +6,7 @@ use super::symbol_table::converted;
 use super::symbols::{Entry, Symbols};
 use crate::config::Config;
 use crate::cubin::elf::STT_SECTION;
-use crate::cubin::{Part, Plane, Space};
+use crate::cubin::{Part, Plane, Role, Space};
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
 use crate::link::layout::UNPLACED;
@@ -120,7 +120,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         for &kernel in
             live.kernels.iter().filter(|&&kernel| self.config.relocatable && layout.shared.uses_dynamic(kernel))
         {
-            let index = self.add(Entry::DynamicInstance);
+            let index = self.add(Entry::DynamicInstance(kernel));
             self.symbols.instances.insert(kernel, index);
         }
     }
@@ -151,7 +151,11 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             None if symbol.is_unified_table() => config.relocatable,
             None if symbol.is_bank_size() => config.relocatable,
             None if symbol.is_internal() => {
-                (config.relocatable || config.preserve_relocations) && program.owner(id).is_some() && has_home()
+                (config.relocatable || config.preserve_relocations)
+                    && program.owner(id).is_some()
+                    && !(symbol.role == Role::Part(Part::Literals)
+                        && program.is_beaten(program.symbols[id].site.module, symbol.owner))
+                    && has_home()
             }
             None if symbol.space() == Space::Shared => {
                 let is_unplaced = || {

@@ -209,7 +209,12 @@ impl<'a> Sections<'a> {
     pub fn has_symbol(&self, config: &Config, id: SectionId) -> bool {
         let section = &self.all[id];
         let is_shared = section.name.middle == Prefix::Shared || self.overlay == Some(id);
-        !is_shared || section.extent.size > if config.arch.has_mercury() { config.reserved_shared() } else { 0 }
+        let size_if_empty = match config.relocatable {
+            true => section.extent.align,
+            false if config.arch.has_mercury() => config.reserved_shared(),
+            false => 0,
+        };
+        !is_shared || section.extent.size > size_if_empty
     }
 }
 

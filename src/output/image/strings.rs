@@ -68,7 +68,7 @@ impl<'s, 'c> Strings<'s, 'c> {
         for (name, entry) in names.iter_mut().zip(&symbols.entries) {
             match *entry {
                 Entry::Named(id) if name[0] == 0 => *name = [self.add(Name::plain(program.symbol(id).name)); 2],
-                Entry::DynamicInstance => *name = [self.add("externsharedinstance".into()); 2],
+                Entry::DynamicInstance(_) => *name = [self.add("externsharedinstance".into()); 2],
                 _ => {}
             }
         }

@@ -39,10 +39,10 @@ impl<'a> Image<'_, 'a> {
     fn symbol(&self, entry: Entry, plane: Plane) -> (Symbol<'a>, Option<SectionId>) {
         match entry {
             Entry::Null => (Symbol { value: self.linked.layout.null_symbol_value, ..Symbol::NULL }, None),
-            Entry::DynamicInstance => (
-                Symbol { info: STB_WEAK << 4 | STT_CUDA_OBJECT, other: STO_SHARED | STO_INTERNAL, ..Symbol::NULL },
-                None,
-            ),
+            Entry::DynamicInstance(kernel) => {
+                let (info, other) = (STB_WEAK << 4 | STT_CUDA_OBJECT, STO_SHARED | STO_INTERNAL);
+                (Symbol { value: self.linked.layout.shared.dynamic_offset(kernel), info, other, ..Symbol::NULL }, None)
+            }
             Entry::Section(twins) => (Symbol { info: STT_SECTION, ..Symbol::NULL }, Some(twins[plane as usize])),
             Entry::Named(id) => {
                 (converted(self.config, self.linked, id, plane), self.symbols.home(&self.sections, id, plane))

@@ -14,7 +14,7 @@ pub enum Entry {
     Null,
     Named(SymbolId),
     /// In a relocatable output, one kernel's dynamic shared memory.
-    DynamicInstance,
+    DynamicInstance(NodeId),
     /// A section, in each plane.
     Section([SectionId; 2]),
 }
