@@ -123,7 +123,7 @@ impl<'a> Link<'a> {
     /// Does what the command line asks.
     pub fn run(mut self) -> Outcome {
         if self.settings.is_command {
-            workers::heap::use_huge_pages(workers::heap::MAIN_RESERVE);
+            workers::heap::START.apply();
         }
         let mut parser = options::Parser::default();
         parser.internal = self.internal_options;

@@ -193,3 +193,17 @@ def test_note_whose_index_does_not_fit_in_the_header(arch):
         digits = b"%03d" % number
         Path(f"{number}.cubin").write_bytes(model.replace(b"QQQ", digits).replace(section, section[:-3] + digits))
     assert_links_like_nvlink(*(f"{number}.cubin" for number in range(300)), arch=arch)
+
+
+@pytest.mark.parametrize(("outside", "own"), [(4, 8), (16, 3), (128, 40)])
+def test_shared_sections_of_a_relocatable_output(outside, own):
+    store = "st.volatile.shared.u8"
+    Path("a.ptx").write_text(f"""{PTX_HEADER}
+        .extern .shared .align 4 .b8 dynamic[];
+        .visible .shared .align {outside} .b8 outside[5];
+        .visible .entry none() {{ ret; }}
+        .visible .entry own() {{ .shared .align 4 .b8 a[{own}]; {store} [a], 1; }}
+        .visible .entry only_dynamic() {{ {store} [dynamic], 1; }}
+        .visible .entry both() {{ .shared .align 4 .b8 b[{own}]; {store} [b], 1; {store} [dynamic], 1; }}""")
+    run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
+    assert_links_like_nvlink("a.cubin", "-r")

@@ -1,35 +1,53 @@
 //! Has glibc's heaps use huge pages, since page faults would be a fifth of a link's time. This changes the whole
 //! process, so only a command does it. All of it is advice: if a step fails, the heap works as usual.
 
-/// The address space to mark for the main thread. It is touched only as it is needed.
-pub const MAIN_RESERVE: usize = 256 << 20;
+/// A heap that stays within this does not pay for a huge page.
+const SMALL_PAGES: usize = 3 << 20;
+
+#[cfg_attr(not(target_env = "gnu"), allow(dead_code))]
+pub struct Plan {
+    /// The address space to mark. It is touched only as it is needed.
+    reserve: usize,
+    /// How much of it keeps small pages.
+    small_pages: usize,
+}
+
+/// For the main thread, before the size of the link is known.
+pub const START: Plan = Plan { reserve: 256 << 20, small_pages: SMALL_PAGES };
+/// For the main thread, once there are so many inputs that it will outgrow its small pages.
+pub const LARGE_LINK: Plan = Plan { small_pages: 0, ..START };
 /// glibc gives each further thread a heap of at most 64 MiB.
-pub const HELPER_RESERVE: usize = 48 << 20;
+pub const HELPER: Plan = Plan { reserve: 48 << 20, small_pages: SMALL_PAGES };
 
-#[cfg(not(target_env = "gnu"))]
-pub fn use_huge_pages(_: usize) {}
+impl Plan {
+    #[cfg(not(target_env = "gnu"))]
+    pub fn apply(&self) {}
 
-/// Grows the calling thread's heap at once, and marks the new part.
-#[cfg(target_env = "gnu")]
-#[allow(unsafe_code)]
-pub fn use_huge_pages(size: usize) {
-    use rustix::process::{Resource, getrlimit};
+    /// Grows the calling thread's heap at once, and marks the new part.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    pub fn apply(&self) {
+        use rustix::process::{Resource, getrlimit};
 
-    const HUGE_PAGE: usize = 2 << 20;
-    /// A small link stays within this, and so does not pay for a huge page.
-    const SMALL_PAGES: usize = 3 << 20;
-    if [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some()) {
-        return; // the reserve would count against the limit
-    }
-    // SAFETY: these calls into the C library change how memory is obtained, and never its contents.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_MAX, 0);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
-        let reserve = std::hint::black_box(libc::malloc(size));
-        if !reserve.is_null() {
-            let start = reserve.map_addr(|address| (address + SMALL_PAGES).next_multiple_of(HUGE_PAGE));
-            libc::madvise(start, size - SMALL_PAGES - HUGE_PAGE, libc::MADV_HUGEPAGE);
-            libc::free(reserve);
+        const HUGE_PAGE: usize = 2 << 20;
+        if [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some()) {
+            return; // the reserve would count against the limit
+        }
+        // SAFETY: these calls into the C library change how memory is obtained, and never its contents.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_MAX, 0);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
+            let reserve = std::hint::black_box(libc::malloc(self.reserve));
+            if reserve.is_null() {
+                return;
+            }
+            let start = reserve.map_addr(|address| (address + self.small_pages).next_multiple_of(HUGE_PAGE));
+            libc::madvise(start, self.reserve - self.small_pages - HUGE_PAGE, libc::MADV_HUGEPAGE);
+            // What lies before the first huge page stays allocated and untouched, unless small pages are wanted.
+            match start.addr() - reserve.addr() {
+                gap @ 1.. if self.small_pages == 0 => _ = std::hint::black_box(libc::realloc(reserve, gap)),
+                _ => libc::free(reserve),
+            }
         }
     }
 }

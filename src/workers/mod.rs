@@ -5,8 +5,8 @@ pub mod heap;
 mod jobserver;
 mod spawn;
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
 use std::thread;
 
 use crate::diagnostics::{Problem, Result};
@@ -15,8 +15,8 @@ pub use spawn::finish;
 use spawn::spawn;
 
 const MAX_THREADS: usize = 256;
-/// With fewer, a helper needs too little memory for huge pages to matter.
-const MANY_ITEMS: usize = 64;
+/// With fewer, a link may need too little memory for huge pages to pay.
+const MANY_ITEMS: usize = 128;
 
 pub struct Workers<'c> {
     limit: Option<usize>,
@@ -25,11 +25,12 @@ pub struct Workers<'c> {
     cancelled: Option<&'c AtomicBool>,
     /// Found when first needed: a small link should not pay for looking.
     machine: OnceLock<(usize, Option<Jobserver>)>,
+    large_heap: Once,
 }
 
 impl<'c> Workers<'c> {
     pub fn new(limit: Option<usize>, is_command: bool, cancelled: Option<&'c AtomicBool>) -> Self {
-        Workers { limit, is_command, cancelled, machine: OnceLock::new() }
+        Workers { limit, is_command, cancelled, machine: OnceLock::new(), large_heap: Once::new() }
     }
 
     pub fn is_cancellable(&self) -> bool {
@@ -49,6 +50,10 @@ impl<'c> Workers<'c> {
         work: impl Fn(&mut State, usize) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let checked = |state: &mut State, index| self.check_cancelled().and_then(|()| work(state, index));
+        let tunes_heap = self.is_command && count >= MANY_ITEMS;
+        if tunes_heap {
+            self.large_heap.call_once(|| heap::LARGE_LINK.apply());
+        }
         let (helpers, _tokens) = self.reserve_helpers((count / grain).saturating_sub(1));
         if helpers == 0 {
             let mut state = State::default();
@@ -68,8 +73,8 @@ impl<'c> Workers<'c> {
         };
         let mut batches = thread::scope(|scope| {
             let help = move || {
-                if self.is_command && count >= MANY_ITEMS {
-                    heap::use_huge_pages(heap::HELPER_RESERVE);
+                if tunes_heap {
+                    heap::HELPER.apply();
                 }
                 drain()
             };
