@@ -5,23 +5,30 @@
 
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// `None` if no thread can be created.
 pub fn spawn<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,
 ) -> Option<ScopedJoinHandle<'s, T>> {
-    let creators_core = sched_getcpu();
+    let creators_core = current_core();
     let thread = thread::Builder::new().spawn_scoped(scope, move || {
-        if sched_getcpu() == creators_core && creators_core < CpuSet::MAX_CPU {
+        if let Some(core) = creators_core.filter(|&core| current_core() == Some(core)) {
             // If this fails, the thread only stays where it is.
-            let _ = leave(creators_core);
+            let _ = leave(core);
         }
         work()
     });
     thread::yield_now();
     thread.ok()
+}
+
+/// rustix has this too, but reads the vDSO for it, which crashes under valgrind.
+#[allow(unsafe_code)]
+fn current_core() -> Option<usize> {
+    // SAFETY: a call into the C library that takes nothing and changes nothing.
+    usize::try_from(unsafe { libc::sched_getcpu() }).ok().filter(|&core| core < CpuSet::MAX_CPU)
 }
 
 /// Moves the calling thread off `core`, and leaves it free to return.
