@@ -22,7 +22,7 @@ fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
 }
 
 impl Module<'_> {
-    /// Where a third of the image is debug information, decompressing it twice costs less than holding it.
+    /// Where a third of the image is debug information, the memory saved is worth decompressing it twice.
     fn is_worth_unpacking_again(&self, packed: &Packed) -> bool {
         let is_debug = |section: &&Section| {
             section.role == Role::Pool(PoolKind::Unloaded) && is_only_copied(section, self.arch.has_mercury())

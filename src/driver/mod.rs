@@ -122,7 +122,7 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             let script = host_script::text(&request, &workers(None))?;
             match &request.output {
                 Some(name) => {
-                    return delivery.deliver(&[(OutputKind::HostScript, name, &script.as_bytes())], &workers(None));
+                    return delivery.deliver(&[(OutputKind::HostScript, name, &script)], &workers(None));
                 }
                 None => script,
             }

@@ -183,9 +183,8 @@ impl<'p, 'o> Pipeline<'p, 'o> {
                 self.texts.push((OutputKind::Registration, name, text));
             }
         }
-        let texts: Vec<_> = self.texts.iter().map(|(kind, name, text)| (*kind, *name, text.as_slice())).collect();
         let cubin = cubin.map(|contents| (OutputKind::Cubin, self.config.outputs.cubin.as_path(), contents));
-        let texts = texts.iter().map(|(kind, name, text)| (*kind, *name, text as &dyn Render));
+        let texts = self.texts.iter().map(|(kind, name, text)| (*kind, *name, text as &dyn Render));
         self.delivery.deliver(&cubin.into_iter().chain(texts).collect::<Vec<_>>(), self.workers)?;
         self.phases.end("write");
         Ok(())
@@ -198,8 +197,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
             self.delivery.outcome.stdout.extend([times::HEADER, &rows]);
             Ok(())
         } else if self.settings.in_memory {
-            self.delivery
-                .deliver(&[(OutputKind::Times, name, &[times::HEADER, &rows].concat().as_bytes())], self.workers)
+            self.delivery.deliver(&[(OutputKind::Times, name, &[times::HEADER, &rows].concat())], self.workers)
         } else {
             file::append(name, times::HEADER, &rows)
         }

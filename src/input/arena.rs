@@ -2,8 +2,9 @@
 
 use parking_lot::Mutex;
 
-use super::storage::{HUGE_PAGE, Storage};
+use super::storage::Storage;
 use crate::diagnostics::{Problem, Result};
+use crate::workers::heap::HUGE_PAGE;
 
 /// A small link makes do with this, and so does not pay for a huge page.
 const FIRST_REGION: usize = 256 << 10;

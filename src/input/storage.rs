@@ -12,10 +12,10 @@ use memmap2::{Advice, Mmap, MmapMut, UncheckedAdvice};
 use parking_lot::Mutex;
 
 use crate::cubin::room;
+use crate::workers::heap::HUGE_PAGE;
 
 /// Below this size, reading into a reused buffer costs less than mapping.
 const SMALL_FILE: u64 = 256 << 10;
-pub const HUGE_PAGE: usize = 2 << 20;
 /// An archive's pages are given back after this many members, or after one of this size.
 const SHED_PERIOD: usize = 64;
 const SHED_SIZE: usize = 1 << 20;

@@ -20,13 +20,13 @@ pub trait Render: Sync {
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()>;
 }
 
-impl Render for &[u8] {
+impl<T: AsRef<[u8]> + Sync> Render for T {
     fn size(&self) -> u64 {
-        self.len() as u64
+        self.as_ref().len() as u64
     }
 
     fn render(&self, _: usize, canvas: &mut Canvas, _: &mut Scratch) -> Result<()> {
-        canvas.put_patched(self, []);
+        canvas.put_patched(self.as_ref(), []);
         Ok(())
     }
 }

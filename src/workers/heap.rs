@@ -1,6 +1,7 @@
 //! Has glibc's heaps use huge pages, since page faults would be a fifth of a link's time. This changes the whole
 //! process, so only a command does it. All of it is advice: if a step fails, the heap works as usual.
 
+pub const HUGE_PAGE: usize = 2 << 20;
 /// A heap that stays within this does not pay for a huge page.
 const SMALL_PAGES: usize = 3 << 20;
 
@@ -29,7 +30,6 @@ impl Plan {
     pub fn apply(&self) {
         use rustix::process::{Resource, getrlimit};
 
-        const HUGE_PAGE: usize = 2 << 20;
         if [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some()) {
             return; // the reserve would count against the limit
         }

@@ -56,8 +56,8 @@ pub struct Placed<'p, 'a> {
     pub contribution: Option<&'p Contribution>,
 }
 
-impl Placed<'_, '_> {
-    fn pruned(&self) -> Option<&Pruned> {
+impl<'p> Placed<'p, '_> {
+    pub fn pruned(&self) -> Option<&'p Pruned> {
         self.contribution?.pruned.as_deref()
     }
 }

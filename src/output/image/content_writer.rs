@@ -152,8 +152,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
 
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
         relocate(self.config, self.linked, placed, self.relocated)?;
-        let pruned = placed.contribution.and_then(|contribution| contribution.pruned.as_deref());
-        let bytes = match (pruned, placed.section.packed_at) {
+        let bytes = match (placed.pruned(), placed.section.packed_at) {
             (Some(pruned), _) => Bytes::Ready(&pruned.bytes),
             (None, Some(start)) => {
                 let module = &self.linked.program.modules[placed.module];
