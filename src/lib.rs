@@ -20,11 +20,14 @@ mod cubin;
 mod diagnostics;
 mod driver;
 mod explain;
+mod heap;
 mod input;
 mod link;
 mod options;
 mod outcome;
 mod output;
+mod shadow;
+mod target;
 mod workers;
 
 pub use diagnostics::{Diagnostic, Severity};
@@ -84,7 +87,7 @@ impl<'a> Link<'a> {
 
     /// Uses at most `limit` threads, the caller's included. With 0, the default, one for each core.
     pub fn threads(mut self, limit: usize) -> Self {
-        self.settings.threads = Some(limit).filter(|&limit| limit > 0);
+        self.settings.threads = (limit > 0).then_some(limit);
         self
     }
 
@@ -123,7 +126,8 @@ impl<'a> Link<'a> {
     /// Does what the command line asks.
     pub fn run(mut self) -> Outcome {
         if self.settings.is_command {
-            workers::heap::START.apply();
+            heap::START.apply();
+            self.settings.shadow = shadow::Home::of_this_process();
         }
         let mut parser = options::Parser::default();
         parser.internal = self.internal_options;

@@ -103,7 +103,7 @@ pub unsafe extern "C" fn nvl_link(
         if flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0 || in_memory && !wants_result {
             return Err(NVL_ERROR_ARGUMENT);
         }
-        let parsed = parser.parsed.as_ref().filter(|_| parser.has_link_options).ok_or(NVL_ERROR_ORDER)?;
+        let (Some(parsed), true) = (&parser.parsed, parser.has_link_options) else { return Err(NVL_ERROR_ORDER) };
         let settings = Settings {
             inputs: &inputs,
             in_memory,

@@ -237,8 +237,9 @@ pub unsafe extern "C" fn nvl_get_value(
 ) -> nvl_status {
     status_of(|| {
         // SAFETY: the caller passes a C string or NULL.
-        let (parser, name) =
-            parser.zip(unsafe { c_bytes(long_name) }).filter(|_| !out.is_null()).ok_or(NVL_ERROR_ARGUMENT)?;
+        let (Some(parser), Some(name), false) = (parser, unsafe { c_bytes(long_name) }, out.is_null()) else {
+            return Err(NVL_ERROR_ARGUMENT);
+        };
         if !matches!(parser.parsed, Some(Ok(()))) {
             return Err(NVL_ERROR_ORDER);
         }

@@ -125,7 +125,7 @@ impl Views {
 
     fn list(&mut self, entry: &Entry, numbered: bool) -> *const nvl_list {
         let given = entry.items.iter().map(|item| (&item.value, if numbered { item.position } else { 0 }));
-        let default = entry.default.iter().filter(|_| !entry.specified).map(|value| (value, 0));
+        let default = if entry.specified { None } else { entry.default.as_ref().map(|value| (value, 0)) };
         given.chain(default).rfold(null(), |next, (value, position)| {
             let node = Arc::new(nvl_list { next, value: self.value(entry.spec.kind, Some(value)), position });
             let address = Arc::as_ptr(&node);

@@ -57,7 +57,7 @@ impl NvJitLink {
         session.check(status)?;
         let names = modules.iter().map(|(name, _)| c_string(name.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         for (name, (_, bytes)) in names.iter().zip(modules) {
-            let kind = if bytes.starts_with(crate::input::fatbin::MAGIC) { INPUT_FATBIN } else { INPUT_LTOIR };
+            let kind = if bytes.starts_with(&crate::input::fatbin::MAGIC) { INPUT_FATBIN } else { INPUT_LTOIR };
             // SAFETY: the handle is live, and the bytes and the name outlive every call on it.
             let status = unsafe { (self.add_data)(session.handle, kind, bytes.as_ptr(), bytes.len(), name.as_ptr()) };
             session.check(status)?;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
+use crate::target::Release;
 
 /// The roots of the toolkits to look in, the best first.
 fn roots(config: &Config) -> Vec<PathBuf> {
@@ -43,8 +44,8 @@ pub fn find_ptxas(config: &Config) -> Option<PathBuf> {
 
 /// The places where nvJitLink is, and last its bare name, for the dynamic loader to find.
 pub fn nvjitlink_candidates(config: &Config) -> Vec<PathBuf> {
-    const NAME: &str = "libnvJitLink.so.13";
-    let in_toolkits =
-        roots(config).into_iter().flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory).join(NAME)));
-    in_toolkits.filter(|path| path.is_file()).chain([NAME.into()]).collect()
+    let names = || Release::majors().map(|major| PathBuf::from(format!("libnvJitLink.so.{major}")));
+    let directories = roots(config).into_iter().flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory)));
+    let in_toolkits = directories.flat_map(|directory| names().map(move |name| directory.join(name)));
+    in_toolkits.filter(|path| path.is_file()).chain(names()).collect()
 }

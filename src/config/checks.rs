@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::values::Values;
-use crate::cubin::{Arch, Stage};
 use crate::diagnostics::{Problem, Report, Result};
+use crate::target::{Arch, Release, Stage};
 
 /// The target and the output of a link.
 pub fn check_request(
@@ -59,15 +59,20 @@ fn cross_check(values: &Values, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn check_values(values: &Values, arch: Arch, report: &mut Report) -> Result<()> {
-    if values.on("preserve-relocs") && arch.sm >= 90 {
+pub fn check_values(
+    values: &Values,
+    arch: Arch,
+    presumed_release: &dyn Fn() -> Option<Release>,
+    report: &mut Report,
+) -> Result<()> {
+    if values.on("preserve-relocs") && arch.preserves_relocations_in_part() {
         report.warn(Problem::PreserveRelocations(values.text("arch").unwrap_or_default()), Vec::new);
     }
     if values.on("fdcmpt") && !values.on("uumn") {
         return Err(Problem::Options(crate::options::ParseError::UnknownOption("-fdcmpt".into())).into());
     }
     if let Some(version) = values.text("cuda-api-version") {
-        check_api_version(&version)?;
+        check_api_version(&version, presumed_release)?;
     }
     // nvlink passes these on in at most three characters.
     for (name, spelling, least) in [
@@ -88,11 +93,14 @@ pub fn check_values(values: &Values, arch: Arch, report: &mut Report) -> Result<
     Ok(())
 }
 
-fn check_api_version(version: &str) -> std::result::Result<(), Problem> {
+fn check_api_version(
+    version: &str,
+    presumed_release: &dyn Fn() -> Option<Release>,
+) -> std::result::Result<(), Problem> {
     let (major, minor) = version.split_once('.').ok_or(Problem::ApiVersionSyntax)?;
     match major.trim_start().parse::<u32>() {
         _ if !minor.starts_with(|c: char| c.is_ascii_digit()) => Err(Problem::ApiVersionSyntax),
-        Ok(13) => Ok(()),
+        Ok(major) if major == u32::from(presumed_release().unwrap_or(Release::DEFAULT).major()) => Ok(()),
         Ok(_) => Err(Problem::ApiVersionMajor),
         Err(_) => Err(Problem::ApiVersionSyntax),
     }

@@ -5,13 +5,13 @@ mod read;
 mod table;
 mod values;
 
-pub use read::read;
+pub use read::{named_release, read};
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::cubin::Arch;
 use crate::options::{Parser, RegisterError};
+use crate::target::{Arch, Release};
 
 /// Adds the linker's options to `parser`, or none of them if a name is taken.
 pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
@@ -44,19 +44,28 @@ pub struct HostScript {
     pub relocatable: bool,
 }
 
+#[derive(Clone, Copy)]
+pub enum Product {
+    Executable,
+    /// `-r`.
+    Relocatable,
+}
+
 pub struct Config {
     /// `argv[0]`, which tells in which toolkit we stand.
     pub program_path: PathBuf,
     pub arch: Arch,
     /// A `compute_` target: the driver links at run time, so no cubin is written.
     pub virtual_target: bool,
+    /// `--cuda-release`.
+    pub release: Option<Release>,
+    pub product: Product,
     pub inputs: Inputs,
     pub outputs: Outputs,
     pub compile: Compile,
     pub debug: bool,
     /// `-g`, even with `--suppress-debug-info`.
     pub debug_requested: bool,
-    pub relocatable: bool,
     pub preserve_relocations: bool,
     pub force_rela: bool,
     pub allow_undefined_globals: bool,
@@ -82,7 +91,8 @@ pub struct Inputs {
     pub files: Vec<PathBuf>,
     pub libraries: Vec<OsString>,
     pub library_paths: Vec<PathBuf>,
-    pub cpu: String,
+    /// The ELF machine that `-cpu-arch` names.
+    pub host_machine: Option<u16>,
     pub keep_system_libraries: bool,
     pub host_section: Option<PathBuf>,
     pub unified_index: Option<PathBuf>,
@@ -92,17 +102,30 @@ pub struct Outputs {
     pub cubin: PathBuf,
     pub registration: Option<PathBuf>,
     pub dot: Option<PathBuf>,
-    pub times: Option<PathBuf>,
-    pub map: Option<PathBuf>,
+    pub times: Option<Destination>,
+    pub map: Option<Destination>,
     pub map_as_json: bool,
     pub dump_call_graph: bool,
     pub why_live: Vec<Vec<u8>>,
 }
 
+pub enum Destination {
+    /// `-`.
+    Stdout,
+    File(PathBuf),
+}
+
+impl Destination {
+    pub fn path(&self) -> Option<&PathBuf> {
+        if let Destination::File(path) = self { Some(path) } else { None }
+    }
+}
+
 impl Outputs {
     /// Every file that the link writes.
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.registration, &self.dot, &self.map, &self.times].into_iter().flatten().chain([&self.cubin])
+        let reports = [&self.map, &self.times].into_iter().flatten().filter_map(Destination::path);
+        [&self.registration, &self.dot].into_iter().flatten().chain(reports).chain([&self.cubin])
     }
 }
 
@@ -126,21 +149,4 @@ pub struct Compile {
     pub stack_protector_threshold: Option<i64>,
     pub api_version: Option<String>,
     pub keep_files: bool,
-}
-
-impl Config {
-    /// Whether functions that no kernel reaches stay in the output.
-    pub fn keeps_dead_code(&self) -> bool {
-        self.debug_requested || self.relocatable || self.preserve_relocations
-    }
-
-    /// Whether shared variables keep their symbols, for a debugger or for relocations that name them.
-    pub fn keeps_shared_symbols(&self) -> bool {
-        self.debug || self.relocatable || self.preserve_relocations
-    }
-
-    /// The bytes that this link adds to each kernel's shared memory for the system.
-    pub fn reserved_shared(&self) -> u64 {
-        if self.reserve_system_shared && !self.relocatable { self.arch.reserved_shared() } else { 0 }
-    }
 }

@@ -6,13 +6,26 @@ use std::path::PathBuf;
 
 use super::checks::{check_request, check_values};
 use super::values::Values;
-use super::{Compile, Config, HostScript, Inputs, Outputs, Task};
-use crate::cubin::{Arch, Stage};
+use super::{Compile, Config, Destination, HostScript, Inputs, Outputs, Product, Task};
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
+use crate::target::{Arch, Release, Stage};
+
+const MACHINES: [(&str, u16); 6] =
+    [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
+
+pub fn named_release(parser: &Parser) -> Option<Release> {
+    Release::parse(&Values(parser).text("cuda-release")?)
+}
 
 /// Checks the options against each other, in nvlink's order, and sets how `report` treats messages.
-pub fn read(parser: &Parser, has_memory_inputs: bool, report: &mut Report) -> Result<Task> {
+/// `presumed_release` may read inputs, so it is asked only if an option depends on it.
+pub fn read(
+    parser: &Parser,
+    has_memory_inputs: bool,
+    presumed_release: &dyn Fn() -> Option<Release>,
+    report: &mut Report,
+) -> Result<Task> {
     let values = Values(parser);
     if values.on("help") {
         return Ok(Task::Help);
@@ -27,7 +40,7 @@ pub fn read(parser: &Parser, has_memory_inputs: bool, report: &mut Report) -> Re
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
     }
     let target = values.text("arch");
-    report.policy.target = target.clone().filter(|_| values.on("report-arch"));
+    report.policy.target = if values.on("report-arch") { target.clone() } else { None };
     let has_files = values.given(POSITIONAL) || has_memory_inputs;
     // nvlink makes these checks before the options on warnings take effect.
     let request = match values.given("gen-host-linker-script") {
@@ -52,7 +65,7 @@ pub fn read(parser: &Parser, has_memory_inputs: bool, report: &mut Report) -> Re
             relocatable: values.on("relocatable-link"),
         }));
     };
-    check_values(&values, arch, report)?;
+    check_values(&values, arch, presumed_release, report)?;
     Ok(Task::Link(Box::new(link_config(&values, arch, stage, cubin))))
 }
 
@@ -62,17 +75,24 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
     let debug = values.on("debug") && !values.on("suppress-debug-info");
     let verbose_note = values.integer("verbose-tkinfo").map_or(values.on("debug"), |value| value == 1);
     let nvlink_rows = parser.index_of(b"suppress-stack-size-warning")..parser.index_of(b"threads");
-    let map: Option<PathBuf> = values.os("map");
-    let map_is_named_json = map.as_ref().is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
+    let destination = |name| {
+        let path: PathBuf = values.os(name)?;
+        Some(if path.as_os_str() == "-" { Destination::Stdout } else { Destination::File(path) })
+    };
+    let cpu = values.text("cpu-arch");
+    let map_is_named_json =
+        values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
     Config {
         program_path: OsString::from_vec(parser.program_path.clone()).into(),
         arch,
         virtual_target: stage == Stage::Virtual,
+        release: named_release(parser),
+        product: if relocatable { Product::Relocatable } else { Product::Executable },
         inputs: Inputs {
             files: values.list(POSITIONAL),
             libraries: values.list("library"),
             library_paths: values.list("library-path"),
-            cpu: values.text("cpu-arch").unwrap_or_default(),
+            host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
             keep_system_libraries: values.on("keep-system-libraries"),
             host_section: values.os("nv-host"),
             unified_index: values.os("uidx-file"),
@@ -81,8 +101,8 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
             cubin,
             registration: values.os("register-link-binaries"),
             dot: values.os("dot-file"),
-            times: values.os("time"),
-            map,
+            times: destination("time"),
+            map: destination("map"),
             map_as_json: values.text("map-format").map_or(map_is_named_json, |format| format == "json"),
             dump_call_graph: values.on("dump-callgraph") || values.on("dump-callgraph-no-demangle"),
             why_live: values.bytes("why-live"),
@@ -109,7 +129,6 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
         },
         debug,
         debug_requested: values.on("debug"),
-        relocatable,
         preserve_relocations: values.on("preserve-relocs"),
         force_rela: values.on("force-rela"),
         allow_undefined_globals: values.on("allow-undefined-globals"),

@@ -1,8 +1,8 @@
 //! The linker's options, one row each. The order is the one in which nvlink records them in its note.
 
-use crate::cubin::Arch;
 use crate::options::flags::{ATTACHED, HIDDEN, INTERNAL};
 use crate::options::{Count, Kind, Spec};
+use crate::target::{Arch, Release};
 
 type Literal = &'static str;
 
@@ -83,7 +83,7 @@ pub fn nvlink_options() -> Vec<Spec> {
         hidden(Boolean, "force-partial-lto", "", "Treat the LTO IR as part of a program."),
         hidden(Boolean, "force-whole-lto", "", "Treat the LTO IR as the whole program."),
         hidden(Boolean, "verbose-tkinfo", "<true|false>", "Record file names in the tool note. -g does so by default.").or("false"),
-        hidden(Text, "cuda-api-version", "<major.minor>", "The CUDA version that compiled code assumes; the major number must be 13."),
+        hidden(Text, "cuda-api-version", "<major.minor>", "The CUDA version that compiled code assumes; the major number must be the toolkit's."),
         hidden(Text, "nv-host", "<file name>", "Copy a file into the section .nv.host."),
         hidden(Text, "tool-name", "<name>", "Start messages with this name."),
         hidden(Integer, "device-stack-protector-frame-size-threshold", "<bytes>", "Give canaries only to frames at least this large."),
@@ -111,6 +111,7 @@ pub fn own_options() -> Vec<Spec> {
         text("map", "", "<file name>", "Write a link map, or print it for '-'."),
         text("map-format", "", "<format>", "The form of the map. By default JSON for a name that ends in .json, else text.").keywords("text,json"),
         text("cuda-home", "", "<directory>", "The CUDA toolkit whose compilers are used, or that --shadow-toolkit mirrors."),
+        text("cuda-release", "", "<major.minor>", "Write what the nvlink of this CUDA release writes. By default the newest input decides.").keywords(Release::option_values()),
         text("ptxas", "", "<file name>", "The ptxas to run."),
         text("shadow-toolkit", "", "<directory>", "Do not link; make a toolkit of symbolic links in which nvlink is this program."),
     ]

@@ -8,8 +8,9 @@ use std::ops::Range;
 use super::{Checked, Flaw, u16_at, u32_at};
 
 pub const INSTRUCTION_SIZE: u64 = 16;
-const COUNT_OFFSET: usize = 8;
-const BITS_OFFSET: usize = 12;
+/// In the second word. If it is clear, as in CUDA 12.8, the count is in this word's low bits, not in the next word.
+const HAS_VERSION: u32 = 1 << 31;
+const COUNT_MASK: u32 = (1 << 30) - 1;
 /// Two bytes whose upper nine bits count machine instructions: the padding at the end, which has no
 /// record, and those that the next record stands for.
 const PADDING: u16 = 0x50;
@@ -24,9 +25,12 @@ pub struct Record {
 /// The records of `capsule`, which describes `code_size` bytes of machine code.
 pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<Record>> {
     let cut = "a Mercury capsule is cut short";
-    let count = u32_at(capsule, COUNT_OFFSET).ok_or(cut)? as usize;
-    let mut at = BITS_OFFSET + 4 * count.div_ceil(32);
-    let bits = capsule.get(BITS_OFFSET..at).ok_or(cut)?;
+    let (count, bits_offset) = match u32_at(capsule, 4).ok_or(cut)? {
+        word if word & HAS_VERSION == 0 => ((word & COUNT_MASK) as usize, 8),
+        _ => (u32_at(capsule, 8).ok_or(cut)? as usize, 12),
+    };
+    let mut at = bits_offset + 4 * count.div_ceil(32);
+    let bits = capsule.get(bits_offset..at).ok_or(cut)?;
     let (mut records, mut instruction) = (Vec::new(), 0);
     for index in 0..count {
         let mut span = 1;

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use super::elf::*;
 use super::module::Calls;
-use super::{Compression, Module, NONE, Packed, Part, PoolKind, Role, Section, Symbol};
+use super::{Compression, Module, NONE, Packed, Part, PoolKind, Role, Section, Symbol, TableKind};
 
 /// Gives bytes a lasting home. The flag says that other modules are likely to have the same.
 pub trait Keep<'a, E>: FnMut(&[u8], bool) -> Result<&'a [u8], E> {}
@@ -13,10 +13,10 @@ impl<'a, E, F: FnMut(&[u8], bool) -> Result<&'a [u8], E>> Keep<'a, E> for F {}
 
 /// Whether no stage reads a section's bytes before they are written. A REL table has its addends in them.
 fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
-    section.relocations[0] == NONE
+    section.relocations[TableKind::Rel] == NONE
         && match section.role {
             Role::Part(Part::Code) => !has_mercury,
-            Role::Pool(PoolKind::Unloaded) => !(has_mercury && PRUNED_TABLES.contains(&section.name)),
+            Role::Pool(PoolKind::Unloaded(_)) => !(has_mercury && section.is_prunable()),
             _ => false,
         }
 }
@@ -24,9 +24,7 @@ fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
 impl Module<'_> {
     /// Where a third of the image is debug information, the memory saved is worth decompressing it twice.
     fn is_worth_unpacking_again(&self, packed: &Packed) -> bool {
-        let is_debug = |section: &&Section| {
-            section.role == Role::Pool(PoolKind::Unloaded) && is_only_copied(section, self.arch.has_mercury())
-        };
+        let is_debug = |section: &&Section| section.unloaded().is_some() && is_only_copied(section, self.has_mercury());
         let debug_size: usize = self.sections.iter().filter(is_debug).map(|section| section.data.len()).sum();
         packed.compression != Compression::None && 3 * debug_size >= packed.size
     }
@@ -44,25 +42,29 @@ impl Module<'_> {
         };
         // Mercury twins that share their bytes must go on doing so.
         let mut pools: foldhash::HashMap<*const [u8], &'a [u8]> = Default::default();
-        let has_twins = !self.mercury_symbols.is_empty();
+        let has_twins = self.has_mercury();
         let sections = self.sections.into_iter().map(|section| {
             let Section { name, data, size, kind, flags, align, info, role, owner, symbol, relocations, .. } = section;
             let twin = (has_twins && matches!(role, Role::Pool(_))).then_some(data as *const [u8]);
             let kept_twin = twin.and_then(|twin| pools.get(&twin).copied());
-            let stays_packed = packed.is_some()
-                && kept_twin.is_none()
-                && !data.is_empty()
-                && is_only_copied(&section, self.arch.has_mercury());
+            let stays_packed =
+                packed.is_some() && kept_twin.is_none() && !data.is_empty() && is_only_copied(&section, has_twins);
             let packed_at =
                 stays_packed.then(|| NonZeroU32::new((data.as_ptr().addr() - image.as_ptr().addr()) as u32)).flatten();
             let data = match (role, kept_twin) {
                 _ if packed_at.is_some() => &[],
                 (_, Some(kept)) => kept,
-                (Role::Table, _) if !matches!(kind, SHT_REL | SHT_RELA | SHT_MERCURY_RELA) => &[],
+                (Role::Table, _)
+                    if !matches!(kind, SHT_REL | SHT_RELA | SHT_MERCURY_RELA | SHT_INFO | SHT_MERCURY_INFO) =>
+                {
+                    &[]
+                }
                 (Role::Part(Part::Parameters), _) => keep(data, true)?,
                 _ => keep(data, role == Role::Part(Part::Code) && is_weak(owner))?,
             };
-            pools.extend(twin.filter(|_| packed_at.is_none()).map(|twin| (twin, data)));
+            if packed_at.is_none() {
+                pools.extend(twin.map(|twin| (twin, data)));
+            }
             let name = keep(name, false)?;
             Ok(Section { name, data, packed_at, size, kind, flags, align, info, role, owner, symbol, relocations })
         });
@@ -84,21 +86,20 @@ impl Module<'_> {
             Some(Packed { compression, bytes, size }) => Some(Packed { compression, bytes: keep(bytes, false)?, size }),
             None => None,
         };
-        let mut optional = |bytes: Option<&[u8]>| bytes.map(|bytes| keep(bytes, false)).transpose();
         Ok(Module {
             name: self.name,
             arch: self.arch,
             virtual_sm: self.virtual_sm,
             release: self.release,
+            has_independent_samplers: self.has_independent_samplers,
             sections,
             mercury_symbols: twins.collect(),
             symbols,
             summary: self.summary,
-
             functions: self.functions,
             calls,
-            attributes: [optional(self.attributes[0])?, optional(self.attributes[1])?],
-            compat: optional(self.compat)?,
+            attributes: self.attributes,
+            compat: self.compat.map(|bytes| keep(bytes, false)).transpose()?,
             tool_notes: keep(self.tool_notes, true)?,
             packed,
         })

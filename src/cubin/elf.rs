@@ -1,13 +1,26 @@
 //! The ELF constants that cubins use, NVIDIA's own among them.
 
-pub const MAGIC: &[u8] = b"\x7fELF";
+pub const MAGIC: [u8; 4] = *b"\x7fELF";
 pub const EM_CUDA: u16 = 190;
 pub const ET_REL: u16 = 1;
 pub const ET_EXEC: u16 = 2;
-/// `EI_OSABI` and `EI_ABIVERSION` of the cubins that CUDA 13 writes. CUDA 12 wrote version 7 before sm_100.
+pub const ET_DYN: u16 = 3;
+/// `EI_OSABI` and `EI_ABIVERSION` of the cubins that have notes, and of those that have none.
 pub const OS_ABI: u8 = 0x41;
 pub const ABI_VERSION: u8 = 8;
-pub const OLD_ABI_VERSION: u8 = 7;
+pub const BARE_OS_ABI: u8 = 0x33;
+pub const BARE_ABI_VERSION: u8 = 7;
+
+/// In `e_flags`: the code is for one GPU only. CUDA 13 says so in `.nv.compat` instead.
+pub const EF_SPECIFIC: u32 = 8;
+pub const EF_BARE_SPECIFIC: u32 = 0x800;
+/// In the `e_flags` of a cubin without notes: addresses have 64 bits; textures are unified with their samplers, or not.
+pub const EF_BARE_64_BITS: u32 = 0x400;
+pub const EF_BARE_UNIFIED_TEXTURES: u32 = 0x100;
+pub const EF_BARE_INDEPENDENT_TEXTURES: u32 = 0x200;
+/// In the `e_flags` of a cubin with notes: it has one plane, or two.
+pub const EF_MACHINE_CODE: u32 = 4;
+pub const EF_MERCURY: u32 = 2;
 
 pub const SHT_PROGBITS: u32 = 1;
 pub const SHT_SYMTAB: u32 = 2;
@@ -48,7 +61,7 @@ pub const SHF_WRITE: u32 = 1;
 pub const SHF_ALLOC: u32 = 2;
 pub const SHF_EXECINSTR: u32 = 4;
 pub const SHF_INFO_LINK: u32 = 0x40;
-/// Older toolkits keep a function's barrier count in these bits of its code section's flags.
+/// A cubin without notes keeps a function's barrier count in these bits of its code section's flags.
 pub const SHF_BARRIERS: u32 = 0x7f << 20;
 pub const SHF_CUDA_NOTE: u32 = 0x100_0000;
 pub const SHF_TOOL_NOTE: u32 = 0x200_0000;
@@ -77,8 +90,3 @@ pub const STO_SPACE: u8 = 0xe0;
 
 pub const SYMBOL_SIZE: usize = 24;
 pub const MERCURY_PREFIX: &str = ".nv.merc";
-
-pub const FRAME_TABLE: &[u8] = b".debug_frame";
-pub const REGISTER_TABLE: &[u8] = b".nv_debug_info_reg_sass";
-/// From sm_100, these debug tables lose their entries for removed functions. The last two are line tables.
-pub const PRUNED_TABLES: [&[u8]; 4] = [FRAME_TABLE, REGISTER_TABLE, b".debug_line", b".nv_debug_line_sass"];

@@ -1,6 +1,5 @@
 //! The vocabulary of the cubin format, and the checked reading of one relocatable cubin.
 
-mod arch;
 pub mod attribute;
 pub mod capsule;
 mod compact;
@@ -12,8 +11,9 @@ mod parse;
 pub mod relocation;
 mod system_calls;
 
-pub use arch::{Arch, Stage, Variant};
-pub use module::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol};
+pub use module::{
+    Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol, TableKind, Unloaded,
+};
 pub use packed::{Compression, Packed, Unpacker, room};
 pub use parse::{Identity, identify, parse};
 pub use system_calls::is_system_call;

@@ -2,18 +2,20 @@
 
 use std::num::NonZeroU32;
 
-use super::note::Release;
+use enum_map::{Enum, EnumMap};
+
 use super::relocation::{self, Relocation};
-use super::{Arch, Packed, attribute, elf};
+use super::{Packed, attribute, elf};
+use crate::target::{Arch, Release};
 
 /// The absent index.
 pub const NONE: u32 = u32::MAX;
 
 /// From sm_100 a cubin describes its program twice, with two symbol tables that share their numbering.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Enum)]
 pub enum Plane {
-    Machine = 0,
-    Mercury = 1,
+    Machine,
+    Mercury,
 }
 
 impl Plane {
@@ -24,7 +26,7 @@ impl Plane {
 }
 
 /// A section that belongs to one function, and stays or goes with it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Enum)]
 pub enum Part {
     Code,
     Attributes,
@@ -36,8 +38,17 @@ pub enum Part {
     Local,
 }
 
-impl Part {
-    pub const COUNT: usize = 6;
+/// A relocation's addend is in the field that it fills, or in the relocation itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Enum)]
+pub enum TableKind {
+    Rel,
+    Rela,
+}
+
+impl TableKind {
+    pub fn for_addend(addend: Option<i64>) -> TableKind {
+        if addend.is_some() { TableKind::Rela } else { TableKind::Rel }
+    }
 }
 
 /// A section that is joined to those of the same name in other modules.
@@ -47,8 +58,30 @@ pub enum PoolKind {
     Zeroed,
     Constant,
     ReservedShared,
-    /// Not loaded: debug information and the like.
-    Unloaded,
+    Unloaded(Unloaded),
+}
+
+/// A pool that the driver does not load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unloaded {
+    Frames,
+    Lines,
+    Registers,
+    OtherDebug,
+    Metadata,
+}
+
+impl Unloaded {
+    /// Only the name tells them apart.
+    pub fn of_name(name: &[u8]) -> Unloaded {
+        match name.strip_prefix(elf::MERCURY_PREFIX.as_bytes()).unwrap_or(name) {
+            b".debug_frame" => Unloaded::Frames,
+            b".debug_line" | b".nv_debug_line_sass" => Unloaded::Lines,
+            b".nv_debug_info_reg_sass" => Unloaded::Registers,
+            name if name.starts_with(b".debug_") || name.starts_with(b".nv_debug_") => Unloaded::OtherDebug,
+            _ => Unloaded::Metadata,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,13 +111,27 @@ pub struct Section<'a> {
     /// For a part, the index of its function.
     pub owner: u32,
     pub symbol: u32,
-    /// The REL and the RELA section that apply to this one.
-    pub relocations: [u32; 2],
+    /// The sections of relocations that apply to this one.
+    pub relocations: EnumMap<TableKind, u32>,
 }
 
 impl Section<'_> {
     pub fn plane(&self) -> Plane {
         Plane::of_flags(self.flags)
+    }
+
+    pub fn has_relocations(&self) -> bool {
+        self.relocations.values().any(|&table| table != NONE)
+    }
+
+    pub fn unloaded(&self) -> Option<Unloaded> {
+        if let Role::Pool(PoolKind::Unloaded(kind)) = self.role { Some(kind) } else { None }
+    }
+
+    /// Whether it is a debug table that can lose its entries on removed functions.
+    pub fn is_prunable(&self) -> bool {
+        self.plane() == Plane::Machine
+            && matches!(self.unloaded(), Some(Unloaded::Frames | Unloaded::Lines | Unloaded::Registers))
     }
 
     /// Whether the two are the very same bytes of their cubin, as Mercury twins can be.
@@ -192,6 +239,11 @@ impl Symbol<'_> {
         self.info == elf::STT_NOTYPE && !self.is_defined()
     }
 
+    /// An entry point inside another function's code, which ptxas marks with `$`.
+    pub fn is_subroutine(&self) -> bool {
+        self.is_local() && self.is_defined() && self.name.starts_with(b"$")
+    }
+
     /// The size of the parameter bank, which libcudadevrt asks for.
     pub fn is_bank_size(&self) -> bool {
         !self.is_defined() && self.name == b".nv.ptx.const0.size"
@@ -218,7 +270,7 @@ impl Symbol<'_> {
 pub struct Function {
     pub symbol: u32,
     /// The section of each [`Part`] in each [`Plane`].
-    pub parts: [[u32; Part::COUNT]; 2],
+    pub parts: EnumMap<Plane, EnumMap<Part, u32>>,
     pub registers: u32,
     pub frame: u32,
     /// The limit that a kernel was compiled for.
@@ -259,6 +311,8 @@ pub struct Module<'a> {
     pub arch: Arch,
     pub virtual_sm: u16,
     pub release: Release,
+    /// Textures and samplers are separate things.
+    pub has_independent_samplers: bool,
     pub sections: Vec<Section<'a>>,
     pub symbols: Vec<Symbol<'a>>,
     /// The Mercury twins of the first symbols; empty before sm_100.
@@ -266,8 +320,8 @@ pub struct Module<'a> {
     pub summary: Summary,
     pub functions: Vec<Function>,
     pub calls: Calls<'a>,
-    /// The module-wide `.nv.info` of each plane.
-    pub attributes: [Option<&'a [u8]>; 2],
+    /// The module-wide `.nv.info` section of each plane.
+    pub attributes: EnumMap<Plane, u32>,
     pub compat: Option<&'a [u8]>,
     pub tool_notes: &'a [u8],
     /// The compressed cubin, if some sections were left in it until they are written.
@@ -276,13 +330,15 @@ pub struct Module<'a> {
 
 impl<'a> Module<'a> {
     pub fn symbol(&self, plane: Plane, index: u32) -> &Symbol<'a> {
-        let twin = self.mercury_symbols.get(index as usize).filter(|_| plane == Plane::Mercury);
-        twin.unwrap_or(&self.symbols[index as usize])
+        match (plane, self.mercury_symbols.get(index as usize)) {
+            (Plane::Mercury, Some(twin)) => twin,
+            _ => &self.symbols[index as usize],
+        }
     }
 
     /// The section that holds `symbol`, if it is defined in one.
     pub fn section_of(&self, symbol: &Symbol) -> Option<&Section<'a>> {
-        self.sections.get(symbol.section as usize).filter(|_| symbol.is_defined())
+        if symbol.is_defined() { self.sections.get(symbol.section as usize) } else { None }
     }
 
     /// The function whose part holds `symbol`.
@@ -291,26 +347,40 @@ impl<'a> Module<'a> {
     }
 
     pub fn part(&self, function: &Function, plane: Plane, part: Part) -> Option<&Section<'a>> {
-        self.sections.get(function.parts[plane as usize][part as usize] as usize)
+        self.sections.get(function.parts[plane][part] as usize)
+    }
+
+    /// The barrier count that a cubin without notes keeps in the flags of a function's code.
+    pub fn flagged_barriers(&self, function: &Function) -> u32 {
+        let flags = self.part(function, Plane::Machine, Part::Code).map_or(0, |code| code.flags);
+        (flags & elf::SHF_BARRIERS) >> elf::SHF_BARRIERS.trailing_zeros()
     }
 
     pub fn attributes_of(
         &self,
         function: &Function,
         plane: Plane,
-    ) -> impl Iterator<Item = attribute::Attribute<'a>> + use<'a> {
+    ) -> impl Iterator<Item = attribute::Attribute<'a>> + Clone + use<'a> {
         attribute::records(self.part(function, plane, Part::Attributes).map_or(&[], |section| section.data))
+    }
+
+    pub fn own_attributes(&self, plane: Plane) -> impl Iterator<Item = attribute::Attribute<'a>> + use<'a> {
+        attribute::records(self.sections.get(self.attributes[plane] as usize).map_or(&[], |section| section.data))
     }
 
     pub fn relocations_of(&self, section: &Section) -> impl Iterator<Item = Relocation> {
         section
             .relocations
-            .into_iter()
+            .into_values()
             .filter_map(|index| self.sections.get(index as usize))
             .flat_map(relocation::entries)
     }
 
+    pub fn has_mercury(&self) -> bool {
+        !self.mercury_symbols.is_empty()
+    }
+
     pub fn planes(&self) -> &'static [Plane] {
-        if self.mercury_symbols.is_empty() { &[Plane::Machine] } else { &[Plane::Machine, Plane::Mercury] }
+        if self.has_mercury() { &[Plane::Machine, Plane::Mercury] } else { &[Plane::Machine] }
     }
 }

@@ -1,27 +1,36 @@
 //! The two notes of a cubin: which tools made it, and for which CUDA release.
 
 use super::{Checked, u16_at, u32_at};
+use crate::target::Release;
 
 const OWNER: &[u8] = b"NVIDIA Corp\0";
 const HEADER_SIZE: usize = 12 + OWNER.len();
 const TOOL_NOTE: u32 = 2000;
 const CUDA_NOTE: u32 = 1000;
+/// Of both notes, from CUDA 13. Before, a tool note started with the release.
 const FORMAT_VERSION: u16 = 2;
 
-/// A CUDA release as ten times its major number plus its minor number.
-pub type Release = u16;
-/// The release whose nvlink we follow, and the oldest whose output we write.
-pub const BASE_RELEASE: Release = 130;
-pub const NEWEST_RELEASE: Release = 135;
+pub const TOOL_NOTE_NAME: &str = ".note.nv.tkinfo";
+pub const INFO_NOTE_NAME: &str = ".note.nv.cuinfo";
+pub const VERSION_NOTE_NAME: &str = ".note.nv.cuver";
 
 /// What the first entry of the tool note says of us.
 pub const TOOL_NAME: &str = "nvlink-rs";
-pub const TOOL_RELEASE: &str = "Cuda compilation tools, release 13.0, V13.0.88";
 pub const TOOL_BUILD: &str = concat!("Build nvlink-rs_", env!("CARGO_PKG_VERSION"));
 
-/// The virtual architecture and the release in a `.note.nv.cuinfo`.
-pub fn read_cuda_note(note: &[u8]) -> Checked<(u16, Release)> {
-    Ok(u16_at(note, HEADER_SIZE + 2).zip(u16_at(note, HEADER_SIZE + 4)).ok_or("the CUDA note is cut short")?)
+/// The virtual architecture in either CUDA note.
+pub fn read_virtual_sm(note: &[u8]) -> Checked<u16> {
+    Ok(u16_at(note, HEADER_SIZE + 2).ok_or("the CUDA note is cut short")?)
+}
+
+/// The release in a `.note.nv.cuinfo`.
+pub fn read_release(note: &[u8]) -> Checked<Release> {
+    Ok(Release(u16_at(note, HEADER_SIZE + 4).ok_or("the CUDA note is cut short")?))
+}
+
+/// The release in the first entry of a tool note of CUDA 12.
+pub fn read_tool_release(note: &[u8]) -> Option<Release> {
+    u16_at(note, HEADER_SIZE).filter(|&word| word > FORMAT_VERSION).map(Release)
 }
 
 /// Checks that a tool note is a run of whole entries, since others will be appended to it.
@@ -34,14 +43,19 @@ pub fn check_tool_note(mut notes: &[u8]) -> Checked<()> {
     Ok(())
 }
 
-pub fn cuda_note(virtual_sm: u16, release: Release) -> Vec<u8> {
-    note(CUDA_NOTE, [FORMAT_VERSION, virtual_sm, release, 0].map(u16::to_le_bytes).concat())
+pub fn info_note(virtual_sm: u16, release: Release) -> Vec<u8> {
+    note(CUDA_NOTE, [FORMAT_VERSION, virtual_sm, release.0, 0].map(u16::to_le_bytes).concat())
 }
 
-pub fn tool_note(output_name: &[u8], options: &[u8]) -> Vec<u8> {
-    let mut body = u32::from(FORMAT_VERSION).to_le_bytes().to_vec();
+pub fn version_note(virtual_sm: u16) -> Vec<u8> {
+    note(CUDA_NOTE, [1, virtual_sm, 1, 0, 1, 0].map(u16::to_le_bytes).concat())
+}
+
+/// Our entry. Beside a `.note.nv.cuver` it `starts_with_release`.
+pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8], options: &[u8]) -> Vec<u8> {
+    let mut body = u32::from(if starts_with_release { release.0 } else { FORMAT_VERSION }).to_le_bytes().to_vec();
     let mut strings: Vec<u8> = Vec::new();
-    for text in [output_name, TOOL_NAME.as_bytes(), TOOL_RELEASE.as_bytes(), TOOL_BUILD.as_bytes(), options] {
+    for text in [output_name, TOOL_NAME.as_bytes(), release.banner().as_bytes(), TOOL_BUILD.as_bytes(), options] {
         body.extend((strings.len() as u32).to_le_bytes());
         strings.extend(text.iter().chain(&[0]));
     }

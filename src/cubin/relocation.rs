@@ -1,7 +1,11 @@
 //! Relocation types, one row each: the field that it fills, and who fills it.
 
-use super::elf::{SHT_REL, STT_TEXTURE, SYMBOL_SIZE};
-use super::{Plane, Section, u32_at, u64_at};
+use object::LittleEndian as LE;
+use object::elf::{Rel64, Rela64};
+
+use super::elf::{SHT_REL, STT_TEXTURE};
+use super::{Plane, Section};
+use crate::diagnostics::Invariant;
 
 /// Mercury's types are numbered from here.
 const MERCURY: u32 = 0x1_0000;
@@ -16,15 +20,19 @@ pub struct Relocation {
 }
 
 pub fn entry_size(section_kind: u32) -> usize {
-    if section_kind == SHT_REL { 16 } else { SYMBOL_SIZE }
+    if section_kind == SHT_REL { size_of::<Rel64<LE>>() } else { size_of::<Rela64<LE>>() }
 }
 
 pub fn entries<'a>(table: &Section<'a>) -> impl DoubleEndedIterator<Item = Relocation> + use<'a> {
-    table.data.chunks_exact(entry_size(table.kind)).map(|entry| Relocation {
-        offset: u64_at(entry, 0).unwrap_or(0),
-        kind: u32_at(entry, 8).unwrap_or(0),
-        symbol: u32_at(entry, 12).unwrap_or(0),
-        addend: u64_at(entry, 16).map(|addend| addend as i64),
+    table.data.chunks_exact(entry_size(table.kind)).map(|entry| {
+        let (head, addend): (&Rel64<LE>, _) = object::from_bytes(entry).ok().or_broken("an entry holds a Rel64");
+        let info = head.r_info.get(LE);
+        Relocation {
+            offset: head.r_offset.get(LE),
+            kind: info as u32,
+            symbol: (info >> 32) as u32,
+            addend: addend.first_chunk().copied().map(i64::from_le_bytes),
+        }
     })
 }
 
@@ -140,6 +148,12 @@ pub fn kind(number: u32) -> Option<&'static Kind> {
     KINDS.get((number / MERCURY) as usize)?.get((number % MERCURY) as usize)?.as_ref()
 }
 
+/// The row of a type that the parser has accepted.
+#[inline]
+pub fn known_kind(number: u32) -> &'static Kind {
+    kind(number).or_broken("a parsed relocation has a row")
+}
+
 const fn describe(number: u32) -> Option<Kind> {
     use Action::{Address, ClearIfRemoved, Constant, Driver, Slice, Slot, Unified, Yield};
 
@@ -152,7 +166,18 @@ const fn describe(number: u32) -> Option<Kind> {
         SAMPLER_HEADER => ("R_CUDA_SAMP_HEADER_INDEX", Driver, 20, 12),
         34 => ("R_CUDA_FUNC_DESC_32", Driver, 0, 32),
         35 => ("R_CUDA_FUNC_DESC_64", Driver, 0, 64),
+        42 => ("R_CUDA_ABS32_20", Address, 20, 32),
+        43 => ("R_CUDA_ABS32_LO_20", Slice(0), 20, 32),
+        44 => ("R_CUDA_ABS32_HI_20", Slice(32), 20, 32),
+        45 => ("R_CUDA_ABS24_20", Address, 20, 24),
+        46 => ("R_CUDA_ABS16_20", Address, 20, 16),
+        47 => ("R_CUDA_FUNC_DESC32_20", Driver, 20, 32),
+        48 => ("R_CUDA_FUNC_DESC32_LO_20", Driver, 20, 32),
+        49 => ("R_CUDA_FUNC_DESC32_HI_20", Driver, 20, 32),
+        50 => ("R_CUDA_CONST_FIELD19_20", Constant(2), 20, 14),
+        51 => ("R_CUDA_BINDLESSOFF13_36", Slot, 36, 13),
         SURFACE_HEADER => ("R_CUDA_SURF_HEADER_INDEX", Driver, 0, 20),
+        54 => ("R_CUDA_CONST_FIELD21_20", Constant(0), 20, 16),
         55 => ("R_CUDA_ABS32_32", Address, 32, 32),
         56 => ("R_CUDA_ABS32_LO_32", Slice(0), 32, 32),
         57 => ("R_CUDA_ABS32_HI_32", Slice(32), 32, 32),

@@ -1,8 +1,10 @@
 //! What a link has to say: typed problems, their one-line text, and the notes that explain them.
 
+mod invariant;
 mod names;
 mod problem;
 
+pub use invariant::Invariant;
 pub use names::{demangle, lossy};
 pub use problem::Problem;
 

@@ -1,6 +1,7 @@
 //! Every message, with its stable code. Where nvlink has the message too, the text is nvlink's: tools match on it.
 
 use crate::options::ParseError;
+use crate::target::Release;
 
 macro_rules! problems {
     ($($code:literal $variant:ident $(($($field:ty),*))? => $text:literal,)*) => {
@@ -48,7 +49,9 @@ problems! {
     "incompatible-library" IncompatibleLibrary(String, String) => "Skipping incompatible '{0}' when searching for -l{1}",
     "arch-not-found" ArchNotFound(String, String) => "SM Arch ('{0}') not found in '{1}'",
     "arch-mismatch" ArchMismatch(String, String) => "Input file '{0}' arch does not match target '{1}'",
-    "newer-toolkit" NewerToolkit(String, u16, u16) => "Input file '{0}' is from CUDA {1}.{2}, newer than the releases that this linker knows",
+    "newer-toolkit" NewerToolkit(String, Release) => "Input file '{0}' is from CUDA {1}, newer than the releases that this linker knows",
+    "newer-toolkit" NewerThanNamed(String, u16, u16) => "Input file '{0}' newer than toolkit ({1} vs {2})",
+    "older-toolkit" OlderToolkit(String, Release) => "Input file '{0}' is from CUDA {1}, older than the releases that this linker knows",
     "missing-attribute" NoIsaClass(u32, String) => "Output is limited to run on SM Arch '{0}' only, due to missing attribute 'ISA_CLASS' in input file '{1}'",
 
     // NVIDIA's compilers.

@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 
 use crate::config::Config;
-use crate::cubin::note::NEWEST_RELEASE;
 use crate::cubin::{PoolKind, Space, attribute, is_system_call};
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
@@ -13,6 +12,7 @@ use crate::link::ids::SymbolId;
 use crate::link::layout::BANK_SIZE;
 use crate::link::program::Program;
 use crate::link::{Linked, compat, usage};
+use crate::target::compat::ISA_CLASS;
 
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
@@ -27,15 +27,9 @@ pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<(
     Ok(())
 }
 
-pub fn toolkits(config: &Config, program: &Program, report: &mut Report) {
-    if let Some(module) = program.modules.iter().find(|module| module.release > NEWEST_RELEASE) {
-        let note = || vec!["every section, attribute and relocation in it is known, so the link goes on".into()];
-        report.warn(Problem::NewerToolkit(module.name.clone(), module.release / 10, module.release % 10), note);
-    }
-    if let Some(module) = program
-        .modules
-        .iter()
-        .find(|module| module.compat.is_some() && compat::find(module, compat::ISA_CLASS).is_none())
+pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
+    if let Some(module) =
+        program.modules.iter().find(|module| module.compat.is_some() && compat::find(module, ISA_CLASS).is_none())
     {
         report.warn(Problem::NoIsaClass(config.arch.sm, module.name.clone()), Vec::new);
     }
@@ -52,7 +46,7 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
             None => !symbol.is_dynamic_shared() && !symbol.is_reserved_shared(),
         }
     };
-    let declared = program.symbols.ids().filter(|&id| !config.relocatable && !program.symbol(id).is_defined());
+    let declared = program.symbols.ids().filter(|&id| !program.symbol(id).is_defined());
     let undefined: Vec<SymbolId> = declared.filter(is_error).collect();
     let explainer =
         explain::undefined::Explainer { config, memory, inquiry, undefined: &undefined, elsewhere: OnceCell::new() };
@@ -63,30 +57,23 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
     }
 }
 
-pub fn resources(config: &Config, linked: &Linked, report: &mut Report) {
+/// The limits on memory, which hold for a part of a program too.
+pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     let Linked { program, layout, .. } = linked;
     let name = |node| lossy(program.name(node));
-    let kernels = || linked.live.kernels.iter().copied().enumerate();
     let constants = layout.pools.total(PoolKind::Constant);
     if constants > BANK_SIZE {
         report.error(Problem::TooMuchConstant(constants, BANK_SIZE), || limits::constants(linked));
     }
-    if config.relocatable
-        && (constants > 0
-            || !layout.banks.literals.is_empty()
-            || layout.shared.kernels.iter().chain([&layout.shared.overlay]).any(Option::is_some))
-    {
-        report.note(Problem::UnsafeRelink);
-    }
     for node in program.nodes.ids().filter(|&node| !config.reserve_system_shared && linked.live.has(node)) {
         let inherited = linked.live.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
-        let own = program.body(node).and_then(|body| body.attribute(attribute::RESERVED_SHARED_USED));
-        if own.is_some() || inherited.iter().any(|(code, _)| *code == attribute::RESERVED_SHARED_USED) {
+        let own = program.body(node).and_then(|body| body.attribute(attribute::RESERVED_SMEM_USED));
+        if own.is_some() || inherited.iter().any(|(code, _)| *code == attribute::RESERVED_SMEM_USED) {
             report.error(Problem::ReservedShared(name(node)), || vec!["--disable-smem-reservation forbids it".into()]);
         }
     }
-    let (shared_limit, shared_uses) = (config.arch.static_shared_limit(config.extended_shared), OnceCell::new());
-    for (index, kernel) in kernels() {
+    let (shared_limit, shared_uses) = (linked.dialect.static_shared_limit(config.extended_shared), OnceCell::new());
+    for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         if let Some(shared) = layout.shared.kernels[index].filter(|shared| shared.size > shared_limit) {
             let notes = || {
                 limits::shared(linked, shared_uses.get_or_init(|| usage::shared_variables(linked)), index, shared.size)
@@ -97,7 +84,12 @@ pub fn resources(config: &Config, linked: &Linked, report: &mut Report) {
             report.error(Problem::TooManyLiterals(name(kernel)), || limits::literals(linked, index));
         }
     }
-    for (index, kernel) in kernels().filter(|_| !config.relocatable) {
+}
+
+/// What follows from the calls of a whole program.
+pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
+    let (program, name) = (&linked.program, |node| lossy(linked.program.name(node)));
+    for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
         let limit = program.body(kernel).and_then(|body| body.function.max_registers);
         if let Some(limit) = limit.filter(|&limit| needs.registers.amount > limit.into()) {

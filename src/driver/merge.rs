@@ -22,7 +22,7 @@ pub fn resolve<'a>(
         waiting: Vec::new(),
         report,
     };
-    let mut load_runtime = Some(load_runtime).filter(|_| runtime_position.is_some());
+    let mut load_runtime = runtime_position.map(|_| load_runtime);
     let mut offer_runtime =
         |merger: &mut Merger<'a, '_, '_>| match load_runtime.take_if(|_| merger.resolver.lacks_a_function()) {
             Some(load) => load()?.into_iter().try_for_each(|unit| merger.add(unit)),
@@ -76,12 +76,13 @@ impl<'a> Merger<'a, '_, '_> {
             );
         }
         let mut next = 0;
-        while let Some(resolved) = self.resolver.program.symbols.get(next).filter(|_| !providers.is_empty()) {
+        while !providers.is_empty()
+            && let Some(resolved) = self.resolver.program.symbols.get(next)
+        {
             next += 1;
             let symbol = self.resolver.program.at(resolved.site);
-            let provider =
-                providers.get(symbol.name).filter(|_| !symbol.is_defined() && !symbol.is_local() && !symbol.is_weak());
-            if let Some(unit) = provider.and_then(|&at| self.waiting[at].take()) {
+            let is_needed = !symbol.is_defined() && !symbol.is_local() && !symbol.is_weak();
+            if is_needed && let Some(unit) = providers.get(symbol.name).and_then(|&at| self.waiting[at].take()) {
                 self.add(unit)?;
             }
         }

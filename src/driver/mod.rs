@@ -2,22 +2,27 @@
 
 mod checks;
 mod delivery;
+mod executable;
 mod merge;
 mod phases;
 mod pipeline;
+mod release;
+mod relocatable;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 
 use crate::compile::Progress;
 use crate::config::{self, Task};
-use crate::cubin::note::{TOOL_BUILD, TOOL_RELEASE};
+use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
 use crate::input::MemoryInput;
 use crate::options::{ParseError, Parser};
 use crate::outcome::{Outcome, OutputKind};
-use crate::output::{host_script, shadow};
+use crate::output::host_script;
+use crate::shadow;
+use crate::target::Release;
 use crate::workers::Workers;
 use delivery::Delivery;
 use pipeline::Pipeline;
@@ -32,6 +37,8 @@ pub struct Settings<'s> {
     pub progress: Progress<'s>,
     /// The process is ours and ends after the link.
     pub is_command: bool,
+    /// The shadow toolkit through which the command was called.
+    pub shadow: shadow::Home,
 }
 
 impl Default for Settings<'_> {
@@ -44,13 +51,14 @@ impl Default for Settings<'_> {
             cancelled: None,
             progress: &|_| {},
             is_command: false,
+            shadow: shadow::Home::default(),
         }
     }
 }
 
 impl Settings<'_> {
     /// Frees `value`, unless the process is about to end and can do that faster.
-    fn release<T>(&self, value: T) {
+    fn discard<T>(&self, value: T) {
         if self.is_command { std::mem::forget(value) } else { drop(value) }
     }
 }
@@ -65,12 +73,16 @@ pub fn run(
     let mut report = Report::new(&parser.program_name(), observer);
     let mut delivery = Delivery { in_memory: settings.in_memory, outcome: Outcome::default() };
     let result = catch_unwind(AssertUnwindSafe(|| {
-        parser.redefined.iter().for_each(|name| report.warn(Problem::Redefined(name.clone()), Vec::new));
-        match failure {
-            Some(error) => {
+        let (end, absent_target) = release::absent_target(parser, settings).unzip();
+        for again in parser.redefined.iter().filter(|again| end.is_none_or(|end| again.position < end)) {
+            report.warn(Problem::Redefined(again.option.clone()), Vec::new);
+        }
+        match (absent_target, failure) {
+            (Some(stop), _) => Err(stop),
+            (None, Some(error)) => {
                 Err(Stop::Fatal(Box::new(Problem::Options(error.clone())), explain::options::notes(parser, error)))
             }
-            None => perform(parser, settings, &mut report, &mut delivery),
+            (None, None) => perform(parser, settings, &mut report, &mut delivery),
         }
     }));
     let result = result.unwrap_or_else(|panic| {
@@ -98,7 +110,8 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         let limit = threads.into_iter().chain(settings.threads).min();
         Workers::new(limit, settings.is_command, settings.cancelled)
     };
-    let text = match config::read(parser, !settings.inputs.is_empty(), report)? {
+    let presumed_release = || release::presumed(parser, settings);
+    let text = match config::read(parser, !settings.inputs.is_empty(), &presumed_release, report)? {
         Task::Link(config) => {
             return Pipeline::new(&config, settings, &workers(config.threads), report, delivery).run();
         }
@@ -108,12 +121,13 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             parser.help(true)
         ),
         Task::Version => format!(
-            "{}: nvlink-rs {}, an open CUDA device linker\n{TOOL_RELEASE}\n{TOOL_BUILD}\n",
+            "{}: nvlink-rs {}, an open CUDA device linker\n{}\n{TOOL_BUILD}\n",
             report.policy.tool,
-            crate::VERSION
+            crate::VERSION,
+            config::named_release(parser).or(settings.shadow.release).unwrap_or(Release::DEFAULT).banner()
         ),
         Task::ShadowToolkit { directory, cuda_home } => {
-            let linker = std::env::current_exe().ok().filter(|_| settings.is_command);
+            let linker = if settings.is_command { std::env::current_exe().ok() } else { None };
             let linker =
                 linker.ok_or_else(|| Problem::Shadow("only the nvlink-rs command can stand in for nvlink".into()))?;
             shadow::make(&directory, cuda_home.as_deref(), &linker, &workers(None))?

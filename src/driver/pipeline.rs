@@ -3,31 +3,28 @@
 use std::path::Path;
 
 use super::phases::Phases;
-use super::{Delivery, Settings, checks, merge};
+use super::{Delivery, Settings, checks, executable, merge, release, relocatable};
 use crate::compile::Compiler;
-use crate::config::Config;
+use crate::config::{Config, Destination, Product};
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
-use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit};
-use crate::link::layout::{self, Layout};
-use crate::link::patterns::Patterns;
-use crate::link::program::Program;
-use crate::link::reach::Reach;
-use crate::link::{Linked, liveness, resources};
+use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit, origin};
+use crate::link::Linked;
 use crate::outcome::OutputKind;
 use crate::output::canvas::Render;
-use crate::output::image::Image;
+use crate::output::cubin::{Executable, Form, Plan, Relocatable};
 use crate::output::reports::{call_graph, map, statistics, times};
 use crate::output::{file, registration};
+use crate::target::Dialect;
 use crate::workers::Workers;
 
 pub struct Pipeline<'p, 'o> {
-    config: &'p Config,
-    settings: &'p Settings<'p>,
-    workers: &'p Workers<'p>,
-    report: &'p mut Report<'o>,
+    pub(super) config: &'p Config,
+    pub(super) settings: &'p Settings<'p>,
+    pub(super) workers: &'p Workers<'p>,
+    pub(super) report: &'p mut Report<'o>,
     delivery: &'p mut Delivery,
-    phases: Phases,
+    pub(super) phases: Phases,
     /// The small outputs, which are written together with the cubin.
     texts: Vec<(OutputKind, &'p Path, Vec<u8>)>,
 }
@@ -46,7 +43,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
     pub fn run(mut self) -> Result<()> {
         let storage = Storage::new(self.settings.map_inputs);
         self.link(&storage)?;
-        self.settings.release(storage);
+        self.settings.discard(storage);
         if self.config.time_phases {
             self.phases.lines().for_each(|line| self.report.info(Problem::Statistics(line)));
         }
@@ -71,20 +68,30 @@ impl<'p, 'o> Pipeline<'p, 'o> {
             return self.write_times(&compiler);
         }
         let (runtime_position, runtime) = runtime.unzip();
+        let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
         let load_runtime = || {
             let mut units = loader.decode_runtime(&runtime.unwrap_or_default())?;
             compiler.assemble_ptx(&mut units).map(|()| units)
         };
         let program = merge::resolve(&mut units, runtime_position, load_runtime, self.report)?;
+        let release = release::of_link(config, self.settings, &program, runtime_release, self.report)?;
+        let dialect = Dialect::new(release, config.arch);
+        checks::compatibility(config, &program, self.report);
         self.phases.end("resolve");
-        let linked = self.decide(program, HostUses::new(config, storage, &units))?;
-        self.describe(&linked)?;
-        let image = Image::new(config, &linked, host_file, &arena.into_shorter(), workers)?;
+        let (linked, form): (_, &dyn Form) = match config.product {
+            Product::Executable => {
+                let host = HostUses::new(config, storage, &units);
+                (executable::decide(self, dialect, program, host)?, &Executable(config))
+            }
+            Product::Relocatable => (relocatable::decide(self, dialect, program)?, &Relocatable),
+        };
+        self.describe(form, &linked)?;
+        let plan = Plan::new(config, form, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
-        self.write(&units, Some(&image))?;
+        self.write(&units, Some(&plan))?;
         self.write_times(&compiler)?;
-        self.settings.release((image, units));
-        self.settings.release(linked);
+        self.settings.discard((plan, units));
+        self.settings.discard(linked);
         Ok(())
     }
 
@@ -119,44 +126,18 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         finished
     }
 
-    fn decide<'a>(&mut self, program: Program<'a>, host: Option<HostUses>) -> Result<Linked<'a>> {
-        let config = self.config;
-        checks::toolkits(config, &program, self.report);
-        let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
-        let (graph, live) = liveness::analyze(&program, launched.as_ref(), config.keeps_dead_code());
-        checks::undefined(
-            config,
-            self.settings.inputs,
-            Inquiry { program: &program, graph: &graph, live: &live },
-            self.report,
-        );
-        self.phases.end("liveness");
-        let reach = Reach::new(&graph, &live);
-        let pruned = layout::prune(config, &program, &live, self.workers)?;
-        let (layout, needs) = self.workers.join(
-            program.is_large(),
-            || Layout::new(config, &program, &live, &reach, pruned),
-            || resources::propagate(&program, &live, &reach),
-        );
-        let linked = Linked { program, graph, live, reach, needs, layout: layout? };
-        checks::resources(config, &linked, self.report);
-        self.phases.end("layout");
-        Ok(linked)
-    }
-
     /// The reports that the options ask for.
-    fn describe(&mut self, linked: &Linked) -> Result<()> {
+    fn describe(&mut self, form: &dyn Form, linked: &Linked) -> Result<()> {
         let (config, outputs) = (self.config, &self.config.outputs);
-        let modules = linked
-            .program
-            .modules
-            .iter()
-            .filter(|_| config.list_modules)
-            .map(|module| format!("linking '{}'", module.name));
-        let statistics = config.verbose.then(|| statistics::lines(config, linked));
-        modules.chain(statistics.into_iter().flatten()).for_each(|line| self.report.info(Problem::Statistics(line)));
+        if config.list_modules {
+            let lines = linked.program.modules.iter().map(|module| format!("linking '{}'", module.name));
+            lines.for_each(|line| self.report.info(Problem::Statistics(line)));
+        }
+        if config.verbose {
+            statistics::lines(form, linked).into_iter().for_each(|line| self.report.info(Problem::Statistics(line)));
+        }
         if outputs.dump_call_graph {
-            self.delivery.outcome.stderr += &call_graph::text(config, linked);
+            self.delivery.outcome.stderr += &call_graph::text(form, linked);
         }
         for name in &outputs.why_live {
             match (Inquiry { program: &linked.program, graph: &linked.graph, live: &linked.live }).by_name(name) {
@@ -166,9 +147,11 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         }
         self.texts
             .extend(outputs.dot.as_deref().map(|name| (OutputKind::Dot, name, call_graph::dot(linked).into_bytes())));
-        match outputs.map.as_deref() {
-            Some(name) if name == Path::new("-") => self.delivery.outcome.stdout += &map::write(config, linked),
-            Some(name) => self.texts.push((OutputKind::Map, name, map::write(config, linked).into_bytes())),
+        match &outputs.map {
+            Some(Destination::Stdout) => self.delivery.outcome.stdout += &map::write(config, linked),
+            Some(Destination::File(name)) => {
+                self.texts.push((OutputKind::Map, name, map::write(config, linked).into_bytes()))
+            }
             None => {}
         }
         self.report.check()
@@ -191,15 +174,15 @@ impl<'p, 'o> Pipeline<'p, 'o> {
     }
 
     fn write_times(&mut self, compiler: &Compiler) -> Result<()> {
-        let Some(name) = &self.config.outputs.times else { return Ok(()) };
-        let rows = times::rows(self.config, &compiler.steps);
-        if name == Path::new("-") {
-            self.delivery.outcome.stdout.extend([times::HEADER, &rows]);
-            Ok(())
-        } else if self.settings.in_memory {
-            self.delivery.deliver(&[(OutputKind::Times, name, &[times::HEADER, &rows].concat())], self.workers)
-        } else {
-            file::append(name, times::HEADER, &rows)
+        let rows = || times::rows(self.config, &compiler.steps);
+        match &self.config.outputs.times {
+            None => {}
+            Some(Destination::Stdout) => self.delivery.outcome.stdout.extend([times::HEADER, &rows()]),
+            Some(Destination::File(name)) if self.settings.in_memory => {
+                self.delivery.deliver(&[(OutputKind::Times, name, &[times::HEADER, &rows()].concat())], self.workers)?
+            }
+            Some(Destination::File(name)) => file::append(name, times::HEADER, &rows())?,
         }
+        Ok(())
     }
 }

@@ -7,12 +7,12 @@ mod search;
 pub mod undefined;
 pub mod why_live;
 
-use crate::cubin::Arch;
 use crate::diagnostics::demangle;
 use crate::input::fatbin::Code;
 use crate::link::graph::Graph;
 use crate::link::ids::NodeId;
 use crate::link::program::Program;
+use crate::target::Arch;
 
 /// A longer chain is shown by its two ends.
 const MAX_CHAIN: usize = 24;

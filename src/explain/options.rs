@@ -1,15 +1,19 @@
 //! Suggests the option or the value that was probably meant.
 
 use crate::options::{ParseError, Parser};
+use crate::target::{Arch, Release, Stage};
 
 fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
+    if wrong.len() >= 256 {
+        return None;
+    }
     let distance = |candidate: &str| {
         strsim::damerau_levenshtein(
             &wrong.trim_start_matches('-').to_lowercase(),
             &candidate.trim_start_matches('-').to_lowercase(),
         )
     };
-    let scored = candidates.filter(|_| wrong.len() < 256).map(|candidate| (distance(&candidate), candidate));
+    let scored = candidates.map(|candidate| (distance(&candidate), candidate));
     scored
         .filter(|(distance, _)| *distance <= wrong.len().div_ceil(3))
         .min_by_key(|(distance, _)| *distance)
@@ -34,14 +38,22 @@ pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
         }
         ParseError::NotAllowed { option, value } => parser.entry(option).map(|entry| {
             let allowed = || entry.spec.allowed_values().map(String::from);
-            let padded = if option == "arch" && value.starts_with(|c: char| c.is_ascii_digit()) {
-                format!("sm_{value}")
-            } else {
-                value.clone()
-            };
-            match nearest(&padded, allowed()) {
-                Some(value) => format!("did you mean '{value}'?"),
-                None => format!("the allowed values are {}", allowed().collect::<Vec<_>>().join(", ")),
+            let spellings = [value.clone(), format!("sm_{value}")];
+            let exact =
+                spellings.into_iter().find(|spelling| allowed().any(|value| value.eq_ignore_ascii_case(spelling)));
+            // A target or a release with a similar number is another thing, not a misspelling.
+            match (Arch::parse(value), Release::parse(value)) {
+                (Some((_, arch)), _) if arch.is_too_old() => {
+                    format!(
+                        "{arch} needs CUDA 11 or older and NVIDIA's nvlink; the oldest target here is {}",
+                        Arch::oldest()
+                    )
+                }
+                (Some(_), _) | (_, Some(_)) => format!("the allowed values are {}", summary(allowed())),
+                _ => match nearest(exact.as_ref().unwrap_or(value), allowed()) {
+                    Some(value) => format!("did you mean '{value}'?"),
+                    None => format!("the allowed values are {}", summary(allowed())),
+                },
             }
         }),
         ParseError::TooManyFiles(_) => {
@@ -50,4 +62,23 @@ pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
         _ => None,
     };
     note.into_iter().collect()
+}
+
+/// Targets are listed without their `compute_` and `lto_` forms.
+fn summary(values: impl Iterator<Item = String>) -> String {
+    let is_listed = |value: &String| Arch::parse(value).is_none_or(|(stage, _)| stage == Stage::Machine);
+    values.filter(is_listed).collect::<Vec<_>>().join(", ")
+}
+
+/// Why `release` does not have `target`.
+pub fn absent_target(target: Arch, release: Release) -> String {
+    let nearest = target.nearest_release(release);
+    match target.renamed() {
+        Some(renamed) if target.is_retired_in(release) => format!("CUDA {release} calls {target} {renamed}"),
+        _ if target.is_retired_in(release) => format!(
+            "this is a link for CUDA {release}, and the last release with {target} is {nearest}; \
+             compile with that one, or choose a newer target"
+        ),
+        _ => format!("this is a link for CUDA {release}, and the first release with {target} is {nearest}"),
+    }
 }

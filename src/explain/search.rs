@@ -79,7 +79,7 @@ fn libraries(directory: &Path) -> Vec<PathBuf> {
 
 impl Search<'_> {
     fn file(&mut self, path: &Path, bytes: &[u8], linked: bool, storage: &Storage) {
-        let unlinked_as = library_name(path).filter(|_| !linked);
+        let unlinked_as = if linked { None } else { library_name(path) };
         if !archive::is_archive(bytes) {
             return self.object(&path.to_string_lossy(), bytes, unlinked_as);
         }
@@ -89,9 +89,7 @@ impl Search<'_> {
     }
 
     fn object(&mut self, name: &str, bytes: &[u8], unlinked_as: Option<&str>) {
-        let Some(object) =
-            host::parse(bytes).ok().filter(|_| matches!(cubin::identify(bytes), cubin::Identity::Host { .. }))
-        else {
+        let (cubin::Identity::Host { is_shared, .. }, Ok(object)) = (cubin::identify(bytes), host::parse(bytes)) else {
             return;
         };
         let entries = |sections: &[&'_ [u8]]| {
@@ -114,7 +112,7 @@ impl Search<'_> {
         let finding = match unlinked_as {
             Some(_) if !has_device_code => return,
             _ if !has_device_code => Finding::HostOnly,
-            _ if host::is_shared_library(bytes) => Finding::SharedLibrary,
+            _ if is_shared => Finding::SharedLibrary,
             _ if codes.is_empty() => Finding::NotRelocatable,
             _ if !codes.iter().any(suits) => Finding::OtherTargets(codes),
             Some(library) => Finding::NotLinked(library.into()),

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 use super::storage::Storage;
 use crate::diagnostics::{Problem, Result};
-use crate::workers::heap::HUGE_PAGE;
+use crate::heap::HUGE_PAGE;
 
 /// A small link makes do with this, and so does not pay for a huge page.
 const FIRST_REGION: usize = 256 << 10;

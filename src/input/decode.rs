@@ -42,7 +42,7 @@ impl<'a> Decoder<'a, '_> {
             (b"cubin", Identity::Host { .. }) => return Err(wrong("cubin not a device elf?")),
             (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
             (_, Identity::Device { relocatable: true }) => self.bare_cubin(&mut unit, bytes)?,
-            (b"fatbin", _) if !bytes.starts_with(fatbin::MAGIC) => return Err(wrong("fatbin wrong format?")),
+            (b"fatbin", _) if !bytes.starts_with(&fatbin::MAGIC) => return Err(wrong("fatbin wrong format?")),
             (b"fatbin", _) => self.fatbins(&mut unit, bytes)?,
             (b"ptx", _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
             (b"ltoir" | b"nvvm", _) if self.config.compile.lto => {
@@ -113,12 +113,14 @@ impl<'a> Decoder<'a, '_> {
                 Flaw::Unsupported("it is a Windows COFF object, and only ELF is read".into()).in_file(&unit.name)
             );
         }
-        if !bytes.starts_with(cubin::elf::MAGIC) {
+        if !bytes.starts_with(&cubin::elf::MAGIC) {
             unit.absence = Some(Absence::NoDeviceCode);
             return Ok(unit);
         }
-        cubin::require(bytes.len() >= 52, "its ELF header is cut short").map_err(|flaw| flaw.in_file(&unit.name))?;
-        if host::is_shared_library(bytes) {
+        let Identity::Host { is_shared, .. } = cubin::identify(bytes) else {
+            return Err(Flaw::from("its ELF header is cut short").in_file(&unit.name));
+        };
+        if is_shared {
             unit.absence = Some(Absence::SharedLibrary);
             return Ok(unit);
         }
@@ -148,7 +150,7 @@ impl<'a> Decoder<'a, '_> {
 
     fn choose<'b>(&self, entries: &[Entry<'b>]) -> Option<Entry<'b>> {
         let best = |form| fatbin::choose(entries, form, self.config.arch);
-        let lto = || best(Form::Lto).filter(|_| self.config.compile.lto);
+        let lto = || if self.config.compile.lto { best(Form::Lto) } else { None };
         lto().or_else(|| best(Form::Cubin)).or_else(|| best(Form::Ptx))
     }
 
@@ -184,7 +186,7 @@ impl<'a> Decoder<'a, '_> {
                 Some(bytes) => Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?),
                 None => self.module(&unit.name, bytes, Some(packed))?,
             };
-            cubin::require(module.arch.sm == entry.code.arch.sm, "a cubin is not for its fatbin entry's target")
+            cubin::require(entry.code.arch.is_same_gpu(module.arch), "a cubin is not for its fatbin entry's target")
                 .map_err(blame)?;
             unit.images.push(Image::Cubin(module));
         }

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
-use crate::cubin::{Arch, Checked, Compression, Flaw, Packed, Variant, require, slice_at, u16_at, u32_at, u64_at};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-pub const MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
-const HEADER_SIZE: usize = 16;
-const ENTRY_HEADER_SIZE: usize = 64;
+use crate::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
+use crate::target::{Arch, Release, Variant};
+
+pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_OTHER_COMPRESSION: u64 = 0x5000;
@@ -15,6 +17,38 @@ const FLAG_FAMILY: u64 = 0x20_0000;
 const MAX_IMAGE_SIZE: u64 = 2 << 30;
 /// No LZ4 block expands more than this.
 const MAX_LZ4_RATIO: u64 = 255;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 4],
+    version: U16,
+    header_size: U16,
+    size: U64,
+}
+
+/// The fixed start of an entry's header.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct EntryHeader {
+    kind: U16,
+    version: U16,
+    header_size: U32,
+    /// Of the payload, with its padding.
+    size: U64,
+    compressed_size: U32,
+    /// Where the header has the offset and the size of the options; 0 without any.
+    options_at: U32,
+    /// The version of the PTX, or of the cubin's ABI.
+    minor: U16,
+    major: U16,
+    sm: U32,
+    name_offset: U32,
+    name_size: U32,
+    flags: U64,
+    reserved: U64,
+    unpacked_size: U64,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
@@ -32,16 +66,21 @@ pub struct Code {
 
 impl fmt::Display for Code {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}_{}", ["sm", "compute", "lto"][self.form as usize], self.arch.number())
+        let prefix = match self.form {
+            Form::Cubin => "sm",
+            Form::Ptx => "compute",
+            Form::Lto => "lto",
+        };
+        write!(out, "{prefix}_{}", self.arch.number())
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Entry<'b> {
     pub code: Code,
+    fixed: &'b EntryHeader,
     header: &'b [u8],
     payload: &'b [u8],
-    flags: u64,
 }
 
 /// The entries of each fatbin in `bytes`. `ld -r` lays several end to end, with zeros between them.
@@ -49,12 +88,13 @@ pub fn split(mut bytes: &[u8]) -> Checked<Vec<Vec<Entry<'_>>>> {
     let mut fatbins = Vec::new();
     while let Some(start) = bytes.iter().position(|&byte| byte != 0) {
         bytes = &bytes[start..];
-        require(bytes.starts_with(MAGIC), "a fatbin has the wrong magic number")?;
-        let (header, size) = u16_at(bytes, 6).zip(u64_at(bytes, 8)).ok_or("a fatbin's header is cut short")?;
-        require(usize::from(header) >= HEADER_SIZE, "a fatbin's header is too small")?;
-        let body = slice_at(bytes, header.into(), size).ok_or("a fatbin is cut short")?;
+        require(bytes.starts_with(&MAGIC), "a fatbin has the wrong magic number")?;
+        let (header, _) = Header::ref_from_prefix(bytes).or(Err("a fatbin's header is cut short"))?;
+        let header_size = usize::from(header.header_size.get());
+        require(header_size >= size_of::<Header>(), "a fatbin's header is too small")?;
+        let body = slice_at(bytes, header_size as u64, header.size.get()).ok_or("a fatbin is cut short")?;
         fatbins.push(entries(body)?);
-        bytes = &bytes[usize::from(header) + body.len()..];
+        bytes = &bytes[header_size + body.len()..];
     }
     Ok(fatbins)
 }
@@ -62,30 +102,25 @@ pub fn split(mut bytes: &[u8]) -> Checked<Vec<Vec<Entry<'_>>>> {
 fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
     let mut entries = Vec::new();
     while !body.is_empty() {
-        let header =
-            u32_at(body, 4).and_then(|size| body.get(..size as usize)).filter(|h| h.len() >= ENTRY_HEADER_SIZE);
-        let header = header.ok_or("a fatbin entry's header is cut short")?;
-        let field = |at| u64_at(header, at).unwrap_or(0);
-        let payload = slice_at(body, header.len() as u64, field(8)).ok_or("a fatbin entry is cut short")?;
+        let cut = "a fatbin entry's header is cut short";
+        let (fixed, _) = EntryHeader::ref_from_prefix(body).or(Err(cut))?;
+        let header = body.get(..fixed.header_size.get() as usize).filter(|whole| whole.len() >= size_of_val(fixed));
+        let header = header.ok_or(cut)?;
+        let payload = slice_at(body, header.len() as u64, fixed.size.get()).ok_or("a fatbin entry is cut short")?;
         body = &body[header.len() + payload.len()..];
-        let form = match field(0) as u16 {
+        let form = match fixed.kind.get() {
             1 => Form::Ptx,
             2 => Form::Cubin,
             8 => Form::Lto,
             _ => continue,
         };
-        let flags = field(40);
+        let flags = fixed.flags.get();
         let variant = match flags {
             _ if flags & FLAG_SPECIFIC != 0 => Variant::Specific,
             _ if flags & FLAG_FAMILY != 0 => Variant::Family,
             _ => Variant::Plain,
         };
-        entries.push(Entry {
-            code: Code { form, arch: Arch { sm: field(28) as u32, variant } },
-            header,
-            payload,
-            flags,
-        });
+        entries.push(Entry { code: Code { form, arch: Arch { sm: fixed.sm.get(), variant } }, fixed, header, payload });
     }
     Ok(entries)
 }
@@ -103,30 +138,39 @@ impl<'b> Entry<'b> {
     /// The options that the code was compiled with, or that PTX is to be compiled with.
     pub fn options(&self) -> &'b [u8] {
         let find = || {
-            let at = u32_at(self.header, 20).filter(|&at| at != 0)? as usize;
+            let at = Some(self.fixed.options_at.get()).filter(|&at| at != 0)? as usize;
             slice_at(self.header, u32_at(self.header, at)?.into(), u32_at(self.header, at + 4)?.into())
         };
         find().unwrap_or_default()
     }
 
+    /// The release that wrote it, as far as its header tells.
+    pub fn release(&self) -> Option<Release> {
+        let version = (self.fixed.major.get(), self.fixed.minor.get());
+        if self.code.form == Form::Cubin { None } else { Release::of_ptx(version) }
+    }
+
     /// A fatbin that holds only this entry.
     pub fn alone(&self) -> Vec<u8> {
         let size = (self.header.len() + self.payload.len()) as u64;
-        [MAGIC, &[1, 0, HEADER_SIZE as u8, 0], &size.to_le_bytes(), self.header, self.payload].concat()
+        let header_size = (size_of::<Header>() as u16).into();
+        let header = Header { magic: MAGIC, version: 1.into(), header_size, size: size.into() };
+        [header.as_bytes(), self.header, self.payload].concat()
     }
 
     /// The contents as they are stored.
     pub fn packed(&self) -> Checked<Packed<'b>> {
-        if self.flags & FLAG_OTHER_COMPRESSION != 0 {
+        let flags = self.fixed.flags.get();
+        if flags & FLAG_OTHER_COMPRESSION != 0 {
             return Err(Flaw::Unsupported("a fatbin is compressed by neither LZ4 nor Zstandard".into()));
         }
-        if self.flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
+        if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
             return Ok(Packed { compression: Compression::None, bytes: self.payload, size: self.payload.len() });
         }
-        let (stored, size) = (u32_at(self.header, 16).unwrap_or(0), u64_at(self.header, 56).unwrap_or(0));
+        let (stored, size) = (self.fixed.compressed_size.get(), self.fixed.unpacked_size.get());
         let bytes = self.payload.get(..stored as usize).ok_or("a compressed image is cut short")?;
         require(size <= MAX_IMAGE_SIZE, "an image would decompress to more than 2 GiB")?;
-        let (compression, plausible) = if self.flags & FLAG_ZSTD != 0 {
+        let (compression, plausible) = if flags & FLAG_ZSTD != 0 {
             let stated = zstd::zstd_safe::get_frame_content_size(bytes);
             (Compression::Zstd, stated.is_ok_and(|stated| stated.is_none_or(|stated| stated == size)))
         } else {

@@ -20,10 +20,6 @@ pub struct HostObject<'b> {
     pub has_references: bool,
 }
 
-pub fn is_shared_library(bytes: &[u8]) -> bool {
-    crate::cubin::u16_at(bytes, 16) == Some(3)
-}
-
 /// The names that an ELF file defines, a cubin's too.
 pub fn defined_names(bytes: &[u8]) -> Checked<Vec<&[u8]>> {
     let sections = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?;

@@ -17,8 +17,6 @@ use crate::workers::Workers;
 
 /// Decoding this many objects takes longer than starting a thread.
 const FILES_PER_THREAD: usize = 4;
-const MACHINES: [(&str, u16); 6] =
-    [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
 
 /// An input that the caller holds in memory. It stands in for the file of the same name.
 #[derive(Clone, Copy)]
@@ -122,14 +120,14 @@ impl<'a, 'c> Loader<'a, 'c> {
     /// The first `lib<name>.a` on the path whose first member suits the CPU. As in nvlink, none is no error.
     fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
         let file: OsString = ["lib".as_ref(), name, ".a".as_ref()].into_iter().collect();
-        let wanted = MACHINES.iter().find(|(cpu, _)| *cpu == self.config.inputs.cpu).map(|&(_, machine)| machine);
+        let wanted = self.config.inputs.host_machine;
         for path in directories.iter().map(|directory| directory.join(&file)).filter(|path| path.is_file()) {
             let (id, bytes) = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
             let members =
                 if archive::is_archive(bytes) { archive::members(&path, bytes, self.storage)? } else { Vec::new() };
             let why = match members.first().map(|member| cubin::identify(member.bytes)) {
                 None => "it has no members, as is usual for libpthread.a, librt.a and libdl.a; this is harmless",
-                Some(Identity::Host { machine }) if wanted.is_some_and(|wanted| wanted != machine) => {
+                Some(Identity::Host { machine, .. }) if wanted.is_some_and(|wanted| wanted != machine) => {
                     "it is for another CPU than -cpu-arch names"
                 }
                 Some(_) => return Ok(Some(Opened::archive(&path, Some(id), members))),

@@ -7,6 +7,7 @@ pub mod fatbin;
 pub mod host;
 mod host_uses;
 mod loader;
+pub mod origin;
 mod storage;
 mod unit;
 

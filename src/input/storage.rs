@@ -12,7 +12,7 @@ use memmap2::{Advice, Mmap, MmapMut, UncheckedAdvice};
 use parking_lot::Mutex;
 
 use crate::cubin::room;
-use crate::workers::heap::HUGE_PAGE;
+use crate::heap::HUGE_PAGE;
 
 /// Below this size, reading into a reused buffer costs less than mapping.
 const SMALL_FILE: u64 = 256 << 10;

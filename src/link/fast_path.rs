@@ -3,7 +3,8 @@
 use super::ids::ModuleId;
 use super::liveness::Liveness;
 use super::program::{Body, Program};
-use crate::cubin::{Arch, Part, Plane};
+use crate::cubin::{Part, Plane};
+use crate::target::FastPath;
 
 /// The sm_100 opcodes that were never seen to bar the fast path to sm_103: integer, memory and control instructions.
 #[rustfmt::skip]
@@ -28,14 +29,13 @@ fn is_portable(body: Body) -> bool {
 
 /// The mask for a module's live code; `None` if it has none. nvlink gets it by compiling. The one that the module
 /// has `stated` covers removed functions too, and CUDA 12 wrote none.
-pub fn mask(program: &Program, live: &Liveness, id: ModuleId, arch: Arch, stated: Option<u64>) -> Option<u64> {
+pub fn mask(program: &Program, live: &Liveness, id: ModuleId, usual: FastPath, stated: Option<u64>) -> Option<u64> {
     let mut functions = live.written_functions(program, id);
     let count = Some(functions.clone().count()).filter(|&count| count > 0)?;
-    let may_be_too_strict = stated.is_none() || stated == Some(1) && count < program.modules[id].functions.len();
-    Some(match arch.sm {
-        100 if may_be_too_strict && functions.all(|(_, body)| is_portable(body)) => 1 | 1 << 3,
-        100 => stated.unwrap_or(1),
-        120 => stated.unwrap_or(0x50),
-        _ => stated.unwrap_or(0),
+    let may_be_too_strict =
+        stated.is_none() || stated == Some(usual.mask) && count < program.modules[id].functions.len();
+    Some(match usual.if_portable {
+        Some(mask) if may_be_too_strict && functions.all(|(_, body)| is_portable(body)) => mask,
+        _ => stated.unwrap_or(usual.mask),
     })
 }

@@ -150,6 +150,11 @@ impl Liveness {
         Some(self.kernel_indices[node]).filter(|&index| index != NONE).map(|index| index as usize)
     }
 
+    /// As [`Liveness::kernel_index`], but not for a kernel that stays only for its address, without its callees.
+    pub fn launchable_index(&self, node: NodeId) -> Option<usize> {
+        if self.reasons[node] == Reason::AddressTaken { None } else { self.kernel_index(node) }
+    }
+
     /// The calls that lead to `node`, from the root that keeps it.
     pub fn chain(&self, node: NodeId) -> Vec<NodeId> {
         let caller =

@@ -14,6 +14,7 @@ pub mod resolve;
 pub mod resources;
 pub mod usage;
 
+use crate::target::Dialect;
 use graph::Graph;
 use ids::NodeId;
 use layout::Layout;
@@ -24,6 +25,7 @@ use resources::Needs;
 
 /// Every decision of a link. What remains is to write it down.
 pub struct Linked<'a> {
+    pub dialect: Dialect,
     pub program: Program<'a>,
     pub graph: Graph<'a>,
     pub live: Liveness,
@@ -34,10 +36,14 @@ pub struct Linked<'a> {
 }
 
 impl<'a> Linked<'a> {
+    /// The oldest virtual target among the inputs.
+    pub fn virtual_sm(&self) -> u16 {
+        self.program.modules.iter().map(|module| module.virtual_sm).min().unwrap_or(self.dialect.arch.sm as u16)
+    }
+
     /// A live function's entry in `.nv.prototype`. If its address is taken, the call graph has the signature.
     pub fn listed_prototype(&self, function: NodeId) -> Option<&'a [u8]> {
-        self.program.nodes[function]
-            .prototype
-            .filter(|_| self.live.has(function) && !self.graph.is_address_taken(function))
+        let is_listed = self.live.has(function) && !self.graph.is_address_taken(function);
+        if is_listed { self.program.nodes[function].prototype } else { None }
     }
 }

@@ -1,8 +1,8 @@
 //! The modules of a link, and what each of their symbols stands for.
 
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
-use crate::cubin::note::{BASE_RELEASE, Release};
-use crate::cubin::{Function, Module, NONE, Part, Plane, Section, Summary, Symbol};
+use crate::cubin::{Function, Module, NONE, Part, Plane, Section, Summary, Symbol, attribute};
+use crate::diagnostics::Invariant;
 
 /// A symbol as one module has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +53,10 @@ impl<'p, 'a> Body<'p, 'a> {
         self.module.part(self.function, plane, part)
     }
 
+    pub fn barriers(&self) -> u32 {
+        self.attribute(attribute::NUM_BARRIERS).unwrap_or(0).max(self.module.flagged_barriers(self.function))
+    }
+
     /// The value of an attribute that holds one number.
     pub fn attribute(&self, code: u8) -> Option<u32> {
         self.module
@@ -81,7 +85,6 @@ pub struct Program<'a> {
     pub symbol_counts: Table<ModuleId, usize>,
     /// The common variables in the order of their first appearance, with their alignments.
     pub commons: Vec<(SymbolId, u64)>,
-    pub(super) newest_release: Release,
     /// Where each module's symbols start in `ids` and `beaten`.
     pub(super) starts: Table<ModuleId, usize>,
     pub(super) ids: Vec<SymbolId>,
@@ -89,11 +92,6 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    /// The release whose output we write: the newest input's, and at least the one that we follow.
-    pub fn release(&self) -> Release {
-        self.newest_release.max(BASE_RELEASE)
-    }
-
     /// Whether a pass over it takes longer than starting a thread.
     pub fn is_large(&self) -> bool {
         self.symbols.len() > 20_000
@@ -105,7 +103,7 @@ impl<'a> Program<'a> {
 
     /// The node of a symbol that is known to be a function.
     pub fn node(&self, module: ModuleId, index: u32) -> NodeId {
-        self.symbols[self.id(module, index)].node.unwrap_or(NodeId::new(0))
+        self.symbols[self.id(module, index)].node.or_broken("a function has a node")
     }
 
     /// Whether this definition lost to an earlier one. One that is replaced later is not beaten in this sense.

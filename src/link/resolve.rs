@@ -27,17 +27,18 @@ pub enum ConflictKind<'a> {
 /// The order in which nvlink merges a module's symbols. Its vectors are reused for the next module.
 #[derive(Default)]
 struct Order {
-    /// The functions, then the variables, then the sections' symbols. An index can come again.
-    turns: [Vec<u32>; 3],
+    /// These three come one after another. An index can come again.
+    functions: Vec<u32>,
+    variables: Vec<u32>,
+    sections: Vec<u32>,
     section_symbols: Vec<Option<u32>>,
 }
 
 impl Order {
     fn plan(&mut self, module: &Module) {
-        self.turns.iter_mut().for_each(Vec::clear);
+        [&mut self.functions, &mut self.variables, &mut self.sections].into_iter().for_each(Vec::clear);
         self.section_symbols.clear();
         self.section_symbols.resize(module.sections.len(), None);
-        let [functions, variables, sections] = &mut self.turns;
         let symbols = || (0..).zip(&module.symbols);
         for (index, symbol) in symbols().filter(|(_, symbol)| symbol.kind() == elf::STT_SECTION) {
             self.section_symbols[symbol.section as usize] = Some(index);
@@ -46,9 +47,9 @@ impl Order {
         for (index, symbol) in symbols() {
             let section = self.section_symbols.get(symbol.section as usize).copied().flatten().unwrap_or(index);
             match symbol.kind() {
-                elf::STT_FUNC => functions.extend([index, section]),
-                elf::STT_SECTION => sections.extend([section, index]),
-                _ => variables.extend([section, index]),
+                elf::STT_FUNC => self.functions.extend([index, section]),
+                elf::STT_SECTION => self.sections.extend([section, index]),
+                _ => self.variables.extend([section, index]),
             }
         }
     }
@@ -83,7 +84,6 @@ impl<'a> Resolver<'a> {
     pub fn add(&mut self, module: Box<Module<'a>>) -> Vec<Conflict<'a>> {
         let program = &mut self.program;
         let (start, count) = (program.ids.len(), module.symbols.len());
-        program.newest_release = program.newest_release.max(module.release);
         let id = program.modules.push(module);
         program.starts.push(start);
         let unset = SymbolId::new(NONE as usize);
@@ -91,7 +91,7 @@ impl<'a> Resolver<'a> {
         program.beaten.resize(start + count, false);
         let mut order = std::mem::take(&mut self.order);
         order.plan(&self.program.modules[id]);
-        for index in order.turns.iter().flatten().copied() {
+        for index in order.functions.iter().chain(&order.variables).chain(&order.sections).copied() {
             if self.program.id(id, index) == unset {
                 self.merge(Site { module: id, index });
             }

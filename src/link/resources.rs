@@ -6,7 +6,8 @@ use super::ids::{Id, NodeId, SymbolId};
 use super::liveness::Liveness;
 use super::program::{Code, Program};
 use super::reach::Reach;
-use crate::cubin::attribute::{self, Merge, Rule};
+use crate::cubin::attribute::{self, Merge};
+use crate::target::Dialect;
 
 /// The most of something among the functions that a kernel reaches, and a function that has it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -46,7 +47,7 @@ pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
 }
 
 /// The needs of each live kernel.
-pub fn propagate(program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs> {
+pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs> {
     let kernels = &live.kernels;
     let peak = |node, amount: fn(Code) -> u32| {
         program.code(node).map_or(Peak::default(), |code| Peak { amount: amount(code).into(), function: Some(node) })
@@ -68,24 +69,26 @@ pub fn propagate(program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
     let holder = |node| if let &[only] = kernels.as_slice() { only } else { node };
     let heritable = program.gather(|summary| &summary.heritable, |_, value| Some(value));
-    let held = |(node, (code, word))| match attribute::rule(code) {
-        Rule::Inherit(Merge::Deepest, _) => (code, node, word),
-        _ => (code, holder(node), word),
+    let held = |(node, (code, word))| {
+        let merge = dialect.inheritance(attribute::known_row(code))?;
+        Some(Held { code, merge, holder: if merge == Merge::Deepest { node } else { holder(node) }, word })
     };
-    let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).map(held).collect();
+    let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).filter_map(held).collect();
     // Yet that kernel keeps its own value of these two. The second is merged before unused kernels are removed.
     let had_one_kernel = program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
     if let &[only] = kernels.as_slice() {
         let keeps_own =
-            |code| code == attribute::VRC_INIT_COUNT || code == attribute::SPARSE_MMA_MASK && had_one_kernel;
-        values.retain(|&(code, ..)| {
+            |code| code == attribute::VRC_CTA_INIT_COUNT || code == attribute::SPARSE_MMA_MASK && had_one_kernel;
+        values.retain(|&Held { code, .. }| {
             !keeps_own(code) || program.body(only).and_then(|body| body.attribute(code)).is_none()
         });
     }
-    values.sort_by_key(|&(code, ..)| code);
-    for same_code in values.chunk_by(|one, other| one.0 == other.0) {
+    values.sort_by_key(|value| value.code);
+    for same_code in values.chunk_by(|one, other| one.code == other.code) {
         for (needs, words) in needs.iter_mut().zip(inherit(program, reach, same_code)) {
-            needs.inherited.extend(Some((same_code[0].0, words)).filter(|(_, words)| !words.is_empty()));
+            if !words.is_empty() {
+                needs.inherited.push((same_code[0].code, words));
+            }
         }
     }
     let external = |module, index| Some(program.id(module, index)).filter(|&symbol| stays_external(program, symbol));
@@ -95,28 +98,35 @@ pub fn propagate(program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs
     needs
 }
 
+/// A word of an attribute that kernels inherit.
+struct Held {
+    code: u8,
+    merge: Merge,
+    holder: NodeId,
+    word: u32,
+}
+
 /// The merged words of one attribute for each kernel; none where it does not apply.
-fn inherit(program: &Program, reach: &Reach, values: &[(u8, NodeId, u32)]) -> Vec<Vec<u32>> {
-    let Rule::Inherit(merge, _) = attribute::rule(values[0].0) else { return Vec::new() };
+fn inherit(program: &Program, reach: &Reach, values: &[Held]) -> Vec<Vec<u32>> {
     let fold = |join: fn(u32, u32) -> u32, enter: fn(u32, u32) -> u32| {
         let mut own = vec![0; program.nodes.len()];
-        values.iter().for_each(|&(_, node, value)| own[node.index()] = join(own[node.index()], value));
+        values.iter().for_each(|&Held { holder, word, .. }| own[holder.index()] = join(own[holder.index()], word));
         reach.fold(|node| own.get(node.index()).copied().unwrap_or(0), join, enter)
     };
-    let totals = match merge {
+    let totals = match values[0].merge {
         Merge::Max => fold(u32::max, u32::max),
         Merge::Or => fold(|one, other| one | other, |one, other| one | other),
         Merge::Deepest => fold(u32::max, u32::saturating_add),
         Merge::Sum => {
-            let items: Vec<_> = values.iter().enumerate().map(|(item, &(_, node, _))| (node, item)).collect();
+            let items: Vec<_> = values.iter().enumerate().map(|(item, value)| (value.holder, item)).collect();
             reach
                 .collect(&items)
                 .iter()
-                .map(|set| set.iter().map(|item| values[item].2).fold(0, u32::saturating_add))
+                .map(|set| set.iter().map(|item| values[item].word).fold(0, u32::saturating_add))
                 .collect()
         }
         Merge::Union | Merge::Move => {
-            return distinct_reached(reach, &values.iter().map(|&(_, node, word)| (node, word)).collect::<Vec<_>>());
+            return distinct_reached(reach, &values.iter().map(|value| (value.holder, value.word)).collect::<Vec<_>>());
         }
     };
     totals.into_iter().map(|total| if total == 0 { Vec::new() } else { vec![total] }).collect()

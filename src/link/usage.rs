@@ -53,9 +53,8 @@ pub fn register_records(linked: &Linked, kernel: NodeId, limit: u32) -> Vec<(Nod
             frames.push((next, linked.graph.callees(next).into_iter()));
             continue;
         }
-        let registers =
-            linked.program.body(*node).filter(|_| *node != kernel).map_or(0, |body| body.function.registers);
-        if registers > records.last().map_or(limit, |&(_, most)| most) {
+        let registers = linked.program.code(*node).map_or(0, |code| code.registers);
+        if *node != kernel && registers > records.last().map_or(limit, |&(_, most)| most) {
             records.push((*node, registers));
         }
         frames.pop();

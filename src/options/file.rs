@@ -1,9 +1,12 @@
 //! Reads an options file into arguments.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+
+use encoding_rs::{Encoding, UTF_8};
 
 use super::{ParseError, lossy};
 
@@ -18,25 +21,21 @@ pub(super) fn read_arguments(path: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
     if bytes.len() as u64 > MAX_SIZE {
         return Err(bad("is larger than 64 MiB"));
     }
-    let text = decode(bytes).ok_or_else(|| bad("is damaged UTF-16"))?;
+    let text = decode(&bytes).ok_or_else(|| bad("is damaged UTF-16"))?;
     if text.contains(&0) {
         return Err(bad("holds NUL bytes: it is binary, or UTF-16 without a byte-order mark"));
     }
     split(&text)
 }
 
-/// Acts on a byte-order mark. Without one the bytes stay as they are, since paths need not be UTF-8.
-fn decode(bytes: Vec<u8>) -> Option<Vec<u8>> {
-    let utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = text.as_chunks() else { return None };
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().map(String::into_bytes)
-    };
-    match bytes.as_slice() {
-        [0xef, 0xbb, 0xbf, text @ ..] => Some(text.to_vec()),
-        [0xff, 0xfe, text @ ..] => utf16(text, u16::from_le_bytes),
-        [0xfe, 0xff, text @ ..] => utf16(text, u16::from_be_bytes),
-        _ => Some(bytes),
+/// Acts on a byte-order mark. Without one, or after UTF-8's, the bytes stay as they are: paths need not be UTF-8.
+fn decode(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    if encoding == UTF_8 {
+        return Some(bytes[mark..].into());
     }
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])?;
+    Some(text.into_owned().into_bytes().into())
 }
 
 fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {

@@ -64,7 +64,16 @@ pub struct Parser {
     /// `argv[0]`.
     pub program_path: Vec<u8>,
     /// Single-valued options that were given again with another value, once for each time.
-    pub redefined: Vec<String>,
+    pub redefined: Vec<Redefinition>,
+    /// The arguments after one that was refused.
+    pub unread: Vec<Vec<u8>>,
+}
+
+pub struct Redefinition {
+    pub option: String,
+    pub earlier: Item,
+    /// Of the new value.
+    pub position: u32,
 }
 
 impl Default for Parser {
@@ -77,6 +86,7 @@ impl Default for Parser {
             collect_unknown: false,
             program_path: Vec::new(),
             redefined: Vec::new(),
+            unread: Vec::new(),
         };
         for name in [POSITIONAL, UNKNOWN] {
             parser.insert(Entry::new(Spec::list(name, "", "", "").flags(flags::HIDDEN), None));
@@ -144,7 +154,8 @@ impl Parser {
             if !positional {
                 text.extend(format!("-{} ", spec.short).bytes());
             }
-            let values = entry.items.iter().filter(|_| spec.count != Count::None).map(|item| {
+            let items = if spec.count == Count::None { &[][..] } else { &entry.items };
+            let values = items.iter().map(|item| {
                 let value = item.value.to_bytes();
                 if names_files { base_name(&value).to_vec() } else { value }
             });

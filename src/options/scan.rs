@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Count, Item, Kind, ParseError, Parser, Value, file, flags, lossy, value};
+use super::{Count, Item, Kind, ParseError, Parser, Redefinition, Value, file, flags, lossy, value};
 
 /// How deep options files may nest. A cycle ends here too.
 const MAX_NESTING: usize = 16;
@@ -31,12 +31,19 @@ impl Parser {
 impl Scanner<'_> {
     fn scan(&mut self, mut arguments: std::vec::IntoIter<Vec<u8>>, depth: usize) -> Result<(), ParseError> {
         while let Some(argument) = arguments.next() {
-            match argument.as_slice() {
-                [b'-', _, ..] => self.option(&argument, &mut arguments, depth)?,
+            let result = match argument.as_slice() {
+                [b'-', _, ..] => self.option(&argument, &mut arguments, depth),
                 [b'@', path @ ..] if !path.is_empty() && !Path::new(OsStr::from_bytes(&argument)).exists() => {
-                    self.include(path, depth)?;
+                    self.include(path, depth)
                 }
-                _ => self.store(POSITIONAL_INDEX, Value::Text(argument)),
+                _ => {
+                    self.store(POSITIONAL_INDEX, Value::Text(argument));
+                    continue;
+                }
+            };
+            if result.is_err() {
+                self.parser.unread.extend(arguments);
+                return result;
             }
         }
         Ok(())
@@ -111,10 +118,13 @@ impl Scanner<'_> {
 
     fn store(&mut self, index: usize, value: Value) {
         let entry = &mut self.parser.entries[index];
-        if entry.spec.count != Count::Many && entry.items.pop().is_some_and(|earlier| earlier.value != value) {
-            self.parser.redefined.push(entry.spec.long.to_string());
-        }
         self.position = self.position.saturating_add(1);
+        if entry.spec.count != Count::Many
+            && let Some(earlier) = entry.items.pop().filter(|earlier| earlier.value != value)
+        {
+            let (option, position) = (entry.spec.long.to_string(), self.position);
+            self.parser.redefined.push(Redefinition { option, earlier, position });
+        }
         entry.specified = true;
         entry.items.push(Item { value, position: self.position });
     }

@@ -83,7 +83,10 @@ fn c_integer(text: &[u8], hex: bool) -> Option<i128> {
     let add_digit = |sum: i128, &digit: &u8| {
         Some(sum.saturating_mul(base.into()).saturating_add(char::from(digit).to_digit(base)?.into()))
     };
-    digits.iter().try_fold(0, add_digit).filter(|_| !digits.is_empty()).map(|magnitude| sign * magnitude)
+    if digits.is_empty() {
+        return None;
+    }
+    digits.iter().try_fold(0, add_digit).map(|magnitude| sign * magnitude)
 }
 
 /// Splits a list at commas outside double quotes. Quotes, outer blanks and empty items are dropped.

@@ -1,9 +1,8 @@
 //! Everything that a run writes: the cubin, the registration file, reports, and the host linker script.
 
 pub mod canvas;
+pub mod cubin;
 pub mod file;
 pub mod host_script;
-pub mod image;
 pub mod registration;
 pub mod reports;
-pub mod shadow;

@@ -1,18 +1,18 @@
 //! Runs independent items on threads that live only as long as one call, so that none is left behind
 //! for `fork` or `dlclose` to trip over.
 
-pub mod heap;
-mod jobserver;
 mod spawn;
+mod tokens;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 use std::thread;
 
 use crate::diagnostics::{Problem, Result};
-use jobserver::Jobserver;
+use crate::heap;
 pub use spawn::finish;
 use spawn::spawn;
+use tokens::{Jobserver, Token};
 
 const MAX_THREADS: usize = 256;
 /// With fewer, a link may need too little memory for huge pages to pay.
@@ -101,9 +101,9 @@ impl<'c> Workers<'c> {
         })
     }
 
-    fn reserve_helpers(&self, wanted: usize) -> (usize, Option<jobserver::Tokens<'_>>) {
+    fn reserve_helpers(&self, wanted: usize) -> (usize, Vec<Token>) {
         if wanted == 0 {
-            return (0, None);
+            return (0, Vec::new());
         }
         let (threads, jobserver) = self.machine.get_or_init(|| match self.limit {
             Some(limit) => (limit, None),
@@ -113,7 +113,8 @@ impl<'c> Workers<'c> {
             }
         });
         let helpers = wanted.min((*threads).clamp(1, MAX_THREADS) - 1);
-        let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(helpers));
-        (tokens.as_ref().map_or(helpers, jobserver::Tokens::count), tokens)
+        let Some(jobserver) = jobserver else { return (helpers, Vec::new()) };
+        let tokens = jobserver.take(helpers);
+        (tokens.len(), tokens)
     }
 }

@@ -4,32 +4,66 @@ mod sections;
 mod symbols;
 mod tables;
 
+use enum_map::enum_map;
 use object::LittleEndian as LE;
-use object::elf::{FileHeader64, SectionHeader64};
+use object::elf::{FileHeader32, FileHeader64, SectionHeader64};
 use object::read::elf::FileHeader;
 
 use super::elf::*;
 use super::module::Calls;
-use super::{Arch, Checked, Flaw, Module, Summary, Variant, require, slice_at, string_at, u16_at};
+use super::{Checked, Flaw, Module, NONE, Summary, require, slice_at, string_at};
+use crate::target::{Arch, Release, Variant};
 
 const MAX_ALIGNMENT: u64 = 1 << 20;
 /// Far above any GPU's memory, yet low enough that sums of sizes cannot overflow.
 const MAX_SIZE: u64 = 1 << 40;
-const OLD_FLAG_SPECIFIC: u32 = 0x800;
 
 /// What an ELF header says about the file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Identity {
     NotElf,
-    Host { machine: u16 },
+    Host { machine: u16, is_shared: bool },
     Device { relocatable: bool },
 }
 
 pub fn identify(bytes: &[u8]) -> Identity {
-    match u16_at(bytes, 18).filter(|_| bytes.starts_with(MAGIC)) {
-        Some(EM_CUDA) => Identity::Device { relocatable: u16_at(bytes, 16) == Some(ET_REL) },
-        Some(machine) => Identity::Host { machine },
+    // These two fields have the same place in a 32-bit header, which is the shorter.
+    let header = object::from_bytes::<FileHeader32<LE>>(bytes).ok().filter(|(header, _)| header.e_ident.magic == MAGIC);
+    match header.map(|(header, _)| (header.e_machine.get(LE).0, header.e_type.get(LE).0)) {
+        Some((EM_CUDA, kind)) => Identity::Device { relocatable: kind == ET_REL },
+        Some((machine, kind)) => Identity::Host { machine, is_shared: kind == ET_DYN },
         None => Identity::NotElf,
+    }
+}
+
+/// What the ELF header says about the code. Notes add to it, if there are any.
+struct Origin {
+    arch: Arch,
+    virtual_sm: u16,
+    release: Release,
+    has_independent_samplers: bool,
+}
+
+fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
+    let flags = header.e_flags.get(LE).0;
+    let arch = |sm: u8, specific_flag: u32| Arch {
+        sm: sm.into(),
+        variant: if flags & specific_flag != 0 { Variant::Specific } else { Variant::Plain },
+    };
+    match (header.e_ident.abi_version, flags.to_le_bytes()) {
+        (ABI_VERSION, [_, sm, ..]) => Ok(Origin {
+            arch: arch(sm, EF_SPECIFIC),
+            virtual_sm: sm.into(),
+            release: Release::default(),
+            has_independent_samplers: false,
+        }),
+        (BARE_ABI_VERSION, [sm, _, virtual_sm, _]) => Ok(Origin {
+            arch: arch(sm, EF_BARE_SPECIFIC),
+            virtual_sm: virtual_sm.into(),
+            release: Release(header.e_version.get(LE).try_into().or(Err("its header names no release"))?),
+            has_independent_samplers: flags & EF_BARE_INDEPENDENT_TEXTURES != 0,
+        }),
+        (other, _) => Err(Flaw::Unsupported(format!("cubin ABI version {other}"))),
     }
 }
 
@@ -37,12 +71,7 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     require(matches!(identify(bytes), Identity::Device { .. }), "a device image is not a cubin")?;
     let header = FileHeader64::<LE>::parse(bytes)?;
     header.endian()?;
-    let flags = header.e_flags.get(LE).0;
-    let (sm, virtual_sm, specific) = match header.e_ident.abi_version {
-        ABI_VERSION => (flags >> 8 & 0xff, flags >> 8 & 0xff, false),
-        OLD_ABI_VERSION => (flags & 0xff, flags >> 16 & 0xff, flags & OLD_FLAG_SPECIFIC != 0),
-        other => return Err(Flaw::Unsupported(format!("cubin ABI version {other}"))),
-    };
+    let Origin { arch, virtual_sm, release, has_independent_samplers } = origin(header)?;
     let headers = header.section_headers(LE, bytes)?;
     let names = contents(bytes, headers.get(header.shstrndx(LE, bytes)? as usize).ok_or("it has no section names")?)?;
     let mut reader = Reader {
@@ -52,17 +81,17 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
         strings: &[],
         module: Module {
             name: name.to_string(),
-            arch: Arch { sm, variant: if specific { Variant::Specific } else { Variant::Plain } },
-            virtual_sm: virtual_sm as u16,
-            release: 0,
+            arch,
+            virtual_sm,
+            release,
+            has_independent_samplers,
             sections: Vec::with_capacity(headers.len()),
             symbols: Vec::new(),
             mercury_symbols: Vec::new(),
             summary: Summary::default(),
-
             functions: Vec::new(),
             calls: Calls::default(),
-            attributes: [None; 2],
+            attributes: enum_map! { _ => NONE },
             compat: None,
             tool_notes: &[],
             packed: None,
@@ -77,7 +106,7 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     for index in 0..headers.len() {
         reader.read_table(index)?;
     }
-    reader.note_old_barriers();
+    reader.note_flagged_barriers();
     Ok(reader.module)
 }
 

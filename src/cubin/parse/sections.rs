@@ -1,10 +1,13 @@
 //! Reads the section headers, and finds out which function each section belongs to.
 
+use enum_map::enum_map;
 use object::LittleEndian as LE;
 
 use super::{MAX_ALIGNMENT, MAX_SIZE, Reader, contents};
 use crate::cubin::elf::*;
-use crate::cubin::{Checked, Flaw, Function, Module, NONE, Part, Plane, PoolKind, Role, Section, require, u32_at};
+use crate::cubin::{
+    Checked, Flaw, Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Unloaded, require, u32_at,
+};
 use crate::diagnostics::lossy;
 
 const SYMBOL_INDEX_MASK: u32 = 0xff_ffff;
@@ -22,7 +25,9 @@ fn role(kind: u32, flags: u32) -> Option<Role> {
         (SHT_GLOBAL_INIT, _) => Role::Pool(PoolKind::Initialized),
         (SHT_BANK3 | SHT_MERCURY_USER_BANK, false) => Role::Pool(PoolKind::Constant),
         (SHT_RESERVED_SHARED, false) => Role::Pool(PoolKind::ReservedShared),
-        (SHT_PROGBITS | SHT_METADATA | SHT_HOST, false) if flags & SHF_ALLOC == 0 => Role::Pool(PoolKind::Unloaded),
+        (SHT_PROGBITS | SHT_METADATA | SHT_HOST, false) if flags & SHF_ALLOC == 0 => {
+            Role::Pool(PoolKind::Unloaded(Unloaded::Metadata))
+        }
         (0 | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_NOTE | SHT_REL | SHT_SYMTAB_SHNDX, _) => Role::Table,
         (SHT_INFO | SHT_CALLGRAPH | SHT_PROTOTYPE | SHT_REL_ACTION | SHT_RESOLVED_RELA | SHT_COMPAT, _) => Role::Table,
         (
@@ -57,7 +62,11 @@ impl Reader<'_> {
             let data = if empty { &[] } else { contents(self.bytes, header)? };
             stored += data.len();
             let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
-            let (align, relocations) = (align as u32, [NONE; 2]);
+            let role = match role {
+                Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),
+                role => role,
+            };
+            let (align, relocations) = (align as u32, enum_map! { _ => NONE });
             let section = Section {
                 name,
                 data,
@@ -93,8 +102,8 @@ impl Reader<'_> {
                     symbols.get(symbol as usize).is_some_and(|s| s.is_function() && s.section as usize == index);
                 require(names_it, "a code section does not name its function")?;
                 section.owner = functions.len() as u32;
-                let mut parts = [[NONE; Part::COUNT]; 2];
-                parts[0][Part::Code as usize] = index as u32;
+                let mut parts = enum_map! { _ => enum_map! { _ => NONE } };
+                parts[Plane::Machine][Part::Code] = index as u32;
                 let registers = section.info >> 24;
                 functions.push(Function { symbol, parts, registers, frame: 0, max_registers: None });
             }
@@ -122,7 +131,7 @@ impl Reader<'_> {
                     is_mercury == (section.plane() == Plane::Mercury),
                     "a section's Mercury flag does not suit its type",
                 )?;
-                let slot = &mut functions[owner as usize].parts[usize::from(is_mercury)][part as usize];
+                let slot = &mut functions[owner as usize].parts[section.plane()][part];
                 require(std::mem::replace(slot, index as u32) == NONE, "a function has two sections of one kind")?;
                 sections[index].owner = owner;
             }
@@ -130,10 +139,9 @@ impl Reader<'_> {
         let has_mercury = !mercury_symbols.is_empty();
         let size = |index: u32| sections.get(index as usize).map(|section| section.size);
         let twinned = |function: &Function| {
-            let [machine, mercury] = function.parts;
-            let literals = Part::Literals as usize;
-            (mercury[Part::Code as usize] != NONE) == has_mercury
-                && (!has_mercury || size(machine[literals]) == size(mercury[literals]))
+            let (machine, mercury) = (function.parts[Plane::Machine], function.parts[Plane::Mercury]);
+            (mercury[Part::Code] != NONE) == has_mercury
+                && (!has_mercury || size(machine[Part::Literals]) == size(mercury[Part::Literals]))
         };
         require(functions.iter().all(twinned), "a function's Mercury sections are incomplete")?;
         require(

@@ -1,44 +1,57 @@
 //! Reads and checks relocations, attributes, the call graph and the notes.
 
 use super::Reader;
-use crate::cubin::attribute::{self, Attribute, COMPAT_SPECIFIC, Merge, Rule};
+use crate::cubin::attribute::{self, Attribute, Merge, Refers, Row};
 use crate::cubin::elf::*;
-use crate::cubin::{Checked, Flaw, Module, NONE, Part, Plane, Role, Section, Symbol, Variant};
+use crate::cubin::{Checked, Flaw, Module, NONE, Part, Plane, Role, Section, Symbol, TableKind};
 use crate::cubin::{note, relocation, require, string_at, words};
 use crate::diagnostics::lossy;
+use crate::target::{Variant, compat};
 
 impl<'a> Reader<'a> {
     pub(super) fn read_table(&mut self, index: usize) -> Checked<()> {
         let section = self.module.sections[index];
         match section.kind {
             SHT_REL | SHT_RELA | SHT_MERCURY_RELA => self.attach_relocations(index, &section),
-            SHT_INFO | SHT_MERCURY_INFO => self.read_attributes(&section),
+            SHT_INFO | SHT_MERCURY_INFO => self.read_attributes(index, &section),
             SHT_CALLGRAPH => self.read_call_graph(section.data),
             SHT_PROTOTYPE => self.read_prototypes(section.data),
             SHT_COMPAT => {
                 self.module.compat = Some(section.data);
                 attribute::visit(section.data, |attribute| {
-                    if attribute.code == COMPAT_SPECIFIC && attribute.short != 0 {
+                    if !compat::is_known(attribute.code) {
+                        return Err(Flaw::Unsupported(format!(
+                            "compatibility attribute {:#x} is unknown",
+                            attribute.code
+                        )));
+                    }
+                    if attribute.code == compat::SPECIFIC && attribute.short != 0 {
                         self.module.arch.variant = Variant::Specific;
                     }
                     Ok(())
                 })
             }
-            SHT_NOTE if section.name == b".note.nv.tkinfo" => {
-                self.module.tool_notes = section.data;
-                note::check_tool_note(section.data)
-            }
-            SHT_NOTE if section.name == b".note.nv.cuinfo" => {
-                (self.module.virtual_sm, self.module.release) = note::read_cuda_note(section.data)?;
-                Ok(())
-            }
-            SHT_NOTE if section.name == b".note.nv.cuver" => {
-                self.module.virtual_sm = note::read_cuda_note(section.data)?.0;
-                Ok(())
-            }
-            SHT_NOTE => Err(Flaw::Unsupported(format!("the note '{}' is unknown", lossy(section.name)))),
+            SHT_NOTE => self.read_note(&section),
             _ => Ok(()),
         }
+    }
+
+    fn read_note(&mut self, section: &Section<'a>) -> Checked<()> {
+        let module = &mut self.module;
+        match str::from_utf8(section.name) {
+            Ok(note::TOOL_NOTE_NAME) => {
+                module.tool_notes = section.data;
+                module.release = module.release.max(note::read_tool_release(section.data).unwrap_or_default());
+                note::check_tool_note(section.data)?;
+            }
+            Ok(note::INFO_NOTE_NAME) => {
+                (module.virtual_sm, module.release) =
+                    (note::read_virtual_sm(section.data)?, note::read_release(section.data)?);
+            }
+            Ok(note::VERSION_NOTE_NAME) => module.virtual_sm = note::read_virtual_sm(section.data)?,
+            _ => return Err(Flaw::Unsupported(format!("the note '{}' is unknown", lossy(section.name)))),
+        }
+        Ok(())
     }
 
     fn symbol_count(&self, plane: Plane) -> u32 {
@@ -56,7 +69,7 @@ impl<'a> Reader<'a> {
         require(target.role != Role::Part(Part::Attributes), "attributes have relocations")?;
         let count = self.symbol_count(target.plane());
         let is_code = target.role == Role::Part(Part::Code) && target.plane() == Plane::Machine;
-        let user = self.module.functions.get(target.owner as usize).filter(|_| is_code).map(|function| function.symbol);
+        let user = is_code.then(|| self.module.functions[target.owner as usize].symbol);
         for entry in relocation::entries(table) {
             let Some(kind) = relocation::kind(entry.kind) else {
                 return Err(Flaw::Unsupported(format!("relocation type {:#x} is unknown", entry.kind)));
@@ -68,74 +81,77 @@ impl<'a> Reader<'a> {
                 entry.offset.saturating_add(kind.field.reach() as u64) <= room,
                 "a relocation is outside its section",
             )?;
-            if let Some(user) = user.filter(|_| self.module.symbols[entry.symbol as usize].is_placed_by_use()) {
+            if let Some(user) = user
+                && self.module.symbols[entry.symbol as usize].is_placed_by_use()
+            {
                 let uses = &mut self.module.summary.placed_uses;
                 if uses.last() != Some(&(user, entry.symbol)) {
                     uses.push((user, entry.symbol));
                 }
             }
         }
-        let slot = &mut self.module.sections[table.info as usize].relocations[usize::from(table.kind != SHT_REL)];
+        let kind = if table.kind == SHT_REL { TableKind::Rel } else { TableKind::Rela };
+        let slot = &mut self.module.sections[table.info as usize].relocations[kind];
         require(std::mem::replace(slot, index as u32) == NONE, "a section has two relocation tables of one kind")
     }
 
-    fn read_attributes(&mut self, section: &Section<'a>) -> Checked<()> {
+    fn read_attributes(&mut self, index: usize, section: &Section<'a>) -> Checked<()> {
         if section.owner == NONE {
-            let earlier = self.module.attributes[section.plane() as usize].replace(section.data);
-            require(earlier.is_none(), "it has two module-wide attribute sections")?;
+            let earlier = std::mem::replace(&mut self.module.attributes[section.plane()], index as u32);
+            require(earlier == NONE, "it has two module-wide attribute sections")?;
         }
         let count = self.symbol_count(section.plane());
         attribute::visit(section.data, |attribute| {
-            let rule = attribute::rule(attribute.code);
-            let symbols = match rule {
-                Rule::Unknown => return Err(Flaw::Unsupported(format!("attribute {:#x} is unknown", attribute.code))),
-                Rule::Symbol => attribute.payload.get(..4).ok_or("an attribute lacks its symbol")?,
-                Rule::Externs => attribute.payload,
-                Rule::Copy | Rule::Inherit(..) => &[],
+            let Some(row) = attribute::row(attribute.code) else {
+                return Err(Flaw::Unsupported(format!("attribute {:#x} is unknown", attribute.code)));
+            };
+            let symbols = match row.refers {
+                Refers::Nothing => &[],
+                Refers::FirstWord => attribute
+                    .payload
+                    .get(..4)
+                    .ok_or_else(|| Flaw::Malformed(format!("the attribute {} lacks its symbol", row.name)))?,
+                Refers::EveryWord => attribute.payload,
             };
             require(words(symbols).all(|symbol| symbol < count), "an attribute's symbol does not exist")?;
             if section.plane() == Plane::Machine {
-                self.note_attribute(section.owner, attribute, rule);
+                self.note_attribute(section.owner, attribute, row);
             }
             Ok(())
         })
     }
 
     /// Notes what an attribute of the function `owner`, or of the whole module, means to the link.
-    fn note_attribute(&mut self, owner: u32, attribute: Attribute, rule: Rule) {
+    fn note_attribute(&mut self, owner: u32, attribute: Attribute, row: &Row) {
         let Module { sections, symbols, functions, summary, .. } = &mut self.module;
-        if rule == Rule::Symbol {
+        if row.refers == Refers::FirstWord {
             let subject = attribute.word(0);
             let section = sections.get(symbols[subject as usize].section as usize);
             let function = section.and_then(|section| functions.get_mut(section.owner as usize));
             match (attribute.code, function.filter(|function| function.symbol == subject)) {
-                (attribute::REGISTERS, Some(function)) => function.registers = attribute.word(1),
+                (attribute::REGCOUNT, Some(function)) => function.registers = attribute.word(1),
                 (attribute::FRAME_SIZE, Some(function)) => function.frame = attribute.word(1),
                 _ => {}
             }
         }
         let Some(function) = functions.get_mut(owner as usize) else { return };
         let heritable = |word| (function.symbol, (attribute.code, word));
-        match rule {
-            Rule::Externs => summary.externs.extend(words(attribute.payload).map(|symbol| (function.symbol, symbol))),
-            Rule::Inherit(Merge::Union | Merge::Move, _) => {
-                summary.heritable.extend(words(attribute.payload).map(heritable))
+        match (row.inheritance.map(|inheritance| inheritance.merge), attribute.code) {
+            (Some(Merge::Union | Merge::Move), _) => summary.heritable.extend(words(attribute.payload).map(heritable)),
+            (Some(_), _) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
+            (_, attribute::EXTERNS) => {
+                summary.externs.extend(words(attribute.payload).map(|symbol| (function.symbol, symbol)))
             }
-            Rule::Inherit(..) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
-            _ if attribute.code == attribute::MAX_REGISTERS => {
-                function.max_registers.get_or_insert(attribute.value());
-            }
+            (_, attribute::MAXREG_COUNT) => _ = function.max_registers.get_or_insert(attribute.value()),
             _ => {}
         }
     }
 
-    /// Older toolkits keep a function's barrier count in the flags of its code.
-    pub(super) fn note_old_barriers(&mut self) {
-        let Module { sections, functions, summary, .. } = &mut self.module;
-        for function in functions {
-            let flags = sections[function.parts[Plane::Machine as usize][Part::Code as usize] as usize].flags;
-            let count = (flags & SHF_BARRIERS) >> SHF_BARRIERS.trailing_zeros();
-            summary.heritable.extend((count != 0).then_some((function.symbol, (attribute::BARRIERS, count))));
+    pub(super) fn note_flagged_barriers(&mut self) {
+        for function in &self.module.functions {
+            if let count @ 1.. = self.module.flagged_barriers(function) {
+                self.module.summary.heritable.push((function.symbol, (attribute::NUM_BARRIERS, count)));
+            }
         }
     }
 

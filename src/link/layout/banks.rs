@@ -4,9 +4,8 @@
 
 use foldhash::HashMap;
 
-use super::Extent;
 use super::order::merge_sort;
-use crate::config::Config;
+use super::{Extent, Subject};
 use crate::cubin::{Part, Plane, elf};
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::program::{Program, Site};
@@ -51,34 +50,33 @@ pub struct Banks {
 }
 
 impl Banks {
-    pub fn new(
-        config: &Config,
-        program: &Program,
-        kernels: &[NodeId],
-        reach: &Reach,
-        uses: &[(NodeId, SymbolId)],
-    ) -> Self {
+    pub fn new(subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
+        let Subject { dialect, program, live, reach } = subject;
+        let (mut banks, mut functions) = Banks::with_own_literals(program, &live.kernels);
+        functions.retain(|&node| {
+            reach.is_reached(node) && !program.nodes[node].is_kernel && !banks.literals[&node].stands_alone
+        });
+        functions.reverse();
+        banks.place_literals(reach, &functions);
+        banks.place_textures(program, &live.kernels, reach, uses, dialect.texture_slots_align);
+        banks
+    }
+
+    /// Banks that hold only the kernels' own literals; and all the functions that have any.
+    pub(super) fn with_own_literals(program: &Program, kernels: &[NodeId]) -> (Self, Vec<NodeId>) {
         let mut banks = Banks { kernels: vec![KernelBanks::default(); kernels.len()], ..Banks::default() };
-        let mut functions = banks.gather_literals(config, program);
+        let functions = banks.gather_literals(program);
         for (kernel, bank) in kernels.iter().zip(&mut banks.kernels) {
             if let Some(own) = banks.literals.get(kernel) {
                 bank.functions.push(*kernel);
                 bank.literals = own.extent;
             }
         }
-        if !config.relocatable {
-            functions.retain(|&node| {
-                reach.is_reached(node) && !program.nodes[node].is_kernel && !banks.literals[&node].stands_alone
-            });
-            functions.reverse();
-            banks.place_literals(reach, &functions);
-            banks.place_textures(program, kernels, reach, uses, if config.arch.has_mercury() { 16 } else { SLOT_SIZE });
-        }
-        banks
+        (banks, functions)
     }
 
     /// Gives the functions that have literals, in the order in which nvlink meets their sections.
-    fn gather_literals(&mut self, config: &Config, program: &Program) -> Vec<NodeId> {
+    fn gather_literals(&mut self, program: &Program) -> Vec<NodeId> {
         let mut functions = Vec::new();
         for (id, module) in program.modules.entries().filter(|(_, module)| module.summary.has_literals) {
             let section = |function| module.part(function, Plane::Machine, Part::Literals);
@@ -91,7 +89,7 @@ impl Banks {
                     functions.push(node);
                     Literals { stands_alone: true, ..Literals::default() }
                 });
-                literals.stands_alone &= config.relocatable || !program.is_chosen(id, index);
+                literals.stands_alone &= !program.is_chosen(id, index);
                 if program.outlasts_choice(id, index) {
                     literals.copies.push((Site { module: id, index }, literals.extent.append(section.into())));
                 }
@@ -145,10 +143,6 @@ impl Banks {
             .iter_mut()
             .zip(reach.collect(&users))
             .for_each(|(bank, set)| bank.has_slots = !set.is_empty() || kernels.len() == 1);
-    }
-
-    pub fn literal_offset(&self, function: NodeId) -> u64 {
-        self.literals.get(&function).map_or(0, |literals| literals.offset)
     }
 
     /// Mercury keeps the slots in a section of their own.

@@ -7,7 +7,7 @@
 use foldhash::HashSet;
 
 use super::{BANK_SIZE, Extent, Pools};
-use crate::cubin::{NONE, Plane, PoolKind, Role};
+use crate::cubin::{Plane, PoolKind, Role};
 use crate::link::ids::ModuleId;
 use crate::link::program::Program;
 
@@ -30,7 +30,9 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
             let offset = (!is_foldable || seen.insert(section.data)).then(|| bank.append(section.into()));
             if let Some(offset) = offset {
                 bytes.get_mut(offset as usize..bank.size as usize)?.copy_from_slice(section.data);
-                null_symbol_value = Some(offset).filter(|_| is_foldable).or(null_symbol_value);
+                if is_foldable {
+                    null_symbol_value = Some(offset);
+                }
             }
             moves.push((id, contribution.section, contribution.offset, offset));
         }
@@ -39,7 +41,7 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
         let (section, beaten) =
             (&program.modules[id].sections[index as usize], program.beaten_ranges(id, Plane::Machine, index));
         let is_same = |(at, byte): (u64, &u8)| bytes[(old + at) as usize] == *byte || beaten.contains(at);
-        section.relocations == [NONE; 2] && (0..).zip(section.data).all(is_same) || new == Some(old)
+        !section.has_relocations() && (0..).zip(section.data).all(is_same) || new == Some(old)
     };
     if moves.iter().all(keeps_its_values) {
         moves.into_iter().for_each(|(module, _, _, offset)| pools.move_constants(module, offset, bank.size));

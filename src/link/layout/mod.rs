@@ -6,6 +6,7 @@ mod folding;
 mod order;
 mod overlay;
 mod pools;
+mod relocatable;
 mod shared;
 mod starts;
 
@@ -19,9 +20,9 @@ use super::liveness::Liveness;
 use super::program::Program;
 use super::reach::Reach;
 use crate::config::Config;
-use crate::cubin::note::BASE_RELEASE;
 use crate::cubin::{Part, Plane, Role, Space};
-use crate::diagnostics::Result;
+use crate::diagnostics::{Invariant, Result};
+use crate::target::Dialect;
 use starts::agree_on_starts;
 
 /// What nvlink writes for an offset that no kernel decides.
@@ -70,19 +71,23 @@ pub struct Layout<'a> {
     pub null_symbol_value: u64,
 }
 
+/// What the stages before the layout have decided.
+#[derive(Clone, Copy)]
+pub struct Subject<'s, 'a> {
+    pub dialect: &'s Dialect,
+    pub program: &'s Program<'a>,
+    pub live: &'s Liveness,
+    pub reach: &'s Reach,
+}
+
 impl<'a> Layout<'a> {
-    pub fn new(
-        config: &Config,
-        program: &Program<'a>,
-        live: &Liveness,
-        reach: &Reach,
-        pruned: PrunedTables,
-    ) -> Result<Self> {
+    pub fn executable(config: &Config, subject: Subject<'_, 'a>, pruned: PrunedTables) -> Result<Self> {
+        let Subject { dialect, program, live, .. } = subject;
         let uses = placed_symbol_uses(program);
-        let banks = Banks::new(config, program, &live.kernels, reach, &uses);
-        let shared = Shared::new(config, program, live, reach, &uses);
-        let mut pools = Pools::new(config, program, pruned)?;
-        let folds = live.follows_host && !config.debug && !config.relocatable && program.release() == BASE_RELEASE;
+        let banks = Banks::new(subject, &uses);
+        let shared = Shared::new(config, subject, &uses);
+        let mut pools = Pools::new(dialect, program, pruned)?;
+        let folds = dialect.folds_constants && live.follows_host && !config.debug;
         let last_folded = folds.then(|| folding::fold(program, &mut pools)).flatten();
         Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy), shared, banks })
     }
@@ -92,26 +97,19 @@ impl<'a> Layout<'a> {
         self.pools.named(b".nv.constant3").map_or(UNPLACED, |pool| self.pools.pools[pool].extent.size)
     }
 
-    /// A symbol's offset in its output section.
-    pub fn offset(&self, program: &Program, id: SymbolId, plane: Plane) -> u64 {
+    /// A symbol's offset in its output section. `None` for a variable or section that the output has no room for,
+    /// since no function uses it or another copy took its place.
+    pub fn offset(&self, program: &Program, id: SymbolId, plane: Plane) -> Option<u64> {
         let symbol = program.symbol_in(plane, id);
-        if symbol.is_common() {
-            return self.pools.single_offset(id);
-        }
-        if symbol.space() == Space::Reserved {
-            return self.pools.single_offset(id) + self.pools.reserved_start(plane);
-        }
-        if matches!(symbol.space(), Space::Shared | Space::Local) {
-            return self.shared.place(id).map_or(0, |(_, offset)| offset);
-        }
-        let base = match symbol.role {
-            Role::Pool(_) => {
-                self.pools.contribution(program.symbols[id].site.module, symbol.section).map_or(0, |part| part.offset)
-            }
-            Role::Part(Part::Literals) => program.owner(id).map_or(0, |(owner, _)| self.banks.literal_offset(owner)),
+        let base = match (symbol.space(), symbol.role) {
+            _ if symbol.is_common() => return Some(self.pools.single_offset(id).or_broken("a common has a place")),
+            (Space::Reserved, _) => return Some(self.pools.single_offset(id)? + self.pools.reserved_start(plane)),
+            (Space::Shared | Space::Local, _) => return self.shared.place(id).map(|(_, offset)| offset),
+            (_, Role::Pool(_)) => self.pools.contribution(program.symbols[id].site.module, symbol.section)?.offset,
+            (_, Role::Part(Part::Literals)) => self.banks.literals.get(&program.owner(id)?.0)?.offset,
             _ => 0,
         };
-        base + symbol.value
+        Some(base + symbol.value)
     }
 }
 

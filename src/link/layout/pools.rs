@@ -5,11 +5,11 @@ use foldhash::HashMap;
 use super::Extent;
 use super::debug::{Pruned, PrunedTables};
 use super::order::{Variable, by_alignment};
-use crate::config::Config;
 use crate::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
 use crate::link::ids::{ModuleId, PoolId, SymbolId, Table};
 use crate::link::program::Program;
+use crate::target::Dialect;
 
 const ZEROED_NAME: &[u8] = b".nv.global";
 
@@ -52,14 +52,14 @@ pub struct Pools<'a> {
 }
 
 impl<'a> Pools<'a> {
-    pub fn new(config: &Config, program: &Program<'a>, pruned: PrunedTables) -> Result<Self> {
+    pub fn new(dialect: &Dialect, program: &Program<'a>, pruned: PrunedTables) -> Result<Self> {
         let mut pruned = pruned.into_iter();
         let mut pools = Pools::default();
         for module in program.modules.ids() {
             pools.add_module(program, module, pruned.next().unwrap_or_default())?;
         }
         pools.add_commons(program);
-        pools.add_reserved(config, program);
+        pools.add_reserved(dialect, program);
         Ok(pools)
     }
 
@@ -128,7 +128,7 @@ impl<'a> Pools<'a> {
     }
 
     /// The system's own shared variables. In machine code from sm_100 they follow 64 bytes that the driver uses.
-    fn add_reserved(&mut self, config: &Config, program: &Program) {
+    fn add_reserved(&mut self, dialect: &Dialect, program: &Program) {
         if !self.pools.iter().any(|pool| pool.kind == PoolKind::ReservedShared) {
             return;
         }
@@ -141,7 +141,7 @@ impl<'a> Pools<'a> {
                 .into_iter()
                 .map(|variable| (variable.symbol, all.append(variable.extent))),
         );
-        self.reserved_start = if config.arch.has_mercury() { 0x40 } else { 0 };
+        self.reserved_start = dialect.reserved_variables_start;
         for id in self.pools.ids() {
             if self.pools[id].kind == PoolKind::ReservedShared {
                 self.pools[id].extent = Extent { size: all.size + self.reserved_start(self.pools[id].plane()), ..all };
@@ -172,8 +172,8 @@ impl<'a> Pools<'a> {
         contributions.binary_search_by_key(&section, |part| part.section).ok().map(|at| &contributions[at])
     }
 
-    pub fn single_offset(&self, symbol: SymbolId) -> u64 {
-        self.singles.get(&symbol).copied().unwrap_or(0)
+    pub fn single_offset(&self, symbol: SymbolId) -> Option<u64> {
+        self.singles.get(&symbol).copied()
     }
 
     /// The bytes of one kind of memory that the program uses.

@@ -5,9 +5,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::order::{Variable, by_alignment, merge_sort};
 use super::overlay::Users;
-use super::{Extent, UNPLACED, agree_on_starts};
+use super::{Extent, Subject, UNPLACED, agree_on_starts};
 use crate::config::Config;
-use crate::cubin::note::BASE_RELEASE;
 use crate::cubin::{Part, Role};
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::liveness::Liveness;
@@ -15,7 +14,7 @@ use crate::link::program::Program;
 use crate::link::reach::Reach;
 
 pub const DYNAMIC_ALIGN: u64 = 16;
-const DYNAMIC: Extent = Extent { size: 0, align: DYNAMIC_ALIGN };
+pub(super) const DYNAMIC: Extent = Extent { size: 0, align: DYNAMIC_ALIGN };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SharedHome {
@@ -32,31 +31,24 @@ pub struct Shared {
     /// The variables of several kernels or of none.
     pub overlay: Option<Extent>,
     pub has_dynamic: bool,
-    places: HashMap<SymbolId, (SharedHome, u64)>,
+    /// The bytes that each kernel's memory has before these, for the system.
+    pub reserve: u64,
+    pub(super) places: HashMap<SymbolId, (SharedHome, u64)>,
     /// Where dynamic shared memory starts, for each function that uses it.
-    dynamic_offsets: HashMap<NodeId, u64>,
+    pub(super) dynamic_offsets: HashMap<NodeId, u64>,
 }
 
 impl Shared {
-    pub fn new(
-        config: &Config,
-        program: &Program,
-        live: &Liveness,
-        reach: &Reach,
-        uses: &[(NodeId, SymbolId)],
-    ) -> Self {
-        let (kernels, mut shared) = (&live.kernels, Shared::default());
+    pub fn new(config: &Config, subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
+        let Subject { dialect, program, live, reach } = subject;
+        let reserve = if config.reserve_system_shared { dialect.reserved_shared } else { 0 };
+        let (kernels, mut shared) = (&live.kernels, Shared { reserve, ..Shared::default() });
         shared.places.reserve(program.modules.iter().map(|module| module.summary.shared_variables.len()).sum());
         let (mut own, variables) = find_variables(program, live);
-        if config.relocatable {
-            shared.only_sum(program, kernels, own, &variables, uses);
-            return shared;
-        }
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
         let has_overlaid = shared.place_overlaid(config, reach, uses, &variables, &mut own, start);
-        // Later releases align only the kernels that reach the overlay.
-        let is_base_release = program.release() == BASE_RELEASE;
-        if has_overlaid && !is_base_release {
+        // Done this early, it aligns only the kernels that reach the overlay.
+        if has_overlaid && dialect.aligns_shared_memory {
             shared.align_to_overlay(program);
             if variables.iter().any(|variable| variable.extent.size == 0) {
                 shared.kernels.iter_mut().flatten().for_each(|extent| extent.cover(0, DYNAMIC));
@@ -71,8 +63,8 @@ impl Shared {
                 shared.places.insert(variable.symbol, (SharedHome::Kernel(kernels[index]), offset));
             }
         }
-        shared.place_dynamic(config, program, reach, uses, &variables);
-        if has_overlaid && is_base_release {
+        shared.place_dynamic(config, subject, uses, &variables);
+        if has_overlaid && !dialect.aligns_shared_memory {
             shared.align_to_overlay(program);
         }
         shared
@@ -121,52 +113,9 @@ impl Shared {
         !overlaid.is_empty()
     }
 
-    /// A relocatable output has sections as large as their variables, whose values stay their alignments.
-    fn only_sum(
-        &mut self,
-        program: &Program,
-        kernels: &[NodeId],
-        own: Vec<Vec<Variable>>,
-        others: &[Variable],
-        uses: &[(NodeId, SymbolId)],
-    ) {
-        let dynamic_users: HashSet<NodeId> = uses
-            .iter()
-            .filter(|&&(_, symbol)| program.symbol(symbol).is_dynamic_shared())
-            .map(|&(user, _)| user)
-            .collect();
-        let mut sum = |home, variables: &[Variable]| {
-            let mut total = Extent::default();
-            for variable in variables {
-                total.cover(total.size, variable.extent);
-                self.places.insert(variable.symbol, (home, program.symbol(variable.symbol).value));
-            }
-            (!variables.is_empty()).then_some(total)
-        };
-        self.overlay = sum(SharedHome::Overlay, others);
-        self.kernels = kernels.iter().zip(own).map(|(&kernel, own)| sum(SharedHome::Kernel(kernel), &own)).collect();
-        self.has_dynamic = others.iter().any(|variable| variable.extent.size == 0);
-        self.overlay.iter_mut().filter(|_| self.has_dynamic).for_each(|overlay| overlay.cover(0, DYNAMIC));
-        self.dynamic_offsets = dynamic_users.into_iter().map(|user| (user, 0)).collect();
-        for (kernel, extent) in kernels.iter().zip(&mut self.kernels) {
-            if let Some(offset) = self.dynamic_offsets.get_mut(kernel) {
-                *offset = extent.get_or_insert_default().append(DYNAMIC);
-            }
-        }
-        if others.iter().any(|variable| variable.extent.size > 0) {
-            self.align_to_overlay(program);
-        }
-        // As ptxas does, nvlink makes every section that it keeps larger than its alignment.
-        for extent in self.kernels.iter_mut().chain([&mut self.overlay]).flatten() {
-            if (1..=extent.align).contains(&extent.size) || *extent == DYNAMIC {
-                extent.size += extent.align;
-            }
-        }
-    }
-
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
     /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one.
-    fn align_to_overlay(&mut self, program: &Program) {
+    pub(super) fn align_to_overlay(&mut self, program: &Program) {
         let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(1, u64::max);
         for extent in self.kernels.iter_mut().chain([&mut self.overlay]) {
             if extent.is_some() || self.has_dynamic && align >= DYNAMIC_ALIGN {
@@ -179,8 +128,7 @@ impl Shared {
     fn place_dynamic(
         &mut self,
         config: &Config,
-        program: &Program,
-        reach: &Reach,
+        Subject { dialect, reach, .. }: Subject,
         uses: &[(NodeId, SymbolId)],
         variables: &[Variable],
     ) {
@@ -197,9 +145,12 @@ impl Shared {
                 joined.push((item, *first_by_symbol.entry(symbol).or_insert(item)));
             }
         }
-        let is_base_release = program.release() == BASE_RELEASE;
         let end = |extent: Extent| {
-            extent.size.next_multiple_of(if is_base_release { DYNAMIC_ALIGN } else { extent.align.max(DYNAMIC_ALIGN) })
+            extent.size.next_multiple_of(if dialect.aligns_shared_memory {
+                extent.align.max(DYNAMIC_ALIGN)
+            } else {
+                DYNAMIC_ALIGN
+            })
         };
         let ends = self.kernels.iter().map(|extent| extent.map_or(0, end));
         let (for_kernels, for_uses) = agree_on_starts(&sets, uses.len(), ends, joined);
@@ -237,7 +188,7 @@ impl Shared {
 
 /// The variables in each kernel's own section, and those that any function may use. Dynamic arrays are among
 /// the latter only because they change how the others are sorted.
-fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Variable>>, Vec<Variable>) {
+pub(super) fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Variable>>, Vec<Variable>) {
     let (mut own, mut others) = (vec![Vec::new(); live.kernels.len()], Vec::new());
     for (id, module) in program.modules.entries() {
         for &index in module.summary.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {

@@ -2,7 +2,7 @@
 
 use super::Relocator;
 use crate::cubin::relocation::{Action, Field, Kind, Relocation};
-use crate::cubin::{NONE, Part, Plane, PoolKind, Role, Section, Space, Symbol, elf};
+use crate::cubin::{Flaw, NONE, Part, Plane, PoolKind, Role, Space, Symbol, TableKind, elf};
 use crate::diagnostics::{Problem, Result, lossy};
 use crate::link::Linked;
 use crate::link::ids::{NodeId, SymbolId};
@@ -10,8 +10,8 @@ use crate::link::layout::UNPLACED;
 use crate::link::program::Site;
 
 const BANK_BITS: u8 = 5;
-/// The debug tables that have an entry for each copy of a function, not one that any copy can serve.
-const PER_COPY_TABLES: [&[u8]; 3] = [b"debug_frame", b"debug_line", b"nv_debug_line_sass"];
+const LITERAL_BANK: u64 = 2;
+const USER_BANK: u64 = 3;
 
 pub enum Decision {
     Drop,
@@ -26,15 +26,11 @@ struct Location {
     bank: u64,
 }
 
-pub fn is_per_copy_table(section: &Section) -> bool {
-    section.role == Role::Pool(PoolKind::Unloaded) && PER_COPY_TABLES.iter().any(|name| section.name.ends_with(name))
-}
-
 impl Relocator<'_, '_> {
     pub(super) fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let resolved = &self.linked.program.symbols[id];
         if let Some(node) = resolved.node {
-            return Ok(self.decide_for_function(entry, kind, node));
+            return Ok(self.decide_for_function(entry, kind, id, node));
         }
         let symbol = &resolved.symbol;
         // There is no unified table, so an offset into it stays zero.
@@ -44,24 +40,24 @@ impl Relocator<'_, '_> {
         {
             return Ok(Decision::Drop);
         }
-        if self.is_left_as_it_is(kind, id) {
+        if self.is_for_driver(kind, symbol) || self.defers(kind, id) {
             return Ok(Decision::Keep(entry.kind));
         }
-        match (self.locate(id), kind.action) {
+        match (self.locate(id)?, kind.action) {
             (Some(location), _) => self.fill(entry, kind, symbol, location),
             (None, Action::Unified(plain)) if !symbol.is_image() => Ok(Decision::Keep(plain)),
             (None, _) => Ok(Decision::Keep(entry.kind)),
         }
     }
 
-    fn decide_for_function(&self, entry: &Relocation, kind: &Kind, node: NodeId) -> Decision {
+    fn decide_for_function(&self, entry: &Relocation, kind: &Kind, id: SymbolId, node: NodeId) -> Decision {
         if self.is_per_copy && self.is_discarded_copy(Site { module: self.placed.module, index: entry.symbol }, entry) {
             return Decision::Drop;
         }
         match (kind.action, self.linked.live.has(node)) {
             (Action::ClearIfRemoved, false) => Decision::Fill(kind.field, 0),
             (Action::ClearIfRemoved | Action::Yield, true) | (_, false) => Decision::Drop,
-            (Action::Unified(plain), true) if !self.config.relocatable => Decision::Keep(plain),
+            (Action::Unified(plain), true) if !self.defers(kind, id) => Decision::Keep(plain),
             (_, true) => Decision::Keep(entry.kind),
         }
     }
@@ -78,56 +74,56 @@ impl Relocator<'_, '_> {
         program.is_beaten(site.module, site.index)
             || entry.addend.is_some()
                 && !program.is_chosen(site.module, site.index)
-                && code().is_some_and(|code| code.relocations[1] != NONE)
+                && code().is_some_and(|code| code.relocations[TableKind::Rela] != NONE)
     }
 
-    /// Whether the driver or a later link must resolve it, though the symbol may have a place already.
-    fn is_left_as_it_is(&self, kind: &Kind, id: SymbolId) -> bool {
-        let program = &self.linked.program;
-        let symbol = program.symbol(id);
-        let can_still_move = || match symbol.is_dynamic_shared() {
-            true => self.placed.function.is_some_and(|function| program.nodes[function].is_kernel),
-            false => symbol.is_weak() || !symbol.is_defined(),
-        };
-        let is_for_driver = match symbol.is_image() {
+    fn defers(&self, kind: &Kind, id: SymbolId) -> bool {
+        self.deferral.defers(self.linked, self.placed, kind, id)
+    }
+
+    /// Whether the driver must resolve it, though the symbol has a place already.
+    fn is_for_driver(&self, kind: &Kind, symbol: &Symbol) -> bool {
+        match symbol.is_image() {
             true => kind.action == Action::Driver,
             false => symbol.space() == Space::Reserved && self.placed.section.kind == elf::SHT_CAPSULE,
-        };
-        is_for_driver
-            || self.config.relocatable
-                && symbol.kind() != elf::STT_SECTION
-                && !symbol.is_bank_size()
-                && can_still_move()
+        }
     }
 
     /// `None` if only the driver knows.
-    fn locate(&self, id: SymbolId) -> Option<Location> {
+    fn locate(&self, id: SymbolId) -> Result<Option<Location>> {
         let Linked { program, layout, .. } = self.linked;
         let (symbol, plane) = (program.symbol(id), self.placed.section.plane());
+        let is_described = self.placed.section.unloaded().is_some();
         let (offset, bank) = match (symbol.space(), symbol.role) {
-            _ if symbol.is_image() => (layout.banks.slot(id, plane)?, 0),
-            _ if symbol.is_bank_size() => (layout.bank_size(), 0),
-            (Space::Shared, _)
-                if symbol.is_dynamic_shared() && self.placed.section.role != Role::Pool(PoolKind::Unloaded) =>
-            {
-                (self.placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function)), 0)
+            _ if symbol.is_image() => {
+                return Ok(layout.banks.slot(id, plane).map(|offset| Location { offset, bank: 0 }));
+            }
+            _ if symbol.is_bank_size() => (Some(layout.bank_size()), 0),
+            (Space::Shared, _) if symbol.is_dynamic_shared() && !is_described => {
+                (Some(self.placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function))), 0)
             }
             (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
-            (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), 3),
-            (_, Role::Part(Part::Literals)) => (layout.offset(program, id, Plane::Machine), 2),
-            (_, Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded | PoolKind::ReservedShared)) => {
+            (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), USER_BANK),
+            (_, Role::Part(Part::Literals)) => (layout.offset(program, id, Plane::Machine), LITERAL_BANK),
+            (_, Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded(_) | PoolKind::ReservedShared)) => {
                 (layout.offset(program, id, plane), 0)
             }
-            _ => return None,
+            _ => return Ok(None),
         };
-        Some(Location { offset, bank })
+        match offset {
+            Some(offset) => Ok(Some(Location { offset, bank })),
+            // Debug information also describes what no code uses, and nvlink gives that the offset 0.
+            None if is_described => Ok(Some(Location { offset: 0, bank })),
+            None => {
+                let cause = format!("a relocation needs the place of '{}', which has none", lossy(symbol.name));
+                Err(Flaw::Unsupported(cause).in_file(&program.modules[self.placed.module].name))
+            }
+        }
     }
 
     fn fill(&self, entry: &Relocation, kind: &Kind, symbol: &Symbol, location: Location) -> Result<Decision> {
-        let stored = || {
-            let bytes = self.placed.section.data.get(entry.offset as usize..);
-            bytes.filter(|_| self.placed.section.kind != elf::SHT_CAPSULE).map_or(0, |bytes| kind.field.read(bytes))
-        };
+        // Only a REL entry asks for this, and the parser has checked that it lies in its section.
+        let stored = || kind.field.read(&self.placed.section.data[entry.offset as usize..]);
         let with_addend = |shift: u8| {
             (location.offset as i64).wrapping_add(entry.addend.unwrap_or_else(|| (stored() << shift) as i64))
         };

@@ -3,15 +3,17 @@
 mod capsule_map;
 mod decide;
 
+use enum_map::EnumMap;
+
 use super::Linked;
 use super::ids::{ModuleId, NodeId, SymbolId};
 use super::layout::{Contribution, Pruned};
 use crate::config::Config;
 use crate::cubin::relocation::{self, Action, Field, Kind, Relocation};
-use crate::cubin::{Flaw, NONE, PoolKind, Role, Section, elf};
+use crate::cubin::{Flaw, PoolKind, Role, Section, TableKind, Unloaded, elf};
 use crate::diagnostics::Result;
 use capsule_map::CapsuleMap;
-use decide::{Decision, is_per_copy_table};
+use decide::Decision;
 
 /// Bits to write into a copy of an input section.
 #[derive(Debug, Clone, Copy)]
@@ -34,15 +36,14 @@ pub struct Outgoing {
 #[derive(Default)]
 pub struct Relocated {
     pub patches: Vec<Patch>,
-    /// The relocations that stay: those without an addend, and those with one.
-    pub kept: [Vec<Outgoing>; 2],
+    pub kept: EnumMap<TableKind, Vec<Outgoing>>,
     /// The relocations that were applied, if they are to be preserved.
     pub applied: Vec<Outgoing>,
 }
 
 impl Relocated {
     pub fn keep(&mut self, entry: Outgoing) {
-        self.kept[usize::from(entry.addend.is_some())].push(entry);
+        self.kept[TableKind::for_addend(entry.addend)].push(entry);
     }
 }
 
@@ -62,30 +63,44 @@ impl<'p> Placed<'p, '_> {
     }
 }
 
-pub fn relocate(config: &Config, linked: &Linked, placed: &Placed, out: &mut Relocated) -> Result<()> {
+/// Says which relocations are left for another link.
+pub trait Deferral {
+    fn defers(&self, linked: &Linked, placed: &Placed, kind: &Kind, symbol: SymbolId) -> bool;
+}
+
+pub fn relocate(
+    config: &Config,
+    linked: &Linked,
+    deferral: &dyn Deferral,
+    placed: &Placed,
+    out: &mut Relocated,
+) -> Result<()> {
     let Placed { module, section, .. } = *placed;
     let added = placed.pruned().map_or(&[][..], |pruned| &pruned.header_relocations);
-    if section.relocations == [NONE; 2] && added.is_empty() {
+    if !section.has_relocations() && added.is_empty() {
         return Ok(());
     }
     let program = &linked.program;
-    let data = placed.contribution.filter(|_| section.flags & elf::SHF_ALLOC != 0);
-    let beaten = data.map(|data| program.beaten_ranges(module, section.plane(), data.section)).unwrap_or_default();
+    let beaten = match placed.contribution {
+        Some(data) if section.flags & elf::SHF_ALLOC != 0 => {
+            program.beaten_ranges(module, section.plane(), data.section)
+        }
+        _ => Default::default(),
+    };
     // A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
     let is_beaten = |entry: &Relocation| {
         beaten.contains(entry.offset)
             && (section.role != Role::Pool(PoolKind::Constant) || program.is_beaten(module, entry.symbol))
     };
-    let is_per_copy = is_per_copy_table(section);
+    let is_per_copy = matches!(section.unloaded(), Some(Unloaded::Frames | Unloaded::Lines));
     let mut relocator =
-        Relocator { config, linked, placed, is_per_copy, capsule_map: None, applied: Default::default() };
+        Relocator { config, linked, deferral, placed, is_per_copy, capsule_map: None, applied: Default::default() };
     let entries = program.modules[module].relocations_of(section).chain(added.iter().copied());
     entries.filter(|entry| !is_beaten(entry)).try_for_each(|entry| relocator.apply(entry, out))?;
     // The applied ones are listed in the order of the input's tables.
-    if section.relocations[1] < section.relocations[0] {
-        relocator.applied.reverse();
-    }
-    out.applied.extend(relocator.applied.into_iter().flatten());
+    let mut tables = [TableKind::Rel, TableKind::Rela];
+    tables.sort_by_key(|&table| section.relocations[table]);
+    tables.into_iter().for_each(|table| out.applied.append(&mut relocator.applied[table]));
     Ok(())
 }
 
@@ -93,18 +108,19 @@ pub fn relocate(config: &Config, linked: &Linked, placed: &Placed, out: &mut Rel
 struct Relocator<'r, 'a> {
     config: &'r Config,
     linked: &'r Linked<'a>,
+    deferral: &'r dyn Deferral,
     placed: &'r Placed<'r, 'a>,
+    /// It is a debug table with an entry for each copy of a function, not one that any copy can serve.
     is_per_copy: bool,
     capsule_map: Option<CapsuleMap>,
-    /// From the REL table and from the RELA table.
-    applied: [Vec<Outgoing>; 2],
+    applied: EnumMap<TableKind, Vec<Outgoing>>,
 }
 
 impl Relocator<'_, '_> {
     fn apply(&mut self, mut entry: Relocation, out: &mut Relocated) -> Result<()> {
         let (Linked { program, layout, .. }, placed) = (self.linked, self.placed);
-        let Some(kind) = relocation::kind(entry.kind) else { return Ok(()) };
-        let (symbol, was_rela) = (program.id(placed.module, entry.symbol), entry.addend.is_some());
+        let kind = relocation::known_kind(entry.kind);
+        let (symbol, table) = (program.id(placed.module, entry.symbol), TableKind::for_addend(entry.addend));
         let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
         let mut offset = entry.offset;
         if let Some(pruned) = placed.pruned() {
@@ -116,7 +132,8 @@ impl Relocator<'_, '_> {
             }
         }
         let outgoing = |kind, needs_addend: bool| {
-            let base = if is_section { layout.offset(program, symbol, placed.section.plane()) as i64 } else { 0 };
+            let base = is_section.then(|| layout.offset(program, symbol, placed.section.plane())).flatten().unwrap_or(0)
+                as i64;
             let addend =
                 entry.addend.or((base != 0 || needs_addend).then_some(0)).map(|addend| addend.wrapping_add(base));
             Outgoing { offset: placed.offset + offset, kind, symbol, addend }
@@ -132,7 +149,7 @@ impl Relocator<'_, '_> {
                 };
                 out.patches.extend(stored_at.map(|offset| Patch { offset: offset as u32, field, value }));
                 if self.is_preserved(kind, symbol) {
-                    self.applied[usize::from(was_rela)].push(outgoing(entry.kind, true));
+                    self.applied[table].push(outgoing(entry.kind, true));
                 }
             }
         }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use crate::config::Config;
 use crate::diagnostics::{demangle, lossy};
 use crate::link::ids::{Id, NodeId};
 use crate::link::{Linked, usage};
+use crate::output::cubin::Form;
 
 /// The functions that `caller` may call, each once, with indirect calls spelled out.
 fn callees(linked: &Linked, caller: NodeId) -> Vec<NodeId> {
@@ -28,9 +28,9 @@ fn dumped_name(mangled: &[u8]) -> String {
     format!("{name}{}", if mangled.ends_with(b"D0Ev") && name.contains('~') { " [deleting]" } else { "" })
 }
 
-pub fn text(config: &Config, linked: &Linked) -> String {
+pub fn text(form: &dyn Form, linked: &Linked) -> String {
     let program = &linked.program;
-    let mut text = format!("callgraph for {}:\n", config.arch);
+    let mut text = format!("callgraph for {}:\n", linked.dialect.arch);
     text += "# A: s -> B // s (number A) potentially calls B\n# s [N]     // s uses N registers\n";
     text += "# ^s        // s is entry point\n# &s        // s has address taken\n";
     for node in live_functions(linked) {
@@ -48,7 +48,8 @@ pub fn text(config: &Config, linked: &Linked) -> String {
         text.extend(callees(linked, node).iter().map(|callee| format!(" {}", callee.index() + 1)));
         text.push('\n');
     }
-    for &kernel in linked.live.kernels.iter().filter(|_| !config.relocatable) {
+    for (_, &kernel) in linked.live.kernels.iter().enumerate().filter(|&(index, _)| form.needs(linked, index).is_some())
+    {
         let own = program.body(kernel).map_or(0, |body| body.function.registers);
         for (function, count) in usage::register_records(linked, kernel, own) {
             let [function, kernel] = [function, kernel].map(|node| dumped_name(program.name(node)));

@@ -32,7 +32,7 @@ fn symbol(linked: &Linked, id: SymbolId) -> Value {
     })
 }
 
-fn kernels(config: &Config, linked: &Linked) -> Vec<Value> {
+fn kernels(linked: &Linked) -> Vec<Value> {
     let Linked { program, layout, .. } = linked;
     let name = |function: Option<NodeId>| function.map(|node| lossy(program.name(node)));
     let shared_uses = usage::shared_variables(linked);
@@ -54,11 +54,11 @@ fn kernels(config: &Config, linked: &Linked) -> Vec<Value> {
             "demangled": demangle(program.name(node)),
             "file": program.module_of(program.nodes[node].symbol).name,
             "registers": {"count": needs.registers.amount, "set_by": name(needs.registers.function)},
-            "barriers": needs.value(attribute::BARRIERS),
+            "barriers": needs.value(attribute::NUM_BARRIERS),
             "stack": {"bytes": needs.stack.map(|stack| stack.amount), "set_by": name(stack_user)},
             "shared": {
                 "bytes": shared.map_or(0, |extent| extent.size),
-                "reserved": shared.map_or(0, |_| config.reserved_shared()),
+                "reserved": shared.map_or(0, |_| layout.shared.reserve),
                 "variables": variables.collect::<Vec<_>>(),
             },
             "constant": {
@@ -71,7 +71,7 @@ fn kernels(config: &Config, linked: &Linked) -> Vec<Value> {
     linked.live.kernels.iter().enumerate().map(kernel).collect()
 }
 
-fn build(config: &Config, linked: &Linked) -> Value {
+fn build(linked: &Linked) -> Value {
     let Linked { program, layout, live, .. } = linked;
     let (mut kept, mut removed) = (Vec::new(), Vec::new());
     for (id, resolved) in program.symbols.entries() {
@@ -88,16 +88,16 @@ fn build(config: &Config, linked: &Linked) -> Value {
     json!({
         "format": "nvlink-rs-map",
         "version": VERSION,
-        "target": config.arch.to_string(),
+        "target": linked.dialect.arch.to_string(),
         "global_bytes": total(PoolKind::Initialized) + total(PoolKind::Zeroed),
         "constant_bytes": total(PoolKind::Constant),
-        "kernels": kernels(config, linked),
+        "kernels": kernels(linked),
         "symbols": kept,
         "removed": removed,
     })
 }
 
 pub fn write(config: &Config, linked: &Linked) -> String {
-    let map = build(config, linked);
+    let map = build(linked);
     if config.outputs.map_as_json { format!("{map:#}\n") } else { map_text::render(&map) }
 }

@@ -7,13 +7,13 @@ use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::config::Config;
 use crate::cubin::relocation::{self, Relocation};
-use crate::cubin::{Checked, Module, Plane, Role, Section, elf};
+use crate::cubin::{Checked, Module, Section, Unloaded, elf};
 use crate::diagnostics::Result;
 use crate::link::ids::{Id, ModuleId};
 use crate::link::liveness::Liveness;
 use crate::link::program::Program;
+use crate::target::Dialect;
 use crate::workers::Workers;
 
 const MODULES_PER_THREAD: usize = 32;
@@ -45,8 +45,8 @@ impl Pruned {
 pub type PrunedTables = Vec<Vec<(u32, Pruned)>>;
 
 /// From sm_100 nvlink writes these tables anew, and so leaves removed functions out. Before, nothing is cut.
-pub fn prune(config: &Config, program: &Program, live: &Liveness, workers: &Workers) -> Result<PrunedTables> {
-    if !config.arch.has_mercury() {
+pub fn prune(dialect: &Dialect, program: &Program, live: &Liveness, workers: &Workers) -> Result<PrunedTables> {
+    if !dialect.prunes_debug_tables {
         return Ok(Vec::new());
     }
     let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
@@ -69,11 +69,9 @@ impl<'a> Pruner<'_, 'a> {
     fn module(&self, id: ModuleId) -> Result<Vec<(u32, Pruned)>> {
         let module = &self.program.modules[id];
         let mut tables = Vec::new();
-        for (index, section) in (0..).zip(&module.sections) {
-            let is_machine_pool = matches!(section.role, Role::Pool(_)) && section.plane() == Plane::Machine;
-            let table = match section.name {
-                name if !is_machine_pool || !elf::PRUNED_TABLES.contains(&name) => continue,
-                elf::REGISTER_TABLE => self.registers(id, section),
+        for (index, section) in (0..).zip(&module.sections).filter(|(_, section)| section.is_prunable()) {
+            let table = match section.unloaded() {
+                Some(Unloaded::Registers) => self.registers(id, section),
                 _ => self.frames_or_lines(id, section).map(Some),
             };
             tables.extend(table.map_err(|flaw| flaw.in_file(&module.name))?.map(|table| (index, table)));
@@ -111,7 +109,7 @@ impl<'a> Pruner<'_, 'a> {
             first.filter(|(at, _)| *at < piece.end).map(|&(_, symbol)| symbol)
         };
         let stays = |piece: &Range<usize>| function_in(piece).is_none_or(|symbol| self.is_written(id, symbol));
-        if section.name == elf::FRAME_TABLE {
+        if section.unloaded() == Some(Unloaded::Frames) {
             return tables::frames(section.data, stays);
         }
         let symbol_order = |piece: &Range<usize>| {

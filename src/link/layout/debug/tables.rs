@@ -57,7 +57,8 @@ pub fn lines<Key: Ord>(
         let version = u16_at(unit, start + 4).ok_or(damaged)?;
         require((2..=3).contains(&version), "a line table is not of DWARF version 2 or 3")?;
         let mut at = start + 10 + u32_at(unit, start + 6).ok_or(damaged)? as usize;
-        let opcode_base = usize::from(*unit.get(start + 14).filter(|_| at <= unit.len()).ok_or(damaged)?);
+        require(at <= unit.len(), damaged)?;
+        let opcode_base = usize::from(*unit.get(start + 14).ok_or(damaged)?);
         let operand_counts = unit.get(start + 15..start + 14 + opcode_base).ok_or(damaged)?;
         let length_at = pruned.bytes.len();
         pruned.keep(data, start..at);

@@ -1,5 +1,6 @@
 //! The output's symbols: their indices, and the sections in which they lie.
 
+use enum_map::EnumMap;
 use foldhash::HashMap;
 
 use super::sections::Sections;
@@ -16,7 +17,17 @@ pub enum Entry {
     /// In a relocatable output, one kernel's dynamic shared memory.
     DynamicInstance(NodeId),
     /// A section, in each plane.
-    Section([SectionId; 2]),
+    Section {
+        machine: SectionId,
+        mercury: SectionId,
+    },
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Count {
+    pub all: usize,
+    /// The table's `sh_info`.
+    pub locals: u32,
 }
 
 pub struct Symbols<'l, 'a> {
@@ -28,8 +39,8 @@ pub struct Symbols<'l, 'a> {
     pub(super) instances: HashMap<NodeId, u32>,
     /// From this entry on, sections are ones that no input had.
     pub first_created: usize,
-    /// How many symbols each plane's table has, and its `sh_info`.
-    pub counts: [(usize, u32); 2],
+    /// How many symbols each plane's table has.
+    pub counts: EnumMap<Plane, Count>,
 }
 
 impl Symbols<'_, '_> {
@@ -40,10 +51,10 @@ impl Symbols<'_, '_> {
     /// The index of a symbol that `function` refers to.
     #[inline]
     pub fn index_from(&self, function: Option<NodeId>, id: SymbolId) -> u32 {
-        let instance = function
-            .and_then(|function| self.instances.get(&function))
-            .filter(|_| self.linked.program.symbol(id).is_dynamic_shared());
-        instance.copied().unwrap_or(self.indices[id])
+        match function.and_then(|function| self.instances.get(&function)) {
+            Some(&instance) if self.linked.program.symbol(id).is_dynamic_shared() => instance,
+            _ => self.indices[id],
+        }
     }
 
     pub fn function_index(&self, node: NodeId) -> u32 {
@@ -70,7 +81,7 @@ impl Symbols<'_, '_> {
             Role::Part(part) => {
                 let (owner, is_chosen) = program.owner(id)?;
                 let outlasts_its_copy = part == Part::Literals || part == Part::Parameters && symbol.is_internal();
-                sections.part(owner, plane, part).filter(|_| is_chosen || outlasts_its_copy)
+                if is_chosen || outlasts_its_copy { sections.part(owner, plane, part) } else { None }
             }
             Role::SharedVariables if symbol.kind() == STT_SECTION => sections.overlay,
             Role::SharedVariables | Role::Table => None,

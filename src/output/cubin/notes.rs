@@ -3,10 +3,10 @@
 use super::contents::Contents;
 use super::sections::Sections;
 use crate::config::Config;
-use crate::cubin::note::{self, NEWEST_RELEASE};
-use crate::diagnostics::Result;
+use crate::cubin::note;
 use crate::input::Storage;
 use crate::link::{Linked, compat};
+use crate::target::Header;
 
 /// Describes relocation type 115 to drivers that predate it: 17 bits at bit 37, then 5 bits at bit 54.
 const RELOCATION_ACTIONS: [u8; 16] = [115, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 17, 37, 0, 5, 54];
@@ -18,21 +18,25 @@ pub fn contents<'l>(
     sections: &Sections,
     host_file: Option<&'l [u8]>,
     storage: &'l Storage,
-) -> Result<Contents<'l>> {
-    let (program, mut contents) = (&linked.program, Contents::default());
+) -> Contents<'l> {
+    let (dialect, mut contents) = (&linked.dialect, Contents::default());
     let mut add = |section, bytes: Vec<u8>| contents.append(section, None, storage.keep(bytes));
-    let output_name = config.outputs.cubin.file_name().filter(|_| config.verbose_note).unwrap_or_default();
-    add(sections.tool_note, note::tool_note(output_name.as_encoded_bytes(), &config.recorded_options));
-    let virtual_sm = program.modules.iter().map(|module| module.virtual_sm).min().unwrap_or(config.arch.sm as u16);
-    add(sections.cuda_note, note::cuda_note(virtual_sm, program.release()));
+    if let Some(notes) = &sections.notes {
+        let output_name = config.verbose_note.then(|| config.outputs.cubin.file_name()).flatten().unwrap_or_default();
+        let has_version_note = dialect.header == Header::VersionNote;
+        let (name, options) = (output_name.as_encoded_bytes(), &config.recorded_options);
+        add(notes.tools, note::tool_note(dialect.release, has_version_note, name, options));
+        let sm = if dialect.note_names_real_target { dialect.arch.sm as u16 } else { linked.virtual_sm() };
+        add(notes.cuda, if has_version_note { note::version_note(sm) } else { note::info_note(sm, dialect.release) });
+    }
     if let Some(section) = sections.compat {
-        add(section, compat::merge(program, &linked.live, config.arch, program.release().min(NEWEST_RELEASE))?);
+        add(section, compat::merge(linked));
     }
     if let Some(section) = sections.actions {
         add(section, RELOCATION_ACTIONS.into());
     }
-    for section in sections.host.into_iter().flatten() {
+    for section in sections.host.into_values().flatten() {
         contents.append(section, None, host_file.unwrap_or_default());
     }
-    Ok(contents)
+    contents
 }

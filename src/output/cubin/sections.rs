@@ -1,136 +1,139 @@
 //! The set of the output's sections, and the way from the link's things to theirs.
 
+use enum_map::{EnumMap, enum_map};
+
+use super::form::Form;
 use super::section::{Info, Name, Prefix, Rank, Section};
-use crate::config::Config;
-use crate::cubin::attribute::{self, Rule};
+use crate::cubin::attribute::{self, Refers};
 use crate::cubin::elf::*;
-use crate::cubin::note::BASE_RELEASE;
-use crate::cubin::{NONE, Part, Plane, PoolKind};
+use crate::cubin::note;
+use crate::cubin::{NONE, Part, Plane, PoolKind, Unloaded};
 use crate::link::Linked;
 use crate::link::ids::{Id, NodeId, PoolId, SectionId, Table};
 use crate::link::layout::{DYNAMIC_ALIGN, Extent, Pool};
 use crate::link::program::Body;
+use crate::target::Header;
 
 /// The extent of a section of shared memory, if it is written. nvlink removes an empty one unless it looks
-/// like dynamic memory. It adds the reserve before that step up to sm_90, and to every section after it from sm_100.
-pub fn shared_extent(config: &Config, linked: &Linked, extent: Option<Extent>, is_in_use: bool) -> Option<Extent> {
-    let (extent, reserve) = (extent?, config.reserved_shared());
+/// like dynamic memory.
+pub fn shared_extent(linked: &Linked, extent: Option<Extent>, is_in_use: bool) -> Option<Extent> {
+    let (extent, reserve) = (extent?, linked.layout.shared.reserve);
     let (before, after) =
-        if config.arch.has_mercury() { (0, reserve) } else { (if is_in_use { reserve } else { 0 }, 0) };
+        if linked.dialect.reserves_after_removal { (0, reserve) } else { (if is_in_use { reserve } else { 0 }, 0) };
     let stays = extent.size + before > 0 || linked.layout.shared.has_dynamic && extent.align == DYNAMIC_ALIGN;
     stays.then_some(Extent { size: extent.size + before + after, ..extent })
 }
 
 /// The sections of one function, by plane and part.
-type Parts = [[Option<SectionId>; Part::COUNT]; 2];
+type Parts = EnumMap<Plane, EnumMap<Part, Option<SectionId>>>;
+/// One section in each plane.
+pub type Twins = EnumMap<Plane, Option<SectionId>>;
+
+pub struct Notes {
+    pub tools: SectionId,
+    pub cuda: SectionId,
+}
 
 pub struct Sections<'a> {
     pub all: Table<SectionId, Section<'a>>,
     pub section_names: SectionId,
     pub strings: SectionId,
     /// The symbol table of each plane.
-    pub symbol_tables: [Option<SectionId>; 2],
+    pub symbol_tables: Twins,
     /// The section indices that do not fit in the symbol tables.
-    pub wide_tables: [Option<SectionId>; 2],
-    pub tool_note: SectionId,
-    pub cuda_note: SectionId,
+    pub wide_tables: Twins,
+    pub notes: Option<Notes>,
     pub compat: Option<SectionId>,
     /// The module-wide attributes of each plane.
-    pub attributes: [Option<SectionId>; 2],
-    pub call_graph: [Option<SectionId>; 2],
-    pub prototypes: [Option<SectionId>; 2],
+    pub attributes: Twins,
+    pub call_graph: Twins,
+    pub prototypes: Twins,
     pub actions: Option<SectionId>,
     /// The file of `--nv-host`, in each plane.
-    pub host: [Option<SectionId>; 2],
+    pub host: Twins,
     pub overlay: Option<SectionId>,
     pub pools: Table<PoolId, SectionId>,
     pub(super) parts: Table<NodeId, Parts>,
 }
 
+impl Notes {
+    fn add(all: &mut Table<SectionId, Section>, header: Header, compat: Option<SectionId>) -> Option<Notes> {
+        let name = match header {
+            Header::Bare => return None,
+            Header::VersionNote => note::VERSION_NOTE_NAME,
+            Header::InfoNote => note::INFO_NOTE_NAME,
+        };
+        let note = |name, flags| Section { flags, ..Section::new(name, SHT_NOTE, Rank::Notes, 4) };
+        let tools = all.push(note(note::TOOL_NOTE_NAME, SHF_TOOL_NOTE));
+        let cuda = all.push(Section {
+            link: Some(tools),
+            info: compat.map_or(Info::Number(0), Info::Section),
+            ..note(name, SHF_CUDA_NOTE | compat.map_or(0, |_| SHF_INFO_LINK))
+        });
+        Some(Notes { tools, cuda })
+    }
+}
+
 impl<'a> Sections<'a> {
     /// The sections that exist before any contents are made. Companions are added as they turn out to be needed.
-    pub fn new(config: &Config, linked: &Linked<'a>, has_host_file: bool) -> Self {
-        let (program, mut sections) = (&linked.program, Sections::program_wide(config, linked, has_host_file));
+    pub fn new(form: &dyn Form, linked: &Linked<'a>, has_host_file: bool) -> Self {
+        let (program, mut sections) = (&linked.program, Sections::program_wide(form, linked, has_host_file));
         // Most functions have code, attributes and relocations, and kernels have some more.
         let functions = program.nodes.ids().filter(|&node| linked.live.has(node)).count() + linked.live.kernels.len();
-        let planes = if config.arch.has_mercury() { 2 } else { 1 };
+        let planes = if linked.dialect.has_mercury { 2 } else { 1 };
         sections.all.reserve(3 * planes * functions + 2 * linked.layout.pools.pools.len());
         for pool in linked.layout.pools.pools.iter() {
-            sections.add_pool(config, linked, pool);
+            sections.add_pool(form, linked, pool);
         }
-        sections.add_overlay(config, linked);
+        sections.add_overlay(form, linked);
         // Sections of one name keep the order of their modules.
         for (node, body) in program.modules.ids().flat_map(|id| linked.live.written_functions(program, id)) {
-            body.module.planes().iter().for_each(|&plane| sections.add_function(config, linked, node, body, plane));
+            body.module.planes().iter().for_each(|&plane| sections.add_function(form, linked, node, body, plane));
         }
         sections
     }
 
-    fn program_wide(config: &Config, linked: &Linked<'a>, has_host_file: bool) -> Self {
-        let program = &linked.program;
+    fn program_wide(form: &dyn Form, linked: &Linked<'a>, has_host_file: bool) -> Self {
+        let Linked { dialect, program, .. } = linked;
         let mut all: Table<SectionId, Section> = Table::default();
         all.push(Section::new("", 0, Rank::Tables, 0));
         let section_names = all.push(Section::new(".shstrtab", SHT_STRTAB, Rank::Tables, 1));
         let strings = all.push(Section::new(".strtab", SHT_STRTAB, Rank::Tables, 1));
-        let mercury = config.arch.has_mercury();
-        let mut twins = |section: Section<'a>, mercury_kind: u32, wanted: [bool; 2], links: [Option<SectionId>; 2]| {
-            let name = Name { outer: Prefix::Mercury, ..section.name };
-            let twin = Section {
-                name,
-                kind: mercury_kind,
-                flags: SHF_MERCURY,
-                rank: Rank::Mercury,
-                link: links[1],
-                ..section.clone()
+        // Adds a section, if it is `wanted`; and with a `mercury_kind` its twin.
+        let mut twins = |wanted: bool, section: Section<'a>, mercury_kind: Option<u32>, links: Twins| {
+            let (name, link) = (Name { outer: Prefix::Mercury, ..section.name }, links[Plane::Mercury]);
+            let twin = |kind| Section { name, kind, flags: SHF_MERCURY, rank: Rank::Mercury, link, ..section.clone() };
+            let sections = enum_map! {
+                Plane::Machine => Some(Section { link: links[Plane::Machine], ..section.clone() }),
+                Plane::Mercury => mercury_kind.map(twin),
             };
-            [
-                wanted[0].then(|| all.push(Section { link: links[0], ..section })),
-                (wanted[1] && mercury).then(|| all.push(twin)),
-            ]
+            if wanted { sections.map(|_, section| Some(all.push(section?))) } else { Twins::default() }
         };
+        let mercury = |kind| dialect.has_mercury.then_some(kind);
         let symbols = Section { entry_size: SYMBOL_SIZE as u8, ..Section::new(".symtab", SHT_SYMTAB, Rank::Tables, 8) };
-        let symbol_tables = twins(symbols, SHT_MERCURY_SYMTAB, [true; 2], [Some(strings); 2]);
-        let attributes = twins(
-            Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4),
-            SHT_MERCURY_INFO,
-            [has_attributes(linked); 2],
-            symbol_tables,
-        );
-        let host =
-            twins(Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8), SHT_HOST, [has_host_file; 2], [None; 2]);
+        let symbol_tables = twins(true, symbols, mercury(SHT_MERCURY_SYMTAB), enum_map! { _ => Some(strings) });
+        let attributes = Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4);
+        let attributes = twins(has_attributes(linked), attributes, mercury(SHT_MERCURY_INFO), symbol_tables);
+        let host = Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8);
+        let host = twins(has_host_file, host, mercury(SHT_HOST), Twins::default());
         let pairs = |name, kind, align| Section { entry_size: 8, ..Section::new(name, kind, Rank::Metadata, align) };
-        // Later releases give the call graph and the prototypes twins too.
-        let later = mercury && program.release() > BASE_RELEASE;
-        let call_graph =
-            twins(pairs(".nv.callgraph", SHT_CALLGRAPH, 4), SHT_MERCURY_CALLGRAPH, [true, later], symbol_tables);
+        let calls_twin = |kind| dialect.call_graph_has_twin.then_some(kind);
+        let call_graph = pairs(".nv.callgraph", SHT_CALLGRAPH, 4);
+        let call_graph = twins(true, call_graph, calls_twin(SHT_MERCURY_CALLGRAPH), symbol_tables);
         let has_prototypes = program.nodes.ids().any(|node| linked.listed_prototype(node).is_some());
-        let prototypes = twins(
-            pairs(".nv.prototype", SHT_PROTOTYPE, 4),
-            SHT_MERCURY_PROTOTYPE,
-            [has_prototypes, has_prototypes && later],
-            symbol_tables,
-        );
-        let tool_note =
-            all.push(Section { flags: SHF_TOOL_NOTE, ..Section::new(".note.nv.tkinfo", SHT_NOTE, Rank::Notes, 4) });
-        let compat = config
-            .arch
-            .has_compat_section()
-            .then(|| all.push(Section::new(".nv.compat", SHT_COMPAT, Rank::Metadata, 4)));
-        let cuda_note = all.push(Section {
-            flags: SHF_CUDA_NOTE | compat.map_or(0, |_| SHF_INFO_LINK),
-            link: Some(tool_note),
-            info: compat.map_or(Info::Number(0), Info::Section),
-            ..Section::new(".note.nv.cuinfo", SHT_NOTE, Rank::Notes, 4)
-        });
-        let actions = (!mercury && !config.relocatable).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
+        let prototypes = pairs(".nv.prototype", SHT_PROTOTYPE, 4);
+        let prototypes = twins(has_prototypes, prototypes, calls_twin(SHT_MERCURY_PROTOTYPE), symbol_tables);
+        let compat =
+            dialect.has_compat_section.then(|| all.push(Section::new(".nv.compat", SHT_COMPAT, Rank::Metadata, 4)));
+        let notes = Notes::add(&mut all, dialect.header, compat);
+        let actions = form.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
         Sections {
             all,
             section_names,
             strings,
             symbol_tables,
-            wide_tables: [None; 2],
-            tool_note,
-            cuda_note,
+            wide_tables: Twins::default(),
+            notes,
             compat,
             attributes,
             call_graph,
@@ -143,14 +146,14 @@ impl<'a> Sections<'a> {
         }
     }
 
-    fn add_pool(&mut self, config: &Config, linked: &Linked, pool: &Pool<'a>) {
-        let is_debug = pool.name.starts_with(b".debug_") || pool.name.starts_with(b".nv_debug_");
+    fn add_pool(&mut self, form: &dyn Form, linked: &Linked, pool: &Pool<'a>) {
         let (kind, rank) = match pool.kind {
             _ if pool.plane() == Plane::Mercury => (pool.section_kind, Rank::Mercury),
             PoolKind::Initialized => (SHT_PROGBITS, Rank::Initialized),
             PoolKind::Constant => (SHT_PROGBITS, Rank::Constant),
             PoolKind::Zeroed | PoolKind::ReservedShared => (SHT_NOBITS, Rank::Zeroed),
-            PoolKind::Unloaded => (pool.section_kind, if is_debug { Rank::Debug } else { Rank::Metadata }),
+            PoolKind::Unloaded(Unloaded::Metadata) => (pool.section_kind, Rank::Metadata),
+            PoolKind::Unloaded(_) => (pool.section_kind, Rank::Debug),
         };
         let name = match pool.name.strip_prefix(MERCURY_PREFIX.as_bytes()) {
             Some(stem) => Name { outer: Prefix::Mercury, ..Name::plain(stem) },
@@ -159,7 +162,7 @@ impl<'a> Sections<'a> {
         let twin =
             pool.shares_bytes_with.filter(|&twin| linked.layout.pools.pools[twin].extent.size == pool.extent.size);
         let alias = twin.and_then(|twin| self.pools.get(twin.index()).copied());
-        let kind = if config.relocatable { pool.section_kind } else { kind };
+        let kind = form.section_kind(pool.section_kind, kind);
         let section = self.all.push(Section {
             flags: pool.flags,
             extent: pool.extent,
@@ -170,16 +173,16 @@ impl<'a> Sections<'a> {
     }
 
     /// `.nv_debug.shared` gives the debugger a home for the variables of several kernels.
-    fn add_overlay(&mut self, config: &Config, linked: &Linked) {
+    fn add_overlay(&mut self, form: &dyn Form, linked: &Linked) {
         let overlay = linked.layout.shared.overlay;
         let emptied = overlay.map(|overlay| Extent { size: 0, ..overlay });
-        let extent = if config.keeps_shared_symbols() {
-            shared_extent(config, linked, overlay, true)
+        let extent = if form.keeps_shared_symbols() {
+            shared_extent(linked, overlay, true)
         } else {
-            shared_extent(config, linked, emptied, false)
+            shared_extent(linked, emptied, false)
         };
         let Some(extent) = extent else { return };
-        let kind = if config.relocatable { SHT_SHARED } else { SHT_NOBITS };
+        let kind = form.section_kind(SHT_SHARED, SHT_NOBITS);
         let section =
             Section { flags: SHF_WRITE | SHF_ALLOC, extent, ..Section::new(".nv_debug.shared", kind, Rank::Zeroed, 1) };
         self.overlay = Some(self.all.push(section));
@@ -188,16 +191,18 @@ impl<'a> Sections<'a> {
     /// Adds the tables of wide section indices, if they are needed. No section may be added after this.
     pub fn add_wide_tables(&mut self, linked: &Linked) {
         let limit = SHN_LORESERVE as usize;
-        let is_wide = self.all.len() >= limit || count_before_removal(linked).any(|count| count >= limit);
-        self.wide_tables = self.symbol_tables.map(|table| {
-            let Section { name, flags, rank, .. } = self.all[table.filter(|_| is_wide)?];
+        if self.all.len() < limit && count_before_removal(linked).all(|count| count < limit) {
+            return;
+        }
+        self.wide_tables = self.symbol_tables.map(|_, table| {
+            let Section { name, flags, rank, .. } = self.all[table?];
             let section = Section::new(Name { stem: b".symtab_shndx", ..name }, SHT_SYMTAB_SHNDX, rank, 4);
             Some(self.all.push(Section { entry_size: 4, link: table, flags, ..section }))
         });
     }
 
     pub fn own_part(&self, function: NodeId, plane: Plane, part: Part) -> Option<SectionId> {
-        self.parts[function][plane as usize][part as usize]
+        self.parts[function][plane][part]
     }
 
     /// As [`Sections::own_part`], but sections without contents serve both planes.
@@ -206,32 +211,31 @@ impl<'a> Sections<'a> {
     }
 
     /// Whether nvlink gives a section a symbol: it does not for shared memory that was empty when it looked.
-    pub fn has_symbol(&self, config: &Config, id: SectionId) -> bool {
+    pub fn has_symbol(&self, form: &dyn Form, linked: &Linked, id: SectionId) -> bool {
         let section = &self.all[id];
         let is_shared = section.name.middle == Prefix::Shared || self.overlay == Some(id);
-        let size_if_empty = match config.relocatable {
-            true => section.extent.align,
-            false if config.arch.has_mercury() => config.reserved_shared(),
-            false => 0,
-        };
-        !is_shared || section.extent.size > size_if_empty
+        !is_shared || section.extent.size > form.empty_shared_size(linked, section.extent)
     }
 }
 
 /// Whether `.nv.info` has anything to hold.
 fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
-    let mut of_modules =
-        program.modules.iter().flat_map(|module| attribute::records(module.attributes[0].unwrap_or_default()));
+    let mut of_modules = program.modules.iter().flat_map(|module| module.own_attributes(Plane::Machine));
     program.nodes.ids().any(|node| live.has(node) && program.code(node).is_some())
-        || of_modules.any(|found| attribute::rule(found.code) != Rule::Symbol)
+        || of_modules.any(|found| attribute::known_row(found.code).refers != Refers::FirstWord)
 }
 
 /// A running count of the sections that nvlink has before it removes dead code.
 fn count_before_removal(linked: &Linked) -> impl Iterator<Item = usize> {
     const TABLES: usize = 11;
     let of_function = |body: Body| -> usize {
-        let parts = body.function.parts.as_flattened().iter().filter_map(|&at| body.module.sections.get(at as usize));
-        parts.map(|part| 1 + part.relocations.iter().filter(|&&table| table != NONE).count()).sum()
+        let parts = body
+            .function
+            .parts
+            .values()
+            .flat_map(EnumMap::values)
+            .filter_map(|&at| body.module.sections.get(at as usize));
+        parts.map(|part| 1 + part.relocations.values().filter(|&&table| table != NONE).count()).sum()
     };
     let functions = linked.program.nodes.ids().filter_map(|node| linked.program.body(node)).map(of_function);
     [TABLES + linked.layout.pools.pools.len()].into_iter().chain(functions).scan(0, |total, count| {

@@ -1,21 +1,30 @@
-//! Turns a finished link into an [`Image`]: a plan of the cubin, with the size and place of every section.
+//! Turns a finished link into a [`Plan`]: a plan of the cubin, with the size and place of every section.
 //! Code and data are copied, and the tables are made, only as the file is written.
 
 mod attributes;
 mod calls;
 mod content_writer;
 mod contents;
+mod executable;
+mod form;
 mod function_sections;
 mod headers;
 mod notes;
 mod numbering;
 mod pieces;
 mod placement;
+mod relocatable;
 mod section;
 mod sections;
 mod strings;
 mod symbol_table;
 mod symbols;
+
+pub use executable::Executable;
+pub use form::Form;
+pub use relocatable::Relocatable;
+
+use enum_map::EnumMap;
 
 use super::canvas::{Canvas, Render, Scratch};
 use crate::config::Config;
@@ -33,7 +42,7 @@ use placement::Placement;
 use section::{Info, Name};
 use sections::Sections;
 use strings::Strings;
-use symbols::Symbols;
+use symbols::{Count, Symbols};
 
 const MODULES_PER_THREAD: usize = 16;
 const MAX_SYMBOLS: usize = 1 << 24;
@@ -49,8 +58,8 @@ enum Job {
     Pieces(Batch),
 }
 
-pub struct Image<'l, 'a> {
-    config: &'l Config,
+pub struct Plan<'l, 'a> {
+    form: &'l dyn Form,
     linked: &'l Linked<'a>,
     sections: Sections<'a>,
     symbols: Symbols<'l, 'a>,
@@ -59,44 +68,45 @@ pub struct Image<'l, 'a> {
     placement: Placement,
     /// The offsets in the string tables; for symbols, in each plane.
     section_names: Table<SectionId, u32>,
-    symbol_names: Vec<[u32; 2]>,
+    symbol_names: Vec<EnumMap<Plane, u32>>,
     jobs: Vec<Job>,
 }
 
-impl<'l, 'a> Image<'l, 'a> {
+impl<'l, 'a> Plan<'l, 'a> {
     pub fn new(
         config: &'l Config,
+        form: &'l dyn Form,
         linked: &'l Linked<'a>,
         host_file: Option<&'l [u8]>,
         arena: &Arena<'l>,
         workers: &Workers,
     ) -> Result<Self> {
         let program = &linked.program;
-        let mut sections = Sections::new(config, linked, host_file.is_some());
-        let symbols = numbering::number(config, linked, &sections);
+        let mut sections = Sections::new(form, linked, host_file.is_some());
+        let symbols = numbering::number(form, linked, &sections);
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }
         let mut contents = workers.map(program.modules.len(), MODULES_PER_THREAD, |(relocated, out), index| {
             let writer =
-                ContentWriter { config, linked, sections: &sections, symbols: &symbols, relocated, arena, out };
+                ContentWriter { config, form, linked, sections: &sections, symbols: &symbols, relocated, arena, out };
             writer.module(ModuleId::new(index))
         })?;
-        contents.insert(0, notes::contents(config, linked, &sections, host_file, arena.storage)?);
+        contents.insert(0, notes::contents(config, linked, &sections, host_file, arena.storage));
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(linked);
 
         let (mut section_strings, mut strings) = (Strings::new(None), Strings::new(None));
         let section_names = section_strings.add_section_names(&sections);
-        let symbol_names = strings.add_symbol_names(program, &sections, &symbols);
-        let calls = Calls::new(config, linked, &symbols, &mut strings);
-        size_tables(&mut sections, &symbols, &calls, [section_strings.size, strings.size]);
-        let placement = Placement::new(config, &sections);
+        let symbol_names = strings.add_symbol_names(linked, &sections, &symbols);
+        let calls = Calls::new(form, linked, &symbols, &mut strings);
+        size_tables(&mut sections, &symbols, &calls, section_strings.size, strings.size);
+        let placement = Placement::new(form, linked, &sections);
         if placement.section_headers > MAX_FILE_SIZE || section_strings.size.max(strings.size) > u32::MAX.into() {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
         let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(Image { config, linked, sections, symbols, calls, pieces, placement, section_names, symbol_names, jobs })
+        Ok(Plan { form, linked, sections, symbols, calls, pieces, placement, section_names, symbol_names, jobs })
     }
 
     /// Goes on at the start of `section`.
@@ -107,12 +117,12 @@ impl<'l, 'a> Image<'l, 'a> {
 }
 
 /// Sizes the sections that have no pieces.
-fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [section_names, strings]: [u64; 2]) {
+fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, section_names: u64, strings: u64) {
     let mut generate =
         |id: SectionId, size| (sections.all[id].is_generated, sections.all[id].extent.size) = (true, size);
     generate(sections.section_names, section_names);
     generate(sections.strings, strings);
-    for (plane, (count, _)) in symbols.counts.into_iter().enumerate() {
+    for (plane, Count { all: count, .. }) in symbols.counts {
         let sizes = [
             (sections.symbol_tables, count * SYMBOL_SIZE),
             (sections.wide_tables, count * size_of::<u32>()),
@@ -123,7 +133,7 @@ fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [secti
             twins[plane].into_iter().for_each(|section| generate(section, size as u64));
         }
     }
-    for (plane, (_, locals)) in symbols.counts.into_iter().enumerate() {
+    for (plane, Count { locals, .. }) in symbols.counts {
         if let Some(table) = sections.symbol_tables[plane] {
             sections.all[table].info = Info::Number(locals);
         }
@@ -145,7 +155,7 @@ fn schedule(batches: Vec<Batch>) -> Vec<Job> {
     jobs
 }
 
-impl Render for Image<'_, '_> {
+impl Render for Plan<'_, '_> {
     fn size(&self) -> u64 {
         self.placement.file_size()
     }
@@ -163,7 +173,7 @@ impl Render for Image<'_, '_> {
             }
             Job::SymbolNames => {
                 let mut strings = Strings::new(Some(self.enter(sections.strings, canvas)));
-                strings.add_symbol_names(&self.linked.program, sections, &self.symbols);
+                strings.add_symbol_names(self.linked, sections, &self.symbols);
                 for &signature in &self.calls.signatures {
                     strings.add(Name::plain(signature));
                 }
@@ -172,7 +182,10 @@ impl Render for Image<'_, '_> {
             Job::Calls => {
                 let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];
                 for (twins, bytes) in tables {
-                    twins.into_iter().flatten().for_each(|section| self.enter(section, canvas).put_patched(bytes, []));
+                    twins
+                        .into_values()
+                        .flatten()
+                        .for_each(|section| self.enter(section, canvas).put_patched(bytes, []));
                 }
             }
             Job::Pieces(batch) => return self.pieces.render(batch, sections, &self.placement, canvas, scratch),

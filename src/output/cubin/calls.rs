@@ -2,10 +2,10 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::form::Form;
 use super::section::Name;
 use super::strings::Strings;
 use super::symbols::Symbols;
-use crate::config::Config;
 use crate::link::Linked;
 use crate::link::ids::NodeId;
 
@@ -25,7 +25,7 @@ fn open_list(out: &mut Vec<u8>, list: i32) {
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(config: &Config, linked: &Linked<'a>, symbols: &Symbols, strings: &mut Strings) -> Self {
+    pub fn new(form: &dyn Form, linked: &Linked<'a>, symbols: &Symbols, strings: &mut Strings) -> Self {
         let Linked { program, graph, .. } = linked;
         let (mut signatures, mut offsets) = (Vec::new(), HashMap::default());
         let mut signature = |text: &'a [u8]| {
@@ -36,14 +36,13 @@ impl<'a> Calls<'a> {
         };
         let index = |node: NodeId| symbols.function_index(node);
         let (mut calls, mut indirect, mut prototypes) = (Vec::new(), Vec::new(), Vec::new());
-        // A replaced weak function can leave a call behind that its successor has too. Only -r lists it once.
-        let mut listed = HashSet::default();
+        let (mut listed, repeats) = (HashSet::default(), form.repeats_calls());
         open_list(&mut calls, 1);
         for caller in program.nodes.ids().filter(|&node| index(node) != 0) {
             for &callee in graph.successors(caller) {
                 match graph.signature(callee) {
                     Some(text) => pair(&mut indirect, index(caller), signature(text)),
-                    None if index(callee) == 0 || config.relocatable && !listed.insert((caller, callee)) => {}
+                    None if index(callee) == 0 || !repeats && !listed.insert((caller, callee)) => {}
                     None => pair(&mut calls, index(caller), index(callee)),
                 }
             }

@@ -1,12 +1,14 @@
 //! One section of the output, and its name.
 
+use enum_map::Enum;
+
 use crate::cubin::Plane;
 use crate::cubin::elf::MERCURY_PREFIX;
 use crate::link::ids::{NodeId, SectionId};
 use crate::link::layout::Extent;
 
 /// Sections come in this order. The header's flags hold the CUDA note's index, so up to there it is nvlink's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Enum)]
 pub enum Rank {
     Tables,
     Debug,
@@ -20,10 +22,6 @@ pub enum Rank {
     /// From sm_100, the parameter banks that Mercury has no twin for have a segment of their own.
     Parameters,
     Mercury,
-}
-
-impl Rank {
-    pub const COUNT: usize = Rank::Mercury as usize + 1;
 }
 
 macro_rules! prefixes {
@@ -96,16 +94,12 @@ pub enum Info {
 }
 
 /// The sections that describe another section.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Enum)]
 pub enum Companion {
     Attributes,
     Rel,
     Rela,
     Resolved,
-}
-
-impl Companion {
-    pub const COUNT: usize = Companion::Resolved as usize + 1;
 }
 
 #[derive(Debug, Clone)]

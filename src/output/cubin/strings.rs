@@ -1,12 +1,14 @@
 //! The two string tables. Each is walked twice and never stored: once for its offsets, and once to write it.
 
+use enum_map::{EnumMap, enum_map};
+
 use super::section::{Info, Name};
 use super::sections::Sections;
 use super::symbols::{Entry, Symbols};
+use crate::cubin::Plane;
 use crate::cubin::elf::{SHT_REL, SHT_RELA};
-use crate::cubin::note::BASE_RELEASE;
+use crate::link::Linked;
 use crate::link::ids::{Id, SectionId, Table};
-use crate::link::program::Program;
 use crate::output::canvas::Canvas;
 
 /// A string table that is being measured or, with a canvas, written.
@@ -50,27 +52,34 @@ impl<'s, 'c> Strings<'s, 'c> {
     }
 
     /// Adds each symbol's name, and gives its offset in each plane.
-    pub fn add_symbol_names(&mut self, program: &Program, sections: &Sections, symbols: &Symbols) -> Vec<[u32; 2]> {
-        let mut names = vec![[0; 2]; symbols.entries.len()];
+    pub fn add_symbol_names(
+        &mut self,
+        linked: &Linked,
+        sections: &Sections,
+        symbols: &Symbols,
+    ) -> Vec<EnumMap<Plane, u32>> {
+        let mut names = vec![EnumMap::default(); symbols.entries.len()];
         for (at, entry) in symbols.entries.iter().enumerate() {
-            let &Entry::Section([machine, mercury]) = entry else { continue };
+            let &Entry::Section { machine, mercury } = entry else { continue };
             let (name, twin) = (sections.all[machine].name.inner(), sections.all[mercury].name.inner());
-            // Later releases call a bank that the layout creates by its Mercury name in both tables.
-            let name = if at >= symbols.first_created && program.release() > BASE_RELEASE { twin } else { name };
+            let is_renamed = at >= symbols.first_created && linked.dialect.created_banks_have_mercury_names;
+            let name = if is_renamed { twin } else { name };
             let offset = self.add(name);
-            names[at] = [offset, if machine == mercury || name == twin { offset } else { self.add(twin) }];
+            names[at] =
+                enum_map! { Plane::Mercury if machine != mercury && name != twin => self.add(twin), _ => offset };
             // A function's name is the end of its code section's.
             if let Info::Function(function, _) = sections.all[machine].info {
                 let offset = offset.wrapping_add(name.middle.text().len() as u32);
-                names[symbols.function_index(function) as usize] = [offset; 2];
+                names[symbols.function_index(function) as usize] = enum_map! { _ => offset };
             }
         }
         for (name, entry) in names.iter_mut().zip(&symbols.entries) {
-            match *entry {
-                Entry::Named(id) if name[0] == 0 => *name = [self.add(Name::plain(program.symbol(id).name)); 2],
-                Entry::DynamicInstance(_) => *name = [self.add("externsharedinstance".into()); 2],
-                _ => {}
-            }
+            let offset = match *entry {
+                Entry::Named(id) if name[Plane::Machine] == 0 => self.add(Name::plain(linked.program.symbol(id).name)),
+                Entry::DynamicInstance(_) => self.add("externsharedinstance".into()),
+                _ => continue,
+            };
+            *name = enum_map! { _ => offset };
         }
         names
     }

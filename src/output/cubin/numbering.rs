@@ -1,17 +1,18 @@
 //! Chooses the output's symbols, and numbers them in nvlink's order.
 
+use enum_map::enum_map;
+
+use super::form::Form;
 use super::section::Rank;
 use super::sections::Sections;
-use super::symbol_table::converted;
-use super::symbols::{Entry, Symbols};
-use crate::config::Config;
+use super::symbols::{Count, Entry, Symbols};
 use crate::cubin::elf::STT_SECTION;
 use crate::cubin::{Part, Plane, Role, Space};
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
 use crate::link::layout::UNPLACED;
 
-pub fn number<'l, 'a>(config: &Config, linked: &'l Linked<'a>, sections: &Sections) -> Symbols<'l, 'a> {
+pub fn number<'l, 'a>(form: &dyn Form, linked: &'l Linked<'a>, sections: &Sections) -> Symbols<'l, 'a> {
     let program = &linked.program;
     let symbols = Symbols {
         linked,
@@ -19,14 +20,18 @@ pub fn number<'l, 'a>(config: &Config, linked: &'l Linked<'a>, sections: &Sectio
         indices: vec![0; program.symbols.len()].into(),
         instances: Default::default(),
         first_created: 0,
-        counts: [(0, 0); 2],
+        counts: Default::default(),
     };
     let section_indices = vec![0; sections.all.len()].into();
     let mut numbering =
-        Numbering { config, linked, sections, symbols, section_indices, globals: Vec::new(), last: Vec::new() };
+        Numbering { form, linked, sections, symbols, section_indices, globals: Vec::new(), last: Vec::new() };
     numbering.add(Entry::Null);
-    numbering.add_section(Some(sections.tool_note), None);
-    numbering.add_section(Some(sections.cuda_note), None);
+    if let Some(notes) = &sections.notes
+        && linked.dialect.notes_have_symbols
+    {
+        numbering.add_section(Some(notes.tools), None);
+        numbering.add_section(Some(notes.cuda), None);
+    }
     let mut start = 0;
     for (module, &end) in program.symbol_counts.entries() {
         (start..end).for_each(|index| numbering.add_input_symbol(SymbolId::new(index)));
@@ -38,7 +43,7 @@ pub fn number<'l, 'a>(config: &Config, linked: &'l Linked<'a>, sections: &Sectio
 }
 
 struct Numbering<'n, 'l, 'a> {
-    config: &'n Config,
+    form: &'n dyn Form,
     linked: &'l Linked<'a>,
     sections: &'n Sections<'n>,
     symbols: Symbols<'l, 'a>,
@@ -57,9 +62,11 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     /// The index of a section's symbol, which is added if it is new; 0 if it gets none.
     fn add_section(&mut self, machine: Option<SectionId>, mercury: Option<SectionId>) -> u32 {
-        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.config, machine)) else { return 0 };
+        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.form, self.linked, machine)) else {
+            return 0;
+        };
         if self.section_indices[machine] == 0 {
-            self.section_indices[machine] = self.add(Entry::Section([machine, mercury.unwrap_or(machine)]));
+            self.section_indices[machine] = self.add(Entry::Section { machine, mercury: mercury.unwrap_or(machine) });
         }
         self.section_indices[machine]
     }
@@ -70,7 +77,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     fn add_input_symbol(&mut self, id: SymbolId) {
         let (program, sections) = (&self.linked.program, self.sections);
-        if program.symbol(id).is_dynamic_shared() && self.config.keeps_shared_symbols() {
+        if program.symbol(id).is_dynamic_shared() && self.form.keeps_shared_symbols() {
             self.add_section(sections.overlay, None);
         }
         if program.symbol(id).kind() == STT_SECTION {
@@ -78,7 +85,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             if home.is_some_and(|home| sections.all[home].rank == Rank::Parameters) {
                 return self.last.push(id);
             }
-            let twin = self.config.arch.has_mercury().then(|| self.home(id, Plane::Mercury)).flatten();
+            let twin = self.linked.dialect.has_mercury.then(|| self.home(id, Plane::Mercury)).flatten();
             self.symbols.indices[id] = self.add_section(home, twin);
             if let Some((owner, true)) = program.owner(id) {
                 self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
@@ -91,12 +98,12 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// A module's empty debug table has no symbol, but up to sm_90 it gets one if another module fills it.
+    /// A module's empty debug table has no symbol, but it can get one if another module fills it.
     fn add_debug_sections(&mut self, module: ModuleId) {
         for contribution in self.linked.layout.pools.of_module(module) {
             let pool = self.sections.pools[contribution.pool];
             let section = &self.sections.all[pool];
-            if !self.config.arch.has_mercury() && section.rank == Rank::Debug && section.extent.size > 0 {
+            if self.linked.dialect.adds_debug_table_symbols && section.rank == Rank::Debug && section.extent.size > 0 {
                 self.add_section(Some(pool), None);
             }
         }
@@ -107,18 +114,18 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
         self.symbols.first_created = self.symbols.entries.len();
         let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
-        for [machine, mercury] in
-            [sections.host, sections.call_graph, sections.prototypes, [common, None], [sections.overlay, None]]
-        {
-            self.add_section(machine, mercury);
+        for twins in [sections.host, sections.call_graph, sections.prototypes] {
+            self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);
         }
+        self.add_section(common, None);
+        self.add_section(sections.overlay, None);
         for &kernel in &live.kernels {
             let literals = |plane| sections.part(kernel, plane, Part::Literals);
             self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
         }
         self.add_section(sections.actions, None);
         for &kernel in
-            live.kernels.iter().filter(|&&kernel| self.config.relocatable && layout.shared.uses_dynamic(kernel))
+            live.kernels.iter().filter(|&&kernel| self.form.keeps_link_symbols() && layout.shared.uses_dynamic(kernel))
         {
             let index = self.add(Entry::DynamicInstance(kernel));
             self.symbols.instances.insert(kernel, index);
@@ -130,40 +137,38 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         for id in std::mem::take(&mut self.globals) {
             self.symbols.indices[id] = self.add(Entry::Named(id));
         }
-        self.symbols.counts = [(self.symbols.entries.len(), locals); 2];
+        self.symbols.counts = enum_map! { _ => Count { all: self.symbols.entries.len(), locals } };
         for id in std::mem::take(&mut self.last) {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
-            self.symbols.counts[0] = (self.symbols.entries.len(), self.symbols.entries.len() as u32);
+            let all = self.symbols.entries.len();
+            let locals = if self.linked.dialect.counts_late_locals { all as u32 } else { locals };
+            self.symbols.counts[Plane::Machine] = Count { all, locals };
         }
         self.symbols.entries.shrink_to_fit();
         self.symbols
     }
 
     fn keeps(&self, id: SymbolId) -> bool {
-        let (config, Linked { program, live, .. }) = (self.config, self.linked);
+        let (form, Linked { program, live, .. }) = (self.form, self.linked);
         let symbol = program.symbol(id);
         let has_home = || self.home(id, Plane::Machine).is_some();
         match program.symbols[id].node {
-            // A name with `$` marks a subroutine inside another function's code.
-            Some(_) if symbol.is_local() && symbol.name.starts_with(b"$") && symbol.is_defined() => has_home(),
+            Some(_) if symbol.is_subroutine() => has_home(),
             Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
             None if symbol.is_stray_label() => false,
-            None if symbol.is_unified_table() => config.relocatable,
-            None if symbol.is_bank_size() => config.relocatable,
+            None if symbol.is_unified_table() || symbol.is_bank_size() => form.keeps_link_symbols(),
             None if symbol.is_internal() => {
-                (config.relocatable || config.preserve_relocations)
+                form.keeps_internal_symbols()
                     && program.owner(id).is_some()
                     && !(symbol.role == Role::Part(Part::Literals)
                         && program.is_beaten(program.symbols[id].site.module, symbol.owner))
                     && has_home()
             }
             None if symbol.space() == Space::Shared => {
-                let is_unplaced = || {
-                    !config.debug
-                        && !config.relocatable
-                        && converted(config, self.linked, id, Plane::Machine).value == UNPLACED
-                };
-                config.keeps_shared_symbols() && (has_home() || !symbol.is_defined()) && !is_unplaced()
+                let is_placed = || form.symbol(self.linked, id, Plane::Machine).value != UNPLACED;
+                form.keeps_shared_symbols()
+                    && (has_home() || !symbol.is_defined())
+                    && (form.keeps_unplaced_symbols() || is_placed())
             }
             None => !symbol.is_defined() || has_home(),
         }

@@ -1,20 +1,39 @@
 //! `--shadow-toolkit`: a toolkit of symbolic links in which only `bin/nvlink` differs from the real one.
 //! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::compile::{process, toolkit};
 use crate::diagnostics::{Problem, Result};
+use crate::target::Release;
 use crate::workers::Workers;
 
 /// A link to the real toolkit, which also marks the directory as ours.
 const MARKER: &str = ".nvlink-rs-shadow";
-const OLDEST_RELEASE: u32 = 13;
+/// A link whose text is the toolkit's release.
+const RELEASE_MARKER: &str = ".nvlink-rs-release";
 const DEFAULT_HOME: &str = "/usr/local/cuda";
+
+/// What a shadow toolkit tells the linker that is called through it.
+#[derive(Default)]
+pub struct Home {
+    pub release: Option<Release>,
+}
+
+impl Home {
+    pub fn of_this_process() -> Self {
+        // nvcc passes a bare name as argv[0], and the path of the executable has its links resolved.
+        let invoked_as = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
+        let marker = |name| invoked_as.parent()?.join("..").join(name).read_link().ok();
+        Home { release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)) }
+    }
+}
 
 /// Makes or renews the shadow, and says how to use it.
 pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: &Workers) -> Result<String> {
@@ -23,11 +42,11 @@ pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: 
     let version = process::run(Command::new(real.join("bin/nvcc")).arg("--version"), workers)?;
     let version =
         version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
-    let release =
-        version.split_once("release ").and_then(|(_, rest)| rest.split(',').next()).unwrap_or("of an unknown release");
-    if release.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_none_or(|major| major < OLDEST_RELEASE)
-    {
-        return Err(refuse(format!("'{}' is CUDA {release}, and 13.0 or later is needed", real.display())).into());
+    let release = version.split_once("release ").and_then(|(_, rest)| Release::parse(rest.split(',').next()?));
+    let release = release.ok_or_else(|| refuse(format!("the nvcc in '{}' names no release", real.display())))?;
+    if release.is_too_old() {
+        let needed = Release::OLDEST;
+        return Err(refuse(format!("'{}' is CUDA {release}, and {needed} or later is needed", real.display())).into());
     }
     let failed = |error: io::Error| refuse(format!("'{}': {error}", directory.display()));
     let directory = resolve(directory).map_err(failed)?;
@@ -41,7 +60,7 @@ pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: 
     old_links
         .iter()
         .try_for_each(fs::remove_file)
-        .and_then(|()| populate(&directory, &real, linker))
+        .and_then(|()| populate(&directory, &real, linker, release))
         .map_err(failed)?;
     let bin = quoted(&directory.join("bin"));
     Ok(format!(
@@ -99,16 +118,20 @@ fn own_links(directory: &Path) -> io::Result<Option<Vec<PathBuf>>> {
         links.retain(|path| *path != bin);
         links.extend(entries(&bin)?);
     }
-    let is_ours =
-        |path: &PathBuf| path.read_link().is_ok_and(|target| target.starts_with(&real) || *path == bin.join("nvlink"));
+    let is_ours = |path: &PathBuf| {
+        path.read_link().is_ok_and(|target| {
+            target.starts_with(&real) || [bin.join("nvlink"), directory.join(RELEASE_MARKER)].contains(path)
+        })
+    };
     // The marker goes last, so that a run that is interrupted can be repeated.
     links.sort_by_key(|path| *path == marker);
     Ok(links.iter().all(is_ours).then_some(links))
 }
 
-fn populate(directory: &Path, real: &Path, linker: &Path) -> io::Result<()> {
+fn populate(directory: &Path, real: &Path, linker: &Path, release: Release) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     symlink(real, directory.join(MARKER))?;
+    symlink(release.to_string(), directory.join(RELEASE_MARKER))?;
     fs::create_dir_all(directory.join("bin"))?;
     for (folder, replaced) in [("", "bin"), ("bin", "nvlink")] {
         for path in entries(&real.join(folder))? {

@@ -3,12 +3,13 @@
 
 use super::attributes::AttributeWriter;
 use super::contents::{Bytes, Contents, Piece};
+use super::form::Form;
 use super::section::Companion;
 use super::sections::Sections;
 use super::symbols::Symbols;
 use crate::config::Config;
 use crate::cubin::relocation::{self, Relocation};
-use crate::cubin::{Flaw, Part, Plane};
+use crate::cubin::{Flaw, Part, Plane, TableKind};
 use crate::diagnostics::{Result, lossy};
 use crate::input::{Arena, Bump};
 use crate::link::Linked;
@@ -41,6 +42,7 @@ impl<'l> Draft<'l> {
 
 pub struct ContentWriter<'w, 'l, 'a> {
     pub config: &'l Config,
+    pub form: &'l dyn Form,
     pub linked: &'l Linked<'a>,
     pub sections: &'w Sections<'a>,
     pub symbols: &'w Symbols<'l, 'a>,
@@ -68,21 +70,18 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             )?;
             self.flush_relocations(id, None, target, false)?;
         }
-        let writer = AttributeWriter { config: self.config, linked: self.linked, symbols: self.symbols };
-        let functions = live.written_functions(program, id);
+        let writer = AttributeWriter { linked: self.linked, symbols: self.symbols };
         for &plane in module.planes() {
-            if let Some(section) = self.sections.attributes[plane as usize] {
-                self.out.append(self.arena, section, None, |out| {
-                    writer.module(id, plane, out);
-                    functions.clone().for_each(|(node, _)| writer.stack_size(node, out));
-                })?;
+            if let Some(section) = self.sections.attributes[plane] {
+                self.out
+                    .append(self.arena, section, None, |out| self.form.module_attributes(&writer, id, plane, out))?;
             }
         }
-        for (node, body) in functions {
+        for (node, body) in live.written_functions(program, id) {
             for &plane in module.planes().iter().filter(|&&plane| body.part(plane, Part::Attributes).is_some()) {
                 if let Some(code) = self.sections.part(node, plane, Part::Code) {
                     self.out.append(self.arena, code, Some(Companion::Attributes), |out| {
-                        writer.function(node, plane, out)
+                        self.form.function_attributes(&writer, node, plane, out)
                     })?;
                 }
             }
@@ -90,8 +89,10 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 .into_iter()
                 .try_for_each(|part| self.part(id, node, part))?;
         }
-        if !self.config.relocatable {
-            self.out.contents.append(self.sections.tool_note, None, module.tool_notes);
+        if let Some(notes) = &self.sections.notes
+            && self.form.passes_on_tool_notes()
+        {
+            self.out.contents.append(notes.tools, None, module.tool_notes);
         }
         Ok(self.out.contents.take())
     }
@@ -112,8 +113,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                     &Placed { module: id, section, offset: 0, function: Some(node), contribution: None },
                 )?;
             }
-            if let Some(kernel) = kernel.filter(|_| part == Part::Parameters) {
-                let addend = self.config.arch.has_mercury().then_some(0);
+            if let (Some(kernel), Part::Parameters) = (kernel, part) {
+                let addend = self.linked.dialect.describes_texture_slots.then_some(0);
                 let slot = |(symbol, offset)| Outgoing {
                     offset,
                     kind: relocation::slot_type(program.symbol(symbol).kind(), plane),
@@ -122,7 +123,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 };
                 layout.banks.slots(kernel, plane).map(slot).for_each(|entry| self.relocated.keep(entry));
             }
-            let has_relocations = self.relocated.kept.iter().any(|entries| !entries.is_empty());
+            let has_relocations = self.relocated.kept.values().any(|entries| !entries.is_empty());
             self.flush_relocations(id, Some(node), target, twin_has_relocations)?;
             twin_has_relocations = has_relocations;
         }
@@ -151,7 +152,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     }
 
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
-        relocate(self.config, self.linked, placed, self.relocated)?;
+        relocate(self.config, self.linked, self.form, placed, self.relocated)?;
         let bytes = match (placed.pruned(), placed.section.packed_at) {
             (Some(pruned), _) => Bytes::Ready(&pruned.bytes),
             (None, Some(start)) => {
@@ -164,7 +165,10 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         let stored_at = placed.contribution.map_or(Some(placed.offset), |contribution| contribution.stored_at);
         let first_patch = self.out.contents.patches.len() as u32;
         self.out.contents.patches.append(&mut self.relocated.patches);
-        if let Some(offset) = stored_at.filter(|_| bytes.len() > 0 && self.sections.all[section].alias.is_none()) {
+        if let Some(offset) = stored_at
+            && bytes.len() > 0
+            && self.sections.all[section].alias.is_none()
+        {
             let patches = first_patch..self.out.contents.patches.len() as u32;
             self.out.contents.pieces.push(Piece {
                 section,
@@ -195,10 +199,11 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             Relocation { offset: entry.offset, kind: entry.kind, symbol, addend: entry.addend }.write(out);
         };
         applied.retain(|entry| symbols.index(entry.symbol) != 0);
-        let [without_addends, with_addends] = kept;
-        for (companion, entries) in
-            [(Companion::Rel, without_addends), (Companion::Rela, with_addends), (Companion::Resolved, applied)]
-        {
+        let kept = kept.iter_mut().map(|(table, entries)| match table {
+            TableKind::Rel => (Companion::Rel, entries),
+            TableKind::Rela => (Companion::Rela, entries),
+        });
+        for (companion, entries) in kept.chain([(Companion::Resolved, applied)]) {
             if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
                 let write_all = |out: &mut Vec<u8>| entries.drain(..).rev().for_each(|entry| write(&entry, out));
                 self.out.append(self.arena, section, Some(companion), write_all)?;

@@ -1,10 +1,10 @@
 //! The sections that a function has in the output, and those that describe them.
 
+use super::form::Form;
 use super::section::{Companion, Info, Name, Prefix, Rank, Section};
 use super::sections::{Sections, shared_extent};
-use crate::config::Config;
 use crate::cubin::elf::*;
-use crate::cubin::{Part, Plane};
+use crate::cubin::{Part, Plane, attribute};
 use crate::link::Linked;
 use crate::link::ids::{NodeId, SectionId};
 use crate::link::layout::{Extent, SLOT_SIZE};
@@ -13,7 +13,7 @@ use crate::link::program::Body;
 impl<'a> Sections<'a> {
     pub(super) fn add_function(
         &mut self,
-        config: &Config,
+        form: &dyn Form,
         linked: &Linked,
         node: NodeId,
         body: Body<'_, 'a>,
@@ -25,19 +25,19 @@ impl<'a> Sections<'a> {
         let name = |outer, middle| Name { outer: if is_mercury { outer } else { Prefix::None }, middle, stem };
         let rank = if is_mercury { Rank::Mercury } else { Rank::Code };
         let code = self.all.push(Section {
-            flags: input.flags,
+            flags: input.flags & !SHF_BARRIERS | barrier_flags(form, linked, node, body),
             extent: input.into(),
-            link: self.symbol_tables[plane as usize],
+            link: self.symbol_tables[plane],
             info: Info::Function(node, (input.info >> 24) as u8),
             ..Section::new(name(Prefix::Capsule, Prefix::Code), input.kind, rank, 1)
         });
-        self.parts[node][plane as usize][Part::Code as usize] = Some(code);
+        self.parts[node][plane][Part::Code] = Some(code);
         let mut add = |part: Part, middle, input_kind, rank, extent: Option<Extent>| {
             let Some(extent) = extent else { return };
             let (write_flag, plain_kind) =
                 if rank == Rank::Zeroed { (SHF_WRITE, SHT_NOBITS) } else { (0, SHT_PROGBITS) };
-            let kind = if config.relocatable || is_mercury { input_kind } else { plain_kind };
-            self.parts[node][plane as usize][part as usize] = Some(self.all.push(Section {
+            let kind = if is_mercury { input_kind } else { form.section_kind(input_kind, plain_kind) };
+            self.parts[node][plane][part] = Some(self.all.push(Section {
                 flags: SHF_ALLOC | SHF_INFO_LINK | input.flags & SHF_MERCURY | write_flag,
                 extent,
                 info: Info::Section(code),
@@ -46,7 +46,7 @@ impl<'a> Sections<'a> {
         };
         let (kernel, banks) = (linked.live.kernel_index(node), &linked.layout.banks);
         let literals = match kernel.map(|kernel| &banks.kernels[kernel]) {
-            Some(bank) => Some(bank.literals).filter(|_| !bank.functions.is_empty()),
+            Some(bank) => (!bank.functions.is_empty()).then_some(bank.literals),
             None => banks.literals.get(&node).filter(|literals| literals.stands_alone).map(|literals| literals.extent),
         };
         let slots_end = kernel.map_or(0, |kernel| banks.slots_end(kernel, plane));
@@ -58,10 +58,10 @@ impl<'a> Sections<'a> {
         add(Part::Literals, Prefix::Literals, SHT_BANK2, Rank::Constant, literals);
         let own = |part| body.part(plane, part).map(Extent::from);
         let parameters = own(Part::Parameters).map(|extent| Extent { size: extent.size.max(slots_end), ..extent });
-        let rank = if config.arch.has_mercury() && slots_end == 0 { Rank::Parameters } else { Rank::Constant };
+        let rank = if linked.dialect.separates_segments && slots_end == 0 { Rank::Parameters } else { Rank::Constant };
         add(Part::Parameters, Prefix::Parameters, SHT_BANK0, rank, parameters);
         let shared = kernel.and_then(|kernel| linked.layout.shared.kernels[kernel]);
-        add(Part::Shared, Prefix::Shared, SHT_SHARED, Rank::Zeroed, shared_extent(config, linked, shared, true));
+        add(Part::Shared, Prefix::Shared, SHT_SHARED, Rank::Zeroed, shared_extent(linked, shared, true));
         add(Part::Local, Prefix::Local, SHT_LOCAL, Rank::Zeroed, own(Part::Local));
     }
 
@@ -88,9 +88,19 @@ impl<'a> Sections<'a> {
         self.all.push(Section {
             flags: flags & SHF_MERCURY | if links { SHF_INFO_LINK } else { 0 },
             entry_size,
-            link: self.symbol_tables[plane as usize],
+            link: self.symbol_tables[plane],
             info: Info::Section(target),
             ..Section::new(Name { outer, middle, stem: name.stem }, kind, rank, align)
         })
     }
+}
+
+/// A kernel's count covers its callees'.
+fn barrier_flags(form: &dyn Form, linked: &Linked, node: NodeId, body: Body) -> u32 {
+    if !linked.dialect.barriers_in_section_flags {
+        return 0;
+    }
+    let needs = linked.live.launchable_index(node).and_then(|kernel| form.needs(linked, kernel));
+    let count = needs.map_or_else(|| body.barriers(), |needs| needs.value(attribute::NUM_BARRIERS));
+    count << SHF_BARRIERS.trailing_zeros() & SHF_BARRIERS
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use enum_map::EnumMap;
+
 use super::contents::{Bytes, Contents, Piece};
 use super::placement::Placement;
 use super::section::{Companion, Info};
@@ -19,7 +21,10 @@ const BATCH_SIZE: usize = 1 << 20;
 
 /// The index of a [`Contents`], and of a piece in it.
 #[derive(Clone, Copy, Default)]
-struct Address(u32, u32);
+struct Address {
+    outer: u32,
+    inner: u32,
+}
 
 pub struct Pieces<'l> {
     contents: Vec<Contents<'l>>,
@@ -39,7 +44,7 @@ pub struct Batch {
 impl<'l> Pieces<'l> {
     /// Creates the companions that the pieces ask for, and gives each appended piece its offset in its section.
     pub fn new(mut contents: Vec<Contents<'l>>, sections: &mut Sections) -> Self {
-        let mut companions: Table<SectionId, [Option<SectionId>; Companion::COUNT]> =
+        let mut companions: Table<SectionId, EnumMap<Companion, Option<SectionId>>> =
             vec![Default::default(); sections.all.len()].into();
         let append = |piece: &mut Piece, sections: &mut Sections| {
             let size = &mut sections.all[piece.section].extent.size;
@@ -49,30 +54,30 @@ impl<'l> Pieces<'l> {
         for (outer, contents) in (0..).zip(&mut contents) {
             for (inner, piece) in (0..).zip(&mut contents.pieces).filter(|(_, piece)| piece.is_appended) {
                 if let Some(kind) = piece.companion {
-                    let companion = &mut companions[piece.section][kind as usize];
+                    let companion = &mut companions[piece.section][kind];
                     piece.section = *companion.get_or_insert_with(|| sections.add_companion(piece.section, kind));
                 }
                 match piece.companion {
-                    Some(Companion::Resolved) => resolved.push(Address(outer, inner)),
+                    Some(Companion::Resolved) => resolved.push(Address { outer, inner }),
                     _ => append(piece, sections),
                 }
             }
         }
         resolved.reverse();
-        for &Address(outer, inner) in &resolved {
+        for &Address { outer, inner } in &resolved {
             append(&mut contents[outer as usize].pieces[inner as usize], sections);
         }
         Pieces { contents, order: Lists::default(), resolved }
     }
 
-    fn at(&self, Address(outer, inner): Address) -> &Piece<'l> {
+    fn at(&self, Address { outer, inner }: Address) -> &Piece<'l> {
         &self.contents[outer as usize].pieces[inner as usize]
     }
 
     /// Sorts the pieces, and divides them into batches.
     pub fn arrange(&mut self, sections: &Sections, placement: &Placement) -> Vec<Batch> {
         let all = self.contents.iter().zip(0..).flat_map(|(contents, outer)| {
-            contents.pieces.iter().zip(0..).map(move |(piece, inner)| (piece, Address(outer, inner)))
+            contents.pieces.iter().zip(0..).map(move |(piece, inner)| (piece, Address { outer, inner }))
         });
         let in_order = all.filter(|(piece, _)| piece.companion != Some(Companion::Resolved));
         let in_order = in_order.chain(self.resolved.iter().map(|&address| (self.at(address), address)));
@@ -104,7 +109,7 @@ impl<'l> Pieces<'l> {
         for (at, &address) in self.order.flat().iter().enumerate() {
             let piece = self.at(address);
             let start = placement.offsets[piece.section] + piece.offset;
-            let batch = matches!(piece.bytes, Bytes::Packed { .. }).then(|| batch_of[address.0 as usize]);
+            let batch = matches!(piece.bytes, Bytes::Packed { .. }).then(|| batch_of[address.outer as usize]);
             match runs.last_mut().filter(|run| run.1 == batch && start + piece.bytes.len() as u64 <= limit) {
                 Some((run, _)) => run.end = at + 1,
                 None => {
@@ -159,7 +164,7 @@ impl<'l> Pieces<'l> {
         let starts = self.unpack(batch, scratch)?;
         for run in &batch.runs {
             for (position, &address) in self.order.flat()[run.clone()].iter().enumerate() {
-                let (contents, piece) = (&self.contents[address.0 as usize], self.at(address));
+                let (contents, piece) = (&self.contents[address.outer as usize], self.at(address));
                 let offset = placement.offsets[piece.section] + piece.offset;
                 if position == 0 {
                     canvas.move_to(offset)
@@ -168,9 +173,8 @@ impl<'l> Pieces<'l> {
                 }
                 let bytes = match piece.bytes {
                     Bytes::Ready(bytes) => bytes,
-
                     Bytes::Packed { start, size } => {
-                        let image = &scratch.unpacked[starts[address.0 as usize - batch.packed.start]..];
+                        let image = &scratch.unpacked[starts[address.outer as usize - batch.packed.start]..];
                         &image[start as usize..][..size as usize]
                     }
                 };

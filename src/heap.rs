@@ -6,7 +6,7 @@ pub const HUGE_PAGE: usize = 2 << 20;
 const SMALL_PAGES: usize = 3 << 20;
 
 #[cfg_attr(not(target_env = "gnu"), allow(dead_code))]
-pub struct Plan {
+pub struct Tuning {
     /// The address space to mark. It is touched only as it is needed.
     reserve: usize,
     /// How much of it keeps small pages.
@@ -14,13 +14,13 @@ pub struct Plan {
 }
 
 /// For the main thread, before the size of the link is known.
-pub const START: Plan = Plan { reserve: 256 << 20, small_pages: SMALL_PAGES };
+pub const START: Tuning = Tuning { reserve: 256 << 20, small_pages: SMALL_PAGES };
 /// For the main thread, once there are so many inputs that it will outgrow its small pages.
-pub const LARGE_LINK: Plan = Plan { small_pages: 0, ..START };
+pub const LARGE_LINK: Tuning = Tuning { small_pages: 0, ..START };
 /// glibc gives each further thread a heap of at most 64 MiB.
-pub const HELPER: Plan = Plan { reserve: 48 << 20, small_pages: SMALL_PAGES };
+pub const HELPER: Tuning = Tuning { reserve: 48 << 20, small_pages: SMALL_PAGES };
 
-impl Plan {
+impl Tuning {
     #[cfg(not(target_env = "gnu"))]
     pub fn apply(&self) {}
 

@@ -1,0 +1,40 @@
+//! The passes of a final link, from resolved symbols to every decision.
+
+use super::checks;
+use super::pipeline::Pipeline;
+use crate::diagnostics::Result;
+use crate::explain::why_live::Inquiry;
+use crate::input::HostUses;
+use crate::link::layout::{self, Layout, Subject};
+use crate::link::patterns::Patterns;
+use crate::link::program::Program;
+use crate::link::reach::Reach;
+use crate::link::{Linked, liveness, resources};
+use crate::target::Dialect;
+
+pub fn decide<'a>(
+    pipeline: &mut Pipeline,
+    dialect: Dialect,
+    program: Program<'a>,
+    host: Option<HostUses>,
+) -> Result<Linked<'a>> {
+    let Pipeline { config, settings, workers, ref mut report, ref mut phases, .. } = *pipeline;
+    let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
+    let keeps_dead_code = config.debug_requested || config.preserve_relocations;
+    let (graph, live) = liveness::analyze(&program, launched.as_ref(), keeps_dead_code);
+    checks::undefined(config, settings.inputs, Inquiry { program: &program, graph: &graph, live: &live }, report);
+    phases.end("liveness");
+    let reach = Reach::new(&graph, &live);
+    let pruned = layout::prune(&dialect, &program, &live, workers)?;
+    let subject = Subject { dialect: &dialect, program: &program, live: &live, reach: &reach };
+    let (layout, needs) = workers.join(
+        program.is_large(),
+        || Layout::executable(config, subject, pruned),
+        || resources::propagate(&dialect, &program, &live, &reach),
+    );
+    let linked = Linked { dialect, program, graph, live, reach, needs, layout: layout? };
+    checks::memory(config, &linked, report);
+    checks::calls(config, &linked, report);
+    phases.end("layout");
+    Ok(linked)
+}

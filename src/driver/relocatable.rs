@@ -1,0 +1,36 @@
+//! The passes of a `-r` link. Every function stays, and symbols may be undefined.
+
+use super::checks;
+use super::pipeline::Pipeline;
+use crate::cubin::PoolKind;
+use crate::diagnostics::{Problem, Result};
+use crate::link::layout::{self, Layout, Subject};
+use crate::link::program::Program;
+use crate::link::reach::Reach;
+use crate::link::{Linked, liveness, resources};
+use crate::target::Dialect;
+
+pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a>) -> Result<Linked<'a>> {
+    let Pipeline { config, workers, ref mut report, ref mut phases, .. } = *pipeline;
+    let (graph, live) = liveness::analyze(&program, None, true);
+    phases.end("liveness");
+    let reach = Reach::new(&graph, &live);
+    let pruned = layout::prune(&dialect, &program, &live, workers)?;
+    let layout =
+        Layout::relocatable(Subject { dialect: &dialect, program: &program, live: &live, reach: &reach }, pruned)?;
+    // The output does not have these, but the map shows them.
+    let needs = resources::propagate(&dialect, &program, &live, &reach);
+    let linked = Linked { dialect, program, graph, live, reach, needs, layout };
+    if fixes_addresses(&linked.layout) {
+        report.note(Problem::UnsafeRelink);
+    }
+    checks::memory(config, &linked, report);
+    phases.end("layout");
+    Ok(linked)
+}
+
+fn fixes_addresses(Layout { pools, banks, shared, .. }: &Layout) -> bool {
+    pools.total(PoolKind::Constant) > 0
+        || !banks.literals.is_empty()
+        || shared.kernels.iter().chain([&shared.overlay]).any(Option::is_some)
+}

@@ -1,0 +1,45 @@
+//! Tells which release made an input, without decoding it for a link. This is only a hint, so errors give none.
+
+use std::path::Path;
+
+use super::fatbin::{self, Form};
+use super::{MemoryInput, Storage, archive, host};
+use crate::cubin::{self, Identity, Unpacker};
+use crate::target::Release;
+
+/// A larger cubin is not unpacked just to ask.
+const MAX_UNPACKED: usize = 64 << 20;
+
+/// The release of the first input that tells.
+pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item = &'p Path>) -> Option<Release> {
+    let storage = Storage::new(false);
+    let of_input = |path: &Path, bytes| match archive::is_archive(bytes) {
+        true => archive::members(path, bytes, &storage).ok()?.iter().find_map(|member| release_of(member.bytes)),
+        false => release_of(bytes),
+    };
+    let in_memory = memory.iter().find_map(|input| of_input(input.name, input.bytes));
+    in_memory.or_else(|| files.find_map(|path| of_input(path, storage.read_and_keep(path).ok()?.1)))
+}
+
+/// Of a cubin, a fatbin or a host object.
+pub fn release_of(bytes: &[u8]) -> Option<Release> {
+    let fatbins = match cubin::identify(bytes) {
+        Identity::Device { .. } => return of_cubin(bytes),
+        Identity::Host { .. } => {
+            let object = host::parse(bytes).ok()?;
+            *object.fatbins.first().or(object.whole_program_fatbins.first())?
+        }
+        Identity::NotElf => bytes,
+    };
+    let entries = fatbin::split(fatbins).ok()?.into_iter().next()?;
+    entries.iter().find_map(fatbin::Entry::release).or_else(|| {
+        let packed = entries.iter().find(|entry| entry.code.form == Form::Cubin)?.packed().ok()?;
+        let mut image = (packed.size <= MAX_UNPACKED).then(|| vec![0; packed.size])?;
+        Unpacker::default().unpack(packed, &mut image).ok()?;
+        of_cubin(&image)
+    })
+}
+
+fn of_cubin(bytes: &[u8]) -> Option<Release> {
+    cubin::parse("", bytes).ok().map(|module| module.release)
+}

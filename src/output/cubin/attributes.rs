@@ -1,0 +1,69 @@
+//! Copies the records of `.nv.info` sections, with the output's symbol indices.
+
+use super::symbols::Symbols;
+use crate::cubin::attribute::{self, Attribute, Form, Refers, write_words};
+use crate::cubin::{Plane, words};
+use crate::diagnostics::Invariant;
+use crate::link::Linked;
+use crate::link::ids::{ModuleId, NodeId, SymbolId};
+use crate::link::program::Body;
+use crate::link::resources::stays_external;
+
+pub struct AttributeWriter<'w, 'a> {
+    pub linked: &'w Linked<'a>,
+    pub symbols: &'w Symbols<'w, 'a>,
+}
+
+impl<'w, 'a> AttributeWriter<'w, 'a> {
+    pub fn body(&self, node: NodeId) -> Body<'w, 'a> {
+        self.linked.program.body(node).or_broken("a written function has code")
+    }
+
+    /// A module's records, without those on symbols that the output lacks or takes from elsewhere.
+    pub fn of_module(&self, id: ModuleId, plane: Plane) -> impl Iterator<Item = Attribute<'a>> {
+        let program = &self.linked.program;
+        let module = &program.modules[id];
+        let is_written = move |index: u32| {
+            let is_other_copy = module.symbols[index as usize].is_defined() && !program.is_chosen(id, index);
+            self.symbols.index(program.id(id, index)) != 0 && !is_other_copy
+        };
+        module.own_attributes(plane).filter(move |found| {
+            attribute::known_row(found.code).refers != Refers::FirstWord || is_written(found.word(0))
+        })
+    }
+
+    /// A function's records, after those that code from an earlier release lacks.
+    pub fn of_function(&self, body: Body<'_, 'a>, plane: Plane) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
+        let (dialect, own) = (&self.linked.dialect, body.module.attributes_of(body.function, plane));
+        let version = match dialect.default_mercury_version {
+            Some(version) if own.clone().all(|found| found.code != attribute::MERCURY_ISA_VERSION) => {
+                Some(Attribute::small(Form::Half, attribute::MERCURY_ISA_VERSION, version))
+            }
+            _ => None,
+        };
+        let flagged = if dialect.barriers_in_section_flags { 0 } else { body.module.flagged_barriers(body.function) };
+        let barriers = (flagged != 0).then(|| Attribute::small(Form::Byte, attribute::NUM_BARRIERS, flagged as u16));
+        version.into_iter().chain(barriers).chain(own)
+    }
+
+    pub fn write_externs(&self, externs: impl Iterator<Item = SymbolId>, out: &mut Vec<u8>) {
+        let indices = externs.map(|symbol| self.symbols.index(symbol)).filter(|&index| index != 0);
+        write_words(out, attribute::EXTERNS, &indices.collect::<Vec<_>>());
+    }
+
+    pub fn copy(&self, module: ModuleId, found: Attribute, out: &mut Vec<u8>) {
+        let program = &self.linked.program;
+        match attribute::known_row(found.code).refers {
+            Refers::EveryWord => {
+                let symbols = words(found.payload).map(|index| program.id(module, index));
+                self.write_externs(symbols.filter(|&symbol| stays_external(program, symbol)), out);
+            }
+            Refers::FirstWord => {
+                let at = out.len() + 4;
+                found.write(out);
+                out[at..at + 4].copy_from_slice(&self.symbols.index(program.id(module, found.word(0))).to_le_bytes());
+            }
+            Refers::Nothing => found.write(out),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The file of a final link, as the driver loads it.
+
+mod attributes;
+mod segments;
+
+use super::attributes::AttributeWriter;
+use super::form::Form;
+use super::placement::{Segment, Spans};
+use super::symbol_table::placed;
+use crate::config::Config;
+use crate::cubin::elf::*;
+use crate::cubin::relocation::Kind;
+use crate::cubin::{Plane, Space, Symbol};
+use crate::link::Linked;
+use crate::link::ids::{ModuleId, NodeId, SymbolId};
+use crate::link::layout::Extent;
+use crate::link::relocate::{Deferral, Placed};
+use crate::link::resources::Needs;
+
+pub struct Executable<'c>(pub &'c Config);
+
+impl Deferral for Executable<'_> {
+    fn defers(&self, _: &Linked, _: &Placed, _: &Kind, _: SymbolId) -> bool {
+        false
+    }
+}
+
+impl Form for Executable<'_> {
+    fn file_type(&self) -> u16 {
+        ET_EXEC
+    }
+
+    fn section_kind(&self, _: u32, loaded_kind: u32) -> u32 {
+        loaded_kind
+    }
+
+    fn segments(&self, linked: &Linked, spans: &Spans, table_offset: u64) -> Vec<Segment> {
+        segments::segments(&linked.dialect, spans, table_offset)
+    }
+
+    fn has_relocation_actions(&self, linked: &Linked) -> bool {
+        linked.dialect.has_relocation_actions
+    }
+
+    fn passes_on_tool_notes(&self) -> bool {
+        true
+    }
+
+    fn repeats_calls(&self) -> bool {
+        true
+    }
+
+    fn empty_shared_size(&self, linked: &Linked, _: Extent) -> u64 {
+        if linked.dialect.reserves_after_removal { linked.layout.shared.reserve } else { 0 }
+    }
+
+    fn keeps_shared_symbols(&self) -> bool {
+        self.0.debug || self.0.preserve_relocations
+    }
+
+    fn keeps_unplaced_symbols(&self) -> bool {
+        self.0.debug
+    }
+
+    fn keeps_internal_symbols(&self) -> bool {
+        self.0.preserve_relocations
+    }
+
+    fn keeps_link_symbols(&self) -> bool {
+        false
+    }
+
+    /// The driver expects plain ELF objects, without memory spaces.
+    fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
+        let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
+        if input.space() == Space::Shared {
+            let shared = &linked.layout.shared;
+            // nvlink moves the symbols past the reserve only in a section that has variables.
+            let has_variables = !input.is_dynamic_shared() || shared.overlay.is_some_and(|overlay| overlay.size > 0);
+            if has_variables && plane == Plane::Machine {
+                symbol.value = symbol.value.wrapping_add(shared.reserve);
+            }
+            if !self.0.debug {
+                symbol.other |= STO_INTERNAL;
+            }
+        }
+        if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && !input.is_reserved_shared() {
+            symbol.info = symbol.binding() << 4 | STT_OBJECT;
+            symbol.other &= !STO_SPACE;
+        }
+        symbol
+    }
+
+    fn needs<'l>(&self, linked: &'l Linked, kernel: usize) -> Option<&'l Needs> {
+        Some(&linked.needs[kernel])
+    }
+
+    fn module_attributes(&self, writer: &AttributeWriter, id: ModuleId, plane: Plane, out: &mut Vec<u8>) {
+        attributes::module(writer, id, plane, out);
+    }
+
+    fn function_attributes(&self, writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
+        attributes::function(writer, node, plane, out);
+    }
+}

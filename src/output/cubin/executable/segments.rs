@@ -1,0 +1,32 @@
+//! Groups the loaded sections into segments.
+
+use crate::output::cubin::placement::{SEGMENT_SIZE, Segment, Span, Spans};
+use crate::output::cubin::section::Rank;
+use crate::target::Dialect;
+
+const PT_LOAD: u32 = 1;
+const PT_PHDR: u32 = 6;
+const READ: u32 = 4;
+const READ_EXECUTE: u32 = 5;
+const READ_WRITE: u32 = 6;
+
+pub fn segments(dialect: &Dialect, spans: &Spans, table_offset: u64) -> Vec<Segment> {
+    let load = |flags: u32, ranks: &[Rank]| {
+        let spans = ranks.iter().filter_map(|&rank| spans[rank]);
+        let Span { start, end, zeroed } = spans.reduce(|first, last| Span { start: first.start, ..last })?;
+        Some(Segment { kind: PT_LOAD, flags, offset: start, file_size: end - start, memory_size: end - start + zeroed })
+    };
+    let data = load(READ_WRITE, &[Rank::Initialized, Rank::Zeroed]);
+    let loads = if dialect.separates_segments {
+        [load(READ, &[Rank::Constant]), load(READ_EXECUTE, &[Rank::Code]), data, load(READ, &[Rank::Parameters])]
+    } else {
+        [load(READ_EXECUTE, &[Rank::Constant, Rank::Code]), data, None, None]
+    };
+    let mut segments: Vec<_> = loads.into_iter().flatten().collect();
+    let size = SEGMENT_SIZE * (segments.len() as u64 + 2);
+    let (flags, position) = if dialect.separates_segments { (READ, 0) } else { (READ_EXECUTE, segments.len()) };
+    let table = Segment { kind: PT_LOAD, flags, offset: table_offset, file_size: size, memory_size: size };
+    segments.insert(position, table);
+    segments.insert(0, Segment { kind: PT_PHDR, ..table });
+    segments
+}

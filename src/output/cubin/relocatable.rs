@@ -1,0 +1,99 @@
+//! The file of a `-r` link: an input for another link, which is left to do whatever depends on the whole program.
+
+use super::attributes::AttributeWriter;
+use super::form::Form;
+use super::placement::{Segment, Spans};
+use super::symbol_table::placed;
+use crate::cubin::elf::*;
+use crate::cubin::relocation::{Action, Kind};
+use crate::cubin::{Plane, Space, Symbol};
+use crate::link::Linked;
+use crate::link::ids::{ModuleId, NodeId, SymbolId};
+use crate::link::layout::{Extent, UNPLACED};
+use crate::link::relocate::{Deferral, Placed};
+use crate::link::resources::Needs;
+
+pub struct Relocatable;
+
+impl Deferral for Relocatable {
+    fn defers(&self, Linked { program, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
+        let symbol = program.symbol(id);
+        match symbol.kind() {
+            STT_FUNC => matches!(kind.action, Action::Unified(_)),
+            STT_SECTION => false,
+            _ if symbol.is_bank_size() => false,
+            _ if symbol.is_dynamic_shared() => placed.function.is_some_and(|user| program.nodes[user].is_kernel),
+            _ => symbol.is_weak() || !symbol.is_defined(),
+        }
+    }
+}
+
+impl Form for Relocatable {
+    fn file_type(&self) -> u16 {
+        ET_REL
+    }
+
+    fn section_kind(&self, input_kind: u32, _: u32) -> u32 {
+        input_kind
+    }
+
+    fn segments(&self, _: &Linked, _: &Spans, _: u64) -> Vec<Segment> {
+        Vec::new()
+    }
+
+    fn has_relocation_actions(&self, _: &Linked) -> bool {
+        false
+    }
+
+    fn passes_on_tool_notes(&self) -> bool {
+        false
+    }
+
+    fn repeats_calls(&self) -> bool {
+        false
+    }
+
+    fn empty_shared_size(&self, _: &Linked, extent: Extent) -> u64 {
+        extent.align
+    }
+
+    fn keeps_shared_symbols(&self) -> bool {
+        true
+    }
+
+    fn keeps_unplaced_symbols(&self) -> bool {
+        true
+    }
+
+    fn keeps_internal_symbols(&self) -> bool {
+        true
+    }
+
+    fn keeps_link_symbols(&self) -> bool {
+        true
+    }
+
+    fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
+        let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
+        if !input.is_defined() && input.kind() == STT_CUDA_OBJECT && !input.is_dynamic_shared() && !input.is_bank_size()
+        {
+            symbol.value = UNPLACED;
+        } else if input.space() == Space::Shared {
+            symbol.value = input.value; // its alignment
+        }
+        symbol
+    }
+
+    fn needs<'l>(&self, _: &'l Linked, _: usize) -> Option<&'l Needs> {
+        None
+    }
+
+    fn module_attributes(&self, writer: &AttributeWriter, id: ModuleId, plane: Plane, out: &mut Vec<u8>) {
+        writer.of_module(id, plane).for_each(|found| writer.copy(id, found, out));
+    }
+
+    fn function_attributes(&self, writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
+        let body = writer.body(node);
+        writer.of_function(body, plane).for_each(|found| writer.copy(body.id, found, out));
+    }
+}

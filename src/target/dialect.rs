@@ -1,0 +1,149 @@
+//! The one value that says how a link's release and target want things done.
+
+use super::compat::{self, Rule};
+use super::gpu::{FastPath, Generation};
+use super::{Arch, Release, Variant};
+use crate::cubin::attribute::{self, Merge};
+
+/// Where a cubin says for which GPU and by which release it was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Header {
+    /// In the ELF header alone. There are no notes.
+    Bare,
+    /// In the flags, `.note.nv.cuver` and the first word of each tool note.
+    VersionNote,
+    /// In the flags, `.note.nv.cuinfo` and `.nv.compat`.
+    InfoNote,
+}
+
+/// What becomes of a note's index that does not fit in its byte of the ELF header.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoteIndex {
+    Saturates,
+    Wraps,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Dialect {
+    pub release: Release,
+    pub arch: Arch,
+
+    // The file.
+    pub header: Header,
+    pub note_index: NoteIndex,
+    /// The note names the target itself, not the oldest virtual target among the inputs.
+    pub note_names_real_target: bool,
+    pub notes_have_symbols: bool,
+    pub has_compat_section: bool,
+    /// `.nv.rel.action` describes newer relocations to older drivers.
+    pub has_relocation_actions: bool,
+    /// Constants, code and parameter banks each get a segment, and only code is executable.
+    pub separates_segments: bool,
+    /// Symbols that follow the global ones count as local in the table's `sh_info`.
+    pub counts_late_locals: bool,
+
+    // Mercury.
+    /// Sections have twins in a second plane.
+    pub has_mercury: bool,
+    pub call_graph_has_twin: bool,
+    /// A bank that the layout creates goes by its Mercury name in both symbol tables.
+    pub created_banks_have_mercury_names: bool,
+    /// The version that a function gets if it states none.
+    pub default_mercury_version: Option<u16>,
+    pub fast_path: Option<FastPath>,
+    /// `.nv.compat` passes on the fast-path masks that the inputs state.
+    pub merges_stated_fast_paths: bool,
+
+    // Attributes.
+    /// A function's barrier count is in the flags of its code section, not in an attribute.
+    pub barriers_in_section_flags: bool,
+    /// `--verbose` reports barriers.
+    pub reports_barriers: bool,
+    /// `--verbose` reports the numbered banks, the texture slots and the system's shared memory.
+    pub reports_banks: bool,
+
+    // Shared memory.
+    /// The bytes at its start that are set aside for the system.
+    pub reserved_shared: u64,
+    /// They are added after empty sections have been removed, and so to every section that stays.
+    pub reserves_after_removal: bool,
+    /// Where the system's own variables start in machine code.
+    pub reserved_variables_start: u64,
+    /// The symbols by which code finds those variables keep NVIDIA's type.
+    pub reserved_symbols_are_typed: bool,
+    /// Dynamic memory and each kernel's section get the alignment that their variables ask for.
+    pub aligns_shared_memory: bool,
+
+    // Constant banks.
+    /// Small equal sections of constants are folded when unused kernels are removed.
+    pub folds_constants: bool,
+    pub texture_slots_align: u64,
+    /// The relocations of texture slots have addends, and kernels name the slots' bank in an attribute.
+    pub describes_texture_slots: bool,
+
+    // Debug information.
+    /// The entries of removed functions are cut out.
+    pub prunes_debug_tables: bool,
+    /// A debug table gets a symbol once it is not empty, though no module gave it one.
+    pub adds_debug_table_symbols: bool,
+}
+
+impl Dialect {
+    pub fn new(release: Release, arch: Arch) -> Self {
+        let since = |first| release >= Release(first);
+        let generation = arch.generation();
+        let mercury = generation >= Generation::Blackwell;
+        let header = match (since(130), mercury) {
+            (true, _) => Header::InfoNote,
+            (false, true) => Header::VersionNote,
+            (false, false) => Header::Bare,
+        };
+        Dialect {
+            release,
+            arch,
+            header,
+            note_index: if mercury && !since(131) { NoteIndex::Wraps } else { NoteIndex::Saturates },
+            note_names_real_target: header == Header::VersionNote && !since(129),
+            notes_have_symbols: header == Header::InfoNote,
+            has_compat_section: header != Header::Bare && generation >= Generation::Hopper,
+            has_relocation_actions: !mercury,
+            separates_segments: mercury,
+            counts_late_locals: since(130),
+            has_mercury: mercury,
+            call_graph_has_twin: mercury && since(134),
+            created_banks_have_mercury_names: since(135),
+            default_mercury_version: (mercury && since(130)).then_some(0x100),
+            fast_path: (mercury && since(130)).then(|| arch.fast_path()),
+            merges_stated_fast_paths: !mercury && since(132),
+            barriers_in_section_flags: header == Header::Bare,
+            reports_barriers: since(126),
+            reports_banks: !mercury,
+            reserved_shared: if generation >= Generation::Hopper { 0x400 } else { 0 },
+            reserves_after_removal: mercury,
+            reserved_variables_start: if mercury { 0x40 } else { 0 },
+            reserved_symbols_are_typed: mercury,
+            aligns_shared_memory: since(131),
+            folds_constants: !since(135),
+            texture_slots_align: if mercury { 16 } else { 4 },
+            describes_texture_slots: mercury,
+            prunes_debug_tables: mercury,
+            adds_debug_table_symbols: !mercury,
+        }
+    }
+
+    /// The most static shared memory that a kernel may have, in bytes.
+    pub fn static_shared_limit(&self, extended: bool) -> u64 {
+        1024 * if extended || self.arch.variant == Variant::Specific { self.arch.shared_kib() } else { 48 }
+    }
+
+    /// How kernels get an attribute from the functions that they reach; `None` if they do not.
+    pub fn inheritance(&self, row: &attribute::Row) -> Option<Merge> {
+        let inheritance = row.inheritance?;
+        (self.release >= inheritance.since).then_some(inheritance.merge)
+    }
+
+    /// The attributes that the output's `.nv.compat` can have.
+    pub fn compat_rules(&self) -> impl Iterator<Item = &'static Rule> + use<> {
+        compat::rules_of(self.release, self.has_mercury)
+    }
+}

@@ -1,0 +1,227 @@
+//! GPU architectures, one row each, and which code suits which target.
+
+use std::fmt;
+
+use super::Release;
+use crate::diagnostics::Invariant;
+
+/// Each brought changes to the cubin format or to the link's rules.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Generation {
+    Early,
+    Hopper,
+    Blackwell,
+}
+
+/// The mask of GPUs on which a target's code runs without being compiled again, for modules that state none.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FastPath {
+    pub mask: u64,
+    /// The mask if all the code is of the kind that the whole family schedules alike.
+    pub if_portable: Option<u64>,
+}
+
+struct Row {
+    sm: u32,
+    generation: Generation,
+    /// Code for an earlier member of the same family runs here too.
+    family: u32,
+    /// The suffixes that the name may take.
+    suffixes: &'static [&'static str],
+    /// The most shared memory that a block can be given, in KiB.
+    shared_kib: u64,
+    /// The first and the last release that has it.
+    releases: (Release, Release),
+    /// Its number in earlier releases.
+    formerly: Option<u32>,
+    fast_path: FastPath,
+}
+
+const fn row(sm: u32, generation: Generation, family: u32, shared_kib: u64) -> Row {
+    let suffixes: &[&str] = match generation {
+        Generation::Early => &[""],
+        Generation::Hopper => &["", "a"],
+        Generation::Blackwell => &["", "a", "f"],
+    };
+    let (releases, fast_path) = ((Release::OLDEST, Release::FUTURE), FastPath { mask: 0, if_portable: None });
+    Row { sm, generation, family, suffixes, shared_kib, releases, formerly: None, fast_path }
+}
+
+impl Row {
+    const fn since(self, release: u16) -> Row {
+        Row { releases: (Release(release), self.releases.1), ..self }
+    }
+
+    const fn until(self, release: u16) -> Row {
+        Row { releases: (self.releases.0, Release(release)), ..self }
+    }
+
+    const fn fast_path(self, mask: u64, if_portable: Option<u64>) -> Row {
+        Row { fast_path: FastPath { mask, if_portable }, ..self }
+    }
+}
+
+const ROWS: &[Row] = {
+    use Generation::{Blackwell, Early, Hopper};
+    &[
+        row(50, Early, 50, 48).until(129),
+        row(52, Early, 50, 48).until(129),
+        row(53, Early, 53, 48).until(129),
+        row(60, Early, 60, 48).until(129),
+        row(61, Early, 60, 48).until(129),
+        row(62, Early, 62, 48).until(129),
+        row(70, Early, 70, 96).until(129),
+        row(72, Early, 72, 96).until(129),
+        row(75, Early, 70, 64),
+        row(80, Early, 80, 163),
+        row(86, Early, 80, 99),
+        row(87, Early, 87, 163),
+        row(88, Early, 88, 99).since(130),
+        row(89, Early, 80, 99),
+        row(90, Hopper, 90, 227),
+        row(100, Blackwell, 100, 227).since(128).fast_path(0x01, Some(0x09)),
+        row(101, Blackwell, 110, 227).since(128).until(129),
+        row(103, Blackwell, 100, 227).since(129),
+        row(107, Blackwell, 100, 227).since(134),
+        Row { formerly: Some(101), ..row(110, Blackwell, 110, 227).since(130) },
+        row(120, Blackwell, 120, 99).since(128).fast_path(0x50, None),
+        row(121, Blackwell, 120, 99).since(129),
+    ]
+};
+
+const STAGES: [(&str, Stage); 3] = [("sm_", Stage::Machine), ("compute_", Stage::Virtual), ("lto_", Stage::Lto)];
+
+/// The prefix of a target's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Machine,
+    Virtual,
+    Lto,
+}
+
+/// The suffix of a target's name, from the most portable to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Variant {
+    Plain,
+    Family,
+    Specific,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arch {
+    pub sm: u32,
+    pub variant: Variant,
+}
+
+impl Arch {
+    /// Every value of `--arch`, separated by commas.
+    pub fn option_values() -> String {
+        let mut values = String::new();
+        for row in ROWS {
+            let number = row.sm.to_string();
+            for (prefix, _) in STAGES {
+                row.suffixes.iter().for_each(|suffix| values.extend([prefix, &number, suffix, ","]));
+            }
+        }
+        values.pop();
+        values
+    }
+
+    pub fn parse(name: &str) -> Option<(Stage, Arch)> {
+        let (stage, rest) = STAGES.iter().find_map(|&(prefix, stage)| Some((stage, name.strip_prefix(prefix)?)))?;
+        let variant = match rest.chars().last()? {
+            'a' => Variant::Specific,
+            'f' => Variant::Family,
+            _ => Variant::Plain,
+        };
+        Some((stage, Arch { sm: rest.trim_end_matches(['a', 'f']).parse().ok()?, variant }))
+    }
+
+    /// The name without its prefix, such as `90a`.
+    pub fn number(self) -> String {
+        let suffix = match self.variant {
+            Variant::Plain => "",
+            Variant::Family => "f",
+            Variant::Specific => "a",
+        };
+        format!("{}{suffix}", self.sm)
+    }
+
+    fn row(self) -> Option<&'static Row> {
+        ROWS.iter().find(|row| row.sm == self.sm)
+    }
+
+    /// Whether `code` is for this very GPU, under this name or an earlier one.
+    pub fn is_same_gpu(self, code: Arch) -> bool {
+        code.sm == self.sm || self.row().is_some_and(|row| row.formerly == Some(code.sm))
+    }
+
+    fn is_later_in_family_of(self, code: Arch) -> bool {
+        code.sm <= self.sm && self.row().zip(code.row()).is_some_and(|(own, other)| own.family == other.family)
+    }
+
+    /// Whether machine code made for `code` may be linked for this target.
+    pub fn accepts_machine_code(self, code: Arch) -> bool {
+        self.is_same_gpu(code) || code.variant != Variant::Specific && self.is_later_in_family_of(code)
+    }
+
+    /// Whether PTX or LTO IR made for `code` can be compiled for this target.
+    pub fn accepts_virtual_code(self, code: Arch) -> bool {
+        match code.variant {
+            Variant::Plain => code.sm <= self.sm,
+            Variant::Family => self.is_later_in_family_of(code),
+            Variant::Specific => self.is_same_gpu(code),
+        }
+    }
+
+    /// The release nearest to `wanted` that has this target.
+    pub fn nearest_release(self, wanted: Release) -> Release {
+        self.row().map_or(wanted, |row| wanted.clamp(row.releases.0, row.releases.1))
+    }
+
+    /// Whether releases up to some one had this target, and `release` no longer does.
+    pub fn is_retired_in(self, release: Release) -> bool {
+        self.row().is_some_and(|row| release > row.releases.1)
+    }
+
+    /// Whether it is older than every target in the table.
+    pub fn is_too_old(self) -> bool {
+        self.sm < ROWS[0].sm
+    }
+
+    pub fn oldest() -> Arch {
+        Arch { sm: ROWS[0].sm, variant: Variant::Plain }
+    }
+
+    /// The name that later releases have for this target.
+    pub fn renamed(self) -> Option<Arch> {
+        ROWS.iter().find(|row| row.formerly == Some(self.sm)).map(|row| Arch { sm: row.sm, ..self })
+    }
+
+    /// Whether nvlink warns that `--preserve-relocs` is incomplete for it.
+    pub fn preserves_relocations_in_part(self) -> bool {
+        self.generation() >= Generation::Hopper
+    }
+
+    fn known_row(self) -> &'static Row {
+        self.row().or_broken("a link's target has a row")
+    }
+
+    pub(super) fn generation(self) -> Generation {
+        self.known_row().generation
+    }
+
+    pub(super) fn shared_kib(self) -> u64 {
+        self.known_row().shared_kib
+    }
+
+    pub(super) fn fast_path(self) -> FastPath {
+        self.known_row().fast_path
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "sm_{}", self.number())
+    }
+}

@@ -1,0 +1,93 @@
+//! CUDA releases, one row each.
+
+use std::fmt;
+
+/// Ten times the major number plus the minor number, as cubins store it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u16);
+
+struct Row {
+    release: Release,
+    /// The last part of the version of the nvlink that was measured.
+    patch: u16,
+    /// The version of the PTX that its nvcc writes.
+    ptx: (u16, u16),
+}
+
+const fn row(release: u16, patch: u16, ptx: (u16, u16)) -> Row {
+    Row { release: Release(release), patch, ptx }
+}
+
+const ROWS: &[Row] = &[
+    row(124, 131, (8, 4)),
+    row(125, 82, (8, 5)),
+    row(126, 85, (8, 5)),
+    row(128, 93, (8, 7)),
+    row(129, 86, (8, 8)),
+    row(130, 88, (9, 0)),
+    row(131, 115, (9, 1)),
+    row(132, 86, (9, 2)),
+    row(133, 73, (9, 3)),
+    row(134, 92, (9, 4)),
+    row(135, 37, (9, 5)),
+];
+
+impl Release {
+    pub const OLDEST: Release = ROWS[0].release;
+    pub const NEWEST: Release = ROWS[ROWS.len() - 1].release;
+    /// What a link follows when nothing names a release.
+    pub const DEFAULT: Release = Release(130);
+    /// The end of a range that is still open.
+    pub(super) const FUTURE: Release = Release(u16::MAX);
+
+    /// Reads `major.minor`.
+    pub fn parse(text: &str) -> Option<Release> {
+        let (major, minor) = text.split_once('.')?;
+        let (major, minor) = (major.parse::<u8>().ok()?, minor.parse::<u8>().ok()?);
+        (minor < 10).then(|| Release(10 * u16::from(major) + u16::from(minor)))
+    }
+
+    /// Every value of `--cuda-release`, separated by commas.
+    pub fn option_values() -> String {
+        ROWS.iter().map(|row| row.release.to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    /// The first release whose nvcc writes this version of PTX.
+    pub fn of_ptx(version: (u16, u16)) -> Option<Release> {
+        ROWS.iter().find(|row| row.ptx == version).map(|row| row.release)
+    }
+
+    pub fn major(self) -> u16 {
+        self.0 / 10
+    }
+
+    pub fn is_too_old(self) -> bool {
+        self < Release::OLDEST
+    }
+
+    pub fn is_unknown(self) -> bool {
+        self > Release::NEWEST
+    }
+
+    /// Whether this release's nvlink refuses what `other` made.
+    pub fn predates(self, other: Release) -> bool {
+        self < other
+    }
+
+    /// The line of `--version` and of the tool note that build tools look for.
+    pub fn banner(self) -> String {
+        let patch = ROWS.iter().find(|row| row.release == self).map_or(0, |row| row.patch);
+        format!("Cuda compilation tools, release {self}, V{self}.{patch}")
+    }
+
+    /// The major numbers of the libraries that a toolkit may hold, the newest first.
+    pub fn majors() -> impl Iterator<Item = u16> {
+        (Release::OLDEST.major()..=Release::NEWEST.major()).rev()
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}.{}", self.major(), self.0 % 10)
+    }
+}
