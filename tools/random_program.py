@@ -19,6 +19,8 @@ SYSTEM_CALLS = {
         ".param .b64 x; .param .b64 y; .param .b32 z; call (z), vprintf, (x, y);",
     ),
 }
+# The oldest PTX for each target after sm_90, so that every toolkit that has the target reads it.
+PTX_VERSIONS = {"100": "8.7", "101": "8.7", "103": "8.8", "107": "9.4", "110": "9.0", "120": "8.7", "121": "8.8"}
 BANKED = ("literals", "switch", "helpers")
 STORE = "st.volatile.global.u32 [a], r;"
 
@@ -65,7 +67,7 @@ class Module:
         externs += [f".extern .func {prototype}" for prototype in self.system_calls.values()]
         forward = [declaration(e, linkage(e)) for e in functions]
         header = [
-            ".version 9.0",
+            f".version {PTX_VERSIONS.get(arch[3:].rstrip('a'), '8.4')}",
             f".target {arch}",
             ".address_size 64",
             *[".global .u32 anchor;"] * ("anchor" in self.features),

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use crate::config::Config;
 use crate::cubin::{PoolKind, Space, attribute, is_system_call};
-use crate::diagnostics::{Problem, Report, Result, lossy};
+use crate::diagnostics::{Problem, Report, Result, demangle, lossy};
 use crate::explain::why_live::Inquiry;
 use crate::explain::{self, limits};
 use crate::input::{Absence, MemoryInput, Unit};
@@ -84,6 +84,21 @@ pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
             report.error(Problem::TooManyLiterals(name(kernel)), || limits::literals(linked, index));
         }
     }
+}
+
+/// nvlink says nothing of this, and we write what it writes.
+pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, report: &mut Report) {
+    let Some((function, array, align)) = layout.shared.misaligned else { return };
+    let advice = match dialect.aligns_dynamic_shared {
+        true => "nvlink follows one declaration only, so give all extern __shared__ arrays the same alignment".into(),
+        false => format!(
+            "nvlink {} aligns it to 16 only; use CUDA 13.1 or later, or align the address in the code",
+            dialect.release
+        ),
+    };
+    let (user, array) = (demangle(program.name(function)), demangle(program.symbol(array).name));
+    let offset = layout.shared.reserve + layout.shared.dynamic_offset(function);
+    report.note(Problem::MisalignedShared(user, array, offset, align, advice));
 }
 
 /// What follows from the calls of a whole program.

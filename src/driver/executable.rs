@@ -34,6 +34,7 @@ pub fn decide<'a>(
     );
     let linked = Linked { dialect, program, graph, live, reach, needs, layout: layout? };
     checks::memory(config, &linked, report);
+    checks::alignment(&linked, report);
     checks::calls(config, &linked, report);
     phases.end("layout");
     Ok(linked)

@@ -5,19 +5,20 @@ use crate::explain::conflicts;
 use crate::input::{Image, Unit};
 use crate::link::program::Program;
 use crate::link::resolve::Resolver;
+use crate::target::Dialect;
 
 /// Moves the modules out of `units`, and removes the units that are not linked. `load_runtime` gives
 /// libcudadevrt's units, which go before the unit at `runtime_position` if a function is missing there.
 pub fn resolve<'a>(
+    dialect: &Dialect,
     units: &mut Vec<Unit<'a>>,
     runtime_position: Option<usize>,
     load_runtime: impl FnOnce() -> Result<Vec<Unit<'a>>>,
     report: &mut Report,
 ) -> Result<Program<'a>> {
-    let symbols =
-        units.iter().flat_map(|unit| &unit.images).filter_map(Image::module).map(|module| module.symbols.len()).sum();
+    let symbols = units.iter().flat_map(Unit::modules).map(|module| module.symbols.len()).sum();
     let mut merger = Merger {
-        resolver: Resolver::with_capacity(symbols),
+        resolver: Resolver::new(dialect, symbols),
         linked: Vec::with_capacity(units.len()),
         waiting: Vec::new(),
         report,
@@ -69,8 +70,7 @@ impl<'a> Merger<'a, '_, '_> {
     fn add_needed_members(&mut self) -> Result<()> {
         let mut providers = foldhash::HashMap::default();
         for (at, unit) in self.waiting.iter().enumerate().rev() {
-            let symbols =
-                unit.iter().flat_map(|unit| &unit.images).filter_map(Image::module).flat_map(|module| &module.symbols);
+            let symbols = unit.iter().flat_map(Unit::modules).flat_map(|module| &module.symbols);
             providers.extend(
                 symbols.filter(|symbol| symbol.is_defined() && !symbol.is_local()).map(|symbol| (symbol.name, at)),
             );

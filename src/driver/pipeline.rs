@@ -69,13 +69,13 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         }
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
+        let release = release::of_link(config, self.settings, &units, runtime_release, self.report)?;
+        let dialect = Dialect::new(release, config.arch);
         let load_runtime = || {
             let mut units = loader.decode_runtime(&runtime.unwrap_or_default())?;
             compiler.assemble_ptx(&mut units).map(|()| units)
         };
-        let program = merge::resolve(&mut units, runtime_position, load_runtime, self.report)?;
-        let release = release::of_link(config, self.settings, &program, runtime_release, self.report)?;
-        let dialect = Dialect::new(release, config.arch);
+        let program = merge::resolve(&dialect, &mut units, runtime_position, load_runtime, self.report)?;
         checks::compatibility(config, &program, self.report);
         self.phases.end("resolve");
         let (linked, form): (_, &dyn Form) = match config.product {

@@ -8,8 +8,7 @@ use super::Settings;
 use crate::config::{self, Config};
 use crate::diagnostics::{Problem, Report, Result, Stop, lossy};
 use crate::explain;
-use crate::input::origin;
-use crate::link::program::Program;
+use crate::input::{Unit, origin};
 use crate::options::{Item, POSITIONAL, ParseError, Parser};
 use crate::target::{Arch, Release};
 
@@ -47,11 +46,11 @@ pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<(u32, Stop)
 pub fn of_link(
     config: &Config,
     settings: &Settings,
-    program: &Program,
+    units: &[Unit],
     runtime: Option<Release>,
     report: &mut Report,
 ) -> Result<Release> {
-    let newest = program.modules.iter().rev().max_by_key(|module| module.release);
+    let newest = units.iter().flat_map(Unit::modules).rev().max_by_key(|module| module.release);
     // Within a major release newer objects are linked, since drivers accept all of its outputs.
     let is_refused = |release: Release| match (config.release, settings.shadow.release) {
         (Some(named), _) => named.predates(release).then_some(named),

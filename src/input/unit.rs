@@ -54,3 +54,9 @@ pub struct Unit<'a> {
     /// Host code may use any kernel, for all that this unit tells.
     pub hides_host_references: bool,
 }
+
+impl<'a> Unit<'a> {
+    pub fn modules(&self) -> impl DoubleEndedIterator<Item = &Module<'a>> {
+        self.images.iter().filter_map(Image::module)
+    }
+}

@@ -43,7 +43,7 @@ fn fast_path_mask(Linked { dialect, program, live, .. }: &Linked) -> Option<u64>
     match dialect.fast_path {
         Some(usual) => {
             let masks = program.modules.ids().filter_map(|id| fast_path::mask(program, live, id, usual, stated(id)));
-            Some(masks.reduce(both).unwrap_or(0))
+            Some(masks.reduce(both).unwrap_or(dialect.empty_fast_path))
         }
         None if dialect.merges_stated_fast_paths => program.modules.ids().filter_map(stated).reduce(both),
         None => None,

@@ -6,6 +6,7 @@ use hashbrown::HashTable;
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Node, Program, Resolved, Site};
 use crate::cubin::{Function, Module, NONE, Symbol, elf, is_system_call};
+use crate::target::Dialect;
 
 /// Two symbols of one name that cannot be the same thing.
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +64,7 @@ pub struct Resolver<'a> {
     commons: HashMap<SymbolId, usize>,
     order: Order,
     conflicts: Vec<Conflict<'a>>,
+    compares_header_registers: bool,
 }
 
 /// The table takes its tag from the top bits, so a 32-bit hash must fill both halves.
@@ -71,8 +73,10 @@ fn widen(hash: u32) -> u64 {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn with_capacity(symbols: usize) -> Self {
-        let mut resolver = Resolver { names: HashTable::with_capacity(symbols / 4), ..Resolver::default() };
+    pub fn new(dialect: &Dialect, symbols: usize) -> Self {
+        let (names, compares_header_registers) =
+            (HashTable::with_capacity(symbols / 4), dialect.compares_header_registers);
+        let mut resolver = Resolver { names, compares_header_registers, ..Resolver::default() };
         resolver.program.symbols.reserve(symbols);
         resolver.program.ids.reserve(symbols);
         resolver.program.beaten.reserve(symbols);
@@ -201,9 +205,11 @@ impl<'a> Resolver<'a> {
     fn is_better(&self, new: Site, old: Site) -> bool {
         let cost = |site: Site| {
             let module = &self.program.modules[site.module];
-            module
-                .owner_of(self.program.at(site))
-                .map(|function| (function.registers, std::cmp::Reverse(module.virtual_sm)))
+            let registers = match self.compares_header_registers {
+                true => module.section_of(self.program.at(site))?.info >> 24,
+                false => module.owner_of(self.program.at(site))?.registers,
+            };
+            Some((registers, std::cmp::Reverse(module.virtual_sm)))
         };
         cost(new) < cost(old)
     }

@@ -75,10 +75,11 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
     };
     let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).filter_map(held).collect();
     // Yet that kernel keeps its own value of these two. The second is merged before unused kernels are removed.
-    let had_one_kernel = program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
+    let keeps_mask =
+        dialect.sole_kernel_keeps_mma_mask && program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
     if let &[only] = kernels.as_slice() {
         let keeps_own =
-            |code| code == attribute::VRC_CTA_INIT_COUNT || code == attribute::SPARSE_MMA_MASK && had_one_kernel;
+            |code| code == attribute::VRC_CTA_INIT_COUNT || code == attribute::SPARSE_MMA_MASK && keeps_mask;
         values.retain(|&Held { code, .. }| {
             !keeps_own(code) || program.body(only).and_then(|body| body.attribute(code)).is_none()
         });

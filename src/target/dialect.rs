@@ -46,17 +46,23 @@ pub struct Dialect {
     /// Sections have twins in a second plane.
     pub has_mercury: bool,
     pub call_graph_has_twin: bool,
-    /// A bank that the layout creates goes by its Mercury name in both symbol tables.
-    pub created_banks_have_mercury_names: bool,
+    /// A bank of literals goes by its Mercury name in both symbol tables.
+    pub literal_banks_have_mercury_names: bool,
     /// The version that a function gets if it states none.
     pub default_mercury_version: Option<u16>,
     pub fast_path: Option<FastPath>,
+    /// The mask of a program without code.
+    pub empty_fast_path: u64,
     /// `.nv.compat` passes on the fast-path masks that the inputs state.
     pub merges_stated_fast_paths: bool,
 
-    // Attributes.
+    // Symbols and attributes.
+    /// Weak copies of a function are compared by the registers in their section headers, which lack them from sm_90.
+    pub compares_header_registers: bool,
     /// A function's barrier count is in the flags of its code section, not in an attribute.
     pub barriers_in_section_flags: bool,
+    /// A program's only kernel keeps its own sparse MMA mask, whatever its callees have.
+    pub sole_kernel_keeps_mma_mask: bool,
     /// `--verbose` reports barriers.
     pub reports_barriers: bool,
     /// `--verbose` reports the numbered banks, the texture slots and the system's shared memory.
@@ -71,8 +77,10 @@ pub struct Dialect {
     pub reserved_variables_start: u64,
     /// The symbols by which code finds those variables keep NVIDIA's type.
     pub reserved_symbols_are_typed: bool,
-    /// Dynamic memory and each kernel's section get the alignment that their variables ask for.
-    pub aligns_shared_memory: bool,
+    /// Dynamic memory gets the alignment that its arrays ask for, not just 16.
+    pub aligns_dynamic_shared: bool,
+    /// A variable that one kernel alone reaches gets a local symbol.
+    pub localizes_kernel_variables: bool,
 
     // Constant banks.
     /// Small equal sections of constants are folded when unused kernels are removed.
@@ -84,6 +92,8 @@ pub struct Dialect {
     // Debug information.
     /// The entries of removed functions are cut out.
     pub prunes_debug_tables: bool,
+    /// The entries on weak copies that lost point to the chosen one, instead of to nothing.
+    pub relocates_losing_debug_entries: bool,
     /// A debug table gets a symbol once it is not empty, though no module gave it one.
     pub adds_debug_table_symbols: bool,
 }
@@ -91,7 +101,7 @@ pub struct Dialect {
 impl Dialect {
     pub fn new(release: Release, arch: Arch) -> Self {
         let since = |first| release >= Release(first);
-        let generation = arch.generation();
+        let (generation, fast_path) = (arch.generation(), arch.fast_path());
         let mercury = generation >= Generation::Blackwell;
         let header = match (since(130), mercury) {
             (true, _) => Header::InfoNote,
@@ -111,22 +121,27 @@ impl Dialect {
             counts_late_locals: since(130),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),
-            created_banks_have_mercury_names: since(135),
+            literal_banks_have_mercury_names: since(135),
             default_mercury_version: (mercury && since(130)).then_some(0x100),
-            fast_path: (mercury && since(130)).then(|| arch.fast_path()),
+            fast_path: (mercury && since(130)).then_some(fast_path),
+            empty_fast_path: if since(133) { fast_path.if_portable.unwrap_or(fast_path.mask) } else { 0 },
             merges_stated_fast_paths: !mercury && since(132),
+            compares_header_registers: !since(130),
             barriers_in_section_flags: header == Header::Bare,
+            sole_kernel_keeps_mma_mask: since(130),
             reports_barriers: since(126),
             reports_banks: !mercury,
             reserved_shared: if generation >= Generation::Hopper { 0x400 } else { 0 },
             reserves_after_removal: mercury,
             reserved_variables_start: if mercury { 0x40 } else { 0 },
             reserved_symbols_are_typed: mercury,
-            aligns_shared_memory: since(131),
+            aligns_dynamic_shared: since(131),
+            localizes_kernel_variables: since(134),
             folds_constants: !since(135),
             texture_slots_align: if mercury { 16 } else { 4 },
             describes_texture_slots: mercury,
             prunes_debug_tables: mercury,
+            relocates_losing_debug_entries: !since(128),
             adds_debug_table_symbols: !mercury,
         }
     }

@@ -109,7 +109,9 @@ impl<'a> Reader<'a> {
                 STT_FUNC => {
                     require(role.is_none_or(|role| role == Role::Part(Part::Code)), "a function is outside the code")?
                 }
-                STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT if symbol.is_common() || holds_shared => {
+                STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT
+                    if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
+                {
                     let align = symbol.value.max(1);
                     require(
                         align.is_power_of_two() && align <= MAX_ALIGNMENT,

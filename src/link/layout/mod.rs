@@ -2,6 +2,7 @@
 
 mod banks;
 mod debug;
+mod dynamic;
 mod folding;
 mod order;
 mod overlay;
@@ -23,7 +24,6 @@ use crate::config::Config;
 use crate::cubin::{Part, Plane, Role, Space};
 use crate::diagnostics::{Invariant, Result};
 use crate::target::Dialect;
-use starts::agree_on_starts;
 
 /// What nvlink writes for an offset that no kernel decides.
 pub const UNPLACED: u64 = u64::MAX;

@@ -45,7 +45,7 @@ fn summed_shared(Subject { program, live, .. }: Subject) -> Shared {
         }
     }
     if others.iter().any(|variable| variable.extent.size > 0) {
-        shared.align_to_overlay(program);
+        shared.align_to_overlay(program, 1);
     }
     // As ptxas does, nvlink makes every section that it keeps larger than its alignment.
     for extent in shared.kernels.iter_mut().chain([&mut shared.overlay]).flatten() {

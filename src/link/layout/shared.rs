@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::order::{Variable, by_alignment, merge_sort};
 use super::overlay::Users;
-use super::{Extent, Subject, UNPLACED, agree_on_starts};
+use super::{Extent, Subject, UNPLACED};
 use crate::config::Config;
 use crate::cubin::{Part, Role};
 use crate::link::ids::{NodeId, SymbolId};
@@ -33,6 +33,8 @@ pub struct Shared {
     pub has_dynamic: bool,
     /// The bytes that each kernel's memory has before these, for the system.
     pub reserve: u64,
+    /// A function that uses a dynamic array at an offset that does not suit it, the array, and its alignment.
+    pub misaligned: Option<(NodeId, SymbolId, u64)>,
     pub(super) places: HashMap<SymbolId, (SharedHome, u64)>,
     /// Where dynamic shared memory starts, for each function that uses it.
     pub(super) dynamic_offsets: HashMap<NodeId, u64>,
@@ -47,13 +49,6 @@ impl Shared {
         let (mut own, variables) = find_variables(program, live);
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
         let has_overlaid = shared.place_overlaid(config, reach, uses, &variables, &mut own, start);
-        // Done this early, it aligns only the kernels that reach the overlay.
-        if has_overlaid && dialect.aligns_shared_memory {
-            shared.align_to_overlay(program);
-            if variables.iter().any(|variable| variable.extent.size == 0) {
-                shared.kernels.iter_mut().flatten().for_each(|extent| extent.cover(0, DYNAMIC));
-            }
-        }
         for (index, mut variables) in own.into_iter().enumerate() {
             if config.optimize_layout {
                 variables = by_alignment(variables);
@@ -63,9 +58,22 @@ impl Shared {
                 shared.places.insert(variable.symbol, (SharedHome::Kernel(kernels[index]), offset));
             }
         }
-        shared.place_dynamic(config, subject, uses, &variables);
-        if has_overlaid && !dialect.aligns_shared_memory {
-            shared.align_to_overlay(program);
+        let arrays = variables.iter().filter(|variable| variable.extent.size == 0).map(|variable| variable.symbol);
+        let arrays: HashSet<SymbolId> = arrays.collect();
+        let dynamic_align = arrays.iter().map(|&array| program.symbol(array).value).fold(1, u64::max);
+        let dynamic_users = shared.place_dynamic(config, subject, &arrays);
+        if has_overlaid {
+            shared.align_to_overlay(program, if dialect.aligns_dynamic_shared { dynamic_align } else { 1 });
+        }
+        if dialect.aligns_dynamic_shared {
+            for kernel in dynamic_users {
+                let extent = shared.kernels[kernel].get_or_insert_default();
+                extent.size = extent.size.next_multiple_of(extent.align);
+            }
+            if config.debug {
+                // For the debugger, nvlink then makes the arrays start where the kernels now end.
+                shared.place_dynamic(config, subject, &arrays);
+            }
         }
         shared
     }
@@ -115,60 +123,11 @@ impl Shared {
 
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
     /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one.
-    pub(super) fn align_to_overlay(&mut self, program: &Program) {
-        let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(1, u64::max);
+    pub(super) fn align_to_overlay(&mut self, program: &Program, least: u64) {
+        let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(least, u64::max);
         for extent in self.kernels.iter_mut().chain([&mut self.overlay]) {
             if extent.is_some() || self.has_dynamic && align >= DYNAMIC_ALIGN {
                 extent.get_or_insert_default().cover(0, Extent { size: 0, align });
-            }
-        }
-    }
-
-    /// Kernels that reach one user of dynamic memory must agree on where it starts.
-    fn place_dynamic(
-        &mut self,
-        config: &Config,
-        Subject { dialect, reach, .. }: Subject,
-        uses: &[(NodeId, SymbolId)],
-        variables: &[Variable],
-    ) {
-        let arrays: HashSet<SymbolId> =
-            variables.iter().filter(|variable| variable.extent.size == 0).map(|variable| variable.symbol).collect();
-        let uses: Vec<_> = uses.iter().copied().filter(|(_, symbol)| arrays.contains(symbol)).collect();
-        let sets = reach.collect(&uses.iter().map(|&(node, _)| node).zip(0..).collect::<Vec<_>>());
-        let (mut first_by_function, mut first_by_symbol, mut joined) =
-            (HashMap::default(), HashMap::default(), Vec::new());
-        for (item, &(function, symbol)) in uses.iter().enumerate() {
-            joined.push((item, *first_by_function.entry(function).or_insert(item)));
-            if config.debug {
-                // The debugger needs one address for each array.
-                joined.push((item, *first_by_symbol.entry(symbol).or_insert(item)));
-            }
-        }
-        let end = |extent: Extent| {
-            extent.size.next_multiple_of(if dialect.aligns_shared_memory {
-                extent.align.max(DYNAMIC_ALIGN)
-            } else {
-                DYNAMIC_ALIGN
-            })
-        };
-        let ends = self.kernels.iter().map(|extent| extent.map_or(0, end));
-        let (for_kernels, for_uses) = agree_on_starts(&sets, uses.len(), ends, joined);
-        for (extent, start) in
-            self.kernels.iter_mut().zip(for_kernels).filter_map(|(extent, start)| Some((extent, start?)))
-        {
-            extent.get_or_insert_default().cover(start, DYNAMIC);
-        }
-        let unplaced = if config.debug { 0 } else { UNPLACED };
-        for symbol in arrays {
-            self.has_dynamic = true;
-            self.places.insert(symbol, (SharedHome::Overlay, unplaced));
-            self.overlay.get_or_insert_default().cover(0, DYNAMIC);
-        }
-        for (&(function, symbol), start) in uses.iter().zip(for_uses) {
-            self.dynamic_offsets.insert(function, start.unwrap_or(unplaced));
-            if config.debug {
-                self.places.insert(symbol, (SharedHome::Overlay, start.unwrap_or(unplaced)));
             }
         }
     }

@@ -1,41 +1,25 @@
-//! Places a region that follows something whose size differs from kernel to kernel.
-//!
-//! A function's code holds the region's offset, so all the kernels that reach the function must agree on it.
+//! Groups the uses of a region that follows something whose size differs from kernel to kernel.
 
 use crate::link::reach::ItemSet;
 
-/// `sets` has the uses that each kernel reaches, `earliest` where each kernel could start the region, and
-/// `joined` the pairs of uses that must agree anyway. Gives the start for each kernel that reaches a use,
-/// and for each use that is tied to a kernel.
-pub fn agree_on_starts(
-    sets: &[ItemSet],
-    use_count: usize,
-    earliest: impl Iterator<Item = u64>,
-    joined: impl IntoIterator<Item = (usize, usize)>,
-) -> (Vec<Option<u64>>, Vec<Option<u64>>) {
-    let mut classes = Classes((0..use_count).collect());
-    joined.into_iter().for_each(|(one, other)| classes.join(one, other));
-    let firsts: Vec<Option<usize>> = sets.iter().map(|set| set.iter().next()).collect();
-    let mut seen = foldhash::HashSet::default();
-    for (set, first) in sets.iter().zip(&firsts).filter_map(|(set, first)| Some((set, (*first)?))) {
-        if seen.insert(set) {
-            set.iter().for_each(|item| classes.join(first, item));
+/// Disjoint sets of uses that must agree on the region's start.
+pub struct Groups(Vec<usize>);
+
+impl Groups {
+    /// `sets` has the uses that each kernel reaches, and these are joined.
+    pub fn new(sets: &[ItemSet], use_count: usize) -> Self {
+        let (mut groups, mut seen) = (Groups((0..use_count).collect()), foldhash::HashSet::default());
+        for set in sets.iter().filter(|&set| seen.insert(set)) {
+            let mut items = set.iter();
+            if let Some(first) = items.next() {
+                items.for_each(|item| groups.join(first, item));
+            }
         }
+        groups
     }
-    let mut starts = vec![None; use_count];
-    for (start, first) in earliest.zip(&firsts).filter_map(|(start, first)| Some((start, (*first)?))) {
-        let class = classes.find(first);
-        starts[class] = starts[class].max(Some(start));
-    }
-    let for_uses: Vec<Option<u64>> = (0..use_count).map(|item| starts[classes.find(item)]).collect();
-    (firsts.into_iter().map(|first| for_uses[first?]).collect(), for_uses)
-}
 
-/// Disjoint sets of `0..n`.
-struct Classes(Vec<usize>);
-
-impl Classes {
-    fn find(&mut self, mut item: usize) -> usize {
+    /// The lowest use of an item's group.
+    pub fn first(&mut self, mut item: usize) -> usize {
         while self.0[item] != item {
             self.0[item] = self.0[self.0[item]];
             item = self.0[item];
@@ -43,8 +27,18 @@ impl Classes {
         item
     }
 
-    fn join(&mut self, one: usize, other: usize) {
-        let (one, other) = (self.find(one), self.find(other));
+    pub fn join(&mut self, one: usize, other: usize) {
+        let (one, other) = (self.first(one), self.first(other));
         self.0[one.max(other)] = one.min(other);
+    }
+
+    /// For each use that is tied to a kernel, the latest of its group's kernels' `earliest` starts.
+    pub fn starts(&mut self, sets: &[ItemSet], earliest: impl Iterator<Item = u64>) -> Vec<Option<u64>> {
+        let mut starts = vec![None; self.0.len()];
+        for (start, item) in earliest.zip(sets).filter_map(|(start, set)| Some((start, set.iter().next()?))) {
+            let group = self.first(item);
+            starts[group] = starts[group].max(Some(start));
+        }
+        (0..starts.len()).map(|item| starts[self.first(item)]).collect()
     }
 }

@@ -51,7 +51,9 @@ impl Relocator<'_, '_> {
     }
 
     fn decide_for_function(&self, entry: &Relocation, kind: &Kind, id: SymbolId, node: NodeId) -> Decision {
-        if self.is_per_copy && self.is_discarded_copy(Site { module: self.placed.module, index: entry.symbol }, entry) {
+        if self.drops_losing_copies
+            && self.is_discarded_copy(Site { module: self.placed.module, index: entry.symbol }, entry)
+        {
             return Decision::Drop;
         }
         match (kind.action, self.linked.live.has(node)) {

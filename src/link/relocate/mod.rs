@@ -92,9 +92,18 @@ pub fn relocate(
         beaten.contains(entry.offset)
             && (section.role != Role::Pool(PoolKind::Constant) || program.is_beaten(module, entry.symbol))
     };
-    let is_per_copy = matches!(section.unloaded(), Some(Unloaded::Frames | Unloaded::Lines));
-    let mut relocator =
-        Relocator { config, linked, deferral, placed, is_per_copy, capsule_map: None, applied: Default::default() };
+    // These debug tables have an entry for each copy of a function, not one that any copy can serve.
+    let drops_losing_copies = !linked.dialect.relocates_losing_debug_entries
+        && matches!(section.unloaded(), Some(Unloaded::Frames | Unloaded::Lines));
+    let mut relocator = Relocator {
+        config,
+        linked,
+        deferral,
+        placed,
+        drops_losing_copies,
+        capsule_map: None,
+        applied: Default::default(),
+    };
     let entries = program.modules[module].relocations_of(section).chain(added.iter().copied());
     entries.filter(|entry| !is_beaten(entry)).try_for_each(|entry| relocator.apply(entry, out))?;
     // The applied ones are listed in the order of the input's tables.
@@ -110,8 +119,7 @@ struct Relocator<'r, 'a> {
     linked: &'r Linked<'a>,
     deferral: &'r dyn Deferral,
     placed: &'r Placed<'r, 'a>,
-    /// It is a debug table with an entry for each copy of a function, not one that any copy can serve.
-    is_per_copy: bool,
+    drops_losing_copies: bool,
     capsule_map: Option<CapsuleMap>,
     applied: EnumMap<TableKind, Vec<Outgoing>>,
 }

@@ -19,7 +19,7 @@ pub fn number<'l, 'a>(form: &dyn Form, linked: &'l Linked<'a>, sections: &Sectio
         entries: Vec::with_capacity(program.symbols.len() + 16),
         indices: vec![0; program.symbols.len()].into(),
         instances: Default::default(),
-        first_created: 0,
+
         counts: Default::default(),
     };
     let section_indices = vec![0; sections.all.len()].into();
@@ -91,7 +91,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
                 self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
             }
         } else if self.keeps(id) {
-            match program.symbols[id].listed_as_local {
+            let is_localized = program.symbol(id).space() == Space::Shared && self.form.localizes(self.linked, id);
+            match program.symbols[id].listed_as_local || is_localized {
                 true => self.symbols.indices[id] = self.add(Entry::Named(id)),
                 false => self.globals.push(id),
             }
@@ -112,7 +113,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
     /// The local symbols that no input had.
     fn add_created(&mut self) {
         let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
-        self.symbols.first_created = self.symbols.entries.len();
+
         let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
         for twins in [sections.host, sections.call_graph, sections.prototypes] {
             self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);

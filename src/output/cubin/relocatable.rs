@@ -73,6 +73,10 @@ impl Form for Relocatable {
         true
     }
 
+    fn localizes(&self, _: &Linked, _: SymbolId) -> bool {
+        false
+    }
+
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
         if !input.is_defined() && input.kind() == STT_CUDA_OBJECT && !input.is_dynamic_shared() && !input.is_bank_size()

@@ -2,7 +2,7 @@
 
 use enum_map::{EnumMap, enum_map};
 
-use super::section::{Info, Name};
+use super::section::{Info, Name, Prefix};
 use super::sections::Sections;
 use super::symbols::{Entry, Symbols};
 use crate::cubin::Plane;
@@ -62,7 +62,7 @@ impl<'s, 'c> Strings<'s, 'c> {
         for (at, entry) in symbols.entries.iter().enumerate() {
             let &Entry::Section { machine, mercury } = entry else { continue };
             let (name, twin) = (sections.all[machine].name.inner(), sections.all[mercury].name.inner());
-            let is_renamed = at >= symbols.first_created && linked.dialect.created_banks_have_mercury_names;
+            let is_renamed = name.middle == Prefix::Literals && linked.dialect.literal_banks_have_mercury_names;
             let name = if is_renamed { twin } else { name };
             let offset = self.add(name);
             names[at] =

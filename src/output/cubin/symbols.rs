@@ -37,8 +37,6 @@ pub struct Symbols<'l, 'a> {
     pub(super) indices: Table<SymbolId, u32>,
     /// Each kernel's [`Entry::DynamicInstance`].
     pub(super) instances: HashMap<NodeId, u32>,
-    /// From this entry on, sections are ones that no input had.
-    pub first_created: usize,
     /// How many symbols each plane's table has.
     pub counts: EnumMap<Plane, Count>,
 }

@@ -13,7 +13,7 @@ use crate::cubin::relocation::Kind;
 use crate::cubin::{Plane, Space, Symbol};
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId, SymbolId};
-use crate::link::layout::Extent;
+use crate::link::layout::{Extent, SharedHome};
 use crate::link::relocate::{Deferral, Placed};
 use crate::link::resources::Needs;
 
@@ -70,15 +70,24 @@ impl Form for Executable<'_> {
         false
     }
 
+    fn localizes(&self, Linked { dialect, layout, .. }: &Linked, id: SymbolId) -> bool {
+        dialect.localizes_kernel_variables && matches!(layout.shared.place(id), Some((SharedHome::Kernel(_), _)))
+    }
+
     /// The driver expects plain ELF objects, without memory spaces.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
         if input.space() == Space::Shared {
             let shared = &linked.layout.shared;
             // nvlink moves the symbols past the reserve only in a section that has variables.
-            let has_variables = !input.is_dynamic_shared() || shared.overlay.is_some_and(|overlay| overlay.size > 0);
+            let has_variables = !input.is_dynamic_shared()
+                || linked.dialect.reserves_after_removal
+                || shared.overlay.is_some_and(|overlay| overlay.size > 0);
             if has_variables && plane == Plane::Machine {
                 symbol.value = symbol.value.wrapping_add(shared.reserve);
+            }
+            if self.localizes(linked, id) {
+                symbol.info = symbol.kind();
             }
             if !self.0.debug {
                 symbol.other |= STO_INTERNAL;
