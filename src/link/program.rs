@@ -121,6 +121,15 @@ impl<'a> Program<'a> {
         self.symbols[self.id(module, index)].site.module <= module
     }
 
+    /// For a symbol that `module` was the first to have: whether it had it as a device function's mere declaration.
+    pub fn is_function_first_declared_by(&self, module: ModuleId, id: SymbolId) -> bool {
+        let Resolved { site, symbol, listed_as_local, .. } = &self.symbols[id];
+        symbol.is_function()
+            && !symbol.is_kernel()
+            && !listed_as_local
+            && (site.module != module || !symbol.is_defined())
+    }
+
     /// The bytes of a section that belong to beaten variables, in order.
     pub fn beaten_ranges(&self, module: ModuleId, plane: Plane, section: u32) -> Ranges {
         let beaten = (0..self.modules[module].symbols.len() as u32).filter(|&index| self.is_beaten(module, index));

@@ -71,7 +71,9 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
     let heritable = program.gather(|summary| &summary.heritable, |_, value| Some(value));
     let held = |(node, (code, word))| {
         let merge = dialect.inheritance(attribute::known_row(code))?;
-        Some(Held { code, merge, holder: if merge == Merge::Deepest { node } else { holder(node) }, word })
+        let follows_calls =
+            merge == Merge::Deepest || code == attribute::NUM_BARRIERS && dialect.barriers_in_section_flags;
+        Some(Held { code, merge, holder: if follows_calls { node } else { holder(node) }, word })
     };
     let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).filter_map(held).collect();
     // Yet that kernel keeps its own value of these two. The second is merged before unused kernels are removed.

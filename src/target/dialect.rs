@@ -59,6 +59,9 @@ pub struct Dialect {
     // Symbols and attributes.
     /// Weak copies of a function are compared by the registers in their section headers, which lack them from sm_90.
     pub compares_header_registers: bool,
+    /// Under `-g`, a module that is the first to declare a function gets a nameless symbol, which stands in for its
+    /// null symbol.
+    pub marks_declaring_modules: bool,
     /// A function's barrier count is in the flags of its code section, not in an attribute.
     pub barriers_in_section_flags: bool,
     /// A program's only kernel keeps its own sparse MMA mask, whatever its callees have.
@@ -94,8 +97,6 @@ pub struct Dialect {
     pub prunes_debug_tables: bool,
     /// The entries on weak copies that lost point to the chosen one, instead of to nothing.
     pub relocates_losing_debug_entries: bool,
-    /// A debug table gets a symbol once it is not empty, though no module gave it one.
-    pub adds_debug_table_symbols: bool,
 }
 
 impl Dialect {
@@ -127,6 +128,7 @@ impl Dialect {
             empty_fast_path: if since(133) { fast_path.if_portable.unwrap_or(fast_path.mask) } else { 0 },
             merges_stated_fast_paths: !mercury && since(132),
             compares_header_registers: !since(130),
+            marks_declaring_modules: !since(130),
             barriers_in_section_flags: header == Header::Bare,
             sole_kernel_keeps_mma_mask: since(130),
             reports_barriers: since(126),
@@ -142,7 +144,6 @@ impl Dialect {
             describes_texture_slots: mercury,
             prunes_debug_tables: mercury,
             relocates_losing_debug_entries: !since(128),
-            adds_debug_table_symbols: !mercury,
         }
     }
 

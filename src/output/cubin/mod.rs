@@ -83,7 +83,7 @@ impl<'l, 'a> Plan<'l, 'a> {
     ) -> Result<Self> {
         let program = &linked.program;
         let mut sections = Sections::new(form, linked, host_file.is_some());
-        let symbols = numbering::number(form, linked, &sections);
+        let symbols = numbering::number(config, form, linked, &sections);
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }

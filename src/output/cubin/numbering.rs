@@ -6,13 +6,19 @@ use super::form::Form;
 use super::section::Rank;
 use super::sections::Sections;
 use super::symbols::{Count, Entry, Symbols};
-use crate::cubin::elf::STT_SECTION;
+use crate::config::Config;
+use crate::cubin::elf::{MERCURY_PREFIX, STT_SECTION};
 use crate::cubin::{Part, Plane, Role, Space};
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
 use crate::link::layout::UNPLACED;
 
-pub fn number<'l, 'a>(form: &dyn Form, linked: &'l Linked<'a>, sections: &Sections) -> Symbols<'l, 'a> {
+pub fn number<'l, 'a>(
+    config: &Config,
+    form: &dyn Form,
+    linked: &'l Linked<'a>,
+    sections: &Sections,
+) -> Symbols<'l, 'a> {
     let program = &linked.program;
     let symbols = Symbols {
         linked,
@@ -23,8 +29,16 @@ pub fn number<'l, 'a>(form: &dyn Form, linked: &'l Linked<'a>, sections: &Sectio
         counts: Default::default(),
     };
     let section_indices = vec![0; sections.all.len()].into();
-    let mut numbering =
-        Numbering { form, linked, sections, symbols, section_indices, globals: Vec::new(), last: Vec::new() };
+    let mut numbering = Numbering {
+        form,
+        linked,
+        sections,
+        symbols,
+        section_indices,
+        globals: Vec::new(),
+        last: Vec::new(),
+        slot_banks: Vec::new(),
+    };
     numbering.add(Entry::Null);
     if let Some(notes) = &sections.notes
         && linked.dialect.notes_have_symbols
@@ -34,7 +48,14 @@ pub fn number<'l, 'a>(form: &dyn Form, linked: &'l Linked<'a>, sections: &Sectio
     }
     let mut start = 0;
     for (module, &end) in program.symbol_counts.entries() {
-        (start..end).for_each(|index| numbering.add_input_symbol(SymbolId::new(index)));
+        let mut lacks_mark = config.debug_requested && linked.dialect.marks_declaring_modules;
+        for id in (start..end).map(SymbolId::new) {
+            if lacks_mark && program.is_function_first_declared_by(module, id) {
+                numbering.symbols.indices[program.id(module, 0)] = numbering.add(Entry::Nameless);
+                lacks_mark = false;
+            }
+            numbering.add_input_symbol(id);
+        }
         numbering.add_debug_sections(module);
         start = end;
     }
@@ -52,6 +73,8 @@ struct Numbering<'n, 'l, 'a> {
     globals: Vec<SymbolId>,
     /// The symbols of the parameter banks that Mercury lacks. They come last, since the two tables must agree on the rest.
     last: Vec<SymbolId>,
+    /// The symbols of the parameter banks whose twins the layout creates, for texture slots.
+    slot_banks: Vec<SymbolId>,
 }
 
 impl<'l, 'a> Numbering<'_, 'l, 'a> {
@@ -81,15 +104,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.add_section(sections.overlay, None);
         }
         if program.symbol(id).kind() == STT_SECTION {
-            let home = self.home(id, Plane::Machine);
-            if home.is_some_and(|home| sections.all[home].rank == Rank::Parameters) {
-                return self.last.push(id);
-            }
-            let twin = self.linked.dialect.has_mercury.then(|| self.home(id, Plane::Mercury)).flatten();
-            self.symbols.indices[id] = self.add_section(home, twin);
-            if let Some((owner, true)) = program.owner(id) {
-                self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
-            }
+            self.add_input_section(id);
         } else if self.keeps(id) {
             let is_localized = program.symbol(id).space() == Space::Shared && self.form.localizes(self.linked, id);
             match program.symbols[id].listed_as_local || is_localized {
@@ -99,13 +114,38 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
+    fn add_input_section(&mut self, id: SymbolId) {
+        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
+        let (role, owner) = (program.symbol(id).role, program.owner(id));
+        // The copy that replaces a weak function takes over the symbols of its sections.
+        let home = |plane| match (role, owner) {
+            (Role::Part(part), Some((owner, false))) => sections.part(owner, plane, part),
+            _ => self.home(id, plane),
+        };
+        let (machine, twin) = (home(Plane::Machine), dialect.has_mercury.then(|| home(Plane::Mercury)).flatten());
+        let has_home = self.home(id, Plane::Machine).is_some();
+        if role == Role::Part(Part::Parameters) && dialect.has_mercury {
+            let lacks_twin = machine.is_some_and(|machine| sections.all[machine].rank == Rank::Parameters);
+            return if lacks_twin { &mut self.last } else { &mut self.slot_banks }.extend(has_home.then_some(id));
+        }
+        let index = self.add_section(machine, twin);
+        if has_home {
+            self.symbols.indices[id] = index;
+        }
+        if let Some((owner, true)) = owner {
+            self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
+        }
+    }
+
     /// A module's empty debug table has no symbol, but it can get one if another module fills it.
     fn add_debug_sections(&mut self, module: ModuleId) {
-        for contribution in self.linked.layout.pools.of_module(module) {
-            let pool = self.sections.pools[contribution.pool];
-            let section = &self.sections.all[pool];
-            if self.linked.dialect.adds_debug_table_symbols && section.rank == Rank::Debug && section.extent.size > 0 {
-                self.add_section(Some(pool), None);
+        let (pools, sections) = (&self.linked.layout.pools, self.sections);
+        for contribution in pools.of_module(module) {
+            let pool = sections.pools[contribution.pool];
+            let section = &sections.all[pool];
+            if section.rank == Rank::Debug && section.extent.size > 0 && self.section_indices[pool] == 0 {
+                let twin = pools.named(&[MERCURY_PREFIX.as_bytes(), section.name.stem].concat());
+                self.add_section(Some(pool), twin.map(|twin| sections.pools[twin]));
             }
         }
     }
@@ -123,6 +163,9 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         for &kernel in &live.kernels {
             let literals = |plane| sections.part(kernel, plane, Part::Literals);
             self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
+        }
+        for id in std::mem::take(&mut self.slot_banks) {
+            self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
         }
         self.add_section(sections.actions, None);
         for &kernel in

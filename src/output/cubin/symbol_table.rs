@@ -41,6 +41,7 @@ impl<'a> Plan<'_, 'a> {
     fn symbol(&self, entry: Entry, plane: Plane) -> (Symbol<'a>, Option<SectionId>) {
         match entry {
             Entry::Null => (Symbol { value: self.linked.layout.null_symbol_value, ..Symbol::NULL }, None),
+            Entry::Nameless => (Symbol { info: STT_FUNC, ..Symbol::NULL }, None),
             Entry::DynamicInstance(kernel) => {
                 let (info, other) = (STB_WEAK << 4 | STT_CUDA_OBJECT, STO_SHARED | STO_INTERNAL);
                 (Symbol { value: self.linked.layout.shared.dynamic_offset(kernel), info, other, ..Symbol::NULL }, None)

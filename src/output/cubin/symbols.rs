@@ -13,6 +13,8 @@ use crate::link::layout::SharedHome;
 #[derive(Clone, Copy)]
 pub enum Entry {
     Null,
+    /// See [`Dialect::marks_declaring_modules`](crate::target::Dialect::marks_declaring_modules).
+    Nameless,
     Named(SymbolId),
     /// In a relocatable output, one kernel's dynamic shared memory.
     DynamicInstance(NodeId),

@@ -1,11 +1,11 @@
 //! `--shadow-toolkit`: a toolkit of symbolic links in which only `bin/nvlink` differs from the real one.
 //! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
 
+mod tree;
+
 use std::ffi::OsStr;
-use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,11 +13,8 @@ use crate::compile::{process, toolkit};
 use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
 use crate::workers::Workers;
+use tree::{MARKER, RELEASE_MARKER, Tree};
 
-/// A link to the real toolkit, which also marks the directory as ours.
-const MARKER: &str = ".nvlink-rs-shadow";
-/// A link whose text is the toolkit's release.
-const RELEASE_MARKER: &str = ".nvlink-rs-release";
 const DEFAULT_HOME: &str = "/usr/local/cuda";
 
 /// What a shadow toolkit tells the linker that is called through it.
@@ -53,24 +50,41 @@ pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: 
     if directory.starts_with(&real) {
         return Err(refuse(format!("'{}' is inside the real toolkit", directory.display())).into());
     }
-    let old_links = own_links(&directory).map_err(failed)?;
-    let old_links = old_links.ok_or_else(|| {
-        refuse(format!("'{}' holds something that is not part of a shadow toolkit", directory.display()))
-    })?;
-    old_links
-        .iter()
-        .try_for_each(fs::remove_file)
-        .and_then(|()| populate(&directory, &real, linker, release))
-        .map_err(failed)?;
+    if !tree::remove(&directory).map_err(failed)? {
+        let cause = format!("'{}' holds something that is not part of a shadow toolkit", directory.display());
+        return Err(refuse(cause).into());
+    }
+    Tree { directory: &directory, real: &real, linker, release }.make().map_err(failed)?;
+    let proof = match linker_of(&directory.join("bin/nvcc"), workers)? {
+        Ok(found) if found.canonicalize().is_ok_and(|found| found == linker) => {
+            "A dry run of its nvcc uses nvlink-rs.".into()
+        }
+        Ok(found) => {
+            tree::remove(&directory).map_err(failed)?;
+            let advice = format!("the PATH in '{}' leads out of the shadow", real.join("bin/nvcc.profile").display());
+            return Err(refuse(format!("its nvcc would still run '{}'", found.display())).with_note(advice));
+        }
+        Err(output) => format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}"),
+    };
     let bin = quoted(&directory.join("bin"));
     Ok(format!(
-        "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n\
+        "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n{proof}\n\
          For nvcc and make:  export PATH={bin}:\"$PATH\"\n\
          For CMake:          cmake -DCMAKE_CUDA_COMPILER={bin}/nvcc ...   (in a fresh build directory)\n\
          To see which linker made a program:  strings PROGRAM | grep nvlink-rs\n",
         directory.display(),
         real.display()
     ))
+}
+
+/// The nvlink that `nvcc` would run or, if it does not say, its last words.
+fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathBuf, String>> {
+    let finished = process::run(Command::new(nvcc).args(["--dryrun", "-dlink", "probe.o"]), workers)?;
+    let output = finished.map_or_else(|error| error.to_string(), |finished| finished.output);
+    let path = output.lines().find_map(|line| line.strip_prefix("#$ PATH=")).unwrap_or_default();
+    let mut candidates = std::env::split_paths(path).map(|directory| directory.join("nvlink"));
+    let found = candidates.find(|candidate| candidate.is_absolute() && candidate.is_file());
+    Ok(found.ok_or_else(|| output.lines().last().unwrap_or_default().to_string()))
 }
 
 fn find_toolkit(cuda_home: Option<&Path>) -> std::result::Result<PathBuf, String> {
@@ -100,47 +114,6 @@ fn resolve(directory: &Path) -> io::Result<PathBuf> {
         return Err(io::ErrorKind::NotFound.into());
     }
     Ok(existing.canonicalize()?.components().chain(rest.components()).collect())
-}
-
-fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        listing => listing?.map(|entry| Ok(entry?.path())).collect(),
-    }
-}
-
-/// The links of an earlier shadow in `directory`; `None` if it holds anything else.
-fn own_links(directory: &Path) -> io::Result<Option<Vec<PathBuf>>> {
-    let (marker, bin) = (directory.join(MARKER), directory.join("bin"));
-    let mut links = entries(directory)?;
-    let Ok(real) = marker.read_link() else { return Ok(links.is_empty().then_some(links)) };
-    if !bin.is_symlink() {
-        links.retain(|path| *path != bin);
-        links.extend(entries(&bin)?);
-    }
-    let is_ours = |path: &PathBuf| {
-        path.read_link().is_ok_and(|target| {
-            target.starts_with(&real) || [bin.join("nvlink"), directory.join(RELEASE_MARKER)].contains(path)
-        })
-    };
-    // The marker goes last, so that a run that is interrupted can be repeated.
-    links.sort_by_key(|path| *path == marker);
-    Ok(links.iter().all(is_ours).then_some(links))
-}
-
-fn populate(directory: &Path, real: &Path, linker: &Path, release: Release) -> io::Result<()> {
-    fs::create_dir_all(directory)?;
-    symlink(real, directory.join(MARKER))?;
-    symlink(release.to_string(), directory.join(RELEASE_MARKER))?;
-    fs::create_dir_all(directory.join("bin"))?;
-    for (folder, replaced) in [("", "bin"), ("bin", "nvlink")] {
-        for path in entries(&real.join(folder))? {
-            if let Some(name) = path.file_name().filter(|&name| name != replaced) {
-                symlink(&path, directory.join(folder).join(name))?;
-            }
-        }
-    }
-    symlink(linker, directory.join("bin/nvlink"))
 }
 
 /// A path as one word of a shell command.

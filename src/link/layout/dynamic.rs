@@ -1,0 +1,91 @@
+//! Dynamic shared memory. It follows a kernel's static variables, and a function's code holds its offset, so
+//! the kernels that reach one user of it must agree on where it starts.
+
+use foldhash::{HashMap, HashSet};
+
+use super::shared::DYNAMIC;
+use super::starts::Groups;
+use super::{DYNAMIC_ALIGN, Extent, Shared, SharedHome, Subject, UNPLACED};
+use crate::config::Config;
+use crate::link::ids::{NodeId, SymbolId};
+use crate::link::program::Program;
+
+struct Use {
+    function: NodeId,
+    array: SymbolId,
+    /// What this function's own module declares.
+    declared_align: u64,
+}
+
+/// In the order of the inputs' relocations.
+fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
+    let mut uses = Vec::new();
+    for (id, module) in program.modules.entries() {
+        for &(user, index) in &module.summary.placed_uses {
+            let array = program.id(id, index);
+            if arrays.contains(&array) && program.is_chosen(id, user) {
+                let declared_align = module.symbols[index as usize].value.max(1);
+                uses.push(Use { function: program.node(id, user), array, declared_align });
+            }
+        }
+    }
+    uses
+}
+
+impl Shared {
+    /// Gives the kernels that reach one of the `arrays`.
+    pub(super) fn place_dynamic(
+        &mut self,
+        config: &Config,
+        subject: Subject,
+        arrays: &HashSet<SymbolId>,
+    ) -> Vec<usize> {
+        let Subject { dialect, program, reach, .. } = subject;
+        if arrays.is_empty() {
+            return Vec::new();
+        }
+        let uses = uses(program, arrays);
+        let sets = reach.collect(&uses.iter().map(|found| found.function).zip(0..).collect::<Vec<_>>());
+        let mut groups = Groups::new(&sets, uses.len());
+        let (mut first_by_function, mut first_by_array) = (HashMap::default(), HashMap::default());
+        for (item, found) in uses.iter().enumerate() {
+            groups.join(item, *first_by_function.entry(found.function).or_insert(item));
+            if config.debug {
+                // The debugger needs one address for each array.
+                groups.join(item, *first_by_array.entry(found.array).or_insert(item));
+            }
+        }
+        // An array has the alignment of its first declaration.
+        let align = |item: usize| match dialect.aligns_dynamic_shared {
+            true => program.symbol(uses[item].array).value.max(DYNAMIC_ALIGN),
+            false => DYNAMIC_ALIGN,
+        };
+        let ends = self.kernels.iter().map(|extent| extent.map_or(0, |extent| extent.size));
+        let starts = groups.starts(&sets, ends);
+        let (mut users, mut aligns) = (Vec::new(), HashMap::default());
+        for (kernel, set) in sets.iter().enumerate() {
+            let Some(start) = set.iter().next().and_then(|item| starts[item]) else { continue };
+            let align = *aligns.entry(set).or_insert_with(|| set.iter().map(align).fold(1, u64::max));
+            self.kernels[kernel]
+                .get_or_insert_default()
+                .cover(start.next_multiple_of(align), Extent { size: 0, align });
+            users.push(kernel);
+        }
+        let unplaced = if config.debug { 0 } else { UNPLACED };
+        (self.has_dynamic, self.misaligned) = (true, None);
+        self.places.extend(arrays.iter().map(|&array| (array, (SharedHome::Overlay, unplaced))));
+        self.overlay.get_or_insert_default().cover(0, DYNAMIC);
+        for (item, found) in uses.iter().enumerate() {
+            // nvlink aligns a group's start for its first use alone.
+            let start = starts[item].map(|start| start.next_multiple_of(align(groups.first(item))));
+            if start.is_some_and(|start| !(self.reserve + start).is_multiple_of(found.declared_align)) {
+                self.misaligned.get_or_insert((found.function, found.array, found.declared_align));
+            }
+            self.dynamic_offsets.insert(found.function, start.unwrap_or(unplaced));
+            if config.debug {
+                self.places.insert(found.array, (SharedHome::Overlay, start.unwrap_or(unplaced)));
+            }
+        }
+        users
+    }
+}

@@ -1,0 +1,79 @@
+//! Makes and removes the tree of symbolic links.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use crate::target::Release;
+
+/// A link to the real toolkit, which also marks the directory as ours.
+pub const MARKER: &str = ".nvlink-rs-shadow";
+/// A link whose text is the toolkit's release.
+pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
+const LINKER: &str = "bin/nvlink";
+
+pub struct Tree<'t> {
+    pub directory: &'t Path,
+    pub real: &'t Path,
+    pub linker: &'t Path,
+    pub release: Release,
+}
+
+/// Whether a directory of the toolkit is made anew, not linked. conda's nvcc finds its programs by way of
+/// `targets/CPU/../../bin`, which would leave the shadow at a link.
+fn is_mirrored(relative: &Path) -> bool {
+    relative == Path::new("bin") || relative.starts_with("targets") && relative.components().count() <= 2
+}
+
+fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        listing => listing?.map(|entry| Ok(entry?.file_name().into())).collect(),
+    }
+}
+
+impl Tree<'_> {
+    pub fn make(&self) -> io::Result<()> {
+        fs::create_dir_all(self.directory)?;
+        symlink(self.real, self.directory.join(MARKER))?;
+        symlink(self.release.to_string(), self.directory.join(RELEASE_MARKER))?;
+        self.mirror(Path::new(""))?;
+        symlink(self.linker, self.directory.join(LINKER))
+    }
+
+    fn mirror(&self, folder: &Path) -> io::Result<()> {
+        for relative in entries(&self.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
+            let (real, own) = (self.real.join(&relative), self.directory.join(&relative));
+            if is_mirrored(&relative) && real.is_dir() {
+                fs::create_dir(own)?;
+                self.mirror(&relative)?;
+            } else if relative != Path::new(LINKER) {
+                symlink(real, own)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+pub fn remove(directory: &Path) -> io::Result<bool> {
+    let marker = directory.join(MARKER);
+    let Ok(real) = marker.read_link() else { return Ok(entries(directory)?.is_empty()) };
+    let (mut folders, mut links, mut visited) = (vec![PathBuf::new()], Vec::new(), 0);
+    while let Some(folder) = folders.get(visited).cloned() {
+        visited += 1;
+        for relative in entries(&directory.join(&folder))?.into_iter().map(|name| folder.join(name)) {
+            let is_own = [LINKER, RELEASE_MARKER].iter().any(|own| relative == Path::new(own));
+            match directory.join(&relative).read_link() {
+                Ok(target) if is_own || target.starts_with(&real) => links.push(directory.join(relative)),
+                Err(_) if is_mirrored(&relative) && directory.join(&relative).is_dir() => folders.push(relative),
+                _ => return Ok(false),
+            }
+        }
+    }
+    // The marker goes last, so that a run that is interrupted can be repeated.
+    links.iter().filter(|&link| *link != marker).try_for_each(fs::remove_file)?;
+    folders[1..].iter().rev().try_for_each(|folder| fs::remove_dir(directory.join(folder)))?;
+    fs::remove_file(marker).map(|()| true)
+}
