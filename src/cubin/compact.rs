@@ -91,7 +91,7 @@ impl Module<'_> {
             arch: self.arch,
             virtual_sm: self.virtual_sm,
             release: self.release,
-            has_independent_samplers: self.has_independent_samplers,
+            is_extensible: self.is_extensible,
             sections,
             mercury_symbols: twins.collect(),
             symbols,

@@ -5,6 +5,8 @@ pub const EM_CUDA: u16 = 190;
 pub const ET_REL: u16 = 1;
 pub const ET_EXEC: u16 = 2;
 pub const ET_DYN: u16 = 3;
+/// From `ptxas -ewp`: a whole program, but for its calls into libcudadevrt.
+pub const ET_EXTENSIBLE: u16 = 0xff00;
 /// `EI_OSABI` and `EI_ABIVERSION` of the cubins that have notes, and of those that have none.
 pub const OS_ABI: u8 = 0x41;
 pub const ABI_VERSION: u8 = 8;
@@ -14,10 +16,9 @@ pub const BARE_ABI_VERSION: u8 = 7;
 /// In `e_flags`: the code is for one GPU only. CUDA 13 says so in `.nv.compat` instead.
 pub const EF_SPECIFIC: u32 = 8;
 pub const EF_BARE_SPECIFIC: u32 = 0x800;
-/// In the `e_flags` of a cubin without notes: addresses have 64 bits; textures are unified with their samplers, or not.
+/// In the `e_flags` of a cubin without notes: addresses have 64 bits; textures are unified with their samplers.
 pub const EF_BARE_64_BITS: u32 = 0x400;
 pub const EF_BARE_UNIFIED_TEXTURES: u32 = 0x100;
-pub const EF_BARE_INDEPENDENT_TEXTURES: u32 = 0x200;
 /// In the `e_flags` of a cubin with notes: it has one plane, or two.
 pub const EF_MACHINE_CODE: u32 = 4;
 pub const EF_MERCURY: u32 = 2;
@@ -40,14 +41,18 @@ pub const SHT_GLOBAL_INIT: u32 = 0x7000_0008;
 pub const SHT_LOCAL: u32 = 0x7000_0009;
 pub const SHT_SHARED: u32 = 0x7000_000a;
 pub const SHT_REL_ACTION: u32 = 0x7000_000b;
+pub const SHT_UNIFIED_FUNCTIONS: u32 = 0x7000_0011;
+pub const SHT_UNIFIED_VARIABLES: u32 = 0x7000_0014;
 pub const SHT_RESERVED_SHARED: u32 = 0x7000_0015;
 pub const SHT_CAPSULE: u32 = 0x7000_0016;
 /// Constant bank `n` has type `SHT_BANK0 + n`.
 pub const SHT_BANK0: u32 = 0x7000_0064;
 pub const SHT_BANK2: u32 = SHT_BANK0 + 2;
 pub const SHT_BANK3: u32 = SHT_BANK0 + 3;
+pub const SHT_BANK4: u32 = SHT_BANK0 + 4;
 pub const SHT_MERCURY_SLOTS: u32 = 0x7000_0079;
 pub const SHT_MERCURY_USER_BANK: u32 = 0x7000_007c;
+pub const SHT_MERCURY_ADDRESS_BANK: u32 = 0x7000_007d;
 pub const SHT_MERCURY_RELA: u32 = 0x7000_0082;
 pub const SHT_MERCURY_INFO: u32 = 0x7000_0083;
 pub const SHT_MERCURY_LITERALS: u32 = 0x7000_0084;
@@ -84,6 +89,7 @@ pub const STT_SURFACE: u8 = 12;
 /// A variable whose memory space is in `st_other`.
 pub const STT_CUDA_OBJECT: u8 = 13;
 pub const STO_INTERNAL: u8 = 1;
+pub const STO_MANAGED: u8 = 4;
 pub const STO_KERNEL: u8 = 0x10;
 pub const STO_SHARED: u8 = 0x40;
 pub const STO_SPACE: u8 = 0xe0;

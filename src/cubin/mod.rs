@@ -25,6 +25,8 @@ use crate::diagnostics::{Problem, Stop};
 pub enum Flaw {
     Malformed(String),
     Unsupported(String),
+    /// It has functions or variables with the attribute `.unified`.
+    Unified,
 }
 
 impl Flaw {
@@ -32,6 +34,9 @@ impl Flaw {
         match self {
             Flaw::Malformed(cause) => Problem::Malformed(file.into(), cause).into(),
             Flaw::Unsupported(cause) => Problem::Unsupported(file.into(), cause).into(),
+            Flaw::Unified => Problem::UnifiedWithoutIndex.with_note(format!(
+                "'{file}' uses the attribute .unified, which needs --uidx-file and NVIDIA's nvlink"
+            )),
         }
     }
 }

@@ -57,6 +57,8 @@ pub enum PoolKind {
     Initialized,
     Zeroed,
     Constant,
+    /// Constant bank 4, through which position-independent code finds addresses.
+    Addresses,
     ReservedShared,
     Unloaded(Unloaded),
 }
@@ -201,7 +203,7 @@ impl Symbol<'_> {
         self.is_function() && self.other & elf::STO_KERNEL != 0
     }
 
-    /// A texture, sampler or surface. These have no section, and are never undefined.
+    /// A texture, sampler or surface. It is never undefined. A kernel's parameter has the kernel's section, and others have none.
     pub fn is_image(&self) -> bool {
         (elf::STT_TEXTURE..=elf::STT_SURFACE).contains(&self.kind())
     }
@@ -212,6 +214,10 @@ impl Symbol<'_> {
 
     pub fn is_defined(&self) -> bool {
         self.section != 0
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.other & elf::STO_MANAGED != 0
     }
 
     pub fn is_internal(&self) -> bool {
@@ -256,12 +262,12 @@ impl Symbol<'_> {
 
     /// The bounds of the unified function and data tables, which every module declares.
     pub fn is_unified_table(&self) -> bool {
-        self.is_weak() && !self.is_defined() && (self.name.starts_with(b"__UFT") || self.name.starts_with(b"__UDT"))
+        !self.is_defined() && (self.name.starts_with(b"__UFT") || self.name.starts_with(b"__UDT"))
     }
 
-    /// A place in the shared memory that is reserved for the system. The driver defines it.
-    pub fn is_reserved_shared(&self) -> bool {
-        !self.is_defined() && self.name.starts_with(b".nv.reservedSmem.")
+    /// A value that the driver or the link supplies, such as the size of a sampler's descriptor.
+    pub fn is_supplied(&self) -> bool {
+        !self.is_defined() && (self.is_weak() && self.kind() == elf::STT_OBJECT || self.name.starts_with(b".nv."))
     }
 }
 
@@ -292,6 +298,8 @@ pub struct Summary {
     /// The entries of the functions' lists of externs.
     pub externs: Vec<(u32, u32)>,
     pub has_literals: bool,
+    /// It has an attribute that only modules of one release may share.
+    pub is_release_bound: bool,
 }
 
 /// The lists of `.nv.callgraph` and `.nv.prototype`. Numbers are symbol indices; bytes are signatures.
@@ -311,8 +319,8 @@ pub struct Module<'a> {
     pub arch: Arch,
     pub virtual_sm: u16,
     pub release: Release,
-    /// Textures and samplers are separate things.
-    pub has_independent_samplers: bool,
+    /// See [`elf::ET_EXTENSIBLE`]. Its code holds the offsets of its own shared and constant data already.
+    pub is_extensible: bool,
     pub sections: Vec<Section<'a>>,
     pub symbols: Vec<Symbol<'a>>,
     /// The Mercury twins of the first symbols; empty before sm_100.

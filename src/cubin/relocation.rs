@@ -63,6 +63,16 @@ impl Field {
         usize::from(self.start + self.width).div_ceil(8)
     }
 
+    /// The field, if it lies within `room` bytes. ptxas gives a 32-bit pointer a 64-bit relocation, even at the end of
+    /// a section, so half of such a field may be missing.
+    pub fn within(self, room: u64) -> Option<Field> {
+        match self.reach() as u64 {
+            reach if reach <= room => Some(self),
+            8 if self.width == 64 && room >= 4 => Some(Field::WORD),
+            _ => None,
+        }
+    }
+
     fn mask(self) -> u128 {
         ((1 << self.width) - 1) << self.start
     }
@@ -117,17 +127,19 @@ pub struct Kind {
 }
 
 pub const WORD: u32 = 1;
+pub const DOUBLE_WORD: u32 = 2;
 const TEXTURE_HEADER: u32 = 6;
 const SAMPLER_HEADER: u32 = 7;
 const SURFACE_HEADER: u32 = 52;
+const LOW_SAMPLER_HEADER: u32 = 101;
 
 /// The type by which the driver fills the slot of a texture, a sampler or a surface.
-pub fn slot_type(symbol_kind: u8, plane: Plane) -> u32 {
+pub fn slot_type(symbol_kind: u8, plane: Plane, has_low_samplers: bool) -> u32 {
     let which = usize::from(symbol_kind - STT_TEXTURE);
     if plane == Plane::Mercury {
         MERCURY + 11 + which as u32
     } else {
-        [TEXTURE_HEADER, SAMPLER_HEADER, SURFACE_HEADER][which]
+        [TEXTURE_HEADER, if has_low_samplers { LOW_SAMPLER_HEADER } else { SAMPLER_HEADER }, SURFACE_HEADER][which]
     }
 }
 
@@ -159,7 +171,7 @@ const fn describe(number: u32) -> Option<Kind> {
 
     let (name, action, start, width) = match number {
         WORD => ("R_CUDA_32", Address, 0, 32),
-        2 => ("R_CUDA_64", Address, 0, 64),
+        DOUBLE_WORD => ("R_CUDA_64", Address, 0, 64),
         3 => ("R_CUDA_G32", Driver, 0, 32),
         4 => ("R_CUDA_G64", Driver, 0, 64),
         TEXTURE_HEADER => ("R_CUDA_TEX_HEADER_INDEX", Driver, 0, 20),
@@ -202,7 +214,7 @@ const fn describe(number: u32) -> Option<Kind> {
         84..=91 => ("R_CUDA_G8_n", Driver, 0, 8),
         92..=99 => ("R_CUDA_FUNC_DESC_8_n", Driver, 0, 8),
         100 => ("R_CUDA_ABS20_44", Address, 44, 20),
-        101 => ("R_CUDA_SAMP_HEADER_INDEX_0", Driver, 0, 12),
+        LOW_SAMPLER_HEADER => ("R_CUDA_SAMP_HEADER_INDEX_0", Driver, 0, 12),
         102 => ("R_CUDA_UNIFIED", Unified(2), 0, 64),
         103 => ("R_CUDA_UNIFIED_32", Unified(1), 0, 32),
         104..=111 => ("R_CUDA_UNIFIED_8_n", Unified(number - 104 + 76), 0, 8),

@@ -3,16 +3,23 @@
 use std::cell::OnceCell;
 
 use crate::config::Config;
-use crate::cubin::{PoolKind, Space, attribute, is_system_call};
+use crate::cubin::attribute::{self, Agreement};
+use crate::cubin::{PoolKind, Space, elf, is_system_call};
 use crate::diagnostics::{Problem, Report, Result, demangle, lossy};
 use crate::explain::why_live::Inquiry;
 use crate::explain::{self, limits};
 use crate::input::{Absence, MemoryInput, Unit};
 use crate::link::ids::SymbolId;
 use crate::link::layout::BANK_SIZE;
-use crate::link::program::Program;
+use crate::link::liveness::Liveness;
+use crate::link::program::{Body, Program};
 use crate::link::{Linked, compat, usage};
+use crate::target::Dialect;
 use crate::target::compat::ISA_CLASS;
+
+const OVER_BANK: u64 = BANK_SIZE + 1;
+const MAX_TEXTURES: usize = 256;
+const MAX_SAMPLERS: usize = 32;
 
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
@@ -27,6 +34,13 @@ pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<(
     Ok(())
 }
 
+pub fn extensible(units: &[Unit], report: &mut Report) {
+    let mut others = units.iter().filter(|unit| !unit.is_runtime).flat_map(Unit::modules);
+    if others.by_ref().any(|module| module.is_extensible) {
+        others.for_each(|module| report.warn(Problem::ExtensibleWithOthers(module.name.clone()), Vec::new));
+    }
+}
+
 pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
     if let Some(module) =
         program.modules.iter().find(|module| module.compat.is_some() && compat::find(module, ISA_CLASS).is_none())
@@ -35,15 +49,35 @@ pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
     }
 }
 
+/// Refuses live code that is right only after nvlink has compiled it again. Data and dead code do no harm.
+pub fn recompilation(dialect: &Dialect, program: &Program, live: &Liveness, report: &mut Report) {
+    for (id, module) in program.modules.entries() {
+        let (mut functions, name) = (live.written_functions(program, id), || module.name.clone());
+        let uses_tensor_memory = |(_, body): (_, Body)| {
+            body.attribute(attribute::TCGEN05_1CTA_USED).or(body.attribute(attribute::TCGEN05_2CTA_USED)).is_some()
+        };
+        if dialect.arch.reschedules(module.arch) && functions.next().is_some() {
+            let problem = Problem::NeedsRescheduling(name(), module.arch.to_string(), dialect.arch.to_string());
+            report.error(problem, || explain::rescheduling(module.arch, dialect.arch));
+        } else if dialect.has_mercury
+            && dialect.renews_tensor_memory_code_of(module.release)
+            && functions.any(uses_tensor_memory)
+        {
+            let note = || vec![format!("nvlink would compile it again; compile it with CUDA {}", dialect.release)];
+            report.error(Problem::OldTensorMemory(name(), module.release), note);
+        }
+    }
+}
+
 pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, report: &mut Report) {
     let Inquiry { program, live, .. } = inquiry;
     let is_error = |&id: &SymbolId| {
         let symbol = program.symbol(id);
         match program.symbols[id].node {
-            _ if symbol.is_weak() || symbol.is_local() || symbol.is_image() => false,
+            _ if symbol.is_weak() || symbol.is_local() || symbol.is_image() || symbol.is_unified_table() => false,
             Some(node) => live.has(node) && !is_system_call(symbol.name),
             None if symbol.space() == Space::Global => !config.allow_undefined_globals,
-            None => !symbol.is_dynamic_shared() && !symbol.is_reserved_shared(),
+            None => !symbol.is_dynamic_shared() && !symbol.is_supplied(),
         }
     };
     let declared = program.symbols.ids().filter(|&id| !program.symbol(id).is_defined());
@@ -61,9 +95,12 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
 pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     let Linked { program, layout, .. } = linked;
     let name = |node| lossy(program.name(node));
-    let constants = layout.pools.total(PoolKind::Constant);
-    if constants > BANK_SIZE {
+    if let constants @ OVER_BANK.. = layout.pools.total(PoolKind::Constant) {
         report.error(Problem::TooMuchConstant(constants, BANK_SIZE), || limits::constants(linked));
+    }
+    if let addresses @ OVER_BANK.. = layout.pools.total(PoolKind::Addresses) {
+        let note = "these are the address tables of position-independent code; compile some files without that option";
+        report.error(Problem::TooMuchConstant(addresses, BANK_SIZE), || vec![note.into()]);
     }
     for node in program.nodes.ids().filter(|&node| !config.reserve_system_shared && linked.live.has(node)) {
         let inherited = linked.live.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
@@ -86,6 +123,25 @@ pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     }
 }
 
+/// A kernel that reaches any texture, surface or sampler has a slot for all that the program has.
+pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<()> {
+    let Some(kernel) = layout.banks.kernels.iter().rposition(|bank| bank.has_slots) else { return Ok(()) };
+    for (kind, noun, limit) in [
+        (elf::STT_TEXTURE, "textures", MAX_TEXTURES),
+        (elf::STT_SAMPLER, "samplers", MAX_SAMPLERS),
+        (elf::STT_SURFACE, "surfaces", dialect.max_surfaces),
+    ] {
+        let count = layout.banks.images.iter().filter(|&&image| program.symbol(image).kind() == kind).count();
+        if count > limit {
+            let note = format!(
+                "the program has {count}, and a kernel that uses any gets a slot for all; use objects instead of references"
+            );
+            return Err(Problem::TooManyImages(limit, noun, lossy(program.name(live.kernels[kernel]))).with_note(note));
+        }
+    }
+    Ok(())
+}
+
 /// nvlink says nothing of this, and we write what it writes.
 pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, report: &mut Report) {
     let Some((function, array, align)) = layout.shared.misaligned else { return };
@@ -106,6 +162,10 @@ pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     let (program, name) = (&linked.program, |node| lossy(linked.program.name(node)));
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
+        let is_excluded = |&(code, _): &(u8, _)| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
+        if needs.inherited.iter().any(is_excluded) {
+            report.error(Problem::MixedCtaGroups(name(kernel)), || limits::cta_groups(linked, kernel));
+        }
         let limit = program.body(kernel).and_then(|body| body.function.max_registers);
         if let Some(limit) = limit.filter(|&limit| needs.registers.amount > limit.into()) {
             for (function, needed) in usage::register_records(linked, kernel, limit) {

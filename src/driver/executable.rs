@@ -23,6 +23,7 @@ pub fn decide<'a>(
     let keeps_dead_code = config.debug_requested || config.preserve_relocations;
     let (graph, live) = liveness::analyze(&program, launched.as_ref(), keeps_dead_code);
     checks::undefined(config, settings.inputs, Inquiry { program: &program, graph: &graph, live: &live }, report);
+    checks::recompilation(&dialect, &program, &live, report);
     phases.end("liveness");
     let reach = Reach::new(&graph, &live);
     let pruned = layout::prune(&dialect, &program, &live, workers)?;
@@ -34,6 +35,7 @@ pub fn decide<'a>(
     );
     let linked = Linked { dialect, program, graph, live, reach, needs, layout: layout? };
     checks::memory(config, &linked, report);
+    checks::slots(&linked)?;
     checks::alignment(&linked, report);
     checks::calls(config, &linked, report);
     phases.end("layout");

@@ -5,7 +5,7 @@ use crate::explain::conflicts;
 use crate::input::{Image, Unit};
 use crate::link::program::Program;
 use crate::link::resolve::Resolver;
-use crate::target::Dialect;
+use crate::target::{Dialect, Release};
 
 /// Moves the modules out of `units`, and removes the units that are not linked. `load_runtime` gives
 /// libcudadevrt's units, which go before the unit at `runtime_position` if a function is missing there.
@@ -21,6 +21,7 @@ pub fn resolve<'a>(
         resolver: Resolver::new(dialect, symbols),
         linked: Vec::with_capacity(units.len()),
         waiting: Vec::new(),
+        bound_release: None,
         report,
     };
     let mut load_runtime = runtime_position.map(|_| load_runtime);
@@ -46,6 +47,8 @@ struct Merger<'a, 'r, 'o> {
     linked: Vec<Unit<'a>>,
     /// Bare cubins from archives.
     waiting: Vec<Option<Unit<'a>>>,
+    /// Of the first module with an attribute that binds the others to its release.
+    bound_release: Option<Release>,
     report: &'r mut Report<'o>,
 }
 
@@ -53,12 +56,18 @@ impl<'a> Merger<'a, '_, '_> {
     fn add(&mut self, mut unit: Unit<'a>) -> Result<()> {
         for image in unit.images.drain(..) {
             let Image::Cubin(module) = image else { continue };
+            let bound = module.summary.is_release_bound.then(|| *self.bound_release.get_or_insert(module.release));
+            let is_mixed = bound.is_some_and(|first| first != module.release);
+            if let (true, Some(first)) = (is_mixed, bound) {
+                let note = || vec!["compile all files that use -fdevice-sanitize with one toolkit".into()];
+                self.report.error(Problem::SanitizerMismatch(module.name.clone(), module.release.0, first.0), note);
+            }
             let found = self.resolver.add(module);
             let program = &self.resolver.program;
             found.iter().for_each(|conflict| {
                 self.report.error(conflicts::problem(program, conflict), || conflicts::notes(program, conflict))
             });
-            if !found.is_empty() {
+            if !found.is_empty() || is_mixed {
                 return Err(Problem::MergeFailed.into());
             }
         }

@@ -69,6 +69,7 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         }
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
+        checks::extensible(&units, self.report);
         let release = release::of_link(config, self.settings, &units, runtime_release, self.report)?;
         let dialect = Dialect::new(release, config.arch);
         let load_runtime = || {

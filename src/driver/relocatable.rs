@@ -13,6 +13,7 @@ use crate::target::Dialect;
 pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a>) -> Result<Linked<'a>> {
     let Pipeline { config, workers, ref mut report, ref mut phases, .. } = *pipeline;
     let (graph, live) = liveness::analyze(&program, None, true);
+    checks::recompilation(&dialect, &program, &live, report);
     phases.end("liveness");
     let reach = Reach::new(&graph, &live);
     let pruned = layout::prune(&dialect, &program, &live, workers)?;

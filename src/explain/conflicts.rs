@@ -9,7 +9,14 @@ pub fn problem(program: &Program, conflict: &Conflict) -> Problem {
     let file = |site: Site| program.modules[site.module].name.clone();
     let (name, new, old) = (lossy(program.at(conflict.new).name), file(conflict.new), file(conflict.old));
     match conflict.kind {
+        // nvlink does not keep track of where a texture comes from.
+        ConflictKind::Duplicate if program.at(conflict.old).is_image() => {
+            Problem::MultipleDefinition(name, new, "<input>".into())
+        }
         ConflictKind::Duplicate => Problem::MultipleDefinition(name, new, old),
+        ConflictKind::Managed => Problem::ManagedMismatch(name, new, old),
+        ConflictKind::Kernel => Problem::KernelMismatch(name),
+        ConflictKind::ParameterBank => Problem::ParameterBankMismatch(name),
         ConflictKind::Size => Problem::SizeMismatch(name, new, old),
         ConflictKind::Space => Problem::SpaceMismatch(name, new, old),
         ConflictKind::CommonTooLarge => {
@@ -53,6 +60,11 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
                 place(conflict.new, signature(new))
             )
         }
+        ConflictKind::ParameterBank => {
+            format!(
+                "the copies of {name} take different parameters{both}\nrebuild both files from the same headers, with the same macros"
+            )
+        }
         _ => format!("the files disagree about {name}{both}\n{one_header}"),
     }]
 }
@@ -61,6 +73,7 @@ fn describe(symbol: &Symbol) -> String {
     let kind = match symbol.space() {
         _ if symbol.is_kernel() => "a kernel",
         _ if symbol.is_function() => "a function",
+        _ if symbol.is_managed() => "a __managed__ variable",
         _ if symbol.is_image() => "a texture or a surface",
         Space::Shared => "a __shared__ variable",
         Space::Constant => "a __constant__ variable",

@@ -1,7 +1,7 @@
 //! Explains why a kernel needs more than it may have.
 
 use super::chain;
-use crate::cubin::Space;
+use crate::cubin::{Space, attribute};
 use crate::diagnostics::demangle;
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::{Linked, usage};
@@ -93,4 +93,13 @@ pub fn unknown_stack(linked: &Linked, kernel: NodeId) -> Vec<String> {
             chain(program, graph, &path(start))
         ),
     ]
+}
+
+pub fn cta_groups(Linked { program, graph, .. }: &Linked, kernel: NodeId) -> Vec<String> {
+    let user = |(code, group): (u8, u8)| {
+        let uses = |node| program.body(node).is_some_and(|body| body.attribute(code).is_some());
+        let path = if uses(kernel) { vec![kernel] } else { graph.path(kernel, uses)? };
+        Some(format!(".cta_group::{group} is used here:{}", chain(program, graph, &path)))
+    };
+    [(attribute::TCGEN05_1CTA_USED, 1), (attribute::TCGEN05_2CTA_USED, 2)].into_iter().filter_map(user).collect()
 }

@@ -72,3 +72,11 @@ pub fn missing_arch(held: &[Code], target: Arch) -> Vec<String> {
     }
     vec![note]
 }
+
+pub fn rescheduling(held: Arch, target: Arch) -> Vec<String> {
+    vec![format!(
+        "nvlink would compile it again, and nvlink-rs links machine code only as it is\n\
+         compile it with {}, or link with -arch={held} and leave the rest to the driver",
+        gencode(target)
+    )]
+}

@@ -101,13 +101,7 @@ impl Search<'_> {
                 .collect::<Vec<_>>()
         };
         let codes = entries(&object.fatbins);
-        let suits = |code: &Code| {
-            if code.form == Form::Cubin {
-                self.config.arch.accepts_machine_code(code.arch)
-            } else {
-                code.form == Form::Ptx && self.config.arch.accepts_virtual_code(code.arch)
-            }
-        };
+        let suits = |code: &Code| code.form != Form::Lto && code.suits(self.config.arch);
         let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
         let finding = match unlinked_as {
             Some(_) if !has_device_code => return,

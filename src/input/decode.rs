@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::arena::{Arena, Bump};
 use super::fatbin::{self, Code, Entry, Form};
-use super::{Absence, Image, Source, Unit, host};
+use super::{Absence, Image, Source, Unit, host, prelinked};
 use crate::config::Config;
 use crate::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
 use crate::diagnostics::{Problem, Result};
@@ -43,7 +43,7 @@ impl<'a> Decoder<'a, '_> {
             (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
             (_, Identity::Device { relocatable: true }) => self.bare_cubin(&mut unit, bytes)?,
             (b"fatbin", _) if !bytes.starts_with(&fatbin::MAGIC) => return Err(wrong("fatbin wrong format?")),
-            (b"fatbin", _) => self.fatbins(&mut unit, bytes)?,
+            (b"fatbin", _) => _ = self.fatbins(&mut unit, &[bytes])?,
             (b"ptx", _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
             (b"ltoir" | b"nvvm", _) if self.config.compile.lto => {
                 unit.images.push(Image::Lto(Source { bytes: self.copy(bytes)?, options: &[] }))
@@ -128,30 +128,40 @@ impl<'a> Decoder<'a, '_> {
         unit.hides_host_references = !object.has_references;
         unit.host_kernels = self.copy_all(&object.kernels)?;
         unit.host_variables = self.copy_all(&object.variables)?;
+        unit.covered_ids = self.copy_all(&object.covered_ids)?;
         if object.fatbins.is_empty() {
             let has_code = !object.whole_program_fatbins.is_empty();
             unit.absence = Some(if has_code { Absence::NotRelocatable } else { Absence::NoDeviceCode });
             return Ok(unit);
         }
         unit.module_ids = self.copy_all(&object.module_ids)?;
-        object.fatbins.iter().try_for_each(|section| self.fatbins(&mut unit, section))?;
+        let sources = self.fatbins(&mut unit, &object.fatbins)?;
+        unit.image_ids = sources.into_iter().map_while(|fatbin| unit.module_ids.get(fatbin).copied()).collect();
+        if unit.images.len() > 1 && host::is_prelinked(bytes).map_err(|flaw| flaw.in_file(&unit.name))? {
+            prelinked::drop_merged_images(&mut unit);
+        }
+        if let [_, later @ ..] = &mut unit.module_ids[..] {
+            later.reverse(); // as nvlink registers them
+        }
         Ok(unit)
     }
 
-    fn fatbins(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
-        for entries in fatbin::split(bytes).map_err(|flaw| flaw.in_file(&unit.name))? {
-            match self.choose(&entries) {
-                Some(entry) => self.add_image(unit, entry)?,
-                None => unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect())),
+    /// Adds an image from each fatbin that has one for the target, and gives the numbers of those fatbins.
+    fn fatbins(&mut self, unit: &mut Unit<'a>, sections: &[&[u8]]) -> Result<Vec<usize>> {
+        let (mut sources, mut number) = (Vec::new(), 0);
+        for section in sections {
+            for entries in fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))? {
+                match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
+                    Some(entry) => self.add_image(unit, entry)?,
+                    None => {
+                        unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()))
+                    }
+                }
+                sources.resize(unit.images.len(), number);
+                number += 1;
             }
         }
-        Ok(())
-    }
-
-    fn choose<'b>(&self, entries: &[Entry<'b>]) -> Option<Entry<'b>> {
-        let best = |form| fatbin::choose(entries, form, self.config.arch);
-        let lto = || if self.config.compile.lto { best(Form::Lto) } else { None };
-        lto().or_else(|| best(Form::Cubin)).or_else(|| best(Form::Ptx))
+        Ok(sources)
     }
 
     fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry) -> Result<()> {

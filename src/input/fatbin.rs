@@ -125,13 +125,26 @@ fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
     Ok(entries)
 }
 
-/// The best entry of one form for `target`: the latest architecture, then the variant nearest to the target's.
-pub fn choose<'b>(entries: &[Entry<'b>], form: Form, target: Arch) -> Option<Entry<'b>> {
-    let suits = |code: Arch| {
-        if form == Form::Cubin { target.accepts_machine_code(code) } else { target.accepts_virtual_code(code) }
+impl Code {
+    pub fn suits(self, target: Arch) -> bool {
+        match self.form {
+            Form::Cubin => target.accepts_machine_code(self.arch),
+            Form::Ptx | Form::Lto => target.accepts_virtual_code(self.arch),
+        }
+    }
+}
+
+/// The entry to link. LTO IR comes first if it is wanted. Else, as in nvlink, the latest GPU wins; then machine
+/// code; then the least portable variant.
+pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Option<Entry<'b>> {
+    let best = |forms: &[Form]| {
+        let suitable = entries.iter().filter(|entry| forms.contains(&entry.code.form) && entry.code.suits(target));
+        let rank = |Code { form, arch }| (target.nearness(arch), form == Form::Cubin, arch.variant);
+        suitable.rev().max_by_key(|entry| rank(entry.code)).copied()
     };
-    let candidates = entries.iter().filter(|entry| entry.code.form == form && suits(entry.code.arch));
-    candidates.rev().max_by_key(|entry| (entry.code.arch.sm, entry.code.arch.variant)).copied()
+    let chosen = wants_lto.then(|| best(&[Form::Lto])).flatten().or_else(|| best(&[Form::Cubin, Form::Ptx]))?;
+    let needs_rescheduling = chosen.code.form == Form::Cubin && target.reschedules(chosen.code.arch);
+    needs_rescheduling.then(|| best(&[Form::Ptx])).flatten().or(Some(chosen))
 }
 
 impl<'b> Entry<'b> {

@@ -13,6 +13,8 @@ pub struct HostObject<'b> {
     /// Device code compiled without `-rdc`, which takes no part in a link.
     pub whole_program_fatbins: Vec<&'b [u8]>,
     pub module_ids: Vec<&'b [u8]>,
+    /// In the object that a device link makes: the modules that it linked and registers.
+    pub covered_ids: Vec<&'b [u8]>,
     /// Patterns for the kernels and the variables that host code names.
     pub kernels: Vec<&'b [u8]>,
     pub variables: Vec<&'b [u8]>,
@@ -34,6 +36,11 @@ pub fn defined_names(bytes: &[u8]) -> Checked<Vec<&[u8]>> {
         );
     }
     Ok(names)
+}
+
+/// Whether `nvcc -r` made the object, or one that is merged into it.
+pub fn is_prelinked(bytes: &[u8]) -> Checked<bool> {
+    Ok(defined_names(bytes)?.contains(&&b"__nv__fatDeviceText_dummy"[..]))
 }
 
 pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
@@ -58,7 +65,10 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
         match string_at(names, name_offset).ok_or("a section's name is out of range")? {
             b"__nv_relfatbin" => object.fatbins.push(section.data(LE, bytes)?),
             b".nv_fatbin" => object.whole_program_fatbins.push(section.data(LE, bytes)?),
-            b"__nv_module_id" => object.module_ids.extend(strings()?),
+            b"__nv_module_id" => strings()?.for_each(|id| match id.strip_prefix(b"def ") {
+                Some(covered) => object.covered_ids.push(covered),
+                None => object.module_ids.push(id),
+            }),
             [b'.', b'n', b'v', b'H', b'R', kind @ (b'K' | b'D' | b'C'), b'I' | b'E'] => {
                 object.has_references = true;
                 if *kind == b'K' { &mut object.kernels } else { &mut object.variables }.extend(strings()?);

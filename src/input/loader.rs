@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
-use super::Unit;
 use super::archive::{self, Member};
 use super::arena::Arena;
 use super::decode::{Decoder, Scratch};
 use super::storage::{Contents, FileId, Storage};
+use super::{Unit, prelinked};
 use crate::config::Config;
 use crate::cubin::{self, Identity};
 use crate::diagnostics::{Problem, Report, Result};
@@ -163,6 +163,7 @@ impl<'a, 'c> Loader<'a, 'c> {
                 Holds::Members { list, .. } => loaded.units.extend(decoded.by_ref().take(list.len())),
             }
         }
+        prelinked::drop_covered_modules(&mut loaded.units);
         Ok(loaded)
     }
 

@@ -8,6 +8,7 @@ pub mod host;
 mod host_uses;
 mod loader;
 pub mod origin;
+mod prelinked;
 mod storage;
 mod unit;
 

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::graph::Graph;
-use super::ids::{Id, ModuleId, NodeId, Table};
+use super::ids::{ModuleId, NodeId, Table};
 use super::patterns::Patterns;
 use super::program::{Body, Program};
 use crate::cubin::{NONE, PoolKind, Role};
@@ -24,6 +24,8 @@ pub struct Liveness {
     pub reasons: Table<NodeId, Reason>,
     /// The kernels that stay, in the order of the nodes.
     pub kernels: Vec<NodeId>,
+    /// Each live alias after its target, in the order of the targets.
+    pub aliases: Vec<(NodeId, NodeId)>,
     /// Each function's place in `kernels`, or [`NONE`].
     kernel_indices: Table<NodeId, u32>,
     /// Whether it is known which kernels the host uses.
@@ -73,6 +75,7 @@ impl Liveness {
         let mut live = Liveness {
             reasons: vec![Reason::Dead; graph.node_count()].into(),
             kernels: Vec::new(),
+            aliases: Vec::new(),
             kernel_indices: vec![NONE; program.nodes.len()].into(),
             follows_host: false,
         };
@@ -105,6 +108,9 @@ impl Liveness {
             );
         }
         live.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && live.has(node)).collect();
+        let aliases = program.nodes.ids().filter(|&node| live.has(node));
+        live.aliases = aliases.filter_map(|alias| Some((program.alias_target(alias)?, alias))).collect();
+        live.aliases.sort_unstable();
         live.kernels.iter().zip(0..).for_each(|(&kernel, index)| live.kernel_indices[kernel] = index);
         live
     }
@@ -116,11 +122,9 @@ impl Liveness {
         let mut done = 0;
         while let Some(&node) = queue.get(done) {
             done += 1;
-            let alias = program.nodes.get(node.index()).filter(|function| function.code.is_none());
-            let aliased = alias.and_then(|alias| program.owner(alias.symbol)).map(|(owner, _)| owner);
             // A function launches the kernels whose addresses it takes.
             let launched = graph.addresses_used_by(node).filter(|&used| program.nodes[used].is_kernel);
-            for next in graph.successors(node).iter().copied().chain(aliased).chain(launched) {
+            for next in graph.successors(node).iter().copied().chain(program.aliased(node)).chain(launched) {
                 if !self.has(next) {
                     self.reasons[next] = Reason::CalledBy(node);
                     queue.push(next);

@@ -1,5 +1,7 @@
 //! The modules of a link, and what each of their symbols stands for.
 
+use foldhash::HashMap;
+
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
 use crate::cubin::{Function, Module, NONE, Part, Plane, Section, Summary, Symbol, attribute};
 use crate::diagnostics::Invariant;
@@ -85,6 +87,8 @@ pub struct Program<'a> {
     pub symbol_counts: Table<ModuleId, usize>,
     /// The common variables in the order of their first appearance, with their alignments.
     pub commons: Vec<(SymbolId, u64)>,
+    /// Where a kernel has both weak and strong copies, nvlink joins their parameter banks. These are the sizes.
+    pub(super) joined_banks: HashMap<NodeId, u64>,
     /// Where each module's symbols start in `ids` and `beaten`.
     pub(super) starts: Table<ModuleId, usize>,
     pub(super) ids: Vec<SymbolId>,
@@ -182,6 +186,32 @@ impl<'a> Program<'a> {
     pub fn owner(&self, id: SymbolId) -> Option<(NodeId, bool)> {
         let Resolved { site: Site { module, .. }, symbol: Symbol { owner, .. }, .. } = self.symbols[id];
         (owner != NONE).then(|| (self.node(module, owner), self.is_chosen(module, owner)))
+    }
+
+    /// For a function that has another's code, that other one.
+    pub fn aliased(&self, node: NodeId) -> Option<NodeId> {
+        let alias = self.nodes.get(node.index()).filter(|function| function.code.is_none())?;
+        self.owner(alias.symbol).map(|(owner, _)| owner)
+    }
+
+    /// As [`Program::aliased`], for a name that `.alias` gives to the start of a function.
+    pub fn alias_target(&self, node: NodeId) -> Option<NodeId> {
+        self.aliased(node).filter(|&target| {
+            let (alias, target) = (self.symbol(self.nodes[node].symbol), self.symbol(self.nodes[target].symbol));
+            alias.value == target.value && !alias.is_subroutine()
+        })
+    }
+
+    #[inline]
+    pub fn without_alias(&self, id: SymbolId) -> SymbolId {
+        let target = self.symbols[id].node.and_then(|node| self.alias_target(node));
+        target.map_or(id, |target| self.nodes[target].symbol)
+    }
+
+    /// The size of a kernel's parameter bank.
+    pub fn parameters_size(&self, kernel: NodeId) -> Option<u64> {
+        let own = self.body(kernel)?.part(Plane::Machine, Part::Parameters)?.size;
+        Some(self.joined_banks.get(&kernel).copied().unwrap_or(own))
     }
 
     /// The entries of one of the modules' lists that are about chosen functions, in the order of the nodes.

@@ -5,7 +5,7 @@ use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Node, Program, Resolved, Site};
-use crate::cubin::{Function, Module, NONE, Symbol, elf, is_system_call};
+use crate::cubin::{Function, Module, NONE, Part, Plane, Symbol, elf, is_system_call};
 use crate::target::Dialect;
 
 /// Two symbols of one name that cannot be the same thing.
@@ -21,8 +21,15 @@ pub enum ConflictKind<'a> {
     Duplicate,
     Size,
     Space,
+    Managed,
+    /// One is a kernel and the other a device function.
+    Kernel,
+    ParameterBank,
     CommonTooLarge,
-    Prototype { new: &'a [u8], old: &'a [u8] },
+    Prototype {
+        new: &'a [u8],
+        old: &'a [u8],
+    },
 }
 
 /// The order in which nvlink merges a module's symbols. Its vectors are reused for the next module.
@@ -65,6 +72,7 @@ pub struct Resolver<'a> {
     order: Order,
     conflicts: Vec<Conflict<'a>>,
     compares_header_registers: bool,
+    merges_parameter_banks: bool,
 }
 
 /// The table takes its tag from the top bits, so a 32-bit hash must fill both halves.
@@ -76,7 +84,12 @@ impl<'a> Resolver<'a> {
     pub fn new(dialect: &Dialect, symbols: usize) -> Self {
         let (names, compares_header_registers) =
             (HashTable::with_capacity(symbols / 4), dialect.compares_header_registers);
-        let mut resolver = Resolver { names, compares_header_registers, ..Resolver::default() };
+        let mut resolver = Resolver {
+            names,
+            compares_header_registers,
+            merges_parameter_banks: dialect.merges_parameter_banks,
+            ..Resolver::default()
+        };
         resolver.program.symbols.reserve(symbols);
         resolver.program.ids.reserve(symbols);
         resolver.program.beaten.reserve(symbols);
@@ -119,12 +132,14 @@ impl<'a> Resolver<'a> {
         let slot = self.program.starts[site.module] + site.index as usize;
         self.program.ids[slot] = id;
         if known.is_some() {
+            let old = self.program.symbols[id].site;
+            if let Err(kind) = self.merge_kernels(site, id) {
+                self.conflicts.push(Conflict { kind, new: site, old });
+            }
             match self.replaces(site, id) {
                 Ok(true) => self.replace(id, site, symbol),
                 Ok(false) => self.program.beaten[slot] = symbol.is_defined() && symbol.is_weak(),
-                Err(kind) => {
-                    return self.conflicts.push(Conflict { kind, new: site, old: self.program.symbols[id].site });
-                }
+                Err(kind) => return self.conflicts.push(Conflict { kind, new: site, old }),
             }
         }
         if symbol.is_common() {
@@ -135,6 +150,29 @@ impl<'a> Resolver<'a> {
                 None => commons.push((id, symbol.value.max(1))),
             }
         }
+    }
+
+    /// Compares a function with what its name stands for so far, if either is a kernel.
+    fn merge_kernels(&mut self, site: Site, id: SymbolId) -> Result<(), ConflictKind<'a>> {
+        let program = &mut self.program;
+        let (new, Resolved { site: old_site, symbol: old, node, .. }) = (program.at(site), program.symbols[id]);
+        if new.is_kernel() != old.is_kernel() && new.is_function() && old.is_function() {
+            return Err(ConflictKind::Kernel);
+        }
+        if !new.is_kernel() {
+            return Ok(());
+        }
+        let bank = |site| Some(program.copy_at(site)?.part(Plane::Machine, Part::Parameters)?.size);
+        let (Some(node), Some(size), Some(old_size)) = (node, bank(site), bank(old_site)) else {
+            return Ok(());
+        };
+        match new.is_weak() && old.is_weak() {
+            _ if !self.merges_parameter_banks => {}
+            true if size != old_size => return Err(ConflictKind::ParameterBank),
+            false => *program.joined_banks.entry(node).or_insert(old_size) += size,
+            _ => {}
+        }
+        Ok(())
     }
 
     fn replace(&mut self, id: SymbolId, site: Site, symbol: Symbol<'a>) {
@@ -177,8 +215,14 @@ impl<'a> Resolver<'a> {
     fn replaces(&self, new_site: Site, id: SymbolId) -> Result<bool, ConflictKind<'a>> {
         let (new, Resolved { site: old_site, symbol: old, .. }) =
             (self.program.at(new_site), &self.program.symbols[id]);
-        if new.space() != old.space() || new.is_function() != old.is_function() || new.is_image() != old.is_image() {
+        if (new.is_image() || old.is_image()) && new.kind() != old.kind() {
+            return Err(ConflictKind::Duplicate);
+        }
+        if new.space() != old.space() || new.is_function() != old.is_function() {
             return Err(ConflictKind::Space);
+        }
+        if new.is_managed() != old.is_managed() {
+            return Err(ConflictKind::Managed);
         }
         let is_strong = |symbol: &Symbol| {
             symbol.is_defined() && !symbol.is_weak() && !symbol.is_common() && !symbol.is_dynamic_shared()
@@ -222,7 +266,12 @@ impl<'a> Resolver<'a> {
                 continue;
             };
             let old = *self.program.nodes[node].prototype.get_or_insert(new);
-            if old != new && self.conflicts.is_empty() {
+            // Callers add the driver's calling convention to the signatures of its functions, and a program's own
+            // definition of one does not.
+            let head = |signature: &'a [u8]| signature.split(|&byte| byte == b'|').next();
+            if old != new && head(old) == head(new) && is_system_call(self.program.name(node)) {
+                self.program.nodes[node].prototype = Some(new);
+            } else if old != new && self.conflicts.is_empty() {
                 self.conflicts.push(Conflict {
                     kind: ConflictKind::Prototype { new, old },
                     new: Site { module, index },

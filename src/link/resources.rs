@@ -86,6 +86,11 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
             !keeps_own(code) || program.body(only).and_then(|body| body.attribute(code)).is_none()
         });
     }
+    if let Some(mask) = dialect.unknown_mma_mask {
+        values.extend(
+            live.aliases.iter().filter_map(|&(_, alias)| held((alias, (attribute::SPARSE_MMA_MASK, mask.into())))),
+        );
+    }
     values.sort_by_key(|value| value.code);
     for same_code in values.chunk_by(|one, other| one.code == other.code) {
         for (needs, words) in needs.iter_mut().zip(inherit(program, reach, same_code)) {

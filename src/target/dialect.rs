@@ -59,6 +59,8 @@ pub struct Dialect {
     // Symbols and attributes.
     /// Weak copies of a function are compared by the registers in their section headers, which lack them from sm_90.
     pub compares_header_registers: bool,
+    /// The parameter banks of a kernel's weak copies must have one size, and a strong copy's is laid after them.
+    pub merges_parameter_banks: bool,
     /// Under `-g`, a module that is the first to declare a function gets a nameless symbol, which stands in for its
     /// null symbol.
     pub marks_declaring_modules: bool,
@@ -66,6 +68,8 @@ pub struct Dialect {
     pub barriers_in_section_flags: bool,
     /// A program's only kernel keeps its own sparse MMA mask, whatever its callees have.
     pub sole_kernel_keeps_mma_mask: bool,
+    /// The sparse MMA mask that a function gets if it states none, as an alias does not.
+    pub unknown_mma_mask: Option<u16>,
     /// `--verbose` reports barriers.
     pub reports_barriers: bool,
     /// `--verbose` reports the numbered banks, the texture slots and the system's shared memory.
@@ -89,12 +93,17 @@ pub struct Dialect {
     /// Small equal sections of constants are folded when unused kernels are removed.
     pub folds_constants: bool,
     pub texture_slots_align: u64,
+    pub max_surfaces: usize,
+    /// A sampler's index stands at the start of its slot, not after a texture's.
+    pub samplers_fill_low_bits: bool,
     /// The relocations of texture slots have addends, and kernels name the slots' bank in an attribute.
     pub describes_texture_slots: bool,
 
     // Debug information.
     /// The entries of removed functions are cut out.
     pub prunes_debug_tables: bool,
+    /// The line table has the functions in the order of the output's symbols, not of their module's code.
+    pub sorts_lines_by_symbol: bool,
     /// The entries on weak copies that lost point to the chosen one, instead of to nothing.
     pub relocates_losing_debug_entries: bool,
 }
@@ -128,9 +137,11 @@ impl Dialect {
             empty_fast_path: if since(133) { fast_path.if_portable.unwrap_or(fast_path.mask) } else { 0 },
             merges_stated_fast_paths: !mercury && since(132),
             compares_header_registers: !since(130),
+            merges_parameter_banks: !mercury,
             marks_declaring_modules: !since(130),
             barriers_in_section_flags: header == Header::Bare,
             sole_kernel_keeps_mma_mask: since(130),
+            unknown_mma_mask: (generation >= Generation::Hopper).then_some(0x8000),
             reports_barriers: since(126),
             reports_banks: !mercury,
             reserved_shared: if generation >= Generation::Hopper { 0x400 } else { 0 },
@@ -141,8 +152,11 @@ impl Dialect {
             localizes_kernel_variables: since(134),
             folds_constants: !since(135),
             texture_slots_align: if mercury { 16 } else { 4 },
+            max_surfaces: if generation >= Generation::Volta { 32 } else { 16 },
+            samplers_fill_low_bits: mercury,
             describes_texture_slots: mercury,
             prunes_debug_tables: mercury,
+            sorts_lines_by_symbol: !since(135),
             relocates_losing_debug_entries: !since(128),
         }
     }
@@ -156,6 +170,11 @@ impl Dialect {
     pub fn inheritance(&self, row: &attribute::Row) -> Option<Merge> {
         let inheritance = row.inheritance?;
         (self.release >= inheritance.since).then_some(inheritance.merge)
+    }
+
+    /// Whether nvlink would compile a module's tensor-memory code again, because its conventions have changed since.
+    pub fn renews_tensor_memory_code_of(&self, release: Release) -> bool {
+        release < Release(130) && self.release >= Release(130)
     }
 
     /// The attributes that the output's `.nv.compat` can have.

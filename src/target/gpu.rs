@@ -8,7 +8,8 @@ use crate::diagnostics::Invariant;
 /// Each brought changes to the cubin format or to the link's rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Generation {
-    Early,
+    Maxwell,
+    Volta,
     Hopper,
     Blackwell,
 }
@@ -34,17 +35,19 @@ struct Row {
     releases: (Release, Release),
     /// Its number in earlier releases.
     formerly: Option<u32>,
+    /// Its instructions need other waits than those of the earlier members of its family.
+    has_own_schedule: bool,
     fast_path: FastPath,
 }
 
 const fn row(sm: u32, generation: Generation, family: u32, shared_kib: u64) -> Row {
     let suffixes: &[&str] = match generation {
-        Generation::Early => &[""],
+        Generation::Maxwell | Generation::Volta => &[""],
         Generation::Hopper => &["", "a"],
         Generation::Blackwell => &["", "a", "f"],
     };
     let (releases, fast_path) = ((Release::OLDEST, Release::FUTURE), FastPath { mask: 0, if_portable: None });
-    Row { sm, generation, family, suffixes, shared_kib, releases, formerly: None, fast_path }
+    Row { sm, generation, family, suffixes, shared_kib, releases, formerly: None, has_own_schedule: false, fast_path }
 }
 
 impl Row {
@@ -62,27 +65,27 @@ impl Row {
 }
 
 const ROWS: &[Row] = {
-    use Generation::{Blackwell, Early, Hopper};
+    use Generation::{Blackwell, Hopper, Maxwell, Volta};
     &[
-        row(50, Early, 50, 48).until(129),
-        row(52, Early, 50, 48).until(129),
-        row(53, Early, 53, 48).until(129),
-        row(60, Early, 60, 48).until(129),
-        row(61, Early, 60, 48).until(129),
-        row(62, Early, 62, 48).until(129),
-        row(70, Early, 70, 96).until(129),
-        row(72, Early, 72, 96).until(129),
-        row(75, Early, 70, 64),
-        row(80, Early, 80, 163),
-        row(86, Early, 80, 99),
-        row(87, Early, 87, 163),
-        row(88, Early, 88, 99).since(130),
-        row(89, Early, 80, 99),
+        row(50, Maxwell, 50, 48).until(129),
+        row(52, Maxwell, 50, 48).until(129),
+        row(53, Maxwell, 53, 48).until(129),
+        row(60, Maxwell, 60, 48).until(129),
+        row(61, Maxwell, 60, 48).until(129),
+        row(62, Maxwell, 62, 48).until(129),
+        row(70, Volta, 70, 96).until(129),
+        row(72, Volta, 72, 96).until(129),
+        row(75, Volta, 70, 64),
+        row(80, Volta, 80, 163),
+        row(86, Volta, 80, 99),
+        row(87, Volta, 87, 163),
+        row(88, Volta, 88, 99).since(130),
+        row(89, Volta, 80, 99),
         row(90, Hopper, 90, 227),
         row(100, Blackwell, 100, 227).since(128).fast_path(0x01, Some(0x09)),
         row(101, Blackwell, 110, 227).since(128).until(129),
-        row(103, Blackwell, 100, 227).since(129),
-        row(107, Blackwell, 100, 227).since(134),
+        Row { has_own_schedule: true, ..row(103, Blackwell, 100, 227).since(129) },
+        Row { has_own_schedule: true, ..row(107, Blackwell, 100, 227).since(134) },
         Row { formerly: Some(101), ..row(110, Blackwell, 110, 227).since(130) },
         row(120, Blackwell, 120, 99).since(128).fast_path(0x50, None),
         row(121, Blackwell, 120, 99).since(129),
@@ -170,8 +173,18 @@ impl Arch {
         match code.variant {
             Variant::Plain => code.sm <= self.sm,
             Variant::Family => self.is_later_in_family_of(code),
-            Variant::Specific => self.is_same_gpu(code),
+            Variant::Specific => self.variant == Variant::Specific && self.is_same_gpu(code),
         }
+    }
+
+    /// Whether machine code that this target accepts would have to be scheduled again, which only nvlink can do.
+    pub fn reschedules(self, code: Arch) -> bool {
+        !self.is_same_gpu(code) && self.row().is_some_and(|row| row.has_own_schedule)
+    }
+
+    /// Orders the code that this target accepts: the later the GPU, the better.
+    pub fn nearness(self, code: Arch) -> u32 {
+        if self.is_same_gpu(code) { self.sm } else { code.sm }
     }
 
     /// The release nearest to `wanted` that has this target.

@@ -3,6 +3,7 @@
 
 use super::Form::{self, Byte, Flag, Half, Sized};
 use crate::target::Release;
+use Agreement::{Excludes, SameRelease};
 use Merge::{Deepest, Max, Move, Or, Sum, Union};
 
 #[derive(Debug, Clone, Copy)]
@@ -51,8 +52,10 @@ pub enum Merge {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Agreement {
     None,
-    /// All weak copies of a kernel have the same.
-    AmongCopies,
+    /// No kernel reaches both this attribute and the one with that code.
+    Excludes(u8),
+    /// All modules that have it come from one release.
+    SameRelease,
 }
 
 const ALWAYS: u16 = 0;
@@ -75,8 +78,8 @@ const fn inherited(merge: Merge, form: Form, since: u16) -> Row {
 }
 
 impl Row {
-    const fn same_in_copies(self) -> Row {
-        Row { agreement: Agreement::AmongCopies, ..self }
+    const fn needs(self, agreement: Agreement) -> Row {
+        Row { agreement, ..self }
     }
 }
 
@@ -114,9 +117,9 @@ attributes! {
     0x14 BINDLESS_IMAGE_OFFSETS about_symbol(),
     0x15 BINDLESS_TEXTURE_BANK own(),
     0x16 BINDLESS_SURFACE_BANK own(),
-    0x17 KPARAM_INFO about_symbol().same_in_copies(),
+    0x17 KPARAM_INFO about_symbol(),
     0x18 SMEM_PARAM_SIZE own(),
-    0x19 CBANK_PARAM_SIZE own().same_in_copies(),
+    0x19 CBANK_PARAM_SIZE own(),
     0x1a QUERY_NUMATTRIB own(),
     0x1b MAXREG_COUNT own(),
     0x1c EXIT_INSTR_OFFSETS own(),
@@ -160,7 +163,7 @@ attributes! {
     0x42 RESERVED_SMEM_0_SIZE own(),
     0x43 UCODE_SECTION_DATA own(),
     0x44 UNUSED_LOAD_BYTE_OFFSET own(),
-    0x45 KPARAM_INFO_V2 about_symbol().same_in_copies(),
+    0x45 KPARAM_INFO_V2 about_symbol(),
     0x46 SYSCALL_OFFSETS own(),
     0x47 SW_WAR_MEMBAR_SYS_INSTR_OFFSETS own(),
     0x48 GRAPHICS_GLOBAL_CBANK own(),
@@ -172,7 +175,7 @@ attributes! {
     0x4e PERF_STATISTICS own(),
     0x4f AT_ENTRY_FRAGMENTS inherited(Move, Sized, ALWAYS),
     0x50 SPARSE_MMA_MASK inherited(Or, Half, ALWAYS),
-    0x51 TCGEN05_1CTA_USED inherited(Or, Flag, 130),
+    0x51 TCGEN05_1CTA_USED inherited(Or, Flag, 130).needs(Excludes(TCGEN05_2CTA_USED)),
     0x52 TCGEN05_2CTA_USED inherited(Or, Flag, 130),
     0x53 GEN_ERRBAR_AT_EXIT own(),
     0x54 REG_RECONFIG inherited(Or, Flag, 126),
@@ -182,7 +185,7 @@ attributes! {
     0x59 LOCAL_CTA_ASYNC_STORE_OFFSETS own(),
     0x5a MERCURY_FINALIZER_OPTIONS own(),
     0x5b BLOCKS_ARE_CLUSTERS own(),
-    0x5c SANITIZE own(),
+    0x5c SANITIZE own().needs(SameRelease),
     0x5d SYSCALLS_FALLBACK own(),
     0x5e CUDA_REQ own(),
     0x5f MERCURY_ISA_VERSION own(),

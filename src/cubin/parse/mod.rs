@@ -30,7 +30,7 @@ pub fn identify(bytes: &[u8]) -> Identity {
     // These two fields have the same place in a 32-bit header, which is the shorter.
     let header = object::from_bytes::<FileHeader32<LE>>(bytes).ok().filter(|(header, _)| header.e_ident.magic == MAGIC);
     match header.map(|(header, _)| (header.e_machine.get(LE).0, header.e_type.get(LE).0)) {
-        Some((EM_CUDA, kind)) => Identity::Device { relocatable: kind == ET_REL },
+        Some((EM_CUDA, kind)) => Identity::Device { relocatable: matches!(kind, ET_REL | ET_EXTENSIBLE) },
         Some((machine, kind)) => Identity::Host { machine, is_shared: kind == ET_DYN },
         None => Identity::NotElf,
     }
@@ -41,7 +41,6 @@ struct Origin {
     arch: Arch,
     virtual_sm: u16,
     release: Release,
-    has_independent_samplers: bool,
 }
 
 fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
@@ -51,17 +50,13 @@ fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
         variant: if flags & specific_flag != 0 { Variant::Specific } else { Variant::Plain },
     };
     match (header.e_ident.abi_version, flags.to_le_bytes()) {
-        (ABI_VERSION, [_, sm, ..]) => Ok(Origin {
-            arch: arch(sm, EF_SPECIFIC),
-            virtual_sm: sm.into(),
-            release: Release::default(),
-            has_independent_samplers: false,
-        }),
+        (ABI_VERSION, [_, sm, ..]) => {
+            Ok(Origin { arch: arch(sm, EF_SPECIFIC), virtual_sm: sm.into(), release: Release::default() })
+        }
         (BARE_ABI_VERSION, [sm, _, virtual_sm, _]) => Ok(Origin {
             arch: arch(sm, EF_BARE_SPECIFIC),
             virtual_sm: virtual_sm.into(),
             release: Release(header.e_version.get(LE).try_into().or(Err("its header names no release"))?),
-            has_independent_samplers: flags & EF_BARE_INDEPENDENT_TEXTURES != 0,
         }),
         (other, _) => Err(Flaw::Unsupported(format!("cubin ABI version {other}"))),
     }
@@ -71,7 +66,7 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     require(matches!(identify(bytes), Identity::Device { .. }), "a device image is not a cubin")?;
     let header = FileHeader64::<LE>::parse(bytes)?;
     header.endian()?;
-    let Origin { arch, virtual_sm, release, has_independent_samplers } = origin(header)?;
+    let Origin { arch, virtual_sm, release } = origin(header)?;
     let headers = header.section_headers(LE, bytes)?;
     let names = contents(bytes, headers.get(header.shstrndx(LE, bytes)? as usize).ok_or("it has no section names")?)?;
     let mut reader = Reader {
@@ -84,7 +79,7 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
             arch,
             virtual_sm,
             release,
-            has_independent_samplers,
+            is_extensible: header.e_type.get(LE).0 == ET_EXTENSIBLE,
             sections: Vec::with_capacity(headers.len()),
             symbols: Vec::new(),
             mercury_symbols: Vec::new(),

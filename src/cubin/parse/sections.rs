@@ -24,6 +24,7 @@ fn role(kind: u32, flags: u32) -> Option<Role> {
         (SHT_GLOBAL, _) => Role::Pool(PoolKind::Zeroed),
         (SHT_GLOBAL_INIT, _) => Role::Pool(PoolKind::Initialized),
         (SHT_BANK3 | SHT_MERCURY_USER_BANK, false) => Role::Pool(PoolKind::Constant),
+        (SHT_BANK4 | SHT_MERCURY_ADDRESS_BANK, false) => Role::Pool(PoolKind::Addresses),
         (SHT_RESERVED_SHARED, false) => Role::Pool(PoolKind::ReservedShared),
         (SHT_PROGBITS | SHT_METADATA | SHT_HOST, false) if flags & SHF_ALLOC == 0 => {
             Role::Pool(PoolKind::Unloaded(Unloaded::Metadata))
@@ -48,6 +49,7 @@ impl Reader<'_> {
             let role = match role(kind, flags) {
                 _ if matches!(kind, SHT_INFO | SHT_MERCURY_INFO) && info != 0 => Role::Part(Part::Attributes),
                 Some(role) => role,
+                None if matches!(kind, SHT_UNIFIED_FUNCTIONS | SHT_UNIFIED_VARIABLES) => return Err(Flaw::Unified),
                 None => {
                     let name = lossy(self.name_of(header)?);
                     return Err(Flaw::Unsupported(format!("section '{name}' has the unknown type {kind:#x}")));

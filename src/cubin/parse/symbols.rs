@@ -96,14 +96,16 @@ impl<'a> Reader<'a> {
             )?;
             require(symbol.binding() <= STB_WEAK, "a symbol has an unknown binding")?;
             let role = module.section_of(symbol).map(|section| section.role);
-            let holds_shared = matches!(
-                role,
-                Some(
-                    Role::SharedVariables
-                        | Role::Part(Part::Shared | Part::Local)
-                        | Role::Pool(PoolKind::ReservedShared)
-                )
-            );
+            // In an extensible program their values are offsets already, not alignments.
+            let holds_shared = (!module.is_extensible || symbol.space() == Space::Reserved)
+                && matches!(
+                    role,
+                    Some(
+                        Role::SharedVariables
+                            | Role::Part(Part::Shared | Part::Local)
+                            | Role::Pool(PoolKind::ReservedShared)
+                    )
+                );
             match symbol.kind() {
                 STT_SECTION => require(symbol.is_local() && symbol.is_defined(), "a section symbol has no section")?,
                 STT_FUNC => {
@@ -127,7 +129,10 @@ impl<'a> Reader<'a> {
                         "a variable is outside its section",
                     )?;
                 }
-                STT_TEXTURE..=STT_SURFACE => require(!symbol.is_defined(), "a texture has a section")?,
+                STT_TEXTURE..=STT_SURFACE => require(
+                    role.is_none_or(|role| role == Role::Part(Part::Code)),
+                    "a texture is neither global nor a parameter",
+                )?,
                 other => {
                     return Err(Flaw::Unsupported(format!("symbol '{}' has the type {other}", lossy(symbol.name))));
                 }

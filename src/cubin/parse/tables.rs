@@ -1,7 +1,7 @@
 //! Reads and checks relocations, attributes, the call graph and the notes.
 
 use super::Reader;
-use crate::cubin::attribute::{self, Attribute, Merge, Refers, Row};
+use crate::cubin::attribute::{self, Agreement, Attribute, Merge, Refers, Row};
 use crate::cubin::elf::*;
 use crate::cubin::{Checked, Flaw, Module, NONE, Part, Plane, Role, Section, Symbol, TableKind};
 use crate::cubin::{note, relocation, require, string_at, words};
@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
             // A capsule's offsets are those of the instructions before they were packed.
             let room = if target.kind == SHT_CAPSULE { u32::MAX.into() } else { target.data.len() as u64 };
             require(
-                entry.offset.saturating_add(kind.field.reach() as u64) <= room,
+                kind.field.within(room.saturating_sub(entry.offset)).is_some(),
                 "a relocation is outside its section",
             )?;
             if let Some(user) = user
@@ -134,6 +134,7 @@ impl<'a> Reader<'a> {
                 _ => {}
             }
         }
+        summary.is_release_bound |= row.agreement == Agreement::SameRelease;
         let Some(function) = functions.get_mut(owner as usize) else { return };
         let heritable = |word| (function.symbol, (attribute.code, word));
         match (row.inheritance.map(|inheritance| inheritance.merge), attribute.code) {

@@ -43,7 +43,7 @@ pub struct Banks {
     /// The offset of the losing copy that was placed last.
     pub last_losing_copy: u64,
     /// Every texture, sampler and surface, in the order of their slots.
-    images: Vec<SymbolId>,
+    pub images: Vec<SymbolId>,
     slot_numbers: HashMap<SymbolId, u64>,
     /// After the longest parameter list of any kernel.
     slots_start: u64,
@@ -136,9 +136,8 @@ impl Banks {
         let images = [elf::STT_TEXTURE, elf::STT_SAMPLER, elf::STT_SURFACE].into_iter().flat_map(of_kind).collect();
         self.images = merge_sort(images, |_, _| true);
         self.slot_numbers = self.images.iter().copied().zip(0..).collect();
-        let parameters =
-            |&kernel: &NodeId| program.body(kernel)?.part(Plane::Machine, Part::Parameters).map(|bank| bank.size);
-        self.slots_start = kernels.iter().filter_map(parameters).max().unwrap_or(0).next_multiple_of(align);
+        let parameters = kernels.iter().filter_map(|&kernel| program.parameters_size(kernel));
+        self.slots_start = parameters.max().unwrap_or(0).next_multiple_of(align);
         self.kernels
             .iter_mut()
             .zip(reach.collect(&users))

@@ -2,7 +2,7 @@
 //!
 //! When it removes unused kernels, nvlink also folds the modules' constant sections of certain small sizes
 //! that have equal bytes, yet leaves every symbol where it was. It notes the last offset in the null symbol.
-//! We do the same where no variable's initial value changes, and otherwise keep the bank whole.
+//! We do the same where every variable stays in the bank and keeps its initial value, and otherwise keep the bank whole.
 
 use foldhash::HashSet;
 
@@ -40,7 +40,8 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
     let keeps_its_values = |&(id, index, old, new): &(ModuleId, u32, u64, Option<u64>)| {
         let (section, beaten) =
             (&program.modules[id].sections[index as usize], program.beaten_ranges(id, Plane::Machine, index));
-        let is_same = |(at, byte): (u64, &u8)| bytes[(old + at) as usize] == *byte || beaten.contains(at);
+        let is_same =
+            |(at, byte): (u64, &u8)| old + at < bank.size && bytes[(old + at) as usize] == *byte || beaten.contains(at);
         !section.has_relocations() && (0..).zip(section.data).all(is_same) || new == Some(old)
     };
     if moves.iter().all(keeps_its_values) {

@@ -67,7 +67,7 @@ pub struct Layout<'a> {
     pub pools: Pools<'a>,
     pub shared: Shared,
     pub banks: Banks,
-    /// nvlink writes the offsets of constants that have no symbol into the null symbol, and the last stays there.
+    /// nvlink writes the offsets of variables that have no symbol into the null symbol, and the last stays there.
     pub null_symbol_value: u64,
 }
 
@@ -89,7 +89,8 @@ impl<'a> Layout<'a> {
         let mut pools = Pools::new(dialect, program, pruned)?;
         let folds = dialect.folds_constants && live.follows_host && !config.debug;
         let last_folded = folds.then(|| folding::fold(program, &mut pools)).flatten();
-        Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy), shared, banks })
+        let moved = if shared.has_nameless_variables && !dialect.reserves_after_removal { shared.reserve } else { 0 };
+        Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy) + moved, shared, banks })
     }
 
     /// What nvlink writes for `.nv.ptx.const0.size`: the size of the user's constant bank, if there is one.

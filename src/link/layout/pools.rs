@@ -73,7 +73,9 @@ impl<'a> Pools<'a> {
         let mut contributions: Vec<Contribution> = Vec::new();
         for (index, section) in module.sections.iter().enumerate() {
             let Role::Pool(kind) = section.role else { continue };
-            if kind == PoolKind::Zeroed && is_all_beaten(program, id, index as u32) {
+            if kind == PoolKind::Zeroed && is_all_beaten(program, id, index as u32)
+                || kind == PoolKind::ReservedShared && module.is_extensible && section.size == 0
+            {
                 continue;
             }
             let twin = machine_twin(module, section, &contributions).map(|twin| (twin.pool, twin.offset));

@@ -7,7 +7,7 @@ use super::order::{Variable, by_alignment, merge_sort};
 use super::overlay::Users;
 use super::{Extent, Subject, UNPLACED};
 use crate::config::Config;
-use crate::cubin::{Part, Role};
+use crate::cubin::{Part, Plane, Role};
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::liveness::Liveness;
 use crate::link::program::Program;
@@ -31,6 +31,8 @@ pub struct Shared {
     /// The variables of several kernels or of none.
     pub overlay: Option<Extent>,
     pub has_dynamic: bool,
+    /// An extensible program has variables whose symbols ptxas has removed.
+    pub has_nameless_variables: bool,
     /// The bytes that each kernel's memory has before these, for the system.
     pub reserve: u64,
     /// A function that uses a dynamic array at an offset that does not suit it, the array, and its alignment.
@@ -58,6 +60,7 @@ impl Shared {
                 shared.places.insert(variable.symbol, (SharedHome::Kernel(kernels[index]), offset));
             }
         }
+        shared.adopt_finished_sections(program, live);
         let arrays = variables.iter().filter(|variable| variable.extent.size == 0).map(|variable| variable.symbol);
         let arrays: HashSet<SymbolId> = arrays.collect();
         let dynamic_align = arrays.iter().map(|&array| program.symbol(array).value).fold(1, u64::max);
@@ -121,6 +124,23 @@ impl Shared {
         !overlaid.is_empty()
     }
 
+    /// The kernels of an extensible whole program have their shared memory laid out already.
+    fn adopt_finished_sections(&mut self, program: &Program, live: &Liveness) {
+        for (id, module) in program.modules.entries().filter(|(_, module)| module.is_extensible) {
+            for (node, body) in live.written_functions(program, id) {
+                if let Some((kernel, section)) = live.kernel_index(node).zip(body.part(Plane::Machine, Part::Shared)) {
+                    self.kernels[kernel].get_or_insert_default().cover(0, section.into());
+                    self.has_nameless_variables |= section.size > 0 && module.summary.shared_variables.is_empty();
+                }
+            }
+            for variable in module.summary.shared_variables.iter().map(|&index| program.id(id, index)) {
+                if let Some((kernel, _)) = program.owner(variable) {
+                    self.places.insert(variable, (SharedHome::Kernel(kernel), program.symbol(variable).value));
+                }
+            }
+        }
+    }
+
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
     /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one.
     pub(super) fn align_to_overlay(&mut self, program: &Program, least: u64) {
@@ -149,7 +169,7 @@ impl Shared {
 /// the latter only because they change how the others are sorted.
 pub(super) fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Variable>>, Vec<Variable>) {
     let (mut own, mut others) = (vec![Vec::new(); live.kernels.len()], Vec::new());
-    for (id, module) in program.modules.entries() {
+    for (id, module) in program.modules.entries().filter(|(_, module)| !module.is_extensible) {
         for &index in module.summary.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {
             let variable = Variable::of(program, program.id(id, index));
             let symbol = program.symbol(variable.symbol);

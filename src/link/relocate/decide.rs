@@ -2,7 +2,7 @@
 
 use super::Relocator;
 use crate::cubin::relocation::{Action, Field, Kind, Relocation};
-use crate::cubin::{Flaw, NONE, Part, Plane, PoolKind, Role, Space, Symbol, TableKind, elf};
+use crate::cubin::{Flaw, Part, Plane, PoolKind, Role, Space, Symbol, TableKind, elf};
 use crate::diagnostics::{Problem, Result, lossy};
 use crate::link::Linked;
 use crate::link::ids::{NodeId, SymbolId};
@@ -12,6 +12,7 @@ use crate::link::program::Site;
 const BANK_BITS: u8 = 5;
 const LITERAL_BANK: u64 = 2;
 const USER_BANK: u64 = 3;
+const ADDRESS_BANK: u64 = 4;
 
 pub enum Decision {
     Drop,
@@ -65,7 +66,7 @@ impl Relocator<'_, '_> {
     }
 
     /// When nvlink replaces a function, it removes the old copy's debug relocations only from RELA tables,
-    /// and only if its code has a RELA table.
+    /// and only if its code has RELA relocations.
     fn is_discarded_copy(&self, site: Site, entry: &Relocation) -> bool {
         let program = &self.linked.program;
         let code = || {
@@ -76,7 +77,12 @@ impl Relocator<'_, '_> {
         program.is_beaten(site.module, site.index)
             || entry.addend.is_some()
                 && !program.is_chosen(site.module, site.index)
-                && code().is_some_and(|code| code.relocations[TableKind::Rela] != NONE)
+                && code().is_some_and(|code| {
+                    program.modules[site.module]
+                        .sections
+                        .get(code.relocations[TableKind::Rela] as usize)
+                        .is_some_and(|table| table.size > 0)
+                })
     }
 
     fn defers(&self, kind: &Kind, id: SymbolId) -> bool {
@@ -106,6 +112,7 @@ impl Relocator<'_, '_> {
             }
             (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
             (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), USER_BANK),
+            (_, Role::Pool(PoolKind::Addresses)) => (layout.offset(program, id, Plane::Machine), ADDRESS_BANK),
             (_, Role::Part(Part::Literals)) => (layout.offset(program, id, Plane::Machine), LITERAL_BANK),
             (_, Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded(_) | PoolKind::ReservedShared)) => {
                 (layout.offset(program, id, plane), 0)

@@ -76,7 +76,7 @@ pub fn relocate(
     out: &mut Relocated,
 ) -> Result<()> {
     let Placed { module, section, .. } = *placed;
-    let added = placed.pruned().map_or(&[][..], |pruned| &pruned.header_relocations);
+    let added = placed.pruned().map_or(&[][..], |pruned| &pruned.added_relocations);
     if !section.has_relocations() && added.is_empty() {
         return Ok(());
     }
@@ -90,7 +90,8 @@ pub fn relocate(
     // A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
     let is_beaten = |entry: &Relocation| {
         beaten.contains(entry.offset)
-            && (section.role != Role::Pool(PoolKind::Constant) || program.is_beaten(module, entry.symbol))
+            && (!matches!(section.role, Role::Pool(PoolKind::Constant | PoolKind::Addresses))
+                || program.is_beaten(module, entry.symbol))
     };
     // These debug tables have an entry for each copy of a function, not one that any copy can serve.
     let drops_losing_copies = !linked.dialect.relocates_losing_debug_entries
@@ -127,7 +128,13 @@ struct Relocator<'r, 'a> {
 impl Relocator<'_, '_> {
     fn apply(&mut self, mut entry: Relocation, out: &mut Relocated) -> Result<()> {
         let (Linked { program, layout, .. }, placed) = (self.linked, self.placed);
-        let kind = relocation::known_kind(entry.kind);
+        let mut kind = relocation::known_kind(entry.kind);
+        let narrowed;
+        if placed.contribution.is_some() && entry.offset + kind.field.reach() as u64 > placed.section.size {
+            let field = kind.field.within(placed.section.size.saturating_sub(entry.offset));
+            narrowed = Kind { field: field.unwrap_or(kind.field), ..*kind };
+            kind = &narrowed;
+        }
         let (symbol, table) = (program.id(placed.module, entry.symbol), TableKind::for_addend(entry.addend));
         let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
         let mut offset = entry.offset;
@@ -144,7 +151,7 @@ impl Relocator<'_, '_> {
                 as i64;
             let addend =
                 entry.addend.or((base != 0 || needs_addend).then_some(0)).map(|addend| addend.wrapping_add(base));
-            Outgoing { offset: placed.offset + offset, kind, symbol, addend }
+            Outgoing { offset: placed.offset + offset, kind, symbol: program.without_alias(symbol), addend }
         };
         match self.decide(&entry, kind, symbol)? {
             Decision::Drop => {}

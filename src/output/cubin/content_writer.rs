@@ -117,11 +117,19 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 let addend = self.linked.dialect.describes_texture_slots.then_some(0);
                 let slot = |(symbol, offset)| Outgoing {
                     offset,
-                    kind: relocation::slot_type(program.symbol(symbol).kind(), plane),
+                    kind: relocation::slot_type(
+                        program.symbol(symbol).kind(),
+                        plane,
+                        self.linked.dialect.samplers_fill_low_bits,
+                    ),
                     symbol,
                     addend,
                 };
-                layout.banks.slots(kernel, plane).map(slot).for_each(|entry| self.relocated.keep(entry));
+                // A parameter has a slot in every kernel, but only its own kernel fills it.
+                let is_own = |&(symbol, _): &_| {
+                    program.owner(symbol).is_none_or(|(owner, is_chosen)| owner == node && is_chosen)
+                };
+                layout.banks.slots(kernel, plane).filter(is_own).map(slot).for_each(|entry| self.relocated.keep(entry));
             }
             let has_relocations = self.relocated.kept.values().any(|entries| !entries.is_empty());
             self.flush_relocations(id, Some(node), target, twin_has_relocations)?;

@@ -57,7 +57,8 @@ impl<'a> Sections<'a> {
         }
         add(Part::Literals, Prefix::Literals, SHT_BANK2, Rank::Constant, literals);
         let own = |part| body.part(plane, part).map(Extent::from);
-        let parameters = own(Part::Parameters).map(|extent| Extent { size: extent.size.max(slots_end), ..extent });
+        let parameters = own(Part::Parameters)
+            .map(|extent| Extent { size: linked.program.parameters_size(node).unwrap_or(0).max(slots_end), ..extent });
         let rank = if linked.dialect.separates_segments && slots_end == 0 { Rank::Parameters } else { Rank::Constant };
         add(Part::Parameters, Prefix::Parameters, SHT_BANK0, rank, parameters);
         let shared = kernel.and_then(|kernel| linked.layout.shared.kernels[kernel]);

@@ -7,7 +7,6 @@ use super::Plan;
 use super::placement::{HEADER_SIZE, SEGMENT_SIZE, Segment};
 use super::section::{Info, Section};
 use crate::cubin::elf::*;
-use crate::link::Linked;
 use crate::link::ids::SectionId;
 use crate::output::canvas::Canvas;
 use crate::target::{Header, NoteIndex, Variant};
@@ -62,12 +61,10 @@ impl Plan<'_, '_> {
     }
 
     fn file_flags(&self) -> u32 {
-        let Linked { dialect, program, .. } = self.linked;
+        let dialect = &self.linked.dialect;
         let if_specific = |flag| if dialect.arch.variant == Variant::Specific { flag } else { 0 };
         let Some(notes) = &self.sections.notes else {
-            let is_independent = program.modules.iter().any(|module| module.has_independent_samplers);
-            let textures = if is_independent { EF_BARE_INDEPENDENT_TEXTURES } else { EF_BARE_UNIFIED_TEXTURES };
-            let kind = EF_BARE_64_BITS | textures | if_specific(EF_BARE_SPECIFIC);
+            let kind = EF_BARE_64_BITS | EF_BARE_UNIFIED_TEXTURES | if_specific(EF_BARE_SPECIFIC);
             return u32::from(self.linked.virtual_sm()) << 16 | kind | dialect.arch.sm;
         };
         let note_index = match dialect.note_index {

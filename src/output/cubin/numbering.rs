@@ -132,7 +132,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         if has_home {
             self.symbols.indices[id] = index;
         }
-        if let Some((owner, true)) = owner {
+        if let Some((owner, _)) = owner {
             self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
         }
     }

@@ -150,7 +150,7 @@ impl<'a> Sections<'a> {
         let (kind, rank) = match pool.kind {
             _ if pool.plane() == Plane::Mercury => (pool.section_kind, Rank::Mercury),
             PoolKind::Initialized => (SHT_PROGBITS, Rank::Initialized),
-            PoolKind::Constant => (SHT_PROGBITS, Rank::Constant),
+            PoolKind::Constant | PoolKind::Addresses => (SHT_PROGBITS, Rank::Constant),
             PoolKind::Zeroed | PoolKind::ReservedShared => (SHT_NOBITS, Rank::Zeroed),
             PoolKind::Unloaded(Unloaded::Metadata) => (pool.section_kind, Rank::Metadata),
             PoolKind::Unloaded(_) => (pool.section_kind, Rank::Debug),

@@ -63,7 +63,7 @@ pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a>
     let mut symbol = Symbol { value: layout.offset(program, id, plane).unwrap_or(0), ..*program.symbol_in(plane, id) };
     if symbol.is_bank_size() {
         (symbol.value, symbol.info) = (layout.bank_size(), STT_CUDA_OBJECT);
-    } else if symbol.is_reserved_shared() || symbol.is_unified_table() {
+    } else if symbol.is_supplied() || symbol.is_unified_table() {
         symbol.info = STB_GLOBAL << 4 | if dialect.reserved_symbols_are_typed { STT_CUDA_OBJECT } else { STT_OBJECT };
     }
     symbol

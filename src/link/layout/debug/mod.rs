@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use foldhash::{HashMap, HashSet};
 
 use crate::cubin::relocation::{self, Relocation};
-use crate::cubin::{Checked, Module, Section, Unloaded, elf};
+use crate::cubin::{Checked, Module, NONE, Section, Unloaded, elf};
 use crate::diagnostics::Result;
 use crate::link::ids::{Id, ModuleId};
 use crate::link::liveness::Liveness;
@@ -25,7 +25,10 @@ pub struct Pruned {
     /// Each piece's range in the input and its start in `bytes`.
     pieces: Vec<(Range<u64>, u64)>,
     pub is_frame_table: bool,
-    pub header_relocations: Vec<Relocation>,
+    /// In a frame table, where the input has each FDE's pointer to its CIE.
+    cie_pointers: Vec<u64>,
+    /// Those that the input lacks.
+    pub added_relocations: Vec<Relocation>,
 }
 
 impl Pruned {
@@ -49,11 +52,12 @@ pub fn prune(dialect: &Dialect, program: &Program, live: &Liveness, workers: &Wo
     if !dialect.prunes_debug_tables {
         return Ok(Vec::new());
     }
-    let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
+    let pruner = Pruner { sorts_lines: dialect.sorts_lines_by_symbol, program, live, first_of_name: OnceLock::new() };
     workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
 }
 
 struct Pruner<'p, 'a> {
+    sorts_lines: bool,
     program: &'p Program<'a>,
     live: &'p Liveness,
     /// For each name, the first module with a function of that name, and whether any such function is written.
@@ -110,15 +114,30 @@ impl<'a> Pruner<'_, 'a> {
         };
         let stays = |piece: &Range<usize>| function_in(piece).is_none_or(|symbol| self.is_written(id, symbol));
         if section.unloaded() == Some(Unloaded::Frames) {
-            return tables::frames(section.data, stays);
+            let table = tables::frames(section.data, stays)?;
+            return Ok(Pruned {
+                added_relocations: pointer_relocations(module, section, &table.cie_pointers),
+                ..table
+            });
         }
         let symbol_order = |piece: &Range<usize>| {
-            let symbol = function_in(piece).map(|symbol| program.id(id, symbol));
+            let symbol = self.sorts_lines.then(|| function_in(piece)).flatten().map(|symbol| program.id(id, symbol));
             symbol.map(|symbol| (!program.symbols[symbol].listed_as_local, symbol))
         };
         let table = tables::lines(section.data, stays, symbol_order)?;
-        Ok(Pruned { header_relocations: header_relocations(module, section), ..table })
+        Ok(Pruned { added_relocations: header_relocations(module, section), ..table })
     }
+}
+
+/// An input that has been linked before has its CIE pointers filled in, but cutting moves their targets.
+fn pointer_relocations(module: &Module, section: &Section, pointers: &[u64]) -> Vec<Relocation> {
+    let has_own = module.relocations_of(section).any(|entry| entry.symbol == section.symbol);
+    if has_own || section.symbol == NONE {
+        return Vec::new();
+    }
+    let relocation =
+        |&offset| Relocation { offset, kind: relocation::DOUBLE_WORD, symbol: section.symbol, addend: Some(0) };
+    pointers.iter().map(relocation).collect()
 }
 
 /// A line table's header points into `.debug_str`, but only its Mercury twin has the relocation for that.

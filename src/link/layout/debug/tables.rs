@@ -33,7 +33,11 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
     while at < data.len() {
         let length = u64_at(data, at + 4)
             .filter(|&length| u32_at(data, at) == Some(u32::MAX) && length <= (data.len() - at - 12) as u64);
-        at += 12 + length.ok_or("a frame table's entry is damaged")? as usize;
+        let length = length.filter(|&length| length >= 8).ok_or("a frame table's entry is damaged")?;
+        if at != start {
+            pruned.cie_pointers.push(at as u64 + 12);
+        }
+        at += 12 + length as usize;
         if at == data.len() || u64_at(data, at + 12) == Some(u64::MAX) {
             if stays(&(start..at)) {
                 pruned.keep(data, start..at);

@@ -34,6 +34,12 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut 
     let (Linked { dialect, live, layout, needs, .. }, body) = (writer.linked, writer.body(node));
     let own = writer.of_function(body, plane);
     let Some(kernel) = live.launchable_index(node) else {
+        if let Some(mask) = dialect.unknown_mma_mask {
+            let aliases = &live.aliases[live.aliases.partition_point(|&(target, _)| target < node)..];
+            for _ in aliases.iter().take_while(|&&(target, _)| target == node) {
+                Attribute::small(Form::Half, attribute::SPARSE_MMA_MASK, mask).write(out);
+            }
+        }
         let stays = |found: &Attribute| dialect.inheritance(attribute::known_row(found.code)) != Some(Merge::Move);
         return own.filter(stays).for_each(|found| writer.copy(body.id, found, out));
     };

@@ -93,7 +93,8 @@ impl Form for Executable<'_> {
                 symbol.other |= STO_INTERNAL;
             }
         }
-        if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && !input.is_reserved_shared() {
+        if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && (!input.is_supplied() || input.is_bank_size())
+        {
             symbol.info = symbol.binding() << 4 | STT_OBJECT;
             symbol.other &= !STO_SPACE;
         }

@@ -1,0 +1,120 @@
+"""Links a job with NVIDIA's nvlink and with our linker, and compares what they do.
+
+Compared: exit status, diagnostics (ours may add `note` lines and indented lines), the registration file, and the
+cubin, by cubin-diff. Our cubin must also pass verify.py.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import jobs
+from jobs import Job, Recipe
+from known_differences import explain
+from random_build import wide_job
+from verify import JUDGE, faults
+
+EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = "equal", "refused alike", "known differences", "skipped", "failed"
+# nvlink 13.5 has an info line for each input without host code.
+IGNORED_LINE = r"\s|$|\S+ note\b|.*has no host code"
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    details: list[str] = []
+
+
+def link(linker: str, job: Job, stem: str) -> tuple[int, Counter[str]]:
+    for stale in job.work.glob(f"{stem}.*"):
+        stale.unlink()
+    outputs = ["-o", f"{stem}.cubin", f"--register-link-binaries={stem}.reg.c"]
+    done = jobs.run([linker, *job.arguments, *outputs], job.work, job.release)
+    text = (done.stdout + done.stderr).replace(f"{stem}.cubin", "OUT.cubin").replace(f"{stem}.reg.c", "OUT.reg.c")
+    lines = re.sub(r"(?m)^nvlink-rs ", "nvlink ", text).splitlines()
+    return done.returncode, Counter(line for line in lines if not re.match(IGNORED_LINE, line))
+
+
+def contents(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
+
+
+def cubin_differences(want: bytes | None, got: bytes | None) -> list[str]:
+    if want is None or got is None:
+        return ["only one linker wrote a cubin"] * (want != got)
+    reference, candidate = JUDGE["Cubin"](want), JUDGE["Cubin"](got)
+    try:
+        candidate.validate()
+    except JUDGE["Malformed"] as error:
+        return [f"malformed: {error}"]
+    late = ["a local symbol follows global ones"] * (candidate.has_late_locals() and not reference.has_late_locals())
+    return [*late, *JUDGE["differences"](reference, candidate)]
+
+
+def judge(linker: str, job: Job) -> Verdict:
+    want_status, want_lines = link(f"{jobs.toolkit(job.release)}/bin/nvlink", job, "reference")
+    status, lines = link(linker, job, "candidate")
+    want, got = (contents(job.work / f"{stem}.cubin") for stem in ("reference", "candidate"))
+    inputs = [path.read_bytes() for path in job.cubins]
+    found = [f"wrong output: {fault}" for fault in faults(got, inputs)] if got else []
+    if status not in (0, 1, 255) or any("Internal error" in line for line in lines):
+        return Verdict(FAILED, [f"we end with status {status}", *lines])
+    if job.links not in (None, status == 0):
+        return Verdict(FAILED, [f"the link should {'succeed' if job.links else 'fail'}", *lines])
+    if want_status not in (0, 1, 255) or any(re.search("Internal (FNLZR )?error", line) for line in want_lines):
+        found.append("nvlink crashes")
+    elif (status, lines) != (want_status, want_lines):
+        found += [f"status {status}, not {want_status}"] * (status != want_status)
+        found += [f"{side} line: {line}" for side, each in (("missing", want_lines - lines), ("extra", lines - want_lines)) for line in each]
+    elif status == 0:
+        registrations = {contents(job.work / f"{stem}.reg.c") for stem in ("reference", "candidate")}
+        found += ["the registration file differs"] * (len(registrations) > 1) + cubin_differences(want, got)
+    if not found:
+        return Verdict(REFUSED if status else EQUAL)
+    # What is wrong with nvlink's own output can be the reason for a difference.
+    context = " ".join([job.label, *(f"[{fault}]" for fault in (faults(want, inputs) if want and not want_status else []))])
+    names, unexplained = explain(context, found)
+    return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
+
+
+def attempt(linker: str, recipe: Recipe) -> Verdict:
+    kind, work = recipe.source.split("/")[0], Path(tempfile.mkdtemp(prefix="nvlink-rs-job-"))
+    try:
+        generate = {"ptx": jobs.from_ptx, "random": jobs.from_ptx, "wide": wide_job}.get(kind)
+        job = generate(recipe, work) if generate else jobs.from_directory(recipe)
+        verdict = judge(linker, job)
+        if verdict.outcome == FAILED:
+            verdict.details.append(f"{job.label}: cd {job.work} && nvlink {' '.join(job.arguments)}")
+    except jobs.Unbuildable as error:
+        is_allowed = kind in ("random", "wide") or jobs.is_expected(jobs.TESTS / recipe.source, "unbuildable", str(recipe))
+        verdict = Verdict(SKIPPED if is_allowed else FAILED, [f"cannot build the inputs: {error}"])
+    except subprocess.TimeoutExpired as error:
+        verdict = Verdict(FAILED, [str(error)])
+    if verdict.outcome != FAILED or not any(work.iterdir()):
+        shutil.rmtree(work)
+    return verdict
+
+
+def check_all(linker: str, recipes: Iterable[Recipe]) -> Counter[str]:
+    """Prints each failure and a summary, and gives the count of each outcome."""
+    recipes, counts, known = list(recipes), Counter[str](), Counter[str]()
+    for release in {recipe.release for recipe in recipes} | {"13.0"}:
+        jobs.toolkit(release)
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for recipe, (outcome, details) in zip(recipes, pool.map(partial(attempt, os.path.abspath(linker)), recipes), strict=True):
+            counts[outcome] += 1
+            known.update(details * (outcome == KNOWN))
+            if outcome == FAILED:
+                shown = [line[:250] for line in details[:-1][:3]] + details[-1:]
+                print(f"FAIL {recipe}", *shown, sep="\n    ", flush=True)
+    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in (EQUAL, REFUSED, KNOWN, SKIPPED, FAILED)), dict(known) or "")
+    return counts

@@ -1,0 +1,218 @@
+"""verify.py OUTPUT [INPUT...]: checks what must hold in a linked cubin, whatever nvlink does.
+
+Each symbol lies inside its section, and each kernel's registers, stack and barriers cover its callees'. Given the
+input cubins too: variables keep their alignment, code changes only at relocations, each value that the link filled
+in is the right one and so fits its field, and the shared variables that a kernel reaches do not overlap.
+"""
+
+from __future__ import annotations
+
+import runpy
+import struct
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+JUDGE = runpy.run_path(str(Path(__file__).resolve().parent / "cubin-diff"))
+ET_REL, SHT_REL, SHT_RELA, SHT_SYMTAB, SHT_SYMTAB_SHNDX, SHT_BANK3 = 1, 9, 4, 2, 18, 0x70000067
+STT_FUNC, STT_SECTION, STO_KERNEL, SHARED, CONSTANT, SHN_COMMON = 2, 3, 0x10, 0x40, 0x80, 0xFFF2
+FRAME, STACK, REGISTERS, BARRIERS, UNKNOWN_STACK = 0x11, 0x12, 0x2F, 0x4C, 0xFFFFFFFF
+# The relocations that hold an offset in shared or constant memory: first bit, width, and low bits left out.
+FIELDS = {42: (20, 32, 0), 45: (20, 24, 0), 46: (20, 16, 0), 50: (20, 14, 2), 54: (20, 16, 0), 55: (32, 32, 0)}
+FIELDS |= {59: (32, 16, 0), 60: (32, 24, 0), 64: (40, 14, 2), 66: (38, 16, 0), 74: (40, 24, 0), 100: (44, 20, 0)}
+FIELDS |= {115: (37, 17, 0)}
+
+
+class Symbol(NamedTuple):
+    name: str
+    info: int
+    other: int
+    home: int
+    value: int
+    size: int
+
+
+class Use(NamedTuple):
+    """A variable, and where a function's code has it."""
+
+    offset: int
+    variable: Symbol
+
+
+class File:
+    def __init__(self, image: bytes) -> None:
+        self.cubin = JUDGE["Cubin"](image)
+        self.sections: list[Any] = self.cubin.sections
+        self.sm = image[49] if image[8] == 8 else image[48]
+        table = next(s for s in self.sections if s.type == SHT_SYMTAB)
+        wide = next((s.data for s in self.sections if s.type == SHT_SYMTAB_SHNDX), b"")
+        self.symbols = []
+        for at, (name, info, other, home, value, size) in enumerate(struct.iter_unpack("<IBBHQQ", table.data)):
+            home = struct.unpack_from("<I", wide, 4 * at)[0] if home == 0xFFFF else home
+            text = JUDGE["string_at"](self.sections[table.link].data, name)
+            self.symbols.append(Symbol(text, info, other, home, value, size))
+        self.code = {s.info & 0xFFFFFF: at for at, s in enumerate(self.sections) if s.flags & 4}
+        self.relocations: dict[int, list[tuple[int, int, int, int | None]]] = defaultdict(list)
+        for s in self.sections:
+            if s.type == SHT_RELA:
+                self.relocations[s.info] += struct.iter_unpack("<QIIq", s.data)
+            elif s.type == SHT_REL:
+                self.relocations[s.info] += [(*entry, None) for entry in struct.iter_unpack("<QII", s.data)]
+
+    def named(self, name: str) -> bytes:
+        return next((bytes(s.data) for s in self.sections if s.name == name), b"")
+
+    def section_of(self, symbol: Symbol) -> Any:
+        return self.sections[symbol.home] if 0 < symbol.home < len(self.sections) else None
+
+
+def records(data: bytes) -> Iterator[tuple[int, list[int]]]:
+    for _, code, _, *words in JUDGE["attributes"](data, None):
+        yield int(code, 16), [int(word, 16) for word in words]
+
+
+def field(code: bytes, offset: int, kind: int) -> int:
+    start, width, shift = FIELDS[kind]
+    return (int.from_bytes(code[offset : offset + 16], "little") >> start & (1 << width) - 1) << shift
+
+
+def misplaced_symbols(output: File, inputs: list[File]) -> Iterator[str]:
+    alignments = defaultdict(list)
+    for file in inputs:
+        for symbol in file.symbols:
+            section = file.section_of(symbol)
+            if symbol.home == SHN_COMMON or section and symbol.other & 0xE0 == SHARED:
+                alignments[symbol.name].append(max(symbol.value, 1) if file.cubin.header[1] == ET_REL else 1)
+            elif section:
+                alignments[symbol.name].append(min(symbol.value & -symbol.value or section.align, section.align))
+    for symbol in output.symbols:
+        section = output.section_of(symbol)
+        if not section or not symbol.size or output.cubin.header[1] == ET_REL and "shared" in section.name:
+            continue
+        if symbol.value + symbol.size > section.size:
+            yield f"{symbol.name} ends at {symbol.value + symbol.size:#x}, past the end of {section.name}"
+        # Libraries that are not among the inputs can have strings of the same name.
+        if not symbol.name.startswith("$") and symbol.value % max(min(alignments[symbol.name], default=1), 1):
+            yield f"{symbol.name} is misaligned at {symbol.value:#x}"
+
+
+def call_graph(output: File) -> dict[int, set[int]]:
+    lists: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    current = 0
+    for source, target in struct.iter_unpack("<Ii", output.named(".nv.callgraph")):
+        if source:
+            lists[current].append((source, target))
+        else:
+            current = target
+    strings = output.named(".strtab")
+    candidates, callees = defaultdict(set), defaultdict(set)
+    for function, signature in lists[-2]:
+        if not output.symbols[function].other & STO_KERNEL:
+            candidates[JUDGE["string_at"](strings, signature)].add(function)
+    for caller, callee in lists[-1]:
+        callees[caller].add(callee)
+    for caller, signature in lists[-3]:
+        callees[caller] |= candidates[JUDGE["string_at"](strings, signature)]
+    return callees
+
+
+def reached(callees: dict[int, set[int]], kernel: int) -> set[int]:
+    found, queue = {kernel}, [kernel]
+    for function in queue:
+        queue += callees[function] - found
+        found |= callees[function]
+    return found
+
+
+def uncovered_needs(output: File, callees: dict[int, set[int]], values: dict[int, dict[int, int]]) -> Iterator[str]:
+    barriers = {function: output.sections[at].flags >> 20 & 0x7F for function, at in output.code.items()}
+    for section in output.sections:
+        if section.type == JUDGE["INFO"] and section.info:
+            stated = (words[0] for code, words in records(section.data) if code == BARRIERS)
+            function = output.sections[section.info].info & 0xFFFFFF
+            barriers[function] = max(stated, default=barriers[function])
+    for kernel, stack in values[STACK].items():
+        name, functions = output.symbols[kernel].name, reached(callees, kernel)
+        for noun, amounts in (("registers", values[REGISTERS]), ("barriers", barriers)):
+            if (most := max(amounts.get(function, 0) for function in functions)) > amounts.get(kernel, 0):
+                yield f"{name} has {amounts.get(kernel, 0)} {noun}, and a callee needs {most}"
+        depths: dict[int, int] = {}
+        try:
+            for function in TopologicalSorter({each: callees[each] for each in functions}).static_order():
+                depths[function] = values[FRAME].get(function, 0) + max(map(depths.__getitem__, callees[function]), default=0)
+        except CycleError:
+            depths[kernel] = UNKNOWN_STACK
+        if depths[kernel] > stack:
+            yield f"{name} has a stack of {stack} bytes, and needs {depths[kernel]}"
+
+
+def filled_uses(output: File, function: int, file: File, source: int) -> list[Use] | None:
+    """What the link filled into a function, if `source` in `file` is that function's code but for relocations."""
+    target = output.code[function]
+    before, after = file.sections[source].data, output.sections[target].data
+    sites = {(entry[0] + byte) // 8 for entry in file.relocations[source] for byte in (0, 8)}
+    words = range(len(before) // 8)
+    if len(before) != len(after) or any(before[8 * at :][:8] != after[8 * at :][:8] for at in words if at not in sites):
+        return None
+    kept = {entry[0] for entry in output.relocations[target]}
+    return [
+        Use(field(after, offset, kind) - (field(before, offset, kind) if addend is None else addend), file.symbols[index])
+        for offset, kind, index, addend in file.relocations[source]
+        if kind in FIELDS and offset not in kept and file.symbols[index].size
+    ]
+
+
+def wrong_values(output: File, inputs: list[File], callees: dict[int, set[int]], kernels: list[int]) -> Iterator[str]:
+    sources, constants, shared = defaultdict(list), defaultdict(set), {}
+    for file in inputs:
+        for function, section in file.code.items():
+            sources[file.symbols[function].name].append((file, section))
+    for symbol in output.symbols:
+        if (section := output.section_of(symbol)) and section.name == ".nv.constant3":
+            constants[symbol.name].add(symbol.value)
+    for function in output.code:
+        name = output.symbols[function].name
+        matches = [uses for source in sources[name] if (uses := filled_uses(output, function, *source)) is not None]
+        if sources[name] and not matches:
+            yield f"the code of {name} is that of no input"
+        # Copies with the same code can differ in their variables, and then it is not known which was taken.
+        uses = matches[0] if matches and all(other == matches[0] for other in matches) else []
+        shared[function] = {use for use in uses if use.variable.other & 0xE0 == SHARED}
+        for offset, variable in uses:
+            if variable.other & 0xE0 == CONSTANT and offset not in constants.get(variable.name, [offset]):
+                yield f"{name} has the constant {variable.name} at {offset:#x}, where it is not"
+    homes = {s.info: s.size for s in output.sections if s.name.startswith(".nv.shared.") and s.flags & 0x40}
+    for kernel in kernels:
+        name, uses = output.symbols[kernel].name, [use for each in reached(callees, kernel) for use in shared.get(each, ())]
+        spans = sorted({(offset, offset + variable.size, variable.name) for offset, variable in uses})
+        yield from (f"{one[2]} and {other[2]} overlap in {name}" for one, other in pairwise(spans) if one[1] > other[0])
+        if spans and spans[-1][1] > homes.get(output.code[kernel], 0):
+            yield f"{spans[-1][2]} lies past the shared memory of {name}"
+        for offset, variable in uses:
+            if variable.home and offset % max(variable.value, 1):
+                yield f"{variable.name} is misaligned at {offset:#x} in {name}"
+
+
+def faults(image: bytes, input_images: list[bytes]) -> list[str]:
+    output = File(image)
+    inputs = [file for file in map(File, input_images) if file.sm == output.sm]
+    found = list(misplaced_symbols(output, inputs))
+    if output.cubin.header[1] != ET_REL:
+        values: dict[int, dict[int, int]] = defaultdict(dict)
+        for code, words in records(output.named(".nv.info")):
+            if code in (FRAME, STACK, REGISTERS):
+                values[code][words[0]] = words[1]
+        callees = call_graph(output)
+        found += [*uncovered_needs(output, callees, values), *wrong_values(output, inputs, callees, list(values[STACK]))]
+    return found
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    linked, *modules = (Path(name).read_bytes() for name in sys.argv[1:])
+    sys.exit("\n".join(faults(linked, modules)) or None)
