@@ -40,6 +40,7 @@ class Build:
 
     def host_object(self, name: str, stems: list[str], ids: list[str], launched: list[str] | None, more: str = "") -> str:
         lines = ['.section __nv_relfatbin,"a"'] * bool(stems) + [f'.balign 8\n.incbin "{self.fatbin(stem)}"' for stem in stems]
+        lines += ['.section .nvFatBinSegment,"aw"', ".quad 0, 0, 0"]
         lines += ['.section __nv_module_id,"a"', *(f'.asciz "{each}"' for each in ids)]
         if launched is not None:
             for kind in ("KI", "KE", "DI", "DE", "CI", "CE"):
@@ -61,7 +62,8 @@ class Build:
         if form == "device-linked":
             # A library that did its own device link has copies of the modules, which would clash if they were linked.
             library = [self.host_object(f"copy{stem}", [stem], [f"_copy{stem}"], launched) for stem in stems]
-            library.insert(cut, self.host_object("linked", [], [f"def _copy{stem}" for stem in stems], None))
+            code = f'.section .nv_fatbin,"a"\n.balign 8\n.incbin "{self.fatbin(stems[0])}"'
+            library.insert(cut, self.host_object("linked", [], [f"def _copy{stem}" for stem in stems], None, code))
             self.make("ar", "rcS", "liblinked.a", *library)
             objects.insert(cut, "liblinked.a")
         if form == "merged":

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import jobs
 from jobs import Job, Recipe
-from known_differences import explain
+from known_differences import explain, input_traits
 from random_build import wide_job
 from verify import JUDGE, faults
 
@@ -81,7 +81,8 @@ def judge(linker: str, job: Job) -> Verdict:
     if not found:
         return Verdict(REFUSED if status else EQUAL)
     # What is wrong with nvlink's own output can be the reason for a difference.
-    context = " ".join([job.label, *(f"[{fault}]" for fault in (faults(want, inputs) if want and not want_status else []))])
+    traits = [*input_traits(inputs), *(faults(want, inputs) if want and not want_status else [])]
+    context = " ".join([job.label, *(f"[{trait}]" for trait in traits)])
     names, unexplained = explain(context, found)
     return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
 

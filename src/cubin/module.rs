@@ -245,6 +245,11 @@ impl Symbol<'_> {
         self.info == elf::STT_NOTYPE && !self.is_defined()
     }
 
+    /// A jump table or a literal that the compiler has named.
+    pub fn is_literal(&self) -> bool {
+        self.role == Role::Part(Part::Literals) && self.is_internal()
+    }
+
     /// An entry point inside another function's code, which ptxas marks with `$`.
     pub fn is_subroutine(&self) -> bool {
         self.is_local() && self.is_defined() && self.name.starts_with(b"$")

@@ -48,6 +48,7 @@ problems! {
     "unsupported" Unsupported(String, String) => "Input file '{0}' is not supported: {1}",
     "incompatible-library" IncompatibleLibrary(String, String) => "Skipping incompatible '{0}' when searching for -l{1}",
     "arch-not-found" ArchNotFound(String, String) => "SM Arch ('{0}') not found in '{1}'",
+    "malformed-input" NoFatbin(String) => "Could not find fatbin in '{0}'",
     "arch-mismatch" ArchMismatch(String, String) => "Input file '{0}' arch does not match target '{1}'",
     "needs-rescheduling" NeedsRescheduling(String, String, String) => "Input file '{0}' has machine code for {1} and no PTX, and that code is not scheduled for {2}",
     "needs-recompiling" OldTensorMemory(String, Release) => "Input file '{0}' uses tcgen05 instructions as CUDA {1} compiled them, which differs from CUDA 13",

@@ -23,6 +23,12 @@ const MAX_SAMPLERS: usize = 32;
 
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
+    if let Some(unit) = units.iter().find(|unit| matches!(unit.absence, Some(Absence::Stripped))) {
+        report.stopped(
+            Problem::NoFatbin(unit.name.clone()).with_note("its device code was removed after it was compiled"),
+        );
+        return Err(Problem::LoadFailed.into());
+    }
     for unit in units.iter().filter(|unit| config.warn_missing_arch && !unit.in_archive && !config.virtual_target) {
         if let Some(Absence::OtherTargets(held)) = &unit.absence {
             report.warn(Problem::ArchNotFound(config.arch.to_string(), unit.name.clone()), || {

@@ -6,6 +6,7 @@ use crate::diagnostics::Result;
 use crate::explain::why_live::Inquiry;
 use crate::input::HostUses;
 use crate::link::layout::{self, Layout, Subject};
+use crate::link::liveness::Keep;
 use crate::link::patterns::Patterns;
 use crate::link::program::Program;
 use crate::link::reach::Reach;
@@ -20,8 +21,12 @@ pub fn decide<'a>(
 ) -> Result<Linked<'a>> {
     let Pipeline { config, settings, workers, ref mut report, ref mut phases, .. } = *pipeline;
     let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
-    let keeps_dead_code = config.debug_requested || config.preserve_relocations;
-    let (graph, live) = liveness::analyze(&program, launched.as_ref(), keeps_dead_code);
+    let keep = match (config.debug_requested, config.preserve_relocations) {
+        (true, _) => Keep::All,
+        (false, true) => Keep::DeviceFunctions,
+        (false, false) => Keep::Reached,
+    };
+    let (graph, live) = liveness::analyze(&program, launched.as_ref(), keep);
     checks::undefined(config, settings.inputs, Inquiry { program: &program, graph: &graph, live: &live }, report);
     checks::recompilation(&dialect, &program, &live, report);
     phases.end("liveness");

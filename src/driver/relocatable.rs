@@ -12,7 +12,7 @@ use crate::target::Dialect;
 
 pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a>) -> Result<Linked<'a>> {
     let Pipeline { config, workers, ref mut report, ref mut phases, .. } = *pipeline;
-    let (graph, live) = liveness::analyze(&program, None, true);
+    let (graph, live) = liveness::analyze(&program, None, liveness::Keep::All);
     checks::recompilation(&dialect, &program, &live, report);
     phases.end("liveness");
     let reach = Reach::new(&graph, &live);
@@ -22,7 +22,7 @@ pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a
     // The output does not have these, but the map shows them.
     let needs = resources::propagate(&dialect, &program, &live, &reach);
     let linked = Linked { dialect, program, graph, live, reach, needs, layout };
-    if fixes_addresses(&linked.layout) {
+    if fixes_addresses(&linked.dialect, &linked.layout) {
         report.note(Problem::UnsafeRelink);
     }
     checks::memory(config, &linked, report);
@@ -30,8 +30,8 @@ pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a
     Ok(linked)
 }
 
-fn fixes_addresses(Layout { pools, banks, shared, .. }: &Layout) -> bool {
+fn fixes_addresses(dialect: &Dialect, Layout { pools, banks, shared, .. }: &Layout) -> bool {
     pools.total(PoolKind::Constant) > 0
         || !banks.literals.is_empty()
-        || shared.kernels.iter().chain([&shared.overlay]).any(Option::is_some)
+        || !dialect.defers_shared_offsets && shared.kernels.iter().chain([&shared.overlay]).any(Option::is_some)
 }

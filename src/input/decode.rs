@@ -131,7 +131,11 @@ impl<'a> Decoder<'a, '_> {
         unit.covered_ids = self.copy_all(&object.covered_ids)?;
         if object.fatbins.is_empty() {
             let has_code = !object.whole_program_fatbins.is_empty();
-            unit.absence = Some(if has_code { Absence::NotRelocatable } else { Absence::NoDeviceCode });
+            unit.absence = Some(match (has_code, object.has_wrapper) {
+                (true, _) => Absence::NotRelocatable,
+                (false, true) => Absence::Stripped,
+                (false, false) => Absence::NoDeviceCode,
+            });
             return Ok(unit);
         }
         unit.module_ids = self.copy_all(&object.module_ids)?;

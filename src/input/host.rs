@@ -18,6 +18,8 @@ pub struct HostObject<'b> {
     /// Patterns for the kernels and the variables that host code names.
     pub kernels: Vec<&'b [u8]>,
     pub variables: Vec<&'b [u8]>,
+    /// It has the record by which host code finds a fatbin.
+    pub has_wrapper: bool,
     /// Whether the compiler recorded those references at all.
     pub has_references: bool,
 }
@@ -64,6 +66,7 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
             || section.data(LE, bytes).map(|data| data.split(|&byte| byte == 0).filter(|text| !text.is_empty()));
         match string_at(names, name_offset).ok_or("a section's name is out of range")? {
             b"__nv_relfatbin" => object.fatbins.push(section.data(LE, bytes)?),
+            b".nvFatBinSegment" => object.has_wrapper = true,
             b".nv_fatbin" => object.whole_program_fatbins.push(section.data(LE, bytes)?),
             b"__nv_module_id" => strings()?.for_each(|id| match id.strip_prefix(b"def ") {
                 Some(covered) => object.covered_ids.push(covered),

@@ -32,6 +32,8 @@ pub enum Absence {
     /// It has relocatable code, for these targets only.
     OtherTargets(Vec<Code>),
     NotRelocatable,
+    /// Its host code refers to a fatbin that it no longer has.
+    Stripped,
     SharedLibrary,
     NoDeviceCode,
 }

@@ -20,10 +20,20 @@ pub enum Reason {
     CalledBy(NodeId),
 }
 
+/// What stays beside the code that the launched kernels reach.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    Reached,
+    DeviceFunctions,
+    All,
+}
+
 pub struct Liveness {
     pub reasons: Table<NodeId, Reason>,
     /// The kernels that stay, in the order of the nodes.
     pub kernels: Vec<NodeId>,
+    /// The one kernel that can run, if there is just one. nvlink takes it for the whole program.
+    pub sole_kernel: Option<NodeId>,
     /// Each live alias after its target, in the order of the targets.
     pub aliases: Vec<(NodeId, NodeId)>,
     /// Each function's place in `kernels`, or [`NONE`].
@@ -33,14 +43,14 @@ pub struct Liveness {
 }
 
 /// The call graph and what is alive in it. `launched` matches the kernels that the host uses; without it, all may be.
-pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep_dead: bool) -> (Graph<'a>, Liveness) {
+pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep: Keep) -> (Graph<'a>, Liveness) {
     let is_launched = |&node: &NodeId| {
         program.nodes[node].is_kernel && launched.is_none_or(|patterns| patterns.matches(program.name(node)))
     };
     let roots: Vec<NodeId> = program.nodes.ids().filter(is_launched).collect();
     let attempt = |rescued: &HashSet<NodeId>| {
         let graph = Graph::new(program, rescued);
-        let live = Liveness { follows_host: launched.is_some(), ..Liveness::new(program, &graph, &roots, keep_dead) };
+        let live = Liveness { follows_host: launched.is_some(), ..Liveness::new(program, &graph, &roots, keep) };
         (graph, live)
     };
     let (graph, live) = attempt(&HashSet::default());
@@ -71,18 +81,20 @@ fn pointed_to(program: &Program, id: ModuleId) -> Vec<NodeId> {
 }
 
 impl Liveness {
-    fn new(program: &Program, graph: &Graph, launched: &[NodeId], keep_dead: bool) -> Self {
+    fn new(program: &Program, graph: &Graph, launched: &[NodeId], keep: Keep) -> Self {
         let mut live = Liveness {
             reasons: vec![Reason::Dead; graph.node_count()].into(),
             kernels: Vec::new(),
+            sole_kernel: None,
             aliases: Vec::new(),
             kernel_indices: vec![NONE; program.nodes.len()].into(),
             follows_host: false,
         };
         live.mark(program, graph, launched.iter().copied(), Reason::Kernel);
         let taken = || graph.address_taken.iter().map(|&(function, _)| function);
-        if keep_dead {
-            live.mark(program, graph, program.nodes.ids(), Reason::Kept);
+        if keep != Keep::Reached {
+            let is_kept = |&node: &NodeId| keep == Keep::All || !program.nodes[node].is_kernel;
+            live.mark(program, graph, program.nodes.ids().filter(is_kept), Reason::Kept);
         }
         // Kernels whose addresses are taken count as launched, but nvlink treats a lone kernel as the whole program.
         if launched.len() != 1 {
@@ -112,6 +124,11 @@ impl Liveness {
         live.aliases = aliases.filter_map(|alias| Some((program.alias_target(alias)?, alias))).collect();
         live.aliases.sort_unstable();
         live.kernels.iter().zip(0..).for_each(|(&kernel, index)| live.kernel_indices[kernel] = index);
+        if let &[only] = launched
+            && live.kernels.iter().all(|&kernel| kernel == only || live.reasons[kernel] == Reason::AddressTaken)
+        {
+            live.sole_kernel = Some(only);
+        }
         live
     }
 

@@ -67,7 +67,7 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
         needs.stack = (depth != u64::MAX).then_some(Peak { amount: depth, ..largest });
     }
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
-    let holder = |node| if let &[only] = kernels.as_slice() { only } else { node };
+    let holder = |node| live.sole_kernel.unwrap_or(node);
     let heritable = program.gather(|summary| &summary.heritable, |_, value| Some(value));
     let held = |(node, (code, word))| {
         let merge = dialect.inheritance(attribute::known_row(code))?;
@@ -79,7 +79,7 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
     // Yet that kernel keeps its own value of these two. The second is merged before unused kernels are removed.
     let keeps_mask =
         dialect.sole_kernel_keeps_mma_mask && program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
-    if let &[only] = kernels.as_slice() {
+    if let Some(only) = live.sole_kernel {
         let keeps_own =
             |code| code == attribute::VRC_CTA_INIT_COUNT || code == attribute::SPARSE_MMA_MASK && keeps_mask;
         values.retain(|&Held { code, .. }| {

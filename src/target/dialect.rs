@@ -23,6 +23,15 @@ pub enum NoteIndex {
     Wraps,
 }
 
+/// What becomes of the symbols of jump tables, in the outputs that keep the compiler's own symbols.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TableSymbols {
+    Unchanged,
+    /// They are named after their Mercury section, and numbered through their module.
+    Numbered,
+    Dropped,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Dialect {
     pub release: Release,
@@ -37,6 +46,8 @@ pub struct Dialect {
     pub has_compat_section: bool,
     /// `.nv.rel.action` describes newer relocations to older drivers.
     pub has_relocation_actions: bool,
+    /// `--preserve-relocs` lists all relocations that were applied, not only those of shared variables.
+    pub lists_all_applied_relocations: bool,
     /// Constants, code and parameter banks each get a segment, and only code is executable.
     pub separates_segments: bool,
     /// Symbols that follow the global ones count as local in the table's `sh_info`.
@@ -48,6 +59,7 @@ pub struct Dialect {
     pub call_graph_has_twin: bool,
     /// A bank of literals goes by its Mercury name in both symbol tables.
     pub literal_banks_have_mercury_names: bool,
+    pub table_symbols: TableSymbols,
     /// The version that a function gets if it states none.
     pub default_mercury_version: Option<u16>,
     pub fast_path: Option<FastPath>,
@@ -86,6 +98,8 @@ pub struct Dialect {
     pub reserved_symbols_are_typed: bool,
     /// Dynamic memory gets the alignment that its arrays ask for, not just 16.
     pub aligns_dynamic_shared: bool,
+    /// `-r` leaves the offsets of shared variables to the final link.
+    pub defers_shared_offsets: bool,
     /// A variable that one kernel alone reaches gets a local symbol.
     pub localizes_kernel_variables: bool,
 
@@ -93,6 +107,8 @@ pub struct Dialect {
     /// Small equal sections of constants are folded when unused kernels are removed.
     pub folds_constants: bool,
     pub texture_slots_align: u64,
+    /// Where the slots start if no kernel has parameters before them.
+    pub first_texture_slot: u64,
     pub max_surfaces: usize,
     /// A sampler's index stands at the start of its slot, not after a texture's.
     pub samplers_fill_low_bits: bool,
@@ -127,11 +143,17 @@ impl Dialect {
             notes_have_symbols: header == Header::InfoNote,
             has_compat_section: header != Header::Bare && generation >= Generation::Hopper,
             has_relocation_actions: !mercury,
+            lists_all_applied_relocations: !mercury,
             separates_segments: mercury,
             counts_late_locals: since(130),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),
             literal_banks_have_mercury_names: since(135),
+            table_symbols: match mercury {
+                true if !since(130) => TableSymbols::Dropped,
+                true if !since(132) => TableSymbols::Numbered,
+                _ => TableSymbols::Unchanged,
+            },
             default_mercury_version: (mercury && since(130)).then_some(0x100),
             fast_path: (mercury && since(130)).then_some(fast_path),
             empty_fast_path: if since(133) { fast_path.if_portable.unwrap_or(fast_path.mask) } else { 0 },
@@ -149,9 +171,11 @@ impl Dialect {
             reserved_variables_start: if mercury { 0x40 } else { 0 },
             reserved_symbols_are_typed: mercury,
             aligns_dynamic_shared: since(131),
+            defers_shared_offsets: since(132),
             localizes_kernel_variables: since(134),
             folds_constants: !since(135),
             texture_slots_align: if mercury { 16 } else { 4 },
+            first_texture_slot: if mercury { 0x380 } else { 0 },
             max_surfaces: if generation >= Generation::Volta { 32 } else { 16 },
             samplers_fill_low_bits: mercury,
             describes_texture_slots: mercury,

@@ -6,6 +6,6 @@ mod dialect;
 mod gpu;
 mod release;
 
-pub use dialect::{Dialect, Header, NoteIndex};
+pub use dialect::{Dialect, Header, NoteIndex, TableSymbols};
 pub use gpu::{Arch, FastPath, Stage, Variant};
 pub use release::Release;

@@ -51,14 +51,14 @@ pub struct Banks {
 
 impl Banks {
     pub fn new(subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
-        let Subject { dialect, program, live, reach } = subject;
+        let Subject { program, live, reach, .. } = subject;
         let (mut banks, mut functions) = Banks::with_own_literals(program, &live.kernels);
         functions.retain(|&node| {
             reach.is_reached(node) && !program.nodes[node].is_kernel && !banks.literals[&node].stands_alone
         });
         functions.reverse();
         banks.place_literals(reach, &functions);
-        banks.place_textures(program, &live.kernels, reach, uses, dialect.texture_slots_align);
+        banks.place_textures(subject, uses);
         banks
     }
 
@@ -119,14 +119,7 @@ impl Banks {
         }
     }
 
-    fn place_textures(
-        &mut self,
-        program: &Program,
-        kernels: &[NodeId],
-        reach: &Reach,
-        uses: &[(NodeId, SymbolId)],
-        align: u64,
-    ) {
+    fn place_textures(&mut self, Subject { dialect, program, live, reach }: Subject, uses: &[(NodeId, SymbolId)]) {
         let users: Vec<_> =
             uses.iter().filter(|&&(_, symbol)| program.symbol(symbol).is_image()).map(|&(node, _)| (node, 0)).collect();
         if users.is_empty() {
@@ -136,12 +129,12 @@ impl Banks {
         let images = [elf::STT_TEXTURE, elf::STT_SAMPLER, elf::STT_SURFACE].into_iter().flat_map(of_kind).collect();
         self.images = merge_sort(images, |_, _| true);
         self.slot_numbers = self.images.iter().copied().zip(0..).collect();
-        let parameters = kernels.iter().filter_map(|&kernel| program.parameters_size(kernel));
-        self.slots_start = parameters.max().unwrap_or(0).next_multiple_of(align);
-        self.kernels
-            .iter_mut()
-            .zip(reach.collect(&users))
-            .for_each(|(bank, set)| bank.has_slots = !set.is_empty() || kernels.len() == 1);
+        let parameters = live.kernels.iter().filter_map(|&kernel| program.parameters_size(kernel));
+        self.slots_start =
+            parameters.fold(dialect.first_texture_slot, u64::max).next_multiple_of(dialect.texture_slots_align);
+        for ((bank, set), &kernel) in self.kernels.iter_mut().zip(reach.collect(&users)).zip(&live.kernels) {
+            bank.has_slots = !set.is_empty() || live.sole_kernel == Some(kernel);
+        }
     }
 
     /// Mercury keeps the slots in a section of their own.

@@ -66,7 +66,7 @@ impl Relocator<'_, '_> {
     }
 
     /// When nvlink replaces a function, it removes the old copy's debug relocations only from RELA tables,
-    /// and only if its code has RELA relocations.
+    /// and only if its code has RELA relocations or, for a kernel, any.
     fn is_discarded_copy(&self, site: Site, entry: &Relocation) -> bool {
         let program = &self.linked.program;
         let code = || {
@@ -78,10 +78,11 @@ impl Relocator<'_, '_> {
             || entry.addend.is_some()
                 && !program.is_chosen(site.module, site.index)
                 && code().is_some_and(|code| {
-                    program.modules[site.module]
-                        .sections
-                        .get(code.relocations[TableKind::Rela] as usize)
-                        .is_some_and(|table| table.size > 0)
+                    program.at(site).is_kernel() && code.has_relocations()
+                        || program.modules[site.module]
+                            .sections
+                            .get(code.relocations[TableKind::Rela] as usize)
+                            .is_some_and(|table| table.size > 0)
                 })
     }
 

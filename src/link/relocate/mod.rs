@@ -10,7 +10,7 @@ use super::ids::{ModuleId, NodeId, SymbolId};
 use super::layout::{Contribution, Pruned};
 use crate::config::Config;
 use crate::cubin::relocation::{self, Action, Field, Kind, Relocation};
-use crate::cubin::{Flaw, PoolKind, Role, Section, TableKind, Unloaded, elf};
+use crate::cubin::{Flaw, PoolKind, Role, Section, Space, TableKind, Unloaded, elf};
 use crate::diagnostics::Result;
 use capsule_map::CapsuleMap;
 use decide::Decision;
@@ -174,6 +174,7 @@ impl Relocator<'_, '_> {
     fn is_preserved(&self, kind: &Kind, symbol: SymbolId) -> bool {
         let symbol = self.linked.program.symbol(symbol);
         self.config.preserve_relocations
+            && (self.linked.dialect.lists_all_applied_relocations || symbol.space() == Space::Shared)
             && kind.action != Action::ClearIfRemoved
             && !symbol.is_dynamic_shared()
             && !symbol.is_image()

@@ -77,7 +77,7 @@ impl<'a> Sections<'a> {
             (Companion::Rela, Plane::Machine) => (Prefix::Rela, SHT_RELA, 24),
             (Companion::Rela, Plane::Mercury) => (Prefix::MercuryRela, SHT_MERCURY_RELA, 24),
             (Companion::Resolved, Plane::Machine) => (Prefix::Resolved, SHT_RESOLVED_RELA, 24),
-            (Companion::Resolved, Plane::Mercury) => (Prefix::MercuryResolved, SHT_RESOLVED_RELA, 24),
+            (Companion::Resolved, Plane::Mercury) => (Prefix::MercuryResolved, SHT_MERCURY_RESOLVED_RELA, 24),
         };
         let (middle, rank, align) = match companion {
             Companion::Attributes => (Prefix::Attributes, Rank::Metadata, 4),

@@ -12,6 +12,7 @@ use crate::cubin::{Part, Plane, Role, Space};
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
 use crate::link::layout::UNPLACED;
+use crate::target::TableSymbols;
 
 pub fn number<'l, 'a>(
     config: &Config,
@@ -201,6 +202,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
             None if symbol.is_stray_label() => false,
             None if symbol.is_unified_table() || symbol.is_bank_size() => form.keeps_link_symbols(),
+            None if symbol.is_literal() && self.linked.dialect.table_symbols == TableSymbols::Dropped => false,
             None if symbol.is_internal() => {
                 form.keeps_internal_symbols()
                     && program.owner(id).is_some()
@@ -209,7 +211,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
                     && has_home()
             }
             None if symbol.space() == Space::Shared => {
-                let is_placed = || form.symbol(self.linked, id, Plane::Machine).value != UNPLACED;
+                let is_placed = || self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED);
                 form.keeps_shared_symbols()
                     && (has_home() || !symbol.is_defined())
                     && (form.keeps_unplaced_symbols() || is_placed())

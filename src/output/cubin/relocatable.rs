@@ -9,19 +9,20 @@ use crate::cubin::relocation::{Action, Kind};
 use crate::cubin::{Plane, Space, Symbol};
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId, SymbolId};
-use crate::link::layout::{Extent, UNPLACED};
+use crate::link::layout::{DYNAMIC_ALIGN, Extent, UNPLACED};
 use crate::link::relocate::{Deferral, Placed};
 use crate::link::resources::Needs;
 
 pub struct Relocatable;
 
 impl Deferral for Relocatable {
-    fn defers(&self, Linked { program, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
+    fn defers(&self, Linked { dialect, program, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
         let symbol = program.symbol(id);
         match symbol.kind() {
             STT_FUNC => matches!(kind.action, Action::Unified(_)),
             STT_SECTION => false,
             _ if symbol.is_bank_size() => false,
+            _ if symbol.space() == Space::Shared && dialect.defers_shared_offsets => true,
             _ if symbol.is_dynamic_shared() => placed.function.is_some_and(|user| program.nodes[user].is_kernel),
             _ => symbol.is_weak() || !symbol.is_defined(),
         }
@@ -83,7 +84,9 @@ impl Form for Relocatable {
         {
             symbol.value = UNPLACED;
         } else if input.space() == Space::Shared {
-            symbol.value = input.value; // its alignment
+            let least =
+                if input.is_dynamic_shared() && linked.dialect.aligns_dynamic_shared { DYNAMIC_ALIGN } else { 0 };
+            symbol.value = input.value.max(least); // its alignment
         }
         symbol
     }

@@ -8,8 +8,10 @@ use super::symbols::{Entry, Symbols};
 use crate::cubin::Plane;
 use crate::cubin::elf::{SHT_REL, SHT_RELA};
 use crate::link::Linked;
-use crate::link::ids::{Id, SectionId, Table};
+use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
+use crate::link::program::Program;
 use crate::output::canvas::Canvas;
+use crate::target::TableSymbols;
 
 /// A string table that is being measured or, with a canvas, written.
 pub struct Strings<'s, 'c> {
@@ -73,8 +75,14 @@ impl<'s, 'c> Strings<'s, 'c> {
                 names[symbols.function_index(function) as usize] = enum_map! { _ => offset };
             }
         }
+        let (numbers_tables, mut numbers) =
+            (linked.dialect.table_symbols == TableSymbols::Numbered, TableNumbers::default());
         for (name, entry) in names.iter_mut().zip(&symbols.entries) {
             let offset = match *entry {
+                Entry::Named(id) if numbers_tables && linked.program.symbol(id).is_literal() => {
+                    let stem = numbers.stem(&linked.program, id);
+                    self.add(Name { middle: Prefix::MercuryLiterals, ..Name::plain(&stem) })
+                }
                 Entry::Named(id) if name[Plane::Machine] == 0 => self.add(Name::plain(linked.program.symbol(id).name)),
                 Entry::DynamicInstance(_) => self.add("externsharedinstance".into()),
                 _ => continue,
@@ -82,5 +90,21 @@ impl<'s, 'c> Strings<'s, 'c> {
             *name = enum_map! { _ => offset };
         }
         names
+    }
+}
+
+/// The indices of one module's literals, kept since its symbols come one after another.
+#[derive(Default)]
+struct TableNumbers(Option<ModuleId>, Vec<u32>);
+
+impl TableNumbers {
+    /// The function's name and the table's number in its module.
+    fn stem(&mut self, program: &Program, id: SymbolId) -> Vec<u8> {
+        let (site, symbols) = (program.symbols[id].site, &program.module_of(id).symbols);
+        if self.0.replace(site.module) != Some(site.module) {
+            self.1 = (0..).zip(symbols).filter(|(_, symbol)| symbol.is_literal()).map(|(index, _)| index).collect();
+        }
+        let number = self.1.partition_point(|&index| index <= site.index);
+        [symbols[program.symbol(id).owner as usize].name, format!(".{number}").as_bytes()].concat()
     }
 }
