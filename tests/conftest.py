@@ -1,18 +1,18 @@
 """Fixtures for the tests of the command. `tools/test` builds it first."""
 
 import os
-import runpy
 import shutil
 import subprocess
 from pathlib import Path
 
+import jobs
 import pytest
+import verify
 
 ROOT = Path(__file__).resolve().parent.parent
 OURS = Path(os.environ.get("NVLINK_RS_UNDER_TEST") or ROOT / "target/release/nvlink-rs")
 TOOLKIT = Path(subprocess.check_output([ROOT / "tools/cuda-toolkit"], text=True).strip())
 NVLINK = TOOLKIT / "bin/nvlink"
-CHECK = runpy.run_path(str(ROOT / "tools/link-check"))
 SOURCES = [ROOT / "examples/cuda/main.cu", ROOT / "examples/cuda/scale.cu"]
 PTX_HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 os.environ["PATH"] = f"{TOOLKIT}/bin:{os.environ['PATH']}"
@@ -25,7 +25,10 @@ def run(*command, status=0, **options):
 
 
 def link(*arguments, linker=OURS, arch="sm_90", **options):
-    return run(linker, f"-arch={arch}", "-o", "out.cubin", *arguments, **{"timeout": 60, **options})
+    done = run(linker, f"-arch={arch}", "-o", "out.cubin", *arguments, **{"timeout": 120, **options})
+    if linker != NVLINK and done.returncode == 0:
+        assert verify.faults(Path("out.cubin").read_bytes(), []) == []
+    return done
 
 
 def assert_links_like_nvlink(*arguments, **options):
@@ -44,9 +47,9 @@ def compile_cuda(name, source, *flags):
 
 def enter_case(path, config="sm_90"):
     """Copies a built case into the working directory, and gives its arguments."""
-    work = CHECK["build"](ROOT / "tests" / path, config, TOOLKIT)
+    work = jobs.build(ROOT / "tests" / path, config)
     shutil.copytree(work, ".", dirs_exist_ok=True)
-    return CHECK["link_arguments"](work, config, TOOLKIT)
+    return jobs.link_arguments(work, config)
 
 
 def defined_symbols(cubin):

@@ -24,9 +24,9 @@ def test_shadow_can_be_renewed_but_spares_other_files(shadow):
 
 def test_old_toolkit_is_refused():
     Path("old/bin").mkdir(parents=True)
-    Path("old/bin/nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.4, V12.4.1'\n")
+    Path("old/bin/nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 11.8, V11.8.89'\n")
     Path("old/bin/nvcc").chmod(0o755)
-    assert "13.0 or later" in run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", "old", status=1).stderr
+    assert "12.4" in run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", "old", status=1).stderr
 
 
 SEVERAL = "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_100,code=sm_100 --threads=2"

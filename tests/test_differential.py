@@ -1,15 +1,17 @@
 """The corpus, random programs and random command lines, against nvlink."""
 
 import pytest
+import verdict
 from conftest import OURS, ROOT, run
+from jobs import Recipe
+from known_differences import KNOWN, table
 
-CORPUS = sorted(path for path in (ROOT / "tests/corpus").iterdir() if path.is_dir())
 QUICK = ["sm_80", "sm_90", "sm_100", "sm_90 -G", "sm_90 -dlto"]
 OTHERS = ["sm_75", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103", "sm_110", "sm_120", "sm_121"]
 OTHERS += ["sm_75 -G", "sm_120 -G", "sm_80 -lineinfo", "sm_100 -lineinfo"]
-# nvlink compiles libcudadevrt again for these; see docs/compatibility.md.
-RECOMPILED = {"sm_120 -G"}
-USE_RUNTIME = {"child-kernels", "device-runtime"}
+# Each release with its oldest and its newest target.
+RELEASES = {"12.4": (60, "90a"), "12.6": (60, "90a"), "12.8": (60, 120), "12.9": (60, 121)}
+RELEASES |= {f"13.{minor}": (75, 121) for minor in range(6)}
 OPTIONS = """-r --preserve-relocs --shared --force-rela --reserve-null-pointer --disable-smem-reservation=true
 --enable-extended-smem=true --syscall-const-offset=16 -v -extrawarn --allow-undefined-globals --keep-system-libraries
 --ignore-host-info --use-host-info -w -Werror -disable-infos --report-arch --tool-name=ld --cuda-api-version=13.0
@@ -21,14 +23,47 @@ def link_check(*arguments):
     run(ROOT / "tools/link-check", OURS, *arguments)
 
 
-@pytest.mark.parametrize("config", QUICK + [pytest.param(config, marks=pytest.mark.extended) for config in OTHERS])
+def cases(quick, extended):
+    return [*quick, *(pytest.param(case, marks=pytest.mark.extended) for case in extended if case not in quick)]
+
+
+@pytest.mark.parametrize("config", cases(QUICK, OTHERS))
 def test_corpus(config):
-    link_check("-c", config, *(case for case in CORPUS if config not in RECOMPILED or case.name not in USE_RUNTIME))
+    link_check("-c", config)
 
 
-@pytest.mark.parametrize("config", ["sm_90", pytest.param("sm_120", marks=pytest.mark.extended)])
-def test_corpus_from_the_newest_toolkit(config):
-    link_check("-t", "13.5", "-c", config)
+MATRIX = [f"{release} sm_{sm}" for release, ends in RELEASES.items() for sm in (*ends, 90)]
+MATRIX += [f"{release} sm_90 {flag}" for release in RELEASES for flag in ("-G", "-lineinfo", "-dlto", "--ptx-only")]
+
+
+@pytest.mark.parametrize("setting", cases(["12.9 sm_70", "13.5 sm_90"], MATRIX))
+def test_corpus_of_each_toolkit(setting):
+    release, config = setting.split(maxsplit=1)
+    link_check("-t", release, "-c", config)
+
+
+def test_edges():
+    link_check(*(ROOT / "tests/edges").iterdir())
+
+
+def test_aligned_dynamic_shared_memory_of_the_newest_toolkit():
+    link_check("-t", "13.5", ROOT / "tests/edges/aligned-dynamic-shared")
+
+
+@pytest.mark.parametrize("setting", cases(["13.0 sm_90a", "13.0 sm_100a"], ["13.0 sm_80", "12.9 sm_70", "13.5 sm_90a"]))
+def test_features_of_ptx(setting):
+    release, config = setting.split()
+    link_check("-t", release, "-c", config, "ptx")
+
+
+@pytest.mark.parametrize("entry", KNOWN, ids=lambda entry: entry.name)
+def test_known_difference_still_shows(entry):
+    outcome, details = verdict.attempt(str(OURS), Recipe.parse(entry.example))
+    assert outcome == verdict.KNOWN and entry.name in details, details
+
+
+def test_known_differences_are_in_the_manual():
+    assert table() in (ROOT / "docs/compatibility.md").read_text()
 
 
 @pytest.mark.parametrize("option", OPTIONS)
@@ -49,9 +84,15 @@ def test_cufft():
     link_check("-c", "sm_80", "-c", "sm_90", "-c", "sm_100", ROOT / "tests/libraries/cufft")
 
 
-@pytest.mark.parametrize("config", ["sm_80", "sm_90", "sm_100", "sm_90 -g"])
-def test_random_programs(config):
-    run(ROOT / "tools/random-check", OURS, "-c", config, "--count=60")
+@pytest.mark.parametrize("setting", ["13.0 sm_80", "13.0 sm_100", "13.0 sm_90 -g", "12.9 sm_70", "13.5 sm_90"])
+def test_random_programs(setting):
+    release, config = setting.split(maxsplit=1)
+    run(ROOT / "tools/random-check", OURS, "-t", release, "-c", config, "--count=40")
+
+
+@pytest.mark.parametrize("config", ["sm_80", "sm_90", "sm_120"])
+def test_random_builds(config):
+    run(ROOT / "tools/random-check", OURS, "-c", config, "--wide", "--count=60")
 
 
 def test_random_command_lines():

@@ -55,6 +55,8 @@ class Job:
     # Whether the link should succeed; None if either will do.
     links: bool | None
     cubins: list[Path] = field(default_factory=list)
+    # Whether the output can be checked against `cubins`.
+    is_direct: bool = True
 
 
 @cache

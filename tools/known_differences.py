@@ -1,4 +1,4 @@
-"""Each way in which we knowingly differ from nvlink. docs/compatibility.md has a row for each.
+"""Each way in which we knowingly differ from nvlink. docs/compatibility.md holds the table that this prints.
 
 A difference is allowed only where the job matches `job` and the reported line matches `lines`. The tests run each
 `example`, and fail once it no longer differs in that way.
@@ -22,12 +22,26 @@ class Known(NamedTuple):
 
 
 BLACKWELL = r"sm_1\d\d[af]?"
+CODE = r"\.text\.|\.nv\.capmerc\.text\.|\.nv\.info|(\.rela)?\.debug_frame"
 KNOWN = [
     Known("nvlink-crashes", "nvlink ends with a signal or an internal error; our output is only verified.", "ptx/alias-target-alone 13.0 sm_90", "", "nvlink crashes"),
     Known("texture-slots-under-r", "nvlink -r drops the relocations of texture references and writes slot 0, so linking its output again reads the wrong texture.", "ptx/texture-initialiser 13.0 sm_90 : -r", r" -r\b.*\[textures\]", r"(\.nv\.(cap)?merc)?(\.rela?)?\.text\."),
     Known("tables-of-namesakes-under-r", "From sm_100 nvlink -r leaves the function's name out of the literal banks of local functions with one name.", "random/73 13.0 sm_120 : -r", rf"{BLACKWELL} .*-r\b.*\[local namesakes\]", r"(\.rela)?\.nv\.constant2\.|\.symtab: .*\.nv\.constant2\."),
     Known("applied-relocations-of-namesakes", "nvlink --preserve-relocs lists the relocations of local functions with one name under the first one's section.", "random/10 13.0 sm_90 : --preserve-relocs", r"--preserve-relocs.*\[local namesakes\]", r"(\.nv\.merc)?\.nv\.resolvedrela\.text\."),
     Known("debug-tables-of-weak-copies", "From sm_100 nvlink compiles each weak copy's debug entries again, from the chosen copy's code.", "random/17 13.0 sm_120 -g : -g", rf"{BLACKWELL} -[gG] .*\[weak copies\]", r"(\.rela)?\.(debug_frame|debug_line|nv_debug_line_sass|nv_debug_info_reg_sass):"),
+    Known("literals-of-weak-copies-after-r", "A -r output holds the literals of a weak function's losing copies. Linking it again, nvlink drops them and we keep them.", "wide/99 13.0 sm_80", r"merged\.o.*\[weak copies\]", r"(\.rela?)?\.nv\.constant2\."),
+    Known("optimised-code-in-debug-links", "From sm_100 nvlink -g generates other code for optimised objects, such as libcudadevrt.", "corpus/child-kernels 13.0 sm_120 -G", rf"{BLACKWELL} -G.*\[device runtime\]", rf"{CODE}|.*__nv_static_\w+_cuda_device_runtime_"),
+    Known("shortened-fences", "From sm_100 nvlink drops part of the fence that ptxas emits for `__threadfence()`. We keep it.", "ptx/device-fence 13.0 sm_100", rf"(device-fence .*{BLACKWELL}|{BLACKWELL} .*--make-errors-visible-at-exit)", rf"{CODE}|\.symtab"),
+    Known("frames-of-replaced-copies", "From sm_100 nvlink writes a second debug frame for a weak function without relocations that a later copy replaces.", "ptx/weak-and-strong-kernel-banks 13.0 sm_100", rf"weak-and-strong-kernel-banks .*{BLACKWELL}", r"(\.rela)?\.debug_frame"),
+    Known("alias-after-its-user", "From sm_100 nvlink gives an alias that was declared before its target another size and debug frame.", "ptx/alias-after-its-user 13.0 sm_100", rf"alias-after-its-user .*{BLACKWELL}", r"\.(debug_frame|nv\.callgraph|nv\.prototype|symtab)"),
+    Known("dynamic-and-static-shared", "nvlink gives the offset -1 to an unsized `extern __shared__` array that another file defines with a size. We use the definition.", "ptx/dynamic-and-static-shared 13.0 sm_90", "dynamic-and-static-shared", r"\.nv\.shared|\.nv_debug\.shared|(\.nv\.merc)?\.symtab|\.text|segment"),
+    Known("mixed-texture-modes", "Where files differ in their texture mode, nvlink leaves a sampler's slot unset in kernels that do not use it.", "ptx/texture-modes 13.0 sm_90", "texture-modes ", r"\S*\.nv\.constant\S*: extra +relocation"),
+    Known("r-of-cuda-12", "CUDA 12's nvlink ignores -r and writes an executable. We write a relocatable file.", "corpus/calls 12.9 sm_90 : -r", r" 12\.\d .* -r\b", r"\.|ELF header|segment"),
+    Known("barriers-under-v", "From 13.1 nvlink -v can print a garbage count of barriers.", "corpus/calls 13.1 sm_90 : -v", r" 13\.[1-9] .* -v\b", r"\w+ line: .* barriers"),
+    Known("alignment-in-extensible-debug-links", "For -ewp -G code nvlink aligns a kernel's shared section to 1 byte, and we keep the input's alignment.", "edges/extensible-whole-program 13.0 sm_90 -G", "extensible-whole-program .* -G", r"\.nv\.shared\.\w+: \w+ +header"),
+    Known("local-kernels-of-one-name", "Before sm_100 nvlink joins the parameter banks of local kernels with one name. nvcc makes no such kernels.", "ptx/local-kernels-of-one-name 13.0 sm_90", "local-kernels-of-one-name", r"\.nv\.constant0|\.symtab|segment"),
+    Known("null-pointers-to-weak-copies", "nvlink removes a weak function to which only a later file's variable points, and leaves the pointer null. We keep it.", "ptx/pointer-to-a-later-weak-copy 13.0 sm_90", "pointer-to-a-later-weak-copy", r"\.|segment"),
+    Known("jump-tables-of-weak-copies", "From sm_100 nvlink fills the unused jump tables of a weak function's losing copies from the chosen copy.", "ptx/weak-copies-with-other-jump-tables 13.0 sm_100", rf"weak-copies-with-other-jump-tables .*{BLACKWELL}", r"\.nv\.constant2"),
     Known("constants-past-the-bank", "Before 13.5 nvlink folds equal constant sections but not their symbols, so variables lose their values or lie past the bank's end.", "random/147 13.0 sm_80 : --kernels-used=e1", r" (12\.\d|13\.[0-4]) .*past the end of \.nv\.constant3", r"(\.nv\.merc)?(\.rela?)?\.nv\.constant(3|\.user):"),
 ]
 
@@ -38,7 +52,8 @@ def input_traits(images: list[bytes]) -> list[str]:
     functions = Counter((symbol.name, symbol.info >> 4) for symbol in symbols if symbol.info & 0xF == 2 and symbol.home)
     repeated = {binding for (_, binding), count in functions.items() if count > 1}
     has_textures = any(10 <= symbol.info & 0xF <= 12 for symbol in symbols)
-    return ["textures"] * has_textures + ["local namesakes"] * (0 in repeated) + ["weak copies"] * (2 in repeated)
+    has_runtime = any(re.match(r"(__cudaCDP2|cudaLaunchDevice)", symbol.name) for symbol in symbols)
+    return ["device runtime"] * has_runtime + ["textures"] * has_textures + ["local namesakes"] * (0 in repeated) + ["weak copies"] * (2 in repeated)
 
 
 def explain(job: str, lines: list[str]) -> tuple[list[str], list[str]]:
@@ -46,3 +61,11 @@ def explain(job: str, lines: list[str]) -> tuple[list[str], list[str]]:
     entries = [entry for entry in KNOWN if re.search(entry.job, job)]
     matches = [next((entry.name for entry in entries if re.match(entry.lines, line)), None) for line in lines]
     return sorted({name for name in matches if name}), [line for line, name in zip(lines, matches, strict=True) if not name]
+
+
+def table() -> str:
+    return "".join(f"| {entry.name} | {entry.reason} |\n" for entry in KNOWN)
+
+
+if __name__ == "__main__":
+    print(end=table())

@@ -40,6 +40,11 @@ def load(name: str, space: str = "global") -> str:
     return f"ld{'' if space == 'const' else '.volatile'}.{space}.u32 r, [{name}]; {STORE}"
 
 
+def jumps(count: int) -> str:
+    targets = "".join(f"L{at}: add.u32 r, r, {at + 7}; {STORE}" for at in range(count))
+    return f"T: .branchtargets {', '.join(f'L{at}' for at in range(count))}; brx.idx r, T; {targets}"
+
+
 def called(body: str, before: str = "", **options: Any) -> Case:
     """A kernel, an idle one, and in another module a function with this body."""
     return Case([EXTERN + kernel("call f;") + kernel(name="idle"), before + function(body)], **options)
@@ -92,6 +97,8 @@ ALIASED = function(f"bar.sync 3; {HUNGRY} {FRAME % 64}", "g") + ".visible .func 
 MALLOC = ".extern .func (.param .b64 o) malloc(.param .b64 n);"
 CALL_MALLOC = ".param .b64 x; .param .b64 y; call (y), malloc, (x);"
 
+COMMON = ".common .global .u32 g[5];" + kernel(load("g"))
+OTHER = ".visible .global .u32 h;"
 CASES = {
     # Aliases.
     "alias": accepted(ALIASED, EXTERN + kernel("call f;") + kernel(name="idle")),
@@ -156,6 +163,7 @@ CASES = {
     "reserved-shared": called("".join(f"mov.u32 r, %reserved_smem_offset_{name}; {STORE}" for name in "begin end cap 0 1".split()), targets=FROM_80),
     "graph": called(f"mov.u64 b, %current_graph_exec; {STORE_B}"),
     "traps": called("pmevent 1; brkpt; setp.eq.u32 p, r, 0; @p exit; trap;"),
+    "device-fence": accepted(kernel(f"{STORE} membar.gl; {STORE}")),
     "atomics": called(f"atom.sys.global.add.u32 r, [a], 1; membar.sys; {STORE}", targets="[6-9].*|1.*"),
     "half-atomics": called(".reg .b16 h; mov.b16 h, 0; atom.global.add.noftz.f16 h, [a], h; atom.global.cas.b16 h, [a], h, h; st.global.b16 [a], h;", targets=FROM_70),
     "warp": called(f"shfl.sync.idx.b32 r, r, 0, 31, r; bar.warp.sync r; match.any.sync.b32 r, r, r; nanosleep.u32 r; {STORE}", targets=FROM_70),
@@ -196,6 +204,16 @@ CASES = {
     "alignments": accepted(".extern .global .align 16 .u32 g;" + kernel(load("g")), ".global .u32 h; .visible .global .align 4 .u32 g;" + function(load("h"))),
     "weak-sizes": refused(".weak .global .u32 g[2];" + kernel(load("g")), ".weak .global .u32 g[3];"),
     "common-and-constant": refused(".common .global .u32 g;" + kernel(load("g")), ".visible .const .u32 g;"),
+    "common-then-zeros": accepted(COMMON, OTHER + ".visible .global .u32 g[5];"),
+    "common-then-values": accepted(COMMON, OTHER + ".visible .global .u32 g[25] = {1};"),
+    "common-then-weak": accepted(COMMON, OTHER + ".weak .global .u32 g[5];"),
+    "common-then-more-zeros": refused(COMMON, OTHER + ".visible .global .u32 g[25];"),
+    "weak-then-common": accepted(OTHER + ".weak .global .u32 g[5];", COMMON),
+    "values-then-common": accepted(OTHER + ".visible .global .u32 g[25] = {1};", COMMON),
+    "zeros-then-common": refused(OTHER + ".visible .global .u32 g[5];", COMMON),
+    "local-kernels-of-one-name": accepted(kernel(STORE, linkage=""), kernel(HUNGRY, linkage="")),
+    "pointer-to-a-later-weak-copy": accepted(function(STORE, linkage=".weak") + kernel(), function(STORE, linkage=".weak") + ".visible .global .u64 v = f;"),
+    "weak-copies-with-other-jump-tables": accepted(function(jumps(3), linkage=".weak") + kernel("call f;"), function(jumps(5), linkage=".weak")),
     "results": refused(EXTERN + kernel("call f;"), function(name="(.param .b32 o) f")),
     "parameter-alignments": accepted(".extern .func f(.param .align 4 .b8 x[16]);" + kernel(".param .align 4 .b8 y[16]; call f, (y);"), function(head="(.param .align 16 .b8 x[16])")),
     "weak-function-parameters": refused(function(linkage=".weak") + kernel("call f;"), function(head="(.param .b32 x)", linkage=".weak")),

@@ -44,7 +44,7 @@ class Build:
         lines += ['.section __nv_module_id,"a"', *(f'.asciz "{each}"' for each in ids)]
         if launched is not None:
             for kind in ("KI", "KE", "DI", "DE", "CI", "CE"):
-                lines += [f'.section .nvHR{kind},"a"', *(f'.asciz "{each}"' for each in launched * (kind == "KE")), ".byte 0"]
+                lines += [f'.section .nvHR{kind},"a"', *(f'.asciz "{each}"' for each in launched * kind.startswith("K")), ".byte 0"]
         (self.work / f"{name}.s").write_text("\n".join([*lines, more, ""]))
         self.make("as", f"{name}.s", "-o", f"{name}.o")
         return f"{name}.o"
@@ -88,5 +88,4 @@ def wide_job(recipe: Recipe, work: Path) -> Job:
     inputs = Build(recipe, work, rng).inputs([cubin.stem for cubin in cubins], kernels)
     label = f"{recipe} ({' '.join(inputs)})"
     # A -r link has fixed some addresses too early, so what follows from it is compared but not verified.
-    is_merged = "merged.o" in inputs
-    return Job(label, work, recipe.release, [f"-arch={arch}", *inputs, *recipe.flags], None, [] if is_merged else cubins)
+    return Job(label, work, recipe.release, [f"-arch={arch}", *inputs, *recipe.flags], None, cubins, "merged.o" not in inputs)

@@ -87,7 +87,7 @@ class Module:
     def address_initialiser(self, holder: Entity) -> str:
         to_function = "pointers" in self.features and self.rng.random() < 0.3
         target = self.pick("func") if to_function else self.pick("global", "const", below=holder)
-        # nvlink can leave a pointer to a later weak copy null, and we do not: see docs/compatibility.md.
+        # Avoids the known difference null-pointers-to-weak-copies, which would change the whole output.
         is_later_copy = target and target.linkage == "weak" and min(target.homes) < self.index
         if not target or (is_later_copy and (to_function or holder.kind == "const")) or self.rng.random() < 0.3:
             return str(self.rng.randrange(1000))
@@ -105,7 +105,7 @@ class Module:
             same = random.Random(f"{entity.name} {len(self.entities)}")
             kinds = [kind for kind in BANKED if kind in self.features and same.random() < 0.4]
             if "anchor" in self.features:
-                # nvlink fills each copy's jump table by compiling the chosen copy, so those copies must be equal.
+                # Avoids the known difference jump-tables-of-weak-copies.
                 statements = [] if "switch" in kinds else statements
                 statements.append(f"{{ ld.volatile.global.u32 r, [anchor]; {STORE} }}")
             statements += [f"{{ {self_contained(same, kind, 10 + at)} }}" for at, kind in enumerate(kinds)]
@@ -207,7 +207,7 @@ def access(rng: random.Random, entity: Entity) -> str:
 def make_entity(rng: random.Random, kind: str, number: int, modules: int) -> Entity:
     linkages = {"global": ["common"], "texref": None, "surfref": None, "dynamic": None}.get(kind, [])
     chosen = "visible" if linkages is None else rng.choice(["visible", "visible", "weak", "", *linkages])
-    # Local kernels stay in one module: nvcc makes their names unique, and nvlink relies on that.
+    # Avoids the known difference local-kernels-of-one-name.
     copies = 1 if chosen == "visible" or (kind, chosen) == ("entry", "") else rng.randint(1, modules)
     homes = [] if kind == "dynamic" else rng.sample(range(modules), copies)
     entity = Entity(f"{kind[0]}{number}", kind, chosen, homes)
@@ -228,7 +228,7 @@ def program(seed: int, arch: str) -> list[str]:
     rare = ["recursion", "system", "helpers", "limits", "textures"]
     features = {name for name in common if rng.random() < 0.5} | {name for name in rare if rng.random() < 0.2}
     if int(arch[3:].rstrip("af")) >= 100:
-        # nvlink compiles a second frame entry for a replaced weak copy that has no relocation; give each copy one.
+        # Avoids the known difference frames-of-replaced-copies.
         features.add("anchor")
     modules = rng.randint(1, 4)
     counts = {"global": 6, "const": 4, "shared": 9, "dynamic": 3, "texref": 3, "surfref": 2, "func": 12, "entry": 7}

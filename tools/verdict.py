@@ -65,7 +65,8 @@ def judge(linker: str, job: Job) -> Verdict:
     status, lines = link(linker, job, "candidate")
     want, got = (contents(job.work / f"{stem}.cubin") for stem in ("reference", "candidate"))
     inputs = [path.read_bytes() for path in job.cubins]
-    found = [f"wrong output: {fault}" for fault in faults(got, inputs)] if got else []
+    originals = inputs if job.is_direct else []
+    found = [f"wrong output: {fault}" for fault in faults(got, originals)] if got else []
     if status not in (0, 1, 255) or any("Internal error" in line for line in lines):
         return Verdict(FAILED, [f"we end with status {status}", *lines])
     if job.links not in (None, status == 0):
@@ -81,7 +82,7 @@ def judge(linker: str, job: Job) -> Verdict:
     if not found:
         return Verdict(REFUSED if status else EQUAL)
     # What is wrong with nvlink's own output can be the reason for a difference.
-    traits = [*input_traits(inputs), *(faults(want, inputs) if want and not want_status else [])]
+    traits = [*input_traits(inputs), *(faults(want, originals) if want and not want_status else [])]
     context = " ".join([job.label, *(f"[{trait}]" for trait in traits)])
     names, unexplained = explain(context, found)
     return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)

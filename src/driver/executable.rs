@@ -23,7 +23,7 @@ pub fn decide<'a>(
     let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
     let keep = match (config.debug_requested, config.preserve_relocations) {
         (true, _) => Keep::All,
-        (false, true) => Keep::DeviceFunctions,
+        (false, true) => Keep::Code,
         (false, false) => Keep::Reached,
     };
     let (graph, live) = liveness::analyze(&program, launched.as_ref(), keep);

@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use object::read::archive::ArchiveFile;
+use foldhash::HashMap;
+use object::archive::{Header, MAGIC, THIN_MAGIC};
+use object::read::archive::{ArchiveFile, ArchiveOffset};
 
 use super::storage::{FileId, Storage};
 use crate::cubin::Flaw;
@@ -23,7 +25,7 @@ pub struct Member<'a> {
 }
 
 pub fn is_archive(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n")
+    bytes.starts_with(&MAGIC) || bytes.starts_with(&THIN_MAGIC)
 }
 
 pub fn members<'a>(path: &Path, bytes: &'a [u8], storage: &'a Storage) -> Result<Vec<Member<'a>>> {
@@ -43,7 +45,9 @@ fn collect<'a>(
 ) -> Result<()> {
     let archive_name = path.to_string_lossy();
     let malformed = |error: object::Error| Flaw::from(error).in_file(&archive_name);
-    for member in ArchiveFile::parse(bytes).map_err(malformed)?.members() {
+    let (plain, origins) = split_origins(bytes);
+    let listing = plain.map_or(bytes, |plain| storage.keep(plain));
+    for member in ArchiveFile::parse(listing).map_err(malformed)?.members() {
         let member = member.map_err(malformed)?;
         *visited += 1;
         if depth == MAX_NESTING || *visited > MAX_MEMBERS {
@@ -59,11 +63,42 @@ fn collect<'a>(
             (None, member.data(bytes).map_err(|error| Flaw::from(error).in_file(&name))?)
         };
         storage.shed_after(*visited, contents);
-        if is_archive(contents) {
+        let header = member.header().map(|header| std::ptr::from_ref(header).addr() - listing.as_ptr().addr());
+        if let Some(&origin) = header.and_then(|at| origins.get(&at)) {
+            let inner = ArchiveFile::parse(contents).and_then(|outer| outer.member(ArchiveOffset(origin)));
+            let (inner, bytes) = inner
+                .and_then(|inner| Ok((inner.name(), inner.data(contents)?)))
+                .map_err(|error| Flaw::from(error).in_file(&name))?;
+            members.push(Member { name: format!("{name}:{}", lossy(inner)), bytes, file: None });
+        } else if is_archive(contents) {
             collect(&member_path(), contents, storage, depth + 1, visited, members)?;
         } else {
             members.push(Member { name, bytes: contents, file });
         }
     }
     Ok(())
+}
+
+/// A thin archive names a member of an ordinary one as `/NAME:OFFSET`, which `object` does not read. This gives a
+/// copy without the offsets, if there are any, and each offset by the position of its header.
+fn split_origins(bytes: &[u8]) -> (Option<Vec<u8>>, HashMap<usize, u64>) {
+    const HEADER_SIZE: usize = size_of::<Header>();
+    let number = |digits: &[u8]| str::from_utf8(digits).ok()?.trim_end().parse::<u64>().ok();
+    let (mut plain, mut origins, mut at) = (None, HashMap::default(), THIN_MAGIC.len());
+    while bytes.starts_with(&THIN_MAGIC)
+        && let Some(Ok((header, _))) = bytes.get(at..).map(object::from_bytes::<Header>)
+    {
+        if header.name[0] == b'/'
+            && let Some(colon) = memchr::memchr(b':', &header.name)
+            && let Some(origin) = number(&header.name[colon + 1..])
+        {
+            plain.get_or_insert_with(|| bytes.to_vec())[at..][colon..header.name.len()].fill(b' ');
+            origins.insert(at, origin);
+        }
+        // Only the tables of symbols and of names are stored in it.
+        let is_stored = header.name[0] == b'/' && !header.name[1].is_ascii_digit();
+        let stored = if is_stored { number(&header.size).unwrap_or_default() } else { 0 };
+        at = at.saturating_add(HEADER_SIZE + stored.next_multiple_of(2) as usize);
+    }
+    (plain, origins)
 }

@@ -17,14 +17,24 @@ pub enum Reason {
     AddressTaken,
     /// Nothing reaches it, but an option keeps dead code.
     Kept,
+    /// A kernel that an option keeps although the host does not launch it.
+    Unlaunched,
     CalledBy(NodeId),
+}
+
+impl Reason {
+    /// Whether the code stays without being fit to run: its callees count for nothing.
+    pub fn is_idle(self) -> bool {
+        matches!(self, Reason::AddressTaken | Reason::Unlaunched)
+    }
 }
 
 /// What stays beside the code that the launched kernels reach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
     Reached,
-    DeviceFunctions,
+    /// All code, but only the launched kernels can run.
+    Code,
     All,
 }
 
@@ -100,6 +110,11 @@ impl Liveness {
         if launched.len() != 1 {
             live.mark(program, graph, taken().filter(|&function| program.nodes[function].is_kernel), Reason::Kernel);
         }
+        if keep == Keep::Code {
+            for node in program.nodes.ids() {
+                live.reasons[node] = if live.has(node) { live.reasons[node] } else { Reason::Unlaunched };
+            }
+        }
         // No live call has the signature of these. They stay for their addresses, but the code that they call goes.
         let uncalled: Vec<NodeId> = taken().filter(|&function| !live.has(function)).collect();
         for &function in &uncalled {
@@ -125,7 +140,7 @@ impl Liveness {
         live.aliases.sort_unstable();
         live.kernels.iter().zip(0..).for_each(|(&kernel, index)| live.kernel_indices[kernel] = index);
         if let &[only] = launched
-            && live.kernels.iter().all(|&kernel| kernel == only || live.reasons[kernel] == Reason::AddressTaken)
+            && live.kernels.iter().all(|&kernel| kernel == only || live.reasons[kernel].is_idle())
         {
             live.sole_kernel = Some(only);
         }
@@ -171,9 +186,9 @@ impl Liveness {
         Some(self.kernel_indices[node]).filter(|&index| index != NONE).map(|index| index as usize)
     }
 
-    /// As [`Liveness::kernel_index`], but not for a kernel that stays only for its address, without its callees.
+    /// As [`Liveness::kernel_index`], but not for a kernel that is idle.
     pub fn launchable_index(&self, node: NodeId) -> Option<usize> {
-        if self.reasons[node] == Reason::AddressTaken { None } else { self.kernel_index(node) }
+        if self.reasons[node].is_idle() { None } else { self.kernel_index(node) }
     }
 
     /// The calls that lead to `node`, from the root that keeps it.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::graph::Graph;
 use super::ids::{Id, Lists, NodeId};
-use super::liveness::{Liveness, Reason};
+use super::liveness::Liveness;
 use crate::cubin::NONE;
 
 /// The part of the call graph that kernels reach, with each cycle made one component. Callees come first.
@@ -44,7 +44,7 @@ pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
     Lists::group(count, sets.iter().zip(0..).flat_map(|(set, index)| set.iter().map(move |item| (item, index))))
 }
 
-/// The call graph without the calls of functions that stay only for their addresses.
+/// The call graph without the calls of idle functions.
 struct LiveGraph<'g, 'a> {
     graph: &'g Graph<'a>,
     live: &'g Liveness,
@@ -56,7 +56,7 @@ impl LiveGraph<'_, '_> {
     }
 
     fn successors(&self, node: NodeId) -> &[NodeId] {
-        if self.live.reasons[node] == Reason::AddressTaken { &[] } else { self.graph.successors(node) }
+        if self.live.reasons[node].is_idle() { &[] } else { self.graph.successors(node) }
     }
 }
 

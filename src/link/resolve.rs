@@ -5,7 +5,7 @@ use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Node, Program, Resolved, Site};
-use crate::cubin::{Function, Module, NONE, Part, Plane, Symbol, elf, is_system_call};
+use crate::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Symbol, elf, is_system_call};
 use crate::target::Dialect;
 
 /// Two symbols of one name that cannot be the same thing.
@@ -175,8 +175,11 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn replace(&mut self, id: SymbolId, site: Site, symbol: Symbol<'a>) {
+    fn replace(&mut self, id: SymbolId, site: Site, mut symbol: Symbol<'a>) {
         let resolved = &mut self.program.symbols[id];
+        if resolved.symbol.is_common() {
+            symbol.info = resolved.symbol.info & 0xf0 | symbol.kind(); // it stays global
+        }
         (resolved.site, resolved.symbol) = (site, symbol);
         if let Some(node) = resolved.node {
             (self.program.nodes[node].code, self.program.nodes[node].is_kernel) = (None, false);
@@ -227,7 +230,7 @@ impl<'a> Resolver<'a> {
         let is_strong = |symbol: &Symbol| {
             symbol.is_defined() && !symbol.is_weak() && !symbol.is_common() && !symbol.is_dynamic_shared()
         };
-        if is_strong(new) && is_strong(old) {
+        if is_strong(old) && (is_strong(new) || new.is_common() && old.role == Role::Pool(PoolKind::Zeroed)) {
             return Err(ConflictKind::Duplicate);
         }
         if new.is_common() && old.is_common() {
@@ -235,7 +238,11 @@ impl<'a> Resolver<'a> {
         }
         if new.is_defined() && old.is_defined() && (new.is_common() || old.is_common()) {
             let (common, definition) = if new.is_common() { (new, old) } else { (old, new) };
-            return if common.size > definition.size { Err(ConflictKind::CommonTooLarge) } else { Ok(old.is_common()) };
+            return match definition.role == Role::Pool(PoolKind::Zeroed) {
+                true if common.size != definition.size => Err(ConflictKind::Size),
+                _ if common.size > definition.size => Err(ConflictKind::CommonTooLarge),
+                _ => Ok(old.is_common()),
+            };
         }
         if !new.is_function() && new.size != old.size && new.size != 0 && old.size != 0 {
             return Err(ConflictKind::Size);

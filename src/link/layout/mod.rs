@@ -104,6 +104,7 @@ impl<'a> Layout<'a> {
         let symbol = program.symbol_in(plane, id);
         let base = match (symbol.space(), symbol.role) {
             _ if symbol.is_common() => return Some(self.pools.single_offset(id).or_broken("a common has a place")),
+            (Space::Global, _) if self.pools.single_offset(id).is_some() => return self.pools.single_offset(id),
             (Space::Reserved, _) => return Some(self.pools.single_offset(id)? + self.pools.reserved_start(plane)),
             (Space::Shared | Space::Local, _) => return self.shared.place(id).map(|(_, offset)| offset),
             (_, Role::Pool(_)) => self.pools.contribution(program.symbols[id].site.module, symbol.section)?.offset,

@@ -60,7 +60,8 @@ impl<'a> Plan<'_, 'a> {
 /// A symbol at its place in the output, as both forms start from it. One without a place has no section and no value.
 pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
     let Linked { dialect, program, layout, .. } = linked;
-    let mut symbol = Symbol { value: layout.offset(program, id, plane).unwrap_or(0), ..*program.symbol_in(plane, id) };
+    let (value, info) = (layout.offset(program, id, plane).unwrap_or(0), program.symbol(id).info);
+    let mut symbol = Symbol { value, info, ..*program.symbol_in(plane, id) };
     if symbol.is_bank_size() {
         (symbol.value, symbol.info) = (layout.bank_size(), STT_CUDA_OBJECT);
     } else if symbol.is_supplied() || symbol.is_unified_table() {

@@ -33,6 +33,14 @@ pub fn module(writer: &AttributeWriter, id: ModuleId, plane: Plane, out: &mut Ve
 pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
     let (Linked { dialect, live, layout, needs, .. }, body) = (writer.linked, writer.body(node));
     let own = writer.of_function(body, plane);
+    let has_slots = live.kernel_index(node).is_some_and(|kernel| layout.banks.kernels[kernel].has_slots);
+    let describe_slots = |out: &mut Vec<u8>| {
+        if has_slots && dialect.describes_texture_slots && plane == Plane::Machine {
+            for code in [attribute::BINDLESS_TEXTURE_BANK, attribute::BINDLESS_SURFACE_BANK] {
+                Attribute::small(Form::Byte, code, 0).write(out);
+            }
+        }
+    };
     let Some(kernel) = live.launchable_index(node) else {
         if let Some(mask) = dialect.unknown_mma_mask {
             let aliases = &live.aliases[live.aliases.partition_point(|&(target, _)| target < node)..];
@@ -41,7 +49,8 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut 
             }
         }
         let stays = |found: &Attribute| dialect.inheritance(attribute::known_row(found.code)) != Some(Merge::Move);
-        return own.filter(stays).for_each(|found| writer.copy(body.id, found, out));
+        own.filter(stays).for_each(|found| writer.copy(body.id, found, out));
+        return describe_slots(out);
     };
     let needs = &needs[kernel];
     let unknown_stack = needs.stack.is_none().then_some((attribute::CRS_STACK_SIZE, &[UNKNOWN_SIZE][..]));
@@ -61,10 +70,6 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut 
             form => Attribute::small(form, code, words[0].min(u16::MAX.into()) as u16).write(out),
         }
     }
-    if layout.banks.kernels[kernel].has_slots && dialect.describes_texture_slots && plane == Plane::Machine {
-        for code in [attribute::BINDLESS_TEXTURE_BANK, attribute::BINDLESS_SURFACE_BANK] {
-            Attribute::small(Form::Byte, code, 0).write(out);
-        }
-    }
+    describe_slots(out);
     writer.write_externs(needs.externs.iter().copied(), out);
 }
