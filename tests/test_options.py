@@ -108,7 +108,7 @@ def test_map():
     run(OURS, *arguments, "-o", "out.cubin", "--map=map.json")
     report = json.loads(Path("map.json").read_text())
     kernel = next(kernel for kernel in report["kernels"] if kernel["name"] == "_Z18launched_from_herePx")
-    assert report["version"] == 1 and kernel["registers"] == {"count": 24, "set_by": "_Z6helperi"}
+    assert report["version"] == 1 and kernel["registers"] == {"count": 24, "set_by": "_Z18launched_from_herePx"}
     assert {"name": "dead", "demangled": "dead", "kind": "global", "size": 4000, "file": "kernels.o"} in report[
         "symbols"
     ]

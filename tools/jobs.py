@@ -65,7 +65,7 @@ def toolkit(release: str = "13.0") -> Path:
 
 
 def run(command: list[str], where: Path, release: str, **env: str) -> subprocess.CompletedProcess[str]:
-    env = dict(os.environ) | {"PATH": f"{toolkit(release)}/bin:{os.environ['PATH']}"} | env
+    env = dict(os.environ) | {"PATH": f"{toolkit(release)}/bin:{TOOLS}:{os.environ['PATH']}"} | env
     return subprocess.run(command, cwd=where, env=env, capture_output=True, text=True, errors="replace", timeout=1800)
 
 

@@ -42,6 +42,8 @@ KNOWN = [
     Known("local-kernels-of-one-name", "Before sm_100 nvlink joins the parameter banks of local kernels with one name. nvcc makes no such kernels.", "ptx/local-kernels-of-one-name 13.0 sm_90", "local-kernels-of-one-name", r"\.nv\.constant0|\.symtab|segment"),
     Known("null-pointers-to-weak-copies", "nvlink removes a weak function to which only a later file's variable points, and leaves the pointer null. We keep it.", "ptx/pointer-to-a-later-weak-copy 13.0 sm_90", "pointer-to-a-later-weak-copy", r"\.|segment"),
     Known("jump-tables-of-weak-copies", "From sm_100 nvlink fills the unused jump tables of a weak function's losing copies from the chosen copy.", "ptx/weak-copies-with-other-jump-tables 13.0 sm_100", rf"weak-copies-with-other-jump-tables .*{BLACKWELL}", r"\.nv\.constant2"),
+    Known("blackwell-code-of-cuda-12", "nvlink 13 compiles CUDA 12's code for sm_100 and later again, and can order its instructions otherwise.", "known/blackwell-code-of-cuda-12 13.0 sm_100", "blackwell-code-of-cuda-12", CODE),
+    Known("sm-101-in-fatbins", "nvlink 13.0 and 13.1 pass over a fatbin's sm_101 code in an sm_110 link. We take it, as they take a bare cubin and as 13.3 does.", "known/sm-101-in-fatbins 13.0 sm_110", "sm-101-in-fatbins", r"missing line: .*SM Arch"),
     Known("constants-past-the-bank", "Before 13.5 nvlink folds equal constant sections but not their symbols, so variables lose their values or lie past the bank's end.", "random/147 13.0 sm_80 : --kernels-used=e1", r" (12\.\d|13\.[0-4]) .*past the end of \.nv\.constant3", r"(\.nv\.merc)?(\.rela?)?\.nv\.constant(3|\.user):"),
 ]
 

@@ -20,6 +20,10 @@ use crate::target::compat::ISA_CLASS;
 const OVER_BANK: u64 = BANK_SIZE + 1;
 const MAX_TEXTURES: usize = 256;
 const MAX_SAMPLERS: usize = 32;
+/// Each one reads an input again.
+const MAX_ALIGNMENT_LOOKUPS: usize = 8;
+/// What the tensor memory accelerator needs for its widest swizzle.
+const LARGEST_USEFUL_ALIGN: u64 = 1024;
 
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
@@ -149,8 +153,21 @@ pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<(
 }
 
 /// nvlink says nothing of this, and we write what it writes.
-pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, report: &mut Report) {
-    let Some((function, array, align)) = layout.shared.misaligned else { return };
+pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, memory: &[MemoryInput], report: &mut Report) {
+    let offset_of = |function| layout.shared.reserve + layout.shared.dynamic_offset(function);
+    let mut lookups = 0..if report.policy.notes && !dialect.aligns_dynamic_shared { MAX_ALIGNMENT_LOOKUPS } else { 0 };
+    let misaligned = layout.shared.loosest_uses.iter().find_map(|found| {
+        let (offset, unit) = (offset_of(found.function), &program.module_of(program.nodes[found.function].symbol).name);
+        let align = match found.declared_align {
+            0 if offset.is_multiple_of(LARGEST_USEFUL_ALIGN) => return None,
+            0 => lookups
+                .next()
+                .and_then(|_| explain::alignment::declared(memory, unit, program.symbol(found.array).name))?,
+            recorded => recorded,
+        };
+        (!offset.is_multiple_of(align)).then_some((found.function, found.array, offset, align))
+    });
+    let Some((function, array, offset, align)) = misaligned else { return };
     let advice = match dialect.aligns_dynamic_shared {
         true => "nvlink follows one declaration only, so give all extern __shared__ arrays the same alignment".into(),
         false => format!(
@@ -159,7 +176,6 @@ pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, report: &mut 
         ),
     };
     let (user, array) = (demangle(program.name(function)), demangle(program.symbol(array).name));
-    let offset = layout.shared.reserve + layout.shared.dynamic_offset(function);
     report.note(Problem::MisalignedShared(user, array, offset, align, advice));
 }
 

@@ -41,7 +41,7 @@ pub fn decide<'a>(
     let linked = Linked { dialect, program, graph, live, reach, needs, layout: layout? };
     checks::memory(config, &linked, report);
     checks::slots(&linked)?;
-    checks::alignment(&linked, report);
+    checks::alignment(&linked, settings.inputs, report);
     checks::calls(config, &linked, report);
     phases.end("layout");
     Ok(linked)

@@ -1,5 +1,6 @@
-//! The notes that follow an error or a warning: why it happened, and what to do. Nothing here runs on a clean link.
+//! The notes that follow an error or a warning: why it happened, and what to do.
 
+pub mod alignment;
 pub mod conflicts;
 pub mod limits;
 pub mod options;

@@ -42,7 +42,9 @@ fn fast_path_mask(Linked { dialect, program, live, .. }: &Linked) -> Option<u64>
     let both = |one, other| one & other;
     match dialect.fast_path {
         Some(usual) => {
-            let masks = program.modules.ids().filter_map(|id| fast_path::mask(program, live, id, usual, stated(id)));
+            // A mask that was stated for another GPU says nothing about this one.
+            let own = |id| dialect.arch.is_same_gpu(program.modules[id].arch).then(|| stated(id)).flatten();
+            let masks = program.modules.ids().filter_map(|id| fast_path::mask(program, live, id, usual, own(id)));
             Some(masks.reduce(both).unwrap_or(dialect.empty_fast_path))
         }
         None if dialect.merges_stated_fast_paths => program.modules.ids().filter_map(stated).reduce(both),

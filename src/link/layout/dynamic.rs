@@ -10,11 +10,12 @@ use crate::config::Config;
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::program::Program;
 
-struct Use {
-    function: NodeId,
-    array: SymbolId,
-    /// What this function's own module declares.
-    declared_align: u64,
+#[derive(Clone, Copy)]
+pub struct Use {
+    pub function: NodeId,
+    pub array: SymbolId,
+    /// What this function's own module declares; 0 if its ptxas did not record it.
+    pub declared_align: u64,
 }
 
 /// In the order of the inputs' relocations.
@@ -24,7 +25,7 @@ fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
         for &(user, index) in &module.summary.placed_uses {
             let array = program.id(id, index);
             if arrays.contains(&array) && program.is_chosen(id, user) {
-                let declared_align = module.symbols[index as usize].value.max(1);
+                let declared_align = module.symbols[index as usize].value;
                 uses.push(Use { function: program.node(id, user), array, declared_align });
             }
         }
@@ -72,20 +73,22 @@ impl Shared {
             users.push(kernel);
         }
         let unplaced = if config.debug { 0 } else { UNPLACED };
-        (self.has_dynamic, self.misaligned) = (true, None);
+        self.has_dynamic = true;
+        let mut placed = Vec::new();
         self.places.extend(arrays.iter().map(|&array| (array, (SharedHome::Overlay, unplaced))));
         self.overlay.get_or_insert_default().cover(0, DYNAMIC);
         for (item, found) in uses.iter().enumerate() {
             // nvlink aligns a group's start for its first use alone.
             let start = starts[item].map(|start| start.next_multiple_of(align(groups.first(item))));
-            if start.is_some_and(|start| !(self.reserve + start).is_multiple_of(found.declared_align)) {
-                self.misaligned.get_or_insert((found.function, found.array, found.declared_align));
-            }
+            placed.extend(start.map(|start| ((self.reserve + start).trailing_zeros(), *found)));
             self.dynamic_offsets.insert(found.function, start.unwrap_or(unplaced));
             if config.debug {
                 self.places.insert(found.array, (SharedHome::Overlay, start.unwrap_or(unplaced)));
             }
         }
+        placed.sort_by_key(|&(zeros, found)| (found.array, found.declared_align, zeros));
+        placed.dedup_by_key(|(_, found)| (found.array, found.declared_align));
+        self.loosest_uses = placed.into_iter().map(|(_, found)| found).collect();
         users
     }
 }

@@ -3,6 +3,7 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::dynamic::Use;
 use super::order::{Variable, by_alignment, merge_sort};
 use super::overlay::Users;
 use super::{Extent, Subject, UNPLACED};
@@ -35,8 +36,8 @@ pub struct Shared {
     pub has_nameless_variables: bool,
     /// The bytes that each kernel's memory has before these, for the system.
     pub reserve: u64,
-    /// A function that uses a dynamic array at an offset that does not suit it, the array, and its alignment.
-    pub misaligned: Option<(NodeId, SymbolId, u64)>,
+    /// The least aligned use of each dynamic array, for each alignment that it is declared with.
+    pub loosest_uses: Vec<Use>,
     pub(super) places: HashMap<SymbolId, (SharedHome, u64)>,
     /// Where dynamic shared memory starts, for each function that uses it.
     pub(super) dynamic_offsets: HashMap<NodeId, u64>,

@@ -1,0 +1,2 @@
+"$(cuda-toolkit 12.9)/bin/nvcc" -arch=sm_100 -dc wait.cu
+echo wait.o > link.args
