@@ -115,6 +115,22 @@ impl<'a> Link<'a> {
         self
     }
 
+    /// Keeps the results of compiling PTX and LTO IR in `directory`, and reuses them, as `--cache-dir` does.
+    pub fn cache_in(mut self, directory: &'a (impl AsRef<Path> + ?Sized)) -> Self {
+        self.settings.cache_directory = Some(directory.as_ref());
+        self
+    }
+
+    /// Compiles PTX with `compiler` and not with ptxas. It is called, from several threads at once, with the PTX,
+    /// ptxas's options and a place for messages, and gives the cubin if it can.
+    pub fn ptx_compiler(
+        mut self,
+        compiler: &'a (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync),
+    ) -> Self {
+        self.settings.ptx_compiler = Some(compiler);
+        self
+    }
+
     /// For a process that is a linker command and ends after this link: maps inputs, joins make's jobserver,
     /// has glibc's heap use huge pages, leaves memory for the exit to free, and lets `--shadow-toolkit` install
     /// this executable as nvlink.

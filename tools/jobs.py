@@ -7,11 +7,13 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from ptx_cases import CASES
+from random_cuda import Program
 from random_program import program
 
 TOOLS = Path(__file__).resolve().parent
@@ -31,7 +33,7 @@ class Unbuildable(Exception):
 class Recipe:
     """Says how to make a job. As text: `corpus/calls 13.0 sm_90 -G : -r`."""
 
-    source: str  # a directory under tests/, or ptx/NAME, random/SEED or wide/SEED
+    source: str  # a directory under tests/, or ptx/NAME, random/SEED, wide/SEED or cuda/SEED
     release: str = "13.0"
     config: str = "sm_90"  # the target, and the compiler's flags
     flags: tuple[str, ...] = ()  # for both linkers
@@ -57,6 +59,7 @@ class Job:
     cubins: list[Path] = field(default_factory=list)
     # Whether the output can be checked against `cubins`.
     is_direct: bool = True
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @cache
@@ -142,3 +145,22 @@ def from_ptx(recipe: Recipe, work: Path) -> Job:
     cubins = assemble(texts, recipe, work)
     arguments = [f"-arch={arch}", *(cubin.name for cubin in cubins), *recipe.flags]
     return Job(str(recipe), work, recipe.release, arguments, case.links if case else None, cubins)
+
+
+def from_cuda(recipe: Recipe, work: Path) -> Iterator[Job]:
+    """A random program without a cache, with an empty one, and after an edit."""
+    program, (arch, *flags) = Program(int(recipe.source.split("/")[1])), recipe.config.split()
+
+    def compile_file(index: int) -> str:
+        (work / f"m{index}.cu").write_text(program.file(index))
+        make(["nvcc", f"-arch={arch}", *flags, "-w", "-dc", f"m{index}.cu"], work, recipe.release)
+        return f"m{index}.o\n"
+
+    (work / "link.args").write_text("".join(map(compile_file, range(program.count))))
+    arguments = link_arguments(work, recipe.config, recipe.release) + ["--ignore-host-info"] * (program.rng.random() < 0.2)
+    job = Job(str(recipe), work, recipe.release, [*arguments, *recipe.flags], None)
+    yield job
+    job = replace(job, label=f"{recipe} (cached)", environment={"NVLINK_RS_CACHE_DIR": "cache"})
+    yield job
+    compile_file(program.edit())
+    yield replace(job, label=f"{recipe} (edited)")

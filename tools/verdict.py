@@ -38,7 +38,7 @@ def link(linker: str, job: Job, stem: str) -> tuple[int, Counter[str]]:
     for stale in job.work.glob(f"{stem}.*"):
         stale.unlink()
     outputs = ["-o", f"{stem}.cubin", f"--register-link-binaries={stem}.reg.c"]
-    done = jobs.run([linker, *job.arguments, *outputs], job.work, job.release)
+    done = jobs.run([linker, *job.arguments, *outputs], job.work, job.release, **job.environment)
     text = (done.stdout + done.stderr).replace(f"{stem}.cubin", "OUT.cubin").replace(f"{stem}.reg.c", "OUT.reg.c")
     lines = re.sub(r"(?m)^nvlink-rs ", "nvlink ", text).splitlines()
     return done.returncode, Counter(line for line in lines if not re.match(IGNORED_LINE, line))
@@ -88,16 +88,21 @@ def judge(linker: str, job: Job) -> Verdict:
     return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
 
 
+def jobs_of(recipe: Recipe, work: Path) -> Iterable[Job]:
+    kind = recipe.source.split("/")[0]
+    generate = {"ptx": jobs.from_ptx, "random": jobs.from_ptx, "wide": wide_job}.get(kind)
+    return jobs.from_cuda(recipe, work) if kind == "cuda" else [generate(recipe, work) if generate else jobs.from_directory(recipe)]
+
+
 def attempt(linker: str, recipe: Recipe) -> Verdict:
     kind, work = recipe.source.split("/")[0], Path(tempfile.mkdtemp(prefix="nvlink-rs-job-"))
     try:
-        generate = {"ptx": jobs.from_ptx, "random": jobs.from_ptx, "wide": wide_job}.get(kind)
-        job = generate(recipe, work) if generate else jobs.from_directory(recipe)
-        verdict = judge(linker, job)
-        if verdict.outcome == FAILED:
-            verdict.details.append(f"{job.label}: cd {job.work} && nvlink {' '.join(job.arguments)}")
+        for job in jobs_of(recipe, work):
+            if (verdict := judge(linker, job)).outcome == FAILED:
+                verdict.details.append(f"{job.label}: cd {job.work} && nvlink {' '.join(job.arguments)}")
+                break
     except jobs.Unbuildable as error:
-        is_allowed = kind in ("random", "wide") or jobs.is_expected(jobs.TESTS / recipe.source, "unbuildable", str(recipe))
+        is_allowed = kind in ("random", "wide", "cuda") or jobs.is_expected(jobs.TESTS / recipe.source, "unbuildable", str(recipe))
         verdict = Verdict(SKIPPED if is_allowed else FAILED, [f"cannot build the inputs: {error}"])
     except subprocess.TimeoutExpired as error:
         verdict = Verdict(FAILED, [str(error)])

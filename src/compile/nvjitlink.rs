@@ -1,13 +1,18 @@
 //! NVIDIA's nvJitLink, loaded at run time and used for one thing: to turn LTO IR into PTX.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
+use super::job::{Job, placeholder};
+use super::{Product, Said};
+
 const INPUT_LTOIR: c_int = 3;
 const INPUT_FATBIN: c_int = 4;
+const FIRST_WITH_CACHE: (u32, u32) = (12, 6);
 
 type Handle = *mut c_void;
 type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
@@ -20,6 +25,7 @@ pub struct NvJitLink {
     complete: unsafe extern "C" fn(Handle) -> c_int,
     ptx: (GetSize, GetText),
     error_log: (GetSize, GetText),
+    has_own_cache: bool,
     _library: Library,
 }
 
@@ -29,7 +35,13 @@ impl NvJitLink {
         // after closing, since it registers handlers that run at exit.
         unsafe {
             let library = Library::open(Some(path), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NODELETE)?;
+            let mut version = (0, 0);
+            library.get::<unsafe extern "C" fn(*mut u32, *mut u32) -> c_int>("nvJitLinkVersion")?(
+                &mut version.0,
+                &mut version.1,
+            );
             Ok(NvJitLink {
+                has_own_cache: version >= FIRST_WITH_CACHE,
                 create: *library.get("nvJitLinkCreate")?,
                 destroy: *library.get("nvJitLinkDestroy")?,
                 add_data: *library.get("nvJitLinkAddData")?,
@@ -41,12 +53,22 @@ impl NvJitLink {
         }
     }
 
-    /// Optimises `modules` together. Each is a name with LTO IR, bare or alone in a fatbin. The error is the log.
-    pub fn to_ptx(&self, options: &[Vec<u8>], modules: &[(&str, &[u8])]) -> Result<Vec<u8>, String> {
-        let c_string =
-            |bytes: &[u8]| CString::new(bytes).map_err(|_| "a name or an option holds a NUL byte".to_string());
+    /// The file that the dynamic loader took.
+    pub fn path(&self) -> Option<PathBuf> {
+        // SAFETY: zeros are a valid `Dl_info`, and on success its name is a C string that lasts as long as the library.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            let is_found = libc::dladdr(self.create as *const c_void, &mut info) != 0;
+            is_found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+        }
+    }
+
+    /// Optimises the inputs together. Each is LTO IR, bare or alone in a fatbin.
+    pub fn to_ptx(&self, Job { options, inputs: modules, .. }: &Job) -> Said<Product> {
+        let c_string = |bytes: &[u8]| CString::new(bytes).map_err(|_| "an option holds a NUL byte".to_string());
         let options = [&b"-lto"[..], b"-ptx"]
             .into_iter()
+            .chain(self.has_own_cache.then_some(&b"-no-cache"[..]))
             .chain(options.iter().map(Vec::as_slice))
             .map(c_string)
             .collect::<Result<Vec<_>, _>>()?;
@@ -55,8 +77,8 @@ impl NvJitLink {
         // SAFETY: the pointers are to NUL-terminated strings that outlive the session.
         let status = unsafe { (self.create)(&mut session.handle, pointers.len() as u32, pointers.as_ptr()) };
         session.check(status)?;
-        let names = modules.iter().map(|(name, _)| c_string(name.as_bytes())).collect::<Result<Vec<_>, _>>()?;
-        for (name, (_, bytes)) in names.iter().zip(modules) {
+        let names = (0..modules.len()).map(|at| c_string(placeholder(at).as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        for (name, bytes) in names.iter().zip(modules) {
             let kind = if bytes.starts_with(&crate::input::fatbin::MAGIC) { INPUT_FATBIN } else { INPUT_LTOIR };
             // SAFETY: the handle is live, and the bytes and the name outlive every call on it.
             let status = unsafe { (self.add_data)(session.handle, kind, bytes.as_ptr(), bytes.len(), name.as_ptr()) };
@@ -64,7 +86,11 @@ impl NvJitLink {
         }
         // SAFETY: the handle is live.
         session.check(unsafe { (self.complete)(session.handle) })?;
-        session.text(self.ptx).ok_or_else(|| "it made no PTX".to_string())
+        let bytes = session.text(self.ptx).ok_or("it made no PTX")?;
+        Ok(Product {
+            bytes,
+            messages: String::from_utf8_lossy(&session.text(self.error_log).unwrap_or_default()).into(),
+        })
     }
 }
 

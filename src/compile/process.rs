@@ -1,48 +1,117 @@
-//! Runs another program without a shell, and ends it if the link is cancelled.
+//! Runs another process without a shell, and ends it if its result is no longer wanted.
 
-use std::io::{self, Read, Seek};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Seek, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::diagnostics::Result;
 use crate::workers::Workers;
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+const LOOK_UP_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+
+/// Asked while a process runs. An error ends the process and the wait.
+pub type Interrupt<'i> = &'i (dyn Fn() -> Result<()> + Sync);
 
 pub struct Finished {
-    pub status: ExitStatus,
-    /// Standard output and standard error together.
+    /// `None` if the host ignores SIGCHLD or reaps children itself.
+    pub status: Option<ExitStatus>,
     pub output: String,
 }
 
+impl Finished {
+    pub fn is_failure(&self) -> bool {
+        self.status.is_some_and(|status| !status.success())
+    }
+
+    /// What it said or, if nothing, how it ended.
+    pub fn complaint(self) -> String {
+        match self.status {
+            _ if !self.output.trim().is_empty() => self.output,
+            Some(status) if !status.success() => status.to_string(),
+            _ => "it gave no result".into(),
+        }
+    }
+}
+
+/// A file that needs no directory, and of which nothing is left however the link ends.
+pub fn scratch_file(contents: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("nvlink-rs", MemfdFlags::CLOEXEC)?);
+    file.write_all(contents)?;
+    file.rewind().map(|()| file)
+}
+
+pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes).map(|_| bytes)
+}
+
 /// The outer error is a cancellation; the inner one means that the program could not be run.
-pub fn run(command: &mut Command, workers: &Workers) -> Result<io::Result<Finished>> {
-    // A file never fills up and blocks the child, as a pipe that nobody reads would.
-    let started = tempfile::tempfile().and_then(|log| {
-        Ok((command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn()?, log))
+pub fn run(
+    program: impl AsRef<OsStr>,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    workers: &Workers,
+) -> Result<io::Result<Finished>> {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    run_command(command, None, &|| workers.check_cancelled())
+}
+
+/// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
+pub fn run_command(
+    mut command: Command,
+    files: Option<(File, &File)>,
+    interrupt: Interrupt,
+) -> Result<io::Result<Finished>> {
+    let started = io::pipe().and_then(|(reader, writer)| {
+        let (input, output): (Stdio, Stdio) = match files {
+            Some((input, output)) => (input.into(), output.try_clone()?.into()),
+            None => (Stdio::null(), writer.try_clone()?.into()),
+        };
+        Ok((Pid::from_child(&command.stdin(input).stdout(output).stderr(writer).spawn()?), reader))
     });
-    let (mut child, mut log) = match started {
-        Ok(started) => started,
-        Err(error) => return Ok(Err(error)),
-    };
-    let start = Instant::now();
-    let status = loop {
-        let waited = if workers.is_cancellable() { child.try_wait() } else { child.wait().map(Some) };
-        if let Some(status) = waited.transpose() {
-            break status;
+    drop(command); // it holds the pipe open
+    match started {
+        Ok((child, reader)) => watch(child, reader, interrupt).map(Ok),
+        Err(error) => Ok(Err(error)),
+    }
+}
+
+/// Gathers what `child` writes to `pipe` until it ends.
+pub fn watch(child: Pid, mut pipe: PipeReader, interrupt: Interrupt) -> Result<Finished> {
+    let wait = |options| retry_on_intr(|| waitpid(Some(child), options));
+    let (mut output, mut buffer) = (Vec::new(), [0; 1 << 14]);
+    let (mut ended, mut is_open) = (None, true);
+    loop {
+        let mut watched = [PollFd::new(&pipe, PollFlags::IN)];
+        let timeout = if ended.is_some() { Timespec::default() } else { LOOK_UP_EVERY };
+        if is_open && poll(&mut watched, Some(&timeout)) == Ok(1) {
+            let count = pipe.read(&mut buffer).unwrap_or(0);
+            output.extend_from_slice(&buffer[..count]);
+            is_open = count > 0;
+        } else if let Some(status) = ended {
+            return Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned() });
+        } else {
+            // Some other process may hold the pipe open, so its end is not waited for.
+            ended = match wait(if is_open { WaitOptions::NOHANG } else { WaitOptions::empty() }) {
+                Ok(found) => found.map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw()))),
+                Err(_) => Some(None),
+            };
         }
-        if let Err(cancelled) = workers.check_cancelled() {
+        if ended.is_none()
+            && let Err(stop) = interrupt()
+        {
             // It may have ended by itself just now; either way it must be reaped.
-            let _ = child.kill();
-            let _ = child.wait();
-            return Err(cancelled);
+            let _ = kill_process(child, Signal::KILL);
+            let _ = wait(WaitOptions::empty());
+            return Err(stop);
         }
-        std::thread::sleep((start.elapsed() / 16).clamp(LONGEST_PAUSE / 100, LONGEST_PAUSE));
-    };
-    Ok(status.and_then(|status| {
-        let mut output = Vec::new();
-        log.rewind()?;
-        log.read_to_end(&mut output)?;
-        Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned() })
-    }))
+    }
 }

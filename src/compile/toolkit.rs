@@ -42,10 +42,14 @@ pub fn find_ptxas(config: &Config) -> Option<PathBuf> {
     explicit.or_else(in_toolkit).or_else(|| on_path("ptxas").next())
 }
 
-/// The places where nvJitLink is, and last its bare name, for the dynamic loader to find.
-pub fn nvjitlink_candidates(config: &Config) -> Vec<PathBuf> {
-    let names = || Release::majors().map(|major| PathBuf::from(format!("libnvJitLink.so.{major}")));
+/// For the dynamic loader to find, if no toolkit has the library.
+pub fn nvjitlink_names() -> impl Iterator<Item = PathBuf> {
+    Release::majors().map(|major| PathBuf::from(format!("libnvJitLink.so.{major}")))
+}
+
+pub fn find_nvjitlink(config: &Config) -> Option<PathBuf> {
     let directories = roots(config).into_iter().flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory)));
-    let in_toolkits = directories.flat_map(|directory| names().map(move |name| directory.join(name)));
-    in_toolkits.filter(|path| path.is_file()).chain(names()).collect()
+    directories
+        .flat_map(|directory| nvjitlink_names().map(move |name| directory.join(name)))
+        .find(|path| path.is_file())
 }

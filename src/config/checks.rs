@@ -84,8 +84,10 @@ pub fn check_values(
             return Err(Problem::InvalidArgument(spelling).into());
         }
     }
-    if values.integer("threads").is_some_and(|threads| threads < 0) {
-        return Err(Problem::InvalidArgument("--threads").into());
+    for spelling in ["--threads", "--cache-size"] {
+        if values.integer(&spelling[2..]).is_some_and(|amount| amount < 0) {
+            return Err(Problem::InvalidArgument(spelling).into());
+        }
     }
     if values.on("link-as-tools-patch") {
         return Err(Problem::Refused("--link-as-tools-patch", "patches for NVIDIA's tools").into());

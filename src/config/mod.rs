@@ -30,7 +30,7 @@ pub enum Task {
     Help,
     Version,
     HostScript(HostScript),
-    ShadowToolkit { directory: PathBuf, cuda_home: Option<PathBuf> },
+    ShadowToolkit { directory: PathBuf, cuda_home: Option<PathBuf>, cache: Option<PathBuf> },
     Link(Box<Config>),
 }
 
@@ -149,4 +149,6 @@ pub struct Compile {
     pub stack_protector_threshold: Option<i64>,
     pub api_version: Option<String>,
     pub keep_files: bool,
+    pub cache_directory: Option<PathBuf>,
+    pub cache_mebibytes: Option<u64>,
 }

@@ -34,7 +34,7 @@ pub fn read(
         return Ok(Task::Version);
     }
     if let Some(directory) = values.os("shadow-toolkit") {
-        return Ok(Task::ShadowToolkit { directory, cuda_home: values.os("cuda-home") });
+        return Ok(Task::ShadowToolkit { directory, cuda_home: values.os("cuda-home"), cache: values.os("cache-dir") });
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
@@ -126,6 +126,8 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
             stack_protector_threshold: values.integer("device-stack-protector-frame-size-threshold"),
             api_version: values.text("cuda-api-version"),
             keep_files: values.on("verbose-keep"),
+            cache_directory: values.os("cache-dir"),
+            cache_mebibytes: values.integer("cache-size").map(i64::unsigned_abs),
         },
         debug,
         debug_requested: values.on("debug"),

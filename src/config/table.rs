@@ -113,6 +113,8 @@ pub fn own_options() -> Vec<Spec> {
         text("cuda-home", "", "<directory>", "The CUDA toolkit whose compilers are used, or that --shadow-toolkit mirrors."),
         text("cuda-release", "", "<major.minor>", "Write what the nvlink of this CUDA release writes. By default the newest input decides.").keywords(Release::option_values()),
         text("ptxas", "", "<file name>", "The ptxas to run."),
+        text("cache-dir", "", "<directory>", "Keep the results of compiling PTX and LTO IR here, and reuse them. With --shadow-toolkit: for every link through it."),
+        integer("cache-size", "", "<MiB>", "Prune the cache to this size; 2048 by default."),
         text("shadow-toolkit", "", "<directory>", "Do not link; make a toolkit of symbolic links in which nvlink is this program."),
     ]
 }

@@ -1,5 +1,6 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
+mod cache;
 mod checks;
 mod delivery;
 mod executable;
@@ -10,9 +11,10 @@ mod release;
 mod relocatable;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use crate::compile::Progress;
+use crate::compile::{Progress, PtxCompiler};
 use crate::config::{self, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
@@ -35,6 +37,8 @@ pub struct Settings<'s> {
     pub threads: Option<usize>,
     pub cancelled: Option<&'s AtomicBool>,
     pub progress: Progress<'s>,
+    pub cache_directory: Option<&'s Path>,
+    pub ptx_compiler: Option<PtxCompiler<'s>>,
     /// The process is ours and ends after the link.
     pub is_command: bool,
     /// The shadow toolkit through which the command was called.
@@ -50,6 +54,8 @@ impl Default for Settings<'_> {
             threads: None,
             cancelled: None,
             progress: &|_| {},
+            cache_directory: None,
+            ptx_compiler: None,
             is_command: false,
             shadow: shadow::Home::default(),
         }
@@ -126,11 +132,11 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             crate::VERSION,
             config::named_release(parser).or(settings.shadow.release).unwrap_or(Release::DEFAULT).banner()
         ),
-        Task::ShadowToolkit { directory, cuda_home } => {
+        Task::ShadowToolkit { directory, cuda_home, cache } => {
             let linker = if settings.is_command { std::env::current_exe().ok() } else { None };
             let linker =
                 linker.ok_or_else(|| Problem::Shadow("only the nvlink-rs command can stand in for nvlink".into()))?;
-            shadow::make(&directory, cuda_home.as_deref(), &linker, &workers(None))?
+            shadow::make(&directory, cuda_home.as_deref(), cache.as_deref(), &linker, &workers(None))?
         }
         Task::HostScript(request) => {
             let script = host_script::text(&request, &workers(None))?;

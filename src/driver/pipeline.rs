@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::phases::Phases;
-use super::{Delivery, Settings, checks, executable, merge, release, relocatable};
-use crate::compile::Compiler;
+use super::{Delivery, Settings, cache, checks, executable, merge, release, relocatable};
+use crate::compile::{Compiler, Tools};
 use crate::config::{Config, Destination, Product};
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
@@ -61,7 +61,8 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         if config.virtual_target {
             return self.write(&units, None);
         }
-        let mut compiler = Compiler::new(config, storage, workers, self.settings.progress);
+        let tools = Tools::new(config, cache::open(config, self.settings), self.settings.ptx_compiler);
+        let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
         if let Some(finished) = self.compile(&mut compiler, &mut units)? {
             units.reverse(); // nvlink registers a whole program's modules from last to first
             self.write(&units, Some(&finished))?;
@@ -122,7 +123,15 @@ impl<'p, 'o> Pipeline<'p, 'o> {
             true => compiler.optimize(units, self.report),
             false => Ok(None),
         });
-        self.delivery.outcome.stderr += &std::mem::take(&mut compiler.messages);
+        self.delivery.outcome.stderr += &compiler.take_messages();
+        let records = compiler.tools.records.get_mut();
+        if self.config.time_phases {
+            times::job_lines(records).for_each(|line| self.report.info(Problem::Statistics(line)));
+        }
+        if self.config.verbose && compiler.tools.cache().is_some() {
+            times::reuse_lines(compiler.tools.records.get_mut())
+                .for_each(|line| self.report.info(Problem::Statistics(line)));
+        }
         self.phases.end("compile");
         finished
     }

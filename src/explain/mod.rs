@@ -62,15 +62,12 @@ pub fn missing_arch(held: &[Code], target: Arch) -> Vec<String> {
     let Some(first) = held.first() else {
         return vec![format!("its fatbin is empty; compile it with {}", gencode(target))];
     };
-    let mut note = format!(
+    let note = format!(
         "it holds code for {} only, so none of it is linked\nlink with -arch={}, or compile it with {}",
         list(held),
         first.arch,
         gencode(target)
     );
-    if held.iter().any(|code| code.form == crate::input::fatbin::Form::Lto && target.accepts_virtual_code(code.arch)) {
-        note += "\nits LTO IR would be used if the link had -dlto";
-    }
     vec![note]
 }
 

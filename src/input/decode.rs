@@ -57,7 +57,9 @@ impl<'a> Decoder<'a, '_> {
             }
             _ => return self.host_object(unit, bytes),
         }
-        if !unit.images.is_empty() {
+        if unit.images.iter().any(|image| image.lto().is_none())
+            || self.config.virtual_target && !unit.images.is_empty()
+        {
             unit.hides_host_references = true;
             unit.module_ids.push(self.copy(&id_from_path(path))?);
         }
@@ -157,6 +159,13 @@ impl<'a> Decoder<'a, '_> {
             for entries in fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))? {
                 match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
                     Some(entry) => self.add_image(unit, entry)?,
+                    None if entries.iter().any(|entry| entry.code.suits(self.config.arch)) => {
+                        let advice = format!(
+                            "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",
+                            unit.name
+                        );
+                        return Err(Problem::LtoObjects.with_note(advice));
+                    }
                     None => {
                         unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()))
                     }

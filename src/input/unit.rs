@@ -22,6 +22,10 @@ impl<'a> Image<'a> {
         if let Image::Cubin(module) = self { Some(module) } else { None }
     }
 
+    pub fn ptx(&self) -> Option<Source<'a>> {
+        if let Image::Ptx(source) = self { Some(*source) } else { None }
+    }
+
     pub fn lto(&self) -> Option<Source<'a>> {
         if let Image::Lto(source) = self { Some(*source) } else { None }
     }

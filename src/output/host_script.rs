@@ -1,7 +1,6 @@
 //! `--gen-host-linker-script`: a script that makes the host linker gather the fatbin sections.
 
 use std::ffi::OsString;
-use std::process::Command;
 
 use crate::compile::process;
 use crate::config::HostScript;
@@ -21,7 +20,7 @@ pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
     } else {
         request.linker_options.clone()
     };
-    let finished = process::run(Command::new("ld").arg("--verbose").args(options), workers)?;
+    let finished = process::run("ld", ["--verbose".into()].into_iter().chain(options), workers)?;
     let output = finished.map_err(|error| Problem::HostScript(format!("could not run ld: {error}")))?.output;
     let script = output
         .split(RULE)
@@ -33,7 +32,7 @@ pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
 /// The options that choose ld's script, out of those that the host compiler would give it.
 fn options_from_compiler(request: &HostScript, workers: &Workers) -> Result<Vec<OsString>> {
     let kind = if request.shared { Some("-shared") } else { request.relocatable.then_some("-r") };
-    let finished = process::run(Command::new(&request.compiler).args(["-###", "/dev/null"]).args(kind), workers)?;
+    let finished = process::run(&request.compiler, ["-###", "/dev/null"].into_iter().chain(kind), workers)?;
     let output =
         finished.map_err(|error| Problem::HostScript(format!("could not run {:?}: {error}", request.compiler)))?.output;
     let mut words = output

@@ -7,13 +7,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::compile::{process, toolkit};
 use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
 use crate::workers::Workers;
-use tree::{MARKER, RELEASE_MARKER, Tree};
+use tree::{CACHE_MARKER, MARKER, RELEASE_MARKER, Tree};
 
 const DEFAULT_HOME: &str = "/usr/local/cuda";
 
@@ -21,6 +20,7 @@ const DEFAULT_HOME: &str = "/usr/local/cuda";
 #[derive(Default)]
 pub struct Home {
     pub release: Option<Release>,
+    pub cache: Option<PathBuf>,
 }
 
 impl Home {
@@ -28,15 +28,24 @@ impl Home {
         // nvcc passes a bare name as argv[0], and the path of the executable has its links resolved.
         let invoked_as = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
         let marker = |name| invoked_as.parent()?.join("..").join(name).read_link().ok();
-        Home { release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)) }
+        Home {
+            release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
+            cache: marker(CACHE_MARKER),
+        }
     }
 }
 
 /// Makes or renews the shadow, and says how to use it.
-pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: &Workers) -> Result<String> {
+pub fn make(
+    directory: &Path,
+    cuda_home: Option<&Path>,
+    cache: Option<&Path>,
+    linker: &Path,
+    workers: &Workers,
+) -> Result<String> {
     let refuse = |cause: String| Problem::Shadow(cause);
     let real = find_toolkit(cuda_home).map_err(refuse)?;
-    let version = process::run(Command::new(real.join("bin/nvcc")).arg("--version"), workers)?;
+    let version = process::run(real.join("bin/nvcc"), ["--version"], workers)?;
     let version =
         version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
     let release = version.split_once("release ").and_then(|(_, rest)| Release::parse(rest.split(',').next()?));
@@ -54,7 +63,8 @@ pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: 
         let cause = format!("'{}' holds something that is not part of a shadow toolkit", directory.display());
         return Err(refuse(cause).into());
     }
-    Tree { directory: &directory, real: &real, linker, release }.make().map_err(failed)?;
+    let cache = cache.map(std::path::absolute).transpose().map_err(failed)?;
+    Tree { directory: &directory, real: &real, linker, release, cache: cache.as_deref() }.make().map_err(failed)?;
     let proof = match linker_of(&directory.join("bin/nvcc"), workers)? {
         Ok(found) if found.canonicalize().is_ok_and(|found| found == linker) => {
             "A dry run of its nvcc uses nvlink-rs.".into()
@@ -79,7 +89,7 @@ pub fn make(directory: &Path, cuda_home: Option<&Path>, linker: &Path, workers: 
 
 /// The nvlink that `nvcc` would run or, if it does not say, its last words.
 fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathBuf, String>> {
-    let finished = process::run(Command::new(nvcc).args(["--dryrun", "-dlink", "probe.o"]), workers)?;
+    let finished = process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], workers)?;
     let output = finished.map_or_else(|error| error.to_string(), |finished| finished.output);
     let path = output.lines().find_map(|line| line.strip_prefix("#$ PATH=")).unwrap_or_default();
     let mut candidates = std::env::split_paths(path).map(|directory| directory.join("nvlink"));

@@ -11,6 +11,8 @@ use crate::target::Release;
 pub const MARKER: &str = ".nvlink-rs-shadow";
 /// A link whose text is the toolkit's release.
 pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
+/// A link to the cache that links through this shadow use.
+pub const CACHE_MARKER: &str = ".nvlink-rs-cache";
 const LINKER: &str = "bin/nvlink";
 
 pub struct Tree<'t> {
@@ -18,6 +20,7 @@ pub struct Tree<'t> {
     pub real: &'t Path,
     pub linker: &'t Path,
     pub release: Release,
+    pub cache: Option<&'t Path>,
 }
 
 /// Whether a directory of the toolkit is made anew, not linked. conda's nvcc finds its programs by way of
@@ -38,6 +41,7 @@ impl Tree<'_> {
         fs::create_dir_all(self.directory)?;
         symlink(self.real, self.directory.join(MARKER))?;
         symlink(self.release.to_string(), self.directory.join(RELEASE_MARKER))?;
+        self.cache.map(|cache| symlink(cache, self.directory.join(CACHE_MARKER))).transpose()?;
         self.mirror(Path::new(""))?;
         symlink(self.linker, self.directory.join(LINKER))
     }
@@ -64,7 +68,7 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
     while let Some(folder) = folders.get(visited).cloned() {
         visited += 1;
         for relative in entries(&directory.join(&folder))?.into_iter().map(|name| folder.join(name)) {
-            let is_own = [LINKER, RELEASE_MARKER].iter().any(|own| relative == Path::new(own));
+            let is_own = [LINKER, RELEASE_MARKER, CACHE_MARKER].iter().any(|own| relative == Path::new(own));
             match directory.join(&relative).read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(directory.join(relative)),
                 Err(_) if is_mirrored(&relative) && directory.join(&relative).is_dir() => folders.push(relative),

@@ -83,6 +83,10 @@ pub fn is_known(code: u8) -> bool {
     [SPECIFIC, FAST_PATH].contains(&code) || DROPPED.contains(&code) || RULES.iter().any(|rule| rule.code == code)
 }
 
+pub fn merge_of(code: u8) -> Option<fn(u16, u16) -> u16> {
+    RULES.iter().find(|rule| rule.code == code).map(|rule| rule.merge)
+}
+
 pub(super) fn rules_of(release: Release, has_mercury: bool) -> impl Iterator<Item = &'static Rule> {
     let applies = move |rule: &&Rule| rule.since <= release && (has_mercury || !rule.is_for_mercury);
     RULES.chunk_by(|one, other| one.code == other.code).filter_map(move |rows| rows.iter().rfind(applies))

@@ -26,15 +26,37 @@ pub struct Workers<'c> {
     /// Found when first needed: a small link should not pay for looking.
     machine: OnceLock<(usize, Option<Jobserver>)>,
     large_heap: Once,
+    /// The helpers that are at work, since one call can run inside another.
+    busy: AtomicUsize,
+}
+
+/// The right to keep `count` more cores busy, until it is dropped.
+pub struct Helpers<'w> {
+    pub count: usize,
+    busy: &'w AtomicUsize,
+    _tokens: Vec<Token>,
+}
+
+impl Drop for Helpers<'_> {
+    fn drop(&mut self) {
+        self.busy.fetch_sub(self.count, Relaxed);
+    }
 }
 
 impl<'c> Workers<'c> {
     pub fn new(limit: Option<usize>, is_command: bool, cancelled: Option<&'c AtomicBool>) -> Self {
-        Workers { limit, is_command, cancelled, machine: OnceLock::new(), large_heap: Once::new() }
+        Workers {
+            limit,
+            is_command,
+            cancelled,
+            machine: OnceLock::new(),
+            large_heap: Once::new(),
+            busy: AtomicUsize::new(0),
+        }
     }
 
-    pub fn is_cancellable(&self) -> bool {
-        self.cancelled.is_some()
+    pub fn has_helpers(&self) -> bool {
+        self.reserve_helpers(1).count > 0
     }
 
     pub fn check_cancelled(&self) -> Result<()> {
@@ -54,8 +76,8 @@ impl<'c> Workers<'c> {
         if tunes_heap {
             self.large_heap.call_once(|| heap::LARGE_LINK.apply());
         }
-        let (helpers, _tokens) = self.reserve_helpers((count / grain).saturating_sub(1));
-        if helpers == 0 {
+        let helpers = self.reserve_helpers((count / grain).saturating_sub(1));
+        if helpers.count == 0 {
             let mut state = State::default();
             return (0..count).map(|index| checked(&mut state, index)).collect();
         }
@@ -79,7 +101,7 @@ impl<'c> Workers<'c> {
                 drain()
             };
             // If a thread cannot be created, the others do its share.
-            let threads: Vec<_> = (0..helpers).map_while(|_| spawn(scope, help)).collect();
+            let threads: Vec<_> = (0..helpers.count).map_while(|_| spawn(scope, help)).collect();
             let own = drain();
             threads.into_iter().map(finish).chain([own]).collect::<Vec<_>>()
         });
@@ -93,17 +115,17 @@ impl<'c> Workers<'c> {
 
     /// Runs both, at once if a thread is to be had and the work is `large` enough to pay for it.
     pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-        let (helpers, _tokens) = self.reserve_helpers(large.into());
+        let helpers = self.reserve_helpers(large.into());
         thread::scope(|scope| {
-            let thread = (helpers > 0).then(|| spawn(scope, &second)).flatten();
+            let thread = (helpers.count > 0).then(|| spawn(scope, &second)).flatten();
             let own = first();
             (own, thread.map_or_else(&second, finish))
         })
     }
 
-    fn reserve_helpers(&self, wanted: usize) -> (usize, Vec<Token>) {
+    pub fn reserve_helpers(&self, wanted: usize) -> Helpers<'_> {
         if wanted == 0 {
-            return (0, Vec::new());
+            return Helpers { count: 0, busy: &self.busy, _tokens: Vec::new() };
         }
         let (threads, jobserver) = self.machine.get_or_init(|| match self.limit {
             Some(limit) => (limit, None),
@@ -112,9 +134,10 @@ impl<'c> Workers<'c> {
                 (cores, self.is_command.then(Jobserver::from_environment).flatten())
             }
         });
-        let helpers = wanted.min((*threads).clamp(1, MAX_THREADS) - 1);
-        let Some(jobserver) = jobserver else { return (helpers, Vec::new()) };
-        let tokens = jobserver.take(helpers);
-        (tokens.len(), tokens)
+        let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(self.busy.load(Relaxed));
+        let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted.min(free)));
+        let count = tokens.as_ref().map_or(wanted.min(free), Vec::len);
+        self.busy.fetch_add(count, Relaxed);
+        Helpers { count, busy: &self.busy, _tokens: tokens.unwrap_or_default() }
     }
 }

@@ -15,6 +15,7 @@ pub use banks::{BANK_SIZE, Banks, SLOT_SIZE};
 pub use debug::{Pruned, PrunedTables, prune};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
+pub use starts::Groups;
 
 use super::ids::{NodeId, SymbolId};
 use super::liveness::Liveness;

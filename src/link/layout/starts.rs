@@ -2,13 +2,17 @@
 
 use crate::link::reach::ItemSet;
 
-/// Disjoint sets of uses that must agree on the region's start.
+/// Disjoint sets, such as those of the uses that must agree on the region's start.
 pub struct Groups(Vec<usize>);
 
 impl Groups {
+    pub fn apart(count: usize) -> Self {
+        Groups((0..count).collect())
+    }
+
     /// `sets` has the uses that each kernel reaches, and these are joined.
     pub fn new(sets: &[ItemSet], use_count: usize) -> Self {
-        let (mut groups, mut seen) = (Groups((0..use_count).collect()), foldhash::HashSet::default());
+        let (mut groups, mut seen) = (Groups::apart(use_count), foldhash::HashSet::default());
         for set in sets.iter().filter(|&set| seen.insert(set)) {
             let mut items = set.iter();
             if let Some(first) = items.next() {

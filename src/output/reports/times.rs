@@ -1,6 +1,8 @@
-//! The CSV rows of `--time`.
+//! What the compilers did: the CSV rows of `--time`, and lines for `-v` and `--time-phases`.
 
-use crate::compile::Step;
+use std::collections::BTreeMap;
+
+use crate::compile::{Record, Step};
 use crate::config::Config;
 
 pub const HEADER: &str =
@@ -19,4 +21,21 @@ pub fn rows(config: &Config, steps: &[Step]) -> String {
         )
     };
     steps.iter().map(row).collect()
+}
+
+pub fn job_lines(records: &[Record]) -> impl Iterator<Item = String> {
+    records.iter().map(|Record { purpose, time, is_reused }| {
+        format!("job {:10.2} ms, {purpose}{}", time.as_secs_f64() * 1e3, if *is_reused { ", cached" } else { "" })
+    })
+}
+
+pub fn reuse_lines(records: &[Record]) -> impl Iterator<Item = String> {
+    let mut counts: BTreeMap<_, (usize, usize)> = BTreeMap::new();
+    for record in records {
+        let (reused, compiled) = counts.entry(record.purpose).or_default();
+        *(if record.is_reused { reused } else { compiled }) += 1;
+    }
+    counts
+        .into_iter()
+        .map(|(purpose, (reused, compiled))| format!("cache: {purpose}: {reused} reused, {compiled} compiled"))
 }

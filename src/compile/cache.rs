@@ -1,0 +1,133 @@
+//! Keeps the results of compiles on disk. Whatever goes wrong here costs only time, so errors are dropped.
+//!
+//! An entry is the file `v1/KEY`: a checksum of the key and the rest, then one Zstandard frame that holds the length
+//! of the messages, the messages and the result. It appears by a rename, so a reader sees all of it or nothing.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use super::Product;
+
+/// Each version of the format has a folder of its own.
+const VERSION: &str = "v1";
+const UNFINISHED: &str = "new-";
+const PRIVATE_FOLDER: u32 = 0o700;
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+#[derive(Clone, Copy)]
+pub struct Key(blake3::Hash);
+
+impl Key {
+    pub fn of<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for part in parts {
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+        }
+        Key(hasher.finalize())
+    }
+
+    pub fn as_bytes(&self) -> &[u8; blake3::OUT_LEN] {
+        self.0.as_bytes()
+    }
+}
+
+pub struct Cache {
+    folder: PathBuf,
+    limit: u64,
+    has_grown: AtomicBool,
+}
+
+impl Cache {
+    pub fn new(directory: &Path, limit: u64) -> Self {
+        Cache { folder: directory.join(VERSION), limit, has_grown: AtomicBool::new(false) }
+    }
+
+    fn path(&self, key: Key) -> PathBuf {
+        self.folder.join(key.0.to_hex().as_str())
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.path(key).is_file()
+    }
+
+    pub fn get(&self, key: Key) -> Option<Product> {
+        let mut file =
+            File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(self.path(key)).ok()?;
+        let metadata = file.metadata().ok()?;
+        // Anyone can compute a checksum, so another user's entry could hold any code.
+        let is_own = metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & WRITABLE_BY_OTHERS == 0;
+        if !is_own || !metadata.is_file() || metadata.len() > self.limit {
+            return None;
+        }
+        let mut stored = Vec::new();
+        file.read_to_end(&mut stored).ok()?;
+        let (checksum, frame) = stored.split_first_chunk()?;
+        if checksum != Key::of([key.as_bytes(), frame]).as_bytes() {
+            return None;
+        }
+        let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+        let mut bytes = zstd::bulk::decompress(frame, size as usize).ok()?;
+        let end = 8 + u64::from_le_bytes(*bytes.first_chunk()?) as usize;
+        let messages = str::from_utf8(bytes.get(8..end)?).ok()?.into();
+        bytes.drain(..end);
+        let _ = file.set_modified(SystemTime::now());
+        Some(Product { bytes, messages })
+    }
+
+    pub fn put(&self, key: Key, Product { bytes, messages }: &Product) {
+        let write = || -> io::Result<()> {
+            DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(&self.folder)?;
+            let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
+            let whole = [&(messages.len() as u64).to_le_bytes(), messages.as_bytes(), bytes].concat();
+            let frame = zstd::bulk::compress(&whole, 1)?;
+            file.write_all(Key::of([key.as_bytes(), frame.as_slice()]).as_bytes())?;
+            file.write_all(&frame)?;
+            Ok(file.persist(self.path(key)).map(drop)?)
+        };
+        self.has_grown.store(true, Relaxed);
+        let _ = write();
+    }
+
+    /// The hash of a compiler's file. It is computed once for each state of that file.
+    pub fn identify(&self, path: &Path) -> Option<Key> {
+        let file = File::open(path).ok()?;
+        let stat = file.metadata().ok()?;
+        let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()].map(i64::to_le_bytes);
+        let place = [stat.dev(), stat.ino(), stat.len()].map(u64::to_le_bytes);
+        let state = Key::of([path.as_os_str().as_bytes(), place.as_flattened(), times.as_flattened()]);
+        if let Some(known) = self.get(state).and_then(|known| blake3::Hash::from_slice(&known.bytes).ok()) {
+            return Some(Key(known));
+        }
+        let hash = blake3::Hasher::new().update_reader(file).ok()?.finalize();
+        self.put(state, &Product { bytes: hash.as_bytes().into(), messages: String::new() });
+        Some(Key(hash))
+    }
+
+    /// Removes the entries that were used longest ago, until the rest fit.
+    pub fn prune(&self) {
+        if !self.has_grown.swap(false, Relaxed) {
+            return;
+        }
+        let listing = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let is_ours = |name: &[u8]| name.starts_with(UNFINISHED.as_bytes()) || blake3::Hash::from_hex(name).is_ok();
+        let mut entries: Vec<_> = listing
+            .filter(|entry| is_ours(entry.file_name().as_bytes()))
+            .filter_map(|entry| {
+                entry.metadata().ok().and_then(|stat| Some((stat.modified().ok()?, stat.len(), entry.path())))
+            })
+            .collect();
+        entries.sort_unstable();
+        let mut kept = 0;
+        for (_, size, path) in entries.into_iter().rev() {
+            kept += size;
+            if kept > self.limit {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}

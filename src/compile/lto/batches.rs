@@ -1,0 +1,138 @@
+//! Divides a whole program's kernels among several runs of ptxas, each of which compiles them as one run would.
+//!
+//! Code reaches a variable or a driver function through a slot whose place depends on the whole program. So a batch
+//! that uses any declares them all, and gets anchors: kernels that use what the other batches use, and that are
+//! dropped afterwards.
+
+use std::hash::BuildHasher;
+
+use super::outline::{Kind, Outline};
+
+pub const ANCHOR: &str = "__nvlink_rs_anchor";
+/// In bytes of PTX. A smaller batch takes less time than ptxas takes to start.
+pub const SMALLEST: usize = 16 << 10;
+/// Smaller batches cost more in all, but less after an edit.
+const LARGEST_CACHED: usize = 128 << 10;
+const LARGEST: usize = 512 << 10;
+const WANTED_COUNT: usize = 32;
+
+#[derive(Default)]
+pub struct Batch {
+    /// In order, with all that they reach.
+    items: Vec<usize>,
+    has_data: bool,
+    /// It has no anchors, but each kernel that is the first to use something. The others are checked against it.
+    is_first: bool,
+    pub weight: usize,
+}
+
+pub struct Batches<'o> {
+    program: &'o Outline<'o>,
+    needs_prototypes: Vec<bool>,
+    data: Vec<usize>,
+    shared: Vec<usize>,
+    /// The driver's functions, in groups that one kernel is the first to call. The slots of the first kernel's
+    /// group, which may be empty, come before those of the variables.
+    externals: Vec<Vec<usize>>,
+    /// A shared variable that several kernels reach. With one, ptxas aligns the memory of all kernels alike.
+    overlaid: Option<usize>,
+    pub list: Vec<Batch>,
+}
+
+impl<'o> Batches<'o> {
+    pub fn new(program: &'o Outline<'o>, is_cached: bool) -> Self {
+        let items = &program.items;
+        let of_kinds =
+            |kinds: [Kind; 2]| (0..items.len()).filter(|&at| kinds.contains(&items[at].kind)).collect::<Vec<_>>();
+        let (data, shared) = (of_kinds([Kind::Data, Kind::External]), of_kinds([Kind::Shared, Kind::DynamicShared]));
+        let needs_prototypes = program.needs_prototypes();
+        let mut batches = Batches {
+            program,
+            needs_prototypes,
+            data,
+            shared,
+            externals: Vec::new(),
+            overlaid: None,
+            list: Vec::new(),
+        };
+        let holds_shared: Vec<bool> = items
+            .iter()
+            .map(|item| item.kind == Kind::Shared || item.kind == Kind::Function && item.text.contains("\t.shared "))
+            .collect();
+        let total: usize = items.iter().filter(|item| item.is_code()).map(|item| item.text.len()).sum();
+        let wanted = (total / WANTED_COUNT)
+            .next_power_of_two()
+            .clamp(SMALLEST, if is_cached { LARGEST_CACHED } else { LARGEST });
+
+        let mut first = Batch { has_data: true, is_first: true, ..Batch::default() };
+        let mut open = [false, true].map(|has_data| Batch { has_data, ..Batch::default() });
+        let mut is_reached = vec![false; items.len()];
+        // ptxas takes the kernels from last to first.
+        for (rank, kernel) in (0..items.len()).rev().filter(|&at| items[at].kind == Kind::Kernel).enumerate() {
+            // ptxas treats a lone kernel differently, so the first batch has two.
+            let (reach, mut externals, mut is_first) = (program.reach(kernel), Vec::new(), rank < 2);
+            for &at in &reach {
+                match (items[at].kind, std::mem::replace(&mut is_reached[at], true)) {
+                    (Kind::External, false) => externals.push(at),
+                    (Kind::DynamicShared, false) => is_first = true,
+                    (Kind::Shared, true) => batches.overlaid = Some(at),
+                    _ => {}
+                }
+            }
+            is_first |= !externals.is_empty() || reach.iter().any(|&at| holds_shared[at]);
+            batches.externals.extend((rank == 0 || !externals.is_empty()).then_some(externals));
+            let has_data = reach.iter().any(|&at| matches!(items[at].kind, Kind::Data | Kind::External));
+            let batch = if is_first { &mut first } else { &mut open[usize::from(has_data)] };
+            let code = reach.into_iter().filter(|&at| items[at].is_code());
+            let weight: usize = code.clone().map(|at| items[at].text.len()).sum();
+            batch.items.extend(code);
+            batch.weight += weight;
+            // Where a batch ends depends on its own kernels alone, so that an edit leaves the other batches as they are.
+            let draw = foldhash::quality::FixedState::default().hash_one(&items[kernel].name) as usize % wanted;
+            if !is_first && (draw < weight || batch.weight > 2 * wanted) {
+                batches.list.push(std::mem::replace(batch, Batch { has_data, ..Batch::default() }));
+            }
+        }
+        batches.list.extend(open.into_iter().filter(|batch| batch.weight > 0).chain([first]));
+        batches.list.sort_by_key(|batch| std::cmp::Reverse(batch.weight));
+        batches
+    }
+
+    pub fn text(&self, batch: &Batch) -> String {
+        let data = if batch.has_data { &self.data[..] } else { &[] };
+        let mut indices = [&batch.items, &self.shared, data].concat();
+        indices.sort_unstable();
+        indices.dedup();
+        let (items, own) = (&self.program.items, self.program.write(&indices, &self.needs_prototypes));
+        if batch.is_first {
+            return own;
+        }
+        let dynamic = self.shared.iter().filter(|&&at| items[at].kind == Kind::DynamicShared);
+
+        let store = |&at: &usize| format!("st.volatile.shared.u8 [{}], 0;\n", items[at].name);
+        let externals = if batch.has_data { &self.externals[..] } else { &[] };
+        let stores: String = dynamic.chain(&self.overlaid).map(store).collect();
+        let calls = externals
+            .iter()
+            .rev()
+            .map(|group| group.iter().map(|&at| call(&items[at].name, &items[at].text)).collect());
+        let bodies = self.overlaid.iter().map(store).chain([stores]).chain(calls);
+        let anchors = bodies.enumerate().map(|(number, body)| format!(".entry {ANCHOR}{number}() {{\n{body}}}\n"));
+        anchors.fold(own, |text, anchor| text + &anchor)
+    }
+}
+
+/// A call of the function that `declaration` declares, with parameters that are left unset.
+fn call(name: &str, declaration: &str) -> String {
+    let lists = declaration.split('(').skip(1).map(|list| list.split(')').next().unwrap_or_default());
+    let lists: Vec<Vec<&str>> =
+        lists.map(|list| list.split(',').map(str::trim).filter(|one| !one.is_empty()).collect()).collect();
+    let declared: String = lists.iter().flatten().flat_map(|parameter| [parameter, "; "]).collect();
+    let names = |list: &Vec<&str>| {
+        let names = list.iter().filter_map(|parameter| parameter.split('[').next()?.rsplit(' ').next());
+        format!("({})", names.collect::<Vec<_>>().join(", "))
+    };
+    let mut operands: Vec<String> = lists.iter().map(names).collect();
+    operands.insert(operands.len().saturating_sub(1), name.into());
+    format!("{{ {declared}call.uni {}; }}\n", operands.join(", "))
+}

@@ -1,0 +1,97 @@
+//! One symbol table for all parts. A symbol has the same index in Mercury's table, if it is there too.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use object::LittleEndian as LE;
+use object::elf::Sym64;
+
+use super::Sections;
+use super::part::{Owner, Part};
+use crate::cubin::elf::SHN_LORESERVE;
+use crate::cubin::string_at;
+
+/// ptxas numbers the copies of its own routines throughout the program.
+const INTERNAL: &[u8] = b"$__internal_";
+
+pub struct Symbol<'b> {
+    pub name: Cow<'b, [u8]>,
+    /// For each table that has it, its entry and the joined index of its section.
+    pub entries: [Option<(Sym64<LE>, u32)>; 2],
+    is_early: bool,
+    owner: Owner,
+}
+
+pub struct Symbols<'b> {
+    pub all: Vec<Symbol<'b>>,
+    /// How many come before the global ones.
+    pub early_count: usize,
+    /// For each part, each symbol's new index and its owner. An anchor's has no index.
+    pub maps: Vec<Vec<(Option<u32>, Owner)>>,
+}
+
+impl<'b> Symbols<'b> {
+    pub fn new(parts: &[Part<'b>], sections: &Sections) -> Option<Self> {
+        let (mut all, mut known, mut maps) = (Vec::<Symbol>::new(), HashMap::default(), Vec::new());
+        for (part, section_map) in parts.iter().zip(&sections.maps) {
+            let tables = part.symbol_tables()?;
+            let (machine, entries) = tables[0];
+            let mut map = Vec::with_capacity(entries.len());
+            for (at, entry) in entries.iter().enumerate() {
+                let home = |entry: &Sym64<LE>| {
+                    Some(entry.st_shndx.get(LE).0).filter(|&home| u32::from(home) < SHN_LORESERVE).map(usize::from)
+                };
+                let owner = part.sections.get(home(entry)?)?.owner;
+                if owner == Owner::Anchor {
+                    map.push((None, owner));
+                    continue;
+                }
+                let placed = |entry: &Sym64<LE>| Some((*entry, (*section_map.get(home(entry)?)?)?));
+                let entries = [
+                    Some(placed(entry)?),
+                    match tables[1].1.get(at) {
+                        Some(twin) => Some(placed(twin)?),
+                        None => None,
+                    },
+                ];
+                let name = string_at(part.sections[machine.link()].data, entry.st_name.get(LE))?;
+                let index =
+                    *known.entry((name, entries[0]?.1, entry.st_info.0, entry.st_other.0)).or_insert_with(|| {
+                        all.push(Symbol { name: name.into(), entries, is_early: at < machine.info(), owner });
+                        all.len() - 1
+                    });
+                let fields = |entry: Option<(Sym64<LE>, u32)>| {
+                    entry.map(|(entry, home)| (home, entry.st_value.get(LE), entry.st_size.get(LE), entry.st_other.0))
+                };
+                if all[index].entries.map(fields) != entries.map(fields) {
+                    return None;
+                }
+                map.push((Some(index as u32), owner));
+            }
+            maps.push(map);
+        }
+        renumber_routines(&mut all)?;
+        let mut order: Vec<(usize, Symbol)> = all.into_iter().enumerate().collect();
+        order.sort_by_key(|(_, symbol)| (!symbol.is_early, symbol.entries[1].is_none(), symbol.owner));
+        let mut indices = vec![0; order.len()];
+        order.iter().zip(0..).for_each(|(&(old, _), new)| indices[old] = new);
+        maps.iter_mut().flatten().for_each(|(index, _)| *index = index.map(|old| indices[old as usize]));
+        let all: Vec<Symbol> = order.into_iter().map(|(_, symbol)| symbol).collect();
+        let twins_come_first = all.is_sorted_by_key(|symbol| symbol.entries[1].is_none());
+        twins_come_first.then_some(Symbols { early_count: all.partition_point(|symbol| symbol.is_early), all, maps })
+    }
+}
+
+fn renumber_routines(all: &mut [Symbol]) -> Option<()> {
+    let mut routines = Vec::new();
+    for (at, symbol) in all.iter().enumerate() {
+        let Some(rest) = symbol.name.strip_prefix(INTERNAL) else { continue };
+        let (digits, rest) = rest.split_at(memchr::memchr(b'_', rest)?);
+        routines.push((symbol.owner, str::from_utf8(digits).ok()?.parse::<u32>().ok()?, at, rest.to_vec()));
+    }
+    routines.sort_unstable();
+    for (number, (_, _, at, rest)) in routines.into_iter().enumerate() {
+        all[at].name = [INTERNAL, number.to_string().as_bytes(), &rest].concat().into();
+    }
+    Some(())
+}

@@ -1,0 +1,194 @@
+//! Finds the groups of modules that the optimiser treats alike, alone or in the whole program.
+//!
+//! What it does with a function or a variable depends on all of its live users, so those stay together. A weak
+//! function that is small enough to be inlined wherever it is called binds nobody: each module has a copy.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+
+use super::outline::{Item, Kind, Linkage, Outline};
+use crate::cubin::is_system_call;
+use crate::link::layout::Groups;
+use crate::link::patterns::Patterns;
+
+/// The most statements of unoptimised PTX that such a function has, with those of its callees.
+const ALWAYS_INLINED: usize = 100;
+
+/// A module, and an item's index in it.
+pub type Place = (usize, usize);
+
+/// The kernels and the variables that the host uses.
+pub struct Used<'p> {
+    pub kernels: Patterns<'p>,
+    pub variables: Patterns<'p>,
+}
+
+#[derive(Default)]
+pub struct Partition<'s> {
+    pub modules: Vec<usize>,
+    /// Those modules, and the ones that they need before them to be optimised as in the whole program. The first
+    /// module sets the data layout. The first to have a private function keeps its name, and only under its own
+    /// name does the optimiser know one such as `expf`.
+    pub inputs: BTreeSet<usize>,
+    pub kernels: Vec<&'s str>,
+    /// Those of its variables that the host uses, if that is known.
+    pub variables: Vec<&'s str>,
+    /// The bytes of unoptimised PTX that its kernels reach.
+    pub weight: usize,
+}
+
+/// The unoptimised PTX of each module.
+pub struct Survey<'s> {
+    pub modules: &'s [Outline<'s>],
+    definitions: HashMap<&'s str, Place>,
+}
+
+pub struct Plan<'s> {
+    /// The heaviest first.
+    pub partitions: Vec<Partition<'s>>,
+    /// The live kernels, and the variables that stay without them.
+    pub roots: Vec<Place>,
+    /// The functions that several partitions are expected to inline.
+    pub inlined: HashSet<&'s str>,
+}
+
+impl<'s> Survey<'s> {
+    /// `None` unless the modules are a whole program.
+    pub fn new(modules: &'s [Outline<'s>]) -> Option<Self> {
+        let mut survey = Survey { modules, definitions: HashMap::default() };
+        let is_global_definition = |item: &Item| {
+            item.linkage != Linkage::Private && !matches!(item.kind, Kind::External | Kind::DynamicShared)
+        };
+        for (place, item) in survey.items().filter(|(_, item)| is_global_definition(item)) {
+            let earlier = survey.definitions.get(&*item.name).map(|&earlier| survey.at(earlier).linkage);
+            if earlier < Some(item.linkage) {
+                survey.definitions.insert(&item.name, place);
+            }
+        }
+        let is_missing = |name: &str| !survey.definitions.contains_key(name) && !is_system_call(name.as_bytes());
+        let is_whole = !survey.items().any(|(_, item)| item.kind == Kind::External && is_missing(&item.name));
+        is_whole.then_some(survey)
+    }
+
+    fn items(&self) -> impl Iterator<Item = (Place, &'s Item<'s>)> + use<'s> {
+        let of_module = |(module, outline): (usize, &'s Outline)| (0..).map(move |at| (module, at)).zip(&outline.items);
+        self.modules.iter().enumerate().flat_map(of_module)
+    }
+
+    pub fn is_global(&self, name: &str) -> bool {
+        self.definitions.contains_key(name)
+    }
+
+    pub fn at(&self, (module, index): Place) -> &'s Item<'s> {
+        &self.modules[module].items[index]
+    }
+
+    /// The definition that a partition takes for the item at `place`: that very copy, if all are weak.
+    pub fn resolve(&self, place: Place) -> Place {
+        let item = self.at(place);
+        match self.definitions.get(&*item.name) {
+            Some(&chosen)
+                if item.linkage != Linkage::Private
+                    && (item.kind == Kind::External || self.at(chosen).linkage == Linkage::Visible) =>
+            {
+                chosen
+            }
+            _ => place,
+        }
+    }
+
+    fn is_always_inlined(&self, place: Place) -> bool {
+        // A callee counts once for each call, so a recursion uses up the budget.
+        let (mut statements, mut stack) = (0, vec![place]);
+        while let Some(place) = stack.pop().map(|place| self.resolve(place)).filter(|_| statements <= ALWAYS_INLINED) {
+            let item = self.at(place);
+            if item.is_code() {
+                statements += memchr::memchr_iter(b';', item.text.as_bytes()).count();
+                stack.extend(item.uses.iter().map(|&used| (place.0, used)));
+            }
+        }
+        self.at(place).kind == Kind::Function && statements <= ALWAYS_INLINED
+    }
+
+    /// Without `used`, the host may use anything.
+    pub fn plan(&self, used: Option<&Used>) -> Plan<'s> {
+        let is_used = |item: &Item| match (item.kind, used) {
+            (Kind::Kernel | Kind::Data, None) => true,
+            (Kind::Kernel, Some(used)) => used.kernels.matches(item.name.as_bytes()),
+            (Kind::Data, Some(used)) => used.variables.matches(item.name.as_bytes()),
+            _ => false,
+        };
+        let is_chosen =
+            |place, item: &Item| item.linkage == Linkage::Private || self.definitions.get(&*item.name) == Some(&place);
+        let roots: Vec<Place> = self
+            .items()
+            .filter(|&(place, item)| is_used(item) && is_chosen(place, item))
+            .map(|(place, _)| place)
+            .collect();
+
+        let (mut groups, mut weights) = (Groups::apart(self.modules.len()), vec![0; self.modules.len()]);
+        let (mut seen, mut stack): (HashSet<Place>, _) = (roots.iter().copied().collect(), roots.clone());
+        let (mut first_users, mut copied) = (HashMap::default(), Vec::new());
+        while let Some(place @ (module, _)) = stack.pop() {
+            let item = self.at(place);
+            weights[module] += item.text.len();
+            if item.linkage == Linkage::Weak && item.kind != Kind::Kernel {
+                // A shared variable's place among the others is that of its first copy, used or not.
+                let first = if item.kind == Kind::Shared { self.definitions[&*item.name].0 } else { module };
+                match *first_users.entry(&*item.name).or_insert(first) {
+                    other if self.is_always_inlined(place) => copied.push((&*item.name, module, other)),
+                    other => groups.join(module, other),
+                }
+            }
+            for target in item.uses.iter().map(|&used| self.resolve((module, used))) {
+                groups.join(module, target.0);
+                stack.extend(seen.insert(target).then_some(target));
+            }
+        }
+
+        // Variables are optimised before dead code goes, so even its uses count.
+        for (place, item) in self.items() {
+            let targets = item
+                .uses
+                .iter()
+                .map(|&used| &*self.at((place.0, used)).name)
+                .filter_map(|name| self.definitions.get_key_value(name));
+            for (name, &definition) in targets.filter(|&(_, &definition)| !self.at(definition).is_code()) {
+                let first = if self.at(definition).linkage == Linkage::Weak { place.0 } else { definition.0 };
+                groups.join(place.0, *first_users.entry(name).or_insert(first));
+            }
+        }
+
+        let mut partitions: Vec<Partition> = self.modules.iter().map(|_| Partition::default()).collect();
+        let mut first_owners = HashMap::default();
+        for (module, outline) in self.modules.iter().enumerate() {
+            let partition = &mut partitions[groups.first(module)];
+            partition.modules.push(module);
+            partition.inputs.extend([0, module]);
+            for (at, item) in outline
+                .items
+                .iter()
+                .enumerate()
+                .filter(|(_, item)| (item.kind, item.linkage) == (Kind::Function, Linkage::Private))
+            {
+                let first = *first_owners.entry(&*item.name).or_insert(module);
+                partition.inputs.extend(seen.contains(&(module, at)).then_some(first));
+            }
+            partition.weight += weights[module];
+            let variables = outline.items.iter().filter(|item| item.kind == Kind::Data && is_used(item));
+            partition.variables.extend(variables.map(|item| &*item.name));
+        }
+        for &place in roots.iter().filter(|&&place| self.at(place).kind == Kind::Kernel) {
+            partitions[groups.first(place.0)].kernels.push(&self.at(place).name);
+        }
+        partitions.retain(|partition| partition.weight > 0);
+        partitions.sort_by_key(|partition| std::cmp::Reverse(partition.weight));
+        let inlined = copied
+            .into_iter()
+            .filter(|&(_, one, other)| groups.first(one) != groups.first(other))
+            .map(|(name, ..)| name)
+            .collect();
+        Plan { partitions, roots, inlined }
+    }
+}

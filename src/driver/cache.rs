@@ -1,0 +1,21 @@
+//! Decides which cache a link uses, if any.
+
+use std::env::var_os;
+use std::path::PathBuf;
+
+use super::Settings;
+use crate::compile::Cache;
+use crate::config::Config;
+
+const DEFAULT_MEBIBYTES: u64 = 2048;
+
+/// The first to name one decides: the command line, the caller, the environment, the shadow toolkit. An empty name
+/// means none.
+pub fn open(config: &Config, settings: &Settings) -> Option<Cache> {
+    let named = config.compile.cache_directory.clone().or_else(|| settings.cache_directory.map(PathBuf::from));
+    let directory =
+        named.or_else(|| var_os("NVLINK_RS_CACHE_DIR").map(PathBuf::from)).or_else(|| settings.shadow.cache.clone())?;
+    let size = config.compile.cache_mebibytes.or_else(|| var_os("NVLINK_RS_CACHE_SIZE")?.to_str()?.parse().ok());
+    (!directory.as_os_str().is_empty())
+        .then(|| Cache::new(&directory, size.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20)))
+}
