@@ -31,9 +31,7 @@ impl Tuning {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
     pub fn apply(&self) {
-        use rustix::process::{Resource, getrlimit};
-
-        if [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some()) {
+        if crate::containment::memory::is_limited() {
             return; // the reserve would count against the limit
         }
         // SAFETY: these calls into the C library change how memory is obtained, and never its contents.

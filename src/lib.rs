@@ -4,7 +4,7 @@
 //! use nvlink_rs::{Link, OutputKind};
 //!
 //! let object = std::fs::read("kernel.o")?;
-//! let outcome = Link::new(["nvlink", "-arch=sm_90", "-o", "out.cubin"]).input("kernel.o", &object).in_memory().run();
+//! let outcome = Link::new(["nvlink", "-arch=sm_90"]).input("kernel.o", &object).in_memory().run();
 //! outcome.diagnostics.iter().for_each(|diagnostic| eprint!("{diagnostic}"));
 //! let cubin: Option<&[u8]> = outcome.output(OutputKind::Cubin);
 //! # Ok::<(), std::io::Error>(())
@@ -16,6 +16,7 @@
 mod capi;
 mod compile;
 mod config;
+mod containment;
 mod cubin;
 mod diagnostics;
 mod driver;
@@ -31,6 +32,7 @@ mod target;
 mod workers;
 
 pub use diagnostics::{Diagnostic, Severity};
+pub use input::InputKind;
 pub use outcome::{Outcome, Output, OutputKind};
 
 use std::ffi::OsString;
@@ -67,9 +69,15 @@ impl<'a> Link<'a> {
     }
 
     /// Supplies an input from memory. It stands in for the input of this name on the command line; if there
-    /// is none, it follows the named files. As for a file, the name's extension tells cubins, fatbins and PTX.
+    /// is none, it follows the named files. Its contents tell its kind. Several may have one name.
     pub fn input(mut self, name: &'a (impl AsRef<Path> + ?Sized), bytes: &'a [u8]) -> Self {
-        self.inputs.push(MemoryInput { name: name.as_ref(), bytes });
+        self.inputs.push(MemoryInput { name: name.as_ref(), bytes, kind: None });
+        self
+    }
+
+    /// As [`Link::input`], but contents of another kind are an error.
+    pub fn input_of(mut self, kind: InputKind, name: &'a (impl AsRef<Path> + ?Sized), bytes: &'a [u8]) -> Self {
+        self.inputs.push(MemoryInput { name: name.as_ref(), bytes, kind: Some(kind) });
         self
     }
 

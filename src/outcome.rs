@@ -56,4 +56,8 @@ pub enum OutputKind {
     Times = 4,
     /// `-o` with `--gen-host-linker-script`.
     HostScript = 5,
+    /// `--fatbin`.
+    Fatbin = 6,
+    /// `--host-object`.
+    HostObject = 7,
 }

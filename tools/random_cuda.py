@@ -45,6 +45,7 @@ class Program:
 
     def make_header(self) -> str:
         rng, text = self.rng, "#include <assert.h>\n#include <stdio.h>\n"
+        text += "inline __device__ void scale(float* p, int n) { for (int i = 0; i < n; i++) p[i] = p[i] * n + 1; }\n"
         for at in range(rng.randint(1, 5)):
             heads = ["inline", "inline", "static", "__forceinline__", *["inline __noinline__"] * ("noinline" in self.features)]
             text += self.function(rng, rng.choice(heads), f"h{at}", self.helpers, [])
@@ -52,7 +53,6 @@ class Program:
         if "copies differ" in self.features:
             text += f"{rng.choice(['inline', '__forceinline__'])} __device__ float odd(float x, float y) {{ return x + FILE_NUMBER; }}\n"
             self.helpers.append("odd")
-        text += "inline __device__ void scale(float* p, int n) { for (int i = 0; i < n; i++) p[i] = p[i] * n + 1; }\n"
         if "templates" in self.features:
             text += f"template <int N> __global__ void common(float* p) {{ float x = *p, y = N; {self.body(rng, 3, self.helpers, [])} *p = x + y; }}\n"
         return text

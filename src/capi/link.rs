@@ -6,24 +6,35 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::compiler::{self, nvl_compile_ptx_fn};
 use super::nvl_status::{self, *};
 use super::parser::nvl_parser;
 use super::result::{Record, nvl_diagnostic, nvl_result};
-use super::{c_bytes, c_slice, destroy, status_of};
+use super::{c_bytes, c_slice, destroy, sized, status_of};
+use crate::compile::PtxCompiler;
 use crate::diagnostics::Problem;
-use crate::driver::{self, Settings};
-use crate::input::MemoryInput;
+use crate::driver::{self, Goal, Settings};
+use crate::input::{InputKind, MemoryInput};
 
 /// Keep the outputs in the result and write no file.
 pub const NVL_LINK_IN_MEMORY: u32 = 1;
 /// Map large inputs instead of reading them. It is faster, but a file that shrinks meanwhile raises SIGBUS.
 pub const NVL_LINK_MAP_INPUTS: u32 = 2;
 
+/// Input kind: the contents decide, and an input that is none of the kinds is refused.
+pub const NVL_INPUT_ANY: u32 = 0;
+pub const NVL_INPUT_CUBIN: u32 = 1;
+pub const NVL_INPUT_FATBIN: u32 = 2;
+pub const NVL_INPUT_PTX: u32 = 3;
+pub const NVL_INPUT_LTO_IR: u32 = 4;
+pub const NVL_INPUT_OBJECT: u32 = 5;
+pub const NVL_INPUT_ARCHIVE: u32 = 6;
+
 /// A flag that ends the links that watch it.
 pub struct nvl_cancel(AtomicBool);
 
 /// An input in memory. It stands in for the input of this name on the command line; if there is none, it follows
-/// the named files. As for a file, the name's extension tells cubins, fatbins and PTX.
+/// the named files. Several may have one name, and all of them are linked.
 #[repr(C)]
 pub struct nvl_input {
     /// sizeof(nvl_input).
@@ -50,19 +61,24 @@ pub struct nvl_link_params {
     pub input_count: usize,
     pub cancel: *const nvl_cancel,
     pub on_diagnostic: nvl_diagnostic_fn,
+    /// For `on_diagnostic` and `compile_ptx`.
     pub context: *mut c_void,
+    /// An NVL_INPUT_ value for each of `inputs`, or NULL for NVL_INPUT_ANY throughout.
+    pub input_kinds: *const u32,
+    /// As --cache-dir, which it yields to. NULL leaves the choice to NVLINK_RS_CACHE_DIR, and "" means no cache.
+    pub cache_dir: *const c_char,
+    /// Compiles PTX in place of ptxas, or NULL. Its results are not cached.
+    pub compile_ptx: nvl_compile_ptx_fn,
 }
 
+/// Of the first release.
+const FIRST_PARAMS_SIZE: usize = std::mem::offset_of!(nvl_link_params, input_kinds);
+
 /// # Safety
-/// `item` is NULL, or starts with its size in bytes and outlives `'a`.
-unsafe fn sized<'a, T>(item: *const T) -> Result<Option<&'a T>, nvl_status> {
-    // SAFETY: by the contract above; the rest is read only if the size is ours.
-    unsafe {
-        match item.cast::<usize>().as_ref() {
-            Some(&size) if size != size_of::<T>() => Err(NVL_ERROR_SIZE),
-            _ => Ok(item.as_ref()),
-        }
-    }
+/// `text` is NULL, or a C string that outlives `'a`.
+unsafe fn c_path<'a>(text: *const c_char) -> Option<&'a Path> {
+    // SAFETY: by the contract above.
+    unsafe { c_bytes(text) }.map(|bytes| Path::new(OsStr::from_bytes(bytes)))
 }
 
 /// # Safety
@@ -70,11 +86,72 @@ unsafe fn sized<'a, T>(item: *const T) -> Result<Option<&'a T>, nvl_status> {
 unsafe fn memory_inputs(params: &nvl_link_params) -> Result<Vec<MemoryInput<'_>>, nvl_status> {
     // SAFETY: by the contract above.
     let convert = |index| unsafe {
-        let input = sized(params.inputs.add(index))?.ok_or(NVL_ERROR_ARGUMENT)?;
-        let name = Path::new(OsStr::from_bytes(c_bytes(input.name).ok_or(NVL_ERROR_ARGUMENT)?));
-        Ok(MemoryInput { name, bytes: c_slice(input.data.cast(), input.length)? })
+        let input = sized(params.inputs.add(index), size_of::<nvl_input>())?.ok_or(NVL_ERROR_ARGUMENT)?;
+        let kind = match if params.input_kinds.is_null() { NVL_INPUT_ANY } else { *params.input_kinds.add(index) } {
+            NVL_INPUT_ANY => None,
+            code => Some(InputKind::ALL.into_iter().find(|&kind| kind as u32 == code).ok_or(NVL_ERROR_ARGUMENT)?),
+        };
+        let name = c_path(input.name).ok_or(NVL_ERROR_ARGUMENT)?;
+        Ok(MemoryInput { name, bytes: c_slice(input.data.cast(), input.length)?, kind })
     };
     (0..params.input_count).map(convert).collect()
+}
+
+/// Runs a command line for `goal`, and gives the caller the result.
+///
+/// # Safety
+/// As for `nvl_link`.
+pub(super) unsafe fn run(
+    parser: Option<&nvl_parser>,
+    params: *const nvl_link_params,
+    goal: Goal,
+    result: *mut *mut nvl_result,
+) -> Result<(), nvl_status> {
+    // SAFETY: `result` is NULL or writable.
+    let give = |value| (!result.is_null()).then(|| unsafe { result.write(value) }).is_some();
+    let wants_result = give(null_mut());
+    let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
+    // SAFETY: the caller passes parameters as the header describes, here and below. Zeros are their defaults.
+    let params = &unsafe { sized(params, FIRST_PARAMS_SIZE)?.unwrap_or(std::mem::zeroed()) };
+    // SAFETY: as above.
+    let (inputs, cancel, cache) = unsafe { (memory_inputs(params)?, params.cancel.as_ref(), c_path(params.cache_dir)) };
+    let in_memory = params.flags & NVL_LINK_IN_MEMORY != 0;
+    let has_nowhere_to_go = in_memory && !wants_result && matches!(goal, Goal::Perform);
+    if params.flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0 || has_nowhere_to_go {
+        return Err(NVL_ERROR_ARGUMENT);
+    }
+    let (Some(parsed), true) = (&parser.parsed, parser.has_link_options) else { return Err(NVL_ERROR_ORDER) };
+    // SAFETY: as above.
+    let compiler = unsafe { compiler::adapt(params.compile_ptx, params.context) };
+    let settings = Settings {
+        goal,
+        inputs: &inputs,
+        in_memory,
+        map_inputs: params.flags & NVL_LINK_MAP_INPUTS != 0,
+        threads: (params.threads > 0).then_some(params.threads as usize),
+        cancelled: cancel.map(|cancel| &cancel.0),
+        cache_directory: cache,
+        ptx_compiler: compiler.as_ref().map(|compiler| compiler as PtxCompiler),
+        ..Settings::default()
+    };
+    let outcome = driver::run(&parser.inner, parsed.as_ref().err(), &settings, &mut |diagnostic| {
+        if let Some(callback) = params.on_diagnostic {
+            // SAFETY: the caller's function, with the caller's context and a record that outlives the call.
+            unsafe { callback(params.context, &Record::new(diagnostic).view) }
+        }
+    });
+    let ended_with = |problem: Problem| outcome.diagnostics.last().is_some_and(|last| last.code == problem.code());
+    let status = match outcome.exit_code {
+        0 => Ok(()),
+        _ if ended_with(Problem::Internal(String::new())) => Err(NVL_ERROR_INTERNAL),
+        _ if parsed.is_err() || matches!(goal, Goal::CheckOptions(_)) => Err(NVL_ERROR_PARSE),
+        _ if ended_with(Problem::Cancelled) => Err(NVL_ERROR_CANCELLED),
+        _ => Err(NVL_ERROR_LINK),
+    };
+    if wants_result {
+        give(Box::into_raw(Box::new(nvl_result::new(outcome))));
+    }
+    status
 }
 
 /// Does what the parsed command line asks. The parser needs the linker's options; any others are ignored.
@@ -89,49 +166,8 @@ pub unsafe extern "C" fn nvl_link(
     params: *const nvl_link_params,
     result: *mut *mut nvl_result,
 ) -> nvl_status {
-    // SAFETY: `result` is NULL or writable.
-    let give = |value| (!result.is_null()).then(|| unsafe { result.write(value) }).is_some();
-    status_of(|| {
-        let wants_result = give(null_mut());
-        let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
-        // SAFETY: the caller passes parameters as the header describes, here and below.
-        let params = unsafe { sized(params) }?;
-        // SAFETY: as above.
-        let inputs = params.map(|params| unsafe { memory_inputs(params) }).transpose()?.unwrap_or_default();
-        let flags = params.map_or(0, |params| params.flags);
-        let in_memory = flags & NVL_LINK_IN_MEMORY != 0;
-        if flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0 || in_memory && !wants_result {
-            return Err(NVL_ERROR_ARGUMENT);
-        }
-        let (Some(parsed), true) = (&parser.parsed, parser.has_link_options) else { return Err(NVL_ERROR_ORDER) };
-        let settings = Settings {
-            inputs: &inputs,
-            in_memory,
-            map_inputs: flags & NVL_LINK_MAP_INPUTS != 0,
-            threads: params.map(|params| params.threads as usize).filter(|&threads| threads > 0),
-            // SAFETY: as above.
-            cancelled: params.and_then(|params| unsafe { params.cancel.as_ref() }).map(|cancel| &cancel.0),
-            ..Settings::default()
-        };
-        let outcome = driver::run(&parser.inner, parsed.as_ref().err(), &settings, &mut |diagnostic| {
-            if let Some(&nvl_link_params { on_diagnostic: Some(callback), context, .. }) = params {
-                // SAFETY: the caller's function, with the caller's context and a record that outlives the call.
-                unsafe { callback(context, &Record::new(diagnostic).view) }
-            }
-        });
-        let ended_with = |problem: Problem| outcome.diagnostics.last().is_some_and(|last| last.code == problem.code());
-        let status = match outcome.exit_code {
-            0 => Ok(()),
-            _ if parsed.is_err() => Err(NVL_ERROR_PARSE),
-            _ if ended_with(Problem::Cancelled) => Err(NVL_ERROR_CANCELLED),
-            _ if ended_with(Problem::Internal(String::new())) => Err(NVL_ERROR_INTERNAL),
-            _ => Err(NVL_ERROR_LINK),
-        };
-        if wants_result {
-            give(Box::into_raw(Box::new(nvl_result::new(outcome))));
-        }
-        status
-    })
+    // SAFETY: the caller keeps to what is said above.
+    status_of(|| unsafe { run(parser, params, Goal::Perform, result) })
 }
 
 /// Makes a flag that is not set. The caller frees it with `nvl_cancel_destroy`. Any thread may call it.

@@ -3,18 +3,20 @@
 // C hands us raw pointers, the header should read like C, and many constants are for C alone.
 #![allow(unsafe_code, non_camel_case_types, dead_code)]
 
+mod compiler;
+mod derived;
 mod link;
 mod parser;
 mod result;
 mod view;
 
 use std::ffi::{CStr, CString, c_char};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
+
+use crate::containment::panics::contain;
 
 /// The version of this header. `nvl_version` gives that of the library.
 pub const NVL_VERSION_MAJOR: u32 = 0;
-pub const NVL_VERSION_MINOR: u32 = 1;
+pub const NVL_VERSION_MINOR: u32 = 2;
 pub const NVL_VERSION_PATCH: u32 = 0;
 pub const NVL_VERSION: u32 = NVL_VERSION_MAJOR * 1000000 + NVL_VERSION_MINOR * 1000 + NVL_VERSION_PATCH;
 
@@ -74,14 +76,6 @@ pub extern "C" fn nvl_status_text(status: u32) -> *const c_char {
     TEXTS.get(status as usize).unwrap_or(&c"unknown status").as_ptr()
 }
 
-/// The panic barrier: `None` if `body` panicked.
-fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
-    static SILENCE: Once = Once::new();
-    // The default hook would print. A C host has no other Rust code that shares our runtime.
-    SILENCE.call_once(|| std::panic::set_hook(Box::new(|_| {})));
-    catch_unwind(AssertUnwindSafe(body)).ok()
-}
-
 fn status_of(body: impl FnOnce() -> Result<(), nvl_status>) -> nvl_status {
     contain(body).map_or(NVL_ERROR_INTERNAL, |result| result.err().unwrap_or(NVL_OK))
 }
@@ -102,6 +96,23 @@ unsafe fn c_slice<'a, T>(items: *const T, count: usize) -> Result<&'a [T], nvl_s
         _ if count > isize::MAX as usize / size_of::<T>() => Err(NVL_ERROR_SIZE),
         // SAFETY: by the contract above.
         _ => Ok(unsafe { std::slice::from_raw_parts(items, count) }),
+    }
+}
+
+/// A copy of a struct that has grown since its `first_size`. Fields that the caller's lacks are zero.
+///
+/// # Safety
+/// `item` is NULL, or starts with its size in bytes. Zeros are a valid `T`.
+unsafe fn sized<T>(item: *const T, first_size: usize) -> Result<Option<T>, nvl_status> {
+    // SAFETY: by the contract above; no more is read than the caller has, and no more written than we have.
+    unsafe {
+        let Some(&size) = item.cast::<usize>().as_ref() else { return Ok(None) };
+        if !(first_size..=size_of::<T>()).contains(&size) || !size.is_multiple_of(align_of::<T>()) {
+            return Err(NVL_ERROR_SIZE);
+        }
+        let mut copy = std::mem::MaybeUninit::<T>::zeroed();
+        copy.as_mut_ptr().cast::<u8>().copy_from(item.cast(), size);
+        Ok(Some(copy.assume_init()))
     }
 }
 

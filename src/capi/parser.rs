@@ -14,7 +14,7 @@ use super::{c_bytes, c_slice, c_string, contain, destroy, status_of};
 use crate::config;
 use crate::options::{Count, Kind, ParseError, Parser, RegisterError, Spec};
 
-/// Type: files whose contents are parsed as further arguments.
+/// Type: a list of files. Those of an option are parsed as further arguments; those of NVL_POSITIONAL are not.
 pub const NVL_TYPE_OPTIONS_FILE: u32 = 0;
 pub const NVL_TYPE_BOOL: u32 = 1;
 pub const NVL_TYPE_STRING: u32 = 2;
@@ -85,7 +85,7 @@ impl nvl_parser {
     fn text(&self, which: Text) -> *const c_char {
         let make = || match which {
             Text::Help { sorted } => c_string(self.inner.help(sorted)),
-            Text::ToolInfo { verbose } => c_string(self.inner.recorded_options(verbose, |_| true)),
+            Text::ToolInfo { verbose } => c_string(self.inner.recorded_options(verbose, None, |_| true)),
         };
         contain(|| self.texts.lock().entry(which).or_insert_with(make).as_ptr()).unwrap_or(null())
     }
@@ -172,8 +172,7 @@ pub unsafe extern "C" fn nvl_register(
         if !reserved.is_null() {
             return Err(invalid("'reserved' must be NULL"));
         }
-        let kind =
-            [OptionsFile, Boolean, Text, Integer, Integer64, Hex, Hex64].into_iter().find(|&k| k as u32 == r#type);
+        let kind = [FileList, Boolean, Text, Integer, Integer64, Hex, Hex64].into_iter().find(|&k| k as u32 == r#type);
         let count = [Count::None, Count::One, Count::Many].into_iter().find(|&count| count as u32 == multiplicity);
         Ok(parser.inner.register(Spec {
             long: copy(long_name)?.unwrap_or_default(),
@@ -197,6 +196,19 @@ pub extern "C" fn nvl_register_link_options(parser: Option<&mut nvl_parser>) -> 
         config::register(&mut parser.inner)?;
         parser.has_link_options = true;
         Ok(())
+    })
+}
+
+/// Adds the linker's options after a driver's own, which keep their names. Where a long name is taken, the linker's
+/// option gets the prefix "nvlink-", as in --nvlink-verbose; where a short one is, it has none. It needs the parser
+/// to itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvl_register_link_options_beside(parser: Option<&mut nvl_parser>) -> nvl_status {
+    change(parser, |parser| {
+        if std::mem::replace(&mut parser.has_link_options, true) {
+            return Err((NVL_ERROR_DUPLICATE, "the linker's options are already registered".into()));
+        }
+        Ok(config::register_beside(&mut parser.inner)?)
     })
 }
 

@@ -26,6 +26,10 @@ pub const NVL_OUTPUT_MAP: u32 = 3;
 pub const NVL_OUTPUT_TIMES: u32 = 4;
 /// Output of -o with --gen-host-linker-script.
 pub const NVL_OUTPUT_HOST_SCRIPT: u32 = 5;
+/// --fatbin.
+pub const NVL_OUTPUT_FATBIN: u32 = 6;
+/// --host-object.
+pub const NVL_OUTPUT_HOST_OBJECT: u32 = 7;
 
 /// One message of a link. Later releases may add fields at the end.
 #[repr(C)]

@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use super::Product;
+use crate::containment::memory;
+use crate::containment::signals::without_signals;
 
 /// Each version of the format has a folder of its own.
 const VERSION: &str = "v1";
@@ -71,6 +73,7 @@ impl Cache {
             return None;
         }
         let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+        memory::check_room(size as usize).ok()?;
         let mut bytes = zstd::bulk::decompress(frame, size as usize).ok()?;
         let end = 8 + u64::from_le_bytes(*bytes.first_chunk()?) as usize;
         let messages = str::from_utf8(bytes.get(8..end)?).ok()?.into();
@@ -81,6 +84,7 @@ impl Cache {
 
     pub fn put(&self, key: Key, Product { bytes, messages }: &Product) {
         let write = || -> io::Result<()> {
+            memory::check_room(3 * bytes.len()).or(Err(io::ErrorKind::OutOfMemory))?;
             DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(&self.folder)?;
             let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
             let whole = [&(messages.len() as u64).to_le_bytes(), messages.as_bytes(), bytes].concat();
@@ -90,7 +94,7 @@ impl Cache {
             Ok(file.persist(self.path(key)).map(drop)?)
         };
         self.has_grown.store(true, Relaxed);
-        let _ = write();
+        let _ = without_signals(write);
     }
 
     /// The hash of a compiler's file. It is computed once for each state of that file.

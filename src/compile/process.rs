@@ -11,6 +11,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
+use crate::containment::signals::{check_file_size, without_signals};
 use crate::diagnostics::Result;
 use crate::workers::Workers;
 
@@ -43,12 +44,14 @@ impl Finished {
 /// A file that needs no directory, and of which nothing is left however the link ends.
 pub fn scratch_file(contents: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create("nvlink-rs", MemfdFlags::CLOEXEC)?);
-    file.write_all(contents)?;
+    without_signals(|| file.write_all(contents))?;
     file.rewind().map(|()| file)
 }
 
 pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
+    // A file that has reached the limit may have been cut short.
+    check_file_size(file.metadata()?.len() + 1)?;
     file.rewind()?;
     file.read_to_end(&mut bytes).map(|_| bytes)
 }

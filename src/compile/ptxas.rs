@@ -35,6 +35,7 @@ pub fn assemble(ptxas: &Path, job: &Job, interrupt: Interrupt) -> Result<Said<Pr
         Ok(bytes) if !finished.is_failure() && bytes.starts_with(&elf::MAGIC) => {
             Ok(Product { bytes, messages: finished.output })
         }
+        Err(error) => Err(format!("could not read its result: {error}")),
         _ => Err(finished.complaint()),
     })
 }

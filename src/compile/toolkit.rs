@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::config::Config;
 use crate::target::Release;
 
+pub const DEFAULT_HOME: &str = "/usr/local/cuda";
+
 /// The roots of the toolkits to look in, the best first.
 fn roots(config: &Config) -> Vec<PathBuf> {
     let parent = |path: &Path| path.join("..");
@@ -48,7 +50,8 @@ pub fn nvjitlink_names() -> impl Iterator<Item = PathBuf> {
 }
 
 pub fn find_nvjitlink(config: &Config) -> Option<PathBuf> {
-    let directories = roots(config).into_iter().flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory)));
+    let roots = roots(config).into_iter().chain([DEFAULT_HOME.into()]);
+    let directories = roots.flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory)));
     directories
         .flat_map(|directory| nvjitlink_names().map(move |name| directory.join(name)))
         .find(|path| path.is_file())

@@ -13,6 +13,7 @@ use super::nvjitlink::NvJitLink;
 use super::process::Interrupt;
 use super::{Product, PtxCompiler, Said, forked, ptxas, toolkit};
 use crate::config::Config;
+use crate::containment::signals::without_signals;
 use crate::diagnostics::{Problem, Result, Stop, lossy};
 
 /// One job that was done, or found in the cache.
@@ -51,7 +52,6 @@ impl<'c> Tools<'c> {
     fn path(&self, tool: Tool) -> Option<&PathBuf> {
         let find = || match tool {
             Tool::Assembler => toolkit::find_ptxas(self.config),
-
             // Loading it would be most of the time of a link that the cache answers.
             Tool::Optimizer => toolkit::find_nvjitlink(self.config).or_else(|| self.optimizer().as_ref().ok()?.path()),
         };
@@ -129,7 +129,8 @@ impl<'c> Tools<'c> {
         let folder = self.config.compile.keep_files.then(|| tempfile::Builder::new().prefix("nvlink-rs-").tempdir());
         let Some(Ok(folder)) = folder.map(|made| made.map(tempfile::TempDir::keep)) else { return };
         let paths = (0..).map(|at| folder.join(format!("input{at}")));
-        let written = paths.zip(&job.inputs).filter(|(path, bytes)| std::fs::write(path, bytes).is_ok());
+        let written =
+            paths.zip(&job.inputs).filter(|(path, bytes)| without_signals(|| std::fs::write(path, bytes)).is_ok());
         let words =
             job.options.iter().map(|option| lossy(option)).chain(written.map(|(path, _)| path.display().to_string()));
         *self.kept.lock() += &format!("{} {}\n", job.tool.name(), words.collect::<Vec<_>>().join(" "));

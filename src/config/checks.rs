@@ -2,34 +2,63 @@
 
 use std::path::PathBuf;
 
+use super::InMemory;
 use super::values::Values;
 use crate::diagnostics::{Problem, Report, Result};
 use crate::target::{Arch, Release, Stage};
 
-/// The target and the output of a link.
+/// The targets and the output of a link.
 pub fn check_request(
     values: &Values,
-    target: String,
     has_files: bool,
+    memory: InMemory,
     report: &mut Report,
-) -> Result<(Stage, Arch, PathBuf)> {
-    let (stage, arch) = Arch::parse(&target).ok_or(Problem::MissingArch)?;
-    if stage == Stage::Lto {
-        return Err(Problem::LtoTarget(target).into());
+) -> Result<(Vec<(Stage, Arch)>, Option<PathBuf>)> {
+    let mut targets = Vec::new();
+    for name in values.targets() {
+        match Arch::parse(&name).ok_or(Problem::MissingArch)? {
+            (Stage::Lto, _) => return Err(Problem::LtoTarget(name).into()),
+            target if targets.contains(&target) => {}
+            target => targets.push(target),
+        }
+    }
+    if targets.is_empty() {
+        return Err(Problem::MissingArch.into());
     }
     if !has_files {
         return Err(Problem::NoInputs.into());
     }
-    let cubin = values.os("output-file").ok_or(Problem::NoOutput)?;
-    cross_check(values, report)?;
-    Ok((stage, arch, cubin))
+    let cubin = match values.os("output-file") {
+        None if values.asks_for_package() => None,
+        named => Some(named.or_else(|| memory.outputs.then(PathBuf::new)).ok_or(Problem::NoOutput)?),
+    };
+    check_package(values, targets.len())?;
+    cross_check(values, memory, report)?;
+    Ok((targets, cubin))
+}
+
+fn check_package(values: &Values, target_count: usize) -> Result<()> {
+    conflict(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
+    if !values.asks_for_package() {
+        let options = ["--targets", "--compress-mode", "--compress-all", "--fatbin-ident", "--host-visibility"];
+        return options
+            .into_iter()
+            .try_for_each(|name| conflict(values.given(&name[2..]), name, "no --fatbin or --host-object"));
+    }
+    for name in ["--relocatable-link", "--emit-ptx"] {
+        conflict(values.given(&name[2..]), name, "--fatbin or --host-object")?;
+    }
+    let of_one_target = ["--output-file", "--map", "--dot-file"];
+    of_one_target
+        .into_iter()
+        .try_for_each(|name| conflict(target_count > 1 && values.given(&name[2..]), name, "several --targets"))
 }
 
 fn conflict(happens: bool, first: &'static str, second: &'static str) -> Result<()> {
     if happens { Err(Problem::ConflictingOptions(first, second).into()) } else { Ok(()) }
 }
 
-fn cross_check(values: &Values, report: &mut Report) -> Result<()> {
+fn cross_check(values: &Values, memory: InMemory, report: &mut Report) -> Result<()> {
     let both = |first, second| values.on(first) && values.on(second);
     conflict(both("no-opt", "optimize-data-layout"), "-no-opt", "-optimize-data-layout")?;
     conflict(values.on("suppress-debug-info") && !values.on("debug"), "-suppress-debug-info", "no -g")?;
@@ -39,7 +68,7 @@ fn cross_check(values: &Values, report: &mut Report) -> Result<()> {
         report.info(Problem::HostInfoOverridden);
     }
     if values.on("link-time-opt") || values.on("dlto") {
-        if !values.given("nvvmpath") {
+        if !values.given("nvvmpath") && !memory.inputs && !memory.outputs {
             return Err(Problem::NoNvvmPath.into());
         }
         let partial = values.on("force-partial-lto") || values.on("relocatable-link");
@@ -65,8 +94,8 @@ pub fn check_values(
     presumed_release: &dyn Fn() -> Option<Release>,
     report: &mut Report,
 ) -> Result<()> {
-    if values.on("preserve-relocs") && arch.preserves_relocations_in_part() {
-        report.warn(Problem::PreserveRelocations(values.text("arch").unwrap_or_default()), Vec::new);
+    if values.on("preserve-relocs") && arch.has_sass_mode() {
+        report.warn(Problem::PreserveRelocations(values.text("arch").unwrap_or_else(|| arch.to_string())), Vec::new);
     }
     if values.on("fdcmpt") && !values.on("uumn") {
         return Err(Problem::Options(crate::options::ParseError::UnknownOption("-fdcmpt".into())).into());

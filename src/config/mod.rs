@@ -25,13 +25,50 @@ pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
     specs.into_iter().try_for_each(|spec| parser.register(spec))
 }
 
+/// Adds all of the linker's options. Where the driver has taken a name, it keeps it.
+pub fn register_beside(parser: &mut Parser) -> Result<(), RegisterError> {
+    let specs = table::nvlink_options().into_iter().chain(table::own_options());
+    specs.into_iter().try_for_each(|spec| parser.register_yielding(spec, "nvlink-"))
+}
+
+/// What the caller holds in memory. Such a link needs no options that only name files.
+#[derive(Clone, Copy)]
+pub struct InMemory {
+    pub inputs: bool,
+    pub outputs: bool,
+}
+
 /// What a command line asks for.
 pub enum Task {
     Help,
     Version,
     HostScript(HostScript),
-    ShadowToolkit { directory: PathBuf, cuda_home: Option<PathBuf>, cache: Option<PathBuf> },
+    ShadowToolkit {
+        directory: PathBuf,
+        cuda_home: Option<PathBuf>,
+        cache: Option<PathBuf>,
+    },
     Link(Box<Config>),
+    /// One link for each target, whose cubins go into a fatbin.
+    Package(Vec<Config>, Package),
+}
+
+/// `--fatbin` and `--host-object`.
+pub struct Package {
+    pub fatbin: Option<PathBuf>,
+    pub host_object: Option<PathBuf>,
+    /// `None` if the cubins are stored as they are.
+    pub compression: Option<CompressMode>,
+    pub ident: Vec<u8>,
+    pub hides_symbols: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum CompressMode {
+    Default,
+    Speed,
+    Balance,
+    Size,
 }
 
 pub struct HostScript {
@@ -87,8 +124,15 @@ pub struct Config {
     pub verbose_note: bool,
 }
 
+impl Config {
+    pub fn target_name(&self) -> String {
+        format!("{}_{}", if self.virtual_target { "compute" } else { "sm" }, self.arch.number())
+    }
+}
+
 pub struct Inputs {
     pub files: Vec<PathBuf>,
+    pub options_files: Vec<PathBuf>,
     pub libraries: Vec<OsString>,
     pub library_paths: Vec<PathBuf>,
     /// The ELF machine that `-cpu-arch` names.
@@ -99,7 +143,8 @@ pub struct Inputs {
 }
 
 pub struct Outputs {
-    pub cubin: PathBuf,
+    /// `None` if only a fatbin is to hold it.
+    pub cubin: Option<PathBuf>,
     pub registration: Option<PathBuf>,
     pub dot: Option<PathBuf>,
     pub times: Option<Destination>,
@@ -125,7 +170,7 @@ impl Outputs {
     /// Every file that the link writes.
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         let reports = [&self.map, &self.times].into_iter().flatten().filter_map(Destination::path);
-        [&self.registration, &self.dot].into_iter().flatten().chain(reports).chain([&self.cubin])
+        [&self.registration, &self.dot].into_iter().flatten().chain(reports).chain(&self.cubin)
     }
 }
 

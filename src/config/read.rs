@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use super::checks::{check_request, check_values};
 use super::values::Values;
-use super::{Compile, Config, Destination, HostScript, Inputs, Outputs, Product, Task};
+use super::{
+    Compile, CompressMode, Config, Destination, HostScript, InMemory, Inputs, Outputs, Package, Product, Task,
+};
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
 use crate::target::{Arch, Release, Stage};
@@ -22,7 +24,7 @@ pub fn named_release(parser: &Parser) -> Option<Release> {
 /// `presumed_release` may read inputs, so it is asked only if an option depends on it.
 pub fn read(
     parser: &Parser,
-    has_memory_inputs: bool,
+    memory: InMemory,
     presumed_release: &dyn Fn() -> Option<Release>,
     report: &mut Report,
 ) -> Result<Task> {
@@ -39,14 +41,13 @@ pub fn read(
     if let Some(name) = values.os::<PathBuf>("tool-name") {
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
     }
-    let target = values.text("arch");
-    report.policy.target = if values.on("report-arch") { target.clone() } else { None };
-    let has_files = values.given(POSITIONAL) || has_memory_inputs;
+    report.policy.target = if values.on("report-arch") { values.text("arch") } else { None };
+    let has_files = values.given(POSITIONAL) || memory.inputs;
     // nvlink makes these checks before the options on warnings take effect.
     let request = match values.given("gen-host-linker-script") {
         true if has_files => return Err(Problem::InputsWithHostScript.into()),
         true => None,
-        false => Some(check_request(&values, target.unwrap_or_default(), has_files, report)?),
+        false => Some(check_request(&values, has_files, memory, report)?),
     };
     report.policy = Policy {
         warnings_are_errors: values.on("warning-as-error"),
@@ -55,7 +56,7 @@ pub fn read(
         notes: !values.on("no-notes") && !values.on("disable-warnings"),
         ..report.policy.clone()
     };
-    let Some((stage, arch, cubin)) = request else {
+    let Some((targets, cubin)) = request else {
         return Ok(Task::HostScript(HostScript {
             whole: values.text("gen-host-linker-script").is_some_and(|kind| kind == "lcs-abs"),
             output: values.os("output-file"),
@@ -65,16 +66,41 @@ pub fn read(
             relocatable: values.on("relocatable-link"),
         }));
     };
-    check_values(&values, arch, presumed_release, report)?;
-    Ok(Task::Link(Box::new(link_config(&values, arch, stage, cubin))))
+    targets.iter().try_for_each(|&(_, arch)| check_values(&values, arch, presumed_release, report))?;
+    let mut links: Vec<_> =
+        targets.iter().map(|&(stage, arch)| link_config(&values, arch, stage, cubin.clone())).collect();
+    Ok(if values.asks_for_package() {
+        Task::Package(links, package(&values))
+    } else {
+        Task::Link(Box::new(links.remove(0)))
+    })
 }
 
-fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Config {
+fn package(values: &Values) -> Package {
+    // As in fatbinary, a mode alone compresses no cubin unless it is "size".
+    let is_asked = values.on("compress-all") || values.on("debug");
+    Package {
+        fatbin: values.os("fatbin"),
+        host_object: values.os("host-object"),
+        compression: match values.text("compress-mode").as_deref() {
+            Some("size") => Some(CompressMode::Size),
+            Some("none") => None,
+            _ if !is_asked => None,
+            Some("speed") => Some(CompressMode::Speed),
+            Some("balance") => Some(CompressMode::Balance),
+            _ => Some(CompressMode::Default),
+        },
+        ident: values.bytes("fatbin-ident").pop().unwrap_or_default(),
+        hides_symbols: values.text("host-visibility").is_some_and(|visibility| visibility == "hidden"),
+    }
+}
+
+fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>) -> Config {
     let parser = values.0;
     let relocatable = values.on("relocatable-link");
     let debug = values.on("debug") && !values.on("suppress-debug-info");
     let verbose_note = values.integer("verbose-tkinfo").map_or(values.on("debug"), |value| value == 1);
-    let nvlink_rows = parser.index_of(b"suppress-stack-size-warning")..parser.index_of(b"threads");
+    let nvlink_rows = parser.index_of_wish("suppress-stack-size-warning")..parser.index_of_wish("threads");
     let destination = |name| {
         let path: PathBuf = values.os(name)?;
         Some(if path.as_os_str() == "-" { Destination::Stdout } else { Destination::File(path) })
@@ -82,6 +108,8 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
     let cpu = values.text("cpu-arch");
     let map_is_named_json =
         values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
+    let arch_name = arch.to_string();
+    let listed_target = parser.index_of_wish("arch").filter(|_| values.given("targets")).zip(Some(arch_name.as_str()));
     Config {
         program_path: OsString::from_vec(parser.program_path.clone()).into(),
         arch,
@@ -90,6 +118,7 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
         product: if relocatable { Product::Relocatable } else { Product::Executable },
         inputs: Inputs {
             files: values.list(POSITIONAL),
+            options_files: parser.files.iter().map(|name| OsString::from_vec(name.clone()).into()).collect(),
             libraries: values.list("library"),
             library_paths: values.list("library-path"),
             host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
@@ -147,7 +176,8 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: PathBuf) -> Con
         list_modules: values.on("verbose2") || values.integer("edbg").is_some_and(|level| level > 0),
         time_phases: values.on("time-phases"),
         threads: values.integer("threads").filter(|&threads| threads > 0).map(|threads| threads as usize),
-        recorded_options: parser.recorded_options(verbose_note, |index| nvlink_rows.contains(&Some(index))),
+        recorded_options: parser
+            .recorded_options(verbose_note, listed_target, |index| nvlink_rows.contains(&Some(index))),
         verbose_note,
     }
 }

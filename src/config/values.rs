@@ -42,6 +42,16 @@ impl Values<'_> {
         self.bytes(name).into_iter().map(|bytes| OsString::from_vec(bytes).into()).collect()
     }
 
+    /// The names of the targets to link for.
+    pub fn targets(&self) -> Vec<String> {
+        let listed = self.bytes("targets").into_iter().map(|name| String::from_utf8_lossy(&name).into_owned());
+        listed.chain(self.text("arch")).collect()
+    }
+
+    pub fn asks_for_package(&self) -> bool {
+        self.given("fatbin") || self.given("host-object")
+    }
+
     pub fn names_used_symbols(&self) -> bool {
         !self.bytes("kernels-used").is_empty() || !self.bytes("variables-used").is_empty()
     }

@@ -14,8 +14,8 @@ mod system_calls;
 pub use module::{
     Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol, TableKind, Unloaded,
 };
-pub use packed::{Compression, Packed, Unpacker, room};
-pub use parse::{Identity, identify, parse};
+pub use packed::{Compression, Packed, Unpacker};
+pub use parse::{Identity, identify, parse, table_bytes};
 pub use system_calls::is_system_call;
 
 use crate::diagnostics::{Problem, Stop};

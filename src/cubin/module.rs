@@ -342,6 +342,11 @@ pub struct Module<'a> {
 }
 
 impl<'a> Module<'a> {
+    /// A generous guess at the memory that a link's tables will take for it.
+    pub fn link_bytes(&self) -> usize {
+        1024 * (self.sections.len() + self.symbols.len())
+    }
+
     pub fn symbol(&self, plane: Plane, index: u32) -> &Symbol<'a> {
         match (plane, self.mercury_symbols.get(index as usize)) {
             (Plane::Mercury, Some(twin)) => twin,

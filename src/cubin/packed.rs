@@ -43,11 +43,3 @@ impl Unpacker {
         require(written == Some(out.len()), "a compressed image is damaged")
     }
 }
-
-/// The first `size` bytes of a buffer that is reused, and so never shrinks.
-pub fn room(buffer: &mut Vec<u8>, size: usize) -> &mut [u8] {
-    if buffer.len() < size {
-        buffer.resize(size, 0);
-    }
-    &mut buffer[..size]
-}

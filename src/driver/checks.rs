@@ -13,6 +13,7 @@ use crate::link::ids::SymbolId;
 use crate::link::layout::BANK_SIZE;
 use crate::link::liveness::Liveness;
 use crate::link::program::{Body, Program};
+use crate::link::register_records::RegisterRecords;
 use crate::link::{Linked, compat, usage};
 use crate::target::Dialect;
 use crate::target::compat::ISA_CLASS;
@@ -32,6 +33,9 @@ pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<(
             Problem::NoFatbin(unit.name.clone()).with_note("its device code was removed after it was compiled"),
         );
         return Err(Problem::LoadFailed.into());
+    }
+    for (unit, remark) in units.iter().filter_map(|unit| Some((unit, unit.remark?))) {
+        report.note(Problem::NotLinked(unit.name.clone(), remark));
     }
     for unit in units.iter().filter(|unit| config.warn_missing_arch && !unit.in_archive && !config.virtual_target) {
         if let Some(Absence::OtherTargets(held)) = &unit.absence {
@@ -182,6 +186,7 @@ pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, memory: &[Mem
 /// What follows from the calls of a whole program.
 pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     let (program, name) = (&linked.program, |node| lossy(linked.program.name(node)));
+    let mut records = RegisterRecords::new(linked);
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
         let is_excluded = |&(code, _): &(u8, _)| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
@@ -190,7 +195,7 @@ pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
         }
         let limit = program.body(kernel).and_then(|body| body.function.max_registers);
         if let Some(limit) = limit.filter(|&limit| needs.registers.amount > limit.into()) {
-            for (function, needed) in usage::register_records(linked, kernel, limit) {
+            for (function, needed) in records.above(kernel, limit) {
                 report.error(Problem::TooManyRegisters(name(kernel), limit, name(function), needed), || {
                     limits::registers(linked, kernel, function, limit, needed)
                 });

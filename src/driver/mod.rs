@@ -5,6 +5,7 @@ mod checks;
 mod delivery;
 mod executable;
 mod merge;
+mod package;
 mod phases;
 mod pipeline;
 mod release;
@@ -15,7 +16,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use crate::compile::{Progress, PtxCompiler};
-use crate::config::{self, Task};
+use crate::config::{self, InMemory, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
@@ -29,8 +30,16 @@ use crate::workers::Workers;
 use delivery::Delivery;
 use pipeline::Pipeline;
 
+#[derive(Clone, Copy)]
+pub enum Goal<'g> {
+    Perform,
+    /// Only check the options, and show what they ask for.
+    CheckOptions(&'g dyn Fn(&Task)),
+}
+
 /// What the caller decides, beside the command line.
 pub struct Settings<'s> {
+    pub goal: Goal<'s>,
     pub inputs: &'s [MemoryInput<'s>],
     pub in_memory: bool,
     pub map_inputs: bool,
@@ -48,6 +57,7 @@ pub struct Settings<'s> {
 impl Default for Settings<'_> {
     fn default() -> Self {
         Settings {
+            goal: Goal::Perform,
             inputs: &[],
             in_memory: false,
             map_inputs: false,
@@ -62,13 +72,6 @@ impl Default for Settings<'_> {
     }
 }
 
-impl Settings<'_> {
-    /// Frees `value`, unless the process is about to end and can do that faster.
-    fn discard<T>(&self, value: T) {
-        if self.is_command { std::mem::forget(value) } else { drop(value) }
-    }
-}
-
 /// Runs the command line in `parser`, whose parsing ended with `failure` if it failed. Never unwinds.
 pub fn run(
     parser: &Parser,
@@ -77,7 +80,7 @@ pub fn run(
     observer: &mut dyn FnMut(&Diagnostic),
 ) -> Outcome {
     let mut report = Report::new(&parser.program_name(), observer);
-    let mut delivery = Delivery { in_memory: settings.in_memory, outcome: Outcome::default() };
+    let mut delivery = Delivery { in_memory: settings.in_memory, ..Delivery::default() };
     let result = catch_unwind(AssertUnwindSafe(|| {
         let (end, absent_target) = release::absent_target(parser, settings).unzip();
         for again in parser.redefined.iter().filter(|again| end.is_none_or(|end| again.position < end)) {
@@ -117,9 +120,18 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         Workers::new(limit, settings.is_command, settings.cancelled)
     };
     let presumed_release = || release::presumed(parser, settings);
-    let text = match config::read(parser, !settings.inputs.is_empty(), &presumed_release, report)? {
+    let memory = InMemory { inputs: !settings.inputs.is_empty(), outputs: settings.in_memory };
+    let task = config::read(parser, memory, &presumed_release, report)?;
+    if let Goal::CheckOptions(show) = settings.goal {
+        show(&task);
+        return Ok(());
+    }
+    let text = match task {
         Task::Link(config) => {
-            return Pipeline::new(&config, settings, &workers(config.threads), report, delivery).run();
+            return Pipeline::new(&config, settings, &workers(config.threads), report, delivery, None).run();
+        }
+        Task::Package(links, package) => {
+            return package::run(&links, &package, settings, &workers(links[0].threads), report, delivery);
         }
         Task::Help => format!(
             "\nUsage  : {} [options] <objects>\n\nOptions\n=======\n\n{}",
@@ -142,7 +154,8 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             let script = host_script::text(&request, &workers(None))?;
             match &request.output {
                 Some(name) => {
-                    return delivery.deliver(&[(OutputKind::HostScript, name, &script)], &workers(None));
+                    delivery.add(OutputKind::HostScript, name, &script, &workers(None))?;
+                    return delivery.commit(&workers(None));
                 }
                 None => script,
             }

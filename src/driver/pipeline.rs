@@ -1,49 +1,51 @@
 //! One link, as a list of passes.
 
-use std::path::Path;
-
+use super::package::Step;
 use super::phases::Phases;
 use super::{Delivery, Settings, cache, checks, executable, merge, release, relocatable};
-use crate::compile::{Compiler, Tools};
+use crate::compile::{self, Compiler, Tools};
 use crate::config::{Config, Destination, Product};
+use crate::containment::memory;
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::explain::why_live::Inquiry;
 use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit, origin};
-use crate::link::Linked;
+use crate::link::{Linked, compat};
 use crate::outcome::OutputKind;
-use crate::output::canvas::Render;
 use crate::output::cubin::{Executable, Form, Plan, Relocatable};
-use crate::output::reports::{call_graph, map, statistics, times};
-use crate::output::{file, registration};
-use crate::target::Dialect;
+use crate::output::fatbin::{self, Member};
+use crate::output::file::{self, Draft};
+use crate::output::registration;
+use crate::output::reports::{call_graph, map::Map, statistics, times};
+use crate::target::{Dialect, Release};
 use crate::workers::Workers;
 
-pub struct Pipeline<'p, 'o> {
+pub struct Pipeline<'p, 'o, 's> {
     pub(super) config: &'p Config,
     pub(super) settings: &'p Settings<'p>,
     pub(super) workers: &'p Workers<'p>,
     pub(super) report: &'p mut Report<'o>,
     delivery: &'p mut Delivery,
     pub(super) phases: Phases,
-    /// The small outputs, which are written together with the cubin.
-    texts: Vec<(OutputKind, &'p Path, Vec<u8>)>,
+    step: Option<&'p mut Step<'s>>,
 }
 
-impl<'p, 'o> Pipeline<'p, 'o> {
+impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
     pub fn new(
         config: &'p Config,
         settings: &'p Settings,
         workers: &'p Workers,
         report: &'p mut Report<'o>,
         delivery: &'p mut Delivery,
+        step: Option<&'p mut Step<'s>>,
     ) -> Self {
-        Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), texts: Vec::new() }
+        Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), step }
     }
 
     pub fn run(mut self) -> Result<()> {
-        let storage = Storage::new(self.settings.map_inputs);
+        let storage =
+            Storage::new(self.settings.map_inputs).sharing(self.step.as_ref().and_then(|step| step.shelf.clone()));
         self.link(&storage)?;
-        self.settings.discard(storage);
+        self.discard(storage);
         if self.config.time_phases {
             self.phases.lines().for_each(|line| self.report.info(Problem::Statistics(line)));
         }
@@ -59,17 +61,24 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         let loader = Loader::new(config, &arena, workers);
         let (Loaded { mut units, runtime, .. }, host_file) = self.read(&loader)?;
         if config.virtual_target {
-            return self.write(&units, None);
+            return self.write(&units, None, &[]);
         }
         let tools = Tools::new(config, cache::open(config, self.settings), self.settings.ptx_compiler);
         let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
-        if let Some(finished) = self.compile(&mut compiler, &mut units)? {
-            units.reverse(); // nvlink registers a whole program's modules from last to first
-            self.write(&units, Some(&finished))?;
-            return self.write_times(&compiler);
-        }
+        let finished = self.compile(&mut compiler, &mut units)?;
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
+        if let Some(finished) = finished {
+            units.reverse(); // nvlink registers a whole program's modules from last to first
+            let dialect = Dialect::new(origin::release_of(finished).unwrap_or(Release::DEFAULT), config.arch);
+            let compat = fatbin::compat_section(finished).unwrap_or_default();
+            return self.write(
+                &units,
+                Some(Member { contents: &finished, dialect: &dialect, compat }),
+                &compiler.steps,
+            );
+        }
+        memory::check_room(units.iter().flat_map(Unit::modules).map(|module| module.link_bytes()).sum())?;
         checks::extensible(&units, self.report);
         let release = release::of_link(config, self.settings, &units, runtime_release, self.report)?;
         let dialect = Dialect::new(release, config.arch);
@@ -90,10 +99,14 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         self.describe(form, &linked)?;
         let plan = Plan::new(config, form, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
-        self.write(&units, Some(&plan))?;
-        self.write_times(&compiler)?;
-        self.settings.discard((plan, units));
-        self.settings.discard(linked);
+        let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
+        self.write(
+            &units,
+            Some(Member { contents: &plan, dialect: &linked.dialect, compat: &compat }),
+            &compiler.steps,
+        )?;
+        self.discard((plan, units));
+        self.discard(linked);
         Ok(())
     }
 
@@ -103,11 +116,18 @@ impl<'p, 'o> Pipeline<'p, 'o> {
         'p: 'a,
     {
         let config = self.config;
-        let loaded = loader.load(self.settings.inputs, self.report)?;
+        let mut loaded = loader.load(self.settings.inputs, self.report)?;
+        let (host_id, host_file) =
+            config.inputs.host_section.as_deref().map(|path| loader.read(path)).transpose()?.unzip();
         if !self.settings.in_memory {
-            config.outputs.paths().try_for_each(|name| file::refuse_input(name, &loaded.files))?;
+            let options_files = config.inputs.options_files.iter().filter_map(|path| path.metadata().ok());
+            loaded
+                .files
+                .extend(options_files.filter(|found| found.is_file()).map(|found| file::id_of(&found)).chain(host_id));
+            let packaged =
+                self.step.iter().flat_map(|step| [&step.package.fatbin, &step.package.host_object]).flatten();
+            file::refuse_clashes(config.outputs.paths().chain(packaged), &loaded.files)?;
         }
-        let host_file = config.inputs.host_section.as_deref().map(|path| loader.read(path)).transpose()?;
         if let Some(path) = &config.inputs.unified_index {
             loader.read(path)?;
             return Err(Problem::Refused("--uidx-file", "unified function tables").into());
@@ -155,44 +175,65 @@ impl<'p, 'o> Pipeline<'p, 'o> {
                 answer => self.delivery.outcome.stdout += &answer,
             }
         }
-        self.texts
-            .extend(outputs.dot.as_deref().map(|name| (OutputKind::Dot, name, call_graph::dot(linked).into_bytes())));
-        match &outputs.map {
-            Some(Destination::Stdout) => self.delivery.outcome.stdout += &map::write(config, linked),
-            Some(Destination::File(name)) => {
-                self.texts.push((OutputKind::Map, name, map::write(config, linked).into_bytes()))
+        if let Some(name) = &outputs.dot {
+            self.delivery.add(OutputKind::Dot, name, &call_graph::dot(linked), self.workers)?;
+        }
+        if let Some(destination) = &outputs.map {
+            let map = Map::new(linked)?;
+            let draft =
+                destination.path().map_or(Ok(Draft::in_memory("-".as_ref())), |name| self.delivery.begin(name))?;
+            draft.stream(|out| map.write(outputs.map_as_json, out))?;
+            match destination {
+                Destination::Stdout => {
+                    let bytes = draft.into_bytes();
+                    memory::check_room(2 * bytes.len())?;
+                    self.delivery.outcome.stdout += &String::from_utf8_lossy(&bytes)
+                }
+                Destination::File(_) => self.delivery.drafts.push((OutputKind::Map, draft)),
             }
-            None => {}
         }
         self.report.check()
     }
 
-    fn write(&mut self, units: &[Unit], cubin: Option<&dyn Render>) -> Result<()> {
+    fn write(&mut self, units: &[Unit], cubin: Option<Member>, steps: &[compile::Step]) -> Result<()> {
+        let (config, workers) = (self.config, self.workers);
         self.report.check()?;
-        if let Some(name) = &self.config.outputs.registration {
-            let text = registration::text(units.iter().flat_map(|unit| unit.module_ids.iter().copied()));
-            let earlier = (!self.settings.in_memory && name.is_file()).then(|| std::fs::read(name).ok()).flatten();
-            if !earlier.is_some_and(|earlier| registration::adds_only_runtime(&earlier, &text)) {
-                self.texts.push((OutputKind::Registration, name, text));
-            }
+        if let Some((name, cubin)) = config.outputs.cubin.as_ref().zip(cubin.as_ref()) {
+            self.delivery.add(OutputKind::Cubin, name, cubin.contents, workers)?;
         }
-        let cubin = cubin.map(|contents| (OutputKind::Cubin, self.config.outputs.cubin.as_path(), contents));
-        let texts = self.texts.iter().map(|(kind, name, text)| (*kind, *name, text as &dyn Render));
-        self.delivery.deliver(&cubin.into_iter().chain(texts).collect::<Vec<_>>(), self.workers)?;
+        match &config.outputs.times {
+            Some(_) if cubin.is_none() => {}
+            Some(Destination::Stdout) => {
+                self.delivery.outcome.stdout.extend([times::HEADER, &times::rows(config, steps)])
+            }
+            Some(Destination::File(name)) => {
+                self.delivery.append(OutputKind::Times, name, times::HEADER, &times::rows(config, steps), workers)?
+            }
+            None => {}
+        }
+        if let Some(step) = &mut self.step {
+            cubin.map(|cubin| step.fatbin.add(config, cubin, workers)).transpose()?;
+            let ids = registration::ids(units);
+            if !registration::adds_only_runtime(&step.ids, &ids) {
+                step.ids = ids;
+            }
+        } else {
+            if let Some(name) = &config.outputs.registration {
+                let ids = registration::ids(units);
+                let earlier = (!self.settings.in_memory && name.is_file()).then(|| std::fs::read(name).ok()).flatten();
+                if !registration::adds_only_runtime(&registration::parse(&earlier.unwrap_or_default()), &ids) {
+                    self.delivery.add(OutputKind::Registration, name, &registration::text(&ids), workers)?;
+                }
+            }
+            self.delivery.commit(workers)?;
+        }
         self.phases.end("write");
         Ok(())
     }
 
-    fn write_times(&mut self, compiler: &Compiler) -> Result<()> {
-        let rows = || times::rows(self.config, &compiler.steps);
-        match &self.config.outputs.times {
-            None => {}
-            Some(Destination::Stdout) => self.delivery.outcome.stdout.extend([times::HEADER, &rows()]),
-            Some(Destination::File(name)) if self.settings.in_memory => {
-                self.delivery.deliver(&[(OutputKind::Times, name, &[times::HEADER, &rows()].concat())], self.workers)?
-            }
-            Some(Destination::File(name)) => file::append(name, times::HEADER, &rows())?,
-        }
-        Ok(())
+    /// Frees `value`, unless the process is about to end and can do that faster.
+    fn discard<T>(&self, value: T) {
+        let is_last = self.settings.is_command && self.step.as_ref().is_none_or(|step| step.is_last_link);
+        if is_last { std::mem::forget(value) } else { drop(value) }
     }
 }

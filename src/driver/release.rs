@@ -24,7 +24,7 @@ pub fn presumed(parser: &Parser, settings: &Settings) -> Option<Release> {
 /// The parser takes the targets of all releases. This gives the position of the first that the release's own
 /// nvlink would have refused, with its error.
 pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<(u32, Stop)> {
-    let entry = parser.entry("arch")?;
+    let entry = parser.entry("targets").filter(|list| list.specified).or(parser.entry("arch"))?;
     let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
     let refuse = |item: &Item| {
         let value = lossy(&item.value.to_bytes());

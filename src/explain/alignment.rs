@@ -20,7 +20,7 @@ pub fn declared(memory: &[MemoryInput], unit: &str, array: &[u8]) -> Option<u64>
         let members = archive::members(unit[..at].as_ref(), read(&unit[..at])?, &storage).ok()?;
         Some(members.into_iter().find(|member| member.name == unit)?.bytes)
     };
-    let bytes = read(unit).or_else(|| unit.match_indices(':').find_map(as_member))?;
+    let bytes = unit.match_indices(':').find_map(as_member).or_else(|| read(unit))?;
     let sections = host::parse(bytes).map_or(vec![bytes], |object| object.fatbins);
     let mut fatbins = sections.into_iter().flat_map(|section| fatbin::split(section).unwrap_or_default());
     in_ptx(bytes, array).or_else(|| {

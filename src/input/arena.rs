@@ -3,7 +3,8 @@
 use parking_lot::Mutex;
 
 use super::storage::Storage;
-use crate::diagnostics::{Problem, Result};
+use crate::containment::memory;
+use crate::diagnostics::Result;
 use crate::heap::HUGE_PAGE;
 
 /// A small link makes do with this, and so does not pay for a huge page.
@@ -33,12 +34,11 @@ impl<'a> Arena<'a> {
 
     pub fn take(&self, size: usize) -> Result<&'a mut [u8]> {
         let allocate = |size| {
-            self.storage
-                .allocate(size)
-                .map_err(|error| Problem::Limit(format!("Could not allocate {size} bytes: {error}")))
+            let bytes = self.storage.allocate(size).map_err(|_| memory::exhausted(size))?;
+            memory::check_room(0).map(|()| bytes)
         };
         if size > REGION / 8 {
-            return Ok(allocate(size)?);
+            return allocate(size);
         }
         let mut free = self.free.lock();
         let region = match free.take() {

@@ -1,12 +1,15 @@
 //! Takes from one object, cubin, fatbin or PTX file what the link needs for its target.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::arena::{Arena, Bump};
 use super::fatbin::{self, Code, Entry, Form};
-use super::{Absence, Image, Source, Unit, host, prelinked};
+use super::memory::Held;
+use super::{Absence, Image, InputKind, Source, Unit, host, prelinked};
 use crate::config::Config;
+use crate::containment::memory;
 use crate::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
 use crate::diagnostics::{Problem, Result};
 
@@ -15,6 +18,11 @@ const COFF_STARTS: [&[u8]; 4] = [b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\x
 
 /// A larger image is unpacked into the arena, whose allocation can fail without ending the process.
 const MAX_REUSED_BUFFER: usize = 64 << 20;
+
+/// nvlink refuses a shorter file, and passes over a longer one that it does not know.
+const SHORTEST_OBJECT: usize = 56;
+const NOT_RELOCATABLE: &str = "its device code is not relocatable; compile it with -rdc=true";
+const HOST_LTO: &str = "the host compiler's -flto has hidden its device code; compile it with -Xcompiler -fno-lto";
 
 /// One thread's reusable state.
 #[derive(Default)]
@@ -34,34 +42,69 @@ impl<'a> Decoder<'a, '_> {
     /// As in nvlink, the extension decides for device files and the contents decide for the rest.
     pub fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
-        let identity = cubin::identify(bytes);
+        let (kind, identity) = (InputKind::of_name(path), cubin::identify(bytes));
+        let unreadable = |unit: Unit, why| Err(Problem::UnreadableInput(unit.name).with_note(why));
+        match (kind, path.extension().map_or(&b""[..], OsStrExt::as_bytes), identity) {
+            (_, _, Identity::Device { .. }) => self.device_code(&mut unit, InputKind::Cubin, bytes)?,
+            (Some(kind), ..) => self.device_code(&mut unit, kind, bytes)?,
+            (_, b"so", _) => unit.absence = Some(Absence::SharedLibrary),
+            (_, b"cu" | b"c" | b"cc" | b"cpp" | b"cxx", Identity::NotElf) => {
+                return unreadable(unit, "it is source code; compile it with nvcc -dc");
+            }
+            _ => {
+                let unit = self.host_object(unit, bytes)?;
+                let is_stump = identity == Identity::NotElf && (1..SHORTEST_OBJECT).contains(&bytes.len());
+                return if is_stump { unreadable(unit, "it is too short to be an object") } else { Ok(unit) };
+            }
+        }
+        self.registered(unit, || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).into())
+    }
+
+    pub fn held(&mut self, path: &Path, kind: InputKind, held: Held) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
+        if kind == InputKind::Object {
+            let mut unit = self.host_object(unit, held.input.bytes)?;
+            unit.remark = unit.remark.or(match unit.absence {
+                Some(Absence::NotRelocatable) => Some(NOT_RELOCATABLE),
+                Some(Absence::SharedLibrary) => Some("it is a shared library"),
+                _ => None,
+            });
+            return Ok(unit);
+        }
+        self.device_code(&mut unit, kind, held.input.bytes)?;
+        let suffix = if held.namesakes > 0 { format!("_{}", held.namesakes + 1) } else { String::new() };
+        self.registered(unit, || [path.as_os_str(), suffix.as_ref()].into_iter().collect())
+    }
+
+    /// Device code that is in no host object.
+    fn device_code(&mut self, unit: &mut Unit<'a>, kind: InputKind, bytes: &[u8]) -> Result<()> {
         let wrong =
-            |text| Problem::WrongFormat(text).with_note(format!("'{}' is not what its extension says", path.display()));
-        match (path.extension().map_or(&b""[..], OsStrExt::as_bytes), identity) {
-            (b"cubin", Identity::NotElf) => return Err(wrong("cubin not an elf?")),
-            (b"cubin", Identity::Host { .. }) => return Err(wrong("cubin not a device elf?")),
-            (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
-            (_, Identity::Device { relocatable: true }) => self.bare_cubin(&mut unit, bytes)?,
-            (b"fatbin", _) if !bytes.starts_with(&fatbin::MAGIC) => return Err(wrong("fatbin wrong format?")),
-            (b"fatbin", _) => _ = self.fatbins(&mut unit, &[bytes])?,
-            (b"ptx", _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
-            (b"ltoir" | b"nvvm", _) if self.config.compile.lto => {
+            |text| Err(Problem::WrongFormat(text).with_note(format!("'{}' is not what its extension says", unit.name)));
+        match (kind, cubin::identify(bytes)) {
+            (InputKind::Fatbin, _) if !bytes.starts_with(&fatbin::MAGIC) => return wrong("fatbin wrong format?"),
+            (InputKind::Fatbin, _) => _ = self.fatbins(unit, &[bytes])?,
+            (InputKind::Ptx, _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
+            (InputKind::LtoIr, _) if self.config.compile.lto => {
                 unit.images.push(Image::Lto(Source { bytes: self.copy(bytes)?, options: &[] }))
             }
-            (b"ltoir" | b"nvvm", _) => return Err(Flaw::Unsupported("LTO IR needs -dlto".into()).in_file(&unit.name)),
-            (b"so", _) => unit.absence = Some(Absence::SharedLibrary),
-            (b"cu" | b"c" | b"cc" | b"cpp" | b"cxx", Identity::NotElf) => {
-                return Err(
-                    Problem::UnreadableInput(unit.name).with_note("it is source code; compile it with nvcc -dc")
-                );
-            }
-            _ => return self.host_object(unit, bytes),
+            (InputKind::LtoIr, _) => return Err(Flaw::Unsupported("LTO IR needs -dlto".into()).in_file(&unit.name)),
+            (_, Identity::NotElf) => return wrong("cubin not an elf?"),
+            (_, Identity::Host { .. }) => return wrong("cubin not a device elf?"),
+            (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
+            (_, Identity::Device { relocatable: true }) => self.bare_cubin(unit, bytes)?,
         }
+        unit.remark = matches!(unit.absence, Some(Absence::NotRelocatable)).then_some(NOT_RELOCATABLE);
+        Ok(())
+    }
+
+    /// Device code without a host object is registered under its path.
+    fn registered(&mut self, mut unit: Unit<'a>, path: impl FnOnce() -> OsString) -> Result<Unit<'a>> {
         if unit.images.iter().any(|image| image.lto().is_none())
             || self.config.virtual_target && !unit.images.is_empty()
         {
+            let spell = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
             unit.hides_host_references = true;
-            unit.module_ids.push(self.copy(&id_from_path(path))?);
+            unit.module_ids.push(self.copy(&Vec::from_iter(path().as_bytes().iter().map(spell)))?);
         }
         Ok(unit)
     }
@@ -78,7 +121,9 @@ impl<'a> Decoder<'a, '_> {
                     unit.absence = Some(Absence::OtherTargets(vec![Code { form: Form::Cubin, arch: module.arch }]));
                 }
             }
-            Identity::Device { relocatable: false } => unit.absence = Some(Absence::NotRelocatable),
+            Identity::Device { relocatable: false } => {
+                (unit.absence, unit.remark) = (Some(Absence::NotRelocatable), Some(NOT_RELOCATABLE))
+            }
             _ => return self.host_object(unit, bytes),
         }
         Ok(unit)
@@ -94,6 +139,7 @@ impl<'a> Decoder<'a, '_> {
 
     /// `image` need not last: what the module needs of it is copied.
     fn module(&mut self, name: &str, image: &[u8], packed: Option<Packed>) -> Result<Box<Module<'a>>> {
+        memory::check_room(cubin::table_bytes(image))?;
         let (bump, arena) = (&mut self.scratch.bump, self.arena);
         let keep = |bytes: &[u8], common| if common { bump.copy_once(arena, bytes) } else { bump.copy(arena, bytes) };
         cubin::parse(name, image).map_err(|flaw| flaw.in_file(name))?.compacted(image, packed, keep).map(Box::new)
@@ -117,6 +163,14 @@ impl<'a> Decoder<'a, '_> {
         }
         if !bytes.starts_with(&cubin::elf::MAGIC) {
             unit.absence = Some(Absence::NoDeviceCode);
+            unit.remark = match InputKind::of_contents(bytes) {
+                Some(_) if unit.in_archive => Some("fatbins, PTX and LTO IR are not taken from archives"),
+                Some(_) => Some("device code is known by its extension; name it .fatbin, .ptx or .ltoir"),
+                None if host::is_bitcode(bytes) => host::bitcode_has_device_code(bytes).then_some(HOST_LTO),
+                None if unit.in_archive => None,
+                None if bytes.is_empty() => Some("it is empty"),
+                None => Some("it is no object, archive or device code"),
+            };
             return Ok(unit);
         }
         let Identity::Host { is_shared, .. } = cubin::identify(bytes) else {
@@ -132,6 +186,7 @@ impl<'a> Decoder<'a, '_> {
         unit.host_variables = self.copy_all(&object.variables)?;
         unit.covered_ids = self.copy_all(&object.covered_ids)?;
         if object.fatbins.is_empty() {
+            unit.remark = object.is_hidden_by_lto().then_some(HOST_LTO);
             let has_code = !object.whole_program_fatbins.is_empty();
             unit.absence = Some(match (has_code, object.has_wrapper) {
                 (true, _) => Absence::NotRelocatable,
@@ -156,7 +211,12 @@ impl<'a> Decoder<'a, '_> {
     fn fatbins(&mut self, unit: &mut Unit<'a>, sections: &[&[u8]]) -> Result<Vec<usize>> {
         let (mut sources, mut number) = (Vec::new(), 0);
         for section in sections {
-            for entries in fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))? {
+            let fatbins = fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))?;
+            let choose = |entries: &Vec<_>| fatbin::choose(entries, self.config.arch, self.config.compile.lto);
+            for packed in fatbins.iter().filter_map(|entries| choose(entries)?.packed().ok()) {
+                self.arena.storage.admit(packed).map_err(|flaw| flaw.in_file(&unit.name))?;
+            }
+            for entries in fatbins {
                 match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
                     Some(entry) => self.add_image(unit, entry)?,
                     None if entries.iter().any(|entry| entry.code.suits(self.config.arch)) => {
@@ -182,7 +242,7 @@ impl<'a> Decoder<'a, '_> {
         let options = self.copy(entry.options())?;
         if entry.code.form == Form::Lto || self.config.virtual_target {
             // The driver compiles a virtual target's code, so there it only has to exist.
-            let bytes = self.arena.storage.keep(entry.alone());
+            let bytes = entry.alone(self.arena)?;
             unit.images.push(Image::Lto(Source { bytes, options }));
             return Ok(());
         }
@@ -196,7 +256,7 @@ impl<'a> Decoder<'a, '_> {
             self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
             *lasting.insert(bytes)
         } else {
-            let bytes = cubin::room(&mut buffer, packed.size);
+            let bytes = memory::room(&mut buffer, packed.size)?;
             self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
             bytes
         };
@@ -206,7 +266,10 @@ impl<'a> Decoder<'a, '_> {
             unit.absence = Some(Absence::NotRelocatable);
         } else {
             let module = match lasting {
-                Some(bytes) => Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?),
+                Some(bytes) => {
+                    memory::check_room(cubin::table_bytes(bytes))?;
+                    Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?)
+                }
                 None => self.module(&unit.name, bytes, Some(packed))?,
             };
             cubin::require(entry.code.arch.is_same_gpu(module.arch), "a cubin is not for its fatbin entry's target")
@@ -216,10 +279,4 @@ impl<'a> Decoder<'a, '_> {
         self.scratch.unpacked = buffer;
         Ok(())
     }
-}
-
-/// A file without a host object is registered under its real path.
-fn id_from_path(path: &Path) -> Vec<u8> {
-    let real = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_path_buf());
-    real.as_os_str().as_bytes().iter().map(|&byte| if byte.is_ascii_alphanumeric() { byte } else { b'_' }).collect()
 }

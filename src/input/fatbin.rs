@@ -5,49 +5,58 @@ use std::fmt;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::Arena;
 use crate::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
 use crate::target::{Arch, Release, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
-const FLAG_LZ4: u64 = 0x2000;
-const FLAG_ZSTD: u64 = 0x8000;
+pub const KIND_CUBIN: u16 = 2;
+pub const FLAG_LZ4: u64 = 0x2000;
+pub const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_OTHER_COMPRESSION: u64 = 0x5000;
-const FLAG_SPECIFIC: u64 = 0x10_0000;
-const FLAG_FAMILY: u64 = 0x20_0000;
+pub const FLAG_SPECIFIC: u64 = 0x10_0000;
+pub const FLAG_FAMILY: u64 = 0x20_0000;
 const MAX_IMAGE_SIZE: u64 = 2 << 30;
 /// No LZ4 block expands more than this.
 const MAX_LZ4_RATIO: u64 = 255;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-struct Header {
+pub struct Header {
     magic: [u8; 4],
     version: U16,
     header_size: U16,
     size: U64,
 }
 
+impl Header {
+    /// `size` is that of the entries.
+    pub fn new(size: u64) -> Self {
+        Header { magic: MAGIC, version: 1.into(), header_size: (size_of::<Header>() as u16).into(), size: size.into() }
+    }
+}
+
 /// The fixed start of an entry's header.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-struct EntryHeader {
-    kind: U16,
-    version: U16,
-    header_size: U32,
+pub struct EntryHeader {
+    pub kind: U16,
+    pub version: U16,
+    pub header_size: U32,
     /// Of the payload, with its padding.
-    size: U64,
-    compressed_size: U32,
+    pub size: U64,
+    pub compressed_size: U32,
     /// Where the header has the offset and the size of the options; 0 without any.
-    options_at: U32,
+    pub options_at: U32,
     /// The version of the PTX, or of the cubin's ABI.
-    minor: U16,
-    major: U16,
-    sm: U32,
-    name_offset: U32,
-    name_size: U32,
-    flags: U64,
-    reserved: U64,
-    unpacked_size: U64,
+    pub minor: U16,
+    pub major: U16,
+    pub sm: U32,
+    pub name_offset: U32,
+    pub name_size: U32,
+    pub flags: U64,
+    pub reserved: U64,
+    pub unpacked_size: U64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +119,7 @@ fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
         body = &body[header.len() + payload.len()..];
         let form = match fixed.kind.get() {
             1 => Form::Ptx,
-            2 => Form::Cubin,
+            KIND_CUBIN => Form::Cubin,
             8 => Form::Lto,
             _ => continue,
         };
@@ -164,11 +173,13 @@ impl<'b> Entry<'b> {
     }
 
     /// A fatbin that holds only this entry.
-    pub fn alone(&self) -> Vec<u8> {
-        let size = (self.header.len() + self.payload.len()) as u64;
-        let header_size = (size_of::<Header>() as u16).into();
-        let header = Header { magic: MAGIC, version: 1.into(), header_size, size: size.into() };
-        [header.as_bytes(), self.header, self.payload].concat()
+    pub fn alone<'a>(&self, arena: &Arena<'a>) -> crate::diagnostics::Result<&'a [u8]> {
+        let size = self.header.len() + self.payload.len();
+        let whole = arena.take(size_of::<Header>() + size)?;
+        let (headers, payload) = whole.split_at_mut(size_of::<Header>() + self.header.len());
+        headers.copy_from_slice(&[Header::new(size as u64).as_bytes(), self.header].concat());
+        payload.copy_from_slice(self.payload);
+        Ok(whole)
     }
 
     /// The contents as they are stored.

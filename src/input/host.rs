@@ -22,6 +22,28 @@ pub struct HostObject<'b> {
     pub has_wrapper: bool,
     /// Whether the compiler recorded those references at all.
     pub has_references: bool,
+    /// gcc's own table of the symbols, in an object that was compiled with `-flto`.
+    pub lto_symbols: &'b [u8],
+}
+
+/// The prefix of the symbol of a module's own fatbin.
+pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
+/// The prefix of the function that a module calls at start-up, and that a device link defines.
+pub const REGISTER_PREFIX: &str = "__cudaRegisterLinkedBinary";
+
+impl HostObject<'_> {
+    pub fn is_hidden_by_lto(&self) -> bool {
+        self.fatbins.is_empty() && memchr::memmem::find(self.lto_symbols, REGISTER_PREFIX.as_bytes()).is_some()
+    }
+}
+
+/// What clang makes with `-flto`.
+pub fn is_bitcode(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"BC\xc0\xde")
+}
+
+pub fn bitcode_has_device_code(bytes: &[u8]) -> bool {
+    memchr::memmem::find(bytes, REGISTER_PREFIX.as_bytes()).is_some()
 }
 
 /// The names that an ELF file defines, a cubin's too.
@@ -59,7 +81,10 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
     for section in sections {
         let name_offset = section.sh_name.get(LE);
         // C++ objects have thousands of sections with long names; most can be told apart by two bytes.
-        if !matches!(names.get(name_offset as usize..), Some([b'_', b'_', ..] | [b'.', b'n', ..])) {
+        if !matches!(
+            names.get(name_offset as usize..),
+            Some([b'_', b'_', ..] | [b'.', b'n', ..] | [b'.', b'g', b'n', ..])
+        ) {
             continue;
         }
         let strings =
@@ -76,6 +101,7 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
                 object.has_references = true;
                 if *kind == b'K' { &mut object.kernels } else { &mut object.variables }.extend(strings()?);
             }
+            name if name.starts_with(b".gnu.lto_.symtab") => object.lto_symbols = section.data(LE, bytes)?,
             _ => {}
         }
     }

@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::archive::{self, Member};
 use super::arena::Arena;
 use super::decode::{Decoder, Scratch};
+use super::memory::{self, Held, MemoryInput, Named};
 use super::storage::{Contents, FileId, Storage};
-use super::{Unit, prelinked};
+use super::{InputKind, Unit, prelinked};
 use crate::config::Config;
 use crate::cubin::{self, Identity};
 use crate::diagnostics::{Problem, Report, Result};
@@ -17,13 +18,6 @@ use crate::workers::Workers;
 
 /// Decoding this many objects takes longer than starting a thread.
 const FILES_PER_THREAD: usize = 4;
-
-/// An input that the caller holds in memory. It stands in for the file of the same name.
-#[derive(Clone, Copy)]
-pub struct MemoryInput<'a> {
-    pub name: &'a Path,
-    pub bytes: &'a [u8],
-}
 
 pub struct Loaded<'a> {
     pub units: Vec<Unit<'a>>,
@@ -71,57 +65,78 @@ impl<'a, 'c> Loader<'a, 'c> {
     }
 
     pub fn load(&self, memory: &[MemoryInput<'a>], report: &mut Report) -> Result<Loaded<'a>> {
-        let named = self.config.inputs.files.iter().map(PathBuf::as_path);
-        let is_named: HashSet<&Path> = if memory.is_empty() { HashSet::default() } else { named.clone().collect() };
-        let unnamed = memory.iter().map(|input| input.name).filter(|name| !is_named.contains(name));
-        let paths: Vec<&Path> = named.chain(unnamed).collect();
-        // Of two inputs with one name, the first counts.
-        let in_memory: HashMap<_, _> = memory.iter().rev().map(|input| (input.name.as_os_str(), input.bytes)).collect();
-        let mut opened = self.workers.map(paths.len(), FILES_PER_THREAD, |(buffer, scratch), index| {
-            let path = paths[index];
-            match in_memory.get(path.as_os_str()) {
-                Some(bytes) => self.open(path, None, Contents::Stored(bytes), scratch),
-                None => {
-                    let (file, contents) = self.storage.read(path, buffer).map_err(|error| unreadable(path, error))?;
-                    self.open(path, Some(file), contents, scratch)
-                }
+        let inputs = memory::arrange(&self.config.inputs.files, memory);
+        let mut opened = self.workers.map(inputs.len(), FILES_PER_THREAD, |(buffer, scratch), index| {
+            let Named { path, held } = inputs[index];
+            if let Some(held) = held {
+                return self.open_held(path, held, scratch);
             }
+            let (file, contents) = self.storage.read(path, buffer).map_err(|error| unreadable(path, error))?;
+            self.open(path, file, contents, scratch)
         })?;
         let directories = search_path(self.config);
         for library in &self.config.inputs.libraries {
-            opened.extend(self.find_library(library, &directories, report)?);
+            let file: OsString = ["lib".as_ref(), library.as_os_str(), ".a".as_ref()].into_iter().collect();
+            if memory.iter().all(|input| input.name.file_name() != Some(&file)) {
+                opened.extend(self.find_library(library, &file, &directories, report)?);
+            }
         }
         self.decode_archives(opened)
+    }
+
+    fn open_held(&self, path: &Path, held: Held<'a>, scratch: &mut Scratch<'a>) -> Result<Opened<'a>> {
+        let MemoryInput { bytes, kind, .. } = held.input;
+        let refuse = |cause: String| Problem::Malformed(path.to_string_lossy().into(), cause);
+        let kind = match (kind, InputKind::of_contents(bytes)) {
+            (Some(stated), Some(found)) if stated != found => {
+                return Err(refuse(format!("it is given as {}, and is {}", stated.noun(), found.noun())).into());
+            }
+            // Only a compiler can say what is wrong with these.
+            (_, Some(kind)) | (Some(kind @ (InputKind::Ptx | InputKind::LtoIr)), None) => kind,
+            (Some(stated), None) => return Err(refuse(format!("it is not {}", stated.noun())).into()),
+            (None, None) => InputKind::of_name(path)
+                .ok_or_else(|| refuse("it is no cubin, fatbin, PTX, LTO IR, ELF object or archive".into()))?,
+        };
+        if kind == InputKind::Archive {
+            return Ok(Opened::archive(path, None, archive::members(path, bytes, self.storage)?));
+        }
+        let unit = Decoder { config: self.config, arena: self.arena, scratch }.held(path, kind, held)?;
+        Ok(Opened { file: None, holds: Holds::Unit(unit) })
     }
 
     fn open(
         &self,
         path: &Path,
-        file: Option<FileId>,
+        file: FileId,
         contents: Contents<'a, '_>,
         scratch: &mut Scratch<'a>,
     ) -> Result<Opened<'a>> {
         if archive::is_archive(contents.bytes()) {
             let members = archive::members(path, self.storage.hold(contents), self.storage)?;
-            return Ok(Opened::archive(path, file, members));
+            return Ok(Opened::archive(path, Some(file), members));
         }
         let unit = Decoder { config: self.config, arena: self.arena, scratch }.file(path, contents.bytes())?;
         if let Contents::Stored(bytes) = contents {
             self.storage.shed(bytes);
         }
-        Ok(Opened { file, holds: Holds::Unit(unit) })
+        Ok(Opened { file: Some(file), holds: Holds::Unit(unit) })
     }
 
     /// The whole of a file that is not code.
-    pub fn read(&self, path: &Path) -> Result<&'a [u8]> {
-        Ok(self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))?.1)
+    pub fn read(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
+        self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))
     }
 
     /// The first `lib<name>.a` on the path whose first member suits the CPU. As in nvlink, none is no error.
-    fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
-        let file: OsString = ["lib".as_ref(), name, ".a".as_ref()].into_iter().collect();
+    fn find_library(
+        &self,
+        name: &OsStr,
+        file: &OsStr,
+        directories: &[PathBuf],
+        report: &mut Report,
+    ) -> Result<Option<Opened<'a>>> {
         let wanted = self.config.inputs.host_machine;
-        for path in directories.iter().map(|directory| directory.join(&file)).filter(|path| path.is_file()) {
+        for path in directories.iter().map(|directory| directory.join(file)).filter(|path| path.is_file()) {
             let (id, bytes) = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
             let members =
                 if archive::is_archive(bytes) { archive::members(&path, bytes, self.storage)? } else { Vec::new() };

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use colosseum::sync::Arena;
 use memmap2::{Advice, Mmap, MmapMut, UncheckedAdvice};
 use parking_lot::Mutex;
 
-use crate::cubin::room;
+use crate::containment::memory::room;
+use crate::cubin::{Checked, Flaw, Packed};
 use crate::heap::HUGE_PAGE;
 
 /// Below this size, reading into a reused buffer costs less than mapping.
@@ -20,8 +22,25 @@ const SMALL_FILE: u64 = 256 << 10;
 const SHED_PERIOD: usize = 64;
 const SHED_SIZE: usize = 1 << 20;
 
+/// Real code shrinks to a tenth or a twentieth. What images expand beyond this ratio counts against the limit.
+const USUAL_RATIO: usize = 100;
+const MAX_EXPANSION: usize = 4 << 30;
+
+/// The files that several links of one run share, so that each is read once.
+#[derive(Default, Clone)]
+pub struct Shelf(Arc<Mutex<foldhash::HashMap<PathBuf, (FileId, Shelved)>>>);
+
+#[derive(Clone)]
+enum Shelved {
+    Mapped(Arc<Mmap>),
+    Read(Arc<Vec<u8>>),
+}
+
 pub struct Storage {
     map_files: bool,
+    shelf: Option<Shelf>,
+    shelved: Arena<Arc<Vec<u8>>>,
+    expansion: AtomicUsize,
     maps: Arena<Arc<Mmap>>,
     maps_by_address: Mutex<BTreeMap<usize, Arc<Mmap>>>,
     chunks: Arena<MmapMut>,
@@ -51,10 +70,36 @@ impl Storage {
     pub fn new(map_files: bool) -> Self {
         Storage {
             map_files,
+            shelf: None,
+            shelved: Arena::new(),
+            expansion: AtomicUsize::new(0),
             maps: Arena::new(),
             maps_by_address: Mutex::default(),
             chunks: Arena::new(),
             buffers: Arena::new(),
+        }
+    }
+
+    pub fn sharing(self, shelf: Option<Shelf>) -> Self {
+        Storage { shelf, ..self }
+    }
+
+    /// Counts an image that is about to be decompressed.
+    pub fn admit(&self, packed: Packed) -> Checked<()> {
+        let excess = packed.size.saturating_sub(USUAL_RATIO * packed.bytes.len());
+        match self.expansion.fetch_add(excess, Relaxed) + excess {
+            ..=MAX_EXPANSION => Ok(()),
+            _ => Err(Flaw::Unsupported("the inputs would decompress to 4 GiB more than 100 times their size".into())),
+        }
+    }
+
+    fn take_down(&self, shelved: Shelved) -> &[u8] {
+        match shelved {
+            Shelved::Read(bytes) => self.shelved.alloc(bytes),
+            Shelved::Mapped(map) => {
+                self.maps_by_address.lock().insert(map.as_ptr().addr(), map.clone());
+                self.maps.alloc(map)
+            }
         }
     }
 
@@ -67,28 +112,38 @@ impl Storage {
         path: &Path,
         buffer: &'buffer mut Vec<u8>,
     ) -> io::Result<(FileId, Contents<'_, 'buffer>)> {
+        if let Some((id, shelved)) = self.shelf.as_ref().and_then(|shelf| shelf.0.lock().get(path).cloned()) {
+            return Ok((id, Contents::Stored(self.take_down(shelved))));
+        }
         // Opening a named pipe would otherwise wait for a writer.
         let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         let metadata = file.metadata()?;
-        let size = metadata.len() as usize;
+        let (id, size) = ((metadata.dev(), metadata.ino()), metadata.len() as usize);
+        let shelve = |shelved: Shelved| {
+            self.shelf.as_ref().inspect(|shelf| _ = shelf.0.lock().insert(path.into(), (id, shelved.clone())));
+            Contents::Stored(self.take_down(shelved))
+        };
         let contents = if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
-        } else if metadata.len() <= SMALL_FILE {
-            let bytes = room(buffer, size);
-            file.read_exact(bytes)?;
-            Contents::Buffered(bytes)
-        } else if self.map_files {
+        } else if self.map_files && metadata.len() > SMALL_FILE {
             #[allow(unsafe_code)]
             // SAFETY: the map is read-only, and the caller has accepted that inputs must not change during a link.
-            let map = Arc::new(unsafe { Mmap::map(&file)? });
-            self.maps_by_address.lock().insert(map.as_ptr().addr(), map.clone());
-            Contents::Stored(self.maps.alloc(map))
+            let map = unsafe { Mmap::map(&file)? };
+            shelve(Shelved::Mapped(Arc::new(map)))
+        } else if self.shelf.is_some() {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            shelve(Shelved::Read(Arc::new(bytes)))
+        } else if metadata.len() <= SMALL_FILE {
+            let bytes = room(buffer, size).or(Err(io::ErrorKind::OutOfMemory))?;
+            file.read_exact(bytes)?;
+            Contents::Buffered(bytes)
         } else {
             let bytes = self.allocate(size)?;
             file.read_exact(bytes)?;
             Contents::Stored(bytes)
         };
-        Ok(((metadata.dev(), metadata.ino()), contents))
+        Ok((id, contents))
     }
 
     pub fn read_and_keep(&self, path: &Path) -> io::Result<(FileId, &[u8])> {

@@ -53,6 +53,8 @@ pub struct Unit<'a> {
     pub on_demand: bool,
     pub images: Vec<Image<'a>>,
     pub absence: Option<Absence>,
+    /// Why it gives no code, where its user will have expected some and nvlink says nothing.
+    pub remark: Option<&'static str>,
     /// The names under which the host program registers these modules.
     pub module_ids: Vec<&'a [u8]>,
     /// The id of each image, if that is known.

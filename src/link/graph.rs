@@ -86,16 +86,23 @@ impl<'a> Graph<'a> {
         node.index().checked_sub(self.function_count).map(|at| self.signatures[at])
     }
 
-    /// The functions that `caller` may call, as nvlink lists them: its direct callees, the last
-    /// first, and then every candidate for each indirect call.
+    /// In nvlink's order: a function's direct callees, the last first, and then its signatures.
+    pub fn ordered_successors(&self, node: NodeId) -> Vec<NodeId> {
+        let (indirect, mut direct): (Vec<NodeId>, Vec<NodeId>) =
+            self.successors(node).iter().partition(|&&next| self.signature(next).is_some());
+        if self.signature(node).is_none() {
+            direct.reverse();
+        }
+        [direct, indirect].concat()
+    }
+
+    /// The functions that `caller` may call, with every candidate for each indirect call.
     pub fn callees(&self, caller: NodeId) -> Vec<NodeId> {
-        let (indirect, direct): (Vec<NodeId>, Vec<NodeId>) =
-            self.successors(caller).iter().partition(|&&next| self.signature(next).is_some());
-        direct
-            .into_iter()
-            .rev()
-            .chain(indirect.iter().flat_map(|&signature| self.successors(signature)).copied())
-            .collect()
+        let mut callees = Vec::new();
+        for next in self.ordered_successors(caller) {
+            if self.signature(next).is_some() { callees.extend(self.successors(next)) } else { callees.push(next) }
+        }
+        callees
     }
 
     /// The shortest path from `start` to a node that `is_goal` accepts, of one edge at least.

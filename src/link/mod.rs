@@ -9,6 +9,7 @@ pub mod liveness;
 pub mod patterns;
 pub mod program;
 pub mod reach;
+pub mod register_records;
 pub mod relocate;
 pub mod resolve;
 pub mod resources;

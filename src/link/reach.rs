@@ -27,6 +27,10 @@ impl ItemSet {
         self.0.as_deref().unwrap_or_default()
     }
 
+    pub fn len(&self) -> usize {
+        self.words().iter().map(|(_, word)| word.count_ones() as usize).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
@@ -92,6 +96,10 @@ impl Reach {
 
     pub fn is_reached(&self, node: NodeId) -> bool {
         self.component_of[node.index()] != NONE
+    }
+
+    pub fn are_in_one_cycle(&self, one: NodeId, other: NodeId) -> bool {
+        self.component_of[one.index()] == self.component_of[other.index()]
     }
 
     pub fn is_recursive(&self, node: NodeId) -> bool {

@@ -23,6 +23,11 @@ pub fn shared_variables(linked: &Linked) -> SharedUses {
 }
 
 impl SharedUses {
+    /// Summed over the kernels.
+    pub fn count(&self) -> usize {
+        self.sets.iter().map(ItemSet::len).sum()
+    }
+
     /// The variables that a kernel reaches, the largest first, each with a function that uses it.
     pub fn of_kernel(&self, kernel: usize) -> Vec<(SymbolId, NodeId)> {
         let mut seen = HashSet::default();
@@ -41,25 +46,6 @@ pub fn literals(linked: &Linked, kernel: usize) -> Vec<(NodeId, u64)> {
     let mut sizes: Vec<_> = linked.layout.banks.kernels[kernel].functions.iter().filter_map(size).collect();
     sizes.sort_by_key(|&(_, size)| std::cmp::Reverse(size));
     sizes
-}
-
-/// The functions that nvlink names when a kernel is over its register limit: those that set a new record
-/// above `limit` when the kernel's callees are visited depth first, callees before callers.
-pub fn register_records(linked: &Linked, kernel: NodeId, limit: u32) -> Vec<(NodeId, u32)> {
-    let (mut records, mut seen) = (Vec::new(), HashSet::from_iter([kernel]));
-    let mut frames = vec![(kernel, linked.graph.callees(kernel).into_iter())];
-    while let Some((node, callees)) = frames.last_mut() {
-        if let Some(next) = callees.find(|&callee| seen.insert(callee)) {
-            frames.push((next, linked.graph.callees(next).into_iter()));
-            continue;
-        }
-        let registers = linked.program.code(*node).map_or(0, |code| code.registers);
-        if *node != kernel && registers > records.last().map_or(limit, |&(_, most)| most) {
-            records.push((*node, registers));
-        }
-        frames.pop();
-    }
-    records
 }
 
 /// The recursive function that is nearest to `kernel`.

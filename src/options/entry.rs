@@ -17,8 +17,8 @@ pub mod flags {
 /// The type of an option's values. The numbers are those of the C API.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// Files whose contents are parsed as further arguments.
-    OptionsFile = 0,
+    /// Names of files. Those of an option are read as further arguments.
+    FileList = 0,
     Boolean = 1,
     Text = 2,
     Integer = 4,
@@ -124,11 +124,13 @@ pub struct Entry {
     /// The values from the command line; at most one unless the option is a list.
     pub items: Vec<Item>,
     pub default: Option<Value>,
+    /// The short name that it asked for.
+    pub(super) recorded_name: Text,
 }
 
 impl Entry {
     pub(super) fn new(spec: Spec, default: Option<Value>) -> Self {
-        Entry { spec, specified: false, items: Vec::new(), default }
+        Entry { recorded_name: spec.short.clone(), spec, specified: false, items: Vec::new(), default }
     }
 
     /// The last value given, or else the default.

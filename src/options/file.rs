@@ -8,19 +8,19 @@ use std::os::unix::ffi::OsStrExt;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::{ParseError, lossy};
+use super::{MAX_VALUES, ParseError, lossy};
 
-const MAX_SIZE: u64 = 64 << 20;
+/// Of all options files together, each counted as often as it is named.
+pub(super) const MAX_SIZE: u64 = 64 << 20;
 
-pub(super) fn read_arguments(path: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
+/// `left` is how many more bytes may be read.
+pub(super) fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, ParseError> {
     let bad = |reason| ParseError::BadFile(lossy(path), reason);
     let mut bytes = Vec::new();
     File::open(OsStr::from_bytes(path))
-        .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(*left + 1).read_to_end(&mut bytes))
         .map_err(|_| ParseError::UnreadableFile(lossy(path)))?;
-    if bytes.len() as u64 > MAX_SIZE {
-        return Err(bad("is larger than 64 MiB"));
-    }
+    *left = left.checked_sub(bytes.len() as u64).ok_or_else(|| bad("takes the options files past 64 MiB in all"))?;
     let text = decode(&bytes).ok_or_else(|| bad("is damaged UTF-16"))?;
     if text.contains(&0) {
         return Err(bad("holds NUL bytes: it is binary, or UTF-16 without a byte-order mark"));
@@ -46,6 +46,9 @@ fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
     while let Some(byte) = bytes.next() {
         if !quoted && matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
             arguments.extend(argument.take());
+            if arguments.len() > MAX_VALUES {
+                return Err(ParseError::TooManyValues);
+            }
             continue;
         }
         let argument = argument.get_or_insert_default();

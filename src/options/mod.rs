@@ -16,6 +16,9 @@ pub const POSITIONAL: &str = " ";
 /// The entry that collects unknown options, once [`Parser::collect_unknown`] is set.
 pub const UNKNOWN: &str = "__internal_unknown_opt";
 
+/// With the options files, and with each value of a list counted.
+const MAX_VALUES: usize = 1_000_000;
+
 /// Why a command line was refused. The texts are nvlink's.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ParseError {
@@ -39,6 +42,8 @@ pub enum ParseError {
     UnreadableFile(String),
     #[error("Too many options file opened '{0}'")]
     TooManyFiles(String),
+    #[error("The command line has more than {MAX_VALUES} arguments and values")]
+    TooManyValues,
     #[error("Options file '{0}' {1}")]
     BadFile(String, &'static str),
 }
@@ -67,6 +72,10 @@ pub struct Parser {
     pub redefined: Vec<Redefinition>,
     /// The arguments after one that was refused.
     pub unread: Vec<Vec<u8>>,
+    /// The options files that were read.
+    pub files: Vec<Vec<u8>>,
+    /// The options that gave way to an earlier one, by the long name that they asked for.
+    displaced: HashMap<String, usize>,
 }
 
 pub struct Redefinition {
@@ -87,9 +96,11 @@ impl Default for Parser {
             program_path: Vec::new(),
             redefined: Vec::new(),
             unread: Vec::new(),
+            files: Vec::new(),
+            displaced: HashMap::default(),
         };
-        for name in [POSITIONAL, UNKNOWN] {
-            parser.insert(Entry::new(Spec::list(name, "", "", "").flags(flags::HIDDEN), None));
+        for (name, kind) in [(POSITIONAL, Kind::FileList), (UNKNOWN, Kind::Text)] {
+            parser.insert(Entry::new(Spec { kind, ..Spec::list(name, "", "", "").flags(flags::HIDDEN) }, None));
         }
         parser
     }
@@ -115,6 +126,26 @@ impl Parser {
         Ok(())
     }
 
+    /// As [`Parser::register`], but a long name that is taken gets `prefix`, and a short one is given up.
+    pub fn register_yielding(&mut self, mut spec: Spec, prefix: &str) -> Result<(), RegisterError> {
+        let (index, short) = (self.entries.len(), spec.short.clone());
+        if self.by_long_name.contains_key(spec.long.as_bytes()) {
+            self.displaced.insert(spec.long.to_string(), index);
+        }
+        while self.by_long_name.contains_key(spec.long.as_bytes()) {
+            spec.long = format!("{prefix}{}", spec.long).into();
+        }
+        if self.by_short_name.contains_key(short.as_bytes()) {
+            spec.short = "".into();
+        }
+        self.register(spec).map(|()| self.entries[index].recorded_name = short)
+    }
+
+    /// The last option that asked for this long name, whether or not it got it.
+    pub fn index_of_wish(&self, long_name: &str) -> Option<usize> {
+        self.displaced.get(long_name).copied().or_else(|| self.index_of(long_name.as_bytes()))
+    }
+
     fn insert(&mut self, entry: Entry) {
         self.by_long_name.insert(entry.spec.long.as_bytes().to_vec(), self.entries.len());
         if !entry.spec.short.is_empty() {
@@ -137,14 +168,26 @@ impl Parser {
     }
 
     pub fn entry(&self, long_name: &str) -> Option<&Entry> {
-        self.index_of(long_name.as_bytes()).map(|index| &self.entries[index])
+        self.index_of_wish(long_name).map(|index| &self.entries[index])
     }
 
     /// The options as NVIDIA's tools record them in `.note.nv.tkinfo`, among those that `chosen` accepts.
     /// Options that name files appear only when `verbose`, and then without their directories.
-    pub fn recorded_options(&self, verbose: bool, chosen: impl Fn(usize) -> bool) -> Vec<u8> {
+    /// `implied` is an option that counts as given, with its value.
+    pub fn recorded_options(
+        &self,
+        verbose: bool,
+        implied: Option<(usize, &str)>,
+        chosen: impl Fn(usize) -> bool,
+    ) -> Vec<u8> {
         let mut text = Vec::new();
-        for (index, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.specified) {
+        for (index, entry) in self.entries.iter().enumerate() {
+            if let Some((_, value)) = implied.filter(|implied| implied.0 == index) {
+                text.extend(format!("-{} {value} ", entry.recorded_name).bytes());
+            }
+            if !entry.specified {
+                continue;
+            }
             let spec = &entry.spec;
             let positional = spec.long == POSITIONAL;
             let names_files = positional || spec.placeholder.contains("file");
@@ -152,7 +195,7 @@ impl Parser {
                 continue;
             }
             if !positional {
-                text.extend(format!("-{} ", spec.short).bytes());
+                text.extend(format!("-{} ", entry.recorded_name).bytes());
             }
             let items = if spec.count == Count::None { &[][..] } else { &entry.items };
             let values = items.iter().map(|item| {

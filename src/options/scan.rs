@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Count, Item, Kind, ParseError, Parser, Redefinition, Value, file, flags, lossy, value};
+use super::{Count, Item, Kind, MAX_VALUES, ParseError, Parser, Redefinition, Value, file, flags, lossy, value};
 
 /// How deep options files may nest. A cycle ends here too.
 const MAX_NESTING: usize = 16;
@@ -16,7 +16,8 @@ const UNKNOWN_INDEX: usize = 1;
 struct Scanner<'p> {
     parser: &'p mut Parser,
     position: u32,
-    files_read: usize,
+    bytes_left: u64,
+    values_read: usize,
 }
 
 impl Parser {
@@ -24,7 +25,7 @@ impl Parser {
     pub fn parse(&mut self, argv: Vec<Vec<u8>>) -> Result<(), ParseError> {
         let mut arguments = argv.into_iter();
         self.program_path = arguments.next().unwrap_or_default();
-        Scanner { parser: self, position: 0, files_read: 0 }.scan(arguments, 0)
+        Scanner { parser: self, position: 0, bytes_left: file::MAX_SIZE, values_read: 0 }.scan(arguments, 0)
     }
 }
 
@@ -77,10 +78,11 @@ impl Scanner<'_> {
             (_, None, _) => rest.next().ok_or_else(|| ParseError::MissingValue(lossy(name)))?,
         };
         let texts = if spec.count == Count::Many { value::split_list(&text)? } else { vec![text] };
+        self.count(texts.len().saturating_sub(1))?;
         self.parser.entries[index].specified = true;
         for text in texts {
             let spec = &self.parser.entries[index].spec;
-            if spec.kind == Kind::OptionsFile {
+            if spec.kind == Kind::FileList {
                 self.include(&text, depth)?;
             } else {
                 let value = value::convert(spec, &text)?;
@@ -109,11 +111,18 @@ impl Scanner<'_> {
     }
 
     fn include(&mut self, path: &[u8], depth: usize) -> Result<(), ParseError> {
-        self.files_read += 1;
-        if depth == MAX_NESTING || self.files_read > MAX_FILES {
+        self.parser.files.push(path.into());
+        if depth == MAX_NESTING || self.parser.files.len() > MAX_FILES {
             return Err(ParseError::TooManyFiles(lossy(path)));
         }
-        self.scan(file::read_arguments(path)?.into_iter(), depth + 1)
+        let arguments = file::read_arguments(path, &mut self.bytes_left)?;
+        self.count(arguments.len())?;
+        self.scan(arguments.into_iter(), depth + 1)
+    }
+
+    fn count(&mut self, values: usize) -> Result<(), ParseError> {
+        self.values_read += values;
+        if self.values_read > MAX_VALUES { Err(ParseError::TooManyValues) } else { Ok(()) }
     }
 
     fn store(&mut self, index: usize, value: Value) {

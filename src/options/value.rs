@@ -1,6 +1,6 @@
 //! Turns the text of a value into a checked value.
 
-use super::{Kind, ParseError, Spec, lossy};
+use super::{Kind, MAX_VALUES, ParseError, Spec, lossy};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
@@ -50,7 +50,7 @@ pub(super) fn convert(spec: &Spec, text: &[u8]) -> Result<Value, ParseError> {
 
 fn read(kind: Kind, text: &[u8]) -> Result<Value, ParseError> {
     let (name, range, hex) = match kind {
-        Kind::Text | Kind::OptionsFile => return Ok(Value::Text(text.to_vec())),
+        Kind::Text | Kind::FileList => return Ok(Value::Text(text.to_vec())),
         Kind::Boolean if text == b"true" || text == b"false" => return Ok(Value::Boolean(text == b"true")),
         Kind::Boolean => return Err(ParseError::NotABoolean(lossy(text))),
         Kind::Integer => ("32-bit integer", i32::MIN.into()..=i32::MAX.into(), false),
@@ -92,16 +92,19 @@ fn c_integer(text: &[u8], hex: bool) -> Option<i128> {
 /// Splits a list at commas outside double quotes. Quotes, outer blanks and empty items are dropped.
 pub(super) fn split_list(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
     let (mut items, mut item, mut quoted) = (Vec::new(), Vec::new(), false);
-    for &byte in text {
+    for &byte in text.iter().chain(b",") {
         match byte {
             b'"' => quoted = !quoted,
-            b',' if !quoted => items.push(std::mem::take(&mut item)),
+            _ if items.len() > MAX_VALUES => return Err(ParseError::TooManyValues),
+            b',' if !quoted => {
+                items.extend(Some(item.trim_ascii().to_vec()).filter(|item| !item.is_empty()));
+                item.clear();
+            }
             _ => item.push(byte),
         }
     }
     if quoted {
         return Err(ParseError::Stray("\""));
     }
-    items.push(item);
-    Ok(items.iter().map(|item| item.trim_ascii().to_vec()).filter(|item| !item.is_empty()).collect())
+    Ok(items)
 }

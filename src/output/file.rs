@@ -1,117 +1,215 @@
-//! Writes files whole or not at all: each goes to a temporary file beside its destination, and
-//! all are renamed only when all are complete.
+//! Writes files whole or not at all. Each is a draft until all are complete: a temporary file beside its
+//! destination or, where a rename would not do, a buffer.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
+use rustix::fs::{FallocateFlags, PROC_SUPER_MAGIC, fallocate, statfs};
+use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::canvas::{self, Render};
+use crate::containment::memory;
+use crate::containment::signals::{check_file_size, without_signals};
 use crate::diagnostics::{Problem, Result, Stop};
 use crate::input::FileId;
 use crate::workers::Workers;
 
 const MAX_SYMBOLIC_LINKS: usize = 40;
 
-/// The whole of `contents` in memory.
-pub fn to_bytes(contents: &dyn Render, workers: &Workers) -> Result<Vec<u8>> {
-    let (size, mut bytes) = (contents.size() as usize, Vec::new());
-    bytes
-        .try_reserve_exact(size)
-        .map_err(|_| Problem::Limit(format!("Could not allocate {size} bytes for the output")))?;
-    bytes.resize(size, 0);
-    let bytes = Mutex::new(bytes);
-    canvas::draw(contents, workers, &|offset, part| {
-        bytes.lock()[offset as usize..][..part.len()].copy_from_slice(part);
-        Ok(())
-    })?;
-    Ok(bytes.into_inner())
+/// An output that is not yet in its place.
+pub struct Draft {
+    pub name: PathBuf,
+    route: Route,
+    buffer: Mutex<Vec<u8>>,
 }
 
-/// A complete output that is not yet in its place.
-pub struct Staged<'i> {
-    name: &'i Path,
-    state: State,
+enum Route {
+    /// A device, a pipe, or a file that is added to.
+    Stream(File),
+    /// A file that has other names or another owner, or that is reached through a descriptor.
+    InPlace(File),
+    Rename(NamedTempFile, PathBuf),
+    Memory,
 }
 
-enum State {
-    Temporary(NamedTempFile, PathBuf),
-    /// A device or a pipe, which cannot be replaced and is written at the end.
-    Stream(File, Vec<u8>),
+fn unwritable(name: &Path, error: io::Error) -> Stop {
+    Problem::UnwritableOutput(name.to_string_lossy().into()).with_note(error.kind())
 }
 
-fn write_failed(name: &Path, error: io::Error) -> Stop {
-    Problem::WriteFailed(name.to_string_lossy().into(), error.to_string()).into()
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The file that `name` stands for, even if it does not exist yet.
+/// The file that `name` stands for, even if it does not exist yet. A descriptor's link is not followed.
 fn follow_links(name: &Path) -> PathBuf {
-    let next = |path: &PathBuf| Some(path.parent()?.join(path.read_link().ok()?));
+    let is_descriptor = |path: &Path| statfs(directory_of(path)).is_ok_and(|found| found.f_type == PROC_SUPER_MAGIC);
+    let next = |path: &PathBuf| {
+        let target = path.read_link().ok()?;
+        (!is_descriptor(path)).then(|| directory_of(path).join(target))
+    };
     std::iter::successors(Some(name.to_path_buf()), next).take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
 }
 
-pub fn refuse_input(name: &Path, inputs: &HashSet<FileId>) -> Result<()> {
-    match std::fs::metadata(name) {
-        Ok(metadata) if inputs.contains(&(metadata.dev(), metadata.ino())) => {
-            Err(Problem::OutputIsInput(name.to_string_lossy().into()).into())
+pub fn id_of(metadata: &Metadata) -> FileId {
+    (metadata.dev(), metadata.ino())
+}
+
+/// Refuses outputs that would replace an input or each other.
+pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &HashSet<FileId>) -> Result<()> {
+    let mut seen = HashSet::default();
+    for name in names {
+        let place = match name.metadata() {
+            Ok(found) if inputs.contains(&id_of(&found)) => {
+                return Err(Problem::OutputIsInput(name.to_string_lossy().into()).into());
+            }
+            Ok(found) => found.is_file().then(|| (id_of(&found), None)),
+            Err(_) => {
+                let path = follow_links(name);
+                directory_of(&path).metadata().ok().map(|folder| (id_of(&folder), path.file_name().map(PathBuf::from)))
+            }
+        };
+        if place.is_some_and(|place| !seen.insert(place)) {
+            return Err(Problem::OutputTwice(name.to_string_lossy().into()).into());
         }
-        _ => Ok(()),
     }
+    Ok(())
 }
 
-pub fn stage<'i>(name: &'i Path, contents: &dyn Render, workers: &Workers) -> Result<Staged<'i>> {
-    let unwritable =
-        |error: io::Error| Problem::UnwritableOutput(name.to_string_lossy().into()).with_note(error.kind());
-    let existing = std::fs::metadata(name).ok();
-    if name.file_name().is_none() || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return Ok(Staged {
-            name,
-            state: State::Stream(
-                OpenOptions::new().write(true).open(name).map_err(unwritable)?,
-                to_bytes(contents, workers)?,
-            ),
-        });
-    }
+fn route_to(name: &Path) -> io::Result<Route> {
+    let open = || OpenOptions::new().write(true).open(name);
     let destination = follow_links(name);
-    let directory =
-        destination.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let permissions = existing.map_or(Permissions::from_mode(0o666), |metadata| metadata.permissions());
-    let temporary = tempfile::Builder::new()
-        .prefix(".nvlink-rs-")
-        .permissions(permissions)
-        .tempfile_in(directory)
-        .map_err(unwritable)?;
-    // With its blocks reserved, ext4 writes faster and does not flush the file when it replaces another.
-    // Where this fails, the writes either succeed or report the cause.
-    let _ = rustix::fs::fallocate(temporary.as_file(), rustix::fs::FallocateFlags::empty(), 0, contents.size());
-    canvas::draw(contents, workers, &|offset, part| {
-        temporary.as_file().write_all_at(part, offset).map_err(|error| write_failed(name, error))
-    })?;
-    Ok(Staged { name, state: State::Temporary(temporary, destination) })
+    let temporary = || {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".nvlink-rs-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory_of(&destination))
+    };
+    let existing = match name.metadata() {
+        Ok(existing) if existing.is_file() => existing,
+        Err(_) if name.file_name().is_some() => return Ok(Route::Rename(temporary()?, destination)),
+        _ => return open().map(Route::Stream),
+    };
+    let twin = || {
+        let twin = temporary()?;
+        std::os::unix::fs::fchown(twin.as_file(), Some(existing.uid()), Some(existing.gid()))?;
+        twin.as_file().set_permissions(existing.permissions()).map(|()| twin)
+    };
+    match (existing.nlink() == 1 && !destination.is_symlink()).then(twin) {
+        Some(Ok(twin)) => Ok(Route::Rename(twin, destination)),
+        Some(Err(_)) => open().map(Route::InPlace).or_else(|_| Ok(Route::Rename(temporary()?, destination.clone()))),
+        None => open().map(Route::InPlace),
+    }
 }
 
-impl Staged<'_> {
+impl Draft {
+    fn new(name: &Path, route: Route) -> Self {
+        Draft { name: name.into(), route, buffer: Mutex::default() }
+    }
+
+    pub fn in_memory(name: &Path) -> Self {
+        Draft::new(name, Route::Memory)
+    }
+
+    pub fn replacing(name: &Path) -> Result<Self> {
+        Ok(Draft::new(name, route_to(name).map_err(|error| unwritable(name, error))?))
+    }
+
+    /// It is added in one write, since several links may share the file. This also tells whether that is empty.
+    pub fn appending(name: &Path) -> Result<(Self, bool)> {
+        let file = OpenOptions::new().append(true).create(true).open(name).map_err(|error| unwritable(name, error))?;
+        let is_empty = file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        Ok((Draft::new(name, Route::Stream(file)), is_empty))
+    }
+
+    fn failed(name: &Path, error: io::Error) -> Stop {
+        Problem::WriteFailed(name.to_string_lossy().into(), error.to_string()).into()
+    }
+
+    fn store(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        if let Route::Rename(temporary, _) = &self.route {
+            let written = without_signals(|| temporary.as_file().write_all_at(bytes, offset));
+            return written.map_err(|error| Self::failed(&self.name, error));
+        }
+        memory::room(&mut self.buffer.lock(), offset as usize + bytes.len())?[offset as usize..].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn draw(&self, start: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
+        if let Route::Rename(temporary, _) = &self.route {
+            // With its blocks reserved, ext4 writes faster and does not flush the file when it replaces another.
+            // Where this fails, the writes either succeed or report the cause.
+            let _ = without_signals(|| {
+                Ok(fallocate(temporary.as_file(), FallocateFlags::empty(), start, contents.size())?)
+            });
+        } else {
+            memory::room(&mut self.buffer.lock(), (start + contents.size()) as usize)?;
+        }
+        canvas::draw(contents, workers, &|offset, part| self.store(start + offset, part))
+    }
+
+    /// For contents whose size is not known beforehand.
+    pub fn stream(&self, write: impl FnOnce(&mut io::BufWriter<Sequel>) -> io::Result<()>) -> Result<()> {
+        let mut out = io::BufWriter::with_capacity(canvas::CHUNK_SIZE, Sequel { draft: self, end: 0, failure: None });
+        let written = write(&mut out).and_then(|()| out.flush());
+        written.map_err(|error| out.into_parts().0.failure.unwrap_or_else(|| Self::failed(&self.name, error)))
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.buffer.into_inner()
+    }
+
+    /// What is likeliest to fail goes first, and what cannot be undone last.
+    pub fn turn(&self) -> u8 {
+        match self.route {
+            Route::Stream(_) => 0,
+            Route::InPlace(_) => 1,
+            Route::Rename(..) | Route::Memory => 2,
+        }
+    }
+
     pub fn commit(self) -> Result<()> {
-        let result = match self.state {
-            State::Temporary(temporary, destination) => {
+        let bytes = self.buffer.into_inner();
+        let result = without_signals(|| match self.route {
+            Route::Rename(temporary, destination) => {
                 temporary.persist(destination).map(drop).map_err(|error| error.error)
             }
-            State::Stream(mut file, bytes) => file.write_all(&bytes),
-        };
-        result.map_err(|error| write_failed(self.name, error))
+            Route::Stream(mut file) => file.write_all(&bytes),
+            Route::InPlace(file) => overwrite(&file, &bytes),
+            Route::Memory => Ok(()),
+        });
+        result.map_err(|error| Self::failed(&self.name, error))
     }
 }
 
-/// Appends `rows` in one write, since several links may share the file. An empty file gets `header` first.
-pub fn append(name: &Path, header: &str, rows: &str) -> Result<()> {
-    let opened = OpenOptions::new().append(true).create(true).open(name);
-    let mut file =
-        opened.map_err(|error| Problem::UnwritableOutput(name.to_string_lossy().into()).with_note(error.kind()))?;
-    let is_empty = file.metadata().is_ok_and(|metadata| metadata.len() == 0);
-    file.write_all([if is_empty { header } else { "" }, rows].concat().as_bytes())
-        .map_err(|error| write_failed(name, error))
+/// Leaves the file as it was if there is no room.
+fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
+    let (size, earlier_size) = (bytes.len() as u64, file.metadata()?.len());
+    check_file_size(size)?;
+    if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) = fallocate(file, FallocateFlags::empty(), 0, size) {
+        return file.set_len(earlier_size).and(Err(error.into()));
+    }
+    file.write_all_at(bytes, 0)?;
+    file.set_len(size)
+}
+
+/// Writes a draft from its start to its end.
+pub struct Sequel<'d> {
+    draft: &'d Draft,
+    end: u64,
+    failure: Option<Stop>,
+}
+
+impl Write for Sequel<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.failure = self.draft.store(self.end, bytes).err();
+        self.end += bytes.len() as u64;
+        if self.failure.is_some() { Err(io::ErrorKind::Other.into()) } else { Ok(bytes.len()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -1,20 +1,30 @@
-//! The `--register-link-binaries` file: C macros that nvcc's link stub expands.
+//! The modules that the host program registers, and the `--register-link-binaries` file that lists them as C macros.
 
-pub fn text<'i>(module_ids: impl Iterator<Item = &'i [u8]> + Clone) -> Vec<u8> {
-    let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", module_ids.clone().count()).into_bytes();
-    for id in module_ids {
-        // The id becomes part of a C identifier, so nothing else in it may reach the compiler.
-        let identifier = id.iter().map(|&byte| if byte.is_ascii_alphanumeric() || byte == b'$' { byte } else { b'_' });
-        text.extend(b"DEFINE_REGISTER_FUNC(".iter().copied().chain(identifier).chain(*b")\n"));
-    }
+use crate::input::Unit;
+
+const ENTRY_START: &[u8] = b"DEFINE_REGISTER_FUNC(";
+
+/// An id becomes part of a C identifier, so nothing else in it may reach the compiler.
+pub fn ids(units: &[Unit]) -> Vec<Vec<u8>> {
+    let plain = |&byte: &u8| if byte.is_ascii_alphanumeric() || byte == b'$' { byte } else { b'_' };
+    units.iter().flat_map(|unit| &unit.module_ids).map(|id| id.iter().map(plain).collect()).collect()
+}
+
+pub fn text(ids: &[Vec<u8>]) -> Vec<u8> {
+    let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
+    ids.iter().for_each(|id| text.extend([ENTRY_START, id, b")\n"].concat()));
     text
 }
 
-/// Whether `earlier` registers libcudadevrt's module and otherwise just what `text` does. nvcc links once for
-/// each target into one file, and if any target needed the library, its module must stay registered.
-pub fn adds_only_runtime(earlier: &[u8], text: &[u8]) -> bool {
-    let entries = |text| <[u8]>::split(text, |&byte| byte == b'\n').skip(1);
-    let is_runtime = |line: &&[u8]| memchr::memmem::find(line, b"_cuda_device_runtime_").is_some();
-    entries(earlier).any(|line| is_runtime(&line))
-        && entries(earlier).filter(|line| !is_runtime(line)).eq(entries(text))
+pub fn parse(text: &[u8]) -> Vec<Vec<u8>> {
+    text.split(|&byte| byte == b'\n')
+        .filter_map(|line| Some(line.strip_prefix(ENTRY_START)?.strip_suffix(b")")?.into()))
+        .collect()
+}
+
+/// Whether `earlier` is libcudadevrt's module and otherwise just `ids`. There is one list for all targets, and if
+/// any of them needed the library, its module must stay registered.
+pub fn adds_only_runtime(earlier: &[Vec<u8>], ids: &[Vec<u8>]) -> bool {
+    let is_runtime = |id: &Vec<u8>| memchr::memmem::find(id, b"_cuda_device_runtime_").is_some();
+    earlier.iter().any(is_runtime) && earlier.iter().filter(|id| !is_runtime(id)).eq(ids)
 }

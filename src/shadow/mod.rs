@@ -1,4 +1,4 @@
-//! `--shadow-toolkit`: a toolkit of symbolic links in which only `bin/nvlink` differs from the real one.
+//! `--shadow-toolkit`: a toolkit of symbolic links in which only nvlink and nvcc differ from the real ones.
 //! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
 
 mod tree;
@@ -13,8 +13,6 @@ use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
 use crate::workers::Workers;
 use tree::{CACHE_MARKER, MARKER, RELEASE_MARKER, Tree};
-
-const DEFAULT_HOME: &str = "/usr/local/cuda";
 
 /// What a shadow toolkit tells the linker that is called through it.
 #[derive(Default)]
@@ -64,7 +62,14 @@ pub fn make(
         return Err(refuse(cause).into());
     }
     let cache = cache.map(std::path::absolute).transpose().map_err(failed)?;
-    Tree { directory: &directory, real: &real, linker, release, cache: cache.as_deref() }.make().map_err(failed)?;
+    let tree = Tree { directory: &directory, real: &real, linker, release, cache: cache.as_deref() };
+    tree.make().map_err(failed)?;
+    let scope = match tree.script() {
+        Some(_) => "",
+        None => {
+            "Only the link itself is ours: the rest of the step needs a known release, and a short path to nvlink-rs without spaces.\n"
+        }
+    };
     let proof = match linker_of(&directory.join("bin/nvcc"), workers)? {
         Ok(found) if found.canonicalize().is_ok_and(|found| found == linker) => {
             "A dry run of its nvcc uses nvlink-rs.".into()
@@ -78,10 +83,10 @@ pub fn make(
     };
     let bin = quoted(&directory.join("bin"));
     Ok(format!(
-        "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n{proof}\n\
+        "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n{proof}\n{scope}\
          For nvcc and make:  export PATH={bin}:\"$PATH\"\n\
          For CMake:          cmake -DCMAKE_CUDA_COMPILER={bin}/nvcc ...   (in a fresh build directory)\n\
-         To see which linker made a program:  strings PROGRAM | grep nvlink-rs\n",
+         To see which linker made a program:  nvlink-rs --check PROGRAM\n",
         directory.display(),
         real.display()
     ))
@@ -104,7 +109,7 @@ fn find_toolkit(cuda_home: Option<&Path>) -> std::result::Result<PathBuf, String
             Some(home.to_path_buf()).filter(has_nvcc).ok_or_else(|| format!("'{}' has no bin/nvcc", home.display()))?
         }
         None => toolkit::environment_roots()
-            .chain([DEFAULT_HOME.into()])
+            .chain([toolkit::DEFAULT_HOME.into()])
             .find(has_nvcc)
             .ok_or("no CUDA toolkit was found; name one with --cuda-home")?,
     };

@@ -1,8 +1,8 @@
 //! Makes and removes the tree of symbolic links.
 
 use std::fs;
-use std::io;
-use std::os::unix::fs::symlink;
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::target::Release;
@@ -14,6 +14,11 @@ pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
 /// A link to the cache that links through this shadow use.
 pub const CACHE_MARKER: &str = ".nvlink-rs-cache";
 const LINKER: &str = "bin/nvlink";
+const DRIVER: &str = "bin/nvcc";
+/// What follows the linker's path in the script that stands in for nvcc.
+const SCRIPT_END: &[u8] = b" --as-nvcc\n";
+/// Of a script's first line, in kernels before 5.1.
+const MAX_SCRIPT: usize = 127;
 
 pub struct Tree<'t> {
     pub directory: &'t Path,
@@ -37,6 +42,14 @@ fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Tree<'_> {
+    /// The nvcc that runs the linker, if there can be one. It is no link, since some tools resolve links to nvcc.
+    pub fn script(&self) -> Option<Vec<u8>> {
+        let linker = self.linker.as_os_str().as_encoded_bytes();
+        let script = [b"#!", linker, SCRIPT_END].concat();
+        let can_run = script.len() <= MAX_SCRIPT && !linker.iter().any(u8::is_ascii_whitespace);
+        (can_run && !self.release.is_unknown()).then_some(script)
+    }
+
     pub fn make(&self) -> io::Result<()> {
         fs::create_dir_all(self.directory)?;
         symlink(self.real, self.directory.join(MARKER))?;
@@ -52,6 +65,8 @@ impl Tree<'_> {
             if is_mirrored(&relative) && real.is_dir() {
                 fs::create_dir(own)?;
                 self.mirror(&relative)?;
+            } else if let Some(script) = (relative == Path::new(DRIVER)).then(|| self.script()).flatten() {
+                fs::File::options().write(true).create_new(true).mode(0o777).open(own)?.write_all(&script)?;
             } else if relative != Path::new(LINKER) {
                 symlink(real, own)?;
             }
@@ -72,6 +87,9 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
             match directory.join(&relative).read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(directory.join(relative)),
                 Err(_) if is_mirrored(&relative) && directory.join(&relative).is_dir() => folders.push(relative),
+                Err(_) if relative == Path::new(DRIVER) && fs::read(directory.join(DRIVER))?.ends_with(SCRIPT_END) => {
+                    links.push(directory.join(relative))
+                }
                 _ => return Ok(false),
             }
         }

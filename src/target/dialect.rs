@@ -4,6 +4,7 @@ use super::compat::{self, Rule};
 use super::gpu::{FastPath, Generation};
 use super::{Arch, Release, Variant};
 use crate::cubin::attribute::{self, Merge};
+use crate::cubin::{Compression, elf};
 
 /// Where a cubin says for which GPU and by which release it was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +15,13 @@ pub enum Header {
     VersionNote,
     /// In the flags, `.note.nv.cuinfo` and `.nv.compat`.
     InfoNote,
+}
+
+impl Header {
+    /// The ELF header's OS ABI and its version.
+    pub fn abi(self) -> (u8, u8) {
+        if self == Header::Bare { (elf::BARE_OS_ABI, elf::BARE_ABI_VERSION) } else { (elf::OS_ABI, elf::ABI_VERSION) }
+    }
 }
 
 /// What becomes of a note's index that does not fit in its byte of the ELF header.
@@ -122,6 +130,11 @@ pub struct Dialect {
     pub sorts_lines_by_symbol: bool,
     /// The entries on weak copies that lost point to the chosen one, instead of to nothing.
     pub relocates_losing_debug_entries: bool,
+
+    // The fatbin.
+    pub default_compression: Compression,
+    /// An entry has room for an identifier even if there is none.
+    pub fatbin_always_has_ident: bool,
 }
 
 impl Dialect {
@@ -182,6 +195,8 @@ impl Dialect {
             prunes_debug_tables: mercury,
             sorts_lines_by_symbol: !since(135),
             relocates_losing_debug_entries: !since(128),
+            default_compression: if since(130) { Compression::Zstd } else { Compression::Lz4 },
+            fatbin_always_has_ident: !since(126),
         }
     }
 

@@ -211,8 +211,8 @@ impl Arch {
         ROWS.iter().find(|row| row.formerly == Some(self.sm)).map(|row| Arch { sm: row.sm, ..self })
     }
 
-    /// Whether nvlink warns that `--preserve-relocs` is incomplete for it.
-    pub fn preserves_relocations_in_part(self) -> bool {
+    /// Whether nvlink links for it in its "SASS" mode, in which `--preserve-relocs` is incomplete.
+    pub fn has_sass_mode(self) -> bool {
         self.generation() >= Generation::Hopper
     }
 

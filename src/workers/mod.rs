@@ -8,13 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 use std::thread;
 
+use crate::containment::memory;
 use crate::diagnostics::{Problem, Result};
 use crate::heap;
 pub use spawn::finish;
 use spawn::spawn;
-use tokens::{Jobserver, Token};
+use tokens::{Allowance, Jobserver, Token};
 
 const MAX_THREADS: usize = 256;
+/// The address space that a thread's heap and buffers may take at any moment.
+const ROOM_PER_THREAD: usize = 256 << 20;
 /// With fewer, a link may need too little memory for huge pages to pay.
 const MANY_ITEMS: usize = 128;
 
@@ -131,12 +134,18 @@ impl<'c> Workers<'c> {
             Some(limit) => (limit, None),
             None => {
                 let cores = thread::available_parallelism().map_or(1, usize::from);
-                (cores, self.is_command.then(Jobserver::from_environment).flatten())
+                match self.is_command.then(Allowance::from_environment).flatten() {
+                    Some(Allowance::Tokens(jobserver)) => (cores, Some(jobserver)),
+                    Some(Allowance::Jobs(jobs)) => (cores.min(jobs), None),
+                    None => (cores, None),
+                }
             }
         });
         let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(self.busy.load(Relaxed));
-        let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted.min(free)));
-        let count = tokens.as_ref().map_or(wanted.min(free), Vec::len);
+        let fits = |&count: &usize| memory::check_room(count * ROOM_PER_THREAD).is_ok();
+        let wanted = (1..=wanted.min(free)).rfind(fits).unwrap_or(0);
+        let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted));
+        let count = tokens.as_ref().map_or(wanted, Vec::len);
         self.busy.fetch_add(count, Relaxed);
         Helpers { count, busy: &self.busy, _tokens: tokens.unwrap_or_default() }
     }

@@ -7,12 +7,14 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use crate::containment::panics;
+
 /// `None` if no thread can be created.
 pub fn spawn<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,
 ) -> Option<ScopedJoinHandle<'s, T>> {
-    let creators_core = current_core();
+    let (creators_core, work) = (current_core(), panics::inherited(work));
     let thread = thread::Builder::new().spawn_scoped(scope, move || {
         if let Some(core) = creators_core.filter(|&core| current_core() == Some(core)) {
             // If this fails, the thread only stays where it is.

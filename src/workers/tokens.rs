@@ -5,21 +5,35 @@ use jobserver::{Client, FromEnvErrorKind};
 /// It goes back to make when dropped.
 pub type Token = jobserver::Acquired;
 
-/// `None` if make announced one that we cannot reach; then only our own token may be used.
-pub struct Jobserver(Option<Client>);
+pub struct Jobserver(Client);
 
-impl Jobserver {
+/// What make allows us.
+pub enum Allowance {
+    Tokens(Jobserver),
+    /// Before 4.4, make closes its jobserver to commands that are not marked as recursive. Then its `-j` is the limit.
+    Jobs(usize),
+}
+
+impl Allowance {
     pub fn from_environment() -> Option<Self> {
         #[allow(unsafe_code)]
         // SAFETY: the inherited descriptors are checked to be pipes, and are opened anew, not taken over.
-        let found = unsafe { Client::from_env_ext(true) }.client;
-        match found {
+        let found = unsafe { Client::from_env_ext(true) };
+        match found.client {
+            Ok(client) => Some(Allowance::Tokens(Jobserver(client))),
             Err(error) if matches!(error.kind(), FromEnvErrorKind::NoEnvVar | FromEnvErrorKind::NoJobserver) => None,
-            found => Some(Jobserver(found.ok())),
+            Err(_) => {
+                let flags = found.var.map(|(_, flags)| flags.to_string_lossy().into_owned()).unwrap_or_default();
+                Some(Allowance::Jobs(
+                    flags.split(' ').find_map(|flag| flag.strip_prefix("-j")?.parse().ok()).unwrap_or(1),
+                ))
+            }
         }
     }
+}
 
+impl Jobserver {
     pub fn take(&self, wanted: usize) -> Vec<Token> {
-        std::iter::from_fn(|| self.0.as_ref()?.try_acquire().ok()?).take(wanted).collect()
+        std::iter::from_fn(|| self.0.try_acquire().ok()?).take(wanted).collect()
     }
 }

@@ -123,3 +123,8 @@ impl<'a> Reader<'a> {
         Ok(string_at(self.names, header.sh_name.get(LE)).ok_or("a section's name is out of range")?)
     }
 }
+
+/// A generous guess at the memory that the tables of this cubin will take.
+pub fn table_bytes(image: &[u8]) -> usize {
+    (3 * image.len()).min((48 << 20) + image.len() / 2)
+}

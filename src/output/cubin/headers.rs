@@ -30,10 +30,8 @@ impl Plan<'_, '_> {
 
     fn file_header(&self, section_count: u16) -> FileHeader64<LE> {
         let (dialect, placement) = (&self.linked.dialect, &self.placement);
-        let (os_abi, abi_version, version) = match dialect.header {
-            Header::Bare => (BARE_OS_ABI, BARE_ABI_VERSION, dialect.release.0.into()),
-            Header::VersionNote | Header::InfoNote => (OS_ABI, ABI_VERSION, 1),
-        };
+        let (os_abi, abi_version) = dialect.header.abi();
+        let version = if dialect.header == Header::Bare { dialect.release.0.into() } else { 1 };
         FileHeader64 {
             e_ident: Ident {
                 magic: MAGIC,

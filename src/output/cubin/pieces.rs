@@ -9,7 +9,7 @@ use super::placement::Placement;
 use super::section::{Companion, Info};
 use super::sections::Sections;
 use crate::cubin::relocation::Field;
-use crate::cubin::{self, Part, Plane, elf};
+use crate::cubin::{Part, Plane, elf};
 use crate::diagnostics::Result;
 use crate::link::ids::{Lists, SectionId, Table};
 use crate::link::relocate::Patch;
@@ -145,7 +145,7 @@ impl<'l> Pieces<'l> {
         for contents in &self.contents[batch.packed.clone()] {
             starts.push(start);
             if let Some((name, packed)) = contents.packed {
-                let image = &mut cubin::room(&mut scratch.unpacked, start + packed.size)[start..];
+                let image = &mut crate::containment::memory::room(&mut scratch.unpacked, start + packed.size)?[start..];
                 scratch.unpacker.unpack(packed, image).map_err(|flaw| flaw.in_file(name))?;
                 start += packed.size;
             }

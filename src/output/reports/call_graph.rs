@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use crate::diagnostics::{demangle, lossy};
+use crate::link::Linked;
 use crate::link::ids::{Id, NodeId};
-use crate::link::{Linked, usage};
+use crate::link::register_records::RegisterRecords;
 use crate::output::cubin::Form;
 
 /// The functions that `caller` may call, each once, with indirect calls spelled out.
@@ -48,10 +49,11 @@ pub fn text(form: &dyn Form, linked: &Linked) -> String {
         text.extend(callees(linked, node).iter().map(|callee| format!(" {}", callee.index() + 1)));
         text.push('\n');
     }
+    let mut records = RegisterRecords::new(linked);
     for (_, &kernel) in linked.live.kernels.iter().enumerate().filter(|&(index, _)| form.needs(linked, index).is_some())
     {
         let own = program.body(kernel).map_or(0, |body| body.function.registers);
-        for (function, count) in usage::register_records(linked, kernel, own) {
+        for (function, count) in records.above(kernel, own) {
             let [function, kernel] = [function, kernel].map(|node| dumped_name(program.name(node)));
             let _ = writeln!(text, "regcount {count} for {function} propagated to entry {kernel}");
         }

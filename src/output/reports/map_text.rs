@@ -1,68 +1,50 @@
-//! The link map for people to read. It is made from the JSON form, so the two cannot disagree.
+//! The link map for people to read.
 
-use std::fmt::Write;
+use std::io::{self, Write};
+use std::rc::Rc;
 
-use serde_json::Value;
+use foldhash::HashMap;
 
+use super::map::Map;
 use crate::diagnostics::demangle;
 
-pub fn render(map: &Value) -> String {
-    let plain = |value: &Value| value.as_str().unwrap_or_default().replace(['\n', '\r'], " ");
-    let readable = |value: &Value| demangle(plain(value).as_bytes());
-    let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
-    let mut text = format!(
-        "Link map for {}\n\n{} bytes of global memory, {} of constant memory\n",
-        plain(&map["target"]),
-        map["global_bytes"],
-        map["constant_bytes"]
-    );
-    for kernel in list(&map["kernels"]) {
-        let (registers, stack, shared, constant) =
-            (&kernel["registers"], &kernel["stack"], &kernel["shared"], &kernel["constant"]);
-        let _ = writeln!(text, "\nKernel {} in {}", plain(&kernel["demangled"]), plain(&kernel["file"]));
-        let _ = writeln!(
-            text,
-            "  registers  {}, set by {}\n  barriers   {}",
-            registers["count"],
-            readable(&registers["set_by"]),
-            kernel["barriers"]
-        );
-        let _ = match stack["bytes"].as_u64() {
-            Some(0) => writeln!(text, "  stack      0 bytes"),
-            Some(bytes) => writeln!(text, "  stack      {bytes} bytes, most of them in {}", readable(&stack["set_by"])),
-            None => writeln!(text, "  stack      unbounded, since {} is recursive", readable(&stack["set_by"])),
-        };
-        let _ = writeln!(text, "  shared     {} bytes, and {} reserved", shared["bytes"], shared["reserved"]);
-        for variable in list(&shared["variables"]) {
-            let _ = writeln!(
-                text,
-                "    {:>8}  {}, used by {}",
-                variable["size"].to_string(),
-                readable(&variable["name"]),
-                readable(&variable["used_by"])
-            );
+pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
+    let plain = |text: &str| text.replace(['\n', '\r'], " ");
+    let mut known = HashMap::<String, Rc<str>>::default();
+    let mut readable = |name: &str| match known.get(name) {
+        Some(text) => text.clone(),
+        None => known.entry(name.into()).or_insert(demangle(plain(name).as_bytes()).into()).clone(),
+    };
+    writeln!(out, "Link map for {}\n", map.target)?;
+    writeln!(out, "{} bytes of global memory, {} of constant memory", map.global_bytes, map.constant_bytes)?;
+    for kernel in map.kernels.iter() {
+        let (shared, constant) = (&kernel.shared, &kernel.constant);
+        let [register_user, stack_user] =
+            [&kernel.registers.set_by, &kernel.stack.set_by].map(|name| readable(name.as_deref().unwrap_or_default()));
+        writeln!(out, "\nKernel {} in {}", plain(&kernel.demangled), plain(kernel.file))?;
+        writeln!(out, "  registers  {}, set by {register_user}", kernel.registers.count)?;
+        writeln!(out, "  barriers   {}", kernel.barriers)?;
+        match kernel.stack.bytes {
+            Some(0) => writeln!(out, "  stack      0 bytes"),
+            Some(bytes) => writeln!(out, "  stack      {bytes} bytes, most of them in {stack_user}"),
+            None => writeln!(out, "  stack      unbounded, since {stack_user} is recursive"),
+        }?;
+        writeln!(out, "  shared     {} bytes, and {} reserved", shared.bytes, shared.reserved)?;
+        for variable in &shared.variables {
+            let (name, user) = (readable(&variable.name), readable(&variable.used_by));
+            writeln!(out, "    {:>8}  {name}, used by {user}", variable.size)?;
         }
-        let _ = writeln!(
-            text,
-            "  constant   {} bytes of parameters, {} of literals",
-            constant["parameters"], constant["literals"]
-        );
-        for function in list(&constant["functions"]) {
-            let _ = writeln!(text, "    {:>8}  {}", function["size"].to_string(), readable(&function["function"]));
+        writeln!(out, "  constant   {} bytes of parameters, {} of literals", constant.parameters, constant.literals)?;
+        for literals in &constant.functions {
+            writeln!(out, "    {:>8}  {}", literals.size, readable(&literals.function))?;
         }
     }
-    for (title, key) in [("Symbols", "symbols"), ("Removed", "removed")] {
-        let _ = writeln!(text, "\n{title}");
-        for symbol in list(&map[key]) {
-            let _ = writeln!(
-                text,
-                "  {:>10}  {:8}  {}  ({})",
-                symbol["size"].to_string(),
-                plain(&symbol["kind"]),
-                plain(&symbol["demangled"]),
-                plain(&symbol["file"])
-            );
+    for (title, symbols) in [("Symbols", &map.symbols), ("Removed", &map.removed)] {
+        writeln!(out, "\n{title}")?;
+        for symbol in symbols {
+            let (name, file) = (plain(&symbol.demangled), plain(symbol.file));
+            writeln!(out, "  {:>10}  {:8}  {name}  ({file})", symbol.size, symbol.kind)?;
         }
     }
-    text
+    Ok(())
 }

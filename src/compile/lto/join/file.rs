@@ -100,7 +100,11 @@ impl<'b> Joiner<'_, 'b> {
     /// Fills the symbol tables and their strings, and adds the tables of wide section indices if they are needed.
     fn write_symbols(&self, sections: &mut Vec<(Section<'b>, Cow<'b, [u8]>)>) {
         let (mut strings, needs_wide_tables) = (vec![0], sections.len() >= SHN_LORESERVE as usize - 2);
-        let names: Vec<u32> = self.symbols.all.iter().map(|symbol| add_string(&mut strings, &symbol.name)).collect();
+        let mut names = Vec::new();
+        for symbol in &self.symbols.all {
+            let name = add_string(&mut strings, &symbol.name);
+            names.push([name, symbol.twin_name.map_or(name, |twin_name| add_string(&mut strings, twin_name))]);
+        }
         let planes = [(SHT_SYMTAB, &b".symtab_shndx"[..]), (SHT_MERCURY_SYMTAB, b".nv.merc.symtab_shndx")];
         for (plane, (kind, wide_name)) in planes.into_iter().enumerate() {
             let Some(at) = sections.iter().position(|(section, _)| section.kind() == kind) else { continue };
@@ -109,7 +113,7 @@ impl<'b> Joiner<'_, 'b> {
                 self.symbols.all.iter().map_while(|symbol| symbol.entries[plane]).zip(&names)
             {
                 let (short, long) = if home < SHN_LORESERVE { (home as u16, 0) } else { (SHN_XINDEX, home) };
-                entry.st_name.set(LE, name);
+                entry.st_name.set(LE, name[plane]);
                 entry.st_shndx.set(LE, SymbolSection(short));
                 table.extend_from_slice(bytes_of(&entry));
                 wide.extend(long.to_le_bytes());

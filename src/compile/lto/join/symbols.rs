@@ -16,6 +16,8 @@ const INTERNAL: &[u8] = b"$__internal_";
 
 pub struct Symbol<'b> {
     pub name: Cow<'b, [u8]>,
+    /// In Mercury's table, if that has another name for it.
+    pub twin_name: Option<&'b [u8]>,
     /// For each table that has it, its entry and the joined index of its section.
     pub entries: [Option<(Sym64<LE>, u32)>; 2],
     is_early: bool,
@@ -55,9 +57,20 @@ impl<'b> Symbols<'b> {
                     },
                 ];
                 let name = string_at(part.sections[machine.link()].data, entry.st_name.get(LE))?;
+                let twin_name = match tables[1].1.get(at) {
+                    Some(twin) => Some(string_at(part.sections[tables[1].0.link()].data, twin.st_name.get(LE))?),
+                    None => None,
+                };
+                let twin_name = twin_name.filter(|&twin_name| twin_name != name);
                 let index =
                     *known.entry((name, entries[0]?.1, entry.st_info.0, entry.st_other.0)).or_insert_with(|| {
-                        all.push(Symbol { name: name.into(), entries, is_early: at < machine.info(), owner });
+                        all.push(Symbol {
+                            name: name.into(),
+                            twin_name,
+                            entries,
+                            is_early: at < machine.info(),
+                            owner,
+                        });
                         all.len() - 1
                     });
                 let fields = |entry: Option<(Sym64<LE>, u32)>| {

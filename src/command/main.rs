@@ -1,7 +1,13 @@
 //! The command: a client of the library that prints.
 
+mod dry_run;
+mod interruption;
+mod nvcc;
+
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nvlink_rs::{Diagnostic, Link, Severity};
@@ -11,19 +17,37 @@ const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 fn main() -> ExitCode {
+    let argv: Vec<_> = std::env::args_os().collect();
+    let status = match &argv[..] {
+        [_, mode, script, arguments @ ..] if mode == "--as-nvcc" => nvcc::stand_in(script.as_ref(), arguments),
+        _ => link(argv),
+    };
+    interruption::end_if_requested();
+    ExitCode::from(status)
+}
+
+/// A closed standard error must not fail a link, so errors in writing to it are dropped.
+fn show(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn link(argv: Vec<OsString>) -> u8 {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let on_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let colored = on_terminal && !is_set("NO_COLOR");
     let start = Instant::now();
-    // A closed standard error must not fail a link, so errors in writing to it are dropped.
-    let show = |text: &str| drop(io::stderr().write_all(text.as_bytes()));
     let progress = |step: &str| match step {
         "" => show(CLEAR_LINE),
         _ if start.elapsed() > QUIET_PERIOD || !step.contains('/') => show(&format!("{CLEAR_LINE}nvlink-rs: {step}")),
         _ => {}
     };
-    let mut link =
-        Link::new(std::env::args_os()).as_command().on_diagnostic(|diagnostic| show(&render(diagnostic, colored)));
+    interruption::watch();
+    let mut link = Link::new(argv).as_command().cancel_on(&interruption::REQUESTED);
+    link = link.on_diagnostic(|diagnostic| {
+        if !interruption::REQUESTED.load(Relaxed) {
+            show(&render(diagnostic, colored))
+        }
+    });
     if on_terminal {
         link = link.on_progress(&progress);
     }
@@ -35,9 +59,9 @@ fn main() -> ExitCode {
     match io::stdout().write_all(outcome.stdout.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             show(&format!("nvlink-rs fatal   : Could not write to standard output: {error}\n"));
-            ExitCode::FAILURE
+            1
         }
-        _ => ExitCode::from(outcome.exit_code),
+        _ => outcome.exit_code,
     }
 }
 

@@ -1,0 +1,37 @@
+//! Keeps our own panics from printing inside a C host, and leaves those of a Rust host to its hook.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, set_hook, take_hook};
+use std::sync::Once;
+
+thread_local! {
+    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
+}
+
+/// `None` if `body` panicked.
+pub fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
+    static WRAP_HOOK: Once = Once::new();
+    if !std::thread::panicking() {
+        WRAP_HOOK.call_once(|| {
+            let earlier = take_hook();
+            set_hook(Box::new(move |panic| {
+                if !IS_QUIET.get() {
+                    earlier(panic)
+                }
+            }));
+        });
+    }
+    let was_quiet = IS_QUIET.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(body)).ok();
+    IS_QUIET.set(was_quiet);
+    result
+}
+
+/// `work`, for a new thread that is to be as quiet as this one.
+pub fn inherited<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let is_quiet = IS_QUIET.get();
+    move || {
+        IS_QUIET.set(is_quiet);
+        work()
+    }
+}

@@ -1,0 +1,151 @@
+//! Packs cubins into a fatbin, as fatbinary does for a device link.
+
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection};
+use zerocopy::IntoBytes;
+use zstd::zstd_safe::{CCtx, CParameter, compress_bound, get_error_name};
+
+use super::canvas::Render;
+use super::file::Draft;
+use crate::config::{CompressMode, Config, Package};
+use crate::containment::memory;
+use crate::cubin::Compression;
+use crate::diagnostics::{Problem, Result};
+use crate::input::fatbin::{EntryHeader, FLAG_FAMILY, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, KIND_CUBIN};
+use crate::target::{Dialect, Variant};
+use crate::workers::Workers;
+
+const ENTRY_VERSION: u16 = 0x101;
+const FLAGS_64_BIT_LINUX: u64 = 0x11;
+const FLAG_DEBUG: u64 = 0x2;
+/// The entry's header repeats the cubin's `.nv.compat`.
+const FLAG_COMPAT: u64 = 0x100_0000;
+const ALIGN: usize = 8;
+/// Zstandard's output depends on whether it uses threads, though not on how many. So the size alone decides.
+const THREADED_SIZE: usize = 2 << 20;
+const JOB_SIZE: u32 = 1 << 20;
+
+/// A cubin, with what a fatbin says about it.
+pub struct Member<'m> {
+    pub contents: &'m dyn Render,
+    pub dialect: &'m Dialect,
+    pub compat: &'m [u8],
+}
+
+pub fn compat_section(cubin: &[u8]) -> Option<&[u8]> {
+    ElfFile64::<LittleEndian>::parse(cubin).ok()?.section_by_name(".nv.compat")?.data().ok()
+}
+
+/// A fatbin that grows in one or more files, each from an offset of its own.
+pub struct Fatbin<'f> {
+    package: &'f Package,
+    homes: Vec<(&'f Draft, u64)>,
+    size: u64,
+}
+
+impl<'f> Fatbin<'f> {
+    pub fn new(package: &'f Package, homes: Vec<(&'f Draft, u64)>) -> Self {
+        Fatbin { package, homes, size: size_of::<Header>() as u64 }
+    }
+
+    fn put(&self, offset: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
+        self.homes.iter().try_for_each(|(draft, start)| draft.draw(start + offset, contents, workers))
+    }
+
+    fn append(&mut self, contents: &dyn Render, workers: &Workers) -> Result<()> {
+        self.put(self.size, contents, workers)?;
+        self.size += contents.size();
+        Ok(())
+    }
+
+    pub fn add(&mut self, config: &Config, member: Member, workers: &Workers) -> Result<()> {
+        let mut fixed = EntryHeader::default();
+        let mut flags = FLAGS_64_BIT_LINUX | if config.debug_requested { FLAG_DEBUG } else { 0 };
+        let packed = self.package.compression.map(|mode| compress(&member, mode, workers)).transpose()?;
+        if let Some((bytes, flag)) = &packed {
+            let size = u32::try_from(bytes.len());
+            fixed
+                .compressed_size
+                .set(size.or(Err(Problem::Limit("A compressed cubin would be larger than 4 GiB".into())))?);
+            fixed.unpacked_size.set(member.contents.size());
+            flags |= flag;
+        }
+        let payload = packed.as_ref().map_or(member.contents, |(bytes, _)| bytes);
+        let padding = payload.size().next_multiple_of(ALIGN as u64) - payload.size();
+        fixed.size.set(payload.size() + padding);
+        self.append(&entry_header(fixed, flags, &member, &self.package.ident), workers)?;
+        self.append(payload, workers)?;
+        self.append(&&[0; ALIGN][..padding as usize], workers)
+    }
+
+    /// Gives the size.
+    pub fn finish(self, workers: &Workers) -> Result<u64> {
+        let header = Header::new(self.size - size_of::<Header>() as u64);
+        self.put(0, &header.as_bytes(), workers).map(|()| self.size)
+    }
+}
+
+fn entry_header(mut fixed: EntryHeader, mut flags: u64, member: &Member, ident: &[u8]) -> Vec<u8> {
+    let Member { dialect, compat, .. } = member;
+    let mut header = vec![0; size_of::<EntryHeader>()];
+    let end_part = |header: &mut Vec<u8>| header.resize((header.len() + 1).next_multiple_of(ALIGN), 0);
+    if !ident.is_empty() || dialect.fatbin_always_has_ident {
+        fixed.name_offset.set(header.len() as u32);
+        fixed.name_size.set(ident.len() as u32);
+        header.extend(ident);
+        end_part(&mut header);
+    }
+    if dialect.has_mercury && !compat.is_empty() {
+        flags |= FLAG_COMPAT;
+        let start = header.len() as u32;
+        fixed.options_at.set(start);
+        header.extend([start + 8, compat.len() as u32].into_iter().flat_map(u32::to_le_bytes));
+        header.push(0);
+        header.extend(*compat);
+        header.resize(header.len().next_multiple_of(ALIGN), 0);
+    }
+    flags |= match dialect.arch.variant {
+        Variant::Plain => 0,
+        Variant::Family => FLAG_FAMILY,
+        Variant::Specific => FLAG_SPECIFIC,
+    };
+    let fixed = EntryHeader {
+        kind: KIND_CUBIN.into(),
+        version: ENTRY_VERSION.into(),
+        header_size: (header.len() as u32).into(),
+        minor: u16::from(dialect.header.abi().1).into(),
+        major: 1.into(),
+        sm: dialect.arch.sm.into(),
+        flags: flags.into(),
+        ..fixed
+    };
+    header[..size_of::<EntryHeader>()].copy_from_slice(fixed.as_bytes());
+    header
+}
+
+/// The bytes, and the flag that names their format.
+fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<(Vec<u8>, u64)> {
+    let whole = Draft::in_memory("".as_ref());
+    whole.draw(0, member.contents, workers)?;
+    let whole = whole.into_bytes();
+    let level = match (mode, member.dialect.default_compression) {
+        (CompressMode::Speed, _) | (CompressMode::Default, Compression::Lz4) => {
+            memory::check_room(2 * whole.len())?;
+            return Ok((lz4_flex::block::compress(&whole), FLAG_LZ4));
+        }
+        (CompressMode::Default, _) => 3,
+        (CompressMode::Balance, _) => 3,
+        (CompressMode::Size, _) => 19,
+    };
+    let helpers = workers.reserve_helpers(whole.len() / THREADED_SIZE);
+    let threads = if whole.len() < THREADED_SIZE { 0 } else { helpers.count as u32 + 1 };
+    let (mut packed, bound) = (Vec::new(), compress_bound(whole.len()));
+    packed.try_reserve_exact(bound).map_err(|_| memory::exhausted(bound))?;
+    let mut context = CCtx::try_create().ok_or_else(|| memory::exhausted(bound))?;
+    [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(JOB_SIZE)]
+        .into_iter()
+        .try_for_each(|parameter| context.set_parameter(parameter).map(drop))
+        .and_then(|()| context.compress2(&mut packed, &whole))
+        .map_err(|code| Problem::Limit(format!("Could not compress a cubin: {}", get_error_name(code))))?;
+    Ok((packed, FLAG_ZSTD))
+}

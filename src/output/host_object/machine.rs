@@ -1,0 +1,52 @@
+//! What a host object needs to know of a CPU.
+
+use object::Architecture;
+use object::elf::{GnuPropertyType, RelocationType};
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    Import(&'static str),
+    /// The handle at 0, the used size of each array at 8, and the callbacks from 16 up to the fatbins.
+    State,
+    Fatbins,
+    Wrapper,
+    Unregister,
+    Record,
+    ModuleWrapper,
+    ModuleName,
+    ModuleSlot,
+}
+
+pub struct Instruction {
+    pub bytes: &'static [u8],
+    /// It applies to the last four bytes.
+    pub operand: Option<(RelocationType, Place)>,
+}
+
+pub struct Machine {
+    pub architecture: Architecture,
+    /// The branch protection that the code is fit for. A program has it only if all of its objects say so.
+    pub protection: (GnuPropertyType, u32),
+    pub code_align: u64,
+    pub pointer: RelocationType,
+    pub relative_word: RelocationType,
+    pub operand_bias: i64,
+    /// `__cudaRegisterLinkedBinary<id>(callback, _, _, keep)`: adds the module's wrapper, slot and name to its
+    /// arguments, and jumps to `record`.
+    pub entry: &'static [Instruction],
+    pub record: &'static [Instruction],
+    pub unregister: &'static [Instruction],
+    /// DWARF's alignment of code and of data, and its column for the return address.
+    pub frame_units: [u8; 3],
+    /// The call frame instructions at a function's entry, and those for the body of `record`.
+    pub entry_frame: &'static [u8],
+    pub record_frame: &'static [u8],
+}
+
+pub const fn plain(bytes: &'static [u8]) -> Instruction {
+    Instruction { bytes, operand: None }
+}
+
+pub const fn with(bytes: &'static [u8], relocation: RelocationType, place: Place) -> Instruction {
+    Instruction { bytes, operand: Some((relocation, place)) }
+}
