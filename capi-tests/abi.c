@@ -122,6 +122,29 @@ const char *nvl_result_stderr(const nvl_result *);
 const nvl_diagnostic *nvl_result_diagnostic(const nvl_result *, size_t);
 nvl_status nvl_result_output(const nvl_result *, uint32_t, const void **, size_t *);
 
+/* Since 0.2. */
+HOLDS(NVL_OUTPUT_FATBIN == 6 && NVL_OUTPUT_HOST_OBJECT == 7);
+HOLDS(NVL_INPUT_ANY == 0 && NVL_INPUT_CUBIN == 1 && NVL_INPUT_FATBIN == 2 && NVL_INPUT_PTX == 3);
+HOLDS(NVL_INPUT_LTO_IR == 4 && NVL_INPUT_OBJECT == 5 && NVL_INPUT_ARCHIVE == 6);
+HOLDS(NVL_MODE_NORMAL == 0 && NVL_MODE_PASSTHROUGH == 2 && NVL_MODE_LTO == 4 && NVL_MODE_SASS == 6);
+FIELD(nvl_link_params, input_kinds, 56, const uint32_t *);
+FIELD(nvl_link_params, cache_dir, 64, const char *);
+FIELD(nvl_link_params, compile_ptx, 72, void (*)(void *, const char *, size_t, const char *const *, size_t, nvl_compilation *));
+FIELD(nvl_derived, size, 0, size_t);
+FIELD(nvl_derived, mode, 8, uint32_t);
+FIELD(nvl_derived, sm, 12, uint32_t);
+FIELD(nvl_derived, is_link, 16, bool);
+FIELD(nvl_derived, link_time_opt, 17, bool);
+FIELD(nvl_derived, force_partial_lto, 18, bool);
+FIELD(nvl_derived, use_host_info, 19, bool);
+FIELD(nvl_derived, relocatable_link, 20, bool);
+FIELD(nvl_derived, debug, 21, bool);
+FIELD(nvl_derived, verbose_tkinfo, 22, bool);
+FIELD(nvl_derived, reserve_null_pointer, 23, bool);
+nvl_status nvl_check_options(const nvl_parser *, const nvl_link_params *, nvl_derived *, nvl_result **);
+nvl_status nvl_compilation_finish(nvl_compilation *, const void *, size_t, const char *);
+nvl_status nvl_register_link_options_beside(nvl_parser *);
+
 static void (*volatile exported)(void);
 #define EXPORTS(name) exported = (void (*)(void))name
 
@@ -151,5 +174,8 @@ int main(void) {
     EXPORTS(nvl_result_stderr);
     EXPORTS(nvl_result_diagnostic);
     EXPORTS(nvl_result_output);
+    EXPORTS(nvl_check_options);
+    EXPORTS(nvl_compilation_finish);
+    EXPORTS(nvl_register_link_options_beside);
     return nvl_version() < 1000;
 }

@@ -1,4 +1,5 @@
-/* What the C tests share. They run in a directory that holds main.o and scale.o, built from examples/cuda. */
+/* What the C tests share. They run in a directory that holds files built from examples/cuda:
+ * main.o, scale.o, scale.cubin, scale.fatbin, and main.lto.o and scale.lto.o with LTO IR. */
 #ifndef CHECK_H
 #define CHECK_H
 #include <dirent.h>
@@ -36,6 +37,27 @@ static inline int count_entries(const char *path) {
     closedir(directory);
     return count;
 }
+
+static inline nvl_input load(const char *path, const char *name) {
+    FILE *file = fopen(path, "rb");
+    char *data = (char *)malloc(1 << 20);
+    CHECK(file && data);
+    nvl_input input = {sizeof input, name, data, fread(data, 1, 1 << 20, file)};
+    fclose(file);
+    return input;
+}
+
+/* Whether the result's cubin has these bytes. */
+static inline bool cubin_has(const nvl_result *result, const char *text) {
+    const void *data;
+    size_t length, size = strlen(text);
+    CHECK(nvl_result_output(result, NVL_OUTPUT_CUBIN, &data, &length) == NVL_OK);
+    for (size_t at = 0; at + size <= length; at++)
+        if (!memcmp((const char *)data + at, text, size)) return true;
+    return false;
+}
+
+#define PTX(kernel) ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry " kernel "() { ret; }\n"
 
 /* Enough inputs for the link to start threads. An object without device code may be named many times. */
 #define PADDING "host.o", "host.o", "host.o", "host.o", "host.o", "host.o", "host.o", "host.o"

@@ -19,11 +19,23 @@
 // The version of this header. `nvl_version` gives that of the library.
 #define NVL_VERSION_MAJOR 0
 
-#define NVL_VERSION_MINOR 1
+#define NVL_VERSION_MINOR 2
 
 #define NVL_VERSION_PATCH 0
 
 #define NVL_VERSION (((NVL_VERSION_MAJOR * 1000000) + (NVL_VERSION_MINOR * 1000)) + NVL_VERSION_PATCH)
+
+// Mode: a plain link, for a target before sm_90.
+#define NVL_MODE_NORMAL 0
+
+// Mode: a compute_ target, whose code the driver links at run time.
+#define NVL_MODE_PASSTHROUGH 2
+
+// Mode: link-time optimisation, for any sm_ target.
+#define NVL_MODE_LTO 4
+
+// Mode: a plain link, from sm_90.
+#define NVL_MODE_SASS 6
 
 // Keep the outputs in the result and write no file.
 #define NVL_LINK_IN_MEMORY 1
@@ -31,7 +43,22 @@
 // Map large inputs instead of reading them. It is faster, but a file that shrinks meanwhile raises SIGBUS.
 #define NVL_LINK_MAP_INPUTS 2
 
-// Type: files whose contents are parsed as further arguments.
+// Input kind: the contents decide, and an input that is none of the kinds is refused.
+#define NVL_INPUT_ANY 0
+
+#define NVL_INPUT_CUBIN 1
+
+#define NVL_INPUT_FATBIN 2
+
+#define NVL_INPUT_PTX 3
+
+#define NVL_INPUT_LTO_IR 4
+
+#define NVL_INPUT_OBJECT 5
+
+#define NVL_INPUT_ARCHIVE 6
+
+// Type: a list of files. Those of an option are parsed as further arguments; those of NVL_POSITIONAL are not.
 #define NVL_TYPE_OPTIONS_FILE 0
 
 #define NVL_TYPE_BOOL 1
@@ -99,6 +126,12 @@
 // Output of -o with --gen-host-linker-script.
 #define NVL_OUTPUT_HOST_SCRIPT 5
 
+// --fatbin.
+#define NVL_OUTPUT_FATBIN 6
+
+// --host-object.
+#define NVL_OUTPUT_HOST_OBJECT 7
+
 // What a call came to. Later releases may add errors.
 typedef enum nvl_status {
   NVL_OK = 0,
@@ -124,6 +157,9 @@ typedef enum nvl_status {
 // A flag that ends the links that watch it.
 typedef struct nvl_cancel nvl_cancel;
 
+// Where a compiler leaves its result. It is valid during the call.
+typedef struct nvl_compilation nvl_compilation;
+
 // A set of options and, once parsed, their values.
 //
 // Functions that take it as const may run on several threads at once; the others need it to themselves.
@@ -135,7 +171,7 @@ typedef struct nvl_parser nvl_parser;
 typedef struct nvl_result nvl_result;
 
 // An input in memory. It stands in for the input of this name on the command line; if there is none, it follows
-// the named files. As for a file, the name's extension tells cubins, fatbins and PTX.
+// the named files. Several may have one name, and all of them are linked.
 typedef struct nvl_input {
   // sizeof(nvl_input).
   size_t size;
@@ -162,6 +198,15 @@ typedef struct nvl_diagnostic {
 // call. The function must return: no exception and no longjmp.
 typedef void (*nvl_diagnostic_fn)(void *context, const struct nvl_diagnostic *diagnostic);
 
+// Compiles `length` bytes of PTX, which a NUL follows, with options in ptxas's spelling, and calls
+// `nvl_compilation_finish`. It may be called on several threads at once, and must return.
+typedef void (*nvl_compile_ptx_fn)(void *context,
+                                   const char *ptx,
+                                   size_t length,
+                                   const char *const *options,
+                                   size_t option_count,
+                                   struct nvl_compilation *compilation);
+
 // The choices that a command line cannot express. Zero it, then set `size`.
 typedef struct nvl_link_params {
   // sizeof(nvl_link_params). Later releases accept every earlier size.
@@ -174,8 +219,40 @@ typedef struct nvl_link_params {
   size_t input_count;
   const struct nvl_cancel *cancel;
   nvl_diagnostic_fn on_diagnostic;
+  // For `on_diagnostic` and `compile_ptx`.
   void *context;
+  // An NVL_INPUT_ value for each of `inputs`, or NULL for NVL_INPUT_ANY throughout.
+  const uint32_t *input_kinds;
+  // As --cache-dir, which it yields to. NULL leaves the choice to NVLINK_RS_CACHE_DIR, and "" means no cache.
+  const char *cache_dir;
+  // Compiles PTX in place of ptxas, or NULL. Its results are not cached.
+  nvl_compile_ptx_fn compile_ptx;
 } nvl_link_params;
+
+// The settings that a link would have. Later releases may add fields at the end.
+typedef struct nvl_derived {
+  // sizeof(nvl_derived), set by the caller.
+  size_t size;
+  // An NVL_MODE_ value.
+  uint32_t mode;
+  // The target's number, such as 90.
+  uint32_t sm;
+  // False for --help, --version and other requests that link nothing; all else is then zero.
+  bool is_link;
+  // Also after -dlto.
+  bool link_time_opt;
+  // Also after -r.
+  bool force_partial_lto;
+  // True unless --ignore-host-info, -r, --kernels-used or --variables-used is given.
+  bool use_host_info;
+  bool relocatable_link;
+  // False after --suppress-debug-info.
+  bool debug;
+  // Also after -g.
+  bool verbose_tkinfo;
+  // False after --dont-reserve-null-pointer.
+  bool reserve_null_pointer;
+} nvl_derived;
 
 // A value. The member to read follows from the option's type.
 typedef union nvl_value {
@@ -234,6 +311,21 @@ const char *nvl_version_string(void);
 // A few words on an nvl_status. The text is static. Any thread may call it.
 const char *nvl_status_text(uint32_t status);
 
+// Hands over the cubin, or with `length` 0 a failure, and what the compiler said, which may be NULL. Both are copied.
+// Only the thread that was given `compilation` may call it.
+enum nvl_status nvl_compilation_finish(struct nvl_compilation *compilation,
+                                       const void *cubin,
+                                       size_t length,
+                                       const char *messages);
+
+// Makes the checks of the options that `nvl_link` would make with these arguments, and links nothing. If they pass,
+// it fills `*derived`, which may be NULL; if not, it returns NVL_ERROR_PARSE and the diagnostics say why. The rules
+// for `params`, `result` and threads are those of `nvl_link`.
+enum nvl_status nvl_check_options(const struct nvl_parser *parser,
+                                  const struct nvl_link_params *params,
+                                  struct nvl_derived *derived,
+                                  struct nvl_result **result);
+
 // Does what the parsed command line asks. The parser needs the linker's options; any others are ignored.
 //
 // With `params` and `result` NULL it reads and writes the files that the command line names. It prints nothing.
@@ -280,8 +372,14 @@ enum nvl_status nvl_register(struct nvl_parser *parser,
                              const char *placeholder,
                              const char *help);
 
-// Adds the linker's options before parsing, or none of them if a name is taken. It needs the parser to itself.
+// Adds the linker's options before parsing, or none of them if a name is taken. Those that came after release 0.1
+// give way to the driver's own, and are then spelled --nvlink-NAME. It needs the parser to itself.
 enum nvl_status nvl_register_link_options(struct nvl_parser *parser);
+
+// Adds the linker's options after a driver's own, which keep their names. Where a long name is taken, the linker's
+// option gets the prefix "nvlink-", as in --nvlink-verbose; where a short one is, it has none. It needs the parser
+// to itself.
+enum nvl_status nvl_register_link_options_beside(struct nvl_parser *parser);
 
 // Parses a command line, once for each parser. `argv[0]` is the program's name. The strings are copied.
 // It needs the parser to itself.

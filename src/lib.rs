@@ -14,6 +14,7 @@
 //! The C API is in `include/nvlink_rs.h`.
 
 mod capi;
+mod check;
 mod compile;
 mod config;
 mod containment;
@@ -131,6 +132,7 @@ impl<'a> Link<'a> {
 
     /// Compiles PTX with `compiler` and not with ptxas. It is called, from several threads at once, with the PTX,
     /// ptxas's options and a place for messages, and gives the cubin if it can.
+    #[allow(clippy::type_complexity)]
     pub fn ptx_compiler(
         mut self,
         compiler: &'a (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync),

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{ROOT, TOOLKIT, example_objects, succeed};
+use common::{ROOT, TOOLKIT, example_objects, nvcc, succeed};
 use tempfile::TempDir;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +30,9 @@ fn build(source: &str, linkage: Linkage, directory: &TempDir) -> PathBuf {
     let program = directory.path().join(Path::new(source).file_stem().unwrap());
     let mut command = compiler.get_compiler().to_command();
     command.arg("-Wall").arg(Path::new(ROOT).join(source)).arg("-o").arg(&program);
+    if source.ends_with("jit.c") {
+        command.arg("-isystem").arg(TOOLKIT.join("include")).arg(TOOLKIT.join("lib/libnvptxcompiler_static.a"));
+    }
     if linkage == Linkage::Static {
         command.arg(library("a"));
     } else if linkage == Linkage::Dynamic {
@@ -40,14 +43,20 @@ fn build(source: &str, linkage: Linkage, directory: &TempDir) -> PathBuf {
     program
 }
 
-fn run_c_tests(launcher: &[&str], skipped: &str) {
-    let directory = example_objects();
+fn run_c_tests(launcher: &[&str], skipped: &[&str]) {
+    let directory = tempfile::tempdir().unwrap();
+    let path = format!("{}/bin:{}", TOOLKIT.display(), std::env::var("PATH").unwrap());
+    succeed(Command::new(Path::new(ROOT).join("tests/common/make-inputs")).env("PATH", &path).current_dir(&directory));
     let names = fs::read_dir(Path::new(ROOT).join("capi-tests")).unwrap().map(|entry| entry.unwrap().file_name());
-    for name in names.map(|name| name.into_string().unwrap()).filter(|name| !name.ends_with(".h") && name != skipped) {
+    for name in names
+        .map(|name| name.into_string().unwrap())
+        .filter(|name| !name.ends_with(".h") && !skipped.contains(&&**name))
+    {
         let linkages = if name == "unload.c" { &[Linkage::Loaded][..] } else { &[Linkage::Static, Linkage::Dynamic] };
         for &linkage in linkages {
             let program = build(&format!("capi-tests/{name}"), linkage, &directory);
             let mut command = Command::new(launcher[0]);
+            command.env("PATH", &path);
             let output = succeed(command.args(&launcher[1..]).arg(program).arg(library("so")).current_dir(&directory));
             assert!(output.stdout.is_empty() && output.stderr.is_empty(), "{name} printed: {output:?}");
         }
@@ -56,13 +65,16 @@ fn run_c_tests(launcher: &[&str], skipped: &str) {
 
 #[test]
 fn c_tests_pass() {
-    run_c_tests(&["env"], "");
+    run_c_tests(&["env"], &[]);
 }
 
 #[test]
 fn c_tests_are_clean_under_valgrind() {
     let leaks = ["--leak-check=full", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"];
-    run_c_tests(&[&["valgrind", "-q", "--error-exitcode=1"], &leaks[..]].concat(), "hosts.c");
+    run_c_tests(
+        &[&["valgrind", "-q", "--error-exitcode=1"], &leaks[..]].concat(),
+        &["hosts.c", "survival.c", "inputs.c"],
+    );
 }
 
 #[test]
@@ -89,6 +101,25 @@ fn linking_examples_write_what_the_command_writes() {
     assert!(link(host) == wanted);
     let mut in_memory = Command::new(build("examples/c/in_memory.c", Linkage::Static, &directory));
     assert!(succeed(in_memory.args(["sm_90", "main.o", "scale.o"]).current_dir(&directory)).stdout == wanted);
+}
+
+#[test]
+fn jit_example_needs_no_ptxas() {
+    let directory = example_objects();
+    let sources = ["main.cu", "scale.cu"].map(|name| format!("{ROOT}/examples/cuda/{name}"));
+    succeed(nvcc(directory.path()).args(["-arch=sm_90", "-rdc=true", "-ptx"]).args(sources));
+    let mut jit = Command::new(build("examples/c/jit.c", Linkage::Dynamic, &directory));
+    let cubin = succeed(jit.args(["sm_90", "main.ptx", "scale.ptx"]).env_clear().current_dir(&directory)).stdout;
+    assert!(memchr::memmem::find(&cubin, b".text._Z5scalei").is_some());
+}
+
+#[test]
+fn device_link_example_needs_no_nvcc() {
+    let directory = example_objects();
+    let mut example = Command::new(build("examples/c/device_link.c", Linkage::Dynamic, &directory));
+    succeed(example.args(["sm_90", "device.o", "main.o", "scale.o"]).env_clear().current_dir(&directory));
+    let runtime = TOOLKIT.join("lib/libcudart_static.a");
+    succeed(Command::new("c++").args(["main.o", "scale.o", "device.o"]).arg(runtime).current_dir(&directory));
 }
 
 #[test]

@@ -24,6 +24,11 @@ def run(*command, status=0, **options):
     return done
 
 
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"not installed: {', '.join(missing)}")
+
+
 def link(*arguments, linker=OURS, arch="sm_90", **options):
     done = run(linker, f"-arch={arch}", "-o", "out.cubin", *arguments, **{"timeout": 120, **options})
     if linker != NVLINK and done.returncode == 0:

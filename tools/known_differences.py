@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from verify import File
+from verify import STACK, STO_KERNEL, File, records
 
 
 class Known(NamedTuple):
@@ -44,6 +44,9 @@ KNOWN = [
     Known("jump-tables-of-weak-copies", "From sm_100 nvlink fills the unused jump tables of a weak function's losing copies from the chosen copy.", "ptx/weak-copies-with-other-jump-tables 13.0 sm_100", rf"weak-copies-with-other-jump-tables .*{BLACKWELL}", r"\.nv\.constant2"),
     Known("blackwell-code-of-cuda-12", "nvlink 13 compiles CUDA 12's code for sm_100 and later again, and can order its instructions otherwise.", "known/blackwell-code-of-cuda-12 13.0 sm_100", "blackwell-code-of-cuda-12", CODE),
     Known("sm-101-in-fatbins", "nvlink 13.0 and 13.1 pass over a fatbin's sm_101 code in an sm_110 link. We take it, as they take a bare cubin and as 13.3 does.", "known/sm-101-in-fatbins 13.0 sm_110", "sm-101-in-fatbins", r"missing line: .*SM Arch"),
+    Known("callees-of-launched-kernels", "If the host launches one kernel and that takes another's address, nvlink removes what the other calls. We keep it, so that it can be launched.", "wide/70062 13.0 sm_80", r"\[kernel without its callees\]", r"\.|segment"),
+    Known("relinked-namesakes", "From sm_100, linking a -r output again, nvlink confuses the relocations and attributes of local functions with one name.", "wide/70356 13.0 sm_120", rf"{BLACKWELL} .*merged\.o.*\[local namesakes\]", r"(\.nv\.merc)?\.(rela\.text|nv\.info)\.|\.text\.|\.nv\.capmerc\.text\."),
+    Known("value-of-the-null-symbol", "nvlink leaves the offset of some losing weak copy's literals in symbol 0, which nothing reads. We can leave another's.", "wide/70154 13.0 sm_80", r"\[weak copies\]", r"(\.nv\.merc)?\.symtab: \w+ +symbol <\+"),
     Known("constants-past-the-bank", "Before 13.5 nvlink folds equal constant sections but not their symbols, so variables lose their values or lie past the bank's end.", "random/147 13.0 sm_80 : --kernels-used=e1", r" (12\.\d|13\.[0-4]) .*past the end of \.nv\.constant3", r"(\.nv\.merc)?(\.rela?)?\.nv\.constant(3|\.user):"),
 ]
 
@@ -56,6 +59,15 @@ def input_traits(images: list[bytes]) -> list[str]:
     has_textures = any(10 <= symbol.info & 0xF <= 12 for symbol in symbols)
     has_runtime = any(re.match(r"(__cudaCDP2|cudaLaunchDevice)", symbol.name) for symbol in symbols)
     return ["device runtime"] * has_runtime + ["textures"] * has_textures + ["local namesakes"] * (0 in repeated) + ["weak copies"] * (2 in repeated)
+
+
+def output_traits(image: bytes) -> list[str]:
+    """The same for nvlink's own output."""
+    file = File(image)
+    complete = {words[0] for code, words in records(file.named(".nv.info")) if code == STACK}
+    uses = (entry[2] for section in file.code.values() for entry in file.relocations[section])
+    is_cut = bool(complete) and any(file.symbols[used].other & STO_KERNEL and used not in complete for used in uses)
+    return ["kernel without its callees"] * is_cut
 
 
 def explain(job: str, lines: list[str]) -> tuple[list[str], list[str]]:

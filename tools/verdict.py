@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import jobs
 from jobs import Job, Recipe
-from known_differences import explain, input_traits
+from known_differences import explain, input_traits, output_traits
 from random_build import wide_job
 from verify import JUDGE, faults
 
@@ -82,7 +82,7 @@ def judge(linker: str, job: Job) -> Verdict:
     if not found:
         return Verdict(REFUSED if status else EQUAL)
     # What is wrong with nvlink's own output can be the reason for a difference.
-    traits = [*input_traits(inputs), *(faults(want, originals) if want and not want_status else [])]
+    traits = [*input_traits(inputs), *(faults(want, originals) + output_traits(want) if want and not want_status else [])]
     context = " ".join([job.label, *(f"[{trait}]" for trait in traits)])
     names, unexplained = explain(context, found)
     return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)

@@ -185,11 +185,14 @@ pub unsafe extern "C" fn nvl_register(
             default_keyword: copy(default_keyword)?,
             placeholder: copy(placeholder)?.unwrap_or_default(),
             help: copy(help)?.unwrap_or_default(),
+            yields_with: None,
+            takes_rest: false,
         })?)
     })
 }
 
-/// Adds the linker's options before parsing, or none of them if a name is taken. It needs the parser to itself.
+/// Adds the linker's options before parsing, or none of them if a name is taken. Those that came after release 0.1
+/// give way to the driver's own, and are then spelled --nvlink-NAME. It needs the parser to itself.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvl_register_link_options(parser: Option<&mut nvl_parser>) -> nvl_status {
     change(parser, |parser| {

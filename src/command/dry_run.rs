@@ -74,10 +74,10 @@ impl Steps {
             let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             match line.split_once('=').filter(|(name, _)| is_name(name)) {
                 Some((name, value)) => steps.environment.push((name.into(), value.into())),
+                None if line.starts_with("rm ") && line.contains("/tmpxft_") => {}
                 None => commands.push(words(line)?),
             }
         }
-        commands.retain(|command| !matches!(&command[..], [rm, file] if rm == "rm" && file.contains("/tmpxft_")));
         let (links, rest) = commands.split_at(commands.iter().take_while(|command| command[0] == "nvlink").count());
         let [fatbinary, compile, host_link @ ..] = rest else { return None };
         let images = steps.read_links(links)?;

@@ -19,7 +19,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 fn main() -> ExitCode {
     let argv: Vec<_> = std::env::args_os().collect();
     let status = match &argv[..] {
-        [_, mode, script, arguments @ ..] if mode == "--as-nvcc" => nvcc::stand_in(script.as_ref(), arguments),
+        [_, mode, script, arguments @ ..] if mode == "--stand-in" => nvcc::stand_in(script.as_ref(), arguments),
         _ => link(argv),
     };
     interruption::end_if_requested();

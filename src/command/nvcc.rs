@@ -1,5 +1,5 @@
 //! Stands in for nvcc in a shadow toolkit. A device link of which we understand every step is done here, in one
-//! process. All else goes to the real nvcc.
+//! process. All else goes to the real nvcc, as all that is meant for ptxas goes to the real one.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -34,7 +34,7 @@ const OPTIONS_FILE: [&str; 2] = ["optf", "options-file"];
 
 pub fn stand_in(script: &Path, arguments: &[OsString]) -> u8 {
     let script = script.canonicalize().unwrap_or_else(|_| script.into());
-    let real = script.with_file_name("../.nvlink-rs-shadow/bin/nvcc");
+    let real = script.with_file_name("../.nvlink-rs-shadow/bin").join(script.file_name().unwrap_or_default());
     let nvcc = || {
         let mut command = Command::new(&real);
         // nvcc looks for its programs beside argv[0].
@@ -42,8 +42,10 @@ pub fn stand_in(script: &Path, arguments: &[OsString]) -> u8 {
         command
     };
     let dry_run = || nvcc().arg("--dryrun").args(arguments).stdin(Stdio::null()).output().ok();
-    let listing =
-        may_only_link(arguments).then(dry_run).flatten().filter(|run| run.status.success() && run.stdout.is_empty());
+    let listing = (script.ends_with("nvcc") && may_only_link(arguments))
+        .then(dry_run)
+        .flatten()
+        .filter(|run| run.status.success() && run.stdout.is_empty());
     let steps = listing.and_then(|run| Steps::read(str::from_utf8(&run.stderr).ok()?));
     if let Some(status) = steps.and_then(|steps| perform(steps, &script.with_file_name("nvlink"))) {
         return status;
@@ -65,7 +67,7 @@ fn may_only_link(arguments: &[OsString]) -> bool {
         let (name, value) = word
             .split_once('=')
             .map_or((&*word, words.get(at).map(|next| &**next)), |(name, value)| (name, Some(value)));
-        let option = name.starts_with('-').then(|| name.trim_start_matches('-')).unwrap_or_default();
+        let option = if name.starts_with('-') { name.trim_start_matches('-') } else { "" };
         if FOR_REAL_NVCC.contains(&option) || word.ends_with(".cu") {
             return false;
         }

@@ -41,7 +41,11 @@ fn on_path(program: &'static str) -> impl Iterator<Item = PathBuf> {
 pub fn find_ptxas(config: &Config) -> Option<PathBuf> {
     let explicit = config.compile.ptxas.clone().or_else(|| std::env::var_os("NVLINK_RS_PTXAS").map(PathBuf::from));
     let in_toolkit = || roots(config).into_iter().map(|root| root.join("bin/ptxas")).find(|path| path.is_file());
-    explicit.or_else(in_toolkit).or_else(|| on_path("ptxas").next())
+    let found = explicit.or_else(in_toolkit).or_else(|| on_path("ptxas").next())?;
+    // A shadow's ptxas only runs the real one, which is what the cache has to identify.
+    let real =
+        found.canonicalize().ok().map(|path| path.with_file_name("..").join(crate::shadow::MARKER).join("bin/ptxas"));
+    real.filter(|real| real.is_file()).or(Some(found))
 }
 
 /// For the dynamic loader to find, if no toolkit has the library.

@@ -7,13 +7,15 @@ use super::values::Values;
 use crate::diagnostics::{Problem, Report, Result};
 use crate::target::{Arch, Release, Stage};
 
+type Target = (Stage, Arch);
+
 /// The targets and the output of a link.
 pub fn check_request(
     values: &Values,
     has_files: bool,
     memory: InMemory,
     report: &mut Report,
-) -> Result<(Vec<(Stage, Arch)>, Option<PathBuf>)> {
+) -> Result<(Vec<Target>, Option<PathBuf>)> {
     let mut targets = Vec::new();
     for name in values.targets() {
         match Arch::parse(&name).ok_or(Problem::MissingArch)? {

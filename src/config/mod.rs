@@ -5,13 +5,16 @@ mod read;
 mod table;
 mod values;
 
-pub use read::{named_release, read};
+pub use read::{cpu_name, named_release, read};
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::options::{Parser, RegisterError};
 use crate::target::{Arch, Release};
+
+/// What one of our options is called by if a driver has its name.
+const PREFIX: &str = "nvlink-";
 
 /// Adds the linker's options to `parser`, or none of them if a name is taken.
 pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
@@ -22,13 +25,14 @@ pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
             return Err(RegisterError::Duplicate(taken.long.to_string()));
         }
     }
-    specs.into_iter().try_for_each(|spec| parser.register(spec))
+    specs.into_iter().try_for_each(|spec| parser.register(spec))?;
+    table::later_options().into_iter().try_for_each(|spec| parser.register_yielding(spec, PREFIX))
 }
 
 /// Adds all of the linker's options. Where the driver has taken a name, it keeps it.
 pub fn register_beside(parser: &mut Parser) -> Result<(), RegisterError> {
-    let specs = table::nvlink_options().into_iter().chain(table::own_options());
-    specs.into_iter().try_for_each(|spec| parser.register_yielding(spec, "nvlink-"))
+    let specs = table::nvlink_options().into_iter().chain(table::own_options()).chain(table::later_options());
+    specs.into_iter().try_for_each(|spec| parser.register_yielding(spec, PREFIX))
 }
 
 /// What the caller holds in memory. Such a link needs no options that only name files.
@@ -43,6 +47,8 @@ pub enum Task {
     Help,
     Version,
     HostScript(HostScript),
+    /// `--check`, with its arguments.
+    Check(Vec<OsString>),
     ShadowToolkit {
         directory: PathBuf,
         cuda_home: Option<PathBuf>,

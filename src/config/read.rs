@@ -16,6 +16,11 @@ use crate::target::{Arch, Release, Stage};
 const MACHINES: [(&str, u16); 6] =
     [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
 
+/// The `--cpu-arch` of an ELF machine.
+pub fn cpu_name(machine: u16) -> &'static str {
+    MACHINES.iter().find(|known| known.1 == machine).map_or("unknown", |known| known.0)
+}
+
 pub fn named_release(parser: &Parser) -> Option<Release> {
     Release::parse(&Values(parser).text("cuda-release")?)
 }
@@ -42,6 +47,17 @@ pub fn read(
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
     }
     report.policy.target = if values.on("report-arch") { values.text("arch") } else { None };
+    if values.on("check") {
+        let flagged = |name, flag: &'static str| {
+            values.bytes(name).into_iter().map(move |value| [flag.as_bytes(), &value].concat())
+        };
+        let before = flagged(POSITIONAL, "")
+            .chain(flagged("library-path", "-L"))
+            .chain(flagged("library", "-l"))
+            .chain(flagged("arch", "--gpu="));
+        let words = before.chain(values.on("verbose").then(|| b"-v".into())).chain(parser.rest.iter().cloned());
+        return Ok(Task::Check(words.map(OsString::from_vec).collect()));
+    }
     let has_files = values.given(POSITIONAL) || memory.inputs;
     // nvlink makes these checks before the options on warnings take effect.
     let request = match values.given("gen-host-linker-script") {

@@ -111,8 +111,16 @@ pub fn own_options() -> Vec<Spec> {
         text("map", "", "<file name>", "Write a link map, or print it for '-'."),
         text("map-format", "", "<format>", "The form of the map. By default JSON for a name that ends in .json, else text.").keywords("text,json"),
         text("cuda-home", "", "<directory>", "The CUDA toolkit whose compilers are used, or that --shadow-toolkit mirrors."),
-        text("cuda-release", "", "<major.minor>", "Write what the nvlink of this CUDA release writes. By default the newest input decides.").keywords(Release::option_values()),
         text("ptxas", "", "<file name>", "The ptxas to run."),
+        text("shadow-toolkit", "", "<directory>", "Do not link; make a toolkit of symbolic links in which nvlink is this program."),
+    ]
+}
+
+/// Ours since the first release. A driver may have had these names before, so they give way.
+#[rustfmt::skip]
+pub fn later_options() -> Vec<Spec> {
+    let specs = [
+        text("cuda-release", "", "<major.minor>", "Write what the nvlink of this CUDA release writes. By default the newest input decides.").keywords(Release::option_values()),
         text("cache-dir", "", "<directory>", "Keep the results of compiling PTX and LTO IR here, and reuse them. With --shadow-toolkit: for every link through it."),
         integer("cache-size", "", "<MiB>", "Prune the cache to this size; 2048 by default."),
         Spec::list("targets", "", "<target>", "Link for each of these, in place of --arch. It needs --fatbin or --host-object.").keywords(Arch::option_values()),
@@ -122,8 +130,9 @@ pub fn own_options() -> Vec<Spec> {
         Spec::switch("compress-all", "", "Compress the fatbin's cubins. Otherwise only --debug and --compress-mode=size do."),
         text("compress-mode", "", "<mode>", "How they are compressed, as with nvcc.").keywords("default,speed,balance,size,none"),
         text("fatbin-ident", "", "<text>", "The identifier of the fatbin's entries."),
-        text("shadow-toolkit", "", "<directory>", "Do not link; make a toolkit of symbolic links in which nvlink is this program."),
-    ]
+        Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <target>, --json and -v.") },
+    ];
+    specs.into_iter().map(|spec| Spec { yields_with: Some(super::PREFIX), ..spec }).collect()
 }
 
 #[cfg(test)]
@@ -148,7 +157,7 @@ mod tests {
         const HEADING: &str = "| Option | Short | Effect |\n|---|---|---|\n";
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/options.md");
         let page = std::fs::read_to_string(path).unwrap();
-        let mut specs = [nvlink_options(), own_options()];
+        let mut specs = [nvlink_options(), own_options(), later_options()];
         specs[0].sort_by_key(|spec| spec.long.to_lowercase());
         let rows: String = specs.iter().flatten().map(row).collect();
         let wanted = [page.split(HEADING).next().unwrap(), HEADING, &rows].concat();

@@ -96,6 +96,17 @@ pub struct Policy {
     pub warnings_are_errors: bool,
     pub warnings: bool,
     pub notes: bool,
+    /// The quoted name of a file that exists only inside the link, and what notes say in its place.
+    pub stand_in: Option<(String, String)>,
+}
+
+impl Policy {
+    pub fn in_users_terms(&self, text: String) -> String {
+        match &self.stand_in {
+            Some((name, description)) => text.replace(name, description),
+            None => text,
+        }
+    }
 }
 
 /// Collects the messages of one link, and passes each to an observer as it comes.
@@ -110,7 +121,8 @@ pub struct Report<'o> {
 impl<'o> Report<'o> {
     pub fn new(tool: &str, observer: &'o mut dyn FnMut(&Diagnostic)) -> Self {
         let tool = if tool.is_empty() { "nvlink-rs" } else { tool }.to_string();
-        let policy = Policy { tool, target: None, warnings_are_errors: false, warnings: true, notes: true };
+        let policy =
+            Policy { tool, target: None, warnings_are_errors: false, warnings: true, notes: true, stand_in: None };
         Report { policy, diagnostics: Vec::new(), observer, explained: 0, failed: false }
     }
 
@@ -168,6 +180,7 @@ impl<'o> Report<'o> {
             Some(target) => format!("{problem} (target: {target})"),
             None => problem.to_string(),
         };
+        let notes = notes.into_iter().map(|note| self.policy.in_users_terms(note)).collect();
         let diagnostic = Diagnostic { severity, code: problem.code(), message, notes, tool: self.policy.tool.clone() };
         self.failed |= severity >= Severity::Error;
         (self.observer)(&diagnostic);

@@ -95,6 +95,19 @@ problems! {
     "misaligned-shared" MisalignedShared(String, String, u64, u64, String) => "{0} uses the dynamic shared memory {1} at offset {2:#x}, though it asks for an alignment of {3}; {4}",
     "no-such-symbol" NoSuchSymbol(String) => "--why-live: no input has a symbol '{0}'",
 
+    "kernel-removed" LookedUpKernel(String, String) => "{0} is removed, as no host code names it, yet '{1}' looks kernels up by name; if it launches this one, link with -Xnvlink --ignore-host-info",
+
+    // --check.
+    "not-device-linked" Uncovered(String) => "No device link covers {0}",
+    "device-linked-twice" CoveredTwice(String) => "Two device links cover {0}",
+    "stale-device-link" StaleLink(String, String) => "The device link in '{0}' covers {1}, which the host link lacks",
+    "device-link-too-early" LinkTooEarly(String, String) => "The device link in '{0}' comes before {1}, so the host linker passes it over",
+    "shared-library-boundary" AcrossBoundary(String, String, String) => "{0} needs the device symbol {1}, which is on the other side of a shared library's boundary, in '{2}'",
+    "left-out-of-device-link" LeftOut(String, String) => "The device link for {1} has left out {0}",
+    "no-code-for-gpu" NoCodeForGpu(String, String) => "{1} cannot run {0}",
+    "host-lto" HiddenByLto(String) => "The host compiler's -flto hides the device code of {0}",
+    "mixed-toolkits" MixedToolkits(String, Release, String, Release) => "{0} is from CUDA {1}, and {2} from CUDA {3}",
+
     // Outputs and the process.
     "unwritable-output" UnwritableOutput(String) => "Could not open output file '{0}'",
     "unwritable-output" WriteFailed(String, String) => "Could not write output file '{0}': {1}",

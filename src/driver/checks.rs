@@ -105,6 +105,17 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
     }
 }
 
+/// nvlink says nothing of this, and the program then fails to find the kernel.
+pub fn removed_kernels(units: &[Unit], Linked { program, live, .. }: &Linked, report: &mut Report) {
+    let Some(unit) = units.iter().find(|unit| unit.looks_kernels_up && !unit.is_runtime) else { return };
+    let removed = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && !live.has(node));
+    let named = removed.map(|node| program.symbol(program.nodes[node].symbol)).filter(|symbol| !symbol.is_local());
+    // Kernels that are looked up mostly have C linkage.
+    if let Some(symbol) = named.min_by_key(|symbol| (symbol.name.starts_with(b"_Z"), symbol.is_weak())) {
+        report.note(Problem::LookedUpKernel(demangle(symbol.name), unit.name.clone()));
+    }
+}
+
 /// The limits on memory, which hold for a part of a program too.
 pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     let Linked { program, layout, .. } = linked;

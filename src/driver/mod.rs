@@ -15,12 +15,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
+use crate::check;
 use crate::compile::{Progress, PtxCompiler};
 use crate::config::{self, InMemory, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
-use crate::input::MemoryInput;
+use crate::input::{MemoryInput, Storage};
 use crate::options::{ParseError, Parser};
 use crate::outcome::{Outcome, OutputKind};
 use crate::output::host_script;
@@ -132,6 +133,11 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         }
         Task::Package(links, package) => {
             return package::run(&links, &package, settings, &workers(links[0].threads), report, delivery);
+        }
+        Task::Check(arguments) => {
+            let storage = Storage::new(settings.map_inputs);
+            delivery.outcome.stdout = check::run(arguments, settings.inputs, &storage, &workers(None), report)?;
+            return report.check();
         }
         Task::Help => format!(
             "\nUsage  : {} [options] <objects>\n\nOptions\n=======\n\n{}",

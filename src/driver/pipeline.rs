@@ -7,7 +7,7 @@ use crate::compile::{self, Compiler, Tools};
 use crate::config::{Config, Destination, Product};
 use crate::containment::memory;
 use crate::diagnostics::{Problem, Report, Result, lossy};
-use crate::explain::why_live::Inquiry;
+use crate::explain::{self, why_live::Inquiry};
 use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit, origin};
 use crate::link::{Linked, compat};
 use crate::outcome::OutputKind;
@@ -65,6 +65,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         }
         let tools = Tools::new(config, cache::open(config, self.settings), self.settings.ptx_compiler);
         let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
+        self.report.policy.stand_in = explain::lto_stand_in(&units);
         let finished = self.compile(&mut compiler, &mut units)?;
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
@@ -96,6 +97,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             }
             Product::Relocatable => (relocatable::decide(self, dialect, program)?, &Relocatable),
         };
+        checks::removed_kernels(&units, &linked, self.report);
         self.describe(form, &linked)?;
         let plan = Plan::new(config, form, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
@@ -172,7 +174,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         for name in &outputs.why_live {
             match (Inquiry { program: &linked.program, graph: &linked.graph, live: &linked.live }).by_name(name) {
                 answer if answer.is_empty() => self.report.warn(Problem::NoSuchSymbol(lossy(name)), Vec::new),
-                answer => self.delivery.outcome.stdout += &answer,
+                answer => self.delivery.outcome.stdout += &self.report.policy.in_users_terms(answer),
             }
         }
         if let Some(name) = &outputs.dot {

@@ -54,8 +54,16 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
                     .find(|&&(index, _)| program.id(module, index) == id)
                     .map(|&(index, _)| Site { module, index })
             });
+            let blocks = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
+            let cure = match blocks(old).ne(blocks(new)) {
+                true => {
+                    "a struct that it takes or returns by value has another size in each file\n\
+                    define that struct once, and compile both files with the same macros and packing"
+                }
+                false => one_header,
+            };
             format!(
-                "{name} has two signatures{}{}\n{one_header}",
+                "{name} has two signatures{}{}\n{cure}",
                 place(first.unwrap_or(conflict.old), signature(old)),
                 place(conflict.new, signature(new))
             )
@@ -83,7 +91,7 @@ fn describe(symbol: &Symbol) -> String {
 }
 
 /// ptxas spells a signature as `#`, the result and the parameters, by size alone.
-fn signature(encoded: &[u8]) -> String {
+fn types(encoded: &[u8]) -> Vec<String> {
     let text = lossy(encoded);
     let mut rest = text.trim_start_matches('#').split('|').next().unwrap_or_default();
     let mut types = Vec::new();
@@ -95,12 +103,17 @@ fn signature(encoded: &[u8]) -> String {
             ('i', "") => "32-bit".to_string(),
             ('l', "") => "64-bit".to_string(),
             (_, "") => letter.to_string(),
+            ('b', _) => format!("struct of {digits} bytes"),
             _ => format!("{letter}{digits}"),
         });
         rest = after;
     }
-    match types.split_first() {
+    types
+}
+
+fn signature(encoded: &[u8]) -> String {
+    match types(encoded).split_first() {
         Some((result, parameters)) => format!("({}) -> {result}", parameters.join(", ")),
-        None => text,
+        None => lossy(encoded),
     }
 }

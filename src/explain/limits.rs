@@ -28,19 +28,42 @@ fn contributors(linked: &Linked, sizes: &[(SymbolId, u64)]) -> String {
     text
 }
 
+/// A note on the first of `functions` that `kernel` reaches through pointers alone.
+fn by_pointer(
+    Linked { program, graph, .. }: &Linked,
+    kernel: NodeId,
+    mut functions: impl Iterator<Item = NodeId>,
+) -> Option<String> {
+    let (mut direct, mut pending) = (foldhash::HashSet::from_iter([kernel]), vec![kernel]);
+    while let Some(node) = pending.pop() {
+        pending.extend(
+            graph.successors(node).iter().filter(|&&next| graph.signature(next).is_none() && direct.insert(next)),
+        );
+    }
+    let function = functions.find(|function| !direct.contains(function))?;
+    Some(format!(
+        "the kernel reaches {} only through a function pointer:{}\n\
+         such a call counts for every function whose address is taken and whose parameters have the same sizes\n\
+         if it never goes there, give that function other parameters, or do not take its address",
+        demangle(program.name(function)),
+        chain(program, graph, &graph.path(kernel, |node| node == function)?)
+    ))
+}
+
 pub fn registers(linked: &Linked, kernel: NodeId, function: NodeId, limit: u32, needed: u32) -> Vec<String> {
     let path = linked.graph.path(kernel, |node| node == function).unwrap_or_default();
-    vec![format!(
+    let note = format!(
         "the kernel is limited to {limit} registers, but reaches a function that needs {needed}:{}\n\
          relax the kernel's __launch_bounds__ or -maxrregcount, or compile '{}' with -maxrregcount={limit}",
         chain(&linked.program, &linked.graph, &path),
         linked.program.module_of(linked.program.nodes[function].symbol).name
-    )]
+    );
+    [note].into_iter().chain(by_pointer(linked, kernel, [function].into_iter())).collect()
 }
 
 pub fn shared(linked: &Linked, uses: &usage::SharedUses, kernel: usize, total: u64) -> Vec<String> {
-    let sizes: Vec<_> =
-        uses.of_kernel(kernel).into_iter().map(|(symbol, _)| (symbol, linked.program.symbol(symbol).size)).collect();
+    let variables = uses.of_kernel(kernel);
+    let sizes: Vec<_> = variables.iter().map(|&(symbol, _)| (symbol, linked.program.symbol(symbol).size)).collect();
     let mut note = format!(
         "the largest __shared__ variables that {} reaches:{}",
         demangle(linked.program.name(linked.live.kernels[kernel])),
@@ -49,7 +72,9 @@ pub fn shared(linked: &Linked, uses: &usage::SharedUses, kernel: usize, total: u
     if let gaps @ 1.. = total.saturating_sub(sizes.iter().map(|&(_, size)| size).fold(0, u64::saturating_add)) {
         note += &format!("\n{gaps:>8} bytes  of gaps, from alignment and from variables that other kernels place");
     }
-    vec![note + "\nshrink them, or use extern __shared__ memory and cudaFuncAttributeMaxDynamicSharedMemorySize"]
+    note += "\nshrink them, or use extern __shared__ memory and cudaFuncAttributeMaxDynamicSharedMemorySize";
+    let users = variables.iter().take(MAX_CONTRIBUTORS).map(|&(_, user)| user);
+    [note].into_iter().chain(by_pointer(linked, linked.live.kernels[kernel], users)).collect()
 }
 
 pub fn constants(linked: &Linked) -> Vec<String> {

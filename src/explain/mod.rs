@@ -4,12 +4,15 @@ pub mod alignment;
 pub mod conflicts;
 pub mod limits;
 pub mod options;
+mod runtime_names;
 mod search;
 pub mod undefined;
 pub mod why_live;
 
+use crate::compile::LTO_MODULE;
 use crate::diagnostics::demangle;
-use crate::input::fatbin::Code;
+use crate::input::Unit;
+use crate::input::fatbin::{Code, Form};
 use crate::link::graph::Graph;
 use crate::link::ids::NodeId;
 use crate::link::program::Program;
@@ -47,11 +50,31 @@ fn chain(program: &Program, graph: &Graph, nodes: &[NodeId]) -> String {
     text
 }
 
-fn list(codes: &[Code]) -> String {
+pub fn list(codes: &[Code]) -> String {
     let mut codes = codes.to_vec();
     codes.sort_unstable();
     codes.dedup();
     codes.iter().map(Code::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// No user has the file that LTO makes, so notes name its sources.
+pub fn lto_stand_in(units: &[Unit]) -> Option<(String, String)> {
+    let mut sources =
+        units.iter().filter(|unit| !unit.is_runtime && unit.images.iter().any(|image| image.lto().is_some()));
+    let first = &sources.next()?.name;
+    let description = match sources.count() {
+        0 => format!("'{first}'"),
+        others => format!("the LTO code of '{first}' and {others} more"),
+    };
+    Some((format!("'{LTO_MODULE}'"), description))
+}
+
+/// The option that makes code like `held` for `target`.
+pub fn gencode_like(held: &[Code], target: Arch) -> String {
+    match held.iter().any(|code| code.form == Form::Lto) {
+        true => format!("-gencode arch=compute_{0},code=lto_{0}", target.number()),
+        false => gencode(target),
+    }
 }
 
 fn gencode(target: Arch) -> String {
@@ -66,7 +89,7 @@ pub fn missing_arch(held: &[Code], target: Arch) -> Vec<String> {
         "it holds code for {} only, so none of it is linked\nlink with -arch={}, or compile it with {}",
         list(held),
         first.arch,
-        gencode(target)
+        gencode_like(held, target)
     );
     vec![note]
 }

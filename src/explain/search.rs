@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::cubin;
+use crate::diagnostics::lossy;
 use crate::input::fatbin::{self, Code, Form};
-use crate::input::{self, MemoryInput, Storage, archive, host};
+use crate::input::{self, MemoryInput, Storage, archive, host, origin};
 
 /// Bounds the time and memory that a failed link spends on other libraries.
 const BUDGET: usize = 1 << 30;
@@ -20,6 +21,10 @@ pub enum Finding {
     SharedLibrary,
     NotRelocatable,
     OtherTargets(Vec<Code>),
+    OtherCpu(&'static str),
+    HiddenByLto,
+    /// In a file, of this name, that has no device code at all.
+    HostSource(String),
     HostOnly,
 }
 
@@ -28,11 +33,13 @@ struct Search<'s> {
     wanted: &'s HashSet<&'s [u8]>,
     found: HashMap<Vec<u8>, Vec<(String, Finding)>>,
     budget: usize,
+    /// The file at hand was found on the search path.
+    is_library: bool,
 }
 
 /// For each wanted name, the files and members that define it.
 pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u8]>) -> Definitions {
-    let mut search = Search { config, wanted, found: HashMap::default(), budget: BUDGET };
+    let mut search = Search { config, wanted, found: HashMap::default(), budget: BUDGET, is_library: false };
     let storage = Storage::new(false);
     memory.iter().for_each(|input| search.file(input.name, input.bytes, true, &storage));
     let named = config
@@ -56,7 +63,7 @@ pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u
         };
         let storage = Storage::new(false);
         if let Some((_, bytes)) = storage.read_and_keep(&path).ok().filter(|(id, _)| seen.insert(*id)) {
-            search.budget = left;
+            (search.budget, search.is_library) = (left, !config.inputs.files.contains(&path));
             search.file(&path, bytes, linked, &storage);
         }
     }
@@ -89,7 +96,8 @@ impl Search<'_> {
     }
 
     fn object(&mut self, name: &str, bytes: &[u8], unlinked_as: Option<&str>) {
-        let (cubin::Identity::Host { is_shared, .. }, Ok(object)) = (cubin::identify(bytes), host::parse(bytes)) else {
+        let (cubin::Identity::Host { is_shared, machine }, Ok(object)) = (cubin::identify(bytes), host::parse(bytes))
+        else {
             return;
         };
         let entries = |sections: &[&'_ [u8]]| {
@@ -101,11 +109,17 @@ impl Search<'_> {
                 .collect::<Vec<_>>()
         };
         let codes = entries(&object.fatbins);
-        let suits = |code: &Code| code.form != Form::Lto && code.suits(self.config.arch);
+        let suits = |code: &Code| (code.form != Form::Lto || self.config.compile.lto) && code.suits(self.config.arch);
         let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
         let finding = match unlinked_as {
+            _ if object.is_hidden_by_lto() => Finding::HiddenByLto,
             Some(_) if !has_device_code => return,
-            _ if !has_device_code => Finding::HostOnly,
+            _ if !has_device_code && is_shared => Finding::HostOnly,
+            _ if !has_device_code => Finding::HostSource(lossy(host::source_name(bytes).unwrap_or(b"its source"))),
+            // Only -l passes over such a library.
+            _ if self.is_library && self.config.inputs.host_machine.is_some_and(|wanted| wanted != machine) => {
+                Finding::OtherCpu(config::cpu_name(machine))
+            }
             _ if is_shared => Finding::SharedLibrary,
             _ if codes.is_empty() => Finding::NotRelocatable,
             _ if !codes.iter().any(suits) => Finding::OtherTargets(codes),
@@ -114,6 +128,9 @@ impl Search<'_> {
         };
         // nvcc leaves a stub in the host code for each device function, even one whose device code it drops.
         let mut names = self.wanted_in(bytes);
+        let in_lto_code =
+            host::lto_names(object.lto_symbols).filter(|&(name, is_defined)| is_defined && self.wanted.contains(name));
+        names.extend(in_lto_code.map(|(name, _)| name.to_vec()));
         if !matches!(finding, Finding::HostOnly) {
             object
                 .fatbins
@@ -134,13 +151,9 @@ impl Search<'_> {
 
     fn device_names(&mut self, section: &[u8], names: &mut Vec<Vec<u8>>) {
         for entries in fatbin::split(section).unwrap_or_default() {
-            let Some(entry) = entries.iter().find(|entry| entry.code.form == Form::Cubin) else { continue };
-            let Some(packed) = entry.packed().ok().filter(|packed| packed.size <= self.budget / 4) else { continue };
-            self.budget -= packed.size;
-            let mut cubin = vec![0; packed.size];
-            if cubin::Unpacker::default().unpack(packed, &mut cubin).is_ok() {
-                names.extend(self.wanted_in(&cubin));
-            }
+            let Some(cubin) = origin::first_cubin(&entries, self.budget / 4) else { continue };
+            self.budget -= cubin.len();
+            names.extend(self.wanted_in(&cubin));
         }
     }
 }

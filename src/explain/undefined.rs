@@ -4,14 +4,17 @@ use std::cell::OnceCell;
 
 use super::search::{self, Finding};
 use super::why_live::Inquiry;
-use super::{gencode, list};
+use super::{gencode_like, list, runtime_names};
 use crate::config::Config;
 use crate::cubin::elf;
-use crate::diagnostics::demangle;
-use crate::input::MemoryInput;
+use crate::diagnostics::{demangle, lossy};
+use crate::input::{MemoryInput, search_path};
 use crate::link::ids::SymbolId;
 
 const MAX_SUGGESTIONS: usize = 3;
+const DEVICE_RUNTIME: &str = "cudadevrt";
+/// Build systems pass these to every link, and none has a program's own device code.
+const HOST_LIBRARIES: &str = "cudadevrt cudart cudart_static cuda m c rt dl pthread stdc++";
 
 pub struct Explainer<'e, 'a> {
     pub config: &'e Config,
@@ -54,15 +57,33 @@ impl Explainer<'_, '_> {
         );
         notes.extend(self.near_misses(name, &readable));
         if notes.len() == 1 {
-            notes.push(match name.starts_with(b"__cudaCDP") {
-                true => "launching kernels from device code needs -lcudadevrt".into(),
-                false => {
-                    "no input and no library on the search path defines it; add the object or static library that does"
-                        .into()
-                }
-            });
+            notes.push(self.last_resort(&lossy(name)));
         }
         notes
+    }
+
+    fn last_resort(&self, name: &str) -> String {
+        let directories = search_path(self.config);
+        let is_absent = |library: &&str| {
+            let file = format!("lib{library}.a");
+            !directories.iter().any(|directory| directory.join(&file).is_file())
+                && !self.memory.iter().any(|input| input.name.ends_with(&file))
+        };
+        let libraries = self.config.inputs.libraries.iter().filter_map(|library| library.to_str());
+        let absent: Vec<_> = libraries.filter(is_absent).collect();
+        if name.starts_with("__cudaCDP") || name.starts_with("cudaLaunchDevice") {
+            return match absent.contains(&DEVICE_RUNTIME) {
+                true => "no -L leads to libcudadevrt.a; add -L with the toolkit's library directory".into(),
+                false => "launching kernels from device code needs -lcudadevrt".into(),
+            };
+        }
+        let absent: Vec<_> =
+            absent.into_iter().filter(|library| !HOST_LIBRARIES.split(' ').any(|host| host == *library)).collect();
+        runtime_names::advice(name).unwrap_or_else(|| match &absent[..] {
+            [] => "no input and no library on the search path defines it; add the object or static library that does"
+                .into(),
+            _ => format!("no input defines it, and no -L leads to a static library for -l{}", absent.join(", -l")),
+        })
     }
 
     fn advice(&self, file: &str, finding: &Finding) -> String {
@@ -79,7 +100,17 @@ impl Explainer<'_, '_> {
             Finding::OtherTargets(codes) => format!(
                 "'{file}' defines it, but for {} only; compile it with {}",
                 list(codes),
-                gencode(self.config.arch)
+                gencode_like(codes, self.config.arch)
+            ),
+            Finding::OtherCpu(cpu) => format!(
+                "'{file}' defines it, but is for another CPU ({cpu}) than -cpu-arch names; build it for this host"
+            ),
+            Finding::HiddenByLto => format!(
+                "'{file}' defines it, but the host compiler's -flto has hidden its device code; compile it with -Xcompiler -fno-lto"
+            ),
+            Finding::HostSource(source) => format!(
+                "'{file}' defines it for the host only, since {source} was compiled as host code\n\
+                 mark it __device__, and compile it with nvcc -x cu -dc; in CMake, set the file's LANGUAGE to CUDA"
             ),
             Finding::HostOnly => {
                 format!("'{file}' defines it for the host only; mark it __device__ and compile it with nvcc -dc")

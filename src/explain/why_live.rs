@@ -33,6 +33,9 @@ impl Inquiry<'_, '_> {
         let subject = format!("{} ('{}')", demangle(symbol.name), self.program.module_of(id).name);
         match self.need(id) {
             Some(need) => format!("{subject} is kept: {need}"),
+            None if symbol.is_kernel() => format!(
+                "{subject} is removed: no host code names it\nif the driver API launches it, link with --ignore-host-info"
+            ),
             None if symbol.is_function() || symbol.space() == Space::Shared => {
                 format!("{subject} is removed: no kernel that the host uses reaches it")
             }

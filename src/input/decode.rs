@@ -182,6 +182,7 @@ impl<'a> Decoder<'a, '_> {
         }
         let object = host::parse(bytes).map_err(|flaw| flaw.in_file(&unit.name))?;
         unit.hides_host_references = !object.has_references;
+        unit.looks_kernels_up = object.has_references && host::looks_kernels_up(bytes).unwrap_or_default();
         unit.host_kernels = self.copy_all(&object.kernels)?;
         unit.host_variables = self.copy_all(&object.variables)?;
         unit.covered_ids = self.copy_all(&object.covered_ids)?;

@@ -166,6 +166,10 @@ impl<'b> Entry<'b> {
         find().unwrap_or_default()
     }
 
+    pub fn address_in_memory(&self) -> usize {
+        self.header.as_ptr().addr()
+    }
+
     /// The release that wrote it, as far as its header tells.
     pub fn release(&self) -> Option<Release> {
         let version = (self.fixed.major.get(), self.fixed.minor.get());

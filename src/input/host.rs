@@ -26,6 +26,9 @@ pub struct HostObject<'b> {
     pub lto_symbols: &'b [u8],
 }
 
+/// How host code asks for a kernel by its name.
+const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel"];
+
 /// The prefix of the symbol of a module's own fatbin.
 pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
 /// The prefix of the function that a module calls at start-up, and that a device link defines.
@@ -35,6 +38,33 @@ impl HostObject<'_> {
     pub fn is_hidden_by_lto(&self) -> bool {
         self.fatbins.is_empty() && memchr::memmem::find(self.lto_symbols, REGISTER_PREFIX.as_bytes()).is_some()
     }
+}
+
+/// Each name in [`HostObject::lto_symbols`], and whether it is defined.
+pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+    const UNDEFINED: [u8; 2] = [2, 3];
+    const FIXED_PART: usize = 14;
+    std::iter::from_fn(move || {
+        let mut parts = table.splitn(3, |&byte| byte == 0);
+        let (name, _group, rest) = (parts.next()?, parts.next()?, parts.next()?);
+        table = rest.get(FIXED_PART..)?;
+        Some((name, !UNDEFINED.contains(&rest[0])))
+    })
+}
+
+/// Whether the object calls a function that finds kernels by name.
+pub fn looks_kernels_up(bytes: &[u8]) -> Checked<bool> {
+    let table = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?.symbols(LE, bytes, object::elf::SHT_SYMTAB)?;
+    let undefined = table.iter().filter(|symbol| symbol.is_undefined(LE));
+    let mut names = undefined.filter_map(|symbol| table.symbol_name(LE, symbol).ok());
+    Ok(names.any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == name)))
+}
+
+/// The name of the file that was compiled.
+pub fn source_name(bytes: &[u8]) -> Option<&[u8]> {
+    let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes).ok()?;
+    let table = sections.symbols(LE, bytes, object::elf::SHT_SYMTAB).ok()?;
+    table.symbol_name(LE, table.iter().find(|symbol| symbol.st_type() == object::elf::STT_FILE)?).ok()
 }
 
 /// What clang makes with `-flto`.

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use super::fatbin::{self, Form};
+use super::fatbin::{self, Entry, Form};
 use super::{MemoryInput, Storage, archive, host};
+use crate::containment::memory;
 use crate::cubin::{self, Identity, Unpacker};
 use crate::target::Release;
 
 /// A larger cubin is not unpacked just to ask.
-const MAX_UNPACKED: usize = 64 << 20;
+pub const MAX_UNPACKED: usize = 64 << 20;
 
 /// The release of the first input that tells.
 pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item = &'p Path>) -> Option<Release> {
@@ -31,13 +32,24 @@ pub fn release_of(bytes: &[u8]) -> Option<Release> {
         }
         Identity::NotElf => bytes,
     };
-    let entries = fatbin::split(fatbins).ok()?.into_iter().next()?;
-    entries.iter().find_map(fatbin::Entry::release).or_else(|| {
-        let packed = entries.iter().find(|entry| entry.code.form == Form::Cubin)?.packed().ok()?;
-        let mut image = (packed.size <= MAX_UNPACKED).then(|| vec![0; packed.size])?;
-        Unpacker::default().unpack(packed, &mut image).ok()?;
-        of_cubin(&image)
-    })
+    of_fatbin(fatbin::split(fatbins).ok()?.first()?)
+}
+
+pub fn of_fatbin(entries: &[Entry]) -> Option<Release> {
+    entries.iter().find_map(Entry::release).or_else(|| of_cubin(&first_cubin(entries, MAX_UNPACKED)?))
+}
+
+/// Unless it has more than `limit` bytes.
+pub fn first_cubin(entries: &[Entry], limit: usize) -> Option<Vec<u8>> {
+    let packed = entries
+        .iter()
+        .find(|entry| entry.code.form == Form::Cubin)?
+        .packed()
+        .ok()
+        .filter(|packed| packed.size <= limit)?;
+    let mut image = Vec::new();
+    Unpacker::default().unpack(packed, memory::room(&mut image, packed.size).ok()?).ok()?;
+    Some(image)
 }
 
 fn of_cubin(bytes: &[u8]) -> Option<Release> {

@@ -67,6 +67,8 @@ pub struct Unit<'a> {
     pub host_variables: Vec<&'a [u8]>,
     /// Host code may use any kernel, for all that this unit tells.
     pub hides_host_references: bool,
+    /// Its host code finds kernels by name, which leaves no reference.
+    pub looks_kernels_up: bool,
 }
 
 impl<'a> Unit<'a> {

@@ -233,6 +233,10 @@ impl<'a> Resolver<'a> {
         if is_strong(old) && (is_strong(new) || new.is_common() && old.role == Role::Pool(PoolKind::Zeroed)) {
             return Err(ConflictKind::Duplicate);
         }
+        // An array that a -r link has given a section clashes with any earlier mention.
+        if new.is_dynamic_shared() && new.is_defined() && !new.is_weak() && old.is_dynamic_shared() {
+            return Err(ConflictKind::Duplicate);
+        }
         if new.is_common() && old.is_common() {
             return Ok(new.size > old.size);
         }

@@ -53,6 +53,10 @@ pub struct Spec {
     pub default_keyword: Option<Text>,
     pub placeholder: Text,
     pub help: Text,
+    /// An option that is registered under its long name, earlier or later, gets that name, and this one a prefix.
+    pub yields_with: Option<Literal>,
+    /// The arguments after it are left in [`Parser::rest`](super::Parser::rest).
+    pub takes_rest: bool,
 }
 
 type Literal = &'static str;
@@ -78,6 +82,8 @@ impl Spec {
             default_keyword: None,
             placeholder: placeholder.into(),
             help: help.into(),
+            yields_with: None,
+            takes_rest: false,
         }
     }
 

@@ -11,10 +11,10 @@ use encoding_rs::{Encoding, UTF_8};
 use super::{MAX_VALUES, ParseError, lossy};
 
 /// Of all options files together, each counted as often as it is named.
-pub(super) const MAX_SIZE: u64 = 64 << 20;
+pub const MAX_SIZE: u64 = 64 << 20;
 
 /// `left` is how many more bytes may be read.
-pub(super) fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, ParseError> {
+pub fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, ParseError> {
     let bad = |reason| ParseError::BadFile(lossy(path), reason);
     let mut bytes = Vec::new();
     File::open(OsStr::from_bytes(path))

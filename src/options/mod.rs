@@ -1,7 +1,7 @@
 //! A command-line parser with the grammar of NVIDIA's tools. It knows nothing of linking.
 
 mod entry;
-mod file;
+pub mod file;
 mod help;
 mod scan;
 mod value;
@@ -72,6 +72,8 @@ pub struct Parser {
     pub redefined: Vec<Redefinition>,
     /// The arguments after one that was refused.
     pub unread: Vec<Vec<u8>>,
+    /// The arguments after an option that takes them all.
+    pub rest: Vec<Vec<u8>>,
     /// The options files that were read.
     pub files: Vec<Vec<u8>>,
     /// The options that gave way to an earlier one, by the long name that they asked for.
@@ -96,6 +98,7 @@ impl Default for Parser {
             program_path: Vec::new(),
             redefined: Vec::new(),
             unread: Vec::new(),
+            rest: Vec::new(),
             files: Vec::new(),
             displaced: HashMap::default(),
         };
@@ -110,7 +113,8 @@ impl Parser {
     pub fn register(&mut self, spec: Spec) -> Result<(), RegisterError> {
         let invalid = |reason: String| RegisterError::Invalid(spec.long.to_string(), reason);
         spec.check().map_err(|reason| invalid(reason.into()))?;
-        if self.by_long_name.contains_key(spec.long.as_bytes()) {
+        let holder = self.index_of(spec.long.as_bytes());
+        if holder.is_some_and(|holder| self.entries[holder].spec.yields_with.is_none()) {
             return Err(RegisterError::Duplicate(spec.long.to_string()));
         }
         if self.by_short_name.contains_key(spec.short.as_bytes()) {
@@ -122,8 +126,23 @@ impl Parser {
         };
         let default = convert(&spec.default)?;
         convert(&spec.default_keyword)?;
+        if let Some(index) = holder {
+            let held = &self.entries[index].spec;
+            let long = self.free_name(&held.long, held.yields_with.unwrap_or_default());
+            self.displaced.entry(held.long.to_string()).or_insert(index);
+            self.by_long_name.insert(long.clone().into_bytes(), index);
+            self.entries[index].spec.long = long.into();
+        }
         self.insert(Entry::new(spec, default));
         Ok(())
+    }
+
+    fn free_name(&self, wanted: &str, prefix: &str) -> String {
+        let mut name = wanted.to_string();
+        while self.by_long_name.contains_key(name.as_bytes()) {
+            name.insert_str(0, prefix);
+        }
+        name
     }
 
     /// As [`Parser::register`], but a long name that is taken gets `prefix`, and a short one is given up.
@@ -132,9 +151,7 @@ impl Parser {
         if self.by_long_name.contains_key(spec.long.as_bytes()) {
             self.displaced.insert(spec.long.to_string(), index);
         }
-        while self.by_long_name.contains_key(spec.long.as_bytes()) {
-            spec.long = format!("{prefix}{}", spec.long).into();
-        }
+        spec.long = self.free_name(&spec.long, prefix).into();
         if self.by_short_name.contains_key(short.as_bytes()) {
             spec.short = "".into();
         }

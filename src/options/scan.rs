@@ -69,6 +69,9 @@ impl Scanner<'_> {
             return Ok(());
         };
         let spec = &self.parser.entries[index].spec;
+        if spec.takes_rest {
+            self.parser.rest.extend(&mut *rest);
+        }
         let next_is_value = rest.as_slice().first().is_some_and(|next| !next.starts_with(b"-"));
         let text = match (spec.count, given, &spec.default_keyword) {
             (Count::None, Some(_), _) => return Err(ParseError::UnexpectedValue(lossy(name))),

@@ -1,4 +1,4 @@
-//! `--shadow-toolkit`: a toolkit of symbolic links in which only nvlink and nvcc differ from the real ones.
+//! `--shadow-toolkit`: a toolkit of symbolic links in which only nvlink, nvcc and ptxas differ from the real ones.
 //! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
 
 mod tree;
@@ -12,7 +12,8 @@ use crate::compile::{process, toolkit};
 use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
 use crate::workers::Workers;
-use tree::{CACHE_MARKER, MARKER, RELEASE_MARKER, Tree};
+pub use tree::MARKER;
+use tree::{CACHE_MARKER, RELEASE_MARKER, Tree};
 
 /// What a shadow toolkit tells the linker that is called through it.
 #[derive(Default)]
@@ -42,7 +43,7 @@ pub fn make(
     workers: &Workers,
 ) -> Result<String> {
     let refuse = |cause: String| Problem::Shadow(cause);
-    let real = find_toolkit(cuda_home).map_err(refuse)?;
+    let real = find_toolkit(cuda_home, linker).map_err(refuse)?;
     let version = process::run(real.join("bin/nvcc"), ["--version"], workers)?;
     let version =
         version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
@@ -102,13 +103,20 @@ fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathB
     Ok(found.ok_or_else(|| output.lines().last().unwrap_or_default().to_string()))
 }
 
-fn find_toolkit(cuda_home: Option<&Path>) -> std::result::Result<PathBuf, String> {
+/// The toolkits from NVIDIA's wheels in the Python environment that `linker` is installed in.
+fn beside_wheel(linker: &Path) -> impl Iterator<Item = PathBuf> {
+    let listing = |directory: PathBuf| directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    listing(linker.with_file_name("../lib")).flat_map(move |python| listing(python.join("site-packages/nvidia")))
+}
+
+fn find_toolkit(cuda_home: Option<&Path>, linker: &Path) -> std::result::Result<PathBuf, String> {
     let has_nvcc = |root: &PathBuf| root.join("bin/nvcc").is_file();
     let root = match cuda_home {
         Some(home) => {
             Some(home.to_path_buf()).filter(has_nvcc).ok_or_else(|| format!("'{}' has no bin/nvcc", home.display()))?
         }
-        None => toolkit::environment_roots()
+        None => beside_wheel(linker)
+            .chain(toolkit::environment_roots())
             .chain([toolkit::DEFAULT_HOME.into()])
             .find(has_nvcc)
             .ok_or("no CUDA toolkit was found; name one with --cuda-home")?,

@@ -14,9 +14,10 @@ pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
 /// A link to the cache that links through this shadow use.
 pub const CACHE_MARKER: &str = ".nvlink-rs-cache";
 const LINKER: &str = "bin/nvlink";
-const DRIVER: &str = "bin/nvcc";
-/// What follows the linker's path in the script that stands in for nvcc.
-const SCRIPT_END: &[u8] = b" --as-nvcc\n";
+/// nvcc is ours for the device-link step. ptxas is no link, since clang resolves it to find the toolkit.
+const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
+/// What follows the linker's path in the script of a stand-in.
+const SCRIPT_END: &[u8] = b" --stand-in\n";
 /// Of a script's first line, in kernels before 5.1.
 const MAX_SCRIPT: usize = 127;
 
@@ -34,6 +35,10 @@ fn is_mirrored(relative: &Path) -> bool {
     relative == Path::new("bin") || relative.starts_with("targets") && relative.components().count() <= 2
 }
 
+fn is_stand_in(relative: &Path) -> bool {
+    STAND_INS.iter().any(|name| relative == Path::new(name))
+}
+
 fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -42,7 +47,7 @@ fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Tree<'_> {
-    /// The nvcc that runs the linker, if there can be one. It is no link, since some tools resolve links to nvcc.
+    /// A stand-in, if there can be one. It runs the linker, but is no link to it, since tools resolve such links.
     pub fn script(&self) -> Option<Vec<u8>> {
         let linker = self.linker.as_os_str().as_encoded_bytes();
         let script = [b"#!", linker, SCRIPT_END].concat();
@@ -56,6 +61,13 @@ impl Tree<'_> {
         symlink(self.release.to_string(), self.directory.join(RELEASE_MARKER))?;
         self.cache.map(|cache| symlink(cache, self.directory.join(CACHE_MARKER))).transpose()?;
         self.mirror(Path::new(""))?;
+        // NVIDIA's wheels have only lib, and their nvcc looks in lib64.
+        if self.real.join("lib/libcudart_static.a").exists()
+            && !self.real.join("lib64").exists()
+            && !self.real.join("targets").exists()
+        {
+            symlink(self.real.join("lib"), self.directory.join("lib64"))?;
+        }
         symlink(self.linker, self.directory.join(LINKER))
     }
 
@@ -65,7 +77,7 @@ impl Tree<'_> {
             if is_mirrored(&relative) && real.is_dir() {
                 fs::create_dir(own)?;
                 self.mirror(&relative)?;
-            } else if let Some(script) = (relative == Path::new(DRIVER)).then(|| self.script()).flatten() {
+            } else if let Some(script) = is_stand_in(&relative).then(|| self.script()).flatten() {
                 fs::File::options().write(true).create_new(true).mode(0o777).open(own)?.write_all(&script)?;
             } else if relative != Path::new(LINKER) {
                 symlink(real, own)?;
@@ -87,7 +99,7 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
             match directory.join(&relative).read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(directory.join(relative)),
                 Err(_) if is_mirrored(&relative) && directory.join(&relative).is_dir() => folders.push(relative),
-                Err(_) if relative == Path::new(DRIVER) && fs::read(directory.join(DRIVER))?.ends_with(SCRIPT_END) => {
+                Err(_) if is_stand_in(&relative) && fs::read(directory.join(&relative))?.ends_with(SCRIPT_END) => {
                     links.push(directory.join(relative))
                 }
                 _ => return Ok(false),

@@ -90,8 +90,7 @@ impl Lto<'_> {
     }
 
     fn run(&self, purpose: &'static str, job: &Job) -> Result<Product> {
-        let names = if job.tool == Tool::Assembler { &[LTO_MODULE][..] } else { &self.names };
-        self.tools.run(purpose, job, names, &|| self.workers.check_cancelled())
+        self.tools.run(purpose, job, &self.names, &|| self.workers.check_cancelled())
     }
 
     /// `None` if a step of the divided work failed. The work in one piece then has the right error, if there is one.

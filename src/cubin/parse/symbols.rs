@@ -32,6 +32,14 @@ impl<'a> Reader<'a> {
                 self.module.summary.shared_variables.push(index as u32);
             }
         }
+        let Module { symbols, summary, .. } = &mut self.module;
+        let outside_kernels =
+            || symbols.iter().filter(|symbol| symbol.role == Role::SharedVariables && symbol.kind() != STT_SECTION);
+        // A -r link aligns their section for dynamic arrays too, which says nothing about the variables.
+        if outside_kernels().any(Symbol::is_dynamic_shared) {
+            summary.shared_align =
+                outside_kernels().filter(|symbol| symbol.size > 0).map(|symbol| symbol.value as u32).fold(0, u32::max);
+        }
         Ok(())
     }
 

@@ -133,7 +133,7 @@ impl Banks {
         self.slots_start =
             parameters.fold(dialect.first_texture_slot, u64::max).next_multiple_of(dialect.texture_slots_align);
         for ((bank, set), &kernel) in self.kernels.iter_mut().zip(reach.collect(&users)).zip(&live.kernels) {
-            bank.has_slots = !set.is_empty() || live.sole_kernel == Some(kernel);
+            bank.has_slots = !set.is_empty() && !live.reasons[kernel].is_idle() || live.sole_kernel == Some(kernel);
         }
     }
 

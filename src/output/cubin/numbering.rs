@@ -203,6 +203,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             None if symbol.is_stray_label() => false,
             None if symbol.is_unified_table() || symbol.is_bank_size() => form.keeps_link_symbols(),
             None if symbol.is_literal() && self.linked.dialect.table_symbols == TableSymbols::Dropped => false,
+            None if symbol.is_internal() && symbol.is_dynamic_shared() => form.keeps_link_symbols(),
             None if symbol.is_internal() => {
                 form.keeps_internal_symbols()
                     && program.owner(id).is_some()
@@ -211,7 +212,11 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
                     && has_home()
             }
             None if symbol.space() == Space::Shared => {
-                let is_placed = || self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED);
+                let is_placed = || match self.linked.dialect.reserves_after_removal {
+                    true => self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED),
+                    // The reserve turns the mark of an unplaced symbol into an offset.
+                    false => form.symbol(self.linked, id, Plane::Machine).value != UNPLACED,
+                };
                 form.keeps_shared_symbols()
                     && (has_home() || !symbol.is_defined())
                     && (form.keeps_unplaced_symbols() || is_placed())

@@ -15,6 +15,7 @@ use object::{
     pod,
 };
 
+use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Problem, Result};
 use crate::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX};
 pub use machine::Machine;
@@ -55,6 +56,8 @@ pub fn around(fatbin_size: u64, ids: &[Vec<u8>], machine: &'static Machine, hide
     let fatbin = section(FATBIN_SECTION, SectionKind::ReadOnlyData);
     let wrapper = section(b".nvFatBinSegment", SectionKind::Data);
     section(b".note.GNU-stack", SectionKind::Other);
+    let comment = section(b".comment", SectionKind::OtherString);
+    object.append_section_data(comment, format!("{TOOL_BUILD}\0").as_bytes(), 1);
     object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
     let mut builder = Builder { object, machine, text, state, wrapper, count: ids.len() as u64 };
     let built =

@@ -59,6 +59,8 @@ pub struct Part<'b> {
     pub sections: Vec<Section<'b>>,
 }
 
+type SymbolTable<'p, 'b> = (&'p Section<'b>, &'b [Sym64<LE>]);
+
 impl<'b> Part<'b> {
     pub fn parse(image: &'b [u8], ranks: &HashMap<&[u8], usize>) -> Option<Self> {
         let header = FileHeader64::<LE>::parse(image).ok()?;
@@ -85,7 +87,7 @@ impl<'b> Part<'b> {
     }
 
     /// The machine code's table, and Mercury's, which is empty if there is none.
-    pub fn symbol_tables(&self) -> Option<[(&Section<'b>, &'b [Sym64<LE>]); 2]> {
+    pub fn symbol_tables(&self) -> Option<[SymbolTable<'_, 'b>; 2]> {
         let table = |kind| {
             let section = self.sections.iter().find(|section| section.kind() == kind)?;
             Some((section, object::slice_from_all_bytes(section.data).ok()?))

@@ -1,0 +1,66 @@
+"""Makes the wheel: for `pip install .` from a fresh build, and for tools/release from finished programs.
+
+Usage: wheel_backend.py COMMAND LIBRARY PLATFORM DIRECTORY
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from pathlib import Path
+
+from wheel.wheelfile import WheelFile
+
+ROOT = Path(__file__).resolve().parent.parent
+MANIFEST = dict(re.findall(r'(?m)^(version|description|license) = "(.*)"$', (ROOT / "Cargo.toml").read_text()))
+STEM = f"nvlink_rs-{MANIFEST['version']}"
+METADATA = f"""Metadata-Version: 2.4
+Name: nvlink-rs
+Version: {MANIFEST["version"]}
+Summary: {MANIFEST["description"]}
+License-Expression: {MANIFEST["license"]}
+License-File: LICENSE-APACHE
+License-File: LICENSE-MIT
+Requires-Python: >=3.9
+Description-Content-Type: text/markdown
+
+{(ROOT / "README.md").read_text(encoding="utf-8")}"""
+SOURCES = "Cargo.toml Cargo.lock build.rs pyproject.toml README.md LICENSE-APACHE LICENSE-MIT benches docs include packaging python src"
+
+
+def pack(command: Path, library: Path, platform: str, directory: Path) -> str:
+    name, tag = f"{STEM}-py3-none-{platform}.whl", f"py3-none-{platform}"
+    files = {f"nvlink_rs/{each}": ROOT / "python/nvlink_rs" / each for each in ("__init__.py", "py.typed")}
+    files["nvlink_rs/include/nvlink_rs.h"] = ROOT / "include/nvlink_rs.h"
+    files["nvlink_rs/lib/libnvlink_rs.so.0"] = library
+    files[f"{STEM}.data/scripts/nvlink-rs"] = command
+    files |= {f"{STEM}.dist-info/licenses/{path.name}": path for path in ROOT.glob("LICENSE-*")}
+    with WheelFile(directory / name, "w") as wheel:
+        for inside, path in files.items():
+            wheel.write(str(path), inside)
+        wheel.writestr(f"{STEM}.dist-info/METADATA", METADATA)
+        wheel.writestr(f"{STEM}.dist-info/WHEEL", f"Wheel-Version: 1.0\nGenerator: nvlink-rs\nRoot-Is-Purelib: false\nTag: {tag}\n")
+    return name
+
+
+def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
+    return pack(built / "nvlink-rs", built / "libnvlink_rs.so", sysconfig.get_platform().replace("-", "_"), Path(wheel_directory))
+
+
+def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
+    (info := Path(sdist_directory, "PKG-INFO")).write_text(METADATA, encoding="utf-8")
+    with tarfile.open(Path(sdist_directory, f"{STEM}.tar.gz"), "w:gz") as archive:
+        for path in [info, *(ROOT / name for name in SOURCES.split())]:
+            archive.add(path, f"{STEM}/{path.name}")
+    info.unlink()
+    return f"{STEM}.tar.gz"
+
+
+if __name__ == "__main__":
+    print(pack(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4])))

@@ -1,0 +1,87 @@
+//! On which GPUs a program's modules can run. The driver takes a device link's cubin if one fits; otherwise it
+//! links the modules itself, from their PTX or machine code but not from LTO IR.
+
+use std::collections::BTreeMap;
+
+use super::command::Command;
+use super::file::{File, Kind};
+use super::findings::{Coverage, Finding, Placed, modules};
+use super::gather::Link;
+use crate::diagnostics::Problem;
+use crate::explain::{gencode_like, list};
+use crate::input::fatbin::{Code, Form};
+use crate::target::{Arch, Variant};
+
+/// A target, and whether it is that of a device link rather than a GPU.
+type Failure = (Arch, bool);
+
+pub fn targets(file: &File) -> Vec<Arch> {
+    let cubins = file.links.iter().flatten().filter(|entry| entry.code.form == Form::Cubin);
+    cubins.map(|entry| entry.code.arch).collect()
+}
+
+fn has_code(placed: Placed, target: Arch) -> bool {
+    placed.module.entries.iter().any(|entry| entry.code.suits(target))
+}
+
+/// The target of the linked cubin that `gpu` would load.
+fn loaded_target(link: &File, gpu: Arch) -> Option<Arch> {
+    targets(link)
+        .into_iter()
+        .filter(|&target| gpu.accepts_machine_code(target))
+        .max_by_key(|&target| (gpu.nearness(target), target.variant))
+}
+
+pub fn runs(placed: Placed, coverage: &Coverage, gpu: Arch) -> bool {
+    match coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
+        Some(target) => has_code(placed, target),
+        None => {
+            let is_usable = |code: Code| code.form != Form::Lto || coverage.of(placed).is_none();
+            placed.module.entries.iter().any(|entry| is_usable(entry.code) && entry.code.suits(gpu))
+        }
+    }
+}
+
+pub fn findings(command: &Command, link: &Link, coverage: &Coverage) -> Vec<Finding> {
+    let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    let mut served_library = None;
+    for placed in modules(link).filter(|placed| !placed.module.entries.is_empty()) {
+        let linked = coverage.of(placed).map(targets).unwrap_or_default();
+        let left_out = linked.first().filter(|_| !linked.iter().any(|&target| has_code(placed, target)));
+        let failure = match (left_out, command.gpu) {
+            (Some(&target), _) => Some((target, true)),
+            (None, Some(gpu)) if !runs(placed, coverage, gpu) => {
+                let target = coverage.of(placed).and_then(|link| loaded_target(link, gpu));
+                Some(target.map_or((Arch { variant: Variant::Plain, ..gpu }, false), |target| (target, true)))
+            }
+            _ => None,
+        };
+        // Libraries such as cuBLAS hold many fatbins, each for a few GPUs.
+        let is_alternative = placed.file.kind == Kind::Shared && placed.module.id.is_none();
+        if is_alternative && served_library.is_none_or(|(file, _)| !std::ptr::eq(file, placed.file)) {
+            let any_runs =
+                |gpu| placed.file.modules.iter().any(|module| runs(Placed { module, ..placed }, coverage, gpu));
+            served_library = Some((placed.file, command.gpu.is_none_or(any_runs)));
+        }
+        if let Some(failure) =
+            failure.filter(|_| !is_alternative || served_library.is_some_and(|(_, is_served)| !is_served))
+        {
+            groups.entry((failure, placed.module.codes())).or_default().push(placed.name());
+        }
+    }
+    let finding = |(((target, is_left_out), codes), mut names): ((Failure, Vec<Code>), Vec<String>)| {
+        names.dedup();
+        let cause = format!("it has code for {} only, so its kernels are not found at run time", list(&codes));
+        let cmake = format!("have {} in CUDA_ARCHITECTURES of every target, or the same list in all", target.number());
+        let option = gencode_like(&codes, target);
+        if is_left_out {
+            let nvcc =
+                format!("give the link -arch={}, as the compile had, or compile it with {option}", codes[0].arch);
+            Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), [&cause, &nvcc, &cmake])
+        } else {
+            let nvcc = format!("compile it with {option}, and link for {target} too");
+            Finding::new(names, |names| Problem::NoCodeForGpu(names, target.to_string()), [&cause, &nvcc, &cmake])
+        }
+    };
+    groups.into_iter().map(finding).collect()
+}
