@@ -22,7 +22,7 @@ static void limit(int resource, rlim_t amount) {
 
 static void file_too_large(void) {
     limit(RLIMIT_FSIZE, 100);
-    CHECK(LINK("main.o", "scale.o", "-o", "large.cubin") == NVL_ERROR_LINK && access("large.cubin", F_OK));
+    CHECK(LINK("main.o", "scale.o", "-o", "cut.cubin") == NVL_ERROR_LINK && access("cut.cubin", F_OK));
 }
 
 static void closed_pipe(void) {

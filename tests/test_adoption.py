@@ -1,12 +1,11 @@
-"""Real build drivers through a shadow toolkit, and installation outside the checkout."""
+"""Real build drivers through a shadow toolkit."""
 
 import os
-import shutil
-import tarfile
 from pathlib import Path
 
+import jobs
 import pytest
-from conftest import OURS, ROOT, SOURCES, TOOLKIT, defined_symbols, link, run
+from conftest import OURS, SOURCES, TOOLKIT, defined_symbols, needs, run
 
 
 @pytest.fixture
@@ -59,73 +58,34 @@ def test_cmake(shadow):
 
 
 @pytest.mark.extended
-def test_clang(shadow):
+@pytest.mark.parametrize("is_named", [True, False])
+def test_clang(shadow, is_named):
+    needs("clang-19")
     Path("main.c").write_text("int scale(int);\n__attribute__((nvptx_kernel)) void apply(int *p) { *p = scale(*p); }")
     Path("scale.c").write_text("int scale(int x) { return 3 * x + 1; }")
-    clang = ["clang-19", "--target=nvptx64-nvidia-cuda", "-march=sm_90", f"--cuda-path={shadow.parent}", "-nogpulib"]
+    clang = ["clang-19", "--target=nvptx64-nvidia-cuda", "-march=sm_90", "-nogpulib", *[f"--cuda-path={shadow.parent}"] * is_named]
     environment = os.environ | {"PATH": f"{shadow}:{os.environ['PATH']}"}
     run(*clang, "-c", "main.c", "scale.c", env=environment)
     run(*clang, "main.o", "scale.o", "-o", "out.cubin", env=environment)
     assert {"apply", "scale"} <= defined_symbols("out.cubin") and b"nvlink-rs" in Path("out.cubin").read_bytes()
 
 
-@pytest.fixture
-def prefix():
-    """An installed tree, by way of the release archive."""
-    run(ROOT / "tools/install", "--archive", "release.tar.gz")
-    with tarfile.open("release.tar.gz") as archive:
-        top = archive.getnames()[0]
-    run("tar", "-xf", "release.tar.gz")
-    return Path(top).absolute()
-
-
-def test_install_with_pkg_config(objects):
-    run(ROOT / "tools/install", "prefix")
-    flags = run("pkg-config", "--cflags", "--libs", "prefix/lib/pkgconfig/nvlink_rs.pc").stdout.split()
-    run("cc", ROOT / "examples/c/minimal.c", *flags, "-o", "minimal")
-    link(*objects, linker="./minimal", env={"LD_LIBRARY_PATH": "prefix/lib"})
-    assert "_Z5scalei" in defined_symbols("out.cubin")
-
-
-def test_archive_with_cmake(prefix, objects):
-    shutil.copy(ROOT / "examples/c/minimal.c", ".")
-    Path("CMakeLists.txt").write_text("""
-        cmake_minimum_required(VERSION 3.25)
-        project(example C)
-        find_package(nvlink_rs 0.1 REQUIRED)
-        foreach(kind shared static)
-          add_executable(${kind} minimal.c)
-          target_link_libraries(${kind} nvlink_rs::${kind})
-        endforeach()""")
-    run("cmake", "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", "build")
-    for linker in ("build/shared", "build/static", prefix / "bin/nvlink-rs"):
-        link(*objects, linker=linker)
-
-
-def test_manual_and_completion(prefix):
-    assert ".B \\-\\-why\\-live <symbol>" in (prefix / "share/man/man1/nvlink-rs.1").read_text()
-    script = (
-        '. "$1/share/bash-completion/completions/nvlink-rs"; _nvlink_rs "$1/bin/nvlink-rs" "$2" "$3"; echo $COMPREPLY'
-    )
-    assert run("bash", "-c", script, "-", prefix, "--why", "a.o").stdout == "--why-live\n"
-    assert run("bash", "-c", script, "-", prefix, "sm_86", "-arch").stdout == "sm_86\n"
-
-
 @pytest.mark.extended
-@pytest.mark.parametrize("source", ["package", "git"])
-def test_cargo_install(objects, source):
-    origin = ["--git", ROOT.as_uri(), "nvlink-rs"]
-    if source == "package":
-        run(
-            "cargo",
-            "package",
-            "--no-verify",
-            "--allow-dirty",
-            f"--manifest-path={ROOT}/Cargo.toml",
-            "--target-dir=made",
-        )
-        run("tar", "-xf", *Path("made/package").glob("*.crate"))
-        origin = ["--path", *Path().glob("nvlink-rs-*")]
-    run("cargo", "install", "--locked", "--root=installed", *origin)
-    link(*objects, linker="installed/bin/nvlink-rs")
+def test_toolkit_from_conda():
+    prefix = jobs.CACHE / "conda-13.0"
+    if not (prefix / "bin/nvcc").exists():
+        needs("micromamba")
+        run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "cuda-nvcc-impl=13.0")
+    assert "A dry run of its nvcc uses nvlink-rs" in run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", prefix).stdout
+    for flags in ([], ["--keep"], ["-dlto"]):
+        run("cuda/bin/nvcc", "-arch=sm_90", "-dc", *flags, *SOURCES)
+        run("cuda/bin/nvcc", "-arch=sm_90", *flags, "main.o", "scale.o", "-o", "app")
+        assert run(OURS, "--check", "app").stdout.endswith("by nvlink-rs\n")
+
+
+def test_shadow_that_would_not_be_used_is_refused():
+    Path("odd/bin").mkdir(parents=True)
+    Path("odd/bin/nvcc").write_text(f"#!/bin/sh\necho 'release 13.0, V13.0.88'; echo '#$ PATH={TOOLKIT}/bin'\n")
+    Path("odd/bin/nvcc").chmod(0o755)
+    assert "would still run" in run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", "odd", status=1).stderr
+    assert not Path("cuda/bin").exists()

@@ -8,7 +8,7 @@ from known_differences import KNOWN, table
 
 QUICK = ["sm_80", "sm_90", "sm_100", "sm_90 -G", "sm_90 -dlto"]
 OTHERS = ["sm_75", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103", "sm_110", "sm_120", "sm_121"]
-OTHERS += ["sm_75 -G", "sm_120 -G", "sm_80 -lineinfo", "sm_100 -lineinfo"]
+OTHERS += ["sm_90 -dlto -use_fast_math", "sm_75 -G", "sm_120 -G", "sm_80 -lineinfo", "sm_100 -lineinfo"]
 # Each release with its oldest and its newest target.
 RELEASES = {"12.4": (60, "90a"), "12.6": (60, "90a"), "12.8": (60, 120), "12.9": (60, 121)}
 RELEASES |= {f"13.{minor}": (75, 121) for minor in range(6)}
@@ -93,6 +93,11 @@ def test_random_programs(setting):
 @pytest.mark.parametrize("config", ["sm_80", "sm_90", "sm_120"])
 def test_random_builds(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--wide", "--count=60")
+
+
+@pytest.mark.parametrize("config", ["sm_90 -dlto", "sm_120 -dlto -use_fast_math"])
+def test_random_lto_programs_cold_and_after_an_edit(config):
+    run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
 
 
 def test_random_command_lines():

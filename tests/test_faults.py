@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import struct
 import subprocess
@@ -35,15 +36,10 @@ def limit(kind, amount, ignored=None):
     return {"preexec_fn": apply}
 
 
-def test_no_room_for_the_output(untouched):
-    full = limit(resource.RLIMIT_FSIZE, 1000, signal.SIGXFSZ)
+@pytest.mark.parametrize("ignored", [None, signal.SIGXFSZ])
+def test_no_room_for_the_output(untouched, ignored):
+    full = limit(resource.RLIMIT_FSIZE, 1000, ignored)
     assert "Could not write output file 'out.cubin'" in link(*untouched, status=1, **full).stderr
-
-
-def test_killed_in_mid_write(objects):
-    Path("out.cubin").write_text("earlier")
-    link(*objects, status=-signal.SIGXFSZ, **limit(resource.RLIMIT_FSIZE, 1000))
-    assert Path("out.cubin").read_text() == "earlier"
 
 
 @pytest.mark.parametrize("directory", ["missing", "/proc/self"])
@@ -141,3 +137,39 @@ def test_hostile_names_stay_text():
     assert '"f\\"\\n;"' in Path("g.dot").read_text()
     run(OURS, "-ghls", "-Xlinker=$(touch x)", "-o", "script")
     assert not Path("x").exists()
+
+
+def test_descriptors_as_the_output(objects):
+    link(*objects)
+    wanted, command = Path("out.cubin").read_bytes(), [OURS, "-arch=sm_90", *objects, "-o"]
+    assert subprocess.check_output([*command, "/dev/stdout"]) == wanted
+    with open("redirected", "w+b") as file:
+        subprocess.run([*command, "/dev/stdout"], stdout=file, check=True)
+        assert os.pread(file.fileno(), 1 << 20, 0) == wanted
+    memory = os.memfd_create("cubin")
+    run(*command, f"/proc/self/fd/{memory}", pass_fds=[memory])
+    assert os.pread(memory, 1 << 20, 0) == wanted
+
+
+@pytest.mark.parametrize("other_name", [os.link, os.symlink, shutil.copy])
+def test_replaced_file_keeps_its_mode_and_names(objects, other_name):
+    Path("other").write_bytes(bytes(1 << 20))
+    Path("other").chmod(0o751)
+    other_name("other", "out.cubin")
+    link(*objects)
+    assert Path("out.cubin").stat().st_mode & 0o777 == 0o751 and Path("out.cubin").stat().st_size < 1 << 20
+    assert Path("other").samefile("out.cubin") == (other_name != shutil.copy)
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [("--map=./out.cubin", "two outputs"), ("--nv-host=out.cubin", "also an input"), ("--time=/dev/full", "No space left")],
+)
+def test_side_file_that_cannot_be(untouched, option, cause):
+    assert cause in link(*untouched, option, status=1).stderr
+
+
+def test_junk_object_is_named(objects):
+    Path("junk.o").write_text("12345678")
+    done = subprocess.run([OURS, "-arch=sm_90", *objects, "junk.o", "-o", "o"], capture_output=True, text=True)
+    assert "'junk.o'" in done.stderr

@@ -2,11 +2,12 @@
 
 import os
 import pty
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import OURS, SOURCES, compile_cuda, enter_case, link, run
+from conftest import OURS, PTX_HEADER, SOURCES, TOOLKIT, compile_cuda, defined_symbols, enter_case, link, run
 
 
 def notes(text):
@@ -90,3 +91,74 @@ def test_colour_on_a_terminal(environment):
     reader, terminal = pty.openpty()
     subprocess.run([OURS, "--verbos"], stderr=terminal, env=environment)
     assert (b"\x1b[" in os.read(reader, 4096)) == (not environment)
+
+
+# The advice, as a command and as more arguments for the link.
+CURES = {
+    "archive-for-other-cpu": ("nvcc -arch=sm_90 -lib -rdc=true scale.cu -o libscale.a", []),
+    "cudadevrt-not-on-path": ("true", [f"-L{TOOLKIT}/lib"]),
+    "host-lto-object": ("nvcc -arch=sm_90 -Xcompiler -flto -Xcompiler -fno-lto -dc scale.cu", []),
+    "lto-ir-newer-arch": ("nvcc -gencode arch=compute_80,code=lto_80 -dc scale.cu", []),
+}
+
+
+@pytest.mark.parametrize("case", CURES)
+def test_advice_cures_the_link(case):
+    command, (cure, more) = [OURS, *enter_case(f"notes/{case}"), "-o", "o"], CURES[case]
+    text = notes(run(*command, status=255).stderr)
+    assert re.search(Path("note.pattern").read_text().strip(), text) and "lto.cubin" not in text, text
+    run(*cure.split())
+    run(*command, *more)
+
+
+def test_kernel_that_only_the_driver_launches():
+    source = """
+        #include <cuda.h>
+        extern "C" __global__ void by_name() {}
+        __global__ void launched() {}
+        void go(CUmodule module, CUfunction* found) { launched<<<1, 1>>>(); cuModuleGetFunction(found, module, "by_name"); }"""
+    assert "-Xnvlink --ignore-host-info" in notes(link(compile_cuda("host", source)).stderr)
+    assert "by_name" not in defined_symbols("out.cubin")
+    assert link("host.o", "--ignore-host-info").stderr == "" and "by_name" in defined_symbols("out.cubin")
+
+
+def test_struct_of_two_sizes():
+    def compile_with(name, count, rest):
+        return compile_cuda(name, f"struct S {{ int x[{count}]; }};\n{rest}")
+
+    caller = compile_with("caller", 2, "__device__ int f(S); __global__ void k(S s, int* p) { *p = f(s); }")
+    callee = "__device__ int f(S s) { return s.x[1]; }"
+    text = notes(link(caller, compile_with("callee", 5, callee), status=1).stderr)
+    assert all(words in text for words in ["struct of 8 bytes", "struct of 20 bytes", "define that struct once"])
+    link(caller, compile_with("callee", 2, callee))
+
+
+def test_c_library_call_from_offloaded_code():
+    Path("a.ptx").write_text(PTX_HEADER + ".extern .func abort();\n.visible .entry k() { call.uni abort; }")
+    assert "define a device version" in notes(link("a.ptx", status=255).stderr)
+    Path("b.ptx").write_text(PTX_HEADER + ".visible .func abort() { trap; }")
+    link("a.ptx", "b.ptx")
+
+
+def test_limit_behind_a_function_pointer():
+    def program(parameter):
+        source = f"""
+            __device__ int large({parameter} x) {{ __shared__ volatile int tile[8000]; tile[x] = 1; return tile[x + 1]; }}
+            __device__ int small(int x) {{ return x; }}
+            __device__ auto elsewhere = large;
+            __device__ auto chosen = small;
+            __global__ void k(int* p) {{ __shared__ volatile int own[8000]; own[*p] = chosen(*p); }}"""
+        return compile_cuda("pointer", source)
+
+    text = notes(link(program("int"), status=255).stderr)
+    assert "reaches large(int) only through a function pointer" in text and "other parameters" in text
+    link(program("long"))
+
+
+def test_source_that_was_compiled_for_the_host(objects):
+    Path("scale.cpp").write_text("#include <cuda_runtime.h>\n__device__ int scale(int x) { return x; }")
+    run("nvcc", "-arch=sm_90", "-dc", "scale.cpp")
+    text = notes(link(*objects, status=255).stderr)
+    assert "scale.cpp was compiled as host code" in text and "nvcc -x cu -dc" in text
+    run("nvcc", "-arch=sm_90", "-x", "cu", "-dc", "scale.cpp")
+    link(*objects)

@@ -1,36 +1,27 @@
-"""Draws the benchmark's times against job size, both on logarithmic axes, as SVG."""
+"""Draws how many times faster each job is, on a logarithmic axis, as SVG."""
 
+from html import escape
 from math import log10
 
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
-LEFT, RIGHT, TOP, BOTTOM = 60, 500, 20, 300
-SHORTEST, LONGEST = 0.004, 300.0
+LEFT, RIGHT, LINE = 250, 600, 22
+TICKS = (1, 10, 100, 1000)
 
 
-def plot(scales: list[int], seconds: dict[str, list[tuple[float, float]]]) -> str:
-    """`seconds` has, for each shape and scale, nvlink's time and ours."""
+def plot(speedups: dict[str, float]) -> str:
+    def x(speedup: float) -> float:
+        return LEFT + (RIGHT - LEFT) * max(0, log10(speedup)) / log10(TICKS[-1])
 
-    def x(scale: float) -> float:
-        return LEFT + (RIGHT - LEFT) * log10(scale) / log10(max(*scales, 2))
+    def text(left: float, top: float, words: str, anchor: str) -> str:
+        return f'<text x="{left:.0f}" y="{top:.0f}" text-anchor="{anchor}" fill="#333">{escape(words)}</text>'
 
-    def y(time: float) -> float:
-        return BOTTOM - (BOTTOM - TOP) * log10(time / SHORTEST) / log10(LONGEST / SHORTEST)
-
-    def text(left: float, top: float, words: str, anchor: str, colour: str = "#333") -> str:
-        return f'<text x="{left:.0f}" y="{top:.0f}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
-
-    parts = ['<rect width="640" height="345" fill="white"/>']
-    for time in (0.01, 0.1, 1, 10, 100):
-        parts.append(f'<path d="M{LEFT} {y(time):.0f}H{RIGHT}" stroke="#ddd"/>')
-        parts.append(text(LEFT - 8, y(time) + 4, f"{time} s", "end"))
-    parts += [text(x(scale), BOTTOM + 16, str(scale), "middle") for scale in scales]
-    parts.append(text((LEFT + RIGHT) / 2, BOTTOM + 36, "job size (scale)", "middle"))
-    for row, (colour, (shape, runs)) in enumerate(zip(COLOURS, seconds.items(), strict=False)):
-        for linker, dashes in enumerate(["5 4", "none"]):
-            points = " ".join(f"{x(scale):.0f},{y(run[linker]):.0f}" for scale, run in zip(scales, runs, strict=True))
-            style = f'fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"'
-            parts.append(f'<polyline points="{points}" {style}/>')
-        parts.append(text(RIGHT + 20, 110 + 20 * row, shape, "start", colour))
-    parts += [text(RIGHT + 20, 50, "dashed: nvlink", "start"), text(RIGHT + 20, 70, "solid: nvlink-rs", "start")]
-    opening = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 345" width="640" font-family="sans-serif" font-size="13">'
-    return "\n".join([opening, *parts, "</svg>\n"])
+    bottom = 10 + LINE * len(speedups)
+    parts = [f'<rect width="660" height="{bottom + 44}" fill="white"/>']
+    for tick in TICKS:
+        parts += [f'<path d="M{x(tick):.0f} 6V{bottom}" stroke="#ddd"/>', text(x(tick), bottom + 16, str(tick), "middle")]
+    parts.append(text((LEFT + RIGHT) / 2, bottom + 36, "times faster than NVIDIA's tools, on two cores", "middle"))
+    for row, (name, speedup) in enumerate(speedups.items()):
+        top = 10 + LINE * row
+        parts.append(f'<rect x="{LEFT}" y="{top}" width="{x(speedup) - LEFT:.0f}" height="15" fill="#0072b2"/>')
+        parts += [text(LEFT - 8, top + 12, name, "end"), text(x(speedup) + 6, top + 12, f"{speedup:.1f}", "start")]
+    size = f'viewBox="0 0 660 {bottom + 44}" width="660"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">', *parts, "</svg>\n"])

@@ -6,7 +6,7 @@ use super::link::{self, nvl_link_params};
 use super::nvl_status;
 use super::parser::nvl_parser;
 use super::result::nvl_result;
-use super::{sized, status_of};
+use super::status_of;
 use crate::config::{Product, Task};
 use crate::driver::Goal;
 
@@ -87,9 +87,13 @@ pub unsafe extern "C" fn nvl_check_options(
         if !result.is_null() {
             result.write(std::ptr::null_mut());
         }
-        let (wanted, found) = (sized(derived, size_of::<nvl_derived>())?, Cell::default());
+        // The caller sets only the size, so nothing else may be read.
+        let (size, found) = (derived.cast::<usize>().as_ref().copied(), Cell::default());
+        if size.is_some_and(|size| size != size_of::<nvl_derived>()) {
+            return Err(nvl_status::NVL_ERROR_SIZE);
+        }
         link::run(parser, params, Goal::CheckOptions(&|task| found.set(derive(task))), result)?;
-        if let Some(nvl_derived { size, .. }) = wanted {
+        if let Some(size) = size {
             derived.write(nvl_derived { size, ..found.take() });
         }
         Ok(())

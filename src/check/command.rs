@@ -52,7 +52,7 @@ fn driver_name(word: &OsStr) -> Option<&str> {
 fn gpu(name: &[u8]) -> Option<Arch> {
     // A GPU runs the code that is specific to it too.
     Arch::parse(str::from_utf8(name).ok()?)
-        .filter(|&(stage, _)| stage == Stage::Machine)
+        .filter(|&(stage, arch)| stage == Stage::Machine && !arch.is_too_old())
         .map(|(_, arch)| Arch { variant: Variant::Specific, ..arch })
 }
 

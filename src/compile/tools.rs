@@ -117,8 +117,8 @@ impl<'c> Tools<'c> {
                 ptxas::assemble(self.path(job.tool).ok_or_else(|| missing(advice))?, job, interrupt)
             }
             (Tool::Optimizer, _) => {
-                let advice =
-                    "looked beside --nvvmpath, in the toolkit in use, in CUDA_HOME and along PATH; set --cuda-home";
+                let advice = "looked beside --nvvmpath, in the toolkit in use, in CUDA_HOME and along PATH; set --cuda-home\n\
+                    it is a package of its own: nvidia-nvjitlink for pip, libnvjitlink for conda";
                 let library = self.optimizer().as_ref().map_err(|failure| missing(&format!("{advice}\n{failure}")))?;
                 forked::call(&|| library.to_ptx(job), interrupt)
             }

@@ -1,0 +1,179 @@
+"""--check on make and CMake projects that are broken in each way, and then cured by its advice."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import jobs
+import pytest
+from conftest import OURS, SOURCES, TOOLKIT, compile_cuda, run
+
+RUNTIME = f"-L{TOOLKIT}/lib -lcudart_static"
+MAKEFILE = f"""
+ARCH = -arch=sm_90
+DLINK = main.o scale.o
+HOST = main.o scale.o device.o
+LINK = g++ $(HOST) {RUNTIME} -o app
+app: $(filter %.o %.a %.so,$(HOST)) ; $(LINK)
+check: $(filter %.o %.a %.so,$(HOST)) ; -@{shlex.quote(str(OURS))} --check --json $(LINK) > report.json
+%.o: %.cu ; nvcc $(ARCH) $($*_FLAGS) -Xcompiler -fPIC -dc $<
+device.o: $(DLINK) ; nvcc $(ARCH) -dlink $^ -o $@
+early.o: scale.o ; nvcc $(ARCH) -dlink $^ -o $@
+lib%.a: %.o ; ar rcs $@ $^
+lib%.so: %.o ; nvcc $(ARCH) -shared $^ -o $@
+"""
+
+
+@pytest.fixture(autouse=True)
+def sources(empty_directory):
+    for source in SOURCES:
+        shutil.copy(source, ".")
+    Path("extra.cu").write_text("__global__ void extra() {}\nvoid launch() { extra<<<1, 1>>>(); }")
+    Path("Makefile").write_text(MAKEFILE)
+
+
+def check(*arguments, status=0):
+    report = json.loads(run(OURS, "--check", "--json", *arguments, status=status).stdout)
+    assert (report["format"], report["version"], report["ok"]) == ("nvlink-rs-check", 1, status == 0)
+    return report
+
+
+def finding(report, code):
+    return next(found for found in report["findings"] if found["code"] == code)
+
+
+def make_report(*settings):
+    run("make", "check", *settings)
+    return json.loads(Path("report.json").read_text())
+
+
+ALL_THREE = "main.o scale.o extra.o"
+ARCHIVED = "DLINK=main.o libscale.a"
+# The finding, its source, what breaks the link, words of the advice, and the settings that follow it.
+MAKE_CASES = {
+    "left out": ("not-device-linked", "main.cu", ["HOST=main.o scale.o"], "run nvcc -dlink on all", []),
+    "missed": ("not-device-linked", "extra.cu", [f"HOST={ALL_THREE} device.o"], "add its object", [f"HOST={ALL_THREE} device.o", f"DLINK={ALL_THREE}"]),
+    "twice": ("device-linked-twice", "scale.cu", ["HOST=main.o scale.o early.o device.o"], "one device link", []),
+    "stale": ("stale-device-link", "extra.cu", [f"DLINK={ALL_THREE}"], "the very objects", [f"DLINK={ALL_THREE}", f"HOST={ALL_THREE} device.o"]),
+    "order": ("device-link-too-early", "main.cu", ["HOST=libdevice.a main.o scale.o"], "after the others", ["HOST=main.o scale.o libdevice.a"]),
+    "boundary": ("shared-library-boundary", "main.cu", ["HOST=main.o ./libscale.so"], "static library", [ARCHIVED, "HOST=main.o device.o libscale.a"]),
+    "flto": ("host-lto", "extra.cu", [f"DLINK={ALL_THREE}", f"HOST={ALL_THREE} device.o", "extra_FLAGS=-Xcompiler -flto"], "-fno-lto",
+             [f"DLINK={ALL_THREE}", f"HOST={ALL_THREE} device.o", "extra_FLAGS=-Xcompiler -flto -Xcompiler -fno-lto"]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", MAKE_CASES)
+def test_make_project(case):
+    code, source, broken, advice, cured = MAKE_CASES[case]
+    found = finding(make_report(*broken), code)
+    assert source in str(found["modules"]) and advice in found["nvcc"]
+    assert "ld returned" in run("make", *broken, status=2).stderr
+    run("make", "-B", *cured)
+    assert make_report(*cured)["ok"] and check("app")["ok"]
+
+
+def cmake(body, is_broken=False):
+    """Builds the project, and checks the command that links the program."""
+    opening = "cmake_minimum_required(VERSION 3.25)\nproject(p CXX CUDA)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\n"
+    Path("CMakeLists.txt").write_text(f"{opening}set(CMAKE_POSITION_INDEPENDENT_CODE ON)\n{body}")
+    run("cmake", "-GNinja", "-B.", "-DCMAKE_CUDA_ARCHITECTURES=90")
+    assert bool(subprocess.run(["ninja", "-k0"]).returncode) == is_broken
+    return shlex.split(run("ninja", "-t", "commands", "app").stdout.splitlines()[-1])
+
+
+LIBRARY = "add_library(k STATIC main.cu scale.cu)\nadd_executable(app empty.cpp)\ntarget_link_libraries(app k)\n"
+PROGRAM = "add_executable(app main.cu)\ntarget_link_libraries(app scale)\n"
+RESOLVE = "set_property(TARGET {} PROPERTY CUDA_RESOLVE_DEVICE_SYMBOLS {})\n"
+SIBLINGS = """add_library(scale STATIC scale.cu)\nadd_library(k STATIC main.cu)\nadd_library(extra STATIC extra.cu)
+target_link_libraries(k scale)\ntarget_link_libraries(extra scale)
+add_executable(app caller.cpp)\ntarget_link_libraries(app k extra)\n"""
+
+
+def test_cmake_program_without_a_device_link():
+    Path("empty.cpp").touch()
+    found = finding(check(*cmake(LIBRARY + RESOLVE.format("app", "OFF"), is_broken=True), status=255), "not-device-linked")
+    assert "CUDA_RESOLVE_DEVICE_SYMBOLS ON" in found["cmake"] and "main.cu in 'libk.a:main.cu.o'" in found["modules"]
+    check(*cmake(LIBRARY + RESOLVE.format("app", "ON")))
+
+
+def test_cmake_libraries_that_each_link_a_third():
+    Path("caller.cpp").write_text("void launch(); void (*keep)() = launch;")
+    broken = SIBLINGS + RESOLVE.format("k extra", "ON") + RESOLVE.format("app", "OFF")
+    found = finding(check(*cmake(broken, is_broken=True), status=255), "device-linked-twice")
+    assert found["modules"] == ["scale.cu"] and "OFF for static libraries" in found["cmake"]
+    check(*cmake(SIBLINGS + RESOLVE.format("app", "ON")))
+
+
+def test_cmake_shared_library():
+    cmake("add_library(scale SHARED scale.cu)\n" + PROGRAM, is_broken=True)
+    found = finding(check("CMakeFiles/app.dir/main.cu.o", "libscale.so", status=255), "shared-library-boundary")
+    assert "scale(int)" in found["message"] and "STATIC" in found["cmake"]
+    check(*cmake("add_library(scale STATIC scale.cu)\n" + PROGRAM))
+
+
+def test_cmake_library_for_another_gpu():
+    body = "add_executable(app main.cu scale.cu $<TARGET_OBJECTS:extra>)\nadd_library(extra OBJECT extra.cu)\n"
+    command = cmake(body + "set_property(TARGET extra PROPERTY CUDA_ARCHITECTURES 120)")
+    found = finding(check(*command, status=255), "left-out-of-device-link")
+    assert "extra.cu" in found["message"] and "have 90 in CUDA_ARCHITECTURES" in found["cmake"]
+    check(*cmake(body + "set_property(TARGET extra PROPERTY CUDA_ARCHITECTURES 90 120)"))
+
+
+@pytest.mark.parametrize("flags", [["-rdc=true", *SOURCES], ["extra.cu", "-shared", "-Xcompiler=-fPIC"]])
+def test_named_gpu(flags):
+    run("nvcc", "-gencode=arch=compute_80,code=sm_80", *flags, "-o", "app")
+    assert run(OURS, "--check", "app", "--gpu=sm_86").stdout.endswith("it runs on sm_86\n")
+    option = "-gencode arch=compute_90,code=sm_90"
+    assert option in finding(check("app", "--gpu=sm_90", status=255), "no-code-for-gpu")["nvcc"]
+    run("nvcc", *option.split(), *flags, "-o", "app")
+    assert all(module["runs"] for module in check("app", "--gpu=sm_90")["modules"])
+
+
+def test_toolkits_that_do_not_mix(objects):
+    run(jobs.toolkit("12.9") / "bin/nvcc", "-arch=sm_90", "-dc", "scale.cu")
+    found = finding(check("nvcc", "-arch=sm_90", *objects, status=255), "mixed-toolkits")
+    assert found["message"] == "scale.cu in 'scale.o' is from CUDA 12.9, and main.cu in 'main.o' from CUDA 13.0"
+    run("nvcc", "-arch=sm_90", "-dc", "scale.cu")
+    check("nvcc", "-arch=sm_90", *objects)
+
+
+def test_two_shared_libraries_with_one_module():
+    run("make", "libscale.so")
+    shutil.copy("libscale.so", "libother.so")
+    assert "-fvisibility=hidden" in finding(check("libscale.so", "libother.so", status=255), "device-linked-twice")["nvcc"]
+    run("nvcc", "-arch=sm_90", "-Xcompiler", "-fvisibility=hidden", "-shared", "scale.o", "-o", "libother.so")
+    check("libscale.so", "libother.so")
+
+
+@pytest.mark.parametrize("flags", [[], ["-Xfatbin=-compress-all"], ["--keep", "-Xfatbin=-compress-all"]])
+def test_verdict_names_the_linker(objects, flags):
+    run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", TOOLKIT)
+    for nvcc, linker in [("nvcc", "nvlink"), ("cuda/bin/nvcc", "nvlink-rs")]:
+        run(nvcc, "-arch=sm_90", *flags, *objects, "-o", "app")
+        run("strip", "app")
+        done = run(OURS, "--check", "app")
+        assert (done.stdout, done.stderr) == (f"ok: 2 modules of device code (sm_90, compute_90), device-linked for sm_90 by {linker}\n", "")
+
+
+def test_text_has_both_cures(objects):
+    done = run(OURS, "--check", "-v", *objects, status=255)
+    assert all(words in done.stderr for words in ["No device link covers main.cu in 'main.o'", "with nvcc:", "with CMake:"])
+    assert "scale.cu in 'scale.o': sm_90, compute_90" in done.stdout
+
+
+def test_shared_library_is_found_as_the_loader_finds_it():
+    os.mkdir("lib")
+    run("nvcc", "-gencode=arch=compute_80,code=sm_80", "-shared", "-Xcompiler=-fPIC", "extra.cu", "-o", "lib/libextra.so")
+    host = compile_cuda("host", "void launch(); int main() { launch(); }", "-c", "-x", "c++")
+    run("g++", host, "-Llib", "-lextra", "-Wl,-rpath,$ORIGIN/lib", "-o", "app")
+    assert "libextra.so" in finding(check("app", "--gpu=sm_90", status=255), "no-code-for-gpu")["message"]
+
+
+@pytest.mark.parametrize(("argument", "cause"), [("absent.o", "absent.o"), ("main.cu", "main.cu"), ("--gpu=sm_1", "--gpu"), ("cut.o", "cut.o"), ("@loop", "each other")])
+def test_bad_input(objects, argument, cause):
+    Path("cut.o").write_bytes(Path("main.o").read_bytes()[:3000])
+    Path("loop").write_text("@loop")
+    assert cause in run(OURS, "--check", "scale.o", argument, status=1).stderr

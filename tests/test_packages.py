@@ -1,0 +1,146 @@
+"""What users install, tried outside the checkout."""
+
+import os
+import shlex
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, SOURCES, defined_symbols, link, needs, run
+
+
+@pytest.fixture
+def prefix():
+    """An installed tree, by way of the release archive."""
+    run(ROOT / "tools/install", "--archive", "release.tar.gz")
+    with tarfile.open("release.tar.gz") as archive:
+        top = archive.getnames()[0]
+    run("tar", "-xf", "release.tar.gz")
+    return Path(top).absolute()
+
+
+def test_install_with_pkg_config(objects):
+    run(ROOT / "tools/install", "prefix")
+    flags = run("pkg-config", "--cflags", "--libs", "prefix/lib/pkgconfig/nvlink_rs.pc").stdout.split()
+    run("cc", ROOT / "examples/c/minimal.c", *flags, "-o", "minimal")
+    link(*objects, linker="./minimal", env={"LD_LIBRARY_PATH": "prefix/lib"})
+    assert "_Z5scalei" in defined_symbols("out.cubin")
+
+
+def test_archive_with_cmake(prefix, objects):
+    shutil.copy(ROOT / "examples/c/minimal.c", ".")
+    Path("CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.25)
+        project(example C)
+        find_package(nvlink_rs 0.1 REQUIRED)
+        foreach(kind shared static)
+          add_executable(${kind} minimal.c)
+          target_link_libraries(${kind} nvlink_rs::${kind})
+        endforeach()""")
+    run("cmake", "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "build")
+    for linker in ("build/shared", "build/static", prefix / "bin/nvlink-rs"):
+        link(*objects, linker=linker)
+
+
+def test_manual_and_completion(prefix):
+    assert ".B \\-\\-why\\-live <symbol>" in (prefix / "share/man/man1/nvlink-rs.1").read_text()
+    script = (
+        '. "$1/share/bash-completion/completions/nvlink-rs"; _nvlink_rs "$1/bin/nvlink-rs" "$2" "$3"; echo $COMPREPLY'
+    )
+    assert run("bash", "-c", script, "-", prefix, "--why", "a.o").stdout == "--why-live\n"
+    assert run("bash", "-c", script, "-", prefix, "sm_86", "-arch").stdout == "sm_86\n"
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("source", ["package", "git"])
+def test_cargo_install(objects, source):
+    origin = ["--git", ROOT.as_uri()]
+    if source == "package":
+        run(
+            "cargo",
+            "package",
+            "--no-verify",
+            "--allow-dirty",
+            f"--manifest-path={ROOT}/Cargo.toml",
+            "--target-dir=made",
+        )
+        run("tar", "-xf", *Path("made/package").glob("*.crate"))
+        origin = ["--path", *Path().glob("nvlink-rs-*")]
+    run("cargo", "install", "--locked", "--root=installed", *origin)
+    link(*objects, linker="installed/bin/nvlink-rs")
+
+
+def test_static_library_beside_the_hosts_own_zstd(prefix, objects):
+    library = prefix / "lib/libnvlink_rs.a"
+    assert all(name.startswith("nvl_") for name in run("nm", "-gj", "--defined-only", library).stdout.split())
+    Path("zstd.c").write_text("".join(f"void ZSTD_{name}(void) {{ __builtin_trap(); }}\n" for name in ("createDCtx", "decompressDCtx")))
+    run("cc", f"-I{prefix}/include", ROOT / "examples/c/minimal.c", "zstd.c", library, "-lm", "-o", "host")
+    link(*objects, linker="./host")
+
+
+def test_c_programs_with_the_header_of_the_first_release(prefix):
+    run(ROOT / "tests/common/make-inputs")
+    for source in (ROOT / "capi-tests" / name for name in ("hosts.c", "link.c", "parser.c", "threads.cpp", "unload.c")):
+        library = [] if source.stem == "unload" else [f"-L{prefix}/lib", "-lnvlink_rs", f"-Wl,-rpath,{prefix}/lib"]
+        run("cc" if source.suffix == ".c" else "c++", f"-I{ROOT}/tests/stored/include-0.1.0", source, *library, "-pthread", "-ldl", "-o", "program")
+        run("./program", prefix / "lib/libnvlink_rs.so.0")
+
+
+BINDING = """
+import nvlink_rs, pathlib
+inputs = {name: pathlib.Path(name).read_bytes() for name in ("main.o", "scale.ptx")}
+pathlib.Path("out.cubin").write_bytes(nvlink_rs.link(inputs, "-arch=sm_90").cubin)
+assert (nvlink_rs.INCLUDE_DIR / "nvlink_rs.h").is_file()
+try:
+    nvlink_rs.link({"main.o": inputs["main.o"]}, "-arch=sm_90")
+except nvlink_rs.LinkError as error:
+    print(error.diagnostics[0].code)
+"""
+
+
+def test_wheel_beside_those_of_nvidia():
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "-q", ROOT, "cuda-toolkit[nvcc,cccl]==13.0.*")
+    environment = {"PATH": f"{os.path.abspath('cuda/bin')}:{os.path.abspath('env/bin')}:{os.defpath}"}
+    assert "site-packages/nvidia" in run("nvlink-rs", "--shadow-toolkit", "cuda", env=environment).stdout
+    run("nvcc", "-arch=sm_90", "-rdc=true", *SOURCES, "-o", "app", env=environment)
+    assert run("nvlink-rs", "--check", "app", env=environment).stdout.endswith("by nvlink-rs\n")
+    run("nvcc", "-arch=sm_90", "-dc", SOURCES[0], env=environment)
+    run("nvcc", "-arch=sm_90", "-rdc=true", "-ptx", SOURCES[1], env=environment)
+    assert run("env/bin/python", "-c", BINDING, env={}).stdout == "undefined-reference\n"
+    assert "_Z5scalei" in defined_symbols("out.cubin")
+
+
+def release_for(cpu):
+    """tools/release itself refuses a build that needs more than glibc 2.28."""
+    run(ROOT / "tools/release", "made", cpu)
+    assert [*Path("made").glob(f"*manylinux_2_28_{cpu}.whl")]
+    run("tar", "-xf", *Path("made").glob("*.tar.gz"))
+    return next(Path().glob("nvlink-rs-*")).absolute()
+
+
+@pytest.mark.extended
+def test_release_for_old_glibc(objects):
+    tree = release_for("x86_64")
+    link(*objects, linker=tree / "bin/nvlink-rs")
+    run("cc", f"-I{tree}/include", ROOT / "examples/c/minimal.c", tree / "lib/libnvlink_rs.a", "-lm", "-o", "host")
+    link(*objects, linker="./host")
+
+
+@pytest.mark.extended
+def test_aarch64_under_qemu():
+    needs("aarch64-linux-gnu-g++", "qemu-aarch64")
+    tree, emulator = release_for("aarch64"), ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    run(ROOT / "tests/common/make-inputs")
+    # The others load NVIDIA's x86-64 optimiser, or count threads and memory, of which qemu has its own.
+    for name in ("abi.c", "parser.c", "table.c", "driver.c", "link.c", "threads.cpp"):
+        for library in ("libnvlink_rs.a", "libnvlink_rs.so"):
+            compiler = "aarch64-linux-gnu-" + ("gcc" if name.endswith(".c") else "g++")
+            run(compiler, f"-I{tree}/include", ROOT / "capi-tests" / name, tree / "lib" / library, f"-Wl,-rpath,{tree}/lib", "-lm", "-o", "test")
+            run(*emulator, "./test")
+    Path("linker").write_text(f'#!/bin/sh\nexec {shlex.join([*emulator, f"{tree}/bin/nvlink-rs"])} "$@"\n')
+    Path("linker").chmod(0o755)
+    run(ROOT / "tools/link-check", Path("linker").absolute(), "-c", "sm_90", "-c", "sm_120", "-c", "sm_90 -G")
