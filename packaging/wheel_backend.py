@@ -13,7 +13,7 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
-from wheel.wheelfile import WheelFile
+from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 ROOT = Path(__file__).resolve().parent.parent
 MANIFEST = dict(re.findall(r'(?m)^(version|description|license) = "(.*)"$', (ROOT / "Cargo.toml").read_text()))

@@ -42,7 +42,7 @@ def headers(host_object: Path) -> list[str]:
 
 def cubins(host_object: Path, folder: Path) -> list[Path]:
     folder.mkdir()
-    command = [jobs.toolkit() / "bin/cuobjdump", "-xelf", "all", host_object.absolute()]
+    command = [f"{jobs.toolkit()}/bin/cuobjdump", "-xelf", "all", str(host_object.absolute())]
     subprocess.run(command, cwd=folder, capture_output=True, check=bool(headers(host_object)))
     return sorted(folder.iterdir(), key=lambda path: path.name.split(".")[-2])
 

@@ -61,7 +61,7 @@ class File:
             if s.type == SHT_RELA:
                 self.relocations[s.info] += struct.iter_unpack("<QIIq", s.data)
             elif s.type == SHT_REL:
-                self.relocations[s.info] += [(*entry, None) for entry in struct.iter_unpack("<QII", s.data)]
+                self.relocations[s.info] += [(at, kind, symbol, None) for at, kind, symbol in struct.iter_unpack("<QII", s.data)]
 
     def named(self, name: str) -> bytes:
         return next((bytes(s.data) for s in self.sections if s.name == name), b"")

@@ -32,14 +32,6 @@ impl<'a> Reader<'a> {
                 self.module.summary.shared_variables.push(index as u32);
             }
         }
-        let Module { symbols, summary, .. } = &mut self.module;
-        let outside_kernels =
-            || symbols.iter().filter(|symbol| symbol.role == Role::SharedVariables && symbol.kind() != STT_SECTION);
-        // A -r link aligns their section for dynamic arrays too, which says nothing about the variables.
-        if outside_kernels().any(Symbol::is_dynamic_shared) {
-            summary.shared_align =
-                outside_kernels().filter(|symbol| symbol.size > 0).map(|symbol| symbol.value as u32).fold(0, u32::max);
-        }
         Ok(())
     }
 
@@ -86,12 +78,19 @@ impl<'a> Reader<'a> {
 
     /// Gives each symbol the role and the owner of its section.
     pub(super) fn locate_symbols(&mut self) {
-        let Module { sections, functions, symbols, mercury_symbols, .. } = &mut self.module;
+        let Module { sections, functions, symbols, mercury_symbols, summary, .. } = &mut self.module;
         for symbol in symbols.iter_mut().chain(mercury_symbols) {
             if let Some(section) = sections.get(symbol.section as usize) {
                 symbol.role = section.role;
                 symbol.owner = functions.get(section.owner as usize).map_or(NONE, |function| function.symbol);
             }
+        }
+        let shared = summary.shared_variables.iter().map(|&index| &symbols[index as usize]);
+        let outside_kernels = shared.filter(|symbol| symbol.role == Role::SharedVariables);
+        // A -r link aligns their section for dynamic arrays too, which says nothing about the variables.
+        if outside_kernels.clone().any(Symbol::is_dynamic_shared) {
+            let sized = outside_kernels.filter(|symbol| symbol.size > 0);
+            summary.shared_align = sized.map(|symbol| symbol.value as u32).fold(0, u32::max);
         }
     }
 

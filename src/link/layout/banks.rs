@@ -2,7 +2,7 @@
 //!
 //! A function's code is shared by its kernels, so its literals must have one offset in all their banks.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::order::merge_sort;
 use super::{Extent, Subject};
@@ -132,8 +132,10 @@ impl Banks {
         let parameters = live.kernels.iter().filter_map(|&kernel| program.parameters_size(kernel));
         self.slots_start =
             parameters.fold(dialect.first_texture_slot, u64::max).next_multiple_of(dialect.texture_slots_align);
+        let direct: HashSet<NodeId> = users.iter().map(|&(node, _)| node).collect();
         for ((bank, set), &kernel) in self.kernels.iter_mut().zip(reach.collect(&users)).zip(&live.kernels) {
-            bank.has_slots = !set.is_empty() && !live.reasons[kernel].is_idle() || live.sole_kernel == Some(kernel);
+            let uses_any = if live.reasons[kernel].is_idle() { direct.contains(&kernel) } else { !set.is_empty() };
+            bank.has_slots = uses_any || live.sole_kernel == Some(kernel);
         }
     }
 
