@@ -100,7 +100,7 @@ def test_random_lto_programs_cold_and_after_an_edit(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
 
 
-@pytest.mark.parametrize("recipe", ["wide/70148 13.0 sm_120", "wide/70280 13.0 sm_80", "wide/70281 13.0 sm_90"])
+@pytest.mark.parametrize("recipe", ["wide/70148 13.0 sm_120", "wide/70280 13.0 sm_80", "wide/70281 13.0 sm_90", "wide/90139 13.0 sm_80"])
 def test_rare_random_builds(recipe):
     assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome == verdict.EQUAL
 

@@ -103,7 +103,7 @@ except nvlink_rs.LinkError as error:
 
 def test_wheel_beside_those_of_nvidia():
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "-q", ROOT, "cuda-toolkit[nvcc,cccl]==13.0.*")
+    run("env/bin/pip", "install", "-q", ROOT, "cuda-toolkit[nvcc,cccl,nvjitlink]==13.0.*")
     environment = {"PATH": f"{os.path.abspath('cuda/bin')}:{os.path.abspath('env/bin')}:{os.defpath}"}
     assert "site-packages/nvidia" in run("nvlink-rs", "--shadow-toolkit", "cuda", env=environment).stdout
     run("nvcc", "-arch=sm_90", "-rdc=true", *SOURCES, "-o", "app", env=environment)

@@ -121,9 +121,10 @@ impl<'a> Reader<'a> {
                 STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT
                     if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
                 {
-                    let align = symbol.value.max(1);
+                    // A -r link gives each kernel's dynamic memory a symbol whose value is an offset.
+                    let (align, is_offset) = (symbol.value.max(1), symbol.is_internal() && symbol.is_dynamic_shared());
                     require(
-                        align.is_power_of_two() && align <= MAX_ALIGNMENT,
+                        (align.is_power_of_two() || is_offset) && align <= MAX_ALIGNMENT,
                         "a variable's alignment is not a power of two up to 1 MiB",
                     )?;
                 }
