@@ -44,7 +44,8 @@ def test_nvcc_with_a_separate_device_link(shadow, objects):
     assert b"nvlink-rs" in Path("app").read_bytes()
 
 
-def test_cmake(shadow):
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_cmake(shadow, generator):
     Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(example CXX CUDA)
@@ -52,9 +53,9 @@ def test_cmake(shadow):
         add_library(scale STATIC "{SOURCES[1]}")
         add_executable(app "{SOURCES[0]}")
         target_link_libraries(app scale)""")
-    run("cmake", "-GNinja", "-Bbuild", f"-DCMAKE_CUDA_COMPILER={shadow}/nvcc", "-DCMAKE_CUDA_ARCHITECTURES=80;90")
+    run("cmake", f"-G{generator}", "-Bbuild", f"-DCMAKE_CUDA_COMPILER={shadow}/nvcc", "-DCMAKE_CUDA_ARCHITECTURES=80;90")
     run("cmake", "--build", "build")
-    assert b"nvlink-rs" in Path("build/app").read_bytes()
+    assert "nvl_record_module" in run("nm", "build/app").stdout  # the whole step was ours
 
 
 @pytest.mark.extended

@@ -87,6 +87,17 @@ def test_runtime_sees_the_same_calls_on_aarch64():
         assert ours == reference
 
 
+@pytest.mark.parametrize("flags", ["-arch=sm_90", f"{TWO} -t2", "-arch=sm_90 -dlto"])
+def test_command_so_long_that_nvcc_uses_options_files(flags):
+    drivers, padding = prepare(flags.split()), [f"a host object with a long name {at}.o" for at in range(200)]
+    run("cc", "-c", "-xc", "/dev/null", "-o", "host.o")
+    for name in padding:
+        shutil.copy("host.o", name)
+    assert "nvlink -optf" in run(drivers[0], "--dryrun", *flags.split(), "-dlink", *MODULES, *padding).stderr
+    link_both(drivers, flags.split(), [*MODULES, *padding])
+    assert differences(Path("reference.o"), Path("ours.o")) == []
+
+
 def test_program_without_relocatable_code():
     inputs = [compile_cuda("whole", "__global__ void k() {}", "-c")]
     link_both(prepare(["-arch=sm_90"]), ["-arch=sm_90"], inputs)

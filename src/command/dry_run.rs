@@ -1,5 +1,7 @@
 //! Reads what `nvcc --dryrun` says it would run. Anything unfamiliar makes the whole listing `None`.
 
+use std::path::Path;
+
 /// nvcc gives its commands to a shell, which would act on these.
 const SHELL_CHARACTERS: &str = "$`*?;&|<>()[]{}~#";
 
@@ -64,7 +66,8 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn read(listing: &str) -> Option<Steps> {
+    /// nvcc was told to keep its intermediate files in `scratch`.
+    pub fn read(listing: &str, scratch: &Path) -> Option<Steps> {
         let (mut steps, mut commands) = (Steps::default(), Vec::new());
         for line in listing.lines() {
             let Some(line) = line.strip_prefix("#$ ") else {
@@ -74,25 +77,27 @@ impl Steps {
             let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             match line.split_once('=').filter(|(name, _)| is_name(name)) {
                 Some((name, value)) => steps.environment.push((name.into(), value.into())),
-                None if line.starts_with("rm ") && line.contains("/tmpxft_") => {}
-                None => commands.push(words(line)?),
+                None if line.strip_prefix("rm ").is_some_and(|file| Path::new(file).starts_with(scratch)) => {}
+                None => commands.push(expanded(words(line)?, scratch)?),
             }
         }
         let (links, rest) = commands.split_at(commands.iter().take_while(|command| command[0] == "nvlink").count());
         let [fatbinary, compile, host_link @ ..] = rest else { return None };
-        let images = steps.read_links(links)?;
-        steps.read_fatbinary(fatbinary, &images)?;
+        let images = steps.read_links(links, scratch)?;
+        steps.read_fatbinary(fatbinary, &images, scratch)?;
         steps.read_compile(compile)?;
         steps.host_link = match host_link {
             [] => None,
-            [command] if command.contains(&steps.object) && steps.object.contains("/tmpxft_") => Some(command.clone()),
+            [command] if command.contains(&steps.object) && Path::new(&steps.object).starts_with(scratch) => {
+                Some(command.clone())
+            }
             _ => return None,
         };
         Some(steps)
     }
 
     /// The links must differ only in their targets. This gives the option that hands each cubin to fatbinary.
-    fn read_links(&mut self, links: &[Vec<String>]) -> Option<Vec<String>> {
+    fn read_links(&mut self, links: &[Vec<String>], scratch: &Path) -> Option<Vec<String>> {
         let (mut targets, mut images, mut common) = (Vec::new(), Vec::new(), None);
         for link in links {
             let (mut words, mut rest, mut target, mut cubin) = (link[1..].iter(), Vec::new(), None, None);
@@ -100,7 +105,7 @@ impl Steps {
                 match word.split_once('=').unwrap_or((word, "")) {
                     ("--arch", name) if target.is_none() && !name.starts_with("lto_") => target = Some(name),
                     ("-o", "") if cubin.is_none() => cubin = words.next(),
-                    ("--register-link-binaries", name) if name.contains("/tmpxft_") => {}
+                    ("--register-link-binaries", name) if Path::new(name).starts_with(scratch) => {}
                     ("-cpu-arch", "X86_64" | "AARCH64") => rest.push(word.clone()),
                     (name, _) if is_for_one_link(name) => return None,
                     _ => rest.push(word.clone()),
@@ -117,7 +122,7 @@ impl Steps {
         Some(images)
     }
 
-    fn read_fatbinary(&mut self, command: &[String], images: &[String]) -> Option<()> {
+    fn read_fatbinary(&mut self, command: &[String], images: &[String], scratch: &Path) -> Option<()> {
         let is_image = |word: &&String| word.starts_with("--image3=");
         let is_debug =
             |words: &[String]| words.iter().any(|word| word == "-g" || word == "--debug" || word == "-debug");
@@ -126,7 +131,8 @@ impl Steps {
         let mut mode = None;
         for word in command[1..].iter().filter(|word| !is_image(word)) {
             match word.split_once('=').unwrap_or((word, "")) {
-                ("-64" | "-link" | "-g", "") | ("--cmdline" | "--embedded-fatbin", _) => {}
+                ("-64" | "-link" | "-g", "") | ("--cmdline", _) => {}
+                ("--create" | "--embedded-fatbin", file) if Path::new(file).starts_with(scratch) => {}
                 ("--ident", ident) => self.link.extend(["--fatbin-ident".into(), ident.into()]),
                 ("-compress-all" | "--compress-all", "") => self.link.push("--compress-all".into()),
                 ("--compress-mode", name @ ("default" | "speed" | "balance" | "size" | "none")) if mode.is_none() => {
@@ -186,6 +192,16 @@ fn is_for_one_link(name: &str) -> bool {
         "gen-host-linker-script",
     ];
     name.starts_with('-') && names.contains(&name.trim_start_matches('-'))
+}
+
+/// nvcc moves the arguments of a long command into a file.
+fn expanded(command: Vec<String>, scratch: &Path) -> Option<Vec<String>> {
+    match &command[..] {
+        [program, option, file] if option == "-optf" && Path::new(file).starts_with(scratch) => {
+            words(&format!("{program} {}", std::fs::read_to_string(file).ok()?))
+        }
+        _ => Some(command),
+    }
 }
 
 fn words(line: &str) -> Option<Vec<String>> {

@@ -10,7 +10,7 @@ use crate::dry_run::Steps;
 use crate::{link, show};
 
 /// Options that compile, or whose effect a dry run does not show.
-const FOR_REAL_NVCC: [&str; 18] = [
+const FOR_REAL_NVCC: [&str; 19] = [
     "c",
     "compile",
     "dc",
@@ -22,6 +22,7 @@ const FOR_REAL_NVCC: [&str; 18] = [
     "verbose",
     "dryrun",
     "keep",
+    "keep-dir",
     "save-temps",
     "time",
     "clean",
@@ -41,13 +42,16 @@ pub fn stand_in(script: &Path, arguments: &[OsString]) -> u8 {
         command.arg0(&script);
         command
     };
-    let dry_run = || nvcc().arg("--dryrun").args(arguments).stdin(Stdio::null()).output().ok();
-    let listing = (script.ends_with("nvcc") && may_only_link(arguments))
-        .then(dry_run)
-        .flatten()
-        .filter(|run| run.status.success() && run.stdout.is_empty());
-    let steps = listing.and_then(|run| Steps::read(str::from_utf8(&run.stderr).ok()?));
-    if let Some(status) = steps.and_then(|steps| perform(steps, &script.with_file_name("nvlink"))) {
+    let whole_step = || {
+        // Without --keep, nvcc would remove the options files that its listing refers to.
+        let scratch = tempfile::Builder::new().prefix("nvlink-rs-").tempdir().ok()?;
+        let mut dry_run = nvcc();
+        dry_run.args(["--dryrun", "--keep", "--keep-dir"]).arg(scratch.path()).args(arguments).stdin(Stdio::null());
+        let run = dry_run.output().ok().filter(|run| run.status.success() && run.stdout.is_empty())?;
+        let steps = Steps::read(str::from_utf8(&run.stderr).ok()?, scratch.path())?;
+        Some(perform(steps, &script.with_file_name("nvlink")))
+    };
+    if let Some(status) = (script.ends_with("nvcc") && may_only_link(arguments)).then(whole_step).flatten() {
         return status;
     }
     let error = nvcc().args(arguments).exec();
@@ -86,25 +90,17 @@ fn may_only_link(arguments: &[OsString]) -> bool {
         .any(|word| word.ends_with(".o") || word.ends_with(".a") || word.ends_with("-dlink") || word == "--device-link")
 }
 
-/// Gives the exit status, or `None` if nothing was done.
-fn perform(steps: Steps, nvlink: &Path) -> Option<u8> {
-    let temporary =
-        steps.host_link.as_ref().map(|_| tempfile::Builder::new().suffix("_dlink.o").tempfile()).transpose().ok()?;
-    let object = temporary.as_ref().map_or(OsStr::new(&steps.object), |file| file.path().as_os_str());
+/// Gives the exit status.
+fn perform(steps: Steps, nvlink: &Path) -> u8 {
     show(&steps.warnings);
-    let own = [nvlink.as_os_str(), "--host-object".as_ref(), object];
+    let own = [nvlink.as_os_str(), "--host-object".as_ref(), steps.object.as_ref()];
     let status = link(own.into_iter().chain(steps.link.iter().map(OsStr::new)).map(OsString::from).collect());
-    let Some((program, arguments)) =
-        steps.host_link.as_ref().filter(|_| status == 0).and_then(|words| words.split_first())
-    else {
-        return Some(status);
-    };
-    let arguments = arguments.iter().map(|word| if *word == steps.object { object } else { word.as_ref() });
-    Some(match Command::new(program).args(arguments).envs(steps.environment).status() {
+    let Some([program, arguments @ ..]) = steps.host_link.as_deref().filter(|_| status == 0) else { return status };
+    match Command::new(program).args(arguments).envs(steps.environment).status() {
         Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
         Err(error) => {
             show(&format!("nvlink-rs fatal   : Could not run '{program}': {error}\n"));
             127
         }
-    })
+    }
 }
