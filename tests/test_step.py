@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from conftest import OURS, ROOT, compile_cuda, needs, run
+from conftest import OURS, PTX_HEADER, ROOT, compile_cuda, needs, run
 from step import differences, entries, fatbin_of
 
 CASE = ROOT / "tests/step"
@@ -96,6 +96,16 @@ def test_command_so_long_that_nvcc_uses_options_files(flags):
     assert "nvlink -optf" in run(drivers[0], "--dryrun", *flags.split(), "-dlink", *MODULES, *padding).stderr
     link_both(drivers, flags.split(), [*MODULES, *padding])
     assert differences(Path("reference.o"), Path("ours.o")) == []
+
+
+@pytest.mark.parametrize("size", [9_900_000, 10_000_000])
+def test_large_cubin_is_compressed_unasked(size):
+    Path("large.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 large[{size}] = {{1}};")
+    run("ptxas", "-arch=sm_90", "-c", "large.ptx", "-o", "large.cubin")
+    run("fatbinary", "-64", "--device-c", "--create=large.fatbin", "--image3=kind=elf,sm=90,file=large.cubin")
+    link_both(prepare(["-arch=sm_90"]), ["-arch=sm_90"], [*MODULES, "large.fatbin"])
+    assert differences(Path("reference.o"), Path("ours.o")) == []
+    assert (Path("ours.o").stat().st_size < size) == (size == 10_000_000)
 
 
 def test_program_without_relocatable_code():

@@ -65,6 +65,8 @@ pub struct Package {
     pub host_object: Option<PathBuf>,
     /// `None` if the cubins are stored as they are.
     pub compression: Option<CompressMode>,
+    /// Otherwise only large cubins are compressed.
+    pub compresses_all: bool,
     pub ident: Vec<u8>,
     pub hides_symbols: bool,
 }

@@ -93,19 +93,18 @@ pub fn read(
 }
 
 fn package(values: &Values) -> Package {
-    // As in fatbinary, a mode alone compresses no cubin unless it is "size".
-    let is_asked = values.on("compress-all") || values.on("debug");
+    let mode = values.text("compress-mode");
     Package {
         fatbin: values.os("fatbin"),
         host_object: values.os("host-object"),
-        compression: match values.text("compress-mode").as_deref() {
+        compression: match mode.as_deref() {
             Some("size") => Some(CompressMode::Size),
             Some("none") => None,
-            _ if !is_asked => None,
             Some("speed") => Some(CompressMode::Speed),
             Some("balance") => Some(CompressMode::Balance),
             _ => Some(CompressMode::Default),
         },
+        compresses_all: values.on("compress-all") || values.on("debug") || mode.as_deref() == Some("size"),
         ident: values.bytes("fatbin-ident").pop().unwrap_or_default(),
         hides_symbols: values.text("host-visibility").is_some_and(|visibility| visibility == "hidden"),
     }

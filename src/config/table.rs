@@ -127,7 +127,7 @@ pub fn later_options() -> Vec<Spec> {
         text("fatbin", "", "<file name>", "Write a fatbin with the cubin of each target."),
         text("host-object", "", "<file name>", "Write the object that holds and registers that fatbin, as nvcc -dlink does. --cpu-arch names its CPU."),
         text("host-visibility", "", "<visibility>", "Of the host object's symbols.").keywords("default,hidden"),
-        Spec::switch("compress-all", "", "Compress the fatbin's cubins. Otherwise only --debug and --compress-mode=size do."),
+        Spec::switch("compress-all", "", "Compress all the fatbin's cubins, as --debug and --compress-mode=size do, and not only those above 10 MB."),
         text("compress-mode", "", "<mode>", "How they are compressed, as with nvcc.").keywords("default,speed,balance,size,none"),
         text("fatbin-ident", "", "<text>", "The identifier of the fatbin's entries."),
         Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <target>, --json and -v.") },

@@ -21,9 +21,13 @@ const FLAG_DEBUG: u64 = 0x2;
 /// The entry's header repeats the cubin's `.nv.compat`.
 const FLAG_COMPAT: u64 = 0x100_0000;
 const ALIGN: usize = 8;
+/// fatbinary compresses a larger cubin without being asked.
+const LARGEST_UNCOMPRESSED: u64 = 10_000_000;
 /// Zstandard's output depends on whether it uses threads, though not on how many. So the size alone decides.
 const THREADED_SIZE: usize = 2 << 20;
-const JOB_SIZE: u32 = 1 << 20;
+/// Each job forgets much of what came before it, so there are few.
+const JOBS: usize = 4;
+const LARGEST_JOB: usize = 32 << 20;
 
 /// A cubin, with what a fatbin says about it.
 pub struct Member<'m> {
@@ -61,7 +65,9 @@ impl<'f> Fatbin<'f> {
     pub fn add(&mut self, config: &Config, member: Member, workers: &Workers) -> Result<()> {
         let mut fixed = EntryHeader::default();
         let mut flags = FLAGS_64_BIT_LINUX | if config.debug_requested { FLAG_DEBUG } else { 0 };
-        let packed = self.package.compression.map(|mode| compress(&member, mode, workers)).transpose()?;
+        let is_wanted = self.package.compresses_all || member.contents.size() > LARGEST_UNCOMPRESSED;
+        let mode = if is_wanted { self.package.compression } else { None };
+        let packed = mode.map(|mode| compress(&member, mode, workers)).transpose()?;
         if let Some((bytes, flag)) = &packed {
             let size = u32::try_from(bytes.len());
             fixed
@@ -133,16 +139,16 @@ fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<(V
             memory::check_room(2 * whole.len())?;
             return Ok((lz4_flex::block::compress(&whole), FLAG_LZ4));
         }
-        (CompressMode::Default, _) => 3,
-        (CompressMode::Balance, _) => 3,
+        (CompressMode::Default | CompressMode::Balance, _) => 3,
         (CompressMode::Size, _) => 19,
     };
     let helpers = workers.reserve_helpers(whole.len() / THREADED_SIZE);
     let threads = if whole.len() < THREADED_SIZE { 0 } else { helpers.count as u32 + 1 };
+    let job_size = whole.len().div_ceil(JOBS).min(LARGEST_JOB) as u32;
     let (mut packed, bound) = (Vec::new(), compress_bound(whole.len()));
     packed.try_reserve_exact(bound).map_err(|_| memory::exhausted(bound))?;
     let mut context = CCtx::try_create().ok_or_else(|| memory::exhausted(bound))?;
-    [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(JOB_SIZE)]
+    [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(job_size)]
         .into_iter()
         .try_for_each(|parameter| context.set_parameter(parameter).map(drop))
         .and_then(|()| context.compress2(&mut packed, &whole))
