@@ -6,7 +6,9 @@ from conftest import OURS, ROOT, run
 from jobs import Recipe
 from known_differences import KNOWN, table
 
-QUICK = ["sm_80", "sm_90", "sm_100", "sm_90 -G", "sm_90 -dlto"]
+QUICK = ["sm_80", "sm_90", "sm_100"]
+# These take half of the corpus's time to compile.
+HEAVY = {"cub-thrust", "libcudacxx", "cooperative", "clusters"}
 OTHERS = ["sm_75", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103", "sm_110", "sm_120", "sm_121"]
 OTHERS += ["sm_90 -dlto -use_fast_math", "sm_75 -G", "sm_120 -G", "sm_80 -lineinfo", "sm_100 -lineinfo"]
 # Each release with its oldest and its newest target.
@@ -36,10 +38,17 @@ MATRIX = [f"{release} sm_{sm}" for release, ends in RELEASES.items() for sm in (
 MATRIX += [f"{release} sm_90 {flag}" for release in RELEASES for flag in ("-G", "-lineinfo", "-dlto", "--ptx-only")]
 
 
-@pytest.mark.parametrize("setting", cases(["12.9 sm_70", "13.5 sm_90"], MATRIX))
+@pytest.mark.extended
+@pytest.mark.parametrize("setting", ["12.9 sm_70", *MATRIX])
 def test_corpus_of_each_toolkit(setting):
     release, config = setting.split(maxsplit=1)
     link_check("-t", release, "-c", config)
+
+
+@pytest.mark.parametrize("setting", ["12.9 sm_70", "13.5 sm_90", "13.0 sm_90 -G", "13.0 sm_90 -dlto", "13.0 sm_90 --ptx-only"])
+def test_light_part_of_the_corpus(setting):
+    release, config = setting.split(maxsplit=1)
+    link_check("-t", release, "-c", config, *(case for case in (ROOT / "tests/corpus").iterdir() if case.name not in HEAVY))
 
 
 def test_edges():
@@ -69,10 +78,6 @@ def test_known_differences_are_in_the_manual():
 @pytest.mark.parametrize("option", OPTIONS)
 def test_option(option):
     link_check("-c", "sm_80", "-c", "sm_90", f"-x={option}")
-
-
-def test_ptx_only_corpus():
-    link_check("-c", "sm_90 --ptx-only")
 
 
 def test_reported_failures():

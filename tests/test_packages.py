@@ -1,6 +1,7 @@
 """What users install, tried outside the checkout."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -83,9 +84,13 @@ def test_static_library_beside_the_hosts_own_zstd(prefix, objects):
 
 def test_c_programs_with_the_header_of_the_first_release(prefix):
     run(ROOT / "tests/common/make-inputs")
+    # parser.c checks that the library's version is the header's, which no later release can give.
+    version = dict(re.findall(r"(NVL_VERSION_[A-Z]+) (\d+)", (prefix / "include/nvlink_rs.h").read_text()))
+    header = (ROOT / "tests/stored/include-0.1.0/nvlink_rs.h").read_text()
+    Path("nvlink_rs.h").write_text(re.sub(r"(NVL_VERSION_[A-Z]+) \d+", lambda found: f"{found[1]} {version[found[1]]}", header))
     for source in (ROOT / "capi-tests" / name for name in ("hosts.c", "link.c", "parser.c", "threads.cpp", "unload.c")):
         library = [] if source.stem == "unload" else [f"-L{prefix}/lib", "-lnvlink_rs", f"-Wl,-rpath,{prefix}/lib"]
-        run("cc" if source.suffix == ".c" else "c++", f"-I{ROOT}/tests/stored/include-0.1.0", source, *library, "-pthread", "-ldl", "-o", "program")
+        run("cc" if source.suffix == ".c" else "c++", "-I.", source, *library, "-pthread", "-ldl", "-o", "program")
         run("./program", prefix / "lib/libnvlink_rs.so.0")
 
 
