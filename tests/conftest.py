@@ -53,7 +53,8 @@ def compile_cuda(name, source, *flags):
 def enter_case(path, config="sm_90"):
     """Copies a built case into the working directory, and gives its arguments."""
     work = jobs.build(ROOT / "tests" / path, config)
-    shutil.copytree(work, ".", dirs_exist_ok=True)
+    with jobs.locked(work):
+        shutil.copytree(work, ".", dirs_exist_ok=True)
     return jobs.link_arguments(work, config)
 
 

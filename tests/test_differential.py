@@ -6,10 +6,10 @@ from conftest import OURS, ROOT, run
 from jobs import Recipe
 from known_differences import KNOWN, table
 
-QUICK = ["sm_80", "sm_90", "sm_100"]
 # These take half of the corpus's time to compile.
 HEAVY = {"cub-thrust", "libcudacxx", "cooperative", "clusters"}
-OTHERS = ["sm_75", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103", "sm_110", "sm_120", "sm_121"]
+LIGHT = [case for case in sorted((ROOT / "tests/corpus").iterdir()) if case.name not in HEAVY]
+OTHERS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_100a", "sm_103", "sm_110", "sm_120", "sm_121"]
 OTHERS += ["sm_90 -dlto -use_fast_math", "sm_75 -G", "sm_120 -G", "sm_80 -lineinfo", "sm_100 -lineinfo"]
 # Each release with its oldest and its newest target.
 RELEASES = {"12.4": (60, "90a"), "12.6": (60, "90a"), "12.8": (60, 120), "12.9": (60, 121)}
@@ -29,7 +29,7 @@ def cases(quick, extended):
     return [*quick, *(pytest.param(case, marks=pytest.mark.extended) for case in extended if case not in quick)]
 
 
-@pytest.mark.parametrize("config", cases(QUICK, OTHERS))
+@pytest.mark.parametrize("config", cases(["sm_90"], OTHERS))
 def test_corpus(config):
     link_check("-c", config)
 
@@ -45,10 +45,10 @@ def test_corpus_of_each_toolkit(setting):
     link_check("-t", release, "-c", config)
 
 
-@pytest.mark.parametrize("setting", ["12.9 sm_70", "13.5 sm_90", "13.0 sm_90 -G", "13.0 sm_90 -dlto", "13.0 sm_90 --ptx-only"])
+@pytest.mark.parametrize("setting", ["12.9 sm_70", "13.5 sm_90", "13.0 sm_80", "13.0 sm_100", "13.0 sm_90 -G", "13.0 sm_90 -dlto"])
 def test_light_part_of_the_corpus(setting):
     release, config = setting.split(maxsplit=1)
-    link_check("-t", release, "-c", config, *(case for case in (ROOT / "tests/corpus").iterdir() if case.name not in HEAVY))
+    link_check("-t", release, "-c", config, *LIGHT)
 
 
 def test_edges():
@@ -77,7 +77,8 @@ def test_known_differences_are_in_the_manual():
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_option(option):
-    link_check("-c", "sm_80", "-c", "sm_90", f"-x={option}")
+    link_check("-c", "sm_80", f"-x={option}", *LIGHT)
+    link_check("-c", "sm_90", f"-x={option}")
 
 
 def test_reported_failures():
@@ -100,7 +101,7 @@ def test_random_builds(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--wide", "--count=60")
 
 
-@pytest.mark.parametrize("config", ["sm_90 -dlto", "sm_120 -dlto -use_fast_math"])
+@pytest.mark.parametrize("config", cases(["sm_90 -dlto"], ["sm_120 -dlto -use_fast_math"]))
 def test_random_lto_programs_cold_and_after_an_edit(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
 

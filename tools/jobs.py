@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -77,19 +79,29 @@ def make(command: list[str], where: Path, release: str, **env: str) -> None:
         raise Unbuildable(done.stderr[-400:])
 
 
+@contextmanager
+def locked(work: Path) -> Iterator[None]:
+    """Tests that run side by side share the cached directories."""
+    work.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{work}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def build(case: Path, config: str, release: str = "13.0") -> Path:
     """The directory of a case's inputs, which are cached."""
     files = (path for path in sorted(case.rglob("*")) if path.is_file() and path.name != "expect")
     sources = b"".join(path.name.encode() + path.read_bytes() for path in files)
     key = hashlib.sha1(sources + f"{config}{toolkit(release)}".encode()).hexdigest()[:10]
     work = CACHE / "cases" / f"{case.name}-{re.sub(r'[^A-Za-z0-9_]+', '-', config)}-{key}"
-    if not (work / "built").exists():
-        shutil.rmtree(work, ignore_errors=True)
-        shutil.copytree(case, work, copy_function=shutil.copyfile)
-        script = ["build.sh"] if (work / "build.sh").exists() else ["-c", DEFAULT_BUILD]
-        flags = config.replace("sm_", "compute_").replace(PTX_ONLY, "") if PTX_ONLY in config else config
-        make(["bash", "-e", *script], work, release, NVCC_FLAGS=f"-arch={flags} -I{TESTS / 'corpus'}")
-        (work / "built").touch()
+    with locked(work):
+        if not (work / "built").exists():
+            shutil.rmtree(work, ignore_errors=True)
+            shutil.copytree(case, work, copy_function=shutil.copyfile)
+            script = ["build.sh"] if (work / "build.sh").exists() else ["-c", DEFAULT_BUILD]
+            flags = config.replace("sm_", "compute_").replace(PTX_ONLY, "") if PTX_ONLY in config else config
+            make(["bash", "-e", *script], work, release, NVCC_FLAGS=f"-arch={flags} -I{TESTS / 'corpus'}")
+            (work / "built").touch()
     return work
 
 
@@ -120,14 +132,16 @@ def held_cubins(work: Path) -> list[Path]:
     return [*folder.iterdir(), *(path for path in work.glob("*.cubin") if path.stem not in ("reference", "candidate"))]
 
 
-def from_directory(recipe: Recipe) -> Job:
+def from_directory(recipe: Recipe) -> Iterator[Job]:
+    """The directory is locked while the job is in use."""
     case = TESTS / recipe.source
     work = build(case, recipe.config, recipe.release)
     arguments = [*link_arguments(work, recipe.config, recipe.release), *recipe.flags]
     # Code that the link compiles has no input to be checked against.
     compiles = re.search("lto|ptx", str(recipe) + " ".join(arguments).replace(str(CACHE), ""))
     links = not is_expected(case, "fails", str(recipe))
-    return Job(str(recipe), work, recipe.release, arguments, links, [] if compiles else held_cubins(work))
+    with locked(work):
+        yield Job(str(recipe), work, recipe.release, arguments, links, [] if compiles else held_cubins(work))
 
 
 def assemble(texts: list[str], recipe: Recipe, work: Path) -> list[Path]:

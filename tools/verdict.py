@@ -91,7 +91,9 @@ def judge(linker: str, job: Job) -> Verdict:
 def jobs_of(recipe: Recipe, work: Path) -> Iterable[Job]:
     kind = recipe.source.split("/")[0]
     generate = {"ptx": jobs.from_ptx, "random": jobs.from_ptx, "wide": wide_job}.get(kind)
-    return jobs.from_cuda(recipe, work) if kind == "cuda" else [generate(recipe, work) if generate else jobs.from_directory(recipe)]
+    if generate:
+        return [generate(recipe, work)]
+    return jobs.from_cuda(recipe, work) if kind == "cuda" else jobs.from_directory(recipe)
 
 
 def attempt(linker: str, recipe: Recipe) -> Verdict:
