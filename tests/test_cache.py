@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from conftest import OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, link, run
+from conftest import OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
 
 LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"]
 KERNEL = ".visible .entry k(.param .u64 p) {{ .reg .u64 a; ld.param.u64 a, [p]; st.u32 [a], {}; }}"
@@ -170,3 +170,14 @@ def test_lto_output_does_not_depend_on_threads(lto):
         link(*lto, f"--threads={threads}", f"--cache-dir=cache{threads}")
         outputs.add(Path("out.cubin").read_bytes())
     assert len(outputs) == 1
+
+
+@pytest.mark.parametrize("sm", [80, 90, 120])
+def test_batches_of_a_program_without_variables_are_joined(sm):
+    """On sm_90 such a program has an empty writable segment."""
+    kernels = (f"__global__ void k{at}(float* p) {{ for (int i = 0; i < 9; i++) *p /= expf(p[i + {at}]); }}\n" for at in range(24))
+    source = compile_cuda("a", "".join(kernels), f"-arch=lto_{sm}", "-dc")
+    arguments = [*LTO, "--ignore-host-info", source, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
+    found = counts(*arguments, arch=f"sm_{sm}")
+    assert found["batch of kernels"][1] > 1 and "whole PTX" not in found
+    assert_links_like_nvlink(*arguments, arch=f"sm_{sm}")

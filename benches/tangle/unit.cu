@@ -23,3 +23,7 @@ template <int N> static void launch(float *data) {
     if constexpr (N > 1) launch<N - 1>(data);
 }
 void NAMED(run, SELF)(float *data) { launch<48>(data); }
+
+#if SELF == 0
+void load(const float *values) { cudaMemcpyToSymbol(weights, values, sizeof weights); }
+#endif

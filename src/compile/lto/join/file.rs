@@ -56,7 +56,7 @@ fn segments(model: &Part, sections: &[Section], table_at: u64) -> Option<Vec<Pro
         segment.p_offset.set(LE, start);
         segment.p_filesz.set(LE, stored);
         segment.p_memsz.set(LE, loaded);
-        all.extend((loaded > 0).then_some(segment));
+        all.push(segment);
     }
     let second = if second_at == 1 { 1 } else { all.len() };
     all.insert(second, model.segments[second_at]);
