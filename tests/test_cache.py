@@ -95,6 +95,35 @@ def test_edit_compiles_one_partition(lto):
     assert counts(*lto)["partition"] == (1, 1)
 
 
+def test_edit_of_a_module_that_lends_only_a_name(lto):
+    """The first module with `powf` keeps that name, so the optimiser must see it before the second."""
+
+    def module(name, value):
+        source = f"__global__ void {name}(float* p) {{ *p = {value}; }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
+        return compile_cuda(name, source, "-arch=lto_90", "-dc")
+
+    arguments = [*lto, module("first", "powf(p[1], p[2])"), module("second", "powf(p[3], p[4])")]
+    counts(*arguments)
+    module("first", "powf(p[1], p[5])")
+    assert counts(*arguments)["partition"] == (3, 1)
+    module("first", "p[1]")
+    assert counts(*arguments)["partition"] == (2, 2)
+
+
+def test_weak_copy_in_a_module_that_lends_a_name_is_part_of_the_key(lto):
+    """At first one object is older than the header that both include."""
+
+    def module(name, factor):
+        header = f"static __device__ float f() {{ return {factor}; }}\ninline __device__ float g() {{ return f(); }}\n"
+        source = f"__global__ void {name}(float* p) {{ *p = powf(p[1], p[2]) * g(); }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
+        return compile_cuda(name, header + source, "-arch=lto_90", "-dc")
+
+    arguments = [*lto, module("first", 3), module("second", 5)]
+    counts(*arguments)
+    module("first", 5)
+    assert counts(*arguments)["partition"] == (2, 2)
+
+
 def test_hit_repeats_warnings_under_the_new_name():
     for name in ("a.ptx", "b.ptx"):
         Path(name).write_text(PTX_HEADER + ".visible .entry k() .minnctapersm 2 { ret; }")

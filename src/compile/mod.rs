@@ -99,8 +99,10 @@ impl<'a, 'c> Compiler<'a, 'c> {
             let text = source.bytes.split(|&byte| byte == 0).next().unwrap_or_default();
             let job =
                 Job { tool: Tool::Assembler, options: arguments::for_module(self.config, source), inputs: vec![text] };
-            let (name, is_reused) =
-                (units[at].name.as_str(), self.config.outputs.times.is_some() && self.tools.is_cached(&job));
+            let (name, is_reused) = (
+                units[at].name.as_str(),
+                self.config.outputs.times.is_some() && self.tools.is_cached(self.tools.key(&job)),
+            );
             let product = self.tools.run("PTX module", &job, &[name], &|| self.workers.check_cancelled())?;
             let module = cubin::parse(name, self.storage.keep(product.bytes)).map_err(|flaw| flaw.in_file(name))?;
             Ok((

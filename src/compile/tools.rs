@@ -82,14 +82,26 @@ impl<'c> Tools<'c> {
         identity.map(|tool| job.key(tool))
     }
 
-    pub fn is_cached(&self, job: &Job) -> bool {
-        self.cache.as_ref().zip(self.key(job)).is_some_and(|(cache, key)| cache.has(key))
+    pub fn is_cached(&self, key: Option<Key>) -> bool {
+        self.cache.as_ref().zip(key).is_some_and(|(cache, key)| cache.has(key))
     }
 
     /// `names` are those of the inputs, for an error.
     pub fn run(&self, purpose: &'static str, job: &Job, names: &[&str], interrupt: Interrupt) -> Result<Product> {
+        self.run_under(self.key(job), purpose, job, names, interrupt)
+    }
+
+    /// For a job whose result depends on less than its inputs.
+    pub fn run_under(
+        &self,
+        key: Option<Key>,
+        purpose: &'static str,
+        job: &Job,
+        names: &[&str],
+        interrupt: Interrupt,
+    ) -> Result<Product> {
         let start = Instant::now();
-        let entry = self.cache.as_ref().zip(self.key(job));
+        let entry = self.cache.as_ref().zip(key);
         let reused = entry.and_then(|(cache, key)| cache.get(key));
         let is_reused = reused.is_some();
         let product = match reused {

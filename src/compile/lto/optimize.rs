@@ -10,6 +10,7 @@ use super::outline::{Kind, Outline};
 use super::partition::{Partition, Plan, Survey, Used};
 use super::stitch::{self, Names};
 use super::{Lto, Optimized};
+use crate::compile::cache::Key;
 use crate::compile::job::{Job, Product, Tool};
 use crate::diagnostics::{Problem, Result};
 
@@ -111,7 +112,7 @@ impl Lto<'_> {
     ) -> Option<(Survey<'t>, Plan<'t>)> {
         let job = |at| self.module_survey(at);
         let mut order: Vec<usize> = (0..self.modules.len()).collect();
-        order.sort_by_cached_key(|&at| self.tools.is_cached(&job(at)));
+        order.sort_by_cached_key(|&at| self.tools.is_cached(self.tools.key(&job(at))));
         let surveyed = self.workers.map(order.len(), 1, |(), at| {
             let ptx =
                 interrupt().and_then(|()| self.tools.run("survey of a module", &job(order[at]), &[], interrupt))?;
@@ -145,15 +146,34 @@ impl Lto<'_> {
         self.job(uses(&kernels, variables), modules.iter().map(|&at| self.modules[at]).collect())
     }
 
+    /// A module that is there for its names counts by its [`Survey::surface`], so that an edit of its code
+    /// optimises no partition again but its own.
+    fn partition_key(&self, survey: &Survey, partition: &Partition, job: &Job) -> Option<Key> {
+        self.tools.cache()?;
+        let is_guest = |at| at > 0 && !partition.modules.contains(&at);
+        let names =
+            partition.modules.iter().flat_map(|&at| &survey.modules[at].items).map(|item| &*item.name).collect();
+        let surface = |&at: &usize| is_guest(at).then(|| survey.surface(at, &names, self.host.is_none()));
+        let surfaces: Vec<_> = partition.inputs.iter().map(surface).collect();
+        let inputs = job.inputs.iter().zip(&surfaces);
+        let inputs = inputs.map(|(&module, surface)| surface.as_ref().map_or(module, String::as_bytes)).collect();
+        self.tools.key(&Job { tool: job.tool, options: job.options.clone(), inputs })
+    }
+
     fn optimize_partitions<'t>(&self, survey: &Survey, plan: &Plan, texts: &'t Texts) -> Result<Option<Outline<'t>>> {
-        let mut jobs: Vec<_> =
-            plan.partitions.iter().map(|partition| (partition, self.partition_job(survey, partition))).collect();
-        jobs.sort_by_cached_key(|(_, job)| self.tools.is_cached(job));
+        let keyed = |partition| {
+            let job = self.partition_job(survey, partition);
+            (partition, self.partition_key(survey, partition, &job), job)
+        };
+        let mut jobs: Vec<_> = plan.partitions.iter().map(keyed).collect();
+        jobs.sort_by_cached_key(|&(_, key, _)| self.tools.is_cached(key));
         let done = AtomicUsize::new(0);
         let outlines = self.workers.map(1 + jobs.len(), 1, |(), at| {
-            let ptx = match at.checked_sub(1) {
+            let ptx = match at.checked_sub(1).map(|at| &jobs[at]) {
                 None => self.run("survey of the program", &self.program_survey())?,
-                Some(at) => self.run("partition", &jobs[at].1)?,
+                Some((_, key, job)) => {
+                    self.tools.run_under(*key, "partition", job, &self.names, &|| self.workers.check_cancelled())?
+                }
             };
             (self.progress)(&format!("optimising partitions {}/{}", done.fetch_add(1, Relaxed), jobs.len()));
             // A message would number the modules in another way than the whole program does.
@@ -161,7 +181,7 @@ impl Lto<'_> {
             Ok(outline.filter(|outline| at > 0 || stitch::agrees(survey, plan, outline)).ok_or(Problem::Cancelled)?)
         })?;
         Ok(Names::new(survey, &outlines[0])
-            .stitch(plan, jobs.iter().map(|&(partition, _)| partition).zip(&outlines[1..]).collect()))
+            .stitch(plan, jobs.iter().map(|&(partition, ..)| partition).zip(&outlines[1..]).collect()))
     }
 }
 

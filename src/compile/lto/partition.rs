@@ -98,6 +98,22 @@ impl<'s> Survey<'s> {
         }
     }
 
+    /// All that a module outside a partition can pass on to it: the `names` that both have, the weak definitions of
+    /// those with what they reach, and its variables if the optimiser keeps them all.
+    pub fn surface(&self, module: usize, names: &HashSet<&str>, keeps_variables: bool) -> String {
+        let outline = &self.modules[module];
+        let mut text = outline.head.to_string();
+        for (at, item) in outline.items.iter().enumerate() {
+            let is_common = names.contains(&*item.name);
+            if is_common && item.linkage != Linkage::Private || keeps_variables && item.kind == Kind::Data {
+                text.extend(outline.reach(at).into_iter().map(|at| outline.items[at].rewritten(|_| None) + "\n"));
+            } else if is_common {
+                text.extend([&item.name, "\n"]);
+            }
+        }
+        text
+    }
+
     fn is_always_inlined(&self, place: Place) -> bool {
         // A callee counts once for each call, so a recursion uses up the budget.
         let (mut statements, mut stack) = (0, vec![place]);
