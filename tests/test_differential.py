@@ -106,9 +106,12 @@ def test_random_lto_programs_cold_and_after_an_edit(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
 
 
-@pytest.mark.parametrize("recipe", ["wide/70148 13.0 sm_120", "wide/70280 13.0 sm_80", "wide/70281 13.0 sm_90", "wide/90139 13.0 sm_80"])
-def test_rare_random_builds(recipe):
-    assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome == verdict.EQUAL
+RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498], "sm_90": [70281, 120225], "sm_120": [70148]}
+
+
+@pytest.mark.parametrize(("target", "seed"), [(target, seed) for target, seeds in RARE_SEEDS.items() for seed in seeds])
+def test_rare_random_builds(target, seed):
+    assert verdict.attempt(str(OURS), Recipe(f"wide/{seed}", config=target)).outcome == verdict.EQUAL
 
 
 def test_random_command_lines():

@@ -1,6 +1,6 @@
 //! The modules of a link, and what each of their symbols stands for.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
 use crate::cubin::{Function, Module, NONE, Part, Plane, Section, Summary, Symbol, attribute};
@@ -89,6 +89,8 @@ pub struct Program<'a> {
     pub commons: Vec<(SymbolId, u64)>,
     /// Where a kernel has both weak and strong copies, nvlink joins their parameter banks. These are the sizes.
     pub(super) joined_banks: HashMap<NodeId, u64>,
+    /// The functions whose replaced copies lose their debug relocations.
+    pub(super) purged: HashSet<NodeId>,
     /// Where each module's symbols start in `ids` and `beaten`.
     pub(super) starts: Table<ModuleId, usize>,
     pub(super) ids: Vec<SymbolId>,

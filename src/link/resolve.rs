@@ -5,7 +5,7 @@ use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Node, Program, Resolved, Site};
-use crate::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Symbol, elf, is_system_call};
+use crate::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Symbol, TableKind, elf, is_system_call};
 use crate::target::Dialect;
 
 /// Two symbols of one name that cannot be the same thing.
@@ -176,6 +176,12 @@ impl<'a> Resolver<'a> {
     }
 
     fn replace(&mut self, id: SymbolId, site: Site, mut symbol: Symbol<'a>) {
+        let Resolved { site: old_site, node, .. } = self.program.symbols[id];
+        if let Some(node) = node
+            && self.purges_debug_relocations(old_site)
+        {
+            self.program.purged.insert(node);
+        }
         let resolved = &mut self.program.symbols[id];
         if resolved.symbol.is_common() {
             symbol.info = resolved.symbol.info & 0xf0 | symbol.kind(); // it stays global
@@ -184,6 +190,16 @@ impl<'a> Resolver<'a> {
         if let Some(node) = resolved.node {
             (self.program.nodes[node].code, self.program.nodes[node].is_kernel) = (None, false);
         }
+    }
+
+    /// Once nvlink replaces a copy whose code has RELA relocations or, for a kernel, any, it removes the debug
+    /// relocations of all that function's replaced copies, earlier and later.
+    fn purges_debug_relocations(&self, replaced: Site) -> bool {
+        let Some(copy) = self.program.copy_at(replaced) else { return false };
+        copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)).is_some_and(|code| {
+            let rela = copy.module.sections.get(code.relocations[TableKind::Rela] as usize);
+            self.program.at(replaced).is_kernel() && code.has_relocations() || rela.is_some_and(|table| table.size > 0)
+        })
     }
 
     /// Gives the functions that are chosen from a module, so far, to their nodes.

@@ -2,11 +2,13 @@
 //!
 //! A function's code is shared by its kernels, so its literals must have one offset in all their banks.
 
+use std::ops::Range;
+
 use foldhash::{HashMap, HashSet};
 
 use super::order::merge_sort;
 use super::{Extent, Subject};
-use crate::cubin::{Part, Plane, elf};
+use crate::cubin::{Module, Part, Plane, Role, elf};
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::program::{Program, Site};
 use crate::link::reach::{Reach, holders};
@@ -26,8 +28,8 @@ pub struct KernelBanks {
 /// A function's literals. nvlink appends those of each weak copy that loses to the chosen one.
 #[derive(Default)]
 pub struct Literals {
-    /// Each copy's function symbol, and its offset among the copies.
-    pub copies: Vec<(Site, u64)>,
+    /// Each copy's function symbol, and its bytes among those of all copies.
+    pub copies: Vec<(Site, Range<u64>)>,
     pub extent: Extent,
     /// In the kernels' banks.
     pub offset: u64,
@@ -47,6 +49,17 @@ pub struct Banks {
     slot_numbers: HashMap<SymbolId, u64>,
     /// After the longest parameter list of any kernel.
     slots_start: u64,
+}
+
+/// By function symbol, where the last named literal ends. Of the chosen copy nvlink takes no more: in a -r output,
+/// what follows is from copies that lost in that link.
+fn ends_of_literals(module: &Module) -> HashMap<u32, u64> {
+    let mut ends = HashMap::default();
+    for symbol in module.symbols.iter().filter(|symbol| symbol.role == Role::Part(Part::Literals) && symbol.size > 0) {
+        let end = ends.entry(symbol.owner).or_default();
+        *end = symbol.value.saturating_add(symbol.size).max(*end);
+    }
+    ends
 }
 
 impl Banks {
@@ -83,6 +96,7 @@ impl Banks {
             let mut found: Vec<_> =
                 module.functions.iter().filter_map(|function| Some((function.symbol, section(function)?))).collect();
             found.sort_by_key(|(_, section)| section.symbol);
+            let ends = ends_of_literals(module);
             for (index, section) in found {
                 let node = program.node(id, index);
                 let literals = self.literals.entry(node).or_insert_with(|| {
@@ -91,7 +105,12 @@ impl Banks {
                 });
                 literals.stands_alone &= !program.is_chosen(id, index);
                 if program.outlasts_choice(id, index) {
-                    literals.copies.push((Site { module: id, index }, literals.extent.append(section.into())));
+                    let size = match ends.get(&index) {
+                        Some(&end) if program.is_chosen(id, index) => end.min(section.size),
+                        _ => section.size,
+                    };
+                    let offset = literals.extent.append(Extent { size, ..section.into() });
+                    literals.copies.push((Site { module: id, index }, offset..offset + size));
                 }
             }
         }
@@ -108,8 +127,8 @@ impl Banks {
             callers.get(item).iter().for_each(|&kernel| all_banks.cover(0, self.kernels[kernel as usize].literals));
             literals.offset =
                 all_banks.append(Extent { align: all_banks.align.max(literals.extent.align), ..literals.extent });
-            if let [_, .., (_, offset)] = literals.copies[..] {
-                self.last_losing_copy = literals.offset + offset;
+            if let [_, .., (_, last)] = &literals.copies[..] {
+                self.last_losing_copy = literals.offset + last.start;
             }
             for &kernel in callers.get(item) {
                 let bank = &mut self.kernels[kernel as usize];

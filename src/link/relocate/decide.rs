@@ -2,12 +2,11 @@
 
 use super::Relocator;
 use crate::cubin::relocation::{Action, Field, Kind, Relocation};
-use crate::cubin::{Flaw, Part, Plane, PoolKind, Role, Space, Symbol, TableKind, elf};
+use crate::cubin::{Flaw, Part, Plane, PoolKind, Role, Space, Symbol, elf};
 use crate::diagnostics::{Problem, Result, lossy};
 use crate::link::Linked;
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::layout::UNPLACED;
-use crate::link::program::Site;
 
 const BANK_BITS: u8 = 5;
 const LITERAL_BANK: u64 = 2;
@@ -52,9 +51,7 @@ impl Relocator<'_, '_> {
     }
 
     fn decide_for_function(&self, entry: &Relocation, kind: &Kind, id: SymbolId, node: NodeId) -> Decision {
-        if self.drops_losing_copies
-            && self.is_discarded_copy(Site { module: self.placed.module, index: entry.symbol }, entry)
-        {
+        if self.drops_losing_copies && self.is_discarded_copy(entry, node) {
             return Decision::Drop;
         }
         match (kind.action, self.linked.live.has(node)) {
@@ -65,25 +62,11 @@ impl Relocator<'_, '_> {
         }
     }
 
-    /// When nvlink replaces a function, it removes the old copy's debug relocations only from RELA tables,
-    /// and only if its code has RELA relocations or, for a kernel, any.
-    fn is_discarded_copy(&self, site: Site, entry: &Relocation) -> bool {
-        let program = &self.linked.program;
-        let code = || {
-            program
-                .copy_at(site)
-                .and_then(|copy| copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)))
-        };
-        program.is_beaten(site.module, site.index)
-            || entry.addend.is_some()
-                && !program.is_chosen(site.module, site.index)
-                && code().is_some_and(|code| {
-                    program.at(site).is_kernel() && code.has_relocations()
-                        || program.modules[site.module]
-                            .sections
-                            .get(code.relocations[TableKind::Rela] as usize)
-                            .is_some_and(|table| table.size > 0)
-                })
+    /// A beaten copy loses all its debug relocations, and a replaced one at most those of RELA tables.
+    fn is_discarded_copy(&self, entry: &Relocation, node: NodeId) -> bool {
+        let (program, module) = (&self.linked.program, self.placed.module);
+        program.is_beaten(module, entry.symbol)
+            || entry.addend.is_some() && !program.is_chosen(module, entry.symbol) && program.purged.contains(&node)
     }
 
     fn defers(&self, kind: &Kind, id: SymbolId) -> bool {

@@ -52,6 +52,8 @@ pub struct Placed<'p, 'a> {
     pub module: ModuleId,
     pub section: &'p Section<'a>,
     pub offset: u64,
+    /// Where the section is cut, if the output takes only its start.
+    pub cut: Option<u64>,
     /// The function that it belongs to, or its place in a pool.
     pub function: Option<NodeId>,
     pub contribution: Option<&'p Contribution>,
@@ -106,7 +108,8 @@ pub fn relocate(
         applied: Default::default(),
     };
     let entries = program.modules[module].relocations_of(section).chain(added.iter().copied());
-    entries.filter(|entry| !is_beaten(entry)).try_for_each(|entry| relocator.apply(entry, out))?;
+    let is_taken = |entry: &Relocation| !is_beaten(entry) && placed.cut.is_none_or(|cut| entry.offset < cut);
+    entries.filter(is_taken).try_for_each(|entry| relocator.apply(entry, out))?;
     // The applied ones are listed in the order of the input's tables.
     let mut tables = [TableKind::Rel, TableKind::Rela];
     tables.sort_by_key(|&table| section.relocations[table]);

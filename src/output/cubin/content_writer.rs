@@ -64,6 +64,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                     module: id,
                     section,
                     offset: contribution.offset,
+                    cut: None,
                     function: None,
                     contribution: Some(contribution),
                 },
@@ -110,7 +111,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
                 self.copy(
                     target,
-                    &Placed { module: id, section, offset: 0, function: Some(node), contribution: None },
+                    &Placed { module: id, section, offset: 0, cut: None, function: Some(node), contribution: None },
                 )?;
             }
             if let (Some(kernel), Part::Parameters) = (kernel, part) {
@@ -141,7 +142,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     fn literals(&mut self, target: SectionId, function: NodeId, plane: Plane) -> Result<()> {
         let Linked { program, layout, .. } = self.linked;
         let literals = &layout.banks.literals[&function];
-        for &(site, offset) in &literals.copies {
+        for &(site, ref bytes) in &literals.copies {
             let Some(section) = program.copy_at(site).and_then(|copy| copy.part(plane, Part::Literals)) else {
                 continue;
             };
@@ -150,7 +151,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 &Placed {
                     module: site.module,
                     section,
-                    offset: literals.offset + offset,
+                    offset: literals.offset + bytes.start,
+                    cut: Some(bytes.end - bytes.start),
                     function: Some(function),
                     contribution: None,
                 },
@@ -161,14 +163,15 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
 
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
         relocate(self.config, self.linked, self.form, placed, self.relocated)?;
+        let data = placed.section.data;
         let bytes = match (placed.pruned(), placed.section.packed_at) {
             (Some(pruned), _) => Bytes::Ready(&pruned.bytes),
             (None, Some(start)) => {
                 let module = &self.linked.program.modules[placed.module];
                 self.out.contents.packed = module.packed.map(|packed| (module.name.as_str(), packed));
-                Bytes::Packed { start: start.get(), size: placed.section.size as u32 }
+                Bytes::Packed { start: start.get(), size: placed.cut.unwrap_or(placed.section.size) as u32 }
             }
-            (None, None) => Bytes::Ready(placed.section.data),
+            (None, None) => Bytes::Ready(placed.cut.and_then(|cut| data.get(..cut as usize)).unwrap_or(data)),
         };
         let stored_at = placed.contribution.map_or(Some(placed.offset), |contribution| contribution.stored_at);
         let first_patch = self.out.contents.patches.len() as u32;
