@@ -39,6 +39,14 @@ def test_objects_merged_by_the_host_linker(objects):
     run(ROOT / "tools/cubin-diff", "reference.cubin", "out.cubin")
 
 
+def test_covered_modules_are_linked_where_nothing_is_registered():
+    arguments = enter_case("edges/device-linked-twice")
+    run(NVLINK, *arguments, "-o", "reference.cubin")
+    run(OURS, *arguments, "-o", "out.cubin")
+    assert defined_symbols("out.cubin")
+    run(ROOT / "tools/cubin-diff", "reference.cubin", "out.cubin")
+
+
 def test_aarch64_objects(objects):
     for path in map(Path, objects):
         path.write_bytes(path.read_bytes()[:18] + struct.pack("<H", 183) + path.read_bytes()[20:])

@@ -7,6 +7,7 @@ A difference is allowed only where the job matches `job` and the reported line m
 from __future__ import annotations
 
 import re
+import struct
 from collections import Counter
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ KNOWN = [
     Known("local-kernels-of-one-name", "Before sm_100 nvlink joins the parameter banks of local kernels with one name. nvcc makes no such kernels.", "ptx/local-kernels-of-one-name 13.0 sm_90", "local-kernels-of-one-name", r"\.nv\.constant0|\.symtab|segment"),
     Known("null-pointers-to-weak-copies", "nvlink removes a weak function to which only a later file's variable points, and leaves the pointer null. We keep it.", "ptx/pointer-to-a-later-weak-copy 13.0 sm_90", "pointer-to-a-later-weak-copy", r"\.|segment"),
     Known("jump-tables-of-weak-copies", "From sm_100 nvlink fills the unused jump tables of a weak function's losing copies from the chosen copy.", "ptx/weak-copies-with-other-jump-tables 13.0 sm_100", rf"weak-copies-with-other-jump-tables .*{BLACKWELL}", r"\.nv\.constant2"),
+    Known("jump-tables-of-replaced-copies", "From sm_100, where a later weak copy replaces one with a jump table, nvlink keeps both copies' relocations and can fill the table with zeros.", "ptx/replaced-copy-with-a-jump-table 13.0 sm_100", r"\[table relocated twice\]", r"\.nv\.constant2\.|\.nv\.merc\.rela\.nv\.constant\.optimizer\."),
     Known("blackwell-code-of-cuda-12", "nvlink 13 compiles CUDA 12's code for sm_100 and later again, and can order its instructions otherwise.", "known/blackwell-code-of-cuda-12 13.0 sm_100", "blackwell-code-of-cuda-12", CODE),
     Known("sm-101-in-fatbins", "nvlink 13.0 and 13.1 pass over a fatbin's sm_101 code in an sm_110 link. We take it, as they take a bare cubin and as 13.3 does.", "known/sm-101-in-fatbins 13.0 sm_110", "sm-101-in-fatbins", r"missing line: .*SM Arch"),
     Known("callees-of-launched-kernels", "If the host launches one kernel and that takes another's address, nvlink removes what the other calls. We keep it, so that it can be launched, and warn if its stack has no bound.", "wide/70062 13.0 sm_80", r"\[kernel without its callees\]", r"\.|segment|extra line: .*Stack size"),
@@ -67,7 +69,10 @@ def output_traits(image: bytes) -> list[str]:
     complete = {words[0] for code, words in records(file.named(".nv.info")) if code == STACK}
     uses = (entry[2] for section in file.code.values() for entry in file.relocations[section])
     is_cut = bool(complete) and any(file.symbols[used].other & STO_KERNEL and used not in complete for used in uses)
-    return ["kernel without its callees"] * is_cut
+    tables = (section.data for section in file.sections if section.name.startswith(".nv.merc.rela.nv.constant.optimizer."))
+    offsets = ([offset for offset, _, _ in struct.iter_unpack("<QQq", table)] for table in tables)
+    is_twice = any(len(set(each)) < len(each) for each in offsets)
+    return ["kernel without its callees"] * is_cut + ["table relocated twice"] * is_twice
 
 
 def explain(job: str, lines: list[str]) -> tuple[list[str], list[str]]:

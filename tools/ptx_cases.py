@@ -213,6 +213,7 @@ CASES = {
     "zeros-then-common": refused(OTHER + ".visible .global .u32 g[5];", COMMON),
     "local-kernels-of-one-name": accepted(kernel(STORE, linkage=""), kernel(HUNGRY, linkage="")),
     "pointer-to-a-later-weak-copy": accepted(function(STORE, linkage=".weak") + kernel(), function(STORE, linkage=".weak") + ".visible .global .u64 v = f;"),
+    "replaced-copy-with-a-jump-table": accepted(kernel(jumps(3) + HUNGRY, linkage=".weak"), kernel(jumps(3), linkage=".weak")),
     "weak-copies-with-other-jump-tables": accepted(function(jumps(3), linkage=".weak") + kernel("call f;"), function(jumps(5), linkage=".weak")),
     "results": refused(EXTERN + kernel("call f;"), function(name="(.param .b32 o) f")),
     "parameter-alignments": accepted(".extern .func f(.param .align 4 .b8 x[16]);" + kernel(".param .align 4 .b8 y[16]; call f, (y);"), function(head="(.param .align 16 .b8 x[16])")),

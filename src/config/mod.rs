@@ -146,6 +146,8 @@ pub struct Inputs {
     /// The ELF machine that `-cpu-arch` names.
     pub host_machine: Option<u16>,
     pub keep_system_libraries: bool,
+    /// nvlink heeds what an earlier device link covers only where it registers modules.
+    pub skips_covered_modules: bool,
     pub host_section: Option<PathBuf>,
     pub unified_index: Option<PathBuf>,
 }

@@ -138,6 +138,7 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>
             library_paths: values.list("library-path"),
             host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
             keep_system_libraries: values.on("keep-system-libraries"),
+            skips_covered_modules: values.given("register-link-binaries") || values.given("host-object"),
             host_section: values.os("nv-host"),
             unified_index: values.os("uidx-file"),
         },

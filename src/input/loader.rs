@@ -178,7 +178,9 @@ impl<'a, 'c> Loader<'a, 'c> {
                 Holds::Members { list, .. } => loaded.units.extend(decoded.by_ref().take(list.len())),
             }
         }
-        prelinked::drop_covered_modules(&mut loaded.units);
+        if self.config.inputs.skips_covered_modules {
+            prelinked::drop_covered_modules(&mut loaded.units);
+        }
         Ok(loaded)
     }
 

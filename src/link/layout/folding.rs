@@ -1,7 +1,8 @@
 //! Follows, as far as is safe, a fault in nvlink.
 //!
 //! When it removes unused kernels, nvlink also folds the modules' constant sections of certain small sizes
-//! that have equal bytes, yet leaves every symbol where it was. It notes the last offset in the null symbol.
+//! that have equal bytes, except a lone word of zeros, yet leaves every symbol where it was. It notes the last offset
+//! in the null symbol.
 //! We do the same where every variable stays in the bank and keeps its initial value, and otherwise keep the bank whole.
 
 use foldhash::HashSet;
@@ -27,7 +28,9 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
             }
             let is_foldable =
                 matches!((section.size, section.align), (4, 4) | (8, 8)) || FOLDED_SIZES.contains(&section.size);
-            let offset = (!is_foldable || seen.insert(section.data)).then(|| bank.append(section.into()));
+            let is_zero_word = section.size <= 8 && section.data.iter().all(|&byte| byte == 0);
+            let offset =
+                (!is_foldable || is_zero_word || seen.insert(section.data)).then(|| bank.append(section.into()));
             if let Some(offset) = offset {
                 bytes.get_mut(offset as usize..bank.size as usize)?.copy_from_slice(section.data);
                 if is_foldable {
