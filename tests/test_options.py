@@ -37,8 +37,9 @@ def test_call_graphs(case):
     arguments, graphs = enter_case(f"corpus/{case}"), []
     for linker in (NVLINK, OURS):
         flags = ["-dump-callgraph", "-dump-callgraph-no-demangle"]
-        dumps = [listed_graph(run(linker, *arguments, "-o", "o", flag, "-dot=g").stderr) for flag in flags]
-        graphs.append((dumps, set(Path("g").read_text().replace('"', "").splitlines())))
+        texts = [run(linker, *arguments, "-o", "o", flag, "-dot=g").stderr for flag in flags]
+        propagated = sorted(re.findall(r"(?m)^regcount .*", texts[0]))
+        graphs.append(([listed_graph(text) for text in texts], propagated, set(Path("g").read_text().replace('"', "").splitlines())))
     assert graphs[0] == graphs[1] and any(graphs[0][0][0].values())
 
 

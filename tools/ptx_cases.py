@@ -45,6 +45,11 @@ def jumps(count: int) -> str:
     return f"T: .branchtargets {', '.join(f'L{at}' for at in range(count))}; brx.idx r, T; {targets}"
 
 
+def holding(count: int) -> str:
+    loads = "".join(f"ld.volatile.global.u32 q{n}, [a];" for n in range(count))
+    return f".reg .b32 q<{count}>;{loads}" + "".join(f"st.volatile.global.u32 [a], q{n};" for n in range(count))
+
+
 def called(body: str, before: str = "", **options: Any) -> Case:
     """A kernel, an idle one, and in another module a function with this body."""
     return Case([EXTERN + kernel("call f;") + kernel(name="idle"), before + function(body)], **options)
@@ -89,8 +94,7 @@ INDEPENDENT = ", texmode_independent"
 FROM_70, FROM_80, FROM_90, FROM_100 = r"[7-9]\d.?|\d{3}.?", r"[89]\d.?|\d{3}.?", r"90a?|\d{3}.?", r"\d{3}.?"
 BEFORE_100 = r"\d\da?"
 INDIRECT = "ld.volatile.global.u64 b, [a]; T: .callprototype _ (); call b, T;"
-HUNGRY = ".reg .b32 q<60>;" + "".join(f"ld.volatile.global.u32 q{n}, [a];" for n in range(60))
-HUNGRY += "".join(f"st.volatile.global.u32 [a], q{n};" for n in range(60))
+HUNGRY = holding(60)
 FRAME = ".local .b8 frame[%d]; ld.volatile.global.u64 b, [a]; mov.u64 c, frame; add.u64 b, b, c; st.local.u8 [b], 1;"
 FRAME += f"ld.local.u8 r, [c]; {STORE}"
 ALIASED = function(f"bar.sync 3; {HUNGRY} {FRAME % 64}", "g") + ".visible .func f(); .alias f, g;"
@@ -237,6 +241,7 @@ CASES = {
     "too-many-samplers": refused(*reaching(17, "samplerref", lambda name: fetch("t", name)), mode=INDEPENDENT),
     "deep-stack": accepted(EXTERN + kernel(f"{FRAME % 400000} call f;") + kernel(name="idle"), function(FRAME % 400000)),
     "registers-against-threads": refused(EXTERN + kernel("call f;", head="() .maxntid 1024 .minnctapersm 2"), function(HUNGRY)),
+    "registers-of-caller-and-callee": refused(EXTERN + kernel("call f;", head="() .maxnreg 32"), ".extern .func g();" + function(holding(40) + "call g;"), function(HUNGRY, name="g")),
     "registers-against-required-threads": refused(EXTERN + kernel("call f;", head="() .reqntid 1024 .minnctapersm 2"), function(HUNGRY)),
     "parameters-and-slots": accepted(SHARED_TEXTURE + kernel(fetch("t"), head="(.param .align 4 .b8 x[32764])"), targets=FROM_70),
 }

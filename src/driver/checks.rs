@@ -197,7 +197,7 @@ pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, memory: &[Mem
 /// What follows from the calls of a whole program.
 pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     let (program, name) = (&linked.program, |node| lossy(linked.program.name(node)));
-    let mut records = RegisterRecords::new(linked);
+    let records = OnceCell::new();
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
         let is_excluded = |&(code, _): &(u8, _)| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
@@ -206,7 +206,7 @@ pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
         }
         let limit = program.body(kernel).and_then(|body| body.function.max_registers);
         if let Some(limit) = limit.filter(|&limit| needs.registers.amount > limit.into()) {
-            for (function, needed) in records.above(kernel, limit) {
+            for (function, needed) in records.get_or_init(|| RegisterRecords::new(linked)).above(index, limit) {
                 report.error(Problem::TooManyRegisters(name(kernel), limit, name(function), needed), || {
                     limits::registers(linked, kernel, function, limit, needed)
                 });

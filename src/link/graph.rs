@@ -87,7 +87,7 @@ impl<'a> Graph<'a> {
     }
 
     /// In nvlink's order: a function's direct callees, the last first, and then its signatures.
-    pub fn ordered_successors(&self, node: NodeId) -> Vec<NodeId> {
+    fn ordered_successors(&self, node: NodeId) -> Vec<NodeId> {
         let (indirect, mut direct): (Vec<NodeId>, Vec<NodeId>) =
             self.successors(node).iter().partition(|&&next| self.signature(next).is_some());
         if self.signature(node).is_none() {

@@ -98,10 +98,6 @@ impl Reach {
         self.component_of[node.index()] != NONE
     }
 
-    pub fn are_in_one_cycle(&self, one: NodeId, other: NodeId) -> bool {
-        self.component_of[one.index()] == self.component_of[other.index()]
-    }
-
     pub fn is_recursive(&self, node: NodeId) -> bool {
         self.recursive.get(self.component_of[node.index()] as usize).is_some_and(|&recursive| recursive)
     }
@@ -112,7 +108,7 @@ impl Reach {
 
     /// For each kernel, `enter(own, below)`: `own` joins the values of a component's nodes, and `below`
     /// joins the results of the components that it calls.
-    pub fn fold<T: Copy + Default>(
+    pub fn fold<T: Clone + Default>(
         &self,
         value: impl Fn(NodeId) -> T,
         join: impl Fn(T, T) -> T,
@@ -121,11 +117,11 @@ impl Reach {
         let mut results: Vec<T> = Vec::with_capacity(self.members.len());
         for component in 0..self.members.len() {
             let own = self.members.get(component).iter().map(|&node| value(node)).fold(T::default(), &join);
-            let below =
-                self.callees.get(component).iter().map(|&callee| results[callee as usize]).fold(T::default(), &join);
+            let callees = self.callees.get(component).iter();
+            let below = callees.map(|&callee| results[callee as usize].clone()).fold(T::default(), &join);
             results.push(enter(own, below));
         }
-        self.kernel_components.iter().map(|&component| results[component as usize]).collect()
+        self.kernel_components.iter().map(|&component| results[component as usize].clone()).collect()
     }
 
     /// For each kernel, the items of the nodes that it reaches, itself included.

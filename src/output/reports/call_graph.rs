@@ -49,11 +49,11 @@ pub fn text(form: &dyn Form, linked: &Linked) -> String {
         text.extend(callees(linked, node).iter().map(|callee| format!(" {}", callee.index() + 1)));
         text.push('\n');
     }
-    let mut records = RegisterRecords::new(linked);
-    for (_, &kernel) in linked.live.kernels.iter().enumerate().filter(|&(index, _)| form.needs(linked, index).is_some())
-    {
+    let records = RegisterRecords::new(linked);
+    let kernels = linked.live.kernels.iter().enumerate();
+    for (index, &kernel) in kernels.filter(|&(index, _)| form.needs(linked, index).is_some()) {
         let own = program.body(kernel).map_or(0, |body| body.function.registers);
-        for (function, count) in records.above(kernel, own) {
+        for (function, count) in records.above(index, own) {
             let [function, kernel] = [function, kernel].map(|node| dumped_name(program.name(node)));
             let _ = writeln!(text, "regcount {count} for {function} propagated to entry {kernel}");
         }
