@@ -49,6 +49,7 @@ KNOWN = [
     Known("relinked-namesakes", "From sm_100, linking a -r output again, nvlink confuses the relocations and attributes of local functions with one name.", "wide/70356 13.0 sm_120", rf"{BLACKWELL} .*merged\.o.*\[local namesakes\]", r"(\.nv\.merc)?\.(rela\.text|nv\.info)\.|\.text\.|\.nv\.capmerc\.text\."),
     Known("value-of-the-null-symbol", "nvlink leaves the offset of some losing weak copy's literals in symbol 0, which nothing reads. We can leave another's.", "wide/70154 13.0 sm_80", r"\[weak copies\]", r"(\.nv\.merc)?\.symtab: \w+ +symbol <\+"),
     Known("applied-relocations-of-dead-code", "Where dead code uses static and dynamic shared memory, nvlink --preserve-relocs crashes or lists a stray relocation of the latter.", "wide/70162 13.0 sm_90", "--preserve-relocs", r"\.nv\.resolvedrela\.text\.\w+: missing (header|relocation .*\+0x3ff size=0x0)"),
+    Known("relinked-dynamic-shared", "Linking a -r output again, nvlink --preserve-relocs can keep one internal symbol of dynamic shared memory, at an offset that is no place.", "wide/160114 13.0 sm_90", r"--preserve-relocs.*merged\.o", r"(\.nv\.merc)?\.symtab: missing symbol externsharedinstance<\.nv_debug\.shared\+0x3ff "),
     Known("constants-past-the-bank", "Before 13.5 nvlink folds equal constant sections but not their symbols, so variables lose their values or lie past the bank's end.", "random/147 13.0 sm_80 : --kernels-used=e1", r" (12\.\d|13\.[0-4]) .*past the end of \.nv\.constant3", r"(\.nv\.merc)?(\.rela?)?\.nv\.constant(3|\.user):"),
 ]
 

@@ -169,10 +169,10 @@ pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<(
 
 /// nvlink says nothing of this, and we write what it writes.
 pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, memory: &[MemoryInput], report: &mut Report) {
-    let offset_of = |function| layout.shared.reserve + layout.shared.dynamic_offset(function);
     let mut lookups = 0..if report.policy.notes && !dialect.aligns_dynamic_shared { MAX_ALIGNMENT_LOOKUPS } else { 0 };
     let misaligned = layout.shared.loosest_uses.iter().find_map(|found| {
-        let (offset, unit) = (offset_of(found.function), &program.module_of(program.nodes[found.function].symbol).name);
+        let offset = layout.shared.reserve + layout.shared.array_offset(found.function, found.array);
+        let unit = &program.module_of(program.nodes[found.function].symbol).name;
         let align = match found.declared_align {
             0 if offset.is_multiple_of(LARGEST_USEFUL_ALIGN) => return None,
             0 => lookups

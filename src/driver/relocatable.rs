@@ -17,8 +17,11 @@ pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a
     phases.end("liveness");
     let reach = Reach::new(&graph, &live);
     let pruned = layout::prune(&dialect, &program, &live, workers)?;
-    let layout =
-        Layout::relocatable(Subject { dialect: &dialect, program: &program, live: &live, reach: &reach }, pruned)?;
+    let layout = Layout::relocatable(
+        config,
+        Subject { dialect: &dialect, program: &program, live: &live, reach: &reach },
+        pruned,
+    )?;
     // The output does not have these, but the map shows them.
     let needs = resources::propagate(&dialect, &program, &live, &reach);
     let linked = Linked { dialect, program, graph, live, reach, needs, layout };

@@ -42,6 +42,8 @@ pub struct Liveness {
     pub reasons: Table<NodeId, Reason>,
     /// The kernels that stay, in the order of the nodes.
     pub kernels: Vec<NodeId>,
+    /// Those of them that the host does not launch, unless everything is kept.
+    pub spared_kernels: HashSet<NodeId>,
     /// The one kernel that can run, if there is just one. nvlink takes it for the whole program.
     pub sole_kernel: Option<NodeId>,
     /// Each live alias after its target, in the order of the targets.
@@ -95,6 +97,7 @@ impl Liveness {
         let mut live = Liveness {
             reasons: vec![Reason::Dead; graph.node_count()].into(),
             kernels: Vec::new(),
+            spared_kernels: HashSet::default(),
             sole_kernel: None,
             aliases: Vec::new(),
             kernel_indices: vec![NONE; program.nodes.len()].into(),
@@ -135,6 +138,9 @@ impl Liveness {
             );
         }
         live.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && live.has(node)).collect();
+        if keep != Keep::All {
+            live.spared_kernels.extend(live.kernels.iter().filter(|kernel| launched.binary_search(kernel).is_err()));
+        }
         let aliases = program.nodes.ids().filter(|&node| live.has(node));
         live.aliases = aliases.filter_map(|alias| Some((program.alias_target(alias)?, alias))).collect();
         live.aliases.sort_unstable();

@@ -48,11 +48,10 @@ impl Shared {
         let uses = uses(program, arrays);
         let sets = reach.collect(&uses.iter().map(|found| found.function).zip(0..).collect::<Vec<_>>());
         let mut groups = Groups::new(&sets, uses.len());
-        let (mut first_by_function, mut first_by_array) = (HashMap::default(), HashMap::default());
-        for (item, found) in uses.iter().enumerate() {
-            groups.join(item, *first_by_function.entry(found.function).or_insert(item));
-            if config.debug {
-                // The debugger needs one address for each array.
+        if config.debug {
+            // The debugger needs one address for each array.
+            let mut first_by_array = HashMap::default();
+            for (item, found) in uses.iter().enumerate() {
                 groups.join(item, *first_by_array.entry(found.array).or_insert(item));
             }
         }

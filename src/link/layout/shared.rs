@@ -32,6 +32,8 @@ pub struct Shared {
     /// The variables of several kernels or of none.
     pub overlay: Option<Extent>,
     pub has_dynamic: bool,
+    /// Each dynamic array has one offset, whichever function uses it.
+    pub has_fixed_arrays: bool,
     /// An extensible program has variables whose symbols ptxas has removed.
     pub has_nameless_variables: bool,
     /// The bytes that each kernel's memory has before these, for the system.
@@ -47,7 +49,8 @@ impl Shared {
     pub fn new(config: &Config, subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
         let Subject { dialect, program, live, reach } = subject;
         let reserve = if config.reserve_system_shared { dialect.reserved_shared } else { 0 };
-        let (kernels, mut shared) = (&live.kernels, Shared { reserve, ..Shared::default() });
+        let (kernels, mut shared) =
+            (&live.kernels, Shared { reserve, has_fixed_arrays: config.debug, ..Shared::default() });
         shared.places.reserve(program.modules.iter().map(|module| module.summary.shared_variables.len()).sum());
         let (mut own, variables) = find_variables(program, live);
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
@@ -67,7 +70,7 @@ impl Shared {
         let dynamic_align = arrays.iter().map(|&array| program.symbol(array).value).fold(1, u64::max);
         let dynamic_users = shared.place_dynamic(config, subject, &arrays);
         if has_overlaid {
-            shared.align_to_overlay(program, if dialect.aligns_dynamic_shared { dynamic_align } else { 1 });
+            shared.align_to_overlay(subject, if dialect.aligns_dynamic_shared { dynamic_align } else { 1 });
         }
         if dialect.aligns_dynamic_shared {
             for kernel in dynamic_users {
@@ -143,11 +146,13 @@ impl Shared {
     }
 
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
-    /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one.
-    pub(super) fn align_to_overlay(&mut self, program: &Program, least: u64) {
+    /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one,
+    /// unless the host does not launch it.
+    pub(super) fn align_to_overlay(&mut self, Subject { program, live, .. }: Subject, least: u64) {
         let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(least, u64::max);
-        for extent in self.kernels.iter_mut().chain([&mut self.overlay]) {
-            if extent.is_some() || self.has_dynamic && align >= DYNAMIC_ALIGN {
+        let is_root = live.kernels.iter().map(|kernel| !live.spared_kernels.contains(kernel));
+        for (extent, is_root) in self.kernels.iter_mut().zip(is_root).chain([(&mut self.overlay, true)]) {
+            if extent.is_some() || is_root && self.has_dynamic && align >= DYNAMIC_ALIGN {
                 extent.get_or_insert_default().cover(0, Extent { size: 0, align });
             }
         }
@@ -157,12 +162,19 @@ impl Shared {
         self.places.get(&symbol).copied()
     }
 
-    pub fn uses_dynamic(&self, function: NodeId) -> bool {
-        self.dynamic_offsets.contains_key(&function)
+    pub fn has_own_dynamic_offset(&self, function: NodeId) -> bool {
+        !self.has_fixed_arrays && self.dynamic_offsets.contains_key(&function)
     }
 
     pub fn dynamic_offset(&self, function: NodeId) -> u64 {
         self.dynamic_offsets.get(&function).copied().unwrap_or(UNPLACED)
+    }
+
+    pub fn array_offset(&self, function: NodeId, array: SymbolId) -> u64 {
+        match self.place(array) {
+            Some((_, offset)) if self.has_fixed_arrays => offset,
+            _ => self.dynamic_offset(function),
+        }
     }
 }
 

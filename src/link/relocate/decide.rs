@@ -92,7 +92,7 @@ impl Relocator<'_, '_> {
             }
             _ if symbol.is_bank_size() => (Some(layout.bank_size()), 0),
             (Space::Shared, _) if symbol.is_dynamic_shared() && !is_described => {
-                (Some(self.placed.function.map_or(UNPLACED, |function| layout.shared.dynamic_offset(function))), 0)
+                (Some(self.placed.function.map_or(UNPLACED, |function| layout.shared.array_offset(function, id))), 0)
             }
             (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
             (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), USER_BANK),

@@ -169,8 +169,10 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
         }
         self.add_section(sections.actions, None);
-        for &kernel in
-            live.kernels.iter().filter(|&&kernel| self.form.keeps_link_symbols() && layout.shared.uses_dynamic(kernel))
+        for &kernel in live
+            .kernels
+            .iter()
+            .filter(|&&kernel| self.form.keeps_link_symbols() && layout.shared.has_own_dynamic_offset(kernel))
         {
             let index = self.add(Entry::DynamicInstance(kernel));
             self.symbols.instances.insert(kernel, index);

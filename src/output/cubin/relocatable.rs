@@ -16,13 +16,20 @@ use crate::link::resources::Needs;
 pub struct Relocatable;
 
 impl Deferral for Relocatable {
-    fn defers(&self, Linked { dialect, program, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
+    fn defers(
+        &self,
+        Linked { dialect, program, layout, .. }: &Linked,
+        placed: &Placed,
+        kind: &Kind,
+        id: SymbolId,
+    ) -> bool {
         let symbol = program.symbol(id);
         match symbol.kind() {
             STT_FUNC => matches!(kind.action, Action::Unified(_)),
             STT_SECTION => false,
             _ if symbol.is_bank_size() => false,
             _ if symbol.space() == Space::Shared && dialect.defers_shared_offsets => true,
+            _ if symbol.is_dynamic_shared() && layout.shared.has_fixed_arrays => false,
             _ if symbol.is_dynamic_shared() => placed.function.is_some_and(|user| program.nodes[user].is_kernel),
             _ => symbol.is_weak() || !symbol.is_defined(),
         }
@@ -84,7 +91,9 @@ impl Form for Relocatable {
             input.is_dynamic_shared() || input.is_bank_size() || input.is_supplied() || input.is_unified_table();
         if !input.is_defined() && input.kind() == STT_CUDA_OBJECT && !has_own_value {
             symbol.value = UNPLACED;
-        } else if input.space() == Space::Shared {
+        } else if input.space() == Space::Shared
+            && !(input.is_dynamic_shared() && linked.layout.shared.has_fixed_arrays)
+        {
             let least =
                 if input.is_dynamic_shared() && linked.dialect.aligns_dynamic_shared { DYNAMIC_ALIGN } else { 0 };
             symbol.value = input.value.max(least); // its alignment
