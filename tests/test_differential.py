@@ -96,6 +96,16 @@ def test_random_programs(setting):
     run(ROOT / "tools/random-check", OURS, "-t", release, "-c", config, "--count=40")
 
 
+@pytest.mark.parametrize("release", ["13.0", "13.5"])
+def test_random_relocatable_debug_links(release):
+    run(ROOT / "tools/random-check", OURS, "-t", release, "-c", "sm_90 -g", "-x=-r", "-x=-g", "--count=20")
+
+
+@pytest.mark.parametrize("recipe", ["random/4 13.5 sm_120 -g : -g", "random/69 13.5 sm_120 -g : -g"])
+def test_order_of_line_tables(recipe):
+    assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome == verdict.EQUAL
+
+
 @pytest.mark.parametrize("config", ["sm_80", "sm_90", "sm_120"])
 def test_random_builds(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--wide", "--count=60")

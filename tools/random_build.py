@@ -66,7 +66,8 @@ class Build:
             library.insert(cut, self.host_object("linked", [], [f"def _copy{stem}" for stem in stems], None, code))
             self.make("ar", "rcS", "liblinked.a", *library)
             objects.insert(cut, "liblinked.a")
-        if form == "merged":
+        # The nvlink of CUDA 12 has no -r.
+        if form == "merged" and not self.recipe.release.startswith("12."):
             parts = stems[cut:]
             prelink = ["nvlink", f"-arch=sm_{self.sm}", "-r", *(f"{stem}.cubin" for stem in parts), "-o", "merged.cubin"]
             if run(prelink, self.work, self.recipe.release).returncode == 0:

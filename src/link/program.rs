@@ -20,7 +20,7 @@ pub struct Resolved<'a> {
     /// A copy of the symbol at `site`. With it, a pass over all symbols reads memory in order.
     pub symbol: Symbol<'a>,
     pub node: Option<NodeId>,
-    /// nvlink lists a symbol among the local ones if it first met it as a local or a weak definition.
+    /// nvlink lists a symbol among the local ones if it first met it as a local or, in some releases, a weak definition.
     pub listed_as_local: bool,
 }
 

@@ -73,6 +73,7 @@ pub struct Resolver<'a> {
     conflicts: Vec<Conflict<'a>>,
     compares_header_registers: bool,
     merges_parameter_banks: bool,
+    lists_weak_as_local: bool,
 }
 
 /// The table takes its tag from the top bits, so a 32-bit hash must fill both halves.
@@ -88,6 +89,7 @@ impl<'a> Resolver<'a> {
             names,
             compares_header_registers,
             merges_parameter_banks: dialect.merges_parameter_banks,
+            lists_weak_as_local: dialect.lists_weak_as_local,
             ..Resolver::default()
         };
         resolver.program.symbols.reserve(symbols);
@@ -222,7 +224,7 @@ impl<'a> Resolver<'a> {
         let node = symbol
             .is_function()
             .then(|| program.nodes.push(Node { symbol: id, code: None, is_kernel: false, prototype: None }));
-        let listed_as_local = symbol.is_local() || symbol.is_weak() && symbol.is_defined();
+        let listed_as_local = symbol.is_local() || self.lists_weak_as_local && symbol.is_weak() && symbol.is_defined();
         program.symbols.push(Resolved { site, symbol, node, listed_as_local });
         if !symbol.is_local() {
             self.names.insert_unique(widen(symbol.hash), (symbol.hash, id), |&(hash, _)| widen(hash));

@@ -60,6 +60,8 @@ pub struct Dialect {
     pub separates_segments: bool,
     /// Symbols that follow the global ones count as local in the table's `sh_info`.
     pub counts_late_locals: bool,
+    /// Weak definitions stand among the local symbols, not the global ones.
+    pub lists_weak_as_local: bool,
 
     // Mercury.
     /// Sections have twins in a second plane.
@@ -126,8 +128,6 @@ pub struct Dialect {
     // Debug information.
     /// The entries of removed functions are cut out.
     pub prunes_debug_tables: bool,
-    /// The line table has the functions in the order of the output's symbols, not of their module's code.
-    pub sorts_lines_by_symbol: bool,
     /// The entries on weak copies that lost point to the chosen one, instead of to nothing.
     pub relocates_losing_debug_entries: bool,
 
@@ -159,6 +159,7 @@ impl Dialect {
             lists_all_applied_relocations: !mercury,
             separates_segments: mercury,
             counts_late_locals: since(130),
+            lists_weak_as_local: !since(134),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),
             literal_banks_have_mercury_names: since(135),
@@ -193,7 +194,6 @@ impl Dialect {
             samplers_fill_low_bits: mercury,
             describes_texture_slots: mercury,
             prunes_debug_tables: mercury,
-            sorts_lines_by_symbol: !since(135),
             relocates_losing_debug_entries: !since(128),
             default_compression: if since(130) { Compression::Zstd } else { Compression::Lz4 },
             fatbin_always_has_ident: !since(126),

@@ -52,12 +52,11 @@ pub fn prune(dialect: &Dialect, program: &Program, live: &Liveness, workers: &Wo
     if !dialect.prunes_debug_tables {
         return Ok(Vec::new());
     }
-    let pruner = Pruner { sorts_lines: dialect.sorts_lines_by_symbol, program, live, first_of_name: OnceLock::new() };
+    let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
     workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
 }
 
 struct Pruner<'p, 'a> {
-    sorts_lines: bool,
     program: &'p Program<'a>,
     live: &'p Liveness,
     /// For each name, the first module with a function of that name, and whether any such function is written.
@@ -121,7 +120,7 @@ impl<'a> Pruner<'_, 'a> {
             });
         }
         let symbol_order = |piece: &Range<usize>| {
-            let symbol = self.sorts_lines.then(|| function_in(piece)).flatten().map(|symbol| program.id(id, symbol));
+            let symbol = function_in(piece).map(|symbol| program.id(id, symbol));
             symbol.map(|symbol| (!program.symbols[symbol].listed_as_local, symbol))
         };
         let table = tables::lines(section.data, stays, symbol_order)?;
