@@ -59,7 +59,7 @@ def test_aligned_dynamic_shared_memory_of_the_newest_toolkit():
     link_check("-t", "13.5", ROOT / "tests/edges/aligned-dynamic-shared")
 
 
-@pytest.mark.parametrize("setting", cases(["13.0 sm_90a", "13.0 sm_100a"], ["13.0 sm_80", "12.9 sm_70", "13.5 sm_90a"]))
+@pytest.mark.parametrize("setting", cases(["13.0 sm_90a", "13.0 sm_100a", "13.5 sm_100a"], ["13.0 sm_80", "12.9 sm_70", "12.9 sm_100a", "13.3 sm_90a", "13.5 sm_90a"]))
 def test_features_of_ptx(setting):
     release, config = setting.split()
     link_check("-t", release, "-c", config, "ptx")
@@ -101,8 +101,11 @@ def test_random_relocatable_debug_links(release):
     run(ROOT / "tools/random-check", OURS, "-t", release, "-c", "sm_90 -g", "-x=-r", "-x=-g", "--count=20")
 
 
-@pytest.mark.parametrize("recipe", ["random/4 13.5 sm_120 -g : -g", "random/69 13.5 sm_120 -g : -g"])
-def test_order_of_line_tables(recipe):
+SYMBOL_RULES = cases(["random/4 13.5 sm_120 -g : -g", "wide/170098 12.9 sm_90"], ["random/5 13.4 sm_120 -g : -g", "wide/170057 13.4 sm_120"])
+
+
+@pytest.mark.parametrize("recipe", SYMBOL_RULES)
+def test_symbols_of_other_releases(recipe):
     assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome == verdict.EQUAL
 
 

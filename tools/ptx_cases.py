@@ -15,6 +15,7 @@ class Case(NamedTuple):
     links: bool = True
     targets: str = ".*"
     mode: str = ""
+    releases: str = ".*"
 
     def texts(self, arch: str, version: str) -> list[str]:
         texts = []
@@ -24,8 +25,8 @@ class Case(NamedTuple):
             texts.append(f".version {version}\n.target {arch}{mode}\n.address_size 64\n{body}\n")
         return texts
 
-    def is_for(self, arch: str) -> bool:
-        return bool(re.fullmatch(self.targets, arch[3:]))
+    def is_for(self, arch: str, release: str) -> bool:
+        return bool(re.fullmatch(self.targets, arch[3:]) and re.fullmatch(self.releases, release))
 
 
 def kernel(body: str = "", name: str = "k", head: str = "()", linkage: str = ".visible") -> str:
@@ -93,8 +94,12 @@ SHARED_TEXTURE = ".global .texref t;"
 INDEPENDENT = ", texmode_independent"
 FROM_70, FROM_80, FROM_90, FROM_100 = r"[7-9]\d.?|\d{3}.?", r"[89]\d.?|\d{3}.?", r"90a?|\d{3}.?", r"\d{3}.?"
 BEFORE_100 = r"\d\da?"
+CUDA_13, BEFORE_13_3, FROM_13_3 = r"13\..", r"12\..|13\.[0-2]", r"13\.[3-9]"
+# Later ones crash on these cases, or put garbage in an addend.
+SOUND_PTXAS = r"12\..|13\.0"
 INDIRECT = "ld.volatile.global.u64 b, [a]; T: .callprototype _ (); call b, T;"
 HUNGRY = holding(60)
+EARLY_LAUNCH = "griddepcontrol.launch_dependents;"
 FRAME = ".local .b8 frame[%d]; ld.volatile.global.u64 b, [a]; mov.u64 c, frame; add.u64 b, b, c; st.local.u8 [b], 1;"
 FRAME += f"ld.local.u8 r, [c]; {STORE}"
 ALIASED = function(f"bar.sync 3; {HUNGRY} {FRAME % 64}", "g") + ".visible .func f(); .alias f, g;"
@@ -135,7 +140,7 @@ CASES = {
         ".const .u8 w[] = {0xff(g), 0xff00000000000000(generic(g)), 0xff00(f), 0xff(n+1)};" + kernel(),
         ".visible .global .u32 g; .visible .const .u32 m, n = 3;" + function(),
     ),
-    "narrow-pointers": accepted(".extern .const .u32 n; .global .u32 v = n; .const .u32 w = n + 4;" + kernel(), ".visible .const .u32 m, n = 3;"),
+    "narrow-pointers": accepted(".extern .const .u32 n; .global .u32 v = n; .const .u32 w = n + 4;" + kernel(), ".visible .const .u32 m, n = 3;", releases=SOUND_PTXAS),
     "kernel-address": accepted(".extern .entry other(); .global .u64 v = other; .const .u64 w = other;" + kernel() + kernel(name="idle"), kernel(name="other")),
     "vectors-and-matrices": called(load("m"), ".global .v4 .f32 v = {1.0, 2.0, 3.0, 4.0}; .global .u32 m[2][3] = { {1}, {2, 3} }; .const .v2 .f64 w;"),
     "unsized-externs": accepted(".extern .global .u32 g[]; .extern .const .u32 n[];" + kernel(load("g") + load("n+8", "const")), ".visible .global .u32 g[9]; .visible .const .u32 n[7];"),
@@ -153,12 +158,12 @@ CASES = {
     "noreturn-in-one-module": accepted(EXTERN + kernel("call f;"), ".visible .func f() .noreturn { trap; }"),
     "call-targets": accepted(EXTERN + function(name="g") + kernel("ld.volatile.global.u64 b, [a]; T: .calltargets f, g; call b, T;") + kernel(name="idle"), function(HUNGRY)),
     "call-table": accepted(EXTERN + function(name="g") + ".global .u64 table[2] = {f, g};" + kernel("ld.volatile.global.u64 b, [table]; call b, table;") + kernel(name="idle"), function(HUNGRY)),
-    "preserved-registers": accepted(".extern .func f() .abi_preserve 8 .abi_preserve_control 2;" + kernel("call f;"), function(head="() .abi_preserve 8 .abi_preserve_control 2"), targets=FROM_80),
+    "preserved-registers": accepted(".extern .func f() .abi_preserve 8 .abi_preserve_control 2;" + kernel("call f;"), function(head="() .abi_preserve 8 .abi_preserve_control 2"), targets=FROM_80, releases=CUDA_13),
     "alloca": called(f"stacksave.u64 c; ld.volatile.global.u64 b, [a]; alloca.u64 b, b, 16; st.local.u32 [b], r; cvta.local.u64 b, b; {STORE_B} stackrestore.u64 c;"),
     # Directives of kernels.
     "launch-bounds": accepted(kernel(head="() .maxntid 128 .minnctapersm 2"), kernel(name="other", head="() .reqntid 32, 2")),
     "clusters": accepted(kernel(head="() .explicitcluster .reqnctapercluster 2"), kernel(name="other", head="() .maxclusterrank 4"), targets=FROM_90),
-    "blocks-are-clusters": accepted(kernel(head="() .blocksareclusters .reqntid 32 .reqnctapercluster 2"), targets=FROM_90),
+    "blocks-are-clusters": accepted(kernel(head="() .blocksareclusters .reqntid 32 .reqnctapercluster 2"), targets=FROM_90, releases=CUDA_13),
     "pragmas": called('.pragma "nounroll"; .pragma "frequency 10";' + STORE),
     "lines": called(f".loc 1 3 0\n{STORE}", '.file 1 "a.cu"\n'),
     "dwarf": accepted(EXTERN + ".global .u32 g;" + kernel("L: call f;") + ".section .debug_info { .b64 g\n.b64 k\n.b32 .debug_abbrev\n.b64 L\n} .section .debug_abbrev { .b8 0\n}", function() + ".section .debug_info { .b32 .debug_abbrev+1\n.b64 f\n} .section .debug_abbrev { .b8 0, 0\n}"),
@@ -169,16 +174,19 @@ CASES = {
     "traps": called("pmevent 1; brkpt; setp.eq.u32 p, r, 0; @p exit; trap;"),
     "device-fence": accepted(kernel(f"{STORE} membar.gl; {STORE}")),
     "atomics": called(f"atom.sys.global.add.u32 r, [a], 1; membar.sys; {STORE}", targets="[6-9].*|1.*"),
-    "half-atomics": called(".reg .b16 h; mov.b16 h, 0; atom.global.add.noftz.f16 h, [a], h; atom.global.cas.b16 h, [a], h, h; st.global.b16 [a], h;", targets=FROM_70),
+    "half-atomics": called(".reg .b16 h; mov.b16 h, 0; atom.global.add.noftz.f16 h, [a], h; atom.global.cas.b16 h, [a], h, h; st.global.b16 [a], h;", targets=FROM_70, releases=SOUND_PTXAS),
     "warp": called(f"shfl.sync.idx.b32 r, r, 0, 31, r; bar.warp.sync r; match.any.sync.b32 r, r, r; nanosleep.u32 r; {STORE}", targets=FROM_70),
     "barrier-in-a-register": called("bar.sync r; barrier.arrive 2, 64;"),
     "mbarriers": called("mbarrier.init.shared.b64 [m], 4; mbarrier.arrive.shared.b64 b, [m]; cp.async.ca.shared.global [m], [a], 8; cp.async.wait_all;", ".shared .align 8 .b64 m;", targets=FROM_80),
     "bulk-copies": called("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [s], [a], 16, [m]; barrier.cluster.arrive; barrier.cluster.wait; griddepcontrol.launch_dependents; griddepcontrol.wait;", ".shared .align 16 .b8 s[16]; .shared .align 8 .b64 m;", targets=FROM_90),
+    "early-launch-through-calls": accepted(EXTERN + function("call f;", "g") + kernel("call g;") + kernel(name="idle"), function(EARLY_LAUNCH), targets=FROM_90),
+    "early-launch-through-a-pointer": accepted(EXTERN + ".global .u64 t = f;" + kernel(INDIRECT) + kernel(name="idle"), function(EARLY_LAUNCH), targets=FROM_90),
+    "early-launch-beside-a-sole-kernel": accepted(".extern .func f(.param .b32 x); .global .u64 t = f;" + kernel(), function(EARLY_LAUNCH, head="(.param .b32 x)"), targets=FROM_90),
     "launch-control": called("clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [s], [m];", ".shared .align 16 .b8 s[16]; .shared .align 8 .b64 m;", targets=FROM_100),
     "register-reconfiguration": accepted(EXTERN + kernel("call f;", head="() .maxnreg 64") + kernel(name="idle"), function("setmaxnreg.dec.sync.aligned.u32 40;"), targets=r"\d+a"),
     "tensor-memory": called(tensor_memory(1), targets="100a"),
     "tensor-memory-in-pairs": accepted(EXTERN + kernel(f"{tensor_memory(2)} call f;") + kernel(tensor_memory(1), "other"), function(tensor_memory(2)), targets="100a"),
-    "tensor-memory-mixed": refused(EXTERN + ".extern .func g();" + kernel("call f; call g;") + kernel(name="idle"), function(tensor_memory(1)), function(tensor_memory(2), "g"), targets="100a"),
+    "tensor-memory-mixed": refused(EXTERN + ".extern .func g();" + kernel("call f; call g;") + kernel(name="idle"), function(tensor_memory(1)), function(tensor_memory(2), "g"), targets="100a", releases=CUDA_13),
     "tensor-memory-mixed-in-dead-code": accepted(EXTERN + kernel("call f;") + kernel(name="idle"), function(tensor_memory(1)), function(tensor_memory(2), "g"), targets="100a"),
     # Textures, samplers and surfaces.
     "texture-parameter": accepted(kernel(fetch("t"), head="(.param .texref t, .param .u64 x)")),
@@ -214,7 +222,8 @@ CASES = {
     "common-then-more-zeros": refused(COMMON, OTHER + ".visible .global .u32 g[25];"),
     "weak-then-common": accepted(OTHER + ".weak .global .u32 g[5];", COMMON),
     "values-then-common": accepted(OTHER + ".visible .global .u32 g[25] = {1};", COMMON),
-    "zeros-then-common": refused(OTHER + ".visible .global .u32 g[5];", COMMON),
+    "zeros-then-common": refused(OTHER + ".visible .global .u32 g[5];", COMMON, releases=BEFORE_13_3),
+    "zeros-then-common-accepted": accepted(OTHER + ".visible .global .u32 g[5];", COMMON, releases=FROM_13_3),
     "local-kernels-of-one-name": accepted(kernel(STORE, linkage=""), kernel(HUNGRY, linkage="")),
     "pointer-to-a-later-weak-copy": accepted(function(STORE, linkage=".weak") + kernel(), function(STORE, linkage=".weak") + ".visible .global .u64 v = f;"),
     "replaced-copy-with-a-jump-table": accepted(kernel(jumps(3) + HUNGRY, linkage=".weak"), kernel(jumps(3), linkage=".weak")),
@@ -229,7 +238,7 @@ CASES = {
     "strong-and-weak-kernel-banks": accepted(kernel(), kernel(head="(.param .u64 x)", linkage=".weak")),
     "weak-kernel-parameters-of-one-size": accepted(kernel(head="(.param .u32 x, .param .u32 y)", linkage=".weak"), kernel(head="(.param .u64 x)", linkage=".weak")),
     "weak-kernel-bounds": accepted(kernel(head="() .maxntid 64", linkage=".weak"), kernel(head="() .reqntid 32", linkage=".weak")),
-    "preserved-registers-differ": refused(".extern .func f() .abi_preserve 8;" + kernel("call f;"), function(head="() .abi_preserve 4"), targets=FROM_80),
+    "preserved-registers-differ": refused(".extern .func f() .abi_preserve 8;" + kernel("call f;"), function(head="() .abi_preserve 4"), targets=FROM_80, releases=CUDA_13),
     "texture-modes": accepted(SHARED_TEXTURE + kernel(fetch("t")), INDEPENDENT + SHARED_TEXTURE + ".global .samplerref s;" + kernel(fetch("t", "s"), "other")),
     "texture-modes-without-textures": accepted(INDEPENDENT + kernel(), kernel(name="other")),
     # Limits of a kernel.

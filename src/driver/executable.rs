@@ -36,7 +36,7 @@ pub fn decide<'a>(
     let (layout, needs) = workers.join(
         program.is_large(),
         || Layout::executable(config, subject, pruned),
-        || resources::propagate(&dialect, &program, &live, &reach),
+        || resources::propagate(&dialect, &program, &graph, &live, &reach),
     );
     let linked = Linked { dialect, program, graph, live, reach, needs, layout: layout? };
     checks::memory(config, &linked, report);

@@ -23,7 +23,7 @@ pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a
         pruned,
     )?;
     // The output does not have these, but the map shows them.
-    let needs = resources::propagate(&dialect, &program, &live, &reach);
+    let needs = resources::propagate(&dialect, &program, &graph, &live, &reach);
     let linked = Linked { dialect, program, graph, live, reach, needs, layout };
     if fixes_addresses(&linked.dialect, &linked.layout) {
         report.note(Problem::UnsafeRelink);

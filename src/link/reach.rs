@@ -52,6 +52,7 @@ pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
 struct LiveGraph<'g, 'a> {
     graph: &'g Graph<'a>,
     live: &'g Liveness,
+    follows_pointers: bool,
 }
 
 impl LiveGraph<'_, '_> {
@@ -60,13 +61,23 @@ impl LiveGraph<'_, '_> {
     }
 
     fn successors(&self, node: NodeId) -> &[NodeId] {
-        if self.live.reasons[node].is_idle() { &[] } else { self.graph.successors(node) }
+        let is_cut =
+            self.live.reasons[node].is_idle() || !self.follows_pointers && self.graph.signature(node).is_some();
+        if is_cut { &[] } else { self.graph.successors(node) }
     }
 }
 
 impl Reach {
     pub fn new(graph: &Graph, live: &Liveness) -> Self {
-        let (graph, kernels) = (&LiveGraph { graph, live }, &live.kernels);
+        Reach::of(&LiveGraph { graph, live, follows_pointers: true })
+    }
+
+    pub fn by_direct_calls(graph: &Graph, live: &Liveness) -> Self {
+        Reach::of(&LiveGraph { graph, live, follows_pointers: false })
+    }
+
+    fn of(graph: &LiveGraph) -> Self {
+        let kernels = &graph.live.kernels;
         let (component_of, count) = components(graph, kernels);
         let reached = || component_of.iter().enumerate().filter(|&(_, &component)| component != NONE);
         let members = Lists::group(count, reached().map(|(node, &component)| (component as usize, NodeId::new(node))));

@@ -74,6 +74,7 @@ pub struct Resolver<'a> {
     compares_header_registers: bool,
     merges_parameter_banks: bool,
     lists_weak_as_local: bool,
+    commons_displace_zeros: bool,
 }
 
 /// The table takes its tag from the top bits, so a 32-bit hash must fill both halves.
@@ -90,6 +91,7 @@ impl<'a> Resolver<'a> {
             compares_header_registers,
             merges_parameter_banks: dialect.merges_parameter_banks,
             lists_weak_as_local: dialect.lists_weak_as_local,
+            commons_displace_zeros: dialect.commons_displace_zeros,
             ..Resolver::default()
         };
         resolver.program.symbols.reserve(symbols);
@@ -248,7 +250,8 @@ impl<'a> Resolver<'a> {
         let is_strong = |symbol: &Symbol| {
             symbol.is_defined() && !symbol.is_weak() && !symbol.is_common() && !symbol.is_dynamic_shared()
         };
-        if is_strong(old) && (is_strong(new) || new.is_common() && old.role == Role::Pool(PoolKind::Zeroed)) {
+        let comes_too_late = self.commons_displace_zeros && new.is_common() && old.role == Role::Pool(PoolKind::Zeroed);
+        if is_strong(old) && (is_strong(new) || comes_too_late) {
             return Err(ConflictKind::Duplicate);
         }
         // An array that a -r link has given a section clashes with any earlier mention.

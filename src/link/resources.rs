@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::graph::Graph;
 use super::ids::{Id, NodeId, SymbolId};
 use super::liveness::Liveness;
 use super::program::{Code, Program};
@@ -47,7 +48,7 @@ pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
 }
 
 /// The needs of each live kernel.
-pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &Reach) -> Vec<Needs> {
+pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liveness, reach: &Reach) -> Vec<Needs> {
     let kernels = &live.kernels;
     let peak = |node, amount: fn(Code) -> u32| {
         program.code(node).map_or(Peak::default(), |code| Peak { amount: amount(code).into(), function: Some(node) })
@@ -68,11 +69,13 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
     }
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
     let holder = |node| live.sole_kernel.unwrap_or(node);
+    let is_recomputed = |code| attribute::known_row(code).inheritance.is_some_and(|how| how.needs_recompiling);
     let heritable = program.gather(|summary| &summary.heritable, |_, value| Some(value));
     let held = |(node, (code, word))| {
         let merge = dialect.inheritance(attribute::known_row(code))?;
-        let follows_calls =
-            merge == Merge::Deepest || code == attribute::NUM_BARRIERS && dialect.barriers_in_section_flags;
+        let follows_calls = merge == Merge::Deepest
+            || is_recomputed(code)
+            || code == attribute::NUM_BARRIERS && dialect.barriers_in_section_flags;
         Some(Held { code, merge, holder: if follows_calls { node } else { holder(node) }, word })
     };
     let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).filter_map(held).collect();
@@ -93,7 +96,9 @@ pub fn propagate(dialect: &Dialect, program: &Program, live: &Liveness, reach: &
     }
     values.sort_by_key(|value| value.code);
     for same_code in values.chunk_by(|one, other| one.code == other.code) {
-        for (needs, words) in needs.iter_mut().zip(inherit(program, reach, same_code)) {
+        let is_direct = is_recomputed(same_code[0].code) && same_code.iter().any(|value| value.word != 0);
+        let direct = is_direct.then(|| Reach::by_direct_calls(graph, live));
+        for (needs, words) in needs.iter_mut().zip(inherit(program, direct.as_ref().unwrap_or(reach), same_code)) {
             if !words.is_empty() {
                 needs.inherited.push((same_code[0].code, words));
             }

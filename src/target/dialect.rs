@@ -83,9 +83,11 @@ pub struct Dialect {
     pub compares_header_registers: bool,
     /// The parameter banks of a kernel's weak copies must have one size, and a strong copy's is laid after them.
     pub merges_parameter_banks: bool,
-    /// Under `-g`, a module that is the first to declare a function gets a nameless symbol, which stands in for its
-    /// null symbol.
+    /// Under `-g` or `--preserve-relocs`, a module that is the first to declare a function gets a nameless symbol,
+    /// which stands in for its null symbol.
     pub marks_declaring_modules: bool,
+    /// A common variable gets a place of its own even if a module defines it as zeros, and must come first.
+    pub commons_displace_zeros: bool,
     /// A function's barrier count is in the flags of its code section, not in an attribute.
     pub barriers_in_section_flags: bool,
     /// A program's only kernel keeps its own sparse MMA mask, whatever its callees have.
@@ -165,7 +167,7 @@ impl Dialect {
             literal_banks_have_mercury_names: since(135),
             table_symbols: match mercury {
                 true if !since(130) => TableSymbols::Dropped,
-                true if !since(132) => TableSymbols::Numbered,
+                true if !since(135) => TableSymbols::Numbered,
                 _ => TableSymbols::Unchanged,
             },
             default_mercury_version: (mercury && since(130)).then_some(0x100),
@@ -175,6 +177,7 @@ impl Dialect {
             compares_header_registers: !since(130),
             merges_parameter_banks: !mercury,
             marks_declaring_modules: !since(130),
+            commons_displace_zeros: !since(133),
             barriers_in_section_flags: header == Header::Bare,
             sole_kernel_keeps_mma_mask: since(130),
             unknown_mma_mask: (generation >= Generation::Hopper).then_some(0x8000),
@@ -208,7 +211,8 @@ impl Dialect {
     /// How kernels get an attribute from the functions that they reach; `None` if they do not.
     pub fn inheritance(&self, row: &attribute::Row) -> Option<Merge> {
         let inheritance = row.inheritance?;
-        (self.release >= inheritance.since).then_some(inheritance.merge)
+        (self.release >= inheritance.since && (self.has_mercury || !inheritance.needs_recompiling))
+            .then_some(inheritance.merge)
     }
 
     /// Whether nvlink would compile a module's tensor-memory code again, because its conventions have changed since.

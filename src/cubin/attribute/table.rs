@@ -31,6 +31,9 @@ pub struct Inheritance {
     pub form: Form,
     /// Earlier releases leave it with its function.
     pub since: Release,
+    /// nvlink finds it only when it compiles Mercury code again, so only that machine code gets it, and only
+    /// through direct calls.
+    pub needs_recompiling: bool,
 }
 
 /// How the values of a kernel and of the functions that it reaches combine.
@@ -74,7 +77,11 @@ const fn symbols() -> Row {
 }
 
 const fn inherited(merge: Merge, form: Form, since: u16) -> Row {
-    Row { inheritance: Some(Inheritance { merge, form, since: Release(since) }), ..own() }
+    Row { inheritance: Some(Inheritance { merge, form, since: Release(since), needs_recompiling: false }), ..own() }
+}
+
+const fn recomputed(merge: Merge, form: Form, since: u16) -> Row {
+    Row { inheritance: Some(Inheritance { merge, form, since: Release(since), needs_recompiling: true }), ..own() }
 }
 
 impl Row {
@@ -198,7 +205,7 @@ attributes! {
     0x6a RT_LIVESTATE_SASS_MAP own(),
     0x6b NVSAL_SW_WAR own(),
     0x6c INSTR_OFFSETS own(),
-    0x6d PREEXIT_USED own(),
+    0x6d PREEXIT_USED recomputed(Or, Byte, 134),
 }
 
 pub fn row(code: u8) -> Option<&'static Row> {

@@ -58,7 +58,7 @@ impl<'a> Pools<'a> {
         for module in program.modules.ids() {
             pools.add_module(program, module, pruned.next().unwrap_or_default())?;
         }
-        pools.add_commons(program);
+        pools.add_commons(dialect, program);
         pools.add_reserved(dialect, program);
         Ok(pools)
     }
@@ -118,10 +118,11 @@ impl<'a> Pools<'a> {
         *self.by_name.entry(name).or_insert_with(|| self.pools.push(new))
     }
 
-    /// Common variables follow all the others, the last to appear first. nvlink puts one there even if a later
-    /// module defines it as zeros.
-    fn add_commons(&mut self, program: &Program) {
-        let is_zeroed = |symbol: &Symbol| symbol.is_common() || symbol.role == Role::Pool(PoolKind::Zeroed);
+    /// Common variables follow all the others, the last to appear first.
+    fn add_commons(&mut self, dialect: &Dialect, program: &Program) {
+        let is_zeroed = |symbol: &Symbol| {
+            symbol.is_common() || dialect.commons_displace_zeros && symbol.role == Role::Pool(PoolKind::Zeroed)
+        };
         for &(symbol, align) in program.commons.iter().rev().filter(|&&(symbol, _)| is_zeroed(program.symbol(symbol))) {
             let pool = self.pool(ZEROED_NAME, PoolKind::Zeroed, elf::SHT_GLOBAL, elf::SHF_WRITE | elf::SHF_ALLOC);
             self.common_pool = Some(pool);

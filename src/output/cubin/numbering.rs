@@ -49,7 +49,8 @@ pub fn number<'l, 'a>(
     }
     let mut start = 0;
     for (module, &end) in program.symbol_counts.entries() {
-        let mut lacks_mark = config.debug_requested && linked.dialect.marks_declaring_modules;
+        let mut lacks_mark =
+            (config.debug_requested || config.preserve_relocations) && linked.dialect.marks_declaring_modules;
         for id in (start..end).map(SymbolId::new) {
             if lacks_mark && program.is_function_first_declared_by(module, id) {
                 numbering.symbols.indices[program.id(module, 0)] = numbering.add(Entry::Nameless);

@@ -54,17 +54,18 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut 
     };
     let needs = &needs[kernel];
     let unknown_stack = needs.stack.is_none().then_some((attribute::CRS_STACK_SIZE, &[UNKNOWN_SIZE][..]));
+    let inheritance = |code| attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited");
     let is_written = |&(code, _): &(u8, _)| match code {
         attribute::CRS_STACK_SIZE => unknown_stack.is_none(),
         attribute::NUM_BARRIERS => !dialect.barriers_in_section_flags,
-        _ => true,
+        _ => plane == Plane::Machine || !inheritance(code).needs_recompiling,
     };
     let merged = needs.inherited.iter().map(|(code, words)| (*code, words.as_slice()));
     let merged = merged.filter(is_written).chain(unknown_stack);
     own.filter(|found| found.code != attribute::EXTERNS && merged.clone().all(|(code, _)| code != found.code))
         .for_each(|found| writer.copy(body.id, found, out));
     for (code, words) in merged {
-        match attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited").form {
+        match inheritance(code).form {
             Form::Sized => write_words(out, code, words),
             Form::Flag => Attribute::small(Form::Flag, code, 0).write(out),
             form => Attribute::small(form, code, words[0].min(u16::MAX.into()) as u16).write(out),
