@@ -44,7 +44,7 @@ def test_nvcc_with_a_separate_device_link(shadow, objects):
     assert b"nvlink-rs" in Path("app").read_bytes()
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", ["Ninja", pytest.param("Unix Makefiles", marks=pytest.mark.extended)])
 def test_cmake(shadow, generator):
     Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)

@@ -71,7 +71,7 @@ def test_make_project(case):
     found = finding(make_report(*broken), code)
     assert source in str(found["modules"]) and advice in found["nvcc"]
     assert "ld returned" in run("make", *broken, status=2).stderr
-    run("make", "-B", *cured)
+    run("make", "-B", "--old-file=main.o", "--old-file=scale.o", *cured)
     assert make_report(*cured)["ok"] and check("app")["ok"]
 
 

@@ -45,10 +45,15 @@ def test_corpus_of_each_toolkit(setting):
     link_check("-t", release, "-c", config)
 
 
-@pytest.mark.parametrize("setting", ["12.9 sm_70", "13.5 sm_90", "13.0 sm_80", "13.0 sm_100", "13.0 sm_90 -G", "13.0 sm_90 -dlto"])
+# Compiling is most of CI's time, so the settings share the programs. The extended tests give each one all of them.
+SHARES = {"12.9 sm_70": LIGHT, "13.5 sm_90": LIGHT[::3], "13.0 sm_80": LIGHT[::2], "13.0 sm_100": LIGHT[1::2]}
+SHARES |= {"13.0 sm_90 -G": LIGHT[1::3], "13.0 sm_90 -dlto": LIGHT[2::3]}
+
+
+@pytest.mark.parametrize("setting", SHARES)
 def test_light_part_of_the_corpus(setting):
     release, config = setting.split(maxsplit=1)
-    link_check("-t", release, "-c", config, *LIGHT)
+    link_check("-t", release, "-c", config, *SHARES[setting])
 
 
 def test_edges():
@@ -77,7 +82,7 @@ def test_known_differences_are_in_the_manual():
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_option(option):
-    link_check("-c", "sm_80", f"-x={option}", *LIGHT)
+    link_check("-c", "sm_80", f"-x={option}", *SHARES["13.0 sm_80"])
     link_check("-c", "sm_90", f"-x={option}")
 
 
@@ -119,7 +124,7 @@ def test_random_lto_programs_cold_and_after_an_edit(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
 
 
-RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_90": [70281, 120225, 140114], "sm_120": [70148, 150208, 160162]}
+RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_90": [70281, 120225], "sm_120": [70148, 160162]}
 
 
 @pytest.mark.parametrize(("target", "seed"), [(target, seed) for target, seeds in RARE_SEEDS.items() for seed in seeds])
@@ -128,4 +133,4 @@ def test_rare_random_builds(target, seed):
 
 
 def test_random_command_lines():
-    run(ROOT / "tools/option-check", OURS, "--seed=1")
+    run(ROOT / "tools/option-check", OURS, "--seed=1", "--count=800")

@@ -4,6 +4,7 @@ import resource
 import struct
 from pathlib import Path
 
+import pytest
 from conftest import PTX_HEADER, link, run
 
 
@@ -51,6 +52,7 @@ def test_map_of_many_kernels_on_many_variables():
     assert Path("m.json").read_bytes().count(b'"used_by"') == 1000 * 1000
 
 
+@pytest.mark.extended
 def test_map_past_its_limit():
     assert "the limit is" in link(kernels_on_shared_variables(1001, 10000), "--map=m.json", status=1, **capped(250)).stderr
     assert not Path("m.json").exists()
