@@ -215,3 +215,17 @@ def test_shared_sections_of_a_relocatable_output(outside, own):
         .visible .entry both() {{ .shared .align 4 .b8 b[{own}]; {store} [b], 1; {store} [dynamic], 1; }}""")
     run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
     assert_links_like_nvlink("a.cubin", "-r")
+
+
+@pytest.mark.parametrize("own", [4, 28, 40])
+def test_dynamic_shared_memory_through_two_relocatable_links(own):
+    store = "st.volatile.shared.u8"
+    Path("a.ptx").write_text(f"""{PTX_HEADER}
+        .extern .shared .align 16 .b8 dynamic[];
+        .visible .entry none() {{ ret; }}
+        .visible .entry both() {{ .shared .align 4 .b8 b[{own}]; {store} [b], 1; {store} [dynamic], 1; }}""")
+    run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
+    for options in (["-r"], ["-r"], []):
+        assert_links_like_nvlink("a.cubin", *options)
+        assert "asks for an alignment" not in link("a.cubin", *options).stderr
+        Path("out.cubin").rename("a.cubin")

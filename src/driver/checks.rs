@@ -170,7 +170,9 @@ pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<(
 /// nvlink says nothing of this, and we write what it writes.
 pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, memory: &[MemoryInput], report: &mut Report) {
     let mut lookups = 0..if report.policy.notes && !dialect.aligns_dynamic_shared { MAX_ALIGNMENT_LOOKUPS } else { 0 };
-    let misaligned = layout.shared.loosest_uses.iter().find_map(|found| {
+    // The value of a -r link's internal symbol is an offset, which the user did not ask for.
+    let mut declared = layout.shared.loosest_uses.iter().filter(|found| !program.symbol(found.array).is_internal());
+    let misaligned = declared.find_map(|found| {
         let offset = layout.shared.reserve + layout.shared.array_offset(found.function, found.array);
         let unit = &program.module_of(program.nodes[found.function].symbol).name;
         let align = match found.declared_align {

@@ -55,8 +55,10 @@ impl Reader<'_> {
                     return Err(Flaw::Unsupported(format!("section '{name}' has the unknown type {kind:#x}")));
                 }
             };
+            // A second -r link takes the offset of dynamic shared memory, such as 48, for an alignment.
+            let is_shared = matches!(role, Role::SharedVariables | Role::Part(Part::Shared));
             require(
-                align.is_power_of_two() && align <= MAX_ALIGNMENT,
+                (align.is_power_of_two() || is_shared && align.is_multiple_of(16)) && align <= MAX_ALIGNMENT,
                 "a section's alignment is not a power of two up to 1 MiB",
             )?;
             require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;

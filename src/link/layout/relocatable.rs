@@ -49,6 +49,9 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
     {
         shared.dynamic_offsets.entry(user).or_insert(align_of(array));
     }
+    // Every release takes the offset of an earlier -r link's instance for an alignment.
+    let instances = arrays.clone().map(|array| program.symbol(array.symbol)).filter(|symbol| symbol.is_internal());
+    let dynamic_align = instances.map(|instance| instance.value).max().max(dynamic_align);
     if dynamic_align > Some(0) || others.iter().any(|variable| variable.extent.size > 0) {
         kernels
             .iter()
