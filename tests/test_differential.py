@@ -124,7 +124,7 @@ def test_random_lto_programs_cold_and_after_an_edit(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
 
 
-RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_90": [70281, 120225, 180469], "sm_120": [70148, 160162]}
+RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_90": [70281, 120225, 180469, 190221], "sm_120": [70148, 160162]}
 
 
 @pytest.mark.parametrize(("target", "seed"), [(target, seed) for target, seeds in RARE_SEEDS.items() for seed in seeds])

@@ -58,7 +58,7 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
             .zip(&mut shared.kernels)
             .filter(|(kernel, _)| shared.dynamic_offsets.contains_key(kernel))
             .for_each(|(_, extent)| _ = extent.get_or_insert_default());
-        shared.align_to_overlay(subject, dynamic_align.unwrap_or(1));
+        shared.align_to_overlay(config, subject, dynamic_align.unwrap_or(1));
     }
     if config.debug {
         shared.places.extend(arrays.map(|array| (array.symbol, (SharedHome::Overlay, 0))));

@@ -70,7 +70,7 @@ impl Shared {
         let dynamic_align = arrays.iter().map(|&array| program.symbol(array).value).fold(1, u64::max);
         let dynamic_users = shared.place_dynamic(config, subject, &arrays);
         if has_overlaid {
-            shared.align_to_overlay(subject, if dialect.aligns_dynamic_shared { dynamic_align } else { 1 });
+            shared.align_to_overlay(config, subject, if dialect.aligns_dynamic_shared { dynamic_align } else { 1 });
         }
         if dialect.aligns_dynamic_shared {
             for kernel in dynamic_users {
@@ -147,10 +147,10 @@ impl Shared {
 
     /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
     /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one,
-    /// unless the host does not launch it.
-    pub(super) fn align_to_overlay(&mut self, Subject { program, live, .. }: Subject, least: u64) {
+    /// unless `--kernels-used` leaves it out.
+    pub(super) fn align_to_overlay(&mut self, config: &Config, Subject { program, live, .. }: Subject, least: u64) {
         let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(least, u64::max);
-        let is_root = live.kernels.iter().map(|kernel| !live.spared_kernels.contains(kernel));
+        let is_root = live.kernels.iter().map(|kernel| config.use_host_info || !live.spared_kernels.contains(kernel));
         for (extent, is_root) in self.kernels.iter_mut().zip(is_root).chain([(&mut self.overlay, true)]) {
             if extent.is_some() || is_root && self.has_dynamic && align >= DYNAMIC_ALIGN {
                 extent.get_or_insert_default().cover(0, Extent { size: 0, align });
