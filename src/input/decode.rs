@@ -18,6 +18,8 @@ const COFF_STARTS: [&[u8]; 4] = [b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\x
 
 /// A larger image is unpacked into the arena, whose allocation can fail without ending the process.
 const MAX_REUSED_BUFFER: usize = 64 << 20;
+/// So is one of this size without debug information: it is mostly code, and copying that would save nothing.
+const MOSTLY_CODE: usize = 1 << 20;
 
 /// nvlink refuses a shorter file, and passes over a longer one that it does not know.
 const SHORTEST_OBJECT: usize = 56;
@@ -252,7 +254,7 @@ impl<'a> Decoder<'a, '_> {
         let mut lasting: Option<&'a [u8]> = None;
         let bytes = if packed.compression == Compression::None {
             packed.bytes
-        } else if packed.size > MAX_REUSED_BUFFER {
+        } else if packed.size > if entry.is_debug() { MAX_REUSED_BUFFER } else { MOSTLY_CODE } {
             let bytes = self.arena.take(packed.size)?;
             self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
             *lasting.insert(bytes)

@@ -11,6 +11,7 @@ use crate::target::{Arch, Release, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 pub const KIND_CUBIN: u16 = 2;
+pub const FLAG_DEBUG: u64 = 0x2;
 pub const FLAG_LZ4: u64 = 0x2000;
 pub const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_OTHER_COMPRESSION: u64 = 0x5000;
@@ -206,5 +207,10 @@ impl<'b> Entry<'b> {
         };
         require(plausible, "a compressed image does not have its stated size")?;
         Ok(Packed { compression, bytes, size: size as usize })
+    }
+
+    /// It was compiled with `-G`.
+    pub fn is_debug(&self) -> bool {
+        self.fixed.flags.get() & FLAG_DEBUG != 0
     }
 }

@@ -11,13 +11,14 @@ use crate::config::{CompressMode, Config, Package};
 use crate::containment::memory;
 use crate::cubin::Compression;
 use crate::diagnostics::{Problem, Result};
-use crate::input::fatbin::{EntryHeader, FLAG_FAMILY, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, KIND_CUBIN};
+use crate::input::fatbin::{
+    EntryHeader, FLAG_DEBUG, FLAG_FAMILY, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, KIND_CUBIN,
+};
 use crate::target::{Dialect, Variant};
 use crate::workers::Workers;
 
 const ENTRY_VERSION: u16 = 0x101;
 const FLAGS_64_BIT_LINUX: u64 = 0x11;
-const FLAG_DEBUG: u64 = 0x2;
 /// The entry's header repeats the cubin's `.nv.compat`.
 const FLAG_COMPAT: u64 = 0x100_0000;
 const ALIGN: usize = 8;

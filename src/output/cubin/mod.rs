@@ -34,6 +34,7 @@ use crate::diagnostics::{Problem, Result};
 use crate::input::Arena;
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, Table};
+use crate::link::program::Program;
 use crate::workers::Workers;
 use calls::Calls;
 use content_writer::ContentWriter;
@@ -45,6 +46,8 @@ use strings::Strings;
 use symbols::{Count, Symbols};
 
 const MODULES_PER_THREAD: usize = 16;
+/// A few modules with this much in them are worth threads too.
+const LARGE_CONTENTS: usize = 4 << 20;
 const MAX_SYMBOLS: usize = 1 << 24;
 const MAX_FILE_SIZE: u64 = 1 << 36;
 
@@ -87,11 +90,20 @@ impl<'l, 'a> Plan<'l, 'a> {
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }
-        let mut contents = workers.map(program.modules.len(), MODULES_PER_THREAD, |(relocated, out), index| {
-            let writer =
-                ContentWriter { config, form, linked, sections: &sections, symbols: &symbols, relocated, arena, out };
-            writer.module(ModuleId::new(index))
-        })?;
+        let mut contents =
+            workers.map(program.modules.len(), modules_per_thread(program), |(relocated, out), index| {
+                let writer = ContentWriter {
+                    config,
+                    form,
+                    linked,
+                    sections: &sections,
+                    symbols: &symbols,
+                    relocated,
+                    arena,
+                    out,
+                };
+                writer.module(ModuleId::new(index))
+            })?;
         contents.insert(0, notes::contents(config, linked, &sections, host_file, arena.storage));
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(linked);
@@ -114,6 +126,15 @@ impl<'l, 'a> Plan<'l, 'a> {
         canvas.move_to(self.placement.offsets[section]);
         canvas
     }
+}
+
+fn modules_per_thread(program: &Program) -> usize {
+    let mut total = 0;
+    let is_large = program.modules.iter().flat_map(|module| &module.sections).any(|section| {
+        total += section.data.len();
+        total >= LARGE_CONTENTS
+    });
+    if is_large { MODULES_PER_THREAD / 4 } else { MODULES_PER_THREAD }
 }
 
 /// Sizes the sections that have no pieces.
