@@ -32,6 +32,8 @@ pub struct Scratch<'a> {
     bump: Bump<'a>,
     unpacker: Unpacker,
     unpacked: Vec<u8>,
+    /// To ask the system for each module would cost a large link 2% of its time.
+    is_memory_limited: Option<bool>,
 }
 
 pub struct Decoder<'a, 's> {
@@ -141,7 +143,9 @@ impl<'a> Decoder<'a, '_> {
 
     /// `image` need not last: what the module needs of it is copied.
     fn module(&mut self, name: &str, image: &[u8], packed: Option<Packed>) -> Result<Box<Module<'a>>> {
-        memory::check_room(cubin::table_bytes(image))?;
+        if *self.scratch.is_memory_limited.get_or_insert_with(memory::is_limited) {
+            memory::check_room(cubin::table_bytes(image))?;
+        }
         let (bump, arena) = (&mut self.scratch.bump, self.arena);
         let keep = |bytes: &[u8], common| if common { bump.copy_once(arena, bytes) } else { bump.copy(arena, bytes) };
         cubin::parse(name, image).map_err(|flaw| flaw.in_file(name))?.compacted(image, packed, keep).map(Box::new)

@@ -86,7 +86,11 @@ impl<'l, 'a> Plan<'l, 'a> {
     ) -> Result<Self> {
         let program = &linked.program;
         let mut sections = Sections::new(form, linked, host_file.is_some());
-        let symbols = numbering::number(config, form, linked, &sections);
+        let (symbols, is_wide) = workers.join(
+            program.is_large(),
+            || numbering::number(config, form, linked, &sections),
+            || sections::is_wide_before_removal(linked),
+        );
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }
@@ -106,7 +110,7 @@ impl<'l, 'a> Plan<'l, 'a> {
             })?;
         contents.insert(0, notes::contents(config, linked, &sections, host_file, arena.storage));
         let mut pieces = Pieces::new(contents, &mut sections);
-        sections.add_wide_tables(linked);
+        sections.add_wide_tables(is_wide);
 
         let (mut section_strings, mut strings) = (Strings::new(None), Strings::new(None));
         let section_names = section_strings.add_section_names(&sections);

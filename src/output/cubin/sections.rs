@@ -189,9 +189,8 @@ impl<'a> Sections<'a> {
     }
 
     /// Adds the tables of wide section indices, if they are needed. No section may be added after this.
-    pub fn add_wide_tables(&mut self, linked: &Linked) {
-        let limit = SHN_LORESERVE as usize;
-        if self.all.len() < limit && count_before_removal(linked).all(|count| count < limit) {
+    pub fn add_wide_tables(&mut self, is_wide_before_removal: bool) {
+        if self.all.len() < SHN_LORESERVE as usize && !is_wide_before_removal {
             return;
         }
         self.wide_tables = self.symbol_tables.map(|_, table| {
@@ -225,8 +224,8 @@ fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
         || of_modules.any(|found| attribute::known_row(found.code).refers != Refers::FirstWord)
 }
 
-/// A running count of the sections that nvlink has before it removes dead code.
-fn count_before_removal(linked: &Linked) -> impl Iterator<Item = usize> {
+/// Whether nvlink has too many sections for 16-bit indices before it removes dead code.
+pub fn is_wide_before_removal(linked: &Linked) -> bool {
     const TABLES: usize = 11;
     let of_function = |body: Body| -> usize {
         let parts = body
@@ -238,8 +237,9 @@ fn count_before_removal(linked: &Linked) -> impl Iterator<Item = usize> {
         parts.map(|part| 1 + part.relocations.values().filter(|&&table| table != NONE).count()).sum()
     };
     let functions = linked.program.nodes.ids().filter_map(|node| linked.program.body(node)).map(of_function);
-    [TABLES + linked.layout.pools.pools.len()].into_iter().chain(functions).scan(0, |total, count| {
-        *total += count;
-        Some(*total)
+    let mut total = 0;
+    [TABLES + linked.layout.pools.pools.len()].into_iter().chain(functions).any(|count| {
+        total += count;
+        total >= SHN_LORESERVE as usize
     })
 }
