@@ -79,7 +79,7 @@ impl Canvas<'_> {
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
         if self.buffer.len() >= CHUNK_SIZE {
-            self.flush();
+            self.flush_whole_chunks();
         }
         self.buffer.extend_from_slice(bytes);
     }
@@ -96,6 +96,16 @@ impl Canvas<'_> {
         patches.for_each(|patch| patch.field.write(&mut self.buffer[start + patch.offset as usize..], patch.value));
     }
 
+    /// A write that ends on a round offset lets the kernel cache the file in large pages.
+    fn flush_whole_chunks(&mut self) {
+        let mut buffer = std::mem::take(self.buffer);
+        let excess = (self.start + buffer.len() as u64) % CHUNK_SIZE as u64;
+        let whole = buffer.len() - excess as usize;
+        self.send(&buffer[..whole]);
+        buffer.drain(..whole);
+        *self.buffer = buffer;
+    }
+
     fn flush(&mut self) {
         let mut buffer = std::mem::take(self.buffer);
         self.send(&buffer);
@@ -108,5 +118,39 @@ impl Canvas<'_> {
             self.failure = (self.store)(self.start, bytes).err();
         }
         self.start += bytes.len() as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::cubin::relocation::Field;
+
+    #[test]
+    fn patched_pieces_and_gaps_arrive_whole_in_writes_that_end_on_chunks() {
+        const START: usize = 1000;
+        let (written, ends) = (Mutex::new(vec![0; START]), Mutex::new(Vec::new()));
+        let store = |offset: u64, bytes: &[u8]| {
+            let mut written = written.lock();
+            assert_eq!(offset, written.len() as u64);
+            written.extend_from_slice(bytes);
+            ends.lock().push(written.len());
+            Ok(())
+        };
+        let mut canvas = Canvas { buffer: &mut Vec::new(), start: START as u64, store: &store, failure: None };
+        let mut expected = vec![0; START];
+        for (fill, size) in (1..).zip([100_000, CHUNK_SIZE, 8, 3 * CHUNK_SIZE + 1, CHUNK_SIZE - 1, 70_000, 8]) {
+            expected.resize(expected.len().next_multiple_of(128), 0);
+            canvas.pad_to(expected.len() as u64);
+            let patch = Patch { offset: size as u32 - 4, field: Field::WORD, value: 0x8483_8281 };
+            canvas.put_patched(&vec![fill; size], [&patch]);
+            expected.extend(std::iter::repeat_n(fill, size - 4).chain([0x81, 0x82, 0x83, 0x84]));
+        }
+        let inner_ends = ends.lock().clone();
+        canvas.flush();
+        assert!(*written.lock() == expected);
+        assert!(inner_ends.len() > 1 && inner_ends.iter().all(|end| end % CHUNK_SIZE == 0));
     }
 }

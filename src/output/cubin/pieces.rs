@@ -18,6 +18,8 @@ use crate::output::canvas::{CHUNK_SIZE, Canvas, Scratch};
 /// Images that were left packed are unpacked about this many bytes at a time, so that their pieces join
 /// into large writes.
 const BATCH_SIZE: usize = 1 << 20;
+/// Several chunks, since only the writes inside a run start and end on round offsets.
+const RUN_SIZE: u64 = 8 * CHUNK_SIZE as u64;
 
 /// The index of a [`Contents`], and of a piece in it.
 #[derive(Clone, Copy, Default)]
@@ -95,7 +97,7 @@ impl<'l> Pieces<'l> {
         batches
     }
 
-    /// Ranges of the order that one write can cover, each with its batch if its bytes are packed.
+    /// Ranges of the order that are written in one go, each with its batch if its bytes are packed.
     /// A run's gaps are written as zeros, so it must not reach across a generated section.
     fn runs(
         &self,
@@ -115,7 +117,7 @@ impl<'l> Pieces<'l> {
                 None => {
                     runs.push((at..at + 1, batch));
                     let ahead = barriers.iter().copied().filter(|&barrier| barrier >= start);
-                    limit = ahead.fold(start + CHUNK_SIZE as u64, u64::min);
+                    limit = ahead.fold(start + RUN_SIZE, u64::min);
                 }
             }
         }
