@@ -28,13 +28,23 @@ static long resident_pages(void) {
     return pages;
 }
 
+/* glibc counts the small blocks in a thread's cache as in use, so the cache is filled before each reading. */
+static size_t heap_in_use(void) {
+    void *volatile blocks[32];
+    for (size_t size = 8; size <= 1032; size += 16) {
+        for (int at = 0; at < COUNT(blocks); at++) blocks[at] = malloc(size);
+        for (int at = 0; at < COUNT(blocks); at++) free(blocks[at]);
+    }
+    return mallinfo2().uordblks;
+}
+
 static void long_lived(void) {
     for (int round = 0; round < 100; round++) link_and_fail(NULL);
     long pages = resident_pages();
     int files = count_entries("/proc/self/fd");
-    size_t heap = mallinfo2().uordblks;
+    size_t heap = heap_in_use();
     for (int round = 0; round < 5000; round++) link_and_fail(NULL);
-    CHECK(mallinfo2().uordblks < heap + 100000); /* less than the smallest leak in each link would add */
+    CHECK(heap_in_use() < heap + 100000); /* less than the smallest leak in each link would add */
     CHECK(resident_pages() < pages + 1000 && count_entries("/proc/self/fd") == files);
     sleep(1); /* the kernel lists a thread for a moment after it has been joined */
     CHECK(count_entries("/proc/self/task") == 1);
