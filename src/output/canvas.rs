@@ -98,18 +98,18 @@ impl Canvas<'_> {
 
     /// A write that ends on a round offset lets the kernel cache the file in large pages.
     fn flush_whole_chunks(&mut self) {
-        let mut buffer = std::mem::take(self.buffer);
-        let excess = (self.start + buffer.len() as u64) % CHUNK_SIZE as u64;
-        let whole = buffer.len() - excess as usize;
-        self.send(&buffer[..whole]);
-        buffer.drain(..whole);
-        *self.buffer = buffer;
+        let excess = (self.start + self.buffer.len() as u64) % CHUNK_SIZE as u64;
+        self.flush_first(self.buffer.len() - excess as usize);
     }
 
     fn flush(&mut self) {
+        self.flush_first(self.buffer.len());
+    }
+
+    fn flush_first(&mut self, count: usize) {
         let mut buffer = std::mem::take(self.buffer);
-        self.send(&buffer);
-        buffer.clear();
+        self.send(&buffer[..count]);
+        buffer.drain(..count);
         *self.buffer = buffer;
     }
 
