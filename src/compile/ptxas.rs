@@ -14,7 +14,8 @@ use crate::diagnostics::Result;
 const INPUT: &str = "/proc/self/fd/0";
 const OUTPUT: &str = "/proc/self/fd/1";
 /// Has glibc grow ptxas's heap in large steps and in huge pages, which saves a quarter of its time on a small module.
-const HEAP_SETTINGS: [(&str, &str); 2] = [("MALLOC_TOP_PAD_", "16777216"), ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")];
+const HEAP_SETTINGS: [(&str, &str); 2] =
+    [("MALLOC_TOP_PAD_", "16777216"), ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")];
 
 pub fn assemble(ptxas: &Path, job: &Job, interrupt: Interrupt) -> Result<Said<Product>> {
     let failed = |error| Ok(Err(format!("could not run '{}': {error}", ptxas.display())));

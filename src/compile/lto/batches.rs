@@ -4,6 +4,7 @@
 //! that uses any declares them all, and gets anchors: kernels that use what the other batches use, and that are
 //! dropped afterwards.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use super::outline::{Kind, Outline};
@@ -18,11 +19,12 @@ const WANTED_COUNT: usize = 32;
 
 #[derive(Default)]
 pub struct Batch {
-    /// In order, with all that they reach.
-    items: Vec<usize>,
+    /// Its kernels, with all that they reach.
+    items: BTreeSet<usize>,
     has_data: bool,
-    /// It has no anchors, but each kernel that is the first to use something. The others are checked against it.
-    is_first: bool,
+    /// It has no anchors, but each kernel that is the first to use something, and the values of all variables. The
+    /// others are checked against it.
+    pub is_first: bool,
     pub weight: usize,
 }
 
@@ -65,7 +67,7 @@ impl<'o> Batches<'o> {
             .clamp(SMALLEST, if is_cached { LARGEST_CACHED } else { LARGEST });
 
         let mut first = Batch { has_data: true, is_first: true, ..Batch::default() };
-        let mut open = [false, true].map(|has_data| Batch { has_data, ..Batch::default() });
+        let mut open = BTreeMap::new();
         let mut is_reached = vec![false; items.len()];
         // ptxas takes the kernels from last to first.
         for (rank, kernel) in (0..items.len()).rev().filter(|&at| items[at].kind == Kind::Kernel).enumerate() {
@@ -82,28 +84,31 @@ impl<'o> Batches<'o> {
             is_first |= !externals.is_empty() || reach.iter().any(|&at| holds_shared[at]);
             batches.externals.extend((rank == 0 || !externals.is_empty()).then_some(externals));
             let has_data = reach.iter().any(|&at| matches!(items[at].kind, Kind::Data | Kind::External));
-            let batch = if is_first { &mut first } else { &mut open[usize::from(has_data)] };
-            let code = reach.into_iter().filter(|&at| items[at].is_code());
-            let weight: usize = code.clone().map(|at| items[at].text.len()).sum();
-            batch.items.extend(code);
+            // An edit changes one partition, whose batches should hold nothing else.
+            let kind = (has_data, is_cached.then_some(items[kernel].partition));
+            let empty = || Batch { has_data, ..Batch::default() };
+            let batch = if is_first { &mut first } else { open.entry(kind).or_insert_with(empty) };
+            let weight: usize = reach.iter().filter(|&&at| items[at].is_code()).map(|&at| items[at].text.len()).sum();
+            batch.items.extend(reach);
             batch.weight += weight;
             // Where a batch ends depends on its own kernels alone, so that an edit leaves the other batches as they are.
             let draw = foldhash::quality::FixedState::default().hash_one(&items[kernel].name) as usize % wanted;
             if !is_first && (draw < weight || batch.weight > 2 * wanted) {
-                batches.list.push(std::mem::replace(batch, Batch { has_data, ..Batch::default() }));
+                batches.list.push(std::mem::replace(batch, empty()));
             }
         }
-        batches.list.extend(open.into_iter().filter(|batch| batch.weight > 0).chain([first]));
+        batches.list.extend(open.into_values().filter(|batch| batch.weight > 0).chain([first]));
         batches.list.sort_by_key(|batch| std::cmp::Reverse(batch.weight));
         batches
     }
 
     pub fn text(&self, batch: &Batch) -> String {
         let data = if batch.has_data { &self.data[..] } else { &[] };
-        let mut indices = [&batch.items, &self.shared, data].concat();
+        let mut indices = Vec::from_iter(batch.items.iter().chain(&self.shared).chain(data).copied());
         indices.sort_unstable();
         indices.dedup();
-        let (items, own) = (&self.program.items, self.program.write(&indices, &self.needs_prototypes));
+        let needs_values = |at| batch.is_first || batch.items.contains(&at);
+        let (items, own) = (&self.program.items, self.program.write(&indices, &self.needs_prototypes, needs_values));
         if batch.is_first {
             return own;
         }

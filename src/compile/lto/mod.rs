@@ -124,7 +124,8 @@ impl Lto<'_> {
                 if may_divide && let Some(cubin) = self.assemble_in_batches(&outline, &options)? {
                     return Ok(cubin);
                 }
-                stitched = outline.write(&Vec::from_iter(0..outline.items.len()), &outline.needs_prototypes());
+                stitched =
+                    outline.write(&Vec::from_iter(0..outline.items.len()), &outline.needs_prototypes(), |_| true);
                 stitched.as_bytes()
             }
         };
@@ -159,7 +160,8 @@ impl Lto<'_> {
         let Some(cubins) = self.attempt(cubins)? else { return Ok(None) };
         let kernels = program.items.iter().rev().filter(|item| item.kind == Kind::Kernel);
         let kernels: Vec<&[u8]> = kernels.map(|item| item.name.as_bytes()).collect();
-        let images: Vec<&[u8]> = cubins.iter().map(|cubin| cubin.bytes.as_slice()).collect();
+        let mut images: Vec<&[u8]> = cubins.iter().map(|cubin| cubin.bytes.as_slice()).collect();
+        images.swap(0, batches.list.iter().position(|batch| batch.is_first).unwrap_or(0));
         let mut seen = foldhash::HashSet::default();
         let lines = cubins.iter().flat_map(|cubin| cubin.messages.split_inclusive('\n'));
         let messages = lines.filter(|line| !line.contains(batches::ANCHOR) && seen.insert(*line)).collect();

@@ -31,6 +31,8 @@ pub struct Item<'t> {
     pub text: Cow<'t, str>,
     /// The indices of the items that it names, in the order of its text.
     pub uses: Vec<usize>,
+    /// Which partition it came from, in a program that was stitched together.
+    pub partition: usize,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +56,19 @@ impl Item<'_> {
         tokens(&self.text)
             .find(|&(_, token)| token == self.name)
             .map_or("", |(at, token)| &self.text[at + token.len()..])
+    }
+
+    /// The text of a table of bytes in global memory, up to its first value that is not zero.
+    fn first_values(&self) -> Option<&str> {
+        let is_table = |&open: &usize| [".global ", ".b8 "].iter().all(|word| self.text[..open].contains(word));
+        let open = (self.kind == Kind::Data && self.uses.is_empty()).then(|| self.text.find('{'))?.filter(is_table)?;
+        let value = open + self.text[open..].find(|digit| ('1'..='9').contains(&digit))?;
+        Some(&self.text[..value + self.text[value..].find(',')?])
+    }
+
+    /// What follows the name, if `token` is its own name or a parameter's.
+    pub fn own_suffix<'w>(&self, token: &'w str) -> Option<&'w str> {
+        token.strip_prefix(&*self.name).filter(|rest| rest.is_empty() || rest.starts_with("_param_"))
     }
 
     /// Its text with the names that `rename` gives, and without the numbers that tell its place in the module.
@@ -142,7 +157,7 @@ fn item(text: &str) -> Option<Option<Item<'_>>> {
         _ => Linkage::Private,
     };
     let (_, name) = tokens(line).find(|(_, token)| !token.starts_with("func_retval"))?;
-    Some(Some(Item { kind, linkage, name: name.into(), text: text.into(), uses: Vec::new() }))
+    Some(Some(Item { kind, linkage, name: name.into(), text: text.into(), uses: Vec::new(), partition: 0 }))
 }
 
 impl<'t> Outline<'t> {
@@ -212,13 +227,19 @@ impl<'t> Outline<'t> {
         needs
     }
 
-    /// A module of the items with these indices, which are in order.
-    pub fn write(&self, indices: &[usize], needs_prototypes: &[bool]) -> String {
+    /// A module of the items with these indices, which are in order. Of a table that `needs_values` denies, it has only
+    /// enough to give it its place.
+    pub fn write(&self, indices: &[usize], needs_prototypes: &[bool], needs_values: impl Fn(usize) -> bool) -> String {
         let mut text = self.head.to_string();
         for item in indices.iter().filter(|&&at| needs_prototypes[at]).map(|&at| &self.items[at]) {
             text.extend([item.text.split('{').next().unwrap_or_default(), ";\n"]);
         }
-        indices.iter().for_each(|&at| text.extend([&self.items[at].rewritten(|_| None), "\n"]));
+        for &at in indices {
+            match self.items[at].first_values().filter(|_| !needs_values(at)) {
+                Some(start) => text.extend([start, "};\n"]),
+                None => text.extend([&self.items[at].rewritten(|_| None), "\n"]),
+            }
+        }
         text
     }
 }

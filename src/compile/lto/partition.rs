@@ -14,6 +14,8 @@ use crate::link::patterns::Patterns;
 
 /// The most statements of unoptimised PTX that such a function has, with those of its callees.
 const ALWAYS_INLINED: usize = 100;
+/// In the names of static functions. What follows it may hold the compiler's process number.
+const MODULE_NAMESPACE: &str = "_INTERNAL_";
 
 /// A module, and an item's index in it.
 pub type Place = (usize, usize);
@@ -99,14 +101,22 @@ impl<'s> Survey<'s> {
     }
 
     /// All that a module outside a partition can pass on to it: the `names` that both have, the weak definitions of
-    /// those with what they reach, and its variables if the optimiser keeps them all.
+    /// those with what they reach, and its variables if the optimiser keeps them all. The name of a static function that
+    /// is inlined is no part of that.
     pub fn surface(&self, module: usize, names: &HashSet<&str>, keeps_variables: bool) -> String {
         let outline = &self.modules[module];
         let mut text = outline.head.to_string();
         for (at, item) in outline.items.iter().enumerate() {
             let is_common = names.contains(&*item.name);
             if is_common && item.linkage != Linkage::Private || keeps_variables && item.kind == Kind::Data {
-                text.extend(outline.reach(at).into_iter().map(|at| outline.items[at].rewritten(|_| None) + "\n"));
+                let reach: Vec<&Item> = outline.reach(at).into_iter().map(|at| &outline.items[at]).collect();
+                let is_inlined = self.is_always_inlined((module, at));
+                let vanishes = |item: &Item| is_inlined && item.is_code() && item.name.contains(MODULE_NAMESPACE);
+                let number = |token: &str| {
+                    let mut numbered = reach.iter().enumerate().filter(|(_, item)| vanishes(item));
+                    numbered.find_map(|(at, item)| Some(format!("#{at}{}", item.own_suffix(token)?).into()))
+                };
+                text.extend(reach.iter().map(|item| item.rewritten(number) + "\n"));
             } else if is_common {
                 text.extend([&item.name, "\n"]);
             }

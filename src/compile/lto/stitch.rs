@@ -35,9 +35,9 @@ fn uses<'o>(outline: &'o Outline, item: &'o Item) -> impl Iterator<Item = usize>
 /// An item's text without what depends on the modules around it.
 fn plain(outline: &Outline, item: &Item) -> String {
     let numbers: HashMap<&str, usize> = uses(outline, item).map(|used| &*outline.items[used].name).zip(0..).collect();
-    let text = item.rewritten(|token| match token.strip_prefix(&*item.name) {
-        Some(rest) if rest.is_empty() || rest.starts_with("_param_") => Some(rest.to_string().into()),
-        _ => numbers.get(token).map(|number| format!("#{number}").into()),
+    let text = item.rewritten(|token| match item.own_suffix(token) {
+        Some(rest) => Some(rest.to_string().into()),
+        None => numbers.get(token).map(|number| format!("#{number}").into()),
     });
     let lines = text.trim_start_matches(".visible ").trim_start_matches(".weak ").lines();
     lines.filter(|line| !line.starts_with("\t.shared") && !line.starts_with("\t// demoted")).collect()
@@ -130,7 +130,7 @@ impl<'w> Names<'w> {
             names.map(|name| if stem(name?) == UNNAMED { unnamed.next() } else { Some(name?.into()) }).collect();
 
         let mut items: Vec<Option<Item>> = vec![None; order.len()];
-        for ((_, part), identities) in parts.iter().zip(&identities) {
+        for (partition, ((_, part), identities)) in parts.iter().zip(&identities).enumerate() {
             let position = |at: usize| positions[&identities[at]];
             let name = |at: usize| names[position(at)].as_deref().unwrap_or(&part.items[at].name);
             for (at, item) in part.items.iter().enumerate() {
@@ -142,7 +142,7 @@ impl<'w> Names<'w> {
                 };
                 let (name, uses) =
                     (name(at).to_string().into(), item.uses.iter().map(|&used| position(used)).collect());
-                let item = Item { name, text, uses, kind: item.kind, linkage: item.linkage };
+                let item = Item { name, text, uses, partition, kind: item.kind, linkage: item.linkage };
                 let is_clash = |other: &Item| item.is_code() || other.kind != Kind::External && other.text != item.text;
                 if plan.inlined.contains(&*item.name) || items[position(at)].as_ref().is_some_and(is_clash) {
                     return None;

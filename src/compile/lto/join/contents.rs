@@ -68,9 +68,10 @@ impl<'b> Joiner<'_, 'b> {
             }
             _ => {
                 let size = |section: &Section| section.header.sh_size.get(object::LittleEndian);
+                let is_abridged = part == 0 && first.name.ends_with(b".nv.global.init");
                 sources
                     .iter()
-                    .all(|(_, other)| other.data == first.data && size(other) == size(first))
+                    .all(|(_, other)| (is_abridged || other.data == first.data) && size(other) == size(first))
                     .then_some(first.data)?
                     .into()
             }

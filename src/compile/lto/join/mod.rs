@@ -56,7 +56,7 @@ struct Joiner<'s, 'b> {
     symbols: Symbols<'b>,
 }
 
-/// `kernels` are in the order in which ptxas takes them.
+/// The first image has the values of the global variables. `kernels` are in the order in which ptxas takes them.
 pub fn join(images: &[&[u8]], kernels: &[&[u8]]) -> Option<Vec<u8>> {
     let ranks: HashMap<&[u8], usize> = kernels.iter().copied().zip(0..).collect();
     let parts = images.iter().map(|image| Part::parse(image, &ranks)).collect::<Option<Vec<_>>>()?;
