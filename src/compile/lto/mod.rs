@@ -6,6 +6,7 @@ mod join;
 mod optimize;
 mod outline;
 mod partition;
+mod sample;
 mod stitch;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

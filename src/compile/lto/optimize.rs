@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use colosseum::sync::Arena;
 
-use super::outline::{Kind, Outline};
+use super::outline::{Item, Kind, Outline};
 use super::partition::{Partition, Plan, Survey, Used};
-use super::stitch::{self, Names};
+use super::sample::Sample;
+use super::stitch::Names;
 use super::{Lto, Optimized};
 use crate::compile::cache::Key;
 use crate::compile::job::{Job, Product, Tool};
@@ -60,9 +61,19 @@ impl Lto<'_> {
         self.job([UNOPTIMIZED.into(), PARTIAL.into()], vec![self.modules[module]])
     }
 
-    /// Without a list of variables, their order would be that of a hash table.
-    fn program_survey(&self) -> Job<'_> {
-        self.job(uses(&["*"], &["*"]).into_iter().chain([UNOPTIMIZED.into()]), self.modules.clone())
+    /// The unoptimised PTX of the whole program, if that has the code of the modules.
+    fn survey_program<'s>(&self, survey: &'s Survey, plan: &Plan, texts: &'s Texts) -> Result<Option<Outline<'s>>> {
+        let take = |sample: &Sample<'s>| -> Result<_> {
+            let kernels = kernel_patterns(&sample.kernels(), survey.items().map(|(_, item)| item));
+            // Without a list of variables, their order would be that of a hash table.
+            let job = self.job(uses(&kernels, &["*"]).into_iter().chain([UNOPTIMIZED.into()]), self.modules.clone());
+            Ok(outline(self.run("survey of the program", &job)?, texts).and_then(|found| sample.complete(found)))
+        };
+        let sample = Sample::new(survey, plan);
+        match take(&sample)? {
+            None if !sample.is_all() => take(&Sample::of_all(survey, plan)),
+            whole => Ok(whole),
+        }
     }
 
     /// Passes the program's PTX, and what the optimiser said, to `then`.
@@ -138,10 +149,7 @@ impl Lto<'_> {
     fn partition_job(&self, survey: &Survey, partition: &Partition) -> Job<'_> {
         let modules = &partition.inputs;
         let items = modules.iter().flat_map(|&at| &survey.modules[at].items);
-        let kernels =
-            prefixes(&partition.kernels, items.filter(|item| item.kind == Kind::Kernel).map(|item| &*item.name));
-        // Without a pattern every kernel would stay, and no name matches this one.
-        let kernels = Vec::from_iter(kernels.into_iter().chain(["-".into()]));
+        let kernels = kernel_patterns(&partition.kernels, items);
         let variables = if self.host.is_some() { &partition.variables[..] } else { &["*"] };
         self.job(uses(&kernels, variables), modules.iter().map(|&at| self.modules[at]).collect())
     }
@@ -160,7 +168,12 @@ impl Lto<'_> {
         self.tools.key(&Job { tool: job.tool, options: job.options.clone(), inputs })
     }
 
-    fn optimize_partitions<'t>(&self, survey: &Survey, plan: &Plan, texts: &'t Texts) -> Result<Option<Outline<'t>>> {
+    fn optimize_partitions<'t>(
+        &self,
+        survey: &'t Survey,
+        plan: &Plan,
+        texts: &'t Texts,
+    ) -> Result<Option<Outline<'t>>> {
         let keyed = |partition| {
             let job = self.partition_job(survey, partition);
             (partition, self.partition_key(survey, partition, &job), job)
@@ -169,29 +182,33 @@ impl Lto<'_> {
         jobs.sort_by_cached_key(|&(_, key, _)| self.tools.is_cached(key));
         let done = AtomicUsize::new(0);
         let outlines = self.workers.map(1 + jobs.len(), 1, |(), at| {
-            let ptx = match at.checked_sub(1).map(|at| &jobs[at]) {
-                None => self.run("survey of the program", &self.program_survey())?,
+            let found = match at.checked_sub(1).map(|at| &jobs[at]) {
+                None => self.survey_program(survey, plan, texts)?,
                 Some((_, key, job)) => {
-                    self.tools.run_under(*key, "partition", job, &self.names, &|| self.workers.check_cancelled())?
+                    let interrupt = &|| self.workers.check_cancelled();
+                    outline(self.tools.run_under(*key, "partition", job, &self.names, interrupt)?, texts)
                 }
             };
             (self.progress)(&format!("optimising partitions {}/{}", done.fetch_add(1, Relaxed), jobs.len()));
-            // A message would number the modules in another way than the whole program does.
-            let outline = ptx.messages.is_empty().then(|| Outline::parse(texts.alloc(ptx.bytes))).flatten();
-            Ok(outline.filter(|outline| at > 0 || stitch::agrees(survey, plan, outline)).ok_or(Problem::Cancelled)?)
+            Ok(found.ok_or(Problem::Cancelled)?)
         })?;
         Ok(Names::new(survey, &outlines[0])
             .stitch(plan, jobs.iter().map(|&(partition, ..)| partition).zip(&outlines[1..]).collect()))
     }
 }
 
+/// `None` if the optimiser said anything: it would number the modules in another way than for the whole program.
+fn outline(ptx: Product, texts: &Texts) -> Option<Outline<'_>> {
+    ptx.messages.is_empty().then(|| Outline::parse(texts.alloc(ptx.bytes))).flatten()
+}
+
 fn is_math_option(option: &[u8]) -> bool {
     ["ftz", "prec-div", "prec-sqrt", "fma"].iter().any(|name| option.starts_with(format!("-Xnvvm=-{name}=").as_bytes()))
 }
 
-/// Few patterns that match the `wanted` names among `all`. The optimiser tries each pattern on each function.
-fn prefixes<'n>(wanted: &[&'n str], all: impl Iterator<Item = &'n str>) -> BTreeSet<String> {
-    let mut others: BTreeSet<&str> = all.collect();
+/// Few patterns that match the `wanted` kernels among `all`. The optimiser tries each pattern on each function.
+fn kernel_patterns<'n>(wanted: &[&'n str], all: impl Iterator<Item = &'n Item<'n>>) -> Vec<String> {
+    let mut others: BTreeSet<&str> = all.filter(|item| item.kind == Kind::Kernel).map(|item| &*item.name).collect();
     wanted.iter().for_each(|name| _ = others.remove(name));
     let pattern = |&name: &&str| {
         let neighbours = others.range(..name).next_back().into_iter().chain(others.range(name..).next());
@@ -199,5 +216,6 @@ fn prefixes<'n>(wanted: &[&'n str], all: impl Iterator<Item = &'n str>) -> BTree
             neighbours.map(|other| name.bytes().zip(other.bytes()).take_while(|(one, other)| one == other).count());
         name.get(..common.max().unwrap_or(0) + 1).map_or(name.into(), |start| format!("{start}*"))
     };
-    wanted.iter().map(pattern).collect()
+    // Without a pattern every kernel would stay, and no name matches the last one.
+    BTreeSet::from_iter(wanted.iter().map(pattern)).into_iter().chain(["-".into()]).collect()
 }

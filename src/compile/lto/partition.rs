@@ -73,7 +73,7 @@ impl<'s> Survey<'s> {
         is_whole.then_some(survey)
     }
 
-    fn items(&self) -> impl Iterator<Item = (Place, &'s Item<'s>)> + use<'s> {
+    pub fn items(&self) -> impl Iterator<Item = (Place, &'s Item<'s>)> + use<'s> {
         let of_module = |(module, outline): (usize, &'s Outline)| (0..).map(move |at| (module, at)).zip(&outline.items);
         self.modules.iter().enumerate().flat_map(of_module)
     }

@@ -4,11 +4,12 @@
 //! unoptimised PTX of the whole program. Each function here gives up where it cannot be sure.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
 use super::outline::{Item, Kind, Outline};
-use super::partition::{Partition, Plan, Survey};
+use super::partition::{Partition, Place, Plan, Survey};
 
 const UNNAMED: &str = "__unnamed_";
 
@@ -28,7 +29,7 @@ fn class<'i>(item: &'i Item) -> (Kind, &'i str, &'i str) {
 }
 
 /// What an item uses but shared variables, which a whole program may declare inside its functions.
-fn uses<'o>(outline: &'o Outline, item: &'o Item) -> impl Iterator<Item = usize> + 'o {
+pub fn uses<'o>(outline: &'o Outline, item: &'o Item) -> impl Iterator<Item = usize> + 'o {
     item.uses.iter().copied().filter(|&used| !outline.items[used].is_shared())
 }
 
@@ -43,24 +44,24 @@ fn plain(outline: &Outline, item: &Item) -> String {
     lines.filter(|line| !line.starts_with("\t.shared") && !line.starts_with("\t// demoted")).collect()
 }
 
-/// Whether the partitions have the very code that the whole program has. Weak copies may differ, for one.
-pub fn agrees(survey: &Survey, plan: &Plan, whole: &Outline) -> bool {
+/// The index in `whole` of all that `roots` reach. `None` unless the partitions have the very code that the whole
+/// program has: weak copies may differ, for one.
+pub fn matches(survey: &Survey, roots: &[Place], whole: &Outline) -> Option<HashMap<Place, usize>> {
     let indices = whole.indices();
-    let roots = plan.roots.iter().filter(|&&root| survey.at(root).is_code() || survey.is_global(&survey.at(root).name));
+    let roots = roots.iter().filter(|&&root| survey.at(root).is_code() || survey.is_global(&survey.at(root).name));
     let roots = roots.map(|&root| Some((root, *indices.get(&*survey.at(root).name)?)));
-    let Some(mut stack) = roots.collect::<Option<Vec<_>>>() else { return false };
-    let mut seen = HashSet::default();
+    let (mut stack, mut seen) = (roots.collect::<Option<Vec<_>>>()?, BTreeSet::new());
     while let Some((place, index)) = stack.pop() {
         let (module, own, other) = (&survey.modules[place.0], survey.at(place), &whole.items[index]);
-        if own.kind == Kind::External || !seen.insert((place, index)) {
+        if !seen.insert((place, index)) || own.kind == Kind::External {
             continue;
         }
         if plain(module, own) != plain(whole, other) {
-            return false;
+            return None;
         }
         stack.extend(uses(module, own).map(|used| survey.resolve((place.0, used))).zip(uses(whole, other)));
     }
-    true
+    Some(seen.into_iter().collect())
 }
 
 pub struct Names<'w> {
