@@ -22,8 +22,8 @@ pub struct Batch {
     /// Its kernels, with all that they reach.
     items: BTreeSet<usize>,
     has_data: bool,
-    /// It has no anchors, but each kernel that is the first to use something, and the values of all variables. The
-    /// others are checked against it.
+    /// It has each kernel that sets a slot or the overlay of shared memory, and the values of all variables. The others
+    /// are checked against it.
     pub is_first: bool,
     pub weight: usize,
 }
@@ -71,17 +71,16 @@ impl<'o> Batches<'o> {
         let mut is_reached = vec![false; items.len()];
         // ptxas takes the kernels from last to first.
         for (rank, kernel) in (0..items.len()).rev().filter(|&at| items[at].kind == Kind::Kernel).enumerate() {
-            // ptxas treats a lone kernel differently, so the first batch has two.
-            let (reach, mut externals, mut is_first) = (program.reach(kernel), Vec::new(), rank < 2);
+            let (reach, mut externals) = (program.reach(kernel), Vec::new());
             for &at in &reach {
                 match (items[at].kind, std::mem::replace(&mut is_reached[at], true)) {
                     (Kind::External, false) => externals.push(at),
-                    (Kind::DynamicShared, false) => is_first = true,
                     (Kind::Shared, true) => batches.overlaid = Some(at),
                     _ => {}
                 }
             }
-            is_first |= !externals.is_empty() || reach.iter().any(|&at| holds_shared[at]);
+            // ptxas treats a lone kernel differently, so the first batch has two.
+            let is_first = rank < 2 || !externals.is_empty() || reach.iter().any(|&at| holds_shared[at]);
             batches.externals.extend((rank == 0 || !externals.is_empty()).then_some(externals));
             let has_data = reach.iter().any(|&at| matches!(items[at].kind, Kind::Data | Kind::External));
             // An edit changes one partition, whose batches should hold nothing else.
@@ -109,22 +108,25 @@ impl<'o> Batches<'o> {
         indices.dedup();
         let needs_values = |at| batch.is_first || batch.items.contains(&at);
         let (items, own) = (&self.program.items, self.program.write(&indices, &self.needs_prototypes, needs_values));
-        if batch.is_first {
-            return own;
-        }
         let dynamic = self.shared.iter().filter(|&&at| items[at].kind == Kind::DynamicShared);
-
         let store = |&at: &usize| format!("st.volatile.shared.u8 [{}], 0;\n", items[at].name);
+        if batch.is_first {
+            // Dynamic arrays align all kernels' memory. Before the kernels in the text, their anchors move no slot.
+            let start = own.find(".entry ").and_then(|kernel| own[..kernel].rfind('\n')).map_or(0, |line| line + 1);
+            return [&own[..start], &anchors(dynamic.map(store)), &own[start..]].concat();
+        }
         let externals = if batch.has_data { &self.externals[..] } else { &[] };
         let stores: String = dynamic.chain(&self.overlaid).map(store).collect();
         let calls = externals
             .iter()
             .rev()
             .map(|group| group.iter().map(|&at| call(&items[at].name, &items[at].text)).collect());
-        let bodies = self.overlaid.iter().map(store).chain([stores]).chain(calls);
-        let anchors = bodies.enumerate().map(|(number, body)| format!(".entry {ANCHOR}{number}() {{\n{body}}}\n"));
-        anchors.fold(own, |text, anchor| text + &anchor)
+        own + &anchors(self.overlaid.iter().map(store).chain([stores]).chain(calls))
     }
+}
+
+fn anchors(bodies: impl Iterator<Item = String>) -> String {
+    bodies.enumerate().map(|(number, body)| format!(".entry {ANCHOR}{number}() {{\n{body}}}\n")).collect()
 }
 
 /// A call of the function that `declaration` declares, with parameters that are left unset.
