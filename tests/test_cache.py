@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from conftest import OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
+from conftest import NVLINK, OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
 
 LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"]
 KERNEL = ".visible .entry k(.param .u64 p) {{ .reg .u64 a; ld.param.u64 a, [p]; st.u32 [a], {}; }}"
@@ -122,6 +122,42 @@ def test_weak_copy_in_a_module_that_lends_a_name_is_part_of_the_key(lto):
     counts(*arguments)
     module("first", 5)
     assert counts(*arguments)["partition"] == (2, 2)
+
+
+def family(name, body, header, sm=90):
+    """Eight static kernels. Where a module has nothing else, nvcc puts its process number into the names."""
+    launches = "".join(f"{name}<{at}><<<1, 1>>>(0);" for at in (5, 2, 7, 0, 3, 6, 1, 4))
+    source = f"template <int N> static __global__ void {name}(float* p) {{ {body} }}\nvoid go_{name}() {{ {launches} }}"
+    return compile_cuda(name, header + source, f"-arch=lto_{sm}", "-dc")
+
+
+def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
+    """The second module takes `g` from the first, and with it a static function whose name the edit changes."""
+    header = "static __device__ float f(float x) { return x + 1; }\ninline __device__ float g(float x) { return f(x); }\n"
+    header += "extern __shared__ float dynamic[];\n"
+    body = "*p = g(expf(p[N])) + dynamic[{}];"
+    arguments = [*lto, family("first", body.format(1), header), family("second", body.format(2), header)]
+    counts(*arguments)
+    family("first", body.format(3), header)
+    edited = link(*arguments, "--cache-dir=cache", "-v", "--verbose-keep", env=os.environ | {"NVLINK_RS_INTERNAL": "1", "TMPDIR": "."})
+    assert "partition: 3 reused, 1 compiled" in edited.stderr
+    compiled = "".join(Path(path).read_text() for path in re.findall(r"^ptxas .* (\S+)$", edited.stderr, re.M))
+    kernels = re.findall(r"\.entry \w+_Z\d+([a-z]+)", compiled)
+    assert kernels == ["first"] * 8
+
+
+@pytest.mark.parametrize("sm", [80, 90, 120])
+def test_kernels_and_tables_that_the_pieces_leave_out_come_back(sm):
+    """The survey of the program skips most of a family, and a batch skips the values of the tables that it does not read."""
+    table = "__device__ int {}_table[64] = {{0, 0, 300, 4, 5, 6, 7, 8}};\n"
+    body = 'for (int i = 0; i < 9; i++) *p /= expf(p[i + N]); *p += {}_table[(int)*p]++; if (N == 3) printf("%f", *p);'
+    sources = [family(name, body.format(name), "#include <stdio.h>\n" + table.format(name), sm) for name in ("one", "two", "three")]
+    arguments = [*LTO, *sources, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
+    found = counts(*arguments, arch=f"sm_{sm}")
+    assert found["partition"] == (0, 3) and not {"whole program", "whole PTX"} & set(found)
+    os.rename("out.cubin", "divided.cubin")
+    link(*arguments, linker=NVLINK, arch=f"sm_{sm}")
+    run(ROOT / "tools/cubin-diff", "out.cubin", "divided.cubin")
 
 
 def test_hit_repeats_warnings_under_the_new_name():

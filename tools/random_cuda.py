@@ -6,7 +6,7 @@ import random
 
 MATH = ["x / (y + {n})", "sqrtf(x * x + {n})", "x * y + {n}", "sinf(x + {n})", "expf(y) - {n}", "powf(x, y + {n})"]
 MATH += ["(float)((double)x / (y + {n}.25))", "(float)((long long)x % ((long long)y + {n}))", "fmaxf(x, y * {n})"]
-FEATURES = ["calls", "variables", "shared", "dynamic", "system", "noinline", "large", "loops", "templates"]
+FEATURES = ["calls", "variables", "shared", "dynamic", "system", "noinline", "large", "loops", "templates", "families"]
 RARE_FEATURES = ["recursion", "pointers", "copies differ", "dead reference"]
 
 
@@ -62,7 +62,7 @@ class Program:
         text, callees, data, launches = f"#define FILE_NUMBER {index}\n{self.header}", rng.sample(self.helpers, rng.randint(0, len(self.helpers))), [], []
         other = rng.randrange(self.count)
         if "variables" in features:
-            text += f"__device__ float g{index}[8] = {{1, 2}}, g{index}b[8];\n__constant__ float c{index}[8] = {{3}};\n"
+            text += f"__device__ float g{index}[8] = {{{rng.choice(['1, 2', '0, 0, 3, 4, 5', '0'])}}}, g{index}b[8];\n__constant__ float c{index}[8] = {{3}};\n"
             text += f"static __device__ float own[8];\n__device__ float* pointer{index} = g{index}b;\n"
             data += rng.sample([f"g{index}", f"g{index}b", f"c{index}", "own", f"pointer{index}"], 3)
             launches += [f"cudaMemcpyToSymbol({name}, p, 4);" for name in data if rng.random() < 0.4]
@@ -96,6 +96,12 @@ class Program:
             body = self.body(rng, rng.choice([2, 8, 20]), callees, data)
             text += f"{head} __global__ void {name}(float* p) {{ float x = p[0], y = p[1];\n    {body}\n    *p = x + y; }}\n"
             launches += [f"{name}<<<1, 1>>>(p);"] * (rng.random() < 0.8)
+        for name in [f"family{index}_{at}" for at in range(rng.randint(1, 2))] * ("families" in features):
+            head, body = f"template <int N> {rng.choice(['', 'static'])}", self.body(rng, 2, callees, data)
+            rare = self.statement(rng, callees, data)
+            text += f"{head} __global__ void {name}(float* p) {{ float x = *p, y = N; {body} if constexpr (N == 4) {{ {rare} }} *p = x + y; }}\n"
+            launches += [f"{name}<{n}><<<1, 1>>>(p);" for n in rng.sample(range(9), 6)]
+            rng.shuffle(launches)
         launches += [f"common<{rng.randrange(3)}><<<1, 1>>>(p);"] * ("templates" in features)
         return text + f"void launch{index}(float* p) {{ {' '.join(launches)} }}\n"
 

@@ -63,17 +63,11 @@ impl Lto<'_> {
 
     /// The unoptimised PTX of the whole program, if that has the code of the modules.
     fn survey_program<'s>(&self, survey: &'s Survey, plan: &Plan, texts: &'s Texts) -> Result<Option<Outline<'s>>> {
-        let take = |sample: &Sample<'s>| -> Result<_> {
-            let kernels = kernel_patterns(&sample.kernels(), survey.items().map(|(_, item)| item));
-            // Without a list of variables, their order would be that of a hash table.
-            let job = self.job(uses(&kernels, &["*"]).into_iter().chain([UNOPTIMIZED.into()]), self.modules.clone());
-            Ok(outline(self.run("survey of the program", &job)?, texts).and_then(|found| sample.complete(found)))
-        };
         let sample = Sample::new(survey, plan);
-        match take(&sample)? {
-            None if !sample.is_all() => take(&Sample::of_all(survey, plan)),
-            whole => Ok(whole),
-        }
+        let kernels = kernel_patterns(&sample.kernels(), survey.items().map(|(_, item)| item));
+        // Without a list of variables, their order would be that of a hash table.
+        let job = self.job(uses(&kernels, &["*"]).into_iter().chain([UNOPTIMIZED.into()]), self.modules.clone());
+        Ok(outline(self.run("survey of the program", &job)?, texts).and_then(|found| sample.complete(found)))
     }
 
     /// Passes the program's PTX, and what the optimiser said, to `then`.

@@ -22,10 +22,6 @@ pub struct Sample<'s> {
 }
 
 impl<'s> Sample<'s> {
-    pub fn of_all(survey: &'s Survey<'s>, plan: &Plan) -> Self {
-        Sample { survey, roots: plan.roots.clone(), gaps: Vec::new() }
-    }
-
     pub fn new(survey: &'s Survey<'s>, plan: &Plan) -> Self {
         let live: HashSet<Place> = plan.roots.iter().copied().collect();
         let mut mentions: HashMap<&str, usize> = HashMap::default();
@@ -56,10 +52,6 @@ impl<'s> Sample<'s> {
         }
         let left_out: HashSet<&Place> = gaps.iter().flat_map(|gap| &gap.kernels).collect();
         Sample { survey, roots: plan.roots.iter().copied().filter(|root| !left_out.contains(root)).collect(), gaps }
-    }
-
-    pub fn is_all(&self) -> bool {
-        self.gaps.is_empty()
     }
 
     pub fn kernels(&self) -> Vec<&'s str> {
