@@ -142,8 +142,8 @@ impl<'a> Link<'a> {
     }
 
     /// For a process that is a linker command and ends after this link: maps inputs, joins make's jobserver,
-    /// has glibc's heap use huge pages, leaves memory for the exit to free, and lets `--shadow-toolkit` install
-    /// this executable as nvlink.
+    /// has glibc's heap use huge pages, leaves memory and replaced outputs for the exit to free, and lets
+    /// `--shadow-toolkit` install this executable as nvlink.
     pub fn as_command(mut self) -> Self {
         self.settings.is_command = true;
         self.map_inputs()

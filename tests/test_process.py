@@ -5,6 +5,7 @@ import pty
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -70,6 +71,30 @@ def test_our_heap_settings_do_not_reach_ptxas():
     link(*stand_in_ptxas("env > environment; grep THP /proc/self/status > status"), env={"PATH": os.defpath})
     assert "hugetlb" not in Path("environment").read_text()
     assert Path("status").read_text() in Path("/proc/self/status").read_text()
+
+
+ADOPT_AND_COUNT = """
+import ctypes, os, subprocess, sys
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+try:
+    while True:
+        print(os.wait()[1])
+except ChildProcessError:
+    pass
+"""
+
+
+@pytest.mark.parametrize(("size", "heirs"), [(1 << 10, ""), (32 << 20, "0\n")])
+def test_only_a_large_link_leaves_an_heir_which_ends_by_itself(size, heirs):
+    Path("a.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 table[{size}] = {{1}};")
+    run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
+    link("a.cubin")
+    expected = Path("out.cubin").read_bytes()
+    assert len(expected) > size
+    assert run(sys.executable, "-c", ADOPT_AND_COUNT, OURS, "-arch=sm_90", "a.cubin", "-o", "out.cubin", timeout=60).stdout == heirs
+    assert Path("out.cubin").read_bytes() == expected and sorted(os.listdir()) == ["a.cubin", "a.ptx", "out.cubin"]
 
 
 def test_progress_on_a_terminal():

@@ -30,14 +30,12 @@ pub fn watch() {
     }
 }
 
-/// Runs no exit handlers: nvJitLink's would take a tenth of a small LTO link.
-pub fn end(status: u8) -> ! {
-    // SAFETY: calls into the C library that end the process.
-    unsafe {
-        if let signal @ 1.. = SIGNAL.load(Relaxed) {
+pub fn end_if_requested() {
+    if let signal @ 1.. = SIGNAL.load(Relaxed) {
+        // SAFETY: calls into the C library that end the process.
+        unsafe {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }
-        libc::_exit(status.into())
     }
 }

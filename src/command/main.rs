@@ -1,6 +1,7 @@
 //! The command: a client of the library that prints.
 
 mod dry_run;
+mod exit;
 mod interruption;
 mod nvcc;
 
@@ -21,7 +22,8 @@ fn main() {
         [_, mode, script, arguments @ ..] if mode == "--stand-in" => nvcc::stand_in(script.as_ref(), arguments),
         _ => link(argv),
     };
-    interruption::end(status)
+    interruption::end_if_requested();
+    exit::quickly(status)
 }
 
 /// A closed standard error must not fail a link, so errors in writing to it are dropped.
