@@ -13,9 +13,8 @@ use crate::diagnostics::Result;
 
 const INPUT: &str = "/proc/self/fd/0";
 const OUTPUT: &str = "/proc/self/fd/1";
-/// Has glibc grow ptxas's heap in large steps and in huge pages, which saves a quarter of its time on a small module.
-const HEAP_SETTINGS: [(&str, &str); 2] =
-    [("MALLOC_TOP_PAD_", "16777216"), ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")];
+/// Has glibc grow ptxas's heap in large steps, which saves a seventh of its time on a small module.
+const HEAP_STEP: (&str, &str) = ("MALLOC_TOP_PAD_", "16777216");
 
 pub fn assemble(ptxas: &Path, job: &Job, interrupt: Interrupt) -> Result<Said<Product>> {
     let failed = |error| Ok(Err(format!("could not run '{}': {error}", ptxas.display())));
@@ -26,7 +25,7 @@ pub fn assemble(ptxas: &Path, job: &Job, interrupt: Interrupt) -> Result<Said<Pr
         };
     let mut command = Command::new(ptxas);
     command.args(job.options.iter().map(|option| OsStr::from_bytes(option))).args([INPUT, "-o", OUTPUT]);
-    command.envs(HEAP_SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command.envs(std::env::var_os(HEAP_STEP.0).is_none().then_some(HEAP_STEP));
     let mut finished = match process::run_command(command, Some((source, &cubin)), interrupt)? {
         Ok(finished) => finished,
         Err(error) => return failed(error),
