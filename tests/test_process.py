@@ -11,7 +11,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from conftest import OURS, PTX_HEADER, TOOLKIT, link, needs, run
+from conftest import OURS, PTX_HEADER, SOURCES, TOOLKIT, link, needs, run
 
 
 def stand_in_ptxas(script, inputs=1):
@@ -71,6 +71,20 @@ def test_our_heap_settings_do_not_reach_ptxas():
     link(*stand_in_ptxas("env > environment; grep THP /proc/self/status > status"), env={"PATH": os.defpath})
     assert "hugetlb" not in Path("environment").read_text()
     assert Path("status").read_text() in Path("/proc/self/status").read_text()
+
+
+@pytest.mark.parametrize(("script", "runs"), [("", 2), ("cat > /dev/null", 3)])
+def test_ptxas_that_was_started_early(script, runs):
+    """One is started for a whole program and one for a part. If the pipe does not work, a third gets a file."""
+    run("nvcc", "-arch=lto_90", "-dc", *SOURCES)
+    arguments = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm", "main.o", "scale.o"]
+    link(*arguments, "--threads=1")
+    expected = Path("out.cubin").read_bytes()
+    ptxas = stand_in_ptxas(f"echo $$ >> started; sleep 1; {script}", inputs=0)
+    link(*arguments, *ptxas, "--threads=2")
+    started = Path("started").read_text().split()
+    assert Path("out.cubin").read_bytes() == expected and len(started) == runs
+    assert not any(Path("/proc", process).exists() for process in started)
 
 
 ADOPT_AND_COUNT = """

@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::process::{Pid, Signal, set_parent_process_death_signal};
 
-use super::process::{self, Interrupt};
+use super::process::{self, Child, Interrupt};
 use super::{Product, Said};
 use crate::diagnostics::Result;
 use crate::{heap, workers};
@@ -35,7 +35,7 @@ pub fn call(work: &(dyn Fn() -> Said<Product> + Sync), interrupt: Interrupt) -> 
         };
         let Some(child) = child else { return failed(io::Error::last_os_error()) };
         drop(writer);
-        let finished = process::watch(child, reader, interrupt)?;
+        let finished = Child::new(child, reader).watch(interrupt)?;
         Ok(match process::contents(result) {
             Ok(mut bytes) if bytes.ends_with(END) => {
                 bytes.truncate(bytes.len() - END.len());

@@ -64,57 +64,74 @@ pub fn run(
 ) -> Result<io::Result<Finished>> {
     let mut command = Command::new(program);
     command.args(arguments);
-    run_command(command, None, &|| workers.check_cancelled())
-}
-
-/// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
-pub fn run_command(
-    mut command: Command,
-    files: Option<(File, &File)>,
-    interrupt: Interrupt,
-) -> Result<io::Result<Finished>> {
-    let started = io::pipe().and_then(|(reader, writer)| {
-        let (input, output): (Stdio, Stdio) = match files {
-            Some((input, output)) => (input.into(), output.try_clone()?.into()),
-            None => (Stdio::null(), writer.try_clone()?.into()),
-        };
-        Ok((Pid::from_child(&command.stdin(input).stdout(output).stderr(writer).spawn()?), reader))
-    });
-    drop(command); // it holds the pipe open
-    match started {
-        Ok((child, reader)) => watch(child, reader, interrupt).map(Ok),
+    match Child::start(command, None) {
+        Ok(child) => child.watch(&|| workers.check_cancelled()).map(Ok),
         Err(error) => Ok(Err(error)),
     }
 }
 
-/// Gathers what `child` writes to `pipe` until it ends.
-pub fn watch(child: Pid, mut pipe: PipeReader, interrupt: Interrupt) -> Result<Finished> {
-    let wait = |options| retry_on_intr(|| waitpid(Some(child), options));
-    let (mut output, mut buffer) = (Vec::new(), [0; 1 << 14]);
-    let (mut ended, mut is_open) = (None, true);
-    loop {
-        let mut watched = [PollFd::new(&pipe, PollFlags::IN)];
-        let timeout = if ended.is_some() { Timespec::default() } else { LOOK_UP_EVERY };
-        if is_open && poll(&mut watched, Some(&timeout)) == Ok(1) {
-            let count = pipe.read(&mut buffer).unwrap_or(0);
-            output.extend_from_slice(&buffer[..count]);
-            is_open = count > 0;
-        } else if let Some(status) = ended {
-            return Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned() });
-        } else {
-            // Some other process may hold the pipe open, so its end is not waited for.
-            ended = match wait(if is_open { WaitOptions::NOHANG } else { WaitOptions::empty() }) {
-                Ok(found) => found.map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw()))),
-                Err(_) => Some(None),
-            };
+/// It is killed if it is dropped before it has ended.
+pub struct Child {
+    id: Pid,
+    messages: PipeReader,
+    has_ended: bool,
+}
+
+impl Child {
+    pub fn new(id: Pid, messages: PipeReader) -> Self {
+        Child { id, messages, has_ended: false }
+    }
+
+    /// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
+    pub fn start(mut command: Command, files: Option<(Stdio, &File)>) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        let (input, output): (Stdio, Stdio) = match files {
+            Some((input, output)) => (input, output.try_clone()?.into()),
+            None => (Stdio::null(), writer.try_clone()?.into()),
+        };
+        Ok(Child::new(Pid::from_child(&command.stdin(input).stdout(output).stderr(writer).spawn()?), reader))
+    }
+
+    /// Gathers its messages until it ends.
+    pub fn watch(mut self, interrupt: Interrupt) -> Result<Finished> {
+        let (mut output, mut buffer) = (Vec::new(), [0; 1 << 14]);
+        let (mut status, mut is_open) = (None, true);
+        loop {
+            let mut watched = [PollFd::new(&self.messages, PollFlags::IN)];
+            let timeout = if self.has_ended { Timespec::default() } else { LOOK_UP_EVERY };
+            if is_open && poll(&mut watched, Some(&timeout)) == Ok(1) {
+                let count = self.messages.read(&mut buffer).unwrap_or(0);
+                output.extend_from_slice(&buffer[..count]);
+                is_open = count > 0;
+            } else if self.has_ended {
+                return Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned() });
+            } else {
+                // Some other process may hold the pipe open, so its end is not waited for.
+                status = self.wait(if is_open { WaitOptions::NOHANG } else { WaitOptions::empty() });
+            }
+            if !self.has_ended {
+                interrupt()?;
+            }
         }
-        if ended.is_none()
-            && let Err(stop) = interrupt()
-        {
-            // It may have ended by itself just now; either way it must be reaped.
-            let _ = kill_process(child, Signal::KILL);
-            let _ = wait(WaitOptions::empty());
-            return Err(stop);
+    }
+
+    /// It may have ended by itself just now; either way it is still to be reaped.
+    pub fn kill(&self) {
+        let _ = kill_process(self.id, Signal::KILL);
+    }
+
+    fn wait(&mut self, options: WaitOptions) -> Option<ExitStatus> {
+        let found = retry_on_intr(|| waitpid(Some(self.id), options));
+        self.has_ended = !matches!(found, Ok(None));
+        found.ok()?.map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.kill();
+            self.wait(WaitOptions::empty());
         }
     }
 }

@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use enum_map::EnumMap;
 use parking_lot::Mutex;
 
+use super::arguments::Arguments;
 use super::cache::{Cache, Key};
 use super::job::{Job, Tool, with_names};
 use super::nvjitlink::NvJitLink;
 use super::process::Interrupt;
+use super::ptxas::Waiting;
 use super::{Product, PtxCompiler, Said, forked, ptxas, toolkit};
 use crate::config::Config;
 use crate::containment::signals::without_signals;
 use crate::diagnostics::{Problem, Result, Stop, lossy};
+use crate::workers::Workers;
 
 /// One job that was done, or found in the cache.
 pub struct Record {
@@ -30,6 +33,7 @@ pub struct Tools<'c> {
     paths: EnumMap<Tool, OnceLock<Option<PathBuf>>>,
     identities: EnumMap<Tool, OnceLock<Option<Key>>>,
     optimizer: OnceLock<Said<NvJitLink>>,
+    waiting: Mutex<Waiting>,
     pub records: Mutex<Vec<Record>>,
     /// With `--verbose-keep`: each job's command, and where its files are.
     pub kept: Mutex<String>,
@@ -37,8 +41,8 @@ pub struct Tools<'c> {
 
 impl<'c> Tools<'c> {
     pub fn new(config: &'c Config, cache: Option<Cache>, host_compiler: Option<PtxCompiler<'c>>) -> Self {
-        let (paths, identities, optimizer, records, kept) = Default::default();
-        Tools { config, cache, host_compiler, paths, identities, optimizer, records, kept }
+        let (paths, identities, optimizer, waiting, records, kept) = Default::default();
+        Tools { config, cache, host_compiler, paths, identities, optimizer, waiting, records, kept }
     }
 
     pub fn cache(&self) -> Option<&Cache> {
@@ -47,6 +51,16 @@ impl<'c> Tools<'c> {
 
     pub fn runs_ptxas(&self) -> bool {
         self.host_compiler.is_none()
+    }
+
+    /// Runs `work` while ptxas, started with each of these choices of options, waits for the first job.
+    pub fn with_ptxas_waiting<T>(&self, choices: &[Arguments], workers: &Workers, work: impl FnOnce() -> T) -> T {
+        if let Some(ptxas) = (self.runs_ptxas() && !choices.is_empty()).then(|| self.path(Tool::Assembler)).flatten() {
+            *self.waiting.lock() = workers.join(true, || self.optimizer(), || Waiting::start(ptxas, choices)).1;
+        }
+        let result = work();
+        *self.waiting.lock() = Waiting::default();
+        result
     }
 
     fn path(&self, tool: Tool) -> Option<&PathBuf> {
@@ -125,6 +139,10 @@ impl<'c> Tools<'c> {
         match (job.tool, self.host_compiler) {
             (Tool::Assembler, Some(compiler)) => Ok(super::call_host(compiler, job)),
             (Tool::Assembler, None) => {
+                let waiting = std::mem::take(&mut *self.waiting.lock());
+                if let Some(product) = waiting.assemble(job, interrupt)? {
+                    return Ok(Ok(product));
+                }
                 let advice = "give its path with --ptxas or NVLINK_RS_PTXAS, set CUDA_HOME, or put the toolkit's bin directory on PATH";
                 ptxas::assemble(self.path(job.tool).ok_or_else(|| missing(advice))?, job, interrupt)
             }

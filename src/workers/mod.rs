@@ -24,7 +24,7 @@ const MANY_ITEMS: usize = 128;
 pub struct Workers<'c> {
     limit: Option<usize>,
     /// The process is ours, so make's jobserver is meant for us and we may tune the heap.
-    is_command: bool,
+    pub is_command: bool,
     cancelled: Option<&'c AtomicBool>,
     /// Found when first needed: a small link should not pay for looking.
     machine: OnceLock<(usize, Option<Jobserver>)>,

@@ -71,13 +71,15 @@ impl Lto<'_> {
             steps.extend([step(optimizing, start, first_record), step(assembling, Instant::now(), first_record)]);
             return Ok(cubin);
         }
-        let cubin = self.optimize(&whole, |optimized, said| {
+        let finish = |optimized: Optimized, said: String| {
             steps.push(step(optimizing, start, first_record));
             let (start, first_record) = (Instant::now(), self.tools.records.lock().len());
             let cubin = self.assemble(optimized)?;
             steps.push(step(assembling, start, first_record));
             Ok(Product { messages: said + &cubin.messages, ..cubin })
-        })?;
+        };
+        let cubin =
+            self.tools.with_ptxas_waiting(&self.likely_options(), self.workers, || self.optimize(&whole, finish))?;
         entry.inspect(|&(cache, key)| cache.put(key, &cubin));
         Ok(cubin)
     }
@@ -103,11 +105,27 @@ impl Lto<'_> {
         self.tools.cache().is_some() || self.workers.has_helpers()
     }
 
-    fn assemble(&self, optimized: Optimized) -> Result<Product> {
-        let mut options = self.arguments.assembler.clone();
+    fn has_per_kernel_options(&self) -> bool {
         let is_per_kernel =
             |option: &Vec<u8>| PER_KERNEL_OPTIONS.split(' ').any(|known| known.as_bytes() == arguments::name(option));
-        let may_divide = self.may_divide() && options.iter().all(is_per_kernel);
+        self.arguments.assembler.iter().all(is_per_kernel)
+    }
+
+    /// Those with which ptxas is to start while the optimiser runs. A host that forked meanwhile would hold the pipes
+    /// open, so only a command does this.
+    fn likely_options(&self) -> Vec<Arguments> {
+        let whole = self.arguments.assembler.clone();
+        let partial = whole.iter().cloned().chain([b"-c".into()]).collect();
+        match self.workers.is_command && self.has_per_kernel_options() && self.workers.has_helpers() {
+            false => Vec::new(),
+            true if self.is_partial => vec![partial],
+            true => vec![whole, partial],
+        }
+    }
+
+    fn assemble(&self, optimized: Optimized) -> Result<Product> {
+        let mut options = self.arguments.assembler.clone();
+        let may_divide = self.may_divide() && self.has_per_kernel_options();
         let stitched;
         let text = match optimized {
             Optimized::Text(text) if is_partial(text) && !self.config.compile.force_whole || self.is_partial => {
