@@ -146,6 +146,21 @@ def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
     assert kernels == ["first"] * 8
 
 
+def test_rehearsal_of_a_heavy_edit_leaves_the_output_alone(lto):
+    """The slice gets a constant that the whole partition does not: only its kernels pass `scale` a 3."""
+    header = "static __noinline__ __device__ float scale(float x, int n) { return x * n; }\n"
+    steps = "".join(f"p[{at}] = p[{at} + 1] * p[N] + {at}; " for at in range(120))
+    arguments = [*lto, family("heavy", f"{steps} *p = scale(*p, N == 1 || N == 4 ? 3 : N);", header)]
+    counts(*arguments)
+    rehearsed = 0
+    for threads in (1, 2, 8):
+        family("heavy", f"{steps} *p = scale(*p + {threads}, N == 1 || N == 4 ? 3 : N);", header)
+        found = counts(*arguments, f"--threads={threads}")
+        assert found["partition"] == (2, 1) and "whole program" not in found
+        rehearsed += "rehearsed slice" in found
+    assert rehearsed
+
+
 @pytest.mark.parametrize("sm", [80, 90, 120])
 def test_kernels_and_tables_that_the_pieces_leave_out_come_back(sm):
     """The survey of the program skips most of a family, and a batch skips the values of the tables that it does not read."""

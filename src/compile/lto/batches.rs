@@ -20,7 +20,7 @@ const WANTED_COUNT: usize = 32;
 #[derive(Default)]
 pub struct Batch {
     /// Its kernels, with all that they reach.
-    items: BTreeSet<usize>,
+    pub items: BTreeSet<usize>,
     has_data: bool,
     /// It has each kernel that sets a slot or the overlay of shared memory, and the values of all variables. The others
     /// are checked against it.

@@ -6,6 +6,7 @@ mod join;
 mod optimize;
 mod outline;
 mod partition;
+mod rehearsal;
 mod sample;
 mod stitch;
 

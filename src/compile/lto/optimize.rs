@@ -8,6 +8,7 @@ use colosseum::sync::Arena;
 
 use super::outline::{Item, Kind, Outline};
 use super::partition::{Partition, Plan, Survey, Used};
+use super::rehearsal::Edit;
 use super::sample::Sample;
 use super::stitch::Names;
 use super::{Lto, Optimized};
@@ -25,7 +26,7 @@ const LEAST_IR: usize = 48 << 10;
 const LEAST_PTX: usize = 1 << 20;
 const LARGEST_SHARE: f64 = 0.6;
 
-type Texts = Arena<Vec<u8>>;
+pub(super) type Texts = Arena<Vec<u8>>;
 
 /// Says what the host uses. nvJitLink's own options for this would also match
 /// any name that contains a pattern.
@@ -61,13 +62,13 @@ impl Lto<'_> {
         self.job([UNOPTIMIZED.into(), PARTIAL.into()], vec![self.modules[module]])
     }
 
-    /// The unoptimised PTX of the whole program, if that has the code of the modules.
-    fn survey_program<'s>(&self, survey: &'s Survey, plan: &Plan, texts: &'s Texts) -> Result<Option<Outline<'s>>> {
+    /// The unoptimised PTX of the whole program. It fails unless that has the code of the modules.
+    fn survey_program<'s>(&self, survey: &'s Survey, plan: &Plan, texts: &'s Texts) -> Result<Outline<'s>> {
         let sample = Sample::new(survey, plan);
         let kernels = kernel_patterns(&sample.kernels(), survey.items().map(|(_, item)| item));
         // Without a list of variables, their order would be that of a hash table.
         let job = self.job(uses(&kernels, &["*"]).into_iter().chain([UNOPTIMIZED.into()]), self.modules.clone());
-        Ok(outline(self.run("survey of the program", &job)?, texts).and_then(|found| sample.complete(found)))
+        Ok(sample.complete(outline(self.run("survey of the program", &job)?, texts)?).ok_or(Problem::Cancelled)?)
     }
 
     /// Passes the program's PTX, and what the optimiser said, to `then`.
@@ -83,8 +84,7 @@ impl Lto<'_> {
 
         // Without a cache the search for partitions races against the whole program, so that it can cost no time.
         let is_decided = AtomicBool::new(false);
-        let unless_decided =
-            || if is_decided.load(Relaxed) { Err(Problem::Cancelled.into()) } else { self.workers.check_cancelled() };
+        let unless_decided = || self.check_unless(&is_decided);
         let (divided, undivided) = self.workers.join(
             is_divisible && !is_cached,
             || {
@@ -140,7 +140,7 @@ impl Lto<'_> {
         (plan.partitions.len() > 1 && (saves_time || self.tools.cache().is_some())).then_some((survey, plan))
     }
 
-    fn partition_job(&self, survey: &Survey, partition: &Partition) -> Job<'_> {
+    pub(super) fn partition_job(&self, survey: &Survey, partition: &Partition) -> Job<'_> {
         let modules = &partition.inputs;
         let items = modules.iter().flat_map(|&at| &survey.modules[at].items);
         let kernels = kernel_patterns(&partition.kernels, items);
@@ -175,25 +175,40 @@ impl Lto<'_> {
         let mut jobs: Vec<_> = plan.partitions.iter().map(keyed).collect();
         jobs.sort_by_cached_key(|&(_, key, _)| self.tools.is_cached(key));
         let done = AtomicUsize::new(0);
-        let outlines = self.workers.map(1 + jobs.len(), 1, |(), at| {
-            let found = match at.checked_sub(1).map(|at| &jobs[at]) {
-                None => self.survey_program(survey, plan, texts)?,
-                Some((_, key, job)) => {
-                    let interrupt = &|| self.workers.check_cancelled();
-                    outline(self.tools.run_under(*key, "partition", job, &self.names, interrupt)?, texts)
-                }
-            };
-            (self.progress)(&format!("optimising partitions {}/{}", done.fetch_add(1, Relaxed), jobs.len()));
-            Ok(found.ok_or(Problem::Cancelled)?)
-        })?;
-        Ok(Names::new(survey, &outlines[0])
-            .stitch(plan, jobs.iter().map(|&(partition, ..)| partition).zip(&outlines[1..]).collect()))
+        let optimize = |at: usize| {
+            let (_, key, job) = &jobs[at];
+            let ptx = self.tools.run_under(*key, "partition", job, &self.names, &|| self.workers.check_cancelled())?;
+            (self.progress)(&format!("optimising partitions {}/{}", done.fetch_add(1, Relaxed) + 1, jobs.len()));
+            outline(ptx, texts)
+        };
+        // The survey, and the partitions from `first` on.
+        let optimize_from = |first: usize| {
+            self.workers.map(1 + jobs.len() - first, 1, |(), at| match at {
+                0 => self.survey_program(survey, plan, texts),
+                _ => optimize(first + at - 1),
+            })
+        };
+        let partitions: Vec<&Partition> = jobs.iter().map(|&(partition, ..)| partition).collect();
+        let is_edit = !self.tools.is_cached(jobs[0].1) && self.tools.is_cached(jobs[1].1);
+        let outlines = if is_edit && self.is_worth_rehearsing(partitions[0]) {
+            let edit =
+                Edit { lto: self, survey, plan, partitions: &partitions, texts, is_over: AtomicBool::new(false) };
+            edit.optimize(|| optimize(0), &|| optimize_from(1))?
+        } else {
+            optimize_from(0)?
+        };
+        Ok(Names::new(survey, &outlines[0]).stitch(plan, partitions.into_iter().zip(&outlines[1..]).collect()))
+    }
+
+    /// Interrupts a job whose result is no longer wanted.
+    pub(super) fn check_unless(&self, is_over: &AtomicBool) -> Result<()> {
+        if is_over.load(Relaxed) { Err(Problem::Cancelled.into()) } else { self.workers.check_cancelled() }
     }
 }
 
-/// `None` if the optimiser said anything: it would number the modules in another way than for the whole program.
-fn outline(ptx: Product, texts: &Texts) -> Option<Outline<'_>> {
-    ptx.messages.is_empty().then(|| Outline::parse(texts.alloc(ptx.bytes))).flatten()
+/// It fails if the optimiser said anything: that would number the modules in another way than for the whole program.
+pub(super) fn outline(ptx: Product, texts: &Texts) -> Result<Outline<'_>> {
+    Ok(ptx.messages.is_empty().then(|| Outline::parse(texts.alloc(ptx.bytes))).flatten().ok_or(Problem::Cancelled)?)
 }
 
 fn is_math_option(option: &[u8]) -> bool {

@@ -31,7 +31,7 @@ pub struct Item<'t> {
     pub text: Cow<'t, str>,
     /// The indices of the items that it names, in the order of its text.
     pub uses: Vec<usize>,
-    /// Which partition it came from, in a program that was stitched together.
+    /// In a program that was stitched together, the first module of the partition that it came from.
     pub partition: usize,
 }
 

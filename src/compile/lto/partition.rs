@@ -26,7 +26,7 @@ pub struct Used<'p> {
     pub variables: Patterns<'p>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Partition<'s> {
     pub modules: Vec<usize>,
     /// Those modules, and the ones that they need before them to be optimised as in the whole program. The first

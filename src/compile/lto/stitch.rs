@@ -131,7 +131,8 @@ impl<'w> Names<'w> {
             names.map(|name| if stem(name?) == UNNAMED { unnamed.next() } else { Some(name?.into()) }).collect();
 
         let mut items: Vec<Option<Item>> = vec![None; order.len()];
-        for (partition, ((_, part), identities)) in parts.iter().zip(&identities).enumerate() {
+        for ((partition, part), identities) in parts.iter().zip(&identities) {
+            let partition = partition.modules[0];
             let position = |at: usize| positions[&identities[at]];
             let name = |at: usize| names[position(at)].as_deref().unwrap_or(&part.items[at].name);
             for (at, item) in part.items.iter().enumerate() {
