@@ -131,6 +131,12 @@ def family(name, body, header, sm=90):
     return compile_cuda(name, header + source, f"-arch=lto_{sm}", "-dc")
 
 
+def said_of_jobs(*arguments):
+    """The counts, and the command of each job that was started."""
+    environment = os.environ | {"NVLINK_RS_INTERNAL": "1", "TMPDIR": "."}
+    return link(*arguments, "--cache-dir=cache", "-v", "--verbose-keep", env=environment).stderr
+
+
 def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
     """The second module takes `g` from the first, and with it a static function whose name the edit changes."""
     header = "static __device__ float f(float x) { return x + 1; }\ninline __device__ float g(float x) { return f(x); }\n"
@@ -139,9 +145,9 @@ def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
     arguments = [*lto, family("first", body.format(1), header), family("second", body.format(2), header)]
     counts(*arguments)
     family("first", body.format(3), header)
-    edited = link(*arguments, "--cache-dir=cache", "-v", "--verbose-keep", env=os.environ | {"NVLINK_RS_INTERNAL": "1", "TMPDIR": "."})
-    assert "partition: 3 reused, 1 compiled" in edited.stderr
-    compiled = "".join(Path(path).read_text() for path in re.findall(r"^ptxas .* (\S+)$", edited.stderr, re.M))
+    said = said_of_jobs(*arguments)
+    assert "partition: 3 reused, 1 compiled" in said
+    compiled = "".join(Path(path).read_text() for path in re.findall(r"^ptxas .* (\S+)$", said, re.M))
     kernels = re.findall(r"\.entry \w+_Z\d+([a-z]+)", compiled)
     assert kernels == ["first"] * 8
 
@@ -149,16 +155,14 @@ def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
 def test_rehearsal_of_a_heavy_edit_leaves_the_output_alone(lto):
     """The slice gets a constant that the whole partition does not: only its kernels pass `scale` a 3."""
     header = "static __noinline__ __device__ float scale(float x, int n) { return x * n; }\n"
-    steps = "".join(f"p[{at}] = p[{at} + 1] * p[N] + {at}; " for at in range(120))
+    steps = "".join(f"p[{at}] = p[{at} + 1] * p[N] + {at}; " for at in range(250))
     arguments = [*lto, family("heavy", f"{steps} *p = scale(*p, N == 1 || N == 4 ? 3 : N);", header)]
     counts(*arguments)
-    rehearsed = 0
-    for threads in (1, 2, 8):
-        family("heavy", f"{steps} *p = scale(*p + {threads}, N == 1 || N == 4 ? 3 : N);", header)
-        found = counts(*arguments, f"--threads={threads}")
-        assert found["partition"] == (2, 1) and "whole program" not in found
-        rehearsed += "rehearsed slice" in found
-    assert rehearsed
+    family("heavy", f"{steps} *p = scale(*p + 1, N == 1 || N == 4 ? 3 : N);", header)
+    said = said_of_jobs(*arguments, "--threads=3")
+    assert "partition: 2 reused, 1 compiled" in said and "whole program" not in said
+    optimised = [line for line in said.splitlines() if line.startswith("nvJitLink") and "-O0" not in line]
+    assert len(optimised) == 2 and is_hit(*arguments)
 
 
 @pytest.mark.parametrize("sm", [80, 90, 120])
