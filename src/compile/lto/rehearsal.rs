@@ -20,7 +20,8 @@ const LEAST_WEIGHT: usize = 256 << 10;
 
 impl Lto<'_> {
     pub(super) fn is_worth_rehearsing(&self, edited: &Partition) -> bool {
-        edited.weight >= LEAST_WEIGHT && edited.kernels.len() >= 2 * SLICES && self.has_per_kernel_options()
+        let is_heavy = edited.weight >= LEAST_WEIGHT && edited.kernels.len() >= 2 * SLICES;
+        is_heavy && self.has_per_kernel_options() && self.tools.runs_ptxas()
     }
 }
 
