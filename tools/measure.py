@@ -57,13 +57,13 @@ def watched(command: Command) -> Cost:
     return Cost(time.perf_counter() - start, max(most, int((command.directory / "peak.txt").read_text())) / 1024)
 
 
-def side_by_side(reference: Command, *ours: Command) -> list[Cost]:
+def side_by_side(reference: Command, *ours: Command, least_runs: int = 1) -> list[Cost]:
     commands = [reference, *ours]
     firsts = [watched(command) for command in commands]
     times: list[list[float]] = [[] for _ in commands]
     # The reference leaves a core free for the watcher, so a long first run of it can count.
     times[0] += [firsts[0].seconds] * (firsts[0].seconds > 10 * SECONDS)
-    while pending := [at for at, runs in enumerate(times) if sum(runs) < SECONDS and len(runs) < RUNS]:
+    while pending := [at for at, runs in enumerate(times) if len(runs) < least_runs or sum(runs) < SECONDS and len(runs) < RUNS]:
         for at in pending:
             times[at].append(timed(commands[at]))
     return [Cost(median(runs), first.megabytes) for runs, first in zip(times, firsts, strict=True)]
