@@ -124,6 +124,19 @@ def test_weak_copy_in_a_module_that_lends_a_name_is_part_of_the_key(lto):
     assert counts(*arguments)["partition"] == (2, 2)
 
 
+@pytest.mark.parametrize(("function", "flags"), [("expf", ["-use_fast_math"]), ("logf", ["-use_fast_math"]), ("tanhf", []), ("expf", [])])
+def test_inline_function_that_one_partition_would_call_with_constants(function, flags):
+    """Alone, the second module would have the function computed by its name, with other last bits."""
+
+    def module(name, argument):
+        calls = "".join(f"p[{at}] = f<{at}>({argument}); " for at in range(40))
+        source = f"template <int N> __device__ float f(float x) {{ return {function}(x + N * 0.07f); }}\n"
+        source += f"__global__ void {name}(float* p) {{ {calls} }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
+        return compile_cuda(name, source, "-arch=lto_90", "-dc", *flags)
+
+    assert counts(*LTO, module("varying", "p[99]"), module("constant", "0.3f"))
+
+
 def family(name, body, header, sm=90):
     """Eight static kernels. Where a module has nothing else, nvcc puts its process number into the names."""
     launches = "".join(f"{name}<{at}><<<1, 1>>>(0);" for at in (5, 2, 7, 0, 3, 6, 1, 4))

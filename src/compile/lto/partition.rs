@@ -1,7 +1,8 @@
 //! Finds the groups of modules that the optimiser treats alike, alone or in the whole program.
 //!
 //! What it does with a function or a variable depends on all of its live users, so those stay together. A weak
-//! function that is small enough to be inlined wherever it is called binds nobody: each module has a copy.
+//! function that is small enough to be inlined wherever it is called binds nobody, unless it calls the maths
+//! library: each module has a copy.
 
 use std::collections::BTreeSet;
 
@@ -38,6 +39,12 @@ pub struct Partition<'s> {
     pub variables: Vec<&'s str>,
     /// The bytes of unoptimised PTX that its kernels reach.
     pub weight: usize,
+}
+
+/// Whether it may be a function of the C library, such as `expf`. Where all callers of its caller pass one constant, the
+/// optimiser computes it by its name before it inlines it, and gets other last bits than from its code.
+fn is_folded_by_name(item: &Item) -> bool {
+    item.kind == Kind::Function && !item.name.starts_with("_Z")
 }
 
 /// The unoptimised PTX of each module.
@@ -110,7 +117,7 @@ impl<'s> Survey<'s> {
             let is_common = names.contains(&*item.name);
             if is_common && item.linkage != Linkage::Private || keeps_variables && item.kind == Kind::Data {
                 let reach: Vec<&Item> = outline.reach(at).into_iter().map(|at| &outline.items[at]).collect();
-                let is_inlined = self.is_always_inlined((module, at));
+                let is_inlined = self.is_same_for_all_users((module, at));
                 let vanishes = |item: &Item| is_inlined && item.is_code() && item.name.contains(MODULE_NAMESPACE);
                 let number = |token: &str| {
                     let mut numbered = reach.iter().enumerate().filter(|(_, item)| vanishes(item));
@@ -124,12 +131,14 @@ impl<'s> Survey<'s> {
         text
     }
 
-    fn is_always_inlined(&self, place: Place) -> bool {
+    fn is_same_for_all_users(&self, place: Place) -> bool {
         // A callee counts once for each call, so a recursion uses up the budget.
         let (mut statements, mut stack) = (0, vec![place]);
         while let Some(place) = stack.pop().map(|place| self.resolve(place)).filter(|_| statements <= ALWAYS_INLINED) {
             let item = self.at(place);
-            if item.is_code() {
+            if is_folded_by_name(item) {
+                return false;
+            } else if item.is_code() {
                 statements += memchr::memchr_iter(b';', item.text.as_bytes()).count();
                 stack.extend(item.uses.iter().map(|&used| (place.0, used)));
             }
@@ -163,7 +172,7 @@ impl<'s> Survey<'s> {
                 // A shared variable's place among the others is that of its first copy, used or not.
                 let first = if item.kind == Kind::Shared { self.definitions[&*item.name].0 } else { module };
                 match *first_users.entry(&*item.name).or_insert(first) {
-                    other if self.is_always_inlined(place) => copied.push((&*item.name, module, other)),
+                    other if self.is_same_for_all_users(place) => copied.push((&*item.name, module, other)),
                     other => groups.join(module, other),
                 }
             }
