@@ -124,17 +124,22 @@ def test_weak_copy_in_a_module_that_lends_a_name_is_part_of_the_key(lto):
     assert counts(*arguments)["partition"] == (2, 2)
 
 
-@pytest.mark.parametrize(("function", "flags"), [("expf", ["-use_fast_math"]), ("logf", ["-use_fast_math"]), ("tanhf", []), ("expf", [])])
-def test_inline_function_that_one_partition_would_call_with_constants(function, flags):
-    """Alone, the second module would have the function computed by its name, with other last bits."""
+INLINE_BODIES = [("x = expf(x + N * 0.07f);", 0), ("x = tanhf(x + N * 0.07f);", 0), ("for (int i = 0; i < n; i++) y = y * y + x + N;", 0)]
+INLINE_BODIES += [("for (int i = 0; i < 5; i++) y = y * y + x + N;", 2), ("y = n > 2 ? y * x + N : y / x;", 2)]
 
-    def module(name, argument):
-        calls = "".join(f"p[{at}] = f<{at}>({argument}); " for at in range(40))
-        source = f"template <int N> __device__ float f(float x) {{ return {function}(x + N * 0.07f); }}\n"
+
+@pytest.mark.parametrize(("body", "partitions"), INLINE_BODIES)
+def test_inline_function_that_one_partition_would_call_with_constants(body, partitions):
+    """Alone, the second module would have them put in before the inlining, which gives the first three other code."""
+
+    def module(name, arguments):
+        calls = "".join(f"p[{at}] = f<{at}>({arguments}); " for at in range(24))
+        source = f"template <int N> __device__ float f(float x, float y, int n) {{ {body} return x + y; }}\n"
         source += f"__global__ void {name}(float* p) {{ {calls} }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
-        return compile_cuda(name, source, "-arch=lto_90", "-dc", *flags)
+        return compile_cuda(name, source, "-arch=lto_90", "-dc")
 
-    assert counts(*LTO, module("varying", "p[99]"), module("constant", "0.3f"))
+    found = counts(*LTO, module("varying", "p[90], p[91], p[92]"), module("constant", "0.3f, p[91], 3"))
+    assert found.get("partition", (0, 0)) == (0, partitions)
 
 
 def family(name, body, header, sm=90):

@@ -1,13 +1,14 @@
 //! Finds the groups of modules that the optimiser treats alike, alone or in the whole program.
 //!
 //! What it does with a function or a variable depends on all of its live users, so those stay together. A weak
-//! function that is small enough to be inlined wherever it is called binds nobody, unless it calls the maths
-//! library: each module has a copy.
+//! function that is small enough to be inlined wherever it is called binds nobody, unless constant arguments
+//! could change it: each module has a copy.
 
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
+use super::constants;
 use super::outline::{Item, Kind, Linkage, Outline};
 use crate::cubin::is_system_call;
 use crate::link::layout::Groups;
@@ -39,12 +40,6 @@ pub struct Partition<'s> {
     pub variables: Vec<&'s str>,
     /// The bytes of unoptimised PTX that its kernels reach.
     pub weight: usize,
-}
-
-/// Whether it may be a function of the C library, such as `expf`. Where all callers of its caller pass one constant, the
-/// optimiser computes it by its name before it inlines it, and gets other last bits than from its code.
-fn is_folded_by_name(item: &Item) -> bool {
-    item.kind == Kind::Function && !item.name.starts_with("_Z")
 }
 
 /// The unoptimised PTX of each module.
@@ -134,16 +129,17 @@ impl<'s> Survey<'s> {
     fn is_same_for_all_users(&self, place: Place) -> bool {
         // A callee counts once for each call, so a recursion uses up the budget.
         let (mut statements, mut stack) = (0, vec![place]);
-        while let Some(place) = stack.pop().map(|place| self.resolve(place)).filter(|_| statements <= ALWAYS_INLINED) {
+        while let Some(place) = stack.pop().map(|place| self.resolve(place)) {
             let item = self.at(place);
-            if is_folded_by_name(item) {
-                return false;
-            } else if item.is_code() {
+            if item.is_code() {
                 statements += memchr::memchr_iter(b';', item.text.as_bytes()).count();
+                if statements > ALWAYS_INLINED || constants::could_change_it(item) {
+                    return false;
+                }
                 stack.extend(item.uses.iter().map(|&used| (place.0, used)));
             }
         }
-        self.at(place).kind == Kind::Function && statements <= ALWAYS_INLINED
+        self.at(place).kind == Kind::Function
     }
 
     /// Without `used`, the host may use anything.
