@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from conftest import NVLINK, OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
+from conftest import OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
 
 LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"]
 KERNEL = ".visible .entry k(.param .u64 p) {{ .reg .u64 a; ld.param.u64 a, [p]; st.u32 [a], {}; }}"
@@ -192,9 +192,7 @@ def test_kernels_and_tables_that_the_pieces_leave_out_come_back(sm):
     arguments = [*LTO, *sources, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
     found = counts(*arguments, arch=f"sm_{sm}")
     assert found["partition"] == (0, 3) and not {"whole program", "whole PTX"} & set(found)
-    os.rename("out.cubin", "divided.cubin")
-    link(*arguments, linker=NVLINK, arch=f"sm_{sm}")
-    run(ROOT / "tools/cubin-diff", "out.cubin", "divided.cubin")
+    assert_links_like_nvlink(*arguments, arch=f"sm_{sm}", env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
 
 
 def test_hit_repeats_warnings_under_the_new_name():

@@ -11,7 +11,6 @@ use crate::workers::Workers;
 #[derive(Default)]
 pub struct Delivery {
     pub in_memory: bool,
-    pub is_command: bool,
     pub outcome: Outcome,
     pub drafts: Vec<(OutputKind, Draft)>,
 }
@@ -44,7 +43,7 @@ impl Delivery {
             self.outcome.outputs.extend(self.drafts.drain(..).map(keep));
         }
         self.drafts.sort_by_key(|(_, draft)| draft.turn());
-        if self.is_command {
+        if workers.is_command {
             self.drafts.iter().for_each(|(_, draft)| draft.hold_replaced_file());
         }
         self.drafts.drain(..).try_for_each(|(_, draft)| draft.commit())

@@ -81,8 +81,7 @@ pub fn run(
     observer: &mut dyn FnMut(&Diagnostic),
 ) -> Outcome {
     let mut report = Report::new(&parser.program_name(), observer);
-    let mut delivery =
-        Delivery { in_memory: settings.in_memory, is_command: settings.is_command, ..Delivery::default() };
+    let mut delivery = Delivery { in_memory: settings.in_memory, ..Delivery::default() };
     let result = catch_unwind(AssertUnwindSafe(|| {
         let (end, absent_target) = release::absent_target(parser, settings).unzip();
         for again in parser.redefined.iter().filter(|again| end.is_none_or(|end| again.position < end)) {

@@ -114,11 +114,12 @@ impl Lto<'_> {
     }
 
     /// Those with which ptxas is to start while the optimiser runs. A host that forked meanwhile would hold the pipes
-    /// open, so only a command does this.
+    /// open, so only a command does this. With a cache, the optimiser may have nothing to do.
     fn likely_options(&self) -> Vec<Arguments> {
         let whole = self.arguments.assembler.clone();
         let partial = whole.iter().cloned().chain([b"-c".into()]).collect();
-        match self.workers.is_command && self.has_per_kernel_options() && self.workers.has_helpers() {
+        let is_safe = self.workers.is_command && self.has_per_kernel_options();
+        match is_safe && self.tools.cache().is_none() && self.workers.has_helpers() {
             false => Vec::new(),
             true if self.is_partial => vec![partial],
             true => vec![whole, partial],
@@ -136,13 +137,13 @@ impl Lto<'_> {
             }
             Optimized::Text(text) => {
                 let outline = (may_divide && text.len() >= WORTH_DIVIDING).then(|| Outline::parse(text)).flatten();
-                match outline.map(|outline| self.assemble_in_batches(&outline, &options)).transpose()?.flatten() {
+                match outline.map(|outline| self.assemble_in_batches(&outline)).transpose()?.flatten() {
                     Some(cubin) => return Ok(cubin),
                     None => text,
                 }
             }
             Optimized::Stitched(outline) => {
-                if may_divide && let Some(cubin) = self.assemble_in_batches(&outline, &options)? {
+                if may_divide && let Some(cubin) = self.assemble_in_batches(&outline)? {
                     return Ok(cubin);
                 }
                 stitched =
@@ -163,18 +164,18 @@ impl Lto<'_> {
         self.run("whole PTX", &Job { tool: Tool::Assembler, options, inputs: vec![text] })
     }
 
-    fn assemble_in_batches(&self, program: &Outline, options: &Arguments) -> Result<Option<Product>> {
+    fn batch_job<'j>(&self, text: &'j str) -> Job<'j> {
+        Job { tool: Tool::Assembler, options: self.arguments.assembler.clone(), inputs: vec![text.as_bytes()] }
+    }
+
+    fn assemble_in_batches(&self, program: &Outline) -> Result<Option<Product>> {
         let batches = Batches::new(program, self.tools.cache().is_some());
         if batches.list.len() < 2 {
             return Ok(None);
         }
         let (count, done) = (batches.list.len(), AtomicUsize::new(0));
         let cubins = self.workers.map(count, 1, |(), at| {
-            let text = batches.text(&batches.list[at]);
-            let cubin = self.run(
-                "batch of kernels",
-                &Job { tool: Tool::Assembler, options: options.clone(), inputs: vec![text.as_bytes()] },
-            );
+            let cubin = self.run("batch of kernels", &self.batch_job(&batches.text(&batches.list[at])));
             (self.progress)(&format!("compiling kernels {}/{count}", done.fetch_add(1, Relaxed) + 1));
             cubin
         });

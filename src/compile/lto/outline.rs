@@ -235,7 +235,7 @@ impl<'t> Outline<'t> {
             text.extend([item.text.split('{').next().unwrap_or_default(), ";\n"]);
         }
         for &at in indices {
-            match self.items[at].first_values().filter(|_| !needs_values(at)) {
+            match (!needs_values(at)).then(|| self.items[at].first_values()).flatten() {
                 Some(start) => text.extend([start, "};\n"]),
                 None => text.extend([&self.items[at].rewritten(|_| None), "\n"]),
             }

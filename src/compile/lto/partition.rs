@@ -114,9 +114,9 @@ impl<'s> Survey<'s> {
                 let reach: Vec<&Item> = outline.reach(at).into_iter().map(|at| &outline.items[at]).collect();
                 let is_inlined = self.is_same_for_all_users((module, at));
                 let vanishes = |item: &Item| is_inlined && item.is_code() && item.name.contains(MODULE_NAMESPACE);
+                let vanishing: Vec<_> = reach.iter().enumerate().filter(|(_, item)| vanishes(item)).collect();
                 let number = |token: &str| {
-                    let mut numbered = reach.iter().enumerate().filter(|(_, item)| vanishes(item));
-                    numbered.find_map(|(at, item)| Some(format!("#{at}{}", item.own_suffix(token)?).into()))
+                    vanishing.iter().find_map(|(at, item)| Some(format!("#{at}{}", item.own_suffix(token)?).into()))
                 };
                 text.extend(reach.iter().map(|item| item.rewritten(number) + "\n"));
             } else if is_common {

@@ -10,7 +10,6 @@ use super::optimize::{Texts, outline};
 use super::outline::{Kind, Outline};
 use super::partition::{Partition, Plan, Survey};
 use super::stitch::Names;
-use crate::compile::job::{Job, Tool};
 use crate::diagnostics::Result;
 
 /// One core has the time to optimise and compile one of so many slices.
@@ -93,9 +92,7 @@ impl<'t> Edit<'_, 't> {
             .retain(|batch| batch.items.iter().any(is_edited) && last_taken.is_none_or(|at| !batch.items.contains(at)));
         let compile = |(): &mut (), at: usize| {
             let text = interrupt().map(|()| batches.text(chosen[at]))?;
-            let job =
-                Job { tool: Tool::Assembler, options: lto.arguments.assembler.clone(), inputs: vec![text.as_bytes()] };
-            lto.tools.run("rehearsed batch", &job, &[], interrupt).map(drop)
+            lto.tools.run("rehearsed batch", &lto.batch_job(&text), &[], interrupt).map(drop)
         };
         lto.workers.map(chosen.len(), 1, compile).map(drop)
     }
