@@ -195,6 +195,23 @@ def test_kernels_and_tables_that_the_pieces_leave_out_come_back(sm):
     assert_links_like_nvlink(*arguments, arch=f"sm_{sm}", env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
 
 
+def test_survey_after_an_edit_skips_what_the_other_partitions_have_inlined():
+    """Each kernel has a `step` of its own. Through it, some reach a function that stays, and a string that every module has."""
+    header = "#include <stdio.h>\ntemplate <int N> static __noinline__ __device__ float stays(float x) { return x * N + 1; }\n"
+    header += "template <int N> static __device__ float step(float x) {\n"
+    header += 'if constexpr (N == 3) x = stays<N>(x); if constexpr (N % 2) printf("%f", x); return x + N; }\n'
+    modules = [family(name, "*p = step<N>(*p);", header) for name in ("one", "two", "three")]
+    arguments = [*LTO, *modules, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
+    before = said_of_jobs(*arguments)
+    family("two", "*p = step<N>(p[1]);", header)
+    after = said_of_jobs(*arguments)
+    assert "partition: 2 reused, 1 compiled" in after and "whole" not in after
+    # A prefix takes in the whole family at first. Then its two ends are enough, and the one that calls `stays`.
+    surveys = [re.search(r"-host-ref-ik=(\S+).* -O0", said)[1] for said in (before, after)]
+    assert [re.findall(r"threeILi(\d)", survey) for survey in surveys] == [[], ["3", "4", "5"]]
+    assert_links_like_nvlink(*arguments, env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
+
+
 def test_hit_repeats_warnings_under_the_new_name():
     for name in ("a.ptx", "b.ptx"):
         Path(name).write_text(PTX_HEADER + ".visible .entry k() .minnctapersm 2 { ret; }")

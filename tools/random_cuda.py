@@ -98,8 +98,13 @@ class Program:
             launches += [f"{name}<<<1, 1>>>(p);"] * (rng.random() < 0.8)
         for name in [f"family{index}_{at}" for at in range(rng.randint(1, 2))] * ("families" in features):
             head, body = f"template <int N> {rng.choice(['', 'static'])}", self.body(rng, 2, callees, data)
-            rare = self.statement(rng, callees, data)
-            text += f"{head} __global__ void {name}(float* p) {{ float x = *p, y = N; {body} if constexpr (N == 4) {{ {rare} }} *p = x + y; }}\n"
+            rare = f"if constexpr (N == 4) {{ {self.statement(rng, callees, data)} }}"
+            if rng.random() < 0.6:
+                # Each kernel has a function of its own, which may or may not be inlined.
+                kind = rng.choice(["", "", "__noinline__"] if "noinline" in features else [""])
+                text += f"{head} {kind} __device__ float {name}_step(float x, float y) {{ {rare} return x + y * N; }}\n"
+                rare = f"y = {name}_step<N>(x, y);"
+            text += f"{head} __global__ void {name}(float* p) {{ float x = *p, y = N; {body} {rare} *p = x + y; }}\n"
             launches += [f"{name}<{n}><<<1, 1>>>(p);" for n in rng.sample(range(9), 6)]
             rng.shuffle(launches)
         launches += [f"common<{rng.randrange(3)}><<<1, 1>>>(p);"] * ("templates" in features)

@@ -25,6 +25,8 @@ pub struct Batch {
     /// It has each kernel that sets a slot or the overlay of shared memory, and the values of all variables. The others
     /// are checked against it.
     pub is_first: bool,
+    /// A further kernel would have gone into it.
+    pub has_room: bool,
     pub weight: usize,
 }
 
@@ -91,12 +93,12 @@ impl<'o> Batches<'o> {
             batch.items.extend(reach);
             batch.weight += weight;
             // Where a batch ends depends on its own kernels alone, so that an edit leaves the other batches as they are.
-            let draw = foldhash::quality::FixedState::default().hash_one(&items[kernel].name) as usize % wanted;
-            if !is_first && (draw < weight || batch.weight > 2 * wanted) {
+            if !is_first && (draw(&items[kernel].name) % wanted < weight || batch.weight > 2 * wanted) {
                 batches.list.push(std::mem::replace(batch, empty()));
             }
         }
-        batches.list.extend(open.into_values().filter(|batch| batch.weight > 0).chain([first]));
+        let unfilled = open.into_values().filter(|batch| batch.weight > 0);
+        batches.list.extend(unfilled.map(|batch| Batch { has_room: true, ..batch }).chain([first]));
         batches.list.sort_by_key(|batch| std::cmp::Reverse(batch.weight));
         batches
     }
@@ -123,6 +125,15 @@ impl<'o> Batches<'o> {
             .map(|group| group.iter().map(|&at| call(&items[at].name, &items[at].text)).collect());
         own + &anchors(self.overlaid.iter().map(store).chain([stores]).chain(calls))
     }
+}
+
+fn draw(kernel: &str) -> usize {
+    foldhash::quality::FixedState::default().hash_one(kernel) as usize
+}
+
+/// The kernel that is the most likely to end a cached batch, whatever their code turns out to be.
+pub fn likeliest_end(kernels: &[&str], among: std::ops::Range<usize>) -> Option<usize> {
+    among.min_by_key(|&at| draw(kernels[at]) % LARGEST_CACHED)
 }
 
 fn anchors(bodies: impl Iterator<Item = String>) -> String {

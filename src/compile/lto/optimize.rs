@@ -63,8 +63,7 @@ impl Lto<'_> {
     }
 
     /// The unoptimised PTX of the whole program. It fails unless that has the code of the modules.
-    fn survey_program<'s>(&self, survey: &'s Survey, plan: &Plan, texts: &'s Texts) -> Result<Outline<'s>> {
-        let sample = Sample::new(survey, plan);
+    fn survey_program<'s>(&self, survey: &'s Survey, sample: &Sample<'s>, texts: &'s Texts) -> Result<Outline<'s>> {
         let kernels = kernel_patterns(&sample.kernels(), survey.items().map(|(_, item)| item));
         // Without a list of variables, their order would be that of a hash table.
         let job = self.job(uses(&kernels, &["*"]).into_iter().chain([UNOPTIMIZED.into()]), self.modules.clone());
@@ -172,8 +171,11 @@ impl Lto<'_> {
             let job = self.partition_job(survey, partition);
             (partition, self.partition_key(survey, partition, &job), job)
         };
-        let mut jobs: Vec<_> = plan.partitions.iter().map(keyed).collect();
-        jobs.sort_by_cached_key(|&(_, key, _)| self.tools.is_cached(key));
+        let (cached, mut jobs): (Vec<_>, Vec<_>) =
+            plan.partitions.iter().map(keyed).partition(|&(_, key, _)| self.tools.is_cached(key));
+        let missing = jobs.len();
+        jobs.extend(cached);
+        let partitions: Vec<&Partition> = jobs.iter().map(|&(partition, ..)| partition).collect();
         let done = AtomicUsize::new(0);
         let optimize = |at: usize| {
             let (_, key, job) = &jobs[at];
@@ -183,14 +185,15 @@ impl Lto<'_> {
         };
         // The survey, and the partitions from `first` on.
         let optimize_from = |first: usize| {
-            self.workers.map(1 + jobs.len() - first, 1, |(), at| match at {
-                0 => self.survey_program(survey, plan, texts),
+            let reused = self.workers.map(jobs.len() - missing, 1, |(), at| optimize(missing + at))?;
+            let known = Vec::from_iter(partitions[missing..].iter().copied().zip(&reused));
+            let fresh = self.workers.map(1 + missing - first, 1, |(), at| match at {
+                0 => self.survey_program(survey, &Sample::new(survey, plan, &known), texts),
                 _ => optimize(first + at - 1),
-            })
+            })?;
+            Ok(fresh.into_iter().chain(reused).collect())
         };
-        let partitions: Vec<&Partition> = jobs.iter().map(|&(partition, ..)| partition).collect();
-        let is_edit = !self.tools.is_cached(jobs[0].1) && self.tools.is_cached(jobs[1].1);
-        let outlines = if is_edit && self.is_worth_rehearsing(partitions[0]) {
+        let outlines = if missing == 1 && self.is_worth_rehearsing(partitions[0]) {
             let edit =
                 Edit { lto: self, survey, plan, partitions: &partitions, texts, is_over: AtomicBool::new(false) };
             edit.optimize(|| optimize(0), &|| optimize_from(1))?

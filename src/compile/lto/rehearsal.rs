@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Lto;
-use super::batches::Batches;
+use super::batches::{self, Batches};
 use super::optimize::{Texts, outline};
 use super::outline::{Kind, Outline};
 use super::partition::{Partition, Plan, Survey};
@@ -63,10 +63,15 @@ impl<'t> Edit<'_, 't> {
         Ok(outlines)
     }
 
-    /// One for each free core. Batches are filled from the last kernel, so that is where they start.
+    /// One for each free core. Batches are filled from the last kernel, so that is where they start. They end
+    /// where a batch should, since half of one is of no use.
     fn slices(&self) -> Vec<Partition<'_>> {
         let (edited, count) = (self.partitions[0], self.lto.workers.reserve_helpers(SLICES).count.max(1));
-        let kernels = edited.kernels.rchunks(edited.kernels.len().div_ceil(SLICES)).take(count);
+        let (all, leeway) = (&edited.kernels, edited.kernels.len() / SLICES / 4);
+        let aim = all.len() * (SLICES - count) / SLICES;
+        let end = batches::likeliest_end(all, aim.saturating_sub(leeway)..aim + leeway).filter(|_| aim > 0);
+        let taken = &all[end.unwrap_or(aim)..];
+        let kernels = taken.rchunks(taken.len().div_ceil(count));
         kernels.map(|kernels| Partition { kernels: kernels.into(), ..edited.clone() }).collect()
     }
 
@@ -83,13 +88,10 @@ impl<'t> Edit<'_, 't> {
         let (lto, edited, interrupt) = (self.lto, self.partitions[0], &|| self.lto.check_unless(&self.is_over));
         let is_edited =
             |&at: &usize| (program.items[at].kind, program.items[at].partition) == (Kind::Kernel, edited.modules[0]);
-        let kernels: Vec<usize> = (0..program.items.len()).filter(is_edited).collect();
-        // The kernels that no slice has would go on filling the batch of this one.
-        let last_taken = kernels.first().filter(|_| kernels.len() < edited.kernels.len());
+        let has_all = (0..program.items.len()).filter(is_edited).count() == edited.kernels.len();
         let batches = Batches::new(program, true);
         let mut chosen = Vec::from_iter(&batches.list);
-        chosen
-            .retain(|batch| batch.items.iter().any(is_edited) && last_taken.is_none_or(|at| !batch.items.contains(at)));
+        chosen.retain(|batch| batch.items.iter().any(is_edited) && (has_all || !batch.has_room));
         let compile = |(): &mut (), at: usize| {
             let text = interrupt().map(|()| batches.text(chosen[at]))?;
             lto.tools.run("rehearsed batch", &lto.batch_job(&text), &[], interrupt).map(drop)

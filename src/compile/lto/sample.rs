@@ -1,11 +1,11 @@
-//! Shortens the survey of the program, which no edit leaves in the cache. Most kernels tell it nothing: they reach
-//! only what an earlier one reaches, and lie between two others of their module. Those are left out, and put back
-//! from their module's own survey.
+//! Shortens the survey of the program, which no edit leaves in the cache. Most kernels tell it nothing: they lie
+//! between two others of their module, and reach only what an earlier one reaches or what is known to be inlined.
+//! Those are left out, and put back from their module's own survey.
 
 use foldhash::{HashMap, HashSet};
 
 use super::outline::{Item, Kind, Outline};
-use super::partition::{Place, Plan, Survey};
+use super::partition::{Partition, Place, Plan, Survey};
 use super::stitch;
 
 /// Kernels that are left out, and the two that they lie between.
@@ -22,7 +22,8 @@ pub struct Sample<'s> {
 }
 
 impl<'s> Sample<'s> {
-    pub fn new(survey: &'s Survey<'s>, plan: &Plan) -> Self {
+    /// `optimized` are the partitions whose results are at hand.
+    pub fn new(survey: &'s Survey<'s>, plan: &Plan, optimized: &[(&Partition, &Outline)]) -> Self {
         let live: HashSet<Place> = plan.roots.iter().copied().collect();
         let mut mentions: HashMap<&str, usize> = HashMap::default();
         survey.items().for_each(|(_, item)| *mentions.entry(&item.name).or_default() += 1);
@@ -32,14 +33,24 @@ impl<'s> Sample<'s> {
             survey.items().filter(|&(place, item)| item.is_code() && (live.contains(&place) || !is_plain(place)));
         let code: Vec<Place> = code.map(|(place, _)| place).collect();
 
+        let known: HashSet<&usize> = optimized.iter().flat_map(|(partition, _)| &partition.modules).collect();
+        let left = optimized.iter().flat_map(|(_, part)| &part.items).map(|item| stitch::stem(&item.name));
+        let left: HashSet<&str> = left.collect();
+        // Such a function needs no place and no name, and has no other copy that could differ.
+        let is_gone = |place: Place| {
+            let Item { kind, name, .. } = survey.at(place);
+            let is_only_copy = *kind == Kind::Function && mentions[&**name] == 1;
+            is_only_copy && known.contains(&place.0) && !left.contains(stitch::stem(name))
+        };
         let mut reached = HashSet::default();
         let mut reaches_more = |kernel: Place| {
-            let (known, mut stack) = (reached.len(), vec![kernel]);
+            let (mut is_more, mut stack) = (false, vec![kernel]);
             while let Some(place) = stack.pop() {
+                is_more |= place != kernel && !is_gone(place);
                 let targets = survey.at(place).uses.iter().map(|&used| survey.resolve((place.0, used)));
                 stack.extend(targets.filter(|&target| reached.insert(target)));
             }
-            reached.len() > known
+            is_more
         };
         let mut gaps = Vec::new();
         for run in code.chunk_by(|&one, &other| one.0 == other.0 && is_plain(one) && is_plain(other)) {
@@ -72,14 +83,27 @@ impl<'s> Sample<'s> {
         for (at, item) in surveyed.items.into_iter().enumerate() {
             positions.push(items.len());
             items.push(item);
-            for &(module, index) in fillings.get(&at).copied().into_iter().flatten() {
-                let outline = &survey.modules[module];
-                let uses = stitch::uses(outline, &outline.items[index]);
-                let uses = uses.map(|used| found.get(&survey.resolve((module, used))).copied());
-                items.push(Item { uses: uses.collect::<Option<_>>()?, ..outline.items[index].clone() });
+            for &kernel in fillings.get(&at).copied().into_iter().flatten() {
+                items.push(Item { uses: self.surveyed_uses(kernel, &found)?, ..survey.at(kernel).clone() });
             }
         }
         items.iter_mut().flat_map(|item| &mut item.uses).for_each(|used| *used = positions[*used]);
         Some(Outline { head: surveyed.head, items })
+    }
+
+    /// What a kernel uses of the items that were `found`, itself or through functions that were not.
+    fn surveyed_uses(&self, kernel: Place, found: &HashMap<Place, usize>) -> Option<Vec<usize>> {
+        let (mut uses, mut seen, mut stack) = (Vec::new(), HashSet::default(), vec![kernel]);
+        while let Some(place @ (module, _)) = stack.pop() {
+            let targets = stitch::uses(&self.survey.modules[module], self.survey.at(place));
+            for target in targets.map(|used| self.survey.resolve((module, used))).filter(|&used| seen.insert(used)) {
+                match found.get(&target) {
+                    Some(&at) => uses.push(at),
+                    None if self.survey.at(target).kind == Kind::Function => stack.push(target),
+                    None => return None,
+                }
+            }
+        }
+        Some(uses)
     }
 }

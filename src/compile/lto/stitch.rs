@@ -14,7 +14,7 @@ use super::partition::{Partition, Place, Plan, Survey};
 const UNNAMED: &str = "__unnamed_";
 
 /// A private name without the numbers that made it unique.
-fn stem(mut name: &str) -> &str {
+pub fn stem(mut name: &str) -> &str {
     while let Some((start, number)) = name.rsplit_once('$')
         && number.parse::<u64>().is_ok()
     {
