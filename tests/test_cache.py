@@ -142,6 +142,26 @@ def test_inline_function_that_one_partition_would_call_with_constants(body, part
     assert found.get("partition", (0, 0)) == (0, partitions)
 
 
+HEADERS_WITH_PRIVATE_ITEMS = {
+    "function": ("inline __noinline__ __device__ float f(float x) { return expf(x) - 42; }", "expf(*p)", "f(3)"),
+    "variable": ("static __device__ float own;\ninline __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
+    "shared": ("static __shared__ float own;\ninline __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
+}
+
+
+@pytest.mark.parametrize("kind", HEADERS_WITH_PRIVATE_ITEMS)
+def test_inline_function_brings_the_private_items_of_its_first_module(kind):
+    """The first module's copy of `f` is taken although only dead code calls it there, so both kernels use one `expf` or `own`."""
+    header, first, second = HEADERS_WITH_PRIVATE_ITEMS[kind]
+
+    def module(name, value, rest=""):
+        source = f"{header}\n__global__ void {name}(float* p) {{ *p = {value}; }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}\n"
+        return compile_cuda(name, source + rest, "-arch=lto_90", "-dc")
+
+    modules = [module("first", first, "__device__ float dead(float x) { return f(x); }"), module("second", second), module("apart", "1")]
+    assert counts(*LTO, *modules)["partition"] == (0, 2)
+
+
 def family(name, body, header, sm=90):
     """Eight static kernels. Where a module has nothing else, nvcc puts its process number into the names."""
     launches = "".join(f"{name}<{at}><<<1, 1>>>(0);" for at in (5, 2, 7, 0, 3, 6, 1, 4))

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use foldhash::{HashMap, HashSet};
 
+/// Starts the names that the optimiser gives to variables without one.
+pub const UNNAMED: &str = "__unnamed_";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Kernel,
@@ -49,6 +52,11 @@ impl Item<'_> {
 
     pub fn is_shared(&self) -> bool {
         matches!(self.kind, Kind::Shared | Kind::DynamicShared)
+    }
+
+    /// A string that the compiler made, and that nothing writes to.
+    pub fn is_literal(&self) -> bool {
+        self.kind == Kind::Data && (self.name.starts_with("$str") || self.name.starts_with(UNNAMED))
     }
 
     /// What follows a variable's name: its dimensions and its values.

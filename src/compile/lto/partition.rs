@@ -2,7 +2,8 @@
 //!
 //! What it does with a function or a variable depends on all of its live users, so those stay together. A weak
 //! function that is small enough to be inlined wherever it is called binds nobody, unless constant arguments
-//! could change it: each module has a copy.
+//! could change it: each module has a copy. Any other also binds the module whose copy the whole program takes, since
+//! that brings along its private functions and variables.
 
 use std::collections::BTreeSet;
 
@@ -137,6 +138,8 @@ impl<'s> Survey<'s> {
                     return false;
                 }
                 stack.extend(item.uses.iter().map(|&used| (place.0, used)));
+            } else if item.linkage == Linkage::Private && !item.is_literal() {
+                return false;
             }
         }
         self.at(place).kind == Kind::Function
@@ -164,15 +167,17 @@ impl<'s> Survey<'s> {
         while let Some(place @ (module, _)) = stack.pop() {
             let item = self.at(place);
             weights[module] += item.text.len();
+            let mut first_copy = None;
             if item.linkage == Linkage::Weak && item.kind != Kind::Kernel {
-                // A shared variable's place among the others is that of its first copy, used or not.
-                let first = if item.kind == Kind::Shared { self.definitions[&*item.name].0 } else { module };
-                match *first_users.entry(&*item.name).or_insert(first) {
-                    other if self.is_same_for_all_users(place) => copied.push((&*item.name, module, other)),
-                    other => groups.join(module, other),
+                let first_user = *first_users.entry(&*item.name).or_insert(module);
+                if self.is_same_for_all_users(place) {
+                    copied.push((&*item.name, module, first_user));
+                } else {
+                    // Used there or not. It also gives a shared variable its place among the others.
+                    first_copy = Some(self.definitions[&*item.name]);
                 }
             }
-            for target in item.uses.iter().map(|&used| self.resolve((module, used))) {
+            for target in item.uses.iter().map(|&used| self.resolve((module, used))).chain(first_copy) {
                 groups.join(module, target.0);
                 stack.extend(seen.insert(target).then_some(target));
             }

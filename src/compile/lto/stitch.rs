@@ -8,10 +8,8 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::outline::{Item, Kind, Outline};
+use super::outline::{Item, Kind, Outline, UNNAMED};
 use super::partition::{Partition, Place, Plan, Survey};
-
-const UNNAMED: &str = "__unnamed_";
 
 /// A private name without the numbers that made it unique.
 pub fn stem(mut name: &str) -> &str {
