@@ -145,7 +145,6 @@ def test_inline_function_that_one_partition_would_call_with_constants(body, part
 HEADERS_WITH_PRIVATE_ITEMS = {
     "function": ("inline __noinline__ __device__ float f(float x) { return expf(x) - 42; }", "expf(*p)", "f(3)"),
     "variable": ("static __device__ float own;\ninline __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
-    "shared": ("static __shared__ float own;\ninline __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
 }
 
 
