@@ -161,6 +161,17 @@ def test_inline_function_brings_the_private_items_of_its_first_module(kind):
     assert counts(*LTO, *modules)["partition"] == (0, 2)
 
 
+NEVER_INLINED = ["inline __noinline__ __device__ float f(float x) { return x * 2; }"]
+NEVER_INLINED += ["static __noinline__ __device__ float g(float x) { return x * 2; }\ninline __device__ float f(float x) { return g(x); }"]
+
+
+@pytest.mark.parametrize("header", NEVER_INLINED)
+def test_function_that_stays_in_the_program_although_each_partition_folds_it(header):
+    source = "\n__global__ void k{0}(float* p) {{ *p = f({0}); }}\nvoid go{0}() {{ k{0}<<<1, 1>>>(0); }}"
+    modules = [compile_cuda(f"m{at}", header + source.format(at), "-arch=lto_90", "-dc") for at in (1, 2)]
+    assert counts(*LTO, *modules)["whole program"] == (0, 1)
+
+
 def family(name, body, header, sm=90):
     """Eight static kernels. Where a module has nothing else, nvcc puts its process number into the names."""
     launches = "".join(f"{name}<{at}><<<1, 1>>>(0);" for at in (5, 2, 7, 0, 3, 6, 1, 4))

@@ -8,6 +8,7 @@ mod optimize;
 mod outline;
 mod partition;
 mod rehearsal;
+mod remarks;
 mod sample;
 mod stitch;
 

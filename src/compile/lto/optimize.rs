@@ -11,7 +11,7 @@ use super::partition::{Partition, Plan, Survey, Used};
 use super::rehearsal::Edit;
 use super::sample::Sample;
 use super::stitch::Names;
-use super::{Lto, Optimized};
+use super::{Lto, Optimized, remarks};
 use crate::compile::cache::Key;
 use crate::compile::job::{Job, Product, Tool};
 use crate::diagnostics::{Problem, Result};
@@ -144,7 +144,10 @@ impl Lto<'_> {
         let items = modules.iter().flat_map(|&at| &survey.modules[at].items);
         let kernels = kernel_patterns(&partition.kernels, items);
         let variables = if self.host.is_some() { &partition.variables[..] } else { &["*"] };
-        self.job(uses(&kernels, variables), modules.iter().map(|&at| self.modules[at]).collect())
+        self.job(
+            uses(&kernels, variables).into_iter().chain([remarks::OPTION.into()]),
+            modules.iter().map(|&at| self.modules[at]).collect(),
+        )
     }
 
     /// A module that is there for its names counts by its [`Survey::surface`], so that an edit of its code
@@ -152,8 +155,7 @@ impl Lto<'_> {
     fn partition_key(&self, survey: &Survey, partition: &Partition, job: &Job) -> Option<Key> {
         self.tools.cache()?;
         let is_guest = |at| at > 0 && !partition.modules.contains(&at);
-        let names =
-            partition.modules.iter().flat_map(|&at| &survey.modules[at].items).map(|item| &*item.name).collect();
+        let names = survey.names_in(partition);
         let surface = |&at: &usize| is_guest(at).then(|| survey.surface(at, &names, self.host.is_none()));
         let surfaces: Vec<_> = partition.inputs.iter().map(surface).collect();
         let inputs = job.inputs.iter().zip(&surfaces);
@@ -178,9 +180,12 @@ impl Lto<'_> {
         let partitions: Vec<&Partition> = jobs.iter().map(|&(partition, ..)| partition).collect();
         let done = AtomicUsize::new(0);
         let optimize = |at: usize| {
-            let (_, key, job) = &jobs[at];
+            let (partition, key, job) = &jobs[at];
             let ptx = self.tools.run_under(*key, "partition", job, &self.names, &|| self.workers.check_cancelled())?;
             (self.progress)(&format!("optimising partitions {}/{}", done.fetch_add(1, Relaxed) + 1, jobs.len()));
+            if !survey.allows_calls(plan, partition, remarks::never_inlined(&ptx.messages)) {
+                return Err(Problem::Cancelled.into());
+            }
             outline(ptx, texts)
         };
         // The survey, and the partitions from `first` on.
@@ -209,9 +214,12 @@ impl Lto<'_> {
     }
 }
 
-/// It fails if the optimiser said anything: that would number the modules in another way than for the whole program.
+/// It fails if the optimiser warned: that would number the modules in another way than for the whole program.
 pub(super) fn outline(ptx: Product, texts: &Texts) -> Result<Outline<'_>> {
-    Ok(ptx.messages.is_empty().then(|| Outline::parse(texts.alloc(ptx.bytes))).flatten().ok_or(Problem::Cancelled)?)
+    Ok(remarks::is_all(&ptx.messages)
+        .then(|| Outline::parse(texts.alloc(ptx.bytes)))
+        .flatten()
+        .ok_or(Problem::Cancelled)?)
 }
 
 fn is_math_option(option: &[u8]) -> bool {

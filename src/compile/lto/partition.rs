@@ -54,7 +54,7 @@ pub struct Plan<'s> {
     pub partitions: Vec<Partition<'s>>,
     /// The live kernels, and the variables that stay without them.
     pub roots: Vec<Place>,
-    /// The functions that several partitions are expected to inline.
+    /// The functions that must be inlined, since no one partition has all their users.
     pub inlined: HashSet<&'s str>,
 }
 
@@ -127,6 +127,28 @@ impl<'s> Survey<'s> {
         text
     }
 
+    /// Whether the plan holds although a partition did not inline these functions.
+    pub fn allows_calls<'n>(
+        &self,
+        plan: &Plan,
+        partition: &Partition,
+        mut names: impl Iterator<Item = &'n str>,
+    ) -> bool {
+        let own = self.names_in(partition);
+        // A cached result knows a static function of another module by an earlier name.
+        let is_foreign = |name: &str| name.contains(MODULE_NAMESPACE) && !own.contains(name);
+        names.all(|name| !plan.inlined.contains(name) && !is_foreign(name))
+    }
+
+    pub fn names_in(&self, partition: &Partition) -> HashSet<&'s str> {
+        partition.modules.iter().flat_map(|&at| &self.modules[at].items).map(|item| &*item.name).collect()
+    }
+
+    fn private_callees(&self, (module, index): Place) -> impl Iterator<Item = &'s str> {
+        let reach = self.modules[module].reach(index).into_iter().map(move |at| self.at((module, at)));
+        reach.filter(|item| item.is_code() && item.linkage == Linkage::Private).map(|item| &*item.name)
+    }
+
     fn is_same_for_all_users(&self, place: Place) -> bool {
         // A callee counts once for each call, so a recursion uses up the budget.
         let (mut statements, mut stack) = (0, vec![place]);
@@ -171,7 +193,7 @@ impl<'s> Survey<'s> {
             if item.linkage == Linkage::Weak && item.kind != Kind::Kernel {
                 let first_user = *first_users.entry(&*item.name).or_insert(module);
                 if self.is_same_for_all_users(place) {
-                    copied.push((&*item.name, module, first_user));
+                    copied.push((place, first_user));
                 } else {
                     // Used there or not. It also gives a shared variable its place among the others.
                     first_copy = Some(self.definitions[&*item.name]);
@@ -220,11 +242,15 @@ impl<'s> Survey<'s> {
         }
         partitions.retain(|partition| partition.weight > 0);
         partitions.sort_by_key(|partition| std::cmp::Reverse(partition.weight));
-        let inlined = copied
-            .into_iter()
-            .filter(|&(_, one, other)| groups.first(one) != groups.first(other))
-            .map(|(name, ..)| name)
-            .collect();
+        let mut inlined = HashSet::default();
+        for (place, first_user) in copied {
+            let (name, own) = (&*self.at(place).name, groups.first(place.0));
+            inlined.extend((groups.first(first_user) != own).then_some(name));
+            let first_copy = self.definitions[name];
+            if groups.first(first_copy.0) != own {
+                inlined.extend(self.private_callees(place).chain(self.private_callees(first_copy)));
+            }
+        }
         Plan { partitions, roots, inlined }
     }
 }
