@@ -11,9 +11,11 @@ pub fn is_all(messages: &str) -> bool {
 
 /// The functions that were called, and that may never be inlined.
 pub fn never_inlined(messages: &str) -> impl Iterator<Item = &str> {
-    let refusals = messages.lines().filter(|line| line.contains("because it should never be inlined"));
-    // A copy of a function has a number after a dot.
-    refusals.filter_map(|line| {
-        line.split(" not inlined into ").next()?.rsplit(' ').next()?.trim_matches('\'').split('.').next()
+    // From sm_100 on, names are quoted, and an early pass says this of any function.
+    let refusals = messages.lines().filter(|line| !line.contains("delaying inlining"));
+    refusals.filter(|line| line.contains("it should never be inlined")).filter_map(|line| {
+        let name = line.split(" not inlined into ").next()?.rsplit(' ').next()?.trim_matches('\'');
+        // A copy of a function has a number after a dot.
+        name.split('.').next()
     })
 }
