@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ptx_cases import CASES
 from random_cuda import Program
+from random_header import HeaderProgram
 from random_program import program
 
 TOOLS = Path(__file__).resolve().parent
@@ -163,7 +164,8 @@ def from_ptx(recipe: Recipe, work: Path) -> Job:
 
 def from_cuda(recipe: Recipe, work: Path) -> Iterator[Job]:
     """A random program without a cache, with an empty one, and after an edit."""
-    program, (arch, *flags) = Program(int(recipe.source.split("/")[1])), recipe.config.split()
+    seed, (arch, *flags) = int(recipe.source.split("/")[1]), recipe.config.split()
+    program = HeaderProgram(seed) if seed % 2 else Program(seed)
 
     def compile_file(index: int) -> str:
         (work / f"m{index}.cu").write_text(program.file(index))
