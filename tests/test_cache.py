@@ -165,11 +165,14 @@ NEVER_INLINED = ["inline __noinline__ __device__ float f(float x) { return x * 2
 NEVER_INLINED += ["static __noinline__ __device__ float g(float x) { return x * 2; }\ninline __device__ float f(float x) { return g(x); }"]
 
 
-@pytest.mark.parametrize("header", NEVER_INLINED)
-def test_function_that_stays_in_the_program_although_each_partition_folds_it(header):
+@pytest.mark.parametrize("sm", [90, 120])
+@pytest.mark.parametrize("header", NEVER_INLINED, ids=["itself", "callee"])
+def test_function_that_stays_in_the_program_although_each_partition_folds_it(header, sm):
+    """The optimisers of these targets word their remarks differently."""
     source = "\n__global__ void k{0}(float* p) {{ *p = f({0}); }}\nvoid go{0}() {{ k{0}<<<1, 1>>>(0); }}"
-    modules = [compile_cuda(f"m{at}", header + source.format(at), "-arch=lto_90", "-dc") for at in (1, 2)]
-    assert counts(*LTO, *modules)["whole program"] == (0, 1)
+    for text, is_whole in [(header, True), (header.replace("__noinline__", ""), False)]:
+        modules = [compile_cuda(f"m{at}", text + source.format(at), f"-arch=lto_{sm}", "-dc") for at in (1, 2)]
+        assert ("whole program" in counts(*LTO, *modules, arch=f"sm_{sm}")) == is_whole
 
 
 def family(name, body, header, sm=90):
@@ -198,6 +201,27 @@ def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
     compiled = "".join(Path(path).read_text() for path in re.findall(r"^ptxas .* (\S+)$", said, re.M))
     kernels = re.findall(r"\.entry \w+_Z\d+([a-z]+)", compiled)
     assert kernels == ["first"] * 8
+
+
+def stamped(name, value):
+    """Its static names end in a hash of the name of its first external function, which `value` changes."""
+    source = "static __device__ float table[9];\nstatic __shared__ float tile[9];\n"
+    source += "static __noinline__ __device__ float f(float x) { return table[(int)x]++; }\n"
+    source += "static __global__ void shares(float* p) { tile[threadIdx.x] = *p; *p = tile[1]; }\n"
+    source += "template <int N> static __global__ void k(float* p) { for (int i = 0; i < 30; i++) *p /= f(expf(p[i + N])); }\n"
+    launches = "".join(f"k<{at}><<<1, 1>>>(0);" for at in range(8))
+    source += f"void launch_all_of_{value}() {{ {launches} shares<<<1, 1>>>(0); }}"
+    compile_cuda(name, source, "-arch=lto_90", "-dc", "-o", f"{value}.o")
+    return f"{value}.o"
+
+
+def test_batches_are_reused_when_only_the_stamp_in_static_names_changes():
+    others = [*LTO, stamped("one", "first"), f"-L{TOOLKIT}/lib", "-lcudadevrt"]
+    batches = counts(*others, stamped("two", "before"))["batch of kernels"][1]
+    assert counts(*others, stamped("two", "after"))["batch of kernels"] == (batches, 0) and batches > 2
+    assert_links_like_nvlink(*others, "after.o", env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
+    # Two compiles of one file differ only in their stamps.
+    assert "whole PTX" not in counts(*others, "before.o", "after.o")
 
 
 def test_rehearsal_of_a_heavy_edit_leaves_the_output_alone(lto):

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use super::outline::{Kind, Outline};
+use super::stamps::{self, Stamps};
+use crate::compile::job::Product;
 
 pub const ANCHOR: &str = "__nvlink_rs_anchor";
 /// In bytes of PTX. A smaller batch takes less time than ptxas takes to start.
@@ -40,6 +42,7 @@ pub struct Batches<'o> {
     externals: Vec<Vec<usize>>,
     /// A shared variable that several kernels reach. With one, ptxas aligns the memory of all kernels alike.
     overlaid: Option<usize>,
+    stamps: Option<Stamps>,
     pub list: Vec<Batch>,
 }
 
@@ -57,6 +60,7 @@ impl<'o> Batches<'o> {
             shared,
             externals: Vec::new(),
             overlaid: None,
+            stamps: is_cached.then(|| Stamps::new(program)).flatten(),
             list: Vec::new(),
         };
         let holds_shared: Vec<bool> = items
@@ -103,7 +107,17 @@ impl<'o> Batches<'o> {
         batches
     }
 
+    /// What ptxas is to compile. Its result goes through [`Self::with_real_names`].
     pub fn text(&self, batch: &Batch) -> String {
+        let text = self.stamped_text(batch);
+        self.stamps.as_ref().map(|stamps| stamps.blank(&text)).unwrap_or(text)
+    }
+
+    pub fn with_real_names(&self, cubin: Product) -> Product {
+        self.stamps.as_ref().map(|stamps| stamps.restore(&cubin)).unwrap_or(cubin)
+    }
+
+    fn stamped_text(&self, batch: &Batch) -> String {
         let data = if batch.has_data { &self.data[..] } else { &[] };
         let mut indices = Vec::from_iter(batch.items.iter().chain(&self.shared).chain(data).copied());
         indices.sort_unstable();
@@ -128,7 +142,7 @@ impl<'o> Batches<'o> {
 }
 
 fn draw(kernel: &str) -> usize {
-    foldhash::quality::FixedState::default().hash_one(kernel) as usize
+    foldhash::quality::FixedState::default().hash_one(stamps::lasting_name(kernel)) as usize
 }
 
 /// The kernel that is the most likely to end a cached batch, whatever their code turns out to be.

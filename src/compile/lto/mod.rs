@@ -10,6 +10,7 @@ mod partition;
 mod rehearsal;
 mod remarks;
 mod sample;
+mod stamps;
 mod stitch;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -178,7 +179,7 @@ impl Lto<'_> {
         let cubins = self.workers.map(count, 1, |(), at| {
             let cubin = self.run("batch of kernels", &self.batch_job(&batches.text(&batches.list[at])));
             (self.progress)(&format!("compiling kernels {}/{count}", done.fetch_add(1, Relaxed) + 1));
-            cubin
+            cubin.map(|cubin| batches.with_real_names(cubin))
         });
         let Some(cubins) = self.attempt(cubins)? else { return Ok(None) };
         let kernels = program.items.iter().rev().filter(|item| item.kind == Kind::Kernel);
