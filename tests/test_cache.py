@@ -175,6 +175,22 @@ def test_function_that_stays_in_the_program_although_each_partition_folds_it(hea
         assert ("whole program" in counts(*LTO, *modules, arch=f"sm_{sm}")) == is_whole
 
 
+@pytest.mark.parametrize("sm", [90, 120])
+@pytest.mark.parametrize("head", ["inline", "__forceinline__"])
+def test_copies_of_a_function_are_compared_despite_the_alignment_of_a_struct(head, sm):
+    """For sm_120, the whole program aligns `Trio` in another way than a module does."""
+
+    def module(name, value):
+        source = "struct Trio { float a, b, c; };\ninline __device__ float pick(Trio t) { return t.a / t.b + t.c; }\n"
+        source += f"{head} __device__ float f(float x) {{ return pick({{2, {value}, x}}); }}\n"
+        source += f"__global__ void {name}(float* p) {{ *p = f(*p); }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
+        return compile_cuda(name, source, f"-arch=lto_{sm}", "-dc")
+
+    first = module("first", 3)
+    assert "whole program" not in counts(*LTO, first, module("same", 3), arch=f"sm_{sm}")
+    assert "whole program" in counts(*LTO, first, module("other", 5), arch=f"sm_{sm}")
+
+
 def family(name, body, header, sm=90):
     """Eight static kernels. Where a module has nothing else, nvcc puts its process number into the names."""
     launches = "".join(f"{name}<{at}><<<1, 1>>>(0);" for at in (5, 2, 7, 0, 3, 6, 1, 4))

@@ -4,6 +4,7 @@
 mod batches;
 mod constants;
 mod join;
+mod likeness;
 mod optimize;
 mod outline;
 mod partition;

@@ -210,6 +210,11 @@ impl<'t> Outline<'t> {
         Some(uses)
     }
 
+    /// A whole program may declare shared variables inside its functions.
+    pub fn uses_but_shared(&self, item: &Item) -> impl Iterator<Item = usize> {
+        item.uses.iter().copied().filter(|&used| !self.items[used].is_shared())
+    }
+
     pub fn indices(&self) -> HashMap<&str, usize> {
         self.items.iter().map(|item| &*item.name).zip(0..).collect()
     }

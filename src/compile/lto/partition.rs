@@ -89,6 +89,11 @@ impl<'s> Survey<'s> {
         &self.modules[module].items[index]
     }
 
+    /// The definition that the whole program takes for a weak item.
+    pub fn first_copy(&self, place: Place) -> Place {
+        self.definitions[&*self.at(place).name]
+    }
+
     /// The definition that a partition takes for the item at `place`: that very copy, if all are weak.
     pub fn resolve(&self, place: Place) -> Place {
         let item = self.at(place);
@@ -196,7 +201,7 @@ impl<'s> Survey<'s> {
                     copied.push((place, first_user));
                 } else {
                     // Used there or not. It also gives a shared variable its place among the others.
-                    first_copy = Some(self.definitions[&*item.name]);
+                    first_copy = Some(self.first_copy(place));
                 }
             }
             for target in item.uses.iter().map(|&used| self.resolve((module, used))).chain(first_copy) {
@@ -246,7 +251,7 @@ impl<'s> Survey<'s> {
         for (place, first_user) in copied {
             let (name, own) = (&*self.at(place).name, groups.first(place.0));
             inlined.extend((groups.first(first_user) != own).then_some(name));
-            let first_copy = self.definitions[name];
+            let first_copy = self.first_copy(place);
             if groups.first(first_copy.0) != own {
                 inlined.extend(self.private_callees(place).chain(self.private_callees(first_copy)));
             }

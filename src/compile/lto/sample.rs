@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::outline::{Item, Kind, Outline};
 use super::partition::{Partition, Place, Plan, Survey};
-use super::stitch;
+use super::{likeness, stitch};
 
 /// Kernels that are left out, and the two that they lie between.
 struct Gap {
@@ -73,7 +73,7 @@ impl<'s> Sample<'s> {
     /// The survey of the whole program, from that of the sample. `None` unless that has the modules' very code, and
     /// nothing in the gaps.
     pub fn complete(&self, surveyed: Outline<'s>) -> Option<Outline<'s>> {
-        let (survey, found) = (self.survey, stitch::matches(self.survey, &self.roots, &surveyed)?);
+        let (survey, found) = (self.survey, likeness::matches(self.survey, &self.roots, &surveyed)?);
         let mut fillings = HashMap::default();
         for gap in &self.gaps {
             let [before, after] = gap.ends.map(|end| found[&end]);
@@ -95,7 +95,7 @@ impl<'s> Sample<'s> {
     fn surveyed_uses(&self, kernel: Place, found: &HashMap<Place, usize>) -> Option<Vec<usize>> {
         let (mut uses, mut seen, mut stack) = (Vec::new(), HashSet::default(), vec![kernel]);
         while let Some(place @ (module, _)) = stack.pop() {
-            let targets = stitch::uses(&self.survey.modules[module], self.survey.at(place));
+            let targets = self.survey.modules[module].uses_but_shared(self.survey.at(place));
             for target in targets.map(|used| self.survey.resolve((module, used))).filter(|&used| seen.insert(used)) {
                 match found.get(&target) {
                     Some(&at) => uses.push(at),

@@ -4,12 +4,11 @@
 //! unoptimised PTX of the whole program. Each function here gives up where it cannot be sure.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
 use super::outline::{Item, Kind, Outline, UNNAMED};
-use super::partition::{Partition, Place, Plan, Survey};
+use super::partition::{Partition, Plan, Survey};
 
 /// A private name without the numbers that made it unique.
 pub fn stem(mut name: &str) -> &str {
@@ -24,42 +23,6 @@ pub fn stem(mut name: &str) -> &str {
 /// What stays the same when a private item is linked with other modules and optimised.
 fn class<'i>(item: &'i Item) -> (Kind, &'i str, &'i str) {
     (item.kind, stem(&item.name), if item.is_code() { "" } else { item.contents() })
-}
-
-/// What an item uses but shared variables, which a whole program may declare inside its functions.
-pub fn uses<'o>(outline: &'o Outline, item: &'o Item) -> impl Iterator<Item = usize> + 'o {
-    item.uses.iter().copied().filter(|&used| !outline.items[used].is_shared())
-}
-
-/// An item's text without what depends on the modules around it.
-fn plain(outline: &Outline, item: &Item) -> String {
-    let numbers: HashMap<&str, usize> = uses(outline, item).map(|used| &*outline.items[used].name).zip(0..).collect();
-    let text = item.rewritten(|token| match item.own_suffix(token) {
-        Some(rest) => Some(rest.to_string().into()),
-        None => numbers.get(token).map(|number| format!("#{number}").into()),
-    });
-    let lines = text.trim_start_matches(".visible ").trim_start_matches(".weak ").lines();
-    lines.filter(|line| !line.starts_with("\t.shared") && !line.starts_with("\t// demoted")).collect()
-}
-
-/// The index in `whole` of all that `roots` reach. `None` unless the partitions have the very code that the whole
-/// program has: weak copies may differ, for one.
-pub fn matches(survey: &Survey, roots: &[Place], whole: &Outline) -> Option<HashMap<Place, usize>> {
-    let indices = whole.indices();
-    let roots = roots.iter().filter(|&&root| survey.at(root).is_code() || survey.is_global(&survey.at(root).name));
-    let roots = roots.map(|&root| Some((root, *indices.get(&*survey.at(root).name)?)));
-    let (mut stack, mut seen) = (roots.collect::<Option<Vec<_>>>()?, BTreeSet::new());
-    while let Some((place, index)) = stack.pop() {
-        let (module, own, other) = (&survey.modules[place.0], survey.at(place), &whole.items[index]);
-        if !seen.insert((place, index)) || own.kind == Kind::External {
-            continue;
-        }
-        if plain(module, own) != plain(whole, other) {
-            return None;
-        }
-        stack.extend(uses(module, own).map(|used| survey.resolve((place.0, used))).zip(uses(whole, other)));
-    }
-    Some(seen.into_iter().collect())
 }
 
 pub struct Names<'w> {
