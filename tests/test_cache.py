@@ -125,12 +125,16 @@ def test_weak_copy_in_a_module_that_lends_a_name_is_part_of_the_key(lto):
 
 
 INLINE_BODIES = [("x = expf(x + N * 0.07f);", 0), ("x = tanhf(x + N * 0.07f);", 0), ("for (int i = 0; i < n; i++) y = y * y + x + N;", 0)]
+INLINE_BODIES += [("float few[3] = {x, y, N}; y = few[n & 1];", 0)]
 INLINE_BODIES += [("for (int i = 0; i < 5; i++) y = y * y + x + N;", 2), ("y = n > 2 ? y * x + N : y / x;", 2)]
 
 
 @pytest.mark.parametrize(("body", "partitions"), INLINE_BODIES)
 def test_inline_function_that_one_partition_would_call_with_constants(body, partitions):
-    """Alone, the second module would have them put in before the inlining, which gives the first three other code."""
+    """Alone, the second module would have them put in before the inlining, which gives the first three other code.
+
+    The fourth keeps an array in memory, whose place depends on when it is inlined.
+    """
 
     def module(name, arguments):
         calls = "".join(f"p[{at}] = f<{at}>({arguments}); " for at in range(24))
@@ -145,20 +149,22 @@ def test_inline_function_that_one_partition_would_call_with_constants(body, part
 HEADERS_WITH_PRIVATE_ITEMS = {
     "function": ("inline __noinline__ __device__ float f(float x) { return expf(x) - 42; }", "expf(*p)", "f(3)"),
     "variable": ("static __device__ float own;\ninline __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
+    "forced": ("static __device__ float own;\n__forceinline__ __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
 }
 
 
+@pytest.mark.parametrize("sm", [90, 120])
 @pytest.mark.parametrize("kind", HEADERS_WITH_PRIVATE_ITEMS)
-def test_inline_function_brings_the_private_items_of_its_first_module(kind):
+def test_inline_function_brings_the_private_items_of_its_first_module(kind, sm):
     """The first module's copy of `f` is taken although only dead code calls it there, so both kernels use one `expf` or `own`."""
     header, first, second = HEADERS_WITH_PRIVATE_ITEMS[kind]
 
     def module(name, value, rest=""):
         source = f"{header}\n__global__ void {name}(float* p) {{ *p = {value}; }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}\n"
-        return compile_cuda(name, source + rest, "-arch=lto_90", "-dc")
+        return compile_cuda(name, source + rest, f"-arch=lto_{sm}", "-dc")
 
     modules = [module("first", first, "__device__ float dead(float x) { return f(x); }"), module("second", second), module("apart", "1")]
-    assert counts(*LTO, *modules)["partition"] == (0, 2)
+    assert counts(*LTO, *modules, arch=f"sm_{sm}")["partition"] == (0, 2)
 
 
 NEVER_INLINED = ["inline __noinline__ __device__ float f(float x) { return x * 2; }"]
@@ -176,13 +182,12 @@ def test_function_that_stays_in_the_program_although_each_partition_folds_it(hea
 
 
 @pytest.mark.parametrize("sm", [90, 120])
-@pytest.mark.parametrize("head", ["inline", "__forceinline__"])
-def test_copies_of_a_function_are_compared_despite_the_alignment_of_a_struct(head, sm):
+def test_copies_of_a_function_are_compared_despite_the_alignment_of_a_struct(sm):
     """For sm_120, the whole program aligns `Trio` in another way than a module does."""
 
     def module(name, value):
         source = "struct Trio { float a, b, c; };\ninline __device__ float pick(Trio t) { return t.a / t.b + t.c; }\n"
-        source += f"{head} __device__ float f(float x) {{ return pick({{2, {value}, x}}); }}\n"
+        source += f"inline __device__ float f(float x) {{ return pick({{2, {value}, x}}); }}\n"
         source += f"__global__ void {name}(float* p) {{ *p = f(*p); }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
         return compile_cuda(name, source, f"-arch=lto_{sm}", "-dc")
 

@@ -2,7 +2,7 @@
 //! that is known to leave the code as it is, and is otherwise done in one piece.
 
 mod batches;
-mod constants;
+mod inlining;
 mod join;
 mod likeness;
 mod optimize;

@@ -59,7 +59,7 @@ impl Lto<'_> {
 
     /// Every function of one module, with its linkage.
     fn module_survey(&self, module: usize) -> Job<'_> {
-        self.job([UNOPTIMIZED.into(), PARTIAL.into()], vec![self.modules[module]])
+        self.job([UNOPTIMIZED, PARTIAL, remarks::OPTION].map(Vec::from), vec![self.modules[module]])
     }
 
     /// The unoptimised PTX of the whole program. It fails unless that has the code of the modules.
@@ -120,11 +120,13 @@ impl Lto<'_> {
         let surveyed = self.workers.map(order.len(), 1, |(), at| {
             let ptx =
                 interrupt().and_then(|()| self.tools.run("survey of a module", &job(order[at]), &[], interrupt))?;
-            Ok((order[at], Outline::parse(texts.alloc(ptx.bytes)).ok_or(Problem::Cancelled)?))
+            let forced = BTreeSet::from_iter(remarks::forced(&ptx.messages)).into_iter().map(String::from).collect();
+            Ok((order[at], (Outline::parse(texts.alloc(ptx.bytes)).ok_or(Problem::Cancelled)?, forced)))
         });
         let mut surveyed = surveyed.ok()?;
         surveyed.sort_by_key(|&(at, _)| at);
-        let survey = Survey::new(outlines.get_or_init(|| surveyed.into_iter().map(|(_, outline)| outline).collect()))?;
+        let (modules, forced) = surveyed.into_iter().map(|(_, module)| module).unzip();
+        let survey = Survey::new(outlines.get_or_init(|| modules), forced)?;
         let used = self.host.as_ref().map(|host| Used {
             kernels: if host.kernels.is_empty() {
                 [&b"*"[..]].into_iter().collect()

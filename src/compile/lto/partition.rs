@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::constants;
+use super::inlining;
 use super::outline::{Item, Kind, Linkage, Outline};
 use crate::cubin::is_system_call;
 use crate::link::layout::Groups;
@@ -19,6 +19,8 @@ use crate::link::patterns::Patterns;
 const ALWAYS_INLINED: usize = 100;
 /// In the names of static functions. What follows it may hold the compiler's process number.
 const MODULE_NAMESPACE: &str = "_INTERNAL_";
+/// Starts the unmangled names of the toolkit's functions, of which each module has private copies.
+const COMPILERS_OWN: &str = "__";
 
 /// A module, and an item's index in it.
 pub type Place = (usize, usize);
@@ -46,6 +48,8 @@ pub struct Partition<'s> {
 /// The unoptimised PTX of each module.
 pub struct Survey<'s> {
     pub modules: &'s [Outline<'s>],
+    /// For each module, the `__forceinline__` functions that its PTX no longer shows.
+    forced: Vec<Vec<String>>,
     definitions: HashMap<&'s str, Place>,
 }
 
@@ -60,8 +64,8 @@ pub struct Plan<'s> {
 
 impl<'s> Survey<'s> {
     /// `None` unless the modules are a whole program.
-    pub fn new(modules: &'s [Outline<'s>]) -> Option<Self> {
-        let mut survey = Survey { modules, definitions: HashMap::default() };
+    pub fn new(modules: &'s [Outline<'s>], forced: Vec<Vec<String>>) -> Option<Self> {
+        let mut survey = Survey { modules, forced, definitions: HashMap::default() };
         let is_global_definition = |item: &Item| {
             item.linkage != Linkage::Private && !matches!(item.kind, Kind::External | Kind::DynamicShared)
         };
@@ -156,20 +160,21 @@ impl<'s> Survey<'s> {
 
     fn is_same_for_all_users(&self, place: Place) -> bool {
         // A callee counts once for each call, so a recursion uses up the budget.
-        let (mut statements, mut stack) = (0, vec![place]);
+        let (mut statements, mut stack, mut code) = (0, vec![place], Vec::new());
         while let Some(place) = stack.pop().map(|place| self.resolve(place)) {
             let item = self.at(place);
             if item.is_code() {
                 statements += memchr::memchr_iter(b';', item.text.as_bytes()).count();
-                if statements > ALWAYS_INLINED || constants::could_change_it(item) {
+                if statements > ALWAYS_INLINED || inlining::constants_could_change(item) {
                     return false;
                 }
                 stack.extend(item.uses.iter().map(|&used| (place.0, used)));
+                code.push(item);
             } else if item.linkage == Linkage::Private && !item.is_literal() {
                 return false;
             }
         }
-        self.at(place).kind == Kind::Function
+        self.at(place).kind == Kind::Function && !inlining::may_keep_a_frame(&code)
     }
 
     /// Without `used`, the host may use anything.
@@ -220,6 +225,16 @@ impl<'s> Survey<'s> {
             for (name, &definition) in targets.filter(|&(_, &definition)| !self.at(definition).is_code()) {
                 let first = if self.at(definition).linkage == Linkage::Weak { place.0 } else { definition.0 };
                 groups.join(place.0, *first_users.entry(name).or_insert(first));
+            }
+        }
+
+        // Nothing shows which private items the first copy of such a function brings along.
+        let mut first_holders = HashMap::default();
+        for (module, names) in self.forced.iter().enumerate() {
+            for name in names.iter().filter(|name| !name.starts_with(COMPILERS_OWN)) {
+                let first = self.definitions.get(name.as_str()).map_or(module, |definition| definition.0);
+                groups.join(module, *first_holders.entry(name).or_insert(first));
+                groups.join(module, first);
             }
         }
 

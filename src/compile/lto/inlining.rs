@@ -1,15 +1,23 @@
-//! Where all callers of a function pass one constant, the optimiser puts that in before it inlines the function. It may
-//! do so in a partition and not in the whole program. For most code the order makes no difference; this finds the rest.
+//! Where all callers of a function pass one constant, the optimiser puts that in before it inlines the function, and it
+//! inlines one with a single caller early. It may do so in a partition and not in the whole program. For most code the
+//! order makes no difference; this finds the rest.
 
 use foldhash::HashSet;
 
 use super::outline::{Item, Kind};
 
 /// `item` is unoptimised.
-pub fn could_change_it(item: &Item) -> bool {
+pub fn constants_could_change(item: &Item) -> bool {
     // One of the C library, such as `expf`, is then computed by its name, with other last bits than from its code.
     let has_c_name = !item.name.starts_with("_Z");
     item.kind == Kind::Function && (has_c_name || has_loop(&item.text) && branches_on_loaded_values(&item.text))
+}
+
+/// Whether these functions may have a variable that stays in memory. Such variables lie in the order of inlining.
+pub fn may_keep_a_frame(code: &[&Item]) -> bool {
+    let is_indexing = |line: &str| line.starts_with("\tadd.s64") && registers(line).count() == 3;
+    let pins = |item: &&Item| item.text.lines().any(|line| is_indexing(line) || line.contains(".volatile"));
+    code.iter().any(|item| item.text.contains("\t.local ")) && code.iter().any(pins)
 }
 
 fn has_loop(text: &str) -> bool {
