@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::outline::{Item, Kind, Linkage, Outline};
-use super::partition::{Place, Survey};
+use super::survey::{Place, Survey};
 
 /// In the head of the PTX of an optimiser that writes a function in one way, whatever other modules there are.
 const STEADY_OPTIMIZER: &str = "Based on NVVM 7.";

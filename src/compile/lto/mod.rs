@@ -13,6 +13,7 @@ mod remarks;
 mod sample;
 mod stamps;
 mod stitch;
+mod survey;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;

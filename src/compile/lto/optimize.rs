@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use colosseum::sync::Arena;
 
 use super::outline::{Item, Kind, Outline};
-use super::partition::{Partition, Plan, Survey, Used};
+use super::partition::{Partition, Plan, Used};
 use super::rehearsal::Edit;
 use super::sample::Sample;
 use super::stitch::Names;
+use super::survey::Survey;
 use super::{Lto, Optimized, remarks};
 use crate::compile::cache::Key;
 use crate::compile::job::{Job, Product, Tool};
@@ -57,7 +58,7 @@ impl Lto<'_> {
         self.job(used.chain([mode.into()]), self.modules.clone())
     }
 
-    /// Every function of one module, with its linkage.
+    /// Every function of one module, with its linkage, or a remark where it was inlined.
     fn module_survey(&self, module: usize) -> Job<'_> {
         self.job([UNOPTIMIZED, PARTIAL, remarks::OPTION].map(Vec::from), vec![self.modules[module]])
     }
@@ -146,10 +147,8 @@ impl Lto<'_> {
         let items = modules.iter().flat_map(|&at| &survey.modules[at].items);
         let kernels = kernel_patterns(&partition.kernels, items);
         let variables = if self.host.is_some() { &partition.variables[..] } else { &["*"] };
-        self.job(
-            uses(&kernels, variables).into_iter().chain([remarks::OPTION.into()]),
-            modules.iter().map(|&at| self.modules[at]).collect(),
-        )
+        let options = uses(&kernels, variables).into_iter().chain([remarks::OPTION.into()]);
+        self.job(options, modules.iter().map(|&at| self.modules[at]).collect())
     }
 
     /// A module that is there for its names counts by its [`Survey::surface`], so that an edit of its code

@@ -1,29 +1,20 @@
 //! Finds the groups of modules that the optimiser treats alike, alone or in the whole program.
 //!
 //! What it does with a function or a variable depends on all of its live users, so those stay together. A weak
-//! function that is small enough to be inlined wherever it is called binds nobody, unless constant arguments
-//! could change it: each module has a copy. Any other also binds the module whose copy the whole program takes, since
-//! that brings along its private functions and variables.
+//! function that is [the same for all users](Survey::is_same_for_all_users) binds nobody: each module has a copy. Any
+//! other also binds the module whose copy the whole program takes, since that brings along its private items.
 
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::inlining;
-use super::outline::{Item, Kind, Linkage, Outline};
-use crate::cubin::is_system_call;
+use super::outline::{Item, Kind, Linkage};
+use super::survey::{MODULE_NAMESPACE, Place, Survey};
 use crate::link::layout::Groups;
 use crate::link::patterns::Patterns;
 
-/// The most statements of unoptimised PTX that such a function has, with those of its callees.
-const ALWAYS_INLINED: usize = 100;
-/// In the names of static functions. What follows it may hold the compiler's process number.
-const MODULE_NAMESPACE: &str = "_INTERNAL_";
 /// Starts the unmangled names of the toolkit's functions, of which each module has private copies.
 const COMPILERS_OWN: &str = "__";
-
-/// A module, and an item's index in it.
-pub type Place = (usize, usize);
 
 /// The kernels and the variables that the host uses.
 pub struct Used<'p> {
@@ -45,14 +36,6 @@ pub struct Partition<'s> {
     pub weight: usize,
 }
 
-/// The unoptimised PTX of each module.
-pub struct Survey<'s> {
-    pub modules: &'s [Outline<'s>],
-    /// For each module, the `__forceinline__` functions that its PTX no longer shows.
-    forced: Vec<Vec<String>>,
-    definitions: HashMap<&'s str, Place>,
-}
-
 pub struct Plan<'s> {
     /// The heaviest first.
     pub partitions: Vec<Partition<'s>>,
@@ -63,79 +46,6 @@ pub struct Plan<'s> {
 }
 
 impl<'s> Survey<'s> {
-    /// `None` unless the modules are a whole program.
-    pub fn new(modules: &'s [Outline<'s>], forced: Vec<Vec<String>>) -> Option<Self> {
-        let mut survey = Survey { modules, forced, definitions: HashMap::default() };
-        let is_global_definition = |item: &Item| {
-            item.linkage != Linkage::Private && !matches!(item.kind, Kind::External | Kind::DynamicShared)
-        };
-        for (place, item) in survey.items().filter(|(_, item)| is_global_definition(item)) {
-            let earlier = survey.definitions.get(&*item.name).map(|&earlier| survey.at(earlier).linkage);
-            if earlier < Some(item.linkage) {
-                survey.definitions.insert(&item.name, place);
-            }
-        }
-        let is_missing = |name: &str| !survey.definitions.contains_key(name) && !is_system_call(name.as_bytes());
-        let is_whole = !survey.items().any(|(_, item)| item.kind == Kind::External && is_missing(&item.name));
-        is_whole.then_some(survey)
-    }
-
-    pub fn items(&self) -> impl Iterator<Item = (Place, &'s Item<'s>)> + use<'s> {
-        let of_module = |(module, outline): (usize, &'s Outline)| (0..).map(move |at| (module, at)).zip(&outline.items);
-        self.modules.iter().enumerate().flat_map(of_module)
-    }
-
-    pub fn is_global(&self, name: &str) -> bool {
-        self.definitions.contains_key(name)
-    }
-
-    pub fn at(&self, (module, index): Place) -> &'s Item<'s> {
-        &self.modules[module].items[index]
-    }
-
-    /// The definition that the whole program takes for a weak item.
-    pub fn first_copy(&self, place: Place) -> Place {
-        self.definitions[&*self.at(place).name]
-    }
-
-    /// The definition that a partition takes for the item at `place`: that very copy, if all are weak.
-    pub fn resolve(&self, place: Place) -> Place {
-        let item = self.at(place);
-        match self.definitions.get(&*item.name) {
-            Some(&chosen)
-                if item.linkage != Linkage::Private
-                    && (item.kind == Kind::External || self.at(chosen).linkage == Linkage::Visible) =>
-            {
-                chosen
-            }
-            _ => place,
-        }
-    }
-
-    /// All that a module outside a partition can pass on to it: the `names` that both have, the weak definitions of
-    /// those with what they reach, and its variables if the optimiser keeps them all. The name of a static function that
-    /// is inlined is no part of that.
-    pub fn surface(&self, module: usize, names: &HashSet<&str>, keeps_variables: bool) -> String {
-        let outline = &self.modules[module];
-        let mut text = outline.head.to_string();
-        for (at, item) in outline.items.iter().enumerate() {
-            let is_common = names.contains(&*item.name);
-            if is_common && item.linkage != Linkage::Private || keeps_variables && item.kind == Kind::Data {
-                let reach: Vec<&Item> = outline.reach(at).into_iter().map(|at| &outline.items[at]).collect();
-                let is_inlined = self.is_same_for_all_users((module, at));
-                let vanishes = |item: &Item| is_inlined && item.is_code() && item.name.contains(MODULE_NAMESPACE);
-                let vanishing: Vec<_> = reach.iter().enumerate().filter(|(_, item)| vanishes(item)).collect();
-                let number = |token: &str| {
-                    vanishing.iter().find_map(|(at, item)| Some(format!("#{at}{}", item.own_suffix(token)?).into()))
-                };
-                text.extend(reach.iter().map(|item| item.rewritten(number) + "\n"));
-            } else if is_common {
-                text.extend([&item.name, "\n"]);
-            }
-        }
-        text
-    }
-
     /// Whether the plan holds although a partition did not inline these functions.
     pub fn allows_calls<'n>(
         &self,
@@ -156,25 +66,6 @@ impl<'s> Survey<'s> {
     fn private_callees(&self, (module, index): Place) -> impl Iterator<Item = &'s str> {
         let reach = self.modules[module].reach(index).into_iter().map(move |at| self.at((module, at)));
         reach.filter(|item| item.is_code() && item.linkage == Linkage::Private).map(|item| &*item.name)
-    }
-
-    fn is_same_for_all_users(&self, place: Place) -> bool {
-        // A callee counts once for each call, so a recursion uses up the budget.
-        let (mut statements, mut stack, mut code) = (0, vec![place], Vec::new());
-        while let Some(place) = stack.pop().map(|place| self.resolve(place)) {
-            let item = self.at(place);
-            if item.is_code() {
-                statements += memchr::memchr_iter(b';', item.text.as_bytes()).count();
-                if statements > ALWAYS_INLINED || inlining::constants_could_change(item) {
-                    return false;
-                }
-                stack.extend(item.uses.iter().map(|&used| (place.0, used)));
-                code.push(item);
-            } else if item.linkage == Linkage::Private && !item.is_literal() {
-                return false;
-            }
-        }
-        self.at(place).kind == Kind::Function && !inlining::may_keep_a_frame(&code)
     }
 
     /// Without `used`, the host may use anything.
@@ -228,13 +119,12 @@ impl<'s> Survey<'s> {
             }
         }
 
-        // Nothing shows which private items the first copy of such a function brings along.
+        // Nothing shows which private items the first copy of a `__forceinline__` function brings along.
         let mut first_holders = HashMap::default();
         for (module, names) in self.forced.iter().enumerate() {
             for name in names.iter().filter(|name| !name.starts_with(COMPILERS_OWN)) {
                 let first = self.definitions.get(name.as_str()).map_or(module, |definition| definition.0);
                 groups.join(module, *first_holders.entry(name).or_insert(first));
-                groups.join(module, first);
             }
         }
 

@@ -8,8 +8,9 @@ use super::Lto;
 use super::batches::{self, Batches};
 use super::optimize::{Texts, outline};
 use super::outline::{Kind, Outline};
-use super::partition::{Partition, Plan, Survey};
+use super::partition::{Partition, Plan};
 use super::stitch::Names;
+use super::survey::Survey;
 use crate::diagnostics::Result;
 
 /// One core has the time to optimise and compile one of so many slices.

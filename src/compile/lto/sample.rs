@@ -5,7 +5,8 @@
 use foldhash::{HashMap, HashSet};
 
 use super::outline::{Item, Kind, Outline};
-use super::partition::{Partition, Place, Plan, Survey};
+use super::partition::{Partition, Plan};
+use super::survey::{Place, Survey};
 use super::{likeness, stitch};
 
 /// Kernels that are left out, and the two that they lie between.

@@ -8,7 +8,8 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 
 use super::outline::{Item, Kind, Outline, UNNAMED};
-use super::partition::{Partition, Plan, Survey};
+use super::partition::{Partition, Plan};
+use super::survey::Survey;
 
 /// A private name without the numbers that made it unique.
 pub fn stem(mut name: &str) -> &str {
