@@ -10,7 +10,24 @@ FEATURES = ["calls", "variables", "shared", "dynamic", "system", "noinline", "la
 RARE_FEATURES = ["recursion", "pointers", "copies differ", "dead reference"]
 
 
-class Program:
+class Files:
+    """Each is written from a seed of its own."""
+
+    rng: random.Random
+    count: int
+    seeds: list[float]
+
+    def file(self, index: int) -> str:
+        raise NotImplementedError
+
+    def edit(self) -> int:
+        """Rewrites one file, and says which."""
+        index = self.rng.randrange(self.count)
+        self.seeds[index] = self.rng.random()
+        return index
+
+
+class Program(Files):
     def __init__(self, seed: int) -> None:
         self.rng = rng = random.Random(f"cuda {seed}")
         self.features = {name for name in FEATURES if rng.random() < 0.55}
@@ -109,9 +126,3 @@ class Program:
             rng.shuffle(launches)
         launches += [f"common<{rng.randrange(3)}><<<1, 1>>>(p);"] * ("templates" in features)
         return text + f"void launch{index}(float* p) {{ {' '.join(launches)} }}\n"
-
-    def edit(self) -> int:
-        """Rewrites one file, and says which."""
-        index = self.rng.randrange(self.count)
-        self.seeds[index] = self.rng.random()
-        return index

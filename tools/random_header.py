@@ -5,6 +5,8 @@ from __future__ import annotations
 
 import random
 
+from random_cuda import Files
+
 PREAMBLE = """#include <assert.h>
 #include <stdio.h>
 struct Pair { float a, b; int n; };
@@ -30,7 +32,7 @@ SPECIAL += ["{{ const float steps[5] = {{3, 1, 4, 1, {n}}}; x += steps[n]; }}", 
 SPECIAL += ["x += __shfl_xor_sync(~0u, x, n);", "for (int i = 0; i < n; i++) x = x * x + i;", "x += __ldg(q);"]
 
 
-class HeaderProgram:
+class HeaderProgram(Files):
     def __init__(self, seed: int) -> None:
         self.rng = rng = random.Random(f"header {seed}")
         self.count = 4
@@ -61,9 +63,3 @@ class HeaderProgram:
         names = [f"k{index}_{at}" for at in range(rng.randint(1, 3))]
         launches = "".join(f"{name}<<<1, 1>>>(0, 0, {{}}); " for name in names if name == names[0] or rng.random() < 0.5)
         return self.header + "".join(self.kernel(rng, name) for name in names) + f"void launch{index}() {{ {launches}}}\n"
-
-    def edit(self) -> int:
-        """Rewrites one file, and says which."""
-        index = self.rng.randrange(self.count)
-        self.seeds[index] = self.rng.random()
-        return index
