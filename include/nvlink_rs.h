@@ -19,9 +19,9 @@
 // The version of this header. `nvl_version` gives that of the library.
 #define NVL_VERSION_MAJOR 0
 
-#define NVL_VERSION_MINOR 2
+#define NVL_VERSION_MINOR 3
 
-#define NVL_VERSION_PATCH 1
+#define NVL_VERSION_PATCH 0
 
 #define NVL_VERSION (((NVL_VERSION_MAJOR * 1000000) + (NVL_VERSION_MINOR * 1000)) + NVL_VERSION_PATCH)
 

@@ -28,6 +28,7 @@ mod link;
 mod options;
 mod outcome;
 mod output;
+mod ptx;
 mod shadow;
 mod target;
 mod workers;

@@ -16,8 +16,8 @@ use crate::containment::panics::contain;
 
 /// The version of this header. `nvl_version` gives that of the library.
 pub const NVL_VERSION_MAJOR: u32 = 0;
-pub const NVL_VERSION_MINOR: u32 = 2;
-pub const NVL_VERSION_PATCH: u32 = 1;
+pub const NVL_VERSION_MINOR: u32 = 3;
+pub const NVL_VERSION_PATCH: u32 = 0;
 pub const NVL_VERSION: u32 = NVL_VERSION_MAJOR * 1000000 + NVL_VERSION_MINOR * 1000 + NVL_VERSION_PATCH;
 
 /// What a call came to. Later releases may add errors.

@@ -84,7 +84,7 @@ pub struct ForLto {
     pub assembler: Arguments,
 }
 
-/// The floating-point options that a module records. nvlink applies none, but they must agree.
+/// The floating-point options as a module records them, and as the optimiser takes them.
 const MATH_OPTIONS: [(&str, &str); 4] =
     [("-ftz=", "-ftz"), ("-prec_div=", "-prec-div"), ("-prec_sqrt=", "-prec-sqrt"), ("-fmad=", "-fma")];
 
@@ -104,7 +104,7 @@ pub fn for_lto(config: &Config, sources: &[(&str, Source)], report: &mut Report)
         }
         Some(first)
     };
-    MATH_OPTIONS.into_iter().for_each(|(key, name)| _ = agreed(key, name));
+    let math = Vec::from_iter(MATH_OPTIONS.into_iter().filter_map(|(key, name)| Some((name, agreed(key, name)?))));
     let recorded_registers = if compile.max_registers.is_none() { agreed("-maxreg ", "-maxrregcount") } else { None };
     let recorded_registers = recorded_registers.map(|count| format!("-maxrregcount={count}"));
     let has_lines = agreed("-generate-line-info", "-lineinfo").is_some();
@@ -119,7 +119,13 @@ pub fn for_lto(config: &Config, sources: &[(&str, Source)], report: &mut Report)
         compile.nvvm_latest.then(|| "-nvvm-latest".into()),
         config.debug.then(|| "-g".into()),
     ]);
-    let optimizer = own.chain(passed(&compile.nvvm_options).map(|option| [b"-Xnvvm=", option].concat())).collect();
+    // nvlink applies the recorded options only if there is some `-Xnvvm`. Without one it would fuse multiplies and adds
+    // against `-fmad=false`, which we do not follow.
+    let given = Vec::from_iter(passed(&compile.nvvm_options));
+    let applies = !compile.nvvm_options.is_empty() || math.contains(&("-fma", "0"));
+    let is_open = |&&(option, _): &&(&str, &str)| applies && given.iter().all(|given| name(given) != option.as_bytes());
+    let recorded = math.iter().filter(is_open).map(|(option, value)| format!("-Xnvvm={option}={value}").into_bytes());
+    let optimizer = own.chain(recorded).chain(given.iter().map(|option| [b"-Xnvvm=", *option].concat())).collect();
     let assembler = for_ptxas(config, assigned([recorded_registers]).collect());
     Ok(ForLto { optimizer, assembler })
 }

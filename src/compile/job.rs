@@ -47,12 +47,13 @@ pub fn placeholder(input: usize) -> String {
     format!("<input {input}>")
 }
 
-pub fn with_names(messages: &str, names: &[&str]) -> String {
+pub fn with_names(messages: &str, names: &[impl AsRef<str>]) -> String {
     let mut pieces = messages.split("<input ");
     let start = pieces.next().unwrap_or_default().to_string();
     pieces.fold(start, |text, piece| {
-        let named =
-            piece.split_once('>').and_then(|(number, rest)| Some((*names.get(number.parse::<usize>().ok()?)?, rest)));
+        let named = piece
+            .split_once('>')
+            .and_then(|(number, rest)| Some((names.get(number.parse::<usize>().ok()?)?.as_ref(), rest)));
         let (name, rest) = named.unwrap_or(("<input ", piece));
         text + name + rest
     })

@@ -103,7 +103,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
                 units[at].name.as_str(),
                 self.config.outputs.times.is_some() && self.tools.is_cached(self.tools.key(&job)),
             );
-            let product = self.tools.run("PTX module", &job, &[name], &|| self.workers.check_cancelled())?;
+            let product = self.tools.run("PTX module", &job, &[name])?;
             let module = cubin::parse(name, self.storage.keep(product.bytes)).map_err(|flaw| flaw.in_file(name))?;
             Ok((
                 module,
@@ -127,7 +127,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
 
     /// Optimises the LTO IR. For a whole program or `--emit-ptx`, the result is the output file. Otherwise
     /// the IR's images give way to one module.
-    pub fn optimize(&mut self, units: &mut [Unit<'a>], report: &mut Report) -> Result<Option<&'a [u8]>> {
+    pub fn optimize(&mut self, units: &mut [Unit<'a>], is_thin: bool, report: &mut Report) -> Result<Option<&'a [u8]>> {
         let (config, is_lto) = (self.config, |image: &Image| matches!(image, Image::Lto(_)));
         let other_code: Vec<_> =
             units.iter().filter(|unit| !unit.is_runtime && !unit.images.iter().all(is_lto)).collect();
@@ -152,11 +152,16 @@ impl<'a, 'c> Compiler<'a, 'c> {
             modules: sources.iter().map(|(_, source)| source.bytes).collect(),
             host: HostUses::new(config, self.storage, units),
             is_partial: !config.compile.force_whole && (config.compile.force_partial || !other_code.is_empty()),
+            is_thin,
+            undivided: Default::default(),
         };
         let compiled = lto.compile(&mut self.steps);
         self.finish();
         let Product { bytes, messages } = compiled?;
-        self.messages += &with_names(&messages, &lto.names);
+        let messages = with_names(&messages, &lto.names);
+        let mut parts = messages.split(lto::REASON_MARK);
+        self.messages.extend(parts.next());
+        parts.filter(|_| config.verbose).for_each(|reason| report.note(Problem::Undivided(reason.into())));
         let bytes = self.storage.keep(bytes);
         if cubin::identify(bytes) != (cubin::Identity::Device { relocatable: true }) {
             return Ok(Some(bytes));

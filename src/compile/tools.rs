@@ -7,12 +7,9 @@ use std::time::{Duration, Instant};
 use enum_map::EnumMap;
 use parking_lot::Mutex;
 
-use super::arguments::Arguments;
 use super::cache::{Cache, Key};
 use super::job::{Job, Tool, with_names};
 use super::nvjitlink::NvJitLink;
-use super::process::Interrupt;
-use super::ptxas::Waiting;
 use super::{Product, PtxCompiler, Said, forked, ptxas, toolkit};
 use crate::config::Config;
 use crate::containment::signals::without_signals;
@@ -22,45 +19,44 @@ use crate::workers::Workers;
 /// One job that was done, or found in the cache.
 pub struct Record {
     pub purpose: &'static str,
+    /// Its first input, if that has a name.
+    pub subject: String,
     pub time: Duration,
     pub is_reused: bool,
 }
 
+impl Record {
+    pub fn new(purpose: &'static str, subject: &str, start: Instant, is_reused: bool) -> Self {
+        Record { purpose, subject: subject.into(), time: start.elapsed(), is_reused }
+    }
+}
+
 pub struct Tools<'c> {
     config: &'c Config,
+    workers: &'c Workers<'c>,
     cache: Option<Cache>,
     host_compiler: Option<PtxCompiler<'c>>,
     paths: EnumMap<Tool, OnceLock<Option<PathBuf>>>,
     identities: EnumMap<Tool, OnceLock<Option<Key>>>,
     optimizer: OnceLock<Said<NvJitLink>>,
-    waiting: Mutex<Waiting>,
     pub records: Mutex<Vec<Record>>,
     /// With `--verbose-keep`: each job's command, and where its files are.
     pub kept: Mutex<String>,
 }
 
 impl<'c> Tools<'c> {
-    pub fn new(config: &'c Config, cache: Option<Cache>, host_compiler: Option<PtxCompiler<'c>>) -> Self {
-        let (paths, identities, optimizer, waiting, records, kept) = Default::default();
-        Tools { config, cache, host_compiler, paths, identities, optimizer, waiting, records, kept }
+    pub fn new(
+        config: &'c Config,
+        workers: &'c Workers,
+        cache: Option<Cache>,
+        host_compiler: Option<PtxCompiler<'c>>,
+    ) -> Self {
+        let (paths, identities, optimizer, records, kept) = Default::default();
+        Tools { config, workers, cache, host_compiler, paths, identities, optimizer, records, kept }
     }
 
     pub fn cache(&self) -> Option<&Cache> {
         self.cache.as_ref()
-    }
-
-    pub fn runs_ptxas(&self) -> bool {
-        self.host_compiler.is_none()
-    }
-
-    /// Runs `work` while ptxas, started with each of these choices of options, waits for the first job.
-    pub fn with_ptxas_waiting<T>(&self, choices: &[Arguments], workers: &Workers, work: impl FnOnce() -> T) -> T {
-        if let Some(ptxas) = (self.runs_ptxas() && !choices.is_empty()).then(|| self.path(Tool::Assembler)).flatten() {
-            *self.waiting.lock() = workers.join(true, || self.optimizer(), || Waiting::start(ptxas, choices)).1;
-        }
-        let result = work();
-        *self.waiting.lock() = Waiting::default();
-        result
     }
 
     fn path(&self, tool: Tool) -> Option<&PathBuf> {
@@ -101,48 +97,37 @@ impl<'c> Tools<'c> {
     }
 
     /// `names` are those of the inputs, for an error.
-    pub fn run(&self, purpose: &'static str, job: &Job, names: &[&str], interrupt: Interrupt) -> Result<Product> {
-        self.run_under(self.key(job), purpose, job, names, interrupt)
-    }
-
-    /// For a job whose result depends on less than its inputs.
-    pub fn run_under(
-        &self,
-        key: Option<Key>,
-        purpose: &'static str,
-        job: &Job,
-        names: &[&str],
-        interrupt: Interrupt,
-    ) -> Result<Product> {
+    pub fn run(&self, purpose: &'static str, job: &Job, names: &[&str]) -> Result<Product> {
         let start = Instant::now();
-        let entry = self.cache.as_ref().zip(key);
+        let entry = self.cache.as_ref().zip(self.key(job));
         let reused = entry.and_then(|(cache, key)| cache.get(key));
+        let blamed = names.first().copied().unwrap_or_default();
         let is_reused = reused.is_some();
         let product = match reused {
             Some(product) => product,
             None => {
                 self.keep_files(job);
-                let blamed = names.first().copied().unwrap_or_default();
-                let product = self
-                    .compile(job, blamed, interrupt)?
-                    .map_err(|said| failure(job.tool, blamed, &with_names(&said, names)))?;
+                let product =
+                    self.compile(job, blamed)?.map_err(|said| failure(job.tool, blamed, &with_names(&said, names)))?;
                 entry.inspect(|&(cache, key)| cache.put(key, &product));
                 product
             }
         };
-        self.records.lock().push(Record { purpose, time: start.elapsed(), is_reused });
+        self.records.lock().push(Record::new(
+            purpose,
+            if names.len() == job.inputs.len() { blamed } else { "" },
+            start,
+            is_reused,
+        ));
         Ok(product)
     }
 
-    fn compile(&self, job: &Job, blamed: &str, interrupt: Interrupt) -> Result<Said<Product>> {
+    fn compile(&self, job: &Job, blamed: &str) -> Result<Said<Product>> {
+        let interrupt = &|| self.workers.check_cancelled();
         let missing = |advice: &str| Problem::CompilerMissing(job.tool.name(), blamed.into()).with_note(advice);
         match (job.tool, self.host_compiler) {
             (Tool::Assembler, Some(compiler)) => Ok(super::call_host(compiler, job)),
             (Tool::Assembler, None) => {
-                let waiting = std::mem::take(&mut *self.waiting.lock());
-                if let Some(product) = waiting.assemble(job, interrupt)? {
-                    return Ok(Ok(product));
-                }
                 let advice = "give its path with --ptxas or NVLINK_RS_PTXAS, set CUDA_HOME, or put the toolkit's bin directory on PATH";
                 ptxas::assemble(self.path(job.tool).ok_or_else(|| missing(advice))?, job, interrupt)
             }

@@ -49,14 +49,18 @@ pub enum Task {
     HostScript(HostScript),
     /// `--check`, with its arguments.
     Check(Vec<OsString>),
-    ShadowToolkit {
-        directory: PathBuf,
-        cuda_home: Option<PathBuf>,
-        cache: Option<PathBuf>,
-    },
+    ShadowToolkit(ShadowRequest),
     Link(Box<Config>),
     /// One link for each target, whose cubins go into a fatbin.
     Package(Vec<Config>, Package),
+}
+
+/// `--shadow-toolkit`, with the settings for every link through it.
+pub struct ShadowRequest {
+    pub directory: PathBuf,
+    pub cuda_home: Option<PathBuf>,
+    pub cache: Option<PathBuf>,
+    pub thin_lto: bool,
 }
 
 /// `--fatbin` and `--host-object`.
@@ -187,6 +191,7 @@ impl Outputs {
 /// The settings for NVIDIA's compilers.
 pub struct Compile {
     pub lto: bool,
+    pub thin_lto: bool,
     pub force_partial: bool,
     pub force_whole: bool,
     pub emit_ptx: bool,

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use super::checks::{check_request, check_values};
 use super::values::Values;
 use super::{
-    Compile, CompressMode, Config, Destination, HostScript, InMemory, Inputs, Outputs, Package, Product, Task,
+    Compile, CompressMode, Config, Destination, HostScript, InMemory, Inputs, Outputs, Package, Product, ShadowRequest,
+    Task,
 };
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
@@ -41,7 +42,8 @@ pub fn read(
         return Ok(Task::Version);
     }
     if let Some(directory) = values.os("shadow-toolkit") {
-        return Ok(Task::ShadowToolkit { directory, cuda_home: values.os("cuda-home"), cache: values.os("cache-dir") });
+        let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
+        return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto: values.on("thin-lto") }));
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
@@ -154,6 +156,7 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>
         },
         compile: Compile {
             lto: values.on("link-time-opt") || values.on("dlto"),
+            thin_lto: values.on("thin-lto"),
             force_partial: values.on("force-partial-lto") || relocatable,
             force_whole: values.on("force-whole-lto"),
             emit_ptx: values.on("emit-ptx"),

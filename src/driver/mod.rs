@@ -1,7 +1,7 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
-mod cache;
 mod checks;
+mod defaults;
 mod delivery;
 mod executable;
 mod merge;
@@ -150,11 +150,11 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             crate::VERSION,
             config::named_release(parser).or(settings.shadow.release).unwrap_or(Release::DEFAULT).banner()
         ),
-        Task::ShadowToolkit { directory, cuda_home, cache } => {
+        Task::ShadowToolkit(request) => {
             let linker = if settings.is_command { std::env::current_exe().ok() } else { None };
             let linker =
                 linker.ok_or_else(|| Problem::Shadow("only the nvlink-rs command can stand in for nvlink".into()))?;
-            shadow::make(&directory, cuda_home.as_deref(), cache.as_deref(), &linker, &workers(None))?
+            shadow::make(&request, &linker, &workers(None))?
         }
         Task::HostScript(request) => {
             let script = host_script::text(&request, &workers(None))?;

@@ -2,7 +2,7 @@
 
 use super::package::Step;
 use super::phases::Phases;
-use super::{Delivery, Settings, cache, checks, executable, merge, release, relocatable};
+use super::{Delivery, Settings, checks, defaults, executable, merge, release, relocatable};
 use crate::compile::{self, Compiler, Tools};
 use crate::config::{Config, Destination, Product};
 use crate::containment::memory;
@@ -63,7 +63,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         if config.virtual_target {
             return self.write(&units, None, &[]);
         }
-        let tools = Tools::new(config, cache::open(config, self.settings), self.settings.ptx_compiler);
+        let tools = Tools::new(config, workers, defaults::cache(config, self.settings), self.settings.ptx_compiler);
         let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
         self.report.policy.stand_in = explain::lto_stand_in(&units);
         let finished = self.compile(&mut compiler, &mut units)?;
@@ -142,7 +142,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
     /// Turns PTX and LTO IR into modules. If LTO leaves nothing to link, this gives the output.
     fn compile<'a>(&mut self, compiler: &mut Compiler<'a, '_>, units: &mut [Unit<'a>]) -> Result<Option<&'a [u8]>> {
         let finished = compiler.assemble_ptx(units).and_then(|()| match self.config.compile.lto {
-            true => compiler.optimize(units, self.report),
+            true => compiler.optimize(units, defaults::is_thin(self.config, self.settings), self.report),
             false => Ok(None),
         });
         self.delivery.outcome.stderr += &compiler.take_messages();

@@ -9,17 +9,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::compile::{process, toolkit};
+use crate::config::ShadowRequest;
 use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
 use crate::workers::Workers;
 pub use tree::MARKER;
-use tree::{CACHE_MARKER, RELEASE_MARKER, Tree};
+use tree::{CACHE_MARKER, RELEASE_MARKER, THIN_MARKER, Tree};
 
 /// What a shadow toolkit tells the linker that is called through it.
 #[derive(Default)]
 pub struct Home {
     pub release: Option<Release>,
     pub cache: Option<PathBuf>,
+    pub thin_lto: bool,
 }
 
 impl Home {
@@ -30,20 +32,16 @@ impl Home {
         Home {
             release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
             cache: marker(CACHE_MARKER),
+            thin_lto: marker(THIN_MARKER).is_some(),
         }
     }
 }
 
 /// Makes or renews the shadow, and says how to use it.
-pub fn make(
-    directory: &Path,
-    cuda_home: Option<&Path>,
-    cache: Option<&Path>,
-    linker: &Path,
-    workers: &Workers,
-) -> Result<String> {
+pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result<String> {
+    let ShadowRequest { directory, cuda_home, cache, thin_lto } = request;
     let refuse = |cause: String| Problem::Shadow(cause);
-    let real = find_toolkit(cuda_home, linker).map_err(refuse)?;
+    let real = find_toolkit(cuda_home.as_deref(), linker).map_err(refuse)?;
     let version = process::run(real.join("bin/nvcc"), ["--version"], workers)?;
     let version =
         version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
@@ -62,8 +60,9 @@ pub fn make(
         let cause = format!("'{}' holds something that is not part of a shadow toolkit", directory.display());
         return Err(refuse(cause).into());
     }
-    let cache = cache.map(std::path::absolute).transpose().map_err(failed)?;
-    let tree = Tree { directory: &directory, real: &real, linker, release, cache: cache.as_deref() };
+    let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
+    let tree =
+        Tree { directory: &directory, real: &real, linker, release, cache: cache.as_deref(), thin_lto: *thin_lto };
     tree.make().map_err(failed)?;
     let scope = match tree.script() {
         Some(_) => "",

@@ -13,6 +13,8 @@ pub const MARKER: &str = ".nvlink-rs-shadow";
 pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
 /// A link to the cache that links through this shadow use.
 pub const CACHE_MARKER: &str = ".nvlink-rs-cache";
+/// A link that is there if LTO through this shadow is thin.
+pub const THIN_MARKER: &str = ".nvlink-rs-thin-lto";
 const LINKER: &str = "bin/nvlink";
 /// nvcc is ours for the device-link step. ptxas is no link, since clang resolves it to find the toolkit.
 const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
@@ -27,6 +29,7 @@ pub struct Tree<'t> {
     pub linker: &'t Path,
     pub release: Release,
     pub cache: Option<&'t Path>,
+    pub thin_lto: bool,
 }
 
 /// Whether a directory of the toolkit is made anew, not linked. conda's nvcc finds its programs by way of
@@ -60,6 +63,7 @@ impl Tree<'_> {
         symlink(self.real, self.directory.join(MARKER))?;
         symlink(self.release.to_string(), self.directory.join(RELEASE_MARKER))?;
         self.cache.map(|cache| symlink(cache, self.directory.join(CACHE_MARKER))).transpose()?;
+        self.thin_lto.then(|| symlink("on", self.directory.join(THIN_MARKER))).transpose()?;
         self.mirror(Path::new(""))?;
         // NVIDIA's wheels have only lib, and their nvcc looks in lib64.
         if self.real.join("lib/libcudart_static.a").exists()
@@ -95,7 +99,8 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
     while let Some(folder) = folders.get(visited).cloned() {
         visited += 1;
         for relative in entries(&directory.join(&folder))?.into_iter().map(|name| folder.join(name)) {
-            let is_own = [LINKER, RELEASE_MARKER, CACHE_MARKER].iter().any(|own| relative == Path::new(own));
+            let is_own =
+                [LINKER, RELEASE_MARKER, CACHE_MARKER, THIN_MARKER].iter().any(|own| relative == Path::new(own));
             match directory.join(&relative).read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(directory.join(relative)),
                 Err(_) if is_mirrored(&relative) && directory.join(&relative).is_dir() => folders.push(relative),

@@ -34,8 +34,8 @@ pub struct Workers<'c> {
 }
 
 /// The right to keep `count` more cores busy, until it is dropped.
-pub struct Helpers<'w> {
-    pub count: usize,
+struct Helpers<'w> {
+    count: usize,
     busy: &'w AtomicUsize,
     _tokens: Vec<Token>,
 }
@@ -56,10 +56,6 @@ impl<'c> Workers<'c> {
             large_heap: Once::new(),
             busy: AtomicUsize::new(0),
         }
-    }
-
-    pub fn has_helpers(&self) -> bool {
-        self.reserve_helpers(1).count > 0
     }
 
     pub fn check_cancelled(&self) -> Result<()> {
@@ -126,7 +122,7 @@ impl<'c> Workers<'c> {
         })
     }
 
-    pub fn reserve_helpers(&self, wanted: usize) -> Helpers<'_> {
+    fn reserve_helpers(&self, wanted: usize) -> Helpers<'_> {
         if wanted == 0 {
             return Helpers { count: 0, busy: &self.busy, _tokens: Vec::new() };
         }

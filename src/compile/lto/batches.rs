@@ -1,170 +1,173 @@
 //! Divides a whole program's kernels among several runs of ptxas, each of which compiles them as one run would.
 //!
-//! Code reaches a variable or a driver function through a slot whose place depends on the whole program. So a batch
-//! that uses any declares them all, and gets anchors: kernels that use what the other batches use, and that are
-//! dropped afterwards.
+//! In a whole program every kernel gets its own copy of the functions that it calls, and its own layout of shared
+//! memory. Three things still depend on the other kernels:
+//!
+//! - The address of a global variable or of a driver's function is read from a slot. The slots go to the functions
+//!   that the last kernel calls, then to the variables as they are declared, then to the other functions.
+//! - A constant's offset follows from the constants before it.
+//! - Every kernel's shared memory is aligned for all dynamic arrays.
+//!
+//! So a batch has padding in place of the variables that it does not use, and anchors: small kernels that use the
+//! functions and arrays. One more batch, the trunk, has the real variables. The join drops padding and anchors, and
+//! checks each batch's slots and offsets against the trunk's.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::BuildHasher;
 
-use super::outline::{Kind, Outline};
-use super::stamps::{self, Stamps};
-use crate::compile::job::Product;
+use super::reason::Reason;
+use crate::ptx::{Aliases, Item, Kind, Module, Writer};
 
+/// Starts the names of anchors and of padding.
 pub const ANCHOR: &str = "__nvlink_rs_anchor";
-/// In bytes of PTX. A smaller batch takes less time than ptxas takes to start.
-pub const SMALLEST: usize = 16 << 10;
-/// Smaller batches cost more in all, but less after an edit.
-const LARGEST_CACHED: usize = 128 << 10;
-const LARGEST: usize = 512 << 10;
-const WANTED_COUNT: usize = 32;
+/// In bytes of PTX. With less, ptxas would spend much of its time starting.
+const WORTH_DIVIDING: usize = 64 << 10;
+/// For kernels of up to so many bytes, how many make a batch on average. A larger kernel is a batch of its own.
+const CLASSES: [(usize, u8); 3] = [(8 << 10, 32), (24 << 10, 8), (64 << 10, 4)];
 
 #[derive(Default)]
 pub struct Batch {
     /// Its kernels, with all that they reach.
-    pub items: BTreeSet<usize>,
-    has_data: bool,
-    /// It has each kernel that sets a slot or the overlay of shared memory, and the values of all variables. The others
-    /// are checked against it.
-    pub is_first: bool,
-    /// A further kernel would have gone into it.
-    pub has_room: bool,
+    items: BTreeSet<usize>,
     pub weight: usize,
 }
 
-pub struct Batches<'o> {
-    program: &'o Outline<'o>,
-    needs_prototypes: Vec<bool>,
-    data: Vec<usize>,
-    shared: Vec<usize>,
-    /// The driver's functions, in groups that one kernel is the first to call. The slots of the first kernel's
-    /// group, which may be empty, come before those of the variables.
+pub struct Batches<'m> {
+    program: &'m Module<'m>,
+    /// The driver's functions, grouped by the kernel that is the first to call them. The first group may be empty.
     externals: Vec<Vec<usize>>,
-    /// A shared variable that several kernels reach. With one, ptxas aligns the memory of all kernels alike.
-    overlaid: Option<usize>,
-    stamps: Option<Stamps>,
+    dynamic_arrays: Vec<usize>,
+    /// In the order in which ptxas takes them.
+    pub kernels: Vec<usize>,
+    /// The trunk is the first.
     pub list: Vec<Batch>,
 }
 
-impl<'o> Batches<'o> {
-    pub fn new(program: &'o Outline<'o>, is_cached: bool) -> Self {
+impl<'m> Batches<'m> {
+    /// With `jobs`, which tells for each item the thin job that it came from, the cubin need not be that of one run.
+    pub fn new(program: &'m Module<'m>, jobs: Option<&[usize]>) -> Result<Self, Reason> {
         let items = &program.items;
-        let of_kinds =
-            |kinds: [Kind; 2]| (0..items.len()).filter(|&at| kinds.contains(&items[at].kind)).collect::<Vec<_>>();
-        let (data, shared) = (of_kinds([Kind::Data, Kind::External]), of_kinds([Kind::Shared, Kind::DynamicShared]));
-        let needs_prototypes = program.needs_prototypes();
-        let mut batches = Batches {
-            program,
-            needs_prototypes,
-            data,
-            shared,
-            externals: Vec::new(),
-            overlaid: None,
-            stamps: is_cached.then(|| Stamps::new(program)).flatten(),
-            list: Vec::new(),
+        let refuse = |has: fn(&Item) -> bool, reason: fn(String) -> Reason| {
+            items.iter().find(|item| has(item)).map_or(Ok(()), |item| Err(reason(item.name.to_string())))
         };
-        let holds_shared: Vec<bool> = items
-            .iter()
-            .map(|item| item.kind == Kind::Shared || item.kind == Kind::Function && item.text.contains("\t.shared "))
-            .collect();
-        let total: usize = items.iter().filter(|item| item.is_code()).map(|item| item.text.len()).sum();
-        let wanted = (total / WANTED_COUNT)
-            .next_power_of_two()
-            .clamp(SMALLEST, if is_cached { LARGEST_CACHED } else { LARGEST });
+        refuse(|item| item.has_own_variables, Reason::OwnVariables)?;
+        if jobs.is_none() {
+            refuse(|item| item.uses_function_pointers(), Reason::FunctionPointers)?;
+            (!program.has_lines()).then_some(()).ok_or(Reason::Lines)?;
+        }
+        let having = |has: fn(&Item) -> bool| (0..items.len()).filter(move |&at| has(&items[at]));
+        let pointed_to = items.iter().flat_map(|item| &item.addresses).copied();
+        let pointers: BTreeSet<usize> = having(|item| item.uses_function_pointers()).chain(pointed_to).collect();
+        let mut trunk = Batch::default();
+        trunk.items.extend(program.reach(having(|item| item.is_data()).chain(pointers.iter().copied())));
+        trunk.items.extend(having(|item| item.is_undefined()));
 
-        let mut first = Batch { has_data: true, is_first: true, ..Batch::default() };
-        let mut open = BTreeMap::new();
-        let mut is_reached = vec![false; items.len()];
-        // ptxas takes the kernels from last to first.
-        for (rank, kernel) in (0..items.len()).rev().filter(|&at| items[at].kind == Kind::Kernel).enumerate() {
-            let (reach, mut externals) = (program.reach(kernel), Vec::new());
-            for &at in &reach {
-                match (items[at].kind, std::mem::replace(&mut is_reached[at], true)) {
-                    (Kind::External, false) => externals.push(at),
-                    (Kind::Shared, true) => batches.overlaid = Some(at),
-                    _ => {}
-                }
-            }
-            // ptxas treats a lone kernel differently, so the first batch has two.
-            let is_first = rank < 2 || !externals.is_empty() || reach.iter().any(|&at| holds_shared[at]);
-            batches.externals.extend((rank == 0 || !externals.is_empty()).then_some(externals));
-            let has_data = reach.iter().any(|&at| matches!(items[at].kind, Kind::Data | Kind::External));
-            // An edit changes one partition, whose batches should hold nothing else.
-            let kind = (has_data, is_cached.then_some(items[kernel].partition));
-            let empty = || Batch { has_data, ..Batch::default() };
-            let batch = if is_first { &mut first } else { open.entry(kind).or_insert_with(empty) };
+        let (mut kernels, mut others, mut externals) = (Vec::new(), Vec::new(), Vec::<Vec<usize>>::new());
+        let (mut grouped, mut runs, mut called) = (BTreeMap::new(), [0; CLASSES.len()], BTreeSet::new());
+        for kernel in having(|item| item.kind == Kind::Kernel).rev() {
+            let reach = program.reach([kernel]);
+            let group =
+                Vec::from_iter(reach.iter().copied().filter(|&at| items[at].is_undefined() && called.insert(at)));
+            externals.extend((externals.is_empty() || !group.is_empty()).then_some(group));
             let weight: usize = reach.iter().filter(|&&at| items[at].is_code()).map(|&at| items[at].text.len()).sum();
+            // Names alone say where a run of kernels ends, so an edit of a kernel changes no batch but its own.
+            let run = match CLASSES.iter().position(|&(most, _)| weight <= most) {
+                Some(class) => (class, runs[class]),
+                None => (CLASSES.len(), kernel),
+            };
+            let draw = draw(&items[kernel].name);
+            runs.iter_mut().zip(CLASSES).for_each(|(run, (_, count))| *run += usize::from(draw.is_multiple_of(count)));
+            // A function's address is an index into a table that ptxas numbers through the module.
+            let batch = if reach.iter().any(|at| pointers.contains(at)) {
+                kernels.push(kernel);
+                &mut trunk
+            } else {
+                others.push(kernel);
+                let has_slots = reach.iter().any(|&at| items[at].is_data() || items[at].is_undefined());
+                grouped.entry((jobs.map(|jobs| jobs[kernel]), has_slots, run)).or_insert_with(Batch::default)
+            };
             batch.items.extend(reach);
             batch.weight += weight;
-            // Where a batch ends depends on its own kernels alone, so that an edit leaves the other batches as they are.
-            if !is_first && (draw(&items[kernel].name) % wanted < weight || batch.weight > 2 * wanted) {
-                batches.list.push(std::mem::replace(batch, empty()));
+        }
+        kernels.extend(others);
+        if jobs.is_some() {
+            externals = vec![having(|item| item.is_undefined()).collect()];
+        }
+        let list = Vec::from_iter([trunk].into_iter().chain(grouped.into_values()));
+        let busy = list.iter().map(|batch| batch.weight).filter(|&weight| weight > 0);
+        if busy.clone().count() < 2 || busy.sum::<usize>() < WORTH_DIVIDING {
+            return Err(Reason::Small);
+        }
+        Ok(Batches {
+            program,
+            externals,
+            dynamic_arrays: having(|item| item.is_dynamic_shared()).collect(),
+            kernels,
+            list,
+        })
+    }
+
+    /// What ptxas is to compile.
+    pub fn text(&self, batch: &Batch) -> (String, Aliases<'m>) {
+        let (items, trunk) = (&self.program.items, &self.list[0].items);
+        let last = |has: fn(&Item) -> bool| batch.items.iter().rev().copied().find(|&at| has(&items[at]));
+        let is_late = |at: usize| items[at].is_undefined() && !self.externals[0].contains(&at);
+        let (last_slot, groups) = match last(|item| item.kind == Kind::Global || item.is_undefined()) {
+            _ if batch.items.iter().any(|&at| is_late(at)) => (items.len(), &self.externals[..]),
+            Some(last) => (last, &self.externals[..1]),
+            None => (0, &[][..]),
+        };
+        let last_constant = last(|item| item.kind == Kind::Constant).unwrap_or(0);
+        let padding = trunk.range(..last_slot).filter(|&&at| items[at].kind == Kind::Global);
+        let padding = padding.chain(trunk.range(..last_constant).filter(|&&at| items[at].kind == Kind::Constant));
+        let own: BTreeSet<usize> =
+            batch.items.iter().chain(&self.dynamic_arrays).chain(groups.iter().flatten()).copied().collect();
+        let mut writer = Writer::new(self.program, &Vec::from_iter(own.iter().copied()), Some(Aliases::default()));
+        for (number, &at) in BTreeSet::from_iter(own.iter().chain(padding)).into_iter().enumerate() {
+            let Item { kind, align, size, .. } = items[at];
+            match kind {
+                _ if own.contains(&at) => writer.item(at),
+                Kind::Global => writer.text += &format!(".global .b8 {ANCHOR}_{number};\n"),
+                _ => writer.text += &format!(".const .align {align} .b8 {ANCHOR}_{number}[{size}];\n"),
             }
         }
-        let unfilled = open.into_values().filter(|batch| batch.weight > 0);
-        batches.list.extend(unfilled.map(|batch| Batch { has_room: true, ..batch }).chain([first]));
-        batches.list.sort_by_key(|batch| std::cmp::Reverse(batch.weight));
-        batches
-    }
-
-    /// What ptxas is to compile. Its result goes through [`Self::with_real_names`].
-    pub fn text(&self, batch: &Batch) -> String {
-        let text = self.stamped_text(batch);
-        self.stamps.as_ref().map(|stamps| stamps.blank(&text)).unwrap_or(text)
-    }
-
-    pub fn with_real_names(&self, cubin: Product) -> Product {
-        self.stamps.as_ref().map(|stamps| stamps.restore(&cubin)).unwrap_or(cubin)
-    }
-
-    fn stamped_text(&self, batch: &Batch) -> String {
-        let data = if batch.has_data { &self.data[..] } else { &[] };
-        let mut indices = Vec::from_iter(batch.items.iter().chain(&self.shared).chain(data).copied());
-        indices.sort_unstable();
-        indices.dedup();
-        let needs_values = |at| batch.is_first || batch.items.contains(&at);
-        let (items, own) = (&self.program.items, self.program.write(&indices, &self.needs_prototypes, needs_values));
-        let dynamic = self.shared.iter().filter(|&&at| items[at].kind == Kind::DynamicShared);
-        let store = |&at: &usize| format!("st.volatile.shared.u8 [{}], 0;\n", items[at].name);
-        if batch.is_first {
-            // Dynamic arrays align all kernels' memory. Before the kernels in the text, their anchors move no slot.
-            let start = own.find(".entry ").and_then(|kernel| own[..kernel].rfind('\n')).map_or(0, |line| line + 1);
-            return [&own[..start], &anchors(dynamic.map(store)), &own[start..]].concat();
+        // ptxas treats a lone kernel in another way, so there are always two.
+        writer.text += &format!(".entry {ANCHOR}() {{\n");
+        for &array in &self.dynamic_arrays {
+            writer.text += "st.volatile.shared.u8 [";
+            writer.name(array);
+            writer.text += "], 0;\n";
         }
-        let externals = if batch.has_data { &self.externals[..] } else { &[] };
-        let stores: String = dynamic.chain(&self.overlaid).map(store).collect();
-        let calls = externals
-            .iter()
-            .rev()
-            .map(|group| group.iter().map(|&at| call(&items[at].name, &items[at].text)).collect());
-        own + &anchors(self.overlaid.iter().map(store).chain([stores]).chain(calls))
+        for (number, group) in groups.iter().enumerate().rev() {
+            writer.text += &format!("}}\n.entry {ANCHOR}{number}() {{\n");
+            writer.text.extend(group.iter().map(|&at| call(&items[at])));
+            // The kernels that use function pointers are taken first, and this one must come before them.
+            if let Some(&function) = batch.items.iter().flat_map(|&at| &items[at].addresses).next() {
+                writer.text += ".reg .b64 address;\nmov.u64 address, ";
+                writer.name(function);
+                writer.text += ";\nst.volatile.u64 [address], address;\n";
+            }
+        }
+        writer.text += "}\n";
+        writer.finish()
     }
 }
 
-fn draw(kernel: &str) -> usize {
-    foldhash::quality::FixedState::default().hash_one(stamps::lasting_name(kernel)) as usize
+/// A number that follows from a kernel's name. nvcc puts `__nv_static_LENGTH_` and an identifier of that length before
+/// a static one's, and the identifier can change with each compile.
+fn draw(name: &str) -> u8 {
+    let identifier = name.strip_prefix("__nv_static_").and_then(|rest| {
+        let (length, rest) = rest.split_once('_')?;
+        rest.split_at_checked(length.parse().ok()?)
+    });
+    let lasting = identifier.map_or(name.into(), |(identifier, rest)| rest.replace(identifier, ""));
+    blake3::hash(lasting.as_bytes()).as_bytes()[0]
 }
 
-/// The kernel that is the most likely to end a cached batch, whatever their code turns out to be.
-pub fn likeliest_end(kernels: &[&str], among: std::ops::Range<usize>) -> Option<usize> {
-    among.min_by_key(|&at| draw(kernels[at]) % LARGEST_CACHED)
-}
-
-fn anchors(bodies: impl Iterator<Item = String>) -> String {
-    bodies.enumerate().map(|(number, body)| format!(".entry {ANCHOR}{number}() {{\n{body}}}\n")).collect()
-}
-
-/// A call of the function that `declaration` declares, with parameters that are left unset.
-fn call(name: &str, declaration: &str) -> String {
-    let lists = declaration.split('(').skip(1).map(|list| list.split(')').next().unwrap_or_default());
-    let lists: Vec<Vec<&str>> =
-        lists.map(|list| list.split(',').map(str::trim).filter(|one| !one.is_empty()).collect()).collect();
-    let declared: String = lists.iter().flatten().flat_map(|parameter| [parameter, "; "]).collect();
-    let names = |list: &Vec<&str>| {
-        let names = list.iter().filter_map(|parameter| parameter.split('[').next()?.rsplit(' ').next());
-        format!("({})", names.collect::<Vec<_>>().join(", "))
-    };
-    let mut operands: Vec<String> = lists.iter().map(names).collect();
-    operands.insert(operands.len().saturating_sub(1), name.into());
-    format!("{{ {declared}call.uni {}; }}\n", operands.join(", "))
+/// A call of an external function, with parameters that are left unset.
+fn call(Item { name, signature, .. }: &Item) -> String {
+    let declared: String = signature.iter().flatten().flat_map(|parameter| [parameter.text, "; "]).collect();
+    let [results, arguments] =
+        signature.each_ref().map(|list| Vec::from_iter(list.iter().map(|one| one.name)).join(", "));
+    let results = if results.is_empty() { results } else { format!("({results}), ") };
+    format!("{{ {declared}call.uni {results}{name}, ({arguments}); }}\n")
 }

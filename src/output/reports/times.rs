@@ -24,8 +24,9 @@ pub fn rows(config: &Config, steps: &[Step]) -> String {
 }
 
 pub fn job_lines(records: &[Record]) -> impl Iterator<Item = String> {
-    records.iter().map(|Record { purpose, time, is_reused }| {
-        format!("job {:10.2} ms, {purpose}{}", time.as_secs_f64() * 1e3, if *is_reused { ", cached" } else { "" })
+    records.iter().map(|Record { purpose, subject, time, is_reused }| {
+        let of = if subject.is_empty() { String::new() } else { format!(" ({subject})") };
+        format!("job {:10.2} ms, {purpose}{of}{}", time.as_secs_f64() * 1e3, if *is_reused { ", cached" } else { "" })
     })
 }
 

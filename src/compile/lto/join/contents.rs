@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::Joiner;
+use super::lines::{PTX_TEXT, STRINGS};
 use super::part::{Owner, Section};
 use crate::cubin::attribute::{self, Attribute, Refers};
 use crate::cubin::elf::*;
@@ -20,14 +21,6 @@ const COMMON_ENTRY: u64 = u64::MAX;
 const LENGTH_AT: usize = 4;
 const POINTER_AT: usize = 12;
 
-fn entry_size(section: &Section) -> usize {
-    if section.kind() == SHT_REL { 16 } else { 24 }
-}
-
-fn is_relocations(section: &Section) -> bool {
-    matches!(section.kind(), SHT_REL | SHT_RELA | SHT_MERCURY_RELA)
-}
-
 impl<'b> Joiner<'_, 'b> {
     fn symbol(&self, part: usize, index: u32) -> Option<(Option<u32>, Owner)> {
         self.symbols.maps[part].get(index as usize).copied()
@@ -36,7 +29,10 @@ impl<'b> Joiner<'_, 'b> {
     /// `sources` are the parts' sections of one name.
     pub fn contents(&self, sources: &[Source<'_, 'b>]) -> Option<Cow<'b, [u8]>> {
         let (part, first) = sources[0];
-        let is_frames = |section: &Section| section.name.ends_with(b".debug_frame") && section.kind() == SHT_PROGBITS;
+        let (is_table, target) = (first.is_relocations(), self.parts[part].sections.get(first.info()));
+        let described = if is_table { target? } else { first };
+        let is_named =
+            |ends: &[&[u8]]| described.kind() == SHT_PROGBITS && ends.iter().any(|end| described.name.ends_with(end));
         Some(match first.kind() {
             SHT_INFO | SHT_MERCURY_INFO => self.attributes(sources)?.into(),
             SHT_CALLGRAPH | SHT_MERCURY_CALLGRAPH => self.calls(sources)?.into(),
@@ -45,19 +41,20 @@ impl<'b> Joiner<'_, 'b> {
                 let code = (*self.sections.maps[part].get(u32_at(first.data, 0)? as usize)?)?;
                 [&code.to_le_bytes(), &first.data[4..]].concat().into()
             }
-            _ if is_frames(first) => self.frames(sources)?.0.into(),
-            _ if is_relocations(first) && self.parts[part].sections.get(first.info()).is_some_and(is_frames) => {
-                let frames =
-                    sources.iter().map(|&(part, section)| Some((part, self.parts[part].sections.get(section.info())?)));
-                self.frames(&frames.collect::<Option<Vec<_>>>()?)?.1.into()
+            _ if is_named(&[b"debug_frame", b"debug_line", b"nv_debug_line_sass"]) => {
+                let target =
+                    |&(part, section): &Source<'_, 'b>| Some((part, self.parts[part].sections.get(section.info())?));
+                let sources =
+                    if is_table { sources.iter().map(target).collect::<Option<_>>()? } else { sources.to_vec() };
+                let (bytes, table) = if is_named(&[b"frame"]) { self.frames(&sources)? } else { self.lines(&sources)? };
+                if is_table { table } else { bytes }.into()
             }
-            _ if is_relocations(first) => {
+            _ if is_named(&[&STRINGS[1..], &PTX_TEXT[1..]]) && !is_table => {
+                Vec::from_iter(sources.iter().map(|(_, section)| section.data)).concat().into()
+            }
+            _ if is_table => {
                 let mut tables = sources.iter().map(|&(part, section)| {
-                    section
-                        .data
-                        .chunks_exact(entry_size(section))
-                        .map(|entry| self.relocation(part, entry, 0))
-                        .collect::<Option<Vec<_>>>()
+                    section.entries().map(|entry| self.relocation(part, entry, 0)).collect::<Option<Vec<_>>>()
                 });
                 let table = tables.next()??;
                 tables.all(|other| other.as_ref() == Some(&table)).then(|| table.concat())?.into()
@@ -68,17 +65,27 @@ impl<'b> Joiner<'_, 'b> {
             }
             _ => {
                 let size = |section: &Section| section.header.sh_size.get(object::LittleEndian);
-                let is_abridged = part == 0 && first.name.ends_with(b".nv.global.init");
                 sources
                     .iter()
-                    .all(|(_, other)| (is_abridged || other.data == first.data) && size(other) == size(first))
+                    .all(|(_, other)| other.data == first.data && size(other) == size(first))
                     .then_some(first.data)?
                     .into()
             }
         })
     }
 
-    fn relocation(&self, part: usize, entry: &[u8], moved_by: u64) -> Option<Vec<u8>> {
+    /// Whether each batch finds every address that it has a use for in the slot where the trunk has it.
+    pub fn slots_agree(&self) -> bool {
+        let filled = |part: usize| {
+            let tables = self.parts[part].sections.iter().filter(|section| section.fills_slots());
+            let entries = tables.flat_map(|table| table.entries().map(|entry| (table.name, entry)));
+            entries.filter_map(move |(table, entry)| Some((table, self.relocation(part, entry, 0)?)))
+        };
+        let trunk: HashSet<_> = filled(0).collect();
+        (1..self.parts.len()).flat_map(filled).all(|slot| trunk.contains(&slot))
+    }
+
+    pub fn relocation(&self, part: usize, entry: &[u8], moved_by: u64) -> Option<Vec<u8>> {
         let (offset, symbol) = (u64_at(entry, 0)?.wrapping_add(moved_by), self.symbol(part, u32_at(entry, 12)?)?.0?);
         Some([&offset.to_le_bytes()[..], &entry[8..12], &symbol.to_le_bytes(), &entry[16..]].concat())
     }
@@ -138,15 +145,7 @@ impl<'b> Joiner<'_, 'b> {
     fn frames(&self, sources: &[Source]) -> Option<(Vec<u8>, Vec<u8>)> {
         let mut runs = Vec::new();
         for &(part, section) in sources {
-            let sections = &self.parts[part].sections;
-            let table = sections.iter().find(|table| {
-                is_relocations(table) && sections.get(table.info()).is_some_and(|target| target.name == section.name)
-            })?;
-            let relocations: BTreeMap<usize, &[u8]> = table
-                .data
-                .chunks_exact(entry_size(table))
-                .map(|entry| Some((u64_at(entry, 0)? as usize, entry)))
-                .collect::<Option<_>>()?;
+            let relocations = self.parts[part].relocations_of(section)?;
             // Each common entry comes before the entries of the kernel that it is for.
             let (mut start, mut end, mut pointers, first_run) = (0, 0, Vec::new(), runs.len());
             while end < section.data.len() {
@@ -161,7 +160,7 @@ impl<'b> Joiner<'_, 'b> {
                 }
             }
             let kernels = runs[first_run..].iter().map(|run| run.0).filter(|&owner| owner != Owner::Anchor);
-            if start != end || !kernels.is_sorted() {
+            if start != end || self.is_exact && !kernels.is_sorted() {
                 return None;
             }
         }

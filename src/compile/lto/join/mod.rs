@@ -3,13 +3,17 @@
 
 mod contents;
 mod file;
+mod lines;
 mod part;
 mod symbols;
 
+use colosseum::unsync::Arena;
 use foldhash::HashMap;
 
+use crate::compile::job::Product;
+use crate::ptx::Aliases;
 use contents::Source;
-use part::{Owner, Part};
+use part::{Owner, Part, RealNames};
 use symbols::Symbols;
 
 struct Sections<'s, 'b> {
@@ -26,7 +30,7 @@ impl<'s, 'b> Sections<'s, 'b> {
         let mut by_name: HashMap<&[u8], Vec<Source>> = HashMap::default();
         for (index, part) in parts.iter().enumerate() {
             let mut next = 0;
-            for section in &part.sections {
+            for section in part.sections.iter().filter(|section| section.owner != Owner::Batch) {
                 let at = stems.iter().position(|&stem| stem == section.stem).unwrap_or_else(|| {
                     stems.insert(next, section.stem);
                     next
@@ -54,12 +58,17 @@ struct Joiner<'s, 'b> {
     parts: &'s [Part<'b>],
     sections: Sections<'s, 'b>,
     symbols: Symbols<'b>,
+    /// The result has to be what one run would write.
+    is_exact: bool,
 }
 
-/// The first image has the values of the global variables. `kernels` are in the order in which ptxas takes them.
-pub fn join(images: &[&[u8]], kernels: &[&[u8]]) -> Option<Vec<u8>> {
-    let ranks: HashMap<&[u8], usize> = kernels.iter().copied().zip(0..).collect();
-    let parts = images.iter().map(|image| Part::parse(image, &ranks)).collect::<Option<Vec<_>>>()?;
+/// The trunk comes first. `kernels` are in the order in which ptxas takes them.
+pub fn join(cubins: &[(Product, Aliases)], kernels: &[&[u8]], is_exact: bool) -> Option<Vec<u8>> {
+    let (ranks, kept): (HashMap<&[u8], usize>, _) = (kernels.iter().copied().zip(0..).collect(), Arena::new());
+    let parts =
+        (0..cubins.len()).map(|at| Part::parse(&cubins[at].0.bytes, RealNames(&cubins[at].1, &kept), at == 0, &ranks));
+    let parts = parts.collect::<Option<Vec<_>>>()?;
     let sections = Sections::new(&parts);
-    Joiner { symbols: Symbols::new(&parts, &sections)?, parts: &parts, sections }.write()
+    let joiner = Joiner { symbols: Symbols::new(&parts, &sections)?, parts: &parts, sections, is_exact };
+    joiner.slots_agree().then(|| joiner.write())?
 }

@@ -8,8 +8,8 @@ use object::elf::Sym64;
 
 use super::Sections;
 use super::part::{Owner, Part};
-use crate::cubin::elf::SHN_LORESERVE;
-use crate::cubin::string_at;
+use crate::compile::lto::batches::ANCHOR;
+use crate::cubin::elf::{SHN_LORESERVE, STT_SECTION};
 
 /// ptxas numbers the copies of its own routines throughout the program.
 const INTERNAL: &[u8] = b"$__internal_";
@@ -35,6 +35,7 @@ pub struct Symbols<'b> {
 impl<'b> Symbols<'b> {
     pub fn new(parts: &[Part<'b>], sections: &Sections) -> Option<Self> {
         let (mut all, mut known, mut maps) = (Vec::<Symbol>::new(), HashMap::default(), Vec::new());
+        let mut variables = HashMap::default();
         for (part, section_map) in parts.iter().zip(&sections.maps) {
             let tables = part.symbol_tables()?;
             let (machine, entries) = tables[0];
@@ -44,8 +45,19 @@ impl<'b> Symbols<'b> {
                     Some(entry.st_shndx.get(LE).0).filter(|&home| u32::from(home) < SHN_LORESERVE).map(usize::from)
                 };
                 let owner = part.sections.get(home(entry)?)?.owner;
-                if owner == Owner::Anchor {
+                let name = part.name_of(machine, entry)?;
+                let is_padding = name.starts_with(ANCHOR.as_bytes());
+                if owner == Owner::Anchor
+                    || owner == Owner::Batch && (is_padding || entry.st_info.0 & 0xf == STT_SECTION)
+                {
                     map.push((None, owner));
+                    continue;
+                }
+                if owner == Owner::Batch {
+                    let index: usize = *variables.get(name)?;
+                    let is_in_place = all[index].entries[0]?.0.st_value == entry.st_value;
+                    (is_in_place || !part.sections[home(entry)?].holds_constants()).then_some(())?;
+                    map.push((Some(index as u32), owner));
                     continue;
                 }
                 let placed = |entry: &Sym64<LE>| Some((*entry, (*section_map.get(home(entry)?)?)?));
@@ -56,9 +68,8 @@ impl<'b> Symbols<'b> {
                         None => None,
                     },
                 ];
-                let name = string_at(part.sections[machine.link()].data, entry.st_name.get(LE))?;
                 let twin_name = match tables[1].1.get(at) {
-                    Some(twin) => Some(string_at(part.sections[tables[1].0.link()].data, twin.st_name.get(LE))?),
+                    Some(twin) => Some(part.name_of(tables[1].0, twin)?),
                     None => None,
                 };
                 let twin_name = twin_name.filter(|&twin_name| twin_name != name);
@@ -79,6 +90,7 @@ impl<'b> Symbols<'b> {
                 if all[index].entries.map(fields) != entries.map(fields) {
                     return None;
                 }
+                variables.extend((maps.is_empty() && owner == Owner::Program).then_some((name, index)));
                 map.push((Some(index as u32), owner));
             }
             maps.push(map);

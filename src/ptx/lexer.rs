@@ -1,0 +1,112 @@
+//! Splits PTX into tokens.
+
+use std::ops::Range;
+
+use super::Unknown;
+
+#[derive(Clone, Copy, Default)]
+pub struct Token<'t> {
+    /// Empty at the end of the module.
+    pub text: &'t str,
+    pub start: usize,
+}
+
+impl Token<'_> {
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.text.len()
+    }
+
+    /// A name, a register or an opcode.
+    pub fn is_word(&self) -> bool {
+        matches!(self.text.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$', ..] | [b'%', _, ..])
+    }
+}
+
+#[derive(Default)]
+pub struct Lexer<'t> {
+    pub text: &'t str,
+    pub ahead: Token<'t>,
+    /// Of the last token that was taken.
+    pub end: usize,
+    /// Those passed so far.
+    pub comments: Vec<Range<usize>>,
+}
+
+impl<'t> Lexer<'t> {
+    pub fn new(text: &'t str) -> Self {
+        let mut lexer = Lexer { text, ..Lexer::default() };
+        lexer.ahead = lexer.scan(0);
+        lexer
+    }
+
+    fn scan(&mut self, mut start: usize) -> Token<'t> {
+        loop {
+            let rest = self.text.as_bytes()[start..].trim_ascii_start();
+            start = self.text.len() - rest.len();
+            let run = |also: &[u8]| {
+                let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || also.contains(byte);
+                1 + rest[1..].iter().take_while(|byte| is_part(byte)).count()
+            };
+            let through =
+                |end: &[u8]| memchr::memmem::find(&rest[2..], end).map_or(rest.len(), |at| at + 2 + end.len());
+            let length = match rest {
+                [] => 0,
+                [b'/', kind @ (b'/' | b'*'), ..] => {
+                    let length = through(if *kind == b'/' { b"\n" } else { b"*/" });
+                    self.comments.push(start..start + length);
+                    start += length;
+                    continue;
+                }
+                [b'"', ..] => {
+                    let mut is_escaped = false;
+                    let ends = |&byte: &u8| {
+                        let was_escaped = is_escaped;
+                        is_escaped = byte == b'\\' && !was_escaped;
+                        byte == b'"' && !was_escaped
+                    };
+                    rest[1..].iter().position(ends).map_or(rest.len(), |at| at + 2)
+                }
+                [b'.', ..] => run(b"_:"),
+                [b'0'..=b'9', ..] => run(b"."),
+                [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => run(b"_$"),
+                _ => self.text[start..].chars().next().map_or(0, char::len_utf8),
+            };
+            return Token { text: &self.text[start..start + length], start };
+        }
+    }
+
+    pub fn take(&mut self) -> Result<Token<'t>, Unknown> {
+        let token = self.ahead;
+        // `#` starts a line for the preprocessor, which may change what all that follows means.
+        if matches!(token.text, "" | "#") {
+            return Err(self.unknown(token));
+        }
+        self.end = token.range().end;
+        self.ahead = self.scan(self.end);
+        Ok(token)
+    }
+
+    pub fn accept(&mut self, text: &str) -> bool {
+        self.ahead.text == text && self.take().is_ok()
+    }
+
+    pub fn expect(&mut self, text: &str) -> Result<(), Unknown> {
+        if self.accept(text) { Ok(()) } else { Err(self.unknown(self.ahead)) }
+    }
+
+    pub fn word(&mut self) -> Result<Token<'t>, Unknown> {
+        if self.ahead.is_word() { self.take() } else { Err(self.unknown(self.ahead)) }
+    }
+
+    /// A decimal one. A leading zero would make it octal.
+    pub fn number(&mut self) -> Result<u64, Unknown> {
+        let token = self.take()?;
+        let number = token.text.parse().ok().filter(|&number| number == 0 || !token.text.starts_with('0'));
+        number.ok_or_else(|| self.unknown(token))
+    }
+
+    pub fn unknown(&self, token: Token) -> Unknown {
+        let line = 1 + memchr::memchr_iter(b'\n', &self.text.as_bytes()[..token.start]).count();
+        Unknown { word: token.text.chars().take(80).collect(), line }
+    }
+}

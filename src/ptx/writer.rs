@@ -1,0 +1,127 @@
+//! Writes some of a module's items as a module of their own.
+
+use std::fmt::Write;
+
+use foldhash::HashMap;
+
+use super::{Item, Linkage, Meaning, Module};
+
+/// An alias is this, a number, and an underscore.
+const ALIAS: &str = "__nvl";
+/// ptxas knows these by their names.
+const FRAME: &str = "__local_depot";
+const RESERVED: &str = "__nv_reservedSMEM";
+
+/// Numbers things in the order in which they are first met.
+struct Numbering<T> {
+    list: Vec<T>,
+    numbers: HashMap<T, usize>,
+}
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Numbering { list: Vec::new(), numbers: HashMap::default() }
+    }
+}
+
+impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
+    fn of(&mut self, thing: T) -> usize {
+        *self.numbers.entry(thing).or_insert_with(|| {
+            self.list.push(thing);
+            self.list.len() - 1
+        })
+    }
+}
+
+/// Stand-ins for the names that a module keeps to itself. The optimiser numbers those through the whole program, and
+/// nvcc stamps its process number into some, so they change with any edit. ptxas only copies them.
+#[derive(Default)]
+pub struct Aliases<'m>(Numbering<&'m str>);
+
+impl Aliases<'_> {
+    /// `text` with the real names. `None` if it has no alias.
+    pub fn restore(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let (mut out, mut copied) = (Vec::new(), 0);
+        for at in memchr::memmem::find_iter(text, ALIAS) {
+            let rest = &text[at + ALIAS.len()..];
+            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let number = str::from_utf8(&rest[..digits]).ok().and_then(|digits| digits.parse::<usize>().ok());
+            if let (Some(name), Some(b'_')) = (number.and_then(|number| self.0.list.get(number)), rest.get(digits)) {
+                out.extend([text.get(copied..at)?, name.as_bytes()].concat());
+                copied = at + ALIAS.len() + digits + 1;
+            }
+        }
+        (copied > 0).then(|| [&out, &text[copied..]].concat())
+    }
+}
+
+pub struct Writer<'m> {
+    module: &'m Module<'m>,
+    pub text: String,
+    aliases: Option<Aliases<'m>>,
+    files: Numbering<usize>,
+    strings: Numbering<usize>,
+}
+
+impl<'m> Writer<'m> {
+    /// Starts with the prototypes that the items with these `indices` need.
+    pub fn new(module: &'m Module<'m>, indices: &[usize], aliases: Option<Aliases<'m>>) -> Self {
+        let (files, strings) = Default::default();
+        let mut writer = Writer { module, text: format!("{}\n", module.head), aliases, files, strings };
+        for item in indices.iter().map(|&at| &module.items[at]) {
+            if let Some(end) = item.prototype_end {
+                writer.write_up_to(item, end);
+                writer.text += ";\n";
+            }
+        }
+        writer
+    }
+
+    pub fn item(&mut self, at: usize) {
+        let item = &self.module.items[at];
+        self.write_up_to(item, item.text.len());
+        self.text.push('\n');
+    }
+
+    pub fn name(&mut self, at: usize) {
+        let item = &self.module.items[at];
+        let is_own = item.linkage == Linkage::Private && !item.name.starts_with(RESERVED);
+        if is_own || item.name.contains(ALIAS) { self.alias(&item.name, ALIAS) } else { self.text += &item.name }
+    }
+
+    fn alias(&mut self, name: &'m str, stem: &str) {
+        match &mut self.aliases {
+            Some(aliases) => _ = write!(self.text, "{stem}{}_", aliases.0.of(name)),
+            None => self.text += name,
+        }
+    }
+
+    fn write_up_to(&mut self, item: &'m Item, end: usize) {
+        let mut copied = 0;
+        for (range, meaning) in item.marks.iter().take_while(|(range, _)| range.start < end) {
+            self.text += &item.text[copied..range.start];
+            copied = range.end;
+            match (*meaning, &item.text[range.clone()]) {
+                (Meaning::Comment, _) => self.text.push('\n'),
+                (Meaning::Local, name) if name.starts_with(RESERVED) => self.text += name,
+                (Meaning::Local, name) => self.alias(name, if name.starts_with(FRAME) { FRAME } else { ALIAS }),
+                (Meaning::Item(at), _) => self.name(at),
+                (Meaning::File(at), _) => _ = write!(self.text, "{}", self.files.of(at) + 1),
+                (Meaning::String(at), _) => _ = write!(self.text, "$L__info_string{}", self.strings.of(at)),
+            }
+        }
+        self.text += &item.text[copied..end];
+    }
+
+    pub fn finish(mut self) -> (String, Aliases<'m>) {
+        let files = self.files.list.iter().zip(1..);
+        self.text.extend(files.map(|(&at, number)| format!(".file {number} {}\n", self.module.files[at])));
+        if !self.strings.list.is_empty() {
+            let string =
+                |(number, &at): (usize, &usize)| format!("$L__info_string{number}:{}\n", self.module.strings[at]);
+            let strings: String = self.strings.list.iter().enumerate().map(string).collect();
+            self.text.extend([".section .debug_str {\n", &strings, "}\n"]);
+        }
+        (self.text, self.aliases.unwrap_or_default())
+    }
+}
