@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from random_program import program
+from kit.generating.random_program import program
 
 for seed in range(36):
     arch = ("sm_80", "sm_90", "sm_100")[seed % 3]

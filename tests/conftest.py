@@ -5,9 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import jobs
 import pytest
-import verify
+
+from kit.generating import jobs
+from kit.judging import verify
 
 ROOT = Path(__file__).resolve().parent.parent
 OURS = Path(os.environ.get("NVLINK_RS_UNDER_TEST") or ROOT / "target/release/nvlink-rs")

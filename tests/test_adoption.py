@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-import jobs
 import pytest
 from conftest import OURS, SOURCES, TOOLKIT, defined_symbols, needs, run
+
+from kit.generating import jobs
 
 
 @pytest.fixture

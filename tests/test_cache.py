@@ -8,9 +8,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import jobs
 import pytest
 from conftest import OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
+
+from kit.generating import jobs
 
 LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"]
 KERNEL = ".visible .entry k(.param .u64 p) {{ .reg .u64 a; ld.param.u64 a, [p]; st.u32 [a], {}; }}"

@@ -7,9 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import jobs
 import pytest
 from conftest import OURS, SOURCES, TOOLKIT, compile_cuda, run
+
+from kit.generating import jobs
 
 RUNTIME = f"-L{TOOLKIT}/lib -lcudart_static"
 MAKEFILE = f"""

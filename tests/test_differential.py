@@ -1,10 +1,11 @@
 """The corpus, random programs and random command lines, against nvlink."""
 
 import pytest
-import verdict
 from conftest import OURS, ROOT, run
-from jobs import Recipe
-from known_differences import KNOWN, table
+
+from kit.generating.jobs import Recipe
+from kit.judging import verdict
+from kit.judging.known_differences import KNOWN, table
 
 # These take half of the corpus's time to compile.
 HEAVY = {"cub-thrust", "libcudacxx", "cooperative", "clusters"}

@@ -23,7 +23,7 @@ def test_bundle_is_whole_wherever_it_is_put():
 
 @pytest.mark.parametrize(("ours", "status"), [("echo PASS", 0), ("echo FAIL", 1), ("echo PASS; kill -SEGV $$", 1)])
 def test_verdict(ours, status):
-    shutil.copy(ROOT / "tools/gpu-run", "run")
+    shutil.copy(ROOT / "tools/kit/judging/gpu-run", "run")
     for name, script in {"a/nvlink": "echo PASS", "a/ours": "echo PASS", "b/nvlink": "echo PASS", "b/ours": ours}.items():
         (path := Path("programs", name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"#!/bin/sh\n{script}\n")

@@ -9,9 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-import jobs
 import pytest
 from conftest import OURS, PTX_HEADER, SOURCES, TOOLKIT, link, needs, run
+
+from kit.generating import jobs
 
 
 def stand_in_ptxas(script, inputs=1):

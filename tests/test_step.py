@@ -5,10 +5,11 @@ import shutil
 import struct
 from pathlib import Path
 
-import jobs
 import pytest
 from conftest import OURS, PTX_HEADER, ROOT, compile_cuda, needs, run
-from step import differences, entries, fatbin_of
+
+from kit.generating import jobs
+from kit.judging.step import differences, entries, fatbin_of
 
 CASE = ROOT / "tests/step"
 MODULES = ["first.o", "second.o"]

@@ -5,10 +5,11 @@ import re
 import struct
 from pathlib import Path
 
-import jobs
 import pytest
-import verdict
 from conftest import NVLINK, OURS, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, enter_case, link, run
+
+from kit.generating import jobs
+from kit.judging import verdict
 
 FP64 = "__global__ void k(double* p) { p[0] = p[1] * p[2] + p[3] / p[4]; }"
 

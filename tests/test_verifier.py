@@ -1,11 +1,13 @@
-"""tools/verify.py finds each kind of fault that is put into a good output."""
+"""tools/verify finds each kind of fault that is put into a good output."""
 
 import struct
 from pathlib import Path
 
 import pytest
-import verify
 from conftest import PTX_HEADER, link, run
+
+from kit.elf import SYMTAB
+from kit.judging import verify
 
 PROGRAM = """
     .visible .global .align 8 .u64 g[2];
@@ -28,7 +30,7 @@ def set_attribute(file, section, code, value):
 
 
 def set_symbol(file, name, value):
-    table = next(each for each in file.sections if each.type == verify.SHT_SYMTAB)
+    table = next(each for each in file.sections if each.type == SYMTAB)
     index = next(at for at, symbol in enumerate(file.symbols) if symbol.name == name)
     return table.offset + 24 * index + 8, struct.pack("<Q", value)
 

@@ -1,14 +1,19 @@
 //! Writes some of a module's items as a module of their own.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use foldhash::HashMap;
 
-use super::{Item, Linkage, Meaning, Module};
+use super::{Item, Kind, Linkage, Meaning, Module};
 
-/// An alias is this, a number, and an underscore.
-const ALIAS: &str = "__nvl";
-/// ptxas knows these by their names.
+/// An alias is a lead, this, a number and an underscore.
+const ALIAS: &str = "_nvl_";
+/// ptxas lays out a kernel's functions and its own routines in the order of their names. So aliases sort as the
+/// functions do, and by their leads come before or after those routines.
+const ROUTINES: &str = "__cuda_";
+const LEADS: [&str; 2] = ["__a", "__z"];
+/// ptxas may know these by their names.
 const FRAME: &str = "__local_depot";
 const RESERVED: &str = "__nv_reservedSMEM";
 
@@ -34,7 +39,7 @@ impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
 }
 
 /// Stand-ins for the names that a module keeps to itself. The optimiser numbers those through the whole program, and
-/// nvcc stamps its process number into some, so they change with any edit. ptxas only copies them.
+/// nvcc stamps its process number into some, so they change with any edit. The cubin gets them back.
 #[derive(Default)]
 pub struct Aliases<'m>(Numbering<&'m str>);
 
@@ -47,7 +52,7 @@ impl Aliases<'_> {
             let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
             let number = str::from_utf8(&rest[..digits]).ok().and_then(|digits| digits.parse::<usize>().ok());
             if let (Some(name), Some(b'_')) = (number.and_then(|number| self.0.list.get(number)), rest.get(digits)) {
-                out.extend([text.get(copied..at)?, name.as_bytes()].concat());
+                out.extend([text.get(copied..at.checked_sub(LEADS[0].len())?)?, name.as_bytes()].concat());
                 copied = at + ALIAS.len() + digits + 1;
             }
         }
@@ -55,19 +60,30 @@ impl Aliases<'_> {
     }
 }
 
+fn has_alias(item: &Item) -> bool {
+    let is_copied_into_kernels = item.kind == Kind::Function && item.linkage != Linkage::External;
+    is_copied_into_kernels || item.linkage == Linkage::Private || item.name.contains(ALIAS)
+}
+
 pub struct Writer<'m> {
     module: &'m Module<'m>,
     pub text: String,
     aliases: Option<Aliases<'m>>,
+    frames: Numbering<&'m str>,
     files: Numbering<usize>,
     strings: Numbering<usize>,
 }
 
 impl<'m> Writer<'m> {
     /// Starts with the prototypes that the items with these `indices` need.
-    pub fn new(module: &'m Module<'m>, indices: &[usize], aliases: Option<Aliases<'m>>) -> Self {
-        let (files, strings) = Default::default();
-        let mut writer = Writer { module, text: format!("{}\n", module.head), aliases, files, strings };
+    pub fn new(module: &'m Module<'m>, indices: &[usize], mut aliases: Option<Aliases<'m>>) -> Self {
+        if let Some(aliases) = &mut aliases {
+            let functions =
+                indices.iter().map(|&at| &module.items[at]).filter(|item| item.is_code() && has_alias(item));
+            BTreeSet::from_iter(functions.map(|item| &*item.name)).into_iter().for_each(|name| _ = aliases.0.of(name));
+        }
+        let (frames, files, strings) = Default::default();
+        let mut writer = Writer { module, text: format!("{}\n", module.head), aliases, frames, files, strings };
         for item in indices.iter().map(|&at| &module.items[at]) {
             if let Some(end) = item.prototype_end {
                 writer.write_up_to(item, end);
@@ -85,14 +101,16 @@ impl<'m> Writer<'m> {
 
     pub fn name(&mut self, at: usize) {
         let item = &self.module.items[at];
-        let is_own = item.linkage == Linkage::Private && !item.name.starts_with(RESERVED);
-        if is_own || item.name.contains(ALIAS) { self.alias(&item.name, ALIAS) } else { self.text += &item.name }
+        if has_alias(item) { self.alias(&item.name) } else { self.text += &item.name }
     }
 
-    fn alias(&mut self, name: &'m str, stem: &str) {
+    fn alias(&mut self, name: &'m str) {
+        let lead = LEADS[usize::from(name > ROUTINES)];
         match &mut self.aliases {
-            Some(aliases) => _ = write!(self.text, "{stem}{}_", aliases.0.of(name)),
-            None => self.text += name,
+            Some(aliases) if !name.starts_with(ROUTINES) && !name.starts_with(RESERVED) => {
+                _ = write!(self.text, "{lead}{ALIAS}{:06}_", aliases.0.of(name))
+            }
+            _ => self.text += name,
         }
     }
 
@@ -103,8 +121,10 @@ impl<'m> Writer<'m> {
             copied = range.end;
             match (*meaning, &item.text[range.clone()]) {
                 (Meaning::Comment, _) => self.text.push('\n'),
-                (Meaning::Local, name) if name.starts_with(RESERVED) => self.text += name,
-                (Meaning::Local, name) => self.alias(name, if name.starts_with(FRAME) { FRAME } else { ALIAS }),
+                (Meaning::Local, name) if name.starts_with(FRAME) => {
+                    _ = write!(self.text, "{FRAME}{}", self.frames.of(name))
+                }
+                (Meaning::Local, name) => self.alias(name),
                 (Meaning::Item(at), _) => self.name(at),
                 (Meaning::File(at), _) => _ = write!(self.text, "{}", self.files.of(at) + 1),
                 (Meaning::String(at), _) => _ = write!(self.text, "$L__info_string{}", self.strings.of(at)),

@@ -34,8 +34,8 @@ pub struct Workers<'c> {
 }
 
 /// The right to keep `count` more cores busy, until it is dropped.
-struct Helpers<'w> {
-    count: usize,
+pub struct Helpers<'w> {
+    pub count: usize,
     busy: &'w AtomicUsize,
     _tokens: Vec<Token>,
 }
@@ -122,7 +122,7 @@ impl<'c> Workers<'c> {
         })
     }
 
-    fn reserve_helpers(&self, wanted: usize) -> Helpers<'_> {
+    pub fn reserve_helpers(&self, wanted: usize) -> Helpers<'_> {
         if wanted == 0 {
             return Helpers { count: 0, busy: &self.busy, _tokens: Vec::new() };
         }

@@ -8,18 +8,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import jobs
-from verdict import cubin_differences
+from kit.elf import Elf
+from kit.generating import jobs
+from kit.judging.verdict import cubin_differences
 
 # In an entry's header: the sizes of the payload, which depend on the order of the cubin's tables.
 SIZES = (slice(8, 20), slice(56, 64))
 
 
 def fatbin_of(host_object: Path) -> bytes:
-    data = host_object.read_bytes()
-    (table,), (count, names) = struct.unpack_from("<Q", data, 40), struct.unpack_from("<HH", data, 60)
-    sections = [struct.unpack_from("<I20xQQ", data, table + 64 * index) for index in range(count)]
-    return next(data[at : at + size] for name, at, size in sections if data.startswith(b".nv_fatbin\0", sections[names][1] + name))
+    return Elf(host_object.read_bytes()).named(".nv_fatbin")
 
 
 def entries(fatbin: bytes) -> Iterator[tuple[bytes, bytes]]:

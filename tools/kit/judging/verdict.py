@@ -18,11 +18,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import jobs
-from jobs import Job, Recipe
-from known_differences import explain, input_traits, output_traits
-from random_build import wide_job
-from verify import JUDGE, faults
+from kit.elf import Malformed
+from kit.generating import jobs
+from kit.generating.jobs import Job, Recipe
+from kit.generating.random_build import wide_job
+from kit.judging.cubin_diff import Cubin, differences
+from kit.judging.known_differences import explain, input_traits, output_traits
+from kit.judging.verify import faults
 
 EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = "equal", "refused alike", "known differences", "skipped", "failed"
 # nvlink 13.5 has an info line for each input without host code.
@@ -51,13 +53,13 @@ def contents(path: Path) -> bytes | None:
 def cubin_differences(want: bytes | None, got: bytes | None) -> list[str]:
     if want is None or got is None:
         return ["only one linker wrote a cubin"] * (want != got)
-    reference, candidate = JUDGE["Cubin"](want), JUDGE["Cubin"](got)
+    reference, candidate = Cubin(want), Cubin(got)
     try:
         candidate.validate()
-    except JUDGE["Malformed"] as error:
+    except Malformed as error:
         return [f"malformed: {error}"]
     late = ["a local symbol follows global ones"] * (candidate.has_late_locals() and not reference.has_late_locals())
-    return [*late, *JUDGE["differences"](reference, candidate)]
+    return [*late, *differences(reference, candidate)]
 
 
 def judge(linker: str, job: Job) -> Verdict:

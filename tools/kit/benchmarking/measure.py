@@ -9,7 +9,9 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-FLOOR = Path(__file__).resolve().parent.parent / "target/release/examples/floor"
+from kit.places import ROOT
+
+FLOOR = ROOT / "target/release/examples/floor"
 # A command is run again until it has had this many seconds, or this many runs.
 SECONDS, RUNS = 6, 41
 

@@ -7,8 +7,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from jobs import Job, Recipe, assemble, make, run
-from random_program import program
+from kit.generating.jobs import Job, Recipe, assemble, make, run
+from kit.generating.random_program import program
 
 OPTIONS = ["", "", "-r", "--preserve-relocs", "--kernels-used", "-g"]
 OTHER_TARGETS = ["75", "80", "86", "90", "100", "120"]

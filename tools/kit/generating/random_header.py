@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import random
 
-from random_cuda import Files
+from kit.generating.random_cuda import Files
 
 PREAMBLE = """#include <assert.h>
 #include <stdio.h>

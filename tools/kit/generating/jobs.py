@@ -11,18 +11,15 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
-from ptx_cases import CASES
-from random_cuda import Program
-from random_header import HeaderProgram
-from random_program import program
+from kit.generating.ptx_cases import CASES
+from kit.generating.random_cuda import Program
+from kit.generating.random_header import HeaderProgram
+from kit.generating.random_state import BULK
+from kit.generating.random_program import program
+from kit.places import CACHE, TESTS, TOOLS, toolkit
 
-TOOLS = Path(__file__).resolve().parent
-TESTS = TOOLS.parent / "tests"
-CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-CACHE = Path(os.environ.get("CUDA_TOOLKIT_CACHE") or CACHE_HOME / "nvlink-rs")
 DEFAULT_BUILD = 'for source in *.cu; do nvcc $NVCC_FLAGS -dc "$source"; echo "${source%.cu}.o" >> link.args; done'
 PTX_ONLY = "--ptx-only"  # in a config: the objects hold no machine code
 PTX_VERSIONS = {"12.4": "8.4", "12.6": "8.5", "12.8": "8.7", "12.9": "8.8"}
@@ -63,11 +60,6 @@ class Job:
     # Whether the output can be checked against `cubins`.
     is_direct: bool = True
     environment: dict[str, str] = field(default_factory=dict)
-
-
-@cache
-def toolkit(release: str = "13.0") -> Path:
-    return Path(subprocess.check_output([TOOLS / "cuda-toolkit", release], text=True).strip())
 
 
 def run(command: list[str], where: Path, release: str, **env: str) -> subprocess.CompletedProcess[str]:
@@ -168,7 +160,7 @@ def from_cuda(recipe: Recipe, work: Path) -> Iterator[Job]:
     program = HeaderProgram(seed) if seed % 2 else Program(seed)
 
     def compile_file(index: int) -> str:
-        (work / f"m{index}.cu").write_text(program.file(index))
+        (work / f"m{index}.cu").write_text(program.file(index) + BULK * (index == 0))
         make(["nvcc", f"-arch={arch}", *flags, "-w", "-dc", f"m{index}.cu"], work, recipe.release)
         return f"m{index}.o\n"
 

@@ -1,4 +1,4 @@
-"""verify.py OUTPUT [INPUT...]: checks what must hold in a linked cubin, whatever nvlink does.
+"""verify OUTPUT [INPUT...]: checks what must hold in a linked cubin, whatever nvlink does.
 
 Each symbol lies inside its section, and each kernel's registers, stack and barriers cover its callees'. Given the
 input cubins too: variables keep their alignment, code changes only at relocations, each value that the link filled
@@ -7,7 +7,6 @@ in is the right one and so fits its field, and the shared variables that a kerne
 
 from __future__ import annotations
 
-import runpy
 import struct
 import sys
 from collections import defaultdict
@@ -15,25 +14,18 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-JUDGE = runpy.run_path(str(Path(__file__).resolve().parent / "cubin-diff"))
-ET_REL, SHT_REL, SHT_RELA, SHT_SYMTAB, SHT_SYMTAB_SHNDX, SHT_BANK3 = 1, 9, 4, 2, 18, 0x70000067
+from kit import elf
+from kit.elf import ET_REL, Section, Symbol
+from kit.judging.cubin_diff import Cubin
+
 STT_FUNC, STT_SECTION, STO_KERNEL, SHARED, CONSTANT, SHN_COMMON = 2, 3, 0x10, 0x40, 0x80, 0xFFF2
 FRAME, STACK, REGISTERS, BARRIERS, UNKNOWN_STACK = 0x11, 0x12, 0x2F, 0x4C, 0xFFFFFFFF
 # The relocations that hold an offset in shared or constant memory: first bit, width, and low bits left out.
 FIELDS = {42: (20, 32, 0), 45: (20, 24, 0), 46: (20, 16, 0), 50: (20, 14, 2), 54: (20, 16, 0), 55: (32, 32, 0)}
 FIELDS |= {59: (32, 16, 0), 60: (32, 24, 0), 64: (40, 14, 2), 66: (38, 16, 0), 74: (40, 24, 0), 100: (44, 20, 0)}
 FIELDS |= {115: (37, 17, 0)}
-
-
-class Symbol(NamedTuple):
-    name: str
-    info: int
-    other: int
-    home: int
-    value: int
-    size: int
 
 
 class Use(NamedTuple):
@@ -45,34 +37,21 @@ class Use(NamedTuple):
 
 class File:
     def __init__(self, image: bytes) -> None:
-        self.cubin = JUDGE["Cubin"](image)
-        self.sections: list[Any] = self.cubin.sections
+        self.cubin = Cubin(image)
+        self.sections, self.symbols, self.named = self.cubin.sections, self.cubin.read_symbols(), self.cubin.named
         self.sm = image[49] if image[8] == 8 else image[48]
-        table = next(s for s in self.sections if s.type == SHT_SYMTAB)
-        wide = next((s.data for s in self.sections if s.type == SHT_SYMTAB_SHNDX), b"")
-        self.symbols = []
-        for at, (name, info, other, home, value, size) in enumerate(struct.iter_unpack("<IBBHQQ", table.data)):
-            home = struct.unpack_from("<I", wide, 4 * at)[0] if home == 0xFFFF else home
-            text = JUDGE["string_at"](self.sections[table.link].data, name)
-            self.symbols.append(Symbol(text, info, other, home, value, size))
-        self.code = {s.info & 0xFFFFFF: at for at, s in enumerate(self.sections) if s.flags & 4}
-        self.relocations: dict[int, list[tuple[int, int, int, int | None]]] = defaultdict(list)
-        for s in self.sections:
-            if s.type == SHT_RELA:
-                self.relocations[s.info] += struct.iter_unpack("<QIIq", s.data)
-            elif s.type == SHT_REL:
-                self.relocations[s.info] += [(at, kind, symbol, None) for at, kind, symbol in struct.iter_unpack("<QII", s.data)]
+        self.code = {s.info & 0xFFFFFF: at for at, s in enumerate(self.sections) if s.flags & elf.SHF_EXECINSTR}
+        self.relocations: dict[int, list[elf.Relocation]] = defaultdict(list)
+        for section in self.sections:
+            if section.type in (elf.REL, elf.RELA):
+                self.relocations[section.info] += elf.relocations(section)
 
-    def named(self, name: str) -> bytes:
-        return next((bytes(s.data) for s in self.sections if s.name == name), b"")
-
-    def section_of(self, symbol: Symbol) -> Any:
+    def section_of(self, symbol: Symbol) -> Section | None:
         return self.sections[symbol.home] if 0 < symbol.home < len(self.sections) else None
 
 
 def records(data: bytes) -> Iterator[tuple[int, list[int]]]:
-    for _, code, _, *words in JUDGE["attributes"](data, None):
-        yield int(code, 16), [int(word, 16) for word in words]
+    return ((code, words) for code, _, words in elf.attributes(data))
 
 
 def field(code: bytes, offset: int, kind: int) -> int:
@@ -112,11 +91,11 @@ def call_graph(output: File) -> dict[int, set[int]]:
     candidates, callees = defaultdict(set), defaultdict(set)
     for function, signature in lists[-2]:
         if not output.symbols[function].other & STO_KERNEL:
-            candidates[JUDGE["string_at"](strings, signature)].add(function)
+            candidates[elf.string_at(strings, signature)].add(function)
     for caller, callee in lists[-1]:
         callees[caller].add(callee)
     for caller, signature in lists[-3]:
-        callees[caller] |= candidates[JUDGE["string_at"](strings, signature)]
+        callees[caller] |= candidates[elf.string_at(strings, signature)]
     return callees
 
 
@@ -131,7 +110,7 @@ def reached(callees: dict[int, set[int]], kernel: int) -> set[int]:
 def uncovered_needs(output: File, callees: dict[int, set[int]], values: dict[int, dict[int, int]]) -> Iterator[str]:
     barriers = {function: output.sections[at].flags >> 20 & 0x7F for function, at in output.code.items()}
     for section in output.sections:
-        if section.type == JUDGE["INFO"] and section.info:
+        if section.type == elf.INFO and section.info:
             stated = (words[0] for code, words in records(section.data) if code == BARRIERS)
             function = output.sections[section.info].info & 0xFFFFFF
             barriers[function] = max(stated, default=barriers[function])
@@ -172,7 +151,7 @@ def wrong_values(output: File, inputs: list[File], callees: dict[int, set[int]],
         for function, section in file.code.items():
             sources[file.symbols[function].name].append((file, section))
     for symbol in output.symbols:
-        if (section := output.section_of(symbol)) and section.name == ".nv.constant3":
+        if (home := output.section_of(symbol)) and home.name == ".nv.constant3":
             constants[symbol.name].add(symbol.value)
     for function in output.code:
         name = output.symbols[function].name
@@ -211,8 +190,8 @@ def faults(image: bytes, input_images: list[bytes]) -> list[str]:
     return found
 
 
-if __name__ == "__main__":
+def main() -> str | None:
     if len(sys.argv) < 2:
-        sys.exit(__doc__)
+        return __doc__
     linked, *modules = (Path(name).read_bytes() for name in sys.argv[1:])
-    sys.exit("\n".join(faults(linked, modules)) or None)
+    return "\n".join(faults(linked, modules)) or None

@@ -11,7 +11,7 @@ import struct
 from collections import Counter
 from typing import NamedTuple
 
-from verify import STACK, STO_KERNEL, File, records
+from kit.judging.verify import STACK, STO_KERNEL, File, records
 
 
 class Known(NamedTuple):

@@ -1,0 +1,1 @@
+"""Measures time and memory beside NVIDIA's tools."""

@@ -1,0 +1,245 @@
+"""Time NVIDIA's tools and nvlink-rs in turn, and check that their outputs are equal.
+
+With --write it replaces those parts' figures in docs/performance.md, and draws docs/speed.svg from that page.
+The jobs are cached. All parts take about 5 GB and 40 minutes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import heapq
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import NamedTuple
+
+from kit.benchmarking.measure import FLOOR, Command, Cost, side_by_side
+from kit.benchmarking.speed_plot import plot
+from kit.generating.jobs import build, link_arguments
+from kit.judging import step
+from kit.places import CACHE, ROOT, toolkit
+
+OURS = ROOT / "target/release/nvlink-rs"
+SHAPES = ["app", "templates", "dispatch", "archive", "debug"]
+NCCL_TARGETS = [75, 80, 90, 100, 110, 120]
+HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Share | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
+# The jobs of a divided LTO link. Each stage waits for the one before.
+LTO_STAGES = [["survey of a module"], ["survey of the program", "partition"], ["batch of kernels"]]
+
+
+class Job(NamedTuple):
+    directory: Path
+    arguments: list[str]
+
+    def reference(self) -> Command:
+        return Command([str(toolkit() / "bin/nvlink"), *self.arguments, "-o", "reference.cubin"], self.directory)
+
+    def ours(self, *more: str, output: str = "candidate.cubin") -> Command:
+        return Command([str(OURS), *self.arguments, *more, "-o", output], self.directory)
+
+    def is_equal(self, output: str = "candidate.cubin") -> bool:
+        judge = [str(ROOT / "tools/cubin-diff"), "reference.cubin", output]
+        return subprocess.run(judge, cwd=self.directory, stdout=subprocess.DEVNULL, check=False).returncode == 0
+
+
+class Row(NamedTuple):
+    name: str
+    nvidia: Cost
+    ours: Cost
+    is_equal: bool
+    floor: float | None = None
+
+    @property
+    def speedup(self) -> float:
+        return self.nvidia.seconds / self.ours.seconds
+
+    def __str__(self) -> str:
+        times = " | ".join(milliseconds(value) for value in (self.nvidia.seconds, self.ours.seconds, self.floor))
+        memory = f"{self.nvidia.megabytes:.0f} | {self.ours.megabytes:.0f} | {self.ours.megabytes / self.nvidia.megabytes:.2f}"
+        return f"| {self.name} | {times} | {self.speedup:.1f} | {memory} | {'equal' if self.is_equal else 'DIFFERENT'} |"
+
+
+Lines = Iterator[Row | str]
+
+
+def milliseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds * 1e3:,.{max(0, -1 - math.floor(math.log10(seconds * 10)))}f}"
+
+
+def workload(shape: str, scale: int, sm: int = 90) -> Job:
+    work = CACHE / "jobs" / f"{shape}-{scale}-sm{sm}"
+    if not (work / "link.args").exists():
+        subprocess.run([ROOT / "tools/make-workload", shape, str(scale), work, f"--arch=sm_{sm}"], check=True)
+    return Job(work, (work / "link.args").read_text().splitlines())
+
+
+def real(name: str, *more: str) -> Job:
+    work = Path(subprocess.check_output([ROOT / "tools/real-workload", name], text=True).strip())
+    return Job(work, [*more, *(work / "link.args").read_text().splitlines()])
+
+
+def case(path: Path, config: str = "sm_90") -> Job:
+    work = build(ROOT / path, config)
+    return Job(work, link_arguments(work, config))
+
+
+def link(name: str, job: Job, floor_for: int | None = None) -> Row:
+    inputs = [path.name for path in job.directory.iterdir() if path.suffix in (".o", ".a", ".fatbin")]
+    floors: list[float] = []
+
+    def measure_floor() -> None:
+        """Before each of our runs, so that both meet the same load on the machine."""
+        if floor_for:
+            command = [str(FLOOR), "floor", str(floor_for), "reference.cubin", *inputs]
+            floors.append(float(subprocess.check_output(command, cwd=job.directory)))
+
+    nvidia, ours = side_by_side(job.reference(), job.ours()._replace(prepare=measure_floor))
+    row = Row(name, nvidia, ours, job.is_equal(), median(floors) if floors else None)
+    for stem in ("reference", "candidate"):
+        (job.directory / f"{stem}.cubin").unlink()
+    return row
+
+
+def whole_steps() -> Lines:
+    shadow, app = CACHE / "jobs/shadow", workload("app", 1)
+    subprocess.run([OURS, "--shadow-toolkit", shadow, "--cuda-home", toolkit()], check=True, stdout=subprocess.DEVNULL)
+    jobs = {
+        "nvcc -dlink, NCCL, six targets": real("nccl", *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in NCCL_TARGETS)),
+        "nvcc -dlink, GPU4PySCF, sm_90": real("pyscf", "-arch=sm_90"),
+        "nvcc -dlink, app-1": Job(app.directory, ["-arch=sm_90", *(name for name in app.arguments if name.endswith(".o"))]),
+    }
+    for name, job in jobs.items():
+        outputs = {toolkit(): shadow.with_name("reference.o"), shadow: shadow.with_name("candidate.o")}
+        commands = [[f"{home}/bin/nvcc", "-dlink", *job.arguments, "-o", str(output)] for home, output in outputs.items()]
+        nvidia, ours = side_by_side(*(Command(words, job.directory) for words in commands))
+        if b"nvl_record_module" not in outputs[shadow].read_bytes():
+            sys.exit(f"{name}: the shadow left the step to nvcc")
+        yield Row(name, nvidia, ours, not step.differences(*outputs.values()))
+
+
+def real_links() -> Lines:
+    for name, title in [("nccl", "NCCL"), ("pyscf", "GPU4PySCF")]:
+        yield from (link(f"Link, {title}, sm_{sm}", real(name, f"-arch=sm_{sm}"), sm) for sm in (90, 120))
+    yield link("Link, a callback with cuFFT", case(Path("tests/libraries/cufft")))
+
+
+def time_on(cores: int, jobs: list[tuple[str, str]]) -> float:
+    """The longest job goes first, to the core that is free first."""
+    total = 0.0
+    for stage in LTO_STAGES:
+        busy = [0.0] * cores
+        for seconds in sorted((float(taken) / 1e3 for taken, purpose in jobs if purpose in stage), reverse=True):
+            heapq.heapreplace(busy, busy[0] + seconds)
+        total += max(busy)
+    return total
+
+
+def more_cores(job: Job, nvidia: Cost) -> str:
+    start = time.perf_counter()
+    said = subprocess.run(job.ours("--time-phases").words, cwd=job.directory, capture_output=True, text=True, check=True).stderr
+    seconds, jobs = time.perf_counter() - start, re.findall(r"job +([\d.]+) ms, (.*)", said)
+    serial = max(0, seconds - time_on(len(os.sched_getaffinity(0)), jobs))
+    estimates = {cores: serial + time_on(cores, jobs) for cores in (16, 64)}
+    listed = "; ".join(f"{cores} cores {taken:.1f} s, {nvidia.seconds / taken:.1f} times faster" for cores, taken in estimates.items())
+    return f"\nEstimated from the measured times of the {len(jobs)} jobs of ggml without a cache: {listed}."
+
+
+def compiling_links() -> Lines:
+    before = real("ggml", "-arch=sm_90")
+    ggml = before._replace(arguments=[word.replace("rope.o", "edited/rope.o") for word in before.arguments])
+    earlier, cache = CACHE / "jobs/earlier-cache", CACHE / "jobs/cache"
+
+    def restore() -> None:
+        shutil.rmtree(cache, ignore_errors=True)
+        shutil.copytree(earlier, cache)
+
+    shutil.rmtree(earlier, ignore_errors=True)
+    subprocess.run(before.ours(f"--cache-dir={earlier}").words, cwd=before.directory, check=True)
+    runs = {
+        "no cache": ggml.ours(output="cold.cubin"),
+        "one file edited": ggml.ours(f"--cache-dir={cache}", output="edited.cubin")._replace(prepare=restore),
+        "nothing changed": ggml.ours(f"--cache-dir={cache}", output="warm.cubin"),
+    }
+    nvidia, *costs = side_by_side(ggml.reference(), *runs.values(), least_runs=5)
+    for (name, command), cost in zip(runs.items(), costs, strict=True):
+        yield Row(f"LTO, ggml, {name}", nvidia, cost, ggml.is_equal(command.words[-1]))
+    yield link("LTO, one tangle", case(Path("benches/tangle"), "sm_90 -dlto"))
+    ptx = case(Path("benches/ptx-only"))
+    cached = ptx.ours(f"--cache-dir={cache}", output="warm.cubin")
+    subprocess.run(cached.words, cwd=ptx.directory, check=True)
+    reference, cold, warm = side_by_side(ptx.reference(), ptx.ours(), cached)
+    yield Row("ptx-only, no cache", reference, cold, ptx.is_equal())
+    yield Row("ptx-only, nothing changed", reference, warm, ptx.is_equal("warm.cubin"))
+    yield more_cores(ggml, nvidia)
+
+
+def corpus_with_lto() -> Lines:
+    rows = [link(path.name, case(path, "sm_90 -dlto")) for path in sorted((ROOT / "tests/corpus").glob("*/")) if path.is_dir()]
+    rows.sort(key=lambda row: row.speedup)
+    yield from (rows[0], rows[-1], *(row for row in rows[1:-1] if not row.is_equal))
+    mean, slower = geometric_mean(row.speedup for row in rows), sum(row.speedup < 1 for row in rows)
+    yield f"\nThose gain least and most of {len(rows)} programs. The geometric mean is {mean:.2f}, and {slower} are below 1."
+
+
+def jit() -> Lines:
+    work, home = CACHE / "jobs", toolkit()
+    subprocess.run(["nvcc", "-arch=sm_90", "-rdc=true", "-ptx", *(ROOT / "examples/cuda").glob("*.cu")], cwd=work, check=True)
+    libraries = [OURS.with_name("libnvlink_rs.a"), home / "lib/libnvptxcompiler_static.a", home / "lib/libnvJitLink.so.13"]
+    flags = ["-O2", f"-I{ROOT}/include", f"-I{home}/include", f"-Wl,-rpath,{home}/lib", "-lm"]
+    subprocess.run(["cc", ROOT / "benches/jit.c", *libraries, *flags, "-o", "jit"], cwd=work, check=True)
+    nvidia, ours = map(float, subprocess.check_output(["./jit", "main.ptx", "scale.ptx"], cwd=work).split())
+    yield f"nvJitLink takes {nvidia * 1e3:.1f} ms, and we take {ours * 1e3:.1f} ms: {nvidia / ours:.2f} times as fast."
+
+
+def synthetic() -> Lines:
+    means = []
+    for scale in (1, 4, 10):
+        rows = [link(f"{shape}-{scale}", workload(shape, scale), 90) for shape in SHAPES]
+        means.append(f"{geometric_mean(row.speedup for row in rows):.1f} at scale {scale}")
+        yield from rows
+    yield link("app-4, sm_100", workload("app", 4, 100), 100)
+    yield link("tiny", case(Path("benches/tiny")))
+    yield f"\nThe geometric means of the five shapes are {', '.join(means)}."
+
+
+PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "real": real_links, "lto": compiling_links}
+PARTS |= {"lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
+
+
+def rewrite(part: str, lines: list[Row | str]) -> None:
+    page, marker = ROOT / "docs/performance.md", f"<!-- {part} -->"
+    before, _, after = page.read_text().split(marker)
+    text = "\n".join([before + marker, *[HEADER] * isinstance(lines[0], Row), *map(str, lines), marker + after])
+    page.write_text(text)
+    cells = (line.split(" | ") for line in text.splitlines() if re.match(r"\| (nvcc|Link,|LTO, ggml)", line))
+    (ROOT / "docs/speed.svg").write_text(plot({row[0][2:]: float(row[4]) for row in cells}))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--write", action="store_true")
+    options, is_equal = parser.parse_args(), True
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}")
+    subprocess.run(["cargo", "build", "--release", "--lib", "--bins", "--example", "floor"], cwd=ROOT, check=True)
+    os.environ["PATH"] = f"{toolkit()}/bin:{os.environ['PATH']}"
+    os.environ.pop("NVLINK_RS_CACHE_DIR", None)
+    (CACHE / "jobs").mkdir(exist_ok=True)
+    print(HEADER)
+    for part in options.parts or PARTS:
+        lines = []
+        for line in PARTS[part]():
+            print(line, flush=True)
+            lines.append(line)
+            is_equal &= isinstance(line, str) or line.is_equal
+        if options.write:
+            rewrite(part, lines)
+    return not is_equal

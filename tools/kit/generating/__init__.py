@@ -1,0 +1,1 @@
+"""Makes inputs: random programs, synthetic jobs, and jobs from real projects."""

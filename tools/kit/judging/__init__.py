@@ -1,0 +1,1 @@
+"""Decides whether a link is right: against nvlink, and by itself."""

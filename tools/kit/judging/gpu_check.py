@@ -1,0 +1,96 @@
+"""Build a bundle of self-checking programs, each linked by NVIDIA's tools and by LINKER. This needs no GPU.
+
+Copy DIRECTORY to a machine that has a GPU of that target and its driver, and start DIRECTORY/run there.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from kit.generating import jobs
+
+MOST_BYTES = 60_000_000
+HOST_CASE = "calls"
+
+
+class Mode(NamedTuple):
+    release: str
+    flags: str
+
+
+MODES = {"plain": Mode("13.0", ""), "debug": Mode("13.0", "-G"), "lto": Mode("13.0", "-dlto")}
+MODES |= {"ptx": Mode("13.0", jobs.PTX_ONLY), "cuda-12.9": Mode("12.9", "")}
+
+
+class Bundle:
+    def __init__(self, directory: Path, linker: Path, arch: str, scratch: Path) -> None:
+        self.directory, self.linker, self.arch, self.scratch = directory, linker, arch, scratch
+
+    def runtime(self, release: str) -> Path:
+        """One shared copy, since a static one in each program would not fit."""
+        library = next((jobs.toolkit(release) / "lib").glob("libcudart.so.1[0-9]"))
+        return Path(shutil.copy(library, self.directory / "lib"))
+
+    def device_links(self, work: Path, mode: Mode) -> dict[str, Path]:
+        home, shadow = jobs.toolkit(mode.release), self.scratch / mode.release
+        if not shadow.exists():
+            subprocess.run([self.linker, "--shadow-toolkit", shadow, "--cuda-home", home], check=True, capture_output=True)
+        flags = [f"-arch={self.arch}", *mode.flags.replace(jobs.PTX_ONLY, "").split(), "-Xcompiler=-fPIC", "-dlink"]
+        objects = {"nvlink": self.scratch / "nvlink.o", "ours": self.scratch / "ours.o"}
+        for top, output in zip((home, shadow), objects.values(), strict=True):
+            jobs.make([f"{top}/bin/nvcc", *flags, *(work / "link.args").read_text().split(), "-o", str(output)], work, mode.release)
+        if b"nvlink-rs" not in objects["ours"].read_bytes():
+            sys.exit(f"{self.linker} did not make the device link of {work}")
+        return objects
+
+    def add(self, name: str, work: Path, mode: Mode, hosts: dict[str, list[str]]) -> None:
+        inputs, runtime = (work / "link.args").read_text().split(), self.runtime(mode.release)
+        libraries = [str(jobs.toolkit(mode.release) / "lib/libcudadevrt.a"), str(runtime), "-lstdc++", "-lm"]
+        for side, device_link in self.device_links(work, mode).items():
+            for suffix, host in hosts.items():
+                (folder := self.directory / "programs" / f"{name}{suffix}").mkdir(parents=True, exist_ok=True)
+                output = folder / (f"lib{side}.so" if "-shared" in host else side)
+                jobs.make([*host, "-s", str(device_link), *inputs, *libraries, "-o", str(output)], work, mode.release)
+                if "-shared" in host:
+                    link = [host[0], f"-L{folder}", f"-l{side}", f"-Wl,-rpath,$ORIGIN,-rpath-link,{runtime.parent}", "-o", side]
+                    jobs.make(link, folder, mode.release)
+
+
+def host_links() -> dict[str, list[str]]:
+    kinds = [(compiler, linker, kind) for compiler in ("gcc", "clang") for linker in ("bfd", "gold", "lld") for kind in ("pie", "shared")]
+    hosts = {f"-{compiler}-{linker}-{kind}": [compiler, f"-fuse-ld={linker}", f"-{kind}"] for compiler, linker, kind in kinds}
+    if missing := [tool for tool in ("gcc", "clang", "ld.gold", "ld.lld") if not shutil.which(tool)]:
+        sys.exit(f"gpu-check needs {', '.join(missing)}")
+    return hosts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("linker", type=Path)
+    parser.add_argument("directory", type=Path, help="a new one")
+    parser.add_argument("--arch", default="sm_90")
+    parser.add_argument("--case", action="append", help="of tests/corpus; by default all")
+    options = parser.parse_args()
+    if options.directory.exists():
+        parser.error(f"{options.directory} exists")
+    directory, hosts, corpus = options.directory.absolute(), host_links(), jobs.TESTS / "corpus"
+    (directory / "lib").mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = Bundle(directory, options.linker.absolute(), options.arch, Path(scratch))
+        for case in (corpus / name for name in options.case or sorted(path.name for path in corpus.iterdir() if path.is_dir())):
+            for name, mode in MODES.items():
+                config = f"{options.arch} {mode.flags}".strip()
+                if not any(jobs.is_expected(case, outcome, f" {mode.release} {config}") for outcome in ("fails", "unbuildable")):
+                    bundle.add(f"{case.name}-{name}", jobs.build(case, config, mode.release), mode, {"": ["g++"]})
+        bundle.add(HOST_CASE, jobs.build(corpus / HOST_CASE, f"{options.arch} -Xcompiler=-fPIC"), MODES["plain"], hosts)
+    shutil.copy(Path(__file__).with_name("gpu-run"), directory / "run")
+    size = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
+    print(f"{len(list(directory.glob('programs/*')))} pairs of programs, {size / 1e6:.1f} MB")
+    if size > MOST_BYTES:
+        sys.exit(f"that is more than {MOST_BYTES / 1e6:.0f} MB; choose cases with --case")

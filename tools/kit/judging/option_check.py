@@ -1,0 +1,112 @@
+"""Give NVIDIA's nvlink and LINKER the same random command lines, right and wrong, and compare.
+
+Compared byte for byte: exit status, standard output, standard error (the candidate may add `note`
+lines, and indented lines after them) and the option string recorded in .note.nv.tkinfo.
+"""
+from __future__ import annotations
+
+import argparse
+import os
+import random
+import re
+import shlex
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+from kit.elf import Elf
+from kit.places import toolkit
+
+SOURCES = {
+    "a.cu": "extern __device__ int scale(int); __device__ int counter = 3;\n"
+    "__global__ void first(int* p) { *p = scale(*p) + counter; } __global__ void second() {}\n"
+    "void run(int* p) { first<<<1, 1>>>(p); }\n",
+    "b.cu": "__device__ int scale(int x) { return 3 * x; }\n",
+}
+SWITCHES = """--debug -g -disable-infos --disable-warnings -w -dlto -lto -emit-ptx -extrawarn -ignore-host-info -use-host-info
+-keep-system-libraries -preserve-relocs --relocatable-link -r -report-arch -suppress-arch-warning -suppress-debug-info
+--suppress-stack-size-warning --verbose -v -Werror --shared --reserve-null-pointer --dont-reserve-null-pointer
+--allow-undefined-globals --force-rela --force-partial-lto --force-whole-lto --fdcmpt --uumn --no-opt --verbose-keep""".split()
+NUMBERS = ["64", "32", "0", "-1", "0x40", "0100", "+7", "2147483647", "4294967296", "1e3", "7x", " 8", ""]
+WORDS = ["first", "a,b", "a,,b", ",", "x=y", "two words", '"a,b"', "a\\,b", "[a,b]", '"open', "-g", "é", ""]
+TRUTH = ["true", "false", "TRUE", "1", "0", "yes", ""]
+VALUES = {
+    "--arch -arch": ["sm_90", "sm_90a", "sm_80", "sm_70", "SM_90", "compute_90", "lto_90", "90", ""],
+    "--cpu-arch -cpu-arch": ["X86_64", "AARCH64", "unknown", "x86_64"],
+    "--machine -m --maxrregcount -maxrregcount -split-compile --split-compile-extended --syscall-const-offset": NUMBERS,
+    "--library -l --library-path -L -Xptxas --Xnvvm -Xlinker -kernels-used --variables-used --host-ccbin": WORDS,
+    "-device-stack-protector --verbose-tkinfo --enable-extended-smem --disable-smem-reservation": TRUTH,
+    "--Ofast-compile -Ofc": ["0", "min", "max", "fast"],
+    "--cuda-api-version": ["13.0", "13.9", "12.4", "13", "x"],
+    "--output-file -o": ["out.cubin"],
+    "--tool-name": ["ld.gpu"],
+}
+
+
+def option(rng: random.Random) -> list[str]:
+    if rng.random() < 0.45:
+        words = [rng.choice(SWITCHES) + ("=true" if rng.random() < 0.04 else "")]
+    else:
+        names = rng.choice(list(VALUES))
+        name, values = rng.choice(names.split()), VALUES[names]
+        value = values[0] if rng.random() < 0.5 else rng.choice(values)
+        words = rng.choices([[name, value], [f"{name}={value}"], [name + value], [name]], [9, 9, 2, 1])[0]
+    if rng.random() < 0.04:
+        words[0] = rng.choice(["-" + words[0], words[0][1:], words[0][:-1], "--no-" + words[0].lstrip("-")])
+    return words
+
+
+def command_line(rng: random.Random) -> tuple[list[str], str]:
+    """The arguments, and the text of the options file that they may name."""
+    groups = [group for group in (["-arch=sm_90"], ["a.o"], ["b.o"], ["-o", "out.cubin"]) if rng.random() < 0.98]
+    groups += [option(rng) for _ in range(rng.randint(1, 4))]
+    rng.shuffle(groups)
+    text = ""
+    if rng.random() < 0.25:
+        cut = rng.randint(1, len(groups))
+        gap = rng.choice([" ", "\n", "\r\n", "\t", "  \n\n"])
+        text = gap.join(f'"{word}"' if " " in word or rng.random() < 0.1 else word for group in groups[:cut] for word in group)
+        groups[:cut] = [rng.choice([["-optf", "options"], ["--options-file=options"]])]
+    return [word for group in groups for word in group], text
+
+
+def recorded_options(output: Path) -> bytes | None:
+    if not output.exists():
+        return None
+    note = Elf(output.read_bytes()).named(".note.nv.tkinfo")
+    start = 48 + struct.unpack_from("<I", note, 44)[0]
+    return note[start : note.index(0, start)]
+
+
+def observe(linker: str, arguments: list[str], work: Path) -> tuple[object, ...]:
+    (work / "out.cubin").unlink(missing_ok=True)
+    done = subprocess.run(["nvlink", *arguments], executable=linker, cwd=work, capture_output=True, timeout=60)
+    errors = re.sub(rb"(?m)^\S+ note\b.*\n(?:[ \t].*\n)*", b"", done.stderr)
+    return done.returncode, done.stdout, errors, None if done.returncode else recorded_options(work / "out.cubin")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("linker")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--count", type=int, default=2000)
+    options = parser.parse_args()
+    rng, passed, failed, linked = random.Random(options.seed), 0, 0, 0
+    with tempfile.TemporaryDirectory() as directory:
+        work = Path(directory)
+        for name, source in SOURCES.items():
+            (work / name).write_text(source)
+        subprocess.run([f"{toolkit()}/bin/nvcc", "-arch=sm_90", "-dc", *SOURCES], cwd=work, check=True)
+        for _ in range(options.count):
+            arguments, text = command_line(rng)
+            (work / "options").write_bytes(text.encode())
+            want = observe(f"{toolkit()}/bin/nvlink", arguments, work)
+            if want[0] not in (0, 1, 255):
+                continue  # the reference crashed
+            got = observe(os.path.abspath(options.linker), arguments, work)
+            passed, failed, linked = passed + (got == want), failed + (got != want), linked + (want[0] == 0)
+            if got != want and failed <= 15:
+                print(f"FAIL {shlex.join(arguments)}{f'  [options: {text!r}]' if text else ''}\n  want {want}\n  got  {got}")
+    print(f"the reference accepted {linked} of the command lines\n{passed} passed, {failed} failed")
+    return bool(failed or not passed)
