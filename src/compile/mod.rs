@@ -159,7 +159,10 @@ impl<'a, 'c> Compiler<'a, 'c> {
         self.finish();
         let Product { bytes, messages } = compiled?;
         let messages = with_names(&messages, &lto.names);
-        let mut parts = messages.split(lto::REASON_MARK);
+        let mut parts = messages.split(lto::SEPARATOR);
+        if let Some(said) = parts.next().map(str::trim_end).filter(|said| !said.is_empty()) {
+            report.info(Problem::OptimizerSays(said.into()));
+        }
         self.messages.extend(parts.next());
         parts.filter(|_| config.verbose).for_each(|reason| report.note(Problem::Undivided(reason.into())));
         let bytes = self.storage.keep(bytes);

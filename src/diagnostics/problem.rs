@@ -63,6 +63,7 @@ problems! {
     "compiler-missing" CompilerMissing(Literal, String) => "Could not find {0}, which is needed to compile '{1}'",
     "compiler-failed" CompilerFailed(Literal, String, String) => "{0} failed on '{1}': {2}",
     "partial-lto" PartialLto(String) => "requested LTO but '{0}' not built for LTO so doing partial LTO",
+    "lto-message" OptimizerSays(String) => "{0}",
     "lto-undivided" Undivided(String) => "{0}",
     "lto-not-requested" LtoObjects => "LTO objects found, use -dlto",
     "no-lto-objects" NoLtoObjects => "Ignoring -dlto option because no LTO objects found",

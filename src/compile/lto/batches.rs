@@ -4,8 +4,9 @@
 //! memory. Three things still depend on the other kernels:
 //!
 //! - The address of a global variable or of a driver's function is read from a slot. The slots go to the functions
-//!   that the last kernel calls, then to the variables as they are declared, then to the other functions.
-//! - A constant's offset follows from the constants before it.
+//!   that the last kernel calls, then to the variables, then to the other functions.
+//! - A constant's offset follows from the constants before it. Variables of both kinds take their turns as they are
+//!   declared, the private ones last.
 //! - Every kernel's shared memory is aligned for all dynamic arrays.
 //!
 //! So a batch has padding in place of the variables that it does not use, and anchors: small kernels that use the
@@ -15,7 +16,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::reason::Reason;
-use crate::ptx::{Aliases, Item, Kind, Module, Writer};
+use crate::ptx::{Aliases, Item, Kind, Linkage, Module, Writer};
 
 /// Starts the names of anchors and of padding.
 pub const ANCHOR: &str = "__nvlink_rs_anchor";
@@ -109,25 +110,28 @@ impl<'m> Batches<'m> {
     /// What ptxas is to compile.
     pub fn text(&self, batch: &Batch) -> (String, Aliases<'m>) {
         let (items, trunk) = (&self.program.items, &self.list[0].items);
-        let last = |has: fn(&Item) -> bool| batch.items.iter().rev().copied().find(|&at| has(&items[at]));
-        let is_late = |at: usize| items[at].is_undefined() && !self.externals[0].contains(&at);
-        let (last_slot, groups) = match last(|item| item.kind == Kind::Global || item.is_undefined()) {
-            _ if batch.items.iter().any(|&at| is_late(at)) => (items.len(), &self.externals[..]),
-            Some(last) => (last, &self.externals[..1]),
-            None => (0, &[][..]),
+        let turn = |at: usize| (items[at].linkage == Linkage::Private, at);
+        let last = |kind| batch.items.iter().filter(|&&at| items[at].kind == kind).map(|&at| turn(at)).max();
+        let called = || batch.items.iter().filter(|&&at| items[at].is_undefined());
+        let (last_slot, groups) = match last(Kind::Global) {
+            _ if called().any(|at| !self.externals[0].contains(at)) => (Some((true, usize::MAX)), &self.externals[..]),
+            None if called().next().is_none() => (None, &[][..]),
+            last => (last, &self.externals[..1]),
         };
-        let last_constant = last(|item| item.kind == Kind::Constant).unwrap_or(0);
-        let padding = trunk.range(..last_slot).filter(|&&at| items[at].kind == Kind::Global);
-        let padding = padding.chain(trunk.range(..last_constant).filter(|&&at| items[at].kind == Kind::Constant));
+        let limits = [(Kind::Global, last_slot), (Kind::Constant, last(Kind::Constant))];
+        let padding = trunk
+            .iter()
+            .filter(|&&at| limits.iter().any(|&(kind, last)| items[at].kind == kind && Some(turn(at)) < last));
         let own: BTreeSet<usize> =
             batch.items.iter().chain(&self.dynamic_arrays).chain(groups.iter().flatten()).copied().collect();
         let mut writer = Writer::new(self.program, &Vec::from_iter(own.iter().copied()), Some(Aliases::default()));
         for (number, &at) in BTreeSet::from_iter(own.iter().chain(padding)).into_iter().enumerate() {
-            let Item { kind, align, size, .. } = items[at];
+            let Item { kind, linkage, align, size, .. } = items[at];
+            let visible = if linkage == Linkage::Private { "" } else { ".visible " };
             match kind {
                 _ if own.contains(&at) => writer.item(at),
-                Kind::Global => writer.text += &format!(".global .b8 {ANCHOR}_{number};\n"),
-                _ => writer.text += &format!(".const .align {align} .b8 {ANCHOR}_{number}[{size}];\n"),
+                Kind::Global => writer.text += &format!("{visible}.global .b8 {ANCHOR}_{number};\n"),
+                _ => writer.text += &format!("{visible}.const .align {align} .b8 {ANCHOR}_{number}[{size}];\n"),
             }
         }
         // ptxas treats a lone kernel in another way, so there are always two.

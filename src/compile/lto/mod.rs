@@ -31,8 +31,8 @@ use reason::{Reason, Undivided};
 const PER_KERNEL_OPTIONS: &str = "-arch -m64 -O0 -O1 -O2 -O3 -O4 -maxrregcount --maxrregcount -cuda-api-version --Ofast-compile \
     -split-compile -dlcm -dscm -flcm -fscm -fmad --fmad -w -Werror --warning-as-error -warn-spills --warn-on-spills \
     -warn-lmem-usage --warn-on-local-memory-usage -suppress-stack-size-warning --suppress-stack-size-warning";
-/// In a result's messages, it comes before each line that says what was not divided.
-pub const REASON_MARK: char = '\0';
+/// Divides a result's messages: the optimiser's, ptxas's, and then one for each thing that was not divided.
+pub const SEPARATOR: &str = "\0";
 
 pub struct Lto<'l> {
     pub config: &'l Config,
@@ -69,7 +69,7 @@ impl Lto<'_> {
                 let thin = self.is_thin.then(|| self.compile_thin(&mut on_optimized)).transpose()?;
                 let thin = thin.and_then(|thin| thin.map_err(|reason| self.note(Undivided::Program(reason))).ok());
                 let mut product = thin.map_or_else(|| self.compile_whole(&mut on_optimized), Ok)?;
-                product.messages.extend(self.undivided.lock().iter().map(|what| format!("{REASON_MARK}{what}")));
+                product.messages.extend(self.undivided.lock().iter().map(|what| format!("{SEPARATOR}{what}")));
                 entry.inspect(|&(cache, key)| cache.put(key, &product));
                 product
             }

@@ -1,7 +1,7 @@
 //! Optimises all modules at once, as nvlink does.
 
 use super::reason::Reason;
-use super::{Lto, lacks_definitions};
+use super::{Lto, SEPARATOR, lacks_definitions};
 use crate::compile::job::{Job, Product, Tool};
 use crate::diagnostics::Result;
 use crate::ptx;
@@ -49,7 +49,7 @@ impl Lto<'_> {
         let optimized = optimized?;
         on_optimized();
         if compile.emit_ptx {
-            return Ok(optimized);
+            return Ok(Product { messages: optimized.messages + SEPARATOR, ..optimized });
         }
         let program = ptx::parse(&optimized.bytes);
         let jobs = program.as_ref().ok().filter(|_| self.is_thin).map(|program| vec![0; program.items.len()]);
@@ -57,7 +57,7 @@ impl Lto<'_> {
             self.is_partial || is_found_partial || must_ask && program.as_ref().is_ok_and(lacks_definitions);
         let program = program.as_ref().map_err(|unknown| Reason::Unknown(unknown.clone()));
         let cubin = self.assemble(program, jobs.as_deref(), is_partial, || &optimized.bytes)?;
-        Ok(Product { messages: optimized.messages + &cubin.messages, ..cubin })
+        Ok(Product { messages: optimized.messages + SEPARATOR + &cubin.messages, ..cubin })
     }
 
     /// The optimiser takes the IR for a part of a program if any code, even dead code, needs what no module defines. It

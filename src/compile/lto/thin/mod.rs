@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use super::reason::{Reason, Undivided};
 use super::whole::{NO_KERNEL, PARTIAL, UNOPTIMIZED, uses};
-use super::{Divided, Lto, distinct_lines, lacks_definitions};
+use super::{Divided, Lto, SEPARATOR, distinct_lines, lacks_definitions};
 use crate::compile::job::{Product, placeholder, with_names};
 use crate::diagnostics::Result;
 use crate::ptx::{self, Kind, Module, Writer};
@@ -70,7 +70,7 @@ impl Lto<'_> {
             self.note(Undivided::Modules(placeholder(one), placeholder(other), reason));
         }
         let said: String = optimized.iter().map(|piece| piece.messages.as_str()).collect();
-        Ok(Ok(Product { messages: distinct_lines(&said) + &product.messages, ..product }))
+        Ok(Ok(Product { messages: distinct_lines(&said) + SEPARATOR + &product.messages, ..product }))
     }
 
     /// The job is a whole program to the optimiser, in which the host uses the kernels and the pinned variables.
