@@ -1,6 +1,7 @@
 """Fixtures for the tests of the command. `tools/test` builds it first."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ OURS = Path(os.environ.get("NVLINK_RS_UNDER_TEST") or ROOT / "target/release/nvl
 TOOLKIT = Path(subprocess.check_output([ROOT / "tools/cuda-toolkit"], text=True).strip())
 NVLINK = TOOLKIT / "bin/nvlink"
 SOURCES = [ROOT / "examples/cuda/main.cu", ROOT / "examples/cuda/scale.cu"]
+LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"]
 PTX_HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 os.environ["PATH"] = f"{TOOLKIT}/bin:{os.environ['PATH']}"
 
@@ -43,6 +45,17 @@ def assert_links_like_nvlink(*arguments, **options):
     link(*arguments, "--register-link-binaries=out.c", **options)
     assert Path("out.c").read_text() == Path("reference.c").read_text()
     run(ROOT / "tools/cubin-diff", "reference.cubin", "out.cubin")
+
+
+def counts(*arguments, cache=("--cache-dir=cache",), **options):
+    """For each kind of job, how many were reused and how many compiled. The cache must not change the output."""
+    plain = link(*arguments, "--cache-dir=", "-v", **options)
+    os.rename("out.cubin", "plain.cubin")
+    done = link(*arguments, *cache, "-v", **options)
+    assert Path("plain.cubin").read_bytes() == Path("out.cubin").read_bytes()
+    assert set(plain.stderr.splitlines()) <= set(done.stderr.splitlines())
+    rows = re.findall(r"cache: (.*): (\d+) reused, (\d+) compiled", done.stderr)
+    return {purpose: (int(reused), int(compiled)) for purpose, reused, compiled in rows}
 
 
 def compile_cuda(name, source, *flags):

@@ -3,29 +3,25 @@
 import base64
 import os
 import random
-import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import OURS, PTX_HEADER, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, link, run
+from conftest import (
+    LTO,
+    OURS,
+    PTX_HEADER,
+    SOURCES,
+    TOOLKIT,
+    counts,
+    link,
+    run,
+)
 
 from kit.generating import jobs
 
-LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"]
 KERNEL = ".visible .entry k(.param .u64 p) {{ .reg .u64 a; ld.param.u64 a, [p]; st.u32 [a], {}; }}"
-
-
-def counts(*arguments, cache=("--cache-dir=cache",), **options):
-    """For each kind of job, how many were reused and how many compiled. The output is checked against a link without a cache."""
-    plain = link(*arguments, "--cache-dir=", **options)
-    os.rename("out.cubin", "plain.cubin")
-    done = link(*arguments, *cache, "-v", **options)
-    run(ROOT / "tools/cubin-diff", "plain.cubin", "out.cubin")
-    assert set(plain.stderr.splitlines()) <= set(done.stderr.splitlines())
-    rows = re.findall(r"cache: (.*): (\d+) reused, (\d+) compiled", done.stderr)
-    return {purpose: (int(reused), int(compiled)) for purpose, reused, compiled in rows}
 
 
 def is_hit(*arguments, **options):
@@ -47,10 +43,8 @@ def ptx():
 @pytest.fixture(scope="session")
 def built_lto(tmp_path_factory):
     directory = tmp_path_factory.mktemp("lto")
-    for name, factor in [("other", 2), ("edited", 3)]:
-        (directory / "other.cu").write_text(f"__global__ void other(float* p) {{ *p /= p[{factor}]; }}\nvoid go() {{ other<<<1, 1>>>(0); }}")
-        run("nvcc", "-arch=lto_90", "-dc", "other.cu", "-o", f"{name}.o", cwd=directory)
-    run("nvcc", "-arch=lto_90", "-dc", *SOURCES, cwd=directory)
+    (directory / "other.cu").write_text("__global__ void other(float* p) { *p /= p[2]; }\nvoid go() { other<<<1, 1>>>(0); }")
+    run("nvcc", "-arch=lto_90", "-dc", "other.cu", *SOURCES, cwd=directory)
     return directory
 
 
@@ -58,7 +52,7 @@ def built_lto(tmp_path_factory):
 def lto(built_lto):
     shutil.copytree(built_lto, ".", dirs_exist_ok=True)
     arguments = [*LTO, "main.o", "scale.o", "other.o"]
-    assert counts(*arguments)["partition"] == (0, 2) and counts(*arguments) == {"LTO result": (1, 0)}
+    assert counts(*arguments)["whole program"] == (0, 1) and counts(*arguments) == {"LTO result": (1, 0)}
     return arguments
 
 
@@ -84,208 +78,11 @@ def test_key_covers_the_assembler(ptx):
 
 def test_lto_key_covers_each_part(lto):
     newer = jobs.toolkit("13.5")
-    changes = [["-Xnvvm=-ftz=1"], ["-Xptxas=-O1"], ["-maxrregcount=24"], ["--kernels-used=other"], ["--ignore-host-info"]]
+    changes = [["--thin-lto"], ["-Xnvvm=-ftz=1"], ["-Xptxas=-O1"], ["-maxrregcount=24"], ["--kernels-used=other"], ["--ignore-host-info"]]
     changes += [["--force-partial-lto"], [f"--ptxas={newer}/bin/ptxas"], [f"--cuda-home={newer}"]]
     for change in changes:
         assert not is_hit(*lto, *change), change
     assert not is_hit(*lto, arch="sm_100")
-
-
-def test_edit_compiles_one_partition(lto):
-    os.rename("edited.o", "other.o")
-    assert counts(*lto)["partition"] == (1, 1)
-
-
-def test_edit_of_a_module_that_lends_only_a_name(lto):
-    """The first module with `powf` keeps that name, so the optimiser must see it before the second."""
-
-    def module(name, value):
-        source = f"__global__ void {name}(float* p) {{ *p = {value}; }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
-        return compile_cuda(name, source, "-arch=lto_90", "-dc")
-
-    arguments = [*lto, module("first", "powf(p[1], p[2])"), module("second", "powf(p[3], p[4])")]
-    counts(*arguments)
-    module("first", "powf(p[1], p[5])")
-    assert counts(*arguments)["partition"] == (3, 1)
-    module("first", "p[1]")
-    assert counts(*arguments)["partition"] == (2, 2)
-
-
-def test_weak_copy_in_a_module_that_lends_a_name_is_part_of_the_key(lto):
-    """At first one object is older than the header that both include."""
-
-    def module(name, factor):
-        header = f"static __device__ float f() {{ return {factor}; }}\ninline __device__ float g() {{ return f(); }}\n"
-        source = f"__global__ void {name}(float* p) {{ *p = powf(p[1], p[2]) * g(); }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
-        return compile_cuda(name, header + source, "-arch=lto_90", "-dc")
-
-    arguments = [*lto, module("first", 3), module("second", 5)]
-    counts(*arguments)
-    module("first", 5)
-    assert counts(*arguments)["partition"] == (2, 2)
-
-
-INLINE_BODIES = [("x = expf(x + N * 0.07f);", 0), ("x = tanhf(x + N * 0.07f);", 0), ("for (int i = 0; i < n; i++) y = y * y + x + N;", 0)]
-INLINE_BODIES += [("float few[3] = {x, y, N}; y = few[n & 1];", 0)]
-INLINE_BODIES += [("for (int i = 0; i < 5; i++) y = y * y + x + N;", 2), ("y = n > 2 ? y * x + N : y / x;", 2)]
-
-
-@pytest.mark.parametrize(("body", "partitions"), INLINE_BODIES)
-def test_inline_function_that_one_partition_would_call_with_constants(body, partitions):
-    """Alone, the second module would have them put in before the inlining, which gives the first three other code.
-
-    The fourth keeps an array in memory, whose place depends on when it is inlined.
-    """
-
-    def module(name, arguments):
-        calls = "".join(f"p[{at}] = f<{at}>({arguments}); " for at in range(24))
-        source = f"template <int N> __device__ float f(float x, float y, int n) {{ {body} return x + y; }}\n"
-        source += f"__global__ void {name}(float* p) {{ {calls} }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
-        return compile_cuda(name, source, "-arch=lto_90", "-dc")
-
-    found = counts(*LTO, module("varying", "p[90], p[91], p[92]"), module("constant", "0.3f, p[91], 3"))
-    assert found.get("partition", (0, 0)) == (0, partitions)
-
-
-HEADERS_WITH_PRIVATE_ITEMS = {
-    "function": ("inline __noinline__ __device__ float f(float x) { return expf(x) - 42; }", "expf(*p)", "f(3)"),
-    "variable": ("static __device__ float own;\ninline __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
-    "forced": ("static __device__ float own;\n__forceinline__ __device__ float f(float x) { return own = x; }", "own", "f(*p)"),
-}
-
-
-@pytest.mark.parametrize("sm", [90, 120])
-@pytest.mark.parametrize("kind", HEADERS_WITH_PRIVATE_ITEMS)
-def test_inline_function_brings_the_private_items_of_its_first_module(kind, sm):
-    """The first module's copy of `f` is taken although only dead code calls it there, so both kernels use one `expf` or `own`."""
-    header, first, second = HEADERS_WITH_PRIVATE_ITEMS[kind]
-
-    def module(name, value, rest=""):
-        source = f"{header}\n__global__ void {name}(float* p) {{ *p = {value}; }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}\n"
-        return compile_cuda(name, source + rest, f"-arch=lto_{sm}", "-dc")
-
-    modules = [module("first", first, "__device__ float dead(float x) { return f(x); }"), module("second", second), module("apart", "1")]
-    assert counts(*LTO, *modules, arch=f"sm_{sm}")["partition"] == (0, 2)
-
-
-NEVER_INLINED = ["inline __noinline__ __device__ float f(float x) { return x * 2; }"]
-NEVER_INLINED += ["static __noinline__ __device__ float g(float x) { return x * 2; }\ninline __device__ float f(float x) { return g(x); }"]
-
-
-@pytest.mark.parametrize("sm", [90, 120])
-@pytest.mark.parametrize("header", NEVER_INLINED, ids=["itself", "callee"])
-def test_function_that_stays_in_the_program_although_each_partition_folds_it(header, sm):
-    """The optimisers of these targets word their remarks differently."""
-    source = "\n__global__ void k{0}(float* p) {{ *p = f({0}); }}\nvoid go{0}() {{ k{0}<<<1, 1>>>(0); }}"
-    for text, is_whole in [(header, True), (header.replace("__noinline__", ""), False)]:
-        modules = [compile_cuda(f"m{at}", text + source.format(at), f"-arch=lto_{sm}", "-dc") for at in (1, 2)]
-        assert ("whole program" in counts(*LTO, *modules, arch=f"sm_{sm}")) == is_whole
-
-
-@pytest.mark.parametrize("sm", [90, 120])
-def test_copies_of_a_function_are_compared_despite_the_alignment_of_a_struct(sm):
-    """For sm_120, the whole program aligns `Trio` in another way than a module does."""
-
-    def module(name, value):
-        source = "struct Trio { float a, b, c; };\ninline __device__ float pick(Trio t) { return t.a / t.b + t.c; }\n"
-        source += f"inline __device__ float f(float x) {{ return pick({{2, {value}, x}}); }}\n"
-        source += f"__global__ void {name}(float* p) {{ *p = f(*p); }}\nvoid go_{name}() {{ {name}<<<1, 1>>>(0); }}"
-        return compile_cuda(name, source, f"-arch=lto_{sm}", "-dc")
-
-    first = module("first", 3)
-    assert "whole program" not in counts(*LTO, first, module("same", 3), arch=f"sm_{sm}")
-    assert "whole program" in counts(*LTO, first, module("other", 5), arch=f"sm_{sm}")
-
-
-def family(name, body, header, sm=90):
-    """Eight static kernels. Where a module has nothing else, nvcc puts its process number into the names."""
-    launches = "".join(f"{name}<{at}><<<1, 1>>>(0);" for at in (5, 2, 7, 0, 3, 6, 1, 4))
-    source = f"template <int N> static __global__ void {name}(float* p) {{ {body} }}\nvoid go_{name}() {{ {launches} }}"
-    return compile_cuda(name, header + source, f"-arch=lto_{sm}", "-dc")
-
-
-def said_of_jobs(*arguments):
-    """The counts, and the command of each job that was started."""
-    environment = os.environ | {"NVLINK_RS_INTERNAL": "1", "TMPDIR": "."}
-    return link(*arguments, "--cache-dir=cache", "-v", "--verbose-keep", env=environment).stderr
-
-
-def test_edit_leaves_the_other_partitions_and_their_batches_alone(lto):
-    """The second module takes `g` from the first, and with it a static function whose name the edit changes."""
-    header = "static __device__ float f(float x) { return x + 1; }\ninline __device__ float g(float x) { return f(x); }\n"
-    header += "extern __shared__ float dynamic[];\n"
-    body = "*p = g(expf(p[N])) + dynamic[{}];"
-    arguments = [*lto, family("first", body.format(1), header), family("second", body.format(2), header)]
-    counts(*arguments)
-    family("first", body.format(3), header)
-    said = said_of_jobs(*arguments)
-    assert "partition: 3 reused, 1 compiled" in said
-    compiled = "".join(Path(path).read_text() for path in re.findall(r"^ptxas .* (\S+)$", said, re.M))
-    kernels = re.findall(r"\.entry \w+_Z\d+([a-z]+)", compiled)
-    assert kernels == ["first"] * 8
-
-
-def stamped(name, value):
-    """Its static names end in a hash of the name of its first external function, which `value` changes."""
-    source = "static __device__ float table[9];\nstatic __shared__ float tile[9];\n"
-    source += "static __noinline__ __device__ float f(float x) { return table[(int)x]++; }\n"
-    source += "static __global__ void shares(float* p) { tile[threadIdx.x] = *p; *p = tile[1]; }\n"
-    source += "template <int N> static __global__ void k(float* p) { for (int i = 0; i < 30; i++) *p /= f(expf(p[i + N])); }\n"
-    launches = "".join(f"k<{at}><<<1, 1>>>(0);" for at in range(8))
-    source += f"void launch_all_of_{value}() {{ {launches} shares<<<1, 1>>>(0); }}"
-    compile_cuda(name, source, "-arch=lto_90", "-dc", "-o", f"{value}.o")
-    return f"{value}.o"
-
-
-def test_batches_are_reused_when_only_the_stamp_in_static_names_changes():
-    others = [*LTO, stamped("one", "first"), f"-L{TOOLKIT}/lib", "-lcudadevrt"]
-    batches = counts(*others, stamped("two", "before"))["batch of kernels"][1]
-    assert counts(*others, stamped("two", "after"))["batch of kernels"] == (batches, 0) and batches > 2
-    assert_links_like_nvlink(*others, "after.o", env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
-    # Two compiles of one file differ only in their stamps.
-    assert "whole PTX" not in counts(*others, "before.o", "after.o")
-
-
-def test_rehearsal_of_a_heavy_edit_leaves_the_output_alone(lto):
-    """The slice gets a constant that the whole partition does not: only its kernels pass `scale` a 3."""
-    header = "static __noinline__ __device__ float scale(float x, int n) { return x * n; }\n"
-    steps = "".join(f"p[{at}] = p[{at} + 1] * p[N] + {at}; " for at in range(250))
-    arguments = [*lto, family("heavy", f"{steps} *p = scale(*p, N == 1 || N == 4 ? 3 : N);", header)]
-    counts(*arguments)
-    family("heavy", f"{steps} *p = scale(*p + 1, N == 1 || N == 4 ? 3 : N);", header)
-    said = said_of_jobs(*arguments, "--threads=3")
-    assert "partition: 2 reused, 1 compiled" in said and "whole program" not in said
-    optimised = [line for line in said.splitlines() if line.startswith("nvJitLink") and "-O0" not in line]
-    assert len(optimised) == 2 and is_hit(*arguments)
-
-
-@pytest.mark.parametrize("sm", [80, 90, 120])
-def test_kernels_and_tables_that_the_pieces_leave_out_come_back(sm):
-    """The survey of the program skips most of a family, and a batch skips the values of the tables that it does not read."""
-    table = "__device__ int {}_table[64] = {{0, 0, 300, 4, 5, 6, 7, 8}};\n"
-    body = 'for (int i = 0; i < 9; i++) *p /= expf(p[i + N]); *p += {}_table[(int)*p]++; if (N == 3) printf("%f", *p);'
-    sources = [family(name, body.format(name), "#include <stdio.h>\n" + table.format(name), sm) for name in ("one", "two", "three")]
-    arguments = [*LTO, *sources, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
-    found = counts(*arguments, arch=f"sm_{sm}")
-    assert found["partition"] == (0, 3) and not {"whole program", "whole PTX"} & set(found)
-    assert_links_like_nvlink(*arguments, arch=f"sm_{sm}", env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
-
-
-def test_survey_after_an_edit_skips_what_the_other_partitions_have_inlined():
-    """Each kernel has a `step` of its own. Through it, some reach a function that stays, and a string that every module has."""
-    header = "#include <stdio.h>\ntemplate <int N> static __noinline__ __device__ float stays(float x) { return x * N + 1; }\n"
-    header += "template <int N> static __device__ float step(float x) {\n"
-    header += 'if constexpr (N == 3) x = stays<N>(x); if constexpr (N % 2) printf("%f", x); return x + N; }\n'
-    modules = [family(name, "*p = step<N>(*p);", header) for name in ("one", "two", "three")]
-    arguments = [*LTO, *modules, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
-    before = said_of_jobs(*arguments)
-    family("two", "*p = step<N>(p[1]);", header)
-    after = said_of_jobs(*arguments)
-    assert "partition: 2 reused, 1 compiled" in after and "whole" not in after
-    # A prefix takes in the whole family at first. Then its two ends are enough, and the one that calls `stays`.
-    surveys = [re.search(r"-host-ref-ik=(\S+).* -O0", said)[1] for said in (before, after)]
-    assert [re.findall(r"threeILi(\d)", survey) for survey in surveys] == [[], ["3", "4", "5"]]
-    assert_links_like_nvlink(*arguments, env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
 
 
 def test_hit_repeats_warnings_under_the_new_name():
@@ -355,22 +152,3 @@ def test_ways_to_switch_it_on(ptx):
     run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", TOOLKIT, "--cache-dir=cache")
     assert is_hit("a.ptx", cache=[], linker="cuda/bin/nvlink")
     assert "ptxas (cached)" in link("a.ptx", "--cache-dir=cache", "--time=-").stdout
-
-
-def test_lto_output_does_not_depend_on_threads(lto):
-    outputs = set()
-    for threads in (1, 2, 5):
-        link(*lto, f"--threads={threads}", f"--cache-dir=cache{threads}")
-        outputs.add(Path("out.cubin").read_bytes())
-    assert len(outputs) == 1
-
-
-@pytest.mark.parametrize("sm", [80, 90, 120])
-def test_batches_of_a_program_without_variables_are_joined(sm):
-    """On sm_90 such a program has an empty writable segment."""
-    kernels = (f"__global__ void k{at}(float* p) {{ for (int i = 0; i < 9; i++) *p /= expf(p[i + {at}]); }}\n" for at in range(24))
-    source = compile_cuda("a", "".join(kernels), f"-arch=lto_{sm}", "-dc")
-    arguments = [*LTO, "--ignore-host-info", source, f"-L{TOOLKIT}/lib", "-lcudadevrt"]
-    found = counts(*arguments, arch=f"sm_{sm}")
-    assert found["batch of kernels"][1] > 1 and "whole PTX" not in found
-    assert_links_like_nvlink(*arguments, arch=f"sm_{sm}")

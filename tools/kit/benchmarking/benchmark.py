@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
@@ -24,14 +25,17 @@ from kit.benchmarking.measure import FLOOR, Command, Cost, side_by_side
 from kit.benchmarking.speed_plot import plot
 from kit.generating.jobs import build, link_arguments
 from kit.judging import step
+from kit.judging.verdict import cubin_differences
+from kit.judging.verify import REGISTERS, STACK, STO_KERNEL, File, faults, records
 from kit.places import CACHE, ROOT, toolkit
 
 OURS = ROOT / "target/release/nvlink-rs"
 SHAPES = ["app", "templates", "dispatch", "archive", "debug"]
 NCCL_TARGETS = [75, 80, 90, 100, 110, 120]
 HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Share | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
-# The jobs of a divided LTO link. Each stage waits for the one before.
-LTO_STAGES = [["survey of a module"], ["survey of the program", "partition"], ["batch of kernels"]]
+# The jobs of a thin LTO link. Each stage waits for the one before.
+LTO_STAGES = ["survey of a module", "thin job", "batch of kernels"]
+DIFFERENT = "DIFFERENT"
 
 
 class Job(NamedTuple):
@@ -44,16 +48,22 @@ class Job(NamedTuple):
     def ours(self, *more: str, output: str = "candidate.cubin") -> Command:
         return Command([str(OURS), *self.arguments, *more, "-o", output], self.directory)
 
-    def is_equal(self, output: str = "candidate.cubin") -> bool:
-        judge = [str(ROOT / "tools/cubin-diff"), "reference.cubin", output]
-        return subprocess.run(judge, cwd=self.directory, stdout=subprocess.DEVNULL, check=False).returncode == 0
+    def verdict(self, output: str = "candidate.cubin") -> str:
+        want, got = ((self.directory / name).read_bytes() for name in ("reference.cubin", output))
+        return DIFFERENT if cubin_differences(want, got) else "equal"
+
+
+class Timed(NamedTuple):
+    seconds: float
+    purpose: str
+    subject: str
 
 
 class Row(NamedTuple):
     name: str
     nvidia: Cost
     ours: Cost
-    is_equal: bool
+    verdict: str
     floor: float | None = None
 
     @property
@@ -63,7 +73,7 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         times = " | ".join(milliseconds(value) for value in (self.nvidia.seconds, self.ours.seconds, self.floor))
         memory = f"{self.nvidia.megabytes:.0f} | {self.ours.megabytes:.0f} | {self.ours.megabytes / self.nvidia.megabytes:.2f}"
-        return f"| {self.name} | {times} | {self.speedup:.1f} | {memory} | {'equal' if self.is_equal else 'DIFFERENT'} |"
+        return f"| {self.name} | {times} | {self.speedup:.1f} | {memory} | {self.verdict} |"
 
 
 Lines = Iterator[Row | str]
@@ -101,7 +111,7 @@ def link(name: str, job: Job, floor_for: int | None = None) -> Row:
             floors.append(float(subprocess.check_output(command, cwd=job.directory)))
 
     nvidia, ours = side_by_side(job.reference(), job.ours()._replace(prepare=measure_floor))
-    row = Row(name, nvidia, ours, job.is_equal(), median(floors) if floors else None)
+    row = Row(name, nvidia, ours, job.verdict(), median(floors) if floors else None)
     for stem in ("reference", "candidate"):
         (job.directory / f"{stem}.cubin").unlink()
     return row
@@ -121,7 +131,7 @@ def whole_steps() -> Lines:
         nvidia, ours = side_by_side(*(Command(words, job.directory) for words in commands))
         if b"nvl_record_module" not in outputs[shadow].read_bytes():
             sys.exit(f"{name}: the shadow left the step to nvcc")
-        yield Row(name, nvidia, ours, not step.differences(*outputs.values()))
+        yield Row(name, nvidia, ours, DIFFERENT if step.differences(*outputs.values()) else "equal")
 
 
 def real_links() -> Lines:
@@ -130,60 +140,81 @@ def real_links() -> Lines:
     yield link("Link, a callback with cuFFT", case(Path("tests/libraries/cufft")))
 
 
-def time_on(cores: int, jobs: list[tuple[str, str]]) -> float:
+def time_on(cores: int, jobs: list[Timed]) -> float:
     """The longest job goes first, to the core that is free first."""
     total = 0.0
     for stage in LTO_STAGES:
         busy = [0.0] * cores
-        for seconds in sorted((float(taken) / 1e3 for taken, purpose in jobs if purpose in stage), reverse=True):
+        for seconds in sorted((job.seconds for job in jobs if job.purpose == stage), reverse=True):
             heapq.heapreplace(busy, busy[0] + seconds)
         total += max(busy)
     return total
 
 
-def more_cores(job: Job, nvidia: Cost) -> str:
+def on_16_cores(name: str, command: Command, nvidia: Cost) -> str:
     start = time.perf_counter()
-    said = subprocess.run(job.ours("--time-phases").words, cwd=job.directory, capture_output=True, text=True, check=True).stderr
-    seconds, jobs = time.perf_counter() - start, re.findall(r"job +([\d.]+) ms, (.*)", said)
-    serial = max(0, seconds - time_on(len(os.sched_getaffinity(0)), jobs))
-    estimates = {cores: serial + time_on(cores, jobs) for cores in (16, 64)}
-    listed = "; ".join(f"{cores} cores {taken:.1f} s, {nvidia.seconds / taken:.1f} times faster" for cores, taken in estimates.items())
-    return f"\nEstimated from the measured times of the {len(jobs)} jobs of ggml without a cache: {listed}."
+    said = subprocess.run([*command.words, "--time-phases"], cwd=command.directory, capture_output=True, text=True, check=True).stderr
+    seconds, rows = time.perf_counter() - start, re.findall(r"(?m)job +([\d.]+) ms, (.*?)(?: \((.*)\))?$", said)
+    jobs = [Timed(float(taken) / 1e3, purpose, subject) for taken, purpose, subject in rows]
+    taken, longest = max(0, seconds - time_on(len(os.sched_getaffinity(0)), jobs)) + time_on(16, jobs), max(jobs)
+    bound = f"the {longest.purpose}{f' for {longest.subject}' * bool(longest.subject)}, with {longest.seconds:.1f} s"
+    return f"- {name}: {taken:.1f} s, {nvidia.seconds / taken:.1f} times faster. The longest of its {len(jobs)} jobs is {bound}."
 
 
-def compiling_links() -> Lines:
-    before = real("ggml", "-arch=sm_90")
-    ggml = before._replace(arguments=[word.replace("rope.o", "edited/rope.o") for word in before.arguments])
-    earlier, cache = CACHE / "jobs/earlier-cache", CACHE / "jobs/cache"
+def resources(cubin: Path) -> dict[str, tuple[int, int]]:
+    """The registers and the stack of each kernel."""
+    file = File(cubin.read_bytes())
+    values = {(code, words[0]): words[1] for code, words in records(file.named(".nv.info")) if code in (REGISTERS, STACK)}
+    kernels = (at for at in file.code if file.symbols[at].other & STO_KERNEL)
+    return {file.symbols[at].name: (values[REGISTERS, at], values[STACK, at]) for at in kernels}
 
-    def restore() -> None:
-        shutil.rmtree(cache, ignore_errors=True)
-        shutil.copytree(earlier, cache)
 
-    shutil.rmtree(earlier, ignore_errors=True)
-    subprocess.run(before.ours(f"--cache-dir={earlier}").words, cwd=before.directory, check=True)
-    runs = {
-        "no cache": ggml.ours(output="cold.cubin"),
-        "one file edited": ggml.ours(f"--cache-dir={cache}", output="edited.cubin")._replace(prepare=restore),
-        "nothing changed": ggml.ours(f"--cache-dir={cache}", output="warm.cubin"),
-    }
-    nvidia, *costs = side_by_side(ggml.reference(), *runs.values(), least_runs=5)
-    for (name, command), cost in zip(runs.items(), costs, strict=True):
-        yield Row(f"LTO, ggml, {name}", nvidia, cost, ggml.is_equal(command.words[-1]))
-    yield link("LTO, one tangle", case(Path("benches/tangle"), "sm_90 -dlto"))
-    ptx = case(Path("benches/ptx-only"))
+def thin_verdict(job: Job, output: str) -> str:
+    want, got = resources(job.directory / "reference.cubin"), resources(job.directory / output)
+    if want.keys() != got.keys() or faults((job.directory / output).read_bytes(), []):
+        return DIFFERENT
+    no_worse = sum(all(ours <= theirs for ours, theirs in zip(got[name], want[name], strict=True)) for name in want)
+    return f"{no_worse} of {len(want)} no worse"
+
+
+def lto_of(name: str, title: str) -> Lines:
+    before = real(name, "-arch=sm_90")
+    edited = next((before.directory / "edited").glob("*.o")).name
+    job = before._replace(arguments=[f"edited/{word}" if word == edited else word for word in before.arguments])
+    runs = {}
+    for mode, flags in {"default": [], "thin": ["--thin-lto"]}.items():
+        earlier, cache = CACHE / f"jobs/earlier-{mode}", CACHE / f"jobs/cache-{mode}"
+
+        def restore(earlier: Path = earlier, cache: Path = cache) -> None:
+            shutil.rmtree(cache, ignore_errors=True)
+            shutil.copytree(earlier, cache)
+
+        shutil.rmtree(earlier, ignore_errors=True)
+        subprocess.run(before.ours(*flags, f"--cache-dir={earlier}").words, cwd=before.directory, check=True, stderr=subprocess.DEVNULL)
+        runs[f"{mode}, no cache"] = job.ours(*flags, output=f"{mode}-cold.cubin")
+        runs[f"{mode}, one file edited"] = job.ours(*flags, f"--cache-dir={cache}", output=f"{mode}-edited.cubin")._replace(prepare=restore)
+        runs[f"{mode}, unchanged"] = job.ours(*flags, f"--cache-dir={cache}", output=f"{mode}-warm.cubin")
+    nvidia, *costs = side_by_side(job.reference(), *runs.values(), least_runs=2)
+    for (label, command), cost in zip(runs.items(), costs, strict=True):
+        yield Row(f"LTO, {title}, {label}", nvidia, cost, (partial(thin_verdict, job) if "thin" in label else job.verdict)(command.words[-1]))
+    shares = (cost.busy_seconds / nvidia.busy_seconds for cost in (costs[0], costs[3]))
+    yield "\nWithout a cache the default takes {:.2f} times nvlink's processor time, and thin LTO {:.2f}. Estimated for 16 cores:\n".format(*shares)
+    yield on_16_cores("Thin", runs["thin, no cache"], nvidia)
+
+
+def ptx_links() -> Lines:
+    ptx, cache = case(Path("benches/ptx-only")), CACHE / "jobs/cache-default"
     cached = ptx.ours(f"--cache-dir={cache}", output="warm.cubin")
     subprocess.run(cached.words, cwd=ptx.directory, check=True)
     reference, cold, warm = side_by_side(ptx.reference(), ptx.ours(), cached)
-    yield Row("ptx-only, no cache", reference, cold, ptx.is_equal())
-    yield Row("ptx-only, nothing changed", reference, warm, ptx.is_equal("warm.cubin"))
-    yield more_cores(ggml, nvidia)
+    yield Row("ptx-only, no cache", reference, cold, ptx.verdict())
+    yield Row("ptx-only, unchanged", reference, warm, ptx.verdict("warm.cubin"))
 
 
 def corpus_with_lto() -> Lines:
     rows = [link(path.name, case(path, "sm_90 -dlto")) for path in sorted((ROOT / "tests/corpus").glob("*/")) if path.is_dir()]
     rows.sort(key=lambda row: row.speedup)
-    yield from (rows[0], rows[-1], *(row for row in rows[1:-1] if not row.is_equal))
+    yield from (rows[0], rows[-1], *(row for row in rows[1:-1] if row.verdict == DIFFERENT))
     mean, slower = geometric_mean(row.speedup for row in rows), sum(row.speedup < 1 for row in rows)
     yield f"\nThose gain least and most of {len(rows)} programs. The geometric mean is {mean:.2f}, and {slower} are below 1."
 
@@ -209,8 +240,9 @@ def synthetic() -> Lines:
     yield f"\nThe geometric means of the five shapes are {', '.join(means)}."
 
 
-PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "real": real_links, "lto": compiling_links}
-PARTS |= {"lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
+PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "real": real_links}
+PARTS |= {name.lower(): partial(lto_of, name.lower(), name) for name in ("LightGBM", "ggml", "XGBoost")}
+PARTS |= {"ptx": ptx_links, "lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
 
 
 def rewrite(part: str, lines: list[Row | str]) -> None:
@@ -218,7 +250,7 @@ def rewrite(part: str, lines: list[Row | str]) -> None:
     before, _, after = page.read_text().split(marker)
     text = "\n".join([before + marker, *[HEADER] * isinstance(lines[0], Row), *map(str, lines), marker + after])
     page.write_text(text)
-    cells = (line.split(" | ") for line in text.splitlines() if re.match(r"\| (nvcc|Link,|LTO, ggml)", line))
+    cells = (line.split(" | ") for line in text.splitlines() if re.match(r"\| (nvcc|Link,|LTO, LightGBM, \w+, [no])", line))
     (ROOT / "docs/speed.svg").write_text(plot({row[0][2:]: float(row[4]) for row in cells}))
 
 
@@ -239,7 +271,7 @@ def main() -> int:
         for line in PARTS[part]():
             print(line, flush=True)
             lines.append(line)
-            is_equal &= isinstance(line, str) or line.is_equal
+            is_equal &= isinstance(line, str) or line.verdict != DIFFERENT
         if options.write:
             rewrite(part, lines)
     return not is_equal

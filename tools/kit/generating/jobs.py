@@ -16,8 +16,8 @@ from pathlib import Path
 from kit.generating.ptx_cases import CASES
 from kit.generating.random_cuda import Program
 from kit.generating.random_header import HeaderProgram
-from kit.generating.random_state import BULK
 from kit.generating.random_program import program
+from kit.generating.random_state import BULK
 from kit.places import CACHE, TESTS, TOOLS, toolkit
 
 DEFAULT_BUILD = 'for source in *.cu; do nvcc $NVCC_FLAGS -dc "$source"; echo "${source%.cu}.o" >> link.args; done'

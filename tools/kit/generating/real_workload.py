@@ -8,7 +8,9 @@ The directory's link.args names the inputs, one a line, without -arch and -o:
   ggml    16 CUDA files of llama.cpp's ggml, 759 kernels, as LTO objects for sm_90 (minutes to compile).
           The folder edited/ holds rope.o as it is after a one-line change to its source.
   lightgbm  the 15 CUDA files of LightGBM 4.7.0, 1,155 kernels, as LTO objects for sm_90 (two minutes to compile).
-          They call device functions across files. edited/ holds cuda_rank_objective.o after a one-line change.
+          edited/ holds cuda_rank_objective.o after a one-line change.
+  xgboost   8 CUDA files of XGBoost 3.1.1, which are built on Thrust and CUB, as LTO objects for sm_90 (minutes to compile).
+          edited/ holds elementwise_metric.o after a one-line change.
   FILE    any shared library that was built with -rdc
 
 Such a library still holds the inputs of its device link, in the section __nv_relfatbin.
@@ -17,13 +19,17 @@ All of it stays in the cache: none may be committed.
 from __future__ import annotations
 
 import argparse
+import io
 import os
+import re
 import struct
 import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import urlopen
 
 from kit.places import CACHE, toolkit
 
@@ -32,6 +38,8 @@ WHEELS = {
     "pyscf": ("gpu4pyscf-cuda13x==1.9.0", "gpu4pyscf/lib/libgvhf_rys.so"),
 }
 GGML_FILES = "norm softmax rope getrows cpy convert unary binbcast quantize ssm-conv topk-moe concat pool2d im2col upscale wkv".split()
+XGBOOST_FILES = """metric/elementwise_metric common/stats common/numeric common/ranking_utils common/hist_util tree/fit_stump
+tree/constraints tree/gpu_hist/evaluate_splits""".split()
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 
@@ -62,8 +70,11 @@ def from_wheel(name: str, job: Path) -> list[str]:
 
 
 def unpack_source(package: str, version: str, job: Path) -> Path:
-    run(sys.executable, "-m", "pip", "download", "-q", "--no-deps", f"--no-binary={package}", f"{package}=={version}", cwd=job)
-    with tarfile.open(next(job.glob("*.tar.gz"))) as archive:
+    """`pip download` would start to build the package, to learn its metadata."""
+    page = f"{os.environ.get('PIP_INDEX_URL', 'https://pypi.org/simple').rstrip('/')}/{package}/"
+    links = re.findall(r'href="([^"#]*)', urlopen(page).read().decode())
+    url = urljoin(page, next(link for link in links if link.endswith(f"-{version}.tar.gz")))
+    with tarfile.open(fileobj=io.BytesIO(urlopen(url).read())) as archive:
         archive.extractall(job, [member for member in archive if member.isfile()])
     return next(job.glob(f"*-{version}"))
 
@@ -100,11 +111,18 @@ def compile_lightgbm(job: Path) -> list[str]:
     return compile_lto(job, sorted(source.glob("src/**/*.cu")), flags, edit)
 
 
+def compile_xgboost(job: Path) -> list[str]:
+    source = unpack_source("xgboost", "3.1.1", job) / "cpp_src"
+    flags = ["--expt-relaxed-constexpr", "-DXGBOOST_USE_CUDA=1", f"-I{source}/include", f"-I{source}/dmlc-core/include"]
+    sources = [source / f"src/{name}.cu" for name in XGBOOST_FILES]
+    return compile_lto(job, sources, flags, (sources[0], "1e-16", "1e-15"))
+
+
 def prepare(name: str) -> Path:
     job = CACHE / "real" / Path(name).name
     if not (job / "link.args").exists():
         job.mkdir(parents=True, exist_ok=True)
-        compilers = {"ggml": compile_ggml, "lightgbm": compile_lightgbm}
+        compilers = {"ggml": compile_ggml, "lightgbm": compile_lightgbm, "xgboost": compile_xgboost}
         arguments = compilers[name](job) if name in compilers else from_wheel(name, job) if name in WHEELS else split_library(Path(name), job)
         (job / "link.args").write_text("".join(f"{argument}\n" for argument in arguments))
     return job

@@ -57,7 +57,7 @@ def check(linker: str, release: str, config: str, program: StateProgram, work: P
         differences = cubin_differences((work / "whole.cubin").read_bytes(), cubin)
         found += [*faults(cubin, []), *(line for line in differences if not line.startswith(FREE) and not (flags and "debug_" in line))]
     found += ["the cache changes the output"] * (link("plain.cubin", "--threads=1") != cubin)
-    return found, said[0]
+    return found + ["the batches were not joined"] * ("do not fit" in "".join(said)), said[0]
 
 
 def attempt(linker: str, release: str, config: str, seed: int) -> str:

@@ -1,0 +1,1 @@
+__device__ void add(float *q) { atomicAdd(q, 1); }

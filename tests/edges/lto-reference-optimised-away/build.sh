@@ -1,0 +1,4 @@
+# The optimiser removes the only use of an undefined function. nvlink still compiles the program as a partial one.
+nvcc -std=c++17 -w -arch=lto_90 -dc *.cu
+cuda=$(dirname "$(command -v nvcc)")/..
+printf '%s\n' -arch=sm_90 -dlto "-nvvmpath=$cuda/nvvm" "-L$cuda/lib" *.o -lcudadevrt > link.args
