@@ -69,6 +69,13 @@ def test_key_covers_options_and_target(ptx):
     assert not is_hit("a.ptx", arch="sm_90a")
 
 
+def test_key_covers_the_source_files_that_line_information_names():
+    Path("a.ptx").write_text(f'{PTX_HEADER}.visible .entry k() {{ .loc 1 2 3\nret; }}\n.file 1 "a.cu"\n')
+    for text in ("short", "and longer"):
+        Path("a.cu").write_text(text)
+        assert not is_hit("a.ptx") and is_hit("a.ptx")
+
+
 def test_key_covers_the_assembler(ptx):
     Path("ptxas").touch(0o755)
     for level in (0, 3):

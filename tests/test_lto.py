@@ -149,7 +149,8 @@ def test_machine_sees_state_that_is_not_shared():
 
 def test_thin_divides_cub_with_line_information():
     """nvdisasm must find the same source lines, inlined functions and PTX as after one run of ptxas."""
-    source = "#include <cub/block/block_reduce.cuh>\n__global__ void {0}(int* p) {{ *p = cub::BlockReduce<int, 64>().Sum(p[threadIdx.x]); }}\n"
+    source = "#include <cub/block/block_reduce.cuh>\n__global__ void {0}(int* p) {{ cub::KeyValuePair<int, int> made[2]; "
+    source += "made[*p].key = 3; *p = cub::BlockReduce<int, 64>().Sum(made[threadIdx.x].key); }}\n"
     objects = [small("one", source.format("one"), "-lineinfo"), small("two", BULK + source.format("two"), "-lineinfo")]
     assert notes(*THIN, *objects) == [] and counts(*THIN, *objects)["thin job"] == (0, 2)
     run(OURS, "-arch=sm_90", *THIN, *objects, "--emit-ptx", "-o", "whole.ptx")

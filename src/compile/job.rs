@@ -34,6 +34,7 @@ impl Job<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Product {
     pub bytes: Vec<u8>,
     /// What the tool said, with a [`placeholder`] for each input's name.

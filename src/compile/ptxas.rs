@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -38,4 +39,15 @@ pub fn assemble(ptxas: &Path, job: &Job, interrupt: Interrupt) -> Result<Said<Pr
         Err(error) => Err(format!("could not read its result: {error}")),
         _ => Err(finished.complaint()),
     })
+}
+
+/// ptxas records the time and the size of each source file that a `.file` names. `None` if a name has an escape.
+pub fn source_states(ptx: &[u8]) -> Option<Vec<[u8; 8]>> {
+    let lines = memchr::memmem::find_iter(ptx, ".file").filter_map(|at| ptx[at..].split(|&byte| byte == b'\n').next());
+    let mut states = Vec::new();
+    for name in lines.filter_map(|line| line.split(|&byte| byte == b'"').nth(1)) {
+        let file = (!name.contains(&b'\\')).then(|| std::fs::metadata(OsStr::from_bytes(name)))?;
+        states.extend(file.map_or([0; 2], |file| [file.mtime() as u64, file.len()]).map(u64::to_le_bytes));
+    }
+    Some(states)
 }

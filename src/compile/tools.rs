@@ -89,7 +89,9 @@ impl<'c> Tools<'c> {
             return None;
         }
         let identity = self.identities[job.tool].get_or_init(|| cache.identify(self.path(job.tool)?));
-        identity.map(|tool| job.key(tool))
+        let sources = if job.tool == Tool::Assembler { ptxas::source_states(job.inputs[0])? } else { Vec::new() };
+        let key = job.key((*identity)?);
+        Some(if sources.is_empty() { key } else { Key::of([key.as_bytes(), sources.as_flattened()]) })
     }
 
     pub fn is_cached(&self, key: Option<Key>) -> bool {

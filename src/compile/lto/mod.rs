@@ -86,6 +86,10 @@ impl Lto<'_> {
 
     /// Of the final result, which also depends on how this release divides the work.
     fn key(&self) -> Option<Key> {
+        // What ptxas makes of line information depends on the source files, which only the PTX names.
+        if self.arguments.optimizer.iter().any(|option| option == b"-lineinfo" || option == b"-g") {
+            return None;
+        }
         let compile = &self.config.compile;
         let optimizer = self.tools.key(&self.whole_job())?;
         let assembler = if compile.emit_ptx { optimizer } else { self.tools.key(&self.ptxas_job(&[]))? };

@@ -57,6 +57,7 @@ JOINING = {
     "local of a static function": behind_accessors("static __device__ int& @() { static int n = #; return n; }", "@()"),
     "function pointer": Way(f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "@()", "@ = @_{};"),
     "function's identity": Way(f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "(@ == @_1) + 2 * (@ == @_2) + 3 * (@ == @_3)", "@ = @_{};"),
+    "pointer set by code": Way(f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)();", "(@ ? @() : #)", "@ = @_{};"),
     "virtual call": Way(f"{SHAPES} extern __device__ long @;", "__device__ long @;", "(@ ? ((@_base*)&@)->f() : #)", "new (&@) @_is<{}>;"),
     "inline assembly": Way("__device__ int @(int);", f"__noinline__ __device__ int @(int v) {{ int r; {OWN_VARIABLE} return r; }}", "@(-1)", "@({});"),
 }

@@ -147,7 +147,7 @@ impl<'b> Joiner<'_, 'b> {
         let flags =
             |segments: &[ProgramHeader64<LE>]| segments.iter().map(|segment| segment.p_flags).collect::<Vec<_>>();
         let is_foreseen = |part: &Part| {
-            part.header.e_flags == model.header.e_flags
+            part.header.e_flags.get(LE).0 << 8 == model.header.e_flags.get(LE).0 << 8
                 && segments(model, &part.sections, 0).is_some_and(|own| flags(&own) == flags(part.segments))
         };
         if !self.parts.iter().all(is_foreseen) {
@@ -155,6 +155,10 @@ impl<'b> Joiner<'_, 'b> {
         }
         self.write_symbols(&mut sections);
         let (mut header, mut names) = (*model.header, vec![0]);
+        // The top byte is the index of a note.
+        let mut e_flags = header.e_flags.get(LE).0.to_le_bytes();
+        e_flags[3] = (*self.sections.maps[0].get(usize::from(e_flags[3]))?)?.try_into().ok()?;
+        header.e_flags.set(LE, object::elf::FileFlags(u32::from_le_bytes(e_flags)));
         sections
             .iter_mut()
             .for_each(|(section, _)| section.header.sh_name.set(LE, add_string(&mut names, section.name)));

@@ -44,11 +44,23 @@ impl Lto<'_> {
             self.tools.run("survey of a module", &job, &self.names[at..=at])
         })?);
         let survey = or_undivided!(parse_all(&surveyed).and_then(Survey::new));
-        let (jobs, joined) = survey.plan(self.host.as_ref());
-        let weights = Vec::from_iter(jobs.iter().map(|job| job.weight));
-        let optimized =
-            or_undivided!(self.run_all("optimising LTO modules", &weights, |at| self.optimize(&survey, &jobs[at]))?);
-        let pieces = or_undivided!(parse_all(&optimized));
+        let optimize_all = |jobs: &[ThinJob], known: &[(&ThinJob, &Product)]| {
+            self.run_all("optimising LTO modules", &Vec::from_iter(jobs.iter().map(|job| job.weight)), |at| {
+                let known = known.iter().find(|(job, _)| **job == jobs[at]);
+                known.map_or_else(|| self.optimize(&survey, &jobs[at]), |&(_, ptx)| Ok(ptx.clone()))
+            })
+        };
+        let (mut jobs, mut joined) = survey.plan(self.host.as_ref(), false);
+        let again;
+        let mut optimized = &or_undivided!(optimize_all(&jobs, &[])?);
+        let mut pieces = or_undivided!(parse_all(optimized));
+        if pieces.iter().flat_map(|piece| &piece.items).any(|item| !item.addresses.is_empty()) {
+            let earlier = jobs;
+            (jobs, joined) = survey.plan(self.host.as_ref(), true);
+            again = or_undivided!(optimize_all(&jobs, &Vec::from_iter(earlier.iter().zip(optimized)))?);
+            optimized = &again;
+            pieces = or_undivided!(parse_all(optimized));
+        }
         let (program, origins) = or_undivided!(stitch::stitch(&survey, &jobs, &pieces));
         on_optimized();
         let text = || {

@@ -11,8 +11,9 @@ use crate::compile::lto::reason::Reason;
 use crate::input::HostUses;
 use crate::link::layout::Groups;
 use crate::link::patterns::Patterns;
-use crate::ptx::{Kind, Linkage};
+use crate::ptx::{Item, Kind, Linkage};
 
+#[derive(PartialEq)]
 pub struct ThinJob<'s> {
     /// Its own modules come first, so that their copies of inline functions are taken.
     pub inputs: Vec<usize>,
@@ -51,7 +52,9 @@ impl<'s> Survey<'s> {
         (0..self.modules.len()).map(|module| places(module).filter(is_root).collect()).collect()
     }
 
-    pub fn plan(&self, host: Option<&HostUses>) -> (Vec<ThinJob<'s>>, Vec<Joined>) {
+    /// Unoptimised code often has function pointers that never leave their kernel, as for the constructors of an array.
+    /// So they join jobs only if some pointer `escapes`, which it is known to do if a variable starts out with it.
+    pub fn plan(&self, host: Option<&HostUses>, mut escapes: bool) -> (Vec<ThinJob<'s>>, Vec<Joined>) {
         let (mut roots, mut groups, mut joined) = (self.roots(host), Groups::apart(self.modules.len()), Vec::new());
         loop {
             let mut members: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
@@ -61,6 +64,8 @@ impl<'s> Survey<'s> {
                 (!roots.is_empty()).then(|| (self.reach(own, &roots), roots))
             };
             let jobs = Vec::from_iter(members.values().filter_map(reach));
+            let mut reached = jobs.iter().flat_map(|(reach, _)| &reach.places).map(|&place| self.at(place));
+            escapes |= reached.any(|item| item.is_data() && item.uses_function_pointers());
             let (mut users, mut shared, mut has_changed) = (BTreeMap::new(), BTreeSet::new(), false);
             for (Reach { inputs, places, foreign }, _) in &jobs {
                 // The job of the module that defines a variable has to keep it.
@@ -69,6 +74,7 @@ impl<'s> Survey<'s> {
                     let (first, item) = (*users.entry(identity).or_insert(inputs[0]), self.at(place));
                     let reason = match identity {
                         _ if groups.first(first) == groups.first(inputs[0]) => continue,
+                        Identity::FunctionPointers if !escapes => continue,
                         Identity::FunctionPointers => Reason::FunctionPointers,
                         _ if can_be_pinned(item) => {
                             shared.insert(item.written_name);
@@ -99,7 +105,7 @@ impl<'s> Survey<'s> {
     fn job(&self, Reach { inputs, places, .. }: Reach, roots: &[Place], shared: &BTreeSet<&str>) -> ThinJob<'s> {
         let (roots, reached) = (roots.iter().map(|&place| self.at(place)), places.iter().map(|&place| self.at(place)));
         let kernels = roots.clone().filter(|item| item.kind == Kind::Kernel).map(|item| item.written_name).collect();
-        let is_shared = |item: &&crate::ptx::Item| can_be_pinned(item) && shared.contains(item.written_name);
+        let is_shared = |item: &&Item| can_be_pinned(item) && shared.contains(item.written_name);
         let pinned = roots.filter(|item| item.is_data()).chain(reached.clone().filter(is_shared));
         ThinJob {
             inputs,

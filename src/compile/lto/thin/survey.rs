@@ -24,12 +24,18 @@ pub fn has_global_name(item: &Item) -> bool {
 
 /// Whether it is a variable that a program could write, or tell from a copy.
 pub fn is_state(item: &Item) -> bool {
-    item.is_data() && (item.linkage != Linkage::Private || !LITERALS.iter().any(|start| item.name.starts_with(start)))
+    let name = item.written_name;
+    let is_literal = match item.linkage {
+        Linkage::Private => LITERALS.iter().any(|start| name.starts_with(start)),
+        // A constant of an inline function goes by that function's name, a `$` and a number.
+        _ => name.starts_with("_Z") && name.trim_end_matches(|digit: char| digit.is_ascii_digit()).ends_with('$'),
+    };
+    item.is_data() && !is_literal
 }
 
 /// Whether it is a variable that the optimiser leaves alone if it is told that the host uses it.
 pub fn can_be_pinned(item: &Item) -> bool {
-    item.is_data() && has_global_name(item) && !UNKNOWN_TO_HOST.iter().any(|start| item.name.starts_with(start))
+    is_state(item) && has_global_name(item) && !UNKNOWN_TO_HOST.iter().any(|start| item.name.starts_with(start))
 }
 
 pub struct Survey<'s> {
