@@ -100,22 +100,7 @@ impl<'t> Parser<'t> {
         let kinds = [(".entry", Kind::Kernel), (".func", Kind::Function), (".global", Kind::Global)];
         let kinds = kinds.into_iter().chain([(".const", Kind::Constant), (".shared", Kind::Shared)]);
         let (_, kind) = { kinds }.find(|(text, _)| lexer.accept(text)).ok_or_else(|| lexer.unknown(lexer.ahead))?;
-        let item = Item {
-            kind,
-            linkage,
-            name: "".into(),
-            written_name: "",
-            text: "",
-            uses: Vec::new(),
-            addresses: Vec::new(),
-            calls_indirectly: false,
-            has_own_variables: false,
-            size: 0,
-            align: 0,
-            signature: Default::default(),
-            prototype_end: None,
-            marks: Vec::new(),
-        };
+        let item = Item { kind, linkage, ..Item::default() };
         let mut read = Unresolved { item, start, mentions: Vec::new() };
         let name = if read.item.is_code() { self.function(&mut read)? } else { Some(self.variable(&mut read)?) };
         let (Some(name), lexer) = (name, &mut self.lexer) else { return Ok(()) };
