@@ -145,6 +145,42 @@ nvl_status nvl_check_options(const nvl_parser *, const nvl_link_params *, nvl_de
 nvl_status nvl_compilation_finish(nvl_compilation *, const void *, size_t, const char *);
 nvl_status nvl_register_link_options_beside(nvl_parser *);
 
+/* Since 0.3. */
+HOLDS(NVL_SCRIPT_NONE == 0 && NVL_SCRIPT_ADDITION == 1 && NVL_SCRIPT_WHOLE == 2);
+HOLDS(sizeof(nvl_parser_view) == 56 && sizeof(nvl_option_link) == 16);
+FIELD(nvl_link_params, helpers, 80, const nvl_helpers *);
+FIELD(nvl_parser_view, long_names, 0, const nvl_name_table *);
+FIELD(nvl_parser_view, short_names, 8, const nvl_name_table *);
+FIELD(nvl_parser_view, positional, 16, const nvl_option_entry *);
+FIELD(nvl_parser_view, numbered, 24, bool);
+FIELD(nvl_parser_view, head, 32, const nvl_option_link *);
+FIELD(nvl_parser_view, tail, 40, const nvl_option_link *const *);
+FIELD(nvl_parser_view, unknown, 48, const nvl_option_entry *);
+FIELD(nvl_option_link, next, 0, const nvl_option_link *);
+FIELD(nvl_option_link, entry, 8, const nvl_option_entry *);
+FIELD(nvl_name_table, bucket_count, 0, size_t);
+FIELD(nvl_name_table, buckets, 8, const nvl_option_entry *const *);
+FIELD(nvl_derived, script_type, 24, uint32_t);
+FIELD(nvl_derived, api_major, 28, uint32_t);
+FIELD(nvl_derived, api_minor, 32, uint32_t);
+FIELD(nvl_derived, split_compile, 36, int32_t);
+FIELD(nvl_derived, split_compile_extended, 40, int32_t);
+FIELD(nvl_derived, mercury_mode, 44, bool);
+FIELD(nvl_derived, sass_mode, 45, bool);
+FIELD(nvl_derived, new_elf_style, 46, bool);
+FIELD(nvl_derived, host_info_active, 47, bool);
+FIELD(nvl_derived, ignore_host_info, 48, bool);
+FIELD(nvl_derived, partial_lto_active, 49, bool);
+FIELD(nvl_derived, virtual_target, 50, bool);
+FIELD(nvl_derived, specific_target, 51, bool);
+FIELD(nvl_derived, stack_protector_specified, 52, bool);
+FIELD(nvl_derived, stack_protector_threshold_specified, 53, bool);
+nvl_helpers *nvl_helpers_create(void);
+void nvl_helpers_end_idle(const nvl_helpers *);
+void nvl_helpers_destroy(nvl_helpers *);
+const nvl_parser_view *nvl_view_parser(const nvl_parser *);
+uint32_t nvl_name_hash(const char *);
+
 static void (*volatile exported)(void);
 #define EXPORTS(name) exported = (void (*)(void))name
 
@@ -177,5 +213,10 @@ int main(void) {
     EXPORTS(nvl_check_options);
     EXPORTS(nvl_compilation_finish);
     EXPORTS(nvl_register_link_options_beside);
+    EXPORTS(nvl_helpers_create);
+    EXPORTS(nvl_helpers_end_idle);
+    EXPORTS(nvl_helpers_destroy);
+    EXPORTS(nvl_view_parser);
+    EXPORTS(nvl_name_hash);
     return nvl_version() < 1000;
 }

@@ -125,7 +125,7 @@ int main(void) {
         CHECK(entry->type_code == ROWS[at].type && entry->multiplicity == ROWS[at].multiplicity && entry->flags == ROWS[at].flags);
         CHECK(matches(entry->keywords, ROWS[at].keywords) && matches(entry->default_value, ROWS[at].default_value));
         CHECK(matches(entry->default_keyword, ROWS[at].default_keyword) && holds_default(entry) && !entry->values);
-        CHECK((at < 2 || (entry->help && *entry->help)) && !entry->padding && !entry->reserved && !entry->long_chain && !entry->short_chain);
+        CHECK((at < 2 || (entry->help && *entry->help)) && !entry->padding && !entry->reserved);
     }
     CHECK(!entry);
     nvl_parser_destroy(parser);

@@ -37,6 +37,15 @@
 // Mode: a plain link, from sm_90.
 #define NVL_MODE_SASS 6
 
+// Script type: no --gen-host-linker-script.
+#define NVL_SCRIPT_NONE 0
+
+// Script type: lcs-aug, an addition to the host linker's script.
+#define NVL_SCRIPT_ADDITION 1
+
+// Script type: lcs-abs, the whole script.
+#define NVL_SCRIPT_WHOLE 2
+
 // Keep the outputs in the result and write no file.
 #define NVL_LINK_IN_MEMORY 1
 
@@ -160,6 +169,12 @@ typedef struct nvl_cancel nvl_cancel;
 // Where a compiler leaves its result. It is valid during the call.
 typedef struct nvl_compilation nvl_compilation;
 
+// Keeps the processes that run NVIDIA's optimiser ready between links, which makes a small LTO link much faster.
+//
+// Any number of threads may link with it at once. A helper that has died is replaced. After `fork` the child starts
+// its own, and leaves the parent's alone.
+typedef struct nvl_helpers nvl_helpers;
+
 // A set of options and, once parsed, their values.
 //
 // Functions that take it as const may run on several threads at once; the others need it to themselves.
@@ -227,17 +242,19 @@ typedef struct nvl_link_params {
   const char *cache_dir;
   // Compiles PTX in place of ptxas, or NULL. Its results are not cached.
   nvl_compile_ptx_fn compile_ptx;
+  // Keeps the processes that run NVIDIA's optimiser ready for the next link, or NULL.
+  const struct nvl_helpers *helpers;
 } nvl_link_params;
 
 // The settings that a link would have. Later releases may add fields at the end.
 typedef struct nvl_derived {
-  // sizeof(nvl_derived), set by the caller.
+  // sizeof(nvl_derived), set by the caller. Later releases accept every earlier size.
   size_t size;
   // An NVL_MODE_ value.
   uint32_t mode;
   // The target's number, such as 90.
   uint32_t sm;
-  // False for --help, --version and other requests that link nothing; all else is then zero.
+  // False for --help, --version and other requests that link nothing; all else but `script_type` is then zero.
   bool is_link;
   // Also after -dlto.
   bool link_time_opt;
@@ -252,6 +269,33 @@ typedef struct nvl_derived {
   bool verbose_tkinfo;
   // False after --dont-reserve-null-pointer.
   bool reserve_null_pointer;
+  // An NVL_SCRIPT_ value.
+  uint32_t script_type;
+  // Of --cuda-api-version, but at most the release's; without it, the release's. That is --cuda-release or 13.0.
+  uint32_t api_major;
+  uint32_t api_minor;
+  // The threads of the optimiser. With --emit-ptx, those of --split-compile-extended count as these.
+  int32_t split_compile;
+  // The threads of the optimiser and ptxas; 1 with --emit-ptx.
+  int32_t split_compile_extended;
+  // From sm_100.
+  bool mercury_mode;
+  // From sm_90, with LTO too.
+  bool sass_mode;
+  // Above sm_72.
+  bool new_elf_style;
+  // The host objects' references decide which kernels stay.
+  bool host_info_active;
+  // Also after -r.
+  bool ignore_host_info;
+  // LTO treats its IR as a part of a program, whatever the inputs are.
+  bool partial_lto_active;
+  // A compute_ target.
+  bool virtual_target;
+  // The target has the suffix `a`.
+  bool specific_target;
+  bool stack_protector_specified;
+  bool stack_protector_threshold_specified;
 } nvl_derived;
 
 // A value. The member to read follows from the option's type.
@@ -292,11 +336,41 @@ typedef struct nvl_option_entry {
   const struct nvl_list *values;
   // The option that was registered next, or NULL.
   const struct nvl_option_entry *next;
-  // Always NULL: the name tables are private.
+  // The next option in its bucket of the table of long names, or NULL.
   const struct nvl_option_entry *long_chain;
-  // Always NULL.
+  // The same for short names.
   const struct nvl_option_entry *short_chain;
 } nvl_option_entry;
+
+// The options by one of their names. A name is in the bucket `nvl_name_hash(name) % bucket_count`.
+typedef struct nvl_name_table {
+  size_t bucket_count;
+  // The first option of each, or NULL. `long_chain` or `short_chain` leads through the rest.
+  const struct nvl_option_entry *const *buckets;
+} nvl_name_table;
+
+// One option's place in the order of registration: 16 bytes.
+typedef struct nvl_option_link {
+  const struct nvl_option_link *next;
+  const struct nvl_option_entry *entry;
+} nvl_option_link;
+
+// A read-only view of a parser: 56 bytes.
+typedef struct nvl_parser_view {
+  const struct nvl_name_table *long_names;
+  // It has only the options with a short name.
+  const struct nvl_name_table *short_names;
+  // The entry of NVL_POSITIONAL.
+  const struct nvl_option_entry *positional;
+  bool numbered;
+  uint8_t padding[7];
+  // The first link of the chain of all options.
+  const struct nvl_option_link *head;
+  // The `next` of its last link.
+  const struct nvl_option_link *const *tail;
+  // The entry of NVL_UNKNOWN.
+  const struct nvl_option_entry *unknown;
+} nvl_parser_view;
 
 #ifdef __cplusplus
 extern "C" {
@@ -326,12 +400,22 @@ enum nvl_status nvl_check_options(const struct nvl_parser *parser,
                                   struct nvl_derived *derived,
                                   struct nvl_result **result);
 
+// Makes a handle, and starts no process yet. The caller frees it with `nvl_helpers_destroy`. Any thread may call it.
+struct nvl_helpers *nvl_helpers_create(void);
+
+// Ends the helpers that are idle; later links start new ones. NULL is ignored. Thread-safe, during links too.
+void nvl_helpers_end_idle(const struct nvl_helpers *helpers);
+
+// Ends the helpers and frees the handle, which no link may still be using. NULL is ignored.
+void nvl_helpers_destroy(struct nvl_helpers *helpers);
+
 // Does what the parsed command line asks. The parser needs the linker's options; any others are ignored.
 //
 // With `params` and `result` NULL it reads and writes the files that the command line names. It prints nothing.
 // `params` and all that it points to are borrowed until it returns. `*result` becomes NULL if the call itself is
 // wrong; else, after a failed link or parse too, it is the caller's to free with `nvl_result_destroy`.
-// Any number of threads may link at once, with one parser or several. No thread outlives the call.
+// Any number of threads may link at once, with one parser or several. No thread outlives the call, and no
+// process but those that `params->helpers` keeps.
 enum nvl_status nvl_link(const struct nvl_parser *parser,
                          const struct nvl_link_params *params,
                          struct nvl_result **result);
@@ -372,8 +456,8 @@ enum nvl_status nvl_register(struct nvl_parser *parser,
                              const char *placeholder,
                              const char *help);
 
-// Adds the linker's options before parsing, or none of them if a name is taken. Those that came after release 0.1
-// give way to the driver's own, and are then spelled --nvlink-NAME. It needs the parser to itself.
+// Adds the linker's options before parsing, or none of them if one of nvlink's names is taken. The options that nvlink
+// lacks give way to the driver's own, before or after, and are then spelled --nvlink-NAME. It needs the parser to itself.
 enum nvl_status nvl_register_link_options(struct nvl_parser *parser);
 
 // Adds the linker's options after a driver's own, which keep their names. Where a long name is taken, the linker's
@@ -399,6 +483,12 @@ bool nvl_was_specified(const struct nvl_parser *parser, const char *long_name);
 // The view of an option, or NULL if there is none. That of NVL_POSITIONAL is the first, and `next` leads through
 // all. The parser owns it. Thread-safe.
 const struct nvl_option_entry *nvl_find_option(const struct nvl_parser *parser, const char *long_name);
+
+// The view of the parser itself; NULL for NULL. The parser owns it. Thread-safe.
+const struct nvl_parser_view *nvl_view_parser(const struct nvl_parser *parser);
+
+// The hash by which a name is placed in a table; 0 for NULL. Any thread may call it.
+uint32_t nvl_name_hash(const char *name);
 
 // The help of all visible options, sorted or as registered; NULL for NULL. The parser owns it. Thread-safe.
 const char *nvl_help(const struct nvl_parser *parser, bool sorted);

@@ -1,18 +1,17 @@
 """Makes the wheel: for `pip install .` from a fresh build, and for tools/release from finished programs.
 
-Usage: wheel_backend.py COMMAND LIBRARY PLATFORM DIRECTORY
+Usage: wheel_backend.py COMMAND LIBRARY NOTICES PLATFORM DIRECTORY
 """
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
 import sys
 import sysconfig
 import tarfile
 from pathlib import Path
 
+import cargo_build
 from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,6 +24,7 @@ Summary: {MANIFEST["description"]}
 License-Expression: {MANIFEST["license"]}
 License-File: LICENSE-APACHE
 License-File: LICENSE-MIT
+License-File: {cargo_build.NOTICES}
 Requires-Python: >=3.9
 Description-Content-Type: text/markdown
 
@@ -32,13 +32,13 @@ Description-Content-Type: text/markdown
 SOURCES = "Cargo.toml Cargo.lock build.rs pyproject.toml README.md LICENSE-APACHE LICENSE-MIT benches docs include packaging python src"
 
 
-def pack(command: Path, library: Path, platform: str, directory: Path) -> str:
+def pack(command: Path, library: Path, notices: Path, platform: str, directory: Path) -> str:
     name, tag = f"{STEM}-py3-none-{platform}.whl", f"py3-none-{platform}"
     files = {f"nvlink_rs/{each}": ROOT / "python/nvlink_rs" / each for each in ("__init__.py", "py.typed")}
     files["nvlink_rs/include/nvlink_rs.h"] = ROOT / "include/nvlink_rs.h"
     files["nvlink_rs/lib/libnvlink_rs.so.0"] = library
     files[f"{STEM}.data/scripts/nvlink-rs"] = command
-    files |= {f"{STEM}.dist-info/licenses/{path.name}": path for path in ROOT.glob("LICENSE-*")}
+    files |= {f"{STEM}.dist-info/licenses/{path.name}": path for path in [*ROOT.glob("LICENSE-*"), notices]}
     with WheelFile(directory / name, "w") as wheel:
         for inside, path in files.items():
             wheel.write(str(path), inside)
@@ -48,9 +48,8 @@ def pack(command: Path, library: Path, platform: str, directory: Path) -> str:
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
-    built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
-    return pack(built / "nvlink-rs", built / "libnvlink_rs.so", sysconfig.get_platform().replace("-", "_"), Path(wheel_directory))
+    built = cargo_build.build(["build"])
+    return pack(built / "nvlink-rs", built / "libnvlink_rs.so", built / cargo_build.NOTICES, sysconfig.get_platform().replace("-", "_"), Path(wheel_directory))
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
@@ -63,4 +62,4 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
 
 
 if __name__ == "__main__":
-    print(pack(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4])))
+    print(pack(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4], Path(sys.argv[5])))

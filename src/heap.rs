@@ -20,9 +20,6 @@ pub const LARGE_LINK: Tuning = Tuning { small_pages: 0, ..START };
 /// glibc gives each further thread a heap of at most 64 MiB.
 pub const HELPER: Tuning = Tuning { reserve: 48 << 20, small_pages: SMALL_PAGES };
 
-/// For a child process that runs a compiler, and is ours in any host.
-pub const COMPILER: Tuning = Tuning { small_pages: 0, ..HELPER };
-
 impl Tuning {
     #[cfg(not(target_env = "gnu"))]
     pub fn apply(&self) {}

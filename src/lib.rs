@@ -31,8 +31,10 @@ mod output;
 mod ptx;
 mod shadow;
 mod target;
+mod toolkit;
 mod workers;
 
+pub use compile::Helpers;
 pub use diagnostics::{Diagnostic, Severity};
 pub use input::InputKind;
 pub use outcome::{Outcome, Output, OutputKind};
@@ -138,12 +140,18 @@ impl<'a> Link<'a> {
         mut self,
         compiler: &'a (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync),
     ) -> Self {
-        self.settings.ptx_compiler = Some(compiler);
+        self.settings.lent.ptx_compiler = Some(compiler);
+        self
+    }
+
+    /// Takes the processes that run NVIDIA's optimiser from `helpers`, and leaves them there for the next link.
+    pub fn helpers(mut self, helpers: &'a Helpers) -> Self {
+        self.settings.lent.helpers = Some(helpers);
         self
     }
 
     /// For a process that is a linker command and ends after this link: maps inputs, joins make's jobserver,
-    /// has glibc's heap use huge pages, leaves memory and replaced outputs for the exit to free, and lets
+    /// has glibc's heap use huge pages, leaves memory for the exit to free, and lets
     /// `--shadow-toolkit` install this executable as nvlink.
     pub fn as_command(mut self) -> Self {
         self.settings.is_command = true;

@@ -52,11 +52,15 @@ fn run_c_tests(launcher: &[&str], skipped: &[&str]) {
         .map(|name| name.into_string().unwrap())
         .filter(|name| !name.ends_with(".h") && !skipped.contains(&&**name))
     {
-        let linkages = if name == "unload.c" { &[Linkage::Loaded][..] } else { &[Linkage::Static, Linkage::Dynamic] };
+        let linkages = match &*name {
+            "unload.c" => &[Linkage::Loaded][..],
+            "helpers.c" => &[Linkage::Static],
+            _ => &[Linkage::Static, Linkage::Dynamic],
+        };
         for &linkage in linkages {
             let program = build(&format!("capi-tests/{name}"), linkage, &directory);
             let mut command = Command::new(launcher[0]);
-            command.env("PATH", &path);
+            command.env("PATH", &path).env("NVJITLINK", TOOLKIT.join("lib/libnvJitLink.so.13"));
             let output = succeed(command.args(&launcher[1..]).arg(program).arg(library("so")).current_dir(&directory));
             assert!(output.stdout.is_empty() && output.stderr.is_empty(), "{name} printed: {output:?}");
         }
@@ -73,7 +77,7 @@ fn c_tests_are_clean_under_valgrind() {
     let leaks = ["--leak-check=full", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"];
     run_c_tests(
         &[&["valgrind", "-q", "--error-exitcode=1"], &leaks[..]].concat(),
-        &["hosts.c", "survival.c", "inputs.c"],
+        &["helpers.c", "hosts.c", "survival.c", "inputs.c"],
     );
 }
 

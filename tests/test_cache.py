@@ -1,8 +1,6 @@
 """The cache of compile results: what its key covers, and that trouble with it costs only time."""
 
-import base64
 import os
-import random
 import shutil
 import subprocess
 from pathlib import Path
@@ -76,11 +74,14 @@ def test_key_covers_the_source_files_that_line_information_names():
         assert not is_hit("a.ptx") and is_hit("a.ptx")
 
 
-def test_key_covers_the_assembler(ptx):
-    Path("ptxas").touch(0o755)
-    for level in (0, 3):
-        Path("ptxas").write_text(f'#!/bin/sh\nexec {TOOLKIT}/bin/ptxas -O{level} "$@"\n')
-        assert not is_hit("a.ptx", "--ptxas=./ptxas") and is_hit("a.ptx", "--ptxas=./ptxas")
+def test_key_covers_the_assembler_and_a_wrapper_is_not_cached(ptx):
+    assert not is_hit("a.ptx", f"--ptxas={jobs.toolkit('13.5')}/bin/ptxas")
+    Path("script").write_text(f'#!/bin/sh\n# Ptx optimizing assembler\nexec {TOOLKIT}/bin/ptxas "$@"\n')
+    Path("script").chmod(0o755)
+    Path("program.c").write_text(f'#include <unistd.h>\nint main(int, char **words) {{ execv("{TOOLKIT}/bin/ptxas", words); }}')
+    run("c++", "program.c", "-o", "program")
+    for wrapper in ["script", "script", "program", "program"]:
+        assert not is_hit("a.ptx", f"--ptxas=./{wrapper}")
 
 
 def test_lto_key_covers_each_part(lto):
@@ -122,15 +123,12 @@ def test_unusable_directory(ptx, directory):
     assert counts("a.ptx", cache=[f"--cache-dir={directory}"]) == {"PTX module": (0, 1)}
 
 
-def test_no_room_for_an_entry():
-    """The cubin and the messages each fit under the limit on files, and the entry with both does not."""
-    noise = random.Random(1).randbytes(40000)
-    Path("a.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 noise[] = {{{','.join(map(str, noise[:20000]))}}};")
-    Path("said").write_bytes(base64.b64encode(noise[20000:]))
-    Path("ptxas").write_text(f'#!/bin/sh\n{TOOLKIT}/bin/ptxas "$@"\ncat said >&2\nprlimit --pid $PPID --fsize=30000\n')
-    Path("ptxas").chmod(0o755)
+def test_entry_that_cannot_be_stored(ptx):
+    for path in entries():
+        path.unlink()
+        path.mkdir()
     for _ in range(2):
-        assert not is_hit("a.ptx", "--ptxas=./ptxas") and not [*Path("cache/v1").glob("new-*")]
+        assert not is_hit("a.ptx") and not [*Path("cache/v1").glob("new-*")]
 
 
 def test_parallel_and_killed_links_share_it(lto):

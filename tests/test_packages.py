@@ -5,21 +5,19 @@ import re
 import shlex
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 from conftest import ROOT, SOURCES, defined_symbols, link, needs, run
 
 
-@pytest.fixture
-def prefix():
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
     """An installed tree, by way of the release archive."""
-    run(ROOT / "tools/install", "--archive", "release.tar.gz")
-    with tarfile.open("release.tar.gz") as archive:
-        top = archive.getnames()[0]
-    run("tar", "-xf", "release.tar.gz")
-    return Path(top).absolute()
+    directory = tmp_path_factory.mktemp("archive")
+    run(ROOT / "tools/install", "--archive", directory / "release.tar.gz")
+    run("tar", "-xf", "release.tar.gz", cwd=directory)
+    return next(directory.glob("nvlink-rs-*"))
 
 
 def test_install_with_pkg_config(objects):
@@ -82,16 +80,45 @@ def test_static_library_beside_the_hosts_own_zstd(prefix, objects):
     link(*objects, linker="./host")
 
 
-def test_c_programs_with_the_header_of_the_first_release(prefix):
+RELEASED = {"0.1.0": ["link.c", "parser.c", "threads.cpp", "unload.c"]}
+RELEASED["0.2.1"] = [*RELEASED["0.1.0"], "hosts.c", "driver.c", "inputs.c", "survival.c", "table.c"]
+
+
+def test_c_programs_with_the_headers_of_earlier_releases(prefix):
     run(ROOT / "tests/common/make-inputs")
     # parser.c checks that the library's version is the header's, which no later release can give.
     version = dict(re.findall(r"(NVL_VERSION_[A-Z]+) (\d+)", (prefix / "include/nvlink_rs.h").read_text()))
-    header = (ROOT / "tests/stored/include-0.1.0/nvlink_rs.h").read_text()
-    Path("nvlink_rs.h").write_text(re.sub(r"(NVL_VERSION_[A-Z]+) \d+", lambda found: f"{found[1]} {version[found[1]]}", header))
-    for source in (ROOT / "capi-tests" / name for name in ("hosts.c", "link.c", "parser.c", "threads.cpp", "unload.c")):
-        library = [] if source.stem == "unload" else [f"-L{prefix}/lib", "-lnvlink_rs", f"-Wl,-rpath,{prefix}/lib"]
-        run("cc" if source.suffix == ".c" else "c++", "-I.", source, *library, "-pthread", "-ldl", "-o", "program")
-        run("./program", prefix / "lib/libnvlink_rs.so.0")
+    for release, names in RELEASED.items():
+        header = (ROOT / f"tests/stored/include-{release}/nvlink_rs.h").read_text()
+        Path("nvlink_rs.h").write_text(re.sub(r"(NVL_VERSION_[A-Z]+) \d+", lambda found: f"{found[1]} {version[found[1]]}", header))
+        for source in (ROOT / "capi-tests" / name for name in names):
+            library = [] if source.stem == "unload" else [f"-L{prefix}/lib", "-lnvlink_rs", f"-Wl,-rpath,{prefix}/lib"]
+            run("cc" if source.suffix == ".c" else "c++", "-I.", source, *library, "-pthread", "-ldl", "-o", "program")
+            run("./program", prefix / "lib/libnvlink_rs.so.0")
+
+
+def test_licence_notices(prefix):
+    text = (prefix / "share/doc/nvlink-rs/THIRD-PARTY-NOTICES").read_text()
+    assert "Meta Platforms" in text and "memchr v" in text and "Andrew Gallant" in text and "cbindgen" not in text
+
+
+def test_cmake_version_ranges(prefix):
+    for asked, is_found in [("0.1...0.2", False), ("0.1...<0.3", False), ("0.1...0.3", True), ("0.1...<1", True), ("0.9", False)]:
+        Path("CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\nfind_package(nvlink_rs {asked} REQUIRED)")
+        run("cmake", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}", status=0 if is_found else 1)
+
+
+def test_install_asks_cargo_where_the_files_are():
+    """This cargo reports its files in another directory, as the real one does with CARGO_BUILD_TARGET."""
+    os.makedirs("moved/release")
+    for name in ("nvlink-rs", "libnvlink_rs.so", "libnvlink_rs.a"):
+        shutil.copy(ROOT / "target/release" / name, "moved/release")
+    with open("moved/release/nvlink-rs", "ab") as file:
+        file.write(b"moved")
+    Path("cargo").write_text(f'#!/bin/sh\n{shutil.which("cargo")} "$@" | sed "s,{ROOT}/target/,{Path.cwd()}/moved/,g"\n')
+    Path("cargo").chmod(0o755)
+    run(ROOT / "tools/install", "prefix", env=os.environ | {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"})
+    assert Path("prefix/bin/nvlink-rs").read_bytes().endswith(b"moved")
 
 
 BINDING = """

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import OURS, PTX_HEADER, SOURCES, TOOLKIT, link, needs, run
+from conftest import OURS, PTX_HEADER, TOOLKIT, link, needs, run
 
 from kit.generating import jobs
 
@@ -74,20 +74,6 @@ def test_our_heap_settings_do_not_reach_ptxas():
     assert Path("status").read_text() in Path("/proc/self/status").read_text()
 
 
-@pytest.mark.parametrize(("script", "runs"), [("", 2), ("cat > /dev/null", 3)])
-def test_ptxas_that_was_started_early(script, runs):
-    """One is started for a whole program and one for a part. If the pipe does not work, a third gets a file."""
-    run("nvcc", "-arch=lto_90", "-dc", *SOURCES)
-    arguments = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm", "main.o", "scale.o"]
-    link(*arguments, "--threads=1")
-    expected = Path("out.cubin").read_bytes()
-    ptxas = stand_in_ptxas(f"echo $$ >> started; sleep 1; {script}", inputs=0)
-    link(*arguments, *ptxas, "--threads=2")
-    started = Path("started").read_text().split()
-    assert Path("out.cubin").read_bytes() == expected and len(started) == runs
-    assert not any(Path("/proc", process).exists() for process in started)
-
-
 ADOPT_AND_COUNT = """
 import ctypes, os, subprocess, sys
 PR_SET_CHILD_SUBREAPER = 36
@@ -101,15 +87,9 @@ except ChildProcessError:
 """
 
 
-@pytest.mark.parametrize(("size", "heirs"), [(1 << 10, ""), (32 << 20, "0\n")])
-def test_only_a_large_link_leaves_an_heir_which_ends_by_itself(size, heirs):
-    Path("a.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 table[{size}] = {{1}};")
-    run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
-    link("a.cubin")
-    expected = Path("out.cubin").read_bytes()
-    assert len(expected) > size
-    assert run(sys.executable, "-c", ADOPT_AND_COUNT, OURS, "-arch=sm_90", "a.cubin", "-o", "out.cubin", timeout=60).stdout == heirs
-    assert Path("out.cubin").read_bytes() == expected and sorted(os.listdir()) == ["a.cubin", "a.ptx", "out.cubin"]
+def test_no_process_outlives_a_large_link():
+    Path("a.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 table[{32 << 20}] = {{1}};")
+    assert run(sys.executable, "-c", ADOPT_AND_COUNT, OURS, "-arch=sm_90", "a.ptx", "-o", "out.cubin", timeout=60).stdout == ""
 
 
 def test_progress_on_a_terminal():

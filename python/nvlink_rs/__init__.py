@@ -7,15 +7,17 @@ A link releases the GIL, and any number may run at once.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
-__all__ = ["INCLUDE_DIR", "LIBRARY", "Diagnostic", "LinkError", "Result", "link"]
+__all__ = ["DEFAULT_HELPERS", "INCLUDE_DIR", "LIBRARY", "Diagnostic", "Helpers", "LinkError", "Result", "link"]
 
 INCLUDE_DIR = Path(__file__).parent / "include"
 LIBRARY = Path(__file__).parent / "lib/libnvlink_rs.so.0"
@@ -58,7 +60,7 @@ class _Input(ctypes.Structure):
 
 
 class _Params(ctypes.Structure):
-    _fields_ = [("size", c_size_t), ("flags", c_uint32), ("threads", c_uint32), ("inputs", POINTER(_Input)), ("count", c_size_t), ("unused", c_void_p * 3)]
+    _fields_ = [("size", c_size_t), ("flags", c_uint32), ("threads", c_uint32), ("inputs", POINTER(_Input)), ("count", c_size_t), ("unused", c_void_p * 6), ("helpers", c_void_p)]
 
 
 class _Diagnostic(ctypes.Structure):
@@ -68,7 +70,34 @@ class _Diagnostic(ctypes.Structure):
 _c = ctypes.CDLL(str(LIBRARY))
 _c.nvl_parser_create.argtypes, _c.nvl_parser_create.restype = [c_bool], c_void_p
 _c.nvl_result_diagnostic.argtypes, _c.nvl_result_diagnostic.restype = [c_void_p, c_size_t], POINTER(_Diagnostic)
+_c.nvl_helpers_create.restype = c_void_p
 _c.nvl_status_text.restype = _c.nvl_result_stdout.restype = _c.nvl_result_stderr.restype = c_char_p
+
+
+class Helpers:
+    """Keeps the processes that run NVIDIA's optimiser ready between links. `link` has one of its own.
+
+    It is safe across threads and after a fork. Its processes end with `end_idle`, with the object, or at exit.
+    """
+
+    def __init__(self) -> None:
+        self._handle = c_void_p(_c.nvl_helpers_create())
+        # At exit a daemon thread may still be linking with it.
+        weakref.finalize(self, _c.nvl_helpers_destroy, self._handle).atexit = False
+        _all_helpers.add(self)
+
+    def end_idle(self) -> None:
+        _c.nvl_helpers_end_idle(self._handle)
+
+
+_all_helpers: weakref.WeakSet[Helpers] = weakref.WeakSet()
+DEFAULT_HELPERS = Helpers()
+
+
+@atexit.register
+def _end_all_helpers() -> None:
+    for helpers in list(_all_helpers):
+        helpers.end_idle()
 
 
 def _text(raw: bytes) -> str:
@@ -95,16 +124,16 @@ def _output(result: c_void_p, kind: int) -> bytes:
     return b"" if is_absent else (ctypes.c_char * length.value).from_address(data.value or 0).raw
 
 
-def link(inputs: Mapping[str, bytes] | Iterable[tuple[str, bytes]], *options: str) -> Result:
-    """Links named cubins, fatbins, PTX, LTO IR, objects and archives, with nvlink's options. It writes no file."""
+def link(inputs: Mapping[str, bytes] | Iterable[tuple[str, bytes]], *options: str, helpers: Helpers | None = DEFAULT_HELPERS) -> Result:
+    """Links named cubins, fatbins, PTX, LTO IR, objects and archives, with nvlink's options. It writes no file.
+
+    With `helpers=None` no process outlives the call.
+    """
     pairs = inputs.items() if isinstance(inputs, Mapping) else inputs
     held = [(_c_string(name), bytes(memoryview(data))) for name, data in pairs]
     array = (_Input * len(held))(*(_Input(ctypes.sizeof(_Input), name, data, len(data)) for name, data in held))
-    params = _Params(ctypes.sizeof(_Params), _IN_MEMORY, 0, array, len(held))
-    # NVIDIA's wheels are beside this one, and have the compilers for PTX and LTO IR.
-    toolkits = sorted(Path(__file__).parent.parent.glob("nvidia/cu*/bin/ptxas"))
-    program = str(toolkits[-1].with_name("nvlink-rs")) if toolkits else "nvlink-rs"
-    argv = (c_char_p * (1 + len(options)))(*map(_c_string, (program, *options)))
+    params = _Params(ctypes.sizeof(_Params), _IN_MEMORY, 0, array, len(held), helpers=helpers and helpers._handle)
+    argv = (c_char_p * (1 + len(options)))(*map(_c_string, ("nvlink-rs", *options)))
     parser, result = c_void_p(_c.nvl_parser_create(False)), c_void_p()
     try:
         _c.nvl_register_link_options(parser)

@@ -7,11 +7,12 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::compiler::{self, nvl_compile_ptx_fn};
+use super::helpers::nvl_helpers;
 use super::nvl_status::{self, *};
 use super::parser::nvl_parser;
 use super::result::{Record, nvl_diagnostic, nvl_result};
 use super::{c_bytes, c_slice, destroy, sized, status_of};
-use crate::compile::PtxCompiler;
+use crate::compile::{Lent, PtxCompiler};
 use crate::diagnostics::Problem;
 use crate::driver::{self, Goal, Settings};
 use crate::input::{InputKind, MemoryInput};
@@ -69,6 +70,8 @@ pub struct nvl_link_params {
     pub cache_dir: *const c_char,
     /// Compiles PTX in place of ptxas, or NULL. Its results are not cached.
     pub compile_ptx: nvl_compile_ptx_fn,
+    /// Keeps the processes that run NVIDIA's optimiser ready for the next link, or NULL.
+    pub helpers: *const nvl_helpers,
 }
 
 /// Of the first release.
@@ -122,7 +125,7 @@ pub(super) unsafe fn run(
     }
     let (Some(parsed), true) = (&parser.parsed, parser.has_link_options) else { return Err(NVL_ERROR_ORDER) };
     // SAFETY: as above.
-    let compiler = unsafe { compiler::adapt(params.compile_ptx, params.context) };
+    let (compiler, helpers) = unsafe { (compiler::adapt(params.compile_ptx, params.context), params.helpers.as_ref()) };
     let settings = Settings {
         goal,
         inputs: &inputs,
@@ -131,7 +134,10 @@ pub(super) unsafe fn run(
         threads: (params.threads > 0).then_some(params.threads as usize),
         cancelled: cancel.map(|cancel| &cancel.0),
         cache_directory: cache,
-        ptx_compiler: compiler.as_ref().map(|compiler| compiler as PtxCompiler),
+        lent: Lent {
+            ptx_compiler: compiler.as_ref().map(|compiler| compiler as PtxCompiler),
+            helpers: helpers.map(|helpers| &helpers.0),
+        },
         ..Settings::default()
     };
     let outcome = driver::run(&parser.inner, parsed.as_ref().err(), &settings, &mut |diagnostic| {
@@ -159,7 +165,8 @@ pub(super) unsafe fn run(
 /// With `params` and `result` NULL it reads and writes the files that the command line names. It prints nothing.
 /// `params` and all that it points to are borrowed until it returns. `*result` becomes NULL if the call itself is
 /// wrong; else, after a failed link or parse too, it is the caller's to free with `nvl_result_destroy`.
-/// Any number of threads may link at once, with one parser or several. No thread outlives the call.
+/// Any number of threads may link at once, with one parser or several. No thread outlives the call, and no
+/// process but those that `params->helpers` keeps.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvl_link(
     parser: Option<&nvl_parser>,

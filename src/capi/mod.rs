@@ -5,6 +5,7 @@
 
 mod compiler;
 mod derived;
+mod helpers;
 mod link;
 mod parser;
 mod result;

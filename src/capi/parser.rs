@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::nvl_status::{self, *};
-use super::view::{Views, nvl_option_entry};
+use super::view::{Views, name_hash, nvl_option_entry, nvl_parser_view};
 use super::{c_bytes, c_slice, c_string, contain, destroy, status_of};
 use crate::config;
 use crate::options::{Count, Kind, ParseError, Parser, RegisterError, Spec};
@@ -191,8 +191,8 @@ pub unsafe extern "C" fn nvl_register(
     })
 }
 
-/// Adds the linker's options before parsing, or none of them if a name is taken. Those that came after release 0.1
-/// give way to the driver's own, and are then spelled --nvlink-NAME. It needs the parser to itself.
+/// Adds the linker's options before parsing, or none of them if one of nvlink's names is taken. The options that nvlink
+/// lacks give way to the driver's own, before or after, and are then spelled --nvlink-NAME. It needs the parser to itself.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvl_register_link_options(parser: Option<&mut nvl_parser>) -> nvl_status {
     change(parser, |parser| {
@@ -297,6 +297,19 @@ pub unsafe extern "C" fn nvl_find_option(
     // SAFETY: the caller passes a C string or NULL.
     let Some((parser, name)) = parser.zip(unsafe { c_bytes(long_name) }) else { return null() };
     contain(|| Some(Arc::as_ptr(&parser.views().entries[parser.inner.index_of(name)?]))).flatten().unwrap_or(null())
+}
+
+/// The view of the parser itself; NULL for NULL. The parser owns it. Thread-safe.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvl_view_parser(parser: Option<&nvl_parser>) -> *const nvl_parser_view {
+    contain(|| parser?.views().parser.as_ref().map(std::ptr::from_ref)).flatten().unwrap_or(null())
+}
+
+/// The hash by which a name is placed in a table; 0 for NULL. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvl_name_hash(name: *const c_char) -> u32 {
+    // SAFETY: the caller passes a C string or NULL.
+    unsafe { c_bytes(name) }.map_or(0, name_hash)
 }
 
 /// The help of all visible options, sorted or as registered; NULL for NULL. The parser owns it. Thread-safe.

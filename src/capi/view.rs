@@ -6,7 +6,7 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use super::Strings;
-use crate::options::{Count, Entry, Kind, Parser, Value};
+use crate::options::{Count, Entry, Kind, POSITIONAL, Parser, UNKNOWN, Value};
 
 /// A value. The member to read follows from the option's type.
 #[repr(C)]
@@ -50,10 +50,43 @@ pub struct nvl_option_entry {
     pub values: *const nvl_list,
     /// The option that was registered next, or NULL.
     pub next: *const nvl_option_entry,
-    /// Always NULL: the name tables are private.
+    /// The next option in its bucket of the table of long names, or NULL.
     pub long_chain: *const nvl_option_entry,
-    /// Always NULL.
+    /// The same for short names.
     pub short_chain: *const nvl_option_entry,
+}
+
+/// The options by one of their names. A name is in the bucket `nvl_name_hash(name) % bucket_count`.
+#[repr(C)]
+pub struct nvl_name_table {
+    pub bucket_count: usize,
+    /// The first option of each, or NULL. `long_chain` or `short_chain` leads through the rest.
+    pub buckets: *const *const nvl_option_entry,
+}
+
+/// One option's place in the order of registration: 16 bytes.
+#[repr(C)]
+pub struct nvl_option_link {
+    pub next: *const nvl_option_link,
+    pub entry: *const nvl_option_entry,
+}
+
+/// A read-only view of a parser: 56 bytes.
+#[repr(C)]
+pub struct nvl_parser_view {
+    pub long_names: *const nvl_name_table,
+    /// It has only the options with a short name.
+    pub short_names: *const nvl_name_table,
+    /// The entry of NVL_POSITIONAL.
+    pub positional: *const nvl_option_entry,
+    pub numbered: bool,
+    pub padding: [u8; 7],
+    /// The first link of the chain of all options.
+    pub head: *const nvl_option_link,
+    /// The `next` of its last link.
+    pub tail: *const *const nvl_option_link,
+    /// The entry of NVL_UNKNOWN.
+    pub unknown: *const nvl_option_entry,
 }
 
 macro_rules! assert_offsets {
@@ -65,32 +98,63 @@ assert_offsets! {
 }
 const _: () = assert!(size_of::<nvl_option_entry>() == 120);
 
-/// The views of all options. `Arc` keeps each node at its address while others point to it.
+/// The views of a parser and of all its options. `Arc` keeps each at its address while others point to it.
 #[derive(Default)]
 pub struct Views {
+    pub parser: Option<nvl_parser_view>,
     /// In the order of registration.
     pub entries: Vec<Arc<nvl_option_entry>>,
+    /// Of the long names, and of the short ones.
+    buckets: [Vec<*const nvl_option_entry>; 2],
+    tables: Vec<nvl_name_table>,
+    links: Vec<Arc<nvl_option_link>>,
     nodes: Vec<Arc<nvl_list>>,
     strings: Strings,
 }
 
 // SAFETY: the pointers lead only into `Views` itself, which never changes once built.
-unsafe impl Send for nvl_list {}
+unsafe impl Send for Views {}
 // SAFETY: as above.
-unsafe impl Sync for nvl_list {}
-// SAFETY: as above.
-unsafe impl Send for nvl_option_entry {}
-// SAFETY: as above.
-unsafe impl Sync for nvl_option_entry {}
+unsafe impl Sync for Views {}
 
+/// The 32-bit FNV-1a hash.
+pub fn name_hash(name: &[u8]) -> u32 {
+    name.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+#[allow(clippy::arc_with_non_send_sync)]
 impl Views {
     pub fn new(parser: &Parser, numbered: bool) -> Self {
-        let mut views = Views::default();
+        let bucket_count = parser.entries().len();
+        let mut views = Views { buckets: [vec![null(); bucket_count], vec![null(); bucket_count]], ..Views::default() };
         for entry in parser.entries().iter().rev() {
-            let view = views.entry(entry, numbered);
-            views.entries.push(Arc::new(view));
+            let bucket = |name: &str| (!name.is_empty()).then(|| name_hash(name.as_bytes()) as usize % bucket_count);
+            let buckets = [bucket(&entry.spec.long), bucket(&entry.spec.short)];
+            let [long_chain, short_chain] =
+                [0, 1].map(|table| buckets[table].map_or(null(), |at| views.buckets[table][at]));
+            let view = Arc::new(nvl_option_entry { long_chain, short_chain, ..views.entry(entry, numbered) });
+            for (table, at) in views.buckets.iter_mut().zip(buckets) {
+                at.into_iter().for_each(|at| table[at] = Arc::as_ptr(&view));
+            }
+            let next = views.links.last().map_or(null(), Arc::as_ptr);
+            views.links.push(Arc::new(nvl_option_link { next, entry: Arc::as_ptr(&view) }));
+            views.entries.push(view);
         }
         views.entries.reverse();
+        views
+            .tables
+            .extend(views.buckets.iter().map(|buckets| nvl_name_table { bucket_count, buckets: buckets.as_ptr() }));
+        let named = |name: &str| parser.index_of(name.as_bytes()).map_or(null(), |at| Arc::as_ptr(&views.entries[at]));
+        views.parser = Some(nvl_parser_view {
+            long_names: &views.tables[0],
+            short_names: &views.tables[1],
+            positional: named(POSITIONAL),
+            numbered,
+            padding: [0; 7],
+            head: views.links.last().map_or(null(), Arc::as_ptr),
+            tail: &views.links[0].next,
+            unknown: named(UNKNOWN),
+        });
         views
     }
 

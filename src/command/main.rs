@@ -1,12 +1,12 @@
 //! The command: a client of the library that prints.
 
 mod dry_run;
-mod exit;
 mod interruption;
 mod nvcc;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -16,14 +16,14 @@ use nvlink_rs::{Diagnostic, Link, Severity};
 const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
-fn main() {
+fn main() -> ExitCode {
     let argv: Vec<_> = std::env::args_os().collect();
     let status = match &argv[..] {
         [_, mode, script, arguments @ ..] if mode == "--stand-in" => nvcc::stand_in(script.as_ref(), arguments),
         _ => link(argv),
     };
     interruption::end_if_requested();
-    exit::quickly(status)
+    status.into()
 }
 
 /// A closed standard error must not fail a link, so errors in writing to it are dropped.

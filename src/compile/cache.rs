@@ -11,9 +11,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use super::Product;
+use super::Compiled;
 use crate::containment::memory;
 use crate::containment::signals::without_signals;
+use crate::cubin::elf;
+use crate::input::Storage;
+use crate::target::Release;
+use crate::toolkit::FileState;
 
 /// Each version of the format has a folder of its own.
 const VERSION: &str = "v1";
@@ -57,7 +61,7 @@ impl Cache {
         self.path(key).is_file()
     }
 
-    pub fn get(&self, key: Key) -> Option<Product> {
+    pub fn get(&self, key: Key) -> Option<Compiled> {
         let mut file =
             File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(self.path(key)).ok()?;
         let metadata = file.metadata().ok()?;
@@ -79,10 +83,10 @@ impl Cache {
         let messages = str::from_utf8(bytes.get(8..end)?).ok()?.into();
         bytes.drain(..end);
         let _ = file.set_modified(SystemTime::now());
-        Some(Product { bytes, messages })
+        Some(Compiled { bytes, messages })
     }
 
-    pub fn put(&self, key: Key, Product { bytes, messages }: &Product) {
+    pub fn put(&self, key: Key, Compiled { bytes, messages }: &Compiled) {
         let write = || -> io::Result<()> {
             memory::check_room(3 * bytes.len()).or(Err(io::ErrorKind::OutOfMemory))?;
             DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(&self.folder)?;
@@ -97,19 +101,30 @@ impl Cache {
         let _ = without_signals(write);
     }
 
-    /// The hash of a compiler's file. It is computed once for each state of that file.
-    pub fn identify(&self, path: &Path) -> Option<Key> {
-        let file = File::open(path).ok()?;
-        let stat = file.metadata().ok()?;
-        let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()].map(i64::to_le_bytes);
-        let place = [stat.dev(), stat.ino(), stat.len()].map(u64::to_le_bytes);
-        let state = Key::of([path.as_os_str().as_bytes(), place.as_flattened(), times.as_flattened()]);
-        if let Some(known) = self.get(state).and_then(|known| blake3::Hash::from_slice(&known.bytes).ok()) {
+    /// The hash of a compiler's file, which is computed once for each state of that file. `None` unless it is a
+    /// program that holds `mark`: a wrapper could run any compiler.
+    pub fn identify(&self, path: &Path, mark: &str) -> Option<Key> {
+        let memo = Key::of([&b"hash"[..], &FileState::of(path)?.0]);
+        if let Some(known) = self.get(memo).and_then(|known| blake3::Hash::from_slice(&known.bytes).ok()) {
             return Some(Key(known));
         }
-        let hash = blake3::Hasher::new().update_reader(file).ok()?.finalize();
-        self.put(state, &Product { bytes: hash.as_bytes().into(), messages: String::new() });
+        let storage = Storage::new(false);
+        let (_, bytes) = storage.read_and_keep(path).ok()?;
+        let hash = (bytes.starts_with(&elf::MAGIC) && memchr::memmem::find(bytes, mark.as_bytes()).is_some())
+            .then(|| blake3::hash(bytes))?;
+        self.put(memo, &Compiled { bytes: hash.as_bytes().into(), messages: String::new() });
         Some(Key(hash))
+    }
+
+    pub fn release_of(&self, compiler: &FileState) -> Option<Release> {
+        Release::parse(&self.get(Key::of([&b"release"[..], &compiler.0]))?.messages)
+    }
+
+    pub fn note_release(&self, compiler: &FileState, release: Release) {
+        self.put(
+            Key::of([&b"release"[..], &compiler.0]),
+            &Compiled { bytes: Vec::new(), messages: release.to_string() },
+        );
     }
 
     /// Removes the entries that were used longest ago, until the rest fit.

@@ -8,41 +8,44 @@ pub enum Tool {
     Assembler,
     /// nvJitLink: LTO IR to PTX.
     Optimizer,
+    /// nvJitLink: LTO IR to a cubin.
+    Both,
 }
 
 impl Tool {
     pub fn name(self) -> &'static str {
         match self {
             Tool::Assembler => "ptxas",
-            Tool::Optimizer => "nvJitLink",
+            Tool::Optimizer | Tool::Both => "nvJitLink",
         }
     }
 }
 
 /// All that a result depends on, beside the tool's own file. No name of an input is part of it.
-pub struct Job<'j> {
+pub struct CompileJob<'j> {
     pub tool: Tool,
     pub options: Vec<Vec<u8>>,
     pub inputs: Vec<&'j [u8]>,
 }
 
-impl Job<'_> {
+impl CompileJob<'_> {
     pub fn key(&self, tool: Key) -> Key {
         let count = (self.options.len() as u64).to_le_bytes();
-        let head = [self.tool.name().as_bytes(), tool.as_bytes(), &count];
+        let name = if self.tool == Tool::Both { "nvJitLink and its ptxas" } else { self.tool.name() };
+        let head = [name.as_bytes(), tool.as_bytes(), &count];
         Key::of(head.into_iter().chain(self.options.iter().map(Vec::as_slice)).chain(self.inputs.iter().copied()))
     }
 }
 
 #[derive(Clone)]
-pub struct Product {
+pub struct Compiled {
     pub bytes: Vec<u8>,
     /// What the tool said, with a [`placeholder`] for each input's name.
     pub messages: String,
 }
 
 /// The error is what the tool said.
-pub type Said<T> = Result<T, String>;
+pub type ToolResult<T> = Result<T, String>;
 
 pub fn placeholder(input: usize) -> String {
     format!("<input {input}>")

@@ -2,31 +2,36 @@
 
 mod arguments;
 mod cache;
-mod forked;
+mod choice;
+mod helper;
 mod job;
 mod lto;
-mod nvjitlink;
-pub mod process;
 mod ptxas;
-pub mod toolkit;
 mod tools;
 
 pub use cache::Cache;
-pub use tools::{Record, Tools};
+pub use helper::Helpers;
+pub use tools::{JobRecord, Lent, Tools};
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::cubin;
-use crate::diagnostics::{Problem, Report, Result, lossy};
-use crate::input::{HostUses, Image, Source, Storage, Unit};
+use crate::diagnostics::{Problem, Report, Result, Stop, lossy};
+use crate::input::{HostUses, Image, Source, Storage, Unit, origin};
+use crate::ptx;
+use crate::target::Release;
 use crate::workers::Workers;
-use job::{Job, Product, Said, Tool, with_names};
+use job::{CompileJob, Compiled, Tool, ToolResult, with_names};
 use lto::Lto;
 
 /// What nvlink calls the module that LTO makes.
 pub const LTO_MODULE: &str = "lto.cubin";
+
+/// In bytes of LTO IR. For so little, starting ptxas would be much of a link.
+const SMALL_IR: usize = 32 << 10;
 
 /// Told what a long step is doing; empty text means that it is over.
 pub type Progress<'p> = &'p (dyn Fn(&str) + Sync);
@@ -34,26 +39,26 @@ pub type Progress<'p> = &'p (dyn Fn(&str) + Sync);
 /// A host's own compiler. It gets PTX and ptxas's options, may add to the messages, and gives the cubin if it can.
 pub type PtxCompiler<'p> = &'p (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync);
 
-fn call_host(compiler: PtxCompiler, job: &Job) -> Said<Product> {
+fn call_host(compiler: PtxCompiler, job: &CompileJob) -> ToolResult<Compiled> {
     let options: Vec<String> = job.options.iter().map(|option| lossy(option)).collect();
     let mut messages = String::new();
     match compiler(job.inputs[0], &options.iter().map(String::as_str).collect::<Vec<_>>(), &mut messages) {
-        Some(bytes) => Ok(Product { bytes, messages }),
+        Some(bytes) => Ok(Compiled { bytes, messages }),
         None if messages.trim().is_empty() => Err("the host's compiler gave no result".into()),
         None => Err(messages),
     }
 }
 
 /// One run of a compiler, for `--time`: its input, the compiler, the files that it served, and its output.
-pub struct Step {
+pub struct TimedStep {
     pub columns: [String; 4],
     pub time: Duration,
 }
 
-impl Step {
+impl TimedStep {
     fn new([input, phase, served, output]: [&str; 4], is_reused: bool, time: Duration) -> Self {
         let phase = if is_reused { format!("{phase} (cached)") } else { phase.into() };
-        Step { columns: [input.into(), phase, served.into(), output.into()], time }
+        TimedStep { columns: [input.into(), phase, served.into(), output.into()], time }
     }
 }
 
@@ -63,7 +68,7 @@ pub struct Compiler<'a, 'c> {
     workers: &'c Workers<'c>,
     progress: Progress<'c>,
     pub tools: Tools<'c>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<TimedStep>,
     /// What the compilers said, which belongs on standard error as it is.
     messages: String,
 }
@@ -92,13 +97,24 @@ impl<'a, 'c> Compiler<'a, 'c> {
         if sources.is_empty() {
             return Ok(());
         }
+        if self.tools.lent.ptx_compiler.is_none() {
+            let releases =
+                sources.iter().map(|&(at, _, source)| (ptx::version(source.bytes).and_then(Release::of_ptx), at));
+            let (needed, at) = releases.max_by_key(|&(release, at)| (release, Reverse(at))).unwrap_or_default();
+            let (needed, name) = (needed.unwrap_or(Release::OLDEST), &units[at].name);
+            let ptxas = self.tools.choose_ptxas(needed, &format!("CUDA {needed} in '{name}'"), name)??;
+            self.tools.choose(Tool::Assembler, ptxas);
+        }
         let started = AtomicUsize::new(0);
         let results = self.workers.map(sources.len(), 1, |(), index| {
             let ((at, _, source), start) = (sources[index], Instant::now());
             (self.progress)(&format!("compiling PTX {}/{}", started.fetch_add(1, Relaxed) + 1, sources.len()));
             let text = source.bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-            let job =
-                Job { tool: Tool::Assembler, options: arguments::for_module(self.config, source), inputs: vec![text] };
+            let job = CompileJob {
+                tool: Tool::Assembler,
+                options: arguments::for_module(self.config, source),
+                inputs: vec![text],
+            };
             let (name, is_reused) = (
                 units[at].name.as_str(),
                 self.config.outputs.times.is_some() && self.tools.is_cached(self.tools.key(&job)),
@@ -108,7 +124,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
             Ok((
                 module,
                 with_names(&product.messages, &[name]),
-                Step::new(["ptx", "ptxas", name, "cubin"], is_reused, start.elapsed()),
+                TimedStep::new(["ptx", "ptxas", name, "cubin"], is_reused, start.elapsed()),
             ))
         });
         self.finish();
@@ -118,6 +134,22 @@ impl<'a, 'c> Compiler<'a, 'c> {
             self.steps.push(step);
         }
         Ok(())
+    }
+
+    /// Gives [`Lto::is_direct`] and [`Lto::missing_ptxas`].
+    fn choose_for_lto(&mut self, sources: &[(&str, Source)], is_thin: bool) -> Result<(bool, Option<Stop>)> {
+        let releases = sources.iter().rev().map(|&(name, source)| (origin::release_of(source.bytes), name));
+        let (needed, newest) = releases.max_by_key(|&(release, _)| release).unwrap_or_default();
+        let needs_ptxas = self.tools.lent.ptx_compiler.is_none() && !self.config.compile.emit_ptx;
+        let (optimizer, ptxas) = self.tools.choose_for_lto(needed, newest, needs_ptxas)?;
+        let is_small = sources.iter().map(|(_, source)| source.bytes.len()).sum::<usize>() <= SMALL_IR;
+        let saves_time = is_small && !is_thin && self.tools.lent.helpers.is_some();
+        let is_direct =
+            needs_ptxas && ptxas.as_ref().map_or(true, |ptxas| saves_time && ptxas.release == optimizer.release);
+        self.tools.choose(Tool::Both, optimizer.clone());
+        self.tools.choose(Tool::Optimizer, optimizer);
+        let missing = ptxas.map(|ptxas| self.tools.choose(Tool::Assembler, ptxas)).err();
+        Ok((is_direct, missing.filter(|_| needs_ptxas)))
     }
 
     fn finish(&self) {
@@ -142,12 +174,16 @@ impl<'a, 'c> Compiler<'a, 'c> {
             report.warn(Problem::NoLtoObjects, || vec!["compile with nvcc -dlto to get LTO IR".into()]);
             return report.check_or(Problem::MergeFailed).map(|()| None);
         }
+        let arguments = arguments::for_lto(config, &sources, report)?;
+        let (is_direct, missing_ptxas) = self.choose_for_lto(&sources, is_thin)?;
         let lto = Lto {
             config,
             tools: &self.tools,
             workers: self.workers,
             progress: self.progress,
-            arguments: arguments::for_lto(config, &sources, report)?,
+            arguments,
+            is_direct,
+            missing_ptxas,
             names: sources.iter().map(|&(name, _)| name).collect(),
             modules: sources.iter().map(|(_, source)| source.bytes).collect(),
             host: HostUses::new(config, self.storage, units),
@@ -157,7 +193,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
         };
         let compiled = lto.compile(&mut self.steps);
         self.finish();
-        let Product { bytes, messages } = compiled?;
+        let Compiled { bytes, messages } = compiled?;
         let messages = with_names(&messages, &lto.names);
         let mut parts = messages.split(lto::SEPARATOR);
         if let Some(said) = parts.next().map(str::trim_end).filter(|said| !said.is_empty()) {

@@ -7,34 +7,37 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::job::{Job, placeholder};
-use super::process::{self, Child, Interrupt};
-use super::{Product, Said};
+use super::job::{CompileJob, placeholder};
+use super::{Compiled, ToolResult};
+use crate::containment::process::{self, Interrupt};
 use crate::cubin::elf;
 use crate::diagnostics::Result;
 
+/// In what it says to `--version`, and so in its file, but not in that of a wrapper.
+pub const OWN_TITLE: &str = "Ptx optimizing assembler";
 const INPUT: &str = "/proc/self/fd/0";
 const OUTPUT: &str = "/proc/self/fd/1";
 /// Has glibc grow ptxas's heap in large steps, which saves a seventh of its time on a small module.
 const HEAP_STEP: (&str, &str) = ("MALLOC_TOP_PAD_", "16777216");
 
-pub fn assemble(ptxas: &Path, job: &Job, interrupt: Interrupt) -> Result<Said<Product>> {
-    let start = || -> io::Result<_> {
-        let (source, cubin) = (process::scratch_file(job.inputs[0])?, process::scratch_file(&[])?);
-        let mut command = Command::new(ptxas);
-        command.args(job.options.iter().map(|option| OsStr::from_bytes(option))).args([INPUT, "-o", OUTPUT]);
-        command.envs(std::env::var_os(HEAP_STEP.0).is_none().then_some(HEAP_STEP));
-        Ok((Child::start(command, Some((source.into(), &cubin)))?, cubin))
+pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> Result<ToolResult<Compiled>> {
+    let files = process::scratch_file(job.inputs[0]).and_then(|source| Ok((source, process::scratch_file(&[])?)));
+    let failed = |error: io::Error| Ok(Err(format!("could not run '{}': {error}", ptxas.display())));
+    let (source, cubin) = match files {
+        Ok(files) => files,
+        Err(error) => return failed(error),
     };
-    let (child, cubin) = match start() {
-        Ok(started) => started,
-        Err(error) => return Ok(Err(format!("could not run '{}': {error}", ptxas.display()))),
+    let mut command = Command::new(ptxas);
+    command.args(job.options.iter().map(|option| OsStr::from_bytes(option))).args([INPUT, "-o", OUTPUT]);
+    command.envs(std::env::var_os(HEAP_STEP.0).is_none().then_some(HEAP_STEP));
+    let mut finished = match process::run_with(command, Some((source.into(), &cubin)), interrupt)? {
+        Ok(finished) => finished,
+        Err(error) => return failed(error),
     };
-    let mut finished = child.watch(interrupt)?;
     finished.output = finished.output.replace(INPUT, &placeholder(0));
     Ok(match process::contents(cubin) {
         Ok(bytes) if !finished.is_failure() && bytes.starts_with(&elf::MAGIC) => {
-            Ok(Product { bytes, messages: finished.output })
+            Ok(Compiled { bytes, messages: finished.output })
         }
         Err(error) => Err(format!("could not read its result: {error}")),
         _ => Err(finished.complaint()),

@@ -1,6 +1,5 @@
-//! Runs jobs: finds each tool once, asks the cache, and keeps a record.
+//! Runs jobs: asks the cache, calls the compiler, and keeps a record.
 
-use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -8,16 +7,18 @@ use enum_map::EnumMap;
 use parking_lot::Mutex;
 
 use super::cache::{Cache, Key};
-use super::job::{Job, Tool, with_names};
-use super::nvjitlink::NvJitLink;
-use super::{Product, PtxCompiler, Said, forked, ptxas, toolkit};
+use super::choice::Found;
+use super::helper::{Helper, Helpers};
+use super::job::{CompileJob, Compiled, Tool, ToolResult, with_names};
+use super::{PtxCompiler, ptxas};
 use crate::config::Config;
 use crate::containment::signals::without_signals;
-use crate::diagnostics::{Problem, Result, Stop, lossy};
+use crate::diagnostics::{Invariant, Problem, Result, Stop, lossy};
+use crate::toolkit::FileState;
 use crate::workers::Workers;
 
 /// One job that was done, or found in the cache.
-pub struct Record {
+pub struct JobRecord {
     pub purpose: &'static str,
     /// Its first input, if that has a name.
     pub subject: String,
@@ -25,72 +26,61 @@ pub struct Record {
     pub is_reused: bool,
 }
 
-impl Record {
+impl JobRecord {
     pub fn new(purpose: &'static str, subject: &str, start: Instant, is_reused: bool) -> Self {
-        Record { purpose, subject: subject.into(), time: start.elapsed(), is_reused }
+        JobRecord { purpose, subject: subject.into(), time: start.elapsed(), is_reused }
     }
 }
 
+/// What the caller of a link lends it for compiling.
+#[derive(Clone, Copy, Default)]
+pub struct Lent<'l> {
+    pub ptx_compiler: Option<PtxCompiler<'l>>,
+    pub helpers: Option<&'l Helpers>,
+}
+
 pub struct Tools<'c> {
-    config: &'c Config,
-    workers: &'c Workers<'c>,
+    pub(super) config: &'c Config,
+    pub(super) workers: &'c Workers<'c>,
+    pub(super) lent: Lent<'c>,
     cache: Option<Cache>,
-    host_compiler: Option<PtxCompiler<'c>>,
-    paths: EnumMap<Tool, OnceLock<Option<PathBuf>>>,
-    identities: EnumMap<Tool, OnceLock<Option<Key>>>,
-    optimizer: OnceLock<Said<NvJitLink>>,
-    pub records: Mutex<Vec<Record>>,
+    /// For a link without a handle. It keeps no helper that has done a job.
+    own_helpers: Helpers,
+    chosen: EnumMap<Tool, Option<(Found, OnceLock<Option<Key>>)>>,
+    pub records: Mutex<Vec<JobRecord>>,
     /// With `--verbose-keep`: each job's command, and where its files are.
     pub kept: Mutex<String>,
 }
 
 impl<'c> Tools<'c> {
-    pub fn new(
-        config: &'c Config,
-        workers: &'c Workers,
-        cache: Option<Cache>,
-        host_compiler: Option<PtxCompiler<'c>>,
-    ) -> Self {
-        let (paths, identities, optimizer, records, kept) = Default::default();
-        Tools { config, workers, cache, host_compiler, paths, identities, optimizer, records, kept }
+    pub fn new(config: &'c Config, workers: &'c Workers, cache: Option<Cache>, lent: Lent<'c>) -> Self {
+        let (own_helpers, chosen, records, kept) = Default::default();
+        Tools { config, workers, lent, cache, own_helpers, chosen, records, kept }
     }
 
     pub fn cache(&self) -> Option<&Cache> {
         self.cache.as_ref()
     }
 
-    fn path(&self, tool: Tool) -> Option<&PathBuf> {
-        let find = || match tool {
-            Tool::Assembler => toolkit::find_ptxas(self.config),
-            // Loading it would be most of the time of a link that the cache answers.
-            Tool::Optimizer => toolkit::find_nvjitlink(self.config).or_else(|| self.optimizer().as_ref().ok()?.path()),
-        };
-        self.paths[tool].get_or_init(find).as_ref()
+    pub(super) fn helpers(&self) -> &Helpers {
+        self.lent.helpers.unwrap_or(&self.own_helpers)
     }
 
-    fn optimizer(&self) -> &Said<NvJitLink> {
-        self.optimizer.get_or_init(|| {
-            let mut failure = String::new();
-            let paths = toolkit::find_nvjitlink(self.config)
-                .map_or_else(|| toolkit::nvjitlink_names().collect(), |path| vec![path]);
-            let load = |path: &PathBuf| {
-                NvJitLink::load(path).map_err(|error| failure = format!("{}: {error}", path.display())).ok()
-            };
-            paths.iter().find_map(load).ok_or(failure)
-        })
+    pub(super) fn choose(&mut self, tool: Tool, found: Found) {
+        self.chosen[tool] = Some((found, OnceLock::new()));
     }
 
-    /// `None` if the job's result is not to be cached. Nothing identifies a host's compiler, and a job whose options
-    /// name files reads or writes more than its key covers.
-    pub fn key(&self, job: &Job) -> Option<Key> {
-        let cache = self.cache.as_ref()?;
-        if job.tool == Tool::Assembler && (self.host_compiler.is_some() || super::arguments::names_files(&job.options))
-        {
+    /// `None` if the job's result is not to be cached. Nothing identifies a host's compiler or a wrapper around ptxas,
+    /// and a job whose options name files reads or writes more than its key covers.
+    pub fn key(&self, job: &CompileJob) -> Option<Key> {
+        let (cache, (found, identity)) = self.cache.as_ref().zip(self.chosen[job.tool].as_ref())?;
+        let is_ptxas = job.tool == Tool::Assembler;
+        if is_ptxas && super::arguments::names_files(&job.options) {
             return None;
         }
-        let identity = self.identities[job.tool].get_or_init(|| cache.identify(self.path(job.tool)?));
-        let sources = if job.tool == Tool::Assembler { ptxas::source_states(job.inputs[0])? } else { Vec::new() };
-        let key = job.key((*identity)?);
+        let mark = if is_ptxas { ptxas::OWN_TITLE } else { "nvJitLinkComplete" };
+        let key = job.key((*identity.get_or_init(|| cache.identify(&found.path, mark)))?);
+        let sources = if is_ptxas { ptxas::source_states(job.inputs[0])? } else { Vec::new() };
         Some(if sources.is_empty() { key } else { Key::of([key.as_bytes(), sources.as_flattened()]) })
     }
 
@@ -99,50 +89,67 @@ impl<'c> Tools<'c> {
     }
 
     /// `names` are those of the inputs, for an error.
-    pub fn run(&self, purpose: &'static str, job: &Job, names: &[&str]) -> Result<Product> {
-        let start = Instant::now();
+    pub fn run(&self, purpose: &'static str, job: &CompileJob, names: &[&str]) -> Result<Compiled> {
+        let (start, blamed) = (Instant::now(), names.first().copied().unwrap_or_default());
         let entry = self.cache.as_ref().zip(self.key(job));
         let reused = entry.and_then(|(cache, key)| cache.get(key));
-        let blamed = names.first().copied().unwrap_or_default();
         let is_reused = reused.is_some();
-        let product = match reused {
-            Some(product) => product,
+        let compiled = match reused {
+            Some(compiled) => compiled,
             None => {
                 self.keep_files(job);
-                let product =
-                    self.compile(job, blamed)?.map_err(|said| failure(job.tool, blamed, &with_names(&said, names)))?;
-                entry.inspect(|&(cache, key)| cache.put(key, &product));
-                product
+                let compiled =
+                    self.compile(job)?.map_err(|said| failure(job.tool, blamed, &with_names(&said, names)))?;
+                entry.inspect(|&(cache, key)| cache.put(key, &compiled));
+                compiled
             }
         };
-        self.records.lock().push(Record::new(
-            purpose,
-            if names.len() == job.inputs.len() { blamed } else { "" },
-            start,
-            is_reused,
-        ));
-        Ok(product)
+        let subject = if names.len() == job.inputs.len() { blamed } else { "" };
+        self.records.lock().push(JobRecord::new(purpose, subject, start, is_reused));
+        Ok(compiled)
     }
 
-    fn compile(&self, job: &Job, blamed: &str) -> Result<Said<Product>> {
+    fn compile(&self, job: &CompileJob) -> Result<ToolResult<Compiled>> {
+        if let (Tool::Assembler, Some(compiler)) = (job.tool, self.lent.ptx_compiler) {
+            return Ok(super::call_host(compiler, job));
+        }
         let interrupt = &|| self.workers.check_cancelled();
-        let missing = |advice: &str| Problem::CompilerMissing(job.tool.name(), blamed.into()).with_note(advice);
-        match (job.tool, self.host_compiler) {
-            (Tool::Assembler, Some(compiler)) => Ok(super::call_host(compiler, job)),
-            (Tool::Assembler, None) => {
-                let advice = "give its path with --ptxas or NVLINK_RS_PTXAS, set CUDA_HOME, or put the toolkit's bin directory on PATH";
-                ptxas::assemble(self.path(job.tool).ok_or_else(|| missing(advice))?, job, interrupt)
-            }
-            (Tool::Optimizer, _) => {
-                let advice = "looked beside --nvvmpath, in the toolkit in use, in CUDA_HOME and along PATH; set --cuda-home\n\
-                    it is a package of its own: nvidia-nvjitlink for pip, libnvjitlink for conda";
-                let library = self.optimizer().as_ref().map_err(|failure| missing(&format!("{advice}\n{failure}")))?;
-                forked::call(&|| library.to_ptx(job), interrupt)
+        let (Found { path, .. }, _) = self.chosen[job.tool].as_ref().or_broken("a compiler is chosen before it runs");
+        if job.tool == Tool::Assembler {
+            return ptxas::assemble(path, job, interrupt);
+        }
+        // LLVM keeps its options in global variables, so a helper that got a user's is not used for another job.
+        let is_ordinary = self.config.compile.nvvm_options.is_empty();
+        let (state, mut is_last_try) = (FileState::of(path), false);
+        let mut waiting = state
+            .as_ref()
+            .filter(|_| is_ordinary || self.lent.helpers.is_none())
+            .and_then(|state| self.helpers().take(state));
+        loop {
+            let mut helper = match waiting.take() {
+                Some(helper) => helper,
+                None => {
+                    is_last_try = true;
+                    match Helper::start(path, interrupt)? {
+                        Ok(helper) => helper,
+                        Err(said) => return Ok(Err(said)),
+                    }
+                }
+            };
+            match (helper.compile(job, interrupt)?, self.lent.helpers.filter(|_| is_ordinary).zip(state.clone())) {
+                (Ok(result), Some((helpers, state))) => {
+                    helpers.keep(state, helper, result.as_ref().map_or(0, |compiled| compiled.bytes.len()));
+                    return Ok(result);
+                }
+                (Ok(result), None) => return Ok(result),
+                (Err(said), _) if is_last_try => return Ok(Err(said)),
+                // It may have died while it was idle.
+                (Err(_), _) => {}
             }
         }
     }
 
-    fn keep_files(&self, job: &Job) {
+    fn keep_files(&self, job: &CompileJob) {
         let folder = self.config.compile.keep_files.then(|| tempfile::Builder::new().prefix("nvlink-rs-").tempdir());
         let Some(Ok(folder)) = folder.map(|made| made.map(tempfile::TempDir::keep)) else { return };
         let paths = (0..).map(|at| folder.join(format!("input{at}")));

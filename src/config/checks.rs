@@ -130,11 +130,14 @@ fn check_api_version(
     version: &str,
     presumed_release: &dyn Fn() -> Option<Release>,
 ) -> std::result::Result<(), Problem> {
-    let (major, minor) = version.split_once('.').ok_or(Problem::ApiVersionSyntax)?;
-    match major.trim_start().parse::<u32>() {
-        _ if !minor.starts_with(|c: char| c.is_ascii_digit()) => Err(Problem::ApiVersionSyntax),
-        Ok(major) if major == u32::from(presumed_release().unwrap_or(Release::DEFAULT).major()) => Ok(()),
-        Ok(_) => Err(Problem::ApiVersionMajor),
-        Err(_) => Err(Problem::ApiVersionSyntax),
-    }
+    let (major, _) = api_version(version).ok_or(Problem::ApiVersionSyntax)?;
+    let is_toolkits = major == u32::from(presumed_release().unwrap_or(Release::DEFAULT).major());
+    is_toolkits.then_some(()).ok_or(Problem::ApiVersionMajor)
+}
+
+/// As in nvlink, anything may follow the minor number.
+pub fn api_version(text: &str) -> Option<(u32, u32)> {
+    let (major, rest) = text.split_once('.')?;
+    let minor = rest.split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())?;
+    Some((major.trim_start().parse().ok()?, minor.parse().unwrap_or(u32::MAX)))
 }

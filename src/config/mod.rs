@@ -5,6 +5,7 @@ mod read;
 mod table;
 mod values;
 
+pub use checks::api_version;
 pub use read::{cpu_name, named_release, read};
 
 use std::ffi::OsString;
@@ -13,26 +14,22 @@ use std::path::PathBuf;
 use crate::options::{Parser, RegisterError};
 use crate::target::{Arch, Release};
 
-/// What one of our options is called by if a driver has its name.
-const PREFIX: &str = "nvlink-";
-
-/// Adds the linker's options to `parser`, or none of them if a name is taken.
+/// Adds the linker's options to `parser`, or none of them if one of nvlink's names is taken. Our own give way.
 pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
-    let mut specs = table::nvlink_options();
-    specs.extend(table::own_options());
+    let specs = table::nvlink_options();
     for taken in parser.entries().iter().map(|entry| &entry.spec) {
         if specs.iter().any(|spec| spec.long == taken.long || !spec.short.is_empty() && spec.short == taken.short) {
             return Err(RegisterError::Duplicate(taken.long.to_string()));
         }
     }
     specs.into_iter().try_for_each(|spec| parser.register(spec))?;
-    table::later_options().into_iter().try_for_each(|spec| parser.register_yielding(spec, PREFIX))
+    table::own_options().into_iter().try_for_each(|spec| parser.register_yielding(spec, table::PREFIX))
 }
 
 /// Adds all of the linker's options. Where the driver has taken a name, it keeps it.
 pub fn register_beside(parser: &mut Parser) -> Result<(), RegisterError> {
-    let specs = table::nvlink_options().into_iter().chain(table::own_options()).chain(table::later_options());
-    specs.into_iter().try_for_each(|spec| parser.register_yielding(spec, PREFIX))
+    let mut specs = table::nvlink_options().into_iter().chain(table::own_options());
+    specs.try_for_each(|spec| parser.register_yielding(spec, table::PREFIX))
 }
 
 /// What the caller holds in memory. Such a link needs no options that only name files.
@@ -123,6 +120,7 @@ pub struct Config {
     pub extended_shared: bool,
     pub optimize_layout: bool,
     pub use_host_info: bool,
+    pub ignore_host_info: bool,
     pub kernels_used: Vec<Vec<u8>>,
     pub variables_used: Vec<Vec<u8>>,
     pub warn_missing_arch: bool,

@@ -187,6 +187,7 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>
         extended_shared: values.on("enable-extended-smem"),
         optimize_layout: !values.on("no-opt"),
         use_host_info: !values.on("ignore-host-info") && !relocatable && !values.names_used_symbols(),
+        ignore_host_info: values.on("ignore-host-info") || relocatable,
         kernels_used: values.bytes("kernels-used"),
         variables_used: values.bytes("variables-used"),
         warn_missing_arch: !values.on("suppress-arch-warning"),

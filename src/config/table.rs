@@ -4,6 +4,9 @@ use crate::options::flags::{ATTACHED, HIDDEN, INTERNAL};
 use crate::options::{Count, Kind, Spec};
 use crate::target::{Arch, Release};
 
+/// What an option is called by if a driver has its name.
+pub const PREFIX: &str = "nvlink-";
+
 type Literal = &'static str;
 
 fn text(long: Literal, short: Literal, placeholder: Literal, help: Literal) -> Spec {
@@ -100,10 +103,11 @@ pub fn nvlink_options() -> Vec<Spec> {
     ]
 }
 
-/// The options that nvlink does not have. They have long names only and are not recorded in the output.
+/// The options that nvlink does not have. They have long names only and are not recorded in the output, and give
+/// their names up to a driver's options.
 #[rustfmt::skip]
 pub fn own_options() -> Vec<Spec> {
-    vec![
+    let specs = [
         integer("threads", "", "<count>", "Use at most this many threads. By default: the cores that the process may use, within a make jobserver's limit."),
         Spec::switch("time-phases", "", "Report how long each phase of the link took."),
         Spec::switch("no-notes", "", "Do not follow errors and warnings with explanations."),
@@ -113,13 +117,6 @@ pub fn own_options() -> Vec<Spec> {
         text("cuda-home", "", "<directory>", "The CUDA toolkit whose compilers are used, or that --shadow-toolkit mirrors."),
         text("ptxas", "", "<file name>", "The ptxas to run."),
         text("shadow-toolkit", "", "<directory>", "Do not link; make a toolkit of symbolic links in which nvlink is this program."),
-    ]
-}
-
-/// Ours since the first release. A driver may have had these names before, so they give way.
-#[rustfmt::skip]
-pub fn later_options() -> Vec<Spec> {
-    let specs = [
         text("cuda-release", "", "<major.minor>", "Write what the nvlink of this CUDA release writes. By default the newest input decides.").keywords(Release::option_values()),
         text("cache-dir", "", "<directory>", "Keep the results of compiling PTX and LTO IR here, and reuse them. With --shadow-toolkit: for every link through it."),
         integer("cache-size", "", "<MiB>", "Prune the cache to this size; 2048 by default."),
@@ -133,7 +130,7 @@ pub fn later_options() -> Vec<Spec> {
         text("fatbin-ident", "", "<text>", "The identifier of the fatbin's entries."),
         Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <target>, --json and -v.") },
     ];
-    specs.into_iter().map(|spec| Spec { yields_with: Some(super::PREFIX), ..spec }).collect()
+    specs.into_iter().map(|spec| Spec { yields_with: Some(PREFIX), ..spec }).collect()
 }
 
 #[cfg(test)]
@@ -158,7 +155,7 @@ mod tests {
         const HEADING: &str = "| Option | Short | Effect |\n|---|---|---|\n";
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/options.md");
         let page = std::fs::read_to_string(path).unwrap();
-        let mut specs = [nvlink_options(), own_options(), later_options()];
+        let mut specs = [nvlink_options(), own_options()];
         specs[0].sort_by_key(|spec| spec.long.to_lowercase());
         let rows: String = specs.iter().flatten().map(row).collect();
         let wanted = [page.split(HEADING).next().unwrap(), HEADING, &rows].concat();

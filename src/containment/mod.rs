@@ -2,4 +2,5 @@
 
 pub mod memory;
 pub mod panics;
+pub mod process;
 pub mod signals;

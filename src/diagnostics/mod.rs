@@ -67,7 +67,7 @@ impl fmt::Display for Diagnostic {
 }
 
 /// Why a link ended early.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Stop {
     Fatal(Box<Problem>, Vec<String>),
     /// The errors have been reported.

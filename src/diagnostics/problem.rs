@@ -61,6 +61,8 @@ problems! {
 
     // NVIDIA's compilers.
     "compiler-missing" CompilerMissing(Literal, String) => "Could not find {0}, which is needed to compile '{1}'",
+    "compiler-missing" NoHelper(String) => "Could not start the process that runs nvJitLink: {0}",
+    "compiler-mismatch" CompilersDoNotFit(String, String) => "{0} cannot compile {1}",
     "compiler-failed" CompilerFailed(Literal, String, String) => "{0} failed on '{1}': {2}",
     "partial-lto" PartialLto(String) => "requested LTO but '{0}' not built for LTO so doing partial LTO",
     "lto-message" OptimizerSays(String) => "{0}",

@@ -43,9 +43,6 @@ impl Delivery {
             self.outcome.outputs.extend(self.drafts.drain(..).map(keep));
         }
         self.drafts.sort_by_key(|(_, draft)| draft.turn());
-        if workers.is_command {
-            self.drafts.iter().for_each(|(_, draft)| draft.hold_replaced_file());
-        }
         self.drafts.drain(..).try_for_each(|(_, draft)| draft.commit())
     }
 }

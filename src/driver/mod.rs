@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use crate::check;
-use crate::compile::{Progress, PtxCompiler};
+use crate::compile::{Lent, Progress};
 use crate::config::{self, InMemory, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
@@ -48,7 +48,7 @@ pub struct Settings<'s> {
     pub cancelled: Option<&'s AtomicBool>,
     pub progress: Progress<'s>,
     pub cache_directory: Option<&'s Path>,
-    pub ptx_compiler: Option<PtxCompiler<'s>>,
+    pub lent: Lent<'s>,
     /// The process is ours and ends after the link.
     pub is_command: bool,
     /// The shadow toolkit through which the command was called.
@@ -66,7 +66,7 @@ impl Default for Settings<'_> {
             cancelled: None,
             progress: &|_| {},
             cache_directory: None,
-            ptx_compiler: None,
+            lent: Lent::default(),
             is_command: false,
             shadow: shadow::Home::default(),
         }

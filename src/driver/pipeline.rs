@@ -60,10 +60,10 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let arena = Arena::new(storage);
         let loader = Loader::new(config, &arena, workers);
         let (Loaded { mut units, runtime, .. }, host_file) = self.read(&loader)?;
-        if config.virtual_target {
+        if config.virtual_target && !config.compile.emit_ptx {
             return self.write(&units, None, &[]);
         }
-        let tools = Tools::new(config, workers, defaults::cache(config, self.settings), self.settings.ptx_compiler);
+        let tools = Tools::new(config, workers, defaults::cache(config, self.settings), self.settings.lent);
         let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
         self.report.policy.stand_in = explain::lto_stand_in(&units);
         let finished = self.compile(&mut compiler, &mut units)?;
@@ -197,7 +197,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         self.report.check()
     }
 
-    fn write(&mut self, units: &[Unit], cubin: Option<Member>, steps: &[compile::Step]) -> Result<()> {
+    fn write(&mut self, units: &[Unit], cubin: Option<Member>, steps: &[compile::TimedStep]) -> Result<()> {
         let (config, workers) = (self.config, self.workers);
         self.report.check()?;
         if let Some((name, cubin)) = config.outputs.cubin.as_ref().zip(cubin.as_ref()) {
@@ -220,7 +220,8 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
                 step.ids = ids;
             }
         } else {
-            if let Some(name) = &config.outputs.registration {
+            // With `--emit-ptx` nvlink stops before it registers anything.
+            if let Some(name) = config.outputs.registration.as_ref().filter(|_| !config.compile.emit_ptx) {
                 let ids = registration::ids(units);
                 let earlier = (!self.settings.in_memory && name.is_file()).then(|| std::fs::read(name).ok()).flatten();
                 if !registration::adds_only_runtime(&registration::parse(&earlier.unwrap_or_default()), &ids) {

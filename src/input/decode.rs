@@ -247,7 +247,7 @@ impl<'a> Decoder<'a, '_> {
     fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry) -> Result<()> {
         let blame = |flaw: Flaw| flaw.in_file(&unit.name);
         let options = self.copy(entry.options())?;
-        if entry.code.form == Form::Lto || self.config.virtual_target {
+        if entry.code.form == Form::Lto || self.config.virtual_target && !self.config.compile.emit_ptx {
             // The driver compiles a virtual target's code, so there it only has to exist.
             let bytes = entry.alone(self.arena)?;
             unit.images.push(Image::Lto(Source { bytes, options }));

@@ -143,7 +143,7 @@ fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<(V
         (CompressMode::Default | CompressMode::Balance, _) => 3,
         (CompressMode::Size, _) => 19,
     };
-    let helpers = workers.reserve_helpers(whole.len() / THREADED_SIZE);
+    let helpers = workers.reserve_cores(whole.len() / THREADED_SIZE);
     let threads = if whole.len() < THREADED_SIZE { 0 } else { helpers.count as u32 + 1 };
     let job_size = whole.len().div_ceil(JOBS).min(LARGEST_JOB) as u32;
     let (mut packed, bound) = (Vec::new(), compress_bound(whole.len()));

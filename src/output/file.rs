@@ -7,7 +7,6 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
-use memmap2::MmapOptions;
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, PROC_SUPER_MAGIC, fallocate, statfs};
 use rustix::io::Errno;
@@ -21,8 +20,6 @@ use crate::input::FileId;
 use crate::workers::Workers;
 
 const MAX_SYMBOLIC_LINKS: usize = 40;
-const SLOW_TO_FREE: u64 = 1 << 20;
-
 /// An output that is not yet in its place.
 pub struct Draft {
     pub name: PathBuf,
@@ -169,16 +166,6 @@ impl Draft {
             Route::Stream(_) => 0,
             Route::InPlace(_) => 1,
             Route::Rename(..) | Route::Memory => 2,
-        }
-    }
-
-    /// Leaves a large file that this replaces to be freed with the address space, and not by the rename.
-    pub fn hold_replaced_file(&self) {
-        let Route::Rename(_, destination) = &self.route else { return };
-        if destination.metadata().is_ok_and(|found| found.is_file() && found.len() >= SLOW_TO_FREE) {
-            #[allow(unsafe_code)]
-            // SAFETY: the map is never read.
-            std::mem::forget(File::open(destination).and_then(|file| unsafe { MmapOptions::new().len(1).map(&file) }));
         }
     }
 

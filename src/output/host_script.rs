@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use crate::compile::process;
 use crate::config::HostScript;
+use crate::containment::process;
 use crate::diagnostics::{Problem, Result};
 use crate::workers::Workers;
 
@@ -20,7 +20,7 @@ pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
     } else {
         request.linker_options.clone()
     };
-    let finished = process::run("ld", ["--verbose".into()].into_iter().chain(options), workers)?;
+    let finished = process::run("ld", ["--verbose".into()].into_iter().chain(options), &|| workers.check_cancelled())?;
     let output = finished.map_err(|error| Problem::HostScript(format!("could not run ld: {error}")))?.output;
     let script = output
         .split(RULE)
@@ -32,7 +32,8 @@ pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
 /// The options that choose ld's script, out of those that the host compiler would give it.
 fn options_from_compiler(request: &HostScript, workers: &Workers) -> Result<Vec<OsString>> {
     let kind = if request.shared { Some("-shared") } else { request.relocatable.then_some("-r") };
-    let finished = process::run(&request.compiler, ["-###", "/dev/null"].into_iter().chain(kind), workers)?;
+    let finished =
+        process::run(&request.compiler, ["-###", "/dev/null"].into_iter().chain(kind), &|| workers.check_cancelled())?;
     let output =
         finished.map_err(|error| Problem::HostScript(format!("could not run {:?}: {error}", request.compiler)))?.output;
     let mut words = output

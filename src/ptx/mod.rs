@@ -8,7 +8,7 @@ mod parser;
 mod tests;
 mod writer;
 
-pub use parser::{declarations, parse};
+pub use parser::{declarations, parse, version};
 pub use writer::{Aliases, Writer};
 
 use std::borrow::Cow;

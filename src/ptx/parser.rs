@@ -44,6 +44,13 @@ pub fn parse(ptx: &[u8]) -> Result<Module<'_>, Unknown> {
     Ok(parser.module)
 }
 
+/// The numbers of `.version`, if the module starts with that.
+pub fn version(ptx: &[u8]) -> Option<(u16, u16)> {
+    let mut lexer = Lexer::new(ptx[..ptx.len().min(1 << 16)].utf8_chunks().next()?.valid());
+    let (major, minor) = lexer.expect(".version").and_then(|()| lexer.take()).ok()?.text.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
 /// Only what a module declares as `.extern`. This passes over all else, known or not.
 pub fn declarations(ptx: &[u8]) -> Module<'_> {
     let text = ptx.utf8_chunks().next().map_or("", |chunk| chunk.valid());

@@ -8,12 +8,12 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::compile::{process, toolkit};
 use crate::config::ShadowRequest;
+use crate::containment::process;
 use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
+use crate::toolkit::{self, Hints};
 use crate::workers::Workers;
-pub use tree::MARKER;
 use tree::{CACHE_MARKER, RELEASE_MARKER, THIN_MARKER, Tree};
 
 /// What a shadow toolkit tells the linker that is called through it.
@@ -41,11 +41,11 @@ impl Home {
 pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result<String> {
     let ShadowRequest { directory, cuda_home, cache, thin_lto } = request;
     let refuse = |cause: String| Problem::Shadow(cause);
-    let real = find_toolkit(cuda_home.as_deref(), linker).map_err(refuse)?;
-    let version = process::run(real.join("bin/nvcc"), ["--version"], workers)?;
+    let real = find_toolkit(cuda_home.as_deref()).map_err(refuse)?;
+    let version = process::run(real.join("bin/nvcc"), ["--version"], &|| workers.check_cancelled())?;
     let version =
         version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
-    let release = version.split_once("release ").and_then(|(_, rest)| Release::parse(rest.split(',').next()?));
+    let release = Release::of_banner(&version);
     let release = release.ok_or_else(|| refuse(format!("the nvcc in '{}' names no release", real.display())))?;
     if release.is_too_old() {
         let needed = Release::OLDEST;
@@ -94,7 +94,7 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
 
 /// The nvlink that `nvcc` would run or, if it does not say, its last words.
 fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathBuf, String>> {
-    let finished = process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], workers)?;
+    let finished = process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], &|| workers.check_cancelled())?;
     let output = finished.map_or_else(|error| error.to_string(), |finished| finished.output);
     let path = output.lines().find_map(|line| line.strip_prefix("#$ PATH=")).unwrap_or_default();
     let mut candidates = std::env::split_paths(path).map(|directory| directory.join("nvlink"));
@@ -102,29 +102,16 @@ fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathB
     Ok(found.ok_or_else(|| output.lines().last().unwrap_or_default().to_string()))
 }
 
-/// The toolkits from NVIDIA's wheels in the Python environment that `linker` is installed in.
-fn beside_wheel(linker: &Path) -> impl Iterator<Item = PathBuf> {
-    let listing = |directory: PathBuf| directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    listing(linker.with_file_name("../lib")).flat_map(move |python| listing(python.join("site-packages/nvidia")))
-}
-
-fn find_toolkit(cuda_home: Option<&Path>, linker: &Path) -> std::result::Result<PathBuf, String> {
+fn find_toolkit(cuda_home: Option<&Path>) -> std::result::Result<PathBuf, String> {
+    let mut roots = toolkit::roots(&Hints { cuda_home, ..Hints::default() });
     let has_nvcc = |root: &PathBuf| root.join("bin/nvcc").is_file();
-    let root = match cuda_home {
-        Some(home) => {
-            Some(home.to_path_buf()).filter(has_nvcc).ok_or_else(|| format!("'{}' has no bin/nvcc", home.display()))?
-        }
-        None => beside_wheel(linker)
-            .chain(toolkit::environment_roots())
-            .chain([toolkit::DEFAULT_HOME.into()])
-            .find(has_nvcc)
-            .ok_or("no CUDA toolkit was found; name one with --cuda-home")?,
-    };
-    // Mirror the real toolkit, not an earlier shadow of it.
-    root.join(MARKER)
-        .canonicalize()
-        .or_else(|_| root.canonicalize())
-        .map_err(|error| format!("'{}': {error}", root.display()))
+    match cuda_home {
+        Some(home) => roots
+            .next()
+            .filter(|root| home.exists() && has_nvcc(root))
+            .ok_or_else(|| format!("'{}' has no bin/nvcc", home.display())),
+        None => roots.find(has_nvcc).ok_or_else(|| "no CUDA toolkit was found; name one with --cuda-home".into()),
+    }
 }
 
 /// An absolute path without symbolic links, for a directory that need not exist.

@@ -6,9 +6,8 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::target::Release;
+use crate::toolkit::SHADOW_MARKER as MARKER;
 
-/// A link to the real toolkit, which also marks the directory as ours.
-pub const MARKER: &str = ".nvlink-rs-shadow";
 /// A link whose text is the toolkit's release.
 pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
 /// A link to the cache that links through this shadow use.

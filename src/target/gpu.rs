@@ -216,6 +216,11 @@ impl Arch {
         self.generation() >= Generation::Hopper
     }
 
+    /// Whether nvlink's options ask for its newer style of ELF file.
+    pub fn has_new_elf_style(self) -> bool {
+        self.sm > 72
+    }
+
     fn known_row(self) -> &'static Row {
         self.row().or_broken("a link's target has a row")
     }

@@ -47,6 +47,11 @@ impl Release {
         (minor < 10).then(|| Release(10 * u16::from(major) + u16::from(minor)))
     }
 
+    /// Reads what one of NVIDIA's tools says to `--version`.
+    pub fn of_banner(text: &str) -> Option<Release> {
+        Release::parse(text.split_once("release ")?.1.split(',').next()?)
+    }
+
     /// Every value of `--cuda-release`, separated by commas.
     pub fn option_values() -> String {
         ROWS.iter().map(|row| row.release.to_string()).collect::<Vec<_>>().join(",")

@@ -1,18 +1,15 @@
 //! Runs independent items on threads that live only as long as one call, so that none is left behind
 //! for `fork` or `dlclose` to trip over.
 
-mod spawn;
 mod tokens;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
-use std::thread;
+use std::thread::{self, Scope, ScopedJoinHandle};
 
-use crate::containment::memory;
+use crate::containment::{memory, panics};
 use crate::diagnostics::{Problem, Result};
 use crate::heap;
-pub use spawn::finish;
-use spawn::spawn;
 use tokens::{Allowance, Jobserver, Token};
 
 const MAX_THREADS: usize = 256;
@@ -34,13 +31,13 @@ pub struct Workers<'c> {
 }
 
 /// The right to keep `count` more cores busy, until it is dropped.
-pub struct Helpers<'w> {
+pub struct Reservation<'w> {
     pub count: usize,
     busy: &'w AtomicUsize,
     _tokens: Vec<Token>,
 }
 
-impl Drop for Helpers<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         self.busy.fetch_sub(self.count, Relaxed);
     }
@@ -75,7 +72,7 @@ impl<'c> Workers<'c> {
         if tunes_heap {
             self.large_heap.call_once(|| heap::LARGE_LINK.apply());
         }
-        let helpers = self.reserve_helpers((count / grain).saturating_sub(1));
+        let helpers = self.reserve_cores((count / grain).saturating_sub(1));
         if helpers.count == 0 {
             let mut state = State::default();
             return (0..count).map(|index| checked(&mut state, index)).collect();
@@ -114,7 +111,7 @@ impl<'c> Workers<'c> {
 
     /// Runs both, at once if a thread is to be had and the work is `large` enough to pay for it.
     pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-        let helpers = self.reserve_helpers(large.into());
+        let helpers = self.reserve_cores(large.into());
         thread::scope(|scope| {
             let thread = (helpers.count > 0).then(|| spawn(scope, &second)).flatten();
             let own = first();
@@ -122,9 +119,9 @@ impl<'c> Workers<'c> {
         })
     }
 
-    pub fn reserve_helpers(&self, wanted: usize) -> Helpers<'_> {
+    pub fn reserve_cores(&self, wanted: usize) -> Reservation<'_> {
         if wanted == 0 {
-            return Helpers { count: 0, busy: &self.busy, _tokens: Vec::new() };
+            return Reservation { count: 0, busy: &self.busy, _tokens: Vec::new() };
         }
         let (threads, jobserver) = self.machine.get_or_init(|| match self.limit {
             Some(limit) => (limit, None),
@@ -143,6 +140,19 @@ impl<'c> Workers<'c> {
         let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted));
         let count = tokens.as_ref().map_or(wanted, Vec::len);
         self.busy.fetch_add(count, Relaxed);
-        Helpers { count, busy: &self.busy, _tokens: tokens.unwrap_or_default() }
+        Reservation { count, busy: &self.busy, _tokens: tokens.unwrap_or_default() }
     }
+}
+
+/// `None` if no thread can be created.
+fn spawn<'s, T: Send + 's>(
+    scope: &'s Scope<'s, '_>,
+    work: impl FnOnce() -> T + Send + 's,
+) -> Option<ScopedJoinHandle<'s, T>> {
+    thread::Builder::new().spawn_scoped(scope, panics::inherited(work)).ok()
+}
+
+/// The thread's result. Its panic goes on in the caller.
+fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -2,6 +2,7 @@
 //! `--thin-lto`, once for each module. Either way ptxas then compiles batches of kernels.
 
 mod batches;
+mod direct;
 mod join;
 mod reason;
 mod thin;
@@ -15,12 +16,12 @@ use parking_lot::Mutex;
 
 use super::arguments::{self, ForLto};
 use super::cache::Key;
-use super::job::{Job, Product, Tool};
-use super::tools::Record;
-use super::{LTO_MODULE, Progress, Step, Tools};
+use super::job::{CompileJob, Compiled, Tool};
+use super::tools::JobRecord;
+use super::{LTO_MODULE, Progress, TimedStep, Tools};
 use crate::config::Config;
 use crate::cubin::is_system_call;
-use crate::diagnostics::{Result, lossy};
+use crate::diagnostics::{Result, Stop, lossy};
 use crate::input::HostUses;
 use crate::ptx::{self, Kind, Module};
 use crate::workers::Workers;
@@ -46,6 +47,10 @@ pub struct Lto<'l> {
     /// There is other code, which may call any function.
     pub is_partial: bool,
     pub is_thin: bool,
+    /// nvJitLink is to compile a whole program all the way.
+    pub is_direct: bool,
+    /// The error for work that needs ptxas, if there is none that fits.
+    pub missing_ptxas: Option<Stop>,
     pub undivided: Mutex<Vec<Undivided>>,
 }
 
@@ -55,20 +60,18 @@ type Divided<T> = Result<std::result::Result<T, Reason>>;
 
 impl Lto<'_> {
     /// The cubin, relocatable if the IR is not the whole program; or with `--emit-ptx` the PTX.
-    pub fn compile(&self, steps: &mut Vec<Step>) -> Result<Product> {
+    pub fn compile(&self, steps: &mut Vec<TimedStep>) -> Result<Compiled> {
         let (start, first_record) = (Instant::now(), self.tools.records.lock().len());
         let entry = self.tools.cache().zip(self.key());
         let mut optimized = None;
         let mut on_optimized = || optimized = Some((start.elapsed(), self.tools.records.lock().len()));
         let product = match entry.and_then(|(cache, key)| cache.get(key)) {
             Some(product) => {
-                self.tools.records.lock().push(Record::new("LTO result", "", start, true));
+                self.tools.records.lock().push(JobRecord::new("LTO result", "", start, true));
                 product
             }
             None => {
-                let thin = self.is_thin.then(|| self.compile_thin(&mut on_optimized)).transpose()?;
-                let thin = thin.and_then(|thin| thin.map_err(|reason| self.note(Undivided::Program(reason))).ok());
-                let mut product = thin.map_or_else(|| self.compile_whole(&mut on_optimized), Ok)?;
+                let mut product = self.compile_anew(&mut on_optimized)?;
                 product.messages.extend(self.undivided.lock().iter().map(|what| format!("{SEPARATOR}{what}")));
                 entry.inspect(|&(cache, key)| cache.put(key, &product));
                 product
@@ -76,12 +79,30 @@ impl Lto<'_> {
         };
         let records = self.tools.records.lock();
         let (time, middle) = optimized.unwrap_or((start.elapsed(), records.len()));
-        let step =
-            |columns, records: &[Record], time| Step::new(columns, records.iter().all(|job| job.is_reused), time);
+        let step = |columns, records: &[JobRecord], time| {
+            TimedStep::new(columns, records.iter().all(|job| job.is_reused), time)
+        };
         steps.push(step(["lto.nvvm", "cicc", "", "lto.ptx"], &records[first_record..middle], time));
         let assembling = step(["lto.ptx", "ptxas", "", LTO_MODULE], &records[middle..], start.elapsed() - time);
         steps.extend((!self.config.compile.emit_ptx).then_some(assembling));
         Ok(product)
+    }
+
+    fn compile_anew(&self, on_optimized: &mut dyn FnMut()) -> Result<Compiled> {
+        if self.is_direct
+            && let Some(cubin) = self.compile_directly()?
+        {
+            self.is_thin.then(|| self.note(Undivided::Program(Reason::NoPtxas)));
+            return Ok(cubin);
+        }
+        if let Some(Stop::Fatal(problem, notes)) = self.missing_ptxas.clone() {
+            let cause =
+                "the LTO IR is only a part of the program, and nvJitLink cannot compile that without linking it";
+            return Err(Stop::Fatal(problem, [vec![cause.into()], notes].concat()));
+        }
+        let thin = self.is_thin.then(|| self.compile_thin(on_optimized)).transpose()?;
+        let thin = thin.and_then(|thin| thin.map_err(|reason| self.note(Undivided::Program(reason))).ok());
+        thin.map_or_else(|| self.compile_whole(on_optimized), Ok)
     }
 
     /// Of the final result, which also depends on how this release divides the work.
@@ -92,16 +113,21 @@ impl Lto<'_> {
         }
         let compile = &self.config.compile;
         let optimizer = self.tools.key(&self.whole_job())?;
-        let assembler = if compile.emit_ptx { optimizer } else { self.tools.key(&self.ptxas_job(&[]))? };
-        let mode = [compile.force_whole, compile.emit_ptx, self.is_thin].map(u8::from);
-        Some(Key::of([crate::VERSION.as_bytes(), optimizer.as_bytes(), assembler.as_bytes(), &mode]))
+        let assembler = if compile.emit_ptx || self.missing_ptxas.is_some() {
+            optimizer
+        } else {
+            self.tools.key(&self.ptxas_job(&[]))?
+        };
+        let options = self.ptxas_job(&[]).key(optimizer);
+        let mode = [compile.force_whole, compile.emit_ptx, self.is_thin, self.is_direct].map(u8::from);
+        Some(Key::of([crate::VERSION.as_bytes(), options.as_bytes(), assembler.as_bytes(), &mode]))
     }
 
     fn note(&self, what: Undivided) {
         self.undivided.lock().push(what);
     }
 
-    fn run(&self, purpose: &'static str, job: &Job) -> Result<Product> {
+    fn run(&self, purpose: &'static str, job: &CompileJob) -> Result<Compiled> {
         self.tools.run(purpose, job, &self.names)
     }
 
@@ -125,8 +151,8 @@ impl Lto<'_> {
         Ok(Ok(results.into_iter().map(|(_, result)| result).collect()))
     }
 
-    fn ptxas_job<'j>(&self, text: &'j [u8]) -> Job<'j> {
-        Job { tool: Tool::Assembler, options: self.arguments.assembler.clone(), inputs: vec![text] }
+    fn ptxas_job<'j>(&self, text: &'j [u8]) -> CompileJob<'j> {
+        CompileJob { tool: Tool::Assembler, options: self.arguments.assembler.clone(), inputs: vec![text] }
     }
 
     /// `jobs` is as for [`Batches::new`]. `text` gives the program in one piece.
@@ -136,7 +162,7 @@ impl Lto<'_> {
         jobs: Option<&[usize]>,
         is_partial: bool,
         text: impl FnOnce() -> T,
-    ) -> Result<Product> {
+    ) -> Result<Compiled> {
         let is_per_kernel =
             |option: &&Vec<u8>| PER_KERNEL_OPTIONS.split(' ').any(|known| known.as_bytes() == arguments::name(option));
         let program = match self.arguments.assembler.iter().find(|option| !is_per_kernel(option)) {
@@ -159,7 +185,7 @@ impl Lto<'_> {
         self.run("whole PTX", &job)
     }
 
-    fn assemble_batches(&self, program: &Module, batches: &Batches, is_exact: bool) -> Divided<Product> {
+    fn assemble_batches(&self, program: &Module, batches: &Batches, is_exact: bool) -> Divided<Compiled> {
         let weights = Vec::from_iter(batches.list.iter().map(|batch| batch.weight));
         let cubins = self.run_all("compiling kernels", &weights, |at| {
             let (text, aliases) = batches.text(&batches.list[at]);
@@ -168,10 +194,10 @@ impl Lto<'_> {
         Ok(cubins.and_then(|cubins| {
             let kernels = Vec::from_iter(batches.kernels.iter().map(|&at| program.items[at].name.as_bytes()));
             let bytes = join::join(&cubins, &kernels, is_exact).ok_or(Reason::Unjoinable)?;
-            let said = cubins.iter().map(|(Product { messages, .. }, aliases)| {
+            let said = cubins.iter().map(|(Compiled { messages, .. }, aliases)| {
                 aliases.restore(messages.as_bytes()).map_or(messages.clone(), |restored| lossy(&restored))
             });
-            Ok(Product { bytes, messages: distinct_lines(&said.collect::<String>()) })
+            Ok(Compiled { bytes, messages: distinct_lines(&said.collect::<String>()) })
         }))
     }
 }

@@ -9,6 +9,8 @@ pub enum Reason {
     Unknown(#[from] Unknown),
     #[error("it is too small to gain by division")]
     Small,
+    #[error("there is no ptxas that fits")]
+    NoPtxas,
     #[error("there is only one")]
     OneModule,
     #[error("the LTO IR is only a part of the program")]

@@ -2,7 +2,7 @@
 
 use super::reason::Reason;
 use super::{Lto, SEPARATOR, lacks_definitions};
-use crate::compile::job::{Job, Product, Tool};
+use crate::compile::job::{CompileJob, Compiled, Tool};
 use crate::diagnostics::Result;
 use crate::ptx;
 
@@ -26,18 +26,25 @@ pub fn uses(kernels: &[impl AsRef<[u8]>], variables: &[impl AsRef<[u8]>]) -> Vec
 }
 
 impl Lto<'_> {
-    pub(super) fn job<'j>(&self, more: impl IntoIterator<Item = Vec<u8>>, inputs: Vec<&'j [u8]>) -> Job<'j> {
-        Job { tool: Tool::Optimizer, options: self.arguments.optimizer.iter().cloned().chain(more).collect(), inputs }
+    pub(super) fn job<'j>(&self, more: impl IntoIterator<Item = Vec<u8>>, inputs: Vec<&'j [u8]>) -> CompileJob<'j> {
+        CompileJob {
+            tool: Tool::Optimizer,
+            options: self.arguments.optimizer.iter().cloned().chain(more).collect(),
+            inputs,
+        }
     }
 
-    pub(super) fn whole_job(&self) -> Job<'_> {
-        let mode = if self.is_partial { PARTIAL } else { MAYBE_PARTIAL };
+    pub(super) fn host_uses(&self) -> Vec<Vec<u8>> {
         let host = self.host.iter().filter(|_| !self.is_partial);
-        let used = host.flat_map(|host| uses(&host.kernels, &host.variables));
-        self.job(used.chain([mode.into()]), self.modules.clone())
+        host.flat_map(|host| uses(&host.kernels, &host.variables)).collect()
     }
 
-    pub(super) fn compile_whole(&self, on_optimized: &mut dyn FnMut()) -> Result<Product> {
+    pub(super) fn whole_job(&self) -> CompileJob<'_> {
+        let mode = if self.is_partial { PARTIAL } else { MAYBE_PARTIAL };
+        self.job(self.host_uses().into_iter().chain([mode.into()]), self.modules.clone())
+    }
+
+    pub(super) fn compile_whole(&self, on_optimized: &mut dyn FnMut()) -> Result<Compiled> {
         (self.progress)(&format!("optimising {} LTO modules", self.modules.len()));
         let compile = &self.config.compile;
         let must_ask = !(self.is_partial || compile.force_whole || compile.emit_ptx);
@@ -49,7 +56,7 @@ impl Lto<'_> {
         let optimized = optimized?;
         on_optimized();
         if compile.emit_ptx {
-            return Ok(Product { messages: optimized.messages + SEPARATOR, ..optimized });
+            return Ok(Compiled { messages: optimized.messages + SEPARATOR, ..optimized });
         }
         let program = ptx::parse(&optimized.bytes);
         let jobs = program.as_ref().ok().filter(|_| self.is_thin).map(|program| vec![0; program.items.len()]);
@@ -57,13 +64,13 @@ impl Lto<'_> {
             self.is_partial || is_found_partial || must_ask && program.as_ref().is_ok_and(lacks_definitions);
         let program = program.as_ref().map_err(|unknown| Reason::Unknown(unknown.clone()));
         let cubin = self.assemble(program, jobs.as_deref(), is_partial, || &optimized.bytes)?;
-        Ok(Product { messages: optimized.messages + SEPARATOR + &cubin.messages, ..cubin })
+        Ok(Compiled { messages: optimized.messages + SEPARATOR + &cubin.messages, ..cubin })
     }
 
     /// The optimiser takes the IR for a part of a program if any code, even dead code, needs what no module defines. It
     /// tells nvlink so, but not us, and its result need not show it. So it is asked to keep nothing: of a whole program
     /// that leaves nothing, quickly, and of a part it keeps all.
-    fn is_found_partial(&self) -> bool {
+    pub(super) fn is_found_partial(&self) -> bool {
         let options = uses(&[NO_KERNEL], &[""; 0]).into_iter().chain([UNOPTIMIZED, MAYBE_PARTIAL].map(Vec::from));
         let kept = self.run("probe for missing definitions", &self.job(options, self.modules.clone()));
         // It fails if nothing at all is left.

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use crate::compile::{Record, Step};
+use crate::compile::{JobRecord, TimedStep};
 use crate::config::Config;
 
 pub const HEADER: &str =
     "source file name , phase name , phase input files , phase output file , arch , tool, metric , unit\n";
 
-pub fn rows(config: &Config, steps: &[Step]) -> String {
+pub fn rows(config: &Config, steps: &[TimedStep]) -> String {
     let field = |text: &String| {
         if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.clone() }
     };
-    let row = |step: &Step| {
+    let row = |step: &TimedStep| {
         format!(
             "{} , {} , nvlink , {:.4} , ms\n",
             step.columns.each_ref().map(field).join(" , "),
@@ -23,14 +23,14 @@ pub fn rows(config: &Config, steps: &[Step]) -> String {
     steps.iter().map(row).collect()
 }
 
-pub fn job_lines(records: &[Record]) -> impl Iterator<Item = String> {
-    records.iter().map(|Record { purpose, subject, time, is_reused }| {
+pub fn job_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
+    records.iter().map(|JobRecord { purpose, subject, time, is_reused }| {
         let of = if subject.is_empty() { String::new() } else { format!(" ({subject})") };
         format!("job {:10.2} ms, {purpose}{of}{}", time.as_secs_f64() * 1e3, if *is_reused { ", cached" } else { "" })
     })
 }
 
-pub fn reuse_lines(records: &[Record]) -> impl Iterator<Item = String> {
+pub fn reuse_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
     let mut counts: BTreeMap<_, (usize, usize)> = BTreeMap::new();
     for record in records {
         let (reused, compiled) = counts.entry(record.purpose).or_default();

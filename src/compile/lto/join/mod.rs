@@ -10,7 +10,7 @@ mod symbols;
 use colosseum::unsync::Arena;
 use foldhash::HashMap;
 
-use crate::compile::job::Product;
+use crate::compile::job::Compiled;
 use crate::ptx::Aliases;
 use contents::Source;
 use part::{Owner, Part, RealNames};
@@ -63,7 +63,7 @@ struct Joiner<'s, 'b> {
 }
 
 /// The trunk comes first. `kernels` are in the order in which ptxas takes them.
-pub fn join(cubins: &[(Product, Aliases)], kernels: &[&[u8]], is_exact: bool) -> Option<Vec<u8>> {
+pub fn join(cubins: &[(Compiled, Aliases)], kernels: &[&[u8]], is_exact: bool) -> Option<Vec<u8>> {
     let (ranks, kept): (HashMap<&[u8], usize>, _) = (kernels.iter().copied().zip(0..).collect(), Arena::new());
     let parts =
         (0..cubins.len()).map(|at| Part::parse(&cubins[at].0.bytes, RealNames(&cubins[at].1, &kept), at == 0, &ranks));

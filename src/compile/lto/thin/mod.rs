@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use super::reason::{Reason, Undivided};
 use super::whole::{NO_KERNEL, PARTIAL, UNOPTIMIZED, uses};
 use super::{Divided, Lto, SEPARATOR, distinct_lines, lacks_definitions};
-use crate::compile::job::{Product, placeholder, with_names};
+use crate::compile::job::{Compiled, placeholder, with_names};
 use crate::diagnostics::Result;
 use crate::ptx::{self, Kind, Module, Writer};
 use plan::ThinJob;
@@ -29,12 +29,12 @@ macro_rules! or_undivided {
     };
 }
 
-fn parse_all(texts: &[Product]) -> std::result::Result<Vec<Module<'_>>, Reason> {
+fn parse_all(texts: &[Compiled]) -> std::result::Result<Vec<Module<'_>>, Reason> {
     texts.iter().map(|text| Ok(ptx::parse(&text.bytes)?)).collect()
 }
 
 impl Lto<'_> {
-    pub(super) fn compile_thin(&self, on_optimized: &mut dyn FnMut()) -> Divided<Product> {
+    pub(super) fn compile_thin(&self, on_optimized: &mut dyn FnMut()) -> Divided<Compiled> {
         if self.is_partial || self.modules.len() < 2 {
             return Ok(Err(if self.is_partial { Reason::Partial } else { Reason::OneModule }));
         }
@@ -44,7 +44,7 @@ impl Lto<'_> {
             self.tools.run("survey of a module", &job, &self.names[at..=at])
         })?);
         let survey = or_undivided!(parse_all(&surveyed).and_then(Survey::new));
-        let optimize_all = |jobs: &[ThinJob], known: &[(&ThinJob, &Product)]| {
+        let optimize_all = |jobs: &[ThinJob], known: &[(&ThinJob, &Compiled)]| {
             self.run_all("optimising LTO modules", &Vec::from_iter(jobs.iter().map(|job| job.weight)), |at| {
                 let known = known.iter().find(|(job, _)| **job == jobs[at]);
                 known.map_or_else(|| self.optimize(&survey, &jobs[at]), |&(_, ptx)| Ok(ptx.clone()))
@@ -71,7 +71,7 @@ impl Lto<'_> {
         };
         let compile = &self.config.compile;
         let product = match compile.emit_ptx {
-            true => Ok(Product { bytes: text().into(), messages: String::new() }),
+            true => Ok(Compiled { bytes: text().into(), messages: String::new() }),
             false => {
                 self.assemble(Ok(&program), Some(&origins), !compile.force_whole && lacks_definitions(&program), text)
             }
@@ -82,11 +82,11 @@ impl Lto<'_> {
             self.note(Undivided::Modules(placeholder(one), placeholder(other), reason));
         }
         let said: String = optimized.iter().map(|piece| piece.messages.as_str()).collect();
-        Ok(Ok(Product { messages: distinct_lines(&said) + SEPARATOR + &product.messages, ..product }))
+        Ok(Ok(Compiled { messages: distinct_lines(&said) + SEPARATOR + &product.messages, ..product }))
     }
 
     /// The job is a whole program to the optimiser, in which the host uses the kernels and the pinned variables.
-    fn optimize(&self, survey: &Survey, job: &ThinJob) -> Result<Product> {
+    fn optimize(&self, survey: &Survey, job: &ThinJob) -> Result<Compiled> {
         let items = job.inputs.iter().flat_map(|&at| &survey.modules[at].items);
         let kernels = items.filter(|item| item.kind == Kind::Kernel).map(|item| &*item.name);
         let options = uses(&patterns(&job.kernels, kernels.collect()), &Vec::from_iter(&job.pinned));
@@ -94,7 +94,7 @@ impl Lto<'_> {
         let names = Vec::from_iter(job.inputs.iter().map(|&at| self.names[at]));
         let ptx = self.tools.run("thin job", &self.job(options, inputs), &names)?;
         let numbers = Vec::from_iter(job.inputs.iter().map(|&at| placeholder(at)));
-        Ok(Product { messages: with_names(&ptx.messages, &numbers), ..ptx })
+        Ok(Compiled { messages: with_names(&ptx.messages, &numbers), ..ptx })
     }
 }
 

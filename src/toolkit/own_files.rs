@@ -1,0 +1,24 @@
+//! The files that this process has mapped.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+/// The first file for which `is_wanted` holds, given the addresses of a mapping and the file's path.
+fn mapped(is_wanted: impl Fn(std::ops::Range<usize>, &[u8]) -> bool) -> Option<PathBuf> {
+    std::fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(|line| {
+        let (fields, path) = line.split_at(memchr::memchr(b'/', line)?);
+        let mut addresses = str::from_utf8(fields).ok()?.split(['-', ' ']).map(|text| usize::from_str_radix(text, 16));
+        is_wanted(addresses.next()?.ok()?..addresses.next()?.ok()?, path).then(|| OsStr::from_bytes(path).into())
+    })
+}
+
+/// The command or the library that holds this code.
+pub fn ours() -> Option<PathBuf> {
+    mapped(|addresses, _| addresses.contains(&(ours as *const ()).addr()))
+}
+
+/// The one that the host uses itself.
+pub fn nvjitlink() -> Option<PathBuf> {
+    mapped(|_, path| memchr::memmem::find(path, b"/libnvJitLink.so").is_some())
+}
