@@ -103,6 +103,7 @@ static const struct {
     {"compress-mode", 0, 2, 1, 0, "default,speed,balance,size,none", 0, 0, "<mode>"},
     {"fatbin-ident", 0, 2, 1, 0, 0, 0, 0, "<text>"},
     {"check", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"thin-lto", 0, 1, 0, 0, 0, 0, 0, 0},
 };
 
 static bool matches(const char *text, const char *wanted) {

@@ -133,17 +133,24 @@ except nvlink_rs.LinkError as error:
 """
 
 
-def test_wheel_beside_those_of_nvidia():
-    run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "-q", ROOT, "cuda-toolkit[nvcc,cccl,nvjitlink]==13.0.*")
-    environment = {"PATH": f"{os.path.abspath('cuda/bin')}:{os.path.abspath('env/bin')}:{os.defpath}"}
-    assert "site-packages/nvidia" in run("nvlink-rs", "--shadow-toolkit", "cuda", env=environment).stdout
-    run("nvcc", "-arch=sm_90", "-rdc=true", *SOURCES, "-o", "app", env=environment)
-    assert run("nvlink-rs", "--check", "app", env=environment).stdout.endswith("by nvlink-rs\n")
-    run("nvcc", "-arch=sm_90", "-dc", SOURCES[0], env=environment)
-    run("nvcc", "-arch=sm_90", "-rdc=true", "-ptx", SOURCES[1], env=environment)
-    assert run("env/bin/python", "-c", BINDING, env={}).stdout == "undefined-reference\n"
+def test_readme_as_written():
+    """Its lines for pip and for the first link, then an LTO link and the Python module."""
+    install, first_link = re.findall(r"```sh\n(.*?)(?:# or,.*?)?```", (ROOT / "README.md").read_text(), re.S)[:2]
+    for entry in ROOT.iterdir():
+        Path(entry.name).symlink_to(entry)
+    os.mkdir("home")
+    # The settings of pip and cargo lie in the real home.
+    settings = {name: value for name, value in os.environ.items() if re.match("PIP_|CARGO_|RUSTUP_|SSL_|(?i:.*_proxy)", name)}
+    settings = {"CARGO_HOME": f"{Path.home()}/.cargo", "RUSTUP_HOME": f"{Path.home()}/.rustup", **settings}
+    settings |= {f"PIP_{key.upper().replace('-', '_')}": value for key, value in re.findall(r"global\.(.*)='(.*)'", run(sys.executable, "-m", "pip", "config", "list").stdout)}
+    environment = settings | {"HOME": os.path.abspath("home"), "PATH": f"{Path(shutil.which('cargo')).parent}:{os.defpath}:/usr/local/bin"}
+    more = "nvcc -arch=sm_90 -dlto -rdc=true examples/cuda/*.cu -o lto\nnvcc -arch=sm_90 -rdc=true -ptx examples/cuda/scale.cu"
+    said = run("bash", "-ec", f"{install}{first_link}{more}", env=environment).stdout
+    assert "site-packages/nvidia" in said and said.endswith("by nvlink-rs\n")
+    assert b"release 13.0" in Path("lto").read_bytes()
+    assert run("home/env/bin/python", "-c", BINDING, env={}).stdout == "undefined-reference\n"
     assert "_Z5scalei" in defined_symbols("out.cubin")
+    assert [*Path("home/env").glob("lib/*/site-packages/nvlink_rs-*/licenses/THIRD-PARTY-NOTICES")]
 
 
 def release_for(cpu):

@@ -1,7 +1,7 @@
 //! Chooses, among the compilers that the search finds, those that fit the inputs and each other.
 //!
-//! A ptxas reads the PTX of its own release and of earlier ones. An nvJitLink reads the LTO IR of its own release and
-//! of earlier ones with the same major number, and writes its own release's PTX.
+//! A ptxas reads the PTX of its own release and of earlier ones. The same holds for an nvJitLink and LTO IR, and it
+//! writes its own release's PTX.
 
 use std::path::{Path, PathBuf};
 
@@ -89,7 +89,7 @@ impl Tools<'_> {
         for path in toolkit::nvjitlink_candidates(&self.hints()) {
             let Some(found) = self.load(&path, &mut complaint)? else { continue };
             let release = found.release.unwrap_or_default();
-            if needed.is_some_and(|needed| release < needed || release.major() != needed.major()) {
+            if needed.is_some_and(|needed| release < needed) {
                 unfit.get_or_insert(found);
                 continue;
             }

@@ -138,7 +138,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
 
     /// Gives [`Lto::is_direct`] and [`Lto::missing_ptxas`].
     fn choose_for_lto(&mut self, sources: &[(&str, Source)], is_thin: bool) -> Result<(bool, Option<Stop>)> {
-        let releases = sources.iter().rev().map(|&(name, source)| (origin::release_of(source.bytes), name));
+        let releases = sources.iter().rev().map(|&(name, source)| (origin::reader_of_ir(source.bytes), name));
         let (needed, newest) = releases.max_by_key(|&(release, _)| release).unwrap_or_default();
         let needs_ptxas = self.tools.lent.ptx_compiler.is_none() && !self.config.compile.emit_ptx;
         let (optimizer, ptxas) = self.tools.choose_for_lto(needed, newest, needs_ptxas)?;

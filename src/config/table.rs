@@ -120,7 +120,6 @@ pub fn own_options() -> Vec<Spec> {
         text("cuda-release", "", "<major.minor>", "Write what the nvlink of this CUDA release writes. By default the newest input decides.").keywords(Release::option_values()),
         text("cache-dir", "", "<directory>", "Keep the results of compiling PTX and LTO IR here, and reuse them. With --shadow-toolkit: for every link through it."),
         integer("cache-size", "", "<MiB>", "Prune the cache to this size; 2048 by default."),
-        Spec::switch("thin-lto", "", "With LTO, optimise each module as a job of its own, for fast links after an edit. The code may differ from nvlink's. With --shadow-toolkit: for every link through it."),
         Spec::list("targets", "", "<target>", "Link for each of these, in place of --arch. It needs --fatbin or --host-object.").keywords(Arch::option_values()),
         text("fatbin", "", "<file name>", "Write a fatbin with the cubin of each target."),
         text("host-object", "", "<file name>", "Write the object that holds and registers that fatbin, as nvcc -dlink does. --cpu-arch names its CPU."),
@@ -129,6 +128,7 @@ pub fn own_options() -> Vec<Spec> {
         text("compress-mode", "", "<mode>", "How they are compressed, as with nvcc.").keywords("default,speed,balance,size,none"),
         text("fatbin-ident", "", "<text>", "The identifier of the fatbin's entries."),
         Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <target>, --json and -v.") },
+        Spec::switch("thin-lto", "", "With LTO, optimise each module as a job of its own, for fast links after an edit. The code may differ from nvlink's. With --shadow-toolkit: for every link through it."),
     ];
     specs.into_iter().map(|spec| Spec { yields_with: Some(PREFIX), ..spec }).collect()
 }

@@ -173,8 +173,12 @@ impl<'b> Entry<'b> {
 
     /// The release that wrote it, as far as its header tells.
     pub fn release(&self) -> Option<Release> {
-        let version = (self.fixed.major.get(), self.fixed.minor.get());
-        if self.code.form == Form::Cubin { None } else { Release::of_ptx(version) }
+        (self.code.form == Form::Ptx).then(|| Release::of_ptx(self.version())).flatten()
+    }
+
+    /// Of the PTX or the LTO IR.
+    pub fn version(&self) -> (u16, u16) {
+        (self.fixed.major.get(), self.fixed.minor.get())
     }
 
     /// A fatbin that holds only this entry.

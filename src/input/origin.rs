@@ -35,6 +35,11 @@ pub fn release_of(bytes: &[u8]) -> Option<Release> {
     of_fatbin(fatbin::split(fatbins).ok()?.first()?)
 }
 
+/// The earliest release that reads the LTO IR which is alone in this fatbin.
+pub fn reader_of_ir(bytes: &[u8]) -> Option<Release> {
+    Release::of_ir(fatbin::split(bytes).ok()?.first()?.first()?.version())
+}
+
 pub fn of_fatbin(entries: &[Entry]) -> Option<Release> {
     entries.iter().find_map(Entry::release).or_else(|| of_cubin(&first_cubin(entries, MAX_UNPACKED)?))
 }

@@ -12,24 +12,26 @@ struct Row {
     patch: u16,
     /// The version of the PTX that its nvcc writes.
     ptx: (u16, u16),
+    /// The same of LTO IR, as a fatbin's entry gives it.
+    ir: (u16, u16),
 }
 
-const fn row(release: u16, patch: u16, ptx: (u16, u16)) -> Row {
-    Row { release: Release(release), patch, ptx }
+const fn row(release: u16, patch: u16, ptx: (u16, u16), ir: (u16, u16)) -> Row {
+    Row { release: Release(release), patch, ptx, ir }
 }
 
 const ROWS: &[Row] = &[
-    row(124, 131, (8, 4)),
-    row(125, 82, (8, 5)),
-    row(126, 85, (8, 5)),
-    row(128, 93, (8, 7)),
-    row(129, 86, (8, 8)),
-    row(130, 88, (9, 0)),
-    row(131, 115, (9, 1)),
-    row(132, 86, (9, 2)),
-    row(133, 73, (9, 3)),
-    row(134, 92, (9, 4)),
-    row(135, 37, (9, 5)),
+    row(124, 131, (8, 4), (1, 61)),
+    row(125, 82, (8, 5), (1, 62)),
+    row(126, 85, (8, 5), (1, 62)),
+    row(128, 93, (8, 7), (1, 64)),
+    row(129, 86, (8, 8), (1, 64)),
+    row(130, 88, (9, 0), (1, 65)),
+    row(131, 115, (9, 1), (1, 66)),
+    row(132, 86, (9, 2), (1, 66)),
+    row(133, 73, (9, 3), (1, 67)),
+    row(134, 92, (9, 4), (1, 67)),
+    row(135, 37, (9, 5), (1, 67)),
 ];
 
 impl Release {
@@ -60,6 +62,11 @@ impl Release {
     /// The first release whose nvcc writes this version of PTX.
     pub fn of_ptx(version: (u16, u16)) -> Option<Release> {
         ROWS.iter().find(|row| row.ptx == version).map(|row| row.release)
+    }
+
+    /// The same for LTO IR.
+    pub fn of_ir(version: (u16, u16)) -> Option<Release> {
+        ROWS.iter().find(|row| row.ir == version).map(|row| row.release)
     }
 
     pub fn major(self) -> u16 {

@@ -27,7 +27,7 @@ from kit.generating.jobs import build, link_arguments
 from kit.judging import step
 from kit.judging.verdict import cubin_differences
 from kit.judging.verify import REGISTERS, STACK, STO_KERNEL, File, faults, records
-from kit.places import CACHE, ROOT, toolkit
+from kit.places import CACHE, ROOT, TOOLS, toolkit
 
 OURS = ROOT / "target/release/nvlink-rs"
 SHAPES = ["app", "templates", "dispatch", "archive", "debug"]
@@ -219,14 +219,32 @@ def corpus_with_lto() -> Lines:
     yield f"\nThose gain least and most of {len(rows)} programs. The geometric mean is {mean:.2f}, and {slower} are below 1."
 
 
+def from_python(name: str, work: Path, sm: int, inputs: list[str], is_lto: bool = False) -> str:
+    package = CACHE / "jobs/python/nvlink_rs"
+    shutil.copytree(ROOT / "python/nvlink_rs", package, dirs_exist_ok=True)
+    (package / "lib").mkdir(exist_ok=True)
+    shutil.copy(OURS.with_name("libnvlink_rs.so"), package / "lib/libnvlink_rs.so.0")
+    options = [f"-arch=sm_{sm}" + " -lto" * is_lto] * 2
+    command = [sys.executable, "-m", "kit.benchmarking.jit_host", str(toolkit() / "lib/libnvJitLink.so.13"), *options, *inputs]
+    nvidia, ours = map(float, subprocess.check_output(command, cwd=work, env=os.environ | {"PYTHONPATH": f"{TOOLS}:{package.parent}"}).split())
+    want, got = (resources(work / f"{stem}.cubin") for stem in ("reference", "candidate"))
+    return f"| {name} | {milliseconds(nvidia)} | {milliseconds(ours)} | {nvidia / ours:.2f} | {'the same' if want == got else DIFFERENT} |"
+
+
 def jit() -> Lines:
-    work, home = CACHE / "jobs", toolkit()
-    subprocess.run(["nvcc", "-arch=sm_90", "-rdc=true", "-ptx", *(ROOT / "examples/cuda").glob("*.cu")], cwd=work, check=True)
+    work, home, sources = CACHE / "jobs", toolkit(), [*(ROOT / "examples/cuda").glob("*.cu")]
+    yield "| Job | nvJitLink, ms | Ours, ms | Times faster | Kernels and their needs |\n|---|--:|--:|--:|---|"
+    nvshmem = real("nvshmem")
+    for sm in (90, 100):
+        yield from_python(f"A kernel with NVSHMEM's device library, sm_{sm}", nvshmem.directory, sm, nvshmem.arguments)
+    subprocess.run(["nvcc", "-arch=lto_90", "-dc", *sources], cwd=work, check=True)
+    yield from_python("Two small modules of LTO IR", work, 90, ["main.o", "scale.o"], is_lto=True)
+    subprocess.run(["nvcc", "-arch=sm_90", "-rdc=true", "-ptx", *sources], cwd=work, check=True)
     libraries = [OURS.with_name("libnvlink_rs.a"), home / "lib/libnvptxcompiler_static.a", home / "lib/libnvJitLink.so.13"]
     flags = ["-O2", f"-I{ROOT}/include", f"-I{home}/include", f"-Wl,-rpath,{home}/lib", "-lm"]
     subprocess.run(["cc", ROOT / "benches/jit.c", *libraries, *flags, "-o", "jit"], cwd=work, check=True)
     nvidia, ours = map(float, subprocess.check_output(["./jit", "main.ptx", "scale.ptx"], cwd=work).split())
-    yield f"nvJitLink takes {nvidia * 1e3:.1f} ms, and we take {ours * 1e3:.1f} ms: {nvidia / ours:.2f} times as fast."
+    yield f"| Two small modules of PTX, from C with nvPTXCompiler | {milliseconds(nvidia)} | {milliseconds(ours)} | {nvidia / ours:.2f} | |"
 
 
 def synthetic() -> Lines:
@@ -271,7 +289,7 @@ def main() -> int:
         for line in PARTS[part]():
             print(line, flush=True)
             lines.append(line)
-            is_equal &= isinstance(line, str) or line.verdict != DIFFERENT
+            is_equal &= DIFFERENT not in str(line)
         if options.write:
             rewrite(part, lines)
     return not is_equal

@@ -11,6 +11,7 @@ The directory's link.args names the inputs, one a line, without -arch and -o:
           edited/ holds cuda_rank_objective.o after a one-line change.
   xgboost   8 CUDA files of XGBoost 3.1.1, which are built on Thrust and CUB, as LTO objects for sm_90 (minutes to compile).
           edited/ holds elementwise_metric.o after a one-line change.
+  nvshmem   one kernel with the device library of NVSHMEM 3.4.5, for sm_90 and 100
   FILE    any shared library that was built with -rdc
 
 Such a library still holds the inputs of its device link, in the section __nv_relfatbin.
@@ -40,6 +41,14 @@ WHEELS = {
 GGML_FILES = "norm softmax rope getrows cpy convert unary binbcast quantize ssm-conv topk-moe concat pool2d im2col upscale wkv".split()
 XGBOOST_FILES = """metric/elementwise_metric common/stats common/numeric common/ranking_utils common/hist_util tree/fit_stump
 tree/constraints tree/gpu_hist/evaluate_splits""".split()
+NVSHMEM_KERNEL = """#include <nvshmem.h>
+__global__ void shift(int *to) {
+    int me = nvshmem_my_pe();
+    nvshmem_int_p(to, me, (me + 1) % nvshmem_n_pes());
+    nvshmem_barrier_all();
+}
+void launch(int *to) { shift<<<1, 1>>>(to); }
+"""
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 
@@ -63,10 +72,22 @@ def split_library(library: Path, job: Path) -> list[str]:
     return names
 
 
+def install(package: str, job: Path) -> Path:
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--root-user-action=ignore", "--target", job / "wheel", package)
+    return job / "wheel"
+
+
 def from_wheel(name: str, job: Path) -> list[str]:
     package, library = WHEELS[name]
-    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--root-user-action=ignore", "--target", job / "wheel", package)
-    return split_library(job / "wheel" / library, job)
+    return split_library(install(package, job) / library, job)
+
+
+def compile_for_nvshmem(job: Path) -> list[str]:
+    home = install("nvidia-nvshmem-cu13==3.4.5", job) / "nvidia/nvshmem"
+    (job / "kernel.cu").write_text(NVSHMEM_KERNEL)
+    targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (90, 100)]
+    run(toolkit() / "bin/nvcc", *targets, "-dc", "-Xcompiler=-fPIC", f"-I{home}/include", "kernel.cu", cwd=job)
+    return ["kernel.o", str((home / "lib/libnvshmem_device.a").relative_to(job))]
 
 
 def unpack_source(package: str, version: str, job: Path) -> Path:
@@ -122,7 +143,7 @@ def prepare(name: str) -> Path:
     job = CACHE / "real" / Path(name).name
     if not (job / "link.args").exists():
         job.mkdir(parents=True, exist_ok=True)
-        compilers = {"ggml": compile_ggml, "lightgbm": compile_lightgbm, "xgboost": compile_xgboost}
+        compilers = {"ggml": compile_ggml, "lightgbm": compile_lightgbm, "xgboost": compile_xgboost, "nvshmem": compile_for_nvshmem}
         arguments = compilers[name](job) if name in compilers else from_wheel(name, job) if name in WHEELS else split_library(Path(name), job)
         (job / "link.args").write_text("".join(f"{argument}\n" for argument in arguments))
     return job
