@@ -22,6 +22,8 @@ mod cubin;
 mod diagnostics;
 mod driver;
 mod explain;
+#[doc(hidden)]
+pub mod for_the_command;
 mod heap;
 mod input;
 mod link;
@@ -158,11 +160,19 @@ impl<'a> Link<'a> {
         self.map_inputs()
     }
 
+    #[doc(hidden)]
+    pub fn through(mut self, shadow: shadow::Shadow) -> Self {
+        self.settings.shadow = shadow;
+        self
+    }
+
     /// Does what the command line asks.
     pub fn run(mut self) -> Outcome {
         if self.settings.is_command {
             heap::START.apply();
-            self.settings.shadow = shadow::Home::of_this_process();
+            if !self.settings.shadow.stands_in_for_nvcc {
+                self.settings.shadow = shadow::Shadow::of_this_process();
+            }
         }
         let mut parser = options::Parser::default();
         parser.internal = self.internal_options;

@@ -45,16 +45,20 @@ def test_nvcc_with_a_separate_device_link(shadow, objects):
     assert b"nvlink-rs" in Path("app").read_bytes()
 
 
-@pytest.mark.parametrize("generator", ["Ninja", pytest.param("Unix Makefiles", marks=pytest.mark.extended)])
-def test_cmake(shadow, generator):
+BUILDS = [(generator, kind) for kind in ("Release", "Debug", "RelWithDebInfo") for generator in ("Ninja", "Unix Makefiles")]
+
+
+@pytest.mark.parametrize(("generator", "kind"), [BUILDS[0], *(pytest.param(*build, marks=pytest.mark.extended) for build in BUILDS[1:])])
+def test_cmake(shadow, generator, kind):
     Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(example CXX CUDA)
+        find_package(CUDAToolkit REQUIRED)
         set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)
         add_library(scale STATIC "{SOURCES[1]}")
         add_executable(app "{SOURCES[0]}")
-        target_link_libraries(app scale)""")
-    run("cmake", f"-G{generator}", "-Bbuild", f"-DCMAKE_CUDA_COMPILER={shadow}/nvcc", "-DCMAKE_CUDA_ARCHITECTURES=80;90")
+        target_link_libraries(app scale CUDA::cudart)""")
+    run("cmake", f"-G{generator}", "-Bbuild", f"-DCMAKE_CUDA_COMPILER={shadow}/nvcc", "-DCMAKE_CUDA_ARCHITECTURES=80;90", f"-DCMAKE_BUILD_TYPE={kind}")
     run("cmake", "--build", "build")
     assert "nvl_record_module" in run("nm", "build/app").stdout  # the whole step was ours
 

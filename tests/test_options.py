@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from conftest import NVLINK, OURS, ROOT, SOURCES, assert_links_like_nvlink, enter_case, link, run
+from conftest import NVLINK, OURS, ROOT, SOURCES, assert_links_like_nvlink, compile_cuda, enter_case, link, run
 
 
 @pytest.mark.parametrize("flags", ["-ghls=lcs-aug", "-ghls=lcs-abs", "-ghls --shared", "-ghls -r"])
@@ -115,3 +115,30 @@ def test_map():
     ]
     assert "dead_helper(int)" in [symbol["demangled"] for symbol in report["removed"]]
     assert "dead_helper(int)" in text.split("\nRemoved\n")[1]
+
+
+STACKS = """
+#define FRAME(n) volatile int a[n]; a[x] = x;
+template <class... T> struct a_long_name_for_a_wrapper {};
+using W = a_long_name_for_a_wrapper<a_long_name_for_a_wrapper<a_long_name_for_a_wrapper<a_long_name_for_a_wrapper<int>>>>;
+__device__ __noinline__ int small(int x) { FRAME(8) return a[1]; }
+__device__ __noinline__ int large(int x) { FRAME(100) return a[1] + small(x); }
+__device__ __noinline__ int odd(int x);
+__device__ __noinline__ int even(int x) { return x ? odd(x - 1) * x : 1; }
+__device__ int (*pointer)(int) = even;
+__device__ __noinline__ int odd(int x) { return x ? pointer(x - 1) + x : 0; }
+template <class T> __global__ void bounded(int *p) { *p = small(*p) + large(*p); }
+template __global__ void bounded<W>(int *);
+__global__ void endless(int *p) { *p = large(*p) + even(*p); }
+"""
+
+
+def test_map_shows_what_sets_the_stack():
+    name = compile_cuda("stacks", STACKS)
+    text = link(name, "--ignore-host-info", "--map=-").stdout
+    assert re.search(r"\d+ bytes  void bounded<\S*…>.*\n +4\d\d bytes  calls large\(int\)\n +\d+ bytes  calls small\(int\)\n  shared", text)
+    assert re.search(r"no bound.*\n.*endless.*\n.*calls even.*\n.*calls odd.*\n.*through a pointer, may call even\(int\) again\n  shared", text)
+    sizes = [int(size) for size in re.findall(r"(\d+) bytes", text.split("\nSymbols\n")[1].split("\nRemoved")[0])]
+    assert sizes == sorted(sizes, reverse=True) and "of code in 2 kernels" in text.split("\nKernel")[0]
+    kernels = json.loads(link(name, "--ignore-host-info", "--map=-", "--map-format=json").stdout)["kernels"]
+    assert [sum(frame["bytes"] for frame in each["stack"]["chain"]) == each["stack"]["bytes"] for each in kernels].count(True) == 1

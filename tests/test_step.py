@@ -79,6 +79,15 @@ def test_runtime_sees_the_same_calls(compiler, linker):
         assert records(compiler, flags, "ours.o", kind == "shared") == records(compiler, flags, "reference.o", kind == "shared")
 
 
+@pytest.mark.parametrize("flags", [[], ["-ccbin=clang++", "-allow-unsupported-compiler"]])
+def test_runtime_sees_the_same_calls_from_a_compiled_stub(flags):
+    needs("clang++")
+    link_both(prepare(["-arch=sm_90"]), ["-arch=sm_90", "-Xcompiler=-fno-builtin", *flags])
+    assert "nvl_record_module" not in run("nm", "ours.o").stdout and differences(Path("reference.o"), Path("ours.o")) == []
+    for is_shared in (False, True):
+        assert records("gcc", [], "ours.o", is_shared) == records("gcc", [], "reference.o", is_shared)
+
+
 def test_runtime_sees_the_same_calls_on_aarch64():
     needs("aarch64-linux-gnu-g++", "qemu-aarch64")
     flags, emulator = ["-arch=sm_90", *ARM], ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
@@ -134,7 +143,7 @@ def test_program_is_linked_and_nothing_is_left(objects):
     assert os.listdir("temporary") == []
 
 
-@pytest.mark.parametrize("flag", ["--keep", "-v", "-Xcompiler=-fsanitize=address", "-optf=flags", "-Xnvlink=--map=map", "--time=times"])
+@pytest.mark.parametrize("flag", ["--keep", "-v", "-optf=flags", "--time=times"])
 def test_unfamiliar_steps_go_to_nvcc(flag):
     _, nvcc = prepare(["-arch=sm_90"])
     Path("flags").write_text("--keep")
@@ -146,13 +155,6 @@ def test_unfamiliar_steps_go_to_nvcc(flag):
 def test_dry_run_writes_nothing():
     _, nvcc = prepare(["-arch=sm_90"])
     assert "#$ nvlink" in run(nvcc, "--dryrun", "-dlink", *MODULES, "-o", "ours.o").stderr and not Path("ours.o").exists()
-
-
-def test_linker_whose_path_has_a_space_still_links(objects):
-    shutil.copy(OURS, "nvlink rs")
-    assert "Only the link itself" in run("./nvlink rs", "--shadow-toolkit", "cuda", "--cuda-home", jobs.toolkit()).stdout
-    run("cuda/bin/nvcc", "-arch=sm_90", "-dlink", *objects, "-o", "ours.o")
-    assert b"nvlink-rs" in Path("ours.o").read_bytes()
 
 
 def test_own_options():

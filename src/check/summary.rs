@@ -9,7 +9,7 @@ use super::file::{File, source_of};
 use super::findings::{Coverage, Finding, Placed, modules};
 use super::gather::Link;
 use super::gpus;
-use crate::diagnostics::lossy;
+use crate::diagnostics::{counted, lossy};
 use crate::explain::list;
 use crate::input::fatbin::Code;
 use crate::input::origin;
@@ -23,10 +23,6 @@ fn device_links<'l, 'a>(link: &'l Link<'a>) -> impl Iterator<Item = &'l File<'a>
 
 fn joined(words: impl Iterator<Item = String>) -> String {
     Vec::from_iter(words.collect::<BTreeSet<_>>()).join(", ")
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn text(command: &Command, link: &Link, findings: &[Finding]) -> String {

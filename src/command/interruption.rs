@@ -1,9 +1,13 @@
-//! Lets a signal cancel the link, so that compilers are stopped, temporary files removed and
-//! make's tokens returned. The process then ends by that signal.
+//! Lets a signal cancel the link, so that children are stopped, temporary files removed and make's tokens returned.
+//! The process then ends by that signal.
 #![allow(unsafe_code)]
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
 
+const SIGNALS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 /// A link that waits on a pipe never sees the flag, so an alarm ends it.
 const GRACE_SECONDS: u32 = 3;
 
@@ -11,23 +15,53 @@ pub static REQUESTED: AtomicBool = AtomicBool::new(false);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn request(signal: i32) {
-    if !REQUESTED.swap(true, Relaxed) {
-        SIGNAL.store(signal, Relaxed);
-        // SAFETY: a handler may call this.
-        unsafe { libc::alarm(GRACE_SECONDS) };
+    if SIGNAL.compare_exchange(0, signal, Relaxed, Relaxed).is_ok() {
+        REQUESTED.store(true, Relaxed);
+        // SAFETY: a handler may call these, and so may the alarm's handler what it calls.
+        unsafe {
+            libc::signal(libc::SIGALRM, end_now as *const () as libc::sighandler_t);
+            libc::alarm(GRACE_SECONDS);
+        }
     }
 }
 
+extern "C" fn end_now(_: i32) {
+    end_if_requested();
+}
+
 /// A signal that is ignored, as under nohup, stays so.
-pub fn watch() {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+fn handle_with(handler: libc::sighandler_t) {
+    for signal in SIGNALS {
         // SAFETY: calls into the C library, with a handler that only sets flags and an alarm.
         unsafe {
-            if libc::signal(signal, request as *const () as libc::sighandler_t) == libc::SIG_IGN {
-                libc::signal(signal, libc::SIG_IGN);
+            let mut present: libc::sigaction = std::mem::zeroed();
+            if libc::sigaction(signal, std::ptr::null(), &mut present) == 0 && present.sa_sigaction != libc::SIG_IGN {
+                libc::signal(signal, handler);
             }
         }
     }
+}
+
+pub fn watch() {
+    handle_with(request as *const () as libc::sighandler_t);
+}
+
+/// Before another program takes this process's place, which would lose a request.
+pub fn stop_watching() {
+    handle_with(libc::SIG_DFL);
+    end_if_requested();
+}
+
+/// Removes `directory` shortly before the alarm would end the process.
+pub fn remove_if_stuck(directory: &Path) {
+    let directory = directory.to_owned();
+    let _ = thread::Builder::new().spawn(move || {
+        while !REQUESTED.load(Relaxed) {
+            thread::sleep(Duration::from_millis(200));
+        }
+        thread::sleep(Duration::from_secs((GRACE_SECONDS - 1).into()));
+        std::fs::remove_dir_all(directory)
+    });
 }
 
 pub fn end_if_requested() {

@@ -2,7 +2,9 @@
 
 mod dry_run;
 mod interruption;
-mod nvcc;
+mod nvcc_options;
+mod stand_in;
+mod stub;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -10,6 +12,7 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use nvlink_rs::for_the_command::Shadow;
 use nvlink_rs::{Diagnostic, Link, Severity};
 
 /// Progress of a shorter step would only flicker.
@@ -19,8 +22,8 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 fn main() -> ExitCode {
     let argv: Vec<_> = std::env::args_os().collect();
     let status = match &argv[..] {
-        [_, mode, script, arguments @ ..] if mode == "--stand-in" => nvcc::stand_in(script.as_ref(), arguments),
-        _ => link(argv),
+        [_, mode, script, arguments @ ..] if mode == "--stand-in" => stand_in::run(script.as_ref(), arguments),
+        _ => link(argv, None),
     };
     interruption::end_if_requested();
     status.into()
@@ -31,7 +34,7 @@ fn show(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-fn link(argv: Vec<OsString>) -> u8 {
+fn link(argv: Vec<OsString>, shadow: Option<Shadow>) -> u8 {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let on_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let colored = on_terminal && !is_set("NO_COLOR");
@@ -42,7 +45,7 @@ fn link(argv: Vec<OsString>) -> u8 {
         _ => {}
     };
     interruption::watch();
-    let mut link = Link::new(argv).as_command().cancel_on(&interruption::REQUESTED);
+    let mut link = Link::new(argv).through(shadow.unwrap_or_default()).as_command().cancel_on(&interruption::REQUESTED);
     link = link.on_diagnostic(|diagnostic| {
         if !interruption::REQUESTED.load(Relaxed) {
             show(&render(diagnostic, colored))

@@ -50,7 +50,7 @@ fn check_package(values: &Values, target_count: usize) -> Result<()> {
     for name in ["--relocatable-link", "--emit-ptx"] {
         conflict(values.given(&name[2..]), name, "--fatbin or --host-object")?;
     }
-    let of_one_target = ["--output-file", "--map", "--dot-file"];
+    let of_one_target = ["--output-file", "--dot-file"];
     of_one_target
         .into_iter()
         .try_for_each(|name| conflict(target_count > 1 && values.given(&name[2..]), name, "several --targets"))

@@ -10,8 +10,9 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process, pidfd_open, waitpid};
 
+use super::family;
 use super::signals::{check_file_size, without_signals};
 use crate::diagnostics::Result;
 
@@ -82,13 +83,28 @@ pub fn run_with(
         Ok((Child::spawn(command.stdin(input).stdout(output).stderr(writer))?, reader))
     };
     match start() {
-        Ok((child, messages)) => watch(child, messages, interrupt).map(Ok),
+        Ok((mut child, messages)) => watch(&mut child, messages, interrupt).map(Ok).inspect_err(|_| child.end_family()),
         Err(error) => Ok(Err(error)),
     }
 }
 
+/// The program has the streams that `command` gives it. The status is as in [`Finished`].
+pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> Result<io::Result<Option<ExitStatus>>> {
+    interrupt()?;
+    let mut child = match Child::spawn(&mut command) {
+        Ok(child) => child,
+        Err(error) => return Ok(Err(error)),
+    };
+    let (end, timeout) = (pidfd_open(child.id, PidfdFlags::empty()), Timespec::try_from(LOOK_UP_EVERY).ok());
+    while !child.has_ended() {
+        interrupt().inspect_err(|_| child.end_family())?;
+        let _ = poll(&mut Vec::from_iter(end.iter().map(|end| PollFd::new(end, PollFlags::IN))), timeout.as_ref());
+    }
+    Ok(Ok(child.wait()))
+}
+
 /// Gathers a child's messages until it ends.
-fn watch(mut child: Child, mut messages: PipeReader, interrupt: Interrupt) -> Result<Finished> {
+fn watch(child: &mut Child, mut messages: PipeReader, interrupt: Interrupt) -> Result<Finished> {
     let (mut output, mut buffer, mut is_over) = (Vec::new(), [0; 1 << 14], false);
     loop {
         let timeout = Timespec::try_from(if is_over { Duration::ZERO } else { LOOK_UP_EVERY }).unwrap_or_default();
@@ -134,6 +150,12 @@ impl Child {
 
     pub fn wait(&mut self) -> Option<ExitStatus> {
         self.reap(WaitOptions::empty()).flatten()
+    }
+
+    fn end_family(&mut self) {
+        if !self.has_ended() {
+            family::end(self.id);
+        }
     }
 
     fn reap(&mut self, options: WaitOptions) -> Option<Option<ExitStatus>> {

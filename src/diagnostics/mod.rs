@@ -1,11 +1,13 @@
 //! What a link has to say: typed problems, their one-line text, and the notes that explain them.
 
+mod amounts;
 mod invariant;
 mod names;
 mod problem;
 
+pub use amounts::{Bytes, counted};
 pub use invariant::Invariant;
-pub use names::{demangle, lossy};
+pub use names::{demangle, lossy, shortened};
 pub use problem::Problem;
 
 use std::fmt;

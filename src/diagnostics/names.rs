@@ -53,3 +53,26 @@ impl std::fmt::Write for Bounded {
         if self.0.len() > MAX_DEMANGLED { Err(std::fmt::Error) } else { Ok(()) }
     }
 }
+
+/// A demangled name that fits a line: the innermost template arguments go first, and then the middle.
+pub fn shortened(name: &str) -> String {
+    const WIDTH: usize = 90;
+    let cut_at = |limit: usize| {
+        let (mut text, mut depth) = (String::new(), 0usize);
+        for letter in name.chars().map(|letter| if letter.is_control() { ' ' } else { letter }) {
+            depth = depth.saturating_sub((letter == '>').into());
+            text.extend((depth <= limit).then_some(letter));
+            depth += usize::from(letter == '<');
+            text.extend((letter == '<' && depth - 1 == limit).then_some('…'));
+        }
+        text
+    };
+    let fitting = [usize::MAX, 2, 1].into_iter().map(cut_at).find(|text| text.chars().count() <= WIDTH);
+    fitting.unwrap_or_else(|| {
+        let letters = Vec::from_iter(cut_at(0).chars());
+        match letters.len().checked_sub(WIDTH) {
+            None | Some(0) => String::from_iter(letters),
+            Some(excess) => letters[..WIDTH - 20].iter().chain(&['…']).chain(&letters[WIDTH - 19 + excess..]).collect(),
+        }
+    })
+}

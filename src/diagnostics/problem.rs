@@ -120,6 +120,7 @@ problems! {
     "limit-exceeded" Limit(String) => "{0}",
     "limit-exceeded" OutOfMemory(usize) => "Out of memory: could not allocate {0} bytes",
     "shadow-toolkit" Shadow(String) => "Could not make the shadow toolkit: {0}",
+    "stale-shadow" StaleShadow(String) => "{0}",
     "host-script" HostScript(String) => "Could not get the host linker's script: {0}",
     "statistics" Statistics(String) => "{0}",
     "cancelled" Cancelled => "The link was cancelled",

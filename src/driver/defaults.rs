@@ -14,7 +14,7 @@ const DEFAULT_MEBIBYTES: u64 = 2048;
 pub fn cache(config: &Config, settings: &Settings) -> Option<Cache> {
     let named = config.compile.cache_directory.clone().or_else(|| settings.cache_directory.map(PathBuf::from));
     let directory =
-        named.or_else(|| var_os("NVLINK_RS_CACHE_DIR").map(PathBuf::from)).or_else(|| settings.shadow.cache.clone())?;
+        named.or_else(|| var_os("NVLINK_RS_CACHE_DIR").map(PathBuf::from)).or_else(|| settings.shadow.defaults.cache.clone())?;
     let size = config.compile.cache_mebibytes.or_else(|| var_os("NVLINK_RS_CACHE_SIZE")?.to_str()?.parse().ok());
     (!directory.as_os_str().is_empty())
         .then(|| Cache::new(&directory, size.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20)))
@@ -23,5 +23,5 @@ pub fn cache(config: &Config, settings: &Settings) -> Option<Cache> {
 /// The variable can also switch off what the shadow toolkit has switched on.
 pub fn is_thin(config: &Config, settings: &Settings) -> bool {
     let from_environment = var_os("NVLINK_RS_THIN_LTO").map(|value| !value.is_empty() && value != "0");
-    config.compile.thin_lto || from_environment.unwrap_or(settings.shadow.thin_lto)
+    config.compile.thin_lto || from_environment.unwrap_or(settings.shadow.defaults.thin_lto)
 }

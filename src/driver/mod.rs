@@ -4,6 +4,7 @@ mod checks;
 mod defaults;
 mod delivery;
 mod executable;
+mod maps;
 mod merge;
 mod package;
 mod phases;
@@ -52,7 +53,7 @@ pub struct Settings<'s> {
     /// The process is ours and ends after the link.
     pub is_command: bool,
     /// The shadow toolkit through which the command was called.
-    pub shadow: shadow::Home,
+    pub shadow: shadow::Shadow,
 }
 
 impl Default for Settings<'_> {
@@ -68,7 +69,7 @@ impl Default for Settings<'_> {
             cache_directory: None,
             lent: Lent::default(),
             is_command: false,
-            shadow: shadow::Home::default(),
+            shadow: shadow::Shadow::default(),
         }
     }
 }
@@ -126,6 +127,9 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
     if let Goal::CheckOptions(show) = settings.goal {
         show(&task);
         return Ok(());
+    }
+    if !settings.shadow.stands_in_for_nvcc && !matches!(task, Task::ShadowToolkit(_)) {
+        settings.shadow.check().map_err(Problem::StaleShadow)?;
     }
     let text = match task {
         Task::Link(config) => {

@@ -1,5 +1,7 @@
 //! The whole device-link step: a link for each target, one fatbin, and the host object that registers it.
 
+use std::path::PathBuf;
+
 use foldhash::HashSet;
 
 use super::pipeline::Pipeline;
@@ -9,6 +11,7 @@ use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::input::Shelf;
 use crate::outcome::OutputKind;
 use crate::output::fatbin::Fatbin;
+use crate::output::file::PendingFile;
 use crate::output::host_object::{self, FATBIN_OFFSET};
 use crate::output::registration;
 use crate::workers::Workers;
@@ -32,10 +35,11 @@ pub fn run(
 ) -> Result<()> {
     let machine =
         package.host_object.as_ref().map(|_| host_object::machine(links[0].inputs.host_machine)).transpose()?;
-    let [fatbin, object] =
-        [&package.fatbin, &package.host_object].map(|name| name.as_ref().map(|name| delivery.begin(name)).transpose());
-    let (fatbin, object) = (fatbin?, object?);
-    let homes = fatbin.iter().map(|draft| (draft, 0)).chain(object.iter().map(|draft| (draft, FATBIN_OFFSET)));
+    let fatbin = package.fatbin.as_ref().map(|name| delivery.begin(name)).transpose()?;
+    let is_nvccs = settings.shadow.stands_in_for_nvcc;
+    let begin = |name: &PathBuf| if is_nvccs { PendingFile::replacing_links(name) } else { delivery.begin(name) };
+    let object = package.host_object.as_ref().map(begin).transpose()?;
+    let homes = fatbin.iter().map(|file| (file, 0)).chain(object.iter().map(|file| (file, FATBIN_OFFSET)));
     let shelf = (links.len() > 1).then(Shelf::default);
     let mut step =
         Step { package, fatbin: Fatbin::new(package, homes.collect()), shelf, ids: Vec::new(), is_last_link: false };
@@ -49,8 +53,9 @@ pub fn run(
     if let Some(name) = &links[0].outputs.registration {
         delivery.add(OutputKind::Registration, name, &registration::text(&step.ids), workers)?;
     }
+    delivery.gathered_map(&links[0].outputs)?;
     let size = step.fatbin.finish(workers)?;
-    if let Some((draft, machine)) = object.as_ref().zip(machine) {
+    if let Some((file, machine)) = object.as_ref().zip(machine) {
         let mut seen = HashSet::default();
         if let Some(id) = step.ids.iter().find(|&id| !seen.insert(id)) {
             let advice = "an object is named twice, or two were compiled from one source and define no global symbol";
@@ -58,10 +63,10 @@ pub fn run(
         }
         let bytes = host_object::around(size, &step.ids, machine, package.hides_symbols)?;
         let (header, rest) = bytes.split_at(FATBIN_OFFSET as usize);
-        draft.draw(0, &header, workers)?;
-        draft.draw(FATBIN_OFFSET + size, &rest, workers)?;
+        file.draw(0, &header, workers)?;
+        file.draw(FATBIN_OFFSET + size, &rest, workers)?;
     }
-    delivery.drafts.extend(fatbin.map(|draft| (OutputKind::Fatbin, draft)));
-    delivery.drafts.extend(object.map(|draft| (OutputKind::HostObject, draft)));
+    delivery.files.extend(fatbin.map(|file| (OutputKind::Fatbin, file)));
+    delivery.files.extend(object.map(|file| (OutputKind::HostObject, file)));
     delivery.commit(workers)
 }

@@ -13,7 +13,7 @@ use crate::link::{Linked, compat};
 use crate::outcome::OutputKind;
 use crate::output::cubin::{Executable, Form, Plan, Relocatable};
 use crate::output::fatbin::{self, Member};
-use crate::output::file::{self, Draft};
+use crate::output::file;
 use crate::output::registration;
 use crate::output::reports::{call_graph, map::Map, statistics, times};
 use crate::target::{Dialect, Release};
@@ -61,6 +61,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let loader = Loader::new(config, &arena, workers);
         let (Loaded { mut units, runtime, .. }, host_file) = self.read(&loader)?;
         if config.virtual_target && !config.compile.emit_ptx {
+            self.map(|| Ok(Map::empty(config.target_name())))?;
             return self.write(&units, None, &[]);
         }
         let tools = Tools::new(config, workers, defaults::cache(config, self.settings), self.settings.lent);
@@ -70,6 +71,10 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
         if let Some(finished) = finished {
+            self.map(|| match config.compile.emit_ptx {
+                true => Ok(Map::empty(config.target_name())),
+                false => Map::of_cubin(config.target_name(), finished).map_err(|flaw| flaw.in_file("the result of LTO")),
+            })?;
             units.reverse(); // nvlink registers a whole program's modules from last to first
             let dialect = Dialect::new(origin::release_of(finished).unwrap_or(Release::DEFAULT), config.arch);
             let compat = fatbin::compat_section(finished).unwrap_or_default();
@@ -180,21 +185,17 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         if let Some(name) = &outputs.dot {
             self.delivery.add(OutputKind::Dot, name, &call_graph::dot(linked), self.workers)?;
         }
-        if let Some(destination) = &outputs.map {
-            let map = Map::new(linked)?;
-            let draft =
-                destination.path().map_or(Ok(Draft::in_memory("-".as_ref())), |name| self.delivery.begin(name))?;
-            draft.stream(|out| map.write(outputs.map_as_json, out))?;
-            match destination {
-                Destination::Stdout => {
-                    let bytes = draft.into_bytes();
-                    memory::check_room(2 * bytes.len())?;
-                    self.delivery.outcome.stdout += &String::from_utf8_lossy(&bytes)
-                }
-                Destination::File(_) => self.delivery.drafts.push((OutputKind::Map, draft)),
-            }
-        }
+        self.map(|| Map::of_link(linked))?;
         self.report.check()
+    }
+
+    fn map<'m>(&mut self, make: impl FnOnce() -> Result<Map<'m>>) -> Result<()> {
+        let outputs = &self.config.outputs;
+        match (&outputs.map, &self.step) {
+            (None, _) => Ok(()),
+            (_, Some(step)) if step.shelf.is_some() => self.delivery.gather_map(&make()?, outputs),
+            _ => self.delivery.map(&make()?, outputs, self.settings.is_command),
+        }
     }
 
     fn write(&mut self, units: &[Unit], cubin: Option<Member>, steps: &[compile::TimedStep]) -> Result<()> {

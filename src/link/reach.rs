@@ -113,6 +113,10 @@ impl Reach {
         self.recursive.get(self.component_of[node.index()] as usize).is_some_and(|&recursive| recursive)
     }
 
+    pub fn are_in_one_cycle(&self, one: NodeId, other: NodeId) -> bool {
+        self.component_of[one.index()] == self.component_of[other.index()]
+    }
+
     pub fn leads_to_recursion(&self, node: NodeId) -> bool {
         self.unbounded.get(self.component_of[node.index()] as usize).is_some_and(|&unbounded| unbounded)
     }
@@ -125,6 +129,27 @@ impl Reach {
         join: impl Fn(T, T) -> T,
         enter: impl Fn(T, T) -> T,
     ) -> Vec<T> {
+        let results = self.fold_components(value, join, enter);
+        self.kernel_components.iter().map(|&component| results[component as usize].clone()).collect()
+    }
+
+    /// The same for every node.
+    pub fn fold_each(
+        &self,
+        value: impl Fn(NodeId) -> u64,
+        join: fn(u64, u64) -> u64,
+        enter: fn(u64, u64) -> u64,
+    ) -> impl Fn(NodeId) -> u64 {
+        let results = self.fold_components(value, join, enter);
+        move |node| results.get(self.component_of[node.index()] as usize).copied().unwrap_or_default()
+    }
+
+    fn fold_components<T: Clone + Default>(
+        &self,
+        value: impl Fn(NodeId) -> T,
+        join: impl Fn(T, T) -> T,
+        enter: impl Fn(T, T) -> T,
+    ) -> Vec<T> {
         let mut results: Vec<T> = Vec::with_capacity(self.members.len());
         for component in 0..self.members.len() {
             let own = self.members.get(component).iter().map(|&node| value(node)).fold(T::default(), &join);
@@ -132,7 +157,7 @@ impl Reach {
             let below = callees.map(|&callee| results[callee as usize].clone()).fold(T::default(), &join);
             results.push(enter(own, below));
         }
-        self.kernel_components.iter().map(|&component| results[component as usize].clone()).collect()
+        results
     }
 
     /// For each kernel, the items of the nodes that it reaches, itself included.

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::Linked;
-use super::ids::{NodeId, SymbolId};
+use super::ids::{Id, NodeId, SymbolId};
 use super::layout::placed_symbol_uses;
 use super::reach::ItemSet;
 use crate::cubin::Space;
@@ -51,4 +51,30 @@ pub fn literals(linked: &Linked, kernel: usize) -> Vec<(NodeId, u64)> {
 /// The recursive function that is nearest to `kernel`.
 pub fn first_recursive(linked: &Linked, kernel: NodeId) -> Option<NodeId> {
     linked.graph.path(kernel, |node| linked.reach.is_recursive(node) && linked.graph.signature(node).is_none())?.pop()
+}
+
+/// For each function, the call that takes the most stack. A recursion counts as more than any other.
+pub struct StackChains(Vec<Option<NodeId>>);
+
+impl StackChains {
+    pub fn new(Linked { program, graph, reach, live, .. }: &Linked) -> Self {
+        let frame = |node| program.code(node).map_or(0, |code| u64::from(code.frame));
+        let own = |node| if reach.is_recursive(node) { u64::MAX } else { frame(node) };
+        let depth = reach.fold_each(own, u64::max, u64::saturating_add);
+        let deepest = |node: NodeId| {
+            let callees = graph.successors(node).iter().copied().filter(|&callee| depth(callee) > 0);
+            callees.max_by_key(|&callee| (depth(callee), reach.are_in_one_cycle(node, callee)))
+        };
+        let calls = |node: &NodeId| reach.is_reached(*node) && !live.reasons[*node].is_idle();
+        StackChains((0..graph.node_count()).map(|node| Some(NodeId::new(node)).filter(calls).and_then(deepest)).collect())
+    }
+
+    /// Each function from `kernel` on, and whether it is called through a pointer. A cycle ends with its first again.
+    pub fn from(&self, linked: &Linked, kernel: NodeId) -> impl Iterator<Item = (NodeId, bool)> {
+        let (mut seen, is_pointer) = (HashSet::default(), |node| linked.graph.signature(node).is_some());
+        std::iter::successors(Some((kernel, false)), move |&(caller, _)| {
+            let next = self.0[caller.index()].filter(|_| seen.insert(caller))?;
+            if is_pointer(next) { Some((self.0[next.index()]?, true)) } else { Some((next, false)) }
+        })
+    }
 }

@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 use zstd::zstd_safe::{CCtx, CParameter, compress_bound, get_error_name};
 
 use super::canvas::Render;
-use super::file::Draft;
+use super::file::PendingFile;
 use crate::config::{CompressMode, Config, Package};
 use crate::containment::memory;
 use crate::cubin::Compression;
@@ -44,17 +44,17 @@ pub fn compat_section(cubin: &[u8]) -> Option<&[u8]> {
 /// A fatbin that grows in one or more files, each from an offset of its own.
 pub struct Fatbin<'f> {
     package: &'f Package,
-    homes: Vec<(&'f Draft, u64)>,
+    homes: Vec<(&'f PendingFile, u64)>,
     size: u64,
 }
 
 impl<'f> Fatbin<'f> {
-    pub fn new(package: &'f Package, homes: Vec<(&'f Draft, u64)>) -> Self {
+    pub fn new(package: &'f Package, homes: Vec<(&'f PendingFile, u64)>) -> Self {
         Fatbin { package, homes, size: size_of::<Header>() as u64 }
     }
 
     fn put(&self, offset: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
-        self.homes.iter().try_for_each(|(draft, start)| draft.draw(start + offset, contents, workers))
+        self.homes.iter().try_for_each(|(file, start)| file.draw(start + offset, contents, workers))
     }
 
     fn append(&mut self, contents: &dyn Render, workers: &Workers) -> Result<()> {
@@ -132,7 +132,7 @@ fn entry_header(mut fixed: EntryHeader, mut flags: u64, member: &Member, ident: 
 
 /// The bytes, and the flag that names their format.
 fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<(Vec<u8>, u64)> {
-    let whole = Draft::in_memory("".as_ref());
+    let whole = PendingFile::in_memory("".as_ref());
     whole.draw(0, member.contents, workers)?;
     let whole = whole.into_bytes();
     let level = match (mode, member.dialect.default_compression) {

@@ -1,4 +1,4 @@
-//! Writes files whole or not at all. Each is a draft until all are complete: a temporary file beside its
+//! Writes files whole or not at all. Each is pending until all are complete: a temporary file beside its
 //! destination or, where a rename would not do, a buffer.
 
 use std::fs::{File, Metadata, OpenOptions, Permissions};
@@ -21,7 +21,7 @@ use crate::workers::Workers;
 
 const MAX_SYMBOLIC_LINKS: usize = 40;
 /// An output that is not yet in its place.
-pub struct Draft {
+pub struct PendingFile {
     pub name: PathBuf,
     route: Route,
     buffer: Mutex<Vec<u8>>,
@@ -79,13 +79,15 @@ pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &Has
     Ok(())
 }
 
+fn temporary_beside(name: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".nvlink-rs-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory_of(name))
+}
+
 fn route_to(name: &Path) -> io::Result<Route> {
     let open = || OpenOptions::new().write(true).open(name);
     let destination = follow_links(name);
-    let temporary = || {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".nvlink-rs-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory_of(&destination))
-    };
+    let temporary = || temporary_beside(&destination);
     let existing = match name.metadata() {
         Ok(existing) if existing.is_file() => existing,
         Err(_) if name.file_name().is_some() => return Ok(Route::Rename(temporary()?, destination)),
@@ -103,24 +105,34 @@ fn route_to(name: &Path) -> io::Result<Route> {
     }
 }
 
-impl Draft {
+impl PendingFile {
     fn new(name: &Path, route: Route) -> Self {
-        Draft { name: name.into(), route, buffer: Mutex::default() }
+        PendingFile { name: name.into(), route, buffer: Mutex::default() }
     }
 
     pub fn in_memory(name: &Path) -> Self {
-        Draft::new(name, Route::Memory)
+        PendingFile::new(name, Route::Memory)
     }
 
     pub fn replacing(name: &Path) -> Result<Self> {
-        Ok(Draft::new(name, route_to(name).map_err(|error| unwritable(name, error))?))
+        Ok(PendingFile::new(name, route_to(name).map_err(|error| unwritable(name, error))?))
+    }
+
+    /// As an assembler does, this replaces a link to a regular file, and leaves the other file alone.
+    pub fn replacing_links(name: &Path) -> Result<Self> {
+        let is_link = |found: Metadata| found.is_file() && (found.nlink() > 1 || name.is_symlink());
+        if !name.metadata().is_ok_and(is_link) || follow_links(name).is_symlink() {
+            return PendingFile::replacing(name);
+        }
+        let temporary = temporary_beside(name).map_err(|error| unwritable(name, error))?;
+        Ok(PendingFile::new(name, Route::Rename(temporary, name.into())))
     }
 
     /// It is added in one write, since several links may share the file. This also tells whether that is empty.
     pub fn appending(name: &Path) -> Result<(Self, bool)> {
         let file = OpenOptions::new().append(true).create(true).open(name).map_err(|error| unwritable(name, error))?;
         let is_empty = file.metadata().is_ok_and(|metadata| metadata.len() == 0);
-        Ok((Draft::new(name, Route::Stream(file)), is_empty))
+        Ok((PendingFile::new(name, Route::Stream(file)), is_empty))
     }
 
     fn failed(name: &Path, error: io::Error) -> Stop {
@@ -150,8 +162,8 @@ impl Draft {
     }
 
     /// For contents whose size is not known beforehand.
-    pub fn stream(&self, write: impl FnOnce(&mut io::BufWriter<Sequel>) -> io::Result<()>) -> Result<()> {
-        let mut out = io::BufWriter::with_capacity(canvas::CHUNK_SIZE, Sequel { draft: self, end: 0, failure: None });
+    pub fn stream(&self, write: impl FnOnce(&mut io::BufWriter<Appender>) -> io::Result<()>) -> Result<()> {
+        let mut out = io::BufWriter::with_capacity(canvas::CHUNK_SIZE, Appender { file: self, end: 0, failure: None });
         let written = write(&mut out).and_then(|()| out.flush());
         written.map_err(|error| out.into_parts().0.failure.unwrap_or_else(|| Self::failed(&self.name, error)))
     }
@@ -194,16 +206,16 @@ fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
     file.set_len(size)
 }
 
-/// Writes a draft from its start to its end.
-pub struct Sequel<'d> {
-    draft: &'d Draft,
+/// Writes a file from its start to its end.
+pub struct Appender<'d> {
+    file: &'d PendingFile,
     end: u64,
     failure: Option<Stop>,
 }
 
-impl Write for Sequel<'_> {
+impl Write for Appender<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.failure = self.draft.store(self.end, bytes).err();
+        self.failure = self.file.store(self.end, bytes).err();
         self.end += bytes.len() as u64;
         if self.failure.is_some() { Err(io::ErrorKind::Other.into()) } else { Ok(bytes.len()) }
     }

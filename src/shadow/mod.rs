@@ -1,12 +1,13 @@
 //! `--shadow-toolkit`: a toolkit of symbolic links in which only nvlink, nvcc and ptxas differ from the real ones.
 //! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
 
+mod home;
+mod identity;
 mod tree;
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use crate::config::ShadowRequest;
 use crate::containment::process;
@@ -14,28 +15,12 @@ use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
 use crate::toolkit::{self, Hints};
 use crate::workers::Workers;
-use tree::{CACHE_MARKER, RELEASE_MARKER, THIN_MARKER, Tree};
+use home::Defaults;
+pub use home::Shadow;
+use tree::{STAND_INS, Tree};
 
-/// What a shadow toolkit tells the linker that is called through it.
-#[derive(Default)]
-pub struct Home {
-    pub release: Option<Release>,
-    pub cache: Option<PathBuf>,
-    pub thin_lto: bool,
-}
-
-impl Home {
-    pub fn of_this_process() -> Self {
-        // nvcc passes a bare name as argv[0], and the path of the executable has its links resolved.
-        let invoked_as = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
-        let marker = |name| invoked_as.parent()?.join("..").join(name).read_link().ok();
-        Home {
-            release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
-            cache: marker(CACHE_MARKER),
-            thin_lto: marker(THIN_MARKER).is_some(),
-        }
-    }
-}
+/// The variable that names the file in which the links of one run of nvcc gather their maps.
+pub const GATHERED_MAPS: &str = "NVLINK_RS_GATHERED_MAPS";
 
 /// Makes or renews the shadow, and says how to use it.
 pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result<String> {
@@ -56,20 +41,15 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     if directory.starts_with(&real) {
         return Err(refuse(format!("'{}' is inside the real toolkit", directory.display())).into());
     }
+    outlast_second_of(&directory.join(STAND_INS[0]));
     if !tree::remove(&directory).map_err(failed)? {
         let cause = format!("'{}' holds something that is not part of a shadow toolkit", directory.display());
         return Err(refuse(cause).into());
     }
     let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
-    let tree =
-        Tree { directory: &directory, real: &real, linker, release, cache: cache.as_deref(), thin_lto: *thin_lto };
-    tree.make().map_err(failed)?;
-    let scope = match tree.script() {
-        Some(_) => "",
-        None => {
-            "Only the link itself is ours: the rest of the step needs a known release, and a short path to nvlink-rs without spaces.\n"
-        }
-    };
+    let defaults = Defaults { cache, thin_lto: *thin_lto };
+    Tree { directory: &directory, real: &real, linker, release, defaults: &defaults }.make().map_err(failed)?;
+    let scope = if release.is_unknown() { "Only the link itself is ours: the rest of the step needs a known release.\n" } else { "" };
     let proof = match linker_of(&directory.join("bin/nvcc"), workers)? {
         Ok(found) if found.canonicalize().is_ok_and(|found| found == linker) => {
             "A dry run of its nvcc uses nvlink-rs.".into()
@@ -90,6 +70,14 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
         directory.display(),
         real.display()
     ))
+}
+
+/// A build cache may know a compiler by its size and its time in whole seconds, so a new script needs a later second.
+fn outlast_second_of(script: &Path) {
+    let age = script.symlink_metadata().and_then(|found| found.modified()).map(|made| SystemTime::now().duration_since(made));
+    if let Ok(Ok(age)) = age {
+        std::thread::sleep(Duration::from_millis(1020).saturating_sub(age));
+    }
 }
 
 /// The nvlink that `nvcc` would run or, if it does not say, its last words.

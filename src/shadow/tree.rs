@@ -2,33 +2,32 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use super::home::{Defaults, IDENTITY_MARKER, MARKERS, RELEASE_MARKER};
+use super::identity;
 use crate::target::Release;
 use crate::toolkit::SHADOW_MARKER as MARKER;
 
-/// A link whose text is the toolkit's release.
-pub const RELEASE_MARKER: &str = ".nvlink-rs-release";
-/// A link to the cache that links through this shadow use.
-pub const CACHE_MARKER: &str = ".nvlink-rs-cache";
-/// A link that is there if LTO through this shadow is thin.
-pub const THIN_MARKER: &str = ".nvlink-rs-thin-lto";
 const LINKER: &str = "bin/nvlink";
 /// nvcc is ours for the device-link step. ptxas is no link, since clang resolves it to find the toolkit.
-const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
-/// What follows the linker's path in the script of a stand-in.
-const SCRIPT_END: &[u8] = b" --stand-in\n";
-/// Of a script's first line, in kernels before 5.1.
-const MAX_SCRIPT: usize = 127;
+pub const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
+const STAND_IN_OPTION: &str = " --stand-in";
 
 pub struct Tree<'t> {
     pub directory: &'t Path,
     pub real: &'t Path,
     pub linker: &'t Path,
     pub release: Release,
-    pub cache: Option<&'t Path>,
-    pub thin_lto: bool,
+    pub defaults: &'t Defaults,
+}
+
+/// NVIDIA's wheels have their libraries in `lib`, under names with versions only. Their nvcc looks in `lib64`.
+fn is_wheel(real: &Path) -> bool {
+    let has = |name| real.join(name).exists();
+    has("lib/libcudart_static.a") && !has("lib/libcudart.so") && !has("targets")
 }
 
 /// Whether a directory of the toolkit is made anew, not linked. conda's nvcc finds its programs by way of
@@ -49,44 +48,74 @@ fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Tree<'_> {
-    /// A stand-in, if there can be one. It runs the linker, but is no link to it, since tools resolve such links.
-    pub fn script(&self) -> Option<Vec<u8>> {
-        let linker = self.linker.as_os_str().as_encoded_bytes();
-        let script = [b"#!", linker, SCRIPT_END].concat();
-        let can_run = script.len() <= MAX_SCRIPT && !linker.iter().any(u8::is_ascii_whitespace);
-        (can_run && !self.release.is_unknown()).then_some(script)
+    /// A stand-in runs the linker, but is no link to it, since tools resolve such links. It differs for each toolkit.
+    fn script(&self, identity: &str) -> io::Result<Vec<u8>> {
+        let word = |text: &[u8]| shlex::bytes::try_quote(text).map(Vec::from).map_err(io::Error::other);
+        let complaint = format!(
+            "nvlink-rs fatal   : The shadow toolkit '{}' needs '{}', which has been moved or removed, perhaps with its \
+             Python environment. Install nvlink-rs, and renew the shadow with: {}",
+            self.directory.display(),
+            self.linker.display(),
+            self.defaults.renewal(self.directory, None)
+        );
+        let start = format!("#!/bin/sh\n# nvlink-rs stands in for CUDA {}, {identity}\nset -- ", self.release);
+        let middle = format!("{STAND_IN_OPTION} \"$0\" \"$@\"\n[ -x \"$1\" ] && exec \"$@\"\nprintf '%s\\n' ");
+        let (linker, complaint) = (word(self.linker.as_os_str().as_bytes())?, word(complaint.as_bytes())?);
+        Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
     }
 
     pub fn make(&self) -> io::Result<()> {
+        let identity = identity::of_contents(self.real);
         fs::create_dir_all(self.directory)?;
         symlink(self.real, self.directory.join(MARKER))?;
         symlink(self.release.to_string(), self.directory.join(RELEASE_MARKER))?;
-        self.cache.map(|cache| symlink(cache, self.directory.join(CACHE_MARKER))).transpose()?;
-        self.thin_lto.then(|| symlink("on", self.directory.join(THIN_MARKER))).transpose()?;
-        self.mirror(Path::new(""))?;
-        // NVIDIA's wheels have only lib, and their nvcc looks in lib64.
-        if self.real.join("lib/libcudart_static.a").exists()
-            && !self.real.join("lib64").exists()
-            && !self.real.join("targets").exists()
-        {
-            symlink(self.real.join("lib"), self.directory.join("lib64"))?;
+        symlink(identity::record(self.real, &identity), self.directory.join(IDENTITY_MARKER))?;
+        self.defaults.markers().try_for_each(|(name, text)| symlink(text, self.directory.join(name)))?;
+        if is_wheel(self.real) {
+            fs::create_dir(self.directory.join("lib"))?;
+            link_libraries(self.directory, self.real)?;
+            symlink("lib", self.directory.join("lib64"))?;
         }
+        self.mirror(Path::new(""), &self.script(&identity)?)?;
         symlink(self.linker, self.directory.join(LINKER))
     }
 
-    fn mirror(&self, folder: &Path) -> io::Result<()> {
+    fn mirror(&self, folder: &Path, script: &[u8]) -> io::Result<()> {
         for relative in entries(&self.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
             let (real, own) = (self.real.join(&relative), self.directory.join(&relative));
             if is_mirrored(&relative) && real.is_dir() {
                 fs::create_dir(own)?;
-                self.mirror(&relative)?;
-            } else if let Some(script) = is_stand_in(&relative).then(|| self.script()).flatten() {
-                fs::File::options().write(true).create_new(true).mode(0o777).open(own)?.write_all(&script)?;
-            } else if relative != Path::new(LINKER) {
+                self.mirror(&relative, script)?;
+            } else if is_stand_in(&relative) {
+                fs::File::options().write(true).create_new(true).mode(0o777).open(own)?.write_all(script)?;
+            } else if relative != Path::new(LINKER) && !own.exists() {
                 symlink(real, own)?;
             }
         }
         Ok(())
+    }
+}
+
+/// Gives each library of a wheel its own name and, for `-l` and CMake, the name without a version.
+fn link_libraries(directory: &Path, real: &Path) -> io::Result<()> {
+    let mut names = entries(&real.join("lib"))?;
+    names.sort_by(|one, other| other.cmp(one));
+    let plain = |name: &PathBuf| Some(PathBuf::from(format!("{}.so", name.to_str()?.split_once(".so.")?.0)));
+    let all = names.iter().map(|name| (name.clone(), name)).chain(names.iter().filter_map(|name| Some((plain(name)?, name))));
+    for (own, name) in all {
+        match symlink(real.join("lib").join(name), directory.join("lib").join(own)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// pip may have added a library to the toolkit. A shadow that cannot be written gets it when it is renewed.
+pub fn add_new_libraries(directory: &Path, real: &Path) {
+    let changed = |home: &Path| home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?.modified().ok();
+    if changed(directory).is_some_and(|own| Some(own) <= changed(real)) {
+        let _ = link_libraries(directory, real);
     }
 }
 
@@ -98,14 +127,13 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
     while let Some(folder) = folders.get(visited).cloned() {
         visited += 1;
         for relative in entries(&directory.join(&folder))?.into_iter().map(|name| folder.join(name)) {
-            let is_own =
-                [LINKER, RELEASE_MARKER, CACHE_MARKER, THIN_MARKER].iter().any(|own| relative == Path::new(own));
-            match directory.join(&relative).read_link() {
-                Ok(target) if is_own || target.starts_with(&real) => links.push(directory.join(relative)),
-                Err(_) if is_mirrored(&relative) && directory.join(&relative).is_dir() => folders.push(relative),
-                Err(_) if is_stand_in(&relative) && fs::read(directory.join(&relative))?.ends_with(SCRIPT_END) => {
-                    links.push(directory.join(relative))
-                }
+            let path = directory.join(&relative);
+            let is_own = [LINKER, "lib64"].iter().chain(&MARKERS).any(|own| relative == Path::new(own));
+            let is_script = |text: Vec<u8>| memchr::memmem::find(&text, STAND_IN_OPTION.as_bytes()).is_some();
+            match path.read_link() {
+                Ok(target) if is_own || target.starts_with(&real) => links.push(path),
+                Err(_) if (is_mirrored(&relative) || relative == Path::new("lib")) && path.is_dir() => folders.push(relative),
+                Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),
                 _ => return Ok(false),
             }
         }

@@ -2,6 +2,5 @@
 
 pub mod call_graph;
 pub mod map;
-mod map_text;
 pub mod statistics;
 pub mod times;

@@ -1,0 +1,44 @@
+//! A quick look at nvcc's command line. It spares compiles the dry run, and finds what a dry run would not show.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+/// Options that ask for something other than a link.
+const NOT_LINKING: &str = "c compile dc device-c dw device-w x V version h help";
+/// Options that nvcc carries out itself, so that no command in its listing shows them. A test tries every option.
+const NOT_LISTED: &str = "v verbose v2 verbose2 dryrun keep keep-dir save-temps time clean clean-targets run \
+    M generate-dependencies MM generate-nonsystem-dependencies MD generate-dependencies-with-compile \
+    MMD generate-nonsystem-dependencies-with-compile fdevice-time-trace";
+const OPTIONS_FILE: [&str; 2] = ["optf", "options-file"];
+
+pub struct Options {
+    /// The word for which the real nvcc must run the command.
+    pub obstacle: Option<String>,
+    pub may_ask_for_map: bool,
+}
+
+pub fn look_at(arguments: &[OsString]) -> Options {
+    let inherited = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
+    let mut words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
+    words.extend(inherited.iter().flat_map(|flags| flags.split_whitespace()).map(String::from));
+    let (given, mut at, mut obstacle) = (words.len(), 0, None);
+    while let Some(word) = words.get(at).cloned() {
+        at += 1;
+        let (name, value) = word.split_once('=').map_or((&*word, words.get(at).map(|next| &**next)), |(name, value)| (name, Some(value)));
+        let option = if name.starts_with('-') { name.trim_start_matches('-') } else { "" };
+        let mut is_obstacle = word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| known == option);
+        let files = if OPTIONS_FILE.contains(&option) { value } else { word.strip_prefix('@') };
+        for file in files.map(String::from).iter().flat_map(|files| files.split(',')) {
+            match (at <= given && Path::new(file).is_file()).then(|| std::fs::read_to_string(file)) {
+                Some(Ok(text)) => words.extend(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into())),
+                _ => is_obstacle = true,
+            }
+        }
+        obstacle = obstacle.or(is_obstacle.then_some(word));
+    }
+    let links = |word: &String| [".o", ".obj", ".a", "-dlink", "--device-link"].iter().any(|end| word.ends_with(end));
+    Options {
+        obstacle: obstacle.or_else(|| (!words.iter().any(links)).then(|| words.last().cloned().unwrap_or_default())),
+        may_ask_for_map: words.iter().any(|word| word.contains("--map") || word.contains("optf") || word.contains("options-file")),
+    }
+}

@@ -1,0 +1,121 @@
+//! Stands in for nvcc in a shadow toolkit. A device link of which we understand every step is done here. All else goes
+//! to the real nvcc, as all that is meant for ptxas goes to the real one.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::Command;
+
+use nvlink_rs::for_the_command::{GATHERED_MAPS, Shadow, run_in_foreground, run_quietly};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::dry_run::Listing;
+use crate::interruption::{self, REQUESTED};
+use crate::{link, nvcc_options, show, stub};
+
+struct StandIn<'s> {
+    script: &'s Path,
+    arguments: &'s [OsString],
+    shadow: Shadow,
+}
+
+fn fatal(text: &str) -> u8 {
+    show(&format!("nvlink-rs fatal   : {text}\n"));
+    1
+}
+
+fn trace(text: &str) {
+    if std::env::var_os("NVLINK_RS_TRACE").is_some_and(|value| !value.is_empty() && value != "0") {
+        show(&format!("nvlink-rs trace   : {text}\n"));
+    }
+}
+
+/// Gives the exit status, unless the real program takes this process's place.
+pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
+    let script = &script.canonicalize().unwrap_or_else(|_| script.into());
+    let stand_in = StandIn { script, arguments, shadow: Shadow::of_script(script) };
+    if let Err(complaint) = stand_in.shadow.check() {
+        return fatal(&complaint);
+    }
+    let mut real = stand_in.real_program();
+    let mut maps = None;
+    if script.ends_with("nvcc") {
+        let options = nvcc_options::look_at(arguments);
+        match options.obstacle.map_or_else(|| stand_in.whole_step(), Err) {
+            Ok(status) => return status,
+            Err(word) => trace(&format!("nvcc runs this command, with nvlink-rs as its nvlink, because of '{word}'")),
+        }
+        maps = options.may_ask_for_map.then(|| memfd_create("maps", MemfdFlags::empty()).ok()).flatten();
+    }
+    real.envs(maps.iter().map(|file| (GATHERED_MAPS, format!("/proc/self/fd/{}", file.as_raw_fd()))));
+    interruption::stop_watching();
+    let error = real.args(arguments).exec();
+    fatal(&format!("Could not run '{}': {error}", real.get_program().display()))
+}
+
+impl StandIn<'_> {
+    fn real_program(&self) -> Command {
+        let mut command = Command::new(self.shadow.real_program(self.script.file_name().unwrap_or_default()));
+        // nvcc looks for its programs beside argv[0].
+        command.arg0(self.script);
+        command
+    }
+
+    /// Gives the exit status, or the word for which the real nvcc must do the step.
+    fn whole_step(&self) -> Result<u8, String> {
+        self.shadow.has_known_release().then_some(()).ok_or("a release that nvlink-rs does not know")?;
+        interruption::watch();
+        let scratch = tempfile::Builder::new().prefix("nvlink-rs-").tempdir().or(Err("TMPDIR"))?;
+        interruption::remove_if_stuck(scratch.path());
+        // Without --keep, nvcc would remove the options files that its listing refers to.
+        let mut dry_run = self.real_program();
+        dry_run.args(["--dryrun", "--keep", "--keep-dir"]).arg(scratch.path()).args(self.arguments);
+        let text = run_quietly(dry_run, &REQUESTED).ok_or("--dryrun, which failed")?;
+        let listing = Listing::read(&text, scratch.path())?;
+        show(&listing.warnings);
+        let status = match &listing.stub.obstacle {
+            None => self.write_object(&listing),
+            Some(word) => self.compile_stub(&listing, word, &scratch.path().join("linked.fatbin"))?,
+        };
+        Ok(listing.host_link.as_ref().filter(|_| status == 0).map_or(status, |command| run_step(&listing, command)))
+    }
+
+    fn link(&self, listing: &Listing, outputs: [&OsStr; 4]) -> u8 {
+        let nvlink = self.script.with_file_name("nvlink");
+        let words = [nvlink.as_os_str()].into_iter().chain(outputs).chain(listing.link.iter().map(OsStr::new));
+        link(words.map(OsString::from).collect(), Some(self.shadow.clone()))
+    }
+
+    fn write_object(&self, listing: &Listing) -> u8 {
+        trace("nvlink-rs does the whole device-link step");
+        let visibility = if listing.stub.hides_symbols { "hidden" } else { "default" };
+        self.link(listing, ["--host-object", &listing.stub.object, "--host-visibility", visibility].map(OsStr::new))
+    }
+
+    fn compile_stub(&self, listing: &Listing, word: &str, fatbin: &Path) -> Result<u8, String> {
+        let stub = &listing.stub;
+        std::fs::write(&stub.fatbin_source, stub::fatbin_source(fatbin)).or(Err("TMPDIR"))?;
+        trace(&format!("nvlink-rs does the device-link step, and {} compiles its stub, because of '{word}'", stub.command[0]));
+        let outputs = ["--fatbin".as_ref(), fatbin.as_os_str(), "--register-link-binaries".as_ref(), stub.ids.as_os_str()];
+        let status = match self.link(listing, outputs) {
+            0 => run_step(listing, &stub.without_lto()),
+            status => status,
+        };
+        // An option that we cannot see may have put off the assembler, and the object would then lack the fatbin.
+        let size = |path: &Path| path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
+        let is_marked = || std::fs::read(&stub.object).is_ok_and(|bytes| memchr::memmem::rfind(&bytes, b"\0nvlink-rs ").is_some());
+        let is_whole = size(stub.object.as_ref()).is_none_or(|object| Some(object) > size(fatbin) && is_marked());
+        if status != 0 || is_whole { Ok(status) } else { Err(word.into()) }
+    }
+}
+
+fn run_step(listing: &Listing, words: &[String]) -> u8 {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).envs(listing.environment.iter().cloned());
+    match run_in_foreground(command, &REQUESTED) {
+        Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
+        Err(error) if error.kind() == std::io::ErrorKind::Interrupted => 1,
+        Err(error) => 126 + fatal(&format!("Could not run '{}': {error}", words[0])),
+    }
+}

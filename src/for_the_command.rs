@@ -1,0 +1,25 @@
+//! What the `nvlink-rs` command needs to stand in for nvcc. It is no part of the API.
+
+use std::io;
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::containment::process;
+use crate::diagnostics::{Problem, Result};
+pub use crate::shadow::{GATHERED_MAPS, Shadow};
+
+fn unless(cancelled: &AtomicBool) -> impl Fn() -> Result<()> {
+    || if cancelled.load(Relaxed) { Err(Problem::Cancelled.into()) } else { Ok(()) }
+}
+
+/// All that the program printed, if it succeeded.
+pub fn run_quietly(command: Command, cancelled: &AtomicBool) -> Option<String> {
+    let finished = process::run_with(command, None, &unless(cancelled)).ok()?.ok()?;
+    (!finished.is_failure() && !finished.output.contains(char::REPLACEMENT_CHARACTER)).then_some(finished.output)
+}
+
+/// The program has this process's standard streams.
+pub fn run_in_foreground(command: Command, cancelled: &AtomicBool) -> io::Result<ExitStatus> {
+    let status = process::run_in_foreground(command, &unless(cancelled)).or(Err(io::ErrorKind::Interrupted))??;
+    status.ok_or_else(|| io::Error::other("its status is lost, since SIGCHLD is ignored"))
+}

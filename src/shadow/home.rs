@@ -1,0 +1,102 @@
+//! What a shadow toolkit tells the programs that are run through it. Each setting is the text of a symbolic link.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{identity, quoted, tree};
+use crate::target::Release;
+use crate::toolkit::SHADOW_MARKER;
+
+pub(super) const RELEASE_MARKER: &str = ".nvlink-rs-release";
+pub(super) const IDENTITY_MARKER: &str = ".nvlink-rs-identity";
+pub(super) const CACHE_MARKER: &str = ".nvlink-rs-cache";
+pub(super) const THIN_MARKER: &str = ".nvlink-rs-thin-lto";
+pub(super) const MARKERS: [&str; 4] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MARKER, THIN_MARKER];
+
+/// The settings of every link through a shadow.
+#[derive(Default, Clone)]
+pub struct Defaults {
+    pub(crate) cache: Option<PathBuf>,
+    pub(crate) thin_lto: bool,
+}
+
+impl Defaults {
+    pub(super) fn markers(&self) -> impl Iterator<Item = (&str, OsString)> {
+        let cache = self.cache.iter().map(|cache| (CACHE_MARKER, cache.into()));
+        cache.chain(self.thin_lto.then(|| (THIN_MARKER, "on".into())))
+    }
+
+    /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
+    pub(super) fn renewal(&self, directory: &Path, real: Option<&Path>) -> String {
+        let option = |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
+        let thin = if self.thin_lto { " --thin-lto" } else { "" };
+        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin;
+        format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))
+    }
+}
+
+/// The shadow toolkit through which the command was called. The default is none.
+#[derive(Default, Clone)]
+pub struct Shadow {
+    directory: PathBuf,
+    pub(crate) real: Option<PathBuf>,
+    pub(crate) release: Option<Release>,
+    pub(crate) defaults: Defaults,
+    /// The link is a part of what the shadow's nvcc does in place of the real one.
+    pub(crate) stands_in_for_nvcc: bool,
+}
+
+impl Shadow {
+    fn of_program(program: &Path) -> Self {
+        let directory = program.with_file_name("..");
+        let Ok(real) = directory.join(SHADOW_MARKER).read_link() else { return Shadow::default() };
+        let marker = |name| directory.join(name).read_link().ok();
+        Shadow {
+            real: Some(real),
+            release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
+            defaults: Defaults { cache: marker(CACHE_MARKER), thin_lto: marker(THIN_MARKER).is_some() },
+            stands_in_for_nvcc: false,
+            directory,
+        }
+    }
+
+    pub(crate) fn of_this_process() -> Self {
+        // nvcc passes a bare name as argv[0], and the path of the executable has its links resolved.
+        Shadow::of_program(Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes())))
+    }
+
+    /// Of the stand-in `script`.
+    pub fn of_script(script: &Path) -> Self {
+        Shadow { stands_in_for_nvcc: true, ..Shadow::of_program(script) }
+    }
+
+    /// The real toolkit's program of this name.
+    pub fn real_program(&self, name: &OsStr) -> PathBuf {
+        self.directory.join(SHADOW_MARKER).join("bin").join(name)
+    }
+
+    /// Whether we know what its nvcc does in a device link.
+    pub fn has_known_release(&self) -> bool {
+        self.release.is_some_and(|release| !release.is_unknown())
+    }
+
+    /// Fails with what has happened to the real toolkit, and how to renew the shadow.
+    pub fn check(&self) -> Result<(), String> {
+        let Some(real) = &self.real else { return Ok(()) };
+        let record = self.directory.join(IDENTITY_MARKER).read_link();
+        let is_there = real.join("bin/nvcc").exists();
+        if is_there && record.iter().all(|record| identity::holds(&record.to_string_lossy(), real)) {
+            tree::add_new_libraries(&self.directory, real);
+            return Ok(());
+        }
+        let directory = self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone());
+        Err(format!(
+            "The toolkit in '{}' has {} since the shadow '{}' was made. Renew the shadow with: {}",
+            real.display(),
+            if is_there { "changed" } else { "been moved or removed" },
+            directory.display(),
+            self.defaults.renewal(&directory, is_there.then_some(real))
+        ))
+    }
+}
