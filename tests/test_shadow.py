@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -157,6 +158,28 @@ def test_trace_says_who_and_why(objects, flags):
     assert run(OURS, "--check", "app").stdout.startswith("ok")
 
 
+CMAKE = "-forward-unknown-to-host-compiler -O3 -DNDEBUG --generate-code=arch=compute_90,code=[compute_90,sm_90] -Xcompiler=-fPIC -Wno-deprecated-gpu-targets -shared -dlink"
+# The options that these projects' build files give to the command that makes the device link.
+PROJECTS = {
+    "NCCL": "-ccbin g++ -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_120,code=compute_120 -std=c++17 --expt-extended-lambda "
+    "-Xptxas -maxrregcount=96 -Xfatbin -compress-all -O3 -I. -I.. --compiler-options '-fPIC -fvisibility=hidden' -DNCCL_OS_LINUX -dlink",
+    "AMReX": "-Wno-deprecated-gpu-targets -m64 -maxrregcount=255 --expt-relaxed-constexpr --expt-extended-lambda --forward-unknown-to-host-compiler "
+    "-Xcudafe --diag_suppress=esa_on_defaulted_function_ignored --Werror cross-execution-space-call -lineinfo --ptxas-options=-O3 --use_fast_math "
+    "--Werror ext-lambda-captures-this --display-error-number --diag-error 20092 --generate-code arch=compute_90,code=sm_90 -ccbin=g++ "
+    "-Xcompiler='-Werror=return-type -gdwarf-4 -O3 -finline-limit=43210 -std=c++17 -pthread' --std=c++17 -DBL_SPACEDIM=3 -DAMREX_USE_CUDA -DNDEBUG -I. -lm",
+    "Kokkos": "-ccbin g++ -extended-lambda -Wext-lambda-captures-this -arch=sm_90 --relocatable-device-code=true -O3 -DNDEBUG -DKOKKOS_DEPENDENCE "
+    "-Xlinker -rpath,/opt/lib -ldl -Xcompiler -fopenmp",
+    "hypre": f"{CMAKE} -lineinfo --extended-lambda -lcudadevrt -lcudart_static -lrt -lpthread -ldl",
+    "LightGBM": f"{CMAKE} -Xcompiler=-fopenmp -Xcompiler=-Wall -lineinfo",
+}
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_commands_of_real_projects_are_ours(objects, project):
+    make_shadow()
+    assert "does the whole" in run(NVCC, *shlex.split(PROJECTS[project]), *objects, "-o", "out", env=TRACE).stderr
+
+
 @pytest.mark.parametrize("flags", [[], ["--keep"], ["--keep", "-t2"], ["-dlto"]])
 def test_map_covers_each_target(flags):
     make_shadow()
@@ -186,10 +209,11 @@ def options_of(nvcc):
 
 
 def traces(nvcc, words, objects):
+    """The real nvcc too is told that it lies in the shadow."""
     shutil.rmtree("work", ignore_errors=True)
     os.makedirs("work/folder")
     Path("work/empty").touch()
-    done = subprocess.run([nvcc, "-arch=compute_90", "-code=sm_90", *words, *(f"../{name}" for name in objects)], cwd="work", capture_output=True, text=True, errors="replace", env=TRACE)
+    done = subprocess.run([os.path.abspath(NVCC), "-arch=compute_90", "-code=sm_90", *words, *(f"../{name}" for name in objects)], executable=nvcc, cwd="work", capture_output=True, text=True, errors="replace", env=TRACE)
     return done, (done.returncode, bool(done.stdout), sorted(map(str, Path("work").rglob("*"))))
 
 
@@ -203,4 +227,4 @@ def test_no_option_of_nvcc_leaves_a_trace_that_we_omit(release, mode):
         done, left = traces(ours, [mode, option], ["main.o", "scale.o"])
         if "nvlink-rs does" in done.stderr and left != (wanted := traces(real, [mode, option], ["main.o", "scale.o"])[1]):
             omitted[option] = (left, wanted)
-    assert len(options) > 130 and omitted == {}
+    assert len(options) > 130 and not omitted, str(omitted)

@@ -91,7 +91,8 @@ impl Listing {
 
     fn read_fatbinary(&mut self, command: &[String], images: &[String], scratch: &Path) -> Understood<()> {
         let is_image = |word: &&String| word.starts_with("--image3=");
-        let is_debug = |words: &[String]| words.iter().any(|word| word == "-g" || word == "--debug" || word == "-debug");
+        let is_debug =
+            |words: &[String]| words.iter().any(|word| word == "-g" || word == "--debug" || word == "-debug");
         require(command[0] == "fatbinary", &command[0])?;
         require(command.iter().filter(is_image).eq(images), command.iter().rfind(is_image).unwrap_or(&command[0]))?;
         require(is_debug(command) == is_debug(&self.link), "-g")?;
@@ -102,7 +103,9 @@ impl Listing {
                 ("--create" | "--embedded-fatbin", file) if Path::new(file).starts_with(scratch) => {}
                 ("--ident", ident) => self.link.extend(["--fatbin-ident".into(), ident.into()]),
                 ("-compress-all" | "--compress-all", "") => self.link.push("--compress-all".into()),
-                ("--compress-mode" | "-compress-mode", name @ ("default" | "speed" | "balance" | "size" | "none")) if mode.is_none() => {
+                ("--compress-mode" | "-compress-mode", name @ ("default" | "speed" | "balance" | "size" | "none"))
+                    if mode.is_none() =>
+                {
                     mode = Some(name)
                 }
                 ("-compress" | "--compress", "false") if mode.is_none() => mode = Some("none"),
@@ -127,7 +130,9 @@ fn expanded(command: Vec<String>, scratch: &Path) -> Understood<Vec<String>> {
 /// nvcc gives each command to a shell. We do not, so the shell must have nothing to do but to split it.
 fn words(line: &str) -> Understood<Vec<String>> {
     // With --threads, nvcc collects each command's output in files.
-    let collected = line.rsplit_once(" > ").filter(|(_, files)| files.contains("_stdout 2>") && files.trim_end().ends_with("_stderr"));
+    let collected = line
+        .rsplit_once(" > ")
+        .filter(|(_, files)| files.contains("_stdout 2>") && files.trim_end().ends_with("_stderr"));
     let line = collected.map_or(line, |(command, _)| command);
     let (mut letters, mut quote, mut start) = (line.char_indices(), None, 0);
     while let Some((at, letter)) = letters.next() {

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// Options that ask for something other than a link.
-const NOT_LINKING: &str = "c compile dc device-c dw device-w x V version h help";
+const NOT_LINKING: &str = "c compile dc device-c dw device-w x V version h help M generate-dependencies \
+    MM generate-nonsystem-dependencies";
 /// Options that nvcc carries out itself, so that no command in its listing shows them. A test tries every option.
 const NOT_LISTED: &str = "v verbose v2 verbose2 dryrun keep keep-dir save-temps time clean clean-targets run \
-    M generate-dependencies MM generate-nonsystem-dependencies MD generate-dependencies-with-compile \
-    MMD generate-nonsystem-dependencies-with-compile fdevice-time-trace";
+    fdevice-time-trace noprof dont-use-profile r host-relocatable-link";
 const OPTIONS_FILE: [&str; 2] = ["optf", "options-file"];
 
 pub struct Options {
@@ -24,13 +24,18 @@ pub fn look_at(arguments: &[OsString]) -> Options {
     let (given, mut at, mut obstacle) = (words.len(), 0, None);
     while let Some(word) = words.get(at).cloned() {
         at += 1;
-        let (name, value) = word.split_once('=').map_or((&*word, words.get(at).map(|next| &**next)), |(name, value)| (name, Some(value)));
+        let (name, value) = word
+            .split_once('=')
+            .map_or((&*word, words.get(at).map(|next| &**next)), |(name, value)| (name, Some(value)));
         let option = if name.starts_with('-') { name.trim_start_matches('-') } else { "" };
-        let mut is_obstacle = word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| known == option);
+        let mut is_obstacle =
+            word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| known == option);
         let files = if OPTIONS_FILE.contains(&option) { value } else { word.strip_prefix('@') };
         for file in files.map(String::from).iter().flat_map(|files| files.split(',')) {
             match (at <= given && Path::new(file).is_file()).then(|| std::fs::read_to_string(file)) {
-                Some(Ok(text)) => words.extend(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into())),
+                Some(Ok(text)) => {
+                    words.extend(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into()))
+                }
                 _ => is_obstacle = true,
             }
         }
@@ -39,6 +44,8 @@ pub fn look_at(arguments: &[OsString]) -> Options {
     let links = |word: &String| [".o", ".obj", ".a", "-dlink", "--device-link"].iter().any(|end| word.ends_with(end));
     Options {
         obstacle: obstacle.or_else(|| (!words.iter().any(links)).then(|| words.last().cloned().unwrap_or_default())),
-        may_ask_for_map: words.iter().any(|word| word.contains("--map") || word.contains("optf") || word.contains("options-file")),
+        may_ask_for_map: words
+            .iter()
+            .any(|word| word.contains("--map") || word.contains("optf") || word.contains("options-file")),
     }
 }

@@ -96,15 +96,20 @@ impl StandIn<'_> {
     fn compile_stub(&self, listing: &Listing, word: &str, fatbin: &Path) -> Result<u8, String> {
         let stub = &listing.stub;
         std::fs::write(&stub.fatbin_source, stub::fatbin_source(fatbin)).or(Err("TMPDIR"))?;
-        trace(&format!("nvlink-rs does the device-link step, and {} compiles its stub, because of '{word}'", stub.command[0]));
-        let outputs = ["--fatbin".as_ref(), fatbin.as_os_str(), "--register-link-binaries".as_ref(), stub.ids.as_os_str()];
+        trace(&format!(
+            "nvlink-rs does the device-link step, and {} compiles its stub, because of '{word}'",
+            stub.command[0]
+        ));
+        let outputs =
+            ["--fatbin".as_ref(), fatbin.as_os_str(), "--register-link-binaries".as_ref(), stub.ids.as_os_str()];
         let status = match self.link(listing, outputs) {
             0 => run_step(listing, &stub.without_lto()),
             status => status,
         };
         // An option that we cannot see may have put off the assembler, and the object would then lack the fatbin.
         let size = |path: &Path| path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
-        let is_marked = || std::fs::read(&stub.object).is_ok_and(|bytes| memchr::memmem::rfind(&bytes, b"\0nvlink-rs ").is_some());
+        let is_marked =
+            || std::fs::read(&stub.object).is_ok_and(|bytes| memchr::memmem::rfind(&bytes, b"\0nvlink-rs ").is_some());
         let is_whole = size(stub.object.as_ref()).is_none_or(|object| Some(object) > size(fatbin) && is_marked());
         if status != 0 || is_whole { Ok(status) } else { Err(word.into()) }
     }

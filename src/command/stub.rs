@@ -15,11 +15,12 @@ const HARMLESS_FEATURES: &str = "PIC pic PIE pie openmp openmp-simd exceptions r
 const HARMLESS_STARTS: &str = "-I -L -l -O -W -std= -stdlib= -march= -mtune= -mcpu= -msse -mssse -mavx -mfpmath= -gdwarf \
     -ftree- -fno-tree- -fdiagnostics-color -fdiagnostics-show -fmessage-length= -fmax-errors= -ftemplate- -fconstexpr- \
     -fstack-protector -fno-stack-protector -fstack-clash -fcf-protection -ffile-prefix-map= -fdebug-prefix-map= \
-    -fmacro-prefix-map= -flto= -fuse-ld= -fopenmp= -ffp-contract= -frandom-seed=";
+    -fmacro-prefix-map= -flto= -fuse-ld= -fopenmp= -ffp-contract= -frandom-seed= -finline-limit=";
 /// The macros by which nvcc tells the stub what to include, and what to do beside.
 const FATBIN_MACRO: &str = "FATBINFILE";
 const IDS_MACRO: &str = "REGISTERLINKBINARYFILE";
-const EMPTY_MACROS: [&str; 3] = ["__NV_EXTRA_INITIALIZATION=", "__NV_EXTRA_FINALIZATION=", "__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__"];
+const EMPTY_MACROS: [&str; 3] =
+    ["__NV_EXTRA_INITIALIZATION=", "__NV_EXTRA_FINALIZATION=", "__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__"];
 /// How the names start that the stub pastes together or takes from the files that it includes.
 const NAMES_IN_INCLUDES: [&str; 6] = ["__cudaRegister", "__CUDAFATBIN", "__fat", "FATBIN", "fatbin", "STD_OS_"];
 

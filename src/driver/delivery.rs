@@ -33,7 +33,8 @@ impl Delivery {
 
     /// Adds `rows` to a table, which starts with `header`.
     pub fn append(&mut self, kind: OutputKind, name: &Path, header: &str, rows: &str, workers: &Workers) -> Result<()> {
-        let (file, is_new) = if self.in_memory { (PendingFile::in_memory(name), true) } else { PendingFile::appending(name)? };
+        let (file, is_new) =
+            if self.in_memory { (PendingFile::in_memory(name), true) } else { PendingFile::appending(name)? };
         file.draw(0, &[if is_new { header } else { "" }, rows].concat(), workers)?;
         self.files.insert(0, (kind, file));
         Ok(())
@@ -43,7 +44,8 @@ impl Delivery {
         workers.check_cancelled()?;
         if self.in_memory {
             self.files.sort_by_key(|&(kind, _)| kind as u32);
-            let keep = |(kind, file): (_, PendingFile)| Output { kind, path: file.name.clone(), bytes: file.into_bytes() };
+            let keep =
+                |(kind, file): (_, PendingFile)| Output { kind, path: file.name.clone(), bytes: file.into_bytes() };
             self.outcome.outputs.extend(self.files.drain(..).map(keep));
         }
         self.files.sort_by_key(|(_, file)| file.turn());

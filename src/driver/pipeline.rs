@@ -73,7 +73,9 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         if let Some(finished) = finished {
             self.map(|| match config.compile.emit_ptx {
                 true => Ok(Map::empty(config.target_name())),
-                false => Map::of_cubin(config.target_name(), finished).map_err(|flaw| flaw.in_file("the result of LTO")),
+                false => {
+                    Map::of_cubin(config.target_name(), finished).map_err(|flaw| flaw.in_file("the result of LTO"))
+                }
             })?;
             units.reverse(); // nvlink registers a whole program's modules from last to first
             let dialect = Dialect::new(origin::release_of(finished).unwrap_or(Release::DEFAULT), config.arch);

@@ -66,7 +66,9 @@ impl StackChains {
             callees.max_by_key(|&callee| (depth(callee), reach.are_in_one_cycle(node, callee)))
         };
         let calls = |node: &NodeId| reach.is_reached(*node) && !live.reasons[*node].is_idle();
-        StackChains((0..graph.node_count()).map(|node| Some(NodeId::new(node)).filter(calls).and_then(deepest)).collect())
+        StackChains(
+            (0..graph.node_count()).map(|node| Some(NodeId::new(node)).filter(calls).and_then(deepest)).collect(),
+        )
     }
 
     /// Each function from `kernel` on, and whether it is called through a pointer. A cycle ends with its first again.

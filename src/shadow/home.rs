@@ -29,7 +29,8 @@ impl Defaults {
 
     /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
     pub(super) fn renewal(&self, directory: &Path, real: Option<&Path>) -> String {
-        let option = |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
+        let option =
+            |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
         let thin = if self.thin_lto { " --thin-lto" } else { "" };
         let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin;
         format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))

@@ -6,8 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// The files that decide what nvcc makes of a source. A cache follows the headers itself.
-const COMPILER_FILES: [&str; 7] =
-    ["bin/nvcc", "bin/nvcc.profile", "bin/cudafe++", "nvvm/bin/cicc", "bin/ptxas", "bin/fatbinary", "bin/crt/link.stub"];
+const COMPILER_FILES: [&str; 7] = [
+    "bin/nvcc",
+    "bin/nvcc.profile",
+    "bin/cudafe++",
+    "nvvm/bin/cicc",
+    "bin/ptxas",
+    "bin/fatbinary",
+    "bin/crt/link.stub",
+];
 
 fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Result<()>) -> String {
     let mut hasher = blake3::Hasher::new();

@@ -49,7 +49,11 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
     let defaults = Defaults { cache, thin_lto: *thin_lto };
     Tree { directory: &directory, real: &real, linker, release, defaults: &defaults }.make().map_err(failed)?;
-    let scope = if release.is_unknown() { "Only the link itself is ours: the rest of the step needs a known release.\n" } else { "" };
+    let scope = if release.is_unknown() {
+        "Only the link itself is ours: the rest of the step needs a known release.\n"
+    } else {
+        ""
+    };
     let proof = match linker_of(&directory.join("bin/nvcc"), workers)? {
         Ok(found) if found.canonicalize().is_ok_and(|found| found == linker) => {
             "A dry run of its nvcc uses nvlink-rs.".into()
@@ -74,7 +78,8 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
 
 /// A build cache may know a compiler by its size and its time in whole seconds, so a new script needs a later second.
 fn outlast_second_of(script: &Path) {
-    let age = script.symlink_metadata().and_then(|found| found.modified()).map(|made| SystemTime::now().duration_since(made));
+    let age =
+        script.symlink_metadata().and_then(|found| found.modified()).map(|made| SystemTime::now().duration_since(made));
     if let Ok(Ok(age)) = age {
         std::thread::sleep(Duration::from_millis(1020).saturating_sub(age));
     }

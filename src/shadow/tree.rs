@@ -101,7 +101,8 @@ fn link_libraries(directory: &Path, real: &Path) -> io::Result<()> {
     let mut names = entries(&real.join("lib"))?;
     names.sort_by(|one, other| other.cmp(one));
     let plain = |name: &PathBuf| Some(PathBuf::from(format!("{}.so", name.to_str()?.split_once(".so.")?.0)));
-    let all = names.iter().map(|name| (name.clone(), name)).chain(names.iter().filter_map(|name| Some((plain(name)?, name))));
+    let all =
+        names.iter().map(|name| (name.clone(), name)).chain(names.iter().filter_map(|name| Some((plain(name)?, name))));
     for (own, name) in all {
         match symlink(real.join("lib").join(name), directory.join("lib").join(own)) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
@@ -113,7 +114,8 @@ fn link_libraries(directory: &Path, real: &Path) -> io::Result<()> {
 
 /// pip may have added a library to the toolkit. A shadow that cannot be written gets it when it is renewed.
 pub fn add_new_libraries(directory: &Path, real: &Path) {
-    let changed = |home: &Path| home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?.modified().ok();
+    let changed =
+        |home: &Path| home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?.modified().ok();
     if changed(directory).is_some_and(|own| Some(own) <= changed(real)) {
         let _ = link_libraries(directory, real);
     }
@@ -132,7 +134,9 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
             let is_script = |text: Vec<u8>| memchr::memmem::find(&text, STAND_IN_OPTION.as_bytes()).is_some();
             match path.read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(path),
-                Err(_) if (is_mirrored(&relative) || relative == Path::new("lib")) && path.is_dir() => folders.push(relative),
+                Err(_) if (is_mirrored(&relative) || relative == Path::new("lib")) && path.is_dir() => {
+                    folders.push(relative)
+                }
                 Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),
                 _ => return Ok(false),
             }

@@ -35,6 +35,8 @@ NCCL_TARGETS = [75, 80, 90, 100, 110, 120]
 HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Share | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
 # The jobs of a thin LTO link. Each stage waits for the one before.
 LTO_STAGES = ["survey of a module", "thin job", "batch of kernels"]
+# What CMake gives to the device link in a Release build.
+RELEASE_FLAGS = "-forward-unknown-to-host-compiler -O3 -DNDEBUG -Xcompiler=-fPIC -Wno-deprecated-gpu-targets -shared -dlink".split()
 DIFFERENT = "DIFFERENT"
 
 
@@ -127,7 +129,7 @@ def whole_steps() -> Lines:
     }
     for name, job in jobs.items():
         outputs = {toolkit(): shadow.with_name("reference.o"), shadow: shadow.with_name("candidate.o")}
-        commands = [[f"{home}/bin/nvcc", "-dlink", *job.arguments, "-o", str(output)] for home, output in outputs.items()]
+        commands = [[f"{home}/bin/nvcc", *RELEASE_FLAGS, *job.arguments, "-o", str(output)] for home, output in outputs.items()]
         nvidia, ours = side_by_side(*(Command(words, job.directory) for words in commands))
         if b"nvl_record_module" not in outputs[shadow].read_bytes():
             sys.exit(f"{name}: the shadow left the step to nvcc")

@@ -13,7 +13,9 @@ const FILE: &str = "LTO";
 impl<'m> Map<'m> {
     pub fn of_cubin(target: String, cubin: &'m [u8]) -> Checked<Self> {
         let file = ElfFile64::<LE>::parse(cubin)?;
-        let contents = |section: ElfSection64<'m, '_, LE>| Some((section.name_bytes().ok()?, (section.size(), section.data().ok()?)));
+        let contents = |section: ElfSection64<'m, '_, LE>| {
+            Some((section.name_bytes().ok()?, (section.size(), section.data().ok()?)))
+        };
         let sections: HashMap<&[u8], (u64, &[u8])> = file.sections().filter_map(contents).collect();
         let section = move |prefix: &str, name: &[u8]| sections.get(&*[prefix.as_bytes(), name].concat()).copied();
         let size = |name| section(name, b"").unwrap_or_default().0;
@@ -39,19 +41,32 @@ impl<'m> Map<'m> {
             }
             // A function inside a kernel's code is named `$kernel$function`.
             let demangled = demangle(name.rsplit(|&byte| byte == b'$' && kind == "function").next().unwrap_or(name));
-            map.symbols.push(Symbol { demangled, file: FILE, kind, name: String::from_utf8_lossy(name), size: symbol.size() });
+            map.symbols.push(Symbol {
+                demangled,
+                file: FILE,
+                kind,
+                name: String::from_utf8_lossy(name),
+                size: symbol.size(),
+            });
         }
         let records = attribute::records(section(".nv.info", b"").unwrap_or_default().1);
         let needs: HashMap<_, _> = records.map(|record| ((record.code, record.word(0)), record.word(1))).collect();
         map.kernels = Kernels {
             describe: Box::new(move |index| {
                 let (symbol, name) = kernels[index];
-                let (need, size) = (|code| needs.get(&(code, symbol)).copied(), |prefix| section(prefix, name).unwrap_or_default().0);
+                let (need, size) =
+                    (|code| needs.get(&(code, symbol)).copied(), |prefix| section(prefix, name).unwrap_or_default().0);
                 let mut own = attribute::records(section(".nv.info.", name).unwrap_or_default().1);
                 let stack = need(attribute::MIN_STACK_SIZE).filter(|&bytes| bytes != u32::MAX);
                 Kernel {
-                    barriers: own.find(|record| record.code == attribute::NUM_BARRIERS).map_or(0, |record| record.value().into()),
-                    constant: Constant { functions: Vec::new(), literals: size(".nv.constant2."), parameters: size(".nv.constant0.") },
+                    barriers: own
+                        .find(|record| record.code == attribute::NUM_BARRIERS)
+                        .map_or(0, |record| record.value().into()),
+                    constant: Constant {
+                        functions: Vec::new(),
+                        literals: size(".nv.constant2."),
+                        parameters: size(".nv.constant0."),
+                    },
                     demangled: demangle(name),
                     file: FILE,
                     name: String::from_utf8_lossy(name),

@@ -52,10 +52,16 @@ fn write_totals(map: &Map, out: &mut impl Write) -> io::Result<()> {
     let functions = map.symbols.iter().filter(|symbol| symbol.kind == "function" && !symbol.name.starts_with('$'));
     let rows = [
         (of_kind("kernel").sum(), format!("of code in {}", counted(map.kernels.code_sizes.len(), "kernel"))),
-        (functions.clone().map(|symbol| symbol.size).sum(), format!("of code in {}", counted(functions.count(), "other function"))),
+        (
+            functions.clone().map(|symbol| symbol.size).sum(),
+            format!("of code in {}", counted(functions.count(), "other function")),
+        ),
         (map.global_bytes, "of global memory".into()),
         (map.constant_bytes, "of constant memory".into()),
-        (map.removed.iter().map(|symbol| symbol.size).sum(), format!("removed, in {}", counted(map.removed.len(), "symbol"))),
+        (
+            map.removed.iter().map(|symbol| symbol.size).sum(),
+            format!("removed, in {}", counted(map.removed.len(), "symbol")),
+        ),
     ];
     rows.iter().try_for_each(|(bytes, what)| writeln!(out, "  {:>11}  {what}", Bytes(*bytes)))
 }
@@ -74,8 +80,16 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
         let (name, user) = (names.of(&variable.name), names.of(&variable.used_by));
         writeln!(out, "    {:>11}  {name}, used by {user}", Bytes(variable.size))?;
     }
-    writeln!(out, "  constant   {} of parameters, {} of literals", Bytes(constant.parameters), Bytes(constant.literals))?;
-    constant.functions.iter().try_for_each(|each| writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function)))
+    writeln!(
+        out,
+        "  constant   {} of parameters, {} of literals",
+        Bytes(constant.parameters),
+        Bytes(constant.literals)
+    )?;
+    constant
+        .functions
+        .iter()
+        .try_for_each(|each| writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function)))
 }
 
 fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
