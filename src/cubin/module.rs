@@ -298,10 +298,9 @@ pub struct Summary {
     pub shared_align: u32,
     /// Where code refers to a symbol that [`Symbol::is_placed_by_use`].
     pub placed_uses: Vec<(u32, u32)>,
-    /// The code and each word of the attributes that kernels inherit, unless it could not change theirs.
+    /// The code and each word of the attributes that kernels inherit, unless it could not change theirs, and of the
+    /// lists of externs. They are in the file's order.
     pub heritable: Vec<(u32, (u8, u32))>,
-    /// The entries of the functions' lists of externs.
-    pub externs: Vec<(u32, u32)>,
     pub has_literals: bool,
     /// It has an attribute that only modules of one release may share.
     pub is_release_bound: bool,

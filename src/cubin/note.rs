@@ -18,6 +18,9 @@ pub const VERSION_NOTE_NAME: &str = ".note.nv.cuver";
 pub const TOOL_NAME: &str = "nvlink-rs";
 pub const TOOL_BUILD: &str = concat!("Build nvlink-rs_", env!("CARGO_PKG_VERSION"));
 
+/// How long those two are together in every release of nvlink. Our entry is padded to the same length.
+const NVLINK_NAME_AND_BUILD: usize = "nvlink".len() + "Build cuda_13.0.r13.0/compiler.00000000_0".len();
+
 /// The virtual architecture in either CUDA note.
 pub fn read_virtual_sm(note: &[u8]) -> Checked<u16> {
     Ok(u16_at(note, HEADER_SIZE + 2).ok_or("the CUDA note is cut short")?)
@@ -59,7 +62,8 @@ pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8]
         body.extend((strings.len() as u32).to_le_bytes());
         strings.extend(text.iter().chain(&[0]));
     }
-    body.extend(strings);
+    body.extend(&strings);
+    body.resize(body.len() + NVLINK_NAME_AND_BUILD - TOOL_NAME.len() - TOOL_BUILD.len(), 0);
     note(TOOL_NOTE, body)
 }
 

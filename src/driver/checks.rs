@@ -13,6 +13,7 @@ use crate::link::ids::SymbolId;
 use crate::link::layout::BANK_SIZE;
 use crate::link::liveness::Liveness;
 use crate::link::program::{Body, Program};
+use crate::link::resources::Inherited;
 use crate::link::register_records::RegisterRecords;
 use crate::link::{Linked, compat, usage};
 use crate::target::Dialect;
@@ -130,7 +131,7 @@ pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     for node in program.nodes.ids().filter(|&node| !config.reserve_system_shared && linked.live.has(node)) {
         let inherited = linked.live.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
         let own = program.body(node).and_then(|body| body.attribute(attribute::RESERVED_SMEM_USED));
-        if own.is_some() || inherited.iter().any(|(code, _)| *code == attribute::RESERVED_SMEM_USED) {
+        if own.is_some() || inherited.iter().any(|found| found.code == attribute::RESERVED_SMEM_USED) {
             report.error(Problem::ReservedShared(name(node)), || vec!["--disable-smem-reservation forbids it".into()]);
         }
     }
@@ -202,7 +203,7 @@ pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     let records = OnceCell::new();
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
-        let is_excluded = |&(code, _): &(u8, _)| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
+        let is_excluded = |&Inherited { code, .. }: &_| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
         if needs.inherited.iter().any(is_excluded) {
             report.error(Problem::MixedCtaGroups(name(kernel)), || limits::cta_groups(linked, kernel));
         }

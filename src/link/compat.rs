@@ -17,9 +17,9 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
     let mut distinct: Vec<&Module> =
         program.modules.iter().map(|module| &**module).filter(|module| module.compat.is_some()).collect();
     distinct.dedup_by_key(|module| module.compat);
-    let mut out = Vec::new();
+    let mut merged_records = Vec::new();
     if dialect.header == Header::InfoNote {
-        Attribute::small(Form::Byte, SPECIFIC, (dialect.arch.variant == Variant::Specific).into()).write(&mut out);
+        merged_records.push(Attribute::small(Form::Byte, SPECIFIC, (dialect.arch.variant == Variant::Specific).into()));
     }
     for rule in dialect.compat_rules() {
         let values = || distinct.iter().map(|module| find(module, rule.code).map(|found| found.short));
@@ -29,11 +29,15 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
             Missing::Value(default) => values().map(|value| value.unwrap_or(default)).reduce(rule.merge),
             Missing::Ignored | Missing::Removes => values().flatten().reduce(rule.merge),
         };
-        merged.into_iter().for_each(|value| Attribute::small(rule.form, rule.code, value).write(&mut out));
+        merged_records.extend(merged.map(|value| Attribute::small(rule.form, rule.code, value)));
     }
-    if let Some(mask) = fast_path_mask(linked) {
-        Attribute { form: Form::Sized, code: FAST_PATH, short: 8, payload: &mask.to_le_bytes() }.write(&mut out);
-    }
+    let mask = fast_path_mask(linked).map(u64::to_le_bytes);
+    merged_records.extend(mask.iter().map(|mask| Attribute { form: Form::Sized, code: FAST_PATH, short: 8, payload: mask }));
+    // Each stands where the inputs first have it.
+    let codes = || distinct.iter().flat_map(|module| attribute::records(module.compat.unwrap_or_default()));
+    merged_records.sort_by_key(|record| (record.code != SPECIFIC, codes().position(|found| found.code == record.code).unwrap_or(usize::MAX)));
+    let mut out = Vec::new();
+    merged_records.iter().for_each(|record| record.write(&mut out));
     out
 }
 

@@ -3,7 +3,8 @@
 use foldhash::{HashMap, HashSet};
 
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
-use crate::cubin::{Function, Module, NONE, Part, Plane, Section, Summary, Symbol, attribute};
+use crate::cubin::relocation::Relocation;
+use crate::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Summary, Symbol, attribute};
 use crate::diagnostics::Invariant;
 
 /// A symbol as one module has it.
@@ -144,6 +145,12 @@ impl<'a> Program<'a> {
         let mut ranges: Vec<_> = inside.map(|symbol| symbol.value..symbol.value + symbol.size).collect();
         ranges.sort_unstable_by_key(|range| range.start);
         Ranges(ranges)
+    }
+
+    /// A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
+    pub fn drops_relocation(&self, module: ModuleId, section: &Section, beaten: &Ranges, entry: &Relocation) -> bool {
+        let is_bank = matches!(section.role, Role::Pool(PoolKind::Constant | PoolKind::Addresses));
+        beaten.contains(entry.offset) && (!is_bank || self.is_beaten(module, entry.symbol))
     }
 
     /// The copy of a function that has this symbol.

@@ -34,32 +34,31 @@ pub enum ConflictKind<'a> {
 
 /// The order in which nvlink merges a module's symbols. Its vectors are reused for the next module.
 #[derive(Default)]
-struct Order {
-    /// These three come one after another. An index can come again.
-    functions: Vec<u32>,
-    variables: Vec<u32>,
-    sections: Vec<u32>,
-    section_symbols: Vec<Option<u32>>,
+pub struct MergeOrder {
+    /// Each symbol, after the symbol of its section if it is a variable. An index can come again.
+    functions: Vec<(Option<u32>, u32)>,
+    variables: Vec<(Option<u32>, u32)>,
+    sections: Vec<(Option<u32>, u32)>,
 }
 
-impl Order {
-    fn plan(&mut self, module: &Module) {
+impl MergeOrder {
+    /// Those of functions and variables. The other sections follow.
+    pub fn symbols(&self) -> impl Iterator<Item = &(Option<u32>, u32)> {
+        self.functions.iter().chain(&self.variables)
+    }
+
+    pub fn plan(&mut self, module: &Module) {
         [&mut self.functions, &mut self.variables, &mut self.sections].into_iter().for_each(Vec::clear);
-        self.section_symbols.clear();
-        self.section_symbols.resize(module.sections.len(), None);
-        let symbols = || (0..).zip(&module.symbols);
-        for (index, symbol) in symbols().filter(|(_, symbol)| symbol.kind() == elf::STT_SECTION) {
-            self.section_symbols[symbol.section as usize] = Some(index);
-        }
-        // A section's symbol is created right after its function, or right before its first variable.
-        for (index, symbol) in symbols() {
-            let section = self.section_symbols.get(symbol.section as usize).copied().flatten().unwrap_or(index);
+        // A section's symbol is created right after its function, or right before its first variable that counts.
+        for (index, symbol) in (0..).zip(&module.symbols) {
+            let section = module.section_of(symbol).map(|section| section.symbol).filter(|&symbol| symbol != NONE);
             match symbol.kind() {
-                elf::STT_FUNC => self.functions.extend([index, section]),
-                elf::STT_SECTION => self.sections.extend([section, index]),
-                _ => self.variables.extend([section, index]),
+                elf::STT_FUNC => self.functions.extend([(None, index), (None, section.unwrap_or(index))]),
+                elf::STT_SECTION => self.sections.push((section, index)),
+                _ => self.variables.push((section, index)),
             }
         }
+        self.sections.sort_by_key(|&(_, index)| module.symbols[index as usize].section);
     }
 }
 
@@ -69,7 +68,7 @@ pub struct Resolver<'a> {
     names: HashTable<(u32, SymbolId)>,
     /// Each common variable's place in `Program::commons`.
     commons: HashMap<SymbolId, usize>,
-    order: Order,
+    order: MergeOrder,
     conflicts: Vec<Conflict<'a>>,
     compares_header_registers: bool,
     merges_parameter_banks: bool,
@@ -112,8 +111,12 @@ impl<'a> Resolver<'a> {
         program.beaten.resize(start + count, false);
         let mut order = std::mem::take(&mut self.order);
         order.plan(&self.program.modules[id]);
-        for index in order.functions.iter().chain(&order.variables).chain(&order.sections).copied() {
-            if self.program.id(id, index) == unset {
+        for &(section, index) in order.symbols().chain(&order.sections) {
+            let is_new = |resolver: &Self, index| resolver.program.id(id, index) == unset;
+            if let Some(section) = section.filter(|&section| is_new(self, section) && !self.will_be_beaten(Site { module: id, index })) {
+                self.merge(Site { module: id, index: section });
+            }
+            if is_new(self, index) {
                 self.merge(Site { module: id, index });
             }
         }
@@ -127,6 +130,11 @@ impl<'a> Resolver<'a> {
     fn find(&self, symbol: &Symbol) -> Option<SymbolId> {
         let same = |&(hash, id): &(u32, SymbolId)| hash == symbol.hash && self.program.symbol(id).name == symbol.name;
         self.names.find(widen(symbol.hash), same).map(|&(_, id)| id)
+    }
+
+    fn will_be_beaten(&self, site: Site) -> bool {
+        let symbol = self.program.at(site);
+        symbol.is_weak() && self.find(symbol).is_some_and(|id| matches!(self.replaces(site, id), Ok(false)))
     }
 
     fn merge(&mut self, site: Site) {

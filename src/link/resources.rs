@@ -1,9 +1,11 @@
 //! What each kernel needs because of the functions that it reaches: registers, stack, barriers and more.
 
-use foldhash::HashMap;
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::graph::Graph;
-use super::ids::{Id, NodeId, SymbolId};
+use super::ids::{Id, ModuleId, NodeId, SymbolId};
 use super::liveness::Liveness;
 use super::program::{Code, Program};
 use super::reach::Reach;
@@ -28,16 +30,31 @@ pub struct Needs {
     pub registers: Peak,
     /// The deepest chain of frames, and the function with the largest frame on it. `None` with recursion.
     pub stack: Option<Peak>,
-    /// The attributes that are merged from the functions: each code with its words.
-    pub inherited: Vec<(u8, Vec<u32>)>,
-    /// What the driver must resolve for this kernel: system calls, and kernels whose addresses are used.
-    pub externs: Vec<SymbolId>,
+    pub inherited: Vec<Inherited>,
+    pub externs: Externs,
+}
+
+/// An attribute that is merged from the functions. nvlink adds it to the kernel when it reads the first function's, so
+/// the records that a kernel gains stand in the order of `position`.
+#[derive(Debug, Clone)]
+pub struct Inherited {
+    pub code: u8,
+    pub words: Vec<u32>,
+    pub position: u32,
+}
+
+/// What the driver must resolve for a kernel: system calls, and kernels whose addresses are used.
+#[derive(Debug, Clone, Default)]
+pub struct Externs {
+    pub symbols: Vec<SymbolId>,
+    /// As in [`Inherited`].
+    pub position: u32,
 }
 
 impl Needs {
     /// The merged value of an attribute that holds one number.
     pub fn value(&self, code: u8) -> u32 {
-        self.inherited.iter().find(|(found, _)| *found == code).map_or(0, |(_, words)| words[0])
+        self.inherited.iter().find(|found| found.code == code).map_or(0, |found| found.words[0])
     }
 }
 
@@ -70,15 +87,17 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
     let holder = |node| live.sole_kernel.unwrap_or(node);
     let is_recomputed = |code| attribute::known_row(code).inheritance.is_some_and(|how| how.needs_recompiling);
-    let heritable = program.gather(|summary| &summary.heritable, |_, value| Some(value));
-    let held = |(node, (code, word))| {
-        let merge = dialect.inheritance(attribute::known_row(code))?;
-        let follows_calls = merge == Merge::Deepest
-            || is_recomputed(code)
-            || code == attribute::NUM_BARRIERS && dialect.barriers_in_section_flags;
-        Some(Held { code, merge, holder: if follows_calls { node } else { holder(node) }, word })
-    };
-    let mut values: Vec<_> = heritable.into_iter().filter(|&(node, _)| live.has(node)).filter_map(held).collect();
+    let (mut values, mut externs) = (Vec::new(), Vec::new());
+    for (position, (module, node, (code, word))) in (0..).zip(read_in_order(program, live)) {
+        if code == attribute::EXTERNS {
+            externs.push((node, program.id(module, word), position));
+        } else if let Some(merge) = dialect.inheritance(attribute::known_row(code)) {
+            let follows_calls = merge == Merge::Deepest
+                || is_recomputed(code)
+                || code == attribute::NUM_BARRIERS && dialect.barriers_in_section_flags;
+            values.push(Held { code, merge, holder: if follows_calls { node } else { holder(node) }, word, position });
+        }
+    }
     // Yet that kernel keeps its own value of these two. The second is merged before unused kernels are removed.
     let keeps_mask =
         dialect.sole_kernel_keeps_mma_mask && program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
@@ -90,25 +109,84 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
         });
     }
     if let Some(mask) = dialect.unknown_mma_mask {
-        values.extend(
-            live.aliases.iter().filter_map(|&(_, alias)| held((alias, (attribute::SPARSE_MMA_MASK, mask.into())))),
-        );
+        let code = attribute::SPARSE_MMA_MASK;
+        let held = |&(_, alias): &_| Held { code, merge: Merge::Or, holder: holder(alias), word: mask.into(), position: u32::MAX };
+        values.extend(live.aliases.iter().map(held));
     }
     values.sort_by_key(|value| value.code);
     for same_code in values.chunk_by(|one, other| one.code == other.code) {
         let is_direct = is_recomputed(same_code[0].code) && same_code.iter().any(|value| value.word != 0);
         let direct = is_direct.then(|| Reach::by_direct_calls(graph, live));
-        for (needs, words) in needs.iter_mut().zip(inherit(program, direct.as_ref().unwrap_or(reach), same_code)) {
-            if !words.is_empty() {
-                needs.inherited.push((same_code[0].code, words));
-            }
+        let reach = direct.as_ref().unwrap_or(reach);
+        let firsts = first_positions(program, reach, same_code);
+        for ((needs, words), position) in needs.iter_mut().zip(inherit(program, reach, same_code)).zip(firsts) {
+            needs.inherited.extend((!words.is_empty()).then_some(Inherited { code: same_code[0].code, words, position }));
         }
     }
-    let external = |module, index| Some(program.id(module, index)).filter(|&symbol| stays_external(program, symbol));
-    let externs = program.gather(|summary| &summary.externs, external).into_iter();
-    let externs: Vec<_> = externs.filter(|&(node, _)| live.has(node)).map(|(node, id)| (holder(node), id)).collect();
-    needs.iter_mut().zip(distinct_reached(reach, &externs)).for_each(|(needs, externs)| needs.externs = externs);
+    gather_externs(program, live, reach, &externs, &mut needs);
     needs
+}
+
+/// Each word of the live functions' heritable attributes, in the order in which nvlink reads them: that of the inputs
+/// or, for a sole kernel, from the last record to the first.
+fn read_in_order(program: &Program, live: &Liveness) -> Vec<(ModuleId, NodeId, (u8, u32))> {
+    let of_modules = program.modules.entries().flat_map(|(id, module)| {
+        let chosen = module.summary.heritable.iter().filter(move |&&(function, _)| program.is_chosen(id, function));
+        chosen.map(move |&(function, item)| (id, program.node(id, function), item))
+    });
+    let mut words = Vec::from_iter(of_modules.filter(|&(_, node, _)| live.has(node)));
+    if live.sole_kernel.is_some() {
+        words.reverse();
+        words.chunk_by_mut(|one, next| (one.1, one.2.0) == (next.1, next.2.0)).for_each(<[_]>::reverse);
+    }
+    words
+}
+
+/// `listed` has each word of each function's list, with its position. A kernel's own come first.
+fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(NodeId, SymbolId, u32)], needs: &mut [Needs]) {
+    let mut seen = HashSet::default();
+    for &(node, symbol, _) in listed {
+        let Some(kernel) = live.kernel_index(node) else { continue };
+        needs[kernel].externs.symbols.extend(Some(symbol).filter(|&symbol| stays_external(program, symbol) && seen.insert((kernel, symbol))));
+    }
+    let mut held: HashMap<NodeId, Vec<_>> = HashMap::default();
+    for &(node, symbol, position) in listed.iter().filter(|&&(_, symbol, _)| stays_external(program, symbol)) {
+        held.entry(live.sole_kernel.unwrap_or(node)).or_default().push((symbol, position));
+    }
+    if held.is_empty() {
+        return;
+    }
+    let reached = reach.fold(|node| held.get(&node).map(|own| earliest(own.clone())), join_earliest, join_earliest);
+    for (kernel, (reached, Needs { externs, .. })) in reached.iter().zip(needs).enumerate() {
+        let mut reached = reached.as_deref().unwrap_or_default().to_vec();
+        reached.sort_unstable_by_key(|&(_, position)| position);
+        externs.position = reached.first().map_or(0, |&(_, position)| position);
+        externs.symbols.extend(reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol))));
+    }
+}
+
+/// Symbols in their own order, each with the first position at which it is listed.
+type Earliest = Rc<[(SymbolId, u32)]>;
+
+fn earliest(mut listed: Vec<(SymbolId, u32)>) -> Earliest {
+    listed.sort();
+    listed.dedup_by_key(|&mut (symbol, _)| symbol);
+    listed.into()
+}
+
+fn join_earliest(one: Option<Earliest>, other: Option<Earliest>) -> Option<Earliest> {
+    match (one, other) {
+        (Some(one), Some(other)) if !Rc::ptr_eq(&one, &other) => Some(earliest([one, other].concat())),
+        (one, other) => one.or(other),
+    }
+}
+
+/// For each kernel, the position of the first value that it reaches.
+fn first_positions(program: &Program, reach: &Reach, values: &[Held]) -> Vec<u32> {
+    // The default of 0 must lose, so the positions are inverted.
+    let mut own = vec![0; program.nodes.len()];
+    values.iter().for_each(|value| own[value.holder.index()] = own[value.holder.index()].max(!value.position));
+    reach.fold(|node| own.get(node.index()).copied().unwrap_or(0), u32::max, u32::max).into_iter().map(|inverted| !inverted).collect()
 }
 
 /// A word of an attribute that kernels inherit.
@@ -117,6 +195,7 @@ struct Held {
     merge: Merge,
     holder: NodeId,
     word: u32,
+    position: u32,
 }
 
 /// The merged words of one attribute for each kernel; none where it does not apply.

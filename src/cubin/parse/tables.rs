@@ -140,9 +140,7 @@ impl<'a> Reader<'a> {
         match (row.inheritance.map(|inheritance| inheritance.merge), attribute.code) {
             (Some(Merge::Union | Merge::Move), _) => summary.heritable.extend(words(attribute.payload).map(heritable)),
             (Some(_), _) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
-            (_, attribute::EXTERNS) => {
-                summary.externs.extend(words(attribute.payload).map(|symbol| (function.symbol, symbol)))
-            }
+            (_, attribute::EXTERNS) => summary.heritable.extend(words(attribute.payload).map(heritable)),
             (_, attribute::MAXREG_COUNT) => _ = function.max_registers.get_or_insert(attribute.value()),
             _ => {}
         }

@@ -42,6 +42,8 @@ pub struct Banks {
     /// In the order of the live kernels.
     pub kernels: Vec<KernelBanks>,
     pub literals: HashMap<NodeId, Literals>,
+    /// A kernel and a function whose literals go into its bank, in nvlink's order.
+    pub copies_of_literals: Vec<(NodeId, NodeId)>,
     /// The offset of the losing copy that was placed last.
     pub last_losing_copy: u64,
     /// Every texture, sampler and surface, in the order of their slots.
@@ -70,7 +72,7 @@ impl Banks {
             reach.is_reached(node) && !program.nodes[node].is_kernel && !banks.literals[&node].stands_alone
         });
         functions.reverse();
-        banks.place_literals(reach, &functions);
+        banks.place_literals(reach, &live.kernels, &functions);
         banks.place_textures(subject, uses);
         banks
     }
@@ -119,7 +121,7 @@ impl Banks {
         functions
     }
 
-    fn place_literals(&mut self, reach: &Reach, functions: &[NodeId]) {
+    fn place_literals(&mut self, reach: &Reach, kernels: &[NodeId], functions: &[NodeId]) {
         let callers = holders(&reach.collect(&functions.iter().copied().zip(0..).collect::<Vec<_>>()), functions.len());
         for (item, function) in functions.iter().enumerate() {
             let Some(literals) = self.literals.get_mut(function) else { continue };
@@ -130,8 +132,9 @@ impl Banks {
             if let [_, .., (_, last)] = &literals.copies[..] {
                 self.last_losing_copy = literals.offset + last.start;
             }
-            for &kernel in callers.get(item) {
+            for &kernel in callers.get(item).iter().rev() {
                 let bank = &mut self.kernels[kernel as usize];
+                self.copies_of_literals.push((kernels[kernel as usize], *function));
                 bank.functions.push(*function);
                 bank.literals = Extent { size: all_banks.size.next_multiple_of(all_banks.align), ..all_banks };
             }

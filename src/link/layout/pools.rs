@@ -67,6 +67,16 @@ impl<'a> Pools<'a> {
         self.by_name.get(name).copied()
     }
 
+    /// The pool of the machine plane that holds the same things; for one of that plane, itself.
+    pub fn machine_twin(&self, id: PoolId) -> Option<PoolId> {
+        let pool = &self.pools[id];
+        match pool.kind {
+            _ if pool.plane() == Plane::Machine => Some(id),
+            PoolKind::Unloaded(_) => self.named(pool.name.strip_prefix(elf::MERCURY_PREFIX.as_bytes())?),
+            kind => self.pools.ids().find(|&other| (self.pools[other].kind, self.pools[other].plane()) == (kind, Plane::Machine)),
+        }
+    }
+
     fn add_module(&mut self, program: &Program<'a>, id: ModuleId, pruned: Vec<(u32, Pruned)>) -> Result<()> {
         let module = &program.modules[id];
         let mut pruned = pruned.into_iter().peekable();

@@ -10,7 +10,7 @@ use super::ids::{ModuleId, NodeId, SymbolId};
 use super::layout::{Contribution, Pruned};
 use crate::config::Config;
 use crate::cubin::relocation::{self, Action, Field, Kind, Relocation};
-use crate::cubin::{Flaw, PoolKind, Role, Section, Space, TableKind, Unloaded, elf};
+use crate::cubin::{Flaw, Section, Space, TableKind, Unloaded, elf};
 use crate::diagnostics::Result;
 use capsule_map::CapsuleMap;
 use decide::Decision;
@@ -42,6 +42,11 @@ pub struct Relocated {
 }
 
 impl Relocated {
+    pub fn lists(&mut self) -> [&mut Vec<Outgoing>; 3] {
+        let [rel, rela] = self.kept.as_mut_array();
+        [rel, rela, &mut self.applied]
+    }
+
     pub fn keep(&mut self, entry: Outgoing) {
         self.kept[TableKind::for_addend(entry.addend)].push(entry);
     }
@@ -89,12 +94,6 @@ pub fn relocate(
         }
         _ => Default::default(),
     };
-    // A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
-    let is_beaten = |entry: &Relocation| {
-        beaten.contains(entry.offset)
-            && (!matches!(section.role, Role::Pool(PoolKind::Constant | PoolKind::Addresses))
-                || program.is_beaten(module, entry.symbol))
-    };
     // These debug tables have an entry for each copy of a function, not one that any copy can serve.
     let drops_losing_copies = !linked.dialect.relocates_losing_debug_entries
         && matches!(section.unloaded(), Some(Unloaded::Frames | Unloaded::Lines));
@@ -108,7 +107,7 @@ pub fn relocate(
         applied: Default::default(),
     };
     let entries = program.modules[module].relocations_of(section).chain(added.iter().copied());
-    let is_taken = |entry: &Relocation| !is_beaten(entry) && placed.cut.is_none_or(|cut| entry.offset < cut);
+    let is_taken = |entry: &Relocation| !program.drops_relocation(module, section, &beaten, entry) && placed.cut.is_none_or(|cut| entry.offset < cut);
     entries.filter(is_taken).try_for_each(|entry| relocator.apply(entry, out))?;
     // The applied ones are listed in the order of the input's tables.
     let mut tables = [TableKind::Rel, TableKind::Rela];

@@ -18,15 +18,15 @@ use crate::link::relocate::{Outgoing, Placed, Relocated, relocate};
 
 /// One thread's output for the current module, and the buffers that it reuses.
 #[derive(Default)]
-pub struct Draft<'l> {
+pub struct Buffers<'l> {
     contents: Contents<'l>,
     table: Vec<u8>,
     bump: Bump<'l>,
 }
 
-impl<'l> Draft<'l> {
-    /// Appends what `write` makes to a section or to its companion.
-    fn append(
+impl<'l> Buffers<'l> {
+    /// Puts what `write` makes at the start of a section or of its companion.
+    fn prepend(
         &mut self,
         arena: &Arena<'l>,
         section: SectionId,
@@ -35,7 +35,7 @@ impl<'l> Draft<'l> {
     ) -> Result<()> {
         self.table.clear();
         write(&mut self.table);
-        self.contents.append(section, companion, self.bump.copy(arena, &self.table)?);
+        self.contents.prepend(section, companion, self.bump.copy(arena, &self.table)?);
         Ok(())
     }
 }
@@ -48,7 +48,7 @@ pub struct ContentWriter<'w, 'l, 'a> {
     pub symbols: &'w Symbols<'l, 'a>,
     pub relocated: &'w mut Relocated,
     pub arena: &'w Arena<'l>,
-    pub out: &'w mut Draft<'l>,
+    pub out: &'w mut Buffers<'l>,
 }
 
 impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
@@ -71,18 +71,18 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             )?;
             self.flush_relocations(id, None, target, false)?;
         }
-        let writer = AttributeWriter { linked: self.linked, symbols: self.symbols };
+        let writer = AttributeWriter { is_executable: self.form.is_executable(), linked: self.linked, symbols: self.symbols };
         for &plane in module.planes() {
             if let Some(section) = self.sections.attributes[plane] {
                 self.out
-                    .append(self.arena, section, None, |out| self.form.module_attributes(&writer, id, plane, out))?;
+                    .prepend(self.arena, section, None, |out| writer.module(id, plane, out))?;
             }
         }
         for (node, body) in live.written_functions(program, id) {
             for &plane in module.planes().iter().filter(|&&plane| body.part(plane, Part::Attributes).is_some()) {
                 if let Some(code) = self.sections.part(node, plane, Part::Code) {
-                    self.out.append(self.arena, code, Some(Companion::Attributes), |out| {
-                        self.form.function_attributes(&writer, node, plane, out)
+                    self.out.prepend(self.arena, code, Some(Companion::Attributes), |out| {
+                        writer.function(node, plane, out)
                     })?;
                 }
             }
@@ -93,7 +93,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         if let Some(notes) = &self.sections.notes
             && self.form.passes_on_tool_notes()
         {
-            self.out.contents.append(notes.tools, None, module.tool_notes);
+            self.out.contents.append(notes.tools, module.tool_notes);
         }
         Ok(self.out.contents.take())
     }
@@ -106,8 +106,12 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             let kernel = self.linked.live.kernel_index(node);
             if part == Part::Literals {
                 for &function in kernel.map_or(&[node][..], |kernel| &layout.banks.kernels[kernel].functions) {
+                    let starts = self.relocated.lists().map(|list| list.len());
                     self.literals(target, function, plane)?;
+                    self.relocated.lists().into_iter().zip(starts).for_each(|(list, start)| list[start..].reverse());
                 }
+                // Each function's relocations are listed from the last to the first, but the functions in their order.
+                self.relocated.lists().into_iter().for_each(|list| list.reverse());
             } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
                 self.copy(
                     target,
@@ -186,7 +190,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 offset,
                 bytes,
                 patches,
-                is_appended: false,
+                end: None,
                 companion: None,
             });
         }
@@ -217,7 +221,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         for (companion, entries) in kept.chain([(Companion::Resolved, applied)]) {
             if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
                 let write_all = |out: &mut Vec<u8>| entries.drain(..).rev().for_each(|entry| write(&entry, out));
-                self.out.append(self.arena, section, Some(companion), write_all)?;
+                self.out.prepend(self.arena, section, Some(companion), write_all)?;
             }
         }
         let Some(lost) = lost else { return Ok(()) };

@@ -26,6 +26,13 @@ impl Bytes<'_> {
     }
 }
 
+/// nvlink lists attributes and relocations from the last that it read to the first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Front,
+    Back,
+}
+
 /// Bytes for a section.
 #[derive(Clone)]
 pub struct Piece<'l> {
@@ -34,8 +41,8 @@ pub struct Piece<'l> {
     pub bytes: Bytes<'l>,
     /// A range of [`Contents::patches`].
     pub patches: Range<u32>,
-    /// It goes at the end of the section or of its companion, so its offset is found later.
-    pub is_appended: bool,
+    /// It joins the section or its companion at this end, so its offset is found later.
+    pub end: Option<End>,
     pub companion: Option<Companion>,
 }
 
@@ -48,9 +55,17 @@ pub struct Contents<'l> {
 }
 
 impl<'l> Contents<'l> {
-    pub fn append(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
+    pub fn append(&mut self, section: SectionId, bytes: &'l [u8]) {
+        self.add(End::Back, section, None, bytes);
+    }
+
+    pub fn prepend(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
+        self.add(End::Front, section, companion, bytes);
+    }
+
+    fn add(&mut self, end: End, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
         let bytes = Bytes::Ready(bytes);
-        self.pieces.push(Piece { section, offset: 0, bytes, patches: 0..0, is_appended: true, companion });
+        self.pieces.push(Piece { section, offset: 0, bytes, patches: 0..0, end: Some(end), companion });
     }
 
     /// Moves everything into vectors of the exact size, and keeps the grown ones for the next module.

@@ -1,22 +1,19 @@
 //! Where the file of a final link differs from that of `-r`.
 
-use super::attributes::AttributeWriter;
-use super::placement::{Segment, Spans};
+use crate::cubin::elf::{STB_GLOBAL, STT_CUDA_OBJECT, STT_OBJECT};
 use crate::cubin::{Plane, Symbol};
 use crate::link::Linked;
-use crate::link::ids::{ModuleId, NodeId, SymbolId};
+use crate::link::ids::SymbolId;
 use crate::link::layout::Extent;
 use crate::link::relocate::Deferral;
 use crate::link::resources::Needs;
 
 pub trait Form: Deferral + Sync {
-    fn file_type(&self) -> u16;
+    /// Whether the driver can load it. It then has segments, and its kernels have the attributes of their callees.
+    fn is_executable(&self) -> bool;
 
     /// The type of a section whose inputs had `input_kind`, and which the driver would load as `loaded_kind`.
     fn section_kind(&self, input_kind: u32, loaded_kind: u32) -> u32;
-
-    /// The program headers, which will stand at `table_offset`.
-    fn segments(&self, linked: &Linked, spans: &Spans, table_offset: u64) -> Vec<Segment>;
 
     fn has_relocation_actions(&self, linked: &Linked) -> bool;
 
@@ -49,9 +46,17 @@ pub trait Form: Deferral + Sync {
 
     /// What a kernel is said to need because of its callees; `None` if it keeps its own figures.
     fn needs<'l>(&self, linked: &'l Linked, kernel: usize) -> Option<&'l Needs>;
+}
 
-    /// A module's part of the program-wide `.nv.info`.
-    fn module_attributes(&self, writer: &AttributeWriter, id: ModuleId, plane: Plane, out: &mut Vec<u8>);
-
-    fn function_attributes(&self, writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut Vec<u8>);
+/// A symbol at its place in the output, as both forms start from it. One without a place has no section and no value.
+pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
+    let Linked { dialect, program, layout, .. } = linked;
+    let (value, info) = (layout.offset(program, id, plane).unwrap_or(0), program.symbol(id).info);
+    let mut symbol = Symbol { value, info, ..*program.symbol_in(plane, id) };
+    if symbol.is_bank_size() {
+        (symbol.value, symbol.info) = (layout.bank_size(), STT_CUDA_OBJECT);
+    } else if symbol.is_supplied() || symbol.is_unified_table() {
+        symbol.info = STB_GLOBAL << 4 | if dialect.reserved_symbols_are_typed { STT_CUDA_OBJECT } else { STT_OBJECT };
+    }
+    symbol
 }

@@ -86,13 +86,15 @@ impl<'a> Sections<'a> {
         let rank = if plane == Plane::Mercury { Rank::Mercury } else { rank };
         // nvlink makes the table of a kernel's texture slots itself, and gives it no flags.
         let links = companion != Companion::Rel || name.middle != Prefix::Parameters;
-        self.all.push(Section {
+        let id = self.all.push(Section {
             flags: flags & SHF_MERCURY | if links { SHF_INFO_LINK } else { 0 },
             entry_size,
             link: self.symbol_tables[plane],
             info: Info::Section(target),
             ..Section::new(Name { outer, middle, stem: name.stem }, kind, rank, align)
-        })
+        });
+        self.companions[target][companion] = Some(id);
+        id
     }
 }
 

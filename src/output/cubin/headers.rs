@@ -4,7 +4,8 @@ use object::elf::{self, FileHeader64, Ident, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of};
 
 use super::Plan;
-use super::placement::{HEADER_SIZE, SEGMENT_SIZE, Segment};
+use super::placement::HEADER_SIZE;
+use super::segments::{SEGMENT_SIZE, Segment};
 use super::section::{Info, Section};
 use crate::cubin::elf::*;
 use crate::link::ids::SectionId;
@@ -42,7 +43,7 @@ impl Plan<'_, '_> {
                 abi_version,
                 padding: [0; 7],
             },
-            e_type: U16::new(LE, elf::FileType(self.form.file_type())),
+            e_type: U16::new(LE, elf::FileType(if self.form.is_executable() { ET_EXEC } else { ET_REL })),
             e_machine: U16::new(LE, elf::Machine(EM_CUDA)),
             e_version: U32::new(LE, version),
             e_entry: U64::new(LE, 0),
@@ -85,7 +86,7 @@ impl Plan<'_, '_> {
             Info::Function(node, top) => u32::from(top) << 24 | self.symbols.function_index(node),
         };
         SectionHeader64 {
-            sh_name: U32::new(LE, self.section_names[id]),
+            sh_name: U32::new(LE, self.history.section_names[id]),
             sh_type: U32::new(LE, elf::SectionType(kind)),
             sh_flags: U64::new(LE, elf::SectionFlags(flags.into())),
             sh_addr: U64::new(LE, 0),

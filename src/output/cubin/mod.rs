@@ -9,6 +9,7 @@ mod executable;
 mod form;
 mod function_sections;
 mod headers;
+mod history;
 mod notes;
 mod numbering;
 mod pieces;
@@ -16,6 +17,7 @@ mod placement;
 mod relocatable;
 mod section;
 mod sections;
+mod segments;
 mod strings;
 mod symbol_table;
 mod symbols;
@@ -24,8 +26,6 @@ pub use executable::Executable;
 pub use form::Form;
 pub use relocatable::Relocatable;
 
-use enum_map::EnumMap;
-
 use super::canvas::{Canvas, Render, Scratch};
 use crate::config::Config;
 use crate::cubin::Plane;
@@ -33,16 +33,17 @@ use crate::cubin::elf::SYMBOL_SIZE;
 use crate::diagnostics::{Problem, Result};
 use crate::input::Arena;
 use crate::link::Linked;
-use crate::link::ids::{Id, ModuleId, SectionId, Table};
+use crate::link::ids::{Id, ModuleId, SectionId};
 use crate::link::program::Program;
 use crate::workers::Workers;
+use attributes::AttributeWriter;
 use calls::Calls;
 use content_writer::ContentWriter;
+use history::History;
 use pieces::{Batch, Pieces};
 use placement::Placement;
-use section::{Info, Name};
+use section::Info;
 use sections::Sections;
-use strings::Strings;
 use symbols::{Count, Symbols};
 
 const MODULES_PER_THREAD: usize = 16;
@@ -66,12 +67,10 @@ pub struct Plan<'l, 'a> {
     linked: &'l Linked<'a>,
     sections: Sections<'a>,
     symbols: Symbols<'l, 'a>,
-    calls: Calls<'a>,
+    calls: Calls,
     pieces: Pieces<'l>,
     placement: Placement,
-    /// The offsets in the string tables; for symbols, in each plane.
-    section_names: Table<SectionId, u32>,
-    symbol_names: Vec<EnumMap<Plane, u32>>,
+    history: History<'a>,
     jobs: Vec<Job>,
 }
 
@@ -108,21 +107,23 @@ impl<'l, 'a> Plan<'l, 'a> {
                 };
                 writer.module(ModuleId::new(index))
             })?;
-        contents.insert(0, notes::contents(config, linked, &sections, host_file, arena.storage));
+        let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
+        let stack_sizes = arena.storage.keep(AttributeWriter { is_executable: form.is_executable(), linked, symbols: &symbols }.stack_sizes());
+        sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
+        contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(is_wide);
 
-        let (mut section_strings, mut strings) = (Strings::new(None), Strings::new(None));
-        let section_names = section_strings.add_section_names(&sections);
-        let symbol_names = strings.add_symbol_names(linked, &sections, &symbols);
-        let calls = Calls::new(form, linked, &symbols, &mut strings);
-        size_tables(&mut sections, &symbols, &calls, section_strings.size, strings.size);
-        let placement = Placement::new(form, linked, &sections);
-        if placement.section_headers > MAX_FILE_SIZE || section_strings.size.max(strings.size) > u32::MAX.into() {
+        let history = history::replay(form, linked, &sections, &symbols);
+        let calls = Calls::new(form, linked, &symbols, &history.signatures);
+        let name_sizes = [history.strings.section_names.size, history.strings.symbol_names.size];
+        size_tables(&mut sections, &symbols, &calls, name_sizes);
+        let placement = Placement::new(form, linked, &sections, &history);
+        if placement.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
         let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(Plan { form, linked, sections, symbols, calls, pieces, placement, section_names, symbol_names, jobs })
+        Ok(Plan { form, linked, sections, symbols, calls, pieces, placement, history, jobs })
     }
 
     /// Goes on at the start of `section`.
@@ -142,7 +143,7 @@ fn modules_per_thread(program: &Program) -> usize {
 }
 
 /// Sizes the sections that have no pieces.
-fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, section_names: u64, strings: u64) {
+fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [section_names, strings]: [u64; 2]) {
     let mut generate =
         |id: SectionId, size| (sections.all[id].is_generated, sections.all[id].extent.size) = (true, size);
     generate(sections.section_names, section_names);
@@ -190,19 +191,11 @@ impl Render for Plan<'_, '_> {
     }
 
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
-        let sections = &self.sections;
+        let (program, sections, strings) = (&self.linked.program, &self.sections, &self.history.strings);
         match &self.jobs[part] {
             Job::Headers => self.write_headers(canvas),
-            Job::SectionNames => {
-                Strings::new(Some(self.enter(sections.section_names, canvas))).add_section_names(sections);
-            }
-            Job::SymbolNames => {
-                let mut strings = Strings::new(Some(self.enter(sections.strings, canvas)));
-                strings.add_symbol_names(self.linked, sections, &self.symbols);
-                for &signature in &self.calls.signatures {
-                    strings.add(Name::plain(signature));
-                }
-            }
+            Job::SectionNames => strings.write(&strings.section_names, program, sections, self.enter(sections.section_names, canvas)),
+            Job::SymbolNames => strings.write(&strings.symbol_names, program, sections, self.enter(sections.strings, canvas)),
             Job::Symbols(plane) => self.write_symbols(*plane, canvas),
             Job::Calls => {
                 let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];

@@ -20,7 +20,7 @@ pub fn contents<'l>(
     storage: &'l Storage,
 ) -> Contents<'l> {
     let (dialect, mut contents) = (&linked.dialect, Contents::default());
-    let mut add = |section, bytes: Vec<u8>| contents.append(section, None, storage.keep(bytes));
+    let mut add = |section, bytes: Vec<u8>| contents.append(section, storage.keep(bytes));
     if let Some(notes) = &sections.notes {
         let output_name =
             config.verbose_note.then(|| config.outputs.cubin.as_ref()?.file_name()).flatten().unwrap_or_default();
@@ -37,7 +37,7 @@ pub fn contents<'l>(
         add(section, RELOCATION_ACTIONS.into());
     }
     for section in sections.host.into_values().flatten() {
-        contents.append(section, None, host_file.unwrap_or_default());
+        contents.append(section, host_file.unwrap_or_default());
     }
     contents
 }

@@ -8,9 +8,9 @@ use super::sections::Sections;
 use super::symbols::{Count, Entry, Symbols};
 use crate::config::Config;
 use crate::cubin::elf::{MERCURY_PREFIX, STT_SECTION};
-use crate::cubin::{Part, Plane, Role, Space};
+use crate::cubin::{Part, Plane, PoolKind, Role, Space};
 use crate::link::Linked;
-use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
+use crate::link::ids::{Id, ModuleId, NodeId, SectionId, SymbolId, Table};
 use crate::link::layout::UNPLACED;
 use crate::target::TableSymbols;
 
@@ -56,9 +56,13 @@ pub fn number<'l, 'a>(
                 numbering.symbols.indices[program.id(module, 0)] = numbering.add(Entry::Nameless);
                 lacks_mark = false;
             }
+            let symbol = program.symbol(id);
+            if symbol.kind() == STT_SECTION && matches!(symbol.role, Role::Pool(PoolKind::Unloaded(_))) {
+                numbering.add_debug_sections(module, symbol.section);
+            }
             numbering.add_input_symbol(id);
         }
-        numbering.add_debug_sections(module);
+        numbering.add_debug_sections(module, u32::MAX);
         start = end;
     }
     numbering.add_created();
@@ -108,8 +112,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         if program.symbol(id).kind() == STT_SECTION {
             self.add_input_section(id);
         } else if self.keeps(id) {
-            let is_localized = program.symbol(id).space() == Space::Shared && self.form.localizes(self.linked, id);
-            match program.symbols[id].listed_as_local || is_localized {
+            match self.symbols.is_listed_as_local(self.form, id) {
                 true => self.symbols.indices[id] = self.add(Entry::Named(id)),
                 false => self.globals.push(id),
             }
@@ -140,9 +143,9 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
     }
 
     /// A module's empty debug table has no symbol, but it can get one if another module fills it.
-    fn add_debug_sections(&mut self, module: ModuleId) {
+    fn add_debug_sections(&mut self, module: ModuleId, before: u32) {
         let (pools, sections) = (&self.linked.layout.pools, self.sections);
-        for contribution in pools.of_module(module) {
+        for contribution in pools.of_module(module).iter().take_while(|contribution| contribution.section < before) {
             let pool = sections.pools[contribution.pool];
             let section = &sections.all[pool];
             if section.rank == Rank::Debug && section.extent.size > 0 && self.section_indices[pool] == 0 {
@@ -157,17 +160,18 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
 
         let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
-        for twins in [sections.host, sections.call_graph, sections.prototypes] {
+        self.add_section(sections.host[Plane::Machine], sections.host[Plane::Mercury]);
+        self.add_section(common, None);
+        for twins in [sections.call_graph, sections.prototypes] {
             self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);
         }
-        self.add_section(common, None);
         self.add_section(sections.overlay, None);
-        for &kernel in &live.kernels {
+        for id in self.in_order_of_kernels(|numbering| &mut numbering.slot_banks) {
+            self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
+        }
+        for &(kernel, _) in &layout.banks.copies_of_literals {
             let literals = |plane| sections.part(kernel, plane, Part::Literals);
             self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
-        }
-        for id in std::mem::take(&mut self.slot_banks) {
-            self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
         }
         self.add_section(sections.actions, None);
         for &kernel in live
@@ -180,13 +184,24 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
+    /// Takes a list of the symbols of parameter banks.
+    fn in_order_of_kernels(&mut self, list: fn(&mut Self) -> &mut Vec<SymbolId>) -> Vec<SymbolId> {
+        let mut banks = std::mem::take(list(self));
+        banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|(kernel, _)| self.code_symbol(kernel)));
+        banks
+    }
+
+    fn code_symbol(&self, function: NodeId) -> Option<u32> {
+        self.sections.own_part(function, Plane::Machine, Part::Code).map(|code| self.section_indices[code])
+    }
+
     fn finish(mut self) -> Symbols<'l, 'a> {
         let locals = self.symbols.entries.len() as u32;
         for id in std::mem::take(&mut self.globals) {
             self.symbols.indices[id] = self.add(Entry::Named(id));
         }
         self.symbols.counts = enum_map! { _ => Count { all: self.symbols.entries.len(), locals } };
-        for id in std::mem::take(&mut self.last) {
+        for id in self.in_order_of_kernels(|numbering| &mut numbering.last) {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
             let all = self.symbols.entries.len();
             let locals = if self.linked.dialect.counts_late_locals { all as u32 } else { locals };

@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
-use enum_map::EnumMap;
-
-use super::contents::{Bytes, Contents, Piece};
+use super::contents::{Bytes, Contents, End, Piece};
 use super::placement::Placement;
-use super::section::{Companion, Info};
+use super::section::Info;
 use super::sections::Sections;
 use crate::cubin::relocation::Field;
 use crate::cubin::{Part, Plane, elf};
 use crate::diagnostics::Result;
-use crate::link::ids::{Lists, SectionId, Table};
+use crate::link::ids::{Lists, SectionId};
 use crate::link::relocate::Patch;
 use crate::output::canvas::{CHUNK_SIZE, Canvas, Scratch};
 
@@ -32,8 +30,6 @@ pub struct Pieces<'l> {
     contents: Vec<Contents<'l>>,
     /// In the file's order, once they are sorted.
     order: Lists<Address>,
-    /// The pieces of applied relocations, which nvlink lists from the last module to the first.
-    resolved: Vec<Address>,
 }
 
 /// Runs of neighbouring pieces, with the contents whose images must be unpacked for them.
@@ -46,30 +42,22 @@ pub struct Batch {
 impl<'l> Pieces<'l> {
     /// Creates the companions that the pieces ask for, and gives each appended piece its offset in its section.
     pub fn new(mut contents: Vec<Contents<'l>>, sections: &mut Sections) -> Self {
-        let mut companions: Table<SectionId, EnumMap<Companion, Option<SectionId>>> =
-            vec![Default::default(); sections.all.len()].into();
-        let append = |piece: &mut Piece, sections: &mut Sections| {
+        sections.companions = vec![Default::default(); sections.all.len()].into();
+        for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces) {
+            if let Some(kind) = piece.companion {
+                let companion = sections.companion(piece.section, kind);
+                piece.section = companion.unwrap_or_else(|| sections.add_companion(piece.section, kind));
+            }
+        }
+        let mut add = |piece: &mut Piece| {
             let size = &mut sections.all[piece.section].extent.size;
             piece.offset = std::mem::replace(size, *size + piece.bytes.len() as u64);
         };
-        let mut resolved = Vec::new();
-        for (outer, contents) in (0..).zip(&mut contents) {
-            for (inner, piece) in (0..).zip(&mut contents.pieces).filter(|(_, piece)| piece.is_appended) {
-                if let Some(kind) = piece.companion {
-                    let companion = &mut companions[piece.section][kind];
-                    piece.section = *companion.get_or_insert_with(|| sections.add_companion(piece.section, kind));
-                }
-                match piece.companion {
-                    Some(Companion::Resolved) => resolved.push(Address { outer, inner }),
-                    _ => append(piece, sections),
-                }
-            }
+        for end in [End::Back, End::Front] {
+            let pieces = contents.iter_mut().flat_map(|contents| &mut contents.pieces).filter(|piece| piece.end == Some(end));
+            if end == End::Back { pieces.for_each(&mut add) } else { pieces.rev().for_each(&mut add) }
         }
-        resolved.reverse();
-        for &Address { outer, inner } in &resolved {
-            append(&mut contents[outer as usize].pieces[inner as usize], sections);
-        }
-        Pieces { contents, order: Lists::default(), resolved }
+        Pieces { contents, order: Lists::default() }
     }
 
     fn at(&self, Address { outer, inner }: Address) -> &Piece<'l> {
@@ -78,11 +66,12 @@ impl<'l> Pieces<'l> {
 
     /// Sorts the pieces, and divides them into batches.
     pub fn arrange(&mut self, sections: &Sections, placement: &Placement) -> Vec<Batch> {
-        let all = self.contents.iter().zip(0..).flat_map(|(contents, outer)| {
-            contents.pieces.iter().zip(0..).map(move |(piece, inner)| (piece, Address { outer, inner }))
+        let all = self.contents.iter().enumerate().flat_map(|(outer, contents)| {
+            let address = move |inner| Address { outer: outer as u32, inner: inner as u32 };
+            contents.pieces.iter().enumerate().map(move |(inner, piece)| (piece, address(inner)))
         });
-        let in_order = all.filter(|(piece, _)| piece.companion != Some(Companion::Resolved));
-        let in_order = in_order.chain(self.resolved.iter().map(|&address| (self.at(address), address)));
+        let is_in_front = |(piece, _): &(&Piece, _)| piece.end == Some(End::Front);
+        let in_order = all.clone().filter(|each| !is_in_front(each)).chain(all.rev().filter(is_in_front));
         let by_index = in_order.map(|(piece, address)| (placement.indices[piece.section] as usize, address));
         self.order = Lists::group(placement.indices.len(), by_index);
 

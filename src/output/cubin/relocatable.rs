@@ -1,14 +1,12 @@
 //! The file of a `-r` link: an input for another link, which is left to do whatever depends on the whole program.
 
-use super::attributes::AttributeWriter;
 use super::form::Form;
-use super::placement::{Segment, Spans};
-use super::symbol_table::placed;
+use super::form::placed;
 use crate::cubin::elf::*;
 use crate::cubin::relocation::{Action, Kind};
 use crate::cubin::{Plane, Space, Symbol};
 use crate::link::Linked;
-use crate::link::ids::{ModuleId, NodeId, SymbolId};
+use crate::link::ids::SymbolId;
 use crate::link::layout::{DYNAMIC_ALIGN, Extent, UNPLACED};
 use crate::link::relocate::{Deferral, Placed};
 use crate::link::resources::Needs;
@@ -37,16 +35,12 @@ impl Deferral for Relocatable {
 }
 
 impl Form for Relocatable {
-    fn file_type(&self) -> u16 {
-        ET_REL
+    fn is_executable(&self) -> bool {
+        false
     }
 
     fn section_kind(&self, input_kind: u32, _: u32) -> u32 {
         input_kind
-    }
-
-    fn segments(&self, _: &Linked, _: &Spans, _: u64) -> Vec<Segment> {
-        Vec::new()
     }
 
     fn has_relocation_actions(&self, _: &Linked) -> bool {
@@ -103,14 +97,5 @@ impl Form for Relocatable {
 
     fn needs<'l>(&self, _: &'l Linked, _: usize) -> Option<&'l Needs> {
         None
-    }
-
-    fn module_attributes(&self, writer: &AttributeWriter, id: ModuleId, plane: Plane, out: &mut Vec<u8>) {
-        writer.of_module(id, plane).for_each(|found| writer.copy(id, found, out));
-    }
-
-    fn function_attributes(&self, writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
-        let body = writer.body(node);
-        writer.of_function(body, plane).for_each(|found| writer.copy(body.id, found, out));
     }
 }

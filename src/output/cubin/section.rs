@@ -2,7 +2,7 @@
 
 use enum_map::Enum;
 
-use crate::cubin::Plane;
+use crate::cubin::{Part, Plane};
 use crate::cubin::elf::MERCURY_PREFIX;
 use crate::link::ids::{NodeId, SectionId};
 use crate::link::layout::Extent;
@@ -27,7 +27,7 @@ pub enum Rank {
 macro_rules! prefixes {
     ($($name:ident = $text:expr,)*) => {
         /// A piece of a section's name. A link can have a million sections, so it is a byte and not a string.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         pub enum Prefix {
             $($name,)*
         }
@@ -60,6 +60,21 @@ prefixes! {
     Local = ".nv.local.",
 }
 
+impl Prefix {
+    pub fn of_part(part: Part, plane: Plane) -> Prefix {
+        match part {
+            Part::Literals if plane == Plane::Mercury => Prefix::MercuryLiterals,
+            Part::Parameters if plane == Plane::Mercury => Prefix::MercurySlots,
+            Part::Code => Prefix::Code,
+            Part::Attributes => Prefix::Attributes,
+            Part::Literals => Prefix::Literals,
+            Part::Parameters => Prefix::Parameters,
+            Part::Shared => Prefix::Shared,
+            Part::Local => Prefix::Local,
+        }
+    }
+}
+
 /// A name in pieces, such as `.nv.capmerc` `.text.` `kernel`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Name<'a> {
@@ -71,6 +86,10 @@ pub struct Name<'a> {
 impl<'a> Name<'a> {
     pub fn plain(stem: &'a [u8]) -> Self {
         Name { outer: Prefix::None, middle: Prefix::None, stem }
+    }
+
+    pub fn len(self) -> usize {
+        self.outer.text().len() + self.middle.text().len() + self.stem.len()
     }
 
     /// The name of the section's symbol.

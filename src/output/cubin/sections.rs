@@ -3,7 +3,7 @@
 use enum_map::{EnumMap, enum_map};
 
 use super::form::Form;
-use super::section::{Info, Name, Prefix, Rank, Section};
+use super::section::{Companion, Info, Name, Prefix, Rank, Section};
 use crate::cubin::attribute::{self, Refers};
 use crate::cubin::elf::*;
 use crate::cubin::note;
@@ -54,6 +54,7 @@ pub struct Sections<'a> {
     pub overlay: Option<SectionId>,
     pub pools: Table<PoolId, SectionId>,
     pub(super) parts: Table<NodeId, Parts>,
+    pub(super) companions: Table<SectionId, EnumMap<Companion, Option<SectionId>>>,
 }
 
 impl Notes {
@@ -142,6 +143,7 @@ impl<'a> Sections<'a> {
             host,
             overlay: None,
             pools: Table::default(),
+            companions: Table::default(),
             parts: vec![Parts::default(); program.nodes.len()].into(),
         }
     }
@@ -207,6 +209,19 @@ impl<'a> Sections<'a> {
     /// As [`Sections::own_part`], but sections without contents serve both planes.
     pub fn part(&self, function: NodeId, plane: Plane, part: Part) -> Option<SectionId> {
         self.own_part(function, plane, part).or(self.own_part(function, Plane::Machine, part))
+    }
+
+    pub fn companion(&self, target: SectionId, companion: Companion) -> Option<SectionId> {
+        self.companions.get(target.index())?[companion]
+    }
+
+    /// The function to which a section belongs.
+    pub fn function_of(&self, id: SectionId) -> Option<NodeId> {
+        match self.all[id].info {
+            Info::Function(node, _) => Some(node),
+            Info::Section(target) => self.function_of(target),
+            Info::Number(_) => None,
+        }
     }
 
     /// Whether nvlink gives a section a symbol: it does not for shared memory that was empty when it looked.

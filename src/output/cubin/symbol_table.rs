@@ -7,8 +7,7 @@ use super::Plan;
 use super::symbols::Entry;
 use crate::cubin::elf::*;
 use crate::cubin::{Plane, Symbol};
-use crate::link::Linked;
-use crate::link::ids::{SectionId, SymbolId};
+use crate::link::ids::SectionId;
 use crate::output::canvas::Canvas;
 
 impl<'a> Plan<'_, 'a> {
@@ -18,7 +17,7 @@ impl<'a> Plan<'_, 'a> {
         let (wide_table, mut wide_indices) = (self.sections.wide_tables[plane], Vec::new());
         self.enter(table, canvas);
         let entries = &self.symbols.entries[..self.symbols.counts[plane].all];
-        for (&entry, names) in entries.iter().zip(&self.symbol_names) {
+        for (&entry, names) in entries.iter().zip(&self.history.symbol_names) {
             let (symbol, home) = self.symbol(entry, plane);
             let section = home.map_or(0, |home| self.placement.indices[home]);
             let (short, wide) = if section < SHN_LORESERVE { (section as u16, 0) } else { (SHN_XINDEX, section) };
@@ -55,17 +54,4 @@ impl<'a> Plan<'_, 'a> {
             }
         }
     }
-}
-
-/// A symbol at its place in the output, as both forms start from it. One without a place has no section and no value.
-pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
-    let Linked { dialect, program, layout, .. } = linked;
-    let (value, info) = (layout.offset(program, id, plane).unwrap_or(0), program.symbol(id).info);
-    let mut symbol = Symbol { value, info, ..*program.symbol_in(plane, id) };
-    if symbol.is_bank_size() {
-        (symbol.value, symbol.info) = (layout.bank_size(), STT_CUDA_OBJECT);
-    } else if symbol.is_supplied() || symbol.is_unified_table() {
-        symbol.info = STB_GLOBAL << 4 | if dialect.reserved_symbols_are_typed { STT_CUDA_OBJECT } else { STT_OBJECT };
-    }
-    symbol
 }

@@ -3,6 +3,7 @@
 use enum_map::EnumMap;
 use foldhash::HashMap;
 
+use super::form::Form;
 use super::sections::Sections;
 use crate::cubin::elf::STT_SECTION;
 use crate::cubin::{Part, Plane, Role, Space};
@@ -55,6 +56,12 @@ impl Symbols<'_, '_> {
             Some(&instance) if self.linked.program.symbol(id).is_dynamic_shared() => instance,
             _ => self.indices[id],
         }
+    }
+
+    /// Whether a symbol stands among the local ones.
+    pub fn is_listed_as_local(&self, form: &dyn Form, id: SymbolId) -> bool {
+        let resolved = &self.linked.program.symbols[id];
+        resolved.listed_as_local || resolved.symbol.space() == Space::Shared && form.localizes(self.linked, id)
     }
 
     pub fn function_index(&self, node: NodeId) -> u32 {

@@ -1,18 +1,13 @@
 //! The file of a final link, as the driver loads it.
 
-mod attributes;
-mod segments;
-
-use super::attributes::AttributeWriter;
 use super::form::Form;
-use super::placement::{Segment, Spans};
-use super::symbol_table::placed;
+use super::form::placed;
 use crate::config::Config;
 use crate::cubin::elf::*;
 use crate::cubin::relocation::Kind;
 use crate::cubin::{Plane, Space, Symbol};
 use crate::link::Linked;
-use crate::link::ids::{ModuleId, NodeId, SymbolId};
+use crate::link::ids::SymbolId;
 use crate::link::layout::{Extent, SharedHome};
 use crate::link::relocate::{Deferral, Placed};
 use crate::link::resources::Needs;
@@ -26,16 +21,12 @@ impl Deferral for Executable<'_> {
 }
 
 impl Form for Executable<'_> {
-    fn file_type(&self) -> u16 {
-        ET_EXEC
+    fn is_executable(&self) -> bool {
+        true
     }
 
     fn section_kind(&self, _: u32, loaded_kind: u32) -> u32 {
         loaded_kind
-    }
-
-    fn segments(&self, linked: &Linked, spans: &Spans, table_offset: u64) -> Vec<Segment> {
-        segments::segments(&linked.dialect, spans, table_offset)
     }
 
     fn has_relocation_actions(&self, linked: &Linked) -> bool {
@@ -103,13 +94,5 @@ impl Form for Executable<'_> {
 
     fn needs<'l>(&self, linked: &'l Linked, kernel: usize) -> Option<&'l Needs> {
         Some(&linked.needs[kernel])
-    }
-
-    fn module_attributes(&self, writer: &AttributeWriter, id: ModuleId, plane: Plane, out: &mut Vec<u8>) {
-        attributes::module(writer, id, plane, out);
-    }
-
-    fn function_attributes(&self, writer: &AttributeWriter, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
-        attributes::function(writer, node, plane, out);
     }
 }

@@ -1,7 +1,8 @@
 //! Groups the loaded sections into segments.
 
-use crate::output::cubin::placement::{SEGMENT_SIZE, Segment, Span, Spans};
-use crate::output::cubin::section::Rank;
+use enum_map::EnumMap;
+
+use super::section::Rank;
 use crate::target::Dialect;
 
 const PT_LOAD: u32 = 1;
@@ -9,6 +10,27 @@ const PT_PHDR: u32 = 6;
 const READ: u32 = 4;
 const READ_EXECUTE: u32 = 5;
 const READ_WRITE: u32 = 6;
+
+pub const SEGMENT_SIZE: u64 = 56;
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub kind: u32,
+    pub flags: u32,
+    pub offset: u64,
+    pub file_size: u64,
+    pub memory_size: u64,
+}
+
+/// Where the sections of one rank lie in the file, and the zeroed memory that they add.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+    pub zeroed: u64,
+}
+
+pub type Spans = EnumMap<Rank, Option<Span>>;
 
 pub fn segments(dialect: &Dialect, spans: &Spans, table_offset: u64) -> Vec<Segment> {
     let load = |flags: u32, ranks: &[Rank]| {
