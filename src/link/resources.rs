@@ -127,25 +127,20 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
     needs
 }
 
-/// Each word of the live functions' heritable attributes, in the order in which nvlink reads them: that of the inputs
-/// or, for a sole kernel, from the last record to the first.
-fn read_in_order(program: &Program, live: &Liveness) -> Vec<(ModuleId, NodeId, (u8, u32))> {
-    let of_modules = program.modules.entries().flat_map(|(id, module)| {
+/// Each word of the live functions' heritable attributes, in the order of the inputs.
+fn read_in_order(program: &Program, live: &Liveness) -> impl Iterator<Item = (ModuleId, NodeId, (u8, u32))> {
+    let of_modules = program.modules.entries().flat_map(move |(id, module)| {
         let chosen = module.summary.heritable.iter().filter(move |&&(function, _)| program.is_chosen(id, function));
         chosen.map(move |&(function, item)| (id, program.node(id, function), item))
     });
-    let mut words = Vec::from_iter(of_modules.filter(|&(_, node, _)| live.has(node)));
-    if live.sole_kernel.is_some() {
-        words.reverse();
-        words.chunk_by_mut(|one, next| (one.1, one.2.0) == (next.1, next.2.0)).for_each(<[_]>::reverse);
-    }
-    words
+    of_modules.filter(move |&(_, node, _)| live.has(node))
 }
 
-/// `listed` has each word of each function's list, with its position. A kernel's own come first.
+/// `listed` has each word of each function's list, with its position. A kernel's own come first, but a sole
+/// kernel lists all from the last to the first.
 fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(NodeId, SymbolId, u32)], needs: &mut [Needs]) {
     let mut seen = HashSet::default();
-    for &(node, symbol, _) in listed {
+    for &(node, symbol, _) in listed.iter().filter(|_| live.sole_kernel.is_none()) {
         let Some(kernel) = live.kernel_index(node) else { continue };
         needs[kernel].externs.symbols.extend(Some(symbol).filter(|&symbol| stays_external(program, symbol) && seen.insert((kernel, symbol))));
     }
@@ -162,6 +157,9 @@ fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(
         reached.sort_unstable_by_key(|&(_, position)| position);
         externs.position = reached.first().map_or(0, |&(_, position)| position);
         externs.symbols.extend(reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol))));
+        if live.sole_kernel.is_some() {
+            externs.symbols.reverse();
+        }
     }
 }
 

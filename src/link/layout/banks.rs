@@ -30,6 +30,8 @@ pub struct KernelBanks {
 pub struct Literals {
     /// Each copy's function symbol, and its bytes among those of all copies.
     pub copies: Vec<(Site, Range<u64>)>,
+    /// Where each named table starts among them.
+    pub starts: Vec<u64>,
     pub extent: Extent,
     /// In the kernels' banks.
     pub offset: u64,
@@ -53,15 +55,14 @@ pub struct Banks {
     slots_start: u64,
 }
 
-/// By function symbol, where the last named literal ends. Of the chosen copy nvlink takes no more: in a -r output,
-/// what follows is from copies that lost in that link.
-fn ends_of_literals(module: &Module) -> HashMap<u32, u64> {
-    let mut ends = HashMap::default();
+/// By function symbol, the named literals. Of the chosen copy nvlink takes no more than these: in a -r output, what
+/// follows is from copies that lost in that link.
+fn named_literals(module: &Module) -> HashMap<u32, Vec<Range<u64>>> {
+    let mut named: HashMap<u32, Vec<_>> = HashMap::default();
     for symbol in module.symbols.iter().filter(|symbol| symbol.role == Role::Part(Part::Literals) && symbol.size > 0) {
-        let end = ends.entry(symbol.owner).or_default();
-        *end = symbol.value.saturating_add(symbol.size).max(*end);
+        named.entry(symbol.owner).or_default().push(symbol.value..symbol.value.saturating_add(symbol.size));
     }
-    ends
+    named
 }
 
 impl Banks {
@@ -98,7 +99,7 @@ impl Banks {
             let mut found: Vec<_> =
                 module.functions.iter().filter_map(|function| Some((function.symbol, section(function)?))).collect();
             found.sort_by_key(|(_, section)| section.symbol);
-            let ends = ends_of_literals(module);
+            let named = named_literals(module);
             for (index, section) in found {
                 let node = program.node(id, index);
                 let literals = self.literals.entry(node).or_insert_with(|| {
@@ -107,12 +108,15 @@ impl Banks {
                 });
                 literals.stands_alone &= !program.is_chosen(id, index);
                 if program.outlasts_choice(id, index) {
-                    let size = match ends.get(&index) {
-                        Some(&end) if program.is_chosen(id, index) => end.min(section.size),
+                    let tables = named.get(&index).into_iter().flatten();
+                    let size = match tables.clone().map(|table| table.end).max() {
+                        Some(end) if program.is_chosen(id, index) => end.min(section.size),
                         _ => section.size,
                     };
                     let offset = literals.extent.append(Extent { size, ..section.into() });
                     literals.copies.push((Site { module: id, index }, offset..offset + size));
+                    literals.starts.extend(tables.map(|table| offset + table.start));
+                    literals.starts.sort();
                 }
             }
         }

@@ -11,7 +11,7 @@ mod relocatable;
 mod shared;
 mod starts;
 
-pub use banks::{BANK_SIZE, Banks, SLOT_SIZE};
+pub use banks::{BANK_SIZE, Banks, Literals, SLOT_SIZE};
 pub use debug::{Pruned, PrunedTables, prune};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};

@@ -14,6 +14,7 @@ use crate::diagnostics::{Result, lossy};
 use crate::input::{Arena, Bump};
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId, SectionId};
+use crate::link::layout::Literals;
 use crate::link::relocate::{Outgoing, Placed, Relocated, relocate};
 
 /// One thread's output for the current module, and the buffers that it reuses.
@@ -108,9 +109,15 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 for &function in kernel.map_or(&[node][..], |kernel| &layout.banks.kernels[kernel].functions) {
                     let starts = self.relocated.lists().map(|list| list.len());
                     self.literals(target, function, plane)?;
-                    self.relocated.lists().into_iter().zip(starts).for_each(|(list, start)| list[start..].reverse());
+                    let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
+                    for (list, start) in self.relocated.lists().into_iter().zip(starts) {
+                        if function != node {
+                            list[start..].sort_by_key(|entry| tables.partition_point(|table| offset + table <= entry.offset));
+                        }
+                        list[start..].reverse();
+                    }
                 }
-                // Each function's relocations are listed from the last to the first, but the functions in their order.
+                // nvlink lists the functions in their order, but their tables and relocations from the last to the first.
                 self.relocated.lists().into_iter().for_each(|list| list.reverse());
             } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
                 self.copy(

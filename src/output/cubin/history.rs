@@ -17,7 +17,7 @@ use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, NodeId, PoolId, SectionId, SymbolId, Table};
 use crate::link::program::Program;
 use crate::link::resolve::MergeOrder;
-use crate::target::TableSymbols;
+use crate::target::{Header, TableSymbols};
 
 pub struct History<'a> {
     pub strings: Strings<'a>,
@@ -227,7 +227,7 @@ impl<'a> Replay<'_, 'a> {
             self.create_if_written(alone(notes.cuda));
         }
         self.create_named(".nv.info", sections.attributes);
-        self.create_if_written(alone(sections.compat));
+        self.create_if_written(alone(sections.compat.filter(|_| self.linked.dialect.header == Header::InfoNote)));
     }
 
     /// `None` unless this is the first time that the section is asked for.
@@ -320,6 +320,7 @@ impl<'a> Replay<'_, 'a> {
         for (index, section) in sections().filter(|each| !is_table(each)).chain(sections().filter(is_table)) {
             match section.kind {
                 SHT_SHARED if section.role == Role::SharedVariables => self.touch_overlay(),
+                SHT_COMPAT => self.create_if_written(alone(self.sections.compat)),
                 SHT_REL | SHT_RELA | SHT_MERCURY_RELA => {
                     let Some(owner) = self.owner_of(id, module, section.info) else { continue };
                     self.merge_relocations(id, owner, module, section);

@@ -64,11 +64,6 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, own: Vec<A
     let lateness = |code| SOLE_KERNELS_LAST.iter().position(|&late| is_sole && late == code);
     gained.sort_by_key(|&(position, code, _)| (code != attribute::CRS_STACK_SIZE, lateness(code), position));
     let write = |(_, code, words): (u32, u8, &[u32]), out: &mut Vec<u8>| match code {
-        attribute::EXTERNS if is_sole => {
-            let mut symbols = externs.symbols.clone();
-            symbols.sort_by_key(|&symbol| std::cmp::Reverse(writer.symbols.index(symbol)));
-            writer.write_externs(symbols.into_iter(), out)
-        }
         attribute::EXTERNS => writer.write_externs(externs.symbols.iter().copied(), out),
         _ => match inheritance(code).form {
             Form::Sized => write_words(out, code, words),
