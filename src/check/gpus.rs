@@ -9,14 +9,14 @@ use super::findings::{Coverage, Finding, Placed, modules};
 use super::gather::Link;
 use crate::diagnostics::Problem;
 use crate::explain::{gencode_like, list};
-use crate::input::fatbin::{Code, Form};
+use crate::input::fatbin::{Code, CodeKind};
 use crate::target::{Arch, Variant};
 
 /// A target, and whether it is that of a device link rather than a GPU.
 type Failure = (Arch, bool);
 
 pub fn targets(file: &File) -> Vec<Arch> {
-    let cubins = file.links.iter().flatten().filter(|entry| entry.code.form == Form::Cubin);
+    let cubins = file.links.iter().flatten().filter(|entry| entry.code.kind == CodeKind::Cubin);
     cubins.map(|entry| entry.code.arch).collect()
 }
 
@@ -36,7 +36,7 @@ pub fn runs(placed: Placed, coverage: &Coverage, gpu: Arch) -> bool {
     match coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
         Some(target) => has_code(placed, target),
         None => {
-            let is_usable = |code: Code| code.form != Form::Lto || coverage.of(placed).is_none();
+            let is_usable = |code: Code| code.kind != CodeKind::Lto || coverage.of(placed).is_none();
             placed.module.entries.iter().any(|entry| is_usable(entry.code) && entry.code.suits(gpu))
         }
     }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use crate::config::Config;
 use crate::cubin;
 use crate::diagnostics::{Problem, Report, Result, Stop, lossy};
-use crate::input::{HostUses, Image, Source, Storage, Unit, origin};
+use crate::input::{HostUses, Image, Source, Storage, Unit, alignment, origin};
 use crate::ptx;
 use crate::target::Release;
 use crate::workers::Workers;
@@ -119,7 +119,8 @@ impl<'a, 'c> Compiler<'a, 'c> {
                 units[at].name.as_str(),
                 self.config.outputs.times.is_some() && self.tools.is_cached(self.tools.key(&job)),
             );
-            let product = self.tools.run("PTX module", &job, &[name])?;
+            let mut product = self.tools.run("PTX module", &job, &[name])?;
+            alignment::record(&mut product.bytes, text);
             let module = cubin::parse(name, self.storage.keep(product.bytes)).map_err(|flaw| flaw.in_file(name))?;
             Ok((
                 module,

@@ -302,6 +302,9 @@ pub struct Summary {
     /// lists of externs. They are in the file's order.
     pub heritable: Vec<(u32, (u8, u32))>,
     pub has_literals: bool,
+    /// It is an output of a `-r` that filled in offsets which only the final link can know.
+    pub has_fixed_addresses: bool,
+    pub is_nvlinks: bool,
     /// It has an attribute that only modules of one release may share.
     pub is_release_bound: bool,
 }

@@ -1,6 +1,6 @@
 //! The two notes of a cubin: which tools made it, and for which CUDA release.
 
-use super::{Checked, u16_at, u32_at};
+use super::{Checked, string_at, u16_at, u32_at};
 use crate::target::Release;
 
 const OWNER: &[u8] = b"NVIDIA Corp\0";
@@ -34,6 +34,17 @@ pub fn read_release(note: &[u8]) -> Checked<Release> {
 /// The release in the first entry of a tool note of CUDA 12.
 pub fn read_tool_release(note: &[u8]) -> Option<Release> {
     u16_at(note, HEADER_SIZE).filter(|&word| word > FORMAT_VERSION).map(Release)
+}
+
+/// The name and the build of each tool in a checked note.
+pub fn tools(mut notes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    const STRINGS: usize = HEADER_SIZE + 24;
+    std::iter::from_fn(move || {
+        let entry;
+        (entry, notes) = notes.split_at_checked(HEADER_SIZE + (u32_at(notes, 4)? as usize).next_multiple_of(4))?;
+        let text = |field: usize| string_at(entry.get(STRINGS..)?, u32_at(entry, HEADER_SIZE + 4 * field)?);
+        Some((text(2).unwrap_or_default(), text(4).unwrap_or_default()))
+    })
 }
 
 /// Checks that a tool note is a run of whole entries, since others will be appended to it.

@@ -1,6 +1,8 @@
 //! The compressed form in which a fatbin stores an image.
 
-use zstd::bulk::Decompressor;
+use std::io::{self, Read};
+
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::{Checked, require};
 
@@ -21,19 +23,25 @@ pub struct Packed<'b> {
 
 /// One thread's decompressor, which is made on first use.
 #[derive(Default)]
-pub struct Unpacker(Option<Decompressor<'static>>);
+pub struct Unpacker(Option<DCtx<'static>>);
 
 impl Unpacker {
+    fn zstd(&mut self) -> Option<&mut DCtx<'static>> {
+        self.0 = self.0.take().or_else(DCtx::try_create);
+        self.0.as_mut()
+    }
+
+    /// For reading only the start of an image.
+    pub fn zstd_stream(&mut self, bytes: &[u8]) -> io::Result<impl Read> {
+        let context = self.zstd().ok_or(io::ErrorKind::OutOfMemory)?;
+        context.reset(ResetDirective::SessionOnly).or(Err(io::ErrorKind::InvalidData))?;
+        Ok(zstd::stream::read::Decoder::with_context(bytes, context))
+    }
+
     /// Fills `out`, which has the image's size.
     pub fn unpack(&mut self, packed: Packed, out: &mut [u8]) -> Checked<()> {
         let written = match packed.compression {
-            Compression::Zstd => {
-                let zstd = match &mut self.0 {
-                    Some(zstd) => zstd,
-                    empty => empty.insert(Decompressor::new().or(Err("there is no memory to decompress it"))?),
-                };
-                zstd.decompress_to_buffer(packed.bytes, out).ok()
-            }
+            Compression::Zstd => self.zstd().ok_or("there is no memory to decompress it")?.decompress(out, packed.bytes).ok(),
             Compression::Lz4 => lz4_flex::block::decompress_into(packed.bytes, out).ok(),
             Compression::None => {
                 out.copy_from_slice(packed.bytes);

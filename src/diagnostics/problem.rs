@@ -95,8 +95,7 @@ problems! {
     "reserved-shared" ReservedShared(String) => "Function '{0}' uses reserved shared memory when not allowed.",
     "unknown-stack-size" UnknownStack(String) => "Stack size for entry function '{0}' cannot be statically determined",
     "relocation-overflow" RelocationOverflow(String, String, String, i64) => "Relocation {0} against '{1}' in '{2}' cannot hold the value {3:#x}",
-    "unsafe-relink" UnsafeRelink => "as in nvlink, -r fixes the addresses of shared and constant data too early; linking this output again can give wrong code, so prefer an archive of the objects",
-    "misaligned-shared" MisalignedShared(String, String, u64, u64, String) => "{0} uses the dynamic shared memory {1} at offset {2:#x}, though it asks for an alignment of {3}; {4}",
+    "unsafe-relink" FixedAddresses(String, Literal) => "Input file '{0}' has fixed addresses for its {1}, which cannot hold in this link",
     "no-such-symbol" NoSuchSymbol(String) => "--why-live: no input has a symbol '{0}'",
 
     "kernel-removed" LookedUpKernel(String, String) => "{0} is removed, as no host code names it, yet '{1}' looks kernels up by name; if it launches this one, link with -Xnvlink --ignore-host-info",

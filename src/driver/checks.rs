@@ -10,7 +10,8 @@ use crate::explain::why_live::Inquiry;
 use crate::explain::{self, limits};
 use crate::input::{Absence, MemoryInput, Unit};
 use crate::link::ids::SymbolId;
-use crate::link::layout::BANK_SIZE;
+use crate::link::layout::fixed::{self, Clash};
+use crate::link::layout::{BANK_SIZE, Layout, Subject};
 use crate::link::liveness::Liveness;
 use crate::link::program::{Body, Program};
 use crate::link::resources::Inherited;
@@ -22,10 +23,6 @@ use crate::target::compat::ISA_CLASS;
 const OVER_BANK: u64 = BANK_SIZE + 1;
 const MAX_TEXTURES: usize = 256;
 const MAX_SAMPLERS: usize = 32;
-/// Each one reads an input again.
-const MAX_ALIGNMENT_LOOKUPS: usize = 8;
-/// What the tensor memory accelerator needs for its widest swizzle.
-const LARGEST_USEFUL_ALIGN: u64 = 1024;
 
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
@@ -168,33 +165,13 @@ pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<(
     Ok(())
 }
 
-/// nvlink says nothing of this, and we write what it writes.
-pub fn alignment(Linked { dialect, program, layout, .. }: &Linked, memory: &[MemoryInput], report: &mut Report) {
-    let mut lookups = 0..if report.policy.notes && !dialect.aligns_dynamic_shared { MAX_ALIGNMENT_LOOKUPS } else { 0 };
-    // The value of a -r link's internal symbol is an offset, which the user did not ask for.
-    let mut declared = layout.shared.loosest_uses.iter().filter(|found| !program.symbol(found.array).is_internal());
-    let misaligned = declared.find_map(|found| {
-        let offset = layout.shared.reserve + layout.shared.array_offset(found.function, found.array);
-        let unit = &program.module_of(program.nodes[found.function].symbol).name;
-        let align = match found.declared_align {
-            0 if offset.is_multiple_of(LARGEST_USEFUL_ALIGN) => return None,
-            0 => lookups
-                .next()
-                .and_then(|_| explain::alignment::declared(memory, unit, program.symbol(found.array).name))?,
-            recorded => recorded,
-        };
-        (!offset.is_multiple_of(align)).then_some((found.function, found.array, offset, align))
-    });
-    let Some((function, array, offset, align)) = misaligned else { return };
-    let advice = match dialect.aligns_dynamic_shared {
-        true => "nvlink follows one declaration only, so give all extern __shared__ arrays the same alignment".into(),
-        false => format!(
-            "nvlink {} aligns it to 16 only; use CUDA 13.1 or later, or align the address in the code",
-            dialect.release
-        ),
-    };
-    let (user, array) = (demangle(program.name(function)), demangle(program.symbol(array).name));
-    report.note(Problem::MisalignedShared(user, array, offset, align, advice));
+pub fn fixed_addresses(subject: Subject, layout: &Layout, is_executable: bool, report: &mut Report) {
+    let program = subject.program;
+    for Clash { module, what, kernel } in fixed::clashes(subject, layout, is_executable) {
+        let cause = kernel.map(|kernel| format!("they would overlap other data in {}", demangle(program.name(kernel))));
+        let cure = "it is an output of -r, by nvlink or by nvlink-rs up to 0.2; link its objects instead, or make it again with this nvlink-rs";
+        report.error(Problem::FixedAddresses(program.modules[module].name.clone(), what), || cause.into_iter().chain([cure.into()]).collect());
+    }
 }
 
 /// What follows from the calls of a whole program.

@@ -38,10 +38,11 @@ pub fn decide<'a>(
         || Layout::executable(config, subject, pruned),
         || resources::propagate(&dialect, &program, &graph, &live, &reach),
     );
-    let linked = Linked { dialect, program, graph, live, reach, needs, layout: layout? };
+    let layout = layout?;
+    checks::fixed_addresses(subject, &layout, true, report);
+    let linked = Linked { dialect, program, graph, live, reach, needs, layout };
     checks::memory(config, &linked, report);
     checks::slots(&linked)?;
-    checks::alignment(&linked, settings.inputs, report);
     checks::calls(config, &linked, report);
     phases.end("layout");
     Ok(linked)

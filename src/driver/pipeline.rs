@@ -11,7 +11,7 @@ use crate::explain::{self, why_live::Inquiry};
 use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit, origin};
 use crate::link::{Linked, compat};
 use crate::outcome::OutputKind;
-use crate::output::cubin::{Executable, Form, Plan, Relocatable};
+use crate::output::cubin::{Executable, FileKind, Plan, Relocatable};
 use crate::output::fatbin::{self, Member};
 use crate::output::file;
 use crate::output::registration;
@@ -97,7 +97,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let program = merge::resolve(&dialect, &mut units, runtime_position, load_runtime, self.report)?;
         checks::compatibility(config, &program, self.report);
         self.phases.end("resolve");
-        let (linked, form): (_, &dyn Form) = match config.product {
+        let (linked, file_kind): (_, &dyn FileKind) = match config.product {
             Product::Executable => {
                 let host = HostUses::new(config, storage, &units);
                 (executable::decide(self, dialect, program, host)?, &Executable(config))
@@ -105,8 +105,8 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             Product::Relocatable => (relocatable::decide(self, dialect, program)?, &Relocatable),
         };
         checks::removed_kernels(&units, &linked, self.report);
-        self.describe(form, &linked)?;
-        let plan = Plan::new(config, form, &linked, host_file, &arena.into_shorter(), workers)?;
+        self.describe(file_kind, &linked)?;
+        let plan = Plan::new(config, file_kind, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
         let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
         self.write(
@@ -166,17 +166,17 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
     }
 
     /// The reports that the options ask for.
-    fn describe(&mut self, form: &dyn Form, linked: &Linked) -> Result<()> {
+    fn describe(&mut self, file_kind: &dyn FileKind, linked: &Linked) -> Result<()> {
         let (config, outputs) = (self.config, &self.config.outputs);
         if config.list_modules {
             let lines = linked.program.modules.iter().map(|module| format!("linking '{}'", module.name));
             lines.for_each(|line| self.report.info(Problem::Statistics(line)));
         }
         if config.verbose {
-            statistics::lines(form, linked).into_iter().for_each(|line| self.report.info(Problem::Statistics(line)));
+            statistics::lines(file_kind, linked).into_iter().for_each(|line| self.report.info(Problem::Statistics(line)));
         }
         if outputs.dump_call_graph {
-            self.delivery.outcome.stderr += &call_graph::text(form, linked);
+            self.delivery.outcome.stderr += &call_graph::text(file_kind, linked);
         }
         for name in &outputs.why_live {
             match (Inquiry { program: &linked.program, graph: &linked.graph, live: &linked.live }).by_name(name) {

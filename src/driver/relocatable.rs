@@ -2,8 +2,7 @@
 
 use super::checks;
 use super::pipeline::Pipeline;
-use crate::cubin::PoolKind;
-use crate::diagnostics::{Problem, Result};
+use crate::diagnostics::Result;
 use crate::link::layout::{self, Layout, Subject};
 use crate::link::program::Program;
 use crate::link::reach::Reach;
@@ -17,24 +16,13 @@ pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a
     phases.end("liveness");
     let reach = Reach::new(&graph, &live);
     let pruned = layout::prune(&dialect, &program, &live, workers)?;
-    let layout = Layout::relocatable(
-        config,
-        Subject { dialect: &dialect, program: &program, live: &live, reach: &reach },
-        pruned,
-    )?;
+    let subject = Subject { dialect: &dialect, program: &program, live: &live, reach: &reach };
+    let layout = Layout::relocatable(config, subject, pruned)?;
+    checks::fixed_addresses(subject, &layout, false, report);
     // The output does not have these, but the map shows them.
     let needs = resources::propagate(&dialect, &program, &graph, &live, &reach);
     let linked = Linked { dialect, program, graph, live, reach, needs, layout };
-    if fixes_addresses(&linked.dialect, &linked.layout) {
-        report.note(Problem::UnsafeRelink);
-    }
     checks::memory(config, &linked, report);
     phases.end("layout");
     Ok(linked)
-}
-
-fn fixes_addresses(dialect: &Dialect, Layout { pools, banks, shared, .. }: &Layout) -> bool {
-    pools.total(PoolKind::Constant) > 0
-        || !banks.literals.is_empty()
-        || !dialect.defers_shared_offsets && shared.kernels.iter().chain([&shared.overlay]).any(Option::is_some)
 }

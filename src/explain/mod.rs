@@ -1,6 +1,5 @@
 //! The notes that follow an error or a warning: why it happened, and what to do.
 
-pub mod alignment;
 pub mod conflicts;
 pub mod limits;
 pub mod options;
@@ -12,7 +11,7 @@ pub mod why_live;
 use crate::compile::LTO_MODULE;
 use crate::diagnostics::demangle;
 use crate::input::Unit;
-use crate::input::fatbin::{Code, Form};
+use crate::input::fatbin::{Code, CodeKind};
 use crate::link::graph::Graph;
 use crate::link::ids::NodeId;
 use crate::link::program::Program;
@@ -71,7 +70,7 @@ pub fn lto_stand_in(units: &[Unit]) -> Option<(String, String)> {
 
 /// The option that makes code like `held` for `target`.
 pub fn gencode_like(held: &[Code], target: Arch) -> String {
-    match held.iter().any(|code| code.form == Form::Lto) {
+    match held.iter().any(|code| code.kind == CodeKind::Lto) {
         true => format!("-gencode arch=compute_{0},code=lto_{0}", target.number()),
         false => gencode(target),
     }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use crate::config::{self, Config};
 use crate::cubin;
 use crate::diagnostics::lossy;
-use crate::input::fatbin::{self, Code, Form};
+use crate::input::fatbin::{self, Code, CodeKind};
 use crate::input::{self, MemoryInput, Storage, archive, host, origin};
 
 /// Bounds the time and memory that a failed link spends on other libraries.
@@ -109,7 +109,7 @@ impl Search<'_> {
                 .collect::<Vec<_>>()
         };
         let codes = entries(&object.fatbins);
-        let suits = |code: &Code| (code.form != Form::Lto || self.config.compile.lto) && code.suits(self.config.arch);
+        let suits = |code: &Code| (code.kind != CodeKind::Lto || self.config.compile.lto) && code.suits(self.config.arch);
         let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
         let finding = match unlinked_as {
             _ if object.is_hidden_by_lto() => Finding::HiddenByLto,

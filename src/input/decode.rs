@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::arena::{Arena, Bump};
-use super::fatbin::{self, Code, Entry, Form};
+use super::fatbin::{self, Code, Entry, CodeKind};
 use super::memory::Held;
-use super::{Absence, Image, InputKind, Source, Unit, host, prelinked};
+use super::{Absence, Image, InputKind, Source, Unit, alignment, host, prelinked};
 use crate::config::Config;
 use crate::containment::memory;
 use crate::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
@@ -122,7 +122,7 @@ impl<'a> Decoder<'a, '_> {
                     unit.on_demand = true;
                     unit.images.push(Image::Cubin(module));
                 } else {
-                    unit.absence = Some(Absence::OtherTargets(vec![Code { form: Form::Cubin, arch: module.arch }]));
+                    unit.absence = Some(Absence::OtherTargets(vec![Code { kind: CodeKind::Cubin, arch: module.arch }]));
                 }
             }
             Identity::Device { relocatable: false } => {
@@ -225,7 +225,7 @@ impl<'a> Decoder<'a, '_> {
             }
             for entries in fatbins {
                 match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
-                    Some(entry) => self.add_image(unit, entry)?,
+                    Some(entry) => self.add_image(unit, entry, &entries)?,
                     None if entries.iter().any(|entry| entry.code.suits(self.config.arch)) => {
                         let advice = format!(
                             "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",
@@ -244,10 +244,10 @@ impl<'a> Decoder<'a, '_> {
         Ok(sources)
     }
 
-    fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry) -> Result<()> {
+    fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry, siblings: &[Entry]) -> Result<()> {
         let blame = |flaw: Flaw| flaw.in_file(&unit.name);
         let options = self.copy(entry.options())?;
-        if entry.code.form == Form::Lto || self.config.virtual_target && !self.config.compile.emit_ptx {
+        if entry.code.kind == CodeKind::Lto || self.config.virtual_target && !self.config.compile.emit_ptx {
             // The driver compiles a virtual target's code, so there it only has to exist.
             let bytes = entry.alone(self.arena)?;
             unit.images.push(Image::Lto(Source { bytes, options }));
@@ -267,12 +267,12 @@ impl<'a> Decoder<'a, '_> {
             self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
             bytes
         };
-        if entry.code.form == Form::Ptx {
+        if entry.code.kind == CodeKind::Ptx {
             unit.images.push(Image::Ptx(Source { bytes: lasting.map_or_else(|| self.copy(bytes), Ok)?, options }));
         } else if cubin::identify(bytes) == (Identity::Device { relocatable: false }) {
             unit.absence = Some(Absence::NotRelocatable);
         } else {
-            let module = match lasting {
+            let mut module = match lasting {
                 Some(bytes) => {
                     memory::check_room(cubin::table_bytes(bytes))?;
                     Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?)
@@ -281,6 +281,7 @@ impl<'a> Decoder<'a, '_> {
             };
             cubin::require(entry.code.arch.is_same_gpu(module.arch), "a cubin is not for its fatbin entry's target")
                 .map_err(blame)?;
+            alignment::take_from_fatbin(&mut module, siblings, self.config.arch, &mut self.scratch.unpacker)?;
             unit.images.push(Image::Cubin(module));
         }
         self.scratch.unpacked = buffer;

@@ -61,7 +61,7 @@ pub struct EntryHeader {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Form {
+pub enum CodeKind {
     Cubin,
     Ptx,
     Lto,
@@ -70,16 +70,16 @@ pub enum Form {
 /// What an entry holds. It displays as the `code=` value of nvcc's `-gencode`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Code {
-    pub form: Form,
+    pub kind: CodeKind,
     pub arch: Arch,
 }
 
 impl fmt::Display for Code {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let prefix = match self.form {
-            Form::Cubin => "sm",
-            Form::Ptx => "compute",
-            Form::Lto => "lto",
+        let prefix = match self.kind {
+            CodeKind::Cubin => "sm",
+            CodeKind::Ptx => "compute",
+            CodeKind::Lto => "lto",
         };
         write!(out, "{prefix}_{}", self.arch.number())
     }
@@ -118,10 +118,10 @@ fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
         let header = header.ok_or(cut)?;
         let payload = slice_at(body, header.len() as u64, fixed.size.get()).ok_or("a fatbin entry is cut short")?;
         body = &body[header.len() + payload.len()..];
-        let form = match fixed.kind.get() {
-            1 => Form::Ptx,
-            KIND_CUBIN => Form::Cubin,
-            8 => Form::Lto,
+        let kind = match fixed.kind.get() {
+            1 => CodeKind::Ptx,
+            KIND_CUBIN => CodeKind::Cubin,
+            8 => CodeKind::Lto,
             _ => continue,
         };
         let flags = fixed.flags.get();
@@ -130,16 +130,16 @@ fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
             _ if flags & FLAG_FAMILY != 0 => Variant::Family,
             _ => Variant::Plain,
         };
-        entries.push(Entry { code: Code { form, arch: Arch { sm: fixed.sm.get(), variant } }, fixed, header, payload });
+        entries.push(Entry { code: Code { kind, arch: Arch { sm: fixed.sm.get(), variant } }, fixed, header, payload });
     }
     Ok(entries)
 }
 
 impl Code {
     pub fn suits(self, target: Arch) -> bool {
-        match self.form {
-            Form::Cubin => target.accepts_machine_code(self.arch),
-            Form::Ptx | Form::Lto => target.accepts_virtual_code(self.arch),
+        match self.kind {
+            CodeKind::Cubin => target.accepts_machine_code(self.arch),
+            CodeKind::Ptx | CodeKind::Lto => target.accepts_virtual_code(self.arch),
         }
     }
 }
@@ -147,14 +147,14 @@ impl Code {
 /// The entry to link. LTO IR comes first if it is wanted. Else, as in nvlink, the latest GPU wins; then machine
 /// code; then the least portable variant.
 pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Option<Entry<'b>> {
-    let best = |forms: &[Form]| {
-        let suitable = entries.iter().filter(|entry| forms.contains(&entry.code.form) && entry.code.suits(target));
-        let rank = |Code { form, arch }| (target.nearness(arch), form == Form::Cubin, arch.variant);
+    let best = |kinds: &[CodeKind]| {
+        let suitable = entries.iter().filter(|entry| kinds.contains(&entry.code.kind) && entry.code.suits(target));
+        let rank = |Code { kind, arch }| (target.nearness(arch), kind == CodeKind::Cubin, arch.variant);
         suitable.rev().max_by_key(|entry| rank(entry.code)).copied()
     };
-    let chosen = wants_lto.then(|| best(&[Form::Lto])).flatten().or_else(|| best(&[Form::Cubin, Form::Ptx]))?;
-    let needs_rescheduling = chosen.code.form == Form::Cubin && target.reschedules(chosen.code.arch);
-    needs_rescheduling.then(|| best(&[Form::Ptx])).flatten().or(Some(chosen))
+    let chosen = wants_lto.then(|| best(&[CodeKind::Lto])).flatten().or_else(|| best(&[CodeKind::Cubin, CodeKind::Ptx]))?;
+    let needs_rescheduling = chosen.code.kind == CodeKind::Cubin && target.reschedules(chosen.code.arch);
+    needs_rescheduling.then(|| best(&[CodeKind::Ptx])).flatten().or(Some(chosen))
 }
 
 impl<'b> Entry<'b> {
@@ -173,7 +173,7 @@ impl<'b> Entry<'b> {
 
     /// The release that wrote it, as far as its header tells.
     pub fn release(&self) -> Option<Release> {
-        (self.code.form == Form::Ptx).then(|| Release::of_ptx(self.version())).flatten()
+        (self.code.kind == CodeKind::Ptx).then(|| Release::of_ptx(self.version())).flatten()
     }
 
     /// Of the PTX or the LTO IR.

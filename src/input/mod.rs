@@ -1,5 +1,6 @@
 //! Files, archives, host objects and fatbins, decoded into one [`Unit`] each.
 
+pub mod alignment;
 pub mod archive;
 mod arena;
 mod decode;

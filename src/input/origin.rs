@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::fatbin::{self, Entry, Form};
+use super::fatbin::{self, Entry, CodeKind};
 use super::{MemoryInput, Storage, archive, host};
 use crate::containment::memory;
 use crate::cubin::{self, Identity, Unpacker};
@@ -48,7 +48,7 @@ pub fn of_fatbin(entries: &[Entry]) -> Option<Release> {
 pub fn first_cubin(entries: &[Entry], limit: usize) -> Option<Vec<u8>> {
     let packed = entries
         .iter()
-        .find(|entry| entry.code.form == Form::Cubin)?
+        .find(|entry| entry.code.kind == CodeKind::Cubin)?
         .packed()
         .ok()
         .filter(|packed| packed.size <= limit)?;

@@ -132,6 +132,11 @@ impl<T: Copy> Lists<T> {
         &self.items[start as usize..self.ends[list] as usize]
     }
 
+    pub fn get_mut(&mut self, list: usize) -> &mut [T] {
+        let start = list.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &mut self.items[start as usize..self.ends[list] as usize]
+    }
+
     pub fn flat(&self) -> &[T] {
         &self.items
     }

@@ -262,10 +262,6 @@ impl<'a> Resolver<'a> {
         if is_strong(old) && (is_strong(new) || comes_too_late) {
             return Err(ConflictKind::Duplicate);
         }
-        // An array that a -r link has given a section clashes with any earlier mention.
-        if new.is_dynamic_shared() && new.is_defined() && !new.is_weak() && old.is_dynamic_shared() {
-            return Err(ConflictKind::Duplicate);
-        }
         if new.is_common() && old.is_common() {
             return Ok(new.size > old.size);
         }

@@ -124,6 +124,9 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
         }
     }
     gather_externs(program, live, reach, &externs, &mut needs);
+    if live.sole_kernel.is_some() && dialect.sole_kernel_reverses_externs {
+        needs.iter_mut().for_each(|needs| needs.externs.symbols.reverse());
+    }
     needs
 }
 
@@ -136,8 +139,8 @@ fn read_in_order(program: &Program, live: &Liveness) -> impl Iterator<Item = (Mo
     of_modules.filter(move |&(_, node, _)| live.has(node))
 }
 
-/// `listed` has each word of each function's list, with its position. A kernel's own come first, but a sole
-/// kernel lists all from the last to the first.
+/// `listed` has each word of each function's list, with its position. A kernel's own come first, unless it is
+/// the sole kernel.
 fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(NodeId, SymbolId, u32)], needs: &mut [Needs]) {
     let mut seen = HashSet::default();
     for &(node, symbol, _) in listed.iter().filter(|_| live.sole_kernel.is_none()) {
@@ -157,9 +160,6 @@ fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(
         reached.sort_unstable_by_key(|&(_, position)| position);
         externs.position = reached.first().map_or(0, |&(_, position)| position);
         externs.symbols.extend(reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol))));
-        if live.sole_kernel.is_some() {
-            externs.symbols.reverse();
-        }
     }
 }
 

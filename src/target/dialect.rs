@@ -60,6 +60,8 @@ pub struct Dialect {
     pub separates_segments: bool,
     /// Symbols that follow the global ones count as local in the table's `sh_info`.
     pub counts_late_locals: bool,
+    /// A relocation without an addend, unless it is its table's first, leaves the name of a REL table in the strings.
+    pub names_unused_rel_tables: bool,
     /// Weak definitions stand among the local symbols, not the global ones.
     pub lists_weak_as_local: bool,
 
@@ -92,6 +94,8 @@ pub struct Dialect {
     pub barriers_in_section_flags: bool,
     /// A program's only kernel keeps its own sparse MMA mask, whatever its callees have.
     pub sole_kernel_keeps_mma_mask: bool,
+    /// It lists its externs from the last to the first.
+    pub sole_kernel_reverses_externs: bool,
     /// The sparse MMA mask that a function gets if it states none, as an alias does not.
     pub unknown_mma_mask: Option<u16>,
     /// `--verbose` reports barriers.
@@ -110,8 +114,6 @@ pub struct Dialect {
     pub reserved_symbols_are_typed: bool,
     /// Dynamic memory gets the alignment that its arrays ask for, not just 16.
     pub aligns_dynamic_shared: bool,
-    /// `-r` leaves the offsets of shared variables to the final link.
-    pub defers_shared_offsets: bool,
     /// A variable that one kernel alone reaches gets a local symbol.
     pub localizes_kernel_variables: bool,
 
@@ -161,6 +163,7 @@ impl Dialect {
             lists_all_applied_relocations: !mercury,
             separates_segments: mercury,
             counts_late_locals: since(130),
+            names_unused_rel_tables: !since(135),
             lists_weak_as_local: !since(134),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),
@@ -180,6 +183,7 @@ impl Dialect {
             commons_displace_zeros: !since(133),
             barriers_in_section_flags: header == Header::Bare,
             sole_kernel_keeps_mma_mask: since(130),
+            sole_kernel_reverses_externs: !since(132),
             unknown_mma_mask: (generation >= Generation::Hopper).then_some(0x8000),
             reports_barriers: since(126),
             reports_banks: !mercury,
@@ -188,7 +192,6 @@ impl Dialect {
             reserved_variables_start: if mercury { 0x40 } else { 0 },
             reserved_symbols_are_typed: mercury,
             aligns_dynamic_shared: since(131),
-            defers_shared_offsets: since(132),
             localizes_kernel_variables: since(134),
             folds_constants: !since(135),
             texture_slots_align: if mercury { 16 } else { 4 },

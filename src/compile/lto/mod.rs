@@ -22,7 +22,7 @@ use super::{LTO_MODULE, Progress, TimedStep, Tools};
 use crate::config::Config;
 use crate::cubin::is_system_call;
 use crate::diagnostics::{Result, Stop, lossy};
-use crate::input::HostUses;
+use crate::input::{HostUses, alignment};
 use crate::ptx::{self, Kind, Module};
 use crate::workers::Workers;
 use batches::Batches;
@@ -182,7 +182,9 @@ impl Lto<'_> {
         let text = text();
         let mut job = self.ptxas_job(text.as_ref());
         job.options.extend(is_partial.then(|| b"-c".into()));
-        self.run("whole PTX", &job)
+        let mut cubin = self.run("whole PTX", &job)?;
+        is_partial.then(|| alignment::record(&mut cubin.bytes, text.as_ref()));
+        Ok(cubin)
     }
 
     fn assemble_batches(&self, program: &Module, batches: &Batches, is_exact: bool) -> Divided<Compiled> {

@@ -11,11 +11,11 @@ use crate::link::ids::{NodeId, SymbolId};
 use crate::link::program::Program;
 
 #[derive(Clone, Copy)]
-pub struct Use {
-    pub function: NodeId,
-    pub array: SymbolId,
-    /// What this function's own module declares; 0 if its ptxas did not record it.
-    pub declared_align: u64,
+struct Use {
+    function: NodeId,
+    array: SymbolId,
+    /// What this function's own module declares; 0 if nothing records it.
+    declared_align: u64,
 }
 
 /// In the order of the inputs' relocations.
@@ -25,7 +25,9 @@ fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
         for &(user, index) in &module.summary.placed_uses {
             let array = program.id(id, index);
             if arrays.contains(&array) && program.is_chosen(id, user) {
-                let declared_align = module.symbols[index as usize].value;
+                // The value of a -r link's internal symbol is an offset, of which only the alignment counts.
+                let value = module.symbols[index as usize].value;
+                let declared_align = value & value.wrapping_neg();
                 uses.push(Use { function: program.node(id, user), array, declared_align });
             }
         }
@@ -62,6 +64,21 @@ impl Shared {
         };
         let ends = self.kernels.iter().map(|extent| extent.map_or(0, |extent| extent.size));
         let starts = groups.starts(&sets, ends);
+        // nvlink aligns a group's start for its first use alone.
+        let nvlinks = |item: usize, groups: &mut Groups| Some(starts[item]?.next_multiple_of(align(groups.first(item))));
+        let mut mended = HashMap::default();
+        for (item, found) in uses.iter().enumerate().filter(|(_, found)| !program.symbol(found.array).is_internal()) {
+            let Some(start) = nvlinks(item, &mut groups) else { continue };
+            if !(self.reserve + start).is_multiple_of(found.declared_align.max(1)) {
+                let (_, align) = mended.entry(groups.first(item)).or_insert((start, 1));
+                *align = found.declared_align.max(*align);
+            }
+        }
+        let reserve = self.reserve;
+        let mended = |item: usize, groups: &mut Groups| {
+            let &(start, align) = mended.get(&groups.first(item))?;
+            Some(Extent { size: (reserve + start).next_multiple_of(align) - reserve, align })
+        };
         let (mut users, mut aligns) = (Vec::new(), HashMap::default());
         for (kernel, set) in sets.iter().enumerate() {
             let Some(start) = set.iter().next().and_then(|item| starts[item]) else { continue };
@@ -69,25 +86,25 @@ impl Shared {
             self.kernels[kernel]
                 .get_or_insert_default()
                 .cover(start.next_multiple_of(align), Extent { size: 0, align });
+            if let Some(extent) = set.iter().next().and_then(|item| mended(item, &mut groups)) {
+                self.kernels[kernel].get_or_insert_default().cover(0, extent);
+                self.realigned.push(subject.live.kernels[kernel]);
+            }
             users.push(kernel);
         }
         let unplaced = if config.debug { 0 } else { UNPLACED };
         self.has_dynamic = true;
-        let mut placed = Vec::new();
         self.places.extend(arrays.iter().map(|&array| (array, (SharedHome::Overlay, unplaced))));
         self.overlay.get_or_insert_default().cover(0, DYNAMIC);
         for (item, found) in uses.iter().enumerate() {
-            // nvlink aligns a group's start for its first use alone.
-            let start = starts[item].map(|start| start.next_multiple_of(align(groups.first(item))));
-            placed.extend(start.map(|start| ((self.reserve + start).trailing_zeros(), *found)));
+            let mended = mended(item, &mut groups).map(|extent| extent.size);
+            self.realigned.extend(mended.map(|_| found.function));
+            let start = mended.or_else(|| nvlinks(item, &mut groups));
             self.dynamic_offsets.insert(found.function, start.unwrap_or(unplaced));
             if config.debug {
                 self.places.insert(found.array, (SharedHome::Overlay, start.unwrap_or(unplaced)));
             }
         }
-        placed.sort_by_key(|&(zeros, found)| (found.array, found.declared_align, zeros));
-        placed.dedup_by_key(|(_, found)| (found.array, found.declared_align));
-        self.loosest_uses = placed.into_iter().map(|(_, found)| found).collect();
         users
     }
 }

@@ -3,6 +3,7 @@
 mod banks;
 mod debug;
 mod dynamic;
+pub mod fixed;
 mod folding;
 mod order;
 mod overlay;
@@ -88,7 +89,7 @@ impl<'a> Layout<'a> {
         let banks = Banks::new(subject, &uses);
         let shared = Shared::new(config, subject, &uses);
         let mut pools = Pools::new(dialect, program, pruned)?;
-        let folds = dialect.folds_constants && live.follows_host && !config.debug;
+        let folds = dialect.folds_constants && live.follows_host && !config.debug && !pools.is_reordered;
         let last_folded = folds.then(|| folding::fold(program, &mut pools)).flatten();
         let moved = if shared.has_nameless_variables && !dialect.reserves_after_removal { shared.reserve } else { 0 };
         Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy) + moved, shared, banks })

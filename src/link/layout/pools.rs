@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::Extent;
+use super::{Extent, fixed};
 use super::debug::{Pruned, PrunedTables};
 use super::order::{Variable, by_alignment};
 use crate::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
-use crate::link::ids::{ModuleId, PoolId, SymbolId, Table};
+use crate::link::ids::{Id, ModuleId, PoolId, SymbolId, Table};
 use crate::link::program::Program;
 use crate::target::Dialect;
 
@@ -21,6 +21,7 @@ pub struct Pool<'a> {
     pub extent: Extent,
     /// For a Mercury pool, the machine pool that has the very same bytes.
     pub shares_bytes_with: Option<PoolId>,
+    has_contents: bool,
 }
 
 impl Pool<'_> {
@@ -49,18 +50,36 @@ pub struct Pools<'a> {
     /// The variables that are placed one by one, not with their sections: common and reserved ones.
     singles: HashMap<SymbolId, u64>,
     reserved_start: u64,
+    first_modules: Vec<(PoolId, ModuleId)>,
+    /// Some constants stand before those of earlier modules.
+    pub is_reordered: bool,
 }
 
 impl<'a> Pools<'a> {
     pub fn new(dialect: &Dialect, program: &Program<'a>, pruned: PrunedTables) -> Result<Self> {
         let mut pruned = pruned.into_iter();
         let mut pools = Pools::default();
+        for kind in [PoolKind::Constant, PoolKind::Addresses] {
+            pools.reserve_start(program, kind);
+        }
         for module in program.modules.ids() {
             pools.add_module(program, module, pruned.next().unwrap_or_default())?;
         }
         pools.add_commons(dialect, program);
         pools.add_reserved(dialect, program);
         Ok(pools)
+    }
+
+    /// Keeps the start of a bank for the first module whose code expects its data there.
+    fn reserve_start(&mut self, program: &Program<'a>, kind: PoolKind) {
+        let Some((id, module)) = program.modules.entries().find(|(_, module)| fixed::has_fixed_pool(module, kind)) else { return };
+        let is_bank = |section: &&Section| section.role == Role::Pool(kind);
+        self.is_reordered |= program.modules.iter().take(id.index()).any(|earlier| earlier.sections.iter().any(|section| is_bank(&section)));
+        for section in module.sections.iter().filter(is_bank) {
+            let pool = self.pool(section.name, kind, section.kind, section.flags);
+            self.pools[pool].extent.append(section.into());
+            self.first_modules.push((pool, id));
+        }
     }
 
     pub fn named(&self, name: &[u8]) -> Option<PoolId> {
@@ -89,7 +108,8 @@ impl<'a> Pools<'a> {
                 continue;
             }
             let twin = machine_twin(module, section, &contributions).map(|twin| (twin.pool, twin.offset));
-            let id = self.pool(section.name, kind, section.kind, section.flags);
+            let (module_id, id) = (id, self.pool(section.name, kind, section.kind, section.flags));
+            let comes_first = self.first_modules.contains(&(id, module_id));
             let pool = &mut self.pools[id];
             if (pool.kind, pool.flags) != (kind, section.flags) {
                 return Err(Flaw::Malformed(format!(
@@ -100,9 +120,11 @@ impl<'a> Pools<'a> {
             }
             let pruned = pruned.next_if(|(at, _)| *at as usize == index).map(|(_, pruned)| Box::new(pruned));
             let size = pruned.as_ref().map_or(section.size, |pruned| pruned.bytes.len() as u64);
-            let was_empty = pool.extent.size == 0;
+            let was_empty = !pool.has_contents;
+            pool.has_contents |= size > 0;
             let offset = match kind {
                 PoolKind::ReservedShared => 0,
+                _ if comes_first => 0,
                 _ => pool.extent.append(Extent { size, ..section.into() }),
             };
             if size > 0 {
@@ -124,7 +146,7 @@ impl<'a> Pools<'a> {
 
     /// The pool of this name, which is made if there is none yet.
     fn pool(&mut self, name: &'a [u8], kind: PoolKind, section_kind: u32, flags: u32) -> PoolId {
-        let new = Pool { name, kind, section_kind, flags, extent: Extent::default(), shares_bytes_with: None };
+        let new = Pool { name, kind, section_kind, flags, extent: Extent::default(), shares_bytes_with: None, has_contents: false };
         *self.by_name.entry(name).or_insert_with(|| self.pools.push(new))
     }
 

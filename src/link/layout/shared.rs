@@ -3,7 +3,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::dynamic::Use;
+use super::fixed::FixedShared;
 use super::order::{Variable, by_alignment, merge_sort};
 use super::overlay::Users;
 use super::{Extent, Subject, UNPLACED};
@@ -38,8 +38,11 @@ pub struct Shared {
     pub has_nameless_variables: bool,
     /// The bytes that each kernel's memory has before these, for the system.
     pub reserve: u64,
-    /// The least aligned use of each dynamic array, for each alignment that it is declared with.
-    pub loosest_uses: Vec<Use>,
+    /// The users of dynamic memory whose start nvlink would misalign, and their kernels.
+    pub realigned: Vec<NodeId>,
+    pub fixed: FixedShared,
+    /// Those of the kernels in `fixed` that also reach the overlay.
+    pub(super) kernels_with_overlay: HashSet<usize>,
     pub(super) places: HashMap<SymbolId, (SharedHome, u64)>,
     /// Where dynamic shared memory starts, for each function that uses it.
     pub(super) dynamic_offsets: HashMap<NodeId, u64>,
@@ -53,9 +56,12 @@ impl Shared {
             (&live.kernels, Shared { reserve, has_fixed_arrays: config.debug, ..Shared::default() });
         shared.places.reserve(program.modules.iter().map(|module| module.summary.shared_variables.len()).sum());
         let (mut own, variables) = find_variables(program, live);
+        shared.fixed = FixedShared::new(subject);
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
         let has_overlaid = shared.place_overlaid(config, reach, uses, &variables, &mut own, start);
+        shared.place_fixed(subject);
         for (index, mut variables) in own.into_iter().enumerate() {
+            variables.retain(|variable| !shared.fixed.all.contains(&variable.symbol));
             if config.optimize_layout {
                 variables = by_alignment(variables);
             }
@@ -126,6 +132,17 @@ impl Shared {
         }
         self.kernels = users.class_of.iter().map(|&class| extents[class as usize]).collect();
         !overlaid.is_empty()
+    }
+
+    fn place_fixed(&mut self, Subject { program, live, .. }: Subject) {
+        for (&kernel, variables) in &self.fixed.of_kernel {
+            let Some(extent) = self.fixed.extent(program, kernel) else { continue };
+            self.kernels_with_overlay.extend(self.kernels[kernel].map(|_| kernel));
+            self.kernels[kernel].get_or_insert_default().cover(0, extent);
+            for &variable in variables.iter().filter(|&&variable| program.owner(variable).is_some()) {
+                self.places.insert(variable, (SharedHome::Kernel(live.kernels[kernel]), program.symbol(variable).value));
+            }
+        }
     }
 
     /// The kernels of an extensible whole program have their shared memory laid out already.

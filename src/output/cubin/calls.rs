@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::symbols::Symbols;
 use crate::link::Linked;
 use crate::link::ids::NodeId;
@@ -21,12 +21,12 @@ fn open_list(out: &mut Vec<u8>, list: i32) {
 }
 
 impl Calls {
-    pub fn new(form: &dyn Form, linked: &Linked, symbols: &Symbols, signatures: &HashMap<&[u8], u32>) -> Self {
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked, symbols: &Symbols, signatures: &HashMap<&[u8], u32>) -> Self {
         let Linked { program, graph, .. } = linked;
         let signature = |text: &[u8]| signatures.get(text).copied().unwrap_or(0);
         let index = |node: NodeId| symbols.function_index(node);
         let (mut calls, mut indirect, mut prototypes) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut listed, repeats) = (HashSet::default(), form.repeats_calls());
+        let (mut listed, repeats) = (HashSet::default(), file_kind.repeats_calls());
         open_list(&mut calls, 1);
         for caller in program.nodes.ids().filter(|&node| index(node) != 0) {
             for &callee in graph.successors(caller).iter().rev() {

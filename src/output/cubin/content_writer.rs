@@ -3,7 +3,7 @@
 
 use super::attributes::AttributeWriter;
 use super::contents::{Bytes, Contents, Piece};
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::section::Companion;
 use super::sections::Sections;
 use super::symbols::Symbols;
@@ -43,7 +43,7 @@ impl<'l> Buffers<'l> {
 
 pub struct ContentWriter<'w, 'l, 'a> {
     pub config: &'l Config,
-    pub form: &'l dyn Form,
+    pub file_kind: &'l dyn FileKind,
     pub linked: &'l Linked<'a>,
     pub sections: &'w Sections<'a>,
     pub symbols: &'w Symbols<'l, 'a>,
@@ -72,7 +72,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             )?;
             self.flush_relocations(id, None, target, false)?;
         }
-        let writer = AttributeWriter { is_executable: self.form.is_executable(), linked: self.linked, symbols: self.symbols };
+        let writer = AttributeWriter { is_executable: self.file_kind.is_executable(), linked: self.linked, symbols: self.symbols };
         for &plane in module.planes() {
             if let Some(section) = self.sections.attributes[plane] {
                 self.out
@@ -92,7 +92,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 .try_for_each(|part| self.part(id, node, part))?;
         }
         if let Some(notes) = &self.sections.notes
-            && self.form.passes_on_tool_notes()
+            && (self.file_kind.is_executable() || module.summary.has_fixed_addresses)
         {
             self.out.contents.append(notes.tools, module.tool_notes);
         }
@@ -173,7 +173,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     }
 
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
-        relocate(self.config, self.linked, self.form, placed, self.relocated)?;
+        relocate(self.config, self.linked, self.file_kind, placed, self.relocated)?;
         let data = placed.section.data;
         let bytes = match (placed.pruned(), placed.section.packed_at) {
             (Some(pruned), _) => Bytes::Ready(&pruned.bytes),

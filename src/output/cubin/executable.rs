@@ -1,7 +1,7 @@
 //! The file of a final link, as the driver loads it.
 
-use super::form::Form;
-use super::form::placed;
+use super::file_kind::FileKind;
+use super::file_kind::placed;
 use crate::config::Config;
 use crate::cubin::elf::*;
 use crate::cubin::relocation::Kind;
@@ -20,7 +20,7 @@ impl Deferral for Executable<'_> {
     }
 }
 
-impl Form for Executable<'_> {
+impl FileKind for Executable<'_> {
     fn is_executable(&self) -> bool {
         true
     }
@@ -31,10 +31,6 @@ impl Form for Executable<'_> {
 
     fn has_relocation_actions(&self, linked: &Linked) -> bool {
         linked.dialect.has_relocation_actions
-    }
-
-    fn passes_on_tool_notes(&self) -> bool {
-        true
     }
 
     fn repeats_calls(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The sections that a function has in the output, and those that describe them.
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::section::{Companion, Info, Name, Prefix, Rank, Section};
 use super::sections::{Sections, shared_extent};
 use crate::cubin::elf::*;
@@ -13,7 +13,7 @@ use crate::link::program::Body;
 impl<'a> Sections<'a> {
     pub(super) fn add_function(
         &mut self,
-        form: &dyn Form,
+        file_kind: &dyn FileKind,
         linked: &Linked,
         node: NodeId,
         body: Body<'_, 'a>,
@@ -25,7 +25,7 @@ impl<'a> Sections<'a> {
         let name = |outer, middle| Name { outer: if is_mercury { outer } else { Prefix::None }, middle, stem };
         let rank = if is_mercury { Rank::Mercury } else { Rank::Code };
         let code = self.all.push(Section {
-            flags: input.flags & !SHF_BARRIERS | barrier_flags(form, linked, node, body),
+            flags: input.flags & !SHF_BARRIERS | barrier_flags(file_kind, linked, node, body),
             extent: input.into(),
             link: self.symbol_tables[plane],
             info: Info::Function(node, (input.info >> 24) as u8),
@@ -36,7 +36,7 @@ impl<'a> Sections<'a> {
             let Some(extent) = extent else { return };
             let (write_flag, plain_kind) =
                 if rank == Rank::Zeroed { (SHF_WRITE, SHT_NOBITS) } else { (0, SHT_PROGBITS) };
-            let kind = if is_mercury { input_kind } else { form.section_kind(input_kind, plain_kind) };
+            let kind = if is_mercury { input_kind } else { file_kind.section_kind(input_kind, plain_kind) };
             self.parts[node][plane][part] = Some(self.all.push(Section {
                 flags: SHF_ALLOC | SHF_INFO_LINK | input.flags & SHF_MERCURY | write_flag,
                 extent,
@@ -99,11 +99,11 @@ impl<'a> Sections<'a> {
 }
 
 /// A kernel's count covers its callees'.
-fn barrier_flags(form: &dyn Form, linked: &Linked, node: NodeId, body: Body) -> u32 {
+fn barrier_flags(file_kind: &dyn FileKind, linked: &Linked, node: NodeId, body: Body) -> u32 {
     if !linked.dialect.barriers_in_section_flags {
         return 0;
     }
-    let needs = linked.live.launchable_index(node).and_then(|kernel| form.needs(linked, kernel));
+    let needs = linked.live.launchable_index(node).and_then(|kernel| file_kind.needs(linked, kernel));
     let count = needs.map_or_else(|| body.barriers(), |needs| needs.value(attribute::NUM_BARRIERS));
     count << SHF_BARRIERS.trailing_zeros() & SHF_BARRIERS
 }

@@ -43,7 +43,7 @@ impl Plan<'_, '_> {
                 abi_version,
                 padding: [0; 7],
             },
-            e_type: U16::new(LE, elf::FileType(if self.form.is_executable() { ET_EXEC } else { ET_REL })),
+            e_type: U16::new(LE, elf::FileType(if self.file_kind.is_executable() { ET_EXEC } else { ET_REL })),
             e_machine: U16::new(LE, elf::Machine(EM_CUDA)),
             e_version: U32::new(LE, version),
             e_entry: U64::new(LE, 0),

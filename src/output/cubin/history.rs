@@ -6,7 +6,7 @@
 use enum_map::{EnumMap, enum_map};
 use foldhash::HashMap;
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::section::{Companion, Prefix, Rank};
 use super::sections::{Sections, Twins};
 use super::strings::{Key, Stem, Strings};
@@ -51,7 +51,7 @@ fn alone(section: impl Into<Option<SectionId>>) -> Twins {
 }
 
 struct Replay<'r, 'a> {
-    form: &'r dyn Form,
+    file_kind: &'r dyn FileKind,
     linked: &'r Linked<'a>,
     sections: &'r Sections<'a>,
     symbols: &'r Symbols<'r, 'a>,
@@ -75,7 +75,7 @@ struct Replay<'r, 'a> {
     tables: TableNumbers,
 }
 
-pub fn replay<'a>(form: &dyn Form, linked: &Linked<'a>, sections: &Sections<'a>, symbols: &Symbols<'_, 'a>) -> History<'a> {
+pub fn replay<'a>(file_kind: &dyn FileKind, linked: &Linked<'a>, sections: &Sections<'a>, symbols: &Symbols<'_, 'a>) -> History<'a> {
     let program = &linked.program;
     let history = History {
         strings: Strings::default(),
@@ -90,7 +90,7 @@ pub fn replay<'a>(form: &dyn Form, linked: &Linked<'a>, sections: &Sections<'a>,
         has_mercury_twin[twin] |= id != twin;
     }
     let mut replay = Replay {
-        form,
+        file_kind,
         linked,
         sections,
         symbols,
@@ -205,16 +205,24 @@ impl<'a> Replay<'_, 'a> {
         Key { outer: name.outer, middle: name.middle, ..Key::plain(stem) }
     }
 
+    /// The offset of a signature, or of the name of a symbol that has none.
+    fn intern(&mut self, text: &'a [u8]) -> u32 {
+        self.history.signatures.get(text).copied().unwrap_or_else(|| {
+            let key = self.history.strings.text(text);
+            let offset = self.add_name(key, true);
+            self.history.signatures.insert(text, offset);
+            offset
+        })
+    }
+
     fn start(&mut self) {
         let (program, sections) = (&self.linked.program, self.sections);
         self.create_named("", alone(SectionId::new(0)));
         for (id, module) in program.modules.entries() {
             let calls = &module.calls;
             for &(function, text) in calls.address_taken.iter().chain(&calls.indirect).chain(&calls.prototypes) {
-                if !program.is_beaten(id, function) && !self.history.signatures.contains_key(text) {
-                    let key = self.history.strings.text(text);
-                    let offset = self.add_name(key, true);
-                    self.history.signatures.insert(text, offset);
+                if !program.is_beaten(id, function) {
+                    self.intern(text);
                 }
             }
         }
@@ -284,7 +292,7 @@ impl<'a> Replay<'_, 'a> {
         let (Linked { program, layout, .. }, section) = (self.linked, module.sections.get(index as usize)?);
         let is_read = section.plane() == self.plane;
         match section.role {
-            Role::Part(part) if is_read || matches!(part, Part::Shared | Part::Local) => {
+            Role::Part(part) if is_read || matches!(part, Part::Shared | Part::Local | Part::Attributes) => {
                 let function = module.functions[section.owner as usize].symbol;
                 (!program.is_beaten(id, function) || part == Part::Literals).then(|| Owner::Function(program.node(id, function), part))
             }
@@ -300,7 +308,10 @@ impl<'a> Replay<'_, 'a> {
         let (program, symbol) = (&self.linked.program, module.symbol(self.plane, index));
         let merged = program.id(id, index);
         let is_new = !std::mem::replace(&mut self.is_met[merged], true);
-        if is_new && symbol.kind() != STT_SECTION && self.symbols.is_listed_as_local(self.form, merged) {
+        if is_new && self.symbols.index(program.id(id, 0)) != 0 && program.is_function_first_declared_by(id, merged) {
+            self.history.symbol_names[self.symbols.index(program.id(id, 0)) as usize] = EnumMap::from_array([self.intern(b""); 2]);
+        }
+        if is_new && symbol.kind() != STT_SECTION && self.symbols.is_listed_as_local(self.file_kind, merged) {
             self.name_symbol(merged);
         }
         if symbol.kind() == STT_SECTION && symbol.role == Role::SharedVariables || symbol.is_dynamic_shared() {
@@ -339,7 +350,9 @@ impl<'a> Replay<'_, 'a> {
         for (at, entry) in relocation::entries(table).filter(|entry| !program.drops_relocation(id, target, &beaten, entry)).enumerate() {
             self.touch(owner, Some(TableKind::for_addend(entry.addend)));
             if entry.addend.is_none() || entry.addend == Some(0) && at > 0 {
-                self.touch(owner, Some(TableKind::Rel));
+                if self.linked.dialect.names_unused_rel_tables {
+                    self.touch(owner, Some(TableKind::Rel));
+                }
                 return;
             }
         }
@@ -387,7 +400,7 @@ impl<'a> Replay<'_, 'a> {
 
     fn finish(&mut self) {
         let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
-        for id in program.symbols.ids().filter(|&id| !self.symbols.is_listed_as_local(self.form, id)).collect::<Vec<_>>() {
+        for id in program.symbols.ids().filter(|&id| !self.symbols.is_listed_as_local(self.file_kind, id)).collect::<Vec<_>>() {
             self.name_symbol(id);
         }
         self.order_mercury_sections();

@@ -6,7 +6,7 @@ mod calls;
 mod content_writer;
 mod contents;
 mod executable;
-mod form;
+mod file_kind;
 mod function_sections;
 mod headers;
 mod history;
@@ -23,7 +23,7 @@ mod symbol_table;
 mod symbols;
 
 pub use executable::Executable;
-pub use form::Form;
+pub use file_kind::FileKind;
 pub use relocatable::Relocatable;
 
 use super::canvas::{Canvas, Render, Scratch};
@@ -63,7 +63,7 @@ enum Job {
 }
 
 pub struct Plan<'l, 'a> {
-    form: &'l dyn Form,
+    file_kind: &'l dyn FileKind,
     linked: &'l Linked<'a>,
     sections: Sections<'a>,
     symbols: Symbols<'l, 'a>,
@@ -77,17 +77,17 @@ pub struct Plan<'l, 'a> {
 impl<'l, 'a> Plan<'l, 'a> {
     pub fn new(
         config: &'l Config,
-        form: &'l dyn Form,
+        file_kind: &'l dyn FileKind,
         linked: &'l Linked<'a>,
         host_file: Option<&'l [u8]>,
         arena: &Arena<'l>,
         workers: &Workers,
     ) -> Result<Self> {
         let program = &linked.program;
-        let mut sections = Sections::new(form, linked, host_file.is_some());
+        let mut sections = Sections::new(file_kind, linked, host_file.is_some());
         let (symbols, is_wide) = workers.join(
             program.is_large(),
-            || numbering::number(config, form, linked, &sections),
+            || numbering::number(config, file_kind, linked, &sections),
             || sections::is_wide_before_removal(linked),
         );
         if symbols.entries.len() > MAX_SYMBOLS {
@@ -97,7 +97,7 @@ impl<'l, 'a> Plan<'l, 'a> {
             workers.map(program.modules.len(), modules_per_thread(program), |(relocated, out), index| {
                 let writer = ContentWriter {
                     config,
-                    form,
+                    file_kind,
                     linked,
                     sections: &sections,
                     symbols: &symbols,
@@ -108,22 +108,22 @@ impl<'l, 'a> Plan<'l, 'a> {
                 writer.module(ModuleId::new(index))
             })?;
         let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
-        let stack_sizes = arena.storage.keep(AttributeWriter { is_executable: form.is_executable(), linked, symbols: &symbols }.stack_sizes());
+        let stack_sizes = arena.storage.keep(AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols }.stack_sizes());
         sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
         contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(is_wide);
 
-        let history = history::replay(form, linked, &sections, &symbols);
-        let calls = Calls::new(form, linked, &symbols, &history.signatures);
+        let history = history::replay(file_kind, linked, &sections, &symbols);
+        let calls = Calls::new(file_kind, linked, &symbols, &history.signatures);
         let name_sizes = [history.strings.section_names.size, history.strings.symbol_names.size];
         size_tables(&mut sections, &symbols, &calls, name_sizes);
-        let placement = Placement::new(form, linked, &sections, &history);
+        let placement = Placement::new(file_kind, linked, &sections, &history);
         if placement.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
         let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(Plan { form, linked, sections, symbols, calls, pieces, placement, history, jobs })
+        Ok(Plan { file_kind, linked, sections, symbols, calls, pieces, placement, history, jobs })
     }
 
     /// Goes on at the start of `section`.

@@ -2,7 +2,7 @@
 
 use enum_map::enum_map;
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::section::Rank;
 use super::sections::Sections;
 use super::symbols::{Count, Entry, Symbols};
@@ -16,7 +16,7 @@ use crate::target::TableSymbols;
 
 pub fn number<'l, 'a>(
     config: &Config,
-    form: &dyn Form,
+    file_kind: &dyn FileKind,
     linked: &'l Linked<'a>,
     sections: &Sections,
 ) -> Symbols<'l, 'a> {
@@ -31,7 +31,7 @@ pub fn number<'l, 'a>(
     };
     let section_indices = vec![0; sections.all.len()].into();
     let mut numbering = Numbering {
-        form,
+        file_kind,
         linked,
         sections,
         symbols,
@@ -70,7 +70,7 @@ pub fn number<'l, 'a>(
 }
 
 struct Numbering<'n, 'l, 'a> {
-    form: &'n dyn Form,
+    file_kind: &'n dyn FileKind,
     linked: &'l Linked<'a>,
     sections: &'n Sections<'n>,
     symbols: Symbols<'l, 'a>,
@@ -91,7 +91,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     /// The index of a section's symbol, which is added if it is new; 0 if it gets none.
     fn add_section(&mut self, machine: Option<SectionId>, mercury: Option<SectionId>) -> u32 {
-        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.form, self.linked, machine)) else {
+        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.file_kind, self.linked, machine)) else {
             return 0;
         };
         if self.section_indices[machine] == 0 {
@@ -106,13 +106,13 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     fn add_input_symbol(&mut self, id: SymbolId) {
         let (program, sections) = (&self.linked.program, self.sections);
-        if program.symbol(id).is_dynamic_shared() && self.form.keeps_shared_symbols() {
+        if program.symbol(id).is_dynamic_shared() && self.file_kind.keeps_shared_symbols() {
             self.add_section(sections.overlay, None);
         }
         if program.symbol(id).kind() == STT_SECTION {
             self.add_input_section(id);
         } else if self.keeps(id) {
-            match self.symbols.is_listed_as_local(self.form, id) {
+            match self.symbols.is_listed_as_local(self.file_kind, id) {
                 true => self.symbols.indices[id] = self.add(Entry::Named(id)),
                 false => self.globals.push(id),
             }
@@ -177,7 +177,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         for &kernel in live
             .kernels
             .iter()
-            .filter(|&&kernel| self.form.keeps_link_symbols() && layout.shared.has_own_dynamic_offset(kernel))
+            .filter(|&&kernel| self.file_kind.keeps_link_symbols() && layout.shared.has_own_dynamic_offset(kernel))
         {
             let index = self.add(Entry::DynamicInstance(kernel));
             self.symbols.instances.insert(kernel, index);
@@ -212,18 +212,18 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
     }
 
     fn keeps(&self, id: SymbolId) -> bool {
-        let (form, Linked { program, live, .. }) = (self.form, self.linked);
+        let (file_kind, Linked { program, live, .. }) = (self.file_kind, self.linked);
         let symbol = program.symbol(id);
         let has_home = || self.home(id, Plane::Machine).is_some();
         match program.symbols[id].node {
             Some(_) if symbol.is_subroutine() => has_home(),
             Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
             None if symbol.is_stray_label() => false,
-            None if symbol.is_unified_table() || symbol.is_bank_size() => form.keeps_link_symbols(),
-            None if symbol.is_literal() && self.linked.dialect.table_symbols == TableSymbols::Dropped => false,
-            None if symbol.is_internal() && symbol.is_dynamic_shared() => form.keeps_link_symbols(),
+            None if symbol.is_unified_table() || symbol.is_bank_size() => file_kind.keeps_link_symbols(),
+            None if symbol.is_literal() && self.linked.dialect.table_symbols == TableSymbols::Dropped && file_kind.is_executable() => false,
+            None if symbol.is_internal() && symbol.is_dynamic_shared() => file_kind.keeps_link_symbols(),
             None if symbol.is_internal() => {
-                form.keeps_internal_symbols()
+                file_kind.keeps_internal_symbols()
                     && program.owner(id).is_some()
                     && !(symbol.role == Role::Part(Part::Literals)
                         && program.is_beaten(program.symbols[id].site.module, symbol.owner))
@@ -233,11 +233,11 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
                 let is_placed = || match self.linked.dialect.reserves_after_removal {
                     true => self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED),
                     // The reserve turns the mark of an unplaced symbol into an offset.
-                    false => form.symbol(self.linked, id, Plane::Machine).value != UNPLACED,
+                    false => file_kind.symbol(self.linked, id, Plane::Machine).value != UNPLACED,
                 };
-                form.keeps_shared_symbols()
+                file_kind.keeps_shared_symbols()
                     && (has_home() || !symbol.is_defined())
-                    && (form.keeps_unplaced_symbols() || is_placed())
+                    && (file_kind.keeps_unplaced_symbols() || is_placed())
             }
             None => !symbol.is_defined() || has_home(),
         }

@@ -74,6 +74,11 @@ impl<'l> Pieces<'l> {
         let in_order = all.clone().filter(|each| !is_in_front(each)).chain(all.rev().filter(is_in_front));
         let by_index = in_order.map(|(piece, address)| (placement.indices[piece.section] as usize, address));
         self.order = Lists::group(placement.indices.len(), by_index);
+        // A later module's constants can come first.
+        for &pool in sections.pools.iter().filter(|&&pool| sections.all[pool].flags & elf::SHF_ALLOC != 0) {
+            let offset = |address: &Address| self.contents[address.outer as usize].pieces[address.inner as usize].offset;
+            self.order.get_mut(placement.indices[pool] as usize).sort_by_key(offset);
+        }
 
         let (mut batches, batch_of) = self.packed_batches();
         for (run, batch) in self.runs(sections, placement, &batch_of) {

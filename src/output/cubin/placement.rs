@@ -2,7 +2,7 @@
 
 use enum_map::Enum;
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::history::History;
 use super::section::Rank;
 use super::sections::Sections;
@@ -26,7 +26,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(form: &dyn Form, linked: &Linked, sections: &Sections, History { sections: created, gaps, .. }: &History) -> Self {
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked, sections: &Sections, History { sections: created, gaps, .. }: &History) -> Self {
         let ranks = created.iter().map(|&id| (sections.all[id].rank as usize, id));
         let order = Lists::group(Rank::LENGTH, ranks);
         let mut indices: Table<SectionId, u32> = vec![0; sections.all.len()].into();
@@ -52,7 +52,7 @@ impl Placement {
         }
         let section_headers = file.size.next_multiple_of(8);
         let segment_headers = section_headers + HEADER_SIZE * sections.all.len() as u64;
-        let segments = if form.is_executable() { segments(&linked.dialect, &spans, segment_headers) } else { Vec::new() };
+        let segments = if file_kind.is_executable() { segments(&linked.dialect, &spans, segment_headers) } else { Vec::new() };
         Placement { order, indices, offsets, section_headers, segment_headers, segments }
     }
 

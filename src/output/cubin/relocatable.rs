@@ -1,10 +1,10 @@
 //! The file of a `-r` link: an input for another link, which is left to do whatever depends on the whole program.
 
-use super::form::Form;
-use super::form::placed;
+use super::file_kind::FileKind;
+use super::file_kind::placed;
 use crate::cubin::elf::*;
 use crate::cubin::relocation::{Action, Kind};
-use crate::cubin::{Plane, Space, Symbol};
+use crate::cubin::{Part, Plane, PoolKind, Role, Space, Symbol};
 use crate::link::Linked;
 use crate::link::ids::SymbolId;
 use crate::link::layout::{DYNAMIC_ALIGN, Extent, UNPLACED};
@@ -14,27 +14,19 @@ use crate::link::resources::Needs;
 pub struct Relocatable;
 
 impl Deferral for Relocatable {
-    fn defers(
-        &self,
-        Linked { dialect, program, layout, .. }: &Linked,
-        placed: &Placed,
-        kind: &Kind,
-        id: SymbolId,
-    ) -> bool {
+    /// nvlink fills in the offsets of constant and shared data, which are wrong once the output meets other modules.
+    fn defers(&self, Linked { program, .. }: &Linked, _: &Placed, kind: &Kind, id: SymbolId) -> bool {
         let symbol = program.symbol(id);
-        match symbol.kind() {
-            STT_FUNC => matches!(kind.action, Action::Unified(_)),
-            STT_SECTION => false,
-            _ if symbol.is_bank_size() => false,
-            _ if symbol.space() == Space::Shared && dialect.defers_shared_offsets => true,
-            _ if symbol.is_dynamic_shared() && layout.shared.has_fixed_arrays => false,
-            _ if symbol.is_dynamic_shared() => placed.function.is_some_and(|user| program.nodes[user].is_kernel),
-            _ => symbol.is_weak() || !symbol.is_defined(),
+        match symbol.role {
+            _ if symbol.is_function() => matches!(kind.action, Action::Unified(_)),
+            Role::Pool(PoolKind::Constant | PoolKind::Addresses) | Role::Part(Part::Literals) => true,
+            _ if symbol.kind() == STT_SECTION => false,
+            _ => symbol.space() == Space::Shared || symbol.is_weak() || !symbol.is_defined(),
         }
     }
 }
 
-impl Form for Relocatable {
+impl FileKind for Relocatable {
     fn is_executable(&self) -> bool {
         false
     }
@@ -44,10 +36,6 @@ impl Form for Relocatable {
     }
 
     fn has_relocation_actions(&self, _: &Linked) -> bool {
-        false
-    }
-
-    fn passes_on_tool_notes(&self) -> bool {
         false
     }
 

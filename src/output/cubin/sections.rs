@@ -2,7 +2,7 @@
 
 use enum_map::{EnumMap, enum_map};
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::section::{Companion, Info, Name, Prefix, Rank, Section};
 use crate::cubin::attribute::{self, Refers};
 use crate::cubin::elf::*;
@@ -77,24 +77,24 @@ impl Notes {
 
 impl<'a> Sections<'a> {
     /// The sections that exist before any contents are made. Companions are added as they turn out to be needed.
-    pub fn new(form: &dyn Form, linked: &Linked<'a>, has_host_file: bool) -> Self {
-        let (program, mut sections) = (&linked.program, Sections::program_wide(form, linked, has_host_file));
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
+        let (program, mut sections) = (&linked.program, Sections::program_wide(file_kind, linked, has_host_file));
         // Most functions have code, attributes and relocations, and kernels have some more.
         let functions = program.nodes.ids().filter(|&node| linked.live.has(node)).count() + linked.live.kernels.len();
         let planes = if linked.dialect.has_mercury { 2 } else { 1 };
         sections.all.reserve(3 * planes * functions + 2 * linked.layout.pools.pools.len());
         for pool in linked.layout.pools.pools.iter() {
-            sections.add_pool(form, linked, pool);
+            sections.add_pool(file_kind, linked, pool);
         }
-        sections.add_overlay(form, linked);
+        sections.add_overlay(file_kind, linked);
         // Sections of one name keep the order of their modules.
         for (node, body) in program.modules.ids().flat_map(|id| linked.live.written_functions(program, id)) {
-            body.module.planes().iter().for_each(|&plane| sections.add_function(form, linked, node, body, plane));
+            body.module.planes().iter().for_each(|&plane| sections.add_function(file_kind, linked, node, body, plane));
         }
         sections
     }
 
-    fn program_wide(form: &dyn Form, linked: &Linked<'a>, has_host_file: bool) -> Self {
+    fn program_wide(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
         let Linked { dialect, program, .. } = linked;
         let mut all: Table<SectionId, Section> = Table::default();
         all.push(Section::new("", 0, Rank::Tables, 0));
@@ -127,7 +127,7 @@ impl<'a> Sections<'a> {
         let compat =
             dialect.has_compat_section.then(|| all.push(Section::new(".nv.compat", SHT_COMPAT, Rank::Metadata, 4)));
         let notes = Notes::add(&mut all, dialect.header, compat);
-        let actions = form.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
+        let actions = file_kind.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
         Sections {
             all,
             section_names,
@@ -148,7 +148,7 @@ impl<'a> Sections<'a> {
         }
     }
 
-    fn add_pool(&mut self, form: &dyn Form, linked: &Linked, pool: &Pool<'a>) {
+    fn add_pool(&mut self, file_kind: &dyn FileKind, linked: &Linked, pool: &Pool<'a>) {
         let (kind, rank) = match pool.kind {
             _ if pool.plane() == Plane::Mercury => (pool.section_kind, Rank::Mercury),
             PoolKind::Initialized => (SHT_PROGBITS, Rank::Initialized),
@@ -164,7 +164,7 @@ impl<'a> Sections<'a> {
         let twin =
             pool.shares_bytes_with.filter(|&twin| linked.layout.pools.pools[twin].extent.size == pool.extent.size);
         let alias = twin.and_then(|twin| self.pools.get(twin.index()).copied());
-        let kind = form.section_kind(pool.section_kind, kind);
+        let kind = file_kind.section_kind(pool.section_kind, kind);
         let section = self.all.push(Section {
             flags: pool.flags,
             extent: pool.extent,
@@ -175,16 +175,16 @@ impl<'a> Sections<'a> {
     }
 
     /// `.nv_debug.shared` gives the debugger a home for the variables of several kernels.
-    fn add_overlay(&mut self, form: &dyn Form, linked: &Linked) {
+    fn add_overlay(&mut self, file_kind: &dyn FileKind, linked: &Linked) {
         let overlay = linked.layout.shared.overlay;
         let emptied = overlay.map(|overlay| Extent { size: 0, ..overlay });
-        let extent = if form.keeps_shared_symbols() {
+        let extent = if file_kind.keeps_shared_symbols() {
             shared_extent(linked, overlay, true)
         } else {
             shared_extent(linked, emptied, false)
         };
         let Some(extent) = extent else { return };
-        let kind = form.section_kind(SHT_SHARED, SHT_NOBITS);
+        let kind = file_kind.section_kind(SHT_SHARED, SHT_NOBITS);
         let section =
             Section { flags: SHF_WRITE | SHF_ALLOC, extent, ..Section::new(".nv_debug.shared", kind, Rank::Zeroed, 1) };
         self.overlay = Some(self.all.push(section));
@@ -225,10 +225,10 @@ impl<'a> Sections<'a> {
     }
 
     /// Whether nvlink gives a section a symbol: it does not for shared memory that was empty when it looked.
-    pub fn has_symbol(&self, form: &dyn Form, linked: &Linked, id: SectionId) -> bool {
+    pub fn has_symbol(&self, file_kind: &dyn FileKind, linked: &Linked, id: SectionId) -> bool {
         let section = &self.all[id];
         let is_shared = section.name.middle == Prefix::Shared || self.overlay == Some(id);
-        !is_shared || section.extent.size > form.empty_shared_size(linked, section.extent)
+        !is_shared || section.extent.size > file_kind.empty_shared_size(linked, section.extent)
     }
 }
 

@@ -50,7 +50,7 @@ impl<'a> Plan<'_, 'a> {
                 Some(if plane == Plane::Machine { machine } else { mercury }),
             ),
             Entry::Named(id) => {
-                (self.form.symbol(self.linked, id, plane), self.symbols.home(&self.sections, id, plane))
+                (self.file_kind.symbol(self.linked, id, plane), self.symbols.home(&self.sections, id, plane))
             }
         }
     }

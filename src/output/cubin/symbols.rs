@@ -3,7 +3,7 @@
 use enum_map::EnumMap;
 use foldhash::HashMap;
 
-use super::form::Form;
+use super::file_kind::FileKind;
 use super::sections::Sections;
 use crate::cubin::elf::STT_SECTION;
 use crate::cubin::{Part, Plane, Role, Space};
@@ -59,9 +59,9 @@ impl Symbols<'_, '_> {
     }
 
     /// Whether a symbol stands among the local ones.
-    pub fn is_listed_as_local(&self, form: &dyn Form, id: SymbolId) -> bool {
+    pub fn is_listed_as_local(&self, file_kind: &dyn FileKind, id: SymbolId) -> bool {
         let resolved = &self.linked.program.symbols[id];
-        resolved.listed_as_local || resolved.symbol.space() == Space::Shared && form.localizes(self.linked, id)
+        resolved.listed_as_local || resolved.symbol.space() == Space::Shared && file_kind.localizes(self.linked, id)
     }
 
     pub fn function_index(&self, node: NodeId) -> u32 {

@@ -6,7 +6,7 @@ use crate::diagnostics::{demangle, lossy};
 use crate::link::Linked;
 use crate::link::ids::{Id, NodeId};
 use crate::link::register_records::RegisterRecords;
-use crate::output::cubin::Form;
+use crate::output::cubin::FileKind;
 
 /// The functions that `caller` may call, each once, with indirect calls spelled out.
 fn callees(linked: &Linked, caller: NodeId) -> Vec<NodeId> {
@@ -29,7 +29,7 @@ fn dumped_name(mangled: &[u8]) -> String {
     format!("{name}{}", if mangled.ends_with(b"D0Ev") && name.contains('~') { " [deleting]" } else { "" })
 }
 
-pub fn text(form: &dyn Form, linked: &Linked) -> String {
+pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
     let program = &linked.program;
     let mut text = format!("callgraph for {}:\n", linked.dialect.arch);
     text += "# A: s -> B // s (number A) potentially calls B\n# s [N]     // s uses N registers\n";
@@ -51,7 +51,7 @@ pub fn text(form: &dyn Form, linked: &Linked) -> String {
     }
     let records = RegisterRecords::new(linked);
     let kernels = linked.live.kernels.iter().enumerate();
-    for (index, &kernel) in kernels.filter(|&(index, _)| form.needs(linked, index).is_some()) {
+    for (index, &kernel) in kernels.filter(|&(index, _)| file_kind.needs(linked, index).is_some()) {
         let own = program.body(kernel).map_or(0, |body| body.function.registers);
         for (function, count) in records.above(index, own) {
             let [function, kernel] = [function, kernel].map(|node| dumped_name(program.name(node)));

@@ -6,19 +6,19 @@ use crate::cubin::{Part, Plane, PoolKind, attribute, elf};
 use crate::diagnostics::lossy;
 use crate::link::Linked;
 use crate::link::program::Body;
-use crate::output::cubin::Form;
+use crate::output::cubin::FileKind;
 
 const IMAGES: [(u8, &str); 3] =
     [(elf::STT_TEXTURE, "textures"), (elf::STT_SURFACE, "surfaces"), (elf::STT_SAMPLER, "samplers")];
 
-pub fn lines(form: &dyn Form, linked: &Linked) -> Vec<String> {
+pub fn lines(file_kind: &dyn FileKind, linked: &Linked) -> Vec<String> {
     let Linked { program, layout, .. } = linked;
     let globals = layout.pools.total(PoolKind::Zeroed) + layout.pools.total(PoolKind::Initialized);
     let mut lines = vec![format!("{globals} bytes gmem{}", bank(linked, 3, layout.pools.total(PoolKind::Constant)))];
     for (index, &node) in linked.live.kernels.iter().enumerate().rev() {
         if let Some(body) = program.body(node) {
             lines.push(format!("Function properties for '{}':", lossy(program.name(node))));
-            lines.push(kernel(form, linked, index, body));
+            lines.push(kernel(file_kind, linked, index, body));
         }
     }
     lines
@@ -28,10 +28,10 @@ fn bank(linked: &Linked, number: u8, size: u64) -> String {
     if size == 0 || !linked.dialect.reports_banks { String::new() } else { format!(", {size} bytes cmem[{number}]") }
 }
 
-fn kernel(form: &dyn Form, linked: &Linked, index: usize, body: Body) -> String {
+fn kernel(file_kind: &dyn FileKind, linked: &Linked, index: usize, body: Body) -> String {
     let Linked { dialect, program, layout, .. } = linked;
     let frame = body.function.frame.into();
-    let (registers, barriers, stack) = match form.needs(linked, index) {
+    let (registers, barriers, stack) = match file_kind.needs(linked, index) {
         Some(needs) => {
             let stack = needs.stack.map_or(frame, |stack| stack.amount);
             (needs.registers.amount, needs.value(attribute::NUM_BARRIERS), stack)

@@ -2,7 +2,8 @@
 
 Each symbol lies inside its section, and each kernel's registers, stack and barriers cover its callees'. Given the
 input cubins too: variables keep their alignment, code changes only at relocations, each value that the link filled
-in is the right one and so fits its field, and the shared variables that a kernel reaches do not overlap.
+in is the right one and so fits its field, a kernel finds its callees' literals, and the shared variables that it
+reaches do not overlap.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ class Use(NamedTuple):
 
     offset: int
     variable: Symbol
+    # For a literal that has no relocations.
+    contents: bytes | None
 
 
 class File:
@@ -129,6 +132,12 @@ def uncovered_needs(output: File, callees: dict[int, set[int]], values: dict[int
             yield f"{name} has a stack of {stack} bytes, and needs {depths[kernel]}"
 
 
+def literal(file: File, symbol: Symbol) -> bytes | None:
+    home = file.section_of(symbol)
+    is_literal = home and home.name.startswith(".nv.constant2.") and not file.relocations[symbol.home]
+    return home.data[symbol.value :][: symbol.size] if home and is_literal else None
+
+
 def filled_uses(output: File, function: int, file: File, source: int) -> list[Use] | None:
     """What the link filled into a function, if `source` in `file` is that function's code but for relocations."""
     target = output.code[function]
@@ -138,15 +147,20 @@ def filled_uses(output: File, function: int, file: File, source: int) -> list[Us
     if len(before) != len(after) or any(before[8 * at :][:8] != after[8 * at :][:8] for at in words if at not in sites):
         return None
     kept = {entry[0] for entry in output.relocations[target]}
+
+    def filled(offset: int, kind: int, addend: int | None) -> int:
+        _, width, shift = FIELDS[kind]
+        return (field(after, offset, kind) - (field(before, offset, kind) if addend is None else addend)) % (1 << width + shift)
+
     return [
-        Use(field(after, offset, kind) - (field(before, offset, kind) if addend is None else addend), file.symbols[index])
+        Use(filled(offset, kind, addend), file.symbols[index], literal(file, file.symbols[index]))
         for offset, kind, index, addend in file.relocations[source]
-        if kind in FIELDS and offset not in kept and file.symbols[index].size
+        if kind in FIELDS and offset not in kept
     ]
 
 
 def wrong_values(output: File, inputs: list[File], callees: dict[int, set[int]], kernels: list[int]) -> Iterator[str]:
-    sources, constants, shared = defaultdict(list), defaultdict(set), {}
+    sources, constants, shared, literals = defaultdict(list), defaultdict(set), {}, {}
     for file in inputs:
         for function, section in file.code.items():
             sources[file.symbols[function].name].append((file, section))
@@ -161,19 +175,28 @@ def wrong_values(output: File, inputs: list[File], callees: dict[int, set[int]],
         # Copies with the same code can differ in their variables, and then it is not known which was taken.
         uses = matches[0] if matches and all(other == matches[0] for other in matches) else []
         shared[function] = {use for use in uses if use.variable.other & 0xE0 == SHARED}
-        for offset, variable in uses:
-            if variable.other & 0xE0 == CONSTANT and offset not in constants.get(variable.name, [offset]):
+        literals[function] = [use for use in uses if use.contents is not None]
+        for offset, variable, contents in uses:
+            if variable.size and contents is None and variable.other & 0xE0 == CONSTANT and offset not in constants.get(variable.name, [offset]):
                 yield f"{name} has the constant {variable.name} at {offset:#x}, where it is not"
     homes = {s.info: s.size for s in output.sections if s.name.startswith(".nv.shared.") and s.flags & 0x40}
+    banks = {s.info: s.data for s in output.sections if s.name.startswith(".nv.constant2.")}
+    sized = {symbol.name for file in inputs for symbol in file.symbols if symbol.size}
     for kernel in kernels:
         name, uses = output.symbols[kernel].name, [use for each in reached(callees, kernel) for use in shared.get(each, ())]
-        spans = sorted({(offset, offset + variable.size, variable.name) for offset, variable in uses})
+        spans = sorted({(offset, offset + variable.size, variable.name) for offset, variable, _ in uses if variable.size})
         yield from (f"{one[2]} and {other[2]} overlap in {name}" for one, other in pairwise(spans) if one[1] > other[0])
         if spans and spans[-1][1] > homes.get(output.code[kernel], 0):
             yield f"{spans[-1][2]} lies past the shared memory of {name}"
-        for offset, variable in uses:
-            if variable.home and offset % max(variable.value, 1):
+        for offset, variable, _ in uses:
+            if offset % max(variable.value, 1):
                 yield f"{variable.name} is misaligned at {offset:#x} in {name}"
+            if not variable.size and variable.name not in sized and spans and offset < spans[-1][1]:
+                yield f"the dynamic array {variable.name} overlaps {spans[-1][2]} in {name}"
+        bank = banks.get(output.code[kernel], b"")
+        for offset, variable, contents in (use for each in reached(callees, kernel) for use in literals.get(each, ())):
+            if bank[offset : offset + variable.size] != contents:
+                yield f"the literal {variable.name} is not at {offset:#x} in {name}"
 
 
 def faults(image: bytes, input_images: list[bytes]) -> list[str]:

@@ -36,19 +36,18 @@ pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     out
 }
 
-pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, own: Vec<Attribute>, out: &mut Vec<u8>) {
+pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, [own, regenerated]: [Vec<Attribute>; 2], out: &mut Vec<u8>) {
     let (Linked { dialect, live, needs, .. }, body) = (writer.linked, writer.body(node));
-    let own = own.into_iter().rev();
     let Some(kernel) = live.launchable_index(node) else {
         let stays = |found: &Attribute| dialect.inheritance(attribute::known_row(found.code)) != Some(Merge::Move);
-        own.filter(stays).for_each(|found| writer.copy(body.id, found, out));
+        own.into_iter().filter(stays).for_each(|found| writer.copy(body.id, found, out));
         if let Some(mask) = dialect.unknown_mma_mask {
             let aliases = &live.aliases[live.aliases.partition_point(|&(target, _)| target < node)..];
             for _ in aliases.iter().take_while(|&&(target, _)| target == node) {
                 Attribute::small(Form::Half, attribute::SPARSE_MMA_MASK, mask).write(out);
             }
         }
-        return;
+        return regenerated.into_iter().for_each(|found| writer.copy(body.id, found, out));
     };
     let Needs { stack, inherited, externs, .. } = &needs[kernel];
     let inheritance = |code| attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited");
@@ -71,13 +70,18 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, own: Vec<A
             form => Attribute::small(form, code, words[0].min(u16::MAX.into()) as u16).write(out),
         },
     };
-    let mut is_pending = vec![true; gained.len()];
-    for found in own.filter(|found| found.code != attribute::EXTERNS || !is_sole) {
-        match gained.iter().position(|&(_, code, _)| code == found.code) {
-            Some(at) if std::mem::take(&mut is_pending[at]) => write(gained[at], out),
-            Some(_) => {}
-            None => writer.copy(body.id, found, out),
+    let is_regenerated = |&(_, code, _): &(u32, u8, _)| code != attribute::EXTERNS && inheritance(code).needs_recompiling;
+    let (late, early): (Vec<_>, Vec<_>) = gained.into_iter().partition(is_regenerated);
+    // What a kernel gains takes the place of its own record, or follows them all.
+    for (records, gained) in [(own, early), (regenerated, late)] {
+        let mut is_pending = vec![true; gained.len()];
+        for found in records.into_iter().filter(|found| found.code != attribute::EXTERNS || !is_sole) {
+            match gained.iter().position(|&(_, code, _)| code == found.code) {
+                Some(at) if std::mem::take(&mut is_pending[at]) => write(gained[at], out),
+                Some(_) => {}
+                None => writer.copy(body.id, found, out),
+            }
         }
+        gained.iter().zip(is_pending).filter(|&(_, is_pending)| is_pending).for_each(|(&record, _)| write(record, out));
     }
-    gained.iter().zip(is_pending).filter(|&(_, is_pending)| is_pending).for_each(|(&record, _)| write(record, out));
 }

@@ -38,14 +38,14 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
             // nvlink links the Mercury records, and its compiler then adds those that only machine code has.
             let mut is_linked = [false; 256];
             self.of_function(body, Plane::Mercury).for_each(|found| is_linked[usize::from(found.code)] = true);
-            let is_inherited = |code| attribute::known_row(code).inheritance.is_some() || code == attribute::EXTERNS;
+            let is_inherited = |code| attribute::known_row(code).inheritance.is_some_and(|how| !how.needs_recompiling) || code == attribute::EXTERNS;
             regenerated.extend(own.extract_if(.., |found| !is_linked[usize::from(found.code)] && !is_inherited(found.code)));
         }
+        own.reverse();
         match self.is_executable {
-            true => inherited::function(self, node, plane, own, out),
-            false => own.into_iter().rev().for_each(|found| self.copy(body.id, found, out)),
+            true => inherited::function(self, node, plane, [own, regenerated], out),
+            false => own.into_iter().chain(regenerated).for_each(|found| self.copy(body.id, found, out)),
         }
-        regenerated.into_iter().for_each(|found| self.copy(body.id, found, out));
         let Linked { dialect, live, layout, .. } = self.linked;
         let has_slots = live.kernel_index(node).is_some_and(|kernel| layout.banks.kernels[kernel].has_slots);
         if has_slots && dialect.describes_texture_slots && plane == Plane::Machine {

@@ -8,7 +8,7 @@ use crate::link::layout::Extent;
 use crate::link::relocate::Deferral;
 use crate::link::resources::Needs;
 
-pub trait Form: Deferral + Sync {
+pub trait FileKind: Deferral + Sync {
     /// Whether the driver can load it. It then has segments, and its kernels have the attributes of their callees.
     fn is_executable(&self) -> bool;
 
@@ -16,9 +16,6 @@ pub trait Form: Deferral + Sync {
     fn section_kind(&self, input_kind: u32, loaded_kind: u32) -> u32;
 
     fn has_relocation_actions(&self, linked: &Linked) -> bool;
-
-    /// Whether the inputs' entries follow ours in the tool note.
-    fn passes_on_tool_notes(&self) -> bool;
 
     /// Whether the call graph lists a call again that a replaced weak copy left behind.
     fn repeats_calls(&self) -> bool;
