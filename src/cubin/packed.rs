@@ -41,7 +41,9 @@ impl Unpacker {
     /// Fills `out`, which has the image's size.
     pub fn unpack(&mut self, packed: Packed, out: &mut [u8]) -> Checked<()> {
         let written = match packed.compression {
-            Compression::Zstd => self.zstd().ok_or("there is no memory to decompress it")?.decompress(out, packed.bytes).ok(),
+            Compression::Zstd => {
+                self.zstd().ok_or("there is no memory to decompress it")?.decompress(out, packed.bytes).ok()
+            }
             Compression::Lz4 => lz4_flex::block::decompress_into(packed.bytes, out).ok(),
             Compression::None => {
                 out.copy_from_slice(packed.bytes);

@@ -14,8 +14,8 @@ use crate::link::layout::fixed::{self, Clash};
 use crate::link::layout::{BANK_SIZE, Layout, Subject};
 use crate::link::liveness::Liveness;
 use crate::link::program::{Body, Program};
-use crate::link::resources::Inherited;
 use crate::link::register_records::RegisterRecords;
+use crate::link::resources::Inherited;
 use crate::link::{Linked, compat, usage};
 use crate::target::Dialect;
 use crate::target::compat::ISA_CLASS;
@@ -170,7 +170,9 @@ pub fn fixed_addresses(subject: Subject, layout: &Layout, is_executable: bool, r
     for Clash { module, what, kernel } in fixed::clashes(subject, layout, is_executable) {
         let cause = kernel.map(|kernel| format!("they would overlap other data in {}", demangle(program.name(kernel))));
         let cure = "it is an output of -r, by nvlink or by nvlink-rs up to 0.2; link its objects instead, or make it again with this nvlink-rs";
-        report.error(Problem::FixedAddresses(program.modules[module].name.clone(), what), || cause.into_iter().chain([cure.into()]).collect());
+        report.error(Problem::FixedAddresses(program.modules[module].name.clone(), what), || {
+            cause.into_iter().chain([cure.into()]).collect()
+        });
     }
 }
 

@@ -173,7 +173,9 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             lines.for_each(|line| self.report.info(Problem::Statistics(line)));
         }
         if config.verbose {
-            statistics::lines(file_kind, linked).into_iter().for_each(|line| self.report.info(Problem::Statistics(line)));
+            statistics::lines(file_kind, linked)
+                .into_iter()
+                .for_each(|line| self.report.info(Problem::Statistics(line)));
         }
         if outputs.dump_call_graph {
             self.delivery.outcome.stderr += &call_graph::text(file_kind, linked);

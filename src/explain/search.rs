@@ -109,7 +109,8 @@ impl Search<'_> {
                 .collect::<Vec<_>>()
         };
         let codes = entries(&object.fatbins);
-        let suits = |code: &Code| (code.kind != CodeKind::Lto || self.config.compile.lto) && code.suits(self.config.arch);
+        let suits =
+            |code: &Code| (code.kind != CodeKind::Lto || self.config.compile.lto) && code.suits(self.config.arch);
         let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
         let finding = match unlinked_as {
             _ if object.is_hidden_by_lto() => Finding::HiddenByLto,

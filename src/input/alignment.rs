@@ -27,8 +27,10 @@ struct Search<'m> {
 
 impl<'m> Search<'m> {
     fn new(module: &Module<'m>) -> Self {
-        let shared = module.summary.shared_variables.iter().map(|&index| (&module.symbols[index as usize], index as usize));
-        let lacking = shared.filter(|(symbol, _)| symbol.is_dynamic_shared() && module.release < FIRST_RECORDING_RELEASE);
+        let shared =
+            module.summary.shared_variables.iter().map(|&index| (&module.symbols[index as usize], index as usize));
+        let lacking =
+            shared.filter(|(symbol, _)| symbol.is_dynamic_shared() && module.release < FIRST_RECORDING_RELEASE);
         Search { wanted: lacking.map(|(symbol, index)| (symbol.name, index)).collect(), found: Vec::new() }
     }
 
@@ -38,14 +40,20 @@ impl<'m> Search<'m> {
             if self.wanted.is_empty() {
                 break;
             }
-            let words = text[at..].split(|byte| byte.is_ascii_whitespace() || b"[;(".contains(byte)).filter(|word| !word.is_empty());
+            let words = text[at..]
+                .split(|byte| byte.is_ascii_whitespace() || b"[;(".contains(byte))
+                .filter(|word| !word.is_empty());
             let words = Vec::from_iter(words.take(7));
             let [_, b".shared", rest @ ..] = &words[..] else { continue };
             let is_name = |word: &&&[u8]| word[0] != b'.' && !word[0].is_ascii_digit();
             let Some(index) = rest.iter().find(is_name).and_then(|&name| self.wanted.remove(name)) else { continue };
             let stated = rest.iter().take_while(|word| !is_name(word)).skip_while(|&&word| word != b".align").nth(1);
             let align = stated.and_then(|word| number(str::from_utf8(word).ok()?));
-            self.found.extend(align.filter(|&align| align > USUAL && align <= LARGEST && align.is_power_of_two()).map(|align| (index, align)));
+            self.found.extend(
+                align
+                    .filter(|&align| align > USUAL && align <= LARGEST && align.is_power_of_two())
+                    .map(|align| (index, align)),
+            );
         }
     }
 
@@ -74,7 +82,9 @@ pub fn take_from_fatbin(module: &mut Module, entries: &[Entry], target: Arch, un
     let packed = entry.packed().map_err(blame)?;
     match packed.compression {
         Compression::None => search.read(packed.bytes),
-        Compression::Zstd => search.read_zstd(packed.bytes, packed.size, unpacker).map_err(|_| blame("its compressed PTX is damaged".into()))?,
+        Compression::Zstd => search
+            .read_zstd(packed.bytes, packed.size, unpacker)
+            .map_err(|_| blame("its compressed PTX is damaged".into()))?,
         Compression::Lz4 => {
             let mut text = Vec::new();
             unpacker.unpack(packed, memory::room(&mut text, packed.size)?).map_err(blame)?;
@@ -94,7 +104,8 @@ pub fn record(image: &mut [u8], ptx: &[u8]) {
     let mut search = Search::new(&module);
     search.read(ptx);
     let tables = module.sections.iter().filter(|section| matches!(section.kind, SHT_SYMTAB | SHT_MERCURY_SYMTAB));
-    let tables = Vec::from_iter(tables.map(|table| (table.data.as_ptr().addr() - image.as_ptr().addr(), table.data.len())));
+    let tables =
+        Vec::from_iter(tables.map(|table| (table.data.as_ptr().addr() - image.as_ptr().addr(), table.data.len())));
     for (index, align) in search.found {
         for &(start, _) in tables.iter().filter(|&&(_, size)| index * SYMBOL_SIZE < size) {
             image[start + index * SYMBOL_SIZE + VALUE_IN_SYMBOL..][..8].copy_from_slice(&align.to_le_bytes());

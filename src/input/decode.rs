@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::arena::{Arena, Bump};
-use super::fatbin::{self, Code, Entry, CodeKind};
+use super::fatbin::{self, Code, CodeKind, Entry};
 use super::memory::Held;
 use super::{Absence, Image, InputKind, Source, Unit, alignment, host, prelinked};
 use crate::config::Config;

@@ -152,7 +152,8 @@ pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Optio
         let rank = |Code { kind, arch }| (target.nearness(arch), kind == CodeKind::Cubin, arch.variant);
         suitable.rev().max_by_key(|entry| rank(entry.code)).copied()
     };
-    let chosen = wants_lto.then(|| best(&[CodeKind::Lto])).flatten().or_else(|| best(&[CodeKind::Cubin, CodeKind::Ptx]))?;
+    let chosen =
+        wants_lto.then(|| best(&[CodeKind::Lto])).flatten().or_else(|| best(&[CodeKind::Cubin, CodeKind::Ptx]))?;
     let needs_rescheduling = chosen.code.kind == CodeKind::Cubin && target.reschedules(chosen.code.arch);
     needs_rescheduling.then(|| best(&[CodeKind::Ptx])).flatten().or(Some(chosen))
 }

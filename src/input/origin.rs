@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::fatbin::{self, Entry, CodeKind};
+use super::fatbin::{self, CodeKind, Entry};
 use super::{MemoryInput, Storage, archive, host};
 use crate::containment::memory;
 use crate::cubin::{self, Identity, Unpacker};

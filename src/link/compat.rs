@@ -32,10 +32,17 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
         merged_records.extend(merged.map(|value| Attribute::small(rule.form, rule.code, value)));
     }
     let mask = fast_path_mask(linked).map(u64::to_le_bytes);
-    merged_records.extend(mask.iter().map(|mask| Attribute { form: Form::Sized, code: FAST_PATH, short: 8, payload: mask }));
+    merged_records.extend(mask.iter().map(|mask| Attribute {
+        form: Form::Sized,
+        code: FAST_PATH,
+        short: 8,
+        payload: mask,
+    }));
     // Each stands where the inputs first have it.
     let codes = || distinct.iter().flat_map(|module| attribute::records(module.compat.unwrap_or_default()));
-    merged_records.sort_by_key(|record| (record.code != SPECIFIC, codes().position(|found| found.code == record.code).unwrap_or(usize::MAX)));
+    merged_records.sort_by_key(|record| {
+        (record.code != SPECIFIC, codes().position(|found| found.code == record.code).unwrap_or(usize::MAX))
+    });
     let mut out = Vec::new();
     merged_records.iter().for_each(|record| record.write(&mut out));
     out

@@ -72,7 +72,7 @@ impl<I: Id, T> Table<I, T> {
         (0..self.0.len()).map(I::new)
     }
 
-    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (I, &T)> + Clone {
         self.0.iter().enumerate().map(|(index, item)| (I::new(index), item))
     }
 }

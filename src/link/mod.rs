@@ -3,6 +3,7 @@
 pub mod compat;
 mod fast_path;
 pub mod graph;
+pub mod history;
 pub mod ids;
 pub mod layout;
 pub mod liveness;

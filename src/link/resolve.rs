@@ -113,7 +113,9 @@ impl<'a> Resolver<'a> {
         order.plan(&self.program.modules[id]);
         for &(section, index) in order.symbols().chain(&order.sections) {
             let is_new = |resolver: &Self, index| resolver.program.id(id, index) == unset;
-            if let Some(section) = section.filter(|&section| is_new(self, section) && !self.will_be_beaten(Site { module: id, index })) {
+            if let Some(section) =
+                section.filter(|&section| is_new(self, section) && !self.will_be_beaten(Site { module: id, index }))
+            {
                 self.merge(Site { module: id, index: section });
             }
             if is_new(self, index) {

@@ -110,7 +110,13 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
     }
     if let Some(mask) = dialect.unknown_mma_mask {
         let code = attribute::SPARSE_MMA_MASK;
-        let held = |&(_, alias): &_| Held { code, merge: Merge::Or, holder: holder(alias), word: mask.into(), position: u32::MAX };
+        let held = |&(_, alias): &_| Held {
+            code,
+            merge: Merge::Or,
+            holder: holder(alias),
+            word: mask.into(),
+            position: u32::MAX,
+        };
         values.extend(live.aliases.iter().map(held));
     }
     values.sort_by_key(|value| value.code);
@@ -120,7 +126,11 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
         let reach = direct.as_ref().unwrap_or(reach);
         let firsts = first_positions(program, reach, same_code);
         for ((needs, words), position) in needs.iter_mut().zip(inherit(program, reach, same_code)).zip(firsts) {
-            needs.inherited.extend((!words.is_empty()).then_some(Inherited { code: same_code[0].code, words, position }));
+            needs.inherited.extend((!words.is_empty()).then_some(Inherited {
+                code: same_code[0].code,
+                words,
+                position,
+            }));
         }
     }
     gather_externs(program, live, reach, &externs, &mut needs);
@@ -141,11 +151,20 @@ fn read_in_order(program: &Program, live: &Liveness) -> impl Iterator<Item = (Mo
 
 /// `listed` has each word of each function's list, with its position. A kernel's own come first, unless it is
 /// the sole kernel.
-fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(NodeId, SymbolId, u32)], needs: &mut [Needs]) {
+fn gather_externs(
+    program: &Program,
+    live: &Liveness,
+    reach: &Reach,
+    listed: &[(NodeId, SymbolId, u32)],
+    needs: &mut [Needs],
+) {
     let mut seen = HashSet::default();
     for &(node, symbol, _) in listed.iter().filter(|_| live.sole_kernel.is_none()) {
         let Some(kernel) = live.kernel_index(node) else { continue };
-        needs[kernel].externs.symbols.extend(Some(symbol).filter(|&symbol| stays_external(program, symbol) && seen.insert((kernel, symbol))));
+        needs[kernel]
+            .externs
+            .symbols
+            .extend(Some(symbol).filter(|&symbol| stays_external(program, symbol) && seen.insert((kernel, symbol))));
     }
     let mut held: HashMap<NodeId, Vec<_>> = HashMap::default();
     for &(node, symbol, position) in listed.iter().filter(|&&(_, symbol, _)| stays_external(program, symbol)) {
@@ -159,7 +178,9 @@ fn gather_externs(program: &Program, live: &Liveness, reach: &Reach, listed: &[(
         let mut reached = reached.as_deref().unwrap_or_default().to_vec();
         reached.sort_unstable_by_key(|&(_, position)| position);
         externs.position = reached.first().map_or(0, |&(_, position)| position);
-        externs.symbols.extend(reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol))));
+        externs
+            .symbols
+            .extend(reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol))));
     }
 }
 
@@ -184,7 +205,11 @@ fn first_positions(program: &Program, reach: &Reach, values: &[Held]) -> Vec<u32
     // The default of 0 must lose, so the positions are inverted.
     let mut own = vec![0; program.nodes.len()];
     values.iter().for_each(|value| own[value.holder.index()] = own[value.holder.index()].max(!value.position));
-    reach.fold(|node| own.get(node.index()).copied().unwrap_or(0), u32::max, u32::max).into_iter().map(|inverted| !inverted).collect()
+    reach
+        .fold(|node| own.get(node.index()).copied().unwrap_or(0), u32::max, u32::max)
+        .into_iter()
+        .map(|inverted| !inverted)
+        .collect()
 }
 
 /// A word of an attribute that kernels inherit.

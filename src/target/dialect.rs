@@ -4,7 +4,7 @@ use super::compat::{self, Rule};
 use super::gpu::{FastPath, Generation};
 use super::{Arch, Release, Variant};
 use crate::cubin::attribute::{self, Merge};
-use crate::cubin::{Compression, elf};
+use crate::cubin::{Compression, Plane, elf};
 
 /// Where a cubin says for which GPU and by which release it was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,8 +69,8 @@ pub struct Dialect {
     /// Sections have twins in a second plane.
     pub has_mercury: bool,
     pub call_graph_has_twin: bool,
-    /// A bank of literals goes by its Mercury name in both symbol tables.
-    pub literal_banks_have_mercury_names: bool,
+    /// The compiler writes the string tables anew, and does not align the section headers.
+    pub compacts_names: bool,
     pub table_symbols: TableSymbols,
     /// The version that a function gets if it states none.
     pub default_mercury_version: Option<u16>,
@@ -167,7 +167,7 @@ impl Dialect {
             lists_weak_as_local: !since(134),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),
-            literal_banks_have_mercury_names: since(135),
+            compacts_names: mercury && since(135),
             table_symbols: match mercury {
                 true if !since(130) => TableSymbols::Dropped,
                 true if !since(135) => TableSymbols::Numbered,
@@ -204,6 +204,11 @@ impl Dialect {
             default_compression: if since(130) { Compression::Zstd } else { Compression::Lz4 },
             fatbin_always_has_ident: !since(126),
         }
+    }
+
+    /// The plane that nvlink links. From Mercury it compiles the machine code again.
+    pub fn linked_plane(&self) -> Plane {
+        if self.has_mercury { Plane::Mercury } else { Plane::Machine }
     }
 
     /// The most static shared memory that a kernel may have, in bytes.

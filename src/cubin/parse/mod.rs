@@ -103,7 +103,8 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     }
     reader.note_flagged_barriers();
     // Without notes, only the order of the section names tells our releases up to 0.2 from ptxas and from later ones.
-    reader.module.summary.has_fixed_addresses |= reader.module.tool_notes.is_empty() && !names.starts_with(b"\0.shstrtab\0");
+    reader.module.summary.has_fixed_addresses |=
+        reader.module.tool_notes.is_empty() && !names.starts_with(b"\0.shstrtab\0");
     Ok(reader.module)
 }
 

@@ -44,7 +44,8 @@ impl<'a> Reader<'a> {
                 module.release = module.release.max(note::read_tool_release(section.data).unwrap_or_default());
                 note::check_tool_note(section.data)?;
                 for (name, build) in note::tools(section.data) {
-                    let is_early_own = build.starts_with(b"Build nvlink-rs_0.1.") || build.starts_with(b"Build nvlink-rs_0.2.");
+                    let is_early_own =
+                        build.starts_with(b"Build nvlink-rs_0.1.") || build.starts_with(b"Build nvlink-rs_0.2.");
                     module.summary.is_nvlinks |= name == b"nvlink";
                     module.summary.has_fixed_addresses |= name == b"nvlink" || is_early_own;
                 }

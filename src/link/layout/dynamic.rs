@@ -65,7 +65,8 @@ impl Shared {
         let ends = self.kernels.iter().map(|extent| extent.map_or(0, |extent| extent.size));
         let starts = groups.starts(&sets, ends);
         // nvlink aligns a group's start for its first use alone.
-        let nvlinks = |item: usize, groups: &mut Groups| Some(starts[item]?.next_multiple_of(align(groups.first(item))));
+        let nvlinks =
+            |item: usize, groups: &mut Groups| Some(starts[item]?.next_multiple_of(align(groups.first(item))));
         let mut mended = HashMap::default();
         for (item, found) in uses.iter().enumerate().filter(|(_, found)| !program.symbol(found.array).is_internal()) {
             let Some(start) = nvlinks(item, &mut groups) else { continue };

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::{Extent, fixed};
 use super::debug::{Pruned, PrunedTables};
 use super::order::{Variable, by_alignment};
+use super::{Extent, fixed};
 use crate::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
 use crate::link::ids::{Id, ModuleId, PoolId, SymbolId, Table};
@@ -72,9 +72,16 @@ impl<'a> Pools<'a> {
 
     /// Keeps the start of a bank for the first module whose code expects its data there.
     fn reserve_start(&mut self, program: &Program<'a>, kind: PoolKind) {
-        let Some((id, module)) = program.modules.entries().find(|(_, module)| fixed::has_fixed_pool(module, kind)) else { return };
+        let Some((id, module)) = program.modules.entries().find(|(_, module)| fixed::has_fixed_pool(module, kind))
+        else {
+            return;
+        };
         let is_bank = |section: &&Section| section.role == Role::Pool(kind);
-        self.is_reordered |= program.modules.iter().take(id.index()).any(|earlier| earlier.sections.iter().any(|section| is_bank(&section)));
+        self.is_reordered |= program
+            .modules
+            .iter()
+            .take(id.index())
+            .any(|earlier| earlier.sections.iter().any(|section| is_bank(&section)));
         for section in module.sections.iter().filter(is_bank) {
             let pool = self.pool(section.name, kind, section.kind, section.flags);
             self.pools[pool].extent.append(section.into());
@@ -92,7 +99,10 @@ impl<'a> Pools<'a> {
         match pool.kind {
             _ if pool.plane() == Plane::Machine => Some(id),
             PoolKind::Unloaded(_) => self.named(pool.name.strip_prefix(elf::MERCURY_PREFIX.as_bytes())?),
-            kind => self.pools.ids().find(|&other| (self.pools[other].kind, self.pools[other].plane()) == (kind, Plane::Machine)),
+            kind => self
+                .pools
+                .ids()
+                .find(|&other| (self.pools[other].kind, self.pools[other].plane()) == (kind, Plane::Machine)),
         }
     }
 
@@ -146,7 +156,15 @@ impl<'a> Pools<'a> {
 
     /// The pool of this name, which is made if there is none yet.
     fn pool(&mut self, name: &'a [u8], kind: PoolKind, section_kind: u32, flags: u32) -> PoolId {
-        let new = Pool { name, kind, section_kind, flags, extent: Extent::default(), shares_bytes_with: None, has_contents: false };
+        let new = Pool {
+            name,
+            kind,
+            section_kind,
+            flags,
+            extent: Extent::default(),
+            shares_bytes_with: None,
+            has_contents: false,
+        };
         *self.by_name.entry(name).or_insert_with(|| self.pools.push(new))
     }
 

@@ -140,7 +140,8 @@ impl Shared {
             self.kernels_with_overlay.extend(self.kernels[kernel].map(|_| kernel));
             self.kernels[kernel].get_or_insert_default().cover(0, extent);
             for &variable in variables.iter().filter(|&&variable| program.owner(variable).is_some()) {
-                self.places.insert(variable, (SharedHome::Kernel(live.kernels[kernel]), program.symbol(variable).value));
+                self.places
+                    .insert(variable, (SharedHome::Kernel(live.kernels[kernel]), program.symbol(variable).value));
             }
         }
     }

@@ -107,7 +107,9 @@ pub fn relocate(
         applied: Default::default(),
     };
     let entries = program.modules[module].relocations_of(section).chain(added.iter().copied());
-    let is_taken = |entry: &Relocation| !program.drops_relocation(module, section, &beaten, entry) && placed.cut.is_none_or(|cut| entry.offset < cut);
+    let is_taken = |entry: &Relocation| {
+        !program.drops_relocation(module, section, &beaten, entry) && placed.cut.is_none_or(|cut| entry.offset < cut)
+    };
     entries.filter(is_taken).try_for_each(|entry| relocator.apply(entry, out))?;
     // The applied ones are listed in the order of the input's tables.
     let mut tables = [TableKind::Rel, TableKind::Rela];

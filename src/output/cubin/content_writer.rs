@@ -72,11 +72,14 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             )?;
             self.flush_relocations(id, None, target, false)?;
         }
-        let writer = AttributeWriter { is_executable: self.file_kind.is_executable(), linked: self.linked, symbols: self.symbols };
+        let writer = AttributeWriter {
+            is_executable: self.file_kind.is_executable(),
+            linked: self.linked,
+            symbols: self.symbols,
+        };
         for &plane in module.planes() {
             if let Some(section) = self.sections.attributes[plane] {
-                self.out
-                    .prepend(self.arena, section, None, |out| writer.module(id, plane, out))?;
+                self.out.prepend(self.arena, section, None, |out| writer.module(id, plane, out))?;
             }
         }
         for (node, body) in live.written_functions(program, id) {
@@ -112,7 +115,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                     let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
                     for (list, start) in self.relocated.lists().into_iter().zip(starts) {
                         if function != node {
-                            list[start..].sort_by_key(|entry| tables.partition_point(|table| offset + table <= entry.offset));
+                            list[start..]
+                                .sort_by_key(|entry| tables.partition_point(|table| offset + table <= entry.offset));
                         }
                         list[start..].reverse();
                     }
@@ -192,14 +196,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             && self.sections.all[section].alias.is_none()
         {
             let patches = first_patch..self.out.contents.patches.len() as u32;
-            self.out.contents.pieces.push(Piece {
-                section,
-                offset,
-                bytes,
-                patches,
-                end: None,
-                companion: None,
-            });
+            self.out.contents.pieces.push(Piece { section, offset, bytes, patches, end: None, companion: None });
         }
         Ok(())
     }

@@ -33,10 +33,6 @@ impl FileKind for Executable<'_> {
         linked.dialect.has_relocation_actions
     }
 
-    fn repeats_calls(&self) -> bool {
-        true
-    }
-
     fn empty_shared_size(&self, linked: &Linked, _: Extent) -> u64 {
         if linked.dialect.reserves_after_removal { linked.layout.shared.reserve } else { 0 }
     }

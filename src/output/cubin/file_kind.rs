@@ -17,9 +17,6 @@ pub trait FileKind: Deferral + Sync {
 
     fn has_relocation_actions(&self, linked: &Linked) -> bool;
 
-    /// Whether the call graph lists a call again that a replaced weak copy left behind.
-    fn repeats_calls(&self) -> bool;
-
     /// The size of a section of shared memory that holds no variable.
     fn empty_shared_size(&self, linked: &Linked, extent: Extent) -> u64;
 

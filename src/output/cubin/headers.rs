@@ -5,8 +5,8 @@ use object::{LittleEndian as LE, U16, U32, U64, bytes_of};
 
 use super::Plan;
 use super::placement::HEADER_SIZE;
-use super::segments::{SEGMENT_SIZE, Segment};
 use super::section::{Info, Section};
+use super::segments::{SEGMENT_SIZE, Segment};
 use crate::cubin::elf::*;
 use crate::link::ids::SectionId;
 use crate::output::canvas::Canvas;
@@ -86,7 +86,7 @@ impl Plan<'_, '_> {
             Info::Function(node, top) => u32::from(top) << 24 | self.symbols.function_index(node),
         };
         SectionHeader64 {
-            sh_name: U32::new(LE, self.history.section_names[id]),
+            sh_name: U32::new(LE, self.names.of_sections[id]),
             sh_type: U32::new(LE, elf::SectionType(kind)),
             sh_flags: U64::new(LE, elf::SectionFlags(flags.into())),
             sh_addr: U64::new(LE, 0),

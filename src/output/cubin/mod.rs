@@ -9,7 +9,7 @@ mod executable;
 mod file_kind;
 mod function_sections;
 mod headers;
-mod history;
+mod names;
 mod notes;
 mod numbering;
 mod pieces;
@@ -18,7 +18,6 @@ mod relocatable;
 mod section;
 mod sections;
 mod segments;
-mod strings;
 mod symbol_table;
 mod symbols;
 
@@ -32,14 +31,14 @@ use crate::cubin::Plane;
 use crate::cubin::elf::SYMBOL_SIZE;
 use crate::diagnostics::{Problem, Result};
 use crate::input::Arena;
-use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId};
 use crate::link::program::Program;
+use crate::link::{Linked, history};
 use crate::workers::Workers;
 use attributes::AttributeWriter;
 use calls::Calls;
 use content_writer::ContentWriter;
-use history::History;
+use names::{Names, Speller};
 use pieces::{Batch, Pieces};
 use placement::Placement;
 use section::Info;
@@ -70,7 +69,7 @@ pub struct Plan<'l, 'a> {
     calls: Calls,
     pieces: Pieces<'l>,
     placement: Placement,
-    history: History<'a>,
+    names: Names<'l, 'a>,
     jobs: Vec<Job>,
 }
 
@@ -85,10 +84,10 @@ impl<'l, 'a> Plan<'l, 'a> {
     ) -> Result<Self> {
         let program = &linked.program;
         let mut sections = Sections::new(file_kind, linked, host_file.is_some());
-        let (symbols, is_wide) = workers.join(
+        let ((symbols, speller), (events, is_wide)) = workers.join(
             program.is_large(),
-            || numbering::number(config, file_kind, linked, &sections),
-            || sections::is_wide_before_removal(linked),
+            || (numbering::number(config, file_kind, linked, &sections), Speller::new(program)),
+            || (history::replay(linked), sections::is_wide_before_removal(linked)),
         );
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
@@ -108,22 +107,25 @@ impl<'l, 'a> Plan<'l, 'a> {
                 writer.module(ModuleId::new(index))
             })?;
         let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
-        let stack_sizes = arena.storage.keep(AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols }.stack_sizes());
+        let stack_sizes = arena.storage.keep(
+            AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols }.stack_sizes(),
+        );
         sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
         contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(is_wide);
 
-        let history = history::replay(file_kind, linked, &sections, &symbols);
-        let calls = Calls::new(file_kind, linked, &symbols, &history.signatures);
-        let name_sizes = [history.strings.section_names.size, history.strings.symbol_names.size];
+        let mut names = names::assign(file_kind, &sections, &symbols, speller, &events);
+        drop(events);
+        let calls = Calls::new(file_kind, &symbols, |signature| names.intern(signature, &sections));
+        let name_sizes = [names.section_table.size, names.symbol_table.size];
         size_tables(&mut sections, &symbols, &calls, name_sizes);
-        let placement = Placement::new(file_kind, linked, &sections, &history);
+        let placement = Placement::new(file_kind, linked, &sections, &names);
         if placement.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
         let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(Plan { file_kind, linked, sections, symbols, calls, pieces, placement, history, jobs })
+        Ok(Plan { file_kind, linked, sections, symbols, calls, pieces, placement, names, jobs })
     }
 
     /// Goes on at the start of `section`.
@@ -191,11 +193,11 @@ impl Render for Plan<'_, '_> {
     }
 
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
-        let (program, sections, strings) = (&self.linked.program, &self.sections, &self.history.strings);
+        let (sections, Names { section_table, symbol_table, speller, .. }) = (&self.sections, &self.names);
         match &self.jobs[part] {
             Job::Headers => self.write_headers(canvas),
-            Job::SectionNames => strings.write(&strings.section_names, program, sections, self.enter(sections.section_names, canvas)),
-            Job::SymbolNames => strings.write(&strings.symbol_names, program, sections, self.enter(sections.strings, canvas)),
+            Job::SectionNames => section_table.write(speller, sections, self.enter(sections.section_names, canvas)),
+            Job::SymbolNames => symbol_table.write(speller, sections, self.enter(sections.strings, canvas)),
             Job::Symbols(plane) => self.write_symbols(*plane, canvas),
             Job::Calls => {
                 let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];

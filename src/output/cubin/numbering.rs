@@ -91,7 +91,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     /// The index of a section's symbol, which is added if it is new; 0 if it gets none.
     fn add_section(&mut self, machine: Option<SectionId>, mercury: Option<SectionId>) -> u32 {
-        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.file_kind, self.linked, machine)) else {
+        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.file_kind, self.linked, machine))
+        else {
             return 0;
         };
         if self.section_indices[machine] == 0 {
@@ -220,7 +221,12 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
             None if symbol.is_stray_label() => false,
             None if symbol.is_unified_table() || symbol.is_bank_size() => file_kind.keeps_link_symbols(),
-            None if symbol.is_literal() && self.linked.dialect.table_symbols == TableSymbols::Dropped && file_kind.is_executable() => false,
+            None if symbol.is_literal()
+                && self.linked.dialect.table_symbols == TableSymbols::Dropped
+                && file_kind.is_executable() =>
+            {
+                false
+            }
             None if symbol.is_internal() && symbol.is_dynamic_shared() => file_kind.keeps_link_symbols(),
             None if symbol.is_internal() => {
                 file_kind.keeps_internal_symbols()

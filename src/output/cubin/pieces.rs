@@ -54,7 +54,8 @@ impl<'l> Pieces<'l> {
             piece.offset = std::mem::replace(size, *size + piece.bytes.len() as u64);
         };
         for end in [End::Back, End::Front] {
-            let pieces = contents.iter_mut().flat_map(|contents| &mut contents.pieces).filter(|piece| piece.end == Some(end));
+            let pieces =
+                contents.iter_mut().flat_map(|contents| &mut contents.pieces).filter(|piece| piece.end == Some(end));
             if end == End::Back { pieces.for_each(&mut add) } else { pieces.rev().for_each(&mut add) }
         }
         Pieces { contents, order: Lists::default() }
@@ -76,7 +77,8 @@ impl<'l> Pieces<'l> {
         self.order = Lists::group(placement.indices.len(), by_index);
         // A later module's constants can come first.
         for &pool in sections.pools.iter().filter(|&&pool| sections.all[pool].flags & elf::SHF_ALLOC != 0) {
-            let offset = |address: &Address| self.contents[address.outer as usize].pieces[address.inner as usize].offset;
+            let offset =
+                |address: &Address| self.contents[address.outer as usize].pieces[address.inner as usize].offset;
             self.order.get_mut(placement.indices[pool] as usize).sort_by_key(offset);
         }
 

@@ -3,7 +3,7 @@
 use enum_map::Enum;
 
 use super::file_kind::FileKind;
-use super::history::History;
+use super::names::Names;
 use super::section::Rank;
 use super::sections::Sections;
 use super::segments::{SEGMENT_SIZE, Segment, Span, Spans, segments};
@@ -26,13 +26,14 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(file_kind: &dyn FileKind, linked: &Linked, sections: &Sections, History { sections: created, gaps, .. }: &History) -> Self {
-        let ranks = created.iter().map(|&id| (sections.all[id].rank as usize, id));
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked, sections: &Sections, names: &Names) -> Self {
+        let ranks = names.order.iter().map(|&id| (sections.all[id].rank as usize, id));
         let order = Lists::group(Rank::LENGTH, ranks);
         let mut indices: Table<SectionId, u32> = vec![0; sections.all.len()].into();
         let mut offsets: Table<SectionId, u64> = vec![0; sections.all.len()].into();
         let mut spans = Spans::default();
         let (mut file, mut zeroed) = (Extent { size: HEADER_SIZE, align: 1 }, Extent::default());
+        let gaps = [(sections.section_names, names.section_table.gap), (sections.strings, names.symbol_table.gap)];
         let gap_after = |id| gaps.iter().find(|&&(section, _)| section == id).map_or(0, |&(_, size)| size);
         for (index, &id) in (0..).zip(order.flat()).skip(1) {
             let section = &sections.all[id];
@@ -50,9 +51,10 @@ impl Placement {
             let span = spans[section.rank].get_or_insert(Span { start: offsets[id], end: 0, zeroed: 0 });
             (span.end, span.zeroed) = (file.size, if section.rank == Rank::Zeroed { zeroed.size } else { 0 });
         }
-        let section_headers = file.size.next_multiple_of(8);
+        let section_headers = file.size.next_multiple_of(if linked.dialect.compacts_names { 1 } else { 8 });
         let segment_headers = section_headers + HEADER_SIZE * sections.all.len() as u64;
-        let segments = if file_kind.is_executable() { segments(&linked.dialect, &spans, segment_headers) } else { Vec::new() };
+        let segments =
+            if file_kind.is_executable() { segments(&linked.dialect, &spans, segment_headers) } else { Vec::new() };
         Placement { order, indices, offsets, section_headers, segment_headers, segments }
     }
 

@@ -39,10 +39,6 @@ impl FileKind for Relocatable {
         false
     }
 
-    fn repeats_calls(&self) -> bool {
-        false
-    }
-
     fn empty_shared_size(&self, _: &Linked, extent: Extent) -> u64 {
         extent.align
     }

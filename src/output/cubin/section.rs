@@ -2,8 +2,8 @@
 
 use enum_map::Enum;
 
-use crate::cubin::{Part, Plane};
 use crate::cubin::elf::MERCURY_PREFIX;
+use crate::cubin::{Part, Plane};
 use crate::link::ids::{NodeId, SectionId};
 use crate::link::layout::Extent;
 

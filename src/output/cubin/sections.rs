@@ -127,7 +127,8 @@ impl<'a> Sections<'a> {
         let compat =
             dialect.has_compat_section.then(|| all.push(Section::new(".nv.compat", SHT_COMPAT, Rank::Metadata, 4)));
         let notes = Notes::add(&mut all, dialect.header, compat);
-        let actions = file_kind.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
+        let actions =
+            file_kind.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
         Sections {
             all,
             section_names,

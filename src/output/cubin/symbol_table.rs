@@ -17,7 +17,7 @@ impl<'a> Plan<'_, 'a> {
         let (wide_table, mut wide_indices) = (self.sections.wide_tables[plane], Vec::new());
         self.enter(table, canvas);
         let entries = &self.symbols.entries[..self.symbols.counts[plane].all];
-        for (&entry, names) in entries.iter().zip(&self.history.symbol_names) {
+        for (&entry, names) in entries.iter().zip(&self.names.of_symbols) {
             let (symbol, home) = self.symbol(entry, plane);
             let section = home.map_or(0, |home| self.placement.indices[home]);
             let (short, wide) = if section < SHN_LORESERVE { (section as u16, 0) } else { (SHN_XINDEX, section) };

@@ -11,6 +11,8 @@ use crate::link::Linked;
 use crate::link::ids::{NodeId, SectionId, SymbolId, Table};
 use crate::link::layout::SharedHome;
 
+pub const DYNAMIC_INSTANCE: &[u8] = b"externsharedinstance";
+
 #[derive(Clone, Copy)]
 pub enum Entry {
     Null,

@@ -2,11 +2,11 @@
 
 use super::AttributeWriter;
 use crate::cubin::Plane;
-use crate::link::resources::{Inherited, Needs};
 use crate::cubin::attribute::{self, Attribute, Form, Merge, write_words};
 use crate::diagnostics::Invariant;
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId};
+use crate::link::resources::{Inherited, Needs};
 
 /// The stack size of a kernel that reaches a recursion.
 const UNKNOWN_SIZE: u32 = u32::MAX;
@@ -19,7 +19,9 @@ pub fn of_module(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: 
     match found.code {
         attribute::MIN_STACK_SIZE | attribute::MAX_STACK_SIZE => {}
         attribute::REGCOUNT => match program.symbols[subject()].node.and_then(|node| live.launchable_index(node)) {
-            Some(kernel) => write_words(out, found.code, &[writer.symbols.index(subject()), needs[kernel].registers.amount as u32]),
+            Some(kernel) => {
+                write_words(out, found.code, &[writer.symbols.index(subject()), needs[kernel].registers.amount as u32])
+            }
             None => writer.copy(id, found, out),
         },
         _ => writer.copy(id, found, out),
@@ -28,7 +30,8 @@ pub fn of_module(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: 
 
 pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     let Linked { live, needs, .. } = writer.linked;
-    let size = |kernel: usize| needs[kernel].stack.map_or(UNKNOWN_SIZE, |stack| stack.amount.min(UNKNOWN_SIZE.into()) as u32);
+    let size =
+        |kernel: usize| needs[kernel].stack.map_or(UNKNOWN_SIZE, |stack| stack.amount.min(UNKNOWN_SIZE.into()) as u32);
     let record = |&node: &NodeId| Some([writer.symbols.function_index(node), size(live.launchable_index(node)?)]);
     let (mut records, mut out) = (Vec::from_iter(live.kernels.iter().filter_map(record)), Vec::new());
     records.sort_unstable();
@@ -36,7 +39,13 @@ pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     out
 }
 
-pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, [own, regenerated]: [Vec<Attribute>; 2], out: &mut Vec<u8>) {
+pub fn function(
+    writer: &AttributeWriter,
+    node: NodeId,
+    plane: Plane,
+    [own, regenerated]: [Vec<Attribute>; 2],
+    out: &mut Vec<u8>,
+) {
     let (Linked { dialect, live, needs, .. }, body) = (writer.linked, writer.body(node));
     let Some(kernel) = live.launchable_index(node) else {
         let stays = |found: &Attribute| dialect.inheritance(attribute::known_row(found.code)) != Some(Merge::Move);
@@ -56,7 +65,9 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, [own, rege
         attribute::NUM_BARRIERS => !dialect.barriers_in_section_flags,
         code => plane == Plane::Machine || !inheritance(code).needs_recompiling,
     };
-    let mut gained = Vec::from_iter(inherited.iter().filter(is_written).map(|record| (record.position, record.code, &record.words[..])));
+    let mut gained = Vec::from_iter(
+        inherited.iter().filter(is_written).map(|record| (record.position, record.code, &record.words[..])),
+    );
     gained.extend(stack.is_none().then_some((0, attribute::CRS_STACK_SIZE, &[UNKNOWN_SIZE][..])));
     gained.push((externs.position, attribute::EXTERNS, &[]));
     let is_sole = live.sole_kernel == Some(node);
@@ -70,7 +81,8 @@ pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, [own, rege
             form => Attribute::small(form, code, words[0].min(u16::MAX.into()) as u16).write(out),
         },
     };
-    let is_regenerated = |&(_, code, _): &(u32, u8, _)| code != attribute::EXTERNS && inheritance(code).needs_recompiling;
+    let is_regenerated =
+        |&(_, code, _): &(u32, u8, _)| code != attribute::EXTERNS && inheritance(code).needs_recompiling;
     let (late, early): (Vec<_>, Vec<_>) = gained.into_iter().partition(is_regenerated);
     // What a kernel gains takes the place of its own record, or follows them all.
     for (records, gained) in [(own, early), (regenerated, late)] {

@@ -38,8 +38,12 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
             // nvlink links the Mercury records, and its compiler then adds those that only machine code has.
             let mut is_linked = [false; 256];
             self.of_function(body, Plane::Mercury).for_each(|found| is_linked[usize::from(found.code)] = true);
-            let is_inherited = |code| attribute::known_row(code).inheritance.is_some_and(|how| !how.needs_recompiling) || code == attribute::EXTERNS;
-            regenerated.extend(own.extract_if(.., |found| !is_linked[usize::from(found.code)] && !is_inherited(found.code)));
+            let is_inherited = |code| {
+                attribute::known_row(code).inheritance.is_some_and(|how| !how.needs_recompiling)
+                    || code == attribute::EXTERNS
+            };
+            regenerated
+                .extend(own.extract_if(.., |found| !is_linked[usize::from(found.code)] && !is_inherited(found.code)));
         }
         own.reverse();
         match self.is_executable {
