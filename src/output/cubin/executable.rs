@@ -53,10 +53,6 @@ impl FileKind for Executable<'_> {
         false
     }
 
-    fn localizes(&self, Linked { dialect, layout, .. }: &Linked, id: SymbolId) -> bool {
-        dialect.localizes_kernel_variables && matches!(layout.shared.place(id), Some((SharedHome::Kernel(_), _)))
-    }
-
     /// The driver expects plain ELF objects, without memory spaces.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
@@ -69,7 +65,8 @@ impl FileKind for Executable<'_> {
             if has_variables && plane == Plane::Machine {
                 symbol.value = symbol.value.wrapping_add(shared.reserve);
             }
-            if self.localizes(linked, id) {
+            // It keeps its place among the global symbols, which ELF forbids.
+            if linked.dialect.localizes_kernel_variables && matches!(shared.place(id), Some((SharedHome::Kernel(_), _))) {
                 symbol.info = symbol.kind();
             }
             if !self.0.debug {

@@ -32,9 +32,6 @@ pub trait FileKind: Deferral + Sync {
     /// constant bank, and each kernel's dynamic shared memory.
     fn keeps_link_symbols(&self) -> bool;
 
-    /// Whether a shared variable becomes local, whatever it was.
-    fn localizes(&self, linked: &Linked, id: SymbolId) -> bool;
-
     /// A symbol as the output has it.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a>;
 

@@ -115,7 +115,7 @@ impl<'l, 'a> Plan<'l, 'a> {
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(is_wide);
 
-        let mut names = names::assign(file_kind, &sections, &symbols, speller, &events);
+        let mut names = names::assign(&sections, &symbols, speller, &events);
         drop(events);
         let calls = Calls::new(file_kind, &symbols, |signature| names.intern(signature, &sections));
         let name_sizes = [names.section_table.size, names.symbol_table.size];

@@ -113,7 +113,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         if program.symbol(id).kind() == STT_SECTION {
             self.add_input_section(id);
         } else if self.keeps(id) {
-            match self.symbols.is_listed_as_local(self.file_kind, id) {
+            match program.symbols[id].listed_as_local {
                 true => self.symbols.indices[id] = self.add(Entry::Named(id)),
                 false => self.globals.push(id),
             }

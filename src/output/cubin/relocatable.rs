@@ -59,10 +59,6 @@ impl FileKind for Relocatable {
         true
     }
 
-    fn localizes(&self, _: &Linked, _: SymbolId) -> bool {
-        false
-    }
-
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
         let has_own_value =

@@ -3,7 +3,6 @@
 use enum_map::EnumMap;
 use foldhash::HashMap;
 
-use super::file_kind::FileKind;
 use super::sections::Sections;
 use crate::cubin::elf::STT_SECTION;
 use crate::cubin::{Part, Plane, Role, Space};
@@ -58,12 +57,6 @@ impl Symbols<'_, '_> {
             Some(&instance) if self.linked.program.symbol(id).is_dynamic_shared() => instance,
             _ => self.indices[id],
         }
-    }
-
-    /// Whether a symbol stands among the local ones.
-    pub fn is_listed_as_local(&self, file_kind: &dyn FileKind, id: SymbolId) -> bool {
-        let resolved = &self.linked.program.symbols[id];
-        resolved.listed_as_local || resolved.symbol.space() == Space::Shared && file_kind.localizes(self.linked, id)
     }
 
     pub fn function_index(&self, node: NodeId) -> u32 {

@@ -57,8 +57,6 @@ class Job:
     # Whether the link should succeed; None if either will do.
     links: bool | None
     cubins: list[Path] = field(default_factory=list)
-    # Whether the output can be checked against `cubins`.
-    is_direct: bool = True
     environment: dict[str, str] = field(default_factory=dict)
 
 

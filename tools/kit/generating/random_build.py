@@ -15,8 +15,8 @@ OTHER_TARGETS = ["75", "80", "86", "90", "100", "120"]
 
 
 class Build:
-    def __init__(self, recipe: Recipe, work: Path, rng: random.Random) -> None:
-        self.recipe, self.work, self.rng = recipe, work, rng
+    def __init__(self, linker: str, recipe: Recipe, work: Path, rng: random.Random) -> None:
+        self.linker, self.recipe, self.work, self.rng = linker, recipe, work, rng
         self.sm = recipe.config.split()[0][3:]
 
     def make(self, *command: str) -> None:
@@ -66,10 +66,9 @@ class Build:
             library.insert(cut, self.host_object("linked", [], [f"def _copy{stem}" for stem in stems], None, code))
             self.make("ar", "rcS", "liblinked.a", *library)
             objects.insert(cut, "liblinked.a")
-        # The nvlink of CUDA 12 has no -r.
-        if form == "merged" and not self.recipe.release.startswith("12."):
+        if form == "merged":
             parts = stems[cut:]
-            prelink = ["nvlink", f"-arch=sm_{self.sm}", "-r", *(f"{stem}.cubin" for stem in parts), "-o", "merged.cubin"]
+            prelink = [self.linker, f"-arch=sm_{self.sm}", "-r", *(f"{stem}.cubin" for stem in parts), "-o", "merged.cubin"]
             if run(prelink, self.work, self.recipe.release).returncode == 0:
                 mark = ".data\n.weak __nv__fatDeviceText_dummy\n__nv__fatDeviceText_dummy: .quad 0"
                 ids = [f"_{stem}" for stem in ["merged", *parts]]
@@ -77,7 +76,7 @@ class Build:
         return objects
 
 
-def wide_job(recipe: Recipe, work: Path) -> Job:
+def wide_job(linker: str, recipe: Recipe, work: Path) -> Job:
     seed, arch = int(recipe.source.split("/")[1]), recipe.config.split()[0]
     rng, texts = random.Random(f"wide {seed}"), program(seed, arch)
     kernels = sorted({name for text in texts for name in re.findall(r"\.entry (\w+)", text)})
@@ -86,7 +85,6 @@ def wide_job(recipe: Recipe, work: Path) -> Job:
         option += "=" + ",".join(rng.sample(kernels, rng.randint(1, len(kernels))))
     recipe = replace(recipe, config=recipe.config + " -g" * (option == "-g"), flags=(*recipe.flags, *option.split()))
     cubins = assemble(texts, recipe, work)
-    inputs = Build(recipe, work, rng).inputs([cubin.stem for cubin in cubins], kernels)
+    inputs = Build(linker, recipe, work, rng).inputs([cubin.stem for cubin in cubins], kernels)
     label = f"{recipe} ({' '.join(inputs)})"
-    # A -r link has fixed some addresses too early, so what follows from it is compared but not verified.
-    return Job(label, work, recipe.release, [f"-arch={arch}", *inputs, *recipe.flags], None, cubins, "merged.o" not in inputs)
+    return Job(label, work, recipe.release, [f"-arch={arch}", *inputs, *recipe.flags], None, cubins)

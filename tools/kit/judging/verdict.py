@@ -1,7 +1,7 @@
 """Links a job with NVIDIA's nvlink and with our linker, and compares what they do.
 
 Compared: exit status, diagnostics (ours may add `note` lines and indented lines), the registration file, and the
-cubin, by cubin-diff. Our cubin must also pass verify.py.
+cubin, by same-bytes or, where we promise no more, by cubin-diff. Our cubin must also pass verify.py.
 """
 
 from __future__ import annotations
@@ -12,21 +12,23 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from kit.elf import Malformed
+from kit.elf import ET_REL, Malformed
 from kit.generating import jobs
 from kit.generating.jobs import Job, Recipe
 from kit.generating.random_build import wide_job
 from kit.judging.cubin_diff import Cubin, differences
-from kit.judging.known_differences import explain, input_traits, output_traits
-from kit.judging.verify import faults
+from kit.judging.evidence import Evidence
+from kit.judging.known_differences import explain
+from kit.judging.same_bytes import first_difference
+from kit.judging.verify import File, faults
 
-EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = "equal", "refused alike", "known differences", "skipped", "failed"
+SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = "the same bytes", "equal", "refused alike", "known differences", "skipped", "failed"
 # nvlink 13.5 has an info line for each input without host code.
 IGNORED_LINE = r"\s|$|\S+ note\b|.*has no host code"
 
@@ -62,46 +64,52 @@ def cubin_differences(want: bytes | None, got: bytes | None) -> list[str]:
     return [*late, *differences(reference, candidate)]
 
 
-def judge(linker: str, job: Job) -> Verdict:
+def judge(linker: str, job: Job, plant: Callable[[bytes], bytes] | None = None) -> Verdict:
+    """`plant` puts a fault into our cubin, to test this judge."""
     want_status, want_lines = link(f"{jobs.toolkit(job.release)}/bin/nvlink", job, "reference")
     status, lines = link(linker, job, "candidate")
     want, got = (contents(job.work / f"{stem}.cubin") for stem in ("reference", "candidate"))
+    want, got = None if want_status else want, plant(got) if plant and got else got
     inputs = [path.read_bytes() for path in job.cubins]
-    originals = inputs if job.is_direct else []
-    found = [f"wrong output: {fault}" for fault in faults(got, originals)] if got else []
+    found = [f"wrong output: {fault}" for fault in faults(got, inputs)] if got else []
     if status not in (0, 1, 255) or any("Internal error" in line for line in lines):
         return Verdict(FAILED, [f"we end with status {status}", *lines])
     if job.links not in (None, status == 0):
         return Verdict(FAILED, [f"the link should {'succeed' if job.links else 'fail'}", *lines])
     if want_status not in (0, 1, 255) or any(re.search("Internal (FNLZR )?error", line) for line in want_lines):
         found.append("nvlink crashes")
-    elif (status, lines) != (want_status, want_lines):
+    elif want and "-r" in job.arguments and Cubin(want).kind != ET_REL or want_status and "-r" in job.arguments and job.release < "13":
+        found.append("nvlink writes no relocatable file")
+    else:
         found += [f"status {status}, not {want_status}"] * (status != want_status)
         found += [f"{side} line: {line}" for side, each in (("missing", want_lines - lines), ("extra", lines - want_lines)) for line in each]
-    elif status == 0:
-        registrations = {contents(job.work / f"{stem}.reg.c") for stem in ("reference", "candidate")}
-        found += ["the registration file differs"] * (len(registrations) > 1) + cubin_differences(want, got)
+        if status == want_status == 0:
+            registrations = {contents(job.work / f"{stem}.reg.c") for stem in ("reference", "candidate")}
+            found += ["the registration file differs"] * (len(registrations) > 1 and lines == want_lines) + cubin_differences(want, got)
+    if not found and want and got and (other_bytes := first_difference(want, got)):
+        return Verdict(FAILED, [other_bytes]) if promises_same_bytes(job) else Verdict(EQUAL)
     if not found:
-        return Verdict(REFUSED if status else EQUAL)
-    # What is wrong with nvlink's own output can be the reason for a difference.
-    traits = [*input_traits(inputs), *(faults(want, originals) + output_traits(want) if want and not want_status else [])]
-    context = " ".join([job.label, *(f"[{trait}]" for trait in traits)])
-    names, unexplained = explain(context, found)
+        return Verdict(REFUSED if status else SAME)
+    reference, candidate = (File(image) if image else None for image in (want, got))
+    names, unexplained = explain(Evidence(job.label, list(map(File, inputs)), reference, candidate), found)
     return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
 
 
-def jobs_of(recipe: Recipe, work: Path) -> Iterable[Job]:
+def promises_same_bytes(job: Job) -> bool:
+    return not {"-r", "-dlto", "-lto", "--preserve-relocs", "merged.o"} & {*job.arguments}
+
+
+def jobs_of(linker: str, recipe: Recipe, work: Path) -> Iterable[Job]:
     kind = recipe.source.split("/")[0]
-    generate = {"ptx": jobs.from_ptx, "random": jobs.from_ptx, "wide": wide_job}.get(kind)
-    if generate:
-        return [generate(recipe, work)]
+    if kind in ("ptx", "random", "wide"):
+        return [wide_job(linker, recipe, work) if kind == "wide" else jobs.from_ptx(recipe, work)]
     return jobs.from_cuda(recipe, work) if kind == "cuda" else jobs.from_directory(recipe)
 
 
 def attempt(linker: str, recipe: Recipe) -> Verdict:
     kind, work = recipe.source.split("/")[0], Path(tempfile.mkdtemp(prefix="nvlink-rs-job-"))
     try:
-        for job in jobs_of(recipe, work):
+        for job in jobs_of(linker, recipe, work):
             if (verdict := judge(linker, job)).outcome == FAILED:
                 verdict.details.append(f"{job.label}: cd {job.work} && nvlink {' '.join(job.arguments)}")
                 break
@@ -127,5 +135,5 @@ def check_all(linker: str, recipes: Iterable[Recipe]) -> Counter[str]:
             if outcome == FAILED:
                 shown = [line[:250] for line in details[:-1][:3]] + details[-1:]
                 print(f"FAIL {recipe}", *shown, sep="\n    ", flush=True)
-    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in (EQUAL, REFUSED, KNOWN, SKIPPED, FAILED)), dict(known) or "")
+    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in (SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED)), dict(known) or "")
     return counts

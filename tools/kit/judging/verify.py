@@ -1,7 +1,7 @@
 """verify OUTPUT [INPUT...]: checks what must hold in a linked cubin, whatever nvlink does.
 
 Each symbol lies inside its section, and each kernel's registers, stack and barriers cover its callees'. Given the
-input cubins too: variables keep their alignment, code changes only at relocations, each value that the link filled
+input cubins too: variables keep their alignment and value, code changes only at relocations, each value that the link filled
 in is the right one and so fits its field, a kernel finds its callees' literals, and the shared variables that it
 reaches do not overlap.
 """
@@ -80,6 +80,25 @@ def misplaced_symbols(output: File, inputs: list[File]) -> Iterator[str]:
         # Libraries that are not among the inputs can have strings of the same name.
         if not symbol.name.startswith("$") and symbol.value % max(min(alignments[symbol.name], default=1), 1):
             yield f"{symbol.name} is misaligned at {symbol.value:#x}"
+
+
+def changed_values(output: File, inputs: list[File]) -> Iterator[str]:
+    def value(file: File, symbol: Symbol) -> bytes | None:
+        """`None` for a variable that the link or the driver fills in."""
+        is_relocated = any(0 <= entry.offset - symbol.value < symbol.size for entry in file.relocations[symbol.home])
+        return None if is_relocated else file.sections[symbol.home].data[symbol.value :][: symbol.size]
+
+    def variables(file: File) -> Iterator[tuple[Symbol, str]]:
+        homes = ((symbol, file.section_of(symbol)) for symbol in file.symbols if symbol.size and not symbol.name.startswith("$"))
+        return ((symbol, home.name) for symbol, home in homes if home and home.name in (".nv.global.init", ".nv.constant3"))
+
+    values = defaultdict(list)
+    for file in inputs:
+        for symbol, _ in variables(file):
+            values[symbol.name].append(value(file, symbol))
+    for symbol, home in variables(output):
+        if (known := values[symbol.name]) and None not in known and value(output, symbol) not in known:
+            yield f"{symbol.name} has lost its value in {home}"
 
 
 def call_graph(output: File) -> dict[int, set[int]]:
@@ -202,8 +221,10 @@ def wrong_values(output: File, inputs: list[File], callees: dict[int, set[int]],
 def faults(image: bytes, input_images: list[bytes]) -> list[str]:
     output = File(image)
     inputs = [file for file in map(File, input_images) if file.sm == output.sm]
-    found = list(misplaced_symbols(output, inputs))
-    if output.cubin.header[1] != ET_REL:
+    found = [*misplaced_symbols(output, inputs), *changed_values(output, inputs)]
+    if output.cubin.header[1] == ET_REL:
+        found += wrong_values(output, inputs, {}, [])
+    else:
         values: dict[int, dict[int, int]] = defaultdict(dict)
         for code, words in records(output.named(".nv.info")):
             if code in (FRAME, STACK, REGISTERS):

@@ -12,7 +12,6 @@ use crate::cubin::{Part, Plane, TableKind};
 use crate::link::Linked;
 use crate::link::history::{Event, Target};
 use crate::link::ids::{SectionId, SymbolId, Table};
-use crate::output::cubin::file_kind::FileKind;
 use crate::output::cubin::section::{Companion, Prefix, Rank};
 use crate::output::cubin::sections::{Sections, Twins};
 use crate::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
@@ -45,7 +44,6 @@ struct Namer<'n, 'l, 'a> {
 }
 
 pub fn names<'l, 'a>(
-    file_kind: &dyn FileKind,
     sections: &Sections<'a>,
     symbols: &Symbols<'l, 'a>,
     names: Names<'l, 'a>,
@@ -58,7 +56,7 @@ pub fn names<'l, 'a>(
     let (mut globals, mut events) = (Vec::new(), events.iter());
     while let Some(&event) = events.next() {
         match event {
-            Event::Symbol(id) if symbols.is_listed_as_local(file_kind, id) => namer.name_symbol(id),
+            Event::Symbol(id) if linked.program.symbols[id].listed_as_local => namer.name_symbol(id),
             Event::Symbol(id) => globals.push(id),
             Event::Declaration(module) => {
                 if let mark @ 1.. = symbols.index(linked.program.id(module, 0)) {

@@ -8,18 +8,16 @@ mod tables;
 pub use table::Speller;
 pub use tables::Names;
 
-use super::file_kind::FileKind;
 use super::sections::Sections;
 use super::symbols::Symbols;
 use crate::link::history::Event;
 
 pub fn assign<'l, 'a>(
-    file_kind: &dyn FileKind,
     sections: &Sections<'a>,
     symbols: &Symbols<'l, 'a>,
     speller: Speller<'l, 'a>,
     events: &[Event],
 ) -> Names<'l, 'a> {
-    let names = created::names(file_kind, sections, symbols, Names::new(speller, sections, symbols), events);
+    let names = created::names(sections, symbols, Names::new(speller, sections, symbols), events);
     if symbols.linked.dialect.compacts_names { compact::names(sections, symbols, names) } else { names }
 }
