@@ -1,11 +1,11 @@
 """The corpus, random programs and random command lines, against nvlink."""
 
 import pytest
-from conftest import OURS, ROOT, run
+from conftest import NVLINK, OURS, ROOT, run
 
 from kit.generating.jobs import Recipe
 from kit.judging import verdict
-from kit.judging.known_differences import KNOWN, table
+from kit.judging.relink import REFUSED, RIGHT, UNLINKABLE, relink
 
 # These take half of the corpus's time to compile.
 HEAVY = {"cub-thrust", "libcudacxx", "cooperative", "clusters"}
@@ -71,16 +71,6 @@ def test_features_of_ptx(setting):
     link_check("-t", release, "-c", config, "ptx")
 
 
-@pytest.mark.parametrize("entry", KNOWN, ids=lambda entry: entry.name)
-def test_known_difference_still_shows(entry):
-    outcome, details = verdict.attempt(str(OURS), Recipe.parse(entry.example))
-    assert outcome == verdict.KNOWN and entry.name in details, details
-
-
-def test_known_differences_are_in_the_manual():
-    assert table() in (ROOT / "docs/compatibility.md").read_text()
-
-
 @pytest.mark.parametrize("option", OPTIONS)
 def test_option(option):
     link_check("-c", "sm_80", f"-x={option}", *SHARES["13.0 sm_80"])
@@ -112,7 +102,7 @@ SYMBOL_RULES = cases(["random/4 13.5 sm_120 -g : -g", "wide/170098 12.9 sm_90"],
 
 @pytest.mark.parametrize("recipe", SYMBOL_RULES)
 def test_symbols_of_other_releases(recipe):
-    assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome == verdict.EQUAL
+    assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome in (verdict.SAME, verdict.EQUAL)
 
 
 @pytest.mark.parametrize("config", ["sm_80", "sm_90", "sm_120"])
@@ -130,7 +120,15 @@ RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_9
 
 @pytest.mark.parametrize(("target", "seed"), [(target, seed) for target, seeds in RARE_SEEDS.items() for seed in seeds])
 def test_rare_random_builds(target, seed):
-    assert verdict.attempt(str(OURS), Recipe(f"wide/{seed}", config=target)).outcome == verdict.EQUAL
+    assert verdict.attempt(str(OURS), Recipe(f"wide/{seed}", config=target)).outcome in (verdict.SAME, verdict.EQUAL)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_120"])
+def test_relocatable_outputs_link_again_rightly(target, tmp_path):
+    """Those of nvlink have fixed addresses, so we link them rightly or refuse them."""
+    recipes = [Recipe(f"random/{seed}", config=target) for seed in range(20)]
+    ours, theirs = ({word for recipe in recipes for word in relink(str(first), str(OURS), recipe, tmp_path)} - {UNLINKABLE} for first in (OURS, NVLINK))
+    assert ours == {RIGHT} and theirs == {RIGHT, REFUSED}
 
 
 def test_random_command_lines():

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, SOURCES, defined_symbols, link, needs, run
+from conftest import ROOT, defined_symbols, link, needs, run
 
 
 @pytest.fixture(scope="session")

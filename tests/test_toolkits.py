@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import NVLINK, OURS, ROOT, SOURCES, TOOLKIT, assert_links_like_nvlink, compile_cuda, enter_case, link, run
 
+from kit.elf import Elf
 from kit.generating import jobs
 from kit.judging import verdict
 
@@ -52,9 +53,10 @@ def test_retired_target_gets_sensible_advice(objects):
     assert "12.9" in text and "sm_80" not in text
 
 
-def test_misaligned_dynamic_shared_memory_has_a_note():
-    done = run(OURS, *enter_case("edges/aligned-dynamic-shared"), "-o", "out.cubin")
-    assert "128" in done.stderr and "13.1" in done.stderr
+def test_dynamic_shared_memory_is_aligned_as_its_ptx_asks():
+    run(OURS, *enter_case("edges/aligned-dynamic-shared"), "-o", "out.cubin")
+    sections = Elf(Path("out.cubin").read_bytes()).sections
+    assert any(section.align >= 128 and section.size % 128 == 0 for section in sections if section.name.startswith(".nv.shared."))
 
 
 def test_code_for_another_schedule_is_compiled_from_its_ptx():

@@ -39,6 +39,9 @@ pub struct Lent<'l> {
     pub helpers: Option<&'l Helpers>,
 }
 
+/// A compiler, and what the cache knows it by.
+type Chosen = (Found, OnceLock<Option<Key>>);
+
 pub struct Tools<'c> {
     pub(super) config: &'c Config,
     pub(super) workers: &'c Workers<'c>,
@@ -46,7 +49,7 @@ pub struct Tools<'c> {
     cache: Option<Cache>,
     /// For a link without a handle. It keeps no helper that has done a job.
     own_helpers: Helpers,
-    chosen: EnumMap<Tool, Option<(Found, OnceLock<Option<Key>>)>>,
+    chosen: EnumMap<Tool, Option<Chosen>>,
     pub records: Mutex<Vec<JobRecord>>,
     /// With `--verbose-keep`: each job's command, and where its files are.
     pub kept: Mutex<String>,

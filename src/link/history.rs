@@ -13,6 +13,7 @@
 use super::Linked;
 use super::ids::{ModuleId, NodeId, PoolId, SymbolId, Table};
 use super::resolve::MergeOrder;
+use crate::config::Config;
 use crate::cubin::elf::*;
 use crate::cubin::{Module, Part, Plane, Role, Section, TableKind, is_system_call, relocation};
 
@@ -46,9 +47,11 @@ struct Replay<'r, 'a> {
     has_mercury_twin: Table<PoolId, bool>,
     is_met: Table<SymbolId, bool>,
     has_overlay: bool,
+    /// A kernel that `--kernels-used` leaves out is merged as a plain function.
+    creates_unlaunched_kernels: bool,
 }
 
-pub fn replay(linked: &Linked) -> Vec<Event> {
+pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
     let (program, pools) = (&linked.program, &linked.layout.pools);
     let mut replay = Replay {
         linked,
@@ -59,6 +62,7 @@ pub fn replay(linked: &Linked) -> Vec<Event> {
         has_mercury_twin: vec![false; pools.pools.len()].into(),
         is_met: vec![false; program.symbols.len()].into(),
         has_overlay: false,
+        creates_unlaunched_kernels: config.use_host_info,
     };
     for (id, twin) in pools.pools.ids().filter_map(|id| Some((id, pools.machine_twin(id)?))) {
         replay.has_mercury_twin[twin] |= id != twin;
@@ -143,7 +147,8 @@ impl Replay<'_, '_> {
             && let Some(code @ Target::Part(node, _)) = self.target_of(id, module, symbol.section)
         {
             self.create(code, None);
-            if symbol.is_kernel() || is_system_call(symbol.name) {
+            let is_kernel = symbol.is_kernel() && (self.creates_unlaunched_kernels || self.linked.live.has(node));
+            if is_kernel || is_system_call(symbol.name) {
                 [Part::Attributes, Part::Shared]
                     .into_iter()
                     .for_each(|part| self.create(Target::Part(node, part), None));

@@ -66,7 +66,8 @@ impl FileKind for Executable<'_> {
                 symbol.value = symbol.value.wrapping_add(shared.reserve);
             }
             // It keeps its place among the global symbols, which ELF forbids.
-            if linked.dialect.localizes_kernel_variables && matches!(shared.place(id), Some((SharedHome::Kernel(_), _))) {
+            if linked.dialect.localizes_kernel_variables && matches!(shared.place(id), Some((SharedHome::Kernel(_), _)))
+            {
                 symbol.info = symbol.kind();
             }
             if !self.0.debug {

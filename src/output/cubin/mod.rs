@@ -87,7 +87,7 @@ impl<'l, 'a> Plan<'l, 'a> {
         let ((symbols, speller), (events, is_wide)) = workers.join(
             program.is_large(),
             || (numbering::number(config, file_kind, linked, &sections), Speller::new(program)),
-            || (history::replay(linked), sections::is_wide_before_removal(linked)),
+            || (history::replay(config, linked), sections::is_wide_before_removal(linked)),
         );
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());

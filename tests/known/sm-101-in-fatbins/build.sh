@@ -1,2 +1,3 @@
 "$(cuda-toolkit 12.9)/bin/nvcc" -arch=sm_101 -dc wait.cu
-echo wait.o > link.args
+nvcc -arch=sm_110 -dc native.cu
+echo native.o wait.o > link.args

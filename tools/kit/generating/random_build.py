@@ -66,7 +66,7 @@ class Build:
             library.insert(cut, self.host_object("linked", [], [f"def _copy{stem}" for stem in stems], None, code))
             self.make("ar", "rcS", "liblinked.a", *library)
             objects.insert(cut, "liblinked.a")
-        if form == "merged":
+        if form == "merged" and self.recipe.release >= "13":
             parts = stems[cut:]
             prelink = [self.linker, f"-arch=sm_{self.sm}", "-r", *(f"{stem}.cubin" for stem in parts), "-o", "merged.cubin"]
             if run(prelink, self.work, self.recipe.release).returncode == 0:

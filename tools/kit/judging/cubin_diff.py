@@ -55,6 +55,8 @@ class Cubin(Elf):
         self.header = (image[:16].hex(), self.kind, self.machine, self.version, self.entry, hex(self.flags))
         self.scheduling: dict[str, list[bytes]] = {}
         for section in self.sections:
+            if section.type in (elf.REL, elf.RELA, elf.MERC_RELA):  # of several sections with one name, not each has a table
+                section.name = section.name.partition("#")[0] + "".join(self.sections[section.info].name.partition("#")[1:])
             if section.flags & SHF_EXECINSTR and image[8] == 8 and self.flags >> 8 & 0xFF >= 100:
                 self.scheduling[section.name] = [section.data[at : at + 3] for at in range(13, section.size, 16)]
                 section.data = without_scheduling(section.data)

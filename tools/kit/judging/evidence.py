@@ -85,6 +85,15 @@ class Evidence:
         """Of shared or constant memory."""
         return self.users(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT))
 
+    def data_with_offsets(self) -> set[str]:
+        """The sections of variables whose values are offsets in shared or constant memory."""
+        return {
+            file.sections[index].name
+            for file in self.inputs
+            for index, entries in file.relocations.items()
+            if index not in file.code.values() and any(file.symbols[entry.symbol].other & 0xE0 in (SHARED, CONSTANT) for entry in entries)
+        }
+
     def users_of_images(self) -> set[str]:
         return self.users(is_image)
 
@@ -97,11 +106,13 @@ class Evidence:
         return self.users_of_dynamic_memory() if is_aligned else set()
 
     def with_fences(self) -> set[str]:
-        opcodes = (lambda code: (word & 0xFFF for (word,) in struct.iter_unpack("<H14x", code.data)))
-        return self.with_callers(self.functions(lambda file, code, used: MEMBAR in opcodes(code)))
+        return self.with_callers(self.functions(lambda file, code, used: any(word & 0xFFF == MEMBAR for (word,) in struct.iter_unpack("<H14x", code.data))))
 
     def aliases(self) -> set[str]:
-        return {s.name for file in self.inputs for at, s in enumerate(file.symbols) if s.info & 0xF == STT_FUNC and s.home and at not in file.code}
+        """And their targets."""
+        defined = [(at, symbol) for at, file in enumerate(self.inputs) for symbol in file.symbols if symbol.info & 0xF == STT_FUNC and symbol.home]
+        counts = Counter((at, symbol.home) for at, symbol in defined)
+        return {symbol.name for at, symbol in defined if counts[at, symbol.home] > 1}
 
     def of_cuda_12(self) -> set[str]:
         return self.functions(lambda file, code, used: file.named(".note.nv.cuver"))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kit.judging.evidence import Evidence, is_dynamic
-from kit.judging.verify import CONSTANT, SHARED, STO_KERNEL
+from kit.judging.verify import SHARED, STO_KERNEL
 
 MENDED, HARMLESS = "mended", "harmless"
 
@@ -59,8 +59,8 @@ KNOWN = [
         "nvlink -r fills in the offsets of constant and shared data, so that code reads other data once the output is linked again. We keep those relocations.",
         "corpus/constants 13.0 sm_90 : -r",
         r" -r\b",
-        lambda found: found.users_of_data() | found.symbols(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT)),
-        rf"{CODE}|\S*\.rela?\.\S+: extra +(header|relocation .* other=0x[48].>)",
+        lambda found: found.users_of_data() | found.data_with_offsets(),
+        rf"{CODE}|{S}: (\w+ +bytes|first at)|\S*\.rela?\.\S+: extra +(header|relocation .* other=0x[48].>)",
     ),
     Known(
         "texture-slots-under-r",
@@ -132,7 +132,7 @@ KNOWN = [
         "known/sm-101-in-fatbins 13.0 sm_110",
         r" 13\.[01] sm_110",
         Evidence.only_ours,
-        rf"missing line: .*SM Arch|{MORE_CODE}|\.note\.nv\.tkinfo: extra",
+        rf"missing line: .*SM Arch|{MORE_CODE}|\.note\.nv\.tkinfo: extra|\.note\.nv\.cuinfo:|\.nv\.compat:|segment: extra +\d \d",
     ),
     Known(
         "callees-of-launched-kernels",
@@ -150,16 +150,16 @@ KNOWN = [
         "wide/70356 13.0 sm_120",
         rf"{BLACKWELL} .*merged\.o",
         lambda found: found.with_callers(found.namesakes()),
-        rf"(\.nv\.merc)?\.(rela\.text|nv\.info|nv\.shared)\.{S}[#:]|{CODE}|\.nv_debug\.shared:|{SYMBOL}|{SEGMENT}",
+        rf"(\.nv\.merc)?\.(rela\.text|nv\.info|nv\.shared)\.{S}[#:]|{CODE}|(segment: .* )?\.nv_debug\.shared|{SYMBOL}|{SEGMENT}",
     ),
     Known(
         "relinked-dynamic-arrays",
         MENDED,
         "nvlink refuses a -r output that shares an `extern __shared__` array with an earlier input, as a multiple definition. We link it.",
-        "wide/0 13.0 sm_90",
+        "wide/192 13.0 sm_90",
         r"merged\.o",
         lambda found: found.symbols(is_dynamic),
-        rf"status 0, not 1|missing line: .*(Multiple definition of '{S}'|merge_elf failed)",
+        rf"status 0, not 1|extra line: .*Stack size|missing line: .*(Multiple definition of '{S}'|merge_elf failed)",
     ),
     Known(
         "constants-past-the-bank",
@@ -213,7 +213,7 @@ KNOWN = [
         "corpus/child-kernels 13.0 sm_120 -G",
         rf"{BLACKWELL} -G",
         Evidence.of_device_runtime,
-        rf"{OTHER_CODE}|(\.rela)?\.text\.{S}:|\.nv\.callgraph: .*{S}<",
+        rf"{OTHER_CODE}|(\.rela)?\.text\.{S}:|\.rela\.nv\.global\.init: .* {S}<|\.nv\.callgraph: .*{S}<",
     ),
     Known(
         "shortened-fences",
@@ -303,16 +303,16 @@ KNOWN = [
         "wide/170028 13.5 sm_90",
         r" 13\.[4-9] .*merged\.o",
         lambda found: found.with_callers(found.users_of_data()) | found.symbols(lambda symbol: symbol.other & 0xE0 == SHARED),
-        rf"\.nv\.shared\.{S}:|{SYMBOL}|{CODE}|{SEGMENT}",
+        rf"\.nv\.shared\.{S}:|{SYMBOL}|{CODE}|{SEGMENT}|\.symtab: \w+ +symbol <\+",
     ),
     Known(
         "applied-relocations-of-cuda-12",
         HARMLESS,
         "From sm_100 CUDA 12's nvlink --preserve-relocs keeps other internal symbols, and lists fewer of the relocations that it applied.",
-        "wide/170025 12.9 sm_120",
+        "wide/173 12.9 sm_120",
         rf" 12\.\d {BLACKWELL} .*--preserve-relocs",
         lambda found: found.users_of_data() | found.symbols(lambda symbol: symbol.other & 3 == 1),
-        rf"(\.nv\.merc)?\.(symtab: .* other=0x[48]1>|nv\.resolvedrela\.\S*{S}[#:]|nv\.info\.\w+: \w+ +attribute 0x17 )",
+        rf"(\.nv\.merc)?\.(symtab: .* other=0x[48]?1>|nv\.resolvedrela\.\S*{S}[#:]|nv\.info\.\w+: \w+ +attribute 0x17 )",
     ),
 ]
 

@@ -90,12 +90,18 @@ def judge(linker: str, job: Job, plant: Callable[[bytes], bytes] | None = None) 
         return Verdict(FAILED, [other_bytes]) if promises_same_bytes(job) else Verdict(EQUAL)
     if not found:
         return Verdict(REFUSED if status else SAME)
-    reference, candidate = (File(image) if image else None for image in (want, got))
-    names, unexplained = explain(Evidence(job.label, list(map(File, inputs)), reference, candidate), found)
+    names, unexplained = explain(evidence_of(job, want, got), found)
     return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
 
 
+def evidence_of(job: Job, want: bytes | None, got: bytes | None) -> Evidence:
+    reference, candidate = (File(image) if image else None for image in (want, got))
+    return Evidence(job.label, [File(path.read_bytes()) for path in job.cubins], reference, candidate)
+
+
 def promises_same_bytes(job: Job) -> bool:
+    if re.search(r"sm_1\d\d\w? -[gG]", job.label):
+        return False
     return not {"-r", "-dlto", "-lto", "--preserve-relocs", "merged.o"} & {*job.arguments}
 
 

@@ -41,7 +41,9 @@ impl<'l, 'a> Names<'l, 'a> {
             literals: Default::default(),
         };
         let empty = names.speller.text(&b""[..]);
-        [&mut names.section_table, &mut names.symbol_table].map(|table| table.append(empty, &names.speller, sections));
+        for table in [&mut names.section_table, &mut names.symbol_table] {
+            table.append(empty, &names.speller, sections);
+        }
         names
     }
 
