@@ -5,6 +5,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::containment::process;
+pub use crate::containment::process::exit_code;
 use crate::diagnostics::{Problem, Result};
 pub use crate::shadow::{GATHERED_MAPS, Shadow};
 

@@ -25,13 +25,17 @@ mod explain;
 #[doc(hidden)]
 pub mod for_the_command;
 mod heap;
+mod host;
+mod host_link;
 mod input;
 mod link;
 mod options;
 mod outcome;
 mod output;
 mod ptx;
+mod reference;
 mod shadow;
+mod size;
 mod target;
 mod toolkit;
 mod workers;

@@ -9,7 +9,8 @@ use crate::Diagnostic;
 #[non_exhaustive]
 #[must_use]
 pub struct Outcome {
-    /// nvlink's exit status: 0 on success, 1 after a fatal error, 255 after other errors.
+    /// nvlink's exit status: 0 on success, 1 after a fatal error, 255 after other errors. After a host link that
+    /// has failed, it is the status of that command.
     pub exit_code: u8,
     /// Every message, in order.
     pub diagnostics: Vec<Diagnostic>,

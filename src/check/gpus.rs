@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use super::command::Command;
-use super::file::{File, Kind};
-use super::findings::{Coverage, Finding, Placed, modules};
-use super::gather::Link;
+use super::Examined;
+use super::coverage::Coverage;
+use super::finding::Finding;
 use crate::diagnostics::Problem;
 use crate::explain::{gencode_like, list};
+use crate::host::file::{File, Kind, is_device_runtime};
+use crate::host::{Placed, targets as choice};
 use crate::input::fatbin::{Code, CodeKind};
 use crate::target::{Arch, Variant};
 
@@ -21,7 +22,7 @@ pub fn targets(file: &File) -> Vec<Arch> {
 }
 
 fn has_code(placed: Placed, target: Arch) -> bool {
-    placed.module.entries.iter().any(|entry| entry.code.suits(target))
+    choice::serves(&placed.module.codes(), target)
 }
 
 /// The target of the linked cubin that `gpu` would load.
@@ -32,23 +33,35 @@ fn loaded_target(link: &File, gpu: Arch) -> Option<Arch> {
         .max_by_key(|&target| (gpu.nearness(target), target.variant))
 }
 
-pub fn runs(placed: Placed, coverage: &Coverage, gpu: Arch) -> bool {
+pub fn runs<'l, 'a>(placed: Placed<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Arch) -> bool {
     match coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
         Some(target) => has_code(placed, target),
         None => {
             let is_usable = |code: Code| code.kind != CodeKind::Lto || coverage.of(placed).is_none();
-            placed.module.entries.iter().any(|entry| is_usable(entry.code) && entry.code.suits(gpu))
+            placed.module.codes().into_iter().any(|code| is_usable(code) && code.suits(gpu))
         }
     }
 }
 
-pub fn findings(command: &Command, link: &Link, coverage: &Coverage) -> Vec<Finding> {
+/// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
+pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = Placed<'l, 'a>>) -> String {
+    let own = modules.filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
+    let codes = Vec::from_iter(own.map(|placed| placed.module.codes()));
+    let choice::Choice { targets, left_out } = choice::choose(&codes);
+    let targets = if targets.is_empty() { left_out } else { targets };
+    let lto = if choice::need_lto(&codes, &targets) { " -dlto" } else { "" };
+    let option =
+        |&target: &Arch| if targets.len() == 1 { format!("-arch={target}") } else { gencode_like(&[], target) };
+    Vec::from_iter(targets.iter().map(option)).join(" ") + lto
+}
+
+pub fn findings(examined @ Examined { host, coverage, .. }: &Examined) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
     let mut served_library = None;
-    for placed in modules(link).filter(|placed| !placed.module.entries.is_empty()) {
+    for placed in host.modules().filter(|placed| !placed.module.codes().is_empty()) {
         let linked = coverage.of(placed).map(targets).unwrap_or_default();
         let left_out = linked.first().filter(|_| !linked.iter().any(|&target| has_code(placed, target)));
-        let failure = match (left_out, command.gpu) {
+        let failure = match (left_out, examined.gpu) {
             (Some(&target), _) => Some((target, true)),
             (None, Some(gpu)) if !runs(placed, coverage, gpu) => {
                 let target = coverage.of(placed).and_then(|link| loaded_target(link, gpu));
@@ -61,7 +74,7 @@ pub fn findings(command: &Command, link: &Link, coverage: &Coverage) -> Vec<Find
         if is_alternative && served_library.is_none_or(|(file, _)| !std::ptr::eq(file, placed.file)) {
             let any_runs =
                 |gpu| placed.file.modules.iter().any(|module| runs(Placed { module, ..placed }, coverage, gpu));
-            served_library = Some((placed.file, command.gpu.is_none_or(any_runs)));
+            served_library = Some((placed.file, examined.gpu.is_none_or(any_runs)));
         }
         if let Some(failure) =
             failure.filter(|_| !is_alternative || served_library.is_some_and(|(_, is_served)| !is_served))
@@ -75,9 +88,22 @@ pub fn findings(command: &Command, link: &Link, coverage: &Coverage) -> Vec<Find
         let cmake = format!("have {} in CUDA_ARCHITECTURES of every target, or the same list in all", target.number());
         let option = gencode_like(&codes, target);
         if is_left_out {
-            let nvcc =
-                format!("give the link -arch={}, as the compile had, or compile it with {option}", codes[0].arch);
-            Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), [&cause, &nvcc, &cmake])
+            let all = Vec::from_iter(
+                host.modules().filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id))),
+            );
+            let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
+            // Where the modules have a target in common and no GPU is asked for, the device link is what is wrong.
+            let is_links_fault = !common.is_empty() && examined.gpu.is_none();
+            let nvcc = match is_links_fault {
+                true => format!(
+                    "give the device link {}, as the compile had, or compile it with {option}",
+                    nvcc_targets(all.into_iter())
+                ),
+                false => format!("compile it with {option}, and link again"),
+            };
+            let finding =
+                Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), [&cause, &nvcc, &cmake]);
+            Finding { host_link: is_links_fault.then_some(super::registration::IN_PLACE_OF_IT), ..finding }
         } else {
             let nvcc = format!("compile it with {option}, and link for {target} too");
             Finding::new(names, |names| Problem::NoCodeForGpu(names, target.to_string()), [&cause, &nvcc, &cmake])

@@ -1,35 +1,116 @@
 //! `--check`: whether the device code in a host link, or in a finished program, will be registered and found.
 
-mod command;
-mod file;
-mod findings;
-mod gather;
+mod coverage;
+mod finding;
 mod gpus;
+mod host_faults;
+mod mixing;
+mod outdated;
+mod registration;
+mod request;
 mod summary;
+mod unseen;
 
 use std::ffi::OsString;
 
-use crate::diagnostics::{Report, Result};
-use crate::input::{MemoryInput, Storage};
-use crate::workers::Workers;
+use crate::diagnostics::{Problem, Report, Result};
+use crate::host::HostFiles;
+use crate::host::command::{HostCommand, Tool};
+use crate::host::gather::Reader;
+use crate::host::trial::{self, Errors};
+use crate::input::MemoryInput;
+use crate::target::Arch;
+use coverage::Coverage;
+use finding::Finding;
+use request::{Request, Target};
+
+/// What is being checked.
+struct Examined<'l, 'a> {
+    host: &'l HostFiles<'a>,
+    coverage: Coverage<'l, 'a>,
+    gpu: Option<Arch>,
+    link: &'l HostLink,
+}
+
+/// What is known of the host link itself.
+#[derive(Default)]
+struct HostLink {
+    was_tried: bool,
+    failure: Option<String>,
+    /// It is nvcc's, which makes a device link of what no other covers.
+    links_device_code: bool,
+}
 
 /// Reports each finding as an error, and gives the text for standard output.
 pub fn run<'a>(
     arguments: Vec<OsString>,
     memory: &[MemoryInput<'a>],
-    storage: &'a Storage,
-    workers: &Workers,
+    reader: Reader<'_, 'a>,
     report: &mut Report,
 ) -> Result<String> {
-    let command = command::Command::parse(arguments)?;
-    let link = gather::gather(&command, memory, storage, workers)?;
-    let findings = findings::all(&command, &link);
-    for finding in &findings {
-        report.error(finding.problem.clone(), || finding.notes());
+    let request = Request::read(arguments, reader)?;
+    let (mut host, link) = match &request.target {
+        Target::Files(list) => (reader.listed(list, memory)?, HostLink::default()),
+        Target::Command(_) if !memory.is_empty() => {
+            return Err(Problem::ConflictingOptions("--check COMMAND", "inputs in memory").into());
+        }
+        Target::Command(command) => try_link(command, reader)?,
+    };
+    let unseen = unseen::device_code(&host);
+    host.not_examined.extend(unseen);
+    host.not_examined.sort_unstable();
+    host.not_examined.dedup();
+    let examined = Examined { host: &host, coverage: Coverage::new(&host.files), gpu: request.gpu, link: &link };
+    let mut findings = findings(&examined, reader)?;
+    if findings.iter().all(|finding| !finding.stops_link) {
+        findings.extend(host_faults::other_failure(&link));
     }
-    Ok(if command.as_json {
-        summary::json(&command, &link, &findings)
+    findings.iter().for_each(|finding| finding.report(report));
+    Ok(if request.as_json {
+        summary::json(&examined, &findings)
     } else {
-        summary::text(&command, &link, &findings)
+        summary::text(&examined, &findings, request.is_verbose)
     })
+}
+
+/// Reports what is wrong with the device code of a host link that has failed.
+pub fn explain_failure(command: &HostCommand, reader: Reader, report: &mut Report) -> Result<()> {
+    let host = reader.traced_and_loaded(&trial::run(command, Errors::Tolerated, reader.workers)?)?;
+    let link = HostLink { was_tried: true, failure: Some(String::new()), links_device_code: false };
+    let examined = Examined { host: &host, coverage: Coverage::new(&host.files), gpu: None, link: &link };
+    findings(&examined, reader)?.iter().for_each(|finding| finding.report(report));
+    Ok(())
+}
+
+fn findings(examined: &Examined, reader: Reader) -> Result<Vec<Finding>> {
+    let rules = [mixing::findings, host_faults::findings, registration::findings, gpus::findings];
+    let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
+    findings.extend(outdated::findings(examined, reader.workers)?);
+    Ok(findings)
+}
+
+fn try_link<'a>(command: &HostCommand, reader: Reader<'_, 'a>) -> Result<(HostFiles<'a>, HostLink)> {
+    let unknown = || Problem::HostLinkUnknown(command.program[0].to_string_lossy().into());
+    let scratch = trial::scratch_directory()?;
+    let (host_command, links_device_code) = match command.tool {
+        Tool::Nvcc => command.of_nvcc(scratch.path(), reader.workers)?,
+        _ if !command.is_link()? => return Err(unknown().with_note("this command does not link")),
+        _ => (command.clone(), false),
+    };
+    let compiled = Vec::from_iter(command.arguments.iter().filter(|word| word.as_encoded_bytes().ends_with(b".cu")));
+    // Without the objects that nvcc would make, the link is not the real one.
+    let is_whole = !links_device_code && compiled.is_empty();
+    let mut tried =
+        trial::run(&host_command, if is_whole { Errors::AsInTheRealLink } else { Errors::Tolerated }, reader.workers)?;
+    let mut failure = tried.failure.take();
+    if is_whole && failure.is_some() {
+        tried = trial::run(&host_command, Errors::Tolerated, reader.workers)?;
+    }
+    if tried.taken.is_empty() {
+        return Err(unknown().with_note(failure.as_deref().unwrap_or("its linker named no input").trim_end()));
+    }
+    let mut host = reader.traced_and_loaded(&tried)?;
+    host.not_examined.extend(compiled.iter().map(|source| format!("the source file '{}'", source.display())));
+    failure = failure.filter(|_| is_whole);
+    Ok((host, HostLink { was_tried: is_whole, failure, links_device_code }))
 }

@@ -36,9 +36,8 @@ impl Listing {
                 listing.warnings += &format!("{line}\n");
                 continue;
             };
-            let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-            match line.split_once('=').filter(|(name, _)| is_name(name)) {
-                Some((name, value)) => listing.environment.push((name.into(), value.into())),
+            match assignment(line) {
+                Some(setting) => listing.environment.push(setting),
                 None if line.strip_prefix("rm ").is_some_and(|file| Path::new(file).starts_with(scratch)) => {}
                 None => commands.push(expanded(words(line)?, scratch)?),
             }
@@ -57,6 +56,20 @@ impl Listing {
             [.., last] => return Err(last[0].clone()),
         };
         Ok(listing)
+    }
+
+    /// Only the environment, and the host link if there is one.
+    pub fn of_host_link(text: &str) -> Understood<Listing> {
+        let lines = text.lines().filter_map(|line| line.strip_prefix("#$ "));
+        let host_link = lines.clone().rfind(|line| line.contains(" -Wl,--start-group ")).map(words).transpose()?;
+        // Two sources of one name would be kept in one file.
+        let objects = Vec::from_iter(
+            lines.clone().filter(|line| line.contains(" -c ")).filter_map(|line| Some(line.rsplit_once(" -o ")?.1)),
+        );
+        let twice =
+            objects.iter().enumerate().find(|(at, object)| host_link.is_some() && objects[..*at].contains(object));
+        twice.map_or(Ok(()), |(_, object)| Err(object.trim()))?;
+        Ok(Listing { environment: lines.filter_map(assignment).collect(), host_link, ..Listing::default() })
     }
 
     /// The links must differ only in their targets. This gives the option that hands each cubin to fatbinary.
@@ -115,6 +128,11 @@ impl Listing {
         self.link.extend(mode.map(|mode| format!("--compress-mode={mode}")));
         Ok(())
     }
+}
+
+fn assignment(line: &str) -> Option<(String, String)> {
+    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    line.split_once('=').filter(|(name, _)| is_name(name)).map(|(name, value)| (name.into(), value.into()))
 }
 
 /// nvcc moves the arguments of a long command into a file.

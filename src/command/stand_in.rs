@@ -3,11 +3,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::AsRawFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use nvlink_rs::for_the_command::{GATHERED_MAPS, Shadow, run_in_foreground, run_quietly};
+use nvlink_rs::for_the_command::{GATHERED_MAPS, Shadow, exit_code, run_in_foreground, run_quietly};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::dry_run::Listing;
@@ -25,8 +25,12 @@ fn fatal(text: &str) -> u8 {
     1
 }
 
+fn is_traced() -> bool {
+    std::env::var_os("NVLINK_RS_TRACE").is_some_and(|value| !value.is_empty() && value != "0")
+}
+
 fn trace(text: &str) {
-    if std::env::var_os("NVLINK_RS_TRACE").is_some_and(|value| !value.is_empty() && value != "0") {
+    if is_traced() {
         show(&format!("nvlink-rs trace   : {text}\n"));
     }
 }
@@ -45,6 +49,9 @@ pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
         match options.obstacle.map_or_else(|| stand_in.whole_step(), Err) {
             Ok(status) => return status,
             Err(word) => trace(&format!("nvcc runs this command, with nvlink-rs as its nvlink, because of '{word}'")),
+        }
+        if let Some(status) = stand_in.slim_after_nvcc() {
+            return status;
         }
         maps = options.may_ask_for_map.then(|| memfd_create("maps", MemfdFlags::empty()).ok()).flatten();
     }
@@ -78,7 +85,53 @@ impl StandIn<'_> {
             None => self.write_object(&listing),
             Some(word) => self.compile_stub(&listing, word, &scratch.path().join("linked.fatbin"))?,
         };
-        Ok(listing.host_link.as_ref().filter(|_| status == 0).map_or(status, |command| run_step(&listing, command)))
+        Ok(listing
+            .host_link
+            .as_ref()
+            .filter(|_| status == 0)
+            .map_or(status, |command| self.host_link(&listing, command)))
+    }
+
+    fn host_link(&self, listing: &Listing, command: &[String]) -> u8 {
+        if !self.shadow.slims() {
+            return run_step(listing, command);
+        }
+        let is_verbose = listing.link.iter().any(|word| word == "-v" || word == "--verbose") || is_traced();
+        let mut slim = Command::new(self.script.with_file_name("nvlink"));
+        slim.args(is_verbose.then_some("-v"))
+            .args(["--slim", "--host-link"])
+            .args(command)
+            .envs(listing.environment.iter().cloned());
+        run_to_end(slim)
+    }
+
+    /// nvcc does all its work and keeps its objects, and we then make its host link again. `None` if it makes none.
+    fn slim_after_nvcc(&self) -> Option<u8> {
+        let has = |names: &[&str]| self.arguments.iter().any(|word| names.iter().any(|name| word == name));
+        (self.shadow.slims()
+            && !has(&["-c", "-dc", "--compile", "--device-c", "-dryrun", "--dryrun", "-clean", "--clean-targets"]))
+        .then_some(())?;
+        interruption::watch();
+        let scratch = tempfile::Builder::new().prefix("nvlink-rs-").tempdir().ok()?;
+        interruption::remove_if_stuck(scratch.path());
+        let keeping = |first: &[&str]| {
+            let mut nvcc = self.real_program();
+            nvcc.args(first);
+            if !has(&["-keep", "--keep", "-save-temps", "--save-temps"]) {
+                nvcc.args(["--keep", "--keep-dir"]).arg(scratch.path());
+            }
+            nvcc.args(self.arguments);
+            nvcc
+        };
+        let listing = Listing::of_host_link(&run_quietly(keeping(&["--dryrun"]), &REQUESTED)?);
+        let listing = listing
+            .inspect_err(|word| show(&format!("nvlink-rs warning : This link is not slim, because of '{word}'\n")))
+            .ok()?;
+        let command = listing.host_link.as_ref()?;
+        Some(match run_to_end(keeping(&[])) {
+            0 => self.host_link(&listing, command),
+            status => status,
+        })
     }
 
     fn link(&self, listing: &Listing, outputs: [&OsStr; 4]) -> u8 {
@@ -118,9 +171,14 @@ impl StandIn<'_> {
 fn run_step(listing: &Listing, words: &[String]) -> u8 {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(listing.environment.iter().cloned());
+    run_to_end(command)
+}
+
+fn run_to_end(command: Command) -> u8 {
+    let name = command.get_program().display().to_string();
     match run_in_foreground(command, &REQUESTED) {
-        Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
+        Ok(status) => exit_code(status),
         Err(error) if error.kind() == std::io::ErrorKind::Interrupted => 1,
-        Err(error) => 126 + fatal(&format!("Could not run '{}': {error}", words[0])),
+        Err(error) => 126 + fatal(&format!("Could not run '{name}': {error}")),
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::config::Config;
 use crate::diagnostics::{Problem, Report, Result};
-use crate::input::Source;
+use crate::input::{Image, Source, Unit};
 
 pub type Arguments = Vec<Vec<u8>>;
 
@@ -91,6 +91,12 @@ const MATH_OPTIONS: [(&str, &str); 4] =
 fn recorded_value<'s>(source: &Source<'s>, key: &str) -> Option<&'s str> {
     let (_, rest) = str::from_utf8(source.options).ok()?.split_once(key)?;
     rest.split([' ', '\0']).next()
+}
+
+/// Whether LTO heeds `-fmad=false` where nvlink would not.
+pub fn avoids_fusing(config: &Config, units: &[Unit]) -> bool {
+    let mut sources = units.iter().flat_map(|unit| &unit.images).filter_map(Image::lto);
+    config.compile.nvvm_options.is_empty() && sources.any(|source| recorded_value(&source, "-fmad=") == Some("0"))
 }
 
 pub fn for_lto(config: &Config, sources: &[(&str, Source)], report: &mut Report) -> Result<ForLto> {

@@ -9,6 +9,7 @@ mod lto;
 mod ptxas;
 mod tools;
 
+pub use arguments::avoids_fusing;
 pub use cache::Cache;
 pub use helper::Helpers;
 pub use tools::{JobRecord, Lent, Tools};

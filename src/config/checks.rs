@@ -39,6 +39,25 @@ pub fn check_request(
     Ok((targets, cubin))
 }
 
+/// The targets that `--host-link` is given.
+pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
+    if values.0.rest.iter().all(|word| word == b"--") {
+        return Err(Problem::Options(crate::options::ParseError::MissingValue("--host-link".into())).into());
+    }
+    conflict(values.given(crate::options::POSITIONAL) || values.given("library"), "--host-link", "inputs before it")?;
+    conflict(memory.inputs || memory.outputs, "--host-link", "inputs or outputs in memory")?;
+    let of_other_links = ["--output-file", "--host-object", "--relocatable-link", "--emit-ptx", "--dot-file"];
+    of_other_links.into_iter().try_for_each(|name| conflict(values.given(&name[2..]), "--host-link", name))?;
+    let mut targets = Vec::new();
+    for name in values.targets() {
+        let (_, arch) = Arch::parse(&name).filter(|&(stage, _)| stage == Stage::Machine).ok_or_else(|| {
+            Problem::InvalidArgument("--targets").with_note("--host-link makes machine code, so name sm_ targets")
+        })?;
+        targets.extend((!targets.contains(&arch)).then_some(arch));
+    }
+    Ok(targets)
+}
+
 fn check_package(values: &Values, target_count: usize) -> Result<()> {
     conflict(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
     if !values.asks_for_package() {

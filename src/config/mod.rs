@@ -6,7 +6,7 @@ mod table;
 mod values;
 
 pub use checks::api_version;
-pub use read::{cpu_name, named_release, read};
+pub use read::{cpu_name, device_link, named_release, read};
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -46,6 +46,9 @@ pub enum Task {
     HostScript(HostScript),
     /// `--check`, with its arguments.
     Check(Vec<OsString>),
+    HostLink(HostLink),
+    /// `--size`, with its arguments.
+    Size(Vec<OsString>),
     ShadowToolkit(ShadowRequest),
     Link(Box<Config>),
     /// One link for each target, whose cubins go into a fatbin.
@@ -58,6 +61,33 @@ pub struct ShadowRequest {
     pub cuda_home: Option<PathBuf>,
     pub cache: Option<PathBuf>,
     pub thin_lto: bool,
+    pub slim: bool,
+}
+
+/// `--host-link`.
+pub struct HostLink {
+    /// It is not empty.
+    pub command: Vec<OsString>,
+    /// Empty if the modules decide.
+    pub targets: Vec<Arch>,
+    pub slim: bool,
+    pub verbose: bool,
+    pub threads: Option<usize>,
+    pub cuda_home: Option<PathBuf>,
+}
+
+/// What `--host-link` has found out about the device link that it needs. The command line gives the rest.
+pub struct DeviceLink {
+    pub targets: Vec<Arch>,
+    pub needs_lto: bool,
+    pub debug: bool,
+    pub machine: u16,
+    pub object: PathBuf,
+    /// The host link takes libcudadevrt's module, so it must be registered even if no device code calls it.
+    pub keeps_runtime: bool,
+    /// Host code that the device link does not see may launch any kernel.
+    pub keeps_kernels: bool,
+    pub library_paths: Vec<PathBuf>,
 }
 
 /// `--fatbin` and `--host-object`.
@@ -132,6 +162,8 @@ pub struct Config {
     /// The options for the tool note, and whether the note also names the output.
     pub recorded_options: Vec<u8>,
     pub verbose_note: bool,
+    /// The options that nvlink has too, as they were typed, without the target and those that name outputs.
+    pub nvlink_arguments: Vec<OsString>,
 }
 
 impl Config {

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::checks::{check_request, check_values};
+use super::checks::{check_host_link, check_request, check_values};
 use super::values::Values;
 use super::{
-    Compile, CompressMode, Config, Destination, HostScript, InMemory, Inputs, Outputs, Package, Product, ShadowRequest,
-    Task,
+    Compile, CompressMode, Config, Destination, DeviceLink, HostLink, HostScript, InMemory, Inputs, Outputs, Package,
+    Product, ShadowRequest, Task,
 };
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
@@ -43,7 +43,8 @@ pub fn read(
     }
     if let Some(directory) = values.os("shadow-toolkit") {
         let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
-        return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto: values.on("thin-lto") }));
+        let (thin_lto, slim) = (values.on("thin-lto"), values.on("slim"));
+        return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto, slim }));
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
@@ -60,6 +61,26 @@ pub fn read(
         let words = before.chain(values.on("verbose").then(|| b"-v".into())).chain(parser.rest.iter().cloned());
         return Ok(Task::Check(words.map(OsString::from_vec).collect()));
     }
+    if values.on("size") {
+        let words = values.bytes(POSITIONAL).into_iter().chain(values.on("verbose").then(|| b"-v".into()));
+        return Ok(Task::Size(words.chain(parser.rest.iter().cloned()).map(OsString::from_vec).collect()));
+    }
+    if values.on("host-link") {
+        let targets = check_host_link(&values, memory)?;
+        targets.iter().try_for_each(|&arch| check_values(&values, arch, presumed_release, report))?;
+        set_policy(&values, report);
+        return Ok(Task::HostLink(HostLink {
+            command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(OsString::from_vec).collect(),
+            targets,
+            slim: values.on("slim"),
+            verbose: values.on("verbose"),
+            threads: values.integer("threads").filter(|&count| count > 0).map(|count| count as usize),
+            cuda_home: values.os("cuda-home"),
+        }));
+    }
+    if values.on("slim") {
+        return Err(Problem::ConflictingOptions("--slim", "no --host-link or --shadow-toolkit").into());
+    }
     let has_files = values.given(POSITIONAL) || memory.inputs;
     // nvlink makes these checks before the options on warnings take effect.
     let request = match values.given("gen-host-linker-script") {
@@ -67,13 +88,7 @@ pub fn read(
         true => None,
         false => Some(check_request(&values, has_files, memory, report)?),
     };
-    report.policy = Policy {
-        warnings_are_errors: values.on("warning-as-error"),
-        // In nvlink it is --disable-infos that hides warnings; -w hides nothing.
-        warnings: !values.on("disable-infos"),
-        notes: !values.on("no-notes") && !values.on("disable-warnings"),
-        ..report.policy.clone()
-    };
+    set_policy(&values, report);
     let Some((targets, cubin)) = request else {
         return Ok(Task::HostScript(HostScript {
             whole: values.text("gen-host-linker-script").is_some_and(|kind| kind == "lcs-abs"),
@@ -92,6 +107,38 @@ pub fn read(
     } else {
         Task::Link(Box::new(links.remove(0)))
     })
+}
+
+fn set_policy(values: &Values, report: &mut Report) {
+    report.policy = Policy {
+        warnings_are_errors: values.on("warning-as-error"),
+        // In nvlink it is --disable-infos that hides warnings; -w hides nothing.
+        warnings: !values.on("disable-infos"),
+        notes: !values.on("no-notes") && !values.on("disable-warnings"),
+        ..report.policy.clone()
+    };
+}
+
+/// The links of `--host-link`. The object's symbols are hidden, so no other library's modules can be bound to them.
+pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, Package) {
+    let values = Values(parser);
+    let link = |&arch: &Arch| {
+        let mut config = link_config(&values, arch, Stage::Machine, None);
+        config.compile.lto |= wanted.needs_lto;
+        config.debug |= wanted.debug && !values.on("suppress-debug-info");
+        config.debug_requested |= wanted.debug;
+        config.use_host_info &= !wanted.keeps_kernels;
+        config.inputs.host_machine = Some(wanted.machine);
+        config.inputs.keep_system_libraries |= wanted.keeps_runtime;
+        config.inputs.skips_covered_modules = true;
+        config.inputs.library_paths.extend_from_slice(&wanted.library_paths);
+        config
+    };
+    let mut package = package(&values);
+    package.host_object = Some(wanted.object.clone());
+    package.hides_symbols |= !values.given("host-visibility");
+    package.compresses_all |= wanted.debug;
+    (wanted.targets.iter().map(link).collect(), package)
 }
 
 fn package(values: &Values) -> Package {
@@ -127,7 +174,18 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>
         values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
     let arch_name = arch.to_string();
     let listed_target = parser.index_of_wish("arch").filter(|_| values.given("targets")).zip(Some(arch_name.as_str()));
+    let of_outputs =
+        ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
+    let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));
+    let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
+    let nvlink_arguments = parser
+        .typed
+        .iter()
+        .filter(|(index, _)| is_passed_on(index))
+        .map(|(_, word)| OsString::from_vec(word.clone()))
+        .collect();
     Config {
+        nvlink_arguments,
         program_path: OsString::from_vec(parser.program_path.clone()).into(),
         arch,
         virtual_target: stage == Stage::Virtual,

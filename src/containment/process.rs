@@ -42,6 +42,11 @@ impl Finished {
     }
 }
 
+/// As a shell would give it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
 /// A file that needs no directory, and of which nothing is left however the link ends.
 pub fn scratch_file(contents: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create("nvlink-rs", MemfdFlags::CLOEXEC)?);

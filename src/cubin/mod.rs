@@ -4,6 +4,7 @@ pub mod attribute;
 pub mod capsule;
 mod compact;
 pub mod elf;
+pub mod instruction;
 mod module;
 pub mod note;
 mod packed;

@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Numbers and lists as people read them.
 
 use std::fmt;
 
@@ -17,6 +17,13 @@ impl fmt::Display for Bytes {
         let decimals = usize::from(amount < 99.95) + usize::from(amount < 9.995);
         out.pad(&format!("{amount:.decimals$} {unit}"))
     }
+}
+
+/// The first few, and how many more there are.
+pub fn listed(names: &[String]) -> String {
+    const MOST: usize = 6;
+    let more = if names.len() > MOST { format!(" and {} more", names.len() - MOST) } else { String::new() };
+    names[..names.len().min(MOST)].join(", ") + &more
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -5,9 +5,9 @@ mod invariant;
 mod names;
 mod problem;
 
-pub use amounts::{Bytes, counted};
+pub use amounts::{Bytes, counted, listed};
 pub use invariant::Invariant;
-pub use names::{demangle, lossy, shortened};
+pub use names::{demangle, family_name, lossy, shortened};
 pub use problem::Problem;
 
 use std::fmt;
@@ -58,6 +58,13 @@ pub struct Diagnostic {
     pub notes: Vec<String>,
     /// The program name that starts each line.
     pub tool: String,
+}
+
+impl Diagnostic {
+    pub(crate) fn undefined_symbol(&self) -> Option<&[u8]> {
+        let is_undefined = self.code == Problem::Undefined(String::new(), String::new()).code();
+        self.message.split('\'').nth(1).filter(|_| is_undefined).map(str::as_bytes)
+    }
 }
 
 impl fmt::Display for Diagnostic {
@@ -128,6 +135,16 @@ impl<'o> Report<'o> {
         Report { policy, diagnostics: Vec::new(), observer, explained: 0, failed: false }
     }
 
+    /// An empty report with the same policy.
+    pub fn like<'n>(&self, observer: &'n mut dyn FnMut(&Diagnostic)) -> Report<'n> {
+        Report { policy: self.policy.clone(), ..Report::new("", observer) }
+    }
+
+    /// Takes over what another report has collected.
+    pub fn adopt(&mut self, diagnostics: Vec<Diagnostic>) {
+        diagnostics.into_iter().for_each(|diagnostic| self.add(diagnostic));
+    }
+
     pub fn info(&mut self, problem: Problem) {
         self.push(Severity::Info, &problem, Vec::new());
     }
@@ -183,8 +200,11 @@ impl<'o> Report<'o> {
             None => problem.to_string(),
         };
         let notes = notes.into_iter().map(|note| self.policy.in_users_terms(note)).collect();
-        let diagnostic = Diagnostic { severity, code: problem.code(), message, notes, tool: self.policy.tool.clone() };
-        self.failed |= severity >= Severity::Error;
+        self.add(Diagnostic { severity, code: problem.code(), message, notes, tool: self.policy.tool.clone() });
+    }
+
+    fn add(&mut self, diagnostic: Diagnostic) {
+        self.failed |= diagnostic.severity >= Severity::Error;
         (self.observer)(&diagnostic);
         self.diagnostics.push(diagnostic);
     }

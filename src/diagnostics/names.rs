@@ -25,6 +25,21 @@ pub fn demangle(name: &[u8]) -> String {
     }
 }
 
+/// One name for all instances of a template. It reads only the start of `name`, however long that is.
+pub fn family_name(name: &[u8]) -> String {
+    let template = || {
+        let mangled = without_static_prefix(name).strip_prefix(b"_Z")?;
+        let (mut rest, mut parts) = (&mangled[mangled.iter().position(|byte| !b"NKL".contains(byte))?..], Vec::new());
+        while let digits @ 1.. = rest.iter().take_while(|byte| byte.is_ascii_digit()).count() {
+            let (part, after) = rest[digits..].split_at_checked(str::from_utf8(&rest[..digits]).ok()?.parse().ok()?)?;
+            parts.push(if part.starts_with(b"_GLOBAL__N") { "(anonymous namespace)".into() } else { lossy(part) });
+            rest = after.strip_prefix(b"L").unwrap_or(after);
+        }
+        (rest.starts_with(b"I") && !parts.is_empty()).then(|| parts.join("::") + "<…>")
+    };
+    template().unwrap_or_else(|| demangle(name))
+}
+
 /// ptxas calls a variable that is declared inside a function `$__<name>__<n>`.
 fn without_scope_marks(name: &[u8]) -> &[u8] {
     let strip = || {

@@ -110,6 +110,23 @@ problems! {
     "no-code-for-gpu" NoCodeForGpu(String, String) => "{1} cannot run {0}",
     "host-lto" HiddenByLto(String) => "The host compiler's -flto hides the device code of {0}",
     "mixed-toolkits" MixedToolkits(String, Release, String, Release) => "{0} is from CUDA {1}, and {2} from CUDA {3}",
+    "stale-device-link" OutdatedLink(String, String) => "The device link in '{0}' has other code than {1}",
+    "kernel-exported-twice" ExportedTwice(String, String, String) => "'{0}' and '{1}' were built for different GPUs, and both export {2}",
+    "local-template-stub" LocalStub(String) => "The host linker cannot see {0}",
+    "host-link-too-large" HostLinkTooLarge(String) => "The host link has {0} of code and data",
+    "host-link-fails" HostLinkFailed => "The host link fails",
+
+    // --host-link and --slim.
+    "unknown-host-linker" UnknownHostLinker(String) => "'{0}' is not known as a compiler driver or a linker",
+    "unknown-host-linker" HostLinkUnknown(String) => "Could not learn from '{0}' which files it links",
+    "cannot-run" CannotRun(String) => "Could not run '{0}'",
+    "no-common-target" NoCommonTarget => "No target suits all modules of the device link",
+    "target-left-out" TargetLeftOut(String, String) => "The device link leaves out {0}: {1}",
+    "not-slimmed" NotSlimmed(String, Literal) => "--slim leaves '{0}' whole: {1}",
+
+    // NVLINK_RS_REFERENCE.
+    "reference" Compared(String, String) => "Compared with '{0}': {1}",
+    "differs-from-reference" DiffersFromReference(String, String) => "The output differs from that of '{0}': {1}",
 
     // Outputs and the process.
     "unwritable-output" UnwritableOutput(String) => "Could not open output file '{0}'",

@@ -18,17 +18,19 @@ use std::sync::atomic::AtomicBool;
 
 use crate::check;
 use crate::compile::{Lent, Progress};
-use crate::config::{self, InMemory, Task};
+use crate::config::{self, DeviceLink, HostLink, InMemory, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
+use crate::host::gather::Reader;
+use crate::host_link::HostLinker;
 use crate::input::{MemoryInput, Storage};
 use crate::options::{ParseError, Parser};
 use crate::outcome::{Outcome, OutputKind};
 use crate::output::host_script;
-use crate::shadow;
 use crate::target::Release;
 use crate::workers::Workers;
+use crate::{shadow, size};
 use delivery::Delivery;
 use pipeline::Pipeline;
 
@@ -40,6 +42,7 @@ pub enum Goal<'g> {
 }
 
 /// What the caller decides, beside the command line.
+#[derive(Clone)]
 pub struct Settings<'s> {
     pub goal: Goal<'s>,
     pub inputs: &'s [MemoryInput<'s>],
@@ -109,6 +112,8 @@ pub fn run(
         delivery.outcome.outputs.clear();
     }
     let exit_code = match report.diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {
+        // That of a host link which has failed.
+        _ if delivery.outcome.exit_code != 0 => delivery.outcome.exit_code,
         Some(Severity::Fatal) => 1,
         Some(Severity::Error) => 255,
         _ => 0,
@@ -139,9 +144,16 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
             return package::run(&links, &package, settings, &workers(links[0].threads), report, delivery);
         }
         Task::Check(arguments) => {
-            let storage = Storage::new(settings.map_inputs);
-            delivery.outcome.stdout = check::run(arguments, settings.inputs, &storage, &workers(None), report)?;
+            let reader = Reader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
+            delivery.outcome.stdout = check::run(arguments, settings.inputs, reader, report)?;
             return report.check();
+        }
+        Task::Size(arguments) => {
+            let reader = Reader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
+            size::run(arguments, settings.inputs, reader, settings.progress)?
+        }
+        Task::HostLink(request) => {
+            return host_link(parser, &request, settings, &workers(request.threads), report, &mut delivery.outcome);
         }
         Task::Help => format!(
             "\nUsage  : {} [options] <objects>\n\nOptions\n=======\n\n{}",
@@ -173,4 +185,26 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
     };
     delivery.outcome.stdout = text;
     Ok(())
+}
+
+fn host_link(
+    parser: &Parser,
+    request: &HostLink,
+    settings: &Settings,
+    workers: &Workers,
+    report: &mut Report,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let mut delivery = Delivery::default();
+    let mut link_device = |wanted: &DeviceLink, inputs: &[MemoryInput], report: &mut Report| {
+        let (links, package) = config::device_link(parser, wanted);
+        delivery = Delivery::default();
+        package::run(&links, &package, &Settings { inputs, ..settings.clone() }, workers, report, &mut delivery)
+    };
+    let reader = Reader { storage: &Storage::new(settings.map_inputs), workers };
+    let result = HostLinker { request, reader, link_device: &mut link_device, is_command: settings.is_command }
+        .run(report, outcome);
+    outcome.stdout.insert_str(0, &delivery.outcome.stdout);
+    outcome.stderr.insert_str(0, &delivery.outcome.stderr);
+    result
 }

@@ -11,11 +11,13 @@ use crate::explain::{self, why_live::Inquiry};
 use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit, origin};
 use crate::link::{Linked, compat};
 use crate::outcome::OutputKind;
+use crate::output::canvas::Render;
 use crate::output::cubin::{Executable, FileKind, Plan, Relocatable};
 use crate::output::fatbin::{self, Member};
 use crate::output::file;
 use crate::output::registration;
 use crate::output::reports::{call_graph, map::Map, statistics, times};
+use crate::reference::{self, Comparison, Departure};
 use crate::target::{Dialect, Release};
 use crate::workers::Workers;
 
@@ -27,6 +29,7 @@ pub struct Pipeline<'p, 'o, 's> {
     delivery: &'p mut Delivery,
     pub(super) phases: Phases,
     step: Option<&'p mut Step<'s>>,
+    avoids_fusing: bool,
 }
 
 impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
@@ -38,7 +41,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         delivery: &'p mut Delivery,
         step: Option<&'p mut Step<'s>>,
     ) -> Self {
-        Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), step }
+        Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), step, avoids_fusing: false }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -67,6 +70,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let tools = Tools::new(config, workers, defaults::cache(config, self.settings), self.settings.lent);
         let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
         self.report.policy.stand_in = explain::lto_stand_in(&units);
+        self.avoids_fusing = compile::avoids_fusing(config, &units);
         let finished = self.compile(&mut compiler, &mut units)?;
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
@@ -77,6 +81,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
                     Map::of_cubin(config.target_name(), finished).map_err(|flaw| flaw.in_file("the result of LTO"))
                 }
             })?;
+            self.compare(&finished, Vec::new)?;
             units.reverse(); // nvlink registers a whole program's modules from last to first
             let dialect = Dialect::new(origin::release_of(finished).unwrap_or(Release::DEFAULT), config.arch);
             let compat = fatbin::compat_section(finished).unwrap_or_default();
@@ -108,6 +113,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         self.describe(file_kind, &linked)?;
         let plan = Plan::new(config, file_kind, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
+        self.compare(&plan, || reference::departures(&linked))?;
         let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
         self.write(
             &units,
@@ -200,6 +206,22 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             (_, Some(step)) if step.shelf.is_some() => self.delivery.gather_map(&make()?, outputs),
             _ => self.delivery.map(&make()?, outputs, self.settings.is_command),
         }
+    }
+
+    fn compare(&mut self, cubin: &dyn Render, departures: impl FnOnce() -> Vec<Departure>) -> Result<()> {
+        let Some(nvlink) = defaults::reference(self.settings)? else { return Ok(()) };
+        self.report.check()?;
+        let (config, ours) = (self.config, file::PendingFile::in_memory("".as_ref()));
+        ours.draw(0, cubin, self.workers)?;
+        let comparison = Comparison {
+            nvlink: &nvlink,
+            config,
+            memory: self.settings.inputs,
+            departures: departures(),
+            is_thin: defaults::is_thin(config, self.settings),
+            avoids_fusing: self.avoids_fusing,
+        };
+        comparison.run(&ours.into_bytes(), self.workers, self.report)
     }
 
     fn write(&mut self, units: &[Unit], cubin: Option<Member>, steps: &[compile::TimedStep]) -> Result<()> {

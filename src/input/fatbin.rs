@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Arena;
 use crate::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
-use crate::target::{Arch, Release, Variant};
+use crate::target::{Arch, Release, Stage, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 pub const KIND_CUBIN: u16 = 2;
@@ -93,8 +93,15 @@ pub struct Entry<'b> {
     payload: &'b [u8],
 }
 
-/// The entries of each fatbin in `bytes`. `ld -r` lays several end to end, with zeros between them.
-pub fn split(mut bytes: &[u8]) -> Checked<Vec<Vec<Entry<'_>>>> {
+/// The entries of each fatbin in `bytes`.
+pub fn split(bytes: &[u8]) -> Checked<Vec<Vec<Entry<'_>>>> {
+    let header_size =
+        |whole: &[u8]| Header::ref_from_prefix(whole).map_or(0, |(header, _)| header.header_size.get().into());
+    each(bytes)?.into_iter().map(|whole| entries(&whole[header_size(whole)..])).collect()
+}
+
+/// `ld -r` lays several fatbins end to end, with zeros between them.
+pub fn each(mut bytes: &[u8]) -> Checked<Vec<&[u8]>> {
     let mut fatbins = Vec::new();
     while let Some(start) = bytes.iter().position(|&byte| byte != 0) {
         bytes = &bytes[start..];
@@ -103,7 +110,7 @@ pub fn split(mut bytes: &[u8]) -> Checked<Vec<Vec<Entry<'_>>>> {
         let header_size = usize::from(header.header_size.get());
         require(header_size >= size_of::<Header>(), "a fatbin's header is too small")?;
         let body = slice_at(bytes, header_size as u64, header.size.get()).ok_or("a fatbin is cut short")?;
-        fatbins.push(entries(body)?);
+        fatbins.push(&bytes[..header_size + body.len()]);
         bytes = &bytes[header_size + body.len()..];
     }
     Ok(fatbins)
@@ -136,6 +143,16 @@ fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
 }
 
 impl Code {
+    pub fn parse(name: &str) -> Option<Code> {
+        let (prefix, arch) = Arch::parse(name)?;
+        let kind = match prefix {
+            Stage::Machine => CodeKind::Cubin,
+            Stage::Virtual => CodeKind::Ptx,
+            Stage::Lto => CodeKind::Lto,
+        };
+        Some(Code { kind, arch })
+    }
+
     pub fn suits(self, target: Arch) -> bool {
         match self.kind {
             CodeKind::Cubin => target.accepts_machine_code(self.arch),
@@ -168,6 +185,17 @@ impl<'b> Entry<'b> {
         find().unwrap_or_default()
     }
 
+    /// With its header, as it lies in the fatbin.
+    pub fn stored_size(&self) -> usize {
+        self.header.len() + self.payload.len()
+    }
+
+    /// The name of its source file, if the compiler recorded it.
+    pub fn identifier(&self) -> &'b [u8] {
+        slice_at(self.header, self.fixed.name_offset.get().into(), self.fixed.name_size.get().into())
+            .unwrap_or_default()
+    }
+
     pub fn address_in_memory(&self) -> usize {
         self.header.as_ptr().addr()
     }
@@ -184,7 +212,7 @@ impl<'b> Entry<'b> {
 
     /// A fatbin that holds only this entry.
     pub fn alone<'a>(&self, arena: &Arena<'a>) -> crate::diagnostics::Result<&'a [u8]> {
-        let size = self.header.len() + self.payload.len();
+        let size = self.stored_size();
         let whole = arena.take(size_of::<Header>() + size)?;
         let (headers, payload) = whole.split_at_mut(size_of::<Header>() + self.header.len());
         headers.copy_from_slice(&[Header::new(size as u64).as_bytes(), self.header].concat());

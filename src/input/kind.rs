@@ -40,6 +40,10 @@ impl InputKind {
         }
     }
 
+    pub(crate) fn extension(self) -> &'static str {
+        ["cubin", "fatbin", "ptx", "ltoir", "o", "a"][self as usize - Self::Cubin as usize]
+    }
+
     /// nvlink knows these kinds by their extensions alone.
     pub(crate) fn of_name(path: &Path) -> Option<Self> {
         match path.extension()?.as_bytes() {

@@ -46,12 +46,11 @@ pub fn of_fatbin(entries: &[Entry]) -> Option<Release> {
 
 /// Unless it has more than `limit` bytes.
 pub fn first_cubin(entries: &[Entry], limit: usize) -> Option<Vec<u8>> {
-    let packed = entries
-        .iter()
-        .find(|entry| entry.code.kind == CodeKind::Cubin)?
-        .packed()
-        .ok()
-        .filter(|packed| packed.size <= limit)?;
+    unpacked(entries.iter().find(|entry| entry.code.kind == CodeKind::Cubin)?, limit)
+}
+
+pub fn unpacked(entry: &Entry, limit: usize) -> Option<Vec<u8>> {
+    let packed = entry.packed().ok().filter(|packed| packed.size <= limit)?;
     let mut image = Vec::new();
     Unpacker::default().unpack(packed, memory::room(&mut image, packed.size).ok()?).ok()?;
     Some(image)

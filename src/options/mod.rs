@@ -78,6 +78,8 @@ pub struct Parser {
     pub files: Vec<Vec<u8>>,
     /// The options that gave way to an earlier one, by the long name that they asked for.
     displaced: HashMap<String, usize>,
+    /// Each option as it was typed, with its value, after the index of its entry.
+    pub typed: Vec<(usize, Vec<u8>)>,
 }
 
 pub struct Redefinition {
@@ -101,6 +103,7 @@ impl Default for Parser {
             rest: Vec::new(),
             files: Vec::new(),
             displaced: HashMap::default(),
+            typed: Vec::new(),
         };
         for (name, kind) in [(POSITIONAL, Kind::FileList), (UNKNOWN, Kind::Text)] {
             parser.insert(Entry::new(Spec { kind, ..Spec::list(name, "", "", "").flags(flags::HIDDEN) }, None));

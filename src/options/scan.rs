@@ -73,6 +73,7 @@ impl Scanner<'_> {
             self.parser.rest.extend(&mut *rest);
         }
         let next_is_value = rest.as_slice().first().is_some_and(|next| !next.starts_with(b"-"));
+        let unread = rest.len();
         let text = match (spec.count, given, &spec.default_keyword) {
             (Count::None, Some(_), _) => return Err(ParseError::UnexpectedValue(lossy(name))),
             (Count::None, None, _) => b"true".to_vec(),
@@ -80,6 +81,8 @@ impl Scanner<'_> {
             (_, None, Some(keyword)) if !next_is_value => keyword.as_bytes().to_vec(),
             (_, None, _) => rest.next().ok_or_else(|| ParseError::MissingValue(lossy(name)))?,
         };
+        self.parser.typed.push((index, argument.into()));
+        self.parser.typed.extend((rest.len() < unread).then(|| (index, text.clone())));
         let texts = if spec.count == Count::Many { value::split_list(&text)? } else { vec![text] };
         self.count(texts.len().saturating_sub(1))?;
         self.parser.entries[index].specified = true;

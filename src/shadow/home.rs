@@ -12,19 +12,22 @@ pub(super) const RELEASE_MARKER: &str = ".nvlink-rs-release";
 pub(super) const IDENTITY_MARKER: &str = ".nvlink-rs-identity";
 pub(super) const CACHE_MARKER: &str = ".nvlink-rs-cache";
 pub(super) const THIN_MARKER: &str = ".nvlink-rs-thin-lto";
-pub(super) const MARKERS: [&str; 4] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MARKER, THIN_MARKER];
+pub(super) const SLIM_MARKER: &str = ".nvlink-rs-slim";
+pub(super) const MARKERS: [&str; 5] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MARKER, THIN_MARKER, SLIM_MARKER];
 
 /// The settings of every link through a shadow.
 #[derive(Default, Clone)]
 pub struct Defaults {
     pub(crate) cache: Option<PathBuf>,
     pub(crate) thin_lto: bool,
+    pub(crate) slim: bool,
 }
 
 impl Defaults {
     pub(super) fn markers(&self) -> impl Iterator<Item = (&str, OsString)> {
         let cache = self.cache.iter().map(|cache| (CACHE_MARKER, cache.into()));
-        cache.chain(self.thin_lto.then(|| (THIN_MARKER, "on".into())))
+        let switches = [(THIN_MARKER, self.thin_lto), (SLIM_MARKER, self.slim)];
+        cache.chain(switches.into_iter().filter(|&(_, is_on)| is_on).map(|(marker, _)| (marker, "on".into())))
     }
 
     /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
@@ -32,7 +35,8 @@ impl Defaults {
         let option =
             |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
         let thin = if self.thin_lto { " --thin-lto" } else { "" };
-        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin;
+        let slim = if self.slim { " --slim" } else { "" };
+        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin + slim;
         format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))
     }
 }
@@ -56,7 +60,11 @@ impl Shadow {
         Shadow {
             real: Some(real),
             release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
-            defaults: Defaults { cache: marker(CACHE_MARKER), thin_lto: marker(THIN_MARKER).is_some() },
+            defaults: Defaults {
+                cache: marker(CACHE_MARKER),
+                thin_lto: marker(THIN_MARKER).is_some(),
+                slim: marker(SLIM_MARKER).is_some(),
+            },
             stands_in_for_nvcc: false,
             directory,
         }
@@ -75,6 +83,11 @@ impl Shadow {
     /// The real toolkit's program of this name.
     pub fn real_program(&self, name: &OsStr) -> PathBuf {
         self.directory.join(SHADOW_MARKER).join("bin").join(name)
+    }
+
+    /// Whether the host links of its nvcc are to be slim.
+    pub fn slims(&self) -> bool {
+        self.defaults.slim
     }
 
     /// Whether we know what its nvcc does in a device link.

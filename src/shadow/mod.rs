@@ -24,7 +24,7 @@ pub const GATHERED_MAPS: &str = "NVLINK_RS_GATHERED_MAPS";
 
 /// Makes or renews the shadow, and says how to use it.
 pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result<String> {
-    let ShadowRequest { directory, cuda_home, cache, thin_lto } = request;
+    let ShadowRequest { directory, cuda_home, cache, thin_lto, slim } = request;
     let refuse = |cause: String| Problem::Shadow(cause);
     let real = find_toolkit(cuda_home.as_deref()).map_err(refuse)?;
     let version = process::run(real.join("bin/nvcc"), ["--version"], &|| workers.check_cancelled())?;
@@ -47,7 +47,7 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
         return Err(refuse(cause).into());
     }
     let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
-    let defaults = Defaults { cache, thin_lto: *thin_lto };
+    let defaults = Defaults { cache, thin_lto: *thin_lto, slim: *slim };
     Tree { directory: &directory, real: &real, linker, release, defaults: &defaults }.make().map_err(failed)?;
     let scope = if release.is_unknown() {
         "Only the link itself is ours: the rest of the step needs a known release.\n"

@@ -154,6 +154,10 @@ impl Arch {
         ROWS.iter().find(|row| row.sm == self.sm)
     }
 
+    pub fn is_known(self) -> bool {
+        self.row().is_some()
+    }
+
     /// Whether `code` is for this very GPU, under this name or an earlier one.
     pub fn is_same_gpu(self, code: Arch) -> bool {
         code.sm == self.sm || self.row().is_some_and(|row| row.formerly == Some(code.sm))
@@ -216,6 +220,11 @@ impl Arch {
         self.generation() >= Generation::Hopper
     }
 
+    /// Whether nvlink makes its machine code anew from the capsules.
+    pub fn is_compiled_again_by_nvlink(self) -> bool {
+        self.generation() >= Generation::Blackwell
+    }
+
     /// Whether nvlink's options ask for its newer style of ELF file.
     pub fn has_new_elf_style(self) -> bool {
         self.sm > 72
@@ -235,6 +244,39 @@ impl Arch {
 
     pub(super) fn fast_path(self) -> FastPath {
         self.known_row().fast_path
+    }
+}
+
+/// A GPU that a program may meet.
+#[derive(Clone, Copy)]
+pub enum Gpu {
+    Known(Arch),
+    /// A later member of the family of this one.
+    LaterThan(Arch),
+    OfANewFamily,
+}
+
+impl Gpu {
+    pub fn all() -> impl Iterator<Item = Gpu> {
+        // A GPU runs the code that is specific to it too.
+        let known = ROWS.iter().map(|row| Arch { sm: row.sm, variant: Variant::Specific });
+        known.flat_map(|arch| [Gpu::Known(arch), Gpu::LaterThan(arch)]).chain([Gpu::OfANewFamily])
+    }
+
+    pub fn runs_machine_code(self, code: Arch) -> bool {
+        match self {
+            Gpu::Known(arch) => arch.accepts_machine_code(code),
+            Gpu::LaterThan(arch) => code.variant != Variant::Specific && arch.is_later_in_family_of(code),
+            Gpu::OfANewFamily => false,
+        }
+    }
+
+    pub fn compiles_virtual_code(self, code: Arch) -> bool {
+        match self {
+            Gpu::Known(arch) => arch.accepts_virtual_code(code),
+            Gpu::LaterThan(arch) => code.variant != Variant::Specific && arch.accepts_virtual_code(code),
+            Gpu::OfANewFamily => code.variant == Variant::Plain,
+        }
     }
 }
 

@@ -7,5 +7,5 @@ mod gpu;
 mod release;
 
 pub use dialect::{Dialect, Header, NoteIndex, TableSymbols};
-pub use gpu::{Arch, FastPath, Stage, Variant};
+pub use gpu::{Arch, FastPath, Gpu, Stage, Variant};
 pub use release::Release;

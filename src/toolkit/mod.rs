@@ -59,9 +59,9 @@ fn variable(name: &str) -> Option<PathBuf> {
     var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn on_path(program: &'static str) -> impl Iterator<Item = PathBuf> {
+pub fn on_path(program: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     let directories = Vec::from_iter(split_paths(&var_os("PATH").unwrap_or_default()));
-    directories.into_iter().map(move |directory| directory.join(program)).filter(|path| path.is_file())
+    directories.into_iter().map(move |directory| directory.join(&program)).filter(|path| path.is_file())
 }
 
 /// The directories that may be toolkits, the best first. Each is looked for only when the earlier ones did not do.

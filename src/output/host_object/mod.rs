@@ -68,6 +68,16 @@ pub fn around(fatbin_size: u64, ids: &[Vec<u8>], machine: &'static Machine, hide
     Ok(bytes)
 }
 
+/// An object that adds to a program only a section of text, which is not loaded.
+pub fn with_text(section: &str, text: &str, machine: &Machine) -> Result<Vec<u8>> {
+    let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
+    let section = object.add_section(Vec::new(), section.into(), SectionKind::Other);
+    object.append_section_data(section, text.as_bytes(), 1);
+    object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
+    object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
+    object.write().map_err(|error| Problem::Internal(error.to_string()).into())
+}
+
 /// Moves all that follows the ELF header by `size`, and gives the gap to the fatbin's section, the only empty one
 /// that is loaded and constant.
 fn make_room(bytes: &mut [u8], size: u64) -> Option<()> {

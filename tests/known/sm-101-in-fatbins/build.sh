@@ -1,3 +1,3 @@
 "$(cuda-toolkit 12.9)/bin/nvcc" -arch=sm_101 -dc wait.cu
 nvcc -arch=sm_110 -dc native.cu
-echo native.o wait.o > link.args
+printf '%s\n' native.o wait.o > link.args

@@ -1,18 +1,24 @@
 //! What one object, shared library or program holds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STV_DEFAULT};
+use foldhash::HashMap;
+use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
 use object::read::elf::{Dyn, ElfFile64, FileHeader, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection};
 
 use crate::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
-use crate::cubin::{Checked, string_at, u32_at, u64_at};
+use crate::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
 use crate::diagnostics::lossy;
 use crate::input::fatbin::{self, Code, Entry};
 use crate::input::host::{self, REGISTER_PREFIX};
 use crate::input::origin;
 
+/// It has a line for each module that `--slim` has cut: its id, and the names of the code that went.
+pub const SLIM_RECORD: &str = ".nvlink_rs.slimmed";
+/// nvcc's label for the fatbin of a source file.
+const FATBIN_LABEL: &[u8] = b"fatbinData";
+const DF_1_PIE: u64 = 0x0800_0000;
 const WRAPPER_SIZE: usize = 24;
 const LINKED_WRAPPER: u32 = 2;
 /// Code that needs no device link has this in place of an id.
@@ -32,12 +38,43 @@ pub struct Module<'a> {
     /// `None` if it was compiled without `-rdc`.
     pub id: Option<&'a [u8]>,
     pub entries: Vec<Entry<'a>>,
+    /// What `--slim` took out.
+    pub dropped: Vec<Code>,
+}
+
+/// Where a linker finds a file.
+#[derive(Default)]
+pub struct Origin {
+    /// Of the file itself, or of its archive.
+    pub path: PathBuf,
+    pub member: Option<String>,
+    /// Where its bytes start in that file. A thin archive does not hold them.
+    pub offset: Option<usize>,
+}
+
+impl Origin {
+    pub fn whole(path: &Path) -> Self {
+        Origin { path: path.into(), member: None, offset: Some(0) }
+    }
+}
+
+/// What a program or a shared library tells the loader.
+#[derive(Default)]
+pub struct Dynamic<'a> {
+    pub soname: Option<&'a [u8]>,
+    pub needed: Vec<&'a [u8]>,
+    pub run_path: Option<&'a [u8]>,
+    pub rpath: &'a [u8],
+    is_program: bool,
 }
 
 #[derive(Default)]
 pub struct File<'a> {
     pub name: String,
     pub kind: Kind,
+    pub origin: Origin,
+    pub bytes: &'a [u8],
+    pub machine: u16,
     pub modules: Vec<Module<'a>>,
     /// The modules that its device links register, and the fatbins of those links.
     pub covered: Vec<&'a [u8]>,
@@ -48,14 +85,27 @@ pub struct File<'a> {
     pub needs: Vec<&'a [u8]>,
     /// The covered modules whose registration a shared library can be bound to.
     pub exported: Vec<&'a [u8]>,
-    pub needed_libraries: Vec<&'a [u8]>,
-    pub run_path: &'a [u8],
+    pub dynamic: Dynamic<'a>,
 }
 
 impl Module<'_> {
+    /// As it was compiled.
     pub fn codes(&self) -> Vec<Code> {
-        self.entries.iter().map(|entry| entry.code).collect()
+        self.entries.iter().map(|entry| entry.code).chain(self.dropped.iter().copied()).collect()
     }
+}
+
+/// Whether an id is that of libcudadevrt's module.
+pub fn is_device_runtime(id: &[u8]) -> bool {
+    memchr::memmem::find(id, b"_cuda_device_runtime_").is_some()
+}
+
+pub fn is_host_file(bytes: &[u8]) -> bool {
+    matches!(cubin::identify(bytes), Identity::Host { .. }) || host::is_bitcode(bytes)
+}
+
+pub fn source_name(id: &[u8]) -> String {
+    source_of(id).unwrap_or_else(|| lossy(id))
 }
 
 /// nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for each dot in the name.
@@ -67,18 +117,23 @@ pub fn source_of(id: &[u8]) -> Option<String> {
 }
 
 impl<'a> File<'a> {
-    pub fn read(name: &str, bytes: &'a [u8]) -> Checked<Self> {
-        let mut file = File { name: name.into(), ..File::default() };
+    pub fn read(name: &str, bytes: &'a [u8], origin: Origin) -> Checked<Self> {
+        let mut file = File { name: name.into(), bytes, origin, ..File::default() };
+        if bytes.starts_with(b"\x7fELF") && bytes.get(4..6).is_some_and(|form| form != [2, 1]) {
+            return Ok(file); // CUDA has only 64-bit little-endian hosts
+        }
         if host::is_bitcode(bytes) {
             return Ok(File { is_hidden_by_lto: host::bitcode_has_device_code(bytes), ..file });
         }
         let (elf, object) = (ElfFile64::<LE>::parse(bytes)?, host::parse(bytes)?);
         file.read_dynamic(&elf, bytes)?;
+        file.machine = elf.elf_header().e_machine(LE).0;
+        let has_interpreter = elf.section_by_name(".interp").is_some();
         file.kind = match elf.elf_header().e_type(LE) {
             ET_REL => Kind::Object,
-            _ if elf.section_by_name(".interp").is_none() && elf.section_by_name(".dynamic").is_some() => Kind::Shared,
-            _ if Path::new(name).file_name().is_some_and(|name| name.to_string_lossy().contains(".so")) => Kind::Shared,
-            _ => Kind::Program,
+            ET_EXEC => Kind::Program,
+            _ if file.dynamic.is_program || has_interpreter && file.dynamic.soname.is_none() => Kind::Program,
+            _ => Kind::Shared,
         };
         file.read_symbols(&elf, bytes)?;
         for (name, is_defined) in host::lto_names(object.lto_symbols) {
@@ -99,20 +154,59 @@ impl<'a> File<'a> {
             fatbins.extend(fatbin::split(section)?);
         }
         fatbins.resize(ids.len(), Vec::new());
-        file.modules = ids.into_iter().zip(fatbins).map(|(id, entries)| Module { id: Some(id), entries }).collect();
+        let dropped = slim_record(section_data(&elf, SLIM_RECORD));
+        let module =
+            |(id, entries)| Module { id: Some(id), entries, dropped: dropped.get(id).cloned().unwrap_or_default() };
+        file.modules = ids.into_iter().zip(fatbins).map(module).collect();
         let is_linked = linked_places(&elf, file.kind);
         for section in &object.whole_program_fatbins {
             for entries in fatbin::split(section)? {
                 let Some(first) = entries.first() else { continue };
                 match is_linked(first.address_in_memory()) {
                     true => file.links.push(entries),
-                    false => file.modules.push(Module { id: None, entries }),
+                    false => file.modules.push(Module { id: None, entries, dropped: Vec::new() }),
                 }
             }
         }
-        let comment = elf.section_by_name(".comment").and_then(|section| section.data().ok()).unwrap_or_default();
-        file.has_our_mark = memchr::memmem::find(comment, TOOL_NAME.as_bytes()).is_some();
+        file.has_our_mark = memchr::memmem::find(section_data(&elf, ".comment"), TOOL_NAME.as_bytes()).is_some();
         Ok(file)
+    }
+
+    /// `None` for the bitcode of a host compiler.
+    pub fn elf(&self) -> Option<ElfFile64<'a, LE>> {
+        ElfFile64::parse(self.bytes).ok()
+    }
+
+    /// Of the modules that it holds, and of those that it covers.
+    pub fn ids(&self) -> impl Iterator<Item = &'a [u8]> + '_ {
+        self.modules.iter().filter_map(|module| module.id).chain(self.covered.iter().copied())
+    }
+
+    /// Whether it holds relocatable device code that a device link can read.
+    pub fn is_linkable(&self) -> bool {
+        !self.is_hidden_by_lto && self.modules.iter().any(|module| module.id.is_some())
+    }
+
+    /// The host compiler's LTO has parted its code from its fatbin, or has yet to.
+    pub fn lacks_fatbin(&self) -> bool {
+        !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
+    }
+
+    pub fn local_functions(&self) -> Vec<&'a [u8]> {
+        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
+        let locals = table.iter().filter(|symbol| symbol.is_local() && symbol.st_type() == STT_FUNC);
+        locals.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
+    }
+
+    /// The names that the loader binds for it. An earlier file's definition wins over its own.
+    pub fn bound_by_loader(&self) -> foldhash::HashSet<&'a [u8]> {
+        let Some(elf) = self.elf() else { return Default::default() };
+        let table = elf.elf_dynamic_symbol_table();
+        let name = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
+            object::RelocationTarget::Symbol(index) => table.symbol_name(LE, table.symbol(index).ok()?).ok(),
+            _ => None,
+        };
+        elf.dynamic_relocations().into_iter().flatten().filter_map(name).collect()
     }
 
     fn read_symbols(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
@@ -142,8 +236,11 @@ impl<'a> File<'a> {
             let text =
                 || string_at(strings, entry.d_val(LE) as u32).ok_or("a name in its dynamic section is out of range");
             match entry.d_tag(LE) {
-                DT_NEEDED => self.needed_libraries.push(text()?),
-                DT_RUNPATH | DT_RPATH => self.run_path = text()?,
+                elf::DT_NEEDED => self.dynamic.needed.push(text()?),
+                elf::DT_SONAME => self.dynamic.soname = Some(text()?),
+                elf::DT_RUNPATH => self.dynamic.run_path = Some(text()?),
+                elf::DT_RPATH => self.dynamic.rpath = text()?,
+                elf::DT_FLAGS_1 => self.dynamic.is_program = entry.d_val(LE) & DF_1_PIE != 0,
                 _ => {}
             }
         }
@@ -163,11 +260,20 @@ impl<'a> File<'a> {
     }
 }
 
+pub fn section_data<'a>(elf: &ElfFile64<'a, LE>, name: &str) -> &'a [u8] {
+    elf.section_by_name(name).and_then(|section| section.data().ok()).unwrap_or_default()
+}
+
+fn slim_record(text: &[u8]) -> HashMap<&[u8], Vec<Code>> {
+    let lines = str::from_utf8(text).unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
+    lines.map(|(id, codes)| (id.as_bytes(), codes.split(' ').filter_map(Code::parse).collect())).collect()
+}
+
 /// Tells whether the fatbin whose first entry lies at an address in our memory is that of a device link.
 fn linked_places(elf: &ElfFile64<LE>, kind: Kind) -> impl Fn(usize) -> bool + use<> {
     let find = || {
         let (wrappers, fatbins) = (elf.section_by_name(".nvFatBinSegment")?, elf.section_by_name(".nv_fatbin")?);
-        let addends: foldhash::HashMap<u64, u64> = match kind {
+        let addends: HashMap<u64, u64> = match kind {
             Kind::Object => wrappers.relocations().map(|(at, relocation)| (at, relocation.addend() as u64)).collect(),
             _ => elf
                 .dynamic_relocations()

@@ -1,0 +1,28 @@
+//! Looks into the cubins of a host file. What cannot be read gives no answer: a link of it will say why.
+
+use super::file::Module;
+use crate::cubin::{self, elf};
+use crate::input::origin;
+
+pub struct DeviceSymbol {
+    pub name: Vec<u8>,
+    pub is_defined: bool,
+    pub is_weak: bool,
+    pub is_kernel: bool,
+}
+
+/// The global names of a relocatable module's first cubin, if it has one.
+pub fn symbols(module: &Module) -> Option<Vec<DeviceSymbol>> {
+    let image = module.id.and_then(|_| origin::first_cubin(&module.entries, origin::MAX_UNPACKED))?;
+    let symbols = cubin::parse("", &image).ok()?.symbols;
+    let named = symbols
+        .iter()
+        .filter(|symbol| !symbol.is_local() && symbol.kind() != elf::STT_SECTION && !symbol.is_dynamic_shared());
+    let describe = |symbol: &cubin::Symbol| DeviceSymbol {
+        name: symbol.name.into(),
+        is_defined: symbol.is_defined(),
+        is_weak: symbol.is_weak(),
+        is_kernel: symbol.is_kernel(),
+    };
+    Some(named.map(describe).collect())
+}

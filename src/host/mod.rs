@@ -1,0 +1,59 @@
+//! A host link or a finished program, as `--check`, `--host-link` and `--size` see it: its files and their device code.
+
+pub mod command;
+pub mod file;
+pub mod gather;
+pub mod images;
+mod loading;
+pub mod slimming;
+pub mod targets;
+pub mod trial;
+
+use std::path::PathBuf;
+
+use file::{File, Kind, Module, source_name};
+
+/// The files that make one process.
+#[derive(Default)]
+pub struct HostFiles<'a> {
+    /// Objects and programs, and then shared libraries in the loader's order.
+    pub files: Vec<File<'a>>,
+    /// Members of archives that the link does not take.
+    pub unused: Vec<File<'a>>,
+    /// Every file that the linker opened.
+    pub opened: Vec<PathBuf>,
+    /// Libraries that were not found, and whatever else could not be looked into.
+    pub not_examined: Vec<String>,
+    /// What a trial of the link wrote.
+    pub output: Option<File<'a>>,
+}
+
+/// A module in its file.
+#[derive(Clone, Copy)]
+pub struct Placed<'l, 'a> {
+    pub file: &'l File<'a>,
+    pub module: &'l Module<'a>,
+}
+
+impl Placed<'_, '_> {
+    pub fn name(&self) -> String {
+        let source = self.module.id.map_or_else(|| "the code".into(), source_name);
+        format!("{source} in '{}'", self.file.name)
+    }
+}
+
+impl<'a> File<'a> {
+    pub fn placed<'l>(&'l self) -> impl Iterator<Item = Placed<'l, 'a>> + Clone {
+        self.modules.iter().map(move |module| Placed { file: self, module })
+    }
+}
+
+impl<'a> HostFiles<'a> {
+    pub fn modules<'l>(&'l self) -> impl Iterator<Item = Placed<'l, 'a>> + Clone {
+        self.files.iter().flat_map(File::placed)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &File<'a>> + Clone {
+        self.files.iter().filter(|file| file.kind == Kind::Object)
+    }
+}

@@ -1,0 +1,220 @@
+//! Unpacks each image of a file in turn, and adds it to the tables. A part of a compressed image gets its share of the
+//! stored bytes.
+
+use std::hash::BuildHasher;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use object::{Object, ObjectSection};
+use parking_lot::Mutex;
+
+use super::{Amount, Sizes, Table, advice, image};
+use crate::compile::Progress;
+use crate::containment::memory;
+use crate::cubin::{self, Compression, Flaw, Identity, Packed, Unpacker};
+use crate::diagnostics::{Result, family_name, lossy};
+use crate::host::file::{File, source_name};
+use crate::host::gather::Reader;
+use crate::host::slimming;
+use crate::input::fatbin::{self, Code, CodeKind, Entry};
+
+const HOST: &str = "host";
+const DEBUG: &str = "debug information";
+
+pub struct Image<'a> {
+    pub code: Code,
+    pub packed: Packed<'a>,
+    pub disk: u64,
+    is_unlinked: bool,
+    /// Its fatbin's place among all.
+    pub fatbin: usize,
+}
+
+/// What is known only after unpacking.
+#[derive(Default)]
+pub struct Totals {
+    kinds: HashMap<&'static str, Amount>,
+    functions: HashMap<Vec<u8>, Amount>,
+    /// The first copy of each function for each target, by a hash, so that memory does not grow with both.
+    seen: foldhash::HashSet<u64>,
+    /// The bytes of each function's later copies.
+    pub repeats: HashMap<Vec<u8>, u64>,
+    pub device_debug: u64,
+}
+
+impl Image<'_> {
+    pub fn unpack<'b>(&'b self, (unpacker, buffer): &'b mut (Unpacker, Vec<u8>), file: &str) -> Result<&'b [u8]> {
+        if self.packed.compression == Compression::None {
+            return Ok(self.packed.bytes);
+        }
+        let room = memory::room(buffer, self.packed.size)?;
+        unpacker.unpack(self.packed, room).map_err(|flaw| flaw.in_file(file))?;
+        Ok(room)
+    }
+
+    fn amount(&self) -> Amount {
+        Amount { disk: self.disk, unpacked: self.disk - self.packed.bytes.len() as u64 + self.packed.size as u64 }
+    }
+
+    fn share(&self, unpacked: u64) -> Amount {
+        let disk = u128::from(unpacked) * self.packed.bytes.len() as u128 / self.packed.size.max(1) as u128;
+        Amount { disk: disk as u64, unpacked }
+    }
+
+    fn kind(&self) -> &'static str {
+        match self.code.kind {
+            CodeKind::Cubin if self.is_unlinked => "unlinked code",
+            CodeKind::Cubin => "linked code",
+            CodeKind::Ptx => "PTX",
+            CodeKind::Lto => "LTO IR",
+        }
+    }
+}
+
+impl Totals {
+    fn add(&mut self, image: &Image, contents: image::Contents) {
+        let (whole, debug) = (image.amount(), image.share(contents.debug));
+        *self.kinds.entry(DEBUG).or_default() += debug;
+        *self.kinds.entry(image.kind()).or_default() += less(whole, debug);
+        self.device_debug += debug.disk;
+        for (name, size) in contents.functions {
+            *self.functions.entry(name.into()).or_default() += image.share(size);
+            let key =
+                foldhash::quality::FixedState::default().hash_one((name, image.code.to_string(), image.is_unlinked));
+            if !self.seen.insert(key) {
+                *self.repeats.entry(name.into()).or_default() += image.share(size).disk;
+            }
+        }
+    }
+}
+
+fn less(whole: Amount, part: Amount) -> Amount {
+    Amount { disk: whole.disk.saturating_sub(part.disk), unpacked: whole.unpacked.saturating_sub(part.unpacked) }
+}
+
+fn sum<'s>(amounts: impl IntoIterator<Item = &'s Amount>) -> Amount {
+    let mut total = Amount::default();
+    amounts.into_iter().for_each(|&amount| total += amount);
+    total
+}
+
+fn table(rows: impl IntoIterator<Item = (String, Amount)>) -> Table {
+    let mut table = Table::new();
+    rows.into_iter()
+        .filter(|(_, amount)| amount.unpacked > 0)
+        .for_each(|(name, amount)| *table.entry(name).or_default() += amount);
+    table
+}
+
+/// The images of a file, and for each fatbin its source file, if that is known before unpacking.
+#[derive(Default)]
+struct Listing<'a> {
+    images: Vec<Image<'a>>,
+    sources: Vec<Option<String>>,
+}
+
+impl<'a> Listing<'a> {
+    fn add(&mut self, entries: &[Entry<'a>], is_unlinked: bool, source: Option<String>) -> cubin::Checked<()> {
+        for entry in entries {
+            let (packed, disk, fatbin) = (entry.packed()?, entry.stored_size() as u64, self.sources.len());
+            self.images.push(Image { code: entry.code, packed, disk, is_unlinked, fatbin });
+        }
+        let recorded = || {
+            entries.iter().map(Entry::identifier).find(|name| !name.is_empty()).map(|name| lossy(name).trim().into())
+        };
+        self.sources.push(source.or_else(recorded));
+        Ok(())
+    }
+
+    fn add_file(&mut self, file: &File<'a>) -> cubin::Checked<()> {
+        file.links.iter().try_for_each(|entries| self.add(entries, false, Some("(device link)".into())))?;
+        let is_alone = file.kind == crate::host::file::Kind::Object && file.modules.len() == 1;
+        let own_name = file.origin.member.as_ref().filter(|_| is_alone).cloned();
+        let source = |id: Option<&[u8]>| id.map(source_name).or(own_name.clone());
+        file.modules.iter().try_for_each(|module| self.add(&module.entries, module.id.is_some(), source(module.id)))
+    }
+
+    fn add_device_file(&mut self, name: &str, bytes: &'a [u8]) -> cubin::Checked<()> {
+        match cubin::identify(bytes) {
+            Identity::Device { relocatable } => {
+                let code = Code { kind: CodeKind::Cubin, arch: cubin::parse(name, bytes)?.arch };
+                let packed = Packed { compression: Compression::None, bytes, size: bytes.len() };
+                self.images.push(Image { code, packed, disk: bytes.len() as u64, is_unlinked: relocatable, fatbin: 0 });
+                self.sources.push(None);
+                Ok(())
+            }
+            _ if bytes.starts_with(&fatbin::MAGIC) => {
+                fatbin::split(bytes)?.iter().try_for_each(|entries| self.add(entries, false, None))
+            }
+            _ => Err(Flaw::Unsupported("it is no object, archive, library, program, fatbin or cubin".into())),
+        }
+    }
+}
+
+pub fn file<'a>(
+    path: &Path,
+    bytes: &'a [u8],
+    advises: bool,
+    reader: Reader<'_, 'a>,
+    progress: Progress,
+) -> Result<Sizes> {
+    let (name, mut listing) = (path.display().to_string(), Listing::default());
+    let files = reader.read(path, bytes)?.map(|files| Vec::from_iter(files.into_iter().map(|(file, _)| file)));
+    match &files {
+        Some(files) => {
+            files.iter().try_for_each(|file| listing.add_file(file).map_err(|flaw| flaw.in_file(&file.name)))?
+        }
+        None => listing.add_device_file(&name, bytes).map_err(|flaw| flaw.in_file(&name))?,
+    }
+    let (files, Listing { images, mut sources }) = (files.unwrap_or_default(), listing);
+    let (totals, done) = (Mutex::new(Totals::default()), AtomicUsize::new(0));
+    let named = reader.workers.map(images.len(), 1, |scratch, at| {
+        let image = &images[at];
+        let contents = if image.code.kind == CodeKind::Lto { &[][..] } else { image.unpack(scratch, &name)? };
+        let parts = image::contents(image.code.kind, contents).map_err(|flaw| flaw.in_file(&name))?;
+        totals.lock().add(image, parts);
+        let source = sources[image.fatbin].is_none().then(|| image::source(contents)).flatten();
+        reader.storage.shed_after(at + 1, image.packed.bytes);
+        progress(&format!("measuring {name}: {}/{} images", done.fetch_add(1, Relaxed) + 1, images.len()));
+        Ok(source)
+    });
+    progress("");
+    images
+        .iter()
+        .zip(named?)
+        .for_each(|(image, source)| sources[image.fatbin] = sources[image.fatbin].take().or(source));
+    let totals = totals.into_inner();
+    // A thin archive only names its members.
+    let size = bytes.len()
+        + files.iter().filter(|file| file.origin.offset.is_none()).map(|file| file.bytes.len()).sum::<usize>();
+    let (device, host_debug) = (sum(totals.kinds.values()), files.iter().map(host_debug).sum());
+    let stored = |size: u64| Amount { disk: size, unpacked: size };
+    let host = stored((size as u64).saturating_sub(device.disk));
+    let with_host = |rows: Vec<(String, Amount)>| table(rows.into_iter().chain([(format!("({HOST})"), host)]));
+    let kinds = totals.kinds.iter().map(|(kind, amount)| (kind.to_string(), *amount));
+    let kinds = table(kinds.chain([(DEBUG.into(), stored(host_debug)), (HOST.into(), less(host, stored(host_debug)))]));
+    let source = |image: &Image| sources[image.fatbin].clone().unwrap_or_else(|| "(unnamed)".into());
+    let functions = totals.functions.iter().map(|(name, amount)| (family_name(name), *amount));
+    let rest = ("(data, tables and other device code)".into(), less(device, sum(totals.functions.values())));
+    let tables = [
+        kinds,
+        with_host(images.iter().map(|image| (image.code.to_string(), image.amount())).collect()),
+        with_host(images.iter().map(|image| (source(image), image.amount())).collect()),
+        with_host(functions.chain([rest]).collect()),
+    ];
+    let plan = slimming::plan(&Vec::from_iter(&files));
+    let going =
+        plan.iter().flat_map(|(placed, goes)| placed.module.entries.iter().zip(goes)).filter(|&(_, &goes)| goes);
+    let droppable = going.map(|(entry, _)| entry.stored_size() as u64).sum();
+    let facts = advice::Facts { name: &name, images: &images, totals: &totals, droppable, host_debug };
+    let advice = if advises { advice::all(&facts, reader.workers)? } else { Vec::new() };
+    Ok(Sizes { total: sum([&device, &host]), file: name, tables, droppable, advice })
+}
+
+fn host_debug(file: &File) -> u64 {
+    let Some(elf) = file.elf() else { return 0 };
+    let is_debug = |name: &str| name.trim_start_matches(".rela").starts_with(".debug_");
+    let sections = elf.sections().filter(|section| section.name().is_ok_and(is_debug));
+    sections.filter_map(|section| section.data().ok()).map(|data| data.len() as u64).sum()
+}
