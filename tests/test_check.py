@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import OURS, SOURCES, TOOLKIT, compile_cuda, run
+from conftest import OURS, ROOT, SOURCES, TOOLKIT, compile_cuda, needs, run
 
 from kit.generating import jobs
 
@@ -55,7 +56,7 @@ ALL_THREE = "main.o scale.o extra.o"
 ARCHIVED = "DLINK=main.o libscale.a"
 # The finding, its source, what breaks the link, words of the advice, and the settings that follow it.
 MAKE_CASES = {
-    "left out": ("not-device-linked", "main.cu", ["HOST=main.o scale.o"], "run nvcc -dlink on all", []),
+    "left out": ("not-device-linked", "main.cu", ["HOST=main.o scale.o"], "run nvcc -arch=sm_90 -Xcompiler -fPIC -dlink on all", []),
     "missed": ("not-device-linked", "extra.cu", [f"HOST={ALL_THREE} device.o"], "add its object", [f"HOST={ALL_THREE} device.o", f"DLINK={ALL_THREE}"]),
     "twice": ("device-linked-twice", "scale.cu", ["HOST=main.o scale.o early.o device.o"], "one device link", []),
     "stale": ("stale-device-link", "extra.cu", [f"DLINK={ALL_THREE}"], "the very objects", [f"DLINK={ALL_THREE}", f"HOST={ALL_THREE} device.o"]),
@@ -178,3 +179,97 @@ def test_bad_input(objects, argument, cause):
     Path("cut.o").write_bytes(Path("main.o").read_bytes()[:3000])
     Path("loop").write_text("@loop")
     assert cause in run(OURS, "--check", "scale.o", argument, status=1).stderr
+
+
+@pytest.mark.parametrize("case", sorted(path.name for path in (ROOT / "tests/scripted").iterdir()))
+def test_reported_case(case):
+    shutil.copytree(ROOT / "tests/scripted" / case, "case")
+    run("bash", "-eu", "run.sh", cwd="case", env=os.environ | {"LINKER": str(OURS), "CUDA": str(TOOLKIT)})
+
+
+@pytest.mark.parametrize("count", [40, pytest.param(300, marks=pytest.mark.extended)])
+def test_random_host_links(count):
+    needs("clang++", "ld.gold", "ld.lld", "mold")
+    run(ROOT / "tools/host-check", OURS, f"--count={count}")
+
+
+@pytest.fixture
+def runtime():
+    run("gcc", "-shared", "-fPIC", ROOT / "tests/host/runtime.c", "-o", "libruntime.so")
+    return ["-L.", "-lruntime", "-Wl,-rpath,$ORIGIN"]
+
+
+def words_of(cure, pattern):
+    return re.search(pattern, cure)[0].split()
+
+
+@pytest.mark.parametrize("flags", [["-arch=sm_86"], ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"], ["-arch=sm_80", "-dlto"]])
+def test_cure_for_a_missing_device_link_as_printed(runtime, flags):
+    run("nvcc", *flags, "-dc", "extra.cu")
+    host = compile_cuda("host", "int main() {}", "-c", "-x", "c++")
+    found = finding(check("g++", host, "extra.o", *runtime, status=255), "not-device-linked")
+    run(*words_of(found["nvcc"], "nvcc .* -dlink"), "extra.o", "-o", "device.o")
+    for command in (["g++", "device.o"], [OURS, *words_of(found["host_link"], "--host-link"), "g++"]):
+        run(*command, host, "extra.o", *runtime)
+        assert "kernel _Z5extrav" in run("./a.out").stdout
+        check("a.out", "--gpu=sm_86")
+
+
+def test_device_link_from_before_an_edit():
+    objects = [compile_cuda(name, Path(f"{name}.cu").read_text()) for name in ("main", "scale")]
+    run("nvcc", "-arch=sm_90", "-dlink", *objects, "-o", "device.o")
+    check(*objects, "device.o")
+    compile_cuda("scale", re.sub(r"return ", "return 7 + ", Path("scale.cu").read_text()))
+    run("ar", "rcs", "libboth.a", "scale.o", "device.o")
+    run("g++", "main.o", "libboth.a", *RUNTIME.split(), "-o", "app")
+    for subject in (["app"], ["g++", "main.o", "libboth.a", *RUNTIME.split()]):
+        assert "scale.cu" in finding(check(*subject, status=255), "stale-device-link")["message"]
+
+
+def test_kernel_that_two_libraries_export(runtime):
+    for name, arch in (("old", "80"), ("new", "90")):
+        run("nvcc", f"-gencode=arch=compute_{arch},code=sm_{arch}", "-c", "-Xcompiler=-fPIC", "-device-entity-has-hidden-visibility=false", "extra.cu", "-o", f"{name}.o")
+        run("g++", "-shared", f"{name}.o", "-o", f"lib{name}.so")
+    found = finding(check("libold.so", "libnew.so", status=255), "kernel-exported-twice")
+    assert found["modules"] == ["extra()"]
+    run("g++", "-shared", "new.o", *words_of(found["nvcc"], r"-Xlinker \S+(?=,)"), "-o", "libnew.so")
+    check("libold.so", "libnew.so")
+
+
+def test_cures_for_the_hosts_side_as_printed(runtime):
+    template = "template <class T> __global__ void fill(T *p)"
+    sources = {"fill": f"{template} {{}}\ntemplate __global__ void fill(int *);", "user": f"{template};\nint main() {{ fill<<<1, 1>>>((int *)0); }}"}
+    sources["large"] = "__device__ char cost[2300000000]; __device__ int last; __global__ void k() { cost[last] = 1; }"
+    command = ["g++", "user.o", "fill.o", "large.o", *runtime]
+
+    def build(*flags):
+        return [compile_cuda(name, source, "-arch=sm_90", "-c", "-w", *flags) for name, source in sources.items()]
+
+    build()
+    report = check(*command, status=255)
+    build(*words_of(finding(report, "local-template-stub")["nvcc"], r"-static\S+(?=,)"), *words_of(finding(report, "host-link-too-large")["nvcc"], r"-Xcompiler \S+(?=,)"))
+    check(*command)
+    run(*command)
+    assert run("./a.out").stdout.count("kernel ") == 2
+
+
+def test_findings_beside_another_failure(objects):
+    for linker in ("bfd", "gold", "lld", "mold"):
+        needs(f"ld.{linker}")
+        report = check("g++", f"-fuse-ld={linker}", *objects, "-labsent", *RUNTIME.split(), status=255)
+        assert len(finding(report, "not-device-linked")["modules"]) == 2 and report["not_examined"] == ["-labsent"]
+
+
+def test_verdict_states_what_was_not_examined(runtime):
+    run("nvcc", "-arch=sm_90", "-c", "extra.cu")
+    run("g++", "extra.o", compile_cuda("host", "int main() {}", "-c", "-x", "c++"), *runtime, "-o", "app.so")
+    assert run(OURS, "--check", "app.so", "--gpu=sm_90").stdout.endswith("it runs on sm_90\n")
+    os.remove("libruntime.so")
+    assert run(OURS, "--check", "app.so", "--gpu=sm_90").stdout.endswith("; not examined: libruntime.so\n")
+
+
+def test_checked_file_is_never_run(objects):
+    Path("mark.cu").write_text('#include <cstdio>\n__global__ void k() {}\nint main() { fopen("ran", "w"); }')
+    run("nvcc", "-arch=sm_90", "mark.cu", "-o", "cc")
+    check("./cc", "./cc")
+    assert "Unknown option" in run(OURS, "--check", "touch", "-c", "ran", status=1).stderr and not Path("ran").exists()

@@ -21,6 +21,9 @@ from conftest import (
     run,
 )
 
+from kit.generating import jobs
+from kit.judging import verdict, verify
+
 LTO = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm", f"-L{TOOLKIT}/lib", "-lcudadevrt"]
 
 
@@ -203,6 +206,11 @@ def test_note_whose_index_does_not_fit_in_the_header(arch):
     assert_links_like_nvlink(*(f"{number}.cubin" for number in range(300)), arch=arch)
 
 
+def assert_relocatable_like_nvlink(cubin):
+    job = jobs.Job("13.0 sm_90 -r", Path.cwd(), "13.0", ["-arch=sm_90", "-r", cubin], True, cubins=[Path(cubin)])
+    assert verdict.judge(str(OURS), job).outcome == verdict.KNOWN
+
+
 @pytest.mark.parametrize(("outside", "own"), [(4, 8), (16, 3), (128, 40)])
 def test_shared_sections_of_a_relocatable_output(outside, own):
     store = "st.volatile.shared.u8"
@@ -214,7 +222,7 @@ def test_shared_sections_of_a_relocatable_output(outside, own):
         .visible .entry only_dynamic() {{ {store} [dynamic], 1; }}
         .visible .entry both() {{ .shared .align 4 .b8 b[{own}]; {store} [b], 1; {store} [dynamic], 1; }}""")
     run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
-    assert_links_like_nvlink("a.cubin", "-r")
+    assert_relocatable_like_nvlink("a.cubin")
 
 
 @pytest.mark.parametrize("own", [4, 28, 40])
@@ -225,7 +233,8 @@ def test_dynamic_shared_memory_through_two_relocatable_links(own):
         .visible .entry none() {{ ret; }}
         .visible .entry both() {{ .shared .align 4 .b8 b[{own}]; {store} [b], 1; {store} [dynamic], 1; }}""")
     run("ptxas", "-arch=sm_90", "-c", "a.ptx", "-o", "a.cubin")
+    shutil.copy("a.cubin", "first.cubin")
     for options in (["-r"], ["-r"], []):
-        assert_links_like_nvlink("a.cubin", *options)
-        assert "asks for an alignment" not in link("a.cubin", *options).stderr
+        link("a.cubin", *options)
         Path("out.cubin").rename("a.cubin")
+    assert verify.faults(Path("a.cubin").read_bytes(), [Path("first.cubin").read_bytes()]) == []

@@ -88,7 +88,7 @@ def test_output_follows_from_the_inputs_alone(pair, mode):
 
 
 def test_edit_of_one_kernel_compiles_one_batch(pair):
-    _, batches = counts(*LTO, *pair)["batch of kernels"]
+    batches = sum(counts(*LTO, *pair)["batch of kernels"])
     assert batches > 4 and counts(*LTO, "edited.o", *pair[1:])["batch of kernels"] == (batches - 1, 1)
     assert_links_like_nvlink(*LTO, "edited.o", *pair[1:], env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
 

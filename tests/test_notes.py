@@ -97,6 +97,9 @@ def test_colour_on_a_terminal(environment):
 CURES = {
     "archive-for-other-cpu": ("nvcc -arch=sm_90 -lib -rdc=true scale.cu -o libscale.a", []),
     "cudadevrt-not-on-path": ("true", [f"-L{TOOLKIT}/lib"]),
+    "cudadevrt-lacks-target": ("nvcc -arch=sm_86 -dc cdp.cu", ["-arch=sm_86"]),
+    "library-in-two-flavours": ("rm libcomm.a", []),
+    "kernel-declared-as-function": ("ptxas -c -arch=sm_80 empty.ptx -o user.cubin", []),
     "host-lto-object": ("nvcc -arch=sm_90 -Xcompiler -flto -Xcompiler -fno-lto -dc scale.cu", []),
     "lto-ir-newer-arch": ("nvcc -gencode arch=compute_80,code=lto_80 -dc scale.cu", []),
 }
@@ -105,8 +108,9 @@ CURES = {
 @pytest.mark.parametrize("case", CURES)
 def test_advice_cures_the_link(case):
     command, (cure, more) = [OURS, *enter_case(f"notes/{case}"), "-o", "o"], CURES[case]
-    text = notes(run(*command, status=255).stderr)
+    text = notes(run(*command, status=1 if case in ("library-in-two-flavours", "kernel-declared-as-function") else 255).stderr)
     assert re.search(Path("note.pattern").read_text().strip(), text) and "lto.cubin" not in text, text
+    Path("empty.ptx").write_text(PTX_HEADER.replace("90", "80"))
     run(*cure.split())
     run(*command, *more)
 

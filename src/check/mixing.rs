@@ -23,11 +23,13 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
 
 /// A module that is device-linked already has all that it needs.
 fn across_boundaries(host: &HostFiles, uncovered: &[Placed]) -> Vec<Finding> {
-    if uncovered.is_empty() || host.modules().all(|placed| side(placed.file) == side(uncovered[0].file)) {
+    let unneeded = host.unused.iter().filter(|file| file.kind == Kind::Shared);
+    let modules = host.modules().chain(unneeded.flat_map(File::placed));
+    if uncovered.is_empty() || modules.clone().all(|placed| side(placed.file) == side(uncovered[0].file)) {
         return Vec::new();
     }
     let mut homes: HashMap<Vec<u8>, Vec<&File>> = HashMap::default();
-    for placed in host.modules() {
+    for placed in modules {
         let defined = images::symbols(placed.module).into_iter().flatten().filter(|symbol| symbol.is_defined);
         defined.for_each(|symbol| homes.entry(symbol.name).or_default().push(placed.file));
     }

@@ -24,7 +24,8 @@ pub fn findings<'l, 'a>(examined: &Examined<'l, 'a>, workers: &Workers) -> Resul
     let mut findings = Vec::new();
     for link in examined.host.files.iter().filter(|file| file.links.len() == 1) {
         let Some(entry) = link.links[0].iter().find(|entry| entry.code.kind == CodeKind::Cubin) else { continue };
-        let is_own = |&placed: &Placed<'l, 'a>| examined.coverage.of(placed).is_some_and(|called| std::ptr::eq(called, link));
+        let is_own =
+            |&placed: &Placed<'l, 'a>| examined.coverage.of(placed).is_some_and(|called| std::ptr::eq(called, link));
         let modules = Vec::from_iter(examined.host.modules().filter(is_own));
         // LTO may have changed any function.
         if modules.iter().any(|placed| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto)) {

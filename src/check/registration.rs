@@ -37,7 +37,7 @@ fn not_covered(examined: &Examined) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
     let is_left_to_nvcc = |placed: &Placed| examined.link.links_device_code && placed.file.kind == Kind::Object;
     for placed in uncovered(examined).into_iter().filter(|placed| !is_left_to_nvcc(placed)) {
-        let early = passed_over.of(placed).map(|early| &early.name);
+        let early = passed_over.of(placed).filter(|early| early.kind == Kind::Object).map(|early| &early.name);
         groups.entry((side(placed.file), early)).or_default().push(placed.name());
     }
     let finding = |((own_side, early), names): ((&str, Option<&String>), _)| {

@@ -16,7 +16,7 @@ pub use module::{
     Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol, TableKind, Unloaded,
 };
 pub use packed::{Compression, Packed, Unpacker};
-pub use parse::{Identity, identify, parse, table_bytes};
+pub use parse::{Identity, identify, parse, table_bytes, target_and_release};
 pub use system_calls::is_system_call;
 
 use crate::diagnostics::{Problem, Stop};

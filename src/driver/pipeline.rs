@@ -113,7 +113,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         self.describe(file_kind, &linked)?;
         let plan = Plan::new(config, file_kind, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
-        self.compare(&plan, || reference::departures(&linked))?;
+        self.compare(&plan, || reference::departures(config, &linked))?;
         let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
         self.write(
             &units,

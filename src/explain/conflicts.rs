@@ -41,8 +41,22 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
         {
             format!("{name} is defined twice{both}\nthe same file seems to be on the command line twice")
         }
-        ConflictKind::Duplicate => format!(
-            "{name} is defined twice{both}\nif a header defines it, make it inline or static, or move the definition into one source file"
+        ConflictKind::Duplicate => {
+            let files = [conflict.old, conflict.new].map(|site| program.modules[site.module].name.rsplit_once(".a:"));
+            let header =
+                "if a header defines it, make it inline or static, or move the definition into one source file";
+            let flavours = match files {
+                [Some((one, _)), Some((other, _))] if one != other => {
+                    format!("if '{one}.a' and '{other}.a' are two builds of one library, link only one of them")
+                }
+                _ => "if one source file was compiled into both, link only one of them".into(),
+            };
+            format!("{name} is defined twice{both}\n{flavours}\n{header}")
+        }
+        ConflictKind::Kernel => format!(
+            "the files disagree about {name}{both}\nif their declarations differ, {one_header}\n\
+             if clang -fgpu-rdc compiled the file that only declares it, that is clang's doing: take the kernel's address, \
+             or launch it from device code, only in the file that defines it"
         ),
         ConflictKind::Prototype { new, old } => {
             let id = program.id(conflict.new.module, conflict.new.index);
@@ -70,7 +84,9 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
         }
         ConflictKind::ParameterBank => {
             format!(
-                "the copies of {name} take different parameters{both}\nrebuild both files from the same headers, with the same macros"
+                "the copies of {name} take different parameters{both}\n\
+                 if the files saw different headers or macros, rebuild both from the same\n\
+                 if each file has a type of its own with one name, put each type in a namespace"
             )
         }
         _ => format!("the files disagree about {name}{both}\n{one_header}"),

@@ -97,6 +97,11 @@ impl Explainer<'_, '_> {
             Finding::NotRelocatable => {
                 format!("'{file}' defines it, but was compiled without -rdc=true; compile it with -dc")
             }
+            Finding::OtherTargets(codes) if file.contains(DEVICE_RUNTIME) => format!(
+                "'{file}' defines it, but for {} only; NVIDIA supplies that library, so drop {} from the targets, or build it without launches from device code",
+                list(codes),
+                self.config.arch
+            ),
             Finding::OtherTargets(codes) => format!(
                 "'{file}' defines it, but for {} only; compile it with {}",
                 list(codes),

@@ -61,7 +61,11 @@ impl<'a> Reader<'_, 'a> {
 
     /// The objects that the linker took, and the shared libraries that it read, in no useful order.
     pub fn traced(&self, trial: &Trial) -> Result<HostFiles<'a>> {
-        let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
+        let mut found = HostFiles {
+            not_examined: trial.missing_libraries.clone(),
+            has_passing_objects: trial.has_passing_objects,
+            ..HostFiles::default()
+        };
         let output = self.storage.read_and_keep(&trial.output).ok();
         found.output = output.and_then(|(_, bytes)| File::read("the output", bytes, Origin::default()).ok());
         let (mut offered, mut ids) = (Vec::new(), HashMap::default());

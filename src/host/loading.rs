@@ -113,6 +113,7 @@ pub fn follow<'a>(found: &mut HostFiles<'a>, last_resort: &[PathBuf], reader: &R
             }
         }
     }
+    found.unused.append(&mut known);
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use file::{File, Kind, Module, source_name};
 pub struct HostFiles<'a> {
     /// Objects and programs, and then shared libraries in the loader's order.
     pub files: Vec<File<'a>>,
-    /// Members of archives that the link does not take.
+    /// Members of archives that the link does not take, and shared libraries that it does not need.
     pub unused: Vec<File<'a>>,
     /// Every file that the linker opened.
     pub opened: Vec<PathBuf>,
@@ -26,6 +26,8 @@ pub struct HostFiles<'a> {
     pub not_examined: Vec<String>,
     /// What a trial of the link wrote.
     pub output: Option<File<'a>>,
+    /// The command compiles some of its objects itself, so we have not seen them.
+    pub has_passing_objects: bool,
 }
 
 /// A module in its file.

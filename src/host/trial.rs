@@ -43,6 +43,8 @@ pub struct Trial {
     pub opened: Vec<PathBuf>,
     pub missing_libraries: Vec<String>,
     pub output: PathBuf,
+    /// The command has compiled some of its objects itself, and they are gone.
+    pub has_passing_objects: bool,
     _directory: TempDir,
 }
 
@@ -86,6 +88,7 @@ pub fn run(command: &HostCommand, errors: Errors, workers: &Workers) -> Result<T
                 opened,
                 missing_libraries,
                 output: here.join("output"),
+                has_passing_objects: memmem::find(&traced, here.as_os_str().as_bytes()).is_some(),
                 _directory: directory,
             });
         }

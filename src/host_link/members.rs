@@ -154,6 +154,9 @@ impl Members {
 
     /// The linker drops kernels that no module's host code names. Other host code can name them too.
     pub fn is_launched_from_outside(&mut self, host: &HostFiles, workers: &Workers) -> Result<bool> {
+        if host.has_passing_objects || host.files.iter().any(|file| crate::input::host::is_bitcode(file.bytes)) {
+            return Ok(true);
+        }
         let modules = uncovered(host);
         let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
         let outside = host.files.iter().filter(|&file| !inside.contains(&std::ptr::from_ref(file)));

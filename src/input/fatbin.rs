@@ -220,6 +220,11 @@ impl<'b> Entry<'b> {
         Ok(whole)
     }
 
+    /// The payload, as if it were not compressed. That of LTO IR is for NVIDIA's compilers alone to unpack.
+    pub fn opaque(&self) -> Packed<'b> {
+        Packed { compression: Compression::None, bytes: self.payload, size: self.payload.len() }
+    }
+
     /// The contents as they are stored.
     pub fn packed(&self) -> Checked<Packed<'b>> {
         let flags = self.fixed.flags.get();
@@ -227,7 +232,7 @@ impl<'b> Entry<'b> {
             return Err(Flaw::Unsupported("a fatbin is compressed by neither LZ4 nor Zstandard".into()));
         }
         if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
-            return Ok(Packed { compression: Compression::None, bytes: self.payload, size: self.payload.len() });
+            return Ok(self.opaque());
         }
         let (stored, size) = (self.fixed.compressed_size.get(), self.fixed.unpacked_size.get());
         let bytes = self.payload.get(..stored as usize).ok_or("a compressed image is cut short")?;

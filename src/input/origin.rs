@@ -57,5 +57,5 @@ pub fn unpacked(entry: &Entry, limit: usize) -> Option<Vec<u8>> {
 }
 
 fn of_cubin(bytes: &[u8]) -> Option<Release> {
-    cubin::parse("", bytes).ok().map(|module| module.release)
+    cubin::target_and_release(bytes).ok()?.1
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Image, Unit};
+use super::{Absence, Image, Unit};
 use crate::cubin::Module;
 
 /// `nvcc -dlink` makes an object that registers its modules with its own linked code. Those modules are neither
@@ -17,7 +17,7 @@ pub fn drop_covered_modules(units: &mut [Unit]) {
         unit.images.retain(|_| ids.next().is_none_or(|id| !covered.contains(id)));
         unit.module_ids.retain(|id| !covered.contains(id));
         if unit.module_ids.is_empty() {
-            (unit.absence, unit.is_covered) = (None, true);
+            unit.absence = unit.absence.take().filter(|absence| matches!(absence, Absence::OtherTargets(_)));
         }
     }
 }

@@ -61,8 +61,6 @@ pub struct Unit<'a> {
     pub image_ids: Vec<&'a [u8]>,
     /// The modules that the device link which made this object has linked already.
     pub covered_ids: Vec<&'a [u8]>,
-    /// Another input's device link has linked all of its modules.
-    pub is_covered: bool,
     pub host_kernels: Vec<&'a [u8]>,
     pub host_variables: Vec<&'a [u8]>,
     /// Host code may use any kernel, for all that this unit tells.

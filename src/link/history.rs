@@ -49,6 +49,7 @@ struct Replay<'r, 'a> {
     has_overlay: bool,
     /// A kernel that `--kernels-used` leaves out is merged as a plain function.
     creates_unlaunched_kernels: bool,
+    forces_rela: bool,
 }
 
 pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
@@ -56,13 +57,14 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
     let mut replay = Replay {
         linked,
         plane: linked.dialect.linked_plane(),
-        events: Vec::new(),
+        events: vec![Event::HostFile],
         created_parts: vec![0; program.nodes.len()].into(),
         created_pools: vec![0; pools.pools.len()].into(),
         has_mercury_twin: vec![false; pools.pools.len()].into(),
         is_met: vec![false; program.symbols.len()].into(),
         has_overlay: false,
         creates_unlaunched_kernels: config.use_host_info,
+        forces_rela: config.force_rela,
     };
     for (id, twin) in pools.pools.ids().filter_map(|id| Some((id, pools.machine_twin(id)?))) {
         replay.has_mercury_twin[twin] |= id != twin;
@@ -92,7 +94,8 @@ impl Replay<'_, '_> {
         }
         self.events.push(Event::Section(target, table));
         if let (Target::Part(_, Part::Parameters), None) = (target, table) {
-            self.create(target, Some(if self.plane == Plane::Mercury { TableKind::Rela } else { TableKind::Rel }));
+            let is_rela = self.plane == Plane::Mercury || self.forces_rela;
+            self.create(target, Some(if is_rela { TableKind::Rela } else { TableKind::Rel }));
         }
     }
 
@@ -147,7 +150,8 @@ impl Replay<'_, '_> {
             && let Some(code @ Target::Part(node, _)) = self.target_of(id, module, symbol.section)
         {
             self.create(code, None);
-            let is_kernel = symbol.is_kernel() && (self.creates_unlaunched_kernels || self.linked.live.has(node));
+            let is_launched = self.linked.live.has(node) && !self.linked.live.spared_kernels.contains(&node);
+            let is_kernel = symbol.is_kernel() && (self.creates_unlaunched_kernels || is_launched);
             if is_kernel || is_system_call(symbol.name) {
                 [Part::Attributes, Part::Shared]
                     .into_iter()
@@ -179,6 +183,9 @@ impl Replay<'_, '_> {
             relocation::entries(table).filter(|entry| !program.drops_relocation(id, section, &beaten, entry));
         let Some(first) = entries.next() else { return };
         self.create(target, Some(TableKind::for_addend(first.addend)));
+        if self.forces_rela {
+            self.create(target, Some(TableKind::Rela));
+        }
         if dialect.names_unused_rel_tables && entries.any(|entry| entry.addend == Some(0)) {
             self.create(target, Some(TableKind::Rel));
         }
@@ -186,7 +193,6 @@ impl Replay<'_, '_> {
 
     fn lay_out(&mut self) {
         let Linked { program, live, layout, .. } = self.linked;
-        self.events.push(Event::HostFile);
         layout.pools.common_pool.into_iter().for_each(|pool| self.create(Target::Pool(pool), None));
         self.events.push(Event::CallTables);
         for (&kernel, _) in live.kernels.iter().zip(&layout.banks.kernels).filter(|(_, banks)| banks.has_slots) {

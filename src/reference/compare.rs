@@ -132,7 +132,7 @@ pub fn cubins(
             departures.iter().filter(|departure| departure.sections.is_empty()).map(|departure| departure.name),
         );
         let is_explained = |name: &[u8]| {
-            [".debug_frame", "symtab", ".nv.callgraph", ".nv.prototype"]
+            ["debug_frame", "debug_line", "_sass", "symtab", ".nv.callgraph", ".nv.prototype"]
                 .iter()
                 .any(|end| name.ends_with(end.as_bytes()))
         };

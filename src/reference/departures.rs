@@ -1,5 +1,6 @@
 //! The differences of docs/compatibility.md whose cause is present in a link, each with what it may change.
 
+use crate::config::Config;
 use crate::cubin::{Part, Plane, instruction};
 use crate::link::Linked;
 use crate::link::ids::NodeId;
@@ -16,7 +17,7 @@ pub struct Departure {
     pub changes_tables: bool,
 }
 
-pub fn departures(linked: &Linked) -> Vec<Departure> {
+pub fn departures(config: &Config, linked: &Linked) -> Vec<Departure> {
     let Linked { program, live, dialect, graph, .. } = linked;
     let bodies = Vec::from_iter(
         program.nodes.ids().filter(|&node| live.has(node)).filter_map(|node| Some((node, program.body(node)?))),
@@ -75,6 +76,14 @@ pub fn departures(linked: &Linked) -> Vec<Departure> {
                 select(&|_, body| body.module.release.major() != dialect.release.major()),
             ),
             ("jump-tables-of-weak-copies", &[".nv.constant2."], select(&|node, _| is_weak(node))),
+            (
+                "optimised-code-in-debug-links",
+                code,
+                select(&|_, body| {
+                    config.debug && !body.module.sections.iter().any(|section| section.name == b".debug_info")
+                }),
+            ),
+            ("debug-tables-of-weak-copies", &[], select(&|node, _| config.debug && is_weak(node))),
             ("frames-of-replaced-copies", &[], select(&|node, _| is_weak(node))),
             ("alias-after-its-user", &[], live.aliases.iter().map(|&(_, alias)| alias).collect()),
         ]);

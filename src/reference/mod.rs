@@ -44,10 +44,6 @@ impl Comparison<'_, '_> {
                 "with -r we keep relocations that nvlink applies too early",
             ),
             (config.compile.emit_ptx, "the output is PTX"),
-            (
-                config.debug_requested && config.arch.is_compiled_again_by_nvlink(),
-                "with -g from sm_100 nvlink compiles the code again",
-            ),
         ];
         cases.into_iter().find(|&(holds, _)| holds).map(|(_, reason)| reason)
     }
@@ -96,7 +92,13 @@ impl Comparison<'_, '_> {
             return Err(Problem::CannotRun(name)
                 .with_note(format!("{VARIABLE} must name NVIDIA's nvlink, and this is nvlink-rs")));
         }
-        let has_own_tables = self.config.compile.lto || self.config.preserve_relocations;
+        let config = self.config;
+        let names_symbols = !config.kernels_used.is_empty() || !config.variables_used.is_empty();
+        let has_own_tables = config.compile.lto
+            || config.preserve_relocations
+            || config.force_rela
+            || names_symbols
+            || config.inputs.host_section.is_some();
         let promise = if has_own_tables { Promise::CodeAndData } else { Promise::Bytes };
         match compare::cubins(&theirs, ours, promise, &self.departures, self.config.arch.is_compiled_again_by_nvlink())
         {

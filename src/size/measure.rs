@@ -117,7 +117,8 @@ struct Listing<'a> {
 impl<'a> Listing<'a> {
     fn add(&mut self, entries: &[Entry<'a>], is_unlinked: bool, source: Option<String>) -> cubin::Checked<()> {
         for entry in entries {
-            let (packed, disk, fatbin) = (entry.packed()?, entry.stored_size() as u64, self.sources.len());
+            let packed = if entry.code.kind == CodeKind::Lto { entry.opaque() } else { entry.packed()? };
+            let (disk, fatbin) = (entry.stored_size() as u64, self.sources.len());
             self.images.push(Image { code: entry.code, packed, disk, is_unlinked, fatbin });
         }
         let recorded = || {
@@ -135,10 +136,10 @@ impl<'a> Listing<'a> {
         file.modules.iter().try_for_each(|module| self.add(&module.entries, module.id.is_some(), source(module.id)))
     }
 
-    fn add_device_file(&mut self, name: &str, bytes: &'a [u8]) -> cubin::Checked<()> {
+    fn add_device_file(&mut self, bytes: &'a [u8]) -> cubin::Checked<()> {
         match cubin::identify(bytes) {
             Identity::Device { relocatable } => {
-                let code = Code { kind: CodeKind::Cubin, arch: cubin::parse(name, bytes)?.arch };
+                let code = Code { kind: CodeKind::Cubin, arch: cubin::target_and_release(bytes)?.0 };
                 let packed = Packed { compression: Compression::None, bytes, size: bytes.len() };
                 self.images.push(Image { code, packed, disk: bytes.len() as u64, is_unlinked: relocatable, fatbin: 0 });
                 self.sources.push(None);
@@ -165,7 +166,7 @@ pub fn file<'a>(
         Some(files) => {
             files.iter().try_for_each(|file| listing.add_file(file).map_err(|flaw| flaw.in_file(&file.name)))?
         }
-        None => listing.add_device_file(&name, bytes).map_err(|flaw| flaw.in_file(&name))?,
+        None => listing.add_device_file(bytes).map_err(|flaw| flaw.in_file(&name))?,
     }
     let (files, Listing { images, mut sources }) = (files.unwrap_or_default(), listing);
     let (totals, done) = (Mutex::new(Totals::default()), AtomicUsize::new(0));

@@ -62,6 +62,16 @@ fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
     }
 }
 
+/// The target and the release of any cubin, a finished one too.
+pub fn target_and_release(bytes: &[u8]) -> Checked<(Arch, Option<Release>)> {
+    let elf = object::read::elf::ElfFile64::<LE>::parse(bytes)?;
+    let Origin { arch, release, .. } = origin(elf.elf_header())?;
+    let note = |name| object::ObjectSection::data(&object::Object::section_by_name(&elf, name)?).ok();
+    let noted = note(super::note::INFO_NOTE_NAME).and_then(|note| super::note::read_release(note).ok());
+    let noted = noted.or_else(|| super::note::read_tool_release(note(super::note::TOOL_NOTE_NAME)?));
+    Ok((arch, noted.or(Some(release).filter(|&release| release != Release::default()))))
+}
+
 pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     require(matches!(identify(bytes), Identity::Device { .. }), "a device image is not a cubin")?;
     let header = FileHeader64::<LE>::parse(bytes)?;

@@ -5,6 +5,7 @@ use super::attributes::AttributeWriter;
 use super::contents::{Bytes, Contents, Piece};
 use super::file_kind::FileKind;
 use super::section::Companion;
+use super::section::Name;
 use super::sections::Sections;
 use super::symbols::Symbols;
 use crate::config::Config;
@@ -212,6 +213,11 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     ) -> Result<()> {
         let (Relocated { kept, applied, .. }, symbols) = (&mut *self.relocated, self.symbols);
         let mut lost = None;
+        // From sm_100 the compiler writes these anew, from first to last.
+        let own = &self.sections.all[section];
+        let is_line_table = self.linked.dialect.has_mercury
+            && self.file_kind.is_executable()
+            && [&b".debug_line"[..], b".nv_debug_line_sass"].into_iter().any(|name| own.name == Name::plain(name));
         let mut write = |entry: &Outgoing, out: &mut Vec<u8>| {
             let symbol = symbols.index_from(function, entry.symbol);
             lost = lost.or((symbol == 0).then_some(entry.symbol));
@@ -223,7 +229,12 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             TableKind::Rela => (Companion::Rela, entries),
         });
         for (companion, entries) in kept.chain([(Companion::Resolved, applied)]) {
-            if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
+            if is_line_table && !entries.is_empty() {
+                self.out.table.clear();
+                entries.sort_by_key(|entry| entry.offset);
+                entries.drain(..).for_each(|entry| write(&entry, &mut self.out.table));
+                self.out.contents.extend(section, Some(companion), self.out.bump.copy(self.arena, &self.out.table)?);
+            } else if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
                 let write_all = |out: &mut Vec<u8>| entries.drain(..).rev().for_each(|entry| write(&entry, out));
                 self.out.prepend(self.arena, section, Some(companion), write_all)?;
             }

@@ -59,6 +59,10 @@ impl<'l> Contents<'l> {
         self.add(End::Back, section, None, bytes);
     }
 
+    pub fn extend(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
+        self.add(End::Back, section, companion, bytes);
+    }
+
     pub fn prepend(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
         self.add(End::Front, section, companion, bytes);
     }

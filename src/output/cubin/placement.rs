@@ -7,6 +7,7 @@ use super::names::Names;
 use super::section::Rank;
 use super::sections::Sections;
 use super::segments::{SEGMENT_SIZE, Segment, Span, Spans, segments};
+use crate::cubin::Plane;
 use crate::cubin::elf::SHT_RESERVED_SHARED;
 use crate::link::Linked;
 use crate::link::ids::{Lists, SectionId, Table};
@@ -45,7 +46,11 @@ impl Placement {
                     zeroed.append(section.extent);
                     file.size
                 }
-                None if section.kind == SHT_RESERVED_SHARED => file.size,
+                // It has no contents, but before 13.5 the compiler leaves room for them.
+                None if section.kind == SHT_RESERVED_SHARED => {
+                    let has_room = section.plane() == Plane::Mercury && !linked.dialect.compacts_names;
+                    file.append(Extent { size: if has_room { section.extent.size } else { 0 }, align: 1 })
+                }
                 None => file.append(Extent { size: section.extent.size + gap_after(id), ..section.extent }),
             };
             let span = spans[section.rank].get_or_insert(Span { start: offsets[id], end: 0, zeroed: 0 });

@@ -83,7 +83,7 @@ class Evidence:
 
     def users_of_data(self) -> set[str]:
         """Of shared or constant memory."""
-        return self.users(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT))
+        return self.users(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT) or symbol.name == ".nv.ptx.const0.size")
 
     def data_with_offsets(self) -> set[str]:
         """The sections of variables whose values are offsets in shared or constant memory."""

@@ -22,10 +22,13 @@ HOST_CASE = "calls"
 class Mode(NamedTuple):
     release: str
     flags: str
+    # Ours alone, for the device link.
+    option: str = ""
 
 
 MODES = {"plain": Mode("13.0", ""), "debug": Mode("13.0", "-G"), "lto": Mode("13.0", "-dlto")}
 MODES |= {"ptx": Mode("13.0", jobs.PTX_ONLY), "cuda-12.9": Mode("12.9", "")}
+MODES |= {"thin-lto": Mode("13.0", "-dlto", "--thin-lto"), "slim": Mode("13.0", "", "--slim")}
 
 
 class Bundle:
@@ -44,7 +47,8 @@ class Bundle:
         flags = [f"-arch={self.arch}", *mode.flags.replace(jobs.PTX_ONLY, "").split(), "-Xcompiler=-fPIC", "-dlink"]
         objects = {"nvlink": self.scratch / "nvlink.o", "ours": self.scratch / "ours.o"}
         for top, output in zip((home, shadow), objects.values(), strict=True):
-            jobs.make([f"{top}/bin/nvcc", *flags, *(work / "link.args").read_text().split(), "-o", str(output)], work, mode.release)
+            own = ["-Xnvlink=--thin-lto"] * (top == shadow and mode.option == "--thin-lto")
+            jobs.make([f"{top}/bin/nvcc", *flags, *own, *(work / "link.args").read_text().split(), "-o", str(output)], work, mode.release)
         if b"nvlink-rs" not in objects["ours"].read_bytes():
             sys.exit(f"{self.linker} did not make the device link of {work}")
         return objects
@@ -56,7 +60,9 @@ class Bundle:
             for suffix, host in hosts.items():
                 (folder := self.directory / "programs" / f"{name}{suffix}").mkdir(parents=True, exist_ok=True)
                 output = folder / (f"lib{side}.so" if "-shared" in host else side)
-                jobs.make([*host, "-s", str(device_link), *inputs, *libraries, "-o", str(output)], work, mode.release)
+                is_slim = side == "ours" and mode.option == "--slim"
+                start = [str(self.linker), "--slim", "--host-link", *host] if is_slim else [*host, str(device_link)]
+                jobs.make([*start, "-s", *inputs, *libraries, "-o", str(output)], work, mode.release)
                 if "-shared" in host:
                     link = [host[0], f"-L{folder}", f"-l{side}", f"-Wl,-rpath,$ORIGIN,-rpath-link,{runtime.parent}", "-o", side]
                     jobs.make(link, folder, mode.release)

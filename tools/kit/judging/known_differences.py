@@ -60,7 +60,7 @@ KNOWN = [
         "corpus/constants 13.0 sm_90 : -r",
         r" -r\b",
         lambda found: found.users_of_data() | found.data_with_offsets(),
-        rf"{CODE}|{S}: (\w+ +bytes|first at)|\S*\.rela?\.\S+: extra +(header|relocation .* other=0x[48].>)",
+        rf"{CODE}|{S}: (\w+ +bytes|first at)|\S*\.rela?\.\S+: extra +(header|relocation .* (other=0x[48].>|\.nv\.ptx\.const0\.size<))",
     ),
     Known(
         "texture-slots-under-r",
@@ -78,7 +78,7 @@ KNOWN = [
         "ptx/dynamic-and-static-shared 13.0 sm_90",
         "",
         lambda found: found.users_of_dynamic_memory() if found.symbols(is_dynamic) & found.symbols(lambda symbol: symbol.size) else set(),
-        rf"{CODE}|\.nv\.shared\.{S}:|\.nv_debug\.shared:|{SYMBOL}|{SEGMENT}",
+        rf"{CODE}|\.nv\.shared\.{S}:|(segment: .* )?\.nv_debug\.shared|{SYMBOL}|{SEGMENT}",
     ),
     Known(
         "mixed-texture-modes",

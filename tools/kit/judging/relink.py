@@ -37,5 +37,8 @@ def relink(first: str, second: str, recipe: Recipe, work: Path) -> list[str]:
         else:
             parts.append(work / f"part{at}.cubin")
     if (said := link(second, *parts, "-o", "relinked")) is not None:
+        # As in nvlink, -r gives a common variable its place, so two outputs that have one clash.
+        if "Multiple definition" in said and ".common" in "".join(program(seed, arch)):
+            return [UNLINKABLE]
         return [REFUSED if "has fixed addresses" in said else said]
     return faults((work / "relinked").read_bytes(), [cubin.read_bytes() for cubin in cubins]) or [RIGHT]

@@ -31,6 +31,8 @@ from kit.judging.verify import File, faults
 SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = "the same bytes", "equal", "refused alike", "known differences", "skipped", "failed"
 # nvlink 13.5 has an info line for each input without host code.
 IGNORED_LINE = r"\s|$|\S+ note\b|.*has no host code"
+# With these, and with a -r output among the inputs, the tables may have an order of our own.
+OWN_ORDER = {"-r", "-dlto", "-lto", "--preserve-relocs", "--force-rela", "--nv-host", "--tool-name", "--kernels-used", "--variables-used", "merged.o"}
 
 
 class Verdict(NamedTuple):
@@ -100,9 +102,7 @@ def evidence_of(job: Job, want: bytes | None, got: bytes | None) -> Evidence:
 
 
 def promises_same_bytes(job: Job) -> bool:
-    if re.search(r"sm_1\d\d\w? -[gG]", job.label):
-        return False
-    return not {"-r", "-dlto", "-lto", "--preserve-relocs", "merged.o"} & {*job.arguments}
+    return not OWN_ORDER & {argument.split("=")[0] for argument in job.arguments}
 
 
 def jobs_of(linker: str, recipe: Recipe, work: Path) -> Iterable[Job]:
