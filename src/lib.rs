@@ -20,6 +20,7 @@ mod config;
 mod containment;
 mod cubin;
 mod diagnostics;
+mod dialect;
 mod driver;
 mod explain;
 #[doc(hidden)]
@@ -28,6 +29,7 @@ mod heap;
 mod host;
 mod host_link;
 mod input;
+mod invariant;
 mod link;
 mod options;
 mod outcome;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::Diagnostic;
+use crate::diagnostics::Diagnostic;
 
 /// The result of [`Link::run`](crate::Link::run).
 #[derive(Debug, Default)]

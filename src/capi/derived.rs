@@ -7,9 +7,10 @@ use super::nvl_status;
 use super::parser::nvl_parser;
 use super::result::nvl_result;
 use super::status_of;
-use crate::config::{self, Product, Task};
+use crate::config::{self, CubinKind, Task};
+use crate::dialect::Dialect;
 use crate::driver::Goal;
-use crate::target::{Dialect, Release, Variant};
+use crate::target::{Release, Variant};
 
 /// Mode: a plain link, for a target before sm_90.
 pub const NVL_MODE_NORMAL: u32 = 0;
@@ -87,7 +88,7 @@ const FIRST_SIZE: usize = std::mem::offset_of!(nvl_derived, script_type);
 fn derive(task: &Task) -> nvl_derived {
     let config = match task {
         Task::Link(config) => config,
-        Task::Package(links, _) => &links[0],
+        Task::WholeStep(links, _) => &links[0],
         Task::HostScript(script) => {
             let script_type = if script.whole { NVL_SCRIPT_WHOLE } else { NVL_SCRIPT_ADDITION };
             return nvl_derived { script_type, ..nvl_derived::default() };
@@ -115,7 +116,7 @@ fn derive(task: &Task) -> nvl_derived {
         link_time_opt: config.compile.lto,
         force_partial_lto: config.compile.lto && config.compile.force_partial,
         use_host_info: config.use_host_info,
-        relocatable_link: matches!(config.product, Product::Relocatable),
+        relocatable_link: matches!(config.kind, CubinKind::Relocatable),
         debug: config.debug,
         verbose_tkinfo: config.verbose_note,
         reserve_null_pointer: config.reserve_null_pointer,

@@ -10,7 +10,7 @@ use super::compiler::{self, nvl_compile_ptx_fn};
 use super::helpers::nvl_helpers;
 use super::nvl_status::{self, *};
 use super::parser::nvl_parser;
-use super::result::{Record, nvl_diagnostic, nvl_result};
+use super::result::{OwnedDiagnostic, nvl_diagnostic, nvl_result};
 use super::{c_bytes, c_slice, destroy, sized, status_of};
 use crate::compile::{Lent, PtxCompiler};
 use crate::diagnostics::Problem;
@@ -143,7 +143,7 @@ pub(super) unsafe fn run(
     let outcome = driver::run(&parser.inner, parsed.as_ref().err(), &settings, &mut |diagnostic| {
         if let Some(callback) = params.on_diagnostic {
             // SAFETY: the caller's function, with the caller's context and a record that outlives the call.
-            unsafe { callback(params.context, &Record::new(diagnostic).view) }
+            unsafe { callback(params.context, &OwnedDiagnostic::new(diagnostic).view) }
         }
     });
     let ended_with = |problem: Problem| outcome.diagnostics.last().is_some_and(|last| last.code == problem.code());

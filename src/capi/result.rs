@@ -47,12 +47,12 @@ pub struct nvl_diagnostic {
 }
 
 /// A diagnostic for C, and the memory that it points to.
-pub(super) struct Record {
+pub(super) struct OwnedDiagnostic {
     pub view: nvl_diagnostic,
     _owned: (Strings, Vec<*const c_char>),
 }
 
-impl Record {
+impl OwnedDiagnostic {
     pub fn new(diagnostic: &Diagnostic) -> Self {
         let mut strings = Strings::default();
         let notes: Vec<_> = diagnostic.notes.iter().map(|note| strings.lend(note.as_str())).collect();
@@ -70,7 +70,7 @@ impl Record {
             note_count: notes.len(),
             text: strings.lend(diagnostic.to_string()),
         };
-        Record { view, _owned: (strings, notes) }
+        OwnedDiagnostic { view, _owned: (strings, notes) }
     }
 }
 
@@ -78,7 +78,7 @@ impl Record {
 /// Every pointer that it lends is valid until `nvl_result_destroy`.
 pub struct nvl_result {
     exit_code: u8,
-    records: Vec<Record>,
+    records: Vec<OwnedDiagnostic>,
     outputs: Vec<Output>,
     stdout: CString,
     stderr: CString,
@@ -89,7 +89,7 @@ impl nvl_result {
         let printed: String = outcome.diagnostics.iter().map(Diagnostic::to_string).chain([outcome.stderr]).collect();
         nvl_result {
             exit_code: outcome.exit_code,
-            records: outcome.diagnostics.iter().map(Record::new).collect(),
+            records: outcome.diagnostics.iter().map(OwnedDiagnostic::new).collect(),
             outputs: outcome.outputs,
             stdout: c_string(outcome.stdout),
             stderr: c_string(printed),

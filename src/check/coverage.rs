@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::host::Placed;
+use crate::host::HeldModule;
 use crate::host::file::{File, Kind};
 use crate::input::host::REGISTER_PREFIX;
 
@@ -33,7 +33,7 @@ impl<'l, 'a> Coverage<'l, 'a> {
     }
 
     /// The file with the device link to which a module's `__cudaRegisterLinkedBinary` symbol is bound.
-    pub fn of(&self, Placed { file, module }: Placed<'l, 'a>) -> Option<&'l File<'a>> {
+    pub fn of(&self, HeldModule { file, module }: HeldModule<'l, 'a>) -> Option<&'l File<'a>> {
         let id = module.id?;
         let links = self.links.get(id)?.iter().copied();
         let own = links.clone().find(|link| side(link) == side(file));

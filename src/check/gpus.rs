@@ -9,7 +9,7 @@ use super::finding::Finding;
 use crate::diagnostics::Problem;
 use crate::explain::{gencode_like, list};
 use crate::host::file::{File, Kind, is_device_runtime};
-use crate::host::{Placed, targets as choice};
+use crate::host::{HeldModule, targets as choice};
 use crate::input::fatbin::{Code, CodeKind};
 use crate::target::{Arch, Variant};
 
@@ -21,7 +21,7 @@ pub fn targets(file: &File) -> Vec<Arch> {
     cubins.map(|entry| entry.code.arch).collect()
 }
 
-fn has_code(placed: Placed, target: Arch) -> bool {
+fn has_code(placed: HeldModule, target: Arch) -> bool {
     choice::serves(&placed.module.codes(), target)
 }
 
@@ -33,7 +33,7 @@ fn loaded_target(link: &File, gpu: Arch) -> Option<Arch> {
         .max_by_key(|&target| (gpu.nearness(target), target.variant))
 }
 
-pub fn runs<'l, 'a>(placed: Placed<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Arch) -> bool {
+pub fn runs<'l, 'a>(placed: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Arch) -> bool {
     match coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
         Some(target) => has_code(placed, target),
         None => {
@@ -44,7 +44,7 @@ pub fn runs<'l, 'a>(placed: Placed<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Ar
 }
 
 /// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
-pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = Placed<'l, 'a>>) -> String {
+pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>>) -> String {
     let own = modules.filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
     let codes = Vec::from_iter(own.map(|placed| placed.module.codes()));
     let choice::Choice { targets, left_out } = choice::choose(&codes);
@@ -73,7 +73,7 @@ pub fn findings(examined @ Examined { host, coverage, .. }: &Examined) -> Vec<Fi
         let is_alternative = placed.file.kind == Kind::Shared && placed.module.id.is_none();
         if is_alternative && served_library.is_none_or(|(file, _)| !std::ptr::eq(file, placed.file)) {
             let any_runs =
-                |gpu| placed.file.modules.iter().any(|module| runs(Placed { module, ..placed }, coverage, gpu));
+                |gpu| placed.file.modules.iter().any(|module| runs(HeldModule { module, ..placed }, coverage, gpu));
             served_library = Some((placed.file, examined.gpu.is_none_or(any_runs)));
         }
         if let Some(failure) =

@@ -4,10 +4,10 @@ use foldhash::{HashMap, HashSet};
 use object::{Object, ObjectSection, SectionFlags, elf};
 
 use super::finding::Finding;
-use super::{Examined, HostLink};
+use super::{Examined, TriedLink};
 use crate::diagnostics::{Bytes, Problem, demangle};
 use crate::host::file::{File, Kind};
-use crate::host::{HostFiles, Placed};
+use crate::host::{HeldModule, HostFiles};
 
 /// How far code of the default model reaches.
 const REACH: u64 = 1 << 31;
@@ -25,7 +25,7 @@ pub fn findings(Examined { host, link, .. }: &Examined) -> Vec<Finding> {
         .collect()
 }
 
-pub fn other_failure(link: &HostLink) -> Option<Finding> {
+pub fn other_failure(link: &TriedLink) -> Option<Finding> {
     let words = Vec::from_iter(link.failure.as_ref()?.lines().take(MAX_QUOTED_LINES)).join("\n");
     Some(Finding::new(Vec::new(), |_| Problem::HostLinkFailed, [&words, "", ""]))
 }
@@ -37,7 +37,7 @@ const WITHOUT_LTO: [&str; 2] = [
 
 fn hidden_by_lto(host: &HostFiles) -> Option<Finding> {
     let names = |file: &File| match file.modules.first() {
-        Some(module) => Placed { file, module }.name(),
+        Some(module) => HeldModule { file, module }.name(),
         None => format!("'{}'", file.name),
     };
     let hidden: Vec<_> = host.files.iter().filter(|file| file.is_hidden_by_lto).map(names).collect();
@@ -46,7 +46,7 @@ fn hidden_by_lto(host: &HostFiles) -> Option<Finding> {
 }
 
 /// Each CUDA file has its fatbin under one label in assembly, which the host's LTO may repeat or part from its user.
-fn lost_fatbins(host: &HostFiles, link: &HostLink) -> Option<Finding> {
+fn lost_fatbins(host: &HostFiles, link: &TriedLink) -> Option<Finding> {
     let lacks_label = |file: &&File| file.lacks_fatbin();
     let (objects, finished): (Vec<_>, Vec<_>) =
         host.files.iter().filter(lacks_label).partition(|file| file.kind == Kind::Object);

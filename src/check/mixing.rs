@@ -9,8 +9,8 @@ use super::finding::Finding;
 use super::{Examined, registration};
 use crate::diagnostics::{Problem, demangle};
 use crate::explain::list;
-use crate::host::file::{File, Kind, Module, section_data};
-use crate::host::{HostFiles, Placed, images, targets};
+use crate::host::file::{File, HostModule, Kind, section_data};
+use crate::host::{HeldModule, HostFiles, images, targets};
 use crate::input::fatbin::{Code, CodeKind};
 use crate::input::origin;
 
@@ -22,7 +22,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
 }
 
 /// A module that is device-linked already has all that it needs.
-fn across_boundaries(host: &HostFiles, uncovered: &[Placed]) -> Vec<Finding> {
+fn across_boundaries(host: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding> {
     let unneeded = host.unused.iter().filter(|file| file.kind == Kind::Shared);
     let modules = host.modules().chain(unneeded.flat_map(File::placed));
     if uncovered.is_empty() || modules.clone().all(|placed| side(placed.file) == side(uncovered[0].file)) {
@@ -33,7 +33,7 @@ fn across_boundaries(host: &HostFiles, uncovered: &[Placed]) -> Vec<Finding> {
         let defined = images::symbols(placed.module).into_iter().flatten().filter(|symbol| symbol.is_defined);
         defined.for_each(|symbol| homes.entry(symbol.name).or_default().push(placed.file));
     }
-    let finding = |placed: &Placed| {
+    let finding = |placed: &HeldModule| {
         let elsewhere = |symbol: images::DeviceSymbol| {
             let files =
                 homes.get(&symbol.name).filter(|files| files.iter().all(|file| side(file) != side(placed.file)))?;
@@ -71,7 +71,7 @@ fn mixed_toolkits(host: &HostFiles) -> Option<Finding> {
 }
 
 fn codes(file: &File) -> Vec<Code> {
-    file.modules.iter().flat_map(Module::codes).collect()
+    file.modules.iter().flat_map(HostModule::codes).collect()
 }
 
 /// A kernel is launched through a host function of its name. If two libraries export that, both launch the first one's.

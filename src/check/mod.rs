@@ -15,26 +15,26 @@ use std::ffi::OsString;
 
 use crate::diagnostics::{Problem, Report, Result};
 use crate::host::HostFiles;
-use crate::host::command::{HostCommand, Tool};
-use crate::host::gather::Reader;
+use crate::host::command::{HostCommand, HostTool};
+use crate::host::gather::HostReader;
 use crate::host::trial::{self, Errors};
 use crate::input::MemoryInput;
 use crate::target::Arch;
 use coverage::Coverage;
 use finding::Finding;
-use request::{Request, Target};
+use request::{Checkable, Request};
 
 /// What is being checked.
 struct Examined<'l, 'a> {
     host: &'l HostFiles<'a>,
     coverage: Coverage<'l, 'a>,
     gpu: Option<Arch>,
-    link: &'l HostLink,
+    link: &'l TriedLink,
 }
 
 /// What is known of the host link itself.
 #[derive(Default)]
-struct HostLink {
+struct TriedLink {
     was_tried: bool,
     failure: Option<String>,
     /// It is nvcc's, which makes a device link of what no other covers.
@@ -45,16 +45,16 @@ struct HostLink {
 pub fn run<'a>(
     arguments: Vec<OsString>,
     memory: &[MemoryInput<'a>],
-    reader: Reader<'_, 'a>,
+    reader: HostReader<'_, 'a>,
     report: &mut Report,
 ) -> Result<String> {
     let request = Request::read(arguments, reader)?;
     let (mut host, link) = match &request.target {
-        Target::Files(list) => (reader.listed(list, memory)?, HostLink::default()),
-        Target::Command(_) if !memory.is_empty() => {
+        Checkable::Files(list) => (reader.listed(list, memory)?, TriedLink::default()),
+        Checkable::Command(_) if !memory.is_empty() => {
             return Err(Problem::ConflictingOptions("--check COMMAND", "inputs in memory").into());
         }
-        Target::Command(command) => try_link(command, reader)?,
+        Checkable::Command(command) => try_link(command, reader)?,
     };
     let unseen = unseen::device_code(&host);
     host.not_examined.extend(unseen);
@@ -74,26 +74,26 @@ pub fn run<'a>(
 }
 
 /// Reports what is wrong with the device code of a host link that has failed.
-pub fn explain_failure(command: &HostCommand, reader: Reader, report: &mut Report) -> Result<()> {
+pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut Report) -> Result<()> {
     let host = reader.traced_and_loaded(&trial::run(command, Errors::Tolerated, reader.workers)?)?;
-    let link = HostLink { was_tried: true, failure: Some(String::new()), links_device_code: false };
+    let link = TriedLink { was_tried: true, failure: Some(String::new()), links_device_code: false };
     let examined = Examined { host: &host, coverage: Coverage::new(&host.files), gpu: None, link: &link };
     findings(&examined, reader)?.iter().for_each(|finding| finding.report(report));
     Ok(())
 }
 
-fn findings(examined: &Examined, reader: Reader) -> Result<Vec<Finding>> {
+fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
     let rules = [mixing::findings, host_faults::findings, registration::findings, gpus::findings];
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
     findings.extend(outdated::findings(examined, reader.workers)?);
     Ok(findings)
 }
 
-fn try_link<'a>(command: &HostCommand, reader: Reader<'_, 'a>) -> Result<(HostFiles<'a>, HostLink)> {
+fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result<(HostFiles<'a>, TriedLink)> {
     let unknown = || Problem::HostLinkUnknown(command.program[0].to_string_lossy().into());
     let scratch = trial::scratch_directory()?;
     let (host_command, links_device_code) = match command.tool {
-        Tool::Nvcc => command.of_nvcc(scratch.path(), reader.workers)?,
+        HostTool::Nvcc => command.of_nvcc(scratch.path(), reader.workers)?,
         _ if !command.is_link()? => return Err(unknown().with_note("this command does not link")),
         _ => (command.clone(), false),
     };
@@ -112,5 +112,5 @@ fn try_link<'a>(command: &HostCommand, reader: Reader<'_, 'a>) -> Result<(HostFi
     let mut host = reader.traced_and_loaded(&tried)?;
     host.not_examined.extend(compiled.iter().map(|source| format!("the source file '{}'", source.display())));
     failure = failure.filter(|_| is_whole);
-    Ok((host, HostLink { was_tried: is_whole, failure, links_device_code }))
+    Ok((host, TriedLink { was_tried: is_whole, failure, links_device_code }))
 }

@@ -10,7 +10,7 @@ use super::{Examined, gpus, registration};
 use crate::cubin::instruction::{self, SIZE};
 use crate::cubin::{self, Part, Plane};
 use crate::diagnostics::{Problem, Result};
-use crate::host::Placed;
+use crate::host::HeldModule;
 use crate::host::file::File;
 use crate::input::fatbin::{self, CodeKind, Entry};
 use crate::input::{host, origin};
@@ -24,8 +24,9 @@ pub fn findings<'l, 'a>(examined: &Examined<'l, 'a>, workers: &Workers) -> Resul
     let mut findings = Vec::new();
     for link in examined.host.files.iter().filter(|file| file.links.len() == 1) {
         let Some(entry) = link.links[0].iter().find(|entry| entry.code.kind == CodeKind::Cubin) else { continue };
-        let is_own =
-            |&placed: &Placed<'l, 'a>| examined.coverage.of(placed).is_some_and(|called| std::ptr::eq(called, link));
+        let is_own = |&placed: &HeldModule<'l, 'a>| {
+            examined.coverage.of(placed).is_some_and(|called| std::ptr::eq(called, link))
+        };
         let modules = Vec::from_iter(examined.host.modules().filter(is_own));
         // LTO may have changed any function.
         if modules.iter().any(|placed| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto)) {
@@ -62,7 +63,7 @@ fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {
 
 /// A link changes only the instructions that have relocations. `None` if we cannot tell.
 fn differs(
-    placed: Placed,
+    placed: HeldModule,
     linked: &Entry,
     code: &HashMap<&[u8], &[u8]>,
     release: Option<crate::target::Release>,

@@ -9,7 +9,7 @@ use super::coverage::{Coverage, side};
 use super::finding::Finding;
 use super::{Examined, gpus};
 use crate::diagnostics::Problem;
-use crate::host::Placed;
+use crate::host::HeldModule;
 use crate::host::file::{File, Kind, is_device_runtime, source_name};
 
 const RESOLVE: &str = "CUDA_RESOLVE_DEVICE_SYMBOLS";
@@ -25,8 +25,8 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
-pub fn uncovered<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<Placed<'l, 'a>> {
-    let is_uncovered = |placed: &Placed<'l, 'a>| {
+pub fn uncovered<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<HeldModule<'l, 'a>> {
+    let is_uncovered = |placed: &HeldModule<'l, 'a>| {
         placed.module.id.is_some() && !placed.file.is_hidden_by_lto && examined.coverage.of(*placed).is_none()
     };
     examined.host.modules().filter(is_uncovered).collect()
@@ -35,7 +35,7 @@ pub fn uncovered<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<Placed<'l, 'a>> {
 fn not_covered(examined: &Examined) -> Vec<Finding> {
     let (host, passed_over) = (examined.host, Coverage::new(&examined.host.unused));
     let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    let is_left_to_nvcc = |placed: &Placed| examined.link.links_device_code && placed.file.kind == Kind::Object;
+    let is_left_to_nvcc = |placed: &HeldModule| examined.link.links_device_code && placed.file.kind == Kind::Object;
     for placed in uncovered(examined).into_iter().filter(|placed| !is_left_to_nvcc(placed)) {
         let early = passed_over.of(placed).filter(|early| early.kind == Kind::Object).map(|early| &early.name);
         groups.entry((side(placed.file), early)).or_default().push(placed.name());

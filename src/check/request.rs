@@ -5,18 +5,18 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::diagnostics::{Problem, Result, lossy};
 use crate::host::command::{HostCommand, expanded};
-use crate::host::gather::{FileList, Reader};
+use crate::host::gather::{FileList, HostReader};
 use crate::input::host;
 use crate::options::ParseError;
-use crate::target::{Arch, Stage, Variant};
+use crate::target::{Arch, TargetPrefix, Variant};
 
-pub enum Target {
+pub enum Checkable {
     Files(FileList),
     Command(HostCommand),
 }
 
 pub struct Request {
-    pub target: Target,
+    pub target: Checkable,
     pub gpu: Option<Arch>,
     pub as_json: bool,
     pub is_verbose: bool,
@@ -25,7 +25,7 @@ pub struct Request {
 fn gpu(name: &[u8]) -> Result<Arch> {
     let parsed = str::from_utf8(name).ok().and_then(Arch::parse);
     let (_, arch) = parsed
-        .filter(|&(stage, arch)| stage == Stage::Machine && !arch.is_too_old())
+        .filter(|&(prefix, arch)| prefix == TargetPrefix::Machine && !arch.is_too_old())
         .ok_or_else(|| Problem::InvalidArgument("--gpu").with_note("name one as in --gpu=sm_90"))?;
     // A GPU runs the code that is specific to it too.
     Ok(Arch { variant: Variant::Specific, ..arch })
@@ -49,9 +49,9 @@ fn value_of(word: &OsStr, names: &[&str], rest: &mut impl Iterator<Item = OsStri
 }
 
 impl Request {
-    pub fn read(arguments: Vec<OsString>, reader: Reader) -> Result<Self> {
+    pub fn read(arguments: Vec<OsString>, reader: HostReader) -> Result<Self> {
         let mut request =
-            Request { target: Target::Files(FileList::default()), gpu: None, as_json: false, is_verbose: false };
+            Request { target: Checkable::Files(FileList::default()), gpu: None, as_json: false, is_verbose: false };
         let (mut arguments, mut words) = (arguments.into_iter(), Vec::<OsString>::new());
         while let Some(word) = arguments.next() {
             match word.to_str().filter(|_| words.last().is_none_or(|last| !last.as_bytes().starts_with(b"-X"))) {
@@ -72,8 +72,8 @@ impl Request {
         match HostCommand::recognise(&words)
             .filter(|command| !command.arguments.is_empty() && !is_checked_file(command))
         {
-            Some(command) => request.target = Target::Command(command),
-            None => request.target = Target::Files(request.file_list(&words)?),
+            Some(command) => request.target = Checkable::Command(command),
+            None => request.target = Checkable::Files(request.file_list(&words)?),
         }
         Ok(request)
     }

@@ -9,7 +9,7 @@ use super::{Examined, gpus};
 use crate::diagnostics::{counted, listed, lossy};
 use crate::explain::list;
 use crate::host::file::{File, source_of};
-use crate::host::{HostFiles, Placed};
+use crate::host::{HeldModule, HostFiles};
 use crate::input::fatbin::Code;
 use crate::input::origin;
 
@@ -24,7 +24,7 @@ fn joined(words: impl Iterator<Item = String>) -> String {
     Vec::from_iter(words.collect::<BTreeSet<_>>()).join(", ")
 }
 
-fn slimmed(Placed { module, .. }: Placed) -> String {
+fn slimmed(HeldModule { module, .. }: HeldModule) -> String {
     if module.dropped.is_empty() {
         String::new()
     } else {
@@ -70,7 +70,7 @@ pub fn json<'l, 'a>(
     &Examined { host: link, ref coverage, gpu, .. }: &Examined<'l, 'a>,
     findings: &[Finding],
 ) -> String {
-    let module = |placed: Placed<'l, 'a>| {
+    let module = |placed: HeldModule<'l, 'a>| {
         json!({
             "file": placed.file.name,
             "source": placed.module.id.and_then(source_of),

@@ -13,7 +13,8 @@ use super::job::{CompileJob, Compiled, Tool, ToolResult, with_names};
 use super::{PtxCompiler, ptxas};
 use crate::config::Config;
 use crate::containment::signals::without_signals;
-use crate::diagnostics::{Invariant, Problem, Result, Stop, lossy};
+use crate::diagnostics::{Problem, Result, Stop, lossy};
+use crate::invariant::Invariant;
 use crate::toolkit::FileState;
 use crate::workers::Workers;
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::InMemory;
 use super::values::Values;
 use crate::diagnostics::{Problem, Report, Result};
-use crate::target::{Arch, Release, Stage};
+use crate::target::{Arch, Release, TargetPrefix};
 
-type Target = (Stage, Arch);
+type Target = (TargetPrefix, Arch);
 
 /// The targets and the output of a link.
 pub fn check_request(
@@ -19,7 +19,7 @@ pub fn check_request(
     let mut targets = Vec::new();
     for name in values.targets() {
         match Arch::parse(&name).ok_or(Problem::MissingArch)? {
-            (Stage::Lto, _) => return Err(Problem::LtoTarget(name).into()),
+            (TargetPrefix::Lto, _) => return Err(Problem::LtoTarget(name).into()),
             target if targets.contains(&target) => {}
             target => targets.push(target),
         }
@@ -31,10 +31,10 @@ pub fn check_request(
         return Err(Problem::NoInputs.into());
     }
     let cubin = match values.os("output-file") {
-        None if values.asks_for_package() => None,
+        None if values.asks_for_whole_step() => None,
         named => Some(named.or_else(|| memory.outputs.then(PathBuf::new)).ok_or(Problem::NoOutput)?),
     };
-    check_package(values, targets.len())?;
+    check_whole_step(values, targets.len())?;
     cross_check(values, memory, report)?;
     Ok((targets, cubin))
 }
@@ -50,7 +50,7 @@ pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
     of_other_links.into_iter().try_for_each(|name| conflict(values.given(&name[2..]), "--host-link", name))?;
     let mut targets = Vec::new();
     for name in values.targets() {
-        let (_, arch) = Arch::parse(&name).filter(|&(stage, _)| stage == Stage::Machine).ok_or_else(|| {
+        let (_, arch) = Arch::parse(&name).filter(|&(prefix, _)| prefix == TargetPrefix::Machine).ok_or_else(|| {
             Problem::InvalidArgument("--targets").with_note("--host-link makes machine code, so name sm_ targets")
         })?;
         targets.extend((!targets.contains(&arch)).then_some(arch));
@@ -58,9 +58,9 @@ pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
     Ok(targets)
 }
 
-fn check_package(values: &Values, target_count: usize) -> Result<()> {
+fn check_whole_step(values: &Values, target_count: usize) -> Result<()> {
     conflict(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
-    if !values.asks_for_package() {
+    if !values.asks_for_whole_step() {
         let options = ["--targets", "--compress-mode", "--compress-all", "--fatbin-ident", "--host-visibility"];
         return options
             .into_iter()

@@ -52,7 +52,7 @@ pub enum Task {
     ShadowToolkit(ShadowRequest),
     Link(Box<Config>),
     /// One link for each target, whose cubins go into a fatbin.
-    Package(Vec<Config>, Package),
+    WholeStep(Vec<Config>, WholeStep),
 }
 
 /// `--shadow-toolkit`, with the settings for every link through it.
@@ -91,7 +91,7 @@ pub struct DeviceLink {
 }
 
 /// `--fatbin` and `--host-object`.
-pub struct Package {
+pub struct WholeStep {
     pub fatbin: Option<PathBuf>,
     pub host_object: Option<PathBuf>,
     /// `None` if the cubins are stored as they are.
@@ -121,7 +121,7 @@ pub struct HostScript {
 }
 
 #[derive(Clone, Copy)]
-pub enum Product {
+pub enum CubinKind {
     Executable,
     /// `-r`.
     Relocatable,
@@ -135,7 +135,7 @@ pub struct Config {
     pub virtual_target: bool,
     /// `--cuda-release`.
     pub release: Option<Release>,
-    pub product: Product,
+    pub kind: CubinKind,
     pub inputs: Inputs,
     pub outputs: Outputs,
     pub compile: Compile,

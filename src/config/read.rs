@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use super::checks::{check_host_link, check_request, check_values};
 use super::values::Values;
 use super::{
-    Compile, CompressMode, Config, Destination, DeviceLink, HostLink, HostScript, InMemory, Inputs, Outputs, Package,
-    Product, ShadowRequest, Task,
+    Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory, Inputs, Outputs,
+    ShadowRequest, Task, WholeStep,
 };
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
-use crate::target::{Arch, Release, Stage};
+use crate::target::{Arch, Release, TargetPrefix};
 
 const MACHINES: [(&str, u16); 6] =
     [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
@@ -101,9 +101,9 @@ pub fn read(
     };
     targets.iter().try_for_each(|&(_, arch)| check_values(&values, arch, presumed_release, report))?;
     let mut links: Vec<_> =
-        targets.iter().map(|&(stage, arch)| link_config(&values, arch, stage, cubin.clone())).collect();
-    Ok(if values.asks_for_package() {
-        Task::Package(links, package(&values))
+        targets.iter().map(|&(prefix, arch)| link_config(&values, arch, prefix, cubin.clone())).collect();
+    Ok(if values.asks_for_whole_step() {
+        Task::WholeStep(links, whole_step(&values))
     } else {
         Task::Link(Box::new(links.remove(0)))
     })
@@ -120,10 +120,10 @@ fn set_policy(values: &Values, report: &mut Report) {
 }
 
 /// The links of `--host-link`. The object's symbols are hidden, so no other library's modules can be bound to them.
-pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, Package) {
+pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeStep) {
     let values = Values(parser);
     let link = |&arch: &Arch| {
-        let mut config = link_config(&values, arch, Stage::Machine, None);
+        let mut config = link_config(&values, arch, TargetPrefix::Machine, None);
         config.compile.lto |= wanted.needs_lto;
         config.debug |= wanted.debug && !values.on("suppress-debug-info");
         config.debug_requested |= wanted.debug;
@@ -134,16 +134,16 @@ pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, Packag
         config.inputs.library_paths.extend_from_slice(&wanted.library_paths);
         config
     };
-    let mut package = package(&values);
-    package.host_object = Some(wanted.object.clone());
-    package.hides_symbols |= !values.given("host-visibility");
-    package.compresses_all |= wanted.debug;
-    (wanted.targets.iter().map(link).collect(), package)
+    let mut whole_step = whole_step(&values);
+    whole_step.host_object = Some(wanted.object.clone());
+    whole_step.hides_symbols |= !values.given("host-visibility");
+    whole_step.compresses_all |= wanted.debug;
+    (wanted.targets.iter().map(link).collect(), whole_step)
 }
 
-fn package(values: &Values) -> Package {
+fn whole_step(values: &Values) -> WholeStep {
     let mode = values.text("compress-mode");
-    Package {
+    WholeStep {
         fatbin: values.os("fatbin"),
         host_object: values.os("host-object"),
         compression: match mode.as_deref() {
@@ -159,7 +159,7 @@ fn package(values: &Values) -> Package {
     }
 }
 
-fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>) -> Config {
+fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<PathBuf>) -> Config {
     let parser = values.0;
     let relocatable = values.on("relocatable-link");
     let debug = values.on("debug") && !values.on("suppress-debug-info");
@@ -188,9 +188,9 @@ fn link_config(values: &Values, arch: Arch, stage: Stage, cubin: Option<PathBuf>
         nvlink_arguments,
         program_path: OsString::from_vec(parser.program_path.clone()).into(),
         arch,
-        virtual_target: stage == Stage::Virtual,
+        virtual_target: prefix == TargetPrefix::Virtual,
         release: named_release(parser),
-        product: if relocatable { Product::Relocatable } else { Product::Executable },
+        kind: if relocatable { CubinKind::Relocatable } else { CubinKind::Executable },
         inputs: Inputs {
             files: values.list(POSITIONAL),
             options_files: parser.files.iter().map(|name| OsString::from_vec(name.clone()).into()).collect(),

@@ -48,7 +48,7 @@ impl Values<'_> {
         listed.chain(self.text("arch")).collect()
     }
 
-    pub fn asks_for_package(&self) -> bool {
+    pub fn asks_for_whole_step(&self) -> bool {
         self.given("fatbin") || self.given("host-object")
     }
 

@@ -16,14 +16,14 @@ const COUNT_MASK: u32 = (1 << 30) - 1;
 const PADDING: u16 = 0x50;
 const SPAN: u16 = 0x51;
 
-pub struct Record {
+pub struct CapsuleRecord {
     /// The machine instructions that it became.
     pub instructions: Range<u64>,
     pub bytes: Range<usize>,
 }
 
 /// The records of `capsule`, which describes `code_size` bytes of machine code.
-pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<Record>> {
+pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
     let cut = "a Mercury capsule is cut short";
     let (count, bits_offset) = match u32_at(capsule, 4).ok_or(cut)? {
         word if word & HAS_VERSION == 0 => ((word & COUNT_MASK) as usize, 8),
@@ -41,7 +41,7 @@ pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<Record>> {
                 at += 2;
             }
             let size = if head & 0x7f == PADDING { 0 } else { record_size(*capsule.get(at).ok_or(cut)?)? };
-            records.push(Record { instructions: instruction..instruction + span, bytes: at..at + size });
+            records.push(CapsuleRecord { instructions: instruction..instruction + span, bytes: at..at + size });
             at += size;
         }
         instruction += span;
@@ -57,5 +57,37 @@ fn record_size(tag: u8) -> Checked<usize> {
         0x01..=0x0f => Ok(INSTRUCTION_SIZE as usize * usize::from(tag)),
         0x41..=0x4f => Ok(4),
         _ => Err(Flaw::Unsupported(format!("the Mercury record {tag:#x} is unknown"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_found_where_they_were_put() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..300 {
+            let count = random.usize(1..80);
+            let mut capsule = [0, HAS_VERSION, count as u32].map(u32::to_le_bytes).concat();
+            capsule.resize(12 + 4 * count.div_ceil(32), 0);
+            let (mut wanted, mut instruction) = (Vec::new(), 0);
+            for index in 0..count {
+                let span = if random.bool() { 1 } else { random.u16(2..300) };
+                if span == 1 && random.bool() {
+                    capsule[12 + index / 8] |= 1 << (index % 8);
+                } else {
+                    capsule.extend((span != 1).then_some((span << 7 | SPAN).to_le_bytes()).into_iter().flatten());
+                    let (tag, size) = [(0x01, 16), (0x02, 32), (0x41, 4)][random.usize(..3)];
+                    wanted.push((instruction..instruction + u64::from(span), capsule.len()..capsule.len() + size));
+                    capsule.extend((0..size).map(|at| if at == 0 { tag } else { random.u8(..) }));
+                }
+                instruction += u64::from(span);
+            }
+            let found = records(&capsule, instruction * INSTRUCTION_SIZE).unwrap();
+            assert_eq!(Vec::from_iter(found.into_iter().map(|record| (record.instructions, record.bytes))), wanted);
+            assert!(records(&capsule, (instruction + 1) * INSTRUCTION_SIZE).is_err());
+            assert!(records(&capsule[..random.usize(..capsule.len())], instruction * INSTRUCTION_SIZE).is_err());
+        }
     }
 }

@@ -1,10 +1,18 @@
 //! The ELF constants that cubins use, NVIDIA's own among them.
 
-pub const MAGIC: [u8; 4] = *b"\x7fELF";
+/// ELF's own, as plain numbers, since NVIDIA's lie among them.
+macro_rules! standard {
+    ($type:ty: $($name:ident)*) => { $(pub const $name: $type = object::elf::$name.0 as $type;)* };
+}
+
+standard!(u16: ET_REL ET_EXEC ET_DYN SHN_COMMON SHN_XINDEX);
+standard!(u32: SHT_PROGBITS SHT_SYMTAB SHT_STRTAB SHT_RELA SHT_NOTE SHT_NOBITS);
+standard!(u32: SHT_REL SHT_SYMTAB_SHNDX SHF_WRITE SHF_ALLOC SHF_EXECINSTR SHF_INFO_LINK);
+standard!(u8: STB_LOCAL STB_GLOBAL STB_WEAK STT_NOTYPE STT_OBJECT STT_FUNC);
+standard!(u8: STT_SECTION);
+
+pub const MAGIC: [u8; 4] = object::elf::ELFMAG;
 pub const EM_CUDA: u16 = 190;
-pub const ET_REL: u16 = 1;
-pub const ET_EXEC: u16 = 2;
-pub const ET_DYN: u16 = 3;
 /// From `ptxas -ewp`: a whole program, but for its calls into libcudadevrt.
 pub const ET_EXTENSIBLE: u16 = 0xff00;
 /// `EI_OSABI` and `EI_ABIVERSION` of the cubins that have notes, and of those that have none.
@@ -23,14 +31,6 @@ pub const EF_BARE_UNIFIED_TEXTURES: u32 = 0x100;
 pub const EF_MACHINE_CODE: u32 = 4;
 pub const EF_MERCURY: u32 = 2;
 
-pub const SHT_PROGBITS: u32 = 1;
-pub const SHT_SYMTAB: u32 = 2;
-pub const SHT_STRTAB: u32 = 3;
-pub const SHT_RELA: u32 = 4;
-pub const SHT_NOTE: u32 = 7;
-pub const SHT_NOBITS: u32 = 8;
-pub const SHT_REL: u32 = 9;
-pub const SHT_SYMTAB_SHNDX: u32 = 18;
 pub const SHT_INFO: u32 = 0x7000_0000;
 pub const SHT_CALLGRAPH: u32 = 0x7000_0001;
 pub const SHT_PROTOTYPE: u32 = 0x7000_0002;
@@ -63,27 +63,14 @@ pub const SHT_MERCURY_RESOLVED_RELA: u32 = 0x7000_0088;
 pub const SHT_MERCURY_CALLGRAPH: u32 = 0x7000_008a;
 pub const SHT_MERCURY_PROTOTYPE: u32 = 0x7000_008b;
 
-pub const SHF_WRITE: u32 = 1;
-pub const SHF_ALLOC: u32 = 2;
-pub const SHF_EXECINSTR: u32 = 4;
-pub const SHF_INFO_LINK: u32 = 0x40;
 /// A cubin without notes keeps a function's barrier count in these bits of its code section's flags.
 pub const SHF_BARRIERS: u32 = 0x7f << 20;
 pub const SHF_CUDA_NOTE: u32 = 0x100_0000;
 pub const SHF_TOOL_NOTE: u32 = 0x200_0000;
 pub const SHF_MERCURY: u32 = 0x1000_0000;
 
-pub const SHN_LORESERVE: u32 = 0xff00;
-pub const SHN_COMMON: u16 = 0xfff2;
-pub const SHN_XINDEX: u16 = 0xffff;
+pub const SHN_LORESERVE: u32 = object::elf::SHN_LORESERVE as u32;
 
-pub const STB_LOCAL: u8 = 0;
-pub const STB_GLOBAL: u8 = 1;
-pub const STB_WEAK: u8 = 2;
-pub const STT_NOTYPE: u8 = 0;
-pub const STT_OBJECT: u8 = 1;
-pub const STT_FUNC: u8 = 2;
-pub const STT_SECTION: u8 = 3;
 pub const STT_TEXTURE: u8 = 10;
 pub const STT_SAMPLER: u8 = 11;
 pub const STT_SURFACE: u8 = 12;

@@ -3,7 +3,9 @@
 pub mod attribute;
 pub mod capsule;
 mod compact;
+pub mod compat;
 pub mod elf;
+pub mod file_layout;
 pub mod instruction;
 mod module;
 pub mod note;

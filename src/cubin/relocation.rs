@@ -5,7 +5,7 @@ use object::elf::{Rel64, Rela64};
 
 use super::elf::{SHT_REL, STT_TEXTURE};
 use super::{Plane, Section};
-use crate::diagnostics::Invariant;
+use crate::invariant::Invariant;
 
 /// Mercury's types are numbered from here.
 const MERCURY: u32 = 0x1_0000;
@@ -248,4 +248,33 @@ const fn describe(number: u32) -> Option<Kind> {
         },
     };
     Some(Kind { name, action, field: Field { start, width } })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_its_own_bits_and_no_others() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let bit = |bytes: &[u8], at: u8| bytes[usize::from(at / 8)] >> (at % 8) & 1;
+        for _ in 0..2000 {
+            let width = random.u8(1..=64);
+            let (field, value) = (Field { start: random.u8(..=128 - width), width }, random.u64(..));
+            let before = random.u128(..).to_le_bytes();
+            let mut after = before;
+            field.write(&mut after[..field.reach()], value);
+            for at in 0..128u8 {
+                let own = at.checked_sub(field.start).filter(|&own| own < width);
+                assert_eq!(bit(&after, at), own.map_or(bit(&before, at), |own| bit(&value.to_le_bytes(), own)));
+            }
+            assert_eq!(field.read(&after), value & u64::MAX >> (64 - width));
+        }
+    }
+
+    #[test]
+    fn a_field_holds_signed_and_unsigned_values() {
+        let field = Field { start: 3, width: 8 };
+        assert_eq!([-129, -128, 255, 256].map(|value| field.holds(value)), [false, true, true, false]);
+    }
 }

@@ -1,12 +1,10 @@
 //! What a link has to say: typed problems, their one-line text, and the notes that explain them.
 
 mod amounts;
-mod invariant;
 mod names;
 mod problem;
 
 pub use amounts::{Bytes, counted, listed};
-pub use invariant::Invariant;
 pub use names::{demangle, family_name, lossy, shortened};
 pub use problem::Problem;
 

@@ -4,8 +4,10 @@ use std::cell::OnceCell;
 
 use crate::config::Config;
 use crate::cubin::attribute::{self, Agreement};
+use crate::cubin::compat::ISA_CLASS;
 use crate::cubin::{PoolKind, Space, elf, is_system_call};
 use crate::diagnostics::{Problem, Report, Result, demangle, lossy};
+use crate::dialect::Dialect;
 use crate::explain::why_live::Inquiry;
 use crate::explain::{self, limits};
 use crate::input::{Absence, MemoryInput, Unit};
@@ -17,8 +19,6 @@ use crate::link::program::{Body, Program};
 use crate::link::register_records::RegisterRecords;
 use crate::link::resources::Inherited;
 use crate::link::{Linked, compat, usage};
-use crate::target::Dialect;
-use crate::target::compat::ISA_CLASS;
 
 const OVER_BANK: u64 = BANK_SIZE + 1;
 const MAX_TEXTURES: usize = 256;

@@ -1,25 +1,28 @@
 //! The passes of a final link, from resolved symbols to every decision.
 
 use super::checks;
-use super::pipeline::Pipeline;
-use crate::diagnostics::Result;
+use super::phases::Phases;
+use crate::config::Config;
+use crate::diagnostics::{Report, Result};
+use crate::dialect::Dialect;
 use crate::explain::why_live::Inquiry;
-use crate::input::HostUses;
+use crate::input::{HostUses, MemoryInput};
 use crate::link::layout::{self, Layout, Subject};
 use crate::link::liveness::Keep;
 use crate::link::patterns::Patterns;
 use crate::link::program::Program;
 use crate::link::reach::Reach;
 use crate::link::{Linked, liveness, resources};
-use crate::target::Dialect;
+use crate::workers::Workers;
 
 pub fn decide<'a>(
-    pipeline: &mut Pipeline,
+    config: &Config,
+    memory: &[MemoryInput],
     dialect: Dialect,
     program: Program<'a>,
     host: Option<HostUses>,
+    (workers, report, phases): (&Workers, &mut Report, &mut Phases),
 ) -> Result<Linked<'a>> {
-    let Pipeline { config, settings, workers, ref mut report, ref mut phases, .. } = *pipeline;
     let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
     let keep = match (config.debug_requested, config.preserve_relocations) {
         (true, _) => Keep::All,
@@ -27,7 +30,7 @@ pub fn decide<'a>(
         (false, false) => Keep::Reached,
     };
     let (graph, live) = liveness::analyze(&program, launched.as_ref(), keep);
-    checks::undefined(config, settings.inputs, Inquiry { program: &program, graph: &graph, live: &live }, report);
+    checks::undefined(config, memory, Inquiry { program: &program, graph: &graph, live: &live }, report);
     checks::recompilation(&dialect, &program, &live, report);
     phases.end("liveness");
     let reach = Reach::new(&graph, &live);

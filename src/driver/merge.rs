@@ -1,11 +1,12 @@
 //! Decides which modules take part in the link, and resolves their symbols.
 
 use crate::diagnostics::{Problem, Report, Result};
+use crate::dialect::Dialect;
 use crate::explain::conflicts;
 use crate::input::{Image, Unit};
 use crate::link::program::Program;
 use crate::link::resolve::Resolver;
-use crate::target::{Dialect, Release};
+use crate::target::Release;
 
 /// Moves the modules out of `units`, and removes the units that are not linked. `load_runtime` gives
 /// libcudadevrt's units, which go before the unit at `runtime_position` if a function is missing there.

@@ -6,11 +6,12 @@ mod delivery;
 mod executable;
 mod maps;
 mod merge;
-mod package;
 mod phases;
 mod pipeline;
 mod release;
 mod relocatable;
+mod shared_by_targets;
+mod whole_step;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -22,7 +23,7 @@ use crate::config::{self, DeviceLink, HostLink, InMemory, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
-use crate::host::gather::Reader;
+use crate::host::gather::HostReader;
 use crate::host_link::HostLinker;
 use crate::input::{MemoryInput, Storage};
 use crate::options::{ParseError, Parser};
@@ -140,16 +141,16 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         Task::Link(config) => {
             return Pipeline::new(&config, settings, &workers(config.threads), report, delivery, None).run();
         }
-        Task::Package(links, package) => {
-            return package::run(&links, &package, settings, &workers(links[0].threads), report, delivery);
+        Task::WholeStep(links, whole_step) => {
+            return whole_step::run(&links, &whole_step, settings, &workers(links[0].threads), report, delivery);
         }
         Task::Check(arguments) => {
-            let reader = Reader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
+            let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
             delivery.outcome.stdout = check::run(arguments, settings.inputs, reader, report)?;
             return report.check();
         }
         Task::Size(arguments) => {
-            let reader = Reader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
+            let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
             size::run(arguments, settings.inputs, reader, settings.progress)?
         }
         Task::HostLink(request) => {
@@ -197,11 +198,11 @@ fn host_link(
 ) -> Result<()> {
     let mut delivery = Delivery::default();
     let mut link_device = |wanted: &DeviceLink, inputs: &[MemoryInput], report: &mut Report| {
-        let (links, package) = config::device_link(parser, wanted);
+        let (links, whole_step) = config::device_link(parser, wanted);
         delivery = Delivery::default();
-        package::run(&links, &package, &Settings { inputs, ..settings.clone() }, workers, report, &mut delivery)
+        whole_step::run(&links, &whole_step, &Settings { inputs, ..settings.clone() }, workers, report, &mut delivery)
     };
-    let reader = Reader { storage: &Storage::new(settings.map_inputs), workers };
+    let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers };
     let result = HostLinker { request, reader, link_device: &mut link_device, is_command: settings.is_command }
         .run(report, outcome);
     outcome.stdout.insert_str(0, &delivery.outcome.stdout);

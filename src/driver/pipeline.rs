@@ -1,34 +1,35 @@
-//! One link, as a list of passes.
+//! One link. [`Pipeline::link`] lists its stages in order: read, compile, resolve, decide, plan and write.
 
-use super::package::Step;
 use super::phases::Phases;
+use super::shared_by_targets::SharedByTargets;
 use super::{Delivery, Settings, checks, defaults, executable, merge, release, relocatable};
 use crate::compile::{self, Compiler, Tools};
-use crate::config::{Config, Destination, Product};
+use crate::config::{Config, CubinKind, Destination};
 use crate::containment::memory;
 use crate::diagnostics::{Problem, Report, Result, lossy};
+use crate::dialect::Dialect;
 use crate::explain::{self, why_live::Inquiry};
 use crate::input::{Arena, HostUses, Loaded, Loader, Storage, Unit, origin};
 use crate::link::{Linked, compat};
 use crate::outcome::OutputKind;
 use crate::output::canvas::Render;
-use crate::output::cubin::{Executable, FileKind, Plan, Relocatable};
+use crate::output::cubin::{CubinPlan, Executable, FileKind, Relocatable};
 use crate::output::fatbin::{self, Member};
 use crate::output::file;
 use crate::output::registration;
 use crate::output::reports::{call_graph, map::Map, statistics, times};
 use crate::reference::{self, Comparison, Departure};
-use crate::target::{Dialect, Release};
+use crate::target::Release;
 use crate::workers::Workers;
 
 pub struct Pipeline<'p, 'o, 's> {
-    pub(super) config: &'p Config,
-    pub(super) settings: &'p Settings<'p>,
-    pub(super) workers: &'p Workers<'p>,
-    pub(super) report: &'p mut Report<'o>,
+    config: &'p Config,
+    settings: &'p Settings<'p>,
+    workers: &'p Workers<'p>,
+    report: &'p mut Report<'o>,
     delivery: &'p mut Delivery,
-    pub(super) phases: Phases,
-    step: Option<&'p mut Step<'s>>,
+    phases: Phases,
+    step: Option<&'p mut SharedByTargets<'s>>,
     avoids_fusing: bool,
 }
 
@@ -39,14 +40,14 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         workers: &'p Workers,
         report: &'p mut Report<'o>,
         delivery: &'p mut Delivery,
-        step: Option<&'p mut Step<'s>>,
+        step: Option<&'p mut SharedByTargets<'s>>,
     ) -> Self {
         Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), step, avoids_fusing: false }
     }
 
     pub fn run(mut self) -> Result<()> {
-        let storage =
-            Storage::new(self.settings.map_inputs).sharing(self.step.as_ref().and_then(|step| step.shelf.clone()));
+        let storage = Storage::new(self.settings.map_inputs)
+            .sharing(self.step.as_ref().and_then(|step| step.shared_files.clone()));
         self.link(&storage)?;
         self.discard(storage);
         if self.config.time_phases {
@@ -102,16 +103,17 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let program = merge::resolve(&dialect, &mut units, runtime_position, load_runtime, self.report)?;
         checks::compatibility(config, &program, self.report);
         self.phases.end("resolve");
-        let (linked, file_kind): (_, &dyn FileKind) = match config.product {
-            Product::Executable => {
+        let watch = (workers, &mut *self.report, &mut self.phases);
+        let (linked, file_kind): (_, &dyn FileKind) = match config.kind {
+            CubinKind::Executable => {
                 let host = HostUses::new(config, storage, &units);
-                (executable::decide(self, dialect, program, host)?, &Executable(config))
+                (executable::decide(config, self.settings.inputs, dialect, program, host, watch)?, &Executable(config))
             }
-            Product::Relocatable => (relocatable::decide(self, dialect, program)?, &Relocatable),
+            CubinKind::Relocatable => (relocatable::decide(config, dialect, program, watch)?, &Relocatable),
         };
         checks::removed_kernels(&units, &linked, self.report);
         self.describe(file_kind, &linked)?;
-        let plan = Plan::new(config, file_kind, &linked, host_file, &arena.into_shorter(), workers)?;
+        let plan = CubinPlan::new(config, file_kind, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
         self.compare(&plan, || reference::departures(config, &linked))?;
         let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
@@ -139,9 +141,9 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             loaded
                 .files
                 .extend(options_files.filter(|found| found.is_file()).map(|found| file::id_of(&found)).chain(host_id));
-            let packaged =
-                self.step.iter().flat_map(|step| [&step.package.fatbin, &step.package.host_object]).flatten();
-            file::refuse_clashes(config.outputs.paths().chain(packaged), &loaded.files)?;
+            let of_step =
+                self.step.iter().flat_map(|step| [&step.whole_step.fatbin, &step.whole_step.host_object]).flatten();
+            file::refuse_clashes(config.outputs.paths().chain(of_step), &loaded.files)?;
         }
         if let Some(path) = &config.inputs.unified_index {
             loader.read(path)?;
@@ -203,7 +205,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let outputs = &self.config.outputs;
         match (&outputs.map, &self.step) {
             (None, _) => Ok(()),
-            (_, Some(step)) if step.shelf.is_some() => self.delivery.gather_map(&make()?, outputs),
+            (_, Some(step)) if step.shared_files.is_some() => self.delivery.gather_map(&make()?, outputs),
             _ => self.delivery.map(&make()?, outputs, self.settings.is_command),
         }
     }

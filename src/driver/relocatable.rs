@@ -1,16 +1,22 @@
 //! The passes of a `-r` link. Every function stays, and symbols may be undefined.
 
 use super::checks;
-use super::pipeline::Pipeline;
-use crate::diagnostics::Result;
+use super::phases::Phases;
+use crate::config::Config;
+use crate::diagnostics::{Report, Result};
+use crate::dialect::Dialect;
 use crate::link::layout::{self, Layout, Subject};
 use crate::link::program::Program;
 use crate::link::reach::Reach;
 use crate::link::{Linked, liveness, resources};
-use crate::target::Dialect;
+use crate::workers::Workers;
 
-pub fn decide<'a>(pipeline: &mut Pipeline, dialect: Dialect, program: Program<'a>) -> Result<Linked<'a>> {
-    let Pipeline { config, workers, ref mut report, ref mut phases, .. } = *pipeline;
+pub fn decide<'a>(
+    config: &Config,
+    dialect: Dialect,
+    program: Program<'a>,
+    (workers, report, phases): (&Workers, &mut Report, &mut Phases),
+) -> Result<Linked<'a>> {
     let (graph, live) = liveness::analyze(&program, None, liveness::Keep::All);
     checks::recompilation(&dialect, &program, &live, report);
     phases.end("liveness");

@@ -1,7 +1,7 @@
 //! Suggests the option or the value that was probably meant.
 
 use crate::options::{ParseError, Parser};
-use crate::target::{Arch, Release, Stage};
+use crate::target::{Arch, Release, TargetPrefix};
 
 fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
     if wrong.len() >= 256 {
@@ -66,7 +66,7 @@ pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
 
 /// Targets are listed without their `compute_` and `lto_` forms.
 fn summary(values: impl Iterator<Item = String>) -> String {
-    let is_listed = |value: &String| Arch::parse(value).is_none_or(|(stage, _)| stage == Stage::Machine);
+    let is_listed = |value: &String| Arch::parse(value).is_none_or(|(prefix, _)| prefix == TargetPrefix::Machine);
     values.filter(is_listed).collect::<Vec<_>>().join(", ")
 }
 

@@ -20,7 +20,7 @@ const NOT_LINKING: [&str; 7] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", 
 const MAX_RESPONSE_FILES: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tool {
+pub enum HostTool {
     Compiler,
     Linker,
     Nvcc,
@@ -28,20 +28,20 @@ pub enum Tool {
 
 #[derive(Clone)]
 pub struct HostCommand {
-    pub tool: Tool,
+    pub tool: HostTool,
     /// The tool's name, after those of its launchers.
     pub program: Vec<OsString>,
     pub arguments: Vec<OsString>,
 }
 
 /// The name may have a target before it and a version after it, as in `aarch64-linux-gnu-g++-12`.
-fn tool_named(word: &OsStr) -> Option<Tool> {
+fn tool_named(word: &OsStr) -> Option<HostTool> {
     let name = Path::new(word).file_name()?.to_str()?;
     let name = [".mpich", ".openmpi", "-new"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
     let mut parts =
         name.split('-').rev().skip_while(|part| part.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'));
     let (name, target_parts) = (parts.next()?, parts.count());
-    let tools = [(COMPILERS, Tool::Compiler), (LINKERS, Tool::Linker), ("nvcc", Tool::Nvcc)];
+    let tools = [(COMPILERS, HostTool::Compiler), (LINKERS, HostTool::Linker), ("nvcc", HostTool::Nvcc)];
     let (_, tool) = tools.into_iter().find(|(names, _)| names.split(' ').any(|known| known == name))?;
     (target_parts == 0 || target_parts >= 3).then_some(tool)
 }
@@ -70,7 +70,7 @@ impl HostCommand {
         let stops = |(at, word): (usize, &OsString)| {
             NOT_LINKING.iter().any(|option| word == option) && (at == 0 || words[at - 1] != "-Xlinker")
         };
-        Ok(self.tool == Tool::Linker || !words.iter().enumerate().any(stops))
+        Ok(self.tool == HostTool::Linker || !words.iter().enumerate().any(stops))
     }
 
     /// With `first` before all its arguments.

@@ -34,7 +34,7 @@ pub enum Kind {
 }
 
 /// The device code of one source file.
-pub struct Module<'a> {
+pub struct HostModule<'a> {
     /// `None` if it was compiled without `-rdc`.
     pub id: Option<&'a [u8]>,
     pub entries: Vec<Entry<'a>>,
@@ -44,7 +44,7 @@ pub struct Module<'a> {
 
 /// Where a linker finds a file.
 #[derive(Default)]
-pub struct Origin {
+pub struct FilePlace {
     /// Of the file itself, or of its archive.
     pub path: PathBuf,
     pub member: Option<String>,
@@ -52,9 +52,9 @@ pub struct Origin {
     pub offset: Option<usize>,
 }
 
-impl Origin {
+impl FilePlace {
     pub fn whole(path: &Path) -> Self {
-        Origin { path: path.into(), member: None, offset: Some(0) }
+        FilePlace { path: path.into(), member: None, offset: Some(0) }
     }
 }
 
@@ -72,10 +72,10 @@ pub struct Dynamic<'a> {
 pub struct File<'a> {
     pub name: String,
     pub kind: Kind,
-    pub origin: Origin,
+    pub origin: FilePlace,
     pub bytes: &'a [u8],
     pub machine: u16,
-    pub modules: Vec<Module<'a>>,
+    pub modules: Vec<HostModule<'a>>,
     /// The modules that its device links register, and the fatbins of those links.
     pub covered: Vec<&'a [u8]>,
     pub links: Vec<Vec<Entry<'a>>>,
@@ -88,7 +88,7 @@ pub struct File<'a> {
     pub dynamic: Dynamic<'a>,
 }
 
-impl Module<'_> {
+impl HostModule<'_> {
     /// As it was compiled.
     pub fn codes(&self) -> Vec<Code> {
         self.entries.iter().map(|entry| entry.code).chain(self.dropped.iter().copied()).collect()
@@ -117,7 +117,7 @@ pub fn source_of(id: &[u8]) -> Option<String> {
 }
 
 impl<'a> File<'a> {
-    pub fn read(name: &str, bytes: &'a [u8], origin: Origin) -> Checked<Self> {
+    pub fn read(name: &str, bytes: &'a [u8], origin: FilePlace) -> Checked<Self> {
         let mut file = File { name: name.into(), bytes, origin, ..File::default() };
         if bytes.starts_with(b"\x7fELF") && bytes.get(4..6).is_some_and(|form| form != [2, 1]) {
             return Ok(file); // CUDA has only 64-bit little-endian hosts
@@ -156,7 +156,7 @@ impl<'a> File<'a> {
         fatbins.resize(ids.len(), Vec::new());
         let dropped = slim_record(section_data(&elf, SLIM_RECORD));
         let module =
-            |(id, entries)| Module { id: Some(id), entries, dropped: dropped.get(id).cloned().unwrap_or_default() };
+            |(id, entries)| HostModule { id: Some(id), entries, dropped: dropped.get(id).cloned().unwrap_or_default() };
         file.modules = ids.into_iter().zip(fatbins).map(module).collect();
         let is_linked = linked_places(&elf, file.kind);
         for section in &object.whole_program_fatbins {
@@ -164,7 +164,7 @@ impl<'a> File<'a> {
                 let Some(first) = entries.first() else { continue };
                 match is_linked(first.address_in_memory()) {
                     true => file.links.push(entries),
-                    false => file.modules.push(Module { id: None, entries, dropped: Vec::new() }),
+                    false => file.modules.push(HostModule { id: None, entries, dropped: Vec::new() }),
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
-use super::file::{File, Kind, Origin, is_host_file};
+use super::file::{File, FilePlace, Kind, is_host_file};
 use super::trial::Trial;
 use super::{HostFiles, loading};
 use crate::cubin::Flaw;
@@ -25,12 +25,12 @@ pub struct FileList {
 }
 
 #[derive(Clone, Copy)]
-pub struct Reader<'r, 'a> {
+pub struct HostReader<'r, 'a> {
     pub storage: &'a Storage,
     pub workers: &'r Workers<'r>,
 }
 
-impl<'a> Reader<'_, 'a> {
+impl<'a> HostReader<'_, 'a> {
     pub fn open(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
         self.storage
             .read_and_keep(path)
@@ -42,7 +42,7 @@ impl<'a> Reader<'_, 'a> {
         let read = |name: &str, bytes, origin| File::read(name, bytes, origin).map_err(|flaw| flaw.in_file(name));
         let name = path.to_string_lossy();
         if !archive::is_archive(bytes) {
-            let file = is_host_file(bytes).then(|| read(&name, bytes, Origin::whole(path))).transpose()?;
+            let file = is_host_file(bytes).then(|| read(&name, bytes, FilePlace::whole(path))).transpose()?;
             return Ok(file.map(|file| vec![(file, None)]));
         }
         let mut members = archive::members(path, bytes, self.storage)?;
@@ -51,7 +51,7 @@ impl<'a> Reader<'_, 'a> {
             let member = &members[at];
             let own_name = member.name.strip_prefix(&*name).and_then(|rest| rest.strip_prefix(':'));
             let offset = member.bytes.as_ptr().addr().checked_sub(bytes.as_ptr().addr()).filter(|&at| at < bytes.len());
-            let origin = Origin { path: path.into(), member: own_name.map(String::from), offset };
+            let origin = FilePlace { path: path.into(), member: own_name.map(String::from), offset };
             let file = read(&member.name, member.bytes, origin)?;
             self.storage.shed_after(at + 1, member.bytes);
             Ok((file, member.file))
@@ -67,7 +67,7 @@ impl<'a> Reader<'_, 'a> {
             ..HostFiles::default()
         };
         let output = self.storage.read_and_keep(&trial.output).ok();
-        found.output = output.and_then(|(_, bytes)| File::read("the output", bytes, Origin::default()).ok());
+        found.output = output.and_then(|(_, bytes)| File::read("the output", bytes, FilePlace::default()).ok());
         let (mut offered, mut ids) = (Vec::new(), HashMap::default());
         let (mut places, mut seen) = (HashMap::<(FileId, Option<String>), Vec<usize>>::default(), HashSet::default());
         for path in &trial.opened {
@@ -106,7 +106,7 @@ impl<'a> Reader<'_, 'a> {
         Ok(found)
     }
 
-    /// As [`Reader::traced`], with the shared libraries that the loader would load.
+    /// As [`HostReader::traced`], with the shared libraries that the loader would load.
     pub fn traced_and_loaded(&self, trial: &Trial) -> Result<HostFiles<'a>> {
         let mut found = self.traced(trial)?;
         if let Some(output) = &found.output {

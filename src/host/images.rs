@@ -1,6 +1,6 @@
 //! Looks into the cubins of a host file. What cannot be read gives no answer: a link of it will say why.
 
-use super::file::Module;
+use super::file::HostModule;
 use crate::cubin::{self, elf};
 use crate::input::origin;
 
@@ -12,7 +12,7 @@ pub struct DeviceSymbol {
 }
 
 /// The global names of a relocatable module's first cubin, if it has one.
-pub fn symbols(module: &Module) -> Option<Vec<DeviceSymbol>> {
+pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
     let image = module.id.and_then(|_| origin::first_cubin(&module.entries, origin::MAX_UNPACKED))?;
     let symbols = cubin::parse("", &image).ok()?.symbols;
     let named = symbols

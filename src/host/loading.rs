@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use foldhash::HashSet;
 
 use super::HostFiles;
-use super::file::{File, Kind, Origin};
-use super::gather::Reader;
+use super::file::{File, FilePlace, Kind};
+use super::gather::HostReader;
 use crate::cubin::{self, Identity};
 use crate::diagnostics::{Result, lossy};
 
@@ -58,7 +58,7 @@ impl<'a> Needy<'a> {
 
 /// Puts the shared libraries in the order in which the loader seeks symbols, and adds those that they need. After a
 /// trial, only those stay that its output needs.
-pub fn follow<'a>(found: &mut HostFiles<'a>, last_resort: &[PathBuf], reader: &Reader<'_, 'a>) -> Result<()> {
+pub fn follow<'a>(found: &mut HostFiles<'a>, last_resort: &[PathBuf], reader: &HostReader<'_, 'a>) -> Result<()> {
     let (mut known, own): (Vec<_>, Vec<_>) = found.files.drain(..).partition(|file| file.kind == Kind::Shared);
     found.files = own;
     if found.output.is_none() {
@@ -104,7 +104,7 @@ pub fn follow<'a>(found: &mut HostFiles<'a>, last_resort: &[PathBuf], reader: &R
                         continue;
                     };
                     let name = path.to_string_lossy();
-                    File::read(&name, bytes, Origin::whole(&path)).map_err(|flaw| flaw.in_file(&name))?
+                    File::read(&name, bytes, FilePlace::whole(&path)).map_err(|flaw| flaw.in_file(&name))?
                 }
             };
             if file.origin.path.canonicalize().is_ok_and(|path| loaded.insert(path)) {
@@ -118,7 +118,7 @@ pub fn follow<'a>(found: &mut HostFiles<'a>, last_resort: &[PathBuf], reader: &R
 }
 
 /// The loader passes over a library for another CPU.
-fn library_at<'a>(path: PathBuf, wanted: u16, reader: &Reader<'_, 'a>) -> Option<(PathBuf, &'a [u8])> {
+fn library_at<'a>(path: PathBuf, wanted: u16, reader: &HostReader<'_, 'a>) -> Option<(PathBuf, &'a [u8])> {
     let (_, bytes) = reader.storage.read_and_keep(&path).ok()?;
     matches!(cubin::identify(bytes), Identity::Host { machine, is_shared: true } if machine == wanted)
         .then_some((path, bytes))

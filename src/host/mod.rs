@@ -11,7 +11,7 @@ pub mod trial;
 
 use std::path::PathBuf;
 
-use file::{File, Kind, Module, source_name};
+use file::{File, HostModule, Kind, source_name};
 
 /// The files that make one process.
 #[derive(Default)]
@@ -32,12 +32,12 @@ pub struct HostFiles<'a> {
 
 /// A module in its file.
 #[derive(Clone, Copy)]
-pub struct Placed<'l, 'a> {
+pub struct HeldModule<'l, 'a> {
     pub file: &'l File<'a>,
-    pub module: &'l Module<'a>,
+    pub module: &'l HostModule<'a>,
 }
 
-impl Placed<'_, '_> {
+impl HeldModule<'_, '_> {
     pub fn name(&self) -> String {
         let source = self.module.id.map_or_else(|| "the code".into(), source_name);
         format!("{source} in '{}'", self.file.name)
@@ -45,13 +45,13 @@ impl Placed<'_, '_> {
 }
 
 impl<'a> File<'a> {
-    pub fn placed<'l>(&'l self) -> impl Iterator<Item = Placed<'l, 'a>> + Clone {
-        self.modules.iter().map(move |module| Placed { file: self, module })
+    pub fn placed<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
+        self.modules.iter().map(move |module| HeldModule { file: self, module })
     }
 }
 
 impl<'a> HostFiles<'a> {
-    pub fn modules<'l>(&'l self) -> impl Iterator<Item = Placed<'l, 'a>> + Clone {
+    pub fn modules<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
         self.files.iter().flat_map(File::placed)
     }
 

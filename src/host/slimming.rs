@@ -9,7 +9,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Placed;
+use super::HeldModule;
 use super::file::File;
 use crate::input::fatbin::{Code, CodeKind};
 use crate::target::Gpu;
@@ -35,8 +35,8 @@ pub fn droppable(linked: &[Code], modules: &[Vec<Code>]) -> Vec<Vec<bool>> {
 
 /// Applies that rule to the files of one program or library. It gives each module that loses something, with the fate
 /// of each of its entries.
-pub fn plan<'l, 'a>(files: &[&'l File<'a>]) -> Vec<(Placed<'l, 'a>, Vec<bool>)> {
-    let modules: HashMap<&[u8], Placed> =
+pub fn plan<'l, 'a>(files: &[&'l File<'a>]) -> Vec<(HeldModule<'l, 'a>, Vec<bool>)> {
+    let modules: HashMap<&[u8], HeldModule> =
         files.iter().flat_map(|file| file.placed()).filter_map(|placed| Some((placed.module.id?, placed))).collect();
     let (mut plan, mut seen) = (Vec::new(), HashSet::default());
     for file in files.iter().filter(|file| !file.links.is_empty()) {

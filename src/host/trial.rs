@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use memchr::memmem;
 use tempfile::TempDir;
 
-use super::command::{HostCommand, Tool, expanded};
+use super::command::{HostCommand, HostTool, expanded};
 use crate::containment::process;
 use crate::diagnostics::{Problem, Result, Stop};
 use crate::workers::Workers;
@@ -105,7 +105,7 @@ fn redirected(command: &HostCommand, errors: Errors, here: &Path) -> Result<Host
     let rare = RARE_OUTPUTS.iter().filter(|name| mentions(&format!("-{name}=")) || mentions(&format!("-{name},")));
     options.extend(rare.map(|name| file(&format!("--{name}="), name)));
     let mut command = command.clone();
-    if command.tool == Tool::Compiler {
+    if command.tool == HostTool::Compiler {
         options = options.into_iter().flat_map(|option| ["-Xlinker".into(), option]).collect();
         options.extend(["-o".into(), file("", "output")]);
         options.extend(words.iter().any(|word| word.as_bytes().starts_with(b"-MF")).then(|| file("-MF", "sources")));

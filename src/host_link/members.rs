@@ -9,13 +9,13 @@ use foldhash::{HashMap, HashSet};
 use crate::diagnostics::Result;
 use crate::host::file::{File, Kind, is_device_runtime};
 use crate::host::images::{self, DeviceSymbol};
-use crate::host::{HostFiles, Placed};
+use crate::host::{HeldModule, HostFiles};
 use crate::workers::Workers;
 
 const FILES_PER_THREAD: usize = 4;
 
 /// A shared library's device link counts only if it lacks the module. Otherwise that copy is the library's own.
-pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<Placed<'l, 'a>> {
+pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
     let mut covered = HashSet::default();
     for file in &host.files {
         let held = HashSet::from_iter(file.modules.iter().filter_map(|module| module.id));
@@ -54,13 +54,13 @@ pub struct Members {
 
 impl Members {
     /// A module without machine code is known by its host code, which has a twin of each device symbol.
-    fn learn(&mut self, modules: Vec<Placed>, workers: &Workers) -> Result<()> {
+    fn learn(&mut self, modules: Vec<HeldModule>, workers: &Workers) -> Result<()> {
         let new = Vec::from_iter(
             modules.into_iter().filter(|placed| placed.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
         );
         let twin =
             |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false, is_kernel: true };
-        let read = |Placed { file, module }| {
+        let read = |HeldModule { file, module }| {
             images::symbols(module).unwrap_or_else(|| file.defines.iter().map(twin).collect())
         };
         let symbols = workers.map(new.len(), FILES_PER_THREAD, |(), at| Ok(read(new[at])))?;
@@ -68,7 +68,7 @@ impl Members {
         Ok(())
     }
 
-    fn of(&self, placed: Placed) -> &[DeviceSymbol] {
+    fn of(&self, placed: HeldModule) -> &[DeviceSymbol] {
         placed.module.id.and_then(|id| self.symbols.get(id)).map_or(&[], Vec::as_slice)
     }
 

@@ -11,11 +11,11 @@ use crate::config::{DeviceLink, HostLink};
 use crate::containment::process;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Stop, listed};
 use crate::explain::{gencode_like, list};
-use crate::host::command::{HostCommand, Tool};
-use crate::host::file::{File, Kind, Origin, is_device_runtime};
-use crate::host::gather::Reader;
+use crate::host::command::{HostCommand, HostTool};
+use crate::host::file::{File, FilePlace, Kind, is_device_runtime};
+use crate::host::gather::HostReader;
 use crate::host::trial::{self, Errors, scratch_failure};
-use crate::host::{HostFiles, Placed, targets};
+use crate::host::{HeldModule, HostFiles, targets};
 use crate::input::MemoryInput;
 use crate::outcome::Outcome;
 use crate::output::host_object;
@@ -31,7 +31,7 @@ pub type LinkDevice<'d> = &'d mut dyn FnMut(&DeviceLink, &[MemoryInput], &mut Re
 
 pub struct HostLinker<'h, 'a> {
     pub request: &'h HostLink,
-    pub reader: Reader<'h, 'a>,
+    pub reader: HostReader<'h, 'a>,
     pub link_device: LinkDevice<'h>,
     /// The host linker may have this process's standard streams.
     pub is_command: bool,
@@ -48,12 +48,12 @@ impl<'a> HostLinker<'_, 'a> {
     pub fn run(mut self, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
         let words = &self.request.command;
         let command = HostCommand::recognise(words).ok_or_else(|| HostCommand::unrecognised(&words[0]))?;
-        if command.tool == Tool::Nvcc && self.request.slim {
+        if command.tool == HostTool::Nvcc && self.request.slim {
             return Err(Problem::ConflictingOptions("--slim", "--host-link nvcc")
                 .with_note("for the links of nvcc, make a shadow toolkit with --shadow-toolkit DIRECTORY --slim"));
         }
         // nvcc makes its own device link.
-        if command.tool == Tool::Nvcc || !command.is_link()? {
+        if command.tool == HostTool::Nvcc || !command.is_link()? {
             return self.execute(&command, report, outcome);
         }
         let mut host = self.reader.traced(&trial::run(&command, Errors::Tolerated, self.reader.workers)?)?;
@@ -188,7 +188,8 @@ impl<'a> HostLinker<'_, 'a> {
         }));
         (self.link_device)(&link, &inputs, report)?;
         let read = |(_, bytes)| {
-            File::read("the device link", bytes, Origin::whole(object)).map_err(|flaw| flaw.in_file("the device link"))
+            File::read("the device link", bytes, FilePlace::whole(object))
+                .map_err(|flaw| flaw.in_file("the device link"))
         };
         let made = self.reader.open(object).and_then(read)?;
         let is_runtime_absent =
@@ -219,7 +220,7 @@ impl<'a> HostLinker<'_, 'a> {
         named.chain(beside_runtime).chain(in_toolkits).find(|path| path.is_file())
     }
 
-    fn targets(&self, modules: &[Placed], report: &mut Report) -> Result<Vec<Arch>> {
+    fn targets(&self, modules: &[HeldModule], report: &mut Report) -> Result<Vec<Arch>> {
         if !self.request.targets.is_empty() {
             return Ok(self.request.targets.clone());
         }

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Arena;
 use crate::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
-use crate::target::{Arch, Release, Stage, Variant};
+use crate::target::{Arch, Release, TargetPrefix, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 pub const KIND_CUBIN: u16 = 2;
@@ -146,9 +146,9 @@ impl Code {
     pub fn parse(name: &str) -> Option<Code> {
         let (prefix, arch) = Arch::parse(name)?;
         let kind = match prefix {
-            Stage::Machine => CodeKind::Cubin,
-            Stage::Virtual => CodeKind::Ptx,
-            Stage::Lto => CodeKind::Lto,
+            TargetPrefix::Machine => CodeKind::Cubin,
+            TargetPrefix::Virtual => CodeKind::Ptx,
+            TargetPrefix::Lto => CodeKind::Lto,
         };
         Some(Code { kind, arch })
     }

@@ -20,5 +20,5 @@ pub use host_uses::HostUses;
 pub use kind::InputKind;
 pub use loader::{Loaded, Loader, search_path};
 pub use memory::MemoryInput;
-pub use storage::{FileId, Shelf, Storage};
+pub use storage::{FileId, SharedFiles, Storage};
 pub use unit::{Absence, Image, Source, Unit};

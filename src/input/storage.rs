@@ -28,18 +28,18 @@ const MAX_EXPANSION: usize = 4 << 30;
 
 /// The files that several links of one run share, so that each is read once.
 #[derive(Default, Clone)]
-pub struct Shelf(Arc<Mutex<foldhash::HashMap<PathBuf, (FileId, Shelved)>>>);
+pub struct SharedFiles(Arc<Mutex<foldhash::HashMap<PathBuf, (FileId, SharedFile)>>>);
 
 #[derive(Clone)]
-enum Shelved {
+enum SharedFile {
     Mapped(Arc<Mmap>),
     Read(Arc<Vec<u8>>),
 }
 
 pub struct Storage {
     map_files: bool,
-    shelf: Option<Shelf>,
-    shelved: Arena<Arc<Vec<u8>>>,
+    shared_files: Option<SharedFiles>,
+    shared: Arena<Arc<Vec<u8>>>,
     expansion: AtomicUsize,
     maps: Arena<Arc<Mmap>>,
     maps_by_address: Mutex<BTreeMap<usize, Arc<Mmap>>>,
@@ -70,8 +70,8 @@ impl Storage {
     pub fn new(map_files: bool) -> Self {
         Storage {
             map_files,
-            shelf: None,
-            shelved: Arena::new(),
+            shared_files: None,
+            shared: Arena::new(),
             expansion: AtomicUsize::new(0),
             maps: Arena::new(),
             maps_by_address: Mutex::default(),
@@ -80,8 +80,8 @@ impl Storage {
         }
     }
 
-    pub fn sharing(self, shelf: Option<Shelf>) -> Self {
-        Storage { shelf, ..self }
+    pub fn sharing(self, shared_files: Option<SharedFiles>) -> Self {
+        Storage { shared_files, ..self }
     }
 
     /// Counts an image that is about to be decompressed.
@@ -93,10 +93,10 @@ impl Storage {
         }
     }
 
-    fn take_down(&self, shelved: Shelved) -> &[u8] {
-        match shelved {
-            Shelved::Read(bytes) => self.shelved.alloc(bytes),
-            Shelved::Mapped(map) => {
+    fn borrow_shared(&self, shared: SharedFile) -> &[u8] {
+        match shared {
+            SharedFile::Read(bytes) => self.shared.alloc(bytes),
+            SharedFile::Mapped(map) => {
                 self.maps_by_address.lock().insert(map.as_ptr().addr(), map.clone());
                 self.maps.alloc(map)
             }
@@ -112,16 +112,20 @@ impl Storage {
         path: &Path,
         buffer: &'buffer mut Vec<u8>,
     ) -> io::Result<(FileId, Contents<'_, 'buffer>)> {
-        if let Some((id, shelved)) = self.shelf.as_ref().and_then(|shelf| shelf.0.lock().get(path).cloned()) {
-            return Ok((id, Contents::Stored(self.take_down(shelved))));
+        if let Some((id, shared)) =
+            self.shared_files.as_ref().and_then(|shared_files| shared_files.0.lock().get(path).cloned())
+        {
+            return Ok((id, Contents::Stored(self.borrow_shared(shared))));
         }
         // Opening a named pipe would otherwise wait for a writer.
         let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         let metadata = file.metadata()?;
         let (id, size) = ((metadata.dev(), metadata.ino()), metadata.len() as usize);
-        let shelve = |shelved: Shelved| {
-            self.shelf.as_ref().inspect(|shelf| _ = shelf.0.lock().insert(path.into(), (id, shelved.clone())));
-            Contents::Stored(self.take_down(shelved))
+        let share = |shared: SharedFile| {
+            self.shared_files
+                .as_ref()
+                .inspect(|shared_files| _ = shared_files.0.lock().insert(path.into(), (id, shared.clone())));
+            Contents::Stored(self.borrow_shared(shared))
         };
         let contents = if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -129,11 +133,11 @@ impl Storage {
             #[allow(unsafe_code)]
             // SAFETY: the map is read-only, and the caller has accepted that inputs must not change during a link.
             let map = unsafe { Mmap::map(&file)? };
-            shelve(Shelved::Mapped(Arc::new(map)))
-        } else if self.shelf.is_some() {
+            share(SharedFile::Mapped(Arc::new(map)))
+        } else if self.shared_files.is_some() {
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
-            shelve(Shelved::Read(Arc::new(bytes)))
+            share(SharedFile::Read(Arc::new(bytes)))
         } else if metadata.len() <= SMALL_FILE {
             let bytes = room(buffer, size).or(Err(io::ErrorKind::OutOfMemory))?;
             file.read_exact(bytes)?;

@@ -2,9 +2,10 @@
 
 use super::{Linked, fast_path};
 use crate::cubin::attribute::{self, Attribute, Form};
+use crate::cubin::compat::{FAST_PATH, Missing, SPECIFIC};
 use crate::cubin::{Module, u64_at};
-use crate::target::compat::{FAST_PATH, Missing, SPECIFIC};
-use crate::target::{Header, Variant};
+use crate::dialect::Header;
+use crate::target::Variant;
 
 pub fn find<'a>(module: &Module<'a>, code: u8) -> Option<Attribute<'a>> {
     attribute::records(module.compat?).find(|found| found.code == code)

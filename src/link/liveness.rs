@@ -1,4 +1,13 @@
 //! Decides which functions stay. Variables always stay, as in nvlink.
+//!
+//! The roots are the kernels that the host may launch, and whatever they call stays. A call through a pointer may reach
+//! any function of its signature whose address is taken. A function whose address is taken and whose signature nothing
+//! calls stays only so that the address means something: it is idle, and its own callees go.
+//!
+//! ```text
+//! kernel k calls f, and a pointer to int(int)      table = { g: int(int), h: void() }      h calls i
+//! k, f and g are live; h is idle; i goes, as does a kernel that no host code names
+//! ```
 
 use foldhash::HashSet;
 

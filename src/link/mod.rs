@@ -16,7 +16,7 @@ pub mod resolve;
 pub mod resources;
 pub mod usage;
 
-use crate::target::Dialect;
+use crate::dialect::Dialect;
 use graph::Graph;
 use ids::NodeId;
 use layout::Layout;

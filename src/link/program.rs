@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
 use crate::cubin::relocation::Relocation;
 use crate::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Summary, Symbol, attribute};
-use crate::diagnostics::Invariant;
+use crate::invariant::Invariant;
 
 /// A symbol as one module has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,4 +1,12 @@
 //! Answers "what does each kernel reach?" in one pass over the call graph's strongly connected components.
+//!
+//! To walk the graph from each kernel would take kernels times calls. So each cycle becomes one node, which leaves a graph
+//! without cycles, and the nodes are taken callees first: each joins its own value with the results of those it calls.
+//!
+//! ```text
+//! k1 -> a -> b -> c, and c -> b      k2 -> c      components: {b, c}, {a}, {k1}, {k2}
+//! registers a = 40, b = 24, c = 32:  {b, c} needs 32, {a} 40, so k1 needs 40 and k2 32
+//! ```
 
 use std::rc::Rc;
 
@@ -43,6 +51,14 @@ impl ItemSet {
     }
 }
 
+#[cfg(test)]
+impl ItemSet {
+    pub fn of(items: &[usize]) -> Self {
+        Union { dense: vec![0; items.iter().max().map_or(0, |most| most / 64 + 1)], used: Vec::new() }
+            .of(items, [].iter())
+    }
+}
+
 /// For each of `count` items, the indices of the sets that hold it.
 pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
     Lists::group(count, sets.iter().zip(0..).flat_map(|(set, index)| set.iter().map(move |item| (item, index))))
@@ -55,7 +71,12 @@ struct LiveGraph<'g, 'a> {
     follows_pointers: bool,
 }
 
-impl LiveGraph<'_, '_> {
+trait Successors {
+    fn node_count(&self) -> usize;
+    fn successors(&self, node: NodeId) -> &[NodeId];
+}
+
+impl Successors for LiveGraph<'_, '_> {
     fn node_count(&self) -> usize {
         self.graph.node_count()
     }
@@ -69,15 +90,14 @@ impl LiveGraph<'_, '_> {
 
 impl Reach {
     pub fn new(graph: &Graph, live: &Liveness) -> Self {
-        Reach::of(&LiveGraph { graph, live, follows_pointers: true })
+        Reach::of(&LiveGraph { graph, live, follows_pointers: true }, &live.kernels)
     }
 
     pub fn by_direct_calls(graph: &Graph, live: &Liveness) -> Self {
-        Reach::of(&LiveGraph { graph, live, follows_pointers: false })
+        Reach::of(&LiveGraph { graph, live, follows_pointers: false }, &live.kernels)
     }
 
-    fn of(graph: &LiveGraph) -> Self {
-        let kernels = &graph.live.kernels;
+    fn of(graph: &impl Successors, kernels: &[NodeId]) -> Self {
         let (component_of, count) = components(graph, kernels);
         let reached = || component_of.iter().enumerate().filter(|&(_, &component)| component != NONE);
         let members = Lists::group(count, reached().map(|(node, &component)| (component as usize, NodeId::new(node))));
@@ -219,7 +239,7 @@ impl Union {
 }
 
 /// Tarjan's algorithm with an explicit stack. Gives each node's component, and their number.
-fn components(graph: &LiveGraph, roots: &[NodeId]) -> (Vec<u32>, usize) {
+fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize) {
     let mut component_of = vec![NONE; graph.node_count()];
     let mut visit_order = vec![NONE; graph.node_count()];
     let (mut visits, mut count) = (0, 0);
@@ -257,4 +277,54 @@ fn components(graph: &LiveGraph, roots: &[NodeId]) -> (Vec<u32>, usize) {
         }
     }
     (component_of, count as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Successors for Vec<Vec<NodeId>> {
+        fn node_count(&self) -> usize {
+            self.len()
+        }
+
+        fn successors(&self, node: NodeId) -> &[NodeId] {
+            &self[node.index()]
+        }
+    }
+
+    /// What is one or more calls away.
+    fn below(graph: &[Vec<NodeId>], start: usize) -> Vec<usize> {
+        let (mut seen, mut open) = (vec![false; graph.len()], graph[start].clone());
+        while let Some(node) = open.pop() {
+            if !std::mem::replace(&mut seen[node.index()], true) {
+                open.extend(&graph[node.index()]);
+            }
+        }
+        (0..graph.len()).filter(|&node| seen[node]).collect()
+    }
+
+    #[test]
+    fn one_pass_agrees_with_a_search_from_each_kernel() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let count = random.usize(1..40);
+            let graph: Vec<Vec<NodeId>> = (0..count)
+                .map(|_| (0..random.usize(..3)).map(|_| NodeId::new(random.usize(..count))).collect())
+                .collect();
+            let kernels = Vec::from_iter((0..count).filter(|_| random.u8(..4) == 0).map(NodeId::new));
+            let reach = Reach::of(&graph, &kernels);
+            let sets = reach.collect(&Vec::from_iter((0..count).map(|node| (NodeId::new(node), 5 * node))));
+            let most = reach.fold(|node| node.index(), usize::max, usize::max);
+            for (at, &kernel) in kernels.iter().enumerate() {
+                let reached = std::collections::BTreeSet::from_iter(
+                    below(&graph, kernel.index()).into_iter().chain([kernel.index()]),
+                );
+                assert!(sets[at].iter().eq(reached.iter().map(|node| 5 * node)) && Some(&most[at]) == reached.last());
+                let is_recursive = |node: usize| below(&graph, node).contains(&node);
+                assert_eq!(reach.leads_to_recursion(kernel), reached.iter().any(|&node| is_recursive(node)));
+                assert!(reached.iter().all(|&node| reach.is_recursive(NodeId::new(node)) == is_recursive(node)));
+            }
+        }
+    }
 }

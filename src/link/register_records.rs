@@ -5,7 +5,7 @@ use super::Linked;
 use super::ids::{ModuleId, NodeId};
 
 #[derive(Clone, Copy)]
-struct Record {
+struct RegisterRecord {
     place: (ModuleId, u32),
     node: NodeId,
     registers: u32,
@@ -13,7 +13,7 @@ struct Record {
 
 /// Functions with ever more registers, so at most 255. A function that sets no record among some sets none among
 /// more, so these lists are all that a caller needs of its callees.
-type Records = Vec<Record>;
+type Records = Vec<RegisterRecord>;
 
 fn merge(mut records: Records, more: Records) -> Records {
     records.extend(more);
@@ -29,7 +29,11 @@ impl RegisterRecords {
     pub fn new(Linked { program, graph, reach, .. }: &Linked) -> Self {
         let own = |node| {
             let body = graph.signature(node).is_none().then(|| program.body(node))??;
-            Some(Record { place: (body.id, body.function.symbol), node, registers: program.code(node)?.registers })
+            Some(RegisterRecord {
+                place: (body.id, body.function.symbol),
+                node,
+                registers: program.code(node)?.registers,
+            })
         };
         RegisterRecords(reach.fold(|node| own(node).into_iter().collect(), merge, merge))
     }

@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Node, Program, Resolved, Site};
 use crate::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Symbol, TableKind, elf, is_system_call};
-use crate::target::Dialect;
+use crate::dialect::Dialect;
 
 /// Two symbols of one name that cannot be the same thing.
 #[derive(Debug, Clone, Copy)]

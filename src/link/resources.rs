@@ -10,7 +10,7 @@ use super::liveness::Liveness;
 use super::program::{Code, Program};
 use super::reach::Reach;
 use crate::cubin::attribute::{self, Merge};
-use crate::target::Dialect;
+use crate::dialect::Dialect;
 
 /// The most of something among the functions that a kernel reaches, and a function that has it.
 #[derive(Debug, Clone, Copy, Default)]

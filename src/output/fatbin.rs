@@ -7,14 +7,15 @@ use zstd::zstd_safe::{CCtx, CParameter, compress_bound, get_error_name};
 
 use super::canvas::Render;
 use super::file::PendingFile;
-use crate::config::{CompressMode, Config, Package};
+use crate::config::{CompressMode, Config, WholeStep};
 use crate::containment::memory;
 use crate::cubin::Compression;
 use crate::diagnostics::{Problem, Result};
+use crate::dialect::Dialect;
 use crate::input::fatbin::{
     EntryHeader, FLAG_DEBUG, FLAG_FAMILY, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, KIND_CUBIN,
 };
-use crate::target::{Dialect, Variant};
+use crate::target::Variant;
 use crate::workers::Workers;
 
 const ENTRY_VERSION: u16 = 0x101;
@@ -43,14 +44,14 @@ pub fn compat_section(cubin: &[u8]) -> Option<&[u8]> {
 
 /// A fatbin that grows in one or more files, each from an offset of its own.
 pub struct Fatbin<'f> {
-    package: &'f Package,
+    whole_step: &'f WholeStep,
     homes: Vec<(&'f PendingFile, u64)>,
     size: u64,
 }
 
 impl<'f> Fatbin<'f> {
-    pub fn new(package: &'f Package, homes: Vec<(&'f PendingFile, u64)>) -> Self {
-        Fatbin { package, homes, size: size_of::<Header>() as u64 }
+    pub fn new(whole_step: &'f WholeStep, homes: Vec<(&'f PendingFile, u64)>) -> Self {
+        Fatbin { whole_step, homes, size: size_of::<Header>() as u64 }
     }
 
     fn put(&self, offset: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
@@ -66,8 +67,8 @@ impl<'f> Fatbin<'f> {
     pub fn add(&mut self, config: &Config, member: Member, workers: &Workers) -> Result<()> {
         let mut fixed = EntryHeader::default();
         let mut flags = FLAGS_64_BIT_LINUX | if config.debug_requested { FLAG_DEBUG } else { 0 };
-        let is_wanted = self.package.compresses_all || member.contents.size() > LARGEST_UNCOMPRESSED;
-        let mode = if is_wanted { self.package.compression } else { None };
+        let is_wanted = self.whole_step.compresses_all || member.contents.size() > LARGEST_UNCOMPRESSED;
+        let mode = if is_wanted { self.whole_step.compression } else { None };
         let packed = mode.map(|mode| compress(&member, mode, workers)).transpose()?;
         if let Some((bytes, flag)) = &packed {
             let size = u32::try_from(bytes.len());
@@ -80,7 +81,7 @@ impl<'f> Fatbin<'f> {
         let payload = packed.as_ref().map_or(member.contents, |(bytes, _)| bytes);
         let padding = payload.size().next_multiple_of(ALIGN as u64) - payload.size();
         fixed.size.set(payload.size() + padding);
-        self.append(&entry_header(fixed, flags, &member, &self.package.ident), workers)?;
+        self.append(&entry_header(fixed, flags, &member, &self.whole_step.ident), workers)?;
         self.append(payload, workers)?;
         self.append(&&[0; ALIGN][..padding as usize], workers)
     }

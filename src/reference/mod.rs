@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::config::{Config, Product};
+use crate::config::{Config, CubinKind};
 use crate::containment::process;
 use crate::cubin::note::TOOL_NAME;
 use crate::diagnostics::{Problem, Report, Result};
@@ -40,7 +40,7 @@ impl Comparison<'_, '_> {
         let cases = [
             (self.is_thin && config.compile.lto, "--thin-lto does not promise nvlink's code"),
             (
-                matches!(config.product, Product::Relocatable),
+                matches!(config.kind, CubinKind::Relocatable),
                 "with -r we keep relocations that nvlink applies too early",
             ),
             (config.compile.emit_ptx, "the output is PTX"),

@@ -15,7 +15,7 @@ use crate::containment::memory;
 use crate::cubin::{self, Compression, Flaw, Identity, Packed, Unpacker};
 use crate::diagnostics::{Result, family_name, lossy};
 use crate::host::file::{File, source_name};
-use crate::host::gather::Reader;
+use crate::host::gather::HostReader;
 use crate::host::slimming;
 use crate::input::fatbin::{self, Code, CodeKind, Entry};
 
@@ -157,7 +157,7 @@ pub fn file<'a>(
     path: &Path,
     bytes: &'a [u8],
     advises: bool,
-    reader: Reader<'_, 'a>,
+    reader: HostReader<'_, 'a>,
     progress: Progress,
 ) -> Result<Sizes> {
     let (name, mut listing) = (path.display().to_string(), Listing::default());

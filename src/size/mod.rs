@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use crate::compile::Progress;
 use crate::diagnostics::{Problem, Result};
-use crate::host::gather::Reader;
+use crate::host::gather::HostReader;
 use crate::input::MemoryInput;
 use crate::options::ParseError;
 
@@ -70,7 +70,7 @@ fn changes<'t>(old: &'t Table, new: &'t Table) -> Vec<(&'t String, [Amount; 2])>
 pub fn run<'a>(
     arguments: Vec<OsString>,
     memory: &[MemoryInput<'a>],
-    reader: Reader<'_, 'a>,
+    reader: HostReader<'_, 'a>,
     progress: Progress,
 ) -> Result<String> {
     let (mut arguments, mut paths, mut as_json, mut rows) = (arguments.into_iter(), Vec::new(), false, USUAL_ROWS);

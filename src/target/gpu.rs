@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::Release;
-use crate::diagnostics::Invariant;
+use crate::invariant::Invariant;
 
 /// Each brought changes to the cubin format or to the link's rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Generation {
+pub enum Generation {
     Maxwell,
     Volta,
     Hopper,
@@ -92,11 +92,12 @@ const ROWS: &[Row] = {
     ]
 };
 
-const STAGES: [(&str, Stage); 3] = [("sm_", Stage::Machine), ("compute_", Stage::Virtual), ("lto_", Stage::Lto)];
+const PREFIXES: [(&str, TargetPrefix); 3] =
+    [("sm_", TargetPrefix::Machine), ("compute_", TargetPrefix::Virtual), ("lto_", TargetPrefix::Lto)];
 
 /// The prefix of a target's name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum TargetPrefix {
     Machine,
     Virtual,
     Lto,
@@ -122,7 +123,7 @@ impl Arch {
         let mut values = String::new();
         for row in ROWS {
             let number = row.sm.to_string();
-            for (prefix, _) in STAGES {
+            for (prefix, _) in PREFIXES {
                 row.suffixes.iter().for_each(|suffix| values.extend([prefix, &number, suffix, ","]));
             }
         }
@@ -130,14 +131,14 @@ impl Arch {
         values
     }
 
-    pub fn parse(name: &str) -> Option<(Stage, Arch)> {
-        let (stage, rest) = STAGES.iter().find_map(|&(prefix, stage)| Some((stage, name.strip_prefix(prefix)?)))?;
+    pub fn parse(name: &str) -> Option<(TargetPrefix, Arch)> {
+        let (prefix, rest) = PREFIXES.iter().find_map(|&(text, prefix)| Some((prefix, name.strip_prefix(text)?)))?;
         let variant = match rest.chars().last()? {
             'a' => Variant::Specific,
             'f' => Variant::Family,
             _ => Variant::Plain,
         };
-        Some((stage, Arch { sm: rest.trim_end_matches(['a', 'f']).parse().ok()?, variant }))
+        Some((prefix, Arch { sm: rest.trim_end_matches(['a', 'f']).parse().ok()?, variant }))
     }
 
     /// The name without its prefix, such as `90a`.
@@ -234,15 +235,15 @@ impl Arch {
         self.row().or_broken("a link's target has a row")
     }
 
-    pub(super) fn generation(self) -> Generation {
+    pub fn generation(self) -> Generation {
         self.known_row().generation
     }
 
-    pub(super) fn shared_kib(self) -> u64 {
+    pub fn shared_kib(self) -> u64 {
         self.known_row().shared_kib
     }
 
-    pub(super) fn fast_path(self) -> FastPath {
+    pub fn fast_path(self) -> FastPath {
         self.known_row().fast_path
     }
 }

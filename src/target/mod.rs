@@ -1,11 +1,7 @@
-//! All that varies between CUDA releases and between GPUs. No other code compares a release or an SM number:
-//! it asks the link's [`Dialect`].
+//! GPUs and CUDA releases. What a link does differently for each of them is in its `Dialect`.
 
-pub mod compat;
-mod dialect;
 mod gpu;
 mod release;
 
-pub use dialect::{Dialect, Header, NoteIndex, TableSymbols};
-pub use gpu::{Arch, FastPath, Gpu, Stage, Variant};
+pub use gpu::{Arch, FastPath, Generation, Gpu, TargetPrefix, Variant};
 pub use release::Release;

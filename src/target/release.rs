@@ -40,7 +40,7 @@ impl Release {
     /// What a link follows when nothing names a release.
     pub const DEFAULT: Release = Release(130);
     /// The end of a range that is still open.
-    pub(super) const FUTURE: Release = Release(u16::MAX);
+    pub const FUTURE: Release = Release(u16::MAX);
 
     /// Reads `major.minor`.
     pub fn parse(text: &str) -> Option<Release> {

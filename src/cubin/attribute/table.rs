@@ -214,5 +214,5 @@ pub fn row(code: u8) -> Option<&'static Row> {
 
 /// The row of an attribute that the parser has accepted.
 pub fn known_row(code: u8) -> &'static Row {
-    crate::diagnostics::Invariant::or_broken(row(code), "a parsed attribute has a row")
+    crate::invariant::Invariant::or_broken(row(code), "a parsed attribute has a row")
 }

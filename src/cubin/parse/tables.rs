@@ -2,11 +2,12 @@
 
 use super::Reader;
 use crate::cubin::attribute::{self, Agreement, Attribute, Merge, Refers, Row};
+use crate::cubin::compat;
 use crate::cubin::elf::*;
 use crate::cubin::{Checked, Flaw, Module, NONE, Part, Plane, Role, Section, Symbol, TableKind};
 use crate::cubin::{note, relocation, require, string_at, words};
 use crate::diagnostics::lossy;
-use crate::target::{Variant, compat};
+use crate::target::Variant;
 
 impl<'a> Reader<'a> {
     pub(super) fn read_table(&mut self, index: usize) -> Checked<()> {

@@ -1,6 +1,14 @@
 //! The constant banks that each kernel has for itself: bank 2 for literals, and the end of bank 0 for textures.
 //!
 //! A function's code is shared by its kernels, so its literals must have one offset in all their banks.
+//!
+//! They therefore start where the fullest of those banks ends so far, and each of the banks gets a copy. That can leave a
+//! gap in the others.
+//!
+//! ```text
+//! k1 has 8 bytes of its own, and k2 has 24; both call f, which has 16
+//! f's go to offset 24:   k1 = [own 8][gap 16][f 16]      k2 = [own 24][f 16]
+//! ```
 
 use std::ops::Range;
 

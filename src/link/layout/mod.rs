@@ -24,8 +24,9 @@ use super::program::Program;
 use super::reach::Reach;
 use crate::config::Config;
 use crate::cubin::{Part, Plane, Role, Space};
-use crate::diagnostics::{Invariant, Result};
-use crate::target::Dialect;
+use crate::diagnostics::Result;
+use crate::dialect::Dialect;
+use crate::invariant::Invariant;
 
 /// What nvlink writes for an offset that no kernel decides.
 pub const UNPLACED: u64 = u64::MAX;

@@ -1,9 +1,16 @@
 //! Finds the shared variables that may lie on top of each other, since no kernel reaches two of them.
+//!
+//! A variable has one offset in every kernel, because the code that uses it is shared. That is graph colouring: two
+//! variables clash if some kernel reaches both. Like nvlink we colour greedily, in the order that the caller gives.
+//!
+//! ```text
+//! k1 reaches a (64 bytes) and b (16)      k2 reaches b and c (32)      k3 reaches c and a
+//! with only k1 and k2: groups {a, c} and {b}, 80 bytes in all; with k3 too: {a}, {b} and {c}, 112 bytes
+//! ```
 
 use foldhash::HashMap;
 
 use super::Extent;
-use super::order::Variable;
 use crate::link::ids::Lists;
 use crate::link::reach::{ItemSet, holders};
 
@@ -63,7 +70,7 @@ impl Users {
     }
 
     /// Puts each of `items` in the first group that none of its kernels reaches or, without `overlay`, in its own.
-    pub fn group(&self, variables: &[Variable], items: &[usize], overlay: bool) -> Vec<Group> {
+    pub fn group(&self, extent: impl Fn(usize) -> Extent, items: &[usize], overlay: bool) -> Vec<Group> {
         let mut groups: Vec<Group> = Vec::new();
         // For each class, how many of the first groups it is known to reach.
         let mut filled = vec![0; self.class_count()];
@@ -77,7 +84,7 @@ impl Users {
                 groups.push(Group { extent: Extent::default(), members: Vec::new(), classes });
                 groups.len() - 1
             });
-            groups[at].extent.cover(0, variables[item].extent);
+            groups[at].extent.cover(0, extent(item));
             groups[at].members.push(item);
             for &class in classes {
                 groups[at].classes[class as usize / 64] |= 1 << (class % 64);
@@ -86,5 +93,35 @@ impl Users {
             }
         }
         groups
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_are_those_of_a_plain_first_fit() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..300 {
+            let count = random.usize(1..30);
+            let kernels: Vec<Vec<usize>> = (0..random.usize(1..90))
+                .map(|_| (0..random.usize(..4)).map(|_| random.usize(..count)).collect())
+                .collect();
+            let mut items = Vec::from_iter(0..count);
+            random.shuffle(&mut items);
+            let clash = |one, other| kernels.iter().any(|reached| reached.contains(&one) && reached.contains(&other));
+            let mut wanted: Vec<Vec<usize>> = Vec::new();
+            for &item in &items {
+                match wanted.iter_mut().find(|group| group.iter().all(|&member| !clash(member, item))) {
+                    Some(group) => group.push(item),
+                    None => wanted.push(vec![item]),
+                }
+            }
+            let users = Users::new(&Vec::from_iter(kernels.iter().map(|reached| ItemSet::of(reached))), count);
+            let groups = users.group(|item| Extent { size: item as u64, align: 1 }, &items, true);
+            assert!(groups.iter().map(|group| &group.members).eq(&wanted));
+            assert!(groups.iter().all(|group| group.members.iter().max() == Some(&(group.extent.size as usize))));
+        }
     }
 }

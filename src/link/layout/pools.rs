@@ -7,9 +7,9 @@ use super::order::{Variable, by_alignment};
 use super::{Extent, fixed};
 use crate::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
 use crate::diagnostics::{Result, lossy};
+use crate::dialect::Dialect;
 use crate::link::ids::{Id, ModuleId, PoolId, SymbolId, Table};
 use crate::link::program::Program;
-use crate::target::Dialect;
 
 const ZEROED_NAME: &[u8] = b".nv.global";
 

@@ -121,7 +121,7 @@ impl Shared {
             }
         }
         let mut extents: Vec<Option<Extent>> = vec![None; users.class_count()];
-        for group in users.group(variables, &overlaid, config.optimize_layout) {
+        for group in users.group(|at| variables[at].extent, &overlaid, config.optimize_layout) {
             let offset = self.overlay.get_or_insert(start).append(group.extent);
             for item in group.members {
                 self.places.insert(variables[item].symbol, (SharedHome::Overlay, offset));

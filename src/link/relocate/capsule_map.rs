@@ -7,7 +7,7 @@ use crate::cubin::{Checked, Flaw, Module, Part, Plane, Section, capsule};
 type Sites = Vec<(u32, i64, u64)>;
 
 pub struct CapsuleMap {
-    records: Vec<capsule::Record>,
+    records: Vec<capsule::CapsuleRecord>,
     machine: Sites,
     mercury: Sites,
 }
@@ -37,7 +37,7 @@ impl CapsuleMap {
             return Err(Flaw::Unsupported("a Mercury relocation has no twin in the machine code".into()));
         };
         let record = self.records.get(self.records.partition_point(|record| record.instructions.end <= instruction));
-        let Some(capsule::Record { bytes: record, .. }) =
+        let Some(capsule::CapsuleRecord { bytes: record, .. }) =
             record.filter(|record| record.instructions.contains(&instruction))
         else {
             return Ok(None);

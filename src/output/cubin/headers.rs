@@ -1,24 +1,22 @@
 //! Writes the ELF header, the section headers and the program headers.
 
-use object::elf::{self, FileHeader64, Ident, ProgramHeader64, SectionHeader64};
+use object::elf::{self, FileHeader64, Ident, SectionHeader64};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of};
 
-use super::Plan;
-use super::placement::HEADER_SIZE;
+use super::CubinPlan;
 use super::section::{Info, Section};
-use super::segments::{SEGMENT_SIZE, Segment};
 use crate::cubin::elf::*;
+use crate::cubin::file_layout::{self, HEADER_SIZE, SEGMENT_SIZE};
+use crate::dialect::{Header, NoteIndex};
 use crate::link::ids::SectionId;
 use crate::output::canvas::Canvas;
-use crate::target::{Header, NoteIndex, Variant};
+use crate::target::Variant;
 
-impl Plan<'_, '_> {
+impl CubinPlan<'_, '_> {
     pub(super) fn write_headers(&self, canvas: &mut Canvas) {
-        let count = self.sections.all.len() as u64;
-        // A count that is too large for the ELF header becomes the size of the null section.
-        let (short_count, wide_count) = if count < SHN_LORESERVE.into() { (count as u16, 0) } else { (0, count) };
+        let (short_count, wide_count) = file_layout::section_count(self.sections.all.len());
         canvas.put(bytes_of(&self.file_header(short_count)));
-        canvas.move_to(self.placement.section_headers);
+        canvas.move_to(self.placement.trailer.section_headers);
         for (index, &id) in self.placement.order.flat().iter().enumerate() {
             let mut header = self.section_header(id);
             if index == 0 {
@@ -26,7 +24,7 @@ impl Plan<'_, '_> {
             }
             canvas.put(bytes_of(&header));
         }
-        self.placement.segments.iter().for_each(|segment| canvas.put(bytes_of(&program_header(segment))));
+        self.placement.trailer.segments.iter().for_each(|segment| canvas.put(bytes_of(segment)));
     }
 
     fn file_header(&self, section_count: u16) -> FileHeader64<LE> {
@@ -47,12 +45,15 @@ impl Plan<'_, '_> {
             e_machine: U16::new(LE, elf::Machine(EM_CUDA)),
             e_version: U32::new(LE, version),
             e_entry: U64::new(LE, 0),
-            e_phoff: U64::new(LE, if placement.segments.is_empty() { 0 } else { placement.segment_headers }),
-            e_shoff: U64::new(LE, placement.section_headers),
+            e_phoff: U64::new(
+                LE,
+                if placement.trailer.segments.is_empty() { 0 } else { placement.trailer.segment_headers },
+            ),
+            e_shoff: U64::new(LE, placement.trailer.section_headers),
             e_flags: U32::new(LE, elf::FileFlags(self.file_flags())),
             e_ehsize: U16::new(LE, HEADER_SIZE as u16),
             e_phentsize: U16::new(LE, SEGMENT_SIZE as u16),
-            e_phnum: U16::new(LE, placement.segments.len() as u16),
+            e_phnum: U16::new(LE, placement.trailer.segments.len() as u16),
             e_shentsize: U16::new(LE, HEADER_SIZE as u16),
             e_shnum: U16::new(LE, section_count),
             e_shstrndx: U16::new(LE, elf::SymbolSection(placement.indices[self.sections.section_names] as u16)),
@@ -97,18 +98,5 @@ impl Plan<'_, '_> {
             sh_addralign: U64::new(LE, extent.align),
             sh_entsize: U64::new(LE, entry_size.into()),
         }
-    }
-}
-
-fn program_header(segment: &Segment) -> ProgramHeader64<LE> {
-    ProgramHeader64 {
-        p_type: U32::new(LE, elf::ProgramType(segment.kind)),
-        p_flags: U32::new(LE, elf::ProgramFlags(segment.flags)),
-        p_offset: U64::new(LE, segment.offset),
-        p_vaddr: U64::new(LE, 0),
-        p_paddr: U64::new(LE, 0),
-        p_filesz: U64::new(LE, segment.file_size),
-        p_memsz: U64::new(LE, segment.memory_size),
-        p_align: U64::new(LE, 8),
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a finished link into a [`Plan`]: a plan of the cubin, with the size and place of every section.
+//! Turns a finished link into a [`CubinPlan`]: a plan of the cubin, with the size and place of every section.
 //! Code and data are copied, and the tables are made, only as the file is written.
 
 mod attributes;
@@ -17,7 +17,6 @@ mod placement;
 mod relocatable;
 mod section;
 mod sections;
-mod segments;
 mod symbol_table;
 mod symbols;
 
@@ -52,7 +51,7 @@ const MAX_SYMBOLS: usize = 1 << 24;
 const MAX_FILE_SIZE: u64 = 1 << 36;
 
 /// What can be written independently of the rest.
-enum Job {
+enum WriteTask {
     Headers,
     SectionNames,
     SymbolNames,
@@ -61,7 +60,7 @@ enum Job {
     Pieces(Batch),
 }
 
-pub struct Plan<'l, 'a> {
+pub struct CubinPlan<'l, 'a> {
     file_kind: &'l dyn FileKind,
     linked: &'l Linked<'a>,
     sections: Sections<'a>,
@@ -70,10 +69,10 @@ pub struct Plan<'l, 'a> {
     pieces: Pieces<'l>,
     placement: Placement,
     names: Names<'l, 'a>,
-    jobs: Vec<Job>,
+    jobs: Vec<WriteTask>,
 }
 
-impl<'l, 'a> Plan<'l, 'a> {
+impl<'l, 'a> CubinPlan<'l, 'a> {
     pub fn new(
         config: &'l Config,
         file_kind: &'l dyn FileKind,
@@ -121,11 +120,11 @@ impl<'l, 'a> Plan<'l, 'a> {
         let name_sizes = [names.section_table.size, names.symbol_table.size];
         size_tables(&mut sections, &symbols, &calls, name_sizes);
         let placement = Placement::new(file_kind, linked, &sections, &names);
-        if placement.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
+        if placement.trailer.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
         let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(Plan { file_kind, linked, sections, symbols, calls, pieces, placement, names, jobs })
+        Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, jobs })
     }
 
     /// Goes on at the start of `section`.
@@ -169,12 +168,14 @@ fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [secti
 }
 
 /// Tables take long to make and pieces long to write, so they are spread among each other.
-fn schedule(batches: Vec<Batch>) -> Vec<Job> {
-    let symbols = [Plane::Machine, Plane::Mercury].map(Job::Symbols);
-    let tables: Vec<_> =
-        symbols.into_iter().chain([Job::Headers, Job::SectionNames, Job::SymbolNames, Job::Calls]).collect();
+fn schedule(batches: Vec<Batch>) -> Vec<WriteTask> {
+    let symbols = [Plane::Machine, Plane::Mercury].map(WriteTask::Symbols);
+    let tables: Vec<_> = symbols
+        .into_iter()
+        .chain([WriteTask::Headers, WriteTask::SectionNames, WriteTask::SymbolNames, WriteTask::Calls])
+        .collect();
     let share = batches.len() / (tables.len() + 1);
-    let (mut batches, mut jobs) = (batches.into_iter().map(Job::Pieces), Vec::new());
+    let (mut batches, mut jobs) = (batches.into_iter().map(WriteTask::Pieces), Vec::new());
     for table in tables {
         jobs.push(table);
         jobs.extend(batches.by_ref().take(share));
@@ -183,7 +184,7 @@ fn schedule(batches: Vec<Batch>) -> Vec<Job> {
     jobs
 }
 
-impl Render for Plan<'_, '_> {
+impl Render for CubinPlan<'_, '_> {
     fn size(&self) -> u64 {
         self.placement.file_size()
     }
@@ -195,11 +196,13 @@ impl Render for Plan<'_, '_> {
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
         let (sections, Names { section_table, symbol_table, speller, .. }) = (&self.sections, &self.names);
         match &self.jobs[part] {
-            Job::Headers => self.write_headers(canvas),
-            Job::SectionNames => section_table.write(speller, sections, self.enter(sections.section_names, canvas)),
-            Job::SymbolNames => symbol_table.write(speller, sections, self.enter(sections.strings, canvas)),
-            Job::Symbols(plane) => self.write_symbols(*plane, canvas),
-            Job::Calls => {
+            WriteTask::Headers => self.write_headers(canvas),
+            WriteTask::SectionNames => {
+                section_table.write(speller, sections, self.enter(sections.section_names, canvas))
+            }
+            WriteTask::SymbolNames => symbol_table.write(speller, sections, self.enter(sections.strings, canvas)),
+            WriteTask::Symbols(plane) => self.write_symbols(*plane, canvas),
+            WriteTask::Calls => {
                 let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];
                 for (twins, bytes) in tables {
                     twins
@@ -208,7 +211,7 @@ impl Render for Plan<'_, '_> {
                         .for_each(|section| self.enter(section, canvas).put_patched(bytes, []));
                 }
             }
-            Job::Pieces(batch) => return self.pieces.render(batch, sections, &self.placement, canvas, scratch),
+            WriteTask::Pieces(batch) => return self.pieces.render(batch, sections, &self.placement, canvas, scratch),
         }
         Ok(())
     }

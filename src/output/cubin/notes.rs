@@ -4,9 +4,9 @@ use super::contents::Contents;
 use super::sections::Sections;
 use crate::config::Config;
 use crate::cubin::note;
+use crate::dialect::Header;
 use crate::input::Storage;
 use crate::link::{Linked, compat};
-use crate::target::Header;
 
 /// Describes relocation type 115 to drivers that predate it: 17 bits at bit 37, then 5 bits at bit 54.
 const RELOCATION_ACTIONS: [u8; 16] = [115, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 17, 37, 0, 5, 54];

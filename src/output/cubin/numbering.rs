@@ -9,10 +9,10 @@ use super::symbols::{Count, Entry, Symbols};
 use crate::config::Config;
 use crate::cubin::elf::{MERCURY_PREFIX, STT_SECTION};
 use crate::cubin::{Part, Plane, PoolKind, Role, Space};
+use crate::dialect::TableSymbols;
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, NodeId, SectionId, SymbolId, Table};
 use crate::link::layout::UNPLACED;
-use crate::target::TableSymbols;
 
 pub fn number<'l, 'a>(
     config: &Config,

@@ -8,11 +8,11 @@ use crate::cubin::attribute::{self, Refers};
 use crate::cubin::elf::*;
 use crate::cubin::note;
 use crate::cubin::{NONE, Part, Plane, PoolKind, Unloaded};
+use crate::dialect::Header;
 use crate::link::Linked;
 use crate::link::ids::{Id, NodeId, PoolId, SectionId, Table};
 use crate::link::layout::{DYNAMIC_ALIGN, Extent, Pool};
 use crate::link::program::Body;
-use crate::target::Header;
 
 /// The extent of a section of shared memory, if it is written. nvlink removes an empty one unless it looks
 /// like dynamic memory.

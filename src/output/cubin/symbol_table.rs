@@ -1,16 +1,16 @@
 //! Writes the symbol tables.
 
-use object::elf::{Sym64, SymbolInfo, SymbolOther, SymbolSection};
+use object::elf::{Sym64, SymbolInfo, SymbolOther};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of};
 
-use super::Plan;
+use super::CubinPlan;
 use super::symbols::Entry;
 use crate::cubin::elf::*;
-use crate::cubin::{Plane, Symbol};
+use crate::cubin::{Plane, Symbol, file_layout};
 use crate::link::ids::SectionId;
 use crate::output::canvas::Canvas;
 
-impl<'a> Plan<'_, 'a> {
+impl<'a> CubinPlan<'_, 'a> {
     /// Writes one plane's table, and the section indices that do not fit in it.
     pub(super) fn write_symbols(&self, plane: Plane, canvas: &mut Canvas) {
         let Some(table) = self.sections.symbol_tables[plane] else { return };
@@ -20,12 +20,12 @@ impl<'a> Plan<'_, 'a> {
         for (&entry, names) in entries.iter().zip(&self.names.of_symbols) {
             let (symbol, home) = self.symbol(entry, plane);
             let section = home.map_or(0, |home| self.placement.indices[home]);
-            let (short, wide) = if section < SHN_LORESERVE { (section as u16, 0) } else { (SHN_XINDEX, section) };
+            let (short, wide) = file_layout::section_index(section);
             canvas.put(bytes_of(&Sym64 {
                 st_name: U32::new(LE, names[plane]),
                 st_info: SymbolInfo(symbol.info),
                 st_other: SymbolOther(symbol.other),
-                st_shndx: U16::new(LE, SymbolSection(short)),
+                st_shndx: U16::new(LE, short),
                 st_value: U64::new(LE, symbol.value),
                 st_size: U64::new(LE, symbol.size),
             }));

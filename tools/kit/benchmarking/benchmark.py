@@ -11,6 +11,7 @@ import heapq
 import math
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,7 +33,7 @@ from kit.places import CACHE, ROOT, TOOLS, toolkit
 OURS = ROOT / "target/release/nvlink-rs"
 SHAPES = ["app", "templates", "dispatch", "archive", "debug"]
 NCCL_TARGETS = [75, 80, 90, 100, 110, 120]
-HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Share | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
+HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Our share of the memory | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
 # The jobs of a thin LTO link. Each stage waits for the one before.
 LTO_STAGES = ["survey of a module", "thin job", "batch of kernels"]
 # What CMake gives to the device link in a Release build.
@@ -134,6 +135,29 @@ def whole_steps() -> Lines:
         if b"nvl_record_module" not in outputs[shadow].read_bytes():
             sys.exit(f"{name}: the shadow left the step to nvcc")
         yield Row(name, nvidia, ours, DIFFERENT if step.differences(*outputs.values()) else "equal")
+
+
+def host_links() -> Lines:
+    home, work, app, nvshmem = toolkit(), CACHE / "jobs", workload("app", 1), real("nvshmem")
+    subprocess.run(["nvcc", "-arch=sm_90", "-dc", *(ROOT / "examples/cuda").glob("*.cu")], cwd=work, check=True)
+    flags = ["-gencode=arch=compute_90,code=sm_90", "-Xcompiler=-fPIC"]
+    subprocess.run(["nvcc", *flags, "-dc", f"-I{nvshmem.directory}/wheel/nvidia/nvshmem/include", nvshmem.directory / "kernel.cu"], cwd=work, check=True)
+    jobs = {
+        "two small objects": (Job(work, ["main.o", "scale.o"]), []),
+        "a kernel with NVSHMEM": (Job(work, ["kernel.o", str(nvshmem.directory / nvshmem.arguments[-1])]), ["-shared"]),
+        "app-1": (Job(app.directory, [name for name in app.arguments if name.endswith(".o")]), ["-Wl,--unresolved-symbols=ignore-all,-z,muldefs"]),
+    }
+    for name, (job, options) in jobs.items():
+        host = [*job.arguments, *options, f"-L{home}/lib", "-lcudart_static", "-o"]
+        steps = [["nvcc", *flags, "-dlink", *job.arguments, "-o", f"{work}/device.o"], ["g++", f"{work}/device.o", *host, f"{work}/reference"]]
+        words = [str(OURS), "--host-link", "g++", *host, f"{work}/usual"]
+        nvidia, ours = side_by_side(Command(["sh", "-c", " && ".join(map(shlex.join, steps))], job.directory), Command(words, job.directory))
+        is_whole = subprocess.run([OURS, "--check", work / "usual"], capture_output=True).returncode == 0
+        yield Row(f"Host link, {name}", nvidia, ours, "registered" if is_whole else DIFFERENT)
+        if "-shared" in options:
+            subprocess.run([words[0], "--slim", *words[1:-1], f"{work}/slim"], cwd=job.directory, check=True)
+            usual, slim = ((work / stem).stat().st_size / 1e6 for stem in ("reference", "slim"))
+    yield f"\nWith `--slim` the NVSHMEM library has {slim:.2f} MB in place of {usual:.2f}, which is {slim / usual:.2f} of it."
 
 
 def real_links() -> Lines:
@@ -260,7 +284,7 @@ def synthetic() -> Lines:
     yield f"\nThe geometric means of the five shapes are {', '.join(means)}."
 
 
-PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "real": real_links}
+PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "host": host_links, "real": real_links}
 PARTS |= {name.lower(): partial(lto_of, name.lower(), name) for name in ("LightGBM", "ggml", "XGBoost")}
 PARTS |= {"ptx": ptx_links, "lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
 

@@ -9,9 +9,9 @@ use super::Joiner;
 use super::lines::{PTX_TEXT, STRINGS};
 use super::part::{Owner, Section};
 use crate::cubin::attribute::{self, Attribute, Refers};
+use crate::cubin::compat;
 use crate::cubin::elf::*;
 use crate::cubin::{u32_at, u64_at, words};
-use crate::target::compat;
 
 /// A section of one part, with that part's index.
 pub type Source<'s, 'b> = (usize, &'s Section<'b>);

@@ -2,16 +2,14 @@
 
 use std::borrow::Cow;
 
-use object::elf::{PT_PHDR, ProgramHeader64, SectionHeader64, SymbolSection};
+use object::elf::{PF_R, ProgramHeader64};
 use object::{LittleEndian as LE, bytes_of, bytes_of_slice};
 
 use super::Joiner;
 use super::part::{Part, Section};
 use crate::cubin::elf::*;
+use crate::cubin::file_layout::{Area, FileLayout, Trailer, add_string, section_count, section_index};
 
-const READ: u32 = 4;
-const READ_EXECUTE: u32 = 5;
-const READ_WRITE: u32 = 6;
 /// The low bits of a code section's `sh_info`.
 const SYMBOL_MASK: u32 = 0xff_ffff;
 
@@ -23,56 +21,34 @@ pub fn is_writable(section: &Section) -> bool {
     is_loaded(section) && section.has_flag(SHF_WRITE)
 }
 
-/// The flags of a section's segment. Before sm_90 constants share the code's, as do the program headers.
-fn access(section: &Section, of_headers: u32) -> Option<u32> {
-    is_loaded(section).then(|| match (section.has_flag(SHF_WRITE), section.has_flag(SHF_EXECINSTR)) {
-        (true, _) => READ_WRITE,
-        (_, true) => READ_EXECUTE,
-        _ => of_headers,
-    })
-}
-
-/// The program headers of a file with these sections, like those of `model`.
-fn segments(model: &Part, sections: &[Section], table_at: u64) -> Option<Vec<ProgramHeader64<LE>>> {
-    let table = model.segments.first().filter(|first| first.p_type.get(LE) == PT_PHDR)?;
-    let of_headers = Some(table.p_flags.get(LE).0).filter(|flags| [READ, READ_EXECUTE].contains(flags))?;
-    let is_for_table = |segment: &ProgramHeader64<LE>| segment.p_offset == table.p_offset;
-    let second_at = 1 + model.segments[1..].iter().position(is_for_table)?;
-    let mut all = vec![*table];
-    for run in sections.chunk_by(|one, other| access(one, of_headers) == access(other, of_headers)) {
-        let Some(flags) = access(&run[0], of_headers) else { continue };
-        let (start, mut stored, mut loaded) = (run[0].header.sh_offset.get(LE), 0, 0);
-        for section @ Section { header, .. } in run {
-            let offset = if section.has_bytes() {
-                header.sh_offset.get(LE) - start
-            } else {
-                u64::next_multiple_of(loaded, header.sh_addralign.get(LE).max(1))
-            };
-            loaded = offset + header.sh_size.get(LE);
-            stored = if section.has_bytes() { loaded } else { stored };
-        }
-        let mut segment = model.segments[second_at];
-        segment.p_flags.set(LE, object::elf::ProgramFlags(flags));
-        segment.p_offset.set(LE, start);
-        segment.p_filesz.set(LE, stored);
-        segment.p_memsz.set(LE, loaded);
-        all.push(segment);
+/// Gives each section its offset, or that of its `twin`. The segments are of the kind that `model` has.
+fn lay_out(sections: &mut [Section], twin: impl Fn(usize) -> Option<usize>, model: &Part) -> Option<Trailer> {
+    let mut file = FileLayout::default();
+    for at in 1..sections.len() {
+        let section @ Section { header, .. } = &sections[at];
+        let area = is_loaded(section).then(|| match is_writable(section) {
+            true => {
+                if section.has_bytes() {
+                    Area::Initialized
+                } else {
+                    Area::Zeroed
+                }
+            }
+            false if section.has_flag(SHF_EXECINSTR) => Area::Code,
+            false => {
+                if file.has(Area::Code) {
+                    Area::Parameters
+                } else {
+                    Area::Constant
+                }
+            }
+        });
+        let size = if section.has_bytes() || area.is_some() { header.sh_size.get(LE) } else { 0 };
+        let shared = twin(at).and_then(|twin| Some(sections[..at].get(twin)?.header.sh_offset.get(LE)));
+        let offset = shared.unwrap_or_else(|| file.place(area, size, header.sh_addralign.get(LE)));
+        sections[at].header.sh_offset.set(LE, offset);
     }
-    let second = if second_at == 1 { 1 } else { all.len() };
-    all.insert(second, model.segments[second_at]);
-    let size = size_of_val(all.as_slice()) as u64;
-    for at in [0, second] {
-        all[at].p_offset.set(LE, table_at);
-        all[at].p_filesz.set(LE, size);
-        all[at].p_memsz.set(LE, size);
-    }
-    Some(all)
-}
-
-fn add_string(table: &mut Vec<u8>, text: &[u8]) -> u32 {
-    let at = if text.is_empty() { 0 } else { table.len() as u32 };
-    table.extend(text.iter().chain(&[0]));
-    at
+    Some(file.finish(sections.len(), 8, Some(model.segments.first()?.p_flags.get(LE) == PF_R)))
 }
 
 impl<'b> Joiner<'_, 'b> {
@@ -112,9 +88,9 @@ impl<'b> Joiner<'_, 'b> {
             for ((mut entry, home), &name) in
                 self.symbols.all.iter().map_while(|symbol| symbol.entries[plane]).zip(&names)
             {
-                let (short, long) = if home < SHN_LORESERVE { (home as u16, 0) } else { (SHN_XINDEX, home) };
+                let (short, long) = section_index(home);
                 entry.st_name.set(LE, name[plane]);
-                entry.st_shndx.set(LE, SymbolSection(short));
+                entry.st_shndx.set(LE, short);
                 table.extend_from_slice(bytes_of(&entry));
                 wide.extend(long.to_le_bytes());
             }
@@ -130,12 +106,8 @@ impl<'b> Joiner<'_, 'b> {
 
     /// The joined section whose place in the file a loaded Mercury section shares.
     fn twin(&self, at: usize) -> Option<usize> {
-        let &(part, section) = self
-            .sections
-            .all
-            .get(at)?
-            .first()
-            .filter(|(_, section)| section.has_flag(SHF_ALLOC) && !is_loaded(section))?;
+        let &(part, section) = self.sections.all.get(at)?.first()?;
+        (section.has_flag(SHF_ALLOC) && !is_loaded(section)).then_some(())?;
         let is_twin = |other: &Section| {
             is_loaded(other) && other.header.sh_offset == section.header.sh_offset && other.data == section.data
         };
@@ -144,52 +116,37 @@ impl<'b> Joiner<'_, 'b> {
 
     pub fn write(&self) -> Option<Vec<u8>> {
         let (model, mut sections) = (self.parts.first()?, self.joined()?);
-        let flags =
-            |segments: &[ProgramHeader64<LE>]| segments.iter().map(|segment| segment.p_flags).collect::<Vec<_>>();
-        let is_foreseen = |part: &Part| {
-            part.header.e_flags.get(LE).0 << 8 == model.header.e_flags.get(LE).0 << 8
-                && segments(model, &part.sections, 0).is_some_and(|own| flags(&own) == flags(part.segments))
-        };
-        if !self.parts.iter().all(is_foreseen) {
-            return None;
+        let flags = |all: &[ProgramHeader64<LE>]| Vec::from_iter(all.iter().map(|segment| segment.p_flags));
+        for part in self.parts {
+            let is_alike = part.header.e_flags.get(LE).0 << 8 == model.header.e_flags.get(LE).0 << 8;
+            let foreseen = lay_out(&mut part.sections.clone(), |_| None, model)?.segments;
+            (is_alike && flags(&foreseen) == flags(part.segments)).then_some(())?;
         }
         self.write_symbols(&mut sections);
+        let (mut sections, mut contents): (Vec<_>, Vec<_>) = sections.into_iter().unzip();
         let (mut header, mut names) = (*model.header, vec![0]);
         // The top byte is the index of a note.
         let mut e_flags = header.e_flags.get(LE).0.to_le_bytes();
         e_flags[3] = (*self.sections.maps[0].get(usize::from(e_flags[3]))?)?.try_into().ok()?;
         header.e_flags.set(LE, object::elf::FileFlags(u32::from_le_bytes(e_flags)));
-        sections
-            .iter_mut()
-            .for_each(|(section, _)| section.header.sh_name.set(LE, add_string(&mut names, section.name)));
-        sections.get_mut(header.e_shstrndx.get(LE).0 as usize).filter(|(section, _)| section.kind() == SHT_STRTAB)?.1 =
-            names.into();
-
-        let mut image = vec![0; size_of_val(&header)];
-        let mut placed: Vec<Section> = vec![sections[0].0];
-        for (at, (mut section, contents)) in sections.into_iter().enumerate().skip(1) {
-            let offset = self.twin(at).and_then(|twin| Some(placed.get(twin)?.header.sh_offset.get(LE)));
-            if offset.is_none() && section.has_bytes() {
-                image.resize(image.len().next_multiple_of(section.header.sh_addralign.get(LE).max(1) as usize), 0);
-                section.header.sh_size.set(LE, contents.len() as u64);
-            }
-            section.header.sh_offset.set(LE, offset.unwrap_or(image.len() as u64));
-            image.extend_from_slice(if offset.is_none() { &contents } else { &[] });
-            placed.push(section);
-        }
-        let mut headers: Vec<SectionHeader64<LE>> = placed.iter().map(|section| section.header).collect();
-        let count = headers.len() as u64;
-        let is_wide = count >= SHN_LORESERVE.into();
-        headers[0].sh_size.set(LE, if is_wide { count } else { 0 });
-        header.e_shnum.set(LE, if is_wide { 0 } else { count as u16 });
-        image.resize(image.len().next_multiple_of(8), 0);
-        header.e_shoff.set(LE, image.len() as u64);
-        image.extend_from_slice(bytes_of_slice(&headers));
-        let segments = segments(model, &placed, image.len() as u64)?;
-        header.e_phoff.set(LE, image.len() as u64);
+        sections.iter_mut().for_each(|section| section.header.sh_name.set(LE, add_string(&mut names, section.name)));
+        let names_at = header.e_shstrndx.get(LE).0 as usize;
+        *contents.get_mut(names_at).filter(|_| sections[names_at].kind() == SHT_STRTAB)? = names.into();
+        let stored = sections.iter_mut().zip(&contents).filter(|(section, _)| section.has_bytes());
+        stored.for_each(|(section, contents)| section.header.sh_size.set(LE, contents.len() as u64));
+        let Trailer { section_headers, segment_headers, segments } = lay_out(&mut sections, |at| self.twin(at), model)?;
+        let (short_count, wide_count) = section_count(sections.len());
+        sections[0].header.sh_size.set(LE, wide_count);
+        header.e_shnum.set(LE, short_count);
+        header.e_shoff.set(LE, section_headers);
+        header.e_phoff.set(LE, segment_headers);
         header.e_phnum.set(LE, segments.len() as u16);
-        image.extend_from_slice(bytes_of_slice(&segments));
-        image[..size_of_val(&header)].copy_from_slice(bytes_of(&header));
+        let mut image = vec![0; section_headers as usize];
+        let mut put = |at: u64, bytes: &[u8]| image[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        put(0, bytes_of(&header));
+        let own = (0..sections.len()).filter(|&at| self.twin(at).is_none_or(|twin| twin >= at));
+        own.for_each(|at| put(sections[at].header.sh_offset.get(LE), &contents[at]));
+        image.extend(sections.iter().flat_map(|section| bytes_of(&section.header)).chain(bytes_of_slice(&segments)));
         Some(image)
     }
 }

@@ -1,4 +1,12 @@
 //! Cuts the entries of removed functions out of the debug tables of machine code.
+//!
+//! A module's table is a run of entries, and a relocation in each tells whose it is. The entries of functions that stay
+//! are copied together, with a list of where each piece went. Relocations and pointers are then moved by that list.
+//!
+//! ```text
+//! before: [f 0..56][g 56..120][h 120..176], and g is removed
+//! after:  [f 0..56][h 56..112]; a relocation at 140 moves to 76, and one at 60 is dropped
+//! ```
 
 mod tables;
 
@@ -10,10 +18,10 @@ use foldhash::{HashMap, HashSet};
 use crate::cubin::relocation::{self, Relocation};
 use crate::cubin::{Checked, Module, NONE, Section, Unloaded, elf};
 use crate::diagnostics::Result;
+use crate::dialect::Dialect;
 use crate::link::ids::{Id, ModuleId};
 use crate::link::liveness::Liveness;
 use crate::link::program::Program;
-use crate::target::Dialect;
 use crate::workers::Workers;
 
 const MODULES_PER_THREAD: usize = 32;

@@ -109,3 +109,60 @@ fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<
     }
     Some(at).filter(|&end| end <= unit.len())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Cuts some of the pieces out by `prune`, which must give the table of the others.
+    fn check(
+        pieces: &[Vec<u8>],
+        stays: &[bool],
+        table: impl Fn(Vec<u8>) -> Vec<u8>,
+        prune: impl Fn(&[u8], &dyn Fn(&Range<usize>) -> bool) -> Pruned,
+    ) {
+        let whole = table(pieces.concat());
+        let start_of = |piece: usize| whole.len() - pieces[piece..].concat().len();
+        let pruned = prune(&whole, &|range| {
+            let piece = (0..pieces.len()).find(|&piece| start_of(piece) == range.start).unwrap();
+            assert_eq!(range.len(), pieces[piece].len());
+            stays[piece]
+        });
+        assert_eq!(
+            pruned.bytes,
+            table(pieces.iter().zip(stays).filter(|&(_, &stays)| stays).flat_map(|(piece, _)| piece.clone()).collect())
+        );
+    }
+
+    #[test]
+    fn cutting_functions_out_gives_the_tables_of_the_others() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..200 {
+            let stays = Vec::from_iter((0..random.usize(1..8)).map(|_| random.bool()));
+            let entry = |pointer: u64, size: usize| {
+                [&[0xff; 4][..], &(8 + size as u64).to_le_bytes(), &pointer.to_le_bytes(), &vec![7; size]].concat()
+            };
+            let mut frame = |_| {
+                [entry(u64::MAX, random.usize(..9)), entry(0, random.usize(..9)).repeat(random.usize(1..3))].concat()
+            };
+            check(
+                &Vec::from_iter(stays.iter().map(&mut frame)),
+                &stays,
+                |table| table,
+                |data, stays| frames(data, stays).unwrap(),
+            );
+            // Operands that look like the end of a sequence, a long number, and a special opcode.
+            let operations: [&[u8]; 4] = [&[0, 4, 2, 0, 1, 1], &[9, 0, 1], &[2, 0x80, 0], &[0x20]];
+            let mut sequence = |_| {
+                [(0..random.usize(..6)).flat_map(|_| operations[random.usize(..4)].to_vec()).collect(), vec![0, 1, 1]]
+                    .concat()
+            };
+            let header = [2, 0, 14, 0, 0, 0, 1, 1, 0, 1, 10, 0, 1, 1, 1, 1, 0, 0, 0, 1];
+            let unit =
+                |body: Vec<u8>| [&((header.len() + body.len()) as u32).to_le_bytes()[..], &header, &body].concat();
+            check(&Vec::from_iter(stays.iter().map(&mut sequence)), &stays, unit, |data, stays| {
+                lines(data, stays, |range| range.start).unwrap()
+            });
+        }
+    }
+}

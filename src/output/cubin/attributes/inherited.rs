@@ -3,7 +3,7 @@
 use super::AttributeWriter;
 use crate::cubin::Plane;
 use crate::cubin::attribute::{self, Attribute, Form, Merge, write_words};
-use crate::diagnostics::Invariant;
+use crate::invariant::Invariant;
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId};
 use crate::link::resources::{Inherited, Needs};

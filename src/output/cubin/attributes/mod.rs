@@ -5,7 +5,7 @@ mod inherited;
 use super::symbols::Symbols;
 use crate::cubin::attribute::{self, Attribute, Form, Refers, write_words};
 use crate::cubin::{Plane, words};
-use crate::diagnostics::Invariant;
+use crate::invariant::Invariant;
 use crate::link::Linked;
 use crate::link::ids::{ModuleId, NodeId, SymbolId};
 use crate::link::program::Body;

@@ -9,13 +9,13 @@ use enum_map::{EnumMap, enum_map};
 use super::table::{Key, Stem};
 use super::tables::Names;
 use crate::cubin::{Part, Plane, TableKind};
+use crate::dialect::Header;
 use crate::link::Linked;
 use crate::link::history::{Event, Target};
 use crate::link::ids::{SectionId, SymbolId, Table};
 use crate::output::cubin::section::{Companion, Prefix, Rank};
 use crate::output::cubin::sections::{Sections, Twins};
 use crate::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
-use crate::target::Header;
 
 /// The compiler sets aside room for the names of both tables of wide indices.
 pub const ROOM_FOR_WIDE_TABLES: u8 = (".symtab_shndx\0".len() + ".nv.merc.symtab_shndx\0".len()) as u8;

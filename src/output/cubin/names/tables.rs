@@ -5,12 +5,12 @@ use foldhash::HashMap;
 
 use super::table::{Key, Speller, Stem, StringTable};
 use crate::cubin::Plane;
+use crate::dialect::TableSymbols;
 use crate::link::Linked;
 use crate::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
 use crate::output::cubin::section::Prefix;
 use crate::output::cubin::sections::Sections;
 use crate::output::cubin::symbols::Symbols;
-use crate::target::TableSymbols;
 
 pub struct Names<'l, 'a> {
     linked: &'l Linked<'a>,

@@ -1,7 +1,7 @@
 //! The attributes of `.nv.compat`: one row for each, and a further one from each release that treats it anew.
 
-use super::Release;
-use crate::cubin::attribute::Form;
+use super::attribute::Form;
+use crate::target::Release;
 
 pub const ISA_CLASS: u8 = 2;
 /// The code is for one GPU only.
@@ -87,7 +87,7 @@ pub fn merge_of(code: u8) -> Option<fn(u16, u16) -> u16> {
     RULES.iter().find(|rule| rule.code == code).map(|rule| rule.merge)
 }
 
-pub(super) fn rules_of(release: Release, has_mercury: bool) -> impl Iterator<Item = &'static Rule> {
+pub fn rules_of(release: Release, has_mercury: bool) -> impl Iterator<Item = &'static Rule> {
     let applies = move |rule: &&Rule| rule.since <= release && (has_mercury || !rule.is_for_mercury);
     RULES.chunk_by(|one, other| one.code == other.code).filter_map(move |rows| rows.iter().rfind(applies))
 }

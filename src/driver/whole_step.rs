@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use foldhash::HashSet;
 
 use super::pipeline::Pipeline;
+use super::shared_by_targets::SharedByTargets;
 use super::{Delivery, Settings};
-use crate::config::{Config, Package};
+use crate::config::{Config, WholeStep};
 use crate::diagnostics::{Problem, Report, Result, lossy};
-use crate::input::Shelf;
+use crate::input::SharedFiles;
 use crate::outcome::OutputKind;
 use crate::output::fatbin::Fatbin;
 use crate::output::file::PendingFile;
@@ -16,33 +17,29 @@ use crate::output::host_object::{self, FATBIN_OFFSET};
 use crate::output::registration;
 use crate::workers::Workers;
 
-/// What the links of one step share.
-pub struct Step<'s> {
-    pub package: &'s Package,
-    pub fatbin: Fatbin<'s>,
-    pub shelf: Option<Shelf>,
-    pub ids: Vec<Vec<u8>>,
-    pub is_last_link: bool,
-}
-
 pub fn run(
     links: &[Config],
-    package: &Package,
+    whole_step: &WholeStep,
     settings: &Settings,
     workers: &Workers,
     report: &mut Report,
     delivery: &mut Delivery,
 ) -> Result<()> {
     let machine =
-        package.host_object.as_ref().map(|_| host_object::machine(links[0].inputs.host_machine)).transpose()?;
-    let fatbin = package.fatbin.as_ref().map(|name| delivery.begin(name)).transpose()?;
+        whole_step.host_object.as_ref().map(|_| host_object::machine(links[0].inputs.host_machine)).transpose()?;
+    let fatbin = whole_step.fatbin.as_ref().map(|name| delivery.begin(name)).transpose()?;
     let is_nvccs = settings.shadow.stands_in_for_nvcc;
     let begin = |name: &PathBuf| if is_nvccs { PendingFile::replacing_links(name) } else { delivery.begin(name) };
-    let object = package.host_object.as_ref().map(begin).transpose()?;
+    let object = whole_step.host_object.as_ref().map(begin).transpose()?;
     let homes = fatbin.iter().map(|file| (file, 0)).chain(object.iter().map(|file| (file, FATBIN_OFFSET)));
-    let shelf = (links.len() > 1).then(Shelf::default);
-    let mut step =
-        Step { package, fatbin: Fatbin::new(package, homes.collect()), shelf, ids: Vec::new(), is_last_link: false };
+    let shared_files = (links.len() > 1).then(SharedFiles::default);
+    let mut step = SharedByTargets {
+        whole_step,
+        fatbin: Fatbin::new(whole_step, homes.collect()),
+        shared_files,
+        ids: Vec::new(),
+        is_last_link: false,
+    };
     for (config, count) in links.iter().zip(1..) {
         if links.len() > 1 {
             report.policy.target = Some(config.target_name());
@@ -61,7 +58,7 @@ pub fn run(
             let advice = "an object is named twice, or two were compiled from one source and define no global symbol";
             return Err(Problem::RegisteredTwice(lossy(id)).with_note(advice));
         }
-        let bytes = host_object::around(size, &step.ids, machine, package.hides_symbols)?;
+        let bytes = host_object::around(size, &step.ids, machine, whole_step.hides_symbols)?;
         let (header, rest) = bytes.split_at(FATBIN_OFFSET as usize);
         file.draw(0, &header, workers)?;
         file.draw(FATBIN_OFFSET + size, &rest, workers)?;

@@ -1,10 +1,10 @@
 //! The one value that says how a link's release and target want things done.
 
-use super::compat::{self, Rule};
-use super::gpu::{FastPath, Generation};
-use super::{Arch, Release, Variant};
 use crate::cubin::attribute::{self, Merge};
+use crate::cubin::compat::{self, Rule};
 use crate::cubin::{Compression, Plane, elf};
+use crate::target::{Arch, Release, Variant};
+use crate::target::{FastPath, Generation};
 
 /// Where a cubin says for which GPU and by which release it was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,0 +1,132 @@
+//! The part of writing a cubin that is plain ELF: where sections go, which segments load them, and how indices past
+//! 16 bits are stored. The linker's writer and the joiner of LTO's batches both use it.
+
+use enum_map::{Enum, EnumMap};
+use object::elf::{self, ProgramFlags, ProgramHeader64, SectionHeader64, SymbolSection};
+use object::{LittleEndian as LE, U32, U64};
+
+use super::elf::{SHN_LORESERVE, SHN_XINDEX};
+
+/// Of the ELF header, and of a section's.
+pub const HEADER_SIZE: u64 = size_of::<SectionHeader64<LE>>() as u64;
+pub const SEGMENT_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
+const READ_EXECUTE: ProgramFlags = ProgramFlags(elf::PF_R.0 | elf::PF_X.0);
+const READ_WRITE: ProgramFlags = ProgramFlags(elf::PF_R.0 | elf::PF_W.0);
+
+/// The kinds of loaded section, in the order of the file.
+#[derive(Clone, Copy, PartialEq, Enum)]
+pub enum Area {
+    Constant,
+    Code,
+    Initialized,
+    Zeroed,
+    Parameters,
+}
+
+/// Where the sections of one area lie in the file, and the zeroed memory that they add.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u64,
+    end: u64,
+    zeroed: u64,
+}
+
+pub struct FileLayout {
+    size: u64,
+    spans: EnumMap<Area, Option<Span>>,
+}
+
+/// What ends the file.
+pub struct Trailer {
+    pub section_headers: u64,
+    pub segment_headers: u64,
+    pub segments: Vec<ProgramHeader64<LE>>,
+}
+
+impl Default for FileLayout {
+    fn default() -> Self {
+        FileLayout { size: HEADER_SIZE, spans: EnumMap::default() }
+    }
+}
+
+impl FileLayout {
+    /// Gives the offset of the next section. A zeroed one takes memory, and no room in the file.
+    pub fn place(&mut self, area: Option<Area>, size: u64, align: u64) -> u64 {
+        // The cap is far beyond the limit on an output's size, and keeps further sums from overflowing.
+        let after = |start: u64| (start.next_multiple_of(align.max(1)) + size).min(1 << 60);
+        let offset = self.size.next_multiple_of(align.max(1));
+        self.size = if area == Some(Area::Zeroed) { offset } else { after(offset) };
+        if let Some(area) = area {
+            let span = self.spans[area].get_or_insert(Span { start: offset, end: 0, zeroed: 0 });
+            (span.end, span.zeroed) = (self.size, if area == Area::Zeroed { after(span.zeroed) } else { 0 });
+        }
+        offset
+    }
+
+    pub fn has(&self, area: Area) -> bool {
+        self.spans[area].is_some()
+    }
+
+    /// `separates_segments` is `None` for a file without any. Where it is false, constants share the code's segment,
+    /// and the program headers have that one's flags.
+    pub fn finish(&self, section_count: usize, align: u64, separates_segments: Option<bool>) -> Trailer {
+        let section_headers = self.size.next_multiple_of(align);
+        let segment_headers = section_headers + HEADER_SIZE * section_count as u64;
+        let segments = separates_segments.map(|separates| self.segments(separates, segment_headers));
+        Trailer { section_headers, segment_headers, segments: segments.unwrap_or_default() }
+    }
+
+    fn segments(&self, separates: bool, table_offset: u64) -> Vec<ProgramHeader64<LE>> {
+        let load = |flags, areas: &[Area]| {
+            let spans = areas.iter().filter_map(|&area| self.spans[area]);
+            Some(segment(elf::PT_LOAD, flags, spans.reduce(|first, last| Span { start: first.start, ..last })?))
+        };
+        let data = load(READ_WRITE, &[Area::Initialized, Area::Zeroed]);
+        let loads = match separates {
+            true => [
+                load(elf::PF_R, &[Area::Constant]),
+                load(READ_EXECUTE, &[Area::Code]),
+                data,
+                load(elf::PF_R, &[Area::Parameters]),
+            ],
+            false => [load(READ_EXECUTE, &[Area::Constant, Area::Code]), data, None, None],
+        };
+        let mut segments = Vec::from_iter(loads.into_iter().flatten());
+        let table =
+            Span { start: table_offset, end: table_offset + SEGMENT_SIZE * (segments.len() as u64 + 2), zeroed: 0 };
+        let (flags, position) = if separates { (elf::PF_R, 0) } else { (READ_EXECUTE, segments.len()) };
+        segments.insert(position, segment(elf::PT_LOAD, flags, table));
+        segments.insert(0, segment(elf::PT_PHDR, flags, table));
+        segments
+    }
+}
+
+fn segment(kind: elf::ProgramType, flags: ProgramFlags, Span { start, end, zeroed }: Span) -> ProgramHeader64<LE> {
+    ProgramHeader64 {
+        p_type: U32::new(LE, kind),
+        p_flags: U32::new(LE, flags),
+        p_offset: U64::new(LE, start),
+        p_vaddr: U64::new(LE, 0),
+        p_paddr: U64::new(LE, 0),
+        p_filesz: U64::new(LE, end - start),
+        p_memsz: U64::new(LE, end - start + zeroed),
+        p_align: U64::new(LE, 8),
+    }
+}
+
+/// A symbol's `st_shndx`, and its entry in the table of wide indices.
+pub fn section_index(index: u32) -> (SymbolSection, u32) {
+    if index < SHN_LORESERVE { (SymbolSection(index as u16), 0) } else { (SymbolSection(SHN_XINDEX), index) }
+}
+
+/// `e_shnum`, and the size of the null section, which holds a count that is too large for that.
+pub fn section_count(count: usize) -> (u16, u64) {
+    if count < SHN_LORESERVE as usize { (count as u16, 0) } else { (0, count as u64) }
+}
+
+/// Adds a name to a string table that starts with a NUL, and gives its offset.
+pub fn add_string(table: &mut Vec<u8>, text: &[u8]) -> u32 {
+    let at = if text.is_empty() { 0 } else { table.len() as u32 };
+    table.extend(text.iter().chain(&[0]));
+    at
+}
