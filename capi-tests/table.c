@@ -104,6 +104,9 @@ static const struct {
     {"fatbin-ident", 0, 2, 1, 0, 0, 0, 0, "<text>"},
     {"check", 0, 1, 0, 0, 0, 0, 0, 0},
     {"thin-lto", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"host-link", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"slim", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"size", 0, 1, 0, 0, 0, 0, 0, 0},
 };
 
 static bool matches(const char *text, const char *wanted) {

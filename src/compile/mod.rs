@@ -37,6 +37,26 @@ const SMALL_IR: usize = 32 << 10;
 /// Told what a long step is doing; empty text means that it is over.
 pub type Progress<'p> = &'p (dyn Fn(&str) + Sync);
 
+type Work<'w, T> = &'w (dyn Fn(usize) -> Result<T> + Sync);
+
+/// The results of `work` in order. The heaviest pieces start first, so that no long one is left for the end.
+fn heaviest_first<T: Send>(
+    workers: &Workers,
+    progress: Progress,
+    doing: &str,
+    weights: &[usize],
+    work: Work<T>,
+) -> Result<Vec<T>> {
+    let (mut order, started) = (Vec::from_iter(0..weights.len()), AtomicUsize::new(0));
+    order.sort_by_key(|&at| Reverse(weights[at]));
+    let mut results = workers.map(order.len(), 1, |(), turn| {
+        progress(&format!("{doing} {}/{}", started.fetch_add(1, Relaxed) + 1, order.len()));
+        Ok((order[turn], work(order[turn])?))
+    })?;
+    results.sort_by_key(|&(at, _)| at);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
 /// A host's own compiler. It gets PTX and ptxas's options, may add to the messages, and gives the cubin if it can.
 pub type PtxCompiler<'p> = &'p (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync);
 
@@ -106,10 +126,9 @@ impl<'a, 'c> Compiler<'a, 'c> {
             let ptxas = self.tools.choose_ptxas(needed, &format!("CUDA {needed} in '{name}'"), name)??;
             self.tools.choose(Tool::Assembler, ptxas);
         }
-        let started = AtomicUsize::new(0);
-        let results = self.workers.map(sources.len(), 1, |(), index| {
+        let sizes = Vec::from_iter(sources.iter().map(|(_, _, source)| source.bytes.len()));
+        let results = heaviest_first(self.workers, self.progress, "compiling PTX", &sizes, &|index| {
             let ((at, _, source), start) = (sources[index], Instant::now());
-            (self.progress)(&format!("compiling PTX {}/{}", started.fetch_add(1, Relaxed) + 1, sources.len()));
             let text = source.bytes.split(|&byte| byte == 0).next().unwrap_or_default();
             let job = CompileJob {
                 tool: Tool::Assembler,

@@ -5,7 +5,8 @@ use enum_map::{Enum, EnumMap};
 use object::elf::{self, ProgramFlags, ProgramHeader64, SectionHeader64, SymbolSection};
 use object::{LittleEndian as LE, U32, U64};
 
-use super::elf::{SHN_LORESERVE, SHN_XINDEX};
+use super::HasHeader;
+use super::elf::{SHF_EXECINSTR, SHN_LORESERVE, SHN_XINDEX};
 
 /// Of the ELF header, and of a section's.
 pub const HEADER_SIZE: u64 = size_of::<SectionHeader64<LE>>() as u64;
@@ -63,8 +64,15 @@ impl FileLayout {
         offset
     }
 
-    pub fn has(&self, area: Area) -> bool {
-        self.spans[area].is_some()
+    /// Of a section that would come next. Constants that follow the code are parameters.
+    pub fn area_of(&self, section: &impl HasHeader) -> Option<Area> {
+        section.is_loaded().then(|| match (section.is_writable(), section.has_bytes()) {
+            (true, true) => Area::Initialized,
+            (true, false) => Area::Zeroed,
+            _ if section.has_flag(SHF_EXECINSTR) => Area::Code,
+            _ if self.spans[Area::Code].is_some() => Area::Parameters,
+            _ => Area::Constant,
+        })
     }
 
     /// `separates_segments` is `None` for a file without any. Where it is false, constants share the code's segment,

@@ -6,6 +6,7 @@ mod compact;
 pub mod compat;
 pub mod elf;
 pub mod file_layout;
+mod header;
 pub mod instruction;
 mod module;
 pub mod note;
@@ -14,6 +15,7 @@ mod parse;
 pub mod relocation;
 mod system_calls;
 
+pub use header::HasHeader;
 pub use module::{
     Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Space, Summary, Symbol, TableKind, Unloaded,
 };

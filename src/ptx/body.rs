@@ -80,13 +80,8 @@ impl<'t> Scopes<'t> {
     }
 
     /// The first name of a call that is outside parentheses is what it calls.
-    fn operands(
-        &self,
-        lexer: &mut Lexer<'t>,
-        read: &mut Unresolved<'t>,
-        mut seeks_callee: bool,
-    ) -> Result<(), Unknown> {
-        let mut is_in_list = false;
+    fn operands(&self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>, is_call: bool) -> Result<(), Unknown> {
+        let (mut is_in_list, mut seeks_callee) = (false, is_call);
         loop {
             match lexer.take()? {
                 Token { text: ";", .. } => return Ok(()),

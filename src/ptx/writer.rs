@@ -1,9 +1,6 @@
 //! Writes some of a module's items as a module of their own.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
-
-use foldhash::HashMap;
 
 use super::{Item, Kind, Linkage, Meaning, Module};
 
@@ -18,25 +15,7 @@ const FRAME: &str = "__local_depot";
 const RESERVED: &str = "__nv_reservedSMEM";
 
 /// Numbers things in the order in which they are first met.
-struct Numbering<T> {
-    list: Vec<T>,
-    numbers: HashMap<T, usize>,
-}
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Numbering { list: Vec::new(), numbers: HashMap::default() }
-    }
-}
-
-impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
-    fn of(&mut self, thing: T) -> usize {
-        *self.numbers.entry(thing).or_insert_with(|| {
-            self.list.push(thing);
-            self.list.len() - 1
-        })
-    }
-}
+type Numbering<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 
 /// Stand-ins for the names that a module keeps to itself. The optimiser numbers those through the whole program, and
 /// nvcc stamps its process number into some, so they change with any edit. The cubin gets them back.
@@ -51,7 +30,7 @@ impl Aliases<'_> {
             let rest = &text[at + ALIAS.len()..];
             let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
             let number = str::from_utf8(&rest[..digits]).ok().and_then(|digits| digits.parse::<usize>().ok());
-            if let (Some(name), Some(b'_')) = (number.and_then(|number| self.0.list.get(number)), rest.get(digits)) {
+            if let (Some(name), Some(b'_')) = (number.and_then(|number| self.0.get_index(number)), rest.get(digits)) {
                 out.extend([text.get(copied..at.checked_sub(LEADS[0].len())?)?, name.as_bytes()].concat());
                 copied = at + ALIAS.len() + digits + 1;
             }
@@ -77,18 +56,16 @@ pub struct Writer<'m> {
 impl<'m> Writer<'m> {
     /// Starts with the prototypes that the items with these `indices` need.
     pub fn new(module: &'m Module<'m>, indices: &[usize], mut aliases: Option<Aliases<'m>>) -> Self {
+        let items = indices.iter().map(|&at| &module.items[at]);
         if let Some(aliases) = &mut aliases {
-            let functions =
-                indices.iter().map(|&at| &module.items[at]).filter(|item| item.is_code() && has_alias(item));
-            BTreeSet::from_iter(functions.map(|item| &*item.name)).into_iter().for_each(|name| _ = aliases.0.of(name));
+            aliases.0.extend(items.clone().filter(|item| item.is_code() && has_alias(item)).map(|item| &*item.name));
+            aliases.0.sort_unstable();
         }
         let (frames, files, strings) = Default::default();
         let mut writer = Writer { module, text: format!("{}\n", module.head), aliases, frames, files, strings };
-        for item in indices.iter().map(|&at| &module.items[at]) {
-            if let Some(end) = item.prototype_end {
-                writer.write_up_to(item, end);
-                writer.text += ";\n";
-            }
+        for (item, end) in items.filter_map(|item| Some((item, item.prototype_end?))) {
+            writer.write_up_to(item, end);
+            writer.text += ";\n";
         }
         writer
     }
@@ -108,7 +85,7 @@ impl<'m> Writer<'m> {
         let lead = LEADS[usize::from(name > ROUTINES)];
         match &mut self.aliases {
             Some(aliases) if !name.starts_with(ROUTINES) && !name.starts_with(RESERVED) => {
-                _ = write!(self.text, "{lead}{ALIAS}{:06}_", aliases.0.of(name))
+                _ = write!(self.text, "{lead}{ALIAS}{:06}_", aliases.0.insert_full(name).0)
             }
             _ => self.text += name,
         }
@@ -122,24 +99,23 @@ impl<'m> Writer<'m> {
             match (*meaning, &item.text[range.clone()]) {
                 (Meaning::Comment, _) => self.text.push('\n'),
                 (Meaning::Local, name) if name.starts_with(FRAME) => {
-                    _ = write!(self.text, "{FRAME}{}", self.frames.of(name))
+                    _ = write!(self.text, "{FRAME}{}", self.frames.insert_full(name).0)
                 }
                 (Meaning::Local, name) => self.alias(name),
                 (Meaning::Item(at), _) => self.name(at),
-                (Meaning::File(at), _) => _ = write!(self.text, "{}", self.files.of(at) + 1),
-                (Meaning::String(at), _) => _ = write!(self.text, "$L__info_string{}", self.strings.of(at)),
+                (Meaning::File(at), _) => _ = write!(self.text, "{}", self.files.insert_full(at).0 + 1),
+                (Meaning::String(at), _) => _ = write!(self.text, "$L__info_string{}", self.strings.insert_full(at).0),
             }
         }
         self.text += &item.text[copied..end];
     }
 
     pub fn finish(mut self) -> (String, Aliases<'m>) {
-        let files = self.files.list.iter().zip(1..);
+        let files = self.files.iter().zip(1..);
         self.text.extend(files.map(|(&at, number)| format!(".file {number} {}\n", self.module.files[at])));
-        if !self.strings.list.is_empty() {
-            let string =
-                |(number, &at): (usize, &usize)| format!("$L__info_string{number}:{}\n", self.module.strings[at]);
-            let strings: String = self.strings.list.iter().enumerate().map(string).collect();
+        if !self.strings.is_empty() {
+            let strings = self.strings.iter().map(|&at| self.module.strings[at]).enumerate();
+            let strings = String::from_iter(strings.map(|(number, data)| format!("$L__info_string{number}:{data}\n")));
             self.text.extend([".section .debug_str {\n", &strings, "}\n"]);
         }
         (self.text, self.aliases.unwrap_or_default())

@@ -8,7 +8,7 @@ use object::{LittleEndian as LE, Object, ObjectSection};
 
 use super::Departure;
 use crate::cubin::note::TOOL_NOTE_NAME;
-use crate::cubin::{instruction, u32_at};
+use crate::cubin::{HasHeader, instruction, u32_at};
 use crate::diagnostics::{demangle, lossy};
 
 const CODE_AND_DATA: [&str; 5] = [".text.", ".nv.constant", ".nv.global", ".nv.shared.", ".nv.local."];
@@ -46,8 +46,9 @@ fn sections(cubin: &[u8]) -> Option<Vec<Section<'_>>> {
     let (elf, mut counts) = (ElfFile64::<LE>::parse(cubin).ok()?, HashMap::<_, usize>::default());
     let mut sections = Vec::new();
     for section in elf.sections() {
+        let header = section.elf_section_header();
         let (name, data) =
-            (section.name_bytes().ok()?, section.elf_section_header().data(LE, cubin).unwrap_or_default());
+            (section.name_bytes().ok()?, if header.has_bytes() { header.data(LE, cubin).ok()? } else { &[] });
         let own_entry =
             || Some(12 + u32_at(data, 0)?.next_multiple_of(4) as usize + u32_at(data, 4)?.next_multiple_of(4) as usize);
         let skipped = if name == TOOL_NOTE_NAME.as_bytes() { own_entry()? } else { 0 };

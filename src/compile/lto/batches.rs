@@ -98,13 +98,8 @@ impl<'m> Batches<'m> {
         if busy.clone().count() < 2 || busy.sum::<usize>() < WORTH_DIVIDING {
             return Err(Reason::Small);
         }
-        Ok(Batches {
-            program,
-            externals,
-            dynamic_arrays: having(|item| item.is_dynamic_shared()).collect(),
-            kernels,
-            list,
-        })
+        let dynamic_arrays = having(|item| item.is_dynamic_shared()).collect();
+        Ok(Batches { program, externals, dynamic_arrays, kernels, list })
     }
 
     /// What ptxas is to compile.

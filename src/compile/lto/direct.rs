@@ -13,10 +13,8 @@ impl Lto<'_> {
         }
         let for_ptxas = self.arguments.assembler.iter().filter(|option| !option.starts_with(b"-arch="));
         let options = self.host_uses().into_iter().chain(for_ptxas.map(|option| [b"-Xptxas=", &option[..]].concat()));
-        let cubin = self.run(
-            "whole program to a cubin",
-            &CompileJob { tool: Tool::Both, ..self.job(options, self.modules.clone()) },
-        )?;
+        let job = CompileJob { tool: Tool::Both, ..self.job(options, self.modules.clone()) };
+        let cubin = self.run("whole program to a cubin", &job)?;
         let (optimizer, ptxas) = cubin.messages.split_at(cubin.messages.find("ptxas ").unwrap_or(cubin.messages.len()));
         Ok(Some(Compiled { messages: [optimizer, SEPARATOR, ptxas].concat(), ..cubin }))
     }

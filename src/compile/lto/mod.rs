@@ -8,8 +8,6 @@ mod reason;
 mod thin;
 mod whole;
 
-use std::cmp::Reverse;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -18,7 +16,7 @@ use super::arguments::{self, ForLto};
 use super::cache::Key;
 use super::job::{CompileJob, Compiled, Tool};
 use super::tools::JobRecord;
-use super::{LTO_MODULE, Progress, TimedStep, Tools};
+use super::{LTO_MODULE, Progress, TimedStep, Tools, Work, heaviest_first};
 use crate::config::Config;
 use crate::cubin::is_system_call;
 use crate::diagnostics::{Result, Stop, lossy};
@@ -131,24 +129,9 @@ impl Lto<'_> {
         self.tools.run(purpose, job, &self.names)
     }
 
-    /// The results of `work` in order. The heaviest pieces start first.
-    fn run_all<T: Send>(
-        &self,
-        doing: &str,
-        weights: &[usize],
-        work: impl Fn(usize) -> Result<T> + Sync,
-    ) -> Divided<Vec<T>> {
-        let (mut order, done) = (Vec::from_iter(0..weights.len()), AtomicUsize::new(0));
-        order.sort_by_key(|&at| Reverse(weights[at]));
-        let results = self.workers.map(order.len(), 1, |(), turn| {
-            let result = work(order[turn])?;
-            (self.progress)(&format!("{doing} {}/{}", done.fetch_add(1, Relaxed) + 1, order.len()));
-            Ok((order[turn], result))
-        });
-        self.workers.check_cancelled()?;
-        let Ok(mut results) = results else { return Ok(Err(Reason::PieceFailed)) };
-        results.sort_by_key(|&(at, _)| at);
-        Ok(Ok(results.into_iter().map(|(_, result)| result).collect()))
+    fn run_all<T: Send>(&self, doing: &str, weights: &[usize], work: Work<T>) -> Divided<Vec<T>> {
+        let results = heaviest_first(self.workers, self.progress, doing, weights, work);
+        self.workers.check_cancelled().map(|()| results.or(Err(Reason::PieceFailed)))
     }
 
     fn ptxas_job<'j>(&self, text: &'j [u8]) -> CompileJob<'j> {
@@ -189,7 +172,7 @@ impl Lto<'_> {
 
     fn assemble_batches(&self, program: &Module, batches: &Batches, is_exact: bool) -> Divided<Compiled> {
         let weights = Vec::from_iter(batches.list.iter().map(|batch| batch.weight));
-        let cubins = self.run_all("compiling kernels", &weights, |at| {
+        let cubins = self.run_all("compiling kernels", &weights, &|at| {
             let (text, aliases) = batches.text(&batches.list[at]);
             Ok((self.run("batch of kernels", &self.ptxas_job(text.as_bytes()))?, aliases))
         })?;

@@ -19,24 +19,20 @@ pub enum Reason {
     Option(String),
     #[error("it has line information")]
     Lines,
-    #[error("{} takes a function's address or calls through one", shown(.0))]
+    #[error("{} takes a function's address or calls through one", demangle(.0.as_bytes()))]
     FunctionPointers(String),
-    #[error("{} declares a variable in inline assembly", shown(.0))]
+    #[error("{} declares a variable in inline assembly", demangle(.0.as_bytes()))]
     OwnVariables(String),
-    #[error("{} must exist once, and the optimiser cannot be told that other code uses it", shown(.0))]
+    #[error("{} must exist once, and the optimiser cannot be told that other code uses it", demangle(.0.as_bytes()))]
     Unique(String),
-    #[error("the modules disagree about {}", shown(.0))]
+    #[error("the modules disagree about {}", demangle(.0.as_bytes()))]
     Conflict(String),
-    #[error("a job's result differs from its survey in {}", shown(.0))]
+    #[error("a job's result differs from its survey in {}", demangle(.0.as_bytes()))]
     Unforeseen(String),
     #[error("a compiler failed on one of the pieces")]
     PieceFailed,
     #[error("the batches' cubins do not fit together")]
     Unjoinable,
-}
-
-fn shown(name: &str) -> String {
-    demangle(name.as_bytes())
 }
 
 /// What was not divided.

@@ -27,11 +27,8 @@ pub fn uses(kernels: &[impl AsRef<[u8]>], variables: &[impl AsRef<[u8]>]) -> Vec
 
 impl Lto<'_> {
     pub(super) fn job<'j>(&self, more: impl IntoIterator<Item = Vec<u8>>, inputs: Vec<&'j [u8]>) -> CompileJob<'j> {
-        CompileJob {
-            tool: Tool::Optimizer,
-            options: self.arguments.optimizer.iter().cloned().chain(more).collect(),
-            inputs,
-        }
+        let options = self.arguments.optimizer.iter().cloned().chain(more).collect();
+        CompileJob { tool: Tool::Optimizer, options, inputs }
     }
 
     pub(super) fn host_uses(&self) -> Vec<Vec<u8>> {

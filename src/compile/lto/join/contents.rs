@@ -11,7 +11,7 @@ use super::part::{Owner, Section};
 use crate::cubin::attribute::{self, Attribute, Refers};
 use crate::cubin::compat;
 use crate::cubin::elf::*;
-use crate::cubin::{u32_at, u64_at, words};
+use crate::cubin::{HasHeader, u32_at, u64_at, words};
 
 /// A section of one part, with that part's index.
 pub type Source<'s, 'b> = (usize, &'s Section<'b>);
@@ -36,16 +36,14 @@ impl<'b> Joiner<'_, 'b> {
         Some(match first.kind() {
             SHT_INFO | SHT_MERCURY_INFO => self.attributes(sources)?.into(),
             SHT_CALLGRAPH | SHT_MERCURY_CALLGRAPH => self.calls(sources)?.into(),
-            SHT_COMPAT => compatibility(sources)?.into(),
+            SHT_COMPAT => compat::of_all(sources.iter().map(|(_, section)| section.data))?.into(),
             SHT_CAPSULE => {
                 let code = (*self.sections.maps[part].get(u32_at(first.data, 0)? as usize)?)?;
                 [&code.to_le_bytes(), &first.data[4..]].concat().into()
             }
             _ if is_named(&[b"debug_frame", b"debug_line", b"nv_debug_line_sass"]) => {
-                let target =
-                    |&(part, section): &Source<'_, 'b>| Some((part, self.parts[part].sections.get(section.info())?));
-                let sources =
-                    if is_table { sources.iter().map(target).collect::<Option<_>>()? } else { sources.to_vec() };
+                let targets = sources.iter().map(|&(at, table)| Some((at, self.parts[at].sections.get(table.info())?)));
+                let sources = if is_table { targets.collect::<Option<_>>()? } else { sources.to_vec() };
                 let (bytes, table) = if is_named(&[b"frame"]) { self.frames(&sources)? } else { self.lines(&sources)? };
                 if is_table { table } else { bytes }.into()
             }
@@ -60,17 +58,9 @@ impl<'b> Joiner<'_, 'b> {
                 tables.all(|other| other.as_ref() == Some(&table)).then(|| table.concat())?.into()
             }
             // Any other table that names symbols would have to be rewritten.
-            _ if self.parts[part].sections[first.link()].is_symbol_table() && !first.has_flag(SHF_EXECINSTR) => {
-                return None;
-            }
-            _ => {
-                let size = |section: &Section| section.header.sh_size.get(object::LittleEndian);
-                sources
-                    .iter()
-                    .all(|(_, other)| other.data == first.data && size(other) == size(first))
-                    .then_some(first.data)?
-                    .into()
-            }
+            _ if self.parts[part].sections[first.link()].is_symbol_table() && !first.has_flag(SHF_EXECINSTR) => None?,
+            _ if sources.iter().any(|(_, other)| other.data != first.data || other.size() != first.size()) => None?,
+            _ => first.data.into(),
         })
     }
 
@@ -101,15 +91,10 @@ impl<'b> Joiner<'_, 'b> {
                     Refers::FirstWord => 1,
                     Refers::EveryWord => found.payload.len() / 4,
                 };
-                let symbols = words(found.payload)
-                    .take(count)
-                    .map(|index| self.symbol(part, index))
-                    .collect::<Option<Vec<_>>>()?;
-                let Some(symbols) =
-                    symbols.into_iter().map(|(index, _)| Some(index?.to_le_bytes())).collect::<Option<Vec<_>>>()
-                else {
-                    continue;
-                };
+                let symbols = words(found.payload).take(count).map(|index| Some(self.symbol(part, index)?.0));
+                let symbols = symbols.collect::<Option<Vec<_>>>()?.into_iter().map(|index| Some(index?.to_le_bytes()));
+                // An anchor's has no symbol.
+                let Some(symbols) = symbols.collect::<Option<Vec<_>>>() else { continue };
                 let mut record = Vec::new();
                 Attribute { payload: &[symbols.as_flattened(), found.payload.get(4 * count..)?].concat(), ..found }
                     .write(&mut record);
@@ -131,9 +116,7 @@ impl<'b> Joiner<'_, 'b> {
                 let (from, to) = (u32_at(pair, 0)?, u32_at(pair, 4)?);
                 list = if from == 0 { to } else { (list == CALLS).then_some(list)? };
                 let edges = lists.entry(!list).or_insert_with(|| vec![[0, list]]);
-                if from != 0
-                    && let Some(from) = self.symbol(part, from)?.0
-                {
+                if let Some(from) = self.symbol(part, from)?.0.filter(|_| from != 0) {
                     edges.push([from, self.symbol(part, to)?.0?]);
                 }
             }
@@ -180,22 +163,4 @@ impl<'b> Joiner<'_, 'b> {
         }
         Some((frames, relocations))
     }
-}
-
-/// What the code of all parts allows.
-fn compatibility(sources: &[Source]) -> Option<Vec<u8>> {
-    let mut merged: Vec<(Attribute, Vec<u8>)> = Vec::new();
-    for found in sources.iter().flat_map(|(_, section)| attribute::records(section.data)) {
-        match merged.iter_mut().find(|(known, _)| known.code == found.code) {
-            None => merged.push((found, found.payload.into())),
-            Some((_, mask)) if found.code == compat::FAST_PATH => {
-                mask.iter_mut().zip(found.payload).for_each(|(bits, other)| *bits &= other)
-            }
-            Some((known, _)) if *known == found => {}
-            Some((known, _)) => known.short = compat::merge_of(found.code)?(known.short, found.short),
-        }
-    }
-    let mut out = Vec::new();
-    merged.iter().for_each(|(found, payload)| Attribute { payload, ..*found }.write(&mut out));
-    Some(out)
 }

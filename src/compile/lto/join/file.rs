@@ -7,43 +7,20 @@ use object::{LittleEndian as LE, bytes_of, bytes_of_slice};
 
 use super::Joiner;
 use super::part::{Part, Section};
+use crate::cubin::HasHeader;
 use crate::cubin::elf::*;
-use crate::cubin::file_layout::{Area, FileLayout, Trailer, add_string, section_count, section_index};
+use crate::cubin::file_layout::{FileLayout, Trailer, add_string, section_count, section_index};
 
 /// The low bits of a code section's `sh_info`.
 const SYMBOL_MASK: u32 = 0xff_ffff;
-
-fn is_loaded(section: &Section) -> bool {
-    section.has_flag(SHF_ALLOC) && !section.has_flag(SHF_MERCURY)
-}
-
-pub fn is_writable(section: &Section) -> bool {
-    is_loaded(section) && section.has_flag(SHF_WRITE)
-}
 
 /// Gives each section its offset, or that of its `twin`. The segments are of the kind that `model` has.
 fn lay_out(sections: &mut [Section], twin: impl Fn(usize) -> Option<usize>, model: &Part) -> Option<Trailer> {
     let mut file = FileLayout::default();
     for at in 1..sections.len() {
         let section @ Section { header, .. } = &sections[at];
-        let area = is_loaded(section).then(|| match is_writable(section) {
-            true => {
-                if section.has_bytes() {
-                    Area::Initialized
-                } else {
-                    Area::Zeroed
-                }
-            }
-            false if section.has_flag(SHF_EXECINSTR) => Area::Code,
-            false => {
-                if file.has(Area::Code) {
-                    Area::Parameters
-                } else {
-                    Area::Constant
-                }
-            }
-        });
-        let size = if section.has_bytes() || area.is_some() { header.sh_size.get(LE) } else { 0 };
+        let area = file.area_of(section);
+        let size = if section.has_bytes() || area.is_some() { section.size() } else { 0 };
         let shared = twin(at).and_then(|twin| Some(sections[..at].get(twin)?.header.sh_offset.get(LE)));
         let offset = shared.unwrap_or_else(|| file.place(area, size, header.sh_addralign.get(LE)));
         sections[at].header.sh_offset.set(LE, offset);
@@ -85,9 +62,8 @@ impl<'b> Joiner<'_, 'b> {
         for (plane, (kind, wide_name)) in planes.into_iter().enumerate() {
             let Some(at) = sections.iter().position(|(section, _)| section.kind() == kind) else { continue };
             let (mut table, mut wide) = (Vec::new(), Vec::new());
-            for ((mut entry, home), &name) in
-                self.symbols.all.iter().map_while(|symbol| symbol.entries[plane]).zip(&names)
-            {
+            let entries = self.symbols.all.iter().map_while(|symbol| symbol.entries[plane]);
+            for ((mut entry, home), &name) in entries.zip(&names) {
                 let (short, long) = section_index(home);
                 entry.st_name.set(LE, name[plane]);
                 entry.st_shndx.set(LE, short);
@@ -107,9 +83,9 @@ impl<'b> Joiner<'_, 'b> {
     /// The joined section whose place in the file a loaded Mercury section shares.
     fn twin(&self, at: usize) -> Option<usize> {
         let &(part, section) = self.sections.all.get(at)?.first()?;
-        (section.has_flag(SHF_ALLOC) && !is_loaded(section)).then_some(())?;
+        (section.has_flag(SHF_ALLOC) && !section.is_loaded()).then_some(())?;
         let is_twin = |other: &Section| {
-            is_loaded(other) && other.header.sh_offset == section.header.sh_offset && other.data == section.data
+            other.is_loaded() && other.header.sh_offset == section.header.sh_offset && other.data == section.data
         };
         Some(self.sections.maps[part][self.parts[part].sections.iter().position(is_twin)?]? as usize)
     }

@@ -11,6 +11,7 @@ use colosseum::unsync::Arena;
 use foldhash::HashMap;
 
 use crate::compile::job::Compiled;
+use crate::cubin::HasHeader;
 use crate::ptx::Aliases;
 use contents::Source;
 use part::{Owner, Part, RealNames};
@@ -42,10 +43,8 @@ impl<'s, 'b> Sections<'s, 'b> {
             }
         }
         let mut all: Vec<Vec<Source>> = by_name.into_values().collect();
-        all.sort_by_cached_key(|sources| {
-            (stems.iter().position(|&stem| stem == sources[0].1.stem), sources[0].1.owner)
-        });
-        for run in all.chunk_by_mut(|one, other| file::is_writable(one[0].1) && file::is_writable(other[0].1)) {
+        all.sort_by_cached_key(|all| (stems.iter().position(|&stem| stem == all[0].1.stem), all[0].1.owner));
+        for run in all.chunk_by_mut(|one, other| one[0].1.is_writable() && other[0].1.is_writable()) {
             run.sort_by_key(|sources| !sources[0].1.has_bytes());
         }
         let indices: HashMap<&[u8], u32> = all.iter().map(|sources| sources[0].1.name).zip(0..).collect();

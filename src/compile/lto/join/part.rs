@@ -11,7 +11,7 @@ use object::read::elf::FileHeader;
 use super::lines::PTX_TEXT;
 use crate::compile::lto::batches::ANCHOR;
 use crate::cubin::elf::*;
-use crate::cubin::{slice_at, string_at, u64_at};
+use crate::cubin::{HasHeader, relocation, slice_at, string_at, u64_at};
 use crate::ptx::Aliases;
 
 /// A kernel's place in ptxas's order, for what belongs to one.
@@ -43,25 +43,15 @@ pub struct Section<'b> {
     pub data: &'b [u8],
 }
 
+impl HasHeader for Section<'_> {
+    fn header(&self) -> &SectionHeader64<LE> {
+        &self.header
+    }
+}
+
 impl<'b> Section<'b> {
-    pub fn kind(&self) -> u32 {
-        self.header.sh_type.get(LE).0
-    }
-
-    pub fn has_flag(&self, flag: u32) -> bool {
-        self.header.sh_flags.get(LE).0 & u64::from(flag) != 0
-    }
-
-    pub fn has_bytes(&self) -> bool {
-        !matches!(self.kind(), SHT_NOBITS | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED)
-    }
-
-    pub fn is_relocations(&self) -> bool {
-        matches!(self.kind(), SHT_REL | SHT_RELA | SHT_MERCURY_RELA)
-    }
-
     pub fn entries(&self) -> std::slice::ChunksExact<'b, u8> {
-        self.data.chunks_exact(if self.kind() == SHT_REL { 16 } else { 24 })
+        self.data.chunks_exact(relocation::entry_size(self.kind()))
     }
 
     pub fn holds_constants(&self) -> bool {
@@ -70,18 +60,6 @@ impl<'b> Section<'b> {
 
     pub fn fills_slots(&self) -> bool {
         self.is_relocations() && ends_in(self.name, SLOTS)
-    }
-
-    pub fn is_symbol_table(&self) -> bool {
-        matches!(self.kind(), SHT_SYMTAB | SHT_MERCURY_SYMTAB)
-    }
-
-    pub fn link(&self) -> usize {
-        self.header.sh_link.get(LE) as usize
-    }
-
-    pub fn info(&self) -> usize {
-        self.header.sh_info.get(LE) as usize
     }
 }
 
@@ -104,15 +82,12 @@ impl<'b> RealNames<'b> {
     }
 }
 
+/// Each kernel's place in ptxas's order.
+pub type Ranks<'k> = HashMap<&'k [u8], usize>;
 type SymbolTable<'p, 'b> = (&'p Section<'b>, &'b [Sym64<LE>]);
 
 impl<'b> Part<'b> {
-    pub fn parse(
-        image: &'b [u8],
-        real_names: RealNames<'b>,
-        is_trunk: bool,
-        ranks: &HashMap<&[u8], usize>,
-    ) -> Option<Self> {
+    pub fn parse(image: &'b [u8], real_names: RealNames<'b>, is_trunk: bool, ranks: &Ranks) -> Option<Self> {
         let header = FileHeader64::<LE>::parse(image).ok()?;
         let headers = header.section_headers(LE, image).ok().filter(|all| all.len() < SHN_LORESERVE as usize)?;
         let bytes = |header: &SectionHeader64<LE>| slice_at(image, header.sh_offset.get(LE), header.sh_size.get(LE));
@@ -121,34 +96,25 @@ impl<'b> Part<'b> {
             let name = real_names.of(string_at(names, header.sh_name.get(LE))?);
             let (stem, last) = name.split_at(memchr::memrchr(b'.', name).map_or(0, |dot| dot + 1));
             let has_kernel = header.sh_info.get(LE) != 0 && stem.len() > 1 && !name.ends_with(b".nv.info");
+            let holds_variables = [GLOBALS, CONSTANTS, SLOTS].into_iter().any(|ends| ends_in(name, ends));
             let (stem, owner) = match ranks.get(last).filter(|_| has_kernel) {
                 _ if last.starts_with(ANCHOR.as_bytes()) => (stem, Owner::Anchor),
                 Some(&rank) => (stem, Owner::Kernel(rank)),
-                None if !is_trunk && [GLOBALS, CONSTANTS, SLOTS].into_iter().any(|ends| ends_in(name, ends)) => {
-                    (name, Owner::Batch)
-                }
+                None if !is_trunk && holds_variables => (name, Owner::Batch),
                 None => (name, Owner::Program),
             };
-            let section = Section { header, name, stem, owner, data: &[] };
+            let data = if header.has_bytes() { bytes(&header)? } else { &[] };
+            let data = if name.ends_with(&PTX_TEXT[1..]) { real_names.of(data) } else { data };
             // A function with code of its own would be in several parts.
-            let is_stray = section.has_flag(SHF_EXECINSTR) && owner == Owner::Program;
-            let data = if section.has_bytes() { bytes(&header)? } else { &[] };
-            (!is_stray).then_some(Section {
-                data: if name.ends_with(&PTX_TEXT[1..]) { real_names.of(data) } else { data },
-                ..section
-            })
+            let is_stray = header.has_flag(SHF_EXECINSTR) && owner == Owner::Program;
+            (!is_stray).then_some(Section { header, name, stem, owner, data })
         };
         let sections: Vec<Section> = headers.iter().map(section).collect::<Option<_>>()?;
         let is_linked = sections.iter().all(|section| section.link() < sections.len());
         let text = sections.iter().find(|section| section.name == PTX_TEXT);
         let ptx_lines = text.map_or(0, |text| memchr::memchr_iter(0, text.data).count());
-        is_linked.then_some(Part {
-            header,
-            segments: header.program_headers(LE, image).ok()?,
-            sections,
-            ptx_lines,
-            real_names,
-        })
+        let segments = header.program_headers(LE, image).ok()?;
+        is_linked.then_some(Part { header, segments, sections, ptx_lines, real_names })
     }
 
     pub fn named(&self, name: &[u8]) -> Option<&Section<'b>> {

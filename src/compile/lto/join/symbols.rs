@@ -9,7 +9,8 @@ use object::elf::Sym64;
 use super::Sections;
 use super::part::{Owner, Part};
 use crate::compile::lto::batches::ANCHOR;
-use crate::cubin::elf::{SHN_LORESERVE, STT_SECTION};
+use crate::cubin::HasHeader;
+use crate::cubin::elf::STT_SECTION;
 
 /// ptxas numbers the copies of its own routines throughout the program.
 const INTERNAL: &[u8] = b"$__internal_";
@@ -41,55 +42,36 @@ impl<'b> Symbols<'b> {
             let (machine, entries) = tables[0];
             let mut map = Vec::with_capacity(entries.len());
             for (at, entry) in entries.iter().enumerate() {
-                let home = |entry: &Sym64<LE>| {
-                    Some(entry.st_shndx.get(LE).0).filter(|&home| u32::from(home) < SHN_LORESERVE).map(usize::from)
-                };
-                let owner = part.sections.get(home(entry)?)?.owner;
+                // A part has fewer sections than the reserved indices, so those find none.
+                let home = |entry: &Sym64<LE>| usize::from(entry.st_shndx.get(LE).0);
+                let owner = part.sections.get(home(entry))?.owner;
                 let name = part.name_of(machine, entry)?;
-                let is_padding = name.starts_with(ANCHOR.as_bytes());
-                if owner == Owner::Anchor
-                    || owner == Owner::Batch && (is_padding || entry.st_info.0 & 0xf == STT_SECTION)
-                {
+                let is_no_variable = name.starts_with(ANCHOR.as_bytes()) || entry.st_info.0 & 0xf == STT_SECTION;
+                if owner == Owner::Anchor || owner == Owner::Batch && is_no_variable {
                     map.push((None, owner));
                     continue;
                 }
                 if owner == Owner::Batch {
                     let index: usize = *variables.get(name)?;
                     let is_in_place = all[index].entries[0]?.0.st_value == entry.st_value;
-                    (is_in_place || !part.sections[home(entry)?].holds_constants()).then_some(())?;
+                    (is_in_place || !part.sections[home(entry)].holds_constants()).then_some(())?;
                     map.push((Some(index as u32), owner));
                     continue;
                 }
-                let placed = |entry: &Sym64<LE>| Some((*entry, (*section_map.get(home(entry)?)?)?));
-                let entries = [
-                    Some(placed(entry)?),
-                    match tables[1].1.get(at) {
-                        Some(twin) => Some(placed(twin)?),
-                        None => None,
-                    },
-                ];
-                let twin_name = match tables[1].1.get(at) {
-                    Some(twin) => Some(part.name_of(tables[1].0, twin)?),
-                    None => None,
-                };
-                let twin_name = twin_name.filter(|&twin_name| twin_name != name);
-                let index =
-                    *known.entry((name, entries[0]?.1, entry.st_info.0, entry.st_other.0)).or_insert_with(|| {
-                        all.push(Symbol {
-                            name: name.into(),
-                            twin_name,
-                            entries,
-                            is_early: at < machine.info(),
-                            owner,
-                        });
-                        all.len() - 1
-                    });
+                let placed = |entry: &Sym64<LE>| Some((*entry, (*section_map.get(home(entry))?)?));
+                let (mut entries, mut twin_name) = ([Some(placed(entry)?), None], None);
+                if let Some(twin) = tables[1].1.get(at) {
+                    entries[1] = Some(placed(twin)?);
+                    twin_name = Some(part.name_of(tables[1].0, twin)?).filter(|&twin_name| twin_name != name);
+                }
+                let index = *known.entry((name, entries[0]?.1, entry.st_info.0, entry.st_other.0)).or_insert(all.len());
+                if index == all.len() {
+                    all.push(Symbol { name: name.into(), twin_name, entries, is_early: at < machine.info(), owner });
+                }
                 let fields = |entry: Option<(Sym64<LE>, u32)>| {
                     entry.map(|(entry, home)| (home, entry.st_value.get(LE), entry.st_size.get(LE), entry.st_other.0))
                 };
-                if all[index].entries.map(fields) != entries.map(fields) {
-                    return None;
-                }
+                (all[index].entries.map(fields) == entries.map(fields)).then_some(())?;
                 variables.extend((maps.is_empty() && owner == Owner::Program).then_some((name, index)));
                 map.push((Some(index as u32), owner));
             }

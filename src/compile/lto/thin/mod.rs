@@ -39,13 +39,13 @@ impl Lto<'_> {
             return Ok(Err(if self.is_partial { Reason::Partial } else { Reason::OneModule }));
         }
         let sizes = Vec::from_iter(self.modules.iter().map(|module| module.len()));
-        let surveyed = or_undivided!(self.run_all("surveying LTO modules", &sizes, |at| {
+        let surveyed = or_undivided!(self.run_all("surveying LTO modules", &sizes, &|at| {
             let job = self.job([UNOPTIMIZED, PARTIAL].map(Vec::from), vec![self.modules[at]]);
             self.tools.run("survey of a module", &job, &self.names[at..=at])
         })?);
         let survey = or_undivided!(parse_all(&surveyed).and_then(Survey::new));
         let optimize_all = |jobs: &[ThinJob], known: &[(&ThinJob, &Compiled)]| {
-            self.run_all("optimising LTO modules", &Vec::from_iter(jobs.iter().map(|job| job.weight)), |at| {
+            self.run_all("optimising LTO modules", &Vec::from_iter(jobs.iter().map(|job| job.weight)), &|at| {
                 let known = known.iter().find(|(job, _)| **job == jobs[at]);
                 known.map_or_else(|| self.optimize(&survey, &jobs[at]), |&(_, ptx)| Ok(ptx.clone()))
             })
@@ -70,11 +70,10 @@ impl Lto<'_> {
             writer.finish().0
         };
         let compile = &self.config.compile;
+        let is_partial = !compile.force_whole && lacks_definitions(&program);
         let product = match compile.emit_ptx {
             true => Ok(Compiled { bytes: text().into(), messages: String::new() }),
-            false => {
-                self.assemble(Ok(&program), Some(&origins), !compile.force_whole && lacks_definitions(&program), text)
-            }
+            false => self.assemble(Ok(&program), Some(&origins), is_partial, text),
         };
         self.workers.check_cancelled()?;
         let product = or_undivided!(product.or(Err(Reason::PieceFailed)));

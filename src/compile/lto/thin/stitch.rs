@@ -40,11 +40,9 @@ fn live_items(survey: &Survey, job: &ThinJob, piece: &Module) -> Result<Vec<usiz
 }
 
 /// The program, and for each of its items the job that it came from.
-pub fn stitch<'t>(
-    survey: &Survey,
-    jobs: &[ThinJob],
-    pieces: &[Module<'t>],
-) -> Result<(Module<'t>, Vec<usize>), Reason> {
+type Stitched<'t> = (Module<'t>, Vec<usize>);
+
+pub fn stitch<'t>(survey: &Survey, jobs: &[ThinJob], pieces: &[Module<'t>]) -> Result<Stitched<'t>, Reason> {
     let live = jobs.iter().zip(pieces).map(|(job, piece)| live_items(survey, job, piece));
     let live = live.collect::<Result<Vec<_>, _>>()?;
     let all = Vec::from_iter(live.iter().zip(0..).flat_map(|(items, job)| items.iter().map(move |&at| (job, at))));
@@ -64,7 +62,7 @@ pub fn stitch<'t>(
         }
         *chosen = winner;
     }
-    let chosen = |place: Place| if is_common(place) { common[item(place).written_name] } else { place };
+    let chosen = |place: Place| *common.get(item(place).written_name).filter(|_| is_common(place)).unwrap_or(&place);
 
     // Variables come first, each after those that its values name.
     let (mut order, mut seen) = (Vec::new(), HashSet::default());
@@ -82,11 +80,8 @@ pub fn stitch<'t>(
     order.extend(all.iter().copied().filter(|&place| !is_declaration(&place) && chosen(place) == place));
 
     let indices: HashMap<Place, usize> = order.iter().copied().zip(0..).collect();
-    let index =
-        |place| is_common(place).then(|| common.get(item(place).written_name).copied()).flatten().unwrap_or(place);
-    let places = |job: usize| (0..pieces[job].items.len()).map(move |at| (job, at));
-    let places =
-        |job| Vec::from_iter(places(job).map(|place| indices.get(&index(place)).copied().unwrap_or(usize::MAX)));
+    let index = |place| indices.get(&chosen(place)).copied().unwrap_or(usize::MAX);
+    let places = |job: usize| Vec::from_iter((0..pieces[job].items.len()).map(|at| index((job, at))));
     let places = Vec::from_iter((0..pieces.len()).map(places));
     let mut program = Module::default();
     program.head = pieces.first().ok_or(Reason::Small)?.head;
