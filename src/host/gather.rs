@@ -24,6 +24,9 @@ pub struct FileList {
     pub directories: Vec<PathBuf>,
 }
 
+/// The files that one input holds, each with the identity that tells a repeat of it.
+type FilesRead<'a> = Vec<(File<'a>, Option<FileId>)>;
+
 #[derive(Clone, Copy)]
 pub struct HostReader<'r, 'a> {
     pub storage: &'a Storage,
@@ -38,7 +41,7 @@ impl<'a> HostReader<'_, 'a> {
     }
 
     /// The file itself or an archive's members, each with its id if it is a file of its own. `None` if it is neither.
-    pub fn read(&self, path: &Path, bytes: &'a [u8]) -> Result<Option<Vec<(File<'a>, Option<FileId>)>>> {
+    pub fn read(&self, path: &Path, bytes: &'a [u8]) -> Result<Option<FilesRead<'a>>> {
         let read = |name: &str, bytes, origin| File::read(name, bytes, origin).map_err(|flaw| flaw.in_file(name));
         let name = path.to_string_lossy();
         if !archive::is_archive(bytes) {

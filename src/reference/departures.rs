@@ -30,13 +30,8 @@ pub fn departures(config: &Config, linked: &Linked) -> Vec<Departure> {
             body.part(Plane::Machine, Part::Code).into_iter().flat_map(|code| body.module.relocations_of(code));
         used.any(|entry| body.module.symbol(Plane::Machine, entry.symbol).is_dynamic_shared() && test(entry.symbol))
     };
-    let is_aligned = linked
-        .layout
-        .shared
-        .kernels
-        .iter()
-        .flatten()
-        .any(|extent| u64::from(extent.align) > u64::from(USUAL_ALIGNMENT));
+    let is_aligned =
+        linked.layout.shared.kernels.iter().flatten().any(|extent| extent.align > u64::from(USUAL_ALIGNMENT));
     let dynamic_users = select(&|_, body| uses_dynamic(body, &|_| true));
     let with_kernels =
         |users: Vec<NodeId>| if users.is_empty() { users } else { [users, live.kernels.clone()].concat() };
