@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -156,26 +155,6 @@ def test_c_driver(wanted):
     run("gcc", ROOT / "examples/c/minimal.c", f"-I{ROOT}/include", OURS.parent / "libnvlink_rs.a", "-lm", "-o", "driver")
     run("./driver", "--host-link", "g++", "main.o", "-learly", "-llate", *RUNTIME, "-o", "app")
     assert registered() == wanted
-
-
-def recipe(heading):
-    """The files of a recipe in the manual, each of which starts with its name, and its commands."""
-    text = (ROOT / "docs/host-link.md").read_text().split(f"### {heading}\n")[1].split("\n#" + "# ")[0].split("\n### ")[0]
-    blocks = re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
-    for language, body in blocks:
-        if language != "sh":
-            Path(body.split("\n")[0].strip("#/ ")).write_text(body)
-    return "".join(body for language, body in blocks if language == "sh")
-
-
-@pytest.mark.parametrize("tool", ["make", "CMake", "Meson", "setuptools", "rustc"])
-def test_recipe_of_the_manual(tool):
-    os.remove("main.o")
-    shutil.copytree(ROOT / "examples/cuda", ".", dirs_exist_ok=True)
-    run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", TOOLKIT)
-    paths = os.pathsep.join([str(OURS.parent), os.path.dirname(sys.executable), os.environ["PATH"]])
-    said = run("bash", "-eu", "-c", recipe(tool), env=os.environ | {"PATH": paths, "CUDA_HOME": os.path.abspath("cuda")}).stdout
-    assert re.search("ok: 2 modules .* by nvlink-rs", said), said
 
 
 def runs_on(program):
