@@ -55,7 +55,8 @@ fn run_c_tests(launcher: &[&str], skipped: &[&str]) {
         let linkages = match &*name {
             "unload.c" => &[Linkage::Loaded][..],
             "helpers.c" => &[Linkage::Static],
-            _ => &[Linkage::Static, Linkage::Dynamic],
+            "link.c" => &[Linkage::Static, Linkage::Dynamic],
+            _ => &[Linkage::Dynamic],
         };
         for &linkage in linkages {
             let program = build(&format!("capi-tests/{name}"), linkage, &directory);

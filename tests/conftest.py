@@ -32,6 +32,11 @@ def needs(*programs):
         pytest.skip(f"not installed: {', '.join(missing)}")
 
 
+def cases(quick, extended):
+    """Parameters of a test: those that CI has time for, and the others."""
+    return [*quick, *(pytest.param(case, marks=pytest.mark.extended) for case in extended if case not in quick)]
+
+
 def link(*arguments, linker=OURS, arch="sm_90", **options):
     done = run(linker, f"-arch={arch}", "-o", "out.cubin", *arguments, **{"timeout": 120, **options})
     if linker != NVLINK and done.returncode == 0:

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import OURS, ROOT, SOURCES, TOOLKIT, compile_cuda, needs, run
+from conftest import OURS, ROOT, SOURCES, TOOLKIT, cases, compile_cuda, needs, run
 
 from kit.generating import jobs
 
@@ -67,7 +67,7 @@ MAKE_CASES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("case", MAKE_CASES)
+@pytest.mark.parametrize("case", cases(["left out", "twice", "order", "boundary"], MAKE_CASES))
 def test_make_project(case):
     code, source, broken, advice, cured = MAKE_CASES[case]
     found = finding(make_report(*broken), code)
@@ -101,6 +101,7 @@ def test_cmake_program_without_a_device_link():
     check(*cmake(LIBRARY + RESOLVE.format("app", "ON")))
 
 
+@pytest.mark.extended
 def test_cmake_libraries_that_each_link_a_third():
     Path("caller.cpp").write_text("void launch(); void (*keep)() = launch;")
     broken = SIBLINGS + RESOLVE.format("k extra", "ON") + RESOLVE.format("app", "OFF")
@@ -109,6 +110,7 @@ def test_cmake_libraries_that_each_link_a_third():
     check(*cmake(SIBLINGS + RESOLVE.format("app", "ON")))
 
 
+@pytest.mark.extended
 def test_cmake_shared_library():
     cmake("add_library(scale SHARED scale.cu)\n" + PROGRAM, is_broken=True)
     found = finding(check("CMakeFiles/app.dir/main.cu.o", "libscale.so", status=255), "shared-library-boundary")
@@ -116,6 +118,7 @@ def test_cmake_shared_library():
     check(*cmake("add_library(scale STATIC scale.cu)\n" + PROGRAM))
 
 
+@pytest.mark.extended
 def test_cmake_library_for_another_gpu():
     body = "add_executable(app main.cu scale.cu $<TARGET_OBJECTS:extra>)\nadd_library(extra OBJECT extra.cu)\n"
     command = cmake(body + "set_property(TARGET extra PROPERTY CUDA_ARCHITECTURES 120)")
@@ -124,7 +127,7 @@ def test_cmake_library_for_another_gpu():
     check(*cmake(body + "set_property(TARGET extra PROPERTY CUDA_ARCHITECTURES 90 120)"))
 
 
-@pytest.mark.parametrize("flags", [["-rdc=true", *SOURCES], ["extra.cu", "-shared", "-Xcompiler=-fPIC"]])
+@pytest.mark.parametrize("flags", cases([["extra.cu", "-shared", "-Xcompiler=-fPIC"]], [["-rdc=true", *SOURCES]]))
 def test_named_gpu(flags):
     run("nvcc", "-gencode=arch=compute_80,code=sm_80", *flags, "-o", "app")
     assert run(OURS, "--check", "app", "--gpu=sm_86").stdout.endswith("it runs on sm_86\n")
@@ -181,13 +184,13 @@ def test_bad_input(objects, argument, cause):
     assert cause in run(OURS, "--check", "scale.o", argument, status=1).stderr
 
 
-@pytest.mark.parametrize("case", sorted(path.name for path in (ROOT / "tests/scripted").iterdir()))
+@pytest.mark.parametrize("case", cases(["command-lines", "member-choice", "runs-without-modules"], sorted(os.listdir(ROOT / "tests/scripted"))))
 def test_reported_case(case):
     shutil.copytree(ROOT / "tests/scripted" / case, "case")
     run("bash", "-eu", "run.sh", cwd="case", env=os.environ | {"LINKER": str(OURS), "CUDA": str(TOOLKIT)})
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(300, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("count", cases([15], [300]))
 def test_random_host_links(count):
     needs("clang++", "ld.gold", "ld.lld", "mold")
     run(ROOT / "tools/host-check", OURS, f"--count={count}")

@@ -1,7 +1,7 @@
 """The corpus, random programs and random command lines, against nvlink."""
 
 import pytest
-from conftest import NVLINK, OURS, ROOT, run
+from conftest import NVLINK, OURS, ROOT, cases, run
 
 from kit.generating.jobs import Recipe
 from kit.judging import verdict
@@ -26,10 +26,6 @@ def link_check(*arguments):
     run(ROOT / "tools/link-check", OURS, *arguments)
 
 
-def cases(quick, extended):
-    return [*quick, *(pytest.param(case, marks=pytest.mark.extended) for case in extended if case not in quick)]
-
-
 @pytest.mark.parametrize("config", cases(["sm_90"], OTHERS))
 def test_corpus(config):
     link_check("-c", config)
@@ -40,14 +36,14 @@ MATRIX += [f"{release} sm_90 {flag}" for release in RELEASES for flag in ("-G", 
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("setting", ["12.9 sm_70", *MATRIX])
+@pytest.mark.parametrize("setting", ["12.9 sm_70", "12.9 sm_75", "12.9 sm_120", "13.5 sm_120", *MATRIX])
 def test_corpus_of_each_toolkit(setting):
     release, config = setting.split(maxsplit=1)
     link_check("-t", release, "-c", config)
 
 
 # Compiling is most of CI's time, so the settings share the programs. The extended tests give each one all of them.
-SHARES = {"12.9 sm_70": LIGHT, "13.5 sm_90": LIGHT[::3], "13.0 sm_80": LIGHT[::2], "13.0 sm_100": LIGHT[1::2]}
+SHARES = {"12.9 sm_70": LIGHT[::3], "13.5 sm_90": LIGHT[1::3], "13.0 sm_80": LIGHT[::2], "13.0 sm_100": LIGHT[1::2]}
 SHARES |= {"13.0 sm_90 -G": LIGHT[1::3], "13.0 sm_90 -dlto": LIGHT[2::3]}
 
 
@@ -73,8 +69,12 @@ def test_features_of_ptx(setting):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_option(option):
-    link_check("-c", "sm_80", f"-x={option}", *SHARES["13.0 sm_80"])
     link_check("-c", "sm_90", f"-x={option}")
+
+
+@pytest.mark.parametrize("option", cases(["-r", "--preserve-relocs", "--force-rela"], OPTIONS))
+def test_option_before_sm_90(option):
+    link_check("-c", "sm_80", f"-x={option}", *SHARES["13.0 sm_80"])
 
 
 def test_reported_failures():
@@ -90,6 +90,12 @@ def test_cufft():
 def test_random_programs(setting):
     release, config = setting.split(maxsplit=1)
     run(ROOT / "tools/random-check", OURS, "-t", release, "-c", config, "--count=40")
+
+
+@pytest.mark.extended
+def test_many_random_programs_have_the_same_bytes():
+    summary = run(ROOT / "tools/random-check", OURS, "--first=500000", "--count=500").stdout.splitlines()[-1]
+    assert int(summary.split()[0]) >= 475, summary
 
 
 @pytest.mark.parametrize("release", ["13.0", "13.5"])
@@ -110,9 +116,10 @@ def test_random_builds(config):
     run(ROOT / "tools/random-check", OURS, "-c", config, "--wide", "--count=60")
 
 
+@pytest.mark.parametrize("count", cases([1], [20]))
 @pytest.mark.parametrize("config", cases(["sm_90 -dlto"], ["sm_120 -dlto -use_fast_math"]))
-def test_random_lto_programs_cold_and_after_an_edit(config):
-    run(ROOT / "tools/random-check", OURS, "-c", config, "--count=3")
+def test_random_lto_programs_cold_and_after_an_edit(config, count):
+    run(ROOT / "tools/random-check", OURS, "-c", config, f"--count={count}")
 
 
 RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_90": [70281, 120225, 180469, 190221], "sm_120": [70148, 160162]}

@@ -34,7 +34,7 @@ def matches(quoted, printed):
     return re.search(".*".join(map(re.escape, re.split("\n?…\n?|\n", quoted.strip()))), printed, re.S)
 
 
-@pytest.mark.parametrize(("blocks", "needs_checkout"), sessions())
+@pytest.mark.parametrize(("blocks", "needs_checkout"), [*sessions()])
 def test_commands(blocks, needs_checkout, objects):
     shutil.copytree(ROOT / "examples/cuda", ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
     Path("examples").symlink_to(ROOT / "examples")
@@ -49,7 +49,7 @@ def test_commands(blocks, needs_checkout, objects):
             quoted[-1] = body
         elif name := FILE_NAME.match(body):
             Path(name[1]).write_text(body)
-    homes = {"CARGO_HOME": f"{Path.home()}/.cargo", "RUSTUP_HOME": f"{Path.home()}/.rustup", "XDG_CACHE_HOME": str(CACHE.parent)}
+    homes = {"CARGO_HOME": f"{Path.home()}/.cargo", "RUSTUP_HOME": f"{Path.home()}/.rustup", "CUDA_TOOLKIT_CACHE": str(CACHE)}
     path = os.pathsep.join([str(OURS.parent), os.path.dirname(sys.executable), os.environ["PATH"]])
     environment = homes | os.environ | {"PATH": path, "HOME": os.path.abspath("home"), "CUDA_HOME": os.path.abspath("cuda")}
     # `set -e` passes over a failure on the left of &&.

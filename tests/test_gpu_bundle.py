@@ -8,6 +8,7 @@ import pytest
 from conftest import OURS, ROOT, needs, run
 
 
+@pytest.mark.extended
 def test_bundle_is_whole_wherever_it_is_put():
     needs("clang", "ld.lld", "ld.gold")
     assert run(ROOT / "tools/gpu-check", OURS, "made", "--case=calls").stdout.startswith("19 pairs")

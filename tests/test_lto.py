@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import LTO, OURS, ROOT, TOOLKIT, assert_links_like_nvlink, compile_cuda, counts, link, run
+from conftest import LTO, OURS, ROOT, TOOLKIT, assert_links_like_nvlink, cases, compile_cuda, counts, link, run
 
 from kit.elf import Elf
 from kit.generating.random_state import BULK, JOINING, PINNED, StateProgram
@@ -128,9 +128,10 @@ def test_thin_keeps_pinned_variables_without_joining():
     assert found == [] and "note" not in said
 
 
-@pytest.mark.parametrize("sm", [90, pytest.param(120, marks=pytest.mark.extended)])
-def test_thin_on_random_programs_that_share_state(sm):
-    run(ROOT / "tools/thin-check", OURS, "-c", f"sm_{sm}", "--count=3")
+@pytest.mark.parametrize("count", cases([1], [20]))
+@pytest.mark.parametrize("sm", cases([90], [120]))
+def test_thin_on_random_programs_that_share_state(sm, count):
+    run(ROOT / "tools/thin-check", OURS, "-c", f"sm_{sm}", f"--count={count}")
 
 
 @pytest.mark.parametrize("way", ["local of a forced one", *(pytest.param(way, marks=pytest.mark.extended) for way in JOINING if "forced" not in way)])
@@ -147,6 +148,7 @@ def test_machine_sees_state_that_is_not_shared():
     assert list(thin_check.wrong_outputs(program, Path("out.ptx").read_text()))
 
 
+@pytest.mark.extended
 def test_thin_divides_cub_with_line_information():
     """nvdisasm must find the same source lines, inlined functions and PTX as after one run of ptxas."""
     source = "#include <cub/block/block_reduce.cuh>\n__global__ void {0}(int* p) {{ cub::KeyValuePair<int, int> made[2]; "

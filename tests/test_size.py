@@ -43,6 +43,7 @@ def test_parts_add_up_in_each_kind_of_file(objects):
     assert {"main.cu", "scale.cu", "(device link)"} <= set(rows(size("app"), "sources")) and "LTO IR" in rows(size(lto), "kinds")
 
 
+@pytest.mark.extended
 def test_each_advice_gains_about_what_it_says():
     usual = library("usual.so", *TARGETS, "-lineinfo")
     report = size(usual)

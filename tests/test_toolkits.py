@@ -24,7 +24,8 @@ def old_nvcc(*arguments, release="12.9"):
 def test_cuda_12_objects_in_a_cuda_13_link(case, built, linked):
     work = jobs.build(ROOT / "tests/corpus" / case, f"sm_{built}", "12.9")
     job = jobs.Job(case, work, "13.0", jobs.link_arguments(work, f"sm_{linked}"), True)
-    assert verdict.judge(str(OURS), job) == (verdict.SAME, [])
+    with jobs.locked(work):
+        assert verdict.judge(str(OURS), job) == (verdict.SAME, [])
 
 
 @pytest.mark.parametrize(("built", "linked"), [("sm_100", "sm_100"), ("sm_101", "sm_110"), ("sm_120a", "sm_120a")])

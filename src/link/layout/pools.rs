@@ -248,10 +248,15 @@ fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
 fn machine_twin<'c>(module: &Module, section: &Section, earlier: &'c [Contribution]) -> Option<&'c Contribution> {
     let is_twin = |contribution: &&Contribution| {
         let other = &module.sections[contribution.section as usize];
+        let is_unchanged = |pruned: &Pruned| {
+            pruned.bytes == other.data
+                && pruned.added_relocations.is_empty()
+                && module.relocations_of(other).next().is_none()
+        };
         other.shares_bytes_with(section)
             && other.role == section.role
             && other.plane() == Plane::Machine
-            && contribution.pruned.is_none()
+            && contribution.pruned.as_deref().is_none_or(is_unchanged)
     };
     (section.plane() == Plane::Mercury && section.size > 0).then(|| earlier.iter().find(is_twin)).flatten()
 }

@@ -6,7 +6,7 @@ import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kit import elf
 from kit.elf import Section, Symbol
@@ -82,8 +82,8 @@ class Evidence:
         return self.with_callers(self.weak_copies() & self.users(lambda symbol: ".const_opt." in symbol.name))
 
     def users_of_data(self) -> set[str]:
-        """Of shared or constant memory."""
-        return self.users(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT) or symbol.name == ".nv.ptx.const0.size")
+        """Of shared or constant memory. Those of libcudadevrt, which is not among the inputs, show in our -r output."""
+        return replace(self, inputs=self.inputs + [self.got] if self.got else self.inputs).users(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT) or symbol.name == ".nv.ptx.const0.size")
 
     def data_with_offsets(self) -> set[str]:
         """The sections of variables whose values are offsets in shared or constant memory."""

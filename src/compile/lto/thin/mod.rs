@@ -1,6 +1,8 @@
 //! `--thin-lto`: each module is optimised by itself, with the modules that it calls into.
 //!
-//!     modules -> a survey of each -> jobs -> the PTX of each -> one program -> batches
+//! ```text
+//! modules -> a survey of each -> jobs -> the PTX of each -> one program -> batches
+//! ```
 //!
 //! A survey is a module's unoptimised PTX. It shows what the module defines and uses, which the IR keeps from us.
 
