@@ -138,5 +138,10 @@ def test_relocatable_outputs_link_again_rightly(target, tmp_path):
     assert ours == {RIGHT} and theirs == {RIGHT, REFUSED}
 
 
+@pytest.mark.parametrize("seed", [500244, 500256, 500610])
+def test_rare_orders_of_attributes(seed):
+    assert verdict.attempt(str(OURS), Recipe(f"random/{seed}")).outcome == verdict.SAME
+
+
 def test_random_command_lines():
     run(ROOT / "tools/option-check", OURS, "--seed=1", "--count=800")

@@ -15,7 +15,7 @@ use super::ids::{ModuleId, NodeId, PoolId, SymbolId, Table};
 use super::resolve::MergeOrder;
 use crate::config::Config;
 use crate::cubin::elf::*;
-use crate::cubin::{Module, Part, Plane, Role, Section, TableKind, is_system_call, relocation};
+use crate::cubin::{Module, Part, Plane, Role, Section, TableKind, Unloaded, is_system_call, relocation};
 
 /// A section that nvlink creates, whether or not the output has it.
 #[derive(Clone, Copy)]
@@ -179,8 +179,10 @@ impl Replay<'_, '_> {
         let (Linked { dialect, program, .. }, section) = (self.linked, &module.sections[table.info as usize]);
         let is_data = matches!(target, Target::Pool(_)) && section.flags & SHF_ALLOC != 0;
         let beaten = if is_data { program.beaten_ranges(id, section.plane(), table.info) } else { Default::default() };
-        let mut entries =
-            relocation::entries(table).filter(|entry| !program.drops_relocation(id, section, &beaten, entry));
+        let has_lines = section.unloaded() == Some(Unloaded::Lines);
+        let mut entries = relocation::entries(table).filter(|entry| {
+            !(program.drops_relocation(id, section, &beaten, entry) || has_lines && program.is_beaten(id, entry.symbol))
+        });
         let Some(first) = entries.next() else { return };
         self.create(target, Some(TableKind::for_addend(first.addend)));
         if self.forces_rela {

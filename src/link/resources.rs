@@ -49,6 +49,8 @@ pub struct Externs {
     pub symbols: Vec<SymbolId>,
     /// As in [`Inherited`].
     pub position: u32,
+    /// A sole kernel's list is made anew if any live function has something to add to it.
+    pub is_made_anew: bool,
 }
 
 impl Needs {
@@ -124,7 +126,7 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
         let is_direct = is_recomputed(same_code[0].code) && same_code.iter().any(|value| value.word != 0);
         let direct = is_direct.then(|| Reach::by_direct_calls(graph, live));
         let reach = direct.as_ref().unwrap_or(reach);
-        let firsts = first_positions(program, reach, same_code);
+        let firsts = first_positions(program, reach, same_code.iter().map(|value| (value.holder, value.position)));
         for ((needs, words), position) in needs.iter_mut().zip(inherit(program, reach, same_code)).zip(firsts) {
             needs.inherited.extend((!words.is_empty()).then_some(Inherited {
                 code: same_code[0].code,
@@ -134,8 +136,8 @@ pub fn propagate(dialect: &Dialect, program: &Program, graph: &Graph, live: &Liv
         }
     }
     gather_externs(program, live, reach, &externs, &mut needs);
-    if live.sole_kernel.is_some() && dialect.sole_kernel_reverses_externs {
-        needs.iter_mut().for_each(|needs| needs.externs.symbols.reverse());
+    if dialect.sole_kernel_reverses_externs {
+        needs.iter_mut().filter(|needs| needs.externs.is_made_anew).for_each(|needs| needs.externs.symbols.reverse());
     }
     needs
 }
@@ -149,8 +151,8 @@ fn read_in_order(program: &Program, live: &Liveness) -> impl Iterator<Item = (Mo
     of_modules.filter(move |&(_, node, _)| live.has(node))
 }
 
-/// `listed` has each word of each function's list, with its position. A kernel's own come first, unless it is
-/// the sole kernel.
+/// `listed` has each word of each function's list, with its position. A kernel's own come first, unless its list is
+/// made anew.
 fn gather_externs(
     program: &Program,
     live: &Liveness,
@@ -158,8 +160,12 @@ fn gather_externs(
     listed: &[(NodeId, SymbolId, u32)],
     needs: &mut [Needs],
 ) {
+    let collector = live.sole_kernel.filter(|&only| {
+        let own = HashSet::from_iter(listed.iter().filter(|entry| entry.0 == only).map(|entry| entry.1));
+        listed.iter().any(|&(_, symbol, _)| stays_external(program, symbol) && !own.contains(&symbol))
+    });
     let mut seen = HashSet::default();
-    for &(node, symbol, _) in listed.iter().filter(|_| live.sole_kernel.is_none()) {
+    for &(node, symbol, _) in listed.iter().filter(|_| collector.is_none()) {
         let Some(kernel) = live.kernel_index(node) else { continue };
         needs[kernel]
             .externs
@@ -168,16 +174,19 @@ fn gather_externs(
     }
     let mut held: HashMap<NodeId, Vec<_>> = HashMap::default();
     for &(node, symbol, position) in listed.iter().filter(|&&(_, symbol, _)| stays_external(program, symbol)) {
-        held.entry(live.sole_kernel.unwrap_or(node)).or_default().push((symbol, position));
+        held.entry(collector.unwrap_or(node)).or_default().push((symbol, position));
     }
     if held.is_empty() {
         return;
     }
     let reached = reach.fold(|node| held.get(&node).map(|own| earliest(own.clone())), join_earliest, join_earliest);
+    // A list has its place even if the link resolves all of it.
+    let firsts = first_positions(program, reach, listed.iter().map(|&(node, _, position)| (node, position)));
     for (kernel, (reached, Needs { externs, .. })) in reached.iter().zip(needs).enumerate() {
         let mut reached = reached.as_deref().unwrap_or_default().to_vec();
         reached.sort_unstable_by_key(|&(_, position)| position);
-        externs.position = reached.first().map_or(0, |&(_, position)| position);
+        externs.position = firsts[kernel];
+        externs.is_made_anew = collector.is_some();
         externs
             .symbols
             .extend(reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol))));
@@ -201,10 +210,10 @@ fn join_earliest(one: Option<Earliest>, other: Option<Earliest>) -> Option<Earli
 }
 
 /// For each kernel, the position of the first value that it reaches.
-fn first_positions(program: &Program, reach: &Reach, values: &[Held]) -> Vec<u32> {
+fn first_positions(program: &Program, reach: &Reach, values: impl Iterator<Item = (NodeId, u32)>) -> Vec<u32> {
     // The default of 0 must lose, so the positions are inverted.
     let mut own = vec![0; program.nodes.len()];
-    values.iter().for_each(|value| own[value.holder.index()] = own[value.holder.index()].max(!value.position));
+    values.for_each(|(holder, position)| own[holder.index()] = own[holder.index()].max(!position));
     reach
         .fold(|node| own.get(node.index()).copied().unwrap_or(0), u32::max, u32::max)
         .into_iter()

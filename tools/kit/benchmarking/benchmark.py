@@ -26,6 +26,7 @@ from kit.benchmarking.measure import FLOOR, Command, Cost, side_by_side
 from kit.benchmarking.speed_plot import plot
 from kit.generating.jobs import build, link_arguments
 from kit.judging import step
+from kit.judging.same_bytes import first_difference
 from kit.judging.verdict import cubin_differences
 from kit.judging.verify import REGISTERS, STACK, STO_KERNEL, File, faults, records
 from kit.places import CACHE, ROOT, TOOLS, toolkit
@@ -53,7 +54,7 @@ class Job(NamedTuple):
 
     def verdict(self, output: str = "candidate.cubin") -> str:
         want, got = ((self.directory / name).read_bytes() for name in ("reference.cubin", output))
-        return DIFFERENT if cubin_differences(want, got) else "equal"
+        return DIFFERENT if cubin_differences(want, got) else "equal" if first_difference(want, got) else "same bytes"
 
 
 class Timed(NamedTuple):

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 REGISTERS = ".reg .b64 a, b, c; .reg .b32 r, v<4>; .reg .f32 f<4>; .reg .pred p; mov.u64 a, 4096; mov.u32 r, %tid.x;"
 STORE = "st.volatile.global.u32 [a], r;"
 STORE_B = "st.volatile.global.u64 [a], b;"
+SYSTEM = ".extern .func (.param .b32 z) vprintf(.param .b64 x, .param .b64 y); .extern .func free(.param .b64 x);"
+PRINT = "{ .param .b64 x, y; .param .b32 z; call (z), vprintf, (x, y); } "
+FREE = "{ .param .b64 x; call free, (x); } "
 
 
 class Case(NamedTuple):
@@ -109,6 +112,10 @@ CALL_MALLOC = ".param .b64 x; .param .b64 y; call (y), malloc, (x);"
 COMMON = ".common .global .u32 g[5];" + kernel(load("g"))
 OTHER = ".visible .global .u32 h;"
 CASES = {
+    # The system calls of a program's only kernel.
+    "system-calls-of-one-kernel": accepted(SYSTEM + kernel(PRINT + FREE)),
+    "system-call-that-a-callee-repeats": accepted(SYSTEM + function(PRINT) + kernel(f"{PRINT} {FREE} call f;")),
+    "system-call-that-a-callee-adds": accepted(SYSTEM + function(FREE) + kernel(f"{PRINT} call f;")),
     # Aliases.
     "alias": accepted(ALIASED, EXTERN + kernel("call f;") + kernel(name="idle")),
     "alias-after-its-user": accepted(EXTERN + kernel("call f;") + kernel(name="idle"), ALIASED),

@@ -87,7 +87,7 @@ pub fn function(
     // What a kernel gains takes the place of its own record, or follows them all.
     for (records, gained) in [(own, early), (regenerated, late)] {
         let mut is_pending = vec![true; gained.len()];
-        for found in records.into_iter().filter(|found| found.code != attribute::EXTERNS || !is_sole) {
+        for found in records.into_iter().filter(|found| found.code != attribute::EXTERNS || !externs.is_made_anew) {
             match gained.iter().position(|&(_, code, _)| code == found.code) {
                 Some(at) if std::mem::take(&mut is_pending[at]) => write(gained[at], out),
                 Some(_) => {}
