@@ -91,7 +91,7 @@ def test_members_of_one_name():
     ("kernel", "work", "targets", "said"),
     [
         ("sm_80 sm_90", "sm_80 sm_90", "sm_80, sm_90", ""),
-        ("sm_80 sm_90", "sm_90", "sm_90", "leaves out sm_80: there is no code for it from work.cu"),
+        ("sm_75 sm_80 sm_90", "sm_90", "sm_90", "leaves out sm_75, sm_80: there is no such code from work.cu"),
         ("compute_80", "compute_90", "sm_90", ""),
         ("lto_90", "lto_90", "sm_90", ""),
     ],

@@ -237,13 +237,20 @@ impl<'a> HostLinker<'_, 'a> {
             });
             return Err(Stop::Fatal(Box::new(Problem::NoCommonTarget), notes.collect()));
         }
+        let mut by_cause: Vec<(String, Vec<String>)> = Vec::new();
         for target in choice.left_out {
             let cause = if target.is_known() {
-                format!("there is no code for it from {}", lacking(target))
+                format!("there is no such code from {}", lacking(target))
             } else {
-                "this linker does not know it".into()
+                "this linker knows no such target".into()
             };
-            report.warn(Problem::TargetLeftOut(target.to_string(), cause), || {
+            match by_cause.iter_mut().find(|(earlier, _)| *earlier == cause) {
+                Some((_, targets)) => targets.push(target.to_string()),
+                None => by_cause.push((cause, vec![target.to_string()])),
+            }
+        }
+        for (cause, targets) in by_cause {
+            report.warn(Problem::TargetLeftOut(targets.join(", "), cause), || {
                 vec!["--targets names the targets yourself".into()]
             });
         }
