@@ -39,6 +39,24 @@ void FIRST(float* p) {
     cudaMemcpyToSymbol(NAME_table, p, 4), cudaMemcpyToSymbol(NAME_factor, p, 4), cudaMemcpyToSymbol(steps, p, 4);
 }
 """
+# ptxas's code for this kernel changes with whether the program has a division before its first root.
+SWAYED = """#include <assert.h>
+#include <stdio.h>
+extern __shared__ float dynamic[];
+__device__ float once(float x, float y) {
+    x = sqrtf(x * x + 85); dynamic[(int)x & 7] = y; assert(x != y);
+    return x + y;
+}
+__device__ float twice(float x, float y) { y = once(x, y); y = once(x, 3); return x + y; }
+__global__ void swayed(float* p) {
+    float x = p[0], y = p[1];
+    y = once(x, 3); x = fmaxf(x, y * 43); printf("y %f", x); x = sqrtf(x * x + 96);
+    x = expf(y) - 33; x = (float)((double)x / (y + 89.25)); x = fmaxf(x, y * 28); y = twice(x, y);
+    x = fmaxf(x, y * 11); y = twice(x, y); x = fmaxf(x, y * 42); y = twice(x, y);
+    x = powf(x, y + 28); y = once(x, y); y = once(x, 3); y = twice(x, y);
+    x = x / (y + 54); x = sinf(x + 29); y = once(x, 3); y = twice(x, y);
+    *p = x + y;
+}"""
 
 
 def module(name, value=5, *flags, sm=90, before=""):
@@ -76,6 +94,13 @@ def test_batches_give_the_code_of_one_run(sm):
     arguments = [*LTO, module("one", sm=sm), module("two", sm=sm), *RUNTIME]
     assert_links_like_nvlink(*arguments, arch=f"sm_{sm}")
     assert notes(*arguments, arch=f"sm_{sm}") == []
+
+
+def test_batches_keep_the_order_of_first_divisions_and_roots():
+    divides = small("divides", "__global__ void divides(float* p) { *p /= p[1]; }\n" + BULK)
+    swayed = small("swayed", SWAYED)
+    assert_links_like_nvlink(*LTO, divides, swayed, *RUNTIME)
+    assert notes(*LTO, divides, swayed, *RUNTIME) == []
 
 
 @pytest.mark.parametrize("mode", [LTO, THIN], ids=["default", "thin"])

@@ -67,6 +67,11 @@ impl<'t> Scopes<'t> {
                 }
                 _ if !token.is_word() => return Err(lexer.unknown(token)),
                 _ if lexer.accept(":") => read.mentions.push((token, Mention::Label)),
+                "div" | "rem" | "sqrt" | "rsqrt" | "rcp" => {
+                    while lexer.ahead.text.starts_with('.') && lexer.take().is_ok() {}
+                    read.item.expanded.push(&lexer.text[token.start..lexer.end]);
+                    self.operands(lexer, read, false)?
+                }
                 opcode => self.operands(lexer, read, opcode == "call")?,
             }
         }

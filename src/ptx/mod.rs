@@ -77,6 +77,8 @@ pub struct Item<'t> {
     /// The functions and kernels among those that it does more with than call.
     pub addresses: Vec<usize>,
     pub calls_indirectly: bool,
+    /// Its arithmetic that ptxas may expand into routines of its own, such as `div.rn.f32`, in the order of its text.
+    pub expanded: Vec<&'t str>,
     /// Its body declares a variable in global or constant memory, as inline assembly can.
     pub has_own_variables: bool,
     /// Of a variable, in bytes. An array of unknown length has the size 0.
@@ -118,15 +120,11 @@ pub struct Module<'t> {
     pub head: &'t str,
     pub items: Vec<Item<'t>>,
     /// For line information: what follows the number in each `.file`, and the data of each string in `.debug_str`.
-    files: Vec<&'t str>,
+    pub files: Vec<&'t str>,
     strings: Vec<&'t str>,
 }
 
 impl<'t> Module<'t> {
-    pub fn has_lines(&self) -> bool {
-        !self.files.is_empty()
-    }
-
     /// The `roots` and all that they reach, each where a walk through the text would first meet it.
     pub fn reach(&self, roots: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let (mut found, mut seen, mut stack) = (Vec::new(), HashSet::default(), Vec::from_iter(roots));

@@ -1,17 +1,18 @@
 //! Divides a whole program's kernels among several runs of ptxas, each of which compiles them as one run would.
 //!
 //! In a whole program every kernel gets its own copy of the functions that it calls, and its own layout of shared
-//! memory. Three things still depend on the other kernels:
+//! memory. Four things still depend on the other kernels:
 //!
 //! - The address of a global variable or of a driver's function is read from a slot. The slots go to the functions
 //!   that the last kernel calls, then to the variables, then to the other functions.
 //! - A constant's offset follows from the constants before it. Variables of both kinds take their turns as they are
 //!   declared, the private ones last.
 //! - Every kernel's shared memory is aligned for all dynamic arrays.
+//! - ptxas's routines for divisions and roots are numbered by their first uses, and that order can sway its choices.
 //!
 //! So a batch has padding in place of the variables that it does not use, and anchors: small kernels that use the
-//! functions and arrays. One more batch, the trunk, has the real variables. The join drops padding and anchors, and
-//! checks each batch's slots and offsets against the trunk's.
+//! functions and arrays, and a first function that uses the routines. One more batch, the trunk, has the real
+//! variables. The join drops padding and anchors, and checks each batch's slots and offsets against the trunk's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,6 +38,7 @@ pub struct Batches<'m> {
     /// The driver's functions, grouped by the kernel that is the first to call them. The first group may be empty.
     externals: Vec<Vec<usize>>,
     dynamic_arrays: Vec<usize>,
+    expanded: indexmap::IndexSet<&'m str, foldhash::fast::RandomState>,
     /// In the order in which ptxas takes them.
     pub kernels: Vec<usize>,
     /// The trunk is the first.
@@ -53,14 +55,13 @@ impl<'m> Batches<'m> {
         refuse(|item| item.has_own_variables, Reason::OwnVariables)?;
         if jobs.is_none() {
             refuse(|item| item.uses_function_pointers(), Reason::FunctionPointers)?;
-            (!program.has_lines()).then_some(()).ok_or(Reason::Lines)?;
+            program.files.is_empty().then_some(()).ok_or(Reason::Lines)?;
         }
         let having = |has: fn(&Item) -> bool| (0..items.len()).filter(move |&at| has(&items[at]));
         let pointed_to = items.iter().flat_map(|item| &item.addresses).copied();
         let pointers: BTreeSet<usize> = having(|item| item.uses_function_pointers()).chain(pointed_to).collect();
-        let mut trunk = Batch::default();
-        trunk.items.extend(program.reach(having(|item| item.is_data()).chain(pointers.iter().copied())));
-        trunk.items.extend(having(|item| item.is_undefined()));
+        let roots = having(|item| item.is_data() || item.is_undefined()).chain(pointers.iter().copied());
+        let mut trunk = Batch { items: program.reach(roots).into_iter().collect(), weight: 0 };
 
         let (mut kernels, mut others, mut externals) = (Vec::new(), Vec::new(), Vec::<Vec<usize>>::new());
         let (mut grouped, mut runs, mut called) = (BTreeMap::new(), [0; CLASSES.len()], BTreeSet::new());
@@ -99,7 +100,8 @@ impl<'m> Batches<'m> {
             return Err(Reason::Small);
         }
         let dynamic_arrays = having(|item| item.is_dynamic_shared()).collect();
-        Ok(Batches { program, externals, dynamic_arrays, kernels, list })
+        let expanded = items.iter().flat_map(|item| item.expanded.iter().copied()).collect();
+        Ok(Batches { program, externals, dynamic_arrays, expanded, kernels, list })
     }
 
     /// What ptxas is to compile.
@@ -120,6 +122,9 @@ impl<'m> Batches<'m> {
         let own: BTreeSet<usize> =
             batch.items.iter().chain(&self.dynamic_arrays).chain(groups.iter().flatten()).copied().collect();
         let mut writer = Writer::new(self.program, &Vec::from_iter(own.iter().copied()), Some(Aliases::default()));
+        let used = BTreeSet::from_iter(batch.items.iter().flat_map(|&at| &items[at].expanded));
+        let uses: String = self.expanded.iter().filter(|one| used.contains(one)).map(|one| sample(one)).collect();
+        writer.text += &format!(".func {ANCHOR}_routines() {{\n{uses}}}\n");
         for (number, &at) in BTreeSet::from_iter(own.iter().chain(padding)).into_iter().enumerate() {
             let Item { kind, linkage, align, size, .. } = items[at];
             let visible = if linkage == Linkage::Private { "" } else { ".visible " };
@@ -160,6 +165,13 @@ fn draw(name: &str) -> u8 {
     });
     let lasting = identifier.map_or(name.into(), |(identifier, rest)| rest.replace(identifier, ""));
     blake3::hash(lasting.as_bytes()).as_bytes()[0]
+}
+
+/// A statement with this instruction, whose operands are left unset.
+fn sample(instruction: &str) -> String {
+    let bits = ["16", "64"].into_iter().find(|bits| instruction.contains(bits)).unwrap_or("32");
+    let divisor = if instruction.starts_with("div") || instruction.starts_with("rem") { ", %a" } else { "" };
+    format!("{{ .reg .b{bits} %a; {instruction} %a, %a{divisor}; }}\n")
 }
 
 /// A call of an external function, with parameters that are left unset.
