@@ -34,7 +34,7 @@ pub struct Batch {
 }
 
 pub struct Batches<'m> {
-    program: &'m Module<'m>,
+    pub program: &'m Module<'m>,
     /// The driver's functions, grouped by the kernel that is the first to call them. The first group may be empty.
     externals: Vec<Vec<usize>>,
     dynamic_arrays: Vec<usize>,

@@ -55,6 +55,7 @@ pub struct Lto<'l> {
 /// The outer error ends the link. After the inner one the work is done in one piece, which gives the right error if
 /// there is one.
 type Divided<T> = Result<std::result::Result<T, Reason>>;
+type Parsed<'m> = std::result::Result<&'m Module<'m>, Reason>;
 
 impl Lto<'_> {
     /// The cubin, relocatable if the IR is not the whole program; or with `--emit-ptx` the PTX.
@@ -138,14 +139,8 @@ impl Lto<'_> {
         CompileJob { tool: Tool::Assembler, options: self.arguments.assembler.clone(), inputs: vec![text] }
     }
 
-    /// `jobs` is as for [`Batches::new`]. `text` gives the program in one piece.
-    fn assemble<T: AsRef<[u8]>>(
-        &self,
-        program: std::result::Result<&Module, Reason>,
-        jobs: Option<&[usize]>,
-        is_partial: bool,
-        text: impl FnOnce() -> T,
-    ) -> Result<Compiled> {
+    /// `jobs` is as for [`Batches::new`]. `ptx` is the program in one piece.
+    fn assemble(&self, program: Parsed, jobs: Option<&[usize]>, is_partial: bool, ptx: &[u8]) -> Result<Compiled> {
         let is_per_kernel =
             |option: &&Vec<u8>| PER_KERNEL_OPTIONS.split(' ').any(|known| known.as_bytes() == arguments::name(option));
         let program = match self.arguments.assembler.iter().find(|option| !is_per_kernel(option)) {
@@ -153,31 +148,27 @@ impl Lto<'_> {
             Some(option) => Err(Reason::Option(lossy(option))),
             None => program,
         };
-        let reason = match program.and_then(|program| Ok((program, Batches::new(program, jobs)?))) {
-            Ok((program, batches)) => match self.assemble_batches(program, &batches, jobs.is_none())? {
-                Ok(cubin) => return Ok(cubin),
-                Err(reason) => reason,
-            },
-            Err(reason) => reason,
-        };
-        self.note(Undivided::Ptx(reason));
+        let batches = program.and_then(|program| Batches::new(program, jobs));
+        match batches.map_or_else(|reason| Ok(Err(reason)), |all| self.assemble_batches(&all, jobs.is_none()))? {
+            Ok(cubin) => return Ok(cubin),
+            Err(reason) => self.note(Undivided::Ptx(reason)),
+        }
         (self.progress)("compiling the program's PTX");
-        let text = text();
-        let mut job = self.ptxas_job(text.as_ref());
+        let mut job = self.ptxas_job(ptx);
         job.options.extend(is_partial.then(|| b"-c".into()));
         let mut cubin = self.run("whole PTX", &job)?;
-        is_partial.then(|| alignment::record(&mut cubin.bytes, text.as_ref()));
+        is_partial.then(|| alignment::record(&mut cubin.bytes, ptx));
         Ok(cubin)
     }
 
-    fn assemble_batches(&self, program: &Module, batches: &Batches, is_exact: bool) -> Divided<Compiled> {
+    fn assemble_batches(&self, batches: &Batches, is_exact: bool) -> Divided<Compiled> {
         let weights = Vec::from_iter(batches.list.iter().map(|batch| batch.weight));
         let cubins = self.run_all("compiling kernels", &weights, &|at| {
             let (text, aliases) = batches.text(&batches.list[at]);
             Ok((self.run("batch of kernels", &self.ptxas_job(text.as_bytes()))?, aliases))
         })?;
         Ok(cubins.and_then(|cubins| {
-            let kernels = Vec::from_iter(batches.kernels.iter().map(|&at| program.items[at].name.as_bytes()));
+            let kernels = Vec::from_iter(batches.kernels.iter().map(|&at| batches.program.items[at].name.as_bytes()));
             let bytes = join::join(&cubins, &kernels, is_exact).ok_or(Reason::Unjoinable)?;
             let said = cubins.iter().map(|(Compiled { messages, .. }, aliases)| {
                 aliases.restore(messages.as_bytes()).map_or(messages.clone(), |restored| lossy(&restored))

@@ -60,7 +60,7 @@ impl Lto<'_> {
         let is_partial =
             self.is_partial || is_found_partial || must_ask && program.as_ref().is_ok_and(lacks_definitions);
         let program = program.as_ref().map_err(|unknown| Reason::Unknown(unknown.clone()));
-        let cubin = self.assemble(program, jobs.as_deref(), is_partial, || &optimized.bytes)?;
+        let cubin = self.assemble(program, jobs.as_deref(), is_partial, &optimized.bytes)?;
         Ok(Compiled { messages: optimized.messages + SEPARATOR + &cubin.messages, ..cubin })
     }
 

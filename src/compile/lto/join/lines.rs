@@ -11,6 +11,19 @@ pub const PTX_TEXT: &[u8] = b".nv_debug_ptx_txt";
 const SET_ADDRESS: [u8; 3] = [0, 9, 2];
 const ADVANCE_LINE: u8 = 3;
 const HEADER_LENGTH_AT: usize = 6;
+const DIRECTORIES_AT: usize = 24;
+
+/// A header lists directories and then files, each list up to an empty name. Three LEB128 numbers follow a file's name.
+fn after_files(header: &[u8]) -> Option<&[u8]> {
+    let mut at = DIRECTORIES_AT;
+    for numbers in [0, 3] {
+        while let length @ 1.. = memchr::memchr(0, header.get(at..)?)? {
+            at = (at + length..header.len()).filter(|&end| header[end] < 0x80).nth(numbers)? + 1;
+        }
+        at += 1;
+    }
+    header.get(at..)
+}
 
 impl Joiner<'_, '_> {
     /// The table, and its relocations.
@@ -18,9 +31,9 @@ impl Joiner<'_, '_> {
         let (mut out, mut relocations, mut unit) = (Vec::new(), Vec::new(), 0);
         for &(part, section) in sources {
             let is_for_ptx = section.name.ends_with(b"_sass");
-            let data_of = |part: usize, name| self.parts[part].named(name).map_or(&[][..], |section| section.data);
-            let earlier = |name| (0..part).map(move |part| data_of(part, name));
             let header = section.data.get(..HEADER_LENGTH_AT + 4 + u32_at(section.data, HEADER_LENGTH_AT)? as usize)?;
+            // The table of a trunk without kernels is only a header.
+            let Some(_) = section.data.get(header.len()) else { continue };
             let entries = self.parts[part].relocations_of(section)?;
             let starts = Vec::from_iter(entries.keys().map(|at| at.wrapping_sub(SET_ADDRESS.len())));
             if starts.first() != Some(&header.len()) || u32_at(header, 0)? as usize + 4 != section.data.len() {
@@ -31,10 +44,11 @@ impl Joiner<'_, '_> {
                 unit = out.len();
                 out.extend_from_slice(header);
             }
-            // With inlined functions, the header ends in the offset at which their names start.
-            if !is_for_ptx && !data_of(part, STRINGS).is_empty() {
-                let offset = out.last_chunk_mut().filter(|offset| **offset == [0; 4])?;
-                *offset = u32::try_from(earlier(STRINGS).map(<[u8]>::len).sum::<usize>()).ok()?.to_le_bytes();
+            // If code of inlined functions is left, the header ends in the offset at which their names start.
+            if let rest @ [_, ..] = after_files(header)? {
+                let names = self.parts[..part].iter().filter_map(|part| Some(part.named(STRINGS)?.data.len()));
+                let offset = out.last_chunk_mut().filter(|_| !is_for_ptx && rest == [0; 4])?;
+                *offset = u32::try_from(names.sum::<usize>()).ok()?.to_le_bytes();
             }
             let shift: usize = self.parts[..part].iter().map(|part| part.ptx_lines).sum();
             let ends = starts.iter().copied().skip(1).chain([section.data.len()]);

@@ -65,17 +65,14 @@ impl Lto<'_> {
         }
         let (program, origins) = or_undivided!(stitch::stitch(&survey, &jobs, &pieces));
         on_optimized();
-        let text = || {
-            let all = Vec::from_iter(0..program.items.len());
-            let mut writer = Writer::new(&program, &all, None);
-            all.into_iter().for_each(|at| writer.item(at));
-            writer.finish().0
-        };
-        let compile = &self.config.compile;
-        let is_partial = !compile.force_whole && lacks_definitions(&program);
-        let product = match compile.emit_ptx {
-            true => Ok(Compiled { bytes: text().into(), messages: String::new() }),
-            false => self.assemble(Ok(&program), Some(&origins), is_partial, text),
+        let all = Vec::from_iter(0..program.items.len());
+        let mut writer = Writer::new(&program, &all, None);
+        all.into_iter().for_each(|at| writer.item(at));
+        let ptx = writer.finish().0.into_bytes();
+        let is_partial = !self.config.compile.force_whole && lacks_definitions(&program);
+        let product = match self.config.compile.emit_ptx {
+            true => Ok(Compiled { bytes: ptx, messages: String::new() }),
+            false => self.assemble(Ok(&program), Some(&origins), is_partial, &ptx),
         };
         self.workers.check_cancelled()?;
         let product = or_undivided!(product.or(Err(Reason::PieceFailed)));
