@@ -28,9 +28,15 @@ def notices(crates: set[Path]) -> str:
     text = PREFACE
     for package, licence, home in sorted(rows):
         folder = next(crate for crate in crates if crate.name in (package.replace(" v", "-"), package.split()[0]))
-        files = [path for pattern in ("LICEN[CS]E*", "COPYING*", "NOTICE*", "zstd/LICENSE") for path in sorted(folder.glob(pattern))]
+        files = [
+            path
+            for pattern in ("LICEN[CS]E*", "COPYING*", "NOTICE*", "zstd/LICENSE")
+            for path in sorted(folder.glob(pattern))
+        ]
         text += f"\n{'=' * 78}\n{package}: {licence} {home}\n"
-        text += "".join(f"\n--- {path.relative_to(folder)}\n\n{path.read_text('utf-8')}" for path in files if path.is_file())
+        text += "".join(
+            f"\n--- {path.relative_to(folder)}\n\n{path.read_text('utf-8')}" for path in files if path.is_file()
+        )
     return text
 
 

@@ -43,13 +43,21 @@ def pack(command: Path, library: Path, notices: Path, platform: str, directory: 
         for inside, path in files.items():
             wheel.write(str(path), inside)
         wheel.writestr(f"{STEM}.dist-info/METADATA", METADATA)
-        wheel.writestr(f"{STEM}.dist-info/WHEEL", f"Wheel-Version: 1.0\nGenerator: nvlink-rs\nRoot-Is-Purelib: false\nTag: {tag}\n")
+        wheel.writestr(
+            f"{STEM}.dist-info/WHEEL", f"Wheel-Version: 1.0\nGenerator: nvlink-rs\nRoot-Is-Purelib: false\nTag: {tag}\n"
+        )
     return name
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
     built = cargo_build.build(["build"])
-    return pack(built / "nvlink-rs", built / "libnvlink_rs.so", built / cargo_build.NOTICES, sysconfig.get_platform().replace("-", "_"), Path(wheel_directory))
+    return pack(
+        built / "nvlink-rs",
+        built / "libnvlink_rs.so",
+        built / cargo_build.NOTICES,
+        sysconfig.get_platform().replace("-", "_"),
+        Path(wheel_directory),
+    )
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:

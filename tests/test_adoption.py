@@ -45,10 +45,14 @@ def test_nvcc_with_a_separate_device_link(shadow, objects):
     assert b"nvlink-rs" in Path("app").read_bytes()
 
 
-BUILDS = [(generator, kind) for kind in ("Release", "Debug", "RelWithDebInfo") for generator in ("Ninja", "Unix Makefiles")]
+BUILDS = [
+    (generator, kind) for kind in ("Release", "Debug", "RelWithDebInfo") for generator in ("Ninja", "Unix Makefiles")
+]
 
 
-@pytest.mark.parametrize(("generator", "kind"), [BUILDS[0], *(pytest.param(*build, marks=pytest.mark.extended) for build in BUILDS[1:])])
+@pytest.mark.parametrize(
+    ("generator", "kind"), [BUILDS[0], *(pytest.param(*build, marks=pytest.mark.extended) for build in BUILDS[1:])]
+)
 def test_cmake(shadow, generator, kind):
     Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
@@ -58,7 +62,14 @@ def test_cmake(shadow, generator, kind):
         add_library(scale STATIC "{SOURCES[1]}")
         add_executable(app "{SOURCES[0]}")
         target_link_libraries(app scale CUDA::cudart)""")
-    run("cmake", f"-G{generator}", "-Bbuild", f"-DCMAKE_CUDA_COMPILER={shadow}/nvcc", "-DCMAKE_CUDA_ARCHITECTURES=80;90", f"-DCMAKE_BUILD_TYPE={kind}")
+    run(
+        "cmake",
+        f"-G{generator}",
+        "-Bbuild",
+        f"-DCMAKE_CUDA_COMPILER={shadow}/nvcc",
+        "-DCMAKE_CUDA_ARCHITECTURES=80;90",
+        f"-DCMAKE_BUILD_TYPE={kind}",
+    )
     run("cmake", "--build", "build")
     assert "nvl_record_module" in run("nm", "build/app").stdout  # the whole step was ours
 
@@ -69,7 +80,13 @@ def test_clang(shadow, is_named):
     needs("clang-19")
     Path("main.c").write_text("int scale(int);\n__attribute__((nvptx_kernel)) void apply(int *p) { *p = scale(*p); }")
     Path("scale.c").write_text("int scale(int x) { return 3 * x + 1; }")
-    clang = ["clang-19", "--target=nvptx64-nvidia-cuda", "-march=sm_90", "-nogpulib", *[f"--cuda-path={shadow.parent}"] * is_named]
+    clang = [
+        "clang-19",
+        "--target=nvptx64-nvidia-cuda",
+        "-march=sm_90",
+        "-nogpulib",
+        *[f"--cuda-path={shadow.parent}"] * is_named,
+    ]
     environment = os.environ | {"PATH": f"{shadow}:{os.environ['PATH']}"}
     run(*clang, "-c", "main.c", "scale.c", env=environment)
     run(*clang, "main.o", "scale.o", "-o", "out.cubin", env=environment)

@@ -41,7 +41,9 @@ def ptx():
 @pytest.fixture(scope="session")
 def built_lto(tmp_path_factory):
     directory = tmp_path_factory.mktemp("lto")
-    (directory / "other.cu").write_text("__global__ void other(float* p) { *p /= p[2]; }\nvoid go() { other<<<1, 1>>>(0); }")
+    (directory / "other.cu").write_text(
+        "__global__ void other(float* p) { *p /= p[2]; }\nvoid go() { other<<<1, 1>>>(0); }"
+    )
     run("nvcc", "-arch=lto_90", "-dc", "other.cu", *SOURCES, cwd=directory)
     return directory
 
@@ -78,7 +80,9 @@ def test_key_covers_the_assembler_and_a_wrapper_is_not_cached(ptx):
     assert not is_hit("a.ptx", f"--ptxas={jobs.toolkit('13.5')}/bin/ptxas")
     Path("script").write_text(f'#!/bin/sh\n# Ptx optimizing assembler\nexec {TOOLKIT}/bin/ptxas "$@"\n')
     Path("script").chmod(0o755)
-    Path("program.c").write_text(f'#include <unistd.h>\nint main(int, char **words) {{ execv("{TOOLKIT}/bin/ptxas", words); }}')
+    Path("program.c").write_text(
+        f'#include <unistd.h>\nint main(int, char **words) {{ execv("{TOOLKIT}/bin/ptxas", words); }}'
+    )
     run("c++", "program.c", "-o", "program")
     for wrapper in ["script", "script", "program", "program"]:
         assert not is_hit("a.ptx", f"--ptxas=./{wrapper}")
@@ -86,7 +90,14 @@ def test_key_covers_the_assembler_and_a_wrapper_is_not_cached(ptx):
 
 def test_lto_key_covers_each_part(lto):
     newer = jobs.toolkit("13.5")
-    changes = [["--thin-lto"], ["-Xnvvm=-ftz=1"], ["-Xptxas=-O1"], ["-maxrregcount=24"], ["--kernels-used=other"], ["--ignore-host-info"]]
+    changes = [
+        ["--thin-lto"],
+        ["-Xnvvm=-ftz=1"],
+        ["-Xptxas=-O1"],
+        ["-maxrregcount=24"],
+        ["--kernels-used=other"],
+        ["--ignore-host-info"],
+    ]
     changes += [["--force-partial-lto"], [f"--ptxas={newer}/bin/ptxas"], [f"--cuda-home={newer}"]]
     for change in changes:
         assert not is_hit(*lto, *change), change

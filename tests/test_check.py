@@ -96,7 +96,9 @@ add_executable(app caller.cpp)\ntarget_link_libraries(app k extra)\n"""
 
 def test_cmake_program_without_a_device_link():
     Path("empty.cpp").touch()
-    found = finding(check(*cmake(LIBRARY + RESOLVE.format("app", "OFF"), is_broken=True), status=255), "not-device-linked")
+    found = finding(
+        check(*cmake(LIBRARY + RESOLVE.format("app", "OFF"), is_broken=True), status=255), "not-device-linked"
+    )
     assert "CUDA_RESOLVE_DEVICE_SYMBOLS ON" in found["cmake"] and "main.cu in 'libk.a:main.cu.o'" in found["modules"]
     check(*cmake(LIBRARY + RESOLVE.format("app", "ON")))
 
@@ -148,7 +150,9 @@ def test_toolkits_that_do_not_mix(objects):
 def test_two_shared_libraries_with_one_module():
     run("make", "libscale.so")
     shutil.copy("libscale.so", "libother.so")
-    assert "-fvisibility=hidden" in finding(check("libscale.so", "libother.so", status=255), "device-linked-twice")["nvcc"]
+    assert (
+        "-fvisibility=hidden" in finding(check("libscale.so", "libother.so", status=255), "device-linked-twice")["nvcc"]
+    )
     run("nvcc", "-arch=sm_90", "-Xcompiler", "-fvisibility=hidden", "-shared", "scale.o", "-o", "libother.so")
     check("libscale.so", "libother.so")
 
@@ -160,31 +164,56 @@ def test_verdict_names_the_linker(objects, flags):
         run(nvcc, "-arch=sm_90", *flags, *objects, "-o", "app")
         run("strip", "app")
         done = run(OURS, "--check", "app")
-        assert (done.stdout, done.stderr) == (f"ok: 2 modules of device code (sm_90, compute_90), device-linked for sm_90 by {linker}\n", "")
+        assert (done.stdout, done.stderr) == (
+            f"ok: 2 modules of device code (sm_90, compute_90), device-linked for sm_90 by {linker}\n",
+            "",
+        )
 
 
 def test_text_has_both_cures(objects):
     done = run(OURS, "--check", "-v", *objects, status=255)
-    assert all(words in done.stderr for words in ["No device link covers main.cu in 'main.o'", "with nvcc:", "with CMake:"])
+    assert all(
+        words in done.stderr for words in ["No device link covers main.cu in 'main.o'", "with nvcc:", "with CMake:"]
+    )
     assert "scale.cu in 'scale.o': sm_90, compute_90" in done.stdout
 
 
 def test_shared_library_is_found_as_the_loader_finds_it():
     os.mkdir("lib")
-    run("nvcc", "-gencode=arch=compute_80,code=sm_80", "-shared", "-Xcompiler=-fPIC", "extra.cu", "-o", "lib/libextra.so")
+    run(
+        "nvcc",
+        "-gencode=arch=compute_80,code=sm_80",
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "extra.cu",
+        "-o",
+        "lib/libextra.so",
+    )
     host = compile_cuda("host", "void launch(); int main() { launch(); }", "-c", "-x", "c++")
     run("g++", host, "-Llib", "-lextra", "-Wl,-rpath,$ORIGIN/lib", "-o", "app")
     assert "libextra.so" in finding(check("app", "--gpu=sm_90", status=255), "no-code-for-gpu")["message"]
 
 
-@pytest.mark.parametrize(("argument", "cause"), [("absent.o", "absent.o"), ("main.cu", "main.cu"), ("--gpu=sm_1", "--gpu"), ("cut.o", "cut.o"), ("@loop", "each other")])
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("absent.o", "absent.o"),
+        ("main.cu", "main.cu"),
+        ("--gpu=sm_1", "--gpu"),
+        ("cut.o", "cut.o"),
+        ("@loop", "each other"),
+    ],
+)
 def test_bad_input(objects, argument, cause):
     Path("cut.o").write_bytes(Path("main.o").read_bytes()[:3000])
     Path("loop").write_text("@loop")
     assert cause in run(OURS, "--check", "scale.o", argument, status=1).stderr
 
 
-@pytest.mark.parametrize("case", cases(["command-lines", "member-choice", "runs-without-modules"], sorted(os.listdir(ROOT / "tests/scripted"))))
+@pytest.mark.parametrize(
+    "case",
+    cases(["command-lines", "member-choice", "runs-without-modules"], sorted(os.listdir(ROOT / "tests/scripted"))),
+)
 def test_reported_case(case):
     shutil.copytree(ROOT / "tests/scripted" / case, "case")
     run("bash", "-eu", "run.sh", cwd="case", env=os.environ | {"LINKER": str(OURS), "CUDA": str(TOOLKIT)})
@@ -206,7 +235,14 @@ def words_of(cure, pattern):
     return re.search(pattern, cure)[0].split()
 
 
-@pytest.mark.parametrize("flags", [["-arch=sm_86"], ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"], ["-arch=sm_80", "-dlto"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-arch=sm_86"],
+        ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"],
+        ["-arch=sm_80", "-dlto"],
+    ],
+)
 def test_cure_for_a_missing_device_link_as_printed(runtime, flags):
     run("nvcc", *flags, "-dc", "extra.cu")
     host = compile_cuda("host", "int main() {}", "-c", "-x", "c++")
@@ -231,7 +267,16 @@ def test_device_link_from_before_an_edit():
 
 def test_kernel_that_two_libraries_export(runtime):
     for name, arch in (("old", "80"), ("new", "90")):
-        run("nvcc", f"-gencode=arch=compute_{arch},code=sm_{arch}", "-c", "-Xcompiler=-fPIC", "-device-entity-has-hidden-visibility=false", "extra.cu", "-o", f"{name}.o")
+        run(
+            "nvcc",
+            f"-gencode=arch=compute_{arch},code=sm_{arch}",
+            "-c",
+            "-Xcompiler=-fPIC",
+            "-device-entity-has-hidden-visibility=false",
+            "extra.cu",
+            "-o",
+            f"{name}.o",
+        )
         run("g++", "-shared", f"{name}.o", "-o", f"lib{name}.so")
     found = finding(check("libold.so", "libnew.so", status=255), "kernel-exported-twice")
     assert found["modules"] == ["extra()"]
@@ -241,7 +286,10 @@ def test_kernel_that_two_libraries_export(runtime):
 
 def test_cures_for_the_hosts_side_as_printed(runtime):
     template = "template <class T> __global__ void fill(T *p)"
-    sources = {"fill": f"{template} {{}}\ntemplate __global__ void fill(int *);", "user": f"{template};\nint main() {{ fill<<<1, 1>>>((int *)0); }}"}
+    sources = {
+        "fill": f"{template} {{}}\ntemplate __global__ void fill(int *);",
+        "user": f"{template};\nint main() {{ fill<<<1, 1>>>((int *)0); }}",
+    }
     sources["large"] = "__device__ char cost[2300000000]; __device__ int last; __global__ void k() { cost[last] = 1; }"
     command = ["g++", "user.o", "fill.o", "large.o", *runtime]
 
@@ -250,7 +298,10 @@ def test_cures_for_the_hosts_side_as_printed(runtime):
 
     build()
     report = check(*command, status=255)
-    build(*words_of(finding(report, "local-template-stub")["nvcc"], r"-static\S+(?=,)"), *words_of(finding(report, "host-link-too-large")["nvcc"], r"-Xcompiler \S+(?=,)"))
+    build(
+        *words_of(finding(report, "local-template-stub")["nvcc"], r"-static\S+(?=,)"),
+        *words_of(finding(report, "host-link-too-large")["nvcc"], r"-Xcompiler \S+(?=,)"),
+    )
     check(*command)
     run(*command)
     assert run("./a.out").stdout.count("kernel ") == 2

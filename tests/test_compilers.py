@@ -47,12 +47,23 @@ def test_nvjitlink_alone_gives_the_code_of_ptxas(case):
     objects = sorted(jobs.build(ROOT / "tests/corpus" / case, "sm_90 -dlto").glob("*.o"))
     link(*LTO, *objects, "-maxrregcount=64", "-Xptxas=-O2")
     expected = Path("out.cubin").read_bytes()
-    said = link(*WITHOUT_HINT, *objects, "-maxrregcount=64", "-Xptxas=-O2", "--time-phases", f"--cuda-home={home('jit', library='13.0')}", env=BARE)
+    said = link(
+        *WITHOUT_HINT,
+        *objects,
+        "-maxrregcount=64",
+        "-Xptxas=-O2",
+        "--time-phases",
+        f"--cuda-home={home('jit', library='13.0')}",
+        env=BARE,
+    )
     assert "to a cubin" in said.stderr and cubin_differences(expected, Path("out.cubin").read_bytes()) == []
 
 
 def test_partial_lto_names_what_it_needs(modules):
-    for ptxas, cause in [(None, "Could not find ptxas"), ("13.0", r"ptxas 13\.0 .* cannot compile the PTX of nvJitLink 13\.5")]:
+    for ptxas, cause in [
+        (None, "Could not find ptxas"),
+        ("13.0", r"ptxas 13\.0 .* cannot compile the PTX of nvJitLink 13\.5"),
+    ]:
         options = [*WITHOUT_HINT, f"--cuda-home={home(f'with {ptxas}', ptxas, '13.5')}"]
         link(*options, *modules, env=BARE)
         said = link(*options, modules[0], env=BARE, status=1).stderr
@@ -65,13 +76,21 @@ def test_compilers_that_fit_are_taken_from_further_on(modules):
         link(*WITHOUT_HINT, *modules, f"--cuda-home={first}", env=later)
         assert release_of_output() == "13.0"
     said = link(*WITHOUT_HINT, *modules, "--cuda-home=old", env=BARE, status=1).stderr
-    assert re.search(r"nvJitLink 12\.9 .* cannot compile the LTO IR of CUDA 13\.0", said) and "nvidia-nvjitlink==13.0" in said
+    assert (
+        re.search(r"nvJitLink 12\.9 .* cannot compile the LTO IR of CUDA 13\.0", said)
+        and "nvidia-nvjitlink==13.0" in said
+    )
     run("nvcc", "-arch=sm_90", "-rdc=true", "-ptx", SOURCES[1])
     link("scale.ptx", "--cuda-home=old", env=later)
-    assert re.search(r"ptxas 12\.9 .* CUDA 13\.0 in 'scale.ptx'", link("scale.ptx", "--cuda-home=old", env=BARE, status=1).stderr)
+    assert re.search(
+        r"ptxas 12\.9 .* CUDA 13\.0 in 'scale.ptx'", link("scale.ptx", "--cuda-home=old", env=BARE, status=1).stderr
+    )
 
 
-@pytest.mark.parametrize(("variable", "inside"), [("CONDA_PREFIX", ""), ("VIRTUAL_ENV", "/lib/python3.9/site-packages/nvidia/cu13"), ("CUDA_PATH", "")])
+@pytest.mark.parametrize(
+    ("variable", "inside"),
+    [("CONDA_PREFIX", ""), ("VIRTUAL_ENV", "/lib/python3.9/site-packages/nvidia/cu13"), ("CUDA_PATH", "")],
+)
 def test_environments_are_searched(modules, variable, inside):
     link(*WITHOUT_HINT, *modules, env=BARE | {variable: home(f"env{inside}", "13.0", "13.0").removesuffix(inside)})
 
@@ -89,5 +108,16 @@ def test_emitted_ptx_is_that_of_nvlink(modules, arch):
     other = compile_cuda("other", "__device__ int n;", "-arch=compute_90", "-dc")
     for inputs in (modules, [*modules, other]):
         for name, linker in [("reference", NVLINK), ("ours", OURS)]:
-            run(linker, f"-arch={arch}", *LTO, "--emit-ptx", *inputs, f"-L{TOOLKIT}/lib", "-lcudadevrt", "-o", name, "--register-link-binaries=r.c")
+            run(
+                linker,
+                f"-arch={arch}",
+                *LTO,
+                "--emit-ptx",
+                *inputs,
+                f"-L{TOOLKIT}/lib",
+                "-lcudadevrt",
+                "-o",
+                name,
+                "--register-link-binaries=r.c",
+            )
         assert Path("ours").read_bytes() == Path("reference").read_bytes().rstrip(b"\0") and not Path("r.c").exists()

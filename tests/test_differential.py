@@ -61,7 +61,13 @@ def test_aligned_dynamic_shared_memory_of_the_newest_toolkit():
     link_check("-t", "13.5", ROOT / "tests/edges/aligned-dynamic-shared")
 
 
-@pytest.mark.parametrize("setting", cases(["13.0 sm_90a", "13.0 sm_100a", "13.5 sm_100a"], ["13.0 sm_80", "12.9 sm_70", "12.9 sm_100a", "13.3 sm_90a", "13.5 sm_90a"]))
+@pytest.mark.parametrize(
+    "setting",
+    cases(
+        ["13.0 sm_90a", "13.0 sm_100a", "13.5 sm_100a"],
+        ["13.0 sm_80", "12.9 sm_70", "12.9 sm_100a", "13.3 sm_90a", "13.5 sm_90a"],
+    ),
+)
 def test_features_of_ptx(setting):
     release, config = setting.split()
     link_check("-t", release, "-c", config, "ptx")
@@ -103,7 +109,10 @@ def test_random_relocatable_debug_links(release):
     run(ROOT / "tools/random-check", OURS, "-t", release, "-c", "sm_90 -g", "-x=-r", "-x=-g", "--count=20")
 
 
-SYMBOL_RULES = cases(["random/4 13.5 sm_120 -g : -g", "wide/170098 12.9 sm_90"], ["random/5 13.4 sm_120 -g : -g", "wide/170057 13.4 sm_120"])
+SYMBOL_RULES = cases(
+    ["random/4 13.5 sm_120 -g : -g", "wide/170098 12.9 sm_90"],
+    ["random/5 13.4 sm_120 -g : -g", "wide/170057 13.4 sm_120"],
+)
 
 
 @pytest.mark.parametrize("recipe", SYMBOL_RULES)
@@ -122,19 +131,30 @@ def test_random_lto_programs_cold_and_after_an_edit(config, count):
     run(ROOT / "tools/random-check", OURS, "-c", config, f"--count={count}")
 
 
-RARE_SEEDS = {"sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449], "sm_90": [70281, 120225, 180469, 190221], "sm_120": [70148, 160162]}
+RARE_SEEDS = {
+    "sm_80": [99, 70280, 90139, 120043, 120498, 130218, 160449],
+    "sm_90": [70281, 120225, 180469, 190221],
+    "sm_120": [70148, 160162],
+}
 
 
 @pytest.mark.parametrize(("target", "seed"), [(target, seed) for target, seeds in RARE_SEEDS.items() for seed in seeds])
 def test_rare_random_builds(target, seed):
-    assert verdict.attempt(str(OURS), Recipe(f"wide/{seed}", config=target)).outcome in (verdict.SAME, verdict.EQUAL, verdict.KNOWN)
+    assert verdict.attempt(str(OURS), Recipe(f"wide/{seed}", config=target)).outcome in (
+        verdict.SAME,
+        verdict.EQUAL,
+        verdict.KNOWN,
+    )
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_120"])
 def test_relocatable_outputs_link_again_rightly(target, tmp_path):
     """Those of nvlink have fixed addresses, so we link them rightly or refuse them."""
     recipes = [Recipe(f"random/{seed}", config=target) for seed in range(20)]
-    ours, theirs = ({word for recipe in recipes for word in relink(str(first), str(OURS), recipe, tmp_path)} - {UNLINKABLE} for first in (OURS, NVLINK))
+    ours, theirs = (
+        {word for recipe in recipes for word in relink(str(first), str(OURS), recipe, tmp_path)} - {UNLINKABLE}
+        for first in (OURS, NVLINK)
+    )
     assert ours == {RIGHT} and theirs == {RIGHT, REFUSED}
 
 

@@ -49,12 +49,20 @@ def test_commands(blocks, needs_checkout, objects):
             quoted[-1] = body
         elif name := FILE_NAME.match(body):
             Path(name[1]).write_text(body)
-    homes = {"CARGO_HOME": f"{Path.home()}/.cargo", "RUSTUP_HOME": f"{Path.home()}/.rustup", "CUDA_TOOLKIT_CACHE": str(CACHE)}
+    homes = {
+        "CARGO_HOME": f"{Path.home()}/.cargo",
+        "RUSTUP_HOME": f"{Path.home()}/.rustup",
+        "CUDA_TOOLKIT_CACHE": str(CACHE),
+    }
     path = os.pathsep.join([str(OURS.parent), os.path.dirname(sys.executable), os.environ["PATH"]])
-    environment = homes | os.environ | {"PATH": path, "HOME": os.path.abspath("home"), "CUDA_HOME": os.path.abspath("cuda")}
+    environment = (
+        homes | os.environ | {"PATH": path, "HOME": os.path.abspath("home"), "CUDA_HOME": os.path.abspath("cuda")}
+    )
     # `set -e` passes over a failure on the left of &&.
     script = re.sub(r"(?m)(?<!^)\s&&\s", "\n", script)
-    said = run("bash", "-eu", "-c", f"exec 2>&1\n{script}", env=environment, cwd=ROOT if needs_checkout else None).stdout
+    said = run(
+        "bash", "-eu", "-c", f"exec 2>&1\n{script}", env=environment, cwd=ROOT if needs_checkout else None
+    ).stdout
     for wanted, printed in zip(quoted, said.split(END)[:-1], strict=True):
         assert wanted is None or matches(wanted, printed), f"the manual says:\n{wanted}but the commands print:{printed}"
 
@@ -73,4 +81,6 @@ def test_no_command_escapes_and_each_link_leads_somewhere(page):
         assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", BLOCK.sub("", target.read_text()), re.M)
-            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings], (
+                anchor
+            )

@@ -163,7 +163,11 @@ def test_replaced_file_keeps_its_mode_and_names(objects, other_name):
 
 @pytest.mark.parametrize(
     ("option", "cause"),
-    [("--map=./out.cubin", "two outputs"), ("--nv-host=out.cubin", "also an input"), ("--time=/dev/full", "No space left")],
+    [
+        ("--map=./out.cubin", "two outputs"),
+        ("--nv-host=out.cubin", "also an input"),
+        ("--time=/dev/full", "No space left"),
+    ],
 )
 def test_side_file_that_cannot_be(untouched, option, cause):
     assert cause in link(*untouched, option, status=1).stderr

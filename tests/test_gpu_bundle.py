@@ -16,7 +16,9 @@ def test_bundle_is_whole_wherever_it_is_put():
     done = subprocess.run(["moved/run"], capture_output=True, text=True, env={"PATH": "/usr/bin:/bin"})
     cells = [cell.strip() for row in done.stdout.splitlines()[1:-1] for cell in row.split("|")[1:]]
     # Without a GPU each program gets as far as its first call to the runtime.
-    assert len(cells) == 38 and all(cell == "PASS" or cell.startswith("status 1: FAIL: ") for cell in cells), done.stdout
+    assert len(cells) == 38 and all(cell == "PASS" or cell.startswith("status 1: FAIL: ") for cell in cells), (
+        done.stdout
+    )
     assert (done.returncode == 0) == ("PASS" in cells)
     assert run(OURS, "--check", "moved/programs/calls-lto/ours", "--gpu=sm_90").stdout.count("by nvlink-rs") == 1
     assert "slimmed" in run(OURS, "--check", "moved/programs/calls-slim/ours").stdout
@@ -26,7 +28,12 @@ def test_bundle_is_whole_wherever_it_is_put():
 @pytest.mark.parametrize(("ours", "status"), [("echo PASS", 0), ("echo FAIL", 1), ("echo PASS; kill -SEGV $$", 1)])
 def test_verdict(ours, status):
     shutil.copy(ROOT / "tools/kit/judging/gpu-run", "run")
-    for name, script in {"a/nvlink": "echo PASS", "a/ours": "echo PASS", "b/nvlink": "echo PASS", "b/ours": ours}.items():
+    for name, script in {
+        "a/nvlink": "echo PASS",
+        "a/ours": "echo PASS",
+        "b/nvlink": "echo PASS",
+        "b/ours": ours,
+    }.items():
         (path := Path("programs", name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)

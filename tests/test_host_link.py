@@ -39,7 +39,9 @@ def registered(program="./app"):
 
 
 def modules(program="app"):
-    return {module["source"]: module for module in json.loads(run(OURS, "--check", "--json", program).stdout)["modules"]}
+    return {
+        module["source"]: module for module in json.loads(run(OURS, "--check", "--json", program).stdout)["modules"]
+    }
 
 
 def host_link(*arguments, ours=(), **options):
@@ -51,7 +53,10 @@ def gencode(codes):
 
 
 def pair(kernel, work):
-    return [compile_cuda(name, source, "-dc", "-Xcompiler=-fPIC", *gencode(codes)) for name, source, codes in (("k", KERNEL, kernel), ("work", WORK, work))]
+    return [
+        compile_cuda(name, source, "-dc", "-Xcompiler=-fPIC", *gencode(codes))
+        for name, source, codes in (("k", KERNEL, kernel), ("work", WORK, work))
+    ]
 
 
 @pytest.fixture
@@ -63,7 +68,15 @@ def wanted():
 
 def test_each_compiler_and_linker(wanted):
     needs("clang", "gfortran", "mpicxx", "ld.gold", "ld.lld", "mold")
-    tools = [("gcc", "bfd"), ("g++", "gold"), ("clang", "lld"), ("g++", "mold"), ("gfortran", "bfd"), ("mpicxx", "bfd"), ("clang++", "mold")]
+    tools = [
+        ("gcc", "bfd"),
+        ("g++", "gold"),
+        ("clang", "lld"),
+        ("g++", "mold"),
+        ("gfortran", "bfd"),
+        ("mpicxx", "bfd"),
+        ("clang++", "mold"),
+    ]
     for (compiler, linker), option in zip(tools * 2, [[], ["--slim"]] * len(tools), strict=True):
         start = [OURS, *option, "--host-link", compiler, f"-fuse-ld={linker}"]
         assert run(*start, "main.o", "-learly", "-llate", *RUNTIME, "-o", "app").stderr == ""
@@ -108,13 +121,21 @@ def test_targets(kernel, work, targets, said):
 def test_no_common_target():
     objects = pair("sm_80", "sm_90")
     said = host_link(*objects, status=1).stderr
-    assert "No target suits" in said and "k.cu in 'k.o' (sm_80)" in said and "work.cu in 'work.o' (sm_90)" in said and not Path("app").exists()
+    assert (
+        "No target suits" in said
+        and "k.cu in 'k.o' (sm_80)" in said
+        and "work.cu in 'work.o' (sm_90)" in said
+        and not Path("app").exists()
+    )
     host_link(*pair("sm_80 sm_90", "compute_80"), ours=["--targets=sm_86"])
     assert "device-linked for sm_86 by" in run(OURS, "--check", "app").stdout
 
 
 def test_device_runtime_is_added_when_needed():
-    parent = compile_cuda("parent", "__global__ void child() {} __global__ void parent() { child<<<1, 1>>>(); } int main() { parent<<<1, 1>>>(); }")
+    parent = compile_cuda(
+        "parent",
+        "__global__ void child() {} __global__ void parent() { child<<<1, 1>>>(); } int main() { parent<<<1, 1>>>(); }",
+    )
     runtime = [f"-L{TOOLKIT}/lib", "-lcudart_static", "-o", "app"]
     for more in ([], ["-lcudadevrt"], ["-Wl,--whole-archive", "-lcudadevrt", "-Wl,--no-whole-archive"]):
         run(OURS, "--slim", "--host-link", "g++", parent, *more, *runtime)
@@ -122,7 +143,9 @@ def test_device_runtime_is_added_when_needed():
 
 
 def test_kernel_that_only_plain_host_code_launches():
-    compile_cuda("two", 'extern "C" __global__ void outer() {} __global__ void own() {} void launch() { own<<<1, 1>>>(); }')
+    compile_cuda(
+        "two", 'extern "C" __global__ void outer() {} __global__ void own() {} void launch() { own<<<1, 1>>>(); }'
+    )
     Path("plain.c").write_text("void outer(void); void (*volatile kernel)(void) = outer; int main() {}")
     host_link("-xc", "plain.c", "-xnone", "two.o", ours=["--fatbin=linked.fatbin"])
     assert b".text.outer" in Path("linked.fatbin").read_bytes()
@@ -140,7 +163,9 @@ def test_covered_modules_and_plain_links_are_left_alone(wanted):
 
 def test_failures_are_explained():
     assert "is needed: it is reached from a kernel" in host_link("main.o", "-llate", status=255).stderr
-    hidden = compile_cuda("hidden", "__global__ void k() {} int main() { k<<<1, 1>>>(); }", "-arch=sm_90", "-dc", "-Xcompiler=-flto")
+    hidden = compile_cuda(
+        "hidden", "__global__ void k() {} int main() { k<<<1, 1>>>(); }", "-arch=sm_90", "-dc", "-Xcompiler=-flto"
+    )
     said = host_link("-flto", hidden, status=1).stderr
     assert said.index("ld returned 1") < said.index("-flto hides the device code")
 
@@ -152,23 +177,33 @@ def test_dependency_file_names_only_lasting_files():
 
 
 def test_c_driver(wanted):
-    run("gcc", ROOT / "examples/c/minimal.c", f"-I{ROOT}/include", OURS.parent / "libnvlink_rs.a", "-lm", "-o", "driver")
+    run(
+        "gcc", ROOT / "examples/c/minimal.c", f"-I{ROOT}/include", OURS.parent / "libnvlink_rs.a", "-lm", "-o", "driver"
+    )
     run("./driver", "--host-link", "g++", "main.o", "-learly", "-llate", *RUNTIME, "-o", "app")
     assert registered() == wanted
 
 
 def runs_on(program):
-    return [subprocess.run([OURS, "--check", program, f"--gpu=sm_{gpu}"], capture_output=True).returncode for gpu in GPUS]
+    return [
+        subprocess.run([OURS, "--check", program, f"--gpu=sm_{gpu}"], capture_output=True).returncode for gpu in GPUS
+    ]
 
 
 def images(program):
     listing = run("cuobjdump", "-all", "-lelf", "-lptx", program).stdout
-    return sorted(f"{'sm' if kind == 'cubin' else 'compute'}_{number}" for number, kind in re.findall(r"sm_(\w+)\.(cubin|ptx)", listing))
+    return sorted(
+        f"{'sm' if kind == 'cubin' else 'compute'}_{number}"
+        for number, kind in re.findall(r"sm_(\w+)\.(cubin|ptx)", listing)
+    )
 
 
 @pytest.mark.parametrize(
     ("kernel", "work", "kept"),
-    [("sm_90", "sm_80 sm_90 sm_120 compute_120", "sm_90"), ("sm_90 compute_90", "sm_80 sm_90 sm_100", "compute_90 sm_100 sm_90")],
+    [
+        ("sm_90", "sm_80 sm_90 sm_120 compute_120", "sm_90"),
+        ("sm_90 compute_90", "sm_80 sm_90 sm_100", "compute_90 sm_100 sm_90"),
+    ],
 )
 def test_slim_keeps_what_a_gpu_may_need(kernel, work, kept):
     objects = pair(kernel, work)
@@ -178,8 +213,14 @@ def test_slim_keeps_what_a_gpu_may_need(kernel, work, kept):
         host_link(*inputs, ours=["--targets=sm_90", "-v"])
         os.rename("app", "usual")
         said = host_link(*inputs, "-s", ours=["--targets=sm_90", "--slim", "-v"]).stderr
-        assert images("app") == kept.split() and runs_on("app") == runs_on("usual") and run("./app").stdout == run("./usual").stdout
-        droppable = [json.loads(run(OURS, "--size", "--json", name).stdout)["droppable_bytes"] for name in ("usual", "app")]
+        assert (
+            images("app") == kept.split()
+            and runs_on("app") == runs_on("usual")
+            and run("./app").stdout == run("./usual").stdout
+        )
+        droppable = [
+            json.loads(run(OURS, "--size", "--json", name).stdout)["droppable_bytes"] for name in ("usual", "app")
+        ]
         assert droppable == [int(re.search(r"removed (\d+) bytes", said)[1]), 0]
         assert "sm_90" in modules()["k.cu"]["slimmed"]
     assert before == {name: Path(name).read_bytes() for name in before}

@@ -163,7 +163,10 @@ def test_register_ranges_go_to_the_first_local_function_of_a_name(flags):
     assert_links_like_nvlink(*objects, *flags, arch="sm_100")
 
 
-@pytest.mark.parametrize(("shape", "arch"), [("app", "sm_90"), pytest.param("debug", "sm_90", marks=pytest.mark.extended), ("debug", "sm_100")])
+@pytest.mark.parametrize(
+    ("shape", "arch"),
+    [("app", "sm_90"), pytest.param("debug", "sm_90", marks=pytest.mark.extended), ("debug", "sm_100")],
+)
 def test_output_of_many_parts_on_any_number_of_threads(shape, arch):
     """Debug images stay compressed until they are written, in batches; the example's objects do not."""
     run(ROOT / "tools/make-workload", shape, "0.1", ".", f"--arch={arch}")

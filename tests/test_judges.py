@@ -27,7 +27,9 @@ def header_of(cubin, prefix):
 PLACES = {
     "code": lambda cubin: start(cubin, lambda section: section.name.startswith(".text.")) + 3,
     "constant data": lambda cubin: start(cubin, lambda section: section.name.startswith(".nv.constant")),
-    "a symbol's size": lambda cubin: start(cubin, lambda section: section.type == SYMTAB) + 24 * len(cubin.read_symbols()) - 8,
+    "a symbol's size": lambda cubin: (
+        start(cubin, lambda section: section.type == SYMTAB) + 24 * len(cubin.read_symbols()) - 8
+    ),
     "a relocation": lambda cubin: start(cubin, lambda section: section.type == RELA),
     "an attribute": lambda cubin: start(cubin, lambda section: section.type == INFO) + 8,
     "a section's flags": lambda cubin: header_of(cubin, ".text.") + 8,
@@ -57,7 +59,11 @@ def resize_bystander(subjects):
 
     def plant(image):
         cubin = Elf(image)
-        others = [at for at, symbol in enumerate(cubin.read_symbols()) if at and not any(name and name in symbol.name for name in subjects)]
+        others = [
+            at
+            for at, symbol in enumerate(cubin.read_symbols())
+            if at and not any(name and name in symbol.name for name in subjects)
+        ]
         at = start(cubin, lambda section: section.type == SYMTAB) + 24 * others[-1] + 16
         return image[:at] + struct.pack("<Q", 12345) + image[at + 8 :]
 
@@ -76,7 +82,11 @@ def test_known_difference_shows_and_hides_nothing_else(entry, tmp_path):
             subjects = set() if entry.subjects is ALL else entry.subjects(verdict.evidence_of(job, want, got))
             # Where nvlink gives no cubin to compare with, the verifier is the judge.
             has_reference = entry.name not in ("nvlink-crashes", "r-of-cuda-12", "relinked-dynamic-arrays")
-            plant = resize_bystander(subjects) if has_reference else lambda image: flipped(image, PLACES["code"](Elf(image)))
+            plant = (
+                resize_bystander(subjects)
+                if has_reference
+                else lambda image: flipped(image, PLACES["code"](Elf(image)))
+            )
             assert verdict.judge(str(OURS), job, plant).outcome == verdict.FAILED
     assert shown
 

@@ -54,5 +54,7 @@ def test_map_of_many_kernels_on_many_variables():
 
 @pytest.mark.extended
 def test_map_past_its_limit():
-    assert "the limit is" in link(kernels_on_shared_variables(1001, 10000), "--map=m.json", status=1, **capped(250)).stderr
+    assert (
+        "the limit is" in link(kernels_on_shared_variables(1001, 10000), "--map=m.json", status=1, **capped(250)).stderr
+    )
     assert not Path("m.json").exists()

@@ -135,13 +135,28 @@ def test_ways_to_ask_for_thin(pair):
 
 def test_edges_with_a_cache():
     for _ in range(2):
-        run(ROOT / "tools/link-check", OURS, *ROOT.glob("tests/edges/lto-*"), env=os.environ | {"NVLINK_RS_CACHE_DIR": os.path.abspath("cache")})
+        run(
+            ROOT / "tools/link-check",
+            OURS,
+            *ROOT.glob("tests/edges/lto-*"),
+            env=os.environ | {"NVLINK_RS_CACHE_DIR": os.path.abspath("cache")},
+        )
 
 
 def test_reasons_for_one_piece(pair):
-    unknown = small("k", '__global__ void k(int* p) { asm volatile("{ k2: .reg .b32 q; }"); } __device__ int k2; void use() { cudaMemcpyToSymbol(k2, "", 1); }')
-    own = small("j", '__global__ void j(int* p) { asm volatile("{ .global .u32 n; atom.global.inc.u32 %0, [n], 9; }" : "=r"(*p)); }')
-    for more, reason in [(unknown, "does not know 'k2'"), (own, "j(int*) declares a variable"), ("-Xptxas=-v", "the option '-v'")]:
+    unknown = small(
+        "k",
+        '__global__ void k(int* p) { asm volatile("{ k2: .reg .b32 q; }"); } __device__ int k2; void use() { cudaMemcpyToSymbol(k2, "", 1); }',
+    )
+    own = small(
+        "j",
+        '__global__ void j(int* p) { asm volatile("{ .global .u32 n; atom.global.inc.u32 %0, [n], 9; }" : "=r"(*p)); }',
+    )
+    for more, reason in [
+        (unknown, "does not know 'k2'"),
+        (own, "j(int*) declares a variable"),
+        ("-Xptxas=-v", "the option '-v'"),
+    ]:
         for _ in range(2):
             (note,) = notes(*LTO, more, *pair, "--cache-dir=cache")
             assert reason in note
@@ -159,7 +174,17 @@ def test_thin_on_random_programs_that_share_state(sm, count):
     run(ROOT / "tools/thin-check", OURS, "-c", f"sm_{sm}", f"--count={count}")
 
 
-@pytest.mark.parametrize("way", ["local of a forced one", *(pytest.param(way, marks=pytest.mark.extended) for way in JOINING if "forced" not in way)])
+def test_thin_joins_line_tables_without_kernels_or_inlined_code():
+    run(ROOT / "tools/thin-check", OURS, "-c", "sm_90 -lineinfo", "--first=34007", "--count=1")
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "local of a forced one",
+        *(pytest.param(way, marks=pytest.mark.extended) for way in JOINING if "forced" not in way),
+    ],
+)
 def test_thin_joins_what_cannot_be_pinned(way):
     found, said = thin_check.check(str(OURS), "13.0", "sm_90", StateProgram(2, [JOINING[way]]), Path.cwd())
     assert found == [] and re.search(r"joins 'm\d.o' and 'm\d.o' into one job: .*(cell|k\d)", said)
@@ -168,7 +193,14 @@ def test_thin_joins_what_cannot_be_pinned(way):
 def test_machine_sees_state_that_is_not_shared():
     program = StateProgram(2, [PINNED["external"]])
     for index in range(program.count):
-        compile_cuda(f"m{index}", program.file(index).replace("extern __device__", "static __device__").replace("\n__device__ int cell", "\n//"), "-arch=lto_90", "-dc")
+        compile_cuda(
+            f"m{index}",
+            program.file(index)
+            .replace("extern __device__", "static __device__")
+            .replace("\n__device__ int cell", "\n//"),
+            "-arch=lto_90",
+            "-dc",
+        )
     run(OURS, "-arch=sm_90", *THIN, *Path().glob("m?.o"), "--emit-ptx", "-o", "out.ptx")
     assert list(thin_check.wrong_outputs(program, Path("out.ptx").read_text()))
 
@@ -176,7 +208,9 @@ def test_machine_sees_state_that_is_not_shared():
 @pytest.mark.extended
 def test_thin_divides_cub_with_line_information():
     """nvdisasm must find the same source lines, inlined functions and PTX as after one run of ptxas."""
-    source = "#include <cub/block/block_reduce.cuh>\n__global__ void {0}(int* p) {{ cub::KeyValuePair<int, int> made[2]; "
+    source = (
+        "#include <cub/block/block_reduce.cuh>\n__global__ void {0}(int* p) {{ cub::KeyValuePair<int, int> made[2]; "
+    )
     source += "made[*p].key = 3; *p = cub::BlockReduce<int, 64>().Sum(made[threadIdx.x].key); }}\n"
     objects = [small("one", source.format("one"), "-lineinfo"), small("two", BULK + source.format("two"), "-lineinfo")]
     assert notes(*THIN, *objects) == [] and counts(*THIN, *objects)["thin job"] == (0, 2)

@@ -108,7 +108,9 @@ CURES = {
 @pytest.mark.parametrize("case", CURES)
 def test_advice_cures_the_link(case):
     command, (cure, more) = [OURS, *enter_case(f"notes/{case}"), "-o", "o"], CURES[case]
-    text = notes(run(*command, status=1 if case in ("library-in-two-flavours", "kernel-declared-as-function") else 255).stderr)
+    text = notes(
+        run(*command, status=1 if case in ("library-in-two-flavours", "kernel-declared-as-function") else 255).stderr
+    )
     assert re.search(Path("note.pattern").read_text().strip(), text) and "lto.cubin" not in text, text
     Path("empty.ptx").write_text(PTX_HEADER.replace("90", "80"))
     run(*cure.split())

@@ -39,7 +39,13 @@ def test_call_graphs(case):
         flags = ["-dump-callgraph", "-dump-callgraph-no-demangle"]
         texts = [run(linker, *arguments, "-o", "o", flag, "-dot=g").stderr for flag in flags]
         propagated = sorted(re.findall(r"(?m)^regcount .*", texts[0]))
-        graphs.append(([listed_graph(text) for text in texts], propagated, set(Path("g").read_text().replace('"', "").splitlines())))
+        graphs.append(
+            (
+                [listed_graph(text) for text in texts],
+                propagated,
+                set(Path("g").read_text().replace('"', "").splitlines()),
+            )
+        )
     assert graphs[0] == graphs[1] and any(graphs[0][0][0].values())
 
 
@@ -136,9 +142,17 @@ __global__ void endless(int *p) { *p = large(*p) + even(*p); }
 def test_map_shows_what_sets_the_stack():
     name = compile_cuda("stacks", STACKS)
     text = link(name, "--ignore-host-info", "--map=-").stdout
-    assert re.search(r"\d+ bytes  void bounded<\S*…>.*\n +4\d\d bytes  calls large\(int\)\n +\d+ bytes  calls small\(int\)\n  shared", text)
-    assert re.search(r"no bound.*\n.*endless.*\n.*calls even.*\n.*calls odd.*\n.*through a pointer, may call even\(int\) again\n  shared", text)
+    assert re.search(
+        r"\d+ bytes  void bounded<\S*…>.*\n +4\d\d bytes  calls large\(int\)\n +\d+ bytes  calls small\(int\)\n  shared",
+        text,
+    )
+    assert re.search(
+        r"no bound.*\n.*endless.*\n.*calls even.*\n.*calls odd.*\n.*through a pointer, may call even\(int\) again\n  shared",
+        text,
+    )
     sizes = [int(size) for size in re.findall(r"(\d+) bytes", text.split("\nSymbols\n")[1].split("\nRemoved")[0])]
     assert sizes == sorted(sizes, reverse=True) and "of code in 2 kernels" in text.split("\nKernel")[0]
     kernels = json.loads(link(name, "--ignore-host-info", "--map=-", "--map-format=json").stdout)["kernels"]
-    assert [sum(frame["bytes"] for frame in each["stack"]["chain"]) == each["stack"]["bytes"] for each in kernels].count(True) == 1
+    assert [
+        sum(frame["bytes"] for frame in each["stack"]["chain"]) == each["stack"]["bytes"] for each in kernels
+    ].count(True) == 1

@@ -75,7 +75,9 @@ def test_cargo_install(objects, source):
 def test_static_library_beside_the_hosts_own_zstd(prefix, objects):
     library = prefix / "lib/libnvlink_rs.a"
     assert all(name.startswith("nvl_") for name in run("nm", "-gj", "--defined-only", library).stdout.split())
-    Path("zstd.c").write_text("".join(f"void ZSTD_{name}(void) {{ __builtin_trap(); }}\n" for name in ("createDCtx", "decompressDCtx")))
+    Path("zstd.c").write_text(
+        "".join(f"void ZSTD_{name}(void) {{ __builtin_trap(); }}\n" for name in ("createDCtx", "decompressDCtx"))
+    )
     run("cc", f"-I{prefix}/include", ROOT / "examples/c/minimal.c", "zstd.c", library, "-lm", "-o", "host")
     link(*objects, linker="./host")
 
@@ -90,7 +92,9 @@ def test_c_programs_with_the_headers_of_earlier_releases(prefix):
     version = dict(re.findall(r"(NVL_VERSION_[A-Z]+) (\d+)", (prefix / "include/nvlink_rs.h").read_text()))
     for release, names in RELEASED.items():
         header = (ROOT / f"tests/stored/include-{release}/nvlink_rs.h").read_text()
-        Path("nvlink_rs.h").write_text(re.sub(r"(NVL_VERSION_[A-Z]+) \d+", lambda found: f"{found[1]} {version[found[1]]}", header))
+        Path("nvlink_rs.h").write_text(
+            re.sub(r"(NVL_VERSION_[A-Z]+) \d+", lambda found: f"{found[1]} {version[found[1]]}", header)
+        )
         for source in (ROOT / "capi-tests" / name for name in names):
             library = [] if source.stem == "unload" else [f"-L{prefix}/lib", "-lnvlink_rs", f"-Wl,-rpath,{prefix}/lib"]
             run("cc" if source.suffix == ".c" else "c++", "-I.", source, *library, "-pthread", "-ldl", "-o", "program")
@@ -103,8 +107,16 @@ def test_licence_notices(prefix):
 
 
 def test_cmake_version_ranges(prefix):
-    for asked, is_found in [("0.1...0.2", False), ("0.1...<0.3", False), ("0.1...0.3", True), ("0.1...<1", True), ("0.9", False)]:
-        Path("CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\nfind_package(nvlink_rs {asked} REQUIRED)")
+    for asked, is_found in [
+        ("0.1...0.2", False),
+        ("0.1...<0.3", False),
+        ("0.1...0.3", True),
+        ("0.1...<1", True),
+        ("0.9", False),
+    ]:
+        Path("CMakeLists.txt").write_text(
+            f"cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\nfind_package(nvlink_rs {asked} REQUIRED)"
+        )
         run("cmake", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}", status=0 if is_found else 1)
 
 
@@ -115,7 +127,9 @@ def test_install_asks_cargo_where_the_files_are():
         shutil.copy(ROOT / "target/release" / name, "moved/release")
     with open("moved/release/nvlink-rs", "ab") as file:
         file.write(b"moved")
-    Path("cargo").write_text(f'#!/bin/sh\n{shutil.which("cargo")} "$@" | sed "s,{ROOT}/target/,{Path.cwd()}/moved/,g"\n')
+    Path("cargo").write_text(
+        f'#!/bin/sh\n{shutil.which("cargo")} "$@" | sed "s,{ROOT}/target/,{Path.cwd()}/moved/,g"\n'
+    )
     Path("cargo").chmod(0o755)
     run(ROOT / "tools/install", "prefix", env=os.environ | {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"})
     assert Path("prefix/bin/nvlink-rs").read_bytes().endswith(b"moved")
@@ -140,10 +154,18 @@ def test_readme_as_written():
         Path(entry.name).symlink_to(entry)
     os.mkdir("home")
     # The settings of pip and cargo lie in the real home.
-    settings = {name: value for name, value in os.environ.items() if re.match("PIP_|CARGO_|RUSTUP_|SSL_|(?i:.*_proxy)", name)}
+    settings = {
+        name: value for name, value in os.environ.items() if re.match("PIP_|CARGO_|RUSTUP_|SSL_|(?i:.*_proxy)", name)
+    }
     settings = {"CARGO_HOME": f"{Path.home()}/.cargo", "RUSTUP_HOME": f"{Path.home()}/.rustup", **settings}
-    settings |= {f"PIP_{key.upper().replace('-', '_')}": value for key, value in re.findall(r"global\.(.*)='(.*)'", run(sys.executable, "-m", "pip", "config", "list").stdout)}
-    environment = settings | {"HOME": os.path.abspath("home"), "PATH": f"{Path(shutil.which('cargo')).parent}:{os.defpath}:/usr/local/bin"}
+    settings |= {
+        f"PIP_{key.upper().replace('-', '_')}": value
+        for key, value in re.findall(r"global\.(.*)='(.*)'", run(sys.executable, "-m", "pip", "config", "list").stdout)
+    }
+    environment = settings | {
+        "HOME": os.path.abspath("home"),
+        "PATH": f"{Path(shutil.which('cargo')).parent}:{os.defpath}:/usr/local/bin",
+    }
     more = "nvcc -arch=sm_90 -dlto -rdc=true examples/cuda/*.cu -o lto\nnvcc -arch=sm_90 -rdc=true -ptx examples/cuda/scale.cu"
     said = run("bash", "-ec", f"{install}{first_link}{more}", env=environment).stdout
     assert "site-packages/nvidia" in said and said.endswith("by nvlink-rs\n")
@@ -178,7 +200,16 @@ def test_aarch64_under_qemu():
     for name in ("abi.c", "parser.c", "table.c", "driver.c", "link.c", "threads.cpp"):
         for library in ("libnvlink_rs.a", "libnvlink_rs.so"):
             compiler = "aarch64-linux-gnu-" + ("gcc" if name.endswith(".c") else "g++")
-            run(compiler, f"-I{tree}/include", ROOT / "capi-tests" / name, tree / "lib" / library, f"-Wl,-rpath,{tree}/lib", "-lm", "-o", "test")
+            run(
+                compiler,
+                f"-I{tree}/include",
+                ROOT / "capi-tests" / name,
+                tree / "lib" / library,
+                f"-Wl,-rpath,{tree}/lib",
+                "-lm",
+                "-o",
+                "test",
+            )
             run(*emulator, "./test")
     Path("linker").write_text(f'#!/bin/sh\nexec {shlex.join([*emulator, f"{tree}/bin/nvlink-rs"])} "$@"\n')
     Path("linker").chmod(0o755)

@@ -61,7 +61,9 @@ def test_threads_under_make(version):
     # Each run waits a while for the other, and records how many it saw.
     script = "touch run.$$; for _ in 1 2 3 4 5 6 7 8; do [ $(ls run.* | wc -l) = 2 ] || sleep 0.2; done; ls run.* | wc -l >> seen; sleep 0.5; rm run.$$"
     command = f"{OURS} -arch=sm_90 -o out.cubin {' '.join(stand_in_ptxas(script, 2))}"
-    Path("Makefile").write_text(f"plain: ; {command}\nmarked: ; +{command}\ncrowded: marked busy\nbusy: ; while [ ! -e out.cubin ]; do sleep 0.1; done\n")
+    Path("Makefile").write_text(
+        f"plain: ; {command}\nmarked: ; +{command}\ncrowded: marked busy\nbusy: ; while [ ! -e out.cubin ]; do sleep 0.1; done\n"
+    )
     for arguments, most in [("-j8 plain", "2"), ("-j8 marked", "2"), ("-j2 busy crowded", "1")]:
         assert run(make_of(version), *arguments.split(), timeout=60).stderr == ""
         assert max(Path("seen").read_text().split()) == most, arguments
@@ -89,11 +91,19 @@ except ChildProcessError:
 
 def test_no_process_outlives_a_large_link():
     Path("a.ptx").write_text(f"{PTX_HEADER}.visible .global .b8 table[{32 << 20}] = {{1}};")
-    assert run(sys.executable, "-c", ADOPT_AND_COUNT, OURS, "-arch=sm_90", "a.ptx", "-o", "out.cubin", timeout=60).stdout == ""
+    assert (
+        run(sys.executable, "-c", ADOPT_AND_COUNT, OURS, "-arch=sm_90", "a.ptx", "-o", "out.cubin", timeout=60).stdout
+        == ""
+    )
 
 
 def test_progress_on_a_terminal():
     reader, terminal = pty.openpty()
-    subprocess.run([OURS, "-arch=sm_90", "-o", "o", "--threads=1", *stand_in_ptxas("sleep 0.4", 2)], stderr=terminal, env={"PATH": os.defpath}, check=True)
+    subprocess.run(
+        [OURS, "-arch=sm_90", "-o", "o", "--threads=1", *stand_in_ptxas("sleep 0.4", 2)],
+        stderr=terminal,
+        env={"PATH": os.defpath},
+        check=True,
+    )
     shown = os.read(reader, 4096)
     assert b"compiling PTX 2/2" in shown and shown.endswith(b"\r\x1b[K")

@@ -20,18 +20,26 @@ def test_each_target_of_a_whole_step_and_a_host_link():
     targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 120)]
     run("nvcc", *targets, "-dc", *SOURCES)
     for more in ([], ["--keep"]):
-        lines = verdicts(run("cuda/bin/nvcc", *targets, *more, "main.o", "scale.o", env=os.environ | {"NVLINK_RS_REFERENCE": "1"}))
+        lines = verdicts(
+            run("cuda/bin/nvcc", *targets, *more, "main.o", "scale.o", env=os.environ | {"NVLINK_RS_REFERENCE": "1"})
+        )
         assert [line.startswith(SAME) for line in lines] == [True, True], lines
-    lines = verdicts(run(OURS, "--host-link", "g++", "main.o", "scale.o", f"-L{TOOLKIT}/lib", "-lcudart_static", env=ENVIRONMENT))
+    lines = verdicts(
+        run(OURS, "--host-link", "g++", "main.o", "scale.o", f"-L{TOOLKIT}/lib", "-lcudart_static", env=ENVIRONMENT)
+    )
     assert [line.startswith(SAME) for line in lines] == [True, True], lines
 
 
 def test_listed_departures():
     (line,) = verdicts(run(OURS, *enter_case("edges/aligned-dynamic-shared"), "-o", "out.cubin", env=ENVIRONMENT))
     assert line.endswith("the listed departure misaligned-dynamic-shared")
-    fence = compile_cuda("fence", "__global__ void k(int *p) { p[0] = 1; __threadfence(); p[1] = 1; }", "-arch=sm_100", "-dc")
+    fence = compile_cuda(
+        "fence", "__global__ void k(int *p) { p[0] = 1; __threadfence(); p[1] = 1; }", "-arch=sm_100", "-dc"
+    )
     assert "shortened-fences" in verdicts(link(fence, arch="sm_100", env=ENVIRONMENT))[0]
-    unfused = compile_cuda("f", "__global__ void k(float *p) { p[0] = p[1] * p[2] + p[3]; }", "-arch=sm_90", "-dc", "-dlto", "-fmad=false")
+    unfused = compile_cuda(
+        "f", "__global__ void k(float *p) { p[0] = p[1] * p[2] + p[3]; }", "-arch=sm_90", "-dc", "-dlto", "-fmad=false"
+    )
     assert "-fma=0" in verdicts(link(*LTO, unfused, f"-L{TOOLKIT}/lib", "-lcudadevrt", env=ENVIRONMENT))[0]
     assert verdicts(link(*LTO, unfused, "--thin-lto", env=ENVIRONMENT))[0].startswith("no sameness is promised")
 
@@ -48,6 +56,8 @@ def test_difference_fails_the_link_and_keeps_both_files(objects, section, words)
     assert sorted(os.listdir(re.search("are in '(.*)'", said)[1])) == ["arguments", "nvlink-rs.cubin", "nvlink.cubin"]
 
 
-@pytest.mark.parametrize(("value", "cause"), [("1", "only in a shadow"), ("absent", "Could not run 'absent'"), (OURS, "this is nvlink-rs")])
+@pytest.mark.parametrize(
+    ("value", "cause"), [("1", "only in a shadow"), ("absent", "Could not run 'absent'"), (OURS, "this is nvlink-rs")]
+)
 def test_no_such_reference(objects, value, cause):
     assert cause in link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": str(value)}).stderr

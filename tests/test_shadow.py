@@ -39,7 +39,9 @@ def replace(path, source):
 
 def compile_with_ccache(check, status=0):
     environment = os.environ | {"CCACHE_DIR": os.path.abspath("ccache"), "CCACHE_COMPILERCHECK": check}
-    Path("v.cu").write_text("#define TEXT(x) #x\n#define OF(x) TEXT(x)\nconst char *v = \"minor \" OF(__CUDACC_VER_MINOR__);")
+    Path("v.cu").write_text(
+        '#define TEXT(x) #x\n#define OF(x) TEXT(x)\nconst char *v = "minor " OF(__CUDACC_VER_MINOR__);'
+    )
     said = run("ccache", os.path.abspath(NVCC), "-c", "v.cu", "-o", "v.o", env=environment, status=status).stderr
     return said if status else re.search(rb"minor (\d)", Path("v.o").read_bytes())[1]
 
@@ -49,7 +51,9 @@ def test_ccache_after_an_upgrade(check):
     needs("ccache")
     for release in ("13.0", "13.5"):
         make_shadow(toolkit(release))
-        assert compile_with_ccache(check) == release[-1].encode() and f"release {release}" in run(NVCC, "--version").stdout
+        assert (
+            compile_with_ccache(check) == release[-1].encode() and f"release {release}" in run(NVCC, "--version").stdout
+        )
 
 
 def test_toolkit_that_changes_under_its_shadow(objects):
@@ -97,7 +101,10 @@ def test_output_that_is_a_link_is_replaced(objects, flag):
     os.symlink("soft", "y.o")
     for name in ("x.o", "y.o", "/dev/null"):
         run(NVCC, "-arch=sm_90", "-dlink", flag, *objects, "-o", name)
-    assert Path("hard").read_text() == Path("soft").read_text() == "old" and Path("x.o").read_bytes()[:4] == Path("y.o").read_bytes()[:4] == b"\x7fELF"
+    assert (
+        Path("hard").read_text() == Path("soft").read_text() == "old"
+        and Path("x.o").read_bytes()[:4] == Path("y.o").read_bytes()[:4] == b"\x7fELF"
+    )
     os.symlink("soft", "z.o")
     run(OURS, "-arch=sm_90", *objects, "--host-object=z.o")
     assert Path("z.o").is_symlink()
@@ -105,7 +112,9 @@ def test_output_that_is_a_link_is_replaced(objects, flag):
 
 def start_slow_host_link(objects, prepare):
     make_shadow()
-    Path("slow-g++").write_text('#!/bin/sh\ncase "$*" in *--start-group*) sh -c \'echo $$ > pid; mv pid started; exec sleep 2\';; esac\nexec g++ "$@"\n')
+    Path("slow-g++").write_text(
+        '#!/bin/sh\ncase "$*" in *--start-group*) sh -c \'echo $$ > pid; mv pid started; exec sleep 2\';; esac\nexec g++ "$@"\n'
+    )
     Path("slow-g++").chmod(0o755)
     os.mkdir("temporary")
     command = [NVCC, "-ccbin", os.path.abspath("slow-g++"), "-arch=sm_90", *objects, "-o", "app"]
@@ -121,7 +130,9 @@ def test_signal_in_the_host_link(objects, number):
     nvcc = start_slow_host_link(objects, lambda: signal.signal(number, signal.SIG_DFL))
     nvcc.send_signal(number)
     assert nvcc.wait(30) == -number and os.listdir("temporary") == [] and not Path("app").exists()
-    state = subprocess.run(["cat", f"/proc/{Path('started').read_text().strip()}/stat"], capture_output=True, text=True).stdout
+    state = subprocess.run(
+        ["cat", f"/proc/{Path('started').read_text().strip()}/stat"], capture_output=True, text=True
+    ).stdout
     assert not state or ") Z" in state
 
 
@@ -135,15 +146,28 @@ def test_signal_while_a_pipe_blocks(objects):
     make_shadow()
     os.mkdir("temporary")
     os.mkfifo("pipe.o")
-    nvcc = subprocess.Popen([NVCC, "-arch=sm_90", "-dlink", *objects, "-o", "pipe.o"], env=TRACE | {"TMPDIR": "temporary"}, stderr=subprocess.PIPE)
+    nvcc = subprocess.Popen(
+        [NVCC, "-arch=sm_90", "-dlink", *objects, "-o", "pipe.o"],
+        env=TRACE | {"TMPDIR": "temporary"},
+        stderr=subprocess.PIPE,
+    )
     nvcc.stderr.readline()
     nvcc.terminate()
     assert nvcc.wait(30) == -signal.SIGTERM and os.listdir("temporary") == []
 
 
-WHO = {"-DNDEBUG -UFOO -D_GLIBCXX_USE_CXX11_ABI=0 -DLIST=f(a;b)": "whole", "-Xcompiler=-ftree-vectorize,-flto=auto,-fno-rtti": "whole"}
-WHO |= {"-Datexit=atexit": "its stub, because of '-Datexit=atexit'", "-Xcompiler=-flto,-fstack-usage": "its stub, because of '-fstack-usage'"}
-WHO |= {"--keep": "nvcc runs this command, with nvlink-rs as its nvlink, because of '--keep'", "-Xnvlink=--dot-file=d": "because of '--dot-file=d'"}
+WHO = {
+    "-DNDEBUG -UFOO -D_GLIBCXX_USE_CXX11_ABI=0 -DLIST=f(a;b)": "whole",
+    "-Xcompiler=-ftree-vectorize,-flto=auto,-fno-rtti": "whole",
+}
+WHO |= {
+    "-Datexit=atexit": "its stub, because of '-Datexit=atexit'",
+    "-Xcompiler=-flto,-fstack-usage": "its stub, because of '-fstack-usage'",
+}
+WHO |= {
+    "--keep": "nvcc runs this command, with nvlink-rs as its nvlink, because of '--keep'",
+    "-Xnvlink=--dot-file=d": "because of '--dot-file=d'",
+}
 WHO |= {"-DHOME=$HOME": "nvcc runs", "-Xcompiler=@lto": "nvcc runs"}
 
 
@@ -187,16 +211,51 @@ def test_map_covers_each_target(flags):
     run("nvcc", *(f"-gencode=arch=compute_{sm},code={kind}_{sm}" for sm in (80, 90)), "-dc", *SOURCES)
     for targets in ((80, 90), (80,)):
         for name in ("map.txt", "map.json"):
-            run(NVCC, *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in targets), *flags, "-dlink", "main.o", "scale.o", f"-Xnvlink=--map={name}")
+            run(
+                NVCC,
+                *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in targets),
+                *flags,
+                "-dlink",
+                "main.o",
+                "scale.o",
+                f"-Xnvlink=--map={name}",
+            )
         last, wanted = json.loads(Path("map.json").read_text()), [f"sm_{sm}" for sm in targets]
         maps = [last, *last.get("other_targets", [])]
-        assert sorted(each["target"] for each in maps) == sorted(re.findall("Link map for (.*)", Path("map.txt").read_text())) == wanted
-        assert all(each["kernels"][0]["demangled"] == "apply(int*)" and each["kernels"][0]["registers"]["count"] > 0 for each in maps)
+        assert (
+            sorted(each["target"] for each in maps)
+            == sorted(re.findall("Link map for (.*)", Path("map.txt").read_text()))
+            == wanted
+        )
+        assert all(
+            each["kernels"][0]["demangled"] == "apply(int*)" and each["kernels"][0]["registers"]["count"] > 0
+            for each in maps
+        )
 
 
-SAMPLES = {"Ofast-compile": "min", "Werror": "reorder", "compiler-bindir": "g++", "archiver-binary": "ar", "dopt": "on", "generate-code": "arch=compute_90,code=sm_90"}
-SAMPLES |= {"gpu-architecture": "sm_90", "gpu-code": "sm_90", "library": "m", "optimization-info": "inline", "options-file": "empty", "pre-include": "empty"}
-SAMPLES |= {"fdevice-sanitize": "memcheck", "sanitize": "memcheck", "nvlink-options": "-v", "maxrregcount": "32", "target-directory": "x86_64-linux"}
+SAMPLES = {
+    "Ofast-compile": "min",
+    "Werror": "reorder",
+    "compiler-bindir": "g++",
+    "archiver-binary": "ar",
+    "dopt": "on",
+    "generate-code": "arch=compute_90,code=sm_90",
+}
+SAMPLES |= {
+    "gpu-architecture": "sm_90",
+    "gpu-code": "sm_90",
+    "library": "m",
+    "optimization-info": "inline",
+    "options-file": "empty",
+    "pre-include": "empty",
+}
+SAMPLES |= {
+    "fdevice-sanitize": "memcheck",
+    "sanitize": "memcheck",
+    "nvlink-options": "-v",
+    "maxrregcount": "32",
+    "target-directory": "x86_64-linux",
+}
 SAMPLES |= dict.fromkeys(["compiler-options", "linker-options", "ptxas-options"], "-O2")
 
 
@@ -204,7 +263,13 @@ def options_of(nvcc):
     """Each option in --help, with each listed value or with a sample."""
     for name, value in re.findall(r"(?m)^--(\S+) +([<{\[e][^(\n]*)?", run(nvcc, "--help").stdout):
         listed = re.split("[|,]", value.strip("{}[] ")) if value[:1] in ("{", "[") else []
-        sample = "2" if re.search("number|level|limit|seed|granularity", value) else "folder" if re.search("directory|<path", value) else "trace"
+        sample = (
+            "2"
+            if re.search("number|level|limit|seed|granularity", value)
+            else "folder"
+            if re.search("directory|<path", value)
+            else "trace"
+        )
         yield from (f"--{name}={each}" for each in listed or [SAMPLES.get(name, sample)]) if value else [f"--{name}"]
 
 
@@ -213,11 +278,21 @@ def traces(nvcc, words, objects):
     shutil.rmtree("work", ignore_errors=True)
     os.makedirs("work/folder")
     Path("work/empty").touch()
-    done = subprocess.run([os.path.abspath(NVCC), "-arch=compute_90", "-code=sm_90", *words, *(f"../{name}" for name in objects)], executable=nvcc, cwd="work", capture_output=True, text=True, errors="replace", env=TRACE)
+    done = subprocess.run(
+        [os.path.abspath(NVCC), "-arch=compute_90", "-code=sm_90", *words, *(f"../{name}" for name in objects)],
+        executable=nvcc,
+        cwd="work",
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=TRACE,
+    )
     return done, (done.returncode, bool(done.stdout), sorted(map(str, Path("work").rglob("*"))))
 
 
-@pytest.mark.parametrize("release", ["13.0", *(pytest.param(release, marks=pytest.mark.extended) for release in ("12.4", "12.9", "13.5"))])
+@pytest.mark.parametrize(
+    "release", ["13.0", *(pytest.param(release, marks=pytest.mark.extended) for release in ("12.4", "12.9", "13.5"))]
+)
 @pytest.mark.parametrize("mode", ["-dlink", pytest.param("-link", marks=pytest.mark.extended)])
 def test_no_option_of_nvcc_leaves_a_trace_that_we_omit(release, mode):
     real, ours, omitted = toolkit(release) / "bin/nvcc", make_shadow(toolkit(release)), {}
@@ -225,6 +300,8 @@ def test_no_option_of_nvcc_leaves_a_trace_that_we_omit(release, mode):
     options = [*options_of(real)]
     for option in options:
         done, left = traces(ours, [mode, option], ["main.o", "scale.o"])
-        if "nvlink-rs does" in done.stderr and left != (wanted := traces(real, [mode, option], ["main.o", "scale.o"])[1]):
+        if "nvlink-rs does" in done.stderr and left != (
+            wanted := traces(real, [mode, option], ["main.o", "scale.o"])[1]
+        ):
             omitted[option] = (left, wanted)
     assert len(options) > 130 and not omitted, str(omitted)

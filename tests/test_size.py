@@ -23,7 +23,9 @@ def rows(report, table, member="bytes"):
 
 
 def library(name, *flags):
-    objects = [compile_cuda(part, TEMPLATE.replace("NAME", part), "-c", "-Xcompiler=-fPIC", *flags) for part in ("one", "two")]
+    objects = [
+        compile_cuda(part, TEMPLATE.replace("NAME", part), "-c", "-Xcompiler=-fPIC", *flags) for part in ("one", "two")
+    ]
     run("g++", "-shared", *objects, "-o", name)
     return name
 
@@ -37,10 +39,15 @@ def test_parts_add_up_in_each_kind_of_file(objects):
         report = size(name)
         assert (report["format"], report["version"], report["bytes"]) == ("nvlink-rs-size", 1, os.path.getsize(name))
         for table in ("kinds", "targets", "sources", "kernels"):
-            assert (sum(rows(report, table).values()), sum(rows(report, table, "unpacked_bytes").values())) == (report["bytes"], report["unpacked_bytes"])
+            assert (sum(rows(report, table).values()), sum(rows(report, table, "unpacked_bytes").values())) == (
+                report["bytes"],
+                report["unpacked_bytes"],
+            )
     kinds, sections = rows(size("app"), "kinds"), Elf(Path("app").read_bytes())
     assert kinds["unlinked code"] + kinds["PTX"] + 2 * 16 == len(sections.named("__nv_relfatbin"))
-    assert {"main.cu", "scale.cu", "(device link)"} <= set(rows(size("app"), "sources")) and "LTO IR" in rows(size(lto), "kinds")
+    assert {"main.cu", "scale.cu", "(device link)"} <= set(rows(size("app"), "sources")) and "LTO IR" in rows(
+        size(lto), "kinds"
+    )
 
 
 @pytest.mark.extended
@@ -48,22 +55,44 @@ def test_each_advice_gains_about_what_it_says():
     usual = library("usual.so", *TARGETS, "-lineinfo")
     report = size(usual)
     gains = {advice["code"]: advice["bytes"] for advice in report["advice"]}
-    cures = {"served-target": [TARGETS[0], "-lineinfo"], "line-information": TARGETS, "compression": [*TARGETS, "-lineinfo", "--compress-mode=size", "-Xfatbin=-compress-all"]}
+    cures = {
+        "served-target": [TARGETS[0], "-lineinfo"],
+        "line-information": TARGETS,
+        "compression": [*TARGETS, "-lineinfo", "--compress-mode=size", "-Xfatbin=-compress-all"],
+    }
     for code, flags in cures.items():
-        assert gains[code] == pytest.approx(report["bytes"] - os.path.getsize(library("cured.so", *flags)), rel=0.25), code
+        assert gains[code] == pytest.approx(report["bytes"] - os.path.getsize(library("cured.so", *flags)), rel=0.25), (
+            code
+        )
     assert gains["repeated-kernels"] == pytest.approx(rows(report, "kernels")["n::fill<…>"] / 2, rel=0.01)
     text = run(OURS, "--size", usual, "--top", "2").stdout
-    assert all(words in text for words in ["█", "n::fill<…>", "… 1 more", "--top COUNT", "drop sm_86: those GPUs also run sm_80"]), text
+    assert all(
+        words in text
+        for words in ["█", "n::fill<…>", "… 1 more", "--top COUNT", "drop sm_86: those GPUs also run sm_80"]
+    ), text
 
 
 def test_what_grew():
     old, new = library("old.so", TARGETS[0]), library("new.so", *TARGETS)
     change = size(old, new)
-    assert change["format"] == "nvlink-rs-size-change" and change["targets"][0]["name"] == "sm_86" and change["targets"][0]["old_bytes"] == 0
+    assert (
+        change["format"] == "nvlink-rs-size-change"
+        and change["targets"][0]["name"] == "sm_86"
+        and change["targets"][0]["old_bytes"] == 0
+    )
     assert run(OURS, "--size", old, new).stdout.startswith("old.so to new.so: +")
 
 
-@pytest.mark.parametrize(("arguments", "cause"), [(["absent"], "absent"), (["text"], "'text' is not supported"), (["cut.o"], "cut.o"), (["--top=x", "main.o"], "--top"), ([], "No input")])
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent"], "absent"),
+        (["text"], "'text' is not supported"),
+        (["cut.o"], "cut.o"),
+        (["--top=x", "main.o"], "--top"),
+        ([], "No input"),
+    ],
+)
 def test_bad_input(objects, arguments, cause):
     Path("text").write_text("words")
     Path("cut.o").write_bytes(Path("main.o").read_bytes()[:3000])

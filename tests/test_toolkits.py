@@ -57,7 +57,11 @@ def test_retired_target_gets_sensible_advice(objects):
 def test_dynamic_shared_memory_is_aligned_as_its_ptx_asks():
     run(OURS, *enter_case("edges/aligned-dynamic-shared"), "-o", "out.cubin")
     sections = Elf(Path("out.cubin").read_bytes()).sections
-    assert any(section.align >= 128 and section.size % 128 == 0 for section in sections if section.name.startswith(".nv.shared."))
+    assert any(
+        section.align >= 128 and section.size % 128 == 0
+        for section in sections
+        if section.name.startswith(".nv.shared.")
+    )
 
 
 def test_code_for_another_schedule_is_compiled_from_its_ptx():
@@ -69,9 +73,13 @@ def test_code_for_another_schedule_is_compiled_from_its_ptx():
 
 
 def test_code_for_another_schedule_is_refused_without_ptx():
-    text = link(compile_cuda("k", FP64, "-gencode=arch=compute_100,code=sm_100", "-dc"), arch="sm_103", status=255).stderr
+    text = link(
+        compile_cuda("k", FP64, "-gencode=arch=compute_100,code=sm_100", "-dc"), arch="sm_103", status=255
+    ).stderr
     assert "'k.o'" in text
-    assert_links_like_nvlink(compile_cuda("k", FP64, "-gencode=" + re.search(r"-gencode (\S+sm_103)", text)[1], "-dc"), arch="sm_103")
+    assert_links_like_nvlink(
+        compile_cuda("k", FP64, "-gencode=" + re.search(r"-gencode (\S+sm_103)", text)[1], "-dc"), arch="sm_103"
+    )
 
 
 def test_sm_120_and_sm_121_have_one_schedule():
@@ -94,7 +102,9 @@ def test_choice_among_the_members_of_a_fatbin(held, targets):
     """Each member defines a variable that names it."""
     entries = []
     for sm, (kind, suffix) in itertools.product(held.split(), {"elf": "cubin", "ptx": "ptx"}.items()):
-        Path("m.ptx").write_text(f".version 9.0\n.target sm_{sm}\n.address_size 64\n.visible .global .u32 v_{kind}{sm}_;")
+        Path("m.ptx").write_text(
+            f".version 9.0\n.target sm_{sm}\n.address_size 64\n.visible .global .u32 v_{kind}{sm}_;"
+        )
         run("ptxas", "-c", f"-arch=sm_{sm}", "m.ptx", "-o", "m.cubin")
         image = f"--image3=kind={kind},sm={sm},file=m.{suffix}"
         run("fatbinary", "-64", "--cmdline=--compile-only ", "--device-c", "--create=m.fatbin", image)

@@ -26,7 +26,9 @@ def set_attribute(file, section, code, value):
     if code == verify.BARRIERS:
         return found.offset + bytes(found.data).index(bytes([2, code])) + 2, bytes([value])
     kernel = next(at for at, symbol in enumerate(file.symbols) if symbol.name == "k")
-    return found.offset + bytes(found.data).index(struct.pack("<BBHI", 4, code, 8, kernel)) + 8, struct.pack("<I", value)
+    return found.offset + bytes(found.data).index(struct.pack("<BBHI", 4, code, 8, kernel)) + 8, struct.pack(
+        "<I", value
+    )
 
 
 def set_symbol(file, name, value):

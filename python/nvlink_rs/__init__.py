@@ -60,11 +60,25 @@ class _Input(ctypes.Structure):
 
 
 class _Params(ctypes.Structure):
-    _fields_ = [("size", c_size_t), ("flags", c_uint32), ("threads", c_uint32), ("inputs", POINTER(_Input)), ("count", c_size_t), ("unused", c_void_p * 6), ("helpers", c_void_p)]
+    _fields_ = [
+        ("size", c_size_t),
+        ("flags", c_uint32),
+        ("threads", c_uint32),
+        ("inputs", POINTER(_Input)),
+        ("count", c_size_t),
+        ("unused", c_void_p * 6),
+        ("helpers", c_void_p),
+    ]
 
 
 class _Diagnostic(ctypes.Structure):
-    _fields_ = [("severity", c_uint32), ("code", c_char_p), ("message", c_char_p), ("notes", POINTER(c_char_p)), ("note_count", c_size_t)]
+    _fields_ = [
+        ("severity", c_uint32),
+        ("code", c_char_p),
+        ("message", c_char_p),
+        ("notes", POINTER(c_char_p)),
+        ("note_count", c_size_t),
+    ]
 
 
 _c = ctypes.CDLL(str(LIBRARY))
@@ -111,9 +125,16 @@ def _c_string(text: str) -> bytes:
 
 
 def _diagnostics(result: c_void_p) -> tuple[Diagnostic, ...]:
-    records = (pointer.contents for pointer in takewhile(bool, (_c.nvl_result_diagnostic(result, at) for at in count())))
+    records = (
+        pointer.contents for pointer in takewhile(bool, (_c.nvl_result_diagnostic(result, at) for at in count()))
+    )
     return tuple(
-        Diagnostic(_SEVERITIES[each.severity], _text(each.code), _text(each.message), tuple(map(_text, each.notes[: each.note_count])))
+        Diagnostic(
+            _SEVERITIES[each.severity],
+            _text(each.code),
+            _text(each.message),
+            tuple(map(_text, each.notes[: each.note_count])),
+        )
         for each in records
     )
 
@@ -124,7 +145,9 @@ def _output(result: c_void_p, kind: int) -> bytes:
     return b"" if is_absent else (ctypes.c_char * length.value).from_address(data.value or 0).raw
 
 
-def link(inputs: Mapping[str, bytes] | Iterable[tuple[str, bytes]], *options: str, helpers: Helpers | None = DEFAULT_HELPERS) -> Result:
+def link(
+    inputs: Mapping[str, bytes] | Iterable[tuple[str, bytes]], *options: str, helpers: Helpers | None = DEFAULT_HELPERS
+) -> Result:
     """Links named cubins, fatbins, PTX, LTO IR, objects and archives, with nvlink's options. It writes no file.
 
     With `helpers=None` no process outlives the call.
@@ -139,7 +162,9 @@ def link(inputs: Mapping[str, bytes] | Iterable[tuple[str, bytes]], *options: st
         _c.nvl_register_link_options(parser)
         _c.nvl_parse_argv(parser, c_int(len(argv)), argv)
         if status := _c.nvl_link(parser, byref(params), byref(result)):
-            raise LinkError(_text(_c.nvl_result_stderr(result) if result else _c.nvl_status_text(status)), _diagnostics(result))
+            raise LinkError(
+                _text(_c.nvl_result_stderr(result) if result else _c.nvl_status_text(status)), _diagnostics(result)
+            )
         outputs = {name: _output(result, kind) for name, kind in _OUTPUTS.items()}
         return Result(**outputs, stdout=_text(_c.nvl_result_stdout(result)), diagnostics=_diagnostics(result))
     finally:

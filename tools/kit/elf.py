@@ -72,11 +72,18 @@ class Elf:
     def __init__(self, image: bytes) -> None:
         require(image[:6] == b"\x7fELF\x02\x01", "not a little-endian 64-bit ELF file")
         self.image = image
-        self.kind, self.machine, self.version, self.entry, self.phoff, self.shoff, self.flags = struct.unpack_from("<HHIQQQI", image, 16)
+        self.kind, self.machine, self.version, self.entry, self.phoff, self.shoff, self.flags = struct.unpack_from(
+            "<HHIQQQI", image, 16
+        )
         ehsize, phentsize, self.phnum, shentsize, count, names = struct.unpack_from("<6H", image, 52)
-        require((ehsize, shentsize) == (64, 64) and (phentsize == 56 or not self.phnum), "wrong entry sizes in the ELF header")
+        require(
+            (ehsize, shentsize) == (64, 64) and (phentsize == 56 or not self.phnum),
+            "wrong entry sizes in the ELF header",
+        )
         first = Section(*SECTION_HEADER.unpack_from(image, self.shoff))
-        self.sections = [Section(*SECTION_HEADER.unpack_from(image, self.shoff + 64 * at)) for at in range(count or first.size)]
+        self.sections = [
+            Section(*SECTION_HEADER.unpack_from(image, self.shoff + 64 * at)) for at in range(count or first.size)
+        ]
         for section in self.sections[1:]:
             if section.type not in EMPTY and not section.name_offset == section.size == 0:
                 section.data = image[section.offset : section.offset + section.size]
@@ -93,16 +100,29 @@ class Elf:
         """Of the table with this index, or of the usual one."""
         index = index or next(at for at, section in enumerate(self.sections) if section.type == SYMTAB)
         strings = self.sections[self.sections[index].link].data
-        wide = next((section.data for section in self.sections if section.type == SYMTAB_SHNDX and section.link == index), b"")
+        wide = next(
+            (section.data for section in self.sections if section.type == SYMTAB_SHNDX and section.link == index), b""
+        )
         return [
-            Symbol(string_at(strings, name), info, other, struct.unpack_from("<I", wide, 4 * at)[0] if home == SHN_XINDEX else home, value, size)
-            for at, (name, info, other, home, value, size) in enumerate(struct.iter_unpack("<IBBHQQ", self.sections[index].data))
+            Symbol(
+                string_at(strings, name),
+                info,
+                other,
+                struct.unpack_from("<I", wide, 4 * at)[0] if home == SHN_XINDEX else home,
+                value,
+                size,
+            )
+            for at, (name, info, other, home, value, size) in enumerate(
+                struct.iter_unpack("<IBBHQQ", self.sections[index].data)
+            )
         ]
 
 
 def relocations(table: Section) -> list[Relocation]:
     if table.type == REL:
-        return [Relocation(offset, kind, symbol, None) for offset, kind, symbol in struct.iter_unpack("<QII", table.data)]
+        return [
+            Relocation(offset, kind, symbol, None) for offset, kind, symbol in struct.iter_unpack("<QII", table.data)
+        ]
     return list(map(Relocation._make, struct.iter_unpack("<QIIq", table.data)))
 
 

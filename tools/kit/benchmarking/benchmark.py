@@ -38,7 +38,9 @@ HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB 
 # The jobs of a thin LTO link. Each stage waits for the one before.
 LTO_STAGES = ["survey of a module", "thin job", "batch of kernels"]
 # What CMake gives to the device link in a Release build.
-RELEASE_FLAGS = "-forward-unknown-to-host-compiler -O3 -DNDEBUG -Xcompiler=-fPIC -Wno-deprecated-gpu-targets -shared -dlink".split()
+RELEASE_FLAGS = (
+    "-forward-unknown-to-host-compiler -O3 -DNDEBUG -Xcompiler=-fPIC -Wno-deprecated-gpu-targets -shared -dlink".split()
+)
 DIFFERENT = "DIFFERENT"
 
 
@@ -125,13 +127,19 @@ def whole_steps() -> Lines:
     shadow, app = CACHE / "jobs/shadow", workload("app", 1)
     subprocess.run([OURS, "--shadow-toolkit", shadow, "--cuda-home", toolkit()], check=True, stdout=subprocess.DEVNULL)
     jobs = {
-        "nvcc -dlink, NCCL, six targets": real("nccl", *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in NCCL_TARGETS)),
+        "nvcc -dlink, NCCL, six targets": real(
+            "nccl", *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in NCCL_TARGETS)
+        ),
         "nvcc -dlink, GPU4PySCF, sm_90": real("pyscf", "-arch=sm_90"),
-        "nvcc -dlink, app-1": Job(app.directory, ["-arch=sm_90", *(name for name in app.arguments if name.endswith(".o"))]),
+        "nvcc -dlink, app-1": Job(
+            app.directory, ["-arch=sm_90", *(name for name in app.arguments if name.endswith(".o"))]
+        ),
     }
     for name, job in jobs.items():
         outputs = {toolkit(): shadow.with_name("reference.o"), shadow: shadow.with_name("candidate.o")}
-        commands = [[f"{home}/bin/nvcc", *RELEASE_FLAGS, *job.arguments, "-o", str(output)] for home, output in outputs.items()]
+        commands = [
+            [f"{home}/bin/nvcc", *RELEASE_FLAGS, *job.arguments, "-o", str(output)] for home, output in outputs.items()
+        ]
         nvidia, ours = side_by_side(*(Command(words, job.directory) for words in commands))
         if b"nvl_record_module" not in outputs[shadow].read_bytes():
             sys.exit(f"{name}: the shadow left the step to nvcc")
@@ -142,17 +150,29 @@ def host_links() -> Lines:
     home, work, app, nvshmem = toolkit(), CACHE / "jobs", workload("app", 1), real("nvshmem")
     subprocess.run(["nvcc", "-arch=sm_90", "-dc", *(ROOT / "examples/cuda").glob("*.cu")], cwd=work, check=True)
     flags = ["-gencode=arch=compute_90,code=sm_90", "-Xcompiler=-fPIC"]
-    subprocess.run(["nvcc", *flags, "-dc", f"-I{nvshmem.directory}/wheel/nvidia/nvshmem/include", nvshmem.directory / "kernel.cu"], cwd=work, check=True)
+    subprocess.run(
+        ["nvcc", *flags, "-dc", f"-I{nvshmem.directory}/wheel/nvidia/nvshmem/include", nvshmem.directory / "kernel.cu"],
+        cwd=work,
+        check=True,
+    )
     jobs = {
         "two small objects": (Job(work, ["main.o", "scale.o"]), []),
         "a kernel with NVSHMEM": (Job(work, ["kernel.o", str(nvshmem.directory / nvshmem.arguments[-1])]), ["-shared"]),
-        "app-1": (Job(app.directory, [name for name in app.arguments if name.endswith(".o")]), ["-Wl,--unresolved-symbols=ignore-all,-z,muldefs"]),
+        "app-1": (
+            Job(app.directory, [name for name in app.arguments if name.endswith(".o")]),
+            ["-Wl,--unresolved-symbols=ignore-all,-z,muldefs"],
+        ),
     }
     for name, (job, options) in jobs.items():
         host = [*job.arguments, *options, f"-L{home}/lib", "-lcudart_static", "-o"]
-        steps = [["nvcc", *flags, "-dlink", *job.arguments, "-o", f"{work}/device.o"], ["g++", f"{work}/device.o", *host, f"{work}/reference"]]
+        steps = [
+            ["nvcc", *flags, "-dlink", *job.arguments, "-o", f"{work}/device.o"],
+            ["g++", f"{work}/device.o", *host, f"{work}/reference"],
+        ]
         words = [str(OURS), "--host-link", "g++", *host, f"{work}/usual"]
-        nvidia, ours = side_by_side(Command(["sh", "-c", " && ".join(map(shlex.join, steps))], job.directory), Command(words, job.directory))
+        nvidia, ours = side_by_side(
+            Command(["sh", "-c", " && ".join(map(shlex.join, steps))], job.directory), Command(words, job.directory)
+        )
         is_whole = subprocess.run([OURS, "--check", work / "usual"], capture_output=True).returncode == 0
         yield Row(f"Host link, {name}", nvidia, ours, "registered" if is_whole else DIFFERENT)
         if "-shared" in options:
@@ -180,7 +200,9 @@ def time_on(cores: int, jobs: list[Timed]) -> float:
 
 def on_16_cores(name: str, command: Command, nvidia: Cost) -> str:
     start = time.perf_counter()
-    said = subprocess.run([*command.words, "--time-phases"], cwd=command.directory, capture_output=True, text=True, check=True).stderr
+    said = subprocess.run(
+        [*command.words, "--time-phases"], cwd=command.directory, capture_output=True, text=True, check=True
+    ).stderr
     seconds, rows = time.perf_counter() - start, re.findall(r"(?m)job +([\d.]+) ms, (.*?)(?: \((.*)\))?$", said)
     jobs = [Timed(float(taken) / 1e3, purpose, subject) for taken, purpose, subject in rows]
     taken, longest = max(0, seconds - time_on(len(os.sched_getaffinity(0)), jobs)) + time_on(16, jobs), max(jobs)
@@ -191,7 +213,9 @@ def on_16_cores(name: str, command: Command, nvidia: Cost) -> str:
 def resources(cubin: Path) -> dict[str, tuple[int, int]]:
     """The registers and the stack of each kernel."""
     file = File(cubin.read_bytes())
-    values = {(code, words[0]): words[1] for code, words in records(file.named(".nv.info")) if code in (REGISTERS, STACK)}
+    values = {
+        (code, words[0]): words[1] for code, words in records(file.named(".nv.info")) if code in (REGISTERS, STACK)
+    }
     kernels = (at for at in file.code if file.symbols[at].other & STO_KERNEL)
     return {file.symbols[at].name: (values[REGISTERS, at], values[STACK, at]) for at in kernels}
 
@@ -217,15 +241,29 @@ def lto_of(name: str, title: str) -> Lines:
             shutil.copytree(earlier, cache)
 
         shutil.rmtree(earlier, ignore_errors=True)
-        subprocess.run(before.ours(*flags, f"--cache-dir={earlier}").words, cwd=before.directory, check=True, stderr=subprocess.DEVNULL)
+        subprocess.run(
+            before.ours(*flags, f"--cache-dir={earlier}").words,
+            cwd=before.directory,
+            check=True,
+            stderr=subprocess.DEVNULL,
+        )
         runs[f"{mode}, no cache"] = job.ours(*flags, output=f"{mode}-cold.cubin")
-        runs[f"{mode}, one file edited"] = job.ours(*flags, f"--cache-dir={cache}", output=f"{mode}-edited.cubin")._replace(prepare=restore)
+        runs[f"{mode}, one file edited"] = job.ours(
+            *flags, f"--cache-dir={cache}", output=f"{mode}-edited.cubin"
+        )._replace(prepare=restore)
         runs[f"{mode}, unchanged"] = job.ours(*flags, f"--cache-dir={cache}", output=f"{mode}-warm.cubin")
     nvidia, *costs = side_by_side(job.reference(), *runs.values(), least_runs=2)
     for (label, command), cost in zip(runs.items(), costs, strict=True):
-        yield Row(f"LTO, {title}, {label}", nvidia, cost, (partial(thin_verdict, job) if "thin" in label else job.verdict)(command.words[-1]))
+        yield Row(
+            f"LTO, {title}, {label}",
+            nvidia,
+            cost,
+            (partial(thin_verdict, job) if "thin" in label else job.verdict)(command.words[-1]),
+        )
     shares = (cost.busy_seconds / nvidia.busy_seconds for cost in (costs[0], costs[3]))
-    yield "\nWithout a cache the default takes {:.2f} times nvlink's processor time, and thin LTO {:.2f}. Estimated for 16 cores:\n".format(*shares)
+    yield "\nWithout a cache the default takes {:.2f} times nvlink's processor time, and thin LTO {:.2f}. Estimated for 16 cores:\n".format(
+        *shares
+    )
     yield on_16_cores("Thin", runs["thin, no cache"], nvidia)
 
 
@@ -239,7 +277,11 @@ def ptx_links() -> Lines:
 
 
 def corpus_with_lto() -> Lines:
-    rows = [link(path.name, case(path, "sm_90 -dlto")) for path in sorted((ROOT / "tests/corpus").glob("*/")) if path.is_dir()]
+    rows = [
+        link(path.name, case(path, "sm_90 -dlto"))
+        for path in sorted((ROOT / "tests/corpus").glob("*/"))
+        if path.is_dir()
+    ]
     rows.sort(key=lambda row: row.speedup)
     yield from (rows[0], rows[-1], *(row for row in rows[1:-1] if row.verdict == DIFFERENT))
     mean, slower = geometric_mean(row.speedup for row in rows), sum(row.speedup < 1 for row in rows)
@@ -252,8 +294,20 @@ def from_python(name: str, work: Path, sm: int, inputs: list[str], is_lto: bool 
     (package / "lib").mkdir(exist_ok=True)
     shutil.copy(OURS.with_name("libnvlink_rs.so"), package / "lib/libnvlink_rs.so.0")
     options = [f"-arch=sm_{sm}" + " -lto" * is_lto] * 2
-    command = [sys.executable, "-m", "kit.benchmarking.jit_host", str(toolkit() / "lib/libnvJitLink.so.13"), *options, *inputs]
-    nvidia, ours = map(float, subprocess.check_output(command, cwd=work, env=os.environ | {"PYTHONPATH": f"{TOOLS}:{package.parent}"}).split())
+    command = [
+        sys.executable,
+        "-m",
+        "kit.benchmarking.jit_host",
+        str(toolkit() / "lib/libnvJitLink.so.13"),
+        *options,
+        *inputs,
+    ]
+    nvidia, ours = map(
+        float,
+        subprocess.check_output(
+            command, cwd=work, env=os.environ | {"PYTHONPATH": f"{TOOLS}:{package.parent}"}
+        ).split(),
+    )
     want, got = (resources(work / f"{stem}.cubin") for stem in ("reference", "candidate"))
     return f"| {name} | {milliseconds(nvidia)} | {milliseconds(ours)} | {nvidia / ours:.2f} | {'the same' if want == got else DIFFERENT} |"
 
@@ -267,7 +321,11 @@ def jit() -> Lines:
     subprocess.run(["nvcc", "-arch=lto_90", "-dc", *sources], cwd=work, check=True)
     yield from_python("Two small modules of LTO IR", work, 90, ["main.o", "scale.o"], is_lto=True)
     subprocess.run(["nvcc", "-arch=sm_90", "-rdc=true", "-ptx", *sources], cwd=work, check=True)
-    libraries = [OURS.with_name("libnvlink_rs.a"), home / "lib/libnvptxcompiler_static.a", home / "lib/libnvJitLink.so.13"]
+    libraries = [
+        OURS.with_name("libnvlink_rs.a"),
+        home / "lib/libnvptxcompiler_static.a",
+        home / "lib/libnvJitLink.so.13",
+    ]
     flags = ["-O2", f"-I{ROOT}/include", f"-I{home}/include", f"-Wl,-rpath,{home}/lib", "-lm"]
     subprocess.run(["cc", ROOT / "benches/jit.c", *libraries, *flags, "-o", "jit"], cwd=work, check=True)
     nvidia, ours = map(float, subprocess.check_output(["./jit", "main.ptx", "scale.ptx"], cwd=work).split())
@@ -295,7 +353,9 @@ def rewrite(part: str, lines: list[Row | str]) -> None:
     before, _, after = page.read_text().split(marker)
     text = "\n".join([before + marker, *[HEADER] * isinstance(lines[0], Row), *map(str, lines), marker + after])
     page.write_text(text)
-    cells = (line.split(" | ") for line in text.splitlines() if re.match(r"\| (nvcc|Link,|LTO, LightGBM, \w+, [no])", line))
+    cells = (
+        line.split(" | ") for line in text.splitlines() if re.match(r"\| (nvcc|Link,|LTO, LightGBM, \w+, [no])", line)
+    )
     (ROOT / "docs/speed.svg").write_text(plot({row[0][2:]: float(row[4]) for row in cells}))
 
 

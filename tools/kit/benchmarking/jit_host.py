@@ -1,6 +1,6 @@
 """Links in memory from a Python process of 2 GiB, with nvJitLink and with our module in turn, and prints both times.
 
-    python3 -m kit.benchmarking.jit_host NVJITLINK "OUR OPTIONS" "ITS OPTIONS" INPUT...
+python3 -m kit.benchmarking.jit_host NVJITLINK "OUR OPTIONS" "ITS OPTIONS" INPUT...
 """
 
 from __future__ import annotations

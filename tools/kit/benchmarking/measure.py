@@ -57,13 +57,19 @@ def watched(command: Command) -> Cost:
     command.prepare()
     start, busy, most = time.perf_counter(), busy_seconds(), 0
     # A child of this process would inherit its peak memory, so a small program stands between.
-    with subprocess.Popen([FLOOR, "peak", "peak.txt", *command.words], cwd=command.directory, stderr=subprocess.DEVNULL) as child:
+    with subprocess.Popen(
+        [FLOOR, "peak", "peak.txt", *command.words], cwd=command.directory, stderr=subprocess.DEVNULL
+    ) as child:
         while child.poll() is None:
             time.sleep(0.02)
             most = max(most, kibibytes_of_tree(Path("/proc", str(child.pid))))
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, command.words)
-    return Cost(time.perf_counter() - start, max(most, int((command.directory / "peak.txt").read_text())) / 1024, busy_seconds() - busy)
+    return Cost(
+        time.perf_counter() - start,
+        max(most, int((command.directory / "peak.txt").read_text())) / 1024,
+        busy_seconds() - busy,
+    )
 
 
 def side_by_side(reference: Command, *ours: Command, least_runs: int = 1) -> list[Cost]:
@@ -72,7 +78,11 @@ def side_by_side(reference: Command, *ours: Command, least_runs: int = 1) -> lis
     times: list[list[Cost]] = [[] for _ in commands]
     # The reference leaves a core free for the watcher, so a long first run of it can count.
     times[0] += [firsts[0]] * (firsts[0].seconds > 10 * SECONDS)
-    while pending := [at for at, runs in enumerate(times) if len(runs) < least_runs or sum(run.seconds for run in runs) < SECONDS and len(runs) < RUNS]:
+    while pending := [
+        at
+        for at, runs in enumerate(times)
+        if len(runs) < least_runs or sum(run.seconds for run in runs) < SECONDS and len(runs) < RUNS
+    ]:
         for at in pending:
             times[at].append(timed(commands[at]))
     medians = (Cost(*map(median, zip(*runs, strict=True))) for runs in times)

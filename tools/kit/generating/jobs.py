@@ -110,7 +110,9 @@ def link_arguments(work: Path, config: str, release: str = "13.0") -> list[str]:
 def is_expected(case: Path, outcome: str, label: str) -> bool:
     """A case's file `expect` has lines `fails PATTERN` and `unbuildable PATTERN`, which are matched to the recipe."""
     lines = (case / "expect").read_text().splitlines() if (case / "expect").exists() else []
-    return any(word == outcome and re.search(pattern, label) for word, _, pattern in (line.partition(" ") for line in lines))
+    return any(
+        word == outcome and re.search(pattern, label) for word, _, pattern in (line.partition(" ") for line in lines)
+    )
 
 
 def held_cubins(work: Path) -> list[Path]:
@@ -163,7 +165,9 @@ def from_cuda(recipe: Recipe, work: Path) -> Iterator[Job]:
         return f"m{index}.o\n"
 
     (work / "link.args").write_text("".join(map(compile_file, range(program.count))))
-    arguments = link_arguments(work, recipe.config, recipe.release) + ["--ignore-host-info"] * (program.rng.random() < 0.2)
+    arguments = link_arguments(work, recipe.config, recipe.release) + ["--ignore-host-info"] * (
+        program.rng.random() < 0.2
+    )
     job = Job(str(recipe), work, recipe.release, [*arguments, *recipe.flags], None)
     yield job
     job = replace(job, label=f"{recipe} (cached)", environment={"NVLINK_RS_CACHE_DIR": "cache"})

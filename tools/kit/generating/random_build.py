@@ -27,7 +27,9 @@ class Build:
         images = [f"kind=elf,sm={self.sm},file={stem}.cubin"]
         for sm in self.rng.sample(OTHER_TARGETS, self.rng.randrange(3)):
             decoy = f"decoy{sm}"
-            (self.work / f"{decoy}.ptx").write_text(f"//\n\n.version 8.7\n.target sm_{sm}\n.address_size 64\n.global .u32 decoy;\n")
+            (self.work / f"{decoy}.ptx").write_text(
+                f"//\n\n.version 8.7\n.target sm_{sm}\n.address_size 64\n.global .u32 decoy;\n"
+            )
             if sm == self.sm or self.rng.random() < 0.5:
                 images.append(f"kind=ptx,sm={sm},file={decoy}.ptx")
             else:
@@ -35,16 +37,31 @@ class Build:
                 images.append(f"kind=elf,sm={sm},file={decoy}.cubin")
         self.rng.shuffle(images)
         compression = self.rng.choice([[], ["--compress-all"]])
-        self.make("fatbinary", "-64", "--device-c", f"--create={stem}.fatbin", *compression, *(f"--image3={each}" for each in images))
+        self.make(
+            "fatbinary",
+            "-64",
+            "--device-c",
+            f"--create={stem}.fatbin",
+            *compression,
+            *(f"--image3={each}" for each in images),
+        )
         return f"{stem}.fatbin"
 
-    def host_object(self, name: str, stems: list[str], ids: list[str], launched: list[str] | None, more: str = "") -> str:
-        lines = ['.section __nv_relfatbin,"a"'] * bool(stems) + [f'.balign 8\n.incbin "{self.fatbin(stem)}"' for stem in stems]
+    def host_object(
+        self, name: str, stems: list[str], ids: list[str], launched: list[str] | None, more: str = ""
+    ) -> str:
+        lines = ['.section __nv_relfatbin,"a"'] * bool(stems) + [
+            f'.balign 8\n.incbin "{self.fatbin(stem)}"' for stem in stems
+        ]
         lines += ['.section .nvFatBinSegment,"aw"', ".quad 0, 0, 0"]
         lines += ['.section __nv_module_id,"a"', *(f'.asciz "{each}"' for each in ids)]
         if launched is not None:
             for kind in ("KI", "KE", "DI", "DE", "CI", "CE"):
-                lines += [f'.section .nvHR{kind},"a"', *(f'.asciz "{each}"' for each in launched * kind.startswith("K")), ".byte 0"]
+                lines += [
+                    f'.section .nvHR{kind},"a"',
+                    *(f'.asciz "{each}"' for each in launched * kind.startswith("K")),
+                    ".byte 0",
+                ]
         (self.work / f"{name}.s").write_text("\n".join([*lines, more, ""]))
         self.make("as", f"{name}.s", "-o", f"{name}.o")
         return f"{name}.o"
@@ -54,7 +71,9 @@ class Build:
         if form in ("cubins", "fatbins"):
             return [f"{stem}.cubin" if form == "cubins" else self.fatbin(stem) for stem in stems]
         launched = rng.sample(kernels, rng.randint(0, len(kernels)))
-        objects = [self.host_object(stem, [stem], [f"_{stem}"], launched if rng.random() < 0.9 else None) for stem in stems]
+        objects = [
+            self.host_object(stem, [stem], [f"_{stem}"], launched if rng.random() < 0.9 else None) for stem in stems
+        ]
         cut = rng.randrange(len(objects))
         if form == "archive":
             self.make("ar", "rcS", "libpart.a", *objects[cut:])
@@ -68,7 +87,14 @@ class Build:
             objects.insert(cut, "liblinked.a")
         if form == "merged" and self.recipe.release >= "13":
             parts = stems[cut:]
-            prelink = [self.linker, f"-arch=sm_{self.sm}", "-r", *(f"{stem}.cubin" for stem in parts), "-o", "merged.cubin"]
+            prelink = [
+                self.linker,
+                f"-arch=sm_{self.sm}",
+                "-r",
+                *(f"{stem}.cubin" for stem in parts),
+                "-o",
+                "merged.cubin",
+            ]
             if run(prelink, self.work, self.recipe.release).returncode == 0:
                 mark = ".data\n.weak __nv__fatDeviceText_dummy\n__nv__fatDeviceText_dummy: .quad 0"
                 ids = [f"_{stem}" for stem in ["merged", *parts]]

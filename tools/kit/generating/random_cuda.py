@@ -41,11 +41,20 @@ class Program(Files):
         choices = ["x = " + rng.choice(MATH).format(n=rng.randrange(99)) + ";"] * 3
         if callees:
             choices += [f"y = {rng.choice(callees)}(x, {rng.choice(['y', 'y', '3'])});"] * 3
-        choices += [rng.choice(["x += {}[(int)y & 7];", "{}[(int)x & 7] = y;"][: 1 + (name[0] != "c")]).format(name) for name in data[:: rng.choice([1, -1])][:2]]
+        choices += [
+            rng.choice(["x += {}[(int)y & 7];", "{}[(int)x & 7] = y;"][: 1 + (name[0] != "c")]).format(name)
+            for name in data[:: rng.choice([1, -1])][:2]
+        ]
         if "system" in self.features and rng.random() < 0.25:
-            choices += [f'printf("{rng.choice(["%f", "x %f", "y %f"])}", x);', "assert(x != y);", "free(malloc((int)x));"]
+            choices += [
+                f'printf("{rng.choice(["%f", "x %f", "y %f"])}", x);',
+                "assert(x != y);",
+                "free(malloc((int)x));",
+            ]
         if "loops" in self.features:
-            choices += [f"scale({rng.choice(['&x, 1', *(f'{name}, {rng.randrange(9)}' for name in data if name[0] != 'c')])});"] * bool(callees)
+            choices += [
+                f"scale({rng.choice(['&x, 1', *(f'{name}, {rng.randrange(9)}' for name in data if name[0] != 'c')])});"
+            ] * bool(callees)
             choices.append("for (int i = 0; i < (int)y; i++) x = x * x + i;")
         return rng.choice(choices)
 
@@ -53,8 +62,12 @@ class Program(Files):
         own = []
         if "shared" in self.features and rng.random() < 0.25:
             own = [f"s{at}" for at in range(rng.randint(1, 2))]
-        declared = "".join(f"__shared__ float {name}[{rng.choice([8, 8, 40])}]; {name}[threadIdx.x] = x; " for name in own)
-        return declared + "\n    ".join(self.statement(rng, callees, rng.sample([*data, *own], min(2, len(data + own)))) for _ in range(length))
+        declared = "".join(
+            f"__shared__ float {name}[{rng.choice([8, 8, 40])}]; {name}[threadIdx.x] = x; " for name in own
+        )
+        return declared + "\n    ".join(
+            self.statement(rng, callees, rng.sample([*data, *own], min(2, len(data + own)))) for _ in range(length)
+        )
 
     def function(self, rng: random.Random, head: str, name: str, callees: list[str], data: list[str]) -> str:
         length = rng.choice([1, 1, 2, 3, *[25] * ("large" in self.features)])
@@ -64,7 +77,13 @@ class Program(Files):
         rng, text = self.rng, "#include <assert.h>\n#include <stdio.h>\n"
         text += "inline __device__ void scale(float* p, int n) { for (int i = 0; i < n; i++) p[i] = p[i] * n + 1; }\n"
         for at in range(rng.randint(1, 5)):
-            heads = ["inline", "inline", "static", "__forceinline__", *["inline __noinline__"] * ("noinline" in self.features)]
+            heads = [
+                "inline",
+                "inline",
+                "static",
+                "__forceinline__",
+                *["inline __noinline__"] * ("noinline" in self.features),
+            ]
             text += self.function(rng, rng.choice(heads), f"h{at}", self.helpers, [])
             self.helpers.append(f"h{at}")
         if "copies differ" in self.features:
@@ -76,7 +95,12 @@ class Program(Files):
 
     def file(self, index: int) -> str:
         rng, features = random.Random(self.seeds[index]), self.features
-        text, callees, data, launches = f"#define FILE_NUMBER {index}\n{self.header}", rng.sample(self.helpers, rng.randint(0, len(self.helpers))), [], []
+        text, callees, data, launches = (
+            f"#define FILE_NUMBER {index}\n{self.header}",
+            rng.sample(self.helpers, rng.randint(0, len(self.helpers))),
+            [],
+            [],
+        )
         other = rng.randrange(self.count)
         if "variables" in features:
             text += f"__device__ float g{index}[8] = {{{rng.choice(['1, 2', '0, 0, 3, 4, 5', '0'])}}}, g{index}b[8];\n__constant__ float c{index}[8] = {{3}};\n"
@@ -97,7 +121,9 @@ class Program(Files):
             text += f"extern __device__ float f{other}_0(float, float);\n"
             callees.append(f"f{other}_0")
         for at in range(rng.randint(1, 3)):
-            text += self.function(rng, rng.choice(["", *["__noinline__"] * ("noinline" in features)]), f"f{index}_{at}", callees, data)
+            text += self.function(
+                rng, rng.choice(["", *["__noinline__"] * ("noinline" in features)]), f"f{index}_{at}", callees, data
+            )
             callees.append(f"f{index}_{at}")
         if "recursion" in features:
             text += "static __device__ float again(float x, float y) { return x < 1 ? y : again(x - 1, y) * again(x - 2, y); }\n"

@@ -27,7 +27,11 @@ BY_REFERENCE = ("@()", "@() = {};")
 
 
 def behind_accessors(definition: str, place: str) -> Way:
-    return Way(ACCESSORS, f"{definition} __device__ int get_@() {{ return {place}; }} __device__ void set_@(int v) {{ {place} = v; }}", *BY_CALL)
+    return Way(
+        ACCESSORS,
+        f"{definition} __device__ int get_@() {{ return {place}; }} __device__ void set_@(int v) {{ {place} = v; }}",
+        *BY_CALL,
+    )
 
 
 CHOICES = " ".join(f"inline __device__ int @_{n}() {{ return {n}; }}" for n in range(4))
@@ -43,23 +47,54 @@ PINNED = {
     "template": Way("template <int N> __device__ int @ = N;", "", "@<#>", "@<#> = {};"),
     "static": behind_accessors("static __device__ int @ = #;", "@"),
     "anonymous": behind_accessors("namespace { __device__ int @ = #; }", "@"),
-    "pointer": Way("extern __device__ int* @;", "static __device__ int @_own = #; __device__ int* @ = &@_own;", "*@", "*@ = {};"),
-    "pointer to inline": Way("inline __device__ int @ = #; extern __device__ int* @_at;", "__device__ int* @_at = &@;", "@", "*@_at = {};"),
+    "pointer": Way(
+        "extern __device__ int* @;", "static __device__ int @_own = #; __device__ int* @ = &@_own;", "*@", "*@ = {};"
+    ),
+    "pointer to inline": Way(
+        "inline __device__ int @ = #; extern __device__ int* @_at;", "__device__ int* @_at = &@;", "@", "*@_at = {};"
+    ),
     "weak": Way("extern __device__ int @;", "__attribute__((weak)) __device__ int @ = #;"),
 }
 # These join the jobs that reach them.
 JOINING = {
     "local of an inline function": Way("inline __device__ int& @() { static int n = #; return n; }", "", *BY_REFERENCE),
-    "local of a forced one": Way("__forceinline__ __device__ int& @() { static int n = #; return n; }", "", *BY_REFERENCE),
-    "local of a template": Way("template <int N = #> __device__ int& @() { static int n = N; return n; }", "", *BY_REFERENCE),
-    "local of a member": Way("struct @ { static __device__ int& f() { static int n = #; return n; } };", "", "@::f()", "@::f() = {};"),
-    "local of an external function": Way("__device__ int& @();", "__device__ int& @() { static int n = #; return n; }", *BY_REFERENCE),
+    "local of a forced one": Way(
+        "__forceinline__ __device__ int& @() { static int n = #; return n; }", "", *BY_REFERENCE
+    ),
+    "local of a template": Way(
+        "template <int N = #> __device__ int& @() { static int n = N; return n; }", "", *BY_REFERENCE
+    ),
+    "local of a member": Way(
+        "struct @ { static __device__ int& f() { static int n = #; return n; } };", "", "@::f()", "@::f() = {};"
+    ),
+    "local of an external function": Way(
+        "__device__ int& @();", "__device__ int& @() { static int n = #; return n; }", *BY_REFERENCE
+    ),
     "local of a static function": behind_accessors("static __device__ int& @() { static int n = #; return n; }", "@()"),
-    "function pointer": Way(f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "@()", "@ = @_{};"),
-    "function's identity": Way(f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "(@ == @_1) + 2 * (@ == @_2) + 3 * (@ == @_3)", "@ = @_{};"),
-    "pointer set by code": Way(f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)();", "(@ ? @() : #)", "@ = @_{};"),
-    "virtual call": Way(f"{SHAPES} extern __device__ long @;", "__device__ long @;", "(@ ? ((@_base*)&@)->f() : #)", "new (&@) @_is<{}>;"),
-    "inline assembly": Way("__device__ int @(int);", f"__noinline__ __device__ int @(int v) {{ int r; {OWN_VARIABLE} return r; }}", "@(-1)", "@({});"),
+    "function pointer": Way(
+        f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "@()", "@ = @_{};"
+    ),
+    "function's identity": Way(
+        f"{CHOICES} extern __device__ int (*@)();",
+        "__device__ int (*@)() = @_#;",
+        "(@ == @_1) + 2 * (@ == @_2) + 3 * (@ == @_3)",
+        "@ = @_{};",
+    ),
+    "pointer set by code": Way(
+        f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)();", "(@ ? @() : #)", "@ = @_{};"
+    ),
+    "virtual call": Way(
+        f"{SHAPES} extern __device__ long @;",
+        "__device__ long @;",
+        "(@ ? ((@_base*)&@)->f() : #)",
+        "new (&@) @_is<{}>;",
+    ),
+    "inline assembly": Way(
+        "__device__ int @(int);",
+        f"__noinline__ __device__ int @(int v) {{ int r; {OWN_VARIABLE} return r; }}",
+        "@(-1)",
+        "@({});",
+    ),
 }
 # Enough PTX for ptxas to be divided.
 BULK = "__global__ void bulk(volatile int* p) {\n#pragma unroll\nfor (int i = 0; i < 1800; i++) p[i] = threadIdx.x; }\nvoid go() { bulk<<<1, 1>>>(0); }\n"
@@ -86,7 +121,9 @@ class StateProgram(Files):
         self.rng = rng = random.Random(f"state {seed}")
         self.count = rng.randint(3, 4)
         ways = ways or [*rng.sample([*PINNED.values()], 4), *rng.sample([*JOINING.values()], rng.choice([0, 1, 1, 2]))]
-        self.cells = [Cell(f"cell{at}", way, rng.randrange(4), rng.randrange(self.count)) for at, way in enumerate(ways)]
+        self.cells = [
+            Cell(f"cell{at}", way, rng.randrange(4), rng.randrange(self.count)) for at, way in enumerate(ways)
+        ]
         self.seeds = [rng.random() for _ in range(self.count)]
 
     def kernels(self, index: int) -> dict[str, list[Access]]:
@@ -102,8 +139,14 @@ class StateProgram(Files):
         lines = ["#include <new>", *(cell.fill(cell.way.header) for cell in self.cells)]
         lines += [cell.fill(cell.way.definition) for cell in self.cells if cell.home == index]
         for name, accesses in self.kernels(index).items():
-            statements = (cell.fill(f"*out++ = {cell.way.read};" if value is None else (cell.way.write or "").format(value)) for cell, value in accesses)
-            lines += [f'extern "C" __global__ void {name}(int* out) {{ {" ".join(statements)} }}', f"void go_{name}() {{ {name}<<<1, 1>>>(0); }}"]
+            statements = (
+                cell.fill(f"*out++ = {cell.way.read};" if value is None else (cell.way.write or "").format(value))
+                for cell, value in accesses
+            )
+            lines += [
+                f'extern "C" __global__ void {name}(int* out) {{ {" ".join(statements)} }}',
+                f"void go_{name}() {{ {name}<<<1, 1>>>(0); }}",
+            ]
         return "\n".join([*lines, BULK * (index == 0)])
 
     def launches(self) -> list[tuple[str, list[int]]]:

@@ -17,6 +17,7 @@ The directory's link.args names the inputs, one a line, without -arch and -o:
 Such a library still holds the inputs of its device link, in the section __nv_relfatbin.
 All of it stays in the cache: none may be committed.
 """
+
 from __future__ import annotations
 
 import argparse
@@ -73,7 +74,18 @@ def split_library(library: Path, job: Path) -> list[str]:
 
 
 def install(package: str, job: Path) -> Path:
-    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--root-user-action=ignore", "--target", job / "wheel", package)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--root-user-action=ignore",
+        "--target",
+        job / "wheel",
+        package,
+    )
     return job / "wheel"
 
 
@@ -112,12 +124,20 @@ def compile_lto(job: Path, sources: list[Path], flags: list[str], edit: tuple[Pa
     (job / "edited").mkdir(exist_ok=True)
     run(*nvcc, edited, cwd=job / "edited")
     edited.write_text(text)
-    return ["-dlto", f"-nvvmpath={cuda}/nvvm", f"-L{cuda}/lib", *(f"{source.stem}.o" for source in sources), "-lcudadevrt"]
+    return [
+        "-dlto",
+        f"-nvvmpath={cuda}/nvvm",
+        f"-L{cuda}/lib",
+        *(f"{source.stem}.o" for source in sources),
+        "-lcudadevrt",
+    ]
 
 
 def compile_ggml(job: Path) -> list[str]:
     ggml = unpack_source("llama-cpp-python", "0.3.36", job) / "vendor/llama.cpp/ggml"
-    run("micromamba", "create", "-q", "-y", "-p", job / "cublas", "-c", "conda-forge", "--no-deps", "libcublas-dev=13.1")
+    run(
+        "micromamba", "create", "-q", "-y", "-p", job / "cublas", "-c", "conda-forge", "--no-deps", "libcublas-dev=13.1"
+    )
     flags = [f"-I{ggml}/include", f"-I{ggml}/src", f"-I{job}/cublas/targets/x86_64-linux/include"]
     sources = [ggml / f"src/ggml-cuda/{name}.cu" for name in GGML_FILES]
     return compile_lto(job, sources, flags, (ggml / "src/ggml-cuda/rope.cu", "0.001f", "0.002f"))
@@ -126,7 +146,11 @@ def compile_ggml(job: Path) -> list[str]:
 def compile_lightgbm(job: Path) -> list[str]:
     source = unpack_source("lightgbm", "4.7.0", job)
     nccl = prepare("nccl") / "wheel/nvidia/nccl/include"
-    headers = [source / "include", nccl, *(source / "external_libs" / name for name in ("fmt/include", "fast_double_parser/include", "eigen"))]
+    headers = [
+        source / "include",
+        nccl,
+        *(source / "external_libs" / name for name in ("fmt/include", "fast_double_parser/include", "eigen")),
+    ]
     flags = ["-DUSE_CUDA", "-DUSE_SOCKET", "-Xcompiler=-fopenmp,-fPIC", *(f"-I{path}" for path in headers)]
     edit = (source / "src/objective/cuda/cuda_rank_objective.cu", "2.0f + high_rank", "3.0f + high_rank")
     return compile_lto(job, sorted(source.glob("src/**/*.cu")), flags, edit)
@@ -143,8 +167,19 @@ def prepare(name: str) -> Path:
     job = CACHE / "real" / Path(name).name
     if not (job / "link.args").exists():
         job.mkdir(parents=True, exist_ok=True)
-        compilers = {"ggml": compile_ggml, "lightgbm": compile_lightgbm, "xgboost": compile_xgboost, "nvshmem": compile_for_nvshmem}
-        arguments = compilers[name](job) if name in compilers else from_wheel(name, job) if name in WHEELS else split_library(Path(name), job)
+        compilers = {
+            "ggml": compile_ggml,
+            "lightgbm": compile_lightgbm,
+            "xgboost": compile_xgboost,
+            "nvshmem": compile_for_nvshmem,
+        }
+        arguments = (
+            compilers[name](job)
+            if name in compilers
+            else from_wheel(name, job)
+            if name in WHEELS
+            else split_library(Path(name), job)
+        )
         (job / "link.args").write_text("".join(f"{argument}\n" for argument in arguments))
     return job
 

@@ -8,6 +8,7 @@ binding, every relocation, every attribute, and which sections each segment load
 From sm_100, nvlink reschedules code, so scheduling bits may differ too; this cannot tell whether they are right.
 The candidate must also be a well-formed ELF file.
 """
+
 from __future__ import annotations
 
 import hashlib
@@ -55,8 +56,14 @@ class Cubin(Elf):
         self.header = (image[:16].hex(), self.kind, self.machine, self.version, self.entry, hex(self.flags))
         self.scheduling: dict[str, list[bytes]] = {}
         for section in self.sections:
-            if section.type in (elf.REL, elf.RELA, elf.MERC_RELA):  # of several sections with one name, not each has a table
-                section.name = section.name.partition("#")[0] + "".join(self.sections[section.info].name.partition("#")[1:])
+            if section.type in (
+                elf.REL,
+                elf.RELA,
+                elf.MERC_RELA,
+            ):  # of several sections with one name, not each has a table
+                section.name = section.name.partition("#")[0] + "".join(
+                    self.sections[section.info].name.partition("#")[1:]
+                )
             if section.flags & SHF_EXECINSTR and image[8] == 8 and self.flags >> 8 & 0xFF >= 100:
                 self.scheduling[section.name] = [section.data[at : at + 3] for at in range(13, section.size, 16)]
                 section.data = without_scheduling(section.data)
@@ -81,7 +88,10 @@ class Cubin(Elf):
             require(s.offset >= end, f"{s.name} overlaps the section before it")
             end = s.offset + s.size
             if s.name == ".note.nv.tkinfo":
-                require(s.data[12:24] == b"NVIDIA Corp\0" and sum(map(len, notes(s.data))) == s.size, "a tool note is damaged")
+                require(
+                    s.data[12:24] == b"NVIDIA Corp\0" and sum(map(len, notes(s.data))) == s.size,
+                    "a tool note is damaged",
+                )
             if s.type == elf.SYMTAB:
                 require(0 < s.info <= s.size // 24, "the symbol table's sh_info is out of range")
 
@@ -95,16 +105,33 @@ class Cubin(Elf):
         for index, s in enumerate(self.sections[1:], 1):
             if s.type == elf.SYMTAB_SHNDX:
                 continue
-            yield (s.name, "header", hex(s.type), hex(s.flags), s.address, s.align, s.entry_size,
-                   self.sections[s.link].name, self.info_field(s))
+            yield (
+                s.name,
+                "header",
+                hex(s.type),
+                hex(s.flags),
+                s.address,
+                s.align,
+                s.entry_size,
+                self.sections[s.link].name,
+                self.info_field(s),
+            )
             yield from ((s.name, *fact) for fact in self.contents(index, s))
         for i in range(self.phnum):
-            kind, flags, offset, address, _, stored, loaded, align = struct.unpack_from("<IIQQQQQQ", self.image, self.phoff + 56 * i)
+            kind, flags, offset, address, _, stored, loaded, align = struct.unpack_from(
+                "<IIQQQQQQ", self.image, self.phoff + 56 * i
+            )
             members = [
-                s for s in self.sections
-                if s.flags & SHF_ALLOC and s.size and offset != self.phoff
-                and (offset <= s.offset <= offset + stored and loaded > stored if s.type in EMPTY
-                     else offset <= s.offset and s.offset + len(s.data) <= offset + stored)
+                s
+                for s in self.sections
+                if s.flags & SHF_ALLOC
+                and s.size
+                and offset != self.phoff
+                and (
+                    offset <= s.offset <= offset + stored and loaded > stored
+                    if s.type in EMPTY
+                    else offset <= s.offset and s.offset + len(s.data) <= offset + stored
+                )
             ]
             require(stored <= loaded and offset + stored <= len(self.image), f"segment {i} has impossible sizes")
             zero_filled = sum(s.size for s in members if s.type in EMPTY and not s.flags & SHF_MERC)
@@ -118,7 +145,9 @@ class Cubin(Elf):
             return s.info >> 24, self.symbols[s.link][s.info & 0xFFFFFF]
         if s.type in (elf.SYMTAB, elf.MERC_SYMTAB):
             return None
-        return self.sections[s.info].name if s.flags & SHF_INFO_LINK or s.type in (elf.REL, elf.RELA, elf.INFO) else s.info
+        return (
+            self.sections[s.info].name if s.flags & SHF_INFO_LINK or s.type in (elf.REL, elf.RELA, elf.INFO) else s.info
+        )
 
     def contents(self, index: int, s: Section) -> Iterator[Fact]:
         symbols = self.symbols.get(s.link, [])
@@ -155,7 +184,12 @@ class Cubin(Elf):
                 group = target
                 yield ("list", group)
             else:
-                yield ("edge", group, symbols[source], self.signature(s, target) if group in (-2, -3) else symbols[target])
+                yield (
+                    "edge",
+                    group,
+                    symbols[source],
+                    self.signature(s, target) if group in (-2, -3) else symbols[target],
+                )
 
 
 def attributes(data: bytes, symbols: list[str] | None) -> Iterator[Fact]:
@@ -175,7 +209,8 @@ def digest(data: bytes) -> str:
 def differences(reference: Cubin, candidate: Cubin) -> list[str]:
     want, got = Counter(reference.facts()), Counter(candidate.facts())
     lines = sorted(
-        [(str(f[0]), "missing", f[1:]) for f in want - got] + [(str(f[0]), "extra  ", f[1:]) for f in got - want], key=str
+        [(str(f[0]), "missing", f[1:]) for f in want - got] + [(str(f[0]), "extra  ", f[1:]) for f in got - want],
+        key=str,
     )
     report = [f"{where}: {side} {' '.join(map(str, fact))}" for where, side, fact in lines]
     theirs = {s.name: s.data for s in candidate.sections}
@@ -201,7 +236,10 @@ def main() -> int:
     try:
         candidate = Cubin(Path(sys.argv[2]).read_bytes())
         candidate.validate()
-        require(reference.has_late_locals() or not candidate.has_late_locals(), "a local symbol lies past the symbol table's sh_info")
+        require(
+            reference.has_late_locals() or not candidate.has_late_locals(),
+            "a local symbol lies past the symbol table's sh_info",
+        )
         report = differences(reference, candidate)
     except (Malformed, IndexError, KeyError, ValueError, struct.error) as error:
         print(f"malformed candidate: {error!r}")

@@ -27,7 +27,10 @@ def is_dynamic(symbol: Symbol) -> bool:
 def frames(file: File) -> Counter[tuple[str, bytes]]:
     """The unwind instructions of each function that has any."""
     index = next((at for at, section in enumerate(file.sections) if section.name == ".debug_frame"), 0)
-    data, owners = file.sections[index].data, {entry.offset: file.symbols[entry.symbol].name for entry in file.relocations[index]}
+    data, owners = (
+        file.sections[index].data,
+        {entry.offset: file.symbols[entry.symbol].name for entry in file.relocations[index]},
+    )
     found, at = Counter[tuple[str, bytes]](), 0
     while at + 12 <= len(data):
         end = at + 12 + struct.unpack_from("<Q", data, at + 4)[0]
@@ -64,11 +67,15 @@ class Evidence:
             return names
         symbols, callees = self.got.symbols, call_graph(self.got)
         kernels = (at for at in self.got.code if symbols[at].other & STO_KERNEL)
-        return names | {symbols[at].name for at in kernels if any(symbols[each].name in names for each in reached(callees, at))}
+        return names | {
+            symbols[at].name for at in kernels if any(symbols[each].name in names for each in reached(callees, at))
+        }
 
     def copies(self, binding: int) -> set[str]:
         """The functions that several modules define, at least one of them with this binding."""
-        defined = [symbol for file in self.inputs for symbol in file.symbols if symbol.info & 0xF == STT_FUNC and symbol.home]
+        defined = [
+            symbol for file in self.inputs for symbol in file.symbols if symbol.info & 0xF == STT_FUNC and symbol.home
+        ]
         counts = Counter(symbol.name for symbol in defined)
         return {symbol.name for symbol in defined if symbol.info >> 4 == binding and counts[symbol.name] > 1}
 
@@ -83,7 +90,9 @@ class Evidence:
 
     def users_of_data(self) -> set[str]:
         """Of shared or constant memory. Those of libcudadevrt, which is not among the inputs, show in our -r output."""
-        return replace(self, inputs=self.inputs + [self.got] if self.got else self.inputs).users(lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT) or symbol.name == ".nv.ptx.const0.size")
+        return replace(self, inputs=self.inputs + [self.got] if self.got else self.inputs).users(
+            lambda symbol: symbol.other & 0xE0 in (SHARED, CONSTANT) or symbol.name == ".nv.ptx.const0.size"
+        )
 
     def data_with_offsets(self) -> set[str]:
         """The sections of variables whose values are offsets in shared or constant memory."""
@@ -91,7 +100,8 @@ class Evidence:
             file.sections[index].name
             for file in self.inputs
             for index, entries in file.relocations.items()
-            if index not in file.code.values() and any(file.symbols[entry.symbol].other & 0xE0 in (SHARED, CONSTANT) for entry in entries)
+            if index not in file.code.values()
+            and any(file.symbols[entry.symbol].other & 0xE0 in (SHARED, CONSTANT) for entry in entries)
         }
 
     def users_of_images(self) -> set[str]:
@@ -102,15 +112,28 @@ class Evidence:
 
     def misaligned(self) -> set[str]:
         """The arrays whose declarations ask for more than 16 bytes, where our kernels' memory shows it."""
-        is_aligned = self.got and any(section.name.startswith(".nv.shared.") and section.align > 16 for section in self.got.sections)
+        is_aligned = self.got and any(
+            section.name.startswith(".nv.shared.") and section.align > 16 for section in self.got.sections
+        )
         return self.users_of_dynamic_memory() if is_aligned else set()
 
     def with_fences(self) -> set[str]:
-        return self.with_callers(self.functions(lambda file, code, used: any(word & 0xFFF == MEMBAR for (word,) in struct.iter_unpack("<H14x", code.data))))
+        return self.with_callers(
+            self.functions(
+                lambda file, code, used: any(
+                    word & 0xFFF == MEMBAR for (word,) in struct.iter_unpack("<H14x", code.data)
+                )
+            )
+        )
 
     def aliases(self) -> set[str]:
         """And their targets."""
-        defined = [(at, symbol) for at, file in enumerate(self.inputs) for symbol in file.symbols if symbol.info & 0xF == STT_FUNC and symbol.home]
+        defined = [
+            (at, symbol)
+            for at, file in enumerate(self.inputs)
+            for symbol in file.symbols
+            if symbol.info & 0xF == STT_FUNC and symbol.home
+        ]
         counts = Counter((at, symbol.home) for at, symbol in defined)
         return {symbol.name for at, symbol in defined if counts[at, symbol.home] > 1}
 
@@ -120,13 +143,20 @@ class Evidence:
     def of_device_runtime(self) -> set[str]:
         """All that no input of the case defines, and the kernels that call it."""
         own = self.symbols(lambda symbol: symbol.home)
-        named = (symbol for file in filter(None, (self.want, self.got)) for symbol in file.symbols if symbol.info & 0xF == STT_FUNC)
+        named = (
+            symbol
+            for file in filter(None, (self.want, self.got))
+            for symbol in file.symbols
+            if symbol.info & 0xF == STT_FUNC
+        )
         return self.with_callers({symbol.name for symbol in named if symbol.name not in own})
 
     def only_ours(self) -> set[str]:
         if not self.want or not self.got:
             return set()
-        return {symbol.name for symbol in self.got.symbols if symbol.info & 0xF != 3} - {symbol.name for symbol in self.want.symbols}
+        return {symbol.name for symbol in self.got.symbols if symbol.info & 0xF != 3} - {
+            symbol.name for symbol in self.want.symbols
+        }
 
     def kept_for_pointers(self) -> set[str]:
         return self.with_callers(self.only_ours()) if self.only_ours() & self.weak_copies() else set()
@@ -138,7 +168,11 @@ class Evidence:
         file = self.want
         complete = {words[0] for code, words in records(file.named(".nv.info")) if code == STACK}
         uses = {entry.symbol for section in file.code.values() for entry in file.relocations[section]}
-        cut = {file.symbols[used].name for used in uses if complete and file.symbols[used].other & STO_KERNEL and used not in complete}
+        cut = {
+            file.symbols[used].name
+            for used in uses
+            if complete and file.symbols[used].other & STO_KERNEL and used not in complete
+        }
         return cut and cut | self.only_ours() | {file.symbols[kernel].name for kernel in complete}
 
     def twice_relocated_tables(self) -> set[str]:

@@ -43,12 +43,18 @@ class Bundle:
     def device_links(self, work: Path, mode: Mode) -> dict[str, Path]:
         home, shadow = jobs.toolkit(mode.release), self.scratch / mode.release
         if not shadow.exists():
-            subprocess.run([self.linker, "--shadow-toolkit", shadow, "--cuda-home", home], check=True, capture_output=True)
+            subprocess.run(
+                [self.linker, "--shadow-toolkit", shadow, "--cuda-home", home], check=True, capture_output=True
+            )
         flags = [f"-arch={self.arch}", *mode.flags.replace(jobs.PTX_ONLY, "").split(), "-Xcompiler=-fPIC", "-dlink"]
         objects = {"nvlink": self.scratch / "nvlink.o", "ours": self.scratch / "ours.o"}
         for top, output in zip((home, shadow), objects.values(), strict=True):
             own = ["-Xnvlink=--thin-lto"] * (top == shadow and mode.option == "--thin-lto")
-            jobs.make([f"{top}/bin/nvcc", *flags, *own, *(work / "link.args").read_text().split(), "-o", str(output)], work, mode.release)
+            jobs.make(
+                [f"{top}/bin/nvcc", *flags, *own, *(work / "link.args").read_text().split(), "-o", str(output)],
+                work,
+                mode.release,
+            )
         if b"nvlink-rs" not in objects["ours"].read_bytes():
             sys.exit(f"{self.linker} did not make the device link of {work}")
         return objects
@@ -64,13 +70,27 @@ class Bundle:
                 start = [str(self.linker), "--slim", "--host-link", *host] if is_slim else [*host, str(device_link)]
                 jobs.make([*start, "-s", *inputs, *libraries, "-o", str(output)], work, mode.release)
                 if "-shared" in host:
-                    link = [host[0], f"-L{folder}", f"-l{side}", f"-Wl,-rpath,$ORIGIN,-rpath-link,{runtime.parent}", "-o", side]
+                    link = [
+                        host[0],
+                        f"-L{folder}",
+                        f"-l{side}",
+                        f"-Wl,-rpath,$ORIGIN,-rpath-link,{runtime.parent}",
+                        "-o",
+                        side,
+                    ]
                     jobs.make(link, folder, mode.release)
 
 
 def host_links() -> dict[str, list[str]]:
-    kinds = [(compiler, linker, kind) for compiler in ("gcc", "clang") for linker in ("bfd", "gold", "lld") for kind in ("pie", "shared")]
-    hosts = {f"-{compiler}-{linker}-{kind}": [compiler, f"-fuse-ld={linker}", f"-{kind}"] for compiler, linker, kind in kinds}
+    kinds = [
+        (compiler, linker, kind)
+        for compiler in ("gcc", "clang")
+        for linker in ("bfd", "gold", "lld")
+        for kind in ("pie", "shared")
+    ]
+    hosts = {
+        f"-{compiler}-{linker}-{kind}": [compiler, f"-fuse-ld={linker}", f"-{kind}"] for compiler, linker, kind in kinds
+    }
     if missing := [tool for tool in ("gcc", "clang", "ld.gold", "ld.lld") if not shutil.which(tool)]:
         sys.exit(f"gpu-check needs {', '.join(missing)}")
     return hosts
@@ -89,10 +109,14 @@ def main() -> None:
     (directory / "lib").mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Bundle(directory, options.linker.absolute(), options.arch, Path(scratch))
-        for case in (corpus / name for name in options.case or sorted(path.name for path in corpus.iterdir() if path.is_dir())):
+        for case in (
+            corpus / name for name in options.case or sorted(path.name for path in corpus.iterdir() if path.is_dir())
+        ):
             for name, mode in MODES.items():
                 config = f"{options.arch} {mode.flags}".strip()
-                if not any(jobs.is_expected(case, outcome, f" {mode.release} {config}") for outcome in ("fails", "unbuildable")):
+                if not any(
+                    jobs.is_expected(case, outcome, f" {mode.release} {config}") for outcome in ("fails", "unbuildable")
+                ):
                     bundle.add(f"{case.name}-{name}", jobs.build(case, config, mode.release), mode, {"": ["g++"]})
         bundle.add(HOST_CASE, jobs.build(corpus / HOST_CASE, f"{options.arch} -Xcompiler=-fPIC"), MODES["plain"], hosts)
     shutil.copy(Path(__file__).with_name("gpu-run"), directory / "run")

@@ -47,9 +47,13 @@ def attempt(linker: str, parts: Path, seed: int) -> str:
     outcome = WORKS if registered(*command) is not None else BROKEN
     if verdict.returncode != (0 if outcome == WORKS else 255):
         return failure(f"the program is {outcome}, and --check says: {verdict.stderr}{verdict.stdout}")
-    if (work / "app").exists() and (verdict := run(linker, "--check", "app")).returncode != (0 if outcome == WORKS else 255):
+    if (work / "app").exists() and (verdict := run(linker, "--check", "app")).returncode != (
+        0 if outcome == WORKS else 255
+    ):
         return failure(f"the program is {outcome}, and --check app says: {verdict.stderr}{verdict.stdout}")
-    lacks_host_code = re.search(r"\brun\d", " ".join(re.findall(r"undefined (?:reference to|symbol:) .*", run(*command).stderr)))
+    lacks_host_code = re.search(
+        r"\brun\d", " ".join(re.findall(r"undefined (?:reference to|symbol:) .*", run(*command).stderr))
+    )
     explicit = [] if has_device_link or lacks_host_code else generator.device_link("explicit.o", modules, "hidden")
     if outcome == WORKS or explicit and registered(command[0], *explicit, *command[1:]) is not None:
         usual, slim = (registered(linker, *option, "--host-link", *command) for option in ([], ["--slim"]))
@@ -68,9 +72,15 @@ def main() -> int:
     options = parser.parse_args()
     build_parts(parts := Path(tempfile.mkdtemp(prefix="nvlink-rs-parts-")))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outcomes = Counter(pool.map(partial(attempt, options.linker, parts), range(options.seed, options.seed + options.count)))
+        outcomes = Counter(
+            pool.map(partial(attempt, options.linker, parts), range(options.seed, options.seed + options.count))
+        )
     failures = [text for text in outcomes if text not in (WORKS, BROKEN, MENDED)]
-    print(*failures, f"{outcomes[WORKS]} work, {outcomes[MENDED]} mended by --host-link, {outcomes[BROKEN]} broken otherwise, {len(failures)} failed", sep="\n")
+    print(
+        *failures,
+        f"{outcomes[WORKS]} work, {outcomes[MENDED]} mended by --host-link, {outcomes[BROKEN]} broken otherwise, {len(failures)} failed",
+        sep="\n",
+    )
     if not failures:
         shutil.rmtree(parts)
     return bool(failures) or not all(outcomes[kind] for kind in (WORKS, BROKEN, MENDED))

@@ -77,7 +77,11 @@ KNOWN = [
         "nvlink gives the offset -1 to an unsized `extern __shared__` array that another file defines with a size. We use the definition.",
         "ptx/dynamic-and-static-shared 13.0 sm_90",
         "",
-        lambda found: found.users_of_dynamic_memory() if found.symbols(is_dynamic) & found.symbols(lambda symbol: symbol.size) else set(),
+        lambda found: (
+            found.users_of_dynamic_memory()
+            if found.symbols(is_dynamic) & found.symbols(lambda symbol: symbol.size)
+            else set()
+        ),
         rf"{CODE}|\.nv\.shared\.{S}:|(segment: .* )?\.nv_debug\.shared|{SYMBOL}|{SEGMENT}",
     ),
     Known(
@@ -302,7 +306,9 @@ KNOWN = [
         "From 13.4, linking a -r output again, nvlink leaves unused room at the start of the shared memory of a kernel that has no variables of its own.",
         "wide/170028 13.5 sm_90",
         r" 13\.[4-9] .*merged\.o",
-        lambda found: found.with_callers(found.users_of_data()) | found.symbols(lambda symbol: symbol.other & 0xE0 == SHARED),
+        lambda found: (
+            found.with_callers(found.users_of_data()) | found.symbols(lambda symbol: symbol.other & 0xE0 == SHARED)
+        ),
         rf"\.nv\.shared\.{S}:|{SYMBOL}|{CODE}|{SEGMENT}|\.symtab: \w+ +symbol <\+",
     ),
     Known(
@@ -331,7 +337,9 @@ def explain(evidence: Evidence, lines: list[str]) -> tuple[list[str], list[str]]
                 names.add(entry.name)
             names |= {entry.name} if rest != lines else set()
             lines = rest
-    is_framed = any(re.match(entry.lines, ".debug_frame:") for entry in KNOWN if entry.name in names) and evidence.other_frames_agree(framed)
+    is_framed = any(
+        re.match(entry.lines, ".debug_frame:") for entry in KNOWN if entry.name in names
+    ) and evidence.other_frames_agree(framed)
     return sorted(names), lines + ([] if is_framed else frame_lines)
 
 

@@ -25,11 +25,21 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("linker")
     parser.add_argument("cases", nargs="*", help="default: the whole corpus")
-    parser.add_argument("-c", "--config", action="append", help="target and compile flags, such as 'sm_80 -G'; default sm_90")
-    parser.add_argument("-x", "--link-flag", action="append", default=[], help="one more argument for both linkers, as -x=-r")
-    parser.add_argument("-t", "--toolkit", default="13.0", help="the release that compiles the inputs and gives the reference")
+    parser.add_argument(
+        "-c", "--config", action="append", help="target and compile flags, such as 'sm_80 -G'; default sm_90"
+    )
+    parser.add_argument(
+        "-x", "--link-flag", action="append", default=[], help="one more argument for both linkers, as -x=-r"
+    )
+    parser.add_argument(
+        "-t", "--toolkit", default="13.0", help="the release that compiles the inputs and gives the reference"
+    )
     options = parser.parse_intermixed_args()
-    if unknown := [case for case in options.cases if case not in ("ptx", *(f"ptx/{name}" for name in CASES)) and not os.path.exists(case)]:
+    if unknown := [
+        case
+        for case in options.cases
+        if case not in ("ptx", *(f"ptx/{name}" for name in CASES)) and not os.path.exists(case)
+    ]:
         parser.error(f"there is no case {unknown[0]}")
     cases = options.cases or map(str, sorted((TESTS / "corpus").iterdir()))
     recipes = [

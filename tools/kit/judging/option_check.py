@@ -3,6 +3,7 @@
 Compared byte for byte: exit status, standard output, standard error (the candidate may add `note`
 lines, and indented lines after them) and the option string recorded in .note.nv.tkinfo.
 """
+
 from __future__ import annotations
 
 import argparse
@@ -66,7 +67,9 @@ def command_line(rng: random.Random) -> tuple[list[str], str]:
     if rng.random() < 0.25:
         cut = rng.randint(1, len(groups))
         gap = rng.choice([" ", "\n", "\r\n", "\t", "  \n\n"])
-        text = gap.join(f'"{word}"' if " " in word or rng.random() < 0.1 else word for group in groups[:cut] for word in group)
+        text = gap.join(
+            f'"{word}"' if " " in word or rng.random() < 0.1 else word for group in groups[:cut] for word in group
+        )
         groups[:cut] = [rng.choice([["-optf", "options"], ["--options-file=options"]])]
     return [word for group in groups for word in group], text
 
@@ -107,6 +110,8 @@ def main() -> int:
             got = observe(os.path.abspath(options.linker), arguments, work)
             passed, failed, linked = passed + (got == want), failed + (got != want), linked + (want[0] == 0)
             if got != want and failed <= 15:
-                print(f"FAIL {shlex.join(arguments)}{f'  [options: {text!r}]' if text else ''}\n  want {want}\n  got  {got}")
+                print(
+                    f"FAIL {shlex.join(arguments)}{f'  [options: {text!r}]' if text else ''}\n  want {want}\n  got  {got}"
+                )
     print(f"the reference accepted {linked} of the command lines\n{passed} passed, {failed} failed")
     return bool(failed or not passed)

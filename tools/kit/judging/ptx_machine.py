@@ -11,12 +11,23 @@ from collections import defaultdict
 from collections.abc import Callable
 
 NAME = r"[A-Za-z_$%][\w$]*"
-DECLARATION = re.compile(rf"\.(?:global|const|shared|local|param)\b.*?\.[busf](\d+)(?:\s+\.\w+(?: \d+)?)*\s+({NAME})(?:\[(\d+)\])?(?:\s*=(.*))?$", re.S)
+DECLARATION = re.compile(
+    rf"\.(?:global|const|shared|local|param)\b.*?\.[busf](\d+)(?:\s+\.\w+(?: \d+)?)*\s+({NAME})(?:\[(\d+)\])?(?:\s*=(.*))?$",
+    re.S,
+)
 FUNCTION = re.compile(rf"\.(?:entry|func)\s*(?:\(([^)]*)\))?\s*({NAME})\s*\(([^)]*)\)[^;{{]*\n\{{(.*?)\n\}}\n", re.S)
-ARITHMETIC: dict[str, Callable[..., int]] = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_}
+ARITHMETIC: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+}
 ARITHMETIC |= {"or": operator.or_, "xor": operator.xor, "shl": operator.lshift, "mad": lambda a, b, c: a * b + c}
 ARITHMETIC |= {"mov": int, "cvta": int, "cvt": int, "selp": lambda a, b, chooses_a: a if chooses_a else b}
-ARITHMETIC |= {"not": operator.invert, "bfi": lambda a, b, at, width: b & ~((1 << width) - 1 << at) | a % (1 << width) << at}
+ARITHMETIC |= {
+    "not": operator.invert,
+    "bfi": lambda a, b, at, width: b & ~((1 << width) - 1 << at) | a % (1 << width) << at,
+}
 OUTPUT = 8
 
 
@@ -67,7 +78,9 @@ class Machine:
 
     def call(self, function: str, results: list[int], arguments: list[int]) -> None:
         returned, _, parameters, body = self.functions[function].groups("")
-        formal = re.findall(rf"({NAME})(?:\[\d+\])?\s*(?:,|$)", ",".join(filter(None, [returned.strip(), parameters.strip()])))
+        formal = re.findall(
+            rf"({NAME})(?:\[\d+\])?\s*(?:,|$)", ",".join(filter(None, [returned.strip(), parameters.strip()]))
+        )
         names = self.places | dict(zip(formal, [*results, *arguments], strict=True))
         statements = [re.sub(r"^[\s{}]+", "", each) for each in re.sub(rf"({NAME})\s*:(?!:)", r"\1:;", body).split(";")]
         at = 0
@@ -96,8 +109,12 @@ class Machine:
             return [self.value(each, names) for each in operand.strip("(){} \n\t").split(",") if each.strip()]
 
         if kind == "call":
-            results, (callee, arguments, *_) = (values(target), sources) if target.startswith("(") else ([], [target, *sources, ""])
-            self.call(next(name for name in self.functions if self.places[name] == names[callee]), results, values(arguments))
+            results, (callee, arguments, *_) = (
+                (values(target), sources) if target.startswith("(") else ([], [target, *sources, ""])
+            )
+            self.call(
+                next(name for name in self.functions if self.places[name] == names[callee]), results, values(arguments)
+            )
         elif kind == "ld":
             for at, register in enumerate(target.strip("{}").split(",")):
                 names[register.strip()] = self.load(values(sources[0])[0] + at * bits // 8, bits // 8)
@@ -106,6 +123,8 @@ class Machine:
                 self.store(values(target)[0] + at * bits // 8, bits // 8, value)
         elif kind == "setp":
             sign = 1 << bits - 1 if ".s" in opcode else 0
-            names[target] = getattr(operator, opcode.split(".")[1])(*((values(each)[0] + sign) % (1 << bits) for each in sources))
+            names[target] = getattr(operator, opcode.split(".")[1])(
+                *((values(each)[0] + sign) % (1 << bits) for each in sources)
+            )
         else:
             names[target] = ARITHMETIC[kind](*(values(each)[0] for each in sources)) % (1 << bits)

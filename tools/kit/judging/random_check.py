@@ -28,6 +28,9 @@ def main() -> int:
     sources = (f"{kind}/{options.first + at}" for at in range(options.count))
     recipes = (Recipe(source, options.toolkit, options.config, tuple(options.link_flag)) for source in sources)
     counts = check_all(options.linker, recipes)
-    if is_too_few := counts[SAME] + counts[EQUAL] + counts[KNOWN] * ("-r" in options.link_flag) < LEAST_EQUAL_SHARE * options.count:
+    if (
+        is_too_few := counts[SAME] + counts[EQUAL] + counts[KNOWN] * ("-r" in options.link_flag)
+        < LEAST_EQUAL_SHARE * options.count
+    ):
         print(f"fewer than {LEAST_EQUAL_SHARE:.0%} of the programs were linked and found equal")
     return bool(counts[FAILED] or is_too_few)

@@ -33,7 +33,9 @@ def first_difference(want: bytes, got: bytes) -> str | None:
         return None
     # Any change of size shows in the ELF header, which says least about the cause.
     at = next((at for at in range(64, min(len(one), len(other))) if one[at] != other[at]), 0)
-    place = next((section.name for section in reference.sections if 0 <= at - section.offset < len(section.data)), "the headers")
+    place = next(
+        (section.name for section in reference.sections if 0 <= at - section.offset < len(section.data)), "the headers"
+    )
     return f"other bytes: the files have {len(one)} and {len(other)}, and first differ at {at:#x}, in {place}"
 
 

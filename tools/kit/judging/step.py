@@ -49,6 +49,10 @@ def differences(reference: Path, candidate: Path) -> list[str]:
     if (want := headers(reference)) != (got := headers(candidate)):
         return [f"the entries are {got}, not {want}"]
     with tempfile.TemporaryDirectory() as work:
-        pairs = list(zip(cubins(reference, Path(work, "reference")), cubins(candidate, Path(work, "candidate")), strict=True))
+        pairs = list(
+            zip(cubins(reference, Path(work, "reference")), cubins(candidate, Path(work, "candidate")), strict=True)
+        )
         unread = ["cuobjdump does not find every cubin"] * (len(pairs) != len(want))
-        return unread + [line for one, other in pairs for line in cubin_differences(one.read_bytes(), other.read_bytes())]
+        return unread + [
+            line for one, other in pairs for line in cubin_differences(one.read_bytes(), other.read_bytes())
+        ]

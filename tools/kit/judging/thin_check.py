@@ -50,12 +50,19 @@ def check(linker: str, release: str, config: str, program: StateProgram, work: P
     for changed in (range(program.count), None):
         for index in changed or [program.edit()]:
             (work / f"m{index}.cu").write_text(program.file(index))
-            jobs.make(["nvcc", "-std=c++17", f"-arch={arch.replace('sm', 'lto')}", *flags, "-w", "-dc", f"m{index}.cu"], work, release)
+            jobs.make(
+                ["nvcc", "-std=c++17", f"-arch={arch.replace('sm', 'lto')}", *flags, "-w", "-dc", f"m{index}.cu"],
+                work,
+                release,
+            )
         cubin = link("cached.cubin", "--cache-dir=cache")
         found += wrong_outputs(program, link("thin.ptx", "--cache-dir=cache", "--emit-ptx").decode())
         jobs.make(["ptxas", f"-arch={arch}", "thin.ptx", "-o", "whole.cubin"], work, release)
         differences = cubin_differences((work / "whole.cubin").read_bytes(), cubin)
-        found += [*faults(cubin, []), *(line for line in differences if not line.startswith(FREE) and not (flags and "debug_" in line))]
+        found += [
+            *faults(cubin, []),
+            *(line for line in differences if not line.startswith(FREE) and not (flags and "debug_" in line)),
+        ]
     found += ["the cache changes the output"] * (link("plain.cubin", "--threads=1") != cubin)
     return found + ["the batches were not joined"] * ("do not fit" in "".join(said)), said[0]
 

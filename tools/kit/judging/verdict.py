@@ -28,11 +28,29 @@ from kit.judging.known_differences import explain
 from kit.judging.same_bytes import first_difference
 from kit.judging.verify import File, faults
 
-SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = "the same bytes", "equal", "refused alike", "known differences", "skipped", "failed"
+SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = (
+    "the same bytes",
+    "equal",
+    "refused alike",
+    "known differences",
+    "skipped",
+    "failed",
+)
 # nvlink 13.5 has an info line for each input without host code.
 IGNORED_LINE = r"\s|$|\S+ note\b|.*has no host code"
 # With these, and with a -r output among the inputs, the tables may have an order of our own.
-OWN_ORDER = {"-r", "-dlto", "-lto", "--preserve-relocs", "--force-rela", "--nv-host", "--tool-name", "--kernels-used", "--variables-used", "merged.o"}
+OWN_ORDER = {
+    "-r",
+    "-dlto",
+    "-lto",
+    "--preserve-relocs",
+    "--force-rela",
+    "--nv-host",
+    "--tool-name",
+    "--kernels-used",
+    "--variables-used",
+    "merged.o",
+}
 
 
 class Verdict(NamedTuple):
@@ -80,14 +98,27 @@ def judge(linker: str, job: Job, plant: Callable[[bytes], bytes] | None = None) 
         return Verdict(FAILED, [f"the link should {'succeed' if job.links else 'fail'}", *lines])
     if want_status not in (0, 1, 255) or any(re.search("Internal (FNLZR )?error", line) for line in want_lines):
         found.append("nvlink crashes")
-    elif want and "-r" in job.arguments and Cubin(want).kind != ET_REL or want_status and "-r" in job.arguments and job.release < "13":
+    elif (
+        want
+        and "-r" in job.arguments
+        and Cubin(want).kind != ET_REL
+        or want_status
+        and "-r" in job.arguments
+        and job.release < "13"
+    ):
         found.append("nvlink writes no relocatable file")
     else:
         found += [f"status {status}, not {want_status}"] * (status != want_status)
-        found += [f"{side} line: {line}" for side, each in (("missing", want_lines - lines), ("extra", lines - want_lines)) for line in each]
+        found += [
+            f"{side} line: {line}"
+            for side, each in (("missing", want_lines - lines), ("extra", lines - want_lines))
+            for line in each
+        ]
         if status == want_status == 0:
             registrations = {contents(job.work / f"{stem}.reg.c") for stem in ("reference", "candidate")}
-            found += ["the registration file differs"] * (len(registrations) > 1 and lines == want_lines) + cubin_differences(want, got)
+            found += ["the registration file differs"] * (
+                len(registrations) > 1 and lines == want_lines
+            ) + cubin_differences(want, got)
     if not found and want and got and (other_bytes := first_difference(want, got)):
         return Verdict(FAILED, [other_bytes]) if promises_same_bytes(job) else Verdict(EQUAL)
     if not found:
@@ -120,7 +151,9 @@ def attempt(linker: str, recipe: Recipe) -> Verdict:
                 verdict.details.append(f"{job.label}: cd {job.work} && nvlink {' '.join(job.arguments)}")
                 break
     except jobs.Unbuildable as error:
-        is_allowed = kind in ("random", "wide", "cuda") or jobs.is_expected(jobs.TESTS / recipe.source, "unbuildable", str(recipe))
+        is_allowed = kind in ("random", "wide", "cuda") or jobs.is_expected(
+            jobs.TESTS / recipe.source, "unbuildable", str(recipe)
+        )
         verdict = Verdict(SKIPPED if is_allowed else FAILED, [f"cannot build the inputs: {error}"])
     except subprocess.TimeoutExpired as error:
         verdict = Verdict(FAILED, [str(error)])
@@ -135,11 +168,16 @@ def check_all(linker: str, recipes: Iterable[Recipe]) -> Counter[str]:
     for release in {recipe.release for recipe in recipes} | {"13.0"}:
         jobs.toolkit(release)
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for recipe, (outcome, details) in zip(recipes, pool.map(partial(attempt, os.path.abspath(linker)), recipes), strict=True):
+        for recipe, (outcome, details) in zip(
+            recipes, pool.map(partial(attempt, os.path.abspath(linker)), recipes), strict=True
+        ):
             counts[outcome] += 1
             known.update(details * (outcome == KNOWN))
             if outcome == FAILED:
                 shown = [line[:250] for line in details[:-1][:3]] + details[-1:]
                 print(f"FAIL {recipe}", *shown, sep="\n    ", flush=True)
-    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in (SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED)), dict(known) or "")
+    print(
+        ", ".join(f"{counts[outcome]} {outcome}" for outcome in (SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED)),
+        dict(known) or "",
+    )
     return counts

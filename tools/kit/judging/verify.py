@@ -89,8 +89,14 @@ def changed_values(output: File, inputs: list[File]) -> Iterator[str]:
         return None if is_relocated else file.sections[symbol.home].data[symbol.value :][: symbol.size]
 
     def variables(file: File) -> Iterator[tuple[Symbol, str]]:
-        homes = ((symbol, file.section_of(symbol)) for symbol in file.symbols if symbol.size and not symbol.name.startswith("$"))
-        return ((symbol, home.name) for symbol, home in homes if home and home.name in (".nv.global.init", ".nv.constant3"))
+        homes = (
+            (symbol, file.section_of(symbol))
+            for symbol in file.symbols
+            if symbol.size and not symbol.name.startswith("$")
+        )
+        return (
+            (symbol, home.name) for symbol, home in homes if home and home.name in (".nv.global.init", ".nv.constant3")
+        )
 
     values = defaultdict(list)
     for file in inputs:
@@ -144,7 +150,9 @@ def uncovered_needs(output: File, callees: dict[int, set[int]], values: dict[int
         depths: dict[int, int] = {}
         try:
             for function in TopologicalSorter({each: callees[each] for each in functions}).static_order():
-                depths[function] = values[FRAME].get(function, 0) + max(map(depths.__getitem__, callees[function]), default=0)
+                depths[function] = values[FRAME].get(function, 0) + max(
+                    map(depths.__getitem__, callees[function]), default=0
+                )
         except CycleError:
             depths[kernel] = UNKNOWN_STACK
         if depths[kernel] > stack:
@@ -169,7 +177,9 @@ def filled_uses(output: File, function: int, file: File, source: int) -> list[Us
 
     def filled(offset: int, kind: int, addend: int | None) -> int:
         _, width, shift = FIELDS[kind]
-        return (field(after, offset, kind) - (field(before, offset, kind) if addend is None else addend)) % (1 << width + shift)
+        return (field(after, offset, kind) - (field(before, offset, kind) if addend is None else addend)) % (
+            1 << width + shift
+        )
 
     return [
         Use(filled(offset, kind, addend), file.symbols[index], literal(file, file.symbols[index]))
@@ -196,14 +206,24 @@ def wrong_values(output: File, inputs: list[File], callees: dict[int, set[int]],
         shared[function] = {use for use in uses if use.variable.other & 0xE0 == SHARED}
         literals[function] = [use for use in uses if use.contents is not None]
         for offset, variable, contents in uses:
-            if variable.size and contents is None and variable.other & 0xE0 == CONSTANT and offset not in constants.get(variable.name, [offset]):
+            if (
+                variable.size
+                and contents is None
+                and variable.other & 0xE0 == CONSTANT
+                and offset not in constants.get(variable.name, [offset])
+            ):
                 yield f"{name} has the constant {variable.name} at {offset:#x}, where it is not"
     homes = {s.info: s.size for s in output.sections if s.name.startswith(".nv.shared.") and s.flags & 0x40}
     banks = {s.info: s.data for s in output.sections if s.name.startswith(".nv.constant2.")}
     sized = {symbol.name for file in inputs for symbol in file.symbols if symbol.size}
     for kernel in kernels:
-        name, uses = output.symbols[kernel].name, [use for each in reached(callees, kernel) for use in shared.get(each, ())]
-        spans = sorted({(offset, offset + variable.size, variable.name) for offset, variable, _ in uses if variable.size})
+        name, uses = (
+            output.symbols[kernel].name,
+            [use for each in reached(callees, kernel) for use in shared.get(each, ())],
+        )
+        spans = sorted(
+            {(offset, offset + variable.size, variable.name) for offset, variable, _ in uses if variable.size}
+        )
         yield from (f"{one[2]} and {other[2]} overlap in {name}" for one, other in pairwise(spans) if one[1] > other[0])
         if spans and spans[-1][1] > homes.get(output.code[kernel], 0):
             yield f"{spans[-1][2]} lies past the shared memory of {name}"
@@ -230,7 +250,10 @@ def faults(image: bytes, input_images: list[bytes]) -> list[str]:
             if code in (FRAME, STACK, REGISTERS):
                 values[code][words[0]] = words[1]
         callees = call_graph(output)
-        found += [*uncovered_needs(output, callees, values), *wrong_values(output, inputs, callees, list(values[STACK]))]
+        found += [
+            *uncovered_needs(output, callees, values),
+            *wrong_values(output, inputs, callees, list(values[STACK])),
+        ]
     return found
 
 
