@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from conftest import LTO, NVLINK, OURS, SOURCES, TOOLKIT, compile_cuda, enter_case, link, run
+from conftest import LTO, NVLINK, OURS, PTX_HEADER, SOURCES, TOOLKIT, cases, compile_cuda, enter_case, link, run
 
 ENVIRONMENT = os.environ | {"NVLINK_RS_REFERENCE": str(NVLINK)}
 SAME = "the same bytes, but for the linker's note"
@@ -42,6 +42,21 @@ def test_listed_departures():
     )
     assert "-fma=0" in verdicts(link(*LTO, unfused, f"-L{TOOLKIT}/lib", "-lcudadevrt", env=ENVIRONMENT))[0]
     assert verdicts(link(*LTO, unfused, "--thin-lto", env=ENVIRONMENT))[0].startswith("no sameness is promised")
+
+
+@pytest.mark.parametrize("kernels", cases([500], [1]))
+@pytest.mark.parametrize("sm", [90, 100])
+def test_more_sections_than_a_short_index_can_name(sm, kernels):
+    """With one kernel in a module, there are so many only until dead code is removed."""
+    kinds = [".entry"] * kernels + [".func"] * (750 if kernels == 1 else 0)
+    text = "".join(f".visible {kind} nameless_{at}() {{ ret; }}\n" for at, kind in enumerate(kinds))
+    Path("a.ptx").write_text(PTX_HEADER + text)
+    run("ptxas", f"-arch=sm_{sm}", "-c", "a.ptx", "-o", "a.cubin")
+    clones = [Path(f"{at}.cubin") for at in range(45)]
+    for at, clone in enumerate(clones):
+        clone.write_bytes(Path("a.cubin").read_bytes().replace(b"nameless", b"name%04d" % at))
+    (line,) = verdicts(link(*clones, arch=f"sm_{sm}", env=ENVIRONMENT))
+    assert line.startswith(SAME) and line.endswith("the listed departure unused-wide-indices")
 
 
 @pytest.mark.parametrize(("section", "words"), [(".text._Z5scalei", ", of scale(int)"), (".nv.info", "")])

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection};
 
-use super::Departure;
+use super::{Departure, wide_indices};
 use crate::cubin::note::TOOL_NOTE_NAME;
 use crate::cubin::{HasHeader, instruction, u32_at};
 use crate::diagnostics::{demangle, lossy};
@@ -86,6 +86,8 @@ pub fn cubins(
     departures: &[Departure],
     is_rescheduled: bool,
 ) -> Result<String, String> {
+    let standardized = wide_indices::standardized(theirs);
+    let theirs = standardized.as_deref().unwrap_or(theirs);
     let (Some(wanted), Some(got)) = (sections(theirs), sections(ours)) else {
         return Err("one of the files cannot be read".into());
     };
@@ -108,7 +110,8 @@ pub fn cubins(
     departures.iter().for_each(|departure| {
         departure.sections.iter().for_each(|name| excuses.entry(name).or_default().push(departure))
     });
-    let (mut names, mut may_change_tables) = (BTreeSet::new(), promise == Promise::CodeAndData);
+    let mut names = BTreeSet::from_iter(standardized.is_some().then_some(wide_indices::DEPARTURE));
+    let mut may_change_tables = promise == Promise::CodeAndData;
     differing.retain(|(section, own)| {
         let applies = |departure: &&&Departure| {
             own.is_some_and(|own| departure.name != FENCES || instruction::has_fence(own.data))

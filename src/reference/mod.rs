@@ -2,6 +2,7 @@
 
 mod compare;
 mod departures;
+mod wide_indices;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;

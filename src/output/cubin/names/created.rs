@@ -213,8 +213,9 @@ impl Namer<'_, '_, '_> {
         let rest = || sections.all.ids().skip(1);
         rest().filter(|&id| sections.all[id].plane() == Plane::Machine).for_each(|id| self.append(id));
         let mut mercury = std::mem::take(&mut self.mercury_sections);
-        mercury.sort_by_key(|&(_, rank)| match rank {
+        mercury.sort_by_key(|&(id, rank)| match rank {
             Rank::Code if !dialect.compacts_names => 0,
+            _ if !dialect.compacts_names && Some(id) == sections.wide_tables[Plane::Mercury] => Rank::Debug as u8,
             Rank::Tables if !dialect.compacts_names => u8::MAX,
             rank => rank as u8,
         });
