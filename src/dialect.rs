@@ -62,6 +62,8 @@ pub struct Dialect {
     pub counts_late_locals: bool,
     /// A relocation without an addend, unless it is its table's first, leaves the name of a REL table in the strings.
     pub names_unused_rel_tables: bool,
+    /// A table of wide section indices comes after the debug sections. Without Mercury its earlier place stays empty.
+    pub wide_table_follows_debug: bool,
     /// Weak definitions stand among the local symbols, not the global ones.
     pub lists_weak_as_local: bool,
 
@@ -164,6 +166,7 @@ impl Dialect {
             separates_segments: mercury,
             counts_late_locals: since(130),
             names_unused_rel_tables: !since(135),
+            wide_table_follows_debug: since(133),
             lists_weak_as_local: !since(134),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),

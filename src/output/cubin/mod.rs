@@ -112,7 +112,7 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
         contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
-        sections.add_wide_tables(is_wide);
+        sections.add_wide_tables(&linked.dialect, is_wide);
 
         let mut names = names::assign(&sections, &symbols, speller, &events);
         drop(events);

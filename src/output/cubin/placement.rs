@@ -39,7 +39,10 @@ impl Placement {
         let mut offsets: Table<SectionId, u64> = vec![0; sections.all.len()].into();
         let (dialect, mut file) = (&linked.dialect, FileLayout::default());
         let gaps = [(sections.section_names, names.section_table.gap), (sections.strings, names.symbol_table.gap)];
-        let gap_after = |id| gaps.iter().find(|&&(section, _)| section == id).map_or(0, |&(_, size)| size);
+        let moved =
+            sections.wide_tables[Plane::Machine].filter(|_| dialect.wide_table_follows_debug && !dialect.has_mercury);
+        let vacated = sections.symbol_tables[Plane::Machine].zip(moved.map(|table| sections.all[table].extent.size));
+        let gap_after = |id| gaps.iter().chain(&vacated).find(|gap| gap.0 == id).map_or(0, |&(_, size)| size);
         for (index, &id) in (0..).zip(order.flat()).skip(1) {
             let section = &sections.all[id];
             indices[id] = index;

@@ -8,6 +8,7 @@ use crate::cubin::attribute::{self, Refers};
 use crate::cubin::elf::*;
 use crate::cubin::note;
 use crate::cubin::{NONE, Part, Plane, PoolKind, Unloaded};
+use crate::dialect::Dialect;
 use crate::dialect::Header;
 use crate::link::Linked;
 use crate::link::ids::{Id, NodeId, PoolId, SectionId, Table};
@@ -192,12 +193,13 @@ impl<'a> Sections<'a> {
     }
 
     /// Adds the tables of wide section indices, if they are needed. No section may be added after this.
-    pub fn add_wide_tables(&mut self, is_wide_before_removal: bool) {
+    pub fn add_wide_tables(&mut self, dialect: &Dialect, is_wide_before_removal: bool) {
         if self.all.len() < SHN_LORESERVE as usize && !is_wide_before_removal {
             return;
         }
         self.wide_tables = self.symbol_tables.map(|_, table| {
             let Section { name, flags, rank, .. } = self.all[table?];
+            let rank = if rank == Rank::Tables && dialect.wide_table_follows_debug { Rank::Notes } else { rank };
             let section = Section::new(Name { stem: b".symtab_shndx", ..name }, SHT_SYMTAB_SHNDX, rank, 4);
             Some(self.all.push(Section { entry_size: 4, link: table, flags, ..section }))
         });

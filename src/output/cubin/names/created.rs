@@ -215,7 +215,7 @@ impl Namer<'_, '_, '_> {
         let mut mercury = std::mem::take(&mut self.mercury_sections);
         mercury.sort_by_key(|&(id, rank)| match rank {
             Rank::Code if !dialect.compacts_names => 0,
-            _ if !dialect.compacts_names && Some(id) == sections.wide_tables[Plane::Mercury] => Rank::Debug as u8,
+            Rank::Tables if Some(id) == sections.wide_tables[Plane::Mercury] => Rank::Debug as u8,
             Rank::Tables if !dialect.compacts_names => u8::MAX,
             rank => rank as u8,
         });
