@@ -12,8 +12,10 @@ pub const DEPARTURE: &str = "unused-wide-indices";
 /// nvlink's cubin with each symbol's section written as we write it, or `None` if that changes nothing.
 pub fn standardized(cubin: &[u8]) -> Option<Vec<u8>> {
     let headers = FileHeader64::<LE>::parse(cubin).ok()?.section_headers(LE, cubin).ok()?;
+    let mut wide_tables = headers.iter().filter(|header| header.kind() == SHT_SYMTAB_SHNDX).peekable();
+    wide_tables.peek()?;
     let mut out = cubin.to_vec();
-    for wide in headers.iter().filter(|header| header.kind() == SHT_SYMTAB_SHNDX) {
+    for wide in wide_tables {
         let table = headers.get(wide.sh_link(LE) as usize)?;
         let (symbols, indices) = (table.data_as_array::<Sym64<LE>, _>(LE, cubin).ok()?, wide.data(LE, cubin).ok()?);
         for (at, &(mut symbol)) in symbols.iter().enumerate() {
