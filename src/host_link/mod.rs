@@ -6,6 +6,8 @@ mod substitution;
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
+
 use crate::check;
 use crate::config::{DeviceLink, HostLink};
 use crate::containment::process;
@@ -237,17 +239,14 @@ impl<'a> HostLinker<'_, 'a> {
             });
             return Err(Stop::Fatal(Box::new(Problem::NoCommonTarget), notes.collect()));
         }
-        let mut by_cause: Vec<(String, Vec<String>)> = Vec::new();
+        let mut by_cause: IndexMap<String, Vec<String>> = IndexMap::new();
         for target in choice.left_out {
             let cause = if target.is_known() {
                 format!("there is no such code from {}", lacking(target))
             } else {
                 "this linker knows no such target".into()
             };
-            match by_cause.iter_mut().find(|(earlier, _)| *earlier == cause) {
-                Some((_, targets)) => targets.push(target.to_string()),
-                None => by_cause.push((cause, vec![target.to_string()])),
-            }
+            by_cause.entry(cause).or_default().push(target.to_string());
         }
         for (cause, targets) in by_cause {
             report.warn(Problem::TargetLeftOut(targets.join(", "), cause), || {

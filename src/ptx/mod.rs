@@ -9,7 +9,7 @@ mod tests;
 mod writer;
 
 pub use parser::{declarations, parse, version};
-pub use writer::{Aliases, Writer};
+pub use writer::{Aliases, Numbering, Writer};
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -15,7 +15,7 @@ const FRAME: &str = "__local_depot";
 const RESERVED: &str = "__nv_reservedSMEM";
 
 /// Numbers things in the order in which they are first met.
-type Numbering<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+pub type Numbering<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 
 /// Stand-ins for the names that a module keeps to itself. The optimiser numbers those through the whole program, and
 /// nvcc stamps its process number into some, so they change with any edit. The cubin gets them back.

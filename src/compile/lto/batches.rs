@@ -17,7 +17,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::reason::Reason;
-use crate::ptx::{Aliases, Item, Kind, Linkage, Module, Writer};
+use crate::ptx::{Aliases, Item, Kind, Linkage, Module, Numbering, Writer};
 
 /// Starts the names of anchors and of padding.
 pub const ANCHOR: &str = "__nvlink_rs_anchor";
@@ -38,7 +38,7 @@ pub struct Batches<'m> {
     /// The driver's functions, grouped by the kernel that is the first to call them. The first group may be empty.
     externals: Vec<Vec<usize>>,
     dynamic_arrays: Vec<usize>,
-    expanded: indexmap::IndexSet<&'m str, foldhash::fast::RandomState>,
+    expanded: Numbering<&'m str>,
     /// In the order in which ptxas takes them.
     pub kernels: Vec<usize>,
     /// The trunk is the first.
