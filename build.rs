@@ -8,7 +8,10 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo::rerun-if-changed={HELPER}");
     let program = std::path::Path::new(&std::env::var_os("OUT_DIR").expect("cargo sets it")).join("helper");
-    let mut compile = cc::Build::new().opt_level_str("s").debug(false).get_compiler().to_command();
+    let usual = cc::Build::new().opt_level_str("s").debug(false).get_compiler().to_command();
+    let mut compile = std::process::Command::new(usual.get_program());
+    // With `crt-static` the flags ask for a static program, which could not load nvJitLink.
+    compile.args(usual.get_args().filter(|&flag| flag != "-static"));
     compile.args([HELPER, "-s", "-pthread", "-ldl", "-o"]).arg(program);
     assert!(compile.status().is_ok_and(|status| status.success()), "{compile:?} failed");
 }

@@ -45,6 +45,8 @@ class Result:
     host_object: bytes
     stdout: str
     diagnostics: tuple[Diagnostic, ...]
+    # All that the command would have printed there: the diagnostics, and what ptxas said.
+    stderr: str = ""
 
 
 class LinkError(Exception):
@@ -166,7 +168,8 @@ def link(
                 _text(_c.nvl_result_stderr(result) if result else _c.nvl_status_text(status)), _diagnostics(result)
             )
         outputs = {name: _output(result, kind) for name, kind in _OUTPUTS.items()}
-        return Result(**outputs, stdout=_text(_c.nvl_result_stdout(result)), diagnostics=_diagnostics(result))
+        stdout, stderr = _text(_c.nvl_result_stdout(result)), _text(_c.nvl_result_stderr(result))
+        return Result(**outputs, stdout=stdout, diagnostics=_diagnostics(result), stderr=stderr)
     finally:
         _c.nvl_result_destroy(result)
         _c.nvl_parser_destroy(parser)

@@ -8,6 +8,13 @@ use crate::input::{Image, Source, Unit};
 
 pub type Arguments = Vec<Vec<u8>>;
 
+/// PTX or LTO IR, and the file that holds it.
+#[derive(Clone, Copy)]
+pub struct NamedSource<'s> {
+    pub name: &'s str,
+    pub source: Source<'s>,
+}
+
 /// Options that name files. An input's recorded options must not make ptxas read or write any.
 const FILE_OPTIONS: [&str; 10] = [
     "-o",
@@ -31,7 +38,7 @@ fn passed(values: &[OsString]) -> impl Iterator<Item = &[u8]> {
     values.iter().flat_map(|value| words(value.as_encoded_bytes()))
 }
 
-pub fn name(argument: &[u8]) -> &[u8] {
+fn name(argument: &[u8]) -> &[u8] {
     argument.split(|&byte| byte == b'=').next().unwrap_or(argument)
 }
 
@@ -56,7 +63,7 @@ fn for_ptxas(config: &Config, own: Arguments) -> Arguments {
         compile.fast_compile.as_ref().map(|level| format!("--Ofast-compile={level}")),
         compile.stack_protector.map(|on| format!("--device-stack-protector={on}")),
         compile.stack_protector_threshold.map(|size| format!("--device-stack-protector-frame-size-threshold={size}")),
-        compile.split_extended.map(|threads| format!("-split-compile={threads}")),
+        compile.split.map(|threads| format!("-split-compile={threads}")),
         config.debug.then(|| "-g".into()),
     ]);
     let target = [format!("-arch={}", config.arch), "-m64".into()].map(String::into_bytes);
@@ -99,10 +106,10 @@ pub fn avoids_fusing(config: &Config, units: &[Unit]) -> bool {
     config.compile.nvvm_options.is_empty() && sources.any(|source| recorded_value(&source, "-fmad=") == Some("0"))
 }
 
-pub fn for_lto(config: &Config, sources: &[(&str, Source)], report: &mut Report) -> Result<ForLto> {
+pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) -> Result<ForLto> {
     let compile = &config.compile;
     let mut agreed = |key: &str, name: &'static str| {
-        let values = || sources.iter().filter_map(|(file, source)| Some((file, recorded_value(source, key)?)));
+        let values = || sources.iter().filter_map(|each| Some((each.name, recorded_value(&each.source, key)?)));
         let (_, first) = values().next()?;
         if values().any(|(_, value)| value != first) {
             let notes = || values().take(20).map(|(file, value)| format!("'{file}' has {name}={value}")).collect();

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use super::Compiled;
+use super::job::Compiled;
 use crate::containment::memory;
 use crate::containment::signals::without_signals;
 use crate::cubin::elf;

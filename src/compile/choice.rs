@@ -1,12 +1,12 @@
 //! Chooses, among the compilers that the search finds, those that fit the inputs and each other.
 //!
-//! A ptxas reads the PTX of its own release and of earlier ones. The same holds for an nvJitLink and LTO IR, and it
-//! writes its own release's PTX.
+//! A compiler fits if it reads the input and knows the target. An nvJitLink writes its own release's PTX.
 
 use std::path::{Path, PathBuf};
 
-use super::Tools;
+use super::advice::Need;
 use super::helper::Helper;
+use super::tools::Tools;
 use crate::containment::process;
 use crate::diagnostics::{Problem, Result, Stop};
 use crate::target::Release;
@@ -19,11 +19,39 @@ pub struct Found {
     pub release: Option<Release>,
 }
 
-/// The compilers for LTO. Without a ptxas that fits, this has the error for a link that needs one.
-pub type Pair = (Found, Result<Found>);
+/// How the search for a ptxas ended.
+pub enum Search {
+    Found(Found),
+    /// With the error for a link that cannot do without.
+    Missing(Stop),
+}
 
-fn describe(name: &str, Found { path, release }: &Found) -> String {
-    format!("{name} {} ('{}')", release.unwrap_or_default(), path.display())
+impl Search {
+    pub fn or_stop(self) -> Result<Found> {
+        match self {
+            Search::Found(found) => Ok(found),
+            Search::Missing(stop) => Err(stop),
+        }
+    }
+}
+
+/// The compilers for LTO.
+pub struct Pair {
+    pub optimizer: Found,
+    /// `None` if the link has no use for one.
+    pub ptxas: Option<Search>,
+}
+
+impl Found {
+    pub fn describe(&self, name: &str) -> String {
+        format!("{name} {} ('{}')", self.release.unwrap_or_default(), self.path.display())
+    }
+
+    /// Why it does not meet the need. `input` says what it would have to read.
+    fn misfit(&self, name: &str, need: &Need, input: String) -> Problem {
+        let is_too_old = self.release.is_some_and(|release| release < need.earliest);
+        Problem::CompilersDoNotFit(self.describe(name), if is_too_old { input } else { format!("for {}", need.target) })
+    }
 }
 
 impl Tools<'_> {
@@ -55,67 +83,57 @@ impl Tools<'_> {
         named.map(toolkit::past_shadow)
     }
 
-    /// `needed` is the release of the PTX, `writer` says whose that is, and `input` is the file to blame.
-    pub fn choose_ptxas(&self, needed: Release, writer: &str, input: &str) -> Result<Result<Found>> {
+    /// `writer` says whose PTX it is to read, and `input` is the file to blame.
+    pub fn choose_ptxas(&self, need: &Need, writer: &str, input: &str) -> Result<Search> {
         if let Some(path) = self.named_ptxas() {
-            return Ok(Ok(Found { path, release: None }));
+            return Ok(Search::Found(Found { path, release: None }));
         }
-        let mut too_old = None;
+        let mut unfit = None;
         for path in toolkit::ptxas_candidates(&self.hints()) {
             let ask = || {
                 let said = process::run(&path, ["--version"], &|| self.workers.check_cancelled())?;
                 Ok(said.ok().and_then(|said| Release::of_banner(&said.output)))
             };
-            match self.release_of(&path, ask)? {
-                Some(release) if release < needed => _ = too_old.get_or_insert(Found { path, release: Some(release) }),
-                release => return Ok(Ok(Found { path, release })),
+            let found = Found { release: self.release_of(&path, ask)?, path };
+            if found.release.is_none_or(|release| need.is_met_by(release)) {
+                return Ok(Search::Found(found));
             }
+            unfit.get_or_insert(found);
         }
-        let cure = format!(
-            "install the ptxas of CUDA {needed}, as with pip install 'nvidia-cuda-nvcc=={needed}.*', or name one with --ptxas, \
-             NVLINK_RS_PTXAS or --cuda-home"
-        );
-        Ok(Err(match too_old {
-            Some(found) => {
-                Problem::CompilersDoNotFit(describe("ptxas", &found), format!("the PTX of {writer}")).with_note(cure)
-            }
-            None => Problem::CompilerMissing("ptxas", input.into()).with_note(cure),
-        }))
+        let problem = match unfit {
+            Some(found) => found.misfit("ptxas", need, format!("the PTX of {writer}")),
+            None => Problem::CompilerMissing("ptxas", input.into()),
+        };
+        Ok(Search::Missing(problem.with_note(need.how_to_get_ptxas())))
     }
 
-    /// `needed` is the release of the newest input, if that is known.
-    pub fn choose_for_lto(&self, needed: Option<Release>, input: &str, needs_ptxas: bool) -> Result<Pair> {
-        let (mut unfit, mut alone, mut complaint) = (None, None, String::new());
+    /// The first nvJitLink that fits and has a ptxas that fits it, or else the first that fits.
+    pub fn choose_for_lto(&self, need: &Need, input: &str, needs_ptxas: bool) -> Result<Pair> {
+        let mut unfit = None;
+        let mut alone = None;
+        let mut complaint = String::new();
         for path in toolkit::nvjitlink_candidates(&self.hints()) {
-            let Some(found) = self.load(&path, &mut complaint)? else { continue };
-            let release = found.release.unwrap_or_default();
-            if needed.is_some_and(|needed| release < needed) {
-                unfit.get_or_insert(found);
+            let Some(optimizer) = self.load(&path, &mut complaint)? else { continue };
+            let release = optimizer.release.unwrap_or_default();
+            if !need.is_met_by(release) {
+                unfit.get_or_insert(optimizer);
                 continue;
             }
-            let ptxas = if needs_ptxas {
-                self.choose_ptxas(release, &describe("nvJitLink", &found), input)?
-            } else {
-                Err(Stop::Failed)
-            };
-            if ptxas.is_ok() || !needs_ptxas {
-                return Ok((found, ptxas));
+            if !needs_ptxas {
+                return Ok(Pair { optimizer, ptxas: None });
             }
-            alone.get_or_insert((found, ptxas));
+            let writer = optimizer.describe("nvJitLink");
+            let ptxas = Some(self.choose_ptxas(&Need::of_writer(release, need.target), &writer, input)?);
+            if let Some(Search::Found(_)) = ptxas {
+                return Ok(Pair { optimizer, ptxas });
+            }
+            alone.get_or_insert(Pair { optimizer, ptxas });
         }
-        let needed = needed.unwrap_or(Release::DEFAULT);
-        let cure = format!(
-            "it is a package of its own: pip install 'nvidia-nvjitlink=={needed}.*', or conda install libnvjitlink={needed}; \
-             or name a toolkit with --cuda-home{complaint}"
-        );
-        alone.ok_or_else(|| match unfit {
-            Some(found) => Problem::CompilersDoNotFit(
-                describe("nvJitLink", &found),
-                format!("the LTO IR of CUDA {needed} in '{input}'"),
-            )
-            .with_note(cure),
-            None => Problem::CompilerMissing("nvJitLink", input.into()).with_note(cure),
-        })
+        let problem = match unfit {
+            Some(found) => found.misfit("nvJitLink", need, format!("the LTO IR of {}", need.writer(input))),
+            None => Problem::CompilerMissing("nvJitLink", input.into()),
+        };
+        alone.ok_or_else(|| problem.with_note(need.how_to_get_nvjitlink() + &complaint))
     }
 
     /// The helper that is asked stays for the first job.

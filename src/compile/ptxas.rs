@@ -7,8 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::job::{CompileJob, placeholder};
-use super::{Compiled, ToolResult};
+use super::job::{CompileJob, Compiled, ToolResult, placeholder};
 use crate::containment::process::{self, Interrupt};
 use crate::cubin::elf;
 use crate::diagnostics::Result;

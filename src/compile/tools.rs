@@ -10,7 +10,7 @@ use super::cache::{Cache, Key};
 use super::choice::Found;
 use super::helper::{Helper, Helpers};
 use super::job::{CompileJob, Compiled, Tool, ToolResult, with_names};
-use super::{PtxCompiler, ptxas};
+use super::ptxas;
 use crate::config::Config;
 use crate::containment::signals::without_signals;
 use crate::diagnostics::{Problem, Result, Stop, lossy};
@@ -33,6 +33,19 @@ impl JobRecord {
     }
 }
 
+/// A host's own compiler. It gets PTX and ptxas's options, may add to the messages, and gives the cubin if it can.
+pub type PtxCompiler<'p> = &'p (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync);
+
+fn call_host(compiler: PtxCompiler, job: &CompileJob) -> ToolResult<Compiled> {
+    let options: Vec<String> = job.options.iter().map(|option| lossy(option)).collect();
+    let mut messages = String::new();
+    match compiler(job.inputs[0], &options.iter().map(String::as_str).collect::<Vec<_>>(), &mut messages) {
+        Some(bytes) => Ok(Compiled { bytes, messages }),
+        None if messages.trim().is_empty() => Err("the host's compiler gave no result".into()),
+        None => Err(messages),
+    }
+}
+
 /// What the caller of a link lends it for compiling.
 #[derive(Clone, Copy, Default)]
 pub struct Lent<'l> {
@@ -47,7 +60,7 @@ pub struct Tools<'c> {
     pub(super) config: &'c Config,
     pub(super) workers: &'c Workers<'c>,
     pub(super) lent: Lent<'c>,
-    cache: Option<Cache>,
+    cache: Option<&'c Cache>,
     /// For a link without a handle. It keeps no helper that has done a job.
     own_helpers: Helpers,
     chosen: EnumMap<Tool, Option<Chosen>>,
@@ -57,13 +70,13 @@ pub struct Tools<'c> {
 }
 
 impl<'c> Tools<'c> {
-    pub fn new(config: &'c Config, workers: &'c Workers, cache: Option<Cache>, lent: Lent<'c>) -> Self {
+    pub fn new(config: &'c Config, workers: &'c Workers, cache: Option<&'c Cache>, lent: Lent<'c>) -> Self {
         let (own_helpers, chosen, records, kept) = Default::default();
         Tools { config, workers, lent, cache, own_helpers, chosen, records, kept }
     }
 
     pub fn cache(&self) -> Option<&Cache> {
-        self.cache.as_ref()
+        self.cache
     }
 
     pub(super) fn helpers(&self) -> &Helpers {
@@ -77,7 +90,7 @@ impl<'c> Tools<'c> {
     /// `None` if the job's result is not to be cached. Nothing identifies a host's compiler or a wrapper around ptxas,
     /// and a job whose options name files reads or writes more than its key covers.
     pub fn key(&self, job: &CompileJob) -> Option<Key> {
-        let (cache, (found, identity)) = self.cache.as_ref().zip(self.chosen[job.tool].as_ref())?;
+        let (cache, (found, identity)) = self.cache.zip(self.chosen[job.tool].as_ref())?;
         let is_ptxas = job.tool == Tool::Assembler;
         if is_ptxas && super::arguments::names_files(&job.options) {
             return None;
@@ -88,14 +101,19 @@ impl<'c> Tools<'c> {
         Some(if sources.is_empty() { key } else { Key::of([key.as_bytes(), sources.as_flattened()]) })
     }
 
-    pub fn is_cached(&self, key: Option<Key>) -> bool {
-        self.cache.as_ref().zip(key).is_some_and(|(cache, key)| cache.has(key))
+    pub fn is_cached(&self, job: &CompileJob) -> bool {
+        self.cache.zip(self.key(job)).is_some_and(|(cache, key)| cache.has(key))
+    }
+
+    pub fn describe_optimizer(&self) -> String {
+        let (found, _) = self.chosen[Tool::Optimizer].as_ref().or_broken("a compiler is chosen before it runs");
+        found.describe(Tool::Optimizer.name())
     }
 
     /// `names` are those of the inputs, for an error.
     pub fn run(&self, purpose: &'static str, job: &CompileJob, names: &[&str]) -> Result<Compiled> {
         let (start, blamed) = (Instant::now(), names.first().copied().unwrap_or_default());
-        let entry = self.cache.as_ref().zip(self.key(job));
+        let entry = self.cache.zip(self.key(job));
         let reused = entry.and_then(|(cache, key)| cache.get(key));
         let is_reused = reused.is_some();
         let compiled = match reused {
@@ -115,7 +133,7 @@ impl<'c> Tools<'c> {
 
     fn compile(&self, job: &CompileJob) -> Result<ToolResult<Compiled>> {
         if let (Tool::Assembler, Some(compiler)) = (job.tool, self.lent.ptx_compiler) {
-            return Ok(super::call_host(compiler, job));
+            return Ok(call_host(compiler, job));
         }
         let interrupt = &|| self.workers.check_cancelled();
         let (Found { path, .. }, _) = self.chosen[job.tool].as_ref().or_broken("a compiler is chosen before it runs");

@@ -1,6 +1,7 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
 mod checks;
+mod compilation;
 mod defaults;
 mod delivery;
 mod executable;

@@ -1,9 +1,10 @@
 //! One link. [`Pipeline::link`] lists its stages in order: read, compile, resolve, decide, plan and write.
 
+use super::compilation::{self, Compilation, Order};
 use super::phases::Phases;
 use super::shared_by_targets::SharedByTargets;
 use super::{Delivery, Settings, checks, defaults, executable, merge, release, relocatable};
-use crate::compile::{self, Compiler, Tools};
+use crate::compile::{self, LtoOutcome, Schedule, TimedStep};
 use crate::config::{Config, CubinKind, Destination};
 use crate::containment::memory;
 use crate::diagnostics::{Problem, Report, Result, lossy};
@@ -31,6 +32,9 @@ pub struct Pipeline<'p, 'o, 's> {
     phases: Phases,
     step: Option<&'p mut SharedByTargets<'s>>,
     avoids_fusing: bool,
+    /// Thin LTO has made the modules.
+    is_thin: bool,
+    compile_times: Vec<TimedStep>,
 }
 
 impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
@@ -42,7 +46,18 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         delivery: &'p mut Delivery,
         step: Option<&'p mut SharedByTargets<'s>>,
     ) -> Self {
-        Pipeline { config, settings, workers, report, delivery, phases: Phases::start(), step, avoids_fusing: false }
+        Pipeline {
+            config,
+            settings,
+            workers,
+            report,
+            delivery,
+            phases: Phases::start(),
+            step,
+            avoids_fusing: false,
+            is_thin: false,
+            compile_times: Vec::new(),
+        }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -66,16 +81,15 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let (Loaded { mut units, runtime, .. }, host_file) = self.read(&loader)?;
         if config.virtual_target && !config.compile.emit_ptx {
             self.map(|| Ok(Map::empty(config.target_name())))?;
-            return self.write(&units, None, &[]);
+            return self.write(&units, None);
         }
-        let tools = Tools::new(config, workers, defaults::cache(config, self.settings), self.settings.lent);
-        let mut compiler = Compiler::new(config, storage, workers, tools, self.settings.progress);
         self.report.policy.stand_in = explain::lto_stand_in(&units);
         self.avoids_fusing = compile::avoids_fusing(config, &units);
-        let finished = self.compile(&mut compiler, &mut units)?;
+        let lto = self.compile(&mut units, storage)?;
+        self.is_thin = matches!(lto, LtoOutcome::ThinModules);
         let (runtime_position, runtime) = runtime.unzip();
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
-        if let Some(finished) = finished {
+        if let LtoOutcome::Finished(finished) = lto {
             self.map(|| match config.compile.emit_ptx {
                 true => Ok(Map::empty(config.target_name())),
                 false => {
@@ -86,19 +100,20 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             units.reverse(); // nvlink registers a whole program's modules from last to first
             let dialect = Dialect::new(origin::release_of(finished).unwrap_or(Release::DEFAULT), config.arch);
             let compat = fatbin::compat_section(finished).unwrap_or_default();
-            return self.write(
-                &units,
-                Some(Member { contents: &finished, dialect: &dialect, compat }),
-                &compiler.steps,
-            );
+            return self.write(&units, Some(Member { contents: &finished, dialect: &dialect, compat }));
         }
         memory::check_room(units.iter().flat_map(Unit::modules).map(|module| module.link_bytes()).sum())?;
         checks::extensible(&units, self.report);
         let release = release::of_link(config, self.settings, &units, runtime_release, self.report)?;
         let dialect = Dialect::new(release, config.arch);
+        let order = self.order(config);
         let load_runtime = || {
             let mut units = loader.decode_runtime(&runtime.unwrap_or_default())?;
-            compiler.assemble_ptx(&mut units).map(|()| units)
+            let mut compiler = order.compiler();
+            let products = compiler.assemble_ptx(&units);
+            self.compile_times.extend(compiler.finish().steps);
+            products?.install(&mut units, storage)?;
+            Ok(units)
         };
         let program = merge::resolve(&dialect, &mut units, runtime_position, load_runtime, self.report)?;
         checks::compatibility(config, &program, self.report);
@@ -106,7 +121,8 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let watch = (workers, &mut *self.report, &mut self.phases);
         let (linked, file_kind): (_, &dyn FileKind) = match config.kind {
             CubinKind::Executable => {
-                let host = HostUses::new(config, storage, &units);
+                // Thin LTO has removed the kernels that the default would.
+                let host = if self.is_thin { None } else { HostUses::new(config, storage, &units) };
                 (executable::decide(config, self.settings.inputs, dialect, program, host, watch)?, &Executable(config))
             }
             CubinKind::Relocatable => (relocatable::decide(config, dialect, program, watch)?, &Relocatable),
@@ -117,11 +133,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         self.phases.end("relocate");
         self.compare(&plan, || reference::departures(config, &linked))?;
         let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
-        self.write(
-            &units,
-            Some(Member { contents: &plan, dialect: &linked.dialect, compat: &compat }),
-            &compiler.steps,
-        )?;
+        self.write(&units, Some(Member { contents: &plan, dialect: &linked.dialect, compat: &compat }))?;
         self.discard((plan, units));
         self.discard(linked);
         Ok(())
@@ -154,23 +166,54 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         Ok((loaded, host_file))
     }
 
-    /// Turns PTX and LTO IR into modules. If LTO leaves nothing to link, this gives the output.
-    fn compile<'a>(&mut self, compiler: &mut Compiler<'a, '_>, units: &mut [Unit<'a>]) -> Result<Option<&'a [u8]>> {
-        let finished = compiler.assemble_ptx(units).and_then(|()| match self.config.compile.lto {
-            true => compiler.optimize(units, defaults::is_thin(self.config, self.settings), self.report),
-            false => Ok(None),
-        });
-        self.delivery.outcome.stderr += &compiler.take_messages();
-        let records = compiler.tools.records.get_mut();
+    fn order<'c>(&self, config: &'c Config) -> Order<'c>
+    where
+        'p: 'c,
+    {
+        let mut policy = self.report.policy.clone();
+        policy.target = policy.target.map(|_| config.target_name());
+        Order {
+            config,
+            schedule: Schedule { workers: self.workers, progress: self.settings.progress },
+            lent: self.settings.lent,
+            cache: defaults::cache(config, self.settings),
+            is_thin: defaults::is_thin(config, self.settings),
+            policy,
+        }
+    }
+
+    /// Turns PTX and LTO IR into modules.
+    fn compile<'a>(&mut self, units: &mut [Unit<'a>], storage: &'a Storage) -> Result<LtoOutcome<'a>> {
+        let Compilation { products, diagnostics, log } = self.compilation(units)?;
+        self.report.adopt(diagnostics);
+        self.delivery.outcome.stderr += &log.messages;
         if self.config.time_phases {
-            times::job_lines(records).for_each(|line| self.report.info(Problem::Statistics(line)));
+            times::job_lines(&log.records).for_each(|line| self.report.info(Problem::Statistics(line)));
         }
-        if self.config.verbose && compiler.tools.cache().is_some() {
-            times::reuse_lines(compiler.tools.records.get_mut())
-                .for_each(|line| self.report.info(Problem::Statistics(line)));
+        if self.config.verbose && log.has_cache {
+            times::reuse_lines(&log.records).for_each(|line| self.report.info(Problem::Statistics(line)));
         }
+        self.compile_times = log.steps;
+        let outcome = products?.install(units, storage);
         self.phases.end("compile");
-        finished
+        outcome
+    }
+
+    /// The first link of a step that has something to compile does so for the later ones too.
+    fn compilation(&mut self, units: &[Unit]) -> Result<Compilation> {
+        let mut orders = vec![self.order(self.config)];
+        let later = self.step.as_ref().map_or(&[][..], |step| step.later_links);
+        let is_first = self.step.as_ref().is_some_and(|step| step.compiled_ahead.is_empty());
+        if is_first && compilation::has_sources(units) {
+            orders.extend(later.iter().map(|config| self.order(config)));
+        }
+        let Some(step) = &mut self.step else { return Ok(orders[0].compile(units)) };
+        if orders.len() > 1 {
+            let (memory, maps_files) = (self.settings.inputs, self.settings.map_inputs);
+            let inputs = compilation::Inputs { memory, maps_files, shared_files: step.shared_files.clone() };
+            step.compiled_ahead = compilation::side_by_side(&orders, units, &inputs)?.into();
+        }
+        Ok(step.compiled_ahead.pop_front().flatten().unwrap_or_else(|| orders[0].compile(units)))
     }
 
     /// The reports that the options ask for.
@@ -220,13 +263,13 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             config,
             memory: self.settings.inputs,
             departures: departures(),
-            is_thin: defaults::is_thin(config, self.settings),
+            is_thin: self.is_thin,
             avoids_fusing: self.avoids_fusing,
         };
         comparison.run(&ours.into_bytes(), self.workers, self.report)
     }
 
-    fn write(&mut self, units: &[Unit], cubin: Option<Member>, steps: &[compile::TimedStep]) -> Result<()> {
+    fn write(&mut self, units: &[Unit], cubin: Option<Member>) -> Result<()> {
         let (config, workers) = (self.config, self.workers);
         self.report.check()?;
         if let Some((name, cubin)) = config.outputs.cubin.as_ref().zip(cubin.as_ref()) {
@@ -235,11 +278,15 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         match &config.outputs.times {
             Some(_) if cubin.is_none() => {}
             Some(Destination::Stdout) => {
-                self.delivery.outcome.stdout.extend([times::HEADER, &times::rows(config, steps)])
+                self.delivery.outcome.stdout.extend([times::HEADER, &times::rows(config, &self.compile_times)])
             }
-            Some(Destination::File(name)) => {
-                self.delivery.append(OutputKind::Times, name, times::HEADER, &times::rows(config, steps), workers)?
-            }
+            Some(Destination::File(name)) => self.delivery.append(
+                OutputKind::Times,
+                name,
+                times::HEADER,
+                &times::rows(config, &self.compile_times),
+                workers,
+            )?,
             None => {}
         }
         if let Some(step) = &mut self.step {
@@ -265,7 +312,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
 
     /// Frees `value`, unless the process is about to end and can do that faster.
     fn discard<T>(&self, value: T) {
-        let is_last = self.settings.is_command && self.step.as_ref().is_none_or(|step| step.is_last_link);
+        let is_last = self.settings.is_command && self.step.as_ref().is_none_or(|step| step.later_links.is_empty());
         if is_last { std::mem::forget(value) } else { drop(value) }
     }
 }

@@ -1,6 +1,9 @@
 //! What the links of one whole step have in common.
 
-use crate::config::WholeStep;
+use std::collections::VecDeque;
+
+use super::compilation::Compilation;
+use crate::config::{Config, WholeStep};
 use crate::input::SharedFiles;
 use crate::output::fatbin::Fatbin;
 
@@ -10,5 +13,8 @@ pub struct SharedByTargets<'s> {
     pub shared_files: Option<SharedFiles>,
     /// Of the modules to register.
     pub ids: Vec<Vec<u8>>,
-    pub is_last_link: bool,
+    /// The links after the one that is being made.
+    pub later_links: &'s [Config],
+    /// For each link to come, what was compiled for it along with an earlier one.
+    pub compiled_ahead: VecDeque<Option<Compilation>>,
 }

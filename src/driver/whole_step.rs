@@ -1,5 +1,6 @@
 //! The whole device-link step: a link for each target, one fatbin, and the host object that registers it.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use foldhash::HashSet;
@@ -38,13 +39,14 @@ pub fn run(
         fatbin: Fatbin::new(whole_step, homes.collect()),
         shared_files,
         ids: Vec::new(),
-        is_last_link: false,
+        later_links: &[],
+        compiled_ahead: VecDeque::new(),
     };
     for (config, count) in links.iter().zip(1..) {
         if links.len() > 1 {
             report.policy.target = Some(config.target_name());
         }
-        step.is_last_link = count == links.len();
+        step.later_links = &links[count..];
         Pipeline::new(config, settings, workers, report, delivery, Some(&mut step)).run()?;
     }
     if let Some(name) = &links[0].outputs.registration {

@@ -51,6 +51,10 @@ impl<'a> Decoder<'a, '_> {
         match (kind, path.extension().map_or(&b""[..], OsStrExt::as_bytes), identity) {
             (_, _, Identity::Device { .. }) => self.device_code(&mut unit, InputKind::Cubin, bytes)?,
             (Some(kind), ..) => self.device_code(&mut unit, kind, bytes)?,
+            (_, b"bc", _) => {
+                let note = format!("'{}' is LLVM bitcode; compile it to PTX or to a cubin first", unit.name);
+                return Err(Problem::WrongFormat("should never see bc files").with_note(note));
+            }
             (_, b"so", _) => unit.absence = Some(Absence::SharedLibrary),
             (_, b"cu" | b"c" | b"cc" | b"cpp" | b"cxx", Identity::NotElf) => {
                 return unreadable(unit, "it is source code; compile it with nvcc -dc");

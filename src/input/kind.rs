@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{archive, fatbin};
 use crate::cubin::{self, Identity};
 
-const LTO_IR_MAGIC: &[u8] = b"\xed\x43\x4e\x7f";
+pub(super) const LTO_IR_MAGIC: &[u8] = b"\xed\x43\x4e\x7f";
 
 /// The kinds of input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::fatbin::{self, CodeKind, Entry};
+use super::kind::LTO_IR_MAGIC;
 use super::{MemoryInput, Storage, archive, host};
 use crate::containment::memory;
 use crate::cubin::{self, Identity, Unpacker};
@@ -35,9 +36,12 @@ pub fn release_of(bytes: &[u8]) -> Option<Release> {
     of_fatbin(fatbin::split(fatbins).ok()?.first()?)
 }
 
-/// The earliest release that reads the LTO IR which is alone in this fatbin.
-pub fn reader_of_ir(bytes: &[u8]) -> Option<Release> {
-    Release::of_ir(fatbin::split(bytes).ok()?.first()?.first()?.version())
+/// Of bare LTO IR, or of that which is alone in this fatbin.
+pub fn version_of_ir(bytes: &[u8]) -> Option<(u16, u16)> {
+    if let Some(&[major, minor, ..]) = bytes.strip_prefix(LTO_IR_MAGIC) {
+        return Some((major.into(), minor.into()));
+    }
+    Some(fatbin::split(bytes).ok()?.first()?.first()?.version())
 }
 
 pub fn of_fatbin(entries: &[Entry]) -> Option<Release> {

@@ -2,58 +2,104 @@
 
 use foldhash::HashMap;
 
-use super::Unknown;
-use super::lexer::{Lexer, Token};
-use super::parser::Unresolved;
+use super::item::Item;
+use super::lexer::{Lexer, Token, Unknown};
 
 /// The place in which a name stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mention {
+pub enum Role {
     /// Where the item itself is declared.
     Own,
-    /// Some scope of the function has declared it.
-    Local,
     Label,
     Operand,
     Callee,
-    File,
+    /// The name of an inlined function, in line information.
     String,
+}
+
+/// A name that no scope of the function declares.
+pub struct Mention<'t> {
+    pub token: Token<'t>,
+    pub role: Role,
+}
+
+/// An item as it was read, before all the module's names are known.
+pub struct Unresolved<'t> {
+    pub item: Item<'t>,
+    /// Where its text starts in the module.
+    pub start: usize,
+    pub mentions: Vec<Mention<'t>>,
+}
+
+enum Declared<'t> {
+    Name(&'t str),
+    /// `r<4>` declares r0 to r3.
+    Range(&'t str),
 }
 
 #[derive(Default)]
 pub struct Scopes<'t> {
-    /// The names of all open scopes, and where each scope's start.
-    names: Vec<&'t str>,
+    /// What all open scopes declare, and where each scope's part starts.
+    declared: Vec<Declared<'t>>,
     starts: Vec<usize>,
     /// How many of those scopes declare each name.
-    counts: HashMap<&'t str, usize>,
+    names: HashMap<&'t str, usize>,
+    /// For each stem, the length of the longest range so far, as each range was declared.
+    ranges: HashMap<&'t str, Vec<u64>>,
 }
 
 impl<'t> Scopes<'t> {
     /// No item's name starts with `%`, so such names need no care.
-    pub fn declare(&mut self, name: Token<'t>, mentions: &mut Vec<(Token<'t>, Mention)>) {
-        if !name.text.starts_with('%') {
-            self.names.push(name.text);
-            *self.counts.entry(name.text).or_default() += 1;
-            mentions.push((name, Mention::Local));
+    pub fn declare(&mut self, name: &'t str) {
+        if !name.starts_with('%') {
+            self.declared.push(Declared::Name(name));
+            *self.names.entry(name).or_default() += 1;
         }
+    }
+
+    fn declare_range(&mut self, stem: &'t str, length: u64) {
+        if !stem.starts_with('%') {
+            self.declared.push(Declared::Range(stem));
+            let lengths = self.ranges.entry(stem).or_default();
+            lengths.push(length.max(lengths.last().copied().unwrap_or(0)));
+        }
+    }
+
+    fn close(&mut self) {
+        let start = self.starts.pop().unwrap_or(0);
+        for declared in self.declared.drain(start..) {
+            match declared {
+                Declared::Name(name) => *self.names.entry(name).or_insert(1) -= 1,
+                Declared::Range(stem) => _ = self.ranges.entry(stem).or_default().pop(),
+            }
+        }
+    }
+
+    fn declares(&self, name: &str) -> bool {
+        if name.starts_with('%') || self.names.get(name).is_some_and(|&count| count > 0) {
+            return true;
+        }
+        let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let Some(&length) = self.ranges.get(stem).and_then(|lengths| lengths.last()) else { return false };
+        name[stem.len()..].parse::<u64>().is_ok_and(|number| number < length)
     }
 
     pub fn read_body(mut self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>) -> Result<(), Unknown> {
         loop {
             let token = lexer.take()?;
             match token.text {
-                "{" => self.starts.push(self.names.len()),
+                "{" => self.starts.push(self.declared.len()),
                 "}" => {
-                    for name in self.names.split_off(self.starts.pop().unwrap_or(0)) {
-                        self.counts.entry(name).and_modify(|count| *count -= 1);
-                    }
+                    self.close();
                     if self.starts.is_empty() {
                         return Ok(());
                     }
                 }
                 ";" => {}
-                ".loc" => location(lexer, &mut read.mentions)?,
+                ".loc" => {
+                    let strings = location(lexer)?;
+                    read.mentions.extend(strings.into_iter().map(|token| Mention { token, role: Role::String }));
+                }
                 ".reg" | ".param" | ".local" | ".shared" | ".global" | ".const" => {
                     read.item.has_own_variables |= matches!(token.text, ".global" | ".const");
                     self.declaration(lexer, read)?;
@@ -63,45 +109,46 @@ impl<'t> Scopes<'t> {
                 }
                 "@" => {
                     lexer.accept("!");
-                    self.mention(lexer.word()?, Mention::Operand, read);
+                    self.mention(lexer.word()?, Role::Operand, read);
                 }
                 _ if !token.is_word() => return Err(lexer.unknown(token)),
-                _ if lexer.accept(":") => read.mentions.push((token, Mention::Label)),
-                "div" | "rem" | "sqrt" | "rsqrt" | "rcp" => {
-                    while lexer.ahead.text.starts_with('.') && lexer.take().is_ok() {}
-                    read.item.expanded.push(&lexer.text[token.start..lexer.end]);
-                    self.operands(lexer, read, false)?
-                }
+                _ if lexer.accept(":") => read.mentions.push(Mention { token, role: Role::Label }),
                 opcode => self.operands(lexer, read, opcode == "call")?,
             }
         }
     }
 
-    fn mention(&self, token: Token<'t>, place: Mention, read: &mut Unresolved<'t>) {
-        let is_register = token.text.starts_with('%');
-        let is_local = !is_register && self.counts.get(token.text).is_some_and(|&count| count > 0);
-        read.item.calls_indirectly |= place == Mention::Callee && (is_register || is_local);
-        read.mentions.extend((!is_register).then_some((token, if is_local { Mention::Local } else { place })));
+    fn mention(&self, token: Token<'t>, role: Role, read: &mut Unresolved<'t>) {
+        if !self.declares(token.text) {
+            read.mentions.push(Mention { token, role });
+        } else if role == Role::Callee {
+            read.item.calls_indirectly = true;
+        }
     }
 
     /// The first name of a call that is outside parentheses is what it calls.
     fn operands(&self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>, is_call: bool) -> Result<(), Unknown> {
-        let (mut is_in_list, mut seeks_callee) = (false, is_call);
+        let mut is_in_list = false;
+        let mut seeks_callee = is_call;
         loop {
-            match lexer.take()? {
-                Token { text: ";", .. } => return Ok(()),
-                Token { text: bracket @ ("(" | ")"), .. } => is_in_list = bracket == "(",
-                token if token.is_word() => {
-                    let is_callee = !is_in_list && std::mem::take(&mut seeks_callee);
-                    self.mention(token, if is_callee { Mention::Callee } else { Mention::Operand }, read);
+            let token = lexer.take()?;
+            match token.text {
+                ";" => return Ok(()),
+                "(" => is_in_list = true,
+                ")" => is_in_list = false,
+                _ if !token.is_word() => {}
+                _ if seeks_callee && !is_in_list => {
+                    seeks_callee = false;
+                    self.mention(token, Role::Callee, read);
                 }
-                _ => {}
+                _ => self.mention(token, Role::Operand, read),
             }
         }
     }
 
     fn declaration(&mut self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>) -> Result<(), Unknown> {
-        let (mut is_in_values, mut depth) = (false, 0);
+        let mut is_in_values = false;
+        let mut depth = 0;
         loop {
             let token = lexer.take()?;
             match token.text {
@@ -111,25 +158,33 @@ impl<'t> Scopes<'t> {
                 "{" | "(" | "[" => depth += 1,
                 "}" | ")" | "]" => depth -= 1,
                 _ if !token.is_word() => {}
-                _ if is_in_values || depth > 0 => self.mention(token, Mention::Operand, read),
-                // `r<4>` declares r0 to r3. Those are left as they are, and at worst taken for the module's.
-                _ if lexer.ahead.text == "<" => {}
-                _ => self.declare(token, &mut read.mentions),
+                _ if is_in_values || depth > 0 => self.mention(token, Role::Operand, read),
+                stem if lexer.accept("<") => {
+                    // With such a stem it is not plain where a register's number starts.
+                    if !stem.starts_with('%') && stem.ends_with(|letter: char| letter.is_ascii_digit()) {
+                        return Err(lexer.unknown(token));
+                    }
+                    self.declare_range(stem, lexer.number()?);
+                }
+                name => self.declare(name),
             }
         }
     }
 }
 
-/// `FILE LINE COLUMN`, perhaps with `, function_name STRING, inlined_at FILE LINE COLUMN`.
-fn location<'t>(lexer: &mut Lexer<'t>, mentions: &mut Vec<(Token<'t>, Mention)>) -> Result<(), Unknown> {
+/// Reads `FILE LINE COLUMN`, perhaps with `, function_name STRING, inlined_at FILE LINE COLUMN`. Gives the strings.
+pub fn location<'t>(lexer: &mut Lexer<'t>) -> Result<Vec<Token<'t>>, Unknown> {
+    let mut strings = Vec::new();
     loop {
-        mentions.push((lexer.take()?, Mention::File));
-        lexer.number().and_then(|_| lexer.number())?;
+        for _ in ["file", "line", "column"] {
+            lexer.number()?;
+        }
         if !lexer.accept(",") {
-            return Ok(());
+            return Ok(strings);
         }
         lexer.expect("function_name")?;
-        mentions.push((lexer.word()?, Mention::String));
-        lexer.expect(",").and_then(|()| lexer.expect("inlined_at"))?;
+        strings.push(lexer.word()?);
+        lexer.expect(",")?;
+        lexer.expect("inlined_at")?;
     }
 }

@@ -2,7 +2,13 @@
 
 use std::ops::Range;
 
-use super::Unknown;
+/// What the parser met, and does not know.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the parser does not know '{word}', in line {line} of the PTX")]
+pub struct Unknown {
+    pub(super) word: String,
+    pub(super) line: usize,
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Token<'t> {
@@ -28,8 +34,6 @@ pub struct Lexer<'t> {
     pub ahead: Token<'t>,
     /// Of the last token that was taken.
     pub end: usize,
-    /// Those passed so far.
-    pub comments: Vec<Range<usize>>,
 }
 
 impl<'t> Lexer<'t> {
@@ -39,7 +43,7 @@ impl<'t> Lexer<'t> {
         lexer
     }
 
-    fn scan(&mut self, mut start: usize) -> Token<'t> {
+    fn scan(&self, mut start: usize) -> Token<'t> {
         loop {
             let rest = self.text.as_bytes()[start..].trim_ascii_start();
             start = self.text.len() - rest.len();
@@ -52,9 +56,7 @@ impl<'t> Lexer<'t> {
             let length = match rest {
                 [] => 0,
                 [b'/', kind @ (b'/' | b'*'), ..] => {
-                    let length = through(if *kind == b'/' { b"\n" } else { b"*/" });
-                    self.comments.push(start..start + length);
-                    start += length;
+                    start += through(if *kind == b'/' { b"\n" } else { b"*/" });
                     continue;
                 }
                 [b'"', ..] => {

@@ -2,16 +2,19 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::body::{Mention, Scopes};
-use super::lexer::{Lexer, Token};
-use super::{Item, Kind, Linkage, Meaning, Module, Parameter, Unknown};
+use super::body::{Mention, Role, Scopes, Unresolved};
+use super::item::{Item, Kind, Linkage, Module, Naming};
+use super::lexer::{Lexer, Token, Unknown};
 
-/// An item as it was read, before all the module's names are known.
-pub(super) struct Unresolved<'t> {
-    pub item: Item<'t>,
-    start: usize,
-    pub mentions: Vec<(Token<'t>, Mention)>,
-}
+const LINKAGES: [(&str, Linkage); 3] =
+    [(".extern", Linkage::External), (".weak", Linkage::Weak), (".visible", Linkage::Visible)];
+const KINDS: [(&str, Kind); 5] = [
+    (".entry", Kind::Kernel),
+    (".func", Kind::Function),
+    (".global", Kind::Global),
+    (".const", Kind::Constant),
+    (".shared", Kind::Shared),
+];
 
 #[derive(Default)]
 struct Parser<'t> {
@@ -22,7 +25,6 @@ struct Parser<'t> {
     items: HashMap<&'t str, usize>,
     /// Those of them that are functions or kernels.
     code: HashSet<usize>,
-    files: HashMap<&'t str, usize>,
     strings: HashMap<&'t str, usize>,
 }
 
@@ -47,20 +49,25 @@ pub fn parse(ptx: &[u8]) -> Result<Module<'_>, Unknown> {
 /// The numbers of `.version`, if the module starts with that.
 pub fn version(ptx: &[u8]) -> Option<(u16, u16)> {
     let mut lexer = Lexer::new(ptx[..ptx.len().min(1 << 16)].utf8_chunks().next()?.valid());
-    let (major, minor) = lexer.expect(".version").and_then(|()| lexer.take()).ok()?.text.split_once('.')?;
+    lexer.expect(".version").ok()?;
+    let (major, minor) = lexer.take().ok()?.text.split_once('.')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
 /// Only what a module declares as `.extern`. This passes over all else, known or not.
-pub fn declarations(ptx: &[u8]) -> Module<'_> {
+pub fn declarations(ptx: &[u8]) -> Vec<Item<'_>> {
     let text = ptx.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let mut parser = Parser { lexer: Lexer::new(text), ..Parser::default() };
-    while parser.lexer.ahead.text == ".extern" && parser.item().is_ok() || parser.lexer.take().is_ok() {}
-    Module { items: parser.read.into_iter().map(|read| read.item).collect(), ..Module::default() }
+    loop {
+        let has_read_item = parser.lexer.ahead.text == ".extern" && parser.item().is_ok();
+        if !has_read_item && parser.lexer.take().is_err() {
+            return parser.read.into_iter().map(|read| read.item).collect();
+        }
+    }
 }
 
 impl<'t> Parser<'t> {
-    /// A second word in `.target` asks for debug information or another mode of textures.
+    /// A second word in `.target` asks for debug information or another mode of textures, and is not known.
     fn head(&mut self) -> Result<(), Unknown> {
         let start = self.lexer.ahead.start;
         for directive in [".version", ".target", ".address_size"] {
@@ -74,9 +81,9 @@ impl<'t> Parser<'t> {
 
     fn file(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
-        lexer.take()?;
-        self.files.insert(lexer.take()?.text, self.module.files.len());
         let start = lexer.take()?.start;
+        lexer.number()?;
+        lexer.take()?;
         while lexer.accept(",") {
             lexer.take()?;
         }
@@ -86,134 +93,152 @@ impl<'t> Parser<'t> {
 
     fn strings(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
-        [".section", ".debug_str", "{"].into_iter().try_for_each(|text| lexer.expect(text))?;
+        for text in [".section", ".debug_str", "{"] {
+            lexer.expect(text)?;
+        }
         while !lexer.accept("}") {
-            self.strings.insert(lexer.word()?.text, self.module.strings.len());
+            let label = lexer.word()?;
             lexer.expect(":")?;
-            let start = lexer.end;
             while lexer.accept(".b8") || lexer.accept(",") {
                 lexer.number()?;
             }
-            self.module.strings.push(&lexer.text[start..lexer.end]);
+            self.strings.insert(label.text, self.module.strings.len());
+            self.module.strings.push(&lexer.text[label.start..lexer.end]);
         }
         Ok(())
     }
 
     fn item(&mut self) -> Result<(), Unknown> {
-        let (start, lexer) = (self.lexer.ahead.start, &mut self.lexer);
-        lexer.comments.clear();
-        let linkages = [(".extern", Linkage::External), (".weak", Linkage::Weak), (".visible", Linkage::Visible)];
-        let linkage = linkages.into_iter().find(|(text, _)| lexer.accept(text)).map_or(Linkage::Private, |row| row.1);
-        let kinds = [(".entry", Kind::Kernel), (".func", Kind::Function), (".global", Kind::Global)];
-        let kinds = kinds.into_iter().chain([(".const", Kind::Constant), (".shared", Kind::Shared)]);
-        let (_, kind) = { kinds }.find(|(text, _)| lexer.accept(text)).ok_or_else(|| lexer.unknown(lexer.ahead))?;
-        let item = Item { kind, linkage, ..Item::default() };
-        let mut read = Unresolved { item, start, mentions: Vec::new() };
-        let name = if read.item.is_code() { self.function(&mut read)? } else { Some(self.variable(&mut read)?) };
-        let (Some(name), lexer) = (name, &mut self.lexer) else { return Ok(()) };
-        if name.text.starts_with('%') || self.items.insert(name.text, self.read.len()).is_some() {
-            return Err(lexer.unknown(name));
+        let lexer = &mut self.lexer;
+        let linkage = LINKAGES.into_iter().find(|(text, _)| lexer.accept(text)).map_or(Linkage::Private, |row| row.1);
+        let start = lexer.ahead.start;
+        let Some((_, kind)) = KINDS.into_iter().find(|(text, _)| lexer.accept(text)) else {
+            return Err(lexer.unknown(lexer.ahead));
+        };
+        let mut read = Unresolved { item: Item { kind, linkage, ..Item::default() }, start, mentions: Vec::new() };
+        let name = if read.item.is_code() { self.function(&mut read)? } else { self.variable(&mut read)? };
+        read.item.name = name.text;
+        read.item.text = &self.lexer.text[start..self.lexer.end];
+        if read.item.is_code() && read.item.contents() == ";" {
+            self.prototypes.insert(name.text);
+            if linkage != Linkage::External {
+                return Ok(());
+            }
         }
-        self.code.extend(read.item.is_code().then_some(self.read.len()));
-        read.mentions.push((name, Mention::Own));
-        let comments = lexer.comments.iter().filter(|comment| comment.start < lexer.end);
-        read.item.marks.extend(comments.map(|comment| (comment.start - start..comment.end - start, Meaning::Comment)));
-        (read.item.name, read.item.written_name) = (name.text.into(), name.text);
-        read.item.text = &lexer.text[start..lexer.end];
+        let index = self.read.len();
+        if name.text.starts_with('%') || self.items.insert(name.text, index).is_some() {
+            return Err(self.lexer.unknown(name));
+        }
+        if read.item.is_code() {
+            self.code.insert(index);
+        }
+        read.mentions.push(Mention { token: name, role: Role::Own });
         self.read.push(read);
         Ok(())
     }
 
-    /// Gives its name, unless this is only a prototype.
-    fn function(&mut self, read: &mut Unresolved<'t>) -> Result<Option<Token<'t>>, Unknown> {
-        let (lexer, mut scopes) = (&mut self.lexer, Scopes::default());
-        let mut parameters = |lexer: &mut Lexer<'t>| {
-            let mut list = Vec::new();
-            let mut goes_on = lexer.accept("(") && !lexer.accept(")");
-            while goes_on {
-                let (start, mut name) = (lexer.ahead.start, None);
-                while !matches!(lexer.ahead.text, "," | ")") {
-                    name = Some(lexer.take()?).filter(Token::is_word).or(name);
-                }
-                let name = name.ok_or_else(|| lexer.unknown(lexer.ahead))?;
-                scopes.declare(name, &mut read.mentions);
-                list.push(Parameter { text: &lexer.text[start..lexer.end], name: name.text });
-                goes_on = lexer.take()?.text == ",";
-            }
-            Ok(list)
-        };
-        let (results, name) = (parameters(lexer)?, lexer.word()?);
-        let signature = [results, parameters(lexer)?];
+    /// Reads a definition or a prototype, and gives its name.
+    fn function(&mut self, read: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
+        read.item.results = self.parameters()?;
+        let name = self.lexer.word()?;
+        read.item.parameters = self.parameters()?;
+        let lexer = &mut self.lexer;
         while !matches!(lexer.ahead.text, "{" | ";") {
-            match lexer.take()? {
-                token if token.is_word() => return Err(lexer.unknown(token)),
-                token if token.text == ".pragma" => while lexer.take()?.text != ";" {},
-                _ => {}
+            let token = lexer.take()?;
+            if token.is_word() {
+                return Err(lexer.unknown(token));
+            }
+            if token.text == ".pragma" {
+                while lexer.take()?.text != ";" {}
             }
         }
-        if lexer.ahead.text == "{" {
-            read.item.prototype_end = self.prototypes.contains(name.text).then_some(lexer.end - read.start);
-            return scopes.read_body(lexer, read).map(|()| Some(name));
+        read.item.declaration_end = lexer.end - read.start;
+        if lexer.ahead.text == ";" {
+            read.item.declaration_end = lexer.take()?.start - read.start;
+            return Ok(name);
         }
-        lexer.take()?;
-        read.item.signature = signature;
-        self.prototypes.insert(name.text);
-        Ok((read.item.linkage == Linkage::External).then_some(name))
+        read.item.has_prototype = self.prototypes.contains(name.text);
+        let mut scopes = Scopes::default();
+        for parameter in read.item.results.iter().chain(&read.item.parameters) {
+            scopes.declare(parameter);
+        }
+        scopes.read_body(lexer, read)?;
+        Ok(name)
     }
 
-    fn variable(&mut self, Unresolved { item, mentions, .. }: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
+    /// The names in a list of parameters, if one follows.
+    fn parameters(&mut self) -> Result<Vec<&'t str>, Unknown> {
         let lexer = &mut self.lexer;
+        let mut names = Vec::new();
+        let mut goes_on = lexer.accept("(") && !lexer.accept(")");
+        while goes_on {
+            let mut name = None;
+            while !matches!(lexer.ahead.text, "," | ")") {
+                name = Some(lexer.take()?).filter(Token::is_word).or(name);
+            }
+            names.push(name.ok_or_else(|| lexer.unknown(lexer.ahead))?.text);
+            goes_on = lexer.take()?.text == ",";
+        }
+        Ok(names)
+    }
+
+    fn variable(&mut self, read: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
+        let (lexer, item) = (&mut self.lexer, &mut read.item);
         if lexer.accept(".attribute") {
-            ["(", ".managed", ")"].into_iter().try_for_each(|text| lexer.expect(text))?;
+            for text in ["(", ".managed", ")"] {
+                lexer.expect(text)?;
+            }
         }
         lexer.expect(".align")?;
         item.align = lexer.number()?;
         let element = lexer.take()?;
         let bits = element.text.strip_prefix('.').and_then(|text| text.strip_prefix(['b', 'u', 's', 'f']));
         item.size = bits.and_then(|bits| bits.parse::<u64>().ok()).ok_or_else(|| lexer.unknown(element))? / 8;
+        item.element = element.text;
         let name = lexer.word()?;
         while lexer.accept("[") {
             let is_open = lexer.ahead.text == "]" && item.linkage == Linkage::External;
             item.size = item.size.saturating_mul(if is_open { 0 } else { lexer.number()? });
             lexer.expect("]")?;
         }
+        item.declaration_end = lexer.end - read.start;
         if lexer.accept("=") {
             while lexer.ahead.text != ";" {
-                mentions.extend(Some(lexer.take()?).filter(Token::is_word).map(|token| (token, Mention::Operand)));
+                let token = lexer.take()?;
+                if token.is_word() {
+                    read.mentions.push(Mention { token, role: Role::Operand });
+                }
             }
         }
-        lexer.expect(";").map(|()| name)
+        lexer.expect(";")?;
+        Ok(name)
     }
 
     fn resolve(&self, Unresolved { mut item, start, mentions }: Unresolved<'t>) -> Result<Item<'t>, Unknown> {
-        let labels = mentions.iter().filter(|(_, mention)| *mention == Mention::Label);
-        let (labels, mut seen): (HashSet<&str>, _) =
-            (labels.map(|(token, _)| token.text).collect(), HashSet::default());
-        for (token, mention) in mentions {
-            let find = |table: &HashMap<&str, usize>| table.get(token.text).copied();
-            let meaning = match mention {
-                Mention::Local => Some(Meaning::Local),
-                Mention::File => find(&self.files).map(Meaning::File),
-                Mention::String => find(&self.strings).map(Meaning::String),
-                // A label can be used before its place, so one that hides an item would need a second pass.
-                _ if labels.contains(token.text) => find(&self.items).is_none().then_some(Meaning::Local),
-                _ => match find(&self.items) {
-                    Some(at) => Some(Meaning::Item(at)),
-                    None if self.prototypes.contains(token.text) => None,
-                    None => {
-                        item.calls_indirectly |= mention == Mention::Callee;
-                        continue;
-                    }
-                },
-            };
-            let meaning = meaning.ok_or_else(|| self.lexer.unknown(token))?;
-            if let (Meaning::Item(at), Mention::Operand | Mention::Callee) = (meaning, mention) {
-                item.uses.extend(seen.insert(at).then_some(at));
-                item.addresses.extend((mention == Mention::Operand && self.code.contains(&at)).then_some(at));
+        let mut used = HashSet::default();
+        for Mention { token, role } in mentions {
+            if role == Role::String {
+                item.strings.push(*self.strings.get(token.text).ok_or_else(|| self.lexer.unknown(token))?);
+                continue;
             }
-            item.marks.push((token.start - start..token.range().end - start, meaning));
+            let Some(&named) = self.items.get(token.text) else {
+                if self.prototypes.contains(token.text) {
+                    return Err(self.lexer.unknown(token));
+                }
+                item.calls_indirectly |= role == Role::Callee;
+                continue;
+            };
+            // A label can be used before its place, so one that hides an item would need a second pass.
+            if role == Role::Label {
+                return Err(self.lexer.unknown(token));
+            }
+            if role != Role::Own && used.insert(named) {
+                item.uses.push(named);
+            }
+            item.takes_addresses |= role == Role::Operand && self.code.contains(&named);
+            item.namings.push(Naming { range: token.start - start..token.range().end - start, item: named });
         }
-        item.marks.sort_unstable_by_key(|(range, _)| range.start);
+        item.namings.sort_unstable_by_key(|naming| naming.range.start);
         Ok(item)
     }
 }

@@ -1,4 +1,4 @@
-//! What the parser sees in a function, and what aliases hide.
+//! What the parser sees in a function, and what the writer changes.
 
 use super::*;
 
@@ -23,13 +23,13 @@ fn pointers_and_own_variables_are_seen() {
     let traits = |body| {
         with_body(body, |module| {
             let kernel = &module.unwrap().items[2];
-            (kernel.addresses.len(), kernel.calls_indirectly, kernel.has_own_variables)
+            (kernel.takes_addresses, kernel.calls_indirectly, kernel.has_own_variables)
         })
     };
-    assert_eq!(traits("{ .param .b32 r; @!%p1 call.uni (r),\nf, (); }"), (0, false, false));
-    assert_eq!(traits("st.u64 [%rd1], f;"), (1, false, false));
-    assert_eq!(traits("p: .callprototype _ (); call %rd1, (), p;"), (0, true, false));
-    assert_eq!(traits("{ .global .u32 next = 100; }"), (0, false, true));
+    assert_eq!(traits("{ .param .b32 r; @!%p1 call.uni (r),\nf, (); }"), (false, false, false));
+    assert_eq!(traits("st.u64 [%rd1], f;"), (true, false, false));
+    assert_eq!(traits("p: .callprototype _ (); call %rd1, (), p;"), (false, true, false));
+    assert_eq!(traits("{ .global .u32 next = 100; }"), (false, false, true));
 }
 
 #[test]
@@ -45,18 +45,36 @@ fn what_is_not_known_is_named() {
 }
 
 #[test]
-fn aliases_hide_numbering_and_keep_the_order_of_functions() {
-    let written = |names: [&str; 3]| {
-        let [one, two, label] = names;
-        let text = format!("{HEAD}.func {one}() {{ {label}: bra {label}; }} .func {two}() {{ call {one}; // 7\n }}");
-        let module = parse(text.as_bytes()).unwrap();
-        let mut writer = Writer::new(&module, &[0, 1], Some(Aliases::default()));
-        (0..2).for_each(|at| writer.item(at));
-        let (text, aliases) = writer.finish();
-        let restored = String::from_utf8(aliases.restore(text.as_bytes()).unwrap()).unwrap();
-        assert!(names.iter().all(|name| restored.contains(name)) && !restored.contains("_nvl_"));
-        text
+fn a_range_of_registers_hides_only_its_own_names() {
+    let uses = |body: &str| {
+        let text = format!("{HEAD}.global .align 4 .u32 t1;\n.entry k() {{ {body} }}");
+        parse(text.as_bytes()).unwrap().items[1].uses.len()
     };
-    assert_eq!(written(["_Z1f$3", "_Z1g", "$L__BB1_1"]), written(["_Z1f$45", "_Z1h", "$L__BB9_1"]));
-    assert_ne!(written(["_Z1f", "_Z1g", "L"]), written(["_Z1g", "_Z1f", "L"]));
+    assert_eq!(uses("{ .reg .b32 t<2>; mov.b32 t1, 2; }"), 0);
+    assert_eq!(uses("{ .reg .b32 t<1>; mov.u64 %rd1, t1; }"), 1);
+    assert_eq!(uses("{ .reg .b32 t<2>; } mov.u64 %rd1, t1;"), 1);
+}
+
+#[test]
+fn the_writer_changes_only_names_and_linkage() {
+    let body = "{ // n\n { .reg .u32 n; mov.u32 n, 1; } $L__BB7_1: ld.u32 %r1, [NAME]; }";
+    let text = format!("{HEAD}.weak .global .align 4 .u32 n = 3;\n.visible .func f() {}", body.replace("NAME", "n"));
+    let module = parse(text.as_bytes()).unwrap();
+    let selected = Selected::from([
+        (0, Form { name: "other", linkage: Linkage::External }),
+        (1, Form { name: "f", linkage: Linkage::Private }),
+    ]);
+    let expected = format!("{HEAD}.extern .global .align 4 .u32 other;\n.func f() {}\n", body.replace("NAME", "other"));
+    assert_eq!(write(&module, &selected), expected);
+}
+
+#[test]
+fn statements_have_their_operands() {
+    with_body("l: @!%p1 ld.v2.u32 {%r1, %r2}, [n+4]; call.uni (r), f, (a, b);", |module| {
+        let found = statements(&module.unwrap().items[2]).unwrap();
+        let words = |at: usize| Vec::from_iter(found[at].operands.iter().map(|operand| operand.words.join(" ")));
+        assert_eq!((found[0].opcode, &found[0].modifiers[..]), ("ld", &[".v2", ".u32"][..]));
+        assert_eq!(words(0), ["%r1 %r2", "n"]);
+        assert_eq!(words(1), ["r", "f", "a b"]);
+    });
 }

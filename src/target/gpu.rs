@@ -197,6 +197,11 @@ impl Arch {
         self.row().map_or(wanted, |row| wanted.clamp(row.releases.0, row.releases.1))
     }
 
+    /// Whether the compilers of `release` know this target.
+    pub fn is_in(self, release: Release) -> bool {
+        self.nearest_release(release) == release
+    }
+
     /// Whether releases up to some one had this target, and `release` no longer does.
     pub fn is_retired_in(self, release: Release) -> bool {
         self.row().is_some_and(|row| release > row.releases.1)

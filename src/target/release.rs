@@ -64,9 +64,18 @@ impl Release {
         ROWS.iter().find(|row| row.ptx == version).map(|row| row.release)
     }
 
-    /// The same for LTO IR.
-    pub fn of_ir(version: (u16, u16)) -> Option<Release> {
-        ROWS.iter().find(|row| row.ir == version).map(|row| row.release)
+    pub fn first_to_read_ptx(version: (u16, u16)) -> Option<Release> {
+        ROWS.iter().find(|row| row.ptx >= version).map(|row| row.release)
+    }
+
+    /// The releases whose nvcc writes this version of LTO IR, in order.
+    pub fn writers_of_ir(version: (u16, u16)) -> impl Iterator<Item = Release> {
+        ROWS.iter().filter(move |row| row.ir == version).map(|row| row.release)
+    }
+
+    /// No release lies between the two, though this one need not exist.
+    pub fn next(self) -> Release {
+        Release(self.0.saturating_add(1))
     }
 
     pub fn major(self) -> u16 {

@@ -82,6 +82,11 @@ pub fn roots<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
     let of_programs = programs.filter_map(|program| Some(program.canonicalize().ok()?.parent()?.parent()?.into()));
     let environments = ["CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(variable);
     let environments = environments.flat_map(|prefix| [prefix.clone()].into_iter().chain(wheels_in(prefix)));
+    // Where a plain `pip install` puts its packages.
+    let of_pythons =
+        ["pip", "python3"].into_iter().flat_map(on_path).filter_map(move |path| Some(above(path.parent()?)));
+    let for_pip = of_pythons.chain(variable("HOME").map(|home| home.join(".local"))).chain(["/usr/local".into()]);
+    let environments = environments.chain(for_pip.flat_map(wheels_in));
     let is_toolkit =
         |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"cuda-"));
     let versioned = ["/usr/local".into()].into_iter().flat_map(listing).filter(is_toolkit);

@@ -3,9 +3,13 @@
 
 mod tokens;
 
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 use std::thread::{self, Scope, ScopedJoinHandle};
+
+use parking_lot::Mutex;
 
 use crate::containment::{memory, panics};
 use crate::diagnostics::{Problem, Result};
@@ -27,32 +31,25 @@ pub struct Workers<'c> {
     machine: OnceLock<(usize, Option<Jobserver>)>,
     large_heap: Once,
     /// The helpers that are at work, since one call can run inside another.
-    busy: AtomicUsize,
+    busy: Mutex<usize>,
 }
 
 /// The right to keep `count` more cores busy, until it is dropped.
 pub struct Reservation<'w> {
     pub count: usize,
-    busy: &'w AtomicUsize,
+    busy: &'w Mutex<usize>,
     _tokens: Vec<Token>,
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.busy.fetch_sub(self.count, Relaxed);
+        *self.busy.lock() -= self.count;
     }
 }
 
 impl<'c> Workers<'c> {
     pub fn new(limit: Option<usize>, is_command: bool, cancelled: Option<&'c AtomicBool>) -> Self {
-        Workers {
-            limit,
-            is_command,
-            cancelled,
-            machine: OnceLock::new(),
-            large_heap: Once::new(),
-            busy: AtomicUsize::new(0),
-        }
+        Workers { limit, is_command, cancelled, machine: OnceLock::new(), large_heap: Once::new(), busy: Mutex::new(0) }
     }
 
     pub fn check_cancelled(&self) -> Result<()> {
@@ -109,6 +106,15 @@ impl<'c> Workers<'c> {
         Ok(results)
     }
 
+    /// As [`Workers::map`], for items that each take long. A core that becomes free later is put to work too, and
+    /// each is given back as soon as it finds no item.
+    pub fn map_slow<T: Send>(&self, count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let queue = SlowQueue { workers: self, count, work, next: AtomicUsize::new(0), done: Mutex::default() };
+        thread::scope(|scope| queue.drain(scope));
+        let done = queue.done.into_inner().into_values();
+        done.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    }
+
     /// Runs both, at once if a thread is to be had and the work is `large` enough to pay for it.
     pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
         let helpers = self.reserve_cores(large.into());
@@ -134,13 +140,46 @@ impl<'c> Workers<'c> {
                 }
             }
         });
-        let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(self.busy.load(Relaxed));
+        let mut busy = self.busy.lock();
+        let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(*busy);
         let fits = |&count: &usize| memory::check_room(count * ROOM_PER_THREAD).is_ok();
         let wanted = (1..=wanted.min(free)).rfind(fits).unwrap_or(0);
         let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted));
         let count = tokens.as_ref().map_or(wanted, Vec::len);
-        self.busy.fetch_add(count, Relaxed);
+        *busy += count;
         Reservation { count, busy: &self.busy, _tokens: tokens.unwrap_or_default() }
+    }
+}
+
+struct SlowQueue<'q, Work, T> {
+    workers: &'q Workers<'q>,
+    count: usize,
+    work: Work,
+    next: AtomicUsize,
+    done: Mutex<BTreeMap<usize, thread::Result<Result<T>>>>,
+}
+
+impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
+    fn drain<'s>(&'s self, scope: &'s Scope<'s, '_>) {
+        loop {
+            let index = self.next.fetch_add(1, Relaxed);
+            if index >= self.count {
+                return;
+            }
+            let core = self.workers.reserve_cores(usize::from(index + 1 < self.count));
+            if core.count > 0 {
+                spawn(scope, move || {
+                    self.drain(scope);
+                    drop(core);
+                });
+            }
+            let work = || self.workers.check_cancelled().and_then(|()| (self.work)(index));
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            if !matches!(outcome, Ok(Ok(_))) {
+                self.next.fetch_max(self.count, Relaxed);
+            }
+            self.done.lock().insert(index, outcome);
+        }
     }
 }
 
@@ -154,5 +193,5 @@ fn spawn<'s, T: Send + 's>(
 
 /// The thread's result. Its panic goes on in the caller.
 fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }

@@ -85,6 +85,14 @@ static Text fetch(void *handle, int (*get_size)(void *, size_t *), int (*get)(vo
 }
 #define FETCH(name, is_binary) fetch(handle, function("nvJitLinkGet" name "Size"), function("nvJitLinkGet" name), is_binary)
 
+static void append(Text *text, Text more) {
+    Text whole = {zeroed(text->length + more.length + 1, 1), text->length + more.length};
+    memcpy(whole.bytes, text->bytes, text->length);
+    memcpy(whole.bytes + text->length, more.bytes, more.length);
+    free(text->bytes), free(more.bytes);
+    *text = whole;
+}
+
 static void serve_request(void) {
     uint64_t wants_cubin = receive_number(), option_count = receive_number();
     char **options = zeroed(option_count + 1, sizeof *options);
@@ -102,6 +110,8 @@ static void serve_request(void) {
     if (!status) status = CALL("Complete", (void *))(handle);
     Text result = status ? (Text){NULL, 0} : wants_cubin ? FETCH("LinkedCubin", 1) : FETCH("LinkedPtx", 0);
     Text log = FETCH("ErrorLog", 0);
+    /* What its ptxas says without failing is in another log. */
+    if (wants_cubin) append(&log, FETCH("InfoLog", 0));
     answer((uint32_t)status, result, log);
 
     if (handle) CALL("Destroy", (void **))(&handle);

@@ -1,4 +1,4 @@
-//! Why some work is done in one piece. `-v` shows these.
+//! Why thin LTO joins modules, or leaves the link to the default. `-v` shows these.
 
 use crate::diagnostics::demangle;
 use crate::ptx::Unknown;
@@ -7,18 +7,16 @@ use crate::ptx::Unknown;
 pub enum Reason {
     #[error(transparent)]
     Unknown(#[from] Unknown),
-    #[error("it is too small to gain by division")]
-    Small,
+    #[error("the host uses no kernel and no variable")]
+    NothingUsed,
     #[error("there is no ptxas that fits")]
     NoPtxas,
-    #[error("there is only one")]
-    OneModule,
     #[error("the LTO IR is only a part of the program")]
     Partial,
-    #[error("the option '{0}' acts on the whole module")]
-    Option(String),
-    #[error("it has line information")]
-    Lines,
+    #[error("the output is one module of PTX")]
+    PtxOutput,
+    #[error("the program defines {0}, which libcudadevrt may call")]
+    OwnSystemCall(String),
     #[error("{} takes a function's address or calls through one", demangle(.0.as_bytes()))]
     FunctionPointers(String),
     #[error("{} declares a variable in inline assembly", demangle(.0.as_bytes()))]
@@ -29,19 +27,15 @@ pub enum Reason {
     Conflict(String),
     #[error("a job's result differs from its survey in {}", demangle(.0.as_bytes()))]
     Unforeseen(String),
-    #[error("a compiler failed on one of the pieces")]
-    PieceFailed,
-    #[error("the batches' cubins do not fit together")]
-    Unjoinable,
+    #[error("a compiler failed on a part of the program")]
+    CompilerFailed,
+    #[error("compiled separately, the program does not link: {0}")]
+    Unlinkable(String),
 }
 
-/// What was not divided.
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum Undivided {
-    #[error("LTO compiles the PTX in one piece: {0}")]
-    Ptx(Reason),
-    #[error("thin LTO optimises all modules as one job: {0}")]
-    Program(Reason),
-    #[error("thin LTO joins '{0}' and '{1}' into one job: {2}")]
-    Modules(String, String, Reason),
+impl Reason {
+    /// The note for a link that thin LTO has given up.
+    pub fn as_last_resort(&self) -> String {
+        format!("thin LTO links the program as the default does: {self}")
+    }
 }

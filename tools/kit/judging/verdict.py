@@ -41,8 +41,6 @@ IGNORED_LINE = r"\s|$|\S+ note\b|.*has no host code"
 # With these, and with a -r output among the inputs, the tables may have an order of our own.
 OWN_ORDER = {
     "-r",
-    "-dlto",
-    "-lto",
     "--preserve-relocs",
     "--force-rela",
     "--nv-host",

@@ -1,118 +1,217 @@
 //! Divides the modules into jobs, so that whatever has state or an identity exists once.
 //!
 //! A variable that two jobs reach is pinned: both are told that the host uses it, so neither removes or folds it, and
-//! afterwards their copies become one. What cannot be pinned joins the jobs that reach it: a static local, a kernel
-//! that device code launches, and function pointers, whose targets the optimiser must know.
+//! afterwards their copies become one. What cannot be pinned joins the jobs that reach it: a static local that is more
+//! than read, a kernel that device code launches, and function pointers, whose targets the optimiser must know.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use super::survey::{Place, Reach, Survey, can_be_pinned, has_global_name, is_state};
+use super::read_only::ReadOnly;
+use super::survey::{Entity, Place, Reach, Survey};
+use super::variables::{can_be_pinned, has_global_name};
+use crate::compile::job::placeholder;
 use crate::compile::lto::reason::Reason;
 use crate::input::HostUses;
 use crate::link::layout::Groups;
 use crate::link::patterns::Patterns;
-use crate::ptx::{Item, Kind, Linkage};
+use crate::ptx::{Kind, Linkage};
 
 #[derive(PartialEq)]
 pub struct ThinJob<'s> {
     /// Its own modules come first, so that their copies of inline functions are taken.
     pub inputs: Vec<usize>,
+    own_count: usize,
     pub kernels: Vec<&'s str>,
     pub pinned: BTreeSet<&'s str>,
-    /// All the variables with state that it reaches.
+    /// All the variables that it reaches.
     pub variables: BTreeSet<&'s str>,
+    /// Those of them that have global names and never change, though other jobs may have copies.
+    pub constants: BTreeSet<&'s str>,
+    /// Its unoptimised code takes a function's address or calls through one.
+    pub has_pointers: bool,
     /// The bytes of unoptimised PTX that it reaches.
     pub weight: usize,
 }
 
-/// Something that must exist once.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Identity<'s> {
-    Global(&'s str),
-    Private(Place),
-    FunctionPointers,
+impl ThinJob<'_> {
+    pub fn own_modules(&self) -> &[usize] {
+        &self.inputs[..self.own_count]
+    }
 }
 
 /// Two modules that are in one job, and why.
-pub type Joined = (usize, usize, Reason);
+pub struct Join {
+    modules: [usize; 2],
+    reason: Reason,
+}
 
-impl<'s> Survey<'s> {
-    /// For each module, its kernels and variables that the host may use.
-    fn roots(&self, host: Option<&HostUses>) -> Vec<BTreeSet<Place>> {
-        // As in the optimiser, a list without any kernel keeps them all.
-        let kernels = host.filter(|host| !host.kernels.is_empty()).map(|host| host.kernels.iter().copied().collect());
-        let variables = host.map(|host| host.variables.iter().copied().collect());
-        let is_root = |&place: &Place| {
-            let item = self.at(place);
-            let is_used = |list: &Option<Patterns>| list.as_ref().is_none_or(|list| list.matches(item.name.as_bytes()));
-            let is_chosen = item.linkage == Linkage::Private || self.definitions.get(item.written_name) == Some(&place);
-            is_chosen && (item.kind == Kind::Kernel && is_used(&kernels) || can_be_pinned(item) && is_used(&variables))
+impl fmt::Display for Join {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let [one, other] = self.modules.map(placeholder);
+        write!(out, "thin LTO joins '{one}' and '{other}' into one job: {}", self.reason)
+    }
+}
+
+pub struct Plan<'s> {
+    pub jobs: Vec<ThinJob<'s>>,
+    pub joins: Vec<Join>,
+}
+
+/// A job as the modules are grouped so far.
+struct Draft {
+    own_count: usize,
+    roots: Vec<Place>,
+    reach: Reach,
+}
+
+struct Planner<'p, 's> {
+    survey: &'p Survey<'s>,
+    read_only: ReadOnly<'p, 's>,
+    /// For each module, what its job must keep.
+    roots: Vec<BTreeSet<Place>>,
+    groups: Groups,
+    joins: Vec<Join>,
+    /// The variables that several jobs reach, as the last round found them.
+    pinned: BTreeSet<&'s str>,
+    copied: BTreeSet<&'s str>,
+}
+
+impl<'s> Plan<'s> {
+    /// The modules in `sharing_pointers` become one job.
+    pub fn new(
+        survey: &Survey<'s>,
+        host: Option<&HostUses>,
+        sharing_pointers: &BTreeSet<usize>,
+    ) -> Result<Self, Reason> {
+        let mut planner = Planner {
+            survey,
+            read_only: ReadOnly::new(survey),
+            roots: used_by_host(survey, host),
+            groups: Groups::apart(survey.modules.len()),
+            joins: Vec::new(),
+            pinned: BTreeSet::new(),
+            copied: BTreeSet::new(),
         };
-        let places = |module: usize| (0..self.modules[module].items.len()).map(move |at| (module, at));
-        (0..self.modules.len()).map(|module| places(module).filter(is_root).collect()).collect()
+        loop {
+            let drafts = planner.drafts();
+            if drafts.is_empty() {
+                return Err(Reason::NothingUsed);
+            }
+            let known_joins = planner.joins.len();
+            let has_new_roots = planner.keep_foreign_variables(&drafts);
+            planner.share_entities(&drafts);
+            planner.join_for_pointers(&drafts, sharing_pointers);
+            if !has_new_roots && planner.joins.len() == known_joins {
+                let jobs = drafts.into_iter().map(|draft| planner.job(draft)).collect();
+                return Ok(Plan { jobs, joins: planner.joins });
+            }
+        }
+    }
+}
+
+/// For each module, its kernels and variables that the host may use.
+fn used_by_host(survey: &Survey, host: Option<&HostUses>) -> Vec<BTreeSet<Place>> {
+    // As in the optimiser, a list without any kernel keeps them all.
+    let kernels = host.filter(|host| !host.kernels.is_empty()).map(|host| host.kernels.iter().copied().collect());
+    let variables = host.map(|host| host.variables.iter().copied().collect());
+    let is_root = |&place: &Place| {
+        let item = survey.at(place);
+        let is_in = |list: &Option<Patterns>| list.as_ref().is_none_or(|list| list.matches(item.name.as_bytes()));
+        let is_chosen = item.linkage == Linkage::Private || survey.definitions.get(item.name) == Some(&place);
+        is_chosen && (item.kind == Kind::Kernel && is_in(&kernels) || can_be_pinned(item) && is_in(&variables))
+    };
+    (0..survey.modules.len()).map(|module| survey.places_of(module).filter(is_root).collect()).collect()
+}
+
+impl<'s> Planner<'_, 's> {
+    /// One for each group of modules that has something to keep.
+    fn drafts(&mut self) -> Vec<Draft> {
+        let mut members = BTreeMap::<usize, Vec<usize>>::new();
+        for module in 0..self.roots.len() {
+            members.entry(self.groups.first(module)).or_default().push(module);
+        }
+        let mut drafts = Vec::new();
+        for own in members.values() {
+            let roots = Vec::from_iter(own.iter().flat_map(|&module| &self.roots[module]).copied());
+            if !roots.is_empty() {
+                drafts.push(Draft { own_count: own.len(), reach: self.survey.reach(own, &roots), roots });
+            }
+        }
+        drafts
     }
 
-    /// Unoptimised code often has function pointers that never leave their kernel, as for the constructors of an array.
-    /// So they join jobs only if some pointer `escapes`, which it is known to do if a variable starts out with it.
-    pub fn plan(&self, host: Option<&HostUses>, mut escapes: bool) -> (Vec<ThinJob<'s>>, Vec<Joined>) {
-        let (mut roots, mut groups, mut joined) = (self.roots(host), Groups::apart(self.modules.len()), Vec::new());
-        loop {
-            let mut members: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-            (0..roots.len()).for_each(|module| members.entry(groups.first(module)).or_default().push(module));
-            let reach = |own: &Vec<usize>| {
-                let roots = Vec::from_iter(own.iter().flat_map(|&module| &roots[module]).copied());
-                (!roots.is_empty()).then(|| (self.reach(own, &roots), roots))
-            };
-            let jobs = Vec::from_iter(members.values().filter_map(reach));
-            let mut reached = jobs.iter().flat_map(|(reach, _)| &reach.places).map(|&place| self.at(place));
-            escapes |= reached.any(|item| item.is_data() && item.uses_function_pointers());
-            let (mut users, mut shared, mut has_changed) = (BTreeMap::new(), BTreeSet::new(), false);
-            for (Reach { inputs, places, foreign }, _) in &jobs {
-                // The job of the module that defines a variable has to keep it.
-                foreign.iter().for_each(|&place| has_changed |= roots[place.0].insert(place));
-                for (identity, place) in places.iter().flat_map(|&place| self.identities(place)) {
-                    let (first, item) = (*users.entry(identity).or_insert(inputs[0]), self.at(place));
-                    let reason = match identity {
-                        _ if groups.first(first) == groups.first(inputs[0]) => continue,
-                        Identity::FunctionPointers if !escapes => continue,
-                        Identity::FunctionPointers => Reason::FunctionPointers,
-                        _ if can_be_pinned(item) => {
-                            shared.insert(item.written_name);
-                            continue;
-                        }
-                        _ if item.has_own_variables => Reason::OwnVariables,
-                        _ => Reason::Unique,
-                    };
-                    joined.push((first, inputs[0], reason(item.name.to_string())));
-                    groups.join(first, inputs[0]);
-                    has_changed = true;
+    /// The job of the module that defines a variable has to keep it for the others. Says whether that is news.
+    fn keep_foreign_variables(&mut self, drafts: &[Draft]) -> bool {
+        let mut is_news = false;
+        for &place in drafts.iter().flat_map(|draft| &draft.reach.foreign) {
+            is_news |= self.roots[place.module].insert(place);
+        }
+        is_news
+    }
+
+    /// Decides on all that must exist once and that two jobs reach: it is pinned or copied, or it joins them.
+    fn share_entities(&mut self, drafts: &[Draft]) {
+        self.pinned.clear();
+        self.copied.clear();
+        let mut first_users = BTreeMap::<Entity, usize>::new();
+        for Draft { reach, .. } in drafts {
+            let user = reach.inputs[0];
+            for &place in &reach.places {
+                let item = self.survey.at(place);
+                if !self.survey.is_state(item) && item.kind != Kind::Kernel && !item.has_own_variables {
+                    continue;
                 }
-            }
-            if !has_changed {
-                return (jobs.into_iter().map(|(reach, roots)| self.job(reach, &roots, &shared)).collect(), joined);
+                let first = *first_users.entry(self.survey.entity(place)).or_insert(user);
+                if self.groups.first(first) == self.groups.first(user) {
+                    continue;
+                }
+                if can_be_pinned(item) {
+                    self.pinned.insert(item.name);
+                } else if item.is_data() && self.read_only.holds(place) {
+                    self.copied.insert(item.name);
+                } else if item.has_own_variables {
+                    self.join(first, user, Reason::OwnVariables(item.name.into()));
+                } else {
+                    self.join(first, user, Reason::Unique(item.name.into()));
+                }
             }
         }
     }
 
-    fn identities(&self, place: Place) -> impl Iterator<Item = (Identity<'s>, Place)> {
-        let item = self.at(place);
-        let own = if has_global_name(item) { Identity::Global(item.written_name) } else { Identity::Private(place) };
-        let own = (is_state(item) || item.kind == Kind::Kernel || item.has_own_variables).then_some(own);
-        let pointers = item.uses_function_pointers().then_some(Identity::FunctionPointers);
-        own.into_iter().chain(pointers).map(move |identity| (identity, place))
+    fn join_for_pointers(&mut self, drafts: &[Draft], modules: &BTreeSet<usize>) {
+        let Some(&first) = modules.first() else { return };
+        for Draft { reach, .. } in drafts.iter().filter(|draft| modules.contains(&draft.reach.inputs[0])) {
+            let mut reached = reach.places.iter().map(|&place| self.survey.at(place));
+            if let Some(item) = reached.find(|item| item.uses_function_pointers()) {
+                self.join(first, reach.inputs[0], Reason::FunctionPointers(item.name.into()));
+            }
+        }
     }
 
-    fn job(&self, Reach { inputs, places, .. }: Reach, roots: &[Place], shared: &BTreeSet<&str>) -> ThinJob<'s> {
-        let (roots, reached) = (roots.iter().map(|&place| self.at(place)), places.iter().map(|&place| self.at(place)));
-        let kernels = roots.clone().filter(|item| item.kind == Kind::Kernel).map(|item| item.written_name).collect();
-        let is_shared = |item: &&Item| can_be_pinned(item) && shared.contains(item.written_name);
-        let pinned = roots.filter(|item| item.is_data()).chain(reached.clone().filter(is_shared));
+    fn join(&mut self, one: usize, other: usize, reason: Reason) {
+        if self.groups.first(one) != self.groups.first(other) {
+            self.groups.join(one, other);
+            self.joins.push(Join { modules: [one, other], reason });
+        }
+    }
+
+    fn job(&self, Draft { own_count, roots, reach }: Draft) -> ThinJob<'s> {
+        let roots = Vec::from_iter(roots.into_iter().map(|place| self.survey.at(place)));
+        let reached = Vec::from_iter(reach.places.into_iter().map(|place| self.survey.at(place)));
+        let variables = reached.iter().filter(|item| item.is_data());
+        let shared = variables.clone().filter(|item| can_be_pinned(item) && self.pinned.contains(item.name));
+        let global = variables.clone().filter(|item| has_global_name(item));
+        let constants = global.filter(|item| self.survey.is_literal(item) || self.copied.contains(item.name));
         ThinJob {
-            inputs,
-            kernels,
-            pinned: pinned.map(|item| item.written_name).collect(),
-            variables: reached.clone().filter(|item| is_state(item)).map(|item| item.written_name).collect(),
-            weight: reached.map(|item| item.text.len()).sum(),
+            inputs: reach.inputs,
+            own_count,
+            kernels: roots.iter().filter(|item| item.kind == Kind::Kernel).map(|item| item.name).collect(),
+            pinned: roots.iter().filter(|item| item.is_data()).chain(shared).map(|item| item.name).collect(),
+            constants: constants.map(|item| item.name).collect(),
+            variables: variables.map(|item| item.name).collect(),
+            has_pointers: reached.iter().any(|item| item.uses_function_pointers()),
+            weight: reached.iter().map(|item| item.text.len()).sum(),
         }
     }
 }

@@ -2,40 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use super::variables::{self, Value, can_be_pinned, has_global_name};
 use crate::compile::lto::reason::Reason;
 use crate::ptx::{Item, Linkage, Module};
 
-/// nvcc puts this, and the module's identifier, before the name of a static item that the host can address.
-const STATIC: &str = "__nv_static_";
-/// Static locals, virtual tables and the like, and temporaries that a reference keeps alive.
-const UNKNOWN_TO_HOST: [&str; 3] = ["_ZZ", "_ZT", "_ZG"];
-/// Strings, tables of the maths library, and the values of local arrays.
-const LITERALS: [&str; 6] = ["$str", "_$_str", "__unnamed_", "__cudart_", "__const_$_", "__PRETTY_FUNCTION___$_"];
-
-/// A module, and an item's index in it.
-pub type Place = (usize, usize);
-
-/// Whether an item's name means the same in all modules.
-pub fn has_global_name(item: &Item) -> bool {
-    item.linkage != Linkage::Private || item.name.starts_with(STATIC)
+/// An item of a module.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub module: usize,
+    pub index: usize,
 }
 
-/// Whether it is a variable that a program could write, or tell from a copy.
-pub fn is_state(item: &Item) -> bool {
-    let name = item.written_name;
-    let is_literal = match item.linkage {
-        Linkage::Private => LITERALS.iter().any(|start| name.starts_with(start)),
-        // A constant of an inline function goes by that function's name, a `$` and a number.
-        _ => name.starts_with("_Z") && name.trim_end_matches(|digit: char| digit.is_ascii_digit()).ends_with('$'),
-    };
-    item.is_data() && !is_literal
-}
-
-/// Whether it is a variable that the optimiser leaves alone if it is told that the host uses it.
-pub fn can_be_pinned(item: &Item) -> bool {
-    is_state(item) && has_global_name(item) && !UNKNOWN_TO_HOST.iter().any(|start| item.name.starts_with(start))
+/// A function or a variable of the program, however many modules have a copy of it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Entity<'s> {
+    Global(&'s str),
+    Private(Place),
 }
 
 pub struct Survey<'s> {
@@ -43,7 +27,9 @@ pub struct Survey<'s> {
     /// For each global name, the strong definition or else the first weak one.
     pub definitions: HashMap<&'s str, Place>,
     /// Each module's own definitions of global names.
-    copies: HashMap<(usize, &'s str), usize>,
+    copies: Vec<HashMap<&'s str, usize>>,
+    /// The values of `__func__` and its like.
+    function_names: HashSet<Value<'s>>,
 }
 
 pub struct Reach {
@@ -56,62 +42,133 @@ pub struct Reach {
 
 impl<'s> Survey<'s> {
     pub fn new(modules: Vec<Module<'s>>) -> Result<Self, Reason> {
-        let (mut definitions, mut copies) = (HashMap::<_, Place>::default(), HashMap::default());
-        let places = (0..modules.len()).flat_map(|module| (0..modules[module].items.len()).map(move |at| (module, at)));
-        let global =
-            places.map(|place| (place, &modules[place.0].items[place.1])).filter(|(_, item)| has_global_name(item));
-        for (place, item) in global.clone().filter(|(_, item)| item.linkage != Linkage::External) {
-            copies.insert((place.0, item.written_name), place.1);
-            let chosen = definitions.entry(item.written_name).or_insert(place);
-            match (modules[chosen.0].items[chosen.1].linkage, item.linkage) {
-                _ if *chosen == place => {}
-                (_, Linkage::Weak) => {}
-                (Linkage::Weak, _) => *chosen = place,
-                _ => return Err(Reason::Conflict(item.name.to_string())),
-            }
+        let mut survey = Survey {
+            copies: vec![HashMap::default(); modules.len()],
+            function_names: function_names(&modules),
+            definitions: HashMap::default(),
+            modules,
+        };
+        let global = Vec::from_iter(survey.places().filter(|&place| has_global_name(survey.at(place))));
+        for &place in &global {
+            survey.add_definition(place)?;
         }
         // Such errors are the optimiser's to report, and no job might see both sides.
-        for (_, item) in global {
-            let chosen = definitions.get(item.written_name).map_or(item, |&(module, at)| &modules[module].items[at]);
+        for item in global.into_iter().map(|place| survey.at(place)) {
+            let chosen = survey.definition(item.name).unwrap_or(item);
             if chosen.kind != item.kind || chosen.size != item.size && item.size != 0 {
-                return Err(Reason::Conflict(item.name.to_string()));
+                return Err(Reason::Conflict(item.name.into()));
             }
         }
-        Ok(Survey { modules, definitions, copies })
+        Ok(survey)
     }
 
-    pub fn at(&self, (module, index): Place) -> &Item<'s> {
-        &self.modules[module].items[index]
+    fn add_definition(&mut self, place: Place) -> Result<(), Reason> {
+        let Item { name, linkage, .. } = *self.at(place);
+        if linkage == Linkage::External {
+            return Ok(());
+        }
+        self.copies[place.module].insert(name, place.index);
+        match self.definition(name).map(|chosen| chosen.linkage) {
+            Some(_) if linkage == Linkage::Weak => {}
+            None | Some(Linkage::Weak) => _ = self.definitions.insert(name, place),
+            Some(_) => return Err(Reason::Conflict(name.into())),
+        }
+        Ok(())
+    }
+
+    pub fn at(&self, place: Place) -> &Item<'s> {
+        &self.modules[place.module].items[place.index]
+    }
+
+    pub fn definition(&self, name: &str) -> Option<&Item<'s>> {
+        self.definitions.get(name).map(|&place| self.at(place))
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        (0..self.modules.len()).flat_map(|module| self.places_of(module))
+    }
+
+    pub fn places_of(&self, module: usize) -> impl Iterator<Item = Place> {
+        (0..self.modules[module].items.len()).map(move |index| Place { module, index })
+    }
+
+    /// The items that this one names.
+    pub fn uses(&self, place: Place) -> impl Iterator<Item = Place> {
+        self.at(place).uses.iter().map(move |&index| Place { index, ..place })
+    }
+
+    pub fn entity(&self, place: Place) -> Entity<'s> {
+        let item = self.at(place);
+        if has_global_name(item) { Entity::Global(item.name) } else { Entity::Private(place) }
+    }
+
+    /// The definitions of a global name in these modules.
+    pub fn copies(&self, name: &str, modules: impl Iterator<Item = usize>) -> Vec<Place> {
+        modules.filter_map(|module| Some(Place { module, index: *self.copies[module].get(name)? })).collect()
+    }
+
+    /// Whether a variable, of a survey or of a job's result, is a constant that may share its address with any equal one.
+    pub fn is_literal(&self, item: &Item) -> bool {
+        let is_function_name = variables::is_unnamed(item) && self.function_names.contains(&Value::of(item));
+        is_function_name || variables::is_private_literal(item) || variables::is_weak_literal(item)
+    }
+
+    /// Whether it is a variable that a program might write, or tell from a copy.
+    pub fn is_state(&self, item: &Item) -> bool {
+        item.is_data() && !self.is_literal(item) && !variables::is_virtual_table(item)
     }
 
     /// Of an inline function, the optimiser may take any copy that its inputs have, so all of those count.
     pub fn reach(&self, own: &[usize], roots: &[Place]) -> Reach {
         let mut inputs = own.to_vec();
         loop {
-            let (known, mut foreign) = (inputs.len(), Vec::new());
-            let (mut places, mut stack) = (BTreeSet::new(), roots.to_vec());
-            while let Some(place @ (module, _)) = stack.pop() {
-                if !places.insert(place) {
-                    continue;
-                }
-                let item = self.at(place);
-                stack.extend(item.uses.iter().map(|&used| (module, used)));
-                let name = item.written_name;
-                let Some(&chosen) = self.definitions.get(name).filter(|_| has_global_name(item)) else { continue };
-                let copies = inputs.iter().filter_map(|&input| Some((input, *self.copies.get(&(input, name))?)));
-                let (copies, is_weak) = (Vec::from_iter(copies), self.at(chosen).linkage == Linkage::Weak);
-                if copies.contains(&chosen) || is_weak && !copies.is_empty() {
-                    stack.extend(copies);
-                } else if can_be_pinned(self.at(chosen)) {
-                    foreign.push(chosen);
-                } else {
-                    inputs.push(chosen.0);
-                    stack.push(chosen);
-                }
+            let known = inputs.len();
+            let reach = self.reach_within(inputs, roots);
+            if reach.inputs.len() == known {
+                return reach;
             }
-            if inputs.len() == known {
-                return Reach { inputs, places, foreign };
-            }
+            inputs = reach.inputs;
         }
     }
+
+    /// This adds the modules that it finds a need for, but may have passed over their copies of inline functions.
+    fn reach_within(&self, inputs: Vec<usize>, roots: &[Place]) -> Reach {
+        let mut reach = Reach { inputs, places: BTreeSet::new(), foreign: Vec::new() };
+        let mut resolved = HashSet::default();
+        let mut waiting = roots.to_vec();
+        while let Some(place) = waiting.pop() {
+            if !reach.places.insert(place) {
+                continue;
+            }
+            waiting.extend(self.uses(place));
+            let item = self.at(place);
+            if !has_global_name(item) || !resolved.insert(item.name) {
+                continue;
+            }
+            let Some(&chosen) = self.definitions.get(item.name) else { continue };
+            let copies = self.copies(item.name, reach.inputs.iter().copied());
+            if copies.contains(&chosen) || self.at(chosen).linkage == Linkage::Weak && !copies.is_empty() {
+                waiting.extend(copies);
+            } else if can_be_pinned(self.at(chosen)) {
+                reach.foreign.push(chosen);
+            } else {
+                reach.inputs.push(chosen.module);
+                waiting.push(chosen);
+            }
+        }
+        reach
+    }
+}
+
+/// A temporary is known by the reference that keeps it alive: some variable's initial value names it.
+fn function_names<'s>(modules: &[Module<'s>]) -> HashSet<Value<'s>> {
+    let items = modules.iter().flat_map(|module| &module.items);
+    let mut values = HashSet::from_iter(items.filter(|item| variables::is_unnamed_text(item)).map(Value::of));
+    for module in modules {
+        let named = module.items.iter().filter(|item| item.is_data()).flat_map(|item| &item.uses);
+        for item in named.map(|&index| &module.items[index]).filter(|item| variables::is_unnamed(item)) {
+            values.remove(&Value::of(item));
+        }
+    }
+    values
 }
