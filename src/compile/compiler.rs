@@ -160,6 +160,7 @@ impl<'c> Compiler<'c> {
         }
         products.lto_files = product.files;
         products.is_thin = product.is_thin;
+        products.follows_host = !task.is_partial;
         Ok(())
     }
 

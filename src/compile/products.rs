@@ -16,6 +16,8 @@ pub struct Products {
     /// What became of the LTO IR.
     pub lto_files: Vec<Vec<u8>>,
     pub is_thin: bool,
+    /// The optimiser was told what the host uses.
+    pub follows_host: bool,
 }
 
 /// What LTO leaves for the link to do.
@@ -23,6 +25,8 @@ pub struct Products {
 pub enum LtoOutcome<'a> {
     /// There was no LTO, or its module is linked like any other.
     Modules,
+    /// The IR was all the code but the runtime's, yet it needs something that it does not define.
+    IncompleteProgram,
     /// Its modules hold just the kernels that the host uses.
     ThinModules,
     /// Nothing: this is the output.
@@ -53,7 +57,13 @@ impl Products {
             unit.images.retain(|image| !is_lto(image));
             unit.images.append(&mut modules);
         }
-        Ok(if self.is_thin { LtoOutcome::ThinModules } else { LtoOutcome::Modules })
+        if self.is_thin {
+            Ok(LtoOutcome::ThinModules)
+        } else if self.follows_host {
+            Ok(LtoOutcome::IncompleteProgram)
+        } else {
+            Ok(LtoOutcome::Modules)
+        }
     }
 }
 

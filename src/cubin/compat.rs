@@ -1,6 +1,6 @@
 //! The attributes of `.nv.compat`: one row for each, and a further one from each release that treats it anew.
 
-use super::attribute::{self, Attribute, Form};
+use super::attribute::Form;
 use crate::target::Release;
 
 pub const ISA_CLASS: u8 = 2;
@@ -83,29 +83,7 @@ pub fn is_known(code: u8) -> bool {
     [SPECIFIC, FAST_PATH].contains(&code) || DROPPED.contains(&code) || RULES.iter().any(|rule| rule.code == code)
 }
 
-pub fn merge_of(code: u8) -> Option<fn(u16, u16) -> u16> {
-    RULES.iter().find(|rule| rule.code == code).map(|rule| rule.merge)
-}
-
 pub fn rules_of(release: Release, has_mercury: bool) -> impl Iterator<Item = &'static Rule> {
     let applies = move |rule: &&Rule| rule.since <= release && (has_mercury || !rule.is_for_mercury);
     RULES.chunk_by(|one, other| one.code == other.code).filter_map(move |rows| rows.iter().rfind(applies))
-}
-
-/// The section that ptxas would write for the code of all these. `None` if they have an attribute that we do not know.
-pub fn of_all<'b>(sections: impl Iterator<Item = &'b [u8]>) -> Option<Vec<u8>> {
-    let mut merged: Vec<(Attribute, Vec<u8>)> = Vec::new();
-    for found in sections.flat_map(attribute::records) {
-        match merged.iter_mut().find(|(known, _)| known.code == found.code) {
-            None => merged.push((found, found.payload.into())),
-            Some((_, mask)) if found.code == FAST_PATH => {
-                mask.iter_mut().zip(found.payload).for_each(|(bits, other)| *bits &= other)
-            }
-            Some((known, _)) if *known == found => {}
-            Some((known, _)) => known.short = merge_of(found.code)?(known.short, found.short),
-        }
-    }
-    let mut out = Vec::new();
-    merged.iter().for_each(|(found, payload)| Attribute { payload, ..*found }.write(&mut out));
-    Some(out)
 }

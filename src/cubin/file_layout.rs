@@ -5,8 +5,7 @@ use enum_map::{Enum, EnumMap};
 use object::elf::{self, ProgramFlags, ProgramHeader64, SectionHeader64, SymbolSection};
 use object::{LittleEndian as LE, U32, U64};
 
-use super::HasHeader;
-use super::elf::{SHF_EXECINSTR, SHN_LORESERVE, SHN_XINDEX};
+use super::elf::{SHN_LORESERVE, SHN_XINDEX};
 
 /// Of the ELF header, and of a section's.
 pub const HEADER_SIZE: u64 = size_of::<SectionHeader64<LE>>() as u64;
@@ -64,17 +63,6 @@ impl FileLayout {
         offset
     }
 
-    /// Of a section that would come next. Constants that follow the code are parameters.
-    pub fn area_of(&self, section: &impl HasHeader) -> Option<Area> {
-        section.is_loaded().then(|| match (section.is_writable(), section.has_bytes()) {
-            (true, true) => Area::Initialized,
-            (true, false) => Area::Zeroed,
-            _ if section.has_flag(SHF_EXECINSTR) => Area::Code,
-            _ if self.spans[Area::Code].is_some() => Area::Parameters,
-            _ => Area::Constant,
-        })
-    }
-
     /// `separates_segments` is `None` for a file without any. Where it is false, constants share the code's segment,
     /// and the program headers have that one's flags.
     pub fn finish(&self, section_count: usize, align: u64, separates_segments: Option<bool>) -> Trailer {
@@ -130,11 +118,4 @@ pub fn section_index(index: u32) -> (SymbolSection, u32) {
 /// `e_shnum`, and the size of the null section, which holds a count that is too large for that.
 pub fn section_count(count: usize) -> (u16, u64) {
     if count < SHN_LORESERVE as usize { (count as u16, 0) } else { (0, count as u64) }
-}
-
-/// Adds a name to a string table that starts with a NUL, and gives its offset.
-pub fn add_string(table: &mut Vec<u8>, text: &[u8]) -> u32 {
-    let at = if text.is_empty() { 0 } else { table.len() as u32 };
-    table.extend(text.iter().chain(&[0]));
-    at
 }

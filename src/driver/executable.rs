@@ -23,6 +23,7 @@ pub fn decide<'a>(
     host: Option<HostUses>,
     (workers, report, phases): (&Workers, &mut Report, &mut Phases),
 ) -> Result<Linked<'a>> {
+    let has_list_of_kernels = host.as_ref().map_or(!config.use_host_info, |host| host.is_list);
     let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
     let keep = match (config.debug_requested, config.preserve_relocations) {
         (true, _) => Keep::All,
@@ -43,7 +44,7 @@ pub fn decide<'a>(
     );
     let layout = layout?;
     checks::fixed_addresses(subject, &layout, true, report);
-    let linked = Linked { dialect, program, graph, live, reach, needs, layout };
+    let linked = Linked { dialect, program, graph, live, reach, needs, layout, has_list_of_kernels };
     checks::memory(config, &linked, report);
     checks::slots(&linked)?;
     checks::calls(config, &linked, report);

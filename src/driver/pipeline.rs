@@ -121,8 +121,14 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let watch = (workers, &mut *self.report, &mut self.phases);
         let (linked, file_kind): (_, &dyn FileKind) = match config.kind {
             CubinKind::Executable => {
-                // Thin LTO has removed the kernels that the default would.
-                let host = if self.is_thin { None } else { HostUses::new(config, storage, &units) };
+                let host = match lto {
+                    // Thin LTO has removed the kernels that the default would.
+                    LtoOutcome::ThinModules => None,
+                    LtoOutcome::IncompleteProgram => {
+                        HostUses::new(config, storage, &units).map(|host| HostUses { is_list: true, ..host })
+                    }
+                    _ => HostUses::new(config, storage, &units),
+                };
                 (executable::decide(config, self.settings.inputs, dialect, program, host, watch)?, &Executable(config))
             }
             CubinKind::Relocatable => (relocatable::decide(config, dialect, program, watch)?, &Relocatable),

@@ -27,7 +27,8 @@ pub fn decide<'a>(
     checks::fixed_addresses(subject, &layout, false, report);
     // The output does not have these, but the map shows them.
     let needs = resources::propagate(&dialect, &program, &graph, &live, &reach);
-    let linked = Linked { dialect, program, graph, live, reach, needs, layout };
+    let linked =
+        Linked { dialect, program, graph, live, reach, needs, layout, has_list_of_kernels: !config.use_host_info };
     checks::memory(config, &linked, report);
     phases.end("layout");
     Ok(linked)

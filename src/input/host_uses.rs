@@ -7,6 +7,8 @@ use crate::config::Config;
 pub struct HostUses<'a> {
     pub kernels: Vec<&'a [u8]>,
     pub variables: Vec<&'a [u8]>,
+    /// nvlink has them as `--kernels-used` gives them. It makes such a list itself for the optimiser of a whole program.
+    pub is_list: bool,
 }
 
 impl<'a> HostUses<'a> {
@@ -21,8 +23,11 @@ impl<'a> HostUses<'a> {
         let variables = units.iter().flat_map(|unit| unit.host_variables.iter().copied()).collect();
         // libcudadevrt names kernels of its own, which says nothing about the program.
         let names_a_kernel = units.iter().any(|unit| !unit.is_runtime && !unit.host_kernels.is_empty());
-        (names_a_kernel && !units.iter().any(|unit| unit.hides_host_references))
-            .then_some(HostUses { kernels, variables })
+        (names_a_kernel && !units.iter().any(|unit| unit.hides_host_references)).then_some(HostUses {
+            kernels,
+            variables,
+            is_list: false,
+        })
     }
 
     /// The options name parts of symbols.
@@ -31,6 +36,6 @@ impl<'a> HostUses<'a> {
             parts.iter().map(|part| storage.keep([b"*", part.as_slice(), b"*"].concat())).collect()
         };
         let (kernels, variables) = (containing(&config.kernels_used), containing(&config.variables_used));
-        (!kernels.is_empty() || !variables.is_empty()).then_some(HostUses { kernels, variables })
+        (!kernels.is_empty() || !variables.is_empty()).then_some(HostUses { kernels, variables, is_list: true })
     }
 }

@@ -47,7 +47,7 @@ struct Replay<'r, 'a> {
     has_mercury_twin: Table<PoolId, bool>,
     is_met: Table<SymbolId, bool>,
     has_overlay: bool,
-    /// A kernel that `--kernels-used` leaves out is merged as a plain function.
+    /// A kernel that a list of the used ones leaves out is merged as a plain function.
     creates_unlaunched_kernels: bool,
     forces_rela: bool,
 }
@@ -63,7 +63,7 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
         has_mercury_twin: vec![false; pools.pools.len()].into(),
         is_met: vec![false; program.symbols.len()].into(),
         has_overlay: false,
-        creates_unlaunched_kernels: config.use_host_info,
+        creates_unlaunched_kernels: !linked.has_list_of_kernels,
         forces_rela: config.force_rela,
     };
     for (id, twin) in pools.pools.ids().filter_map(|id| Some((id, pools.machine_twin(id)?))) {

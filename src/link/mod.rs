@@ -35,6 +35,8 @@ pub struct Linked<'a> {
     /// In the order of the live kernels.
     pub needs: Vec<Needs>,
     pub layout: Layout<'a>,
+    /// As [`crate::input::HostUses::is_list`].
+    pub has_list_of_kernels: bool,
 }
 
 impl<'a> Linked<'a> {

@@ -17,7 +17,6 @@ from kit.generating.ptx_cases import CASES
 from kit.generating.random_cuda import Program
 from kit.generating.random_header import HeaderProgram
 from kit.generating.random_program import program
-from kit.generating.random_state import BULK
 from kit.places import CACHE, TESTS, TOOLS, toolkit
 
 DEFAULT_BUILD = 'for source in *.cu; do nvcc $NVCC_FLAGS -dc "$source"; echo "${source%.cu}.o" >> link.args; done'
@@ -160,7 +159,7 @@ def from_cuda(recipe: Recipe, work: Path) -> Iterator[Job]:
     program = HeaderProgram(seed) if seed % 2 else Program(seed)
 
     def compile_file(index: int) -> str:
-        (work / f"m{index}.cu").write_text(program.file(index) + BULK * (index == 0))
+        (work / f"m{index}.cu").write_text(program.file(index))
         make(["nvcc", f"-arch={arch}", *flags, "-w", "-dc", f"m{index}.cu"], work, recipe.release)
         return f"m{index}.o\n"
 
