@@ -10,7 +10,7 @@ use super::tools::Tools;
 use crate::containment::process;
 use crate::diagnostics::{Problem, Result, Stop};
 use crate::target::Release;
-use crate::toolkit::{self, FileState, Hints};
+use crate::toolkit::{self, FileState};
 
 #[derive(Clone)]
 pub struct Found {
@@ -55,16 +55,6 @@ impl Found {
 }
 
 impl Tools<'_> {
-    fn hints(&self) -> Hints<'_> {
-        let (config, compile) = (self.config, &self.config.compile);
-        Hints {
-            cuda_home: compile.cuda_home.as_deref(),
-            nvvm_path: compile.nvvm_path.as_deref(),
-            program: Some(&config.program_path),
-            library_paths: &config.inputs.library_paths,
-        }
-    }
-
     /// The handle and the cache remember what `ask` says.
     fn release_of(&self, path: &Path, ask: impl FnOnce() -> Result<Option<Release>>) -> Result<Option<Release>> {
         let Some(state) = FileState::of(path) else { return Ok(None) };
@@ -89,7 +79,7 @@ impl Tools<'_> {
             return Ok(Search::Found(Found { path, release: None }));
         }
         let mut unfit = None;
-        for path in toolkit::ptxas_candidates(&self.hints()) {
+        for path in toolkit::ptxas_candidates(&self.config.toolkit_hints()) {
             let ask = || {
                 let said = process::run(&path, ["--version"], &|| self.workers.check_cancelled())?;
                 Ok(said.ok().and_then(|said| Release::of_banner(&said.output)))
@@ -112,7 +102,7 @@ impl Tools<'_> {
         let mut unfit = None;
         let mut alone = None;
         let mut complaint = String::new();
-        for path in toolkit::nvjitlink_candidates(&self.hints()) {
+        for path in toolkit::nvjitlink_candidates(&self.config.toolkit_hints()) {
             let Some(optimizer) = self.load(&path, &mut complaint)? else { continue };
             let release = optimizer.release.unwrap_or_default();
             if !need.is_met_by(release) {

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use crate::options::{Parser, RegisterError};
 use crate::target::{Arch, Release};
+use crate::toolkit::Hints;
 
 /// Adds the linker's options to `parser`, or none of them if one of nvlink's names is taken. Our own give way.
 pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
@@ -167,6 +168,15 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn toolkit_hints(&self) -> Hints<'_> {
+        Hints {
+            cuda_home: self.compile.cuda_home.as_deref(),
+            nvvm_path: self.compile.nvvm_path.as_deref(),
+            program: Some(&self.program_path),
+            library_paths: &self.inputs.library_paths,
+        }
+    }
+
     pub fn target_name(&self) -> String {
         format!("{}_{}", if self.virtual_target { "compute" } else { "sm" }, self.arch.number())
     }

@@ -20,7 +20,7 @@ pub trait HasHeader {
         self.header().sh_size.get(LE)
     }
 
-    fn link(&self) -> usize {
+    fn linked_section(&self) -> usize {
         self.header().sh_link.get(LE) as usize
     }
 
@@ -33,21 +33,8 @@ pub trait HasHeader {
         !matches!(self.kind(), SHT_NOBITS | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED)
     }
 
-    fn is_relocations(&self) -> bool {
-        matches!(self.kind(), SHT_REL | SHT_RELA | SHT_MERCURY_RELA)
-    }
-
     fn is_symbol_table(&self) -> bool {
         matches!(self.kind(), SHT_SYMTAB | SHT_MERCURY_SYMTAB)
-    }
-
-    /// Whether a segment holds it.
-    fn is_loaded(&self) -> bool {
-        self.has_flag(SHF_ALLOC) && !self.has_flag(SHF_MERCURY)
-    }
-
-    fn is_writable(&self) -> bool {
-        self.is_loaded() && self.has_flag(SHF_WRITE)
     }
 }
 

@@ -1,23 +1,102 @@
-//! The little that a linker knows of machine instructions from sm_70 on, beside the fields of relocations.
+//! The little that a linker knows of machine instructions from sm_90 on, beside the fields of relocations.
+
+use super::relocation::Field;
 
 pub const SIZE: usize = 16;
-/// Bits 105 to 127: stalls, scoreboards and reuse flags.
-const SCHEDULING: u128 = u128::MAX << 105;
+/// Stalls, scoreboards and reuse flags. From sm_100 nvlink schedules code again.
+pub const SCHEDULING_FIELD: Field = Field { start: 105, width: 23 };
 const OPCODE: u128 = 0xfff;
+const GUARD: u128 = 0xf000;
+const NOP: Instruction = Instruction(0x7918);
 const MEMBAR: u128 = 0x992;
+/// `@!PT LDS RZ, [RZ]`, and `MEMBAR.ALL.CTA` without its guard.
+const IDLE_LOAD: Instruction = Instruction(0x800_0000_0000_ffff_f984);
+const BLOCK_BARRIER: u128 = 0x8000_0000_0000_0000_0992;
+/// The low nine bits of the opcodes that branch, call, return or converge.
+const CONTROL: std::ops::RangeInclusive<u128> = 0x141..=0x15f;
+const MOV_IMMEDIATE: u128 = 0x802;
 
-fn each(code: &[u8]) -> impl Iterator<Item = u128> {
-    code.as_chunks::<SIZE>().0.iter().map(|&bytes| u128::from_le_bytes(bytes))
+/// The places in which an instruction can hold a signed number: its runs of bits from the lowest, and its unit.
+struct Encoding {
+    runs: &'static [(u32, u32)],
+    unit: i64,
 }
 
-/// From sm_100 nvlink schedules code again, so there those bits are free.
+/// Distances from the next instruction, as BRA, BSSY and LEPC have them.
+const DISTANCES: [Encoding; 3] = [
+    Encoding { runs: &[(16, 8), (34, 48)], unit: 4 },
+    Encoding { runs: &[(34, 30)], unit: 4 },
+    Encoding { runs: &[(24, 58)], unit: 1 },
+];
+const IMMEDIATE: Encoding = Encoding { runs: &[(32, 32)], unit: 1 };
+
+impl Encoding {
+    fn read(&self, Instruction(bits): Instruction) -> i64 {
+        let (mut value, mut width) = (0, 0);
+        for &(start, length) in self.runs {
+            value |= ((bits >> start) as i64 & ((1 << length) - 1)) << width;
+            width += length;
+        }
+        (value << (64 - width) >> (64 - width)) * self.unit
+    }
+
+    fn written(&self, Instruction(mut bits): Instruction, value: i64) -> Instruction {
+        let mut rest = value / self.unit;
+        for &(start, length) in self.runs {
+            let mask = ((1 << length) - 1) << start;
+            bits = bits & !mask | (rest as u128) << start & mask;
+            rest >>= length;
+        }
+        Instruction(bits)
+    }
+}
+
+/// Without its scheduling bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Instruction(u128);
+
+impl Instruction {
+    pub fn is_nop(self) -> bool {
+        self == NOP
+    }
+
+    /// What it may become when it goes from one offset to another, and `moved` says where its target has gone. There
+    /// is an answer for each way in which its opcode could hold a target.
+    pub fn retargeted(self, from: u64, to: u64, moved: impl Fn(u64) -> u64) -> impl Iterator<Item = Instruction> {
+        let mut answers = Vec::new();
+        if CONTROL.contains(&(self.0 & 0x1ff)) {
+            for encoding in &DISTANCES {
+                let target = (from + SIZE as u64).wrapping_add_signed(encoding.read(self));
+                answers.push(encoding.written(self, moved(target).wrapping_sub(to + SIZE as u64) as i64));
+            }
+        } else if self.0 & OPCODE == MOV_IMMEDIATE {
+            // The address to which a subroutine returns.
+            answers.push(IMMEDIATE.written(self, moved(IMMEDIATE.read(self) as u64) as i64));
+        }
+        answers.into_iter()
+    }
+}
+
+pub fn each(code: &[u8]) -> impl Iterator<Item = Instruction> {
+    let work = (1 << SCHEDULING_FIELD.start) - 1;
+    code.as_chunks::<SIZE>().0.iter().map(move |&bytes| Instruction(u128::from_le_bytes(bytes) & work))
+}
+
+/// In code that `is_rescheduled`, the scheduling bits are free.
 pub fn are_alike(one: &[u8], other: &[u8], is_rescheduled: bool) -> bool {
-    let has_same_work =
-        || one.len() == other.len() && each(one).zip(each(other)).all(|(a, b)| (a ^ b) & !SCHEDULING == 0);
-    one == other || is_rescheduled && has_same_work()
+    one == other || is_rescheduled && one.len() == other.len() && each(one).eq(each(other))
 }
 
-/// From sm_100 nvlink shortens these.
 pub fn has_fence(code: &[u8]) -> bool {
-    each(code).any(|instruction| instruction & OPCODE == MEMBAR)
+    each(code).any(|instruction| instruction.0 & OPCODE == MEMBAR)
+}
+
+/// Whether the first instruction is one of those that ptxas puts before a `MEMBAR`.
+pub fn is_prelude_of_fence(code: &[Instruction]) -> bool {
+    let is_fence = |instruction: Option<&Instruction>| instruction.is_some_and(|found| found.0 & OPCODE == MEMBAR);
+    match code {
+        [IDLE_LOAD, ..] => is_fence(code.iter().take(5).find(|&&instruction| instruction != IDLE_LOAD)),
+        [first, rest @ ..] => first.0 & !GUARD == BLOCK_BARRIER && is_fence(rest.first()),
+        [] => false,
+    }
 }

@@ -1,5 +1,8 @@
 //! The two notes of a cubin: which tools made it, and for which CUDA release.
 
+use object::read::elf::ElfFile64;
+use object::{LittleEndian as LE, Object, ObjectSection};
+
 use super::{Checked, string_at, u16_at, u32_at};
 use crate::target::Release;
 
@@ -45,6 +48,12 @@ pub fn tools(mut notes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         let text = |field: usize| string_at(entry.get(STRINGS..)?, u32_at(entry, HEADER_SIZE + 4 * field)?);
         Some((text(2).unwrap_or_default(), text(4).unwrap_or_default()))
     })
+}
+
+/// The name of the tool that wrote a cubin with notes.
+pub fn writer(cubin: &[u8]) -> Option<&[u8]> {
+    let file = ElfFile64::<LE>::parse(cubin).ok()?;
+    Some(tools(file.section_by_name(TOOL_NOTE_NAME)?.data().ok()?).next()?.0)
 }
 
 /// Checks that a tool note is a run of whole entries, since others will be appended to it.

@@ -126,6 +126,17 @@ pub struct Kind {
     pub field: Field,
 }
 
+impl Kind {
+    /// All the bits that it fills. An offset into a constant bank is followed by the bank's number.
+    pub fn filled_field(&self) -> Field {
+        const BANK_BITS: u8 = 5;
+        match self.action {
+            Action::Constant(_) => Field { width: self.field.width + BANK_BITS, ..self.field },
+            _ => self.field,
+        }
+    }
+}
+
 pub const WORD: u32 = 1;
 pub const DOUBLE_WORD: u32 = 2;
 const TEXTURE_HEADER: u32 = 6;

@@ -128,6 +128,7 @@ problems! {
 
     // NVLINK_RS_REFERENCE.
     "reference" Compared(String, String) => "Compared with '{0}': {1}",
+    "differs-from-reference" ReferenceFails(String, String) => "The reference '{0}' fails on a link that we make: {1}",
     "differs-from-reference" DiffersFromReference(String, String) => "The output differs from that of '{0}': {1}",
 
     // Outputs and the process.

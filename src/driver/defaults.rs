@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use super::Settings;
 use crate::compile::Cache;
 use crate::config::Config;
-use crate::diagnostics::{Problem, Result};
-use crate::reference;
 
 const DEFAULT_MEBIBYTES: u64 = 2048;
 
@@ -21,18 +19,6 @@ pub fn cache(config: &Config, settings: &Settings) -> Option<Cache> {
     let size = config.compile.cache_mebibytes.or_else(|| var_os("NVLINK_RS_CACHE_SIZE")?.to_str()?.parse().ok());
     (!directory.as_os_str().is_empty())
         .then(|| Cache::new(&directory, size.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20)))
-}
-
-/// The nvlink to compare with. `1` means that of the shadow's real toolkit.
-pub fn reference(settings: &Settings) -> Result<Option<PathBuf>> {
-    match var_os(reference::VARIABLE).filter(|value| !value.is_empty() && value != "0") {
-        Some(value) if value == "1" => match &settings.shadow.real {
-            Some(real) => Ok(Some(real.join("bin/nvlink"))),
-            None => Err(Problem::InvalidArgument(reference::VARIABLE)
-                .with_note("1 serves only in a shadow toolkit; name the nvlink")),
-        },
-        named => Ok(named.map(PathBuf::from)),
-    }
 }
 
 /// The variable can also switch off what the shadow toolkit has switched on.

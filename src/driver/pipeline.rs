@@ -19,7 +19,7 @@ use crate::output::fatbin::{self, Member};
 use crate::output::file;
 use crate::output::registration;
 use crate::output::reports::{call_graph, map::Map, statistics, times};
-use crate::reference::{self, Comparison, Departure};
+use crate::reference::{Comparison, Reference, Setting};
 use crate::target::Release;
 use crate::workers::Workers;
 
@@ -31,6 +31,7 @@ pub struct Pipeline<'p, 'o, 's> {
     delivery: &'p mut Delivery,
     phases: Phases,
     step: Option<&'p mut SharedByTargets<'s>>,
+    reference: Option<Reference>,
     avoids_fusing: bool,
     /// Thin LTO has made the modules.
     is_thin: bool,
@@ -54,6 +55,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             delivery,
             phases: Phases::start(),
             step,
+            reference: None,
             avoids_fusing: false,
             is_thin: false,
             compile_times: Vec::new(),
@@ -63,6 +65,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
     pub fn run(mut self) -> Result<()> {
         let storage = Storage::new(self.settings.map_inputs)
             .sharing(self.step.as_ref().and_then(|step| step.shared_files.clone()));
+        self.reference = Reference::from_environment(self.workers)?;
         self.link(&storage)?;
         self.discard(storage);
         if self.config.time_phases {
@@ -88,6 +91,8 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let lto = self.compile(&mut units, storage)?;
         self.is_thin = matches!(lto, LtoOutcome::ThinModules);
         let (runtime_position, runtime) = runtime.unzip();
+        let has_runtime = runtime.is_some() || units.iter().any(|unit| unit.is_runtime);
+        let has_early_runtime = runtime_position.is_some_and(|position| position < units.len());
         let runtime_release = runtime.iter().flatten().find_map(|member| origin::release_of(member.bytes));
         if let LtoOutcome::Finished(finished) = lto {
             self.map(|| match config.compile.emit_ptx {
@@ -96,9 +101,10 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
                     Map::of_cubin(config.target_name(), finished).map_err(|flaw| flaw.in_file("the result of LTO"))
                 }
             })?;
-            self.compare(&finished, Vec::new)?;
+            let release = origin::release_of(finished).or(runtime_release).unwrap_or(Release::DEFAULT);
+            self.compare(&finished, Setting { config, units: &units, has_runtime, has_early_runtime }, None, release)?;
             units.reverse(); // nvlink registers a whole program's modules from last to first
-            let dialect = Dialect::new(origin::release_of(finished).unwrap_or(Release::DEFAULT), config.arch);
+            let dialect = Dialect::new(release, config.arch);
             let compat = fatbin::compat_section(finished).unwrap_or_default();
             return self.write(&units, Some(Member { contents: &finished, dialect: &dialect, compat }));
         }
@@ -137,7 +143,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         self.describe(file_kind, &linked)?;
         let plan = CubinPlan::new(config, file_kind, &linked, host_file, &arena.into_shorter(), workers)?;
         self.phases.end("relocate");
-        self.compare(&plan, || reference::departures(config, &linked))?;
+        self.compare(&plan, Setting { config, units: &units, has_runtime, has_early_runtime }, Some(&linked), release)?;
         let compat = if linked.dialect.has_compat_section { compat::merge(&linked) } else { Vec::new() };
         self.write(&units, Some(Member { contents: &plan, dialect: &linked.dialect, compat: &compat }))?;
         self.discard((plan, units));
@@ -259,19 +265,21 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         }
     }
 
-    fn compare(&mut self, cubin: &dyn Render, departures: impl FnOnce() -> Vec<Departure>) -> Result<()> {
-        let Some(nvlink) = defaults::reference(self.settings)? else { return Ok(()) };
+    /// `linked` is `None` if LTO left nothing to link.
+    fn compare<'a>(
+        &mut self,
+        output: &dyn Render,
+        setting: Setting<'_, 'a>,
+        linked: Option<&Linked<'a>>,
+        release: Release,
+    ) -> Result<()> {
+        let Some(reference) = &self.reference else { return Ok(()) };
         self.report.check()?;
-        let (config, ours) = (self.config, file::PendingFile::in_memory("".as_ref()));
-        ours.draw(0, cubin, self.workers)?;
-        let comparison = Comparison {
-            nvlink: &nvlink,
-            config,
-            memory: self.settings.inputs,
-            departures: departures(),
-            is_thin: self.is_thin,
-            avoids_fusing: self.avoids_fusing,
-        };
+        let nvlink = reference.nvlink(self.config, self.settings.shadow.real.as_deref(), release, self.workers)?;
+        let ours = file::PendingFile::in_memory("".as_ref());
+        ours.draw(0, output, self.workers)?;
+        let (memory, is_thin, avoids_fusing) = (self.settings.inputs, self.is_thin, self.avoids_fusing);
+        let comparison = Comparison { nvlink: &nvlink, setting, linked, memory, is_thin, avoids_fusing };
         comparison.run(&ours.into_bytes(), self.workers, self.report)
     }
 

@@ -22,6 +22,8 @@ pub struct Member<'a> {
     pub bytes: &'a [u8],
     /// The member's own file, if the archive is thin.
     pub file: Option<FileId>,
+    /// Its archive lies in another.
+    pub is_nested: bool,
 }
 
 pub fn is_archive(bytes: &[u8]) -> bool {
@@ -69,11 +71,11 @@ fn collect<'a>(
             let (inner, bytes) = inner
                 .and_then(|inner| Ok((inner.name(), inner.data(contents)?)))
                 .map_err(|error| Flaw::from(error).in_file(&name))?;
-            members.push(Member { name: format!("{name}:{}", lossy(inner)), bytes, file: None });
+            members.push(Member { name: format!("{name}:{}", lossy(inner)), bytes, file: None, is_nested: true });
         } else if is_archive(contents) {
             collect(&member_path(), contents, storage, depth + 1, visited, members)?;
         } else {
-            members.push(Member { name, bytes: contents, file });
+            members.push(Member { name, bytes: contents, file, is_nested: depth > 0 });
         }
     }
     Ok(())

@@ -272,6 +272,11 @@ impl<'a> Decoder<'a, '_> {
             bytes
         };
         if entry.code.kind == CodeKind::Ptx {
+            let target = self.config.arch;
+            let is_preferred_by_nvlink = |other: Code| {
+                other.kind == CodeKind::Cubin && other.suits(target) && other.arch.sm >= entry.code.arch.sm
+            };
+            unit.has_ptx_in_place_of_code |= siblings.iter().any(|other| is_preferred_by_nvlink(other.code));
             unit.images.push(Image::Ptx(Source { bytes: lasting.map_or_else(|| self.copy(bytes), Ok)?, options }));
         } else if cubin::identify(bytes) == (Identity::Device { relocatable: false }) {
             unit.absence = Some(Absence::NotRelocatable);

@@ -192,10 +192,10 @@ impl<'a, 'c> Loader<'a, 'c> {
     /// Each member comes with whether it is libcudadevrt's.
     fn decode_members(&self, members: &[(&Member, bool)]) -> Result<Vec<Unit<'a>>> {
         self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
-            let (Member { name, bytes, .. }, is_runtime) = members[index];
+            let (Member { name, bytes, is_nested, .. }, is_runtime) = members[index];
             let unit = Decoder { config: self.config, arena: self.arena, scratch }.member(name, bytes)?;
             self.storage.shed_after(index + 1, bytes);
-            Ok(Unit { is_runtime, ..unit })
+            Ok(Unit { is_runtime, is_in_nested_archive: *is_nested, ..unit })
         })
     }
 }

@@ -47,11 +47,15 @@ pub enum Absence {
 pub struct Unit<'a> {
     pub name: String,
     pub in_archive: bool,
+    /// Its archive lies in another.
+    pub is_in_nested_archive: bool,
     /// It comes from libcudadevrt.
     pub is_runtime: bool,
     /// A bare cubin in an archive: linked only if it defines something that is needed.
     pub on_demand: bool,
     pub images: Vec<Image<'a>>,
+    /// Its PTX was taken, since its machine code would have to be scheduled again.
+    pub has_ptx_in_place_of_code: bool,
     pub absence: Option<Absence>,
     /// Why it gives no code, where its user will have expected some and nvlink says nothing.
     pub remark: Option<&'static str>,

@@ -1,7 +1,18 @@
-//! `NVLINK_RS_REFERENCE`: makes the same link with NVIDIA's nvlink, and compares the two cubins.
+//! `NVLINK_RS_REFERENCE`: makes the same link with NVIDIA's nvlink, and compares the two outputs.
+//!
+//! Mostly they have the same bytes. If not, `read` turns each cubin into facts that name what they are about,
+//! `differences` finds those that only one cubin states, and each of the `departures` excuses what its cause explains.
+//! Whatever is left fails the link.
 
-mod compare;
+mod causes;
+mod debug_tables;
 mod departures;
+mod differences;
+mod facts;
+mod program;
+mod read;
+mod same_bytes;
+mod verdict;
 mod wide_indices;
 
 use std::ffi::{OsStr, OsString};
@@ -9,117 +20,127 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::config::{Config, CubinKind};
-use crate::containment::process;
-use crate::cubin::note::TOOL_NAME;
+use crate::containment::process::{self, Finished};
+use crate::cubin::note::{self, TOOL_NAME};
+use crate::cubin::{self, Identity};
 use crate::diagnostics::{Problem, Report, Result};
 use crate::host::command::response_file;
 use crate::host::trial::{scratch_directory, scratch_failure};
 use crate::input::{InputKind, MemoryInput, memory};
+use crate::link::Linked;
 use crate::workers::Workers;
-use compare::Promise;
-pub use departures::{Departure, departures};
+use causes::Causes;
+pub use causes::Setting;
+use departures::refusals::{CRASHED, IGNORED_R};
+pub use program::Reference;
+use program::VARIABLE;
+use verdict::{Cubins, Verdict};
 
-pub const VARIABLE: &str = "NVLINK_RS_REFERENCE";
 /// Longer arguments go into an options file.
 const LONG_COMMAND: usize = 100_000;
+/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell gives them.
+const STATUSES_OF_CRASHES: [u8; 5] = [132, 134, 135, 136, 139];
 
 pub struct Comparison<'c, 'a> {
     pub nvlink: &'c Path,
-    pub config: &'c Config,
-    pub memory: &'c [MemoryInput<'a>],
-    /// Those whose cause is present in this link.
-    pub departures: Vec<Departure>,
+    pub setting: Setting<'c, 'a>,
+    /// `None` if LTO left nothing to link.
+    pub linked: Option<&'c Linked<'a>>,
+    pub memory: &'c [MemoryInput<'c>],
     pub is_thin: bool,
     /// LTO has heeded `-fmad=false`, which nvlink does only if it is given `-Xnvvm`.
     pub avoids_fusing: bool,
 }
 
-impl Comparison<'_, '_> {
-    fn unpromised(&self) -> Option<&'static str> {
-        let config = self.config;
-        let cases = [
-            (self.is_thin && config.compile.lto, "--thin-lto does not promise nvlink's code"),
-            (
-                matches!(config.kind, CubinKind::Relocatable),
-                "with -r we keep relocations that nvlink applies too early",
-            ),
-            (config.compile.emit_ptx, "the output is PTX"),
-        ];
-        cases.into_iter().find(|&(holds, _)| holds).map(|(_, reason)| reason)
+/// The lines in which a failed run gives its causes.
+fn errors(finished: &Finished) -> Vec<&str> {
+    if finished.status.is_some_and(|status| STATUSES_OF_CRASHES.contains(&process::exit_code(status))) {
+        return vec![CRASHED];
     }
+    let is_error = |line: &&str| line.contains(" error   : ") || line.contains(" fatal   : ");
+    finished.output.lines().filter(is_error).collect()
+}
 
-    /// Prints one line, and fails if the cubins differ in a way that is not listed.
+impl<'a> Comparison<'_, 'a> {
+    /// Prints one line, and fails if the outputs differ in a way that is not listed.
     pub fn run(&self, ours: &[u8], workers: &Workers, report: &mut Report) -> Result<()> {
         let name = self.nvlink.display().to_string();
-        let mut say = |verdict: String| {
-            report.info(Problem::Compared(name.clone(), verdict));
-            Ok(())
-        };
-        if let Some(reason) = self.unpromised() {
-            return say(format!("no sameness is promised, since {reason}"));
+        if self.is_thin {
+            report.info(Problem::Compared(name, "nothing is compared, since --thin-lto gives other code".into()));
+            return Ok(());
         }
         let scratch = scratch_directory()?;
-        let (output, arguments) = (scratch.path().join("nvlink.cubin"), self.arguments(scratch.path())?);
-        let mut command = Command::new(self.nvlink);
-        match arguments.iter().map(|word| word.len()).sum::<usize>() > LONG_COMMAND {
-            true => {
-                command.arg("--options-file").arg(self.save(scratch.path(), "arguments", &response_file(&arguments))?)
-            }
-            false => command.args(&arguments),
+        let output = scratch.path().join("nvlink.cubin");
+        let arguments = self.arguments(scratch.path())?;
+        let finished = self.run_nvlink(&arguments, &output, workers)?;
+        let theirs = if finished.is_failure() { None } else { fs::read(&output).ok() };
+        let verdict = match &theirs {
+            Some(theirs) => self.judge(theirs, ours)?,
+            None if errors(&finished).is_empty() => Verdict::Failed(finished.complaint().trim().into()),
+            None => verdict::of_refusal(&errors(&finished), &self.causes()),
         };
+        match verdict {
+            Verdict::Passed(words) => {
+                report.info(Problem::Compared(name, words));
+                Ok(())
+            }
+            Verdict::Failed(cause) => {
+                self.save(scratch.path(), "nvlink-rs.cubin", ours)?;
+                self.save(scratch.path(), "arguments", &response_file(&arguments))?;
+                let (problem, kept) = match theirs {
+                    Some(_) => (Problem::DiffersFromReference(name, cause), "both cubins"),
+                    None => (Problem::ReferenceFails(name, cause), "our cubin"),
+                };
+                let folder = scratch.keep();
+                let folder = folder.display();
+                Err(problem.with_note(format!(
+                    "{kept} and nvlink's arguments are in '{folder}'; please send them with a bug report"
+                )))
+            }
+        }
+    }
+
+    fn causes(&self) -> Causes<'a> {
+        Causes::new(self.setting, self.linked)
+    }
+
+    fn judge(&self, theirs: &[u8], ours: &[u8]) -> Result<Verdict> {
+        let config = self.setting.config;
+        if config.compile.emit_ptx {
+            if theirs.strip_suffix(&[0]).unwrap_or(theirs) == ours {
+                return Ok(Verdict::Passed("the same PTX".into()));
+            }
+            return Ok(Verdict::Failed("the PTX is another".into()));
+        }
+        // A script may answer `--version` in its own way.
+        if note::writer(theirs) == Some(TOOL_NAME.as_bytes()) {
+            return Err(program::is_ourselves(self.nvlink));
+        }
+        let identities = [theirs, ours].map(cubin::identify);
+        if identities == [false, true].map(|relocatable| Identity::Device { relocatable }) {
+            return Ok(verdict::of_refusal(&[IGNORED_R], &self.causes()));
+        }
+        let is_rescheduled = self.linked.is_some() && config.arch.is_compiled_again_by_nvlink();
+        let cubins = Cubins { theirs, ours, is_rescheduled, avoids_fusing: self.avoids_fusing };
+        Ok(verdict::of_cubins(cubins, || self.causes()))
+    }
+
+    fn run_nvlink(&self, arguments: &[OsString], output: &Path, workers: &Workers) -> Result<Finished> {
+        let mut command = Command::new(self.nvlink);
+        if arguments.iter().map(|word| word.len()).sum::<usize>() > LONG_COMMAND {
+            let file = self.save(&output.with_file_name(""), "arguments", &response_file(arguments))?;
+            command.arg("--options-file").arg(file);
+        } else {
+            command.args(arguments);
+        }
         // It runs the ptxas that is first on its PATH.
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = self.nvlink.parent().map(PathBuf::from).into_iter().chain(std::env::split_paths(&inherited));
-        command
-            .arg("-o")
-            .arg(&output)
-            .env_remove(VARIABLE)
-            .env("PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
-        let finished = process::run_with(command, None, &|| workers.check_cancelled())?;
-        let finished = finished
-            .map_err(|error| Problem::CannotRun(name.clone()).with_note(format!("{VARIABLE} names it: {error}")))?;
-        let Some(theirs) = fs::read(&output).ok().filter(|_| !finished.is_failure()) else {
-            let words = finished.complaint();
-            return say(format!(
-                "nothing to compare, since it fails where we link: {}",
-                words.lines().next().unwrap_or_default()
-            ));
-        };
-        if memchr::memmem::find(&theirs, format!("\0{TOOL_NAME}\0").as_bytes()).is_some()
-            && theirs.len() == ours.len()
-            && self.is_ourselves(workers)?
-        {
-            return Err(Problem::CannotRun(name)
-                .with_note(format!("{VARIABLE} must name NVIDIA's nvlink, and this is nvlink-rs")));
-        }
-        let config = self.config;
-        let names_symbols = !config.kernels_used.is_empty() || !config.variables_used.is_empty();
-        let has_own_tables = config.compile.lto
-            || config.preserve_relocations
-            || config.force_rela
-            || names_symbols
-            || config.inputs.host_section.is_some();
-        let promise = if has_own_tables { Promise::CodeAndData } else { Promise::Bytes };
-        match compare::cubins(&theirs, ours, promise, &self.departures, self.config.arch.is_compiled_again_by_nvlink())
-        {
-            Ok(verdict) if self.avoids_fusing => say(verdict + ", once it is given -Xnvvm=-fma=0 to heed -fmad=false"),
-            Ok(verdict) => say(verdict),
-            Err(difference) => {
-                self.save(scratch.path(), "nvlink-rs.cubin", ours)?;
-                self.save(scratch.path(), "arguments", &response_file(&arguments))?;
-                let note = format!(
-                    "both cubins and nvlink's arguments are in '{}'; please send them with a bug report",
-                    scratch.keep().display()
-                );
-                Err(Problem::DiffersFromReference(name, difference).with_note(note))
-            }
-        }
-    }
-
-    fn is_ourselves(&self, workers: &Workers) -> Result<bool> {
-        let version = process::run(self.nvlink, ["--version"], &|| workers.check_cancelled())?;
-        Ok(version.is_ok_and(|finished| finished.output.contains(TOOL_NAME)))
+        command.env("PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
+        command.arg("-o").arg(output).env_remove(VARIABLE);
+        process::run_with(command, None, &|| workers.check_cancelled())?.map_err(|error| {
+            Problem::CannotRun(self.nvlink.display().to_string()).with_note(format!("{VARIABLE} names it: {error}"))
+        })
     }
 
     fn save(&self, directory: &Path, name: impl AsRef<Path>, contents: &[u8]) -> Result<PathBuf> {
@@ -133,7 +154,7 @@ impl Comparison<'_, '_> {
     /// The options as they were typed, with what `--targets` and `--host-link` imply, and every output in `scratch`.
     fn arguments(&self, scratch: &Path) -> Result<Vec<OsString>> {
         let (config, joined) =
-            (self.config, |option: &str, path: &Path| OsString::from_iter([option.as_ref(), path.as_os_str()]));
+            (self.setting.config, |option: &str, path: &Path| OsString::from_iter([option.as_ref(), path.as_os_str()]));
         let mut arguments = config.nvlink_arguments.clone();
         arguments.push(format!("--arch={}", config.target_name()).into());
         let implied = [

@@ -7,8 +7,6 @@ use object::{LittleEndian as LE, bytes_of};
 use crate::cubin::elf::{SHT_SYMTAB_SHNDX, SYMBOL_SIZE};
 use crate::cubin::{HasHeader, file_layout, u32_at};
 
-pub const DEPARTURE: &str = "unused-wide-indices";
-
 /// nvlink's cubin with each symbol's section written as we write it, or `None` if that changes nothing.
 pub fn standardized(cubin: &[u8]) -> Option<Vec<u8>> {
     let headers = FileHeader64::<LE>::parse(cubin).ok()?.section_headers(LE, cubin).ok()?;

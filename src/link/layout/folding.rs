@@ -14,12 +14,19 @@ use crate::link::program::Program;
 
 const FOLDED_SIZES: [u64; 7] = [12, 16, 20, 24, 32, 48, 64];
 
-/// Folds the user's constant bank if that is harmless. Gives the value of the null symbol, if nvlink sets it.
-pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
-    let whole_size = Some(pools.total(PoolKind::Constant)).filter(|size| (1..=BANK_SIZE).contains(size))?;
-    let (mut bytes, mut bank, mut seen) = (vec![0; whole_size as usize], Extent::default(), HashSet::default());
-    let mut null_symbol_value = None;
-    let mut moves: Vec<(ModuleId, u32, u64, Option<u64>)> = Vec::new();
+/// What nvlink does with one module's constants.
+pub struct Fold {
+    module: ModuleId,
+    section: u32,
+    pub offset: u64,
+    pub size: u64,
+    /// `None` if it drops them as a copy.
+    pub folded_offset: Option<u64>,
+    is_foldable: bool,
+}
+
+pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
+    let (mut folds, mut bank, mut seen) = (Vec::new(), Extent::default(), HashSet::default());
     for (id, module) in program.modules.entries() {
         for contribution in pools.of_module(id) {
             let section = &module.sections[contribution.section as usize];
@@ -29,26 +36,45 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
             let is_foldable =
                 matches!((section.size, section.align), (4, 4) | (8, 8)) || FOLDED_SIZES.contains(&section.size);
             let is_zero_word = section.size <= 8 && section.data.iter().all(|&byte| byte == 0);
-            let offset =
-                (!is_foldable || is_zero_word || seen.insert(section.data)).then(|| bank.append(section.into()));
-            if let Some(offset) = offset {
-                bytes.get_mut(offset as usize..bank.size as usize)?.copy_from_slice(section.data);
-                if is_foldable {
-                    null_symbol_value = Some(offset);
-                }
-            }
-            moves.push((id, contribution.section, contribution.offset, offset));
+            let stays = !is_foldable || is_zero_word || seen.insert(section.data);
+            folds.push(Fold {
+                module: id,
+                section: contribution.section,
+                offset: contribution.offset,
+                size: section.size,
+                folded_offset: if stays { Some(bank.append(section.into())) } else { None },
+                is_foldable,
+            });
         }
     }
-    let keeps_its_values = |&(id, index, old, new): &(ModuleId, u32, u64, Option<u64>)| {
-        let (section, beaten) =
-            (&program.modules[id].sections[index as usize], program.beaten_ranges(id, Plane::Machine, index));
-        let is_same =
-            |(at, byte): (u64, &u8)| old + at < bank.size && bytes[(old + at) as usize] == *byte || beaten.contains(at);
-        !section.has_relocations() && (0..).zip(section.data).all(is_same) || new == Some(old)
-    };
-    if moves.iter().all(keeps_its_values) {
-        moves.into_iter().for_each(|(module, _, _, offset)| pools.move_constants(module, offset, bank.size));
+    folds
+}
+
+/// Folds the user's constant bank if that is harmless. Gives the value of the null symbol, if nvlink sets it.
+pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
+    let whole_size = Some(pools.total(PoolKind::Constant)).filter(|size| (1..=BANK_SIZE).contains(size))?;
+    let folds = folds(program, pools);
+    let section = |fold: &Fold| &program.modules[fold.module].sections[fold.section as usize];
+    let mut bytes = vec![0; whole_size as usize];
+    let mut size = 0;
+    for fold in &folds {
+        if let Some(offset) = fold.folded_offset {
+            size = offset + fold.size;
+            bytes.get_mut(offset as usize..size as usize)?.copy_from_slice(section(fold).data);
+        }
     }
-    null_symbol_value
+    let keeps_its_values = |fold: &Fold| {
+        let beaten = program.beaten_ranges(fold.module, Plane::Machine, fold.section);
+        let is_same = |(at, byte): (u64, &u8)| {
+            fold.offset + at < size && bytes[(fold.offset + at) as usize] == *byte || beaten.contains(at)
+        };
+        fold.folded_offset == Some(fold.offset)
+            || !section(fold).has_relocations() && (0..).zip(section(fold).data).all(is_same)
+    };
+    if folds.iter().all(keeps_its_values) {
+        for fold in &folds {
+            pools.move_constants(fold.module, fold.folded_offset, size);
+        }
+    }
+    folds.iter().rev().filter(|fold| fold.is_foldable).find_map(|fold| fold.folded_offset)
 }

@@ -14,6 +14,7 @@ mod starts;
 
 pub use banks::{BANK_SIZE, Banks, Literals, SLOT_SIZE};
 pub use debug::{Pruned, PrunedTables, prune};
+pub use folding::{Fold, folds};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
 pub use starts::Groups;

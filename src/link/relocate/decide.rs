@@ -8,7 +8,6 @@ use crate::link::Linked;
 use crate::link::ids::{NodeId, SymbolId};
 use crate::link::layout::UNPLACED;
 
-const BANK_BITS: u8 = 5;
 const LITERAL_BANK: u64 = 2;
 const USER_BANK: u64 = 3;
 const ADDRESS_BANK: u64 = 4;
@@ -135,7 +134,7 @@ impl Relocator<'_, '_> {
             Action::Slice(shift) => Decision::Fill(kind.field, with_addend(0) as u64 >> shift),
             Action::Slot => Decision::Fill(kind.field, fitted(with_addend(2) >> 2)?),
             Action::Constant(shift) => {
-                let field = Field { width: kind.field.width + BANK_BITS, ..kind.field };
+                let field = kind.filled_field();
                 Decision::Fill(field, fitted(with_addend(shift) >> shift)? | location.bank << kind.field.width)
             }
             _ => Decision::Keep(entry.kind),

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::cubin::relocation::{self, Action, Field, Kind, Relocation};
 use crate::cubin::{Flaw, Section, Space, TableKind, Unloaded, elf};
 use crate::diagnostics::Result;
-use capsule_map::CapsuleMap;
+pub use capsule_map::CapsuleMap;
 use decide::Decision;
 
 /// Bits to write into a copy of an input section.

@@ -12,21 +12,20 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from kit.elf import ET_REL, Malformed
+from kit.elf import Malformed
 from kit.generating import jobs
 from kit.generating.jobs import Job, Recipe
 from kit.generating.random_build import wide_job
 from kit.judging.cubin_diff import Cubin, differences
-from kit.judging.evidence import Evidence
 from kit.judging.known_differences import explain
 from kit.judging.same_bytes import first_difference
-from kit.judging.verify import File, faults
+from kit.judging.verify import faults
 
 SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = (
     "the same bytes",
@@ -82,52 +81,37 @@ def cubin_differences(want: bytes | None, got: bytes | None) -> list[str]:
     return [*late, *differences(reference, candidate)]
 
 
-def judge(linker: str, job: Job, plant: Callable[[bytes], bytes] | None = None) -> Verdict:
-    """`plant` puts a fault into our cubin, to test this judge."""
+def judge(linker: str, job: Job) -> Verdict:
     want_status, want_lines = link(f"{jobs.toolkit(job.release)}/bin/nvlink", job, "reference")
     status, lines = link(linker, job, "candidate")
     want, got = (contents(job.work / f"{stem}.cubin") for stem in ("reference", "candidate"))
-    want, got = None if want_status else want, plant(got) if plant and got else got
-    inputs = [path.read_bytes() for path in job.cubins]
-    found = [f"wrong output: {fault}" for fault in faults(got, inputs)] if got else []
     if status not in (0, 1, 255) or any("Internal error" in line for line in lines):
         return Verdict(FAILED, [f"we end with status {status}", *lines])
     if job.links not in (None, status == 0):
         return Verdict(FAILED, [f"the link should {'succeed' if job.links else 'fail'}", *lines])
-    if want_status not in (0, 1, 255) or any(re.search("Internal (FNLZR )?error", line) for line in want_lines):
-        found.append("nvlink crashes")
-    elif (
-        want
-        and "-r" in job.arguments
-        and Cubin(want).kind != ET_REL
-        or want_status
-        and "-r" in job.arguments
-        and job.release < "13"
-    ):
-        found.append("nvlink writes no relocatable file")
-    else:
-        found += [f"status {status}, not {want_status}"] * (status != want_status)
-        found += [
-            f"{side} line: {line}"
-            for side, each in (("missing", want_lines - lines), ("extra", lines - want_lines))
-            for line in each
-        ]
-        if status == want_status == 0:
-            registrations = {contents(job.work / f"{stem}.reg.c") for stem in ("reference", "candidate")}
-            found += ["the registration file differs"] * (
-                len(registrations) > 1 and lines == want_lines
-            ) + cubin_differences(want, got)
-    if not found and want and got and (other_bytes := first_difference(want, got)):
+    if got and (wrong := faults(got, [path.read_bytes() for path in job.cubins])):
+        return Verdict(FAILED, [f"wrong output: {fault}" for fault in wrong])
+    has_crashed = want_status not in (0, 1, 255) or any(re.search("Internal (FNLZR )?error", it) for it in want_lines)
+    if status and has_crashed:
+        return Verdict(KNOWN, ["nvlink-crashes"])
+    if status and want_status and "-r" in job.arguments and job.release < "13":
+        return Verdict(KNOWN, ["r-of-cuda-12"])
+    messages = [f"missing line: {line}" for line in want_lines - lines]
+    messages += [f"extra line: {line}" for line in lines - want_lines]
+    others = []
+    if status != want_status:
+        others.append(f"status {status}, not {want_status}")
+    elif status == 0:
+        registrations = {contents(job.work / f"{stem}.reg.c") for stem in ("reference", "candidate")}
+        if len(registrations) > 1 and not messages:
+            return Verdict(FAILED, ["the registration file differs"])
+        others = cubin_differences(want, got)
+    if messages or others:
+        names, unexplained = explain(linker, job, messages, others)
+        return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
+    if status == 0 and want and got and (other_bytes := first_difference(want, got)):
         return Verdict(FAILED, [other_bytes]) if promises_same_bytes(job) else Verdict(EQUAL)
-    if not found:
-        return Verdict(REFUSED if status else SAME)
-    names, unexplained = explain(evidence_of(job, want, got), found)
-    return Verdict(FAILED, unexplained) if unexplained else Verdict(KNOWN, names)
-
-
-def evidence_of(job: Job, want: bytes | None, got: bytes | None) -> Evidence:
-    reference, candidate = (File(image) if image else None for image in (want, got))
-    return Evidence(job.label, [File(path.read_bytes()) for path in job.cubins], reference, candidate)
+    return Verdict(REFUSED if status else SAME)
 
 
 def promises_same_bytes(job: Job) -> bool:
