@@ -24,6 +24,8 @@ mod dialect;
 mod driver;
 mod explain;
 #[doc(hidden)]
+pub mod for_fuzzing;
+#[doc(hidden)]
 pub mod for_the_command;
 mod heap;
 mod host;

@@ -3,10 +3,11 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from conftest import LTO, NVLINK, OURS, ROOT, SOURCES, TOOLKIT, compile_cuda, link, run
+from conftest import LTO, NVLINK, OURS, ROOT, SOURCES, TOOLKIT, cases, compile_cuda, link, run
 
 from kit.generating import jobs
 from kit.judging.verdict import cubin_differences
@@ -121,3 +122,75 @@ def test_emitted_ptx_is_that_of_nvlink(modules, arch):
                 "--register-link-binaries=r.c",
             )
         assert Path("ours").read_bytes() == Path("reference").read_bytes().rstrip(b"\0") and not Path("r.c").exists()
+
+
+def test_a_compiler_fits_only_if_it_knows_the_target():
+    old = toolkit("12.9")
+    Path("k.cu").write_text("__global__ void k(int* p) { *p = 1; } void go() { k<<<1, 1>>>(0); }")
+    for code, options, name in [("compute_70", [], "ptxas"), ("lto_70", WITHOUT_HINT, "nvJitLink")]:
+        run(old / "bin/nvcc", "-w", f"-gencode=arch=compute_70,code={code}", "-dc", "k.cu")
+        options = [*options, "k.o", f"--cuda-home={TOOLKIT}"]
+        link(*options, arch="sm_70", env=BARE | {"CUDA_HOME": str(old)})
+        said = link(*options, arch="sm_70", env=BARE, status=1).stderr
+        assert re.search(rf"{name} 13\.0 .* cannot compile for sm_70", said) and "-cu12==12.9.*" in said
+
+
+ADVICE = ["12.9 compute_90", "13.5 lto_90"], ["12.9 lto_70", "12.4 compute_60", "13.0 compute_90", "13.3 lto_90"]
+
+
+@pytest.mark.parametrize("setting", cases(*ADVICE))
+def test_advice_works_when_it_is_followed(setting):
+    release, code = setting.split()
+    number, is_lto = code.split("_")[1], code.startswith("lto")
+    Path("k.cu").write_text("__global__ void k(int* p) { *p = 1; } void go() { k<<<1, 1>>>(0); }")
+    run(toolkit(release) / "bin/nvcc", "-w", f"-gencode=arch=compute_{number},code={code}", "-dc", "k.cu")
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    arguments, options = (
+        ["k.o", *WITHOUT_HINT * is_lto],
+        {"arch": f"sm_{number}", "env": {"PATH": os.path.abspath("venv/bin")}},
+    )
+    package = re.search(r"pip install '(.*?)'", link(*arguments, status=1, **options).stderr)[1]
+    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "-q", "--no-deps", package)
+    link(*arguments, **options)
+
+
+@pytest.mark.extended
+def test_later_reader_is_taken_when_one_refuses_the_same_version_of_ir():
+    run(toolkit("13.5") / "bin/nvcc", "-arch=lto_90", "-dc", SOURCES[0])
+    run(toolkit("13.3") / "bin/nvcc", "-arch=lto_90", "-dc", SOURCES[1])
+    arguments = [*WITHOUT_HINT, "scale.o", "main.o", f"--cuda-home={toolkit('13.3')}"]
+    said = link(*arguments, env=BARE, status=1).stderr
+    assert "cannot read the LTO IR in 'main.o'" in said and "nvidia-nvjitlink==13.5.*" in said
+    link(*arguments, env=BARE | {"CUDA_HOME": str(toolkit("13.5"))})
+
+
+def test_errors_blame_the_right_files(modules):
+    again = compile_cuda("again", SOURCES[1].read_text() + "int other;", "-arch=lto_90", "-dc")
+    said = link(*LTO, *modules, again, "--no-notes", status=1).stderr
+    assert "Multiple definition of '_Z5scalei' in 'again.o', first defined in 'scale.o'" in said
+    Path("broken.ltoir").write_bytes(b"\xed\x43\x4e\x7f\x01\x41" + bytes(200))
+    said = link(*LTO, *modules, "broken.ltoir", "--no-notes", status=1).stderr
+    assert "'broken.ltoir'" in said and "main.o" not in said
+    said = link(*LTO, *modules, "-Xptxas=--no-such-option", "--no-notes", status=1).stderr
+    assert "ptxas failed on the program that LTO makes of 2 modules" in said
+
+
+def test_ptxas_is_heard_without_its_program(modules):
+    options = [*WITHOUT_HINT, *modules, f"--cuda-home={home('jit', library='13.0')}", "-Xptxas=-v"]
+    assert re.search(r"ptxas info +: Used \d+ registers", link(*options, env=BARE).stderr)
+
+
+def test_bitcode_is_refused_by_its_name(objects):
+    for name in ("library.bc", "host-lto.o"):
+        Path(name).write_bytes(b"BC\xc0\xde" + bytes(120))
+    assert "'library.bc' is LLVM bitcode" in link(*objects, "library.bc", status=1).stderr
+    assert link(*objects, "host-lto.o").stderr == ""
+
+
+@pytest.mark.extended
+def test_helper_starts_from_a_build_with_crt_static(modules):
+    triple = run("rustc", "--print", "host-tuple").stdout.strip()
+    environment = os.environ | {"RUSTFLAGS": "-Ctarget-feature=+crt-static"}
+    folder = ROOT / "target/crt-static"
+    run("cargo", "build", "--bins", f"--target={triple}", f"--target-dir={folder}", cwd=ROOT, env=environment)
+    link(*LTO, *modules, linker=folder / triple / "debug/nvlink-rs")

@@ -48,5 +48,3 @@ def test_planted_faults(objects, judge):
 def test_mistyped_case_is_refused():
     done = run("sh", "-c", '"$@" || echo refused', "-", ROOT / "tools/link-check", OURS, "no-such-case")
     assert "refused" in done.stdout and "no-such-case" in done.stderr
-
-

@@ -1,4 +1,4 @@
-"""The two modes of LTO: what each divides, what an edit costs, and why some work stays whole."""
+"""The two modes of LTO: the bytes of the default, what thin LTO keeps apart or joins, and what an edit costs."""
 
 import os
 import re
@@ -6,15 +6,27 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import LTO, OURS, ROOT, TOOLKIT, assert_links_like_nvlink, cases, compile_cuda, counts, link, run
+from conftest import (
+    LTO,
+    NVLINK,
+    OURS,
+    ROOT,
+    TOOLKIT,
+    assert_links_like_nvlink,
+    cases,
+    compile_cuda,
+    counts,
+    enter_case,
+    link,
+    run,
+)
 
-from kit.elf import Elf
-from kit.generating.random_state import BULK, JOINING, PINNED, StateProgram
-from kit.judging import thin_check
+from kit.benchmarking.benchmark import resources
+from kit.generating.random_state import APART, BULK, JOINING, StateProgram
+from kit.judging import thin_check, verify
 
 RUNTIME = [f"-L{TOOLKIT}/lib", "-lcudadevrt"]
 THIN = [*LTO, "--thin-lto"]
-# The functions sort around ptxas's own routine for a division. Private variables are declared before visible ones.
 PROGRAM = """#include <stdio.h>
 static __device__ float own[9] = {0, 0, 3};
 static __constant__ float steps[3] = {1, 2, 3};
@@ -39,24 +51,19 @@ void FIRST(float* p) {
     cudaMemcpyToSymbol(NAME_table, p, 4), cudaMemcpyToSymbol(NAME_factor, p, 4), cudaMemcpyToSymbol(steps, p, 4);
 }
 """
-# ptxas's code for this kernel changes with whether the program has a division before its first root.
-SWAYED = """#include <assert.h>
-#include <stdio.h>
-extern __shared__ float dynamic[];
-__device__ float once(float x, float y) {
-    x = sqrtf(x * x + 85); dynamic[(int)x & 7] = y; assert(x != y);
-    return x + y;
+# In a whole program, each of these makes one kernel's code depend on another kernel.
+ENTANGLED = """__constant__ int early[4], table[100];
+__device__ const int* slot;
+__global__ void window(int* p) { *p = __isConstant(*p ? early : slot); }
+__global__ void query(cudaTextureObject_t t, int* p) { asm("txq.width.b32 %0, [%1];" : "=r"(*p) : "l"(t)); }
+__global__ void k(int* p) {
+    asm volatile(".reg .b32 t1; mov.b32 t1, 111;");
+    asm volatile("{ .reg .b32 t<2>; mov.b32 t1, 222; mov.b32 %0, t1; }" : "=r"(p[0]));
+    asm volatile("mov.b32 %0, t1;" : "=r"(p[1]));
+    p[2] = __fns(p[3], table[p[4]], 1);
 }
-__device__ float twice(float x, float y) { y = once(x, y); y = once(x, 3); return x + y; }
-__global__ void swayed(float* p) {
-    float x = p[0], y = p[1];
-    y = once(x, 3); x = fmaxf(x, y * 43); printf("y %f", x); x = sqrtf(x * x + 96);
-    x = expf(y) - 33; x = (float)((double)x / (y + 89.25)); x = fmaxf(x, y * 28); y = twice(x, y);
-    x = fmaxf(x, y * 11); y = twice(x, y); x = fmaxf(x, y * 42); y = twice(x, y);
-    x = powf(x, y + 28); y = once(x, y); y = once(x, 3); y = twice(x, y);
-    x = x / (y + 54); x = sinf(x + 29); y = once(x, 3); y = twice(x, y);
-    *p = x + y;
-}"""
+void use() { window<<<1, 1>>>(0), query<<<1, 1>>>(0, 0), cudaMemcpyToSymbol(slot, "", 1); }
+"""
 
 
 def module(name, value=5, *flags, sm=90, before=""):
@@ -76,7 +83,6 @@ def notes(*arguments, **options):
 def built_pair(tmp_path_factory):
     directory, before = tmp_path_factory.mktemp("pair"), os.getcwd()
     os.chdir(directory)
-    # The edit also renumbers the optimiser's labels and calls, and changes the stamp in the module's static names.
     os.rename(module("one", "(N + 7.0f)", before="void first_function() {}\n"), "edited.o")
     module("one"), module("two")
     os.chdir(before)
@@ -89,18 +95,43 @@ def pair(built_pair):
     return ["one.o", "two.o", *RUNTIME]
 
 
-@pytest.mark.parametrize("sm", [80, 120])
-def test_batches_give_the_code_of_one_run(sm):
-    arguments = [*LTO, module("one", sm=sm), module("two", sm=sm), *RUNTIME]
-    assert_links_like_nvlink(*arguments, arch=f"sm_{sm}")
-    assert notes(*arguments, arch=f"sm_{sm}") == []
+def assert_has_nvlinks_bytes(*arguments, **options):
+    for stale in Path().glob("*.c"):
+        stale.unlink()
+    assert_links_like_nvlink(*arguments, **options)
+    run(ROOT / "tools/same-bytes", "reference.cubin", "out.cubin")
 
 
-def test_batches_keep_the_order_of_first_divisions_and_roots():
-    divides = small("divides", "__global__ void divides(float* p) { *p /= p[1]; }\n" + BULK)
-    swayed = small("swayed", SWAYED)
-    assert_links_like_nvlink(*LTO, divides, swayed, *RUNTIME)
-    assert notes(*LTO, divides, swayed, *RUNTIME) == []
+@pytest.mark.parametrize("sm", cases([120], [80]))
+def test_default_has_nvlinks_bytes(sm):
+    assert_has_nvlinks_bytes(*LTO, module("one", sm=sm), module("two", sm=sm), *RUNTIME, arch=f"sm_{sm}")
+
+
+def test_default_has_nvlinks_bytes_with_any_options(pair):
+    entangled = small("k", ENTANGLED)
+    assert_has_nvlinks_bytes(*LTO, entangled, *RUNTIME, "--force-partial-lto")
+    for options in ([], ["-Xptxas=-O0"], ["-split-compile=2"]):
+        assert_has_nvlinks_bytes(*LTO, entangled, *pair, *options)
+
+
+def test_default_gives_ptxas_the_optimisers_ptx_once(pair):
+    run(OURS, "-arch=sm_90", *LTO, *pair, "--emit-ptx", "-o", "whole.ptx")
+    given = thin_check.recorded_pieces([str(OURS), "-arch=sm_90", *LTO, *pair, "-o", "out.cubin"], Path.cwd())
+    assert given == [Path("whole.ptx").read_text()]
+
+
+def test_thin_leaves_function_bodies_as_they_are():
+    """With one module, its job's PTX is the default's."""
+    kernels = "".join(f'extern "C" __global__ void k{n}(float* p) {{ {BULK} *p = f(p) + n++; }}' for n in range(3))
+    source = "__device__ int n; __noinline__ __device__ float f(float* p) { return *p ? p[1] / p[2] : 0; }" + kernels
+    arguments = ["-arch=sm_90", *LTO, compile_cuda("k", source, "-arch=lto_90", "-dc"), "--ignore-host-info"]
+    run(OURS, *arguments, "--emit-ptx", "-o", "whole.ptx")
+    pieces = thin_check.recorded_pieces([str(OURS), *arguments, "--thin-lto", "-o", "out.cubin"], Path.cwd())
+    bodies = [re.findall(r"(?ms)^\{$.*?^\}$", text) for text in (Path("whole.ptx").read_text(), *pieces)]
+    assert [len(each) for each in bodies[1:]].count(2) == 3 and set(bodies[0]) == {
+        it for each in bodies[1:] for it in each
+    }
+    assert not any(re.search(r"\.(visible|weak) \.func", piece) for piece in pieces)
 
 
 @pytest.mark.parametrize("mode", [LTO, THIN], ids=["default", "thin"])
@@ -112,16 +143,50 @@ def test_output_follows_from_the_inputs_alone(pair, mode):
     assert len(outputs) == 1
 
 
-def test_edit_of_one_kernel_compiles_one_batch(pair):
-    batches = sum(counts(*LTO, *pair)["batch of kernels"])
-    assert batches > 4 and counts(*LTO, "edited.o", *pair[1:])["batch of kernels"] == (batches - 1, 1)
-    assert_links_like_nvlink(*LTO, "edited.o", *pair[1:], env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
+def test_default_caches_both_results(pair):
+    assert counts(*LTO, *pair)["whole PTX"] == (0, 1)
+    found = counts(*LTO, *pair, "-Xptxas=-O1")
+    assert (found["whole program"], found["whole PTX"]) == ((1, 0), (0, 1))
+    assert_has_nvlinks_bytes(*LTO, "edited.o", *pair[1:], env=os.environ | {"NVLINK_RS_CACHE_DIR": "cache"})
 
 
-def test_thin_edit_optimises_one_module(pair):
-    assert counts(*THIN, *pair)["thin job"] == (0, 2)
+def test_thin_edit_compiles_one_module(pair):
+    before = counts(*THIN, *pair)
     found = counts(*THIN, "edited.o", *pair[1:])
-    assert found["survey of a module"] == found["thin job"] == (1, 1) and found["batch of kernels"][1] == 1
+    assert before["thin job"] == (0, 2) and found["survey of a module"] == found["thin job"] == (1, 1)
+    assert all(found["piece of a thin job"])
+
+
+def test_a_random_seed_keeps_an_unchanged_file_in_the_cache():
+    """Without it nvcc puts its process number into the static names of a file that defines no global symbol."""
+    source = "static __global__ void k(int* p) { *p = 1; } static struct Go { Go() { k<<<1, 1>>>(0); } } go;"
+    for flags, is_hit in [([], False), (["-frandom-seed=1"], True)]:
+        for _ in range(2):
+            found = counts(*THIN, compile_cuda("k", source, "-arch=lto_90", "-dc", *flags))
+        assert (found == {"LTO result": (1, 0)}) == is_hit
+
+
+def test_whole_step_compiles_its_targets_side_by_side():
+    """Each ptxas waits until it has seen the other start."""
+    warns = (
+        "__global__ void k(int* p) { int a[64]; a[p[0]] = 1; a[p[1]] = 2; *p = a[p[2]]; } void go() { k<<<1, 1>>>(0); }"
+    )
+    inputs = [compile_cuda("k", warns, "-arch=lto_80", "-dc"), "--targets=sm_80,sm_90", "--fatbin=out", "-Xptxas=-v"]
+    Path("meeting").write_text(
+        '#!/bin/bash\ntouch "started$1"\nfor _ in $(seq $PATIENCE); do [[ $(echo started*) == *" "* ]] && break; sleep 0.05; done\n'
+        'echo started* >> seen\nptxas "$@"\nrm -f "started$LEAVES$1"\n'
+    )
+    Path("meeting").chmod(0o755)
+    outputs = []
+    for threads, environment, most in [
+        (1, {"PATIENCE": "4", "LEAVES": ""}, 1),
+        (2, {"PATIENCE": "900", "LEAVES": "x"}, 2),
+    ]:
+        Path("seen").write_text("")
+        done = run(OURS, *LTO, *inputs, "--ptxas=./meeting", f"--threads={threads}", env=os.environ | environment)
+        assert [len(line.split()) for line in Path("seen").read_text().splitlines()] == [most, most]
+        outputs.append((Path("out").read_bytes(), re.sub(r"Compile time.*", "", done.stderr)))
+    assert outputs[0] == outputs[1] and re.findall(r"for '(sm_\d+)'", outputs[0][1]) == ["sm_80", "sm_90"]
 
 
 def test_ways_to_ask_for_thin(pair):
@@ -143,29 +208,61 @@ def test_edges_with_a_cache():
         )
 
 
-def test_reasons_for_one_piece(pair):
+def test_last_resort_is_the_default_and_gives_its_reason():
     unknown = small(
         "k",
         '__global__ void k(int* p) { asm volatile("{ k2: .reg .b32 q; }"); } __device__ int k2; void use() { cudaMemcpyToSymbol(k2, "", 1); }',
     )
-    own = small(
-        "j",
-        '__global__ void j(int* p) { asm volatile("{ .global .u32 n; atom.global.inc.u32 %0, [n], 9; }" : "=r"(*p)); }',
+    plain, machine_code = (
+        small("j", "__global__ void j(int* p) { *p = 1; }"),
+        compile_cuda("other", "__device__ int n;"),
     )
-    for more, reason in [
-        (unknown, "does not know 'k2'"),
-        (own, "j(int*) declares a variable"),
-        ("-Xptxas=-v", "the option '-v'"),
-    ]:
+    for more, reason in [(unknown, "does not know 'k2'"), (machine_code, "only a part of the program")]:
         for _ in range(2):
-            (note,) = notes(*LTO, more, *pair, "--cache-dir=cache")
-            assert reason in note
-    assert "note" not in link(*LTO, own, *pair).stderr
+            (note,) = notes(*THIN, more, plain, "--cache-dir=cache")
+            assert thin_check.LAST_RESORT in note and reason in note
+        assert_has_nvlinks_bytes(*LTO, more, plain, *RUNTIME, env=os.environ | {"NVLINK_RS_THIN_LTO": "1"})
+    assert "note" not in link(*THIN, unknown, plain).stderr
 
 
-def test_thin_keeps_pinned_variables_without_joining():
-    found, said = thin_check.check(str(OURS), "13.0", "sm_90", StateProgram(1, [*PINNED.values()]), Path.cwd())
+def test_thin_gives_way_where_only_the_whole_program_fits():
+    """Each job has its own copy of a read-only table that names other items, and two do not fit in the constant bank."""
+    header = (
+        'struct Row { const char* name; int v[9000]; }; inline __device__ int look(int i) { static __constant__ Row t = {"a", {1, 2}};'
+        " return t.v[i] + t.name[i]; }"
+    )
+    objects = [small(name, f"{header} __global__ void {name}(int* p) {{ *p = look(*p); }}") for name in ("one", "two")]
+    (note,) = notes(*THIN, *objects)
+    assert thin_check.LAST_RESORT in note and "too much global constant data" in note
+
+
+@pytest.mark.parametrize("part", [0, 1])
+def test_thin_keeps_one_copy_without_joining(part):
+    found, said = thin_check.check(str(OURS), "13.0", "sm_90", StateProgram(1, [*APART.values()][part::2]), Path.cwd())
     assert found == [] and "note" not in said
+
+
+def test_local_virtual_calls_stay_apart_beside_real_function_pointers():
+    local = "struct Op {{ __device__ virtual int f(int x) {{ return x + 1; }} }}; __global__ void {0}(int* p) {{ Op op; *p = op.f(*p); }}"
+    base = "struct Base { __device__ virtual int f() { return 1; } };"
+    objects = [small(name, local.format(name)) for name in ("one", "two")]
+    objects += [small("makes", f"{base} __global__ void makes(Base** p) {{ *p = new Base; }}")]
+    objects += [small("calls", f"{base} __global__ void calls(Base* p) {{ Base own; *(int*)p = p->f() + own.f(); }}")]
+    (note,) = notes(*THIN, *objects)
+    assert "joins 'makes.o' and 'calls.o'" in note and counts(*THIN, *objects)["thin job"][1] == 5
+
+
+@pytest.mark.parametrize(
+    "case", cases(["child-kernels", "indirect"], sorted(it.name for it in (ROOT / "tests/corpus").glob("*/")))
+)
+def test_thin_links_the_corpus_without_the_last_resort(case):
+    arguments = enter_case(f"corpus/{case}", "sm_90 -dlto")
+    run(NVLINK, *arguments, "-o", "reference.cubin")
+    said = run(OURS, *arguments, "--thin-lto", "-v", "-o", "out.cubin").stderr
+    want, got = (resources(Path(name)).keys() for name in ("reference.cubin", "out.cubin"))
+    assert (
+        thin_check.LAST_RESORT not in said and want == got and verify.faults(Path("out.cubin").read_bytes(), []) == []
+    )
 
 
 @pytest.mark.parametrize("count", cases([1], [20]))
@@ -174,7 +271,7 @@ def test_thin_on_random_programs_that_share_state(sm, count):
     run(ROOT / "tools/thin-check", OURS, "-c", f"sm_{sm}", f"--count={count}")
 
 
-def test_thin_joins_line_tables_without_kernels_or_inlined_code():
+def test_thin_with_line_information():
     run(ROOT / "tools/thin-check", OURS, "-c", "sm_90 -lineinfo", "--first=34007", "--count=1")
 
 
@@ -191,7 +288,7 @@ def test_thin_joins_what_cannot_be_pinned(way):
 
 
 def test_machine_sees_state_that_is_not_shared():
-    program = StateProgram(2, [PINNED["external"]])
+    program = StateProgram(2, [APART["external"]])
     for index in range(program.count):
         compile_cuda(
             f"m{index}",
@@ -201,29 +298,20 @@ def test_machine_sees_state_that_is_not_shared():
             "-arch=lto_90",
             "-dc",
         )
-    run(OURS, "-arch=sm_90", *THIN, *Path().glob("m?.o"), "--emit-ptx", "-o", "out.ptx")
-    assert list(thin_check.wrong_outputs(program, Path("out.ptx").read_text()))
+    command = [str(OURS), "-arch=sm_90", *THIN, *map(str, Path().glob("m?.o")), "-o", "out.cubin"]
+    assert list(thin_check.wrong_outputs(program, thin_check.recorded_pieces(command, Path.cwd())))
 
 
 @pytest.mark.extended
 def test_thin_divides_cub_with_line_information():
-    """nvdisasm must find the same source lines, inlined functions and PTX as after one run of ptxas."""
     source = (
         "#include <cub/block/block_reduce.cuh>\n__global__ void {0}(int* p) {{ cub::KeyValuePair<int, int> made[2]; "
     )
     source += "made[*p].key = 3; *p = cub::BlockReduce<int, 64>().Sum(made[threadIdx.x].key); }}\n"
-    objects = [small("one", source.format("one"), "-lineinfo"), small("two", BULK + source.format("two"), "-lineinfo")]
+    objects = [small(name, source.format(name), "-lineinfo") for name in ("one", "two")]
     assert notes(*THIN, *objects) == [] and counts(*THIN, *objects)["thin job"] == (0, 2)
-    run(OURS, "-arch=sm_90", *THIN, *objects, "--emit-ptx", "-o", "whole.ptx")
-    run("ptxas", "-arch=sm_90", "whole.ptx", "-o", "whole.cubin")
-
-    def places(cubin):
-        ptx = Elf(Path(cubin).read_bytes()).named(".nv_debug_ptx_txt").split(b"\0")
-        numbers = re.findall(r"line (\d+)", run("nvdisasm", "-gp", cubin).stdout)
-        source_lines = re.findall(r"//## File.*", run("nvdisasm", "-gi", cubin).stdout)
-        return sorted(source_lines), sorted(ptx[int(number) - 1].strip() for number in numbers)
-
-    assert places("out.cubin") == places("whole.cubin") and "inlined at" in "".join(places("out.cubin")[0])
+    lines = run("nvdisasm", "-gi", "out.cubin").stdout
+    assert all(re.search(rf'inlined at "[^"]*{name}.cu", line 2', lines) for name in ("one", "two"))
 
 
 def test_thin_reports_what_the_default_reports():

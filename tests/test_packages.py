@@ -140,6 +140,8 @@ import nvlink_rs, pathlib
 inputs = {name: pathlib.Path(name).read_bytes() for name in ("main.o", "scale.ptx")}
 pathlib.Path("out.cubin").write_bytes(nvlink_rs.link(inputs, "-arch=sm_90").cubin)
 assert (nvlink_rs.INCLUDE_DIR / "nvlink_rs.h").is_file()
+heard = nvlink_rs.link({"lto.o": pathlib.Path("lto.o").read_bytes()}, "-arch=sm_90", "-dlto", "-Xptxas=-v").stderr
+assert "ptxas info" in heard, heard
 try:
     nvlink_rs.link({"main.o": inputs["main.o"]}, "-arch=sm_90")
 except nvlink_rs.LinkError as error:
@@ -167,6 +169,8 @@ def test_readme_as_written():
         "PATH": f"{Path(shutil.which('cargo')).parent}:{os.defpath}:/usr/local/bin",
     }
     more = "nvcc -arch=sm_90 -dlto -rdc=true examples/cuda/*.cu -o lto\nnvcc -arch=sm_90 -rdc=true -ptx examples/cuda/scale.cu"
+    Path("lto.cu").write_text("__global__ void k() {} void go() { k<<<1, 1>>>(); }")
+    more += "\nnvcc -arch=lto_90 -dc lto.cu"
     said = run("bash", "-ec", f"{install}{first_link}{more}", env=environment).stdout
     assert "site-packages/nvidia" in said and said.endswith("by nvlink-rs\n")
     assert b"release 13.0" in Path("lto").read_bytes()

@@ -1,11 +1,15 @@
 """NVLINK_RS_REFERENCE."""
 
 import os
+import random
 import re
 from pathlib import Path
 
 import pytest
-from conftest import LTO, NVLINK, OURS, PTX_HEADER, SOURCES, TOOLKIT, cases, compile_cuda, enter_case, link, run
+from conftest import LTO, NVLINK, OURS, PTX_HEADER, SOURCES, TOOLKIT, compile_cuda, enter_case, link, run
+
+from kit.elf import STRTAB, Elf
+from kit.places import toolkit
 
 ENVIRONMENT = os.environ | {"NVLINK_RS_REFERENCE": str(NVLINK)}
 SAME = "the same bytes, but for the linker's note"
@@ -40,11 +44,12 @@ def test_listed_departures():
     unfused = compile_cuda(
         "f", "__global__ void k(float *p) { p[0] = p[1] * p[2] + p[3]; }", "-arch=sm_90", "-dc", "-dlto", "-fmad=false"
     )
-    assert "-fma=0" in verdicts(link(*LTO, unfused, f"-L{TOOLKIT}/lib", "-lcudadevrt", env=ENVIRONMENT))[0]
-    assert verdicts(link(*LTO, unfused, "--thin-lto", env=ENVIRONMENT))[0].startswith("no sameness is promised")
+    assert "unfused-lto" in verdicts(link(*LTO, unfused, f"-L{TOOLKIT}/lib", "-lcudadevrt", env=ENVIRONMENT))[0]
+    assert verdicts(link(*LTO, unfused, "--thin-lto", env=ENVIRONMENT))[0].startswith("nothing is compared")
 
 
-@pytest.mark.parametrize("kernels", cases([500], [1]))
+@pytest.mark.extended
+@pytest.mark.parametrize("kernels", [500, 1])
 @pytest.mark.parametrize("sm", [90, 100])
 def test_more_sections_than_a_short_index_can_name(sm, kernels):
     """With one kernel in a module, there are so many only until dead code is removed."""
@@ -59,20 +64,72 @@ def test_more_sections_than_a_short_index_can_name(sm, kernels):
     assert line.startswith(SAME) and line.endswith("the listed departure unused-wide-indices")
 
 
-@pytest.mark.parametrize(("section", "words"), [(".text._Z5scalei", ", of scale(int)"), (".nv.info", "")])
+@pytest.mark.parametrize(("section", "words"), [(".text._Z5scalei", ", of scale(int)"), (".nv.info", ", of ")])
 def test_difference_fails_the_link_and_keeps_both_files(objects, section, words):
     Path("nvlink").write_text(f"""#!/bin/bash
         {NVLINK} "$@" || exit
+        [[ $1 == --version ]] && exit
         offset=$(readelf -SW "${{@: -1}}" 2> /dev/null | sed 's/.*] //' | awk '$1 == "{section}" {{ print $4 }}')
         printf '\\xee' | dd of="${{@: -1}}" bs=1 seek=$((0x$offset + 8)) conv=notrunc""")
     Path("nvlink").chmod(0o755)
     said = link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": "./nvlink", "TMPDIR": os.getcwd()}).stderr
-    assert f"first in section {section}{words}\n" in said and not Path("out.cubin").exists()
+    assert f"first in section {section}{words}" in said and not Path("out.cubin").exists()
     assert sorted(os.listdir(re.search("are in '(.*)'", said)[1])) == ["arguments", "nvlink-rs.cubin", "nvlink.cubin"]
 
 
-@pytest.mark.parametrize(
-    ("value", "cause"), [("1", "only in a shadow"), ("absent", "Could not run 'absent'"), (OURS, "this is nvlink-rs")]
-)
-def test_no_such_reference(objects, value, cause):
-    assert cause in link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": str(value)}).stderr
+def test_no_such_reference(objects):
+    assert (
+        "Could not run 'absent'" in link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": "absent"}).stderr
+    )
+
+
+def test_search_prefers_the_release_of_the_inputs_and_passes_over_a_shadow(objects):
+    run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", TOOLKIT)
+    path = f"{toolkit('13.5')}/bin:{os.path.abspath('cuda/bin')}"
+    said = link(*objects, env={"NVLINK_RS_REFERENCE": "1", "PATH": path}).stderr
+    assert f"Compared with '{NVLINK}': {SAME}" in said
+
+
+def test_reference_that_is_ourselves_is_refused_in_every_mode(objects):
+    run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", TOOLKIT)
+    Path("script").write_text(f'#!/bin/sh\n[ "$1" = --version ] || exec {OURS} "$@"\n')
+    Path("script").chmod(0o755)
+    lto = compile_cuda("k", "__global__ void k() {} void go() { k<<<1, 1>>>(); }", "-arch=lto_90", "-dc")
+    plain = ["-arch=sm_90", *objects, "-o", "out.cubin"]
+    modes = [
+        plain,
+        [*plain, "-r"],
+        ["-arch=sm_90", *LTO, "--thin-lto", lto, "-o", "out.cubin"],
+        ["--targets=sm_90", *objects, "--fatbin=out"],
+        ["--host-link", "g++", *objects, f"-L{TOOLKIT}/lib", "-lcudart_static"],
+    ]
+    for reference, arguments in [("./script", plain), *(("cuda/bin/nvlink", mode) for mode in modes)]:
+        environment = os.environ | {"NVLINK_RS_REFERENCE": os.path.abspath(reference)}
+        assert "this is nvlink-rs" in run(OURS, *arguments, status=1, env=environment).stderr
+
+
+@pytest.mark.parametrize("reference", ["/bin/false", "/bin/true"])
+def test_reference_that_gives_nothing_fails_the_link(objects, reference):
+    said = link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": reference, "TMPDIR": os.getcwd()}).stderr
+    assert "fails on a link that we make" in said and not Path("out.cubin").exists()
+
+
+@pytest.mark.parametrize(("case", "config"), [("corpus/statics", "sm_90 -dlto"), ("known/fences", "sm_100 -lineinfo")])
+def test_no_flipped_bit_in_a_section_passes(case, config):
+    """The string tables also hold names that nothing refers to, and the note starts with the linker's own entry."""
+    arguments = [*enter_case(case, config), "-o", "out.cubin"]
+    run(NVLINK, *arguments)
+    image, rng = Path("out.cubin").read_bytes(), random.Random(1)
+    Path("nvlink").write_text('#!/bin/bash\n[[ $1 == --version ]] || cp planted "${@: -1}"')
+    Path("nvlink").chmod(0o755)
+    environment = os.environ | {
+        "NVLINK_RS_REFERENCE": "./nvlink",
+        "TMPDIR": os.getcwd(),
+        "NVLINK_RS_CACHE_DIR": "cache",
+    }
+    for section in Elf(image).sections:
+        if section.data and section.type != STRTAB and section.name != ".note.nv.tkinfo":
+            # The last bytes of an instruction are its scheduling.
+            at = section.offset + rng.choice([at for at in range(section.size) if at % 16 < 13])
+            Path("planted").write_bytes(image[:at] + bytes([image[at] ^ 1 << rng.randrange(8)]) + image[at + 1 :])
+            run(OURS, *arguments, status=1, env=environment)

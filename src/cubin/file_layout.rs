@@ -1,5 +1,5 @@
 //! The part of writing a cubin that is plain ELF: where sections go, which segments load them, and how indices past
-//! 16 bits are stored. The linker's writer and the joiner of LTO's batches both use it.
+//! 16 bits are stored.
 
 use enum_map::{Enum, EnumMap};
 use object::elf::{self, ProgramFlags, ProgramHeader64, SectionHeader64, SymbolSection};

@@ -1,5 +1,6 @@
 //! Writes some of a module's items as a module of their own. Only the items' names and linkage can change.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::item::{Item, Linkage, Module};
@@ -22,8 +23,8 @@ pub fn write(module: &Module, selected: &Selected) -> String {
         }
     }
     let mut strings = BTreeSet::<usize>::new();
-    for (&at, form) in selected {
-        let item = &module.items[at];
+    for at in order(module, selected) {
+        let (item, form) = (&module.items[at], &selected[&at]);
         if form.linkage == Linkage::External && item.linkage != Linkage::External {
             declare(&mut text, item, form.linkage, selected);
         } else {
@@ -43,6 +44,26 @@ pub fn write(module: &Module, selected: &Selected) -> String {
         text += "}\n";
     }
     text
+}
+
+/// The declarations of functions, the variables, and then the code. Of variables that get one name, one is written.
+///
+/// The optimiser's order of variables varies from run to run. So they go by their names, each after those that its value
+/// names.
+fn order(module: &Module, selected: &Selected) -> Vec<usize> {
+    let (code, mut variables): (Vec<usize>, Vec<usize>) = selected.keys().partition(|&&at| module.items[at].is_code());
+    let (declared, defined): (Vec<usize>, Vec<usize>) = code.iter().partition(|&&at| module.items[at].is_undefined());
+    let mut depths = BTreeMap::<usize, usize>::new();
+    for &at in &variables {
+        let deepest = module.items[at].uses.iter().filter_map(|used| depths.get(used)).max();
+        depths.insert(at, deepest.map_or(0, |depth| depth + 1));
+    }
+    variables.sort_by_key(|at| {
+        let (Form { name, linkage }, align) = (&selected[at], module.items[*at].align);
+        (depths[at], name, Reverse((linkage, align)))
+    });
+    variables.dedup_by_key(|at| selected[at].name);
+    [declared, variables, defined].concat()
 }
 
 fn declare(text: &mut String, item: &Item, linkage: Linkage, selected: &Selected) {

@@ -15,7 +15,7 @@ use crate::link::ids::{Id, ModuleId, NodeId};
 use crate::link::layout::{Fold, folds};
 use crate::link::program::{Body, Program};
 use crate::link::relocate::CapsuleMap;
-use crate::target::Release;
+use crate::target::{FastPath, Release};
 
 /// What nvlink gives to all dynamic shared memory.
 const USUAL_ALIGNMENT: u64 = 16;
@@ -67,6 +67,7 @@ pub struct Causes<'a> {
     pub release: Release,
     pub newest_input: Release,
     pub has_mercury: bool,
+    pub fast_path: FastPath,
     pub is_relocatable: bool,
     pub is_debug: bool,
     pub preserves_relocations: bool,
@@ -117,6 +118,7 @@ impl<'a> Causes<'a> {
         if let Some(linked) = linked {
             causes.release = linked.dialect.release;
             causes.has_mercury = linked.dialect.has_mercury;
+            causes.fast_path = linked.dialect.arch.fast_path();
             causes.add_modules(setting, linked);
             causes.add_functions(setting, linked);
             causes.add_calls(linked);

@@ -1,12 +1,14 @@
 //! What each departure excuses in a cubin. A rule names the fields, entries or sections that its cause explains.
 
+use foldhash::HashSet;
+
 use crate::cubin::attribute::{self, EXTERNS, KPARAM_INFO, MAX_STACK_SIZE, MIN_STACK_SIZE, REGCOUNT};
 use crate::cubin::compat::FAST_PATH;
 use crate::cubin::elf::{SHT_COMPAT, STT_SAMPLER};
 use crate::cubin::{Space, Unloaded, relocation, words};
 use crate::reference::causes::{Causes, Names, Omission, Target};
 use crate::reference::differences::{Differences, Side};
-use crate::reference::facts::{Fact, SectionName, Statement, SymbolName, Text};
+use crate::reference::facts::{Attribute, Fact, SectionName, Statement, SymbolName, Text};
 use crate::target::Release;
 
 const SHARED: [Target; 2] = [Target::StaticShared, Target::DynamicShared];
@@ -274,20 +276,14 @@ pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences
     excuse_fields(causes, differences, &targets, |function| namesakes.contains(function));
     excuse_fields(causes, differences, &SHARED, |_| true);
     excuse_shared_memory(differences, &callers);
-    // nvlink gives a function the entries of a namesake.
-    let is_entry = |fact: &Fact| {
-        (fact.relocation().is_some() || fact.attribute().is_some()) && is_in(namesakes, fact.section.owner)
-    };
-    let own = Vec::from_iter(differences.our_facts.iter().filter(|fact| is_entry(fact)));
-    let is_alike = |one: &Fact, other: &Fact| match (one.relocation(), other.relocation()) {
-        (Some(one), Some(other)) => {
-            (one.offset, one.kind, one.symbol.text) == (other.offset, other.kind, other.symbol.text)
-        }
-        _ => one.statement == other.statement,
-    };
+    // An attribute that nvlink gives to a function must be one of a namesake.
+    let own = differences.our_facts.iter().filter(|fact| fact.attribute().is_some());
+    let own = HashSet::from_iter(own.filter_map(|fact| Some((fact.section.owner?, &fact.statement))));
     differences.excuse(|_, fact| {
-        let is_swapped = is_entry(fact) && own.iter().any(|own| own.owner() == fact.owner() && is_alike(own, fact));
-        is_swapped || is_need(fact) && is_in(&callers, fact.owner())
+        let function = fact.section.owner.filter(|name| namesakes.contains(name));
+        let is_confused =
+            function.is_some_and(|name| fact.relocation().is_some() || own.contains(&(name, &fact.statement)));
+        is_confused || is_need(fact) && is_in(&callers, fact.owner())
     });
 }
 
@@ -437,15 +433,12 @@ pub fn applied_relocations_of_cuda_12<'c>(causes: &Causes<'c>, differences: &mut
     });
 }
 
-/// Our mask may only promise less.
-pub fn fast_path_mask<'c>(_: &Causes<'c>, differences: &mut Differences<'c>) {
-    differences.excuse_changes(|theirs, ours| match (theirs.attribute(), ours.attribute()) {
-        (Some(wanted), Some(own))
-            if ours.section.kind == SHT_COMPAT && (wanted.code, own.code) == (FAST_PATH, FAST_PATH) =>
-        {
-            wanted.values.len() == own.values.len()
-                && wanted.values.iter().zip(&own.values).all(|(wanted, own)| own & !wanted == 0)
-        }
-        _ => false,
-    });
+/// nvlink finds the code portable, and we do not know it to be.
+pub fn fast_path_mask<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
+    let Some(portable) = causes.fast_path.if_portable else { return };
+    let is_mask = |fact: &Fact, mask: u64| {
+        let has_it = |found: &Attribute| found.code == FAST_PATH && found.values == [mask as u32, (mask >> 32) as u32];
+        fact.section.kind == SHT_COMPAT && fact.attribute().is_some_and(has_it)
+    };
+    differences.excuse_changes(|theirs, ours| is_mask(theirs, portable) && is_mask(ours, causes.fast_path.mask));
 }

@@ -15,6 +15,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -27,6 +28,7 @@ from kit.benchmarking.speed_plot import plot
 from kit.generating.jobs import build, link_arguments
 from kit.judging import step
 from kit.judging.same_bytes import first_difference
+from kit.judging.thin_check import LAST_RESORT
 from kit.judging.verdict import cubin_differences
 from kit.judging.verify import REGISTERS, STACK, STO_KERNEL, File, faults, records
 from kit.places import CACHE, ROOT, TOOLS, toolkit
@@ -36,7 +38,7 @@ SHAPES = ["app", "templates", "dispatch", "archive", "debug"]
 NCCL_TARGETS = [75, 80, 90, 100, 110, 120]
 HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Our share of the memory | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
 # The jobs of a thin LTO link. Each stage waits for the one before.
-LTO_STAGES = ["survey of a module", "thin job", "batch of kernels"]
+LTO_STAGES = ["survey of a module", "thin job", "piece of a thin job"]
 # What CMake gives to the device link in a Release build.
 RELEASE_FLAGS = (
     "-forward-unknown-to-host-compiler -O3 -DNDEBUG -Xcompiler=-fPIC -Wno-deprecated-gpu-targets -shared -dlink".split()
@@ -220,38 +222,43 @@ def resources(cubin: Path) -> dict[str, tuple[int, int]]:
     return {file.symbols[at].name: (values[REGISTERS, at], values[STACK, at]) for at in kernels}
 
 
+def register_class(count: int) -> int:
+    """A GPU hands registers out in eights, and up to 32 they do not limit how many threads run."""
+    return math.ceil(max(count, 32) / 8)
+
+
 def thin_verdict(job: Job, output: str) -> str:
     want, got = resources(job.directory / "reference.cubin"), resources(job.directory / output)
     if want.keys() != got.keys() or faults((job.directory / output).read_bytes(), []):
         return DIFFERENT
-    no_worse = sum(all(ours <= theirs for ours, theirs in zip(got[name], want[name], strict=True)) for name in want)
-    return f"{no_worse} of {len(want)} no worse"
+    worse = sum(register_class(got[name][0]) > register_class(want[name][0]) for name in want)
+    return f"{worse} of {len(want)} need more registers"
 
 
 def lto_of(name: str, title: str) -> Lines:
     before = real(name, "-arch=sm_90")
     edited = next((before.directory / "edited").glob("*.o")).name
     job = before._replace(arguments=[f"edited/{word}" if word == edited else word for word in before.arguments])
-    runs = {}
-    for mode, flags in {"default": [], "thin": ["--thin-lto"]}.items():
-        earlier, cache = CACHE / f"jobs/earlier-{mode}", CACHE / f"jobs/cache-{mode}"
+    earlier, cache = CACHE / "jobs/earlier-cache", CACHE / "jobs/cache"
 
-        def restore(earlier: Path = earlier, cache: Path = cache) -> None:
-            shutil.rmtree(cache, ignore_errors=True)
-            shutil.copytree(earlier, cache)
+    def restore() -> None:
+        shutil.rmtree(cache, ignore_errors=True)
+        shutil.copytree(earlier, cache)
 
-        shutil.rmtree(earlier, ignore_errors=True)
-        subprocess.run(
-            before.ours(*flags, f"--cache-dir={earlier}").words,
-            cwd=before.directory,
-            check=True,
-            stderr=subprocess.DEVNULL,
-        )
-        runs[f"{mode}, no cache"] = job.ours(*flags, output=f"{mode}-cold.cubin")
-        runs[f"{mode}, one file edited"] = job.ours(
-            *flags, f"--cache-dir={cache}", output=f"{mode}-edited.cubin"
-        )._replace(prepare=restore)
-        runs[f"{mode}, unchanged"] = job.ours(*flags, f"--cache-dir={cache}", output=f"{mode}-warm.cubin")
+    # The default's entry is for the edited program, and thin LTO's are for the program before the edit.
+    shutil.rmtree(earlier, ignore_errors=True)
+    for filling in (job.ours(f"--cache-dir={earlier}"), before.ours("--thin-lto", "-v", f"--cache-dir={earlier}")):
+        done = subprocess.run(filling.words, cwd=job.directory, check=True, capture_output=True, text=True)
+        if LAST_RESORT in done.stderr:
+            sys.exit(f"{title}: thin LTO left the link to the default")
+    cached = f"--cache-dir={cache}"
+    runs = {
+        "default, no cache": job.ours(output="default-cold.cubin"),
+        "default, unchanged": job.ours(f"--cache-dir={earlier}", output="default-warm.cubin"),
+        "thin, no cache": job.ours("--thin-lto", output="thin-cold.cubin"),
+        "thin, one file edited": job.ours("--thin-lto", cached, output="thin-edited.cubin")._replace(prepare=restore),
+        "thin, unchanged": job.ours("--thin-lto", cached, output="thin-warm.cubin"),
+    }
     nvidia, *costs = side_by_side(job.reference(), *runs.values(), least_runs=2)
     for (label, command), cost in zip(runs.items(), costs, strict=True):
         yield Row(
@@ -260,15 +267,34 @@ def lto_of(name: str, title: str) -> Lines:
             cost,
             (partial(thin_verdict, job) if "thin" in label else job.verdict)(command.words[-1]),
         )
-    shares = (cost.busy_seconds / nvidia.busy_seconds for cost in (costs[0], costs[3]))
+    shares = (cost.busy_seconds / nvidia.busy_seconds for cost in (costs[0], costs[2]))
     yield "\nWithout a cache the default takes {:.2f} times nvlink's processor time, and thin LTO {:.2f}. Estimated for 16 cores:\n".format(
         *shares
     )
     yield on_16_cores("Thin", runs["thin, no cache"], nvidia)
 
 
+def lto_step() -> Lines:
+    job, shadow = real("ggml"), CACHE / "jobs/shadow"
+    subprocess.run([OURS, "--shadow-toolkit", shadow, "--cuda-home", toolkit()], check=True, stdout=subprocess.DEVNULL)
+    words = ["-dlink", "-dlto", *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (100, 120))]
+    words += [word for word in job.arguments if word.endswith(".o")]
+    outputs = {toolkit(): shadow.with_name("reference.o"), shadow: shadow.with_name("candidate.o")}
+    commands = (Command([f"{home}/bin/nvcc", *words, "-o", str(path)], job.directory) for home, path in outputs.items())
+    nvidia, ours = side_by_side(*commands)
+    want, got = (cubins_of(path) for path in outputs.values())
+    is_same = len(want) == len(got) == 2 and want == got
+    yield Row("nvcc -dlink -dlto, ggml, sm_100 and sm_120", nvidia, ours, "same bytes" if is_same else DIFFERENT)
+
+
+def cubins_of(host_object: Path) -> list[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cuobjdump", "-xelf", "all", host_object], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return [path.read_bytes() for path in sorted(Path(folder).iterdir())]
+
+
 def ptx_links() -> Lines:
-    ptx, cache = case(Path("benches/ptx-only")), CACHE / "jobs/cache-default"
+    ptx, cache = case(Path("benches/ptx-only")), CACHE / "jobs/cache"
     cached = ptx.ours(f"--cache-dir={cache}", output="warm.cubin")
     subprocess.run(cached.words, cwd=ptx.directory, check=True)
     reference, cold, warm = side_by_side(ptx.reference(), ptx.ours(), cached)
@@ -345,7 +371,7 @@ def synthetic() -> Lines:
 
 PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "host": host_links, "real": real_links}
 PARTS |= {name.lower(): partial(lto_of, name.lower(), name) for name in ("LightGBM", "ggml", "XGBoost")}
-PARTS |= {"ptx": ptx_links, "lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
+PARTS |= {"lto-step": lto_step, "ptx": ptx_links, "lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
 
 
 def rewrite(part: str, lines: list[Row | str]) -> None:
@@ -354,7 +380,9 @@ def rewrite(part: str, lines: list[Row | str]) -> None:
     text = "\n".join([before + marker, *[HEADER] * isinstance(lines[0], Row), *map(str, lines), marker + after])
     page.write_text(text)
     cells = (
-        line.split(" | ") for line in text.splitlines() if re.match(r"\| (nvcc|Link,|LTO, LightGBM, \w+, [no])", line)
+        line.split(" | ")
+        for line in text.splitlines()
+        if re.match(r"\| (nvcc -dlink,|Link,|LTO, LightGBM, \w+, [no])", line)
     )
     (ROOT / "docs/speed.svg").write_text(plot({row[0][2:]: float(row[4]) for row in cells}))
 

@@ -37,8 +37,29 @@ def behind_accessors(definition: str, place: str) -> Way:
 CHOICES = " ".join(f"inline __device__ int @_{n}() {{ return {n}; }}" for n in range(4))
 SHAPES = "struct @_base { __device__ virtual int f() { return 0; } }; template <int N> struct @_is : @_base { __device__ int f() override { return N; } };"
 OWN_VARIABLE = r'asm volatile("{ .global .u32 kept = #; .reg .pred p; setp.ge.s32 p, %1, 0; @p st.global.u32 [kept], %1; ld.global.u32 %0, [kept]; }" : "=r"(r) : "r"(v));'
-# The optimiser can be told to leave these alone.
-PINNED = {
+
+
+def by_identity(header: str, definition: str, address: str) -> Way:
+    """The cell holds one of four addresses, and its value is found by comparing. In `address`, `%` says which."""
+    found = " + ".join(f"{n} * (@ == {address.replace('%', str(n))})" for n in (1, 2, 3))
+    write = f"{{{{ volatile int n = {{}}; @ = {address.replace('%', 'n')}; }}}}"
+    return Way(
+        f"{header} extern __device__ const void* @;",
+        f"{definition} __device__ const void* @;",
+        f"(@ ? {found} : #)",
+        write,
+    )
+
+
+STRINGS = '{"@ a", "@ b", "@ c", "@ d"}'
+CHOSEN_STRING = '{ return i == 0 ? "@ a" : i == 1 ? "@ b" : i == 2 ? "@ c" : "@ d"; }'
+NAMED = " ".join(f"inline __device__ const char* @_{n}() {{ return __func__; }}" for n in range(4))
+CHOSEN_NAME = "{ return i == 0 ? @_0() : i == 1 ? @_1() : i == 2 ? @_2() : @_3(); }"
+ADDRESS_OF = "__device__ const void* @_at(int i)"
+INDEXED = "struct @_row { int v[4]; __device__ const int& operator[](int i) const { return v[i]; } };"
+AT_RUN_TIME = "[] { volatile int i = #; return (int)i; }()"
+# These leave the jobs apart: the optimiser can be told to leave them alone, or equal copies do no harm.
+APART = {
     "external": Way("extern __device__ int @;", "__device__ int @ = #;"),
     "managed": Way("extern __managed__ int @;", "__managed__ int @ = #;"),
     "constant": Way("extern __constant__ int @[2];", "__constant__ int @[2] = {1, #};", "@[1]", None),
@@ -54,6 +75,39 @@ PINNED = {
         "inline __device__ int @ = #; extern __device__ int* @_at;", "__device__ int* @_at = &@;", "@", "*@_at = {};"
     ),
     "weak": Way("extern __device__ int @;", "__attribute__((weak)) __device__ int @ = #;"),
+    "table of strings": by_identity(
+        f"{ADDRESS_OF};",
+        f"__device__ const char* const @_all[] = {STRINGS}; {ADDRESS_OF} {{ return @_all[i]; }}",
+        "@_at(%)",
+    ),
+    "strings of a function": by_identity(f"{ADDRESS_OF};", f"{ADDRESS_OF} {CHOSEN_STRING}", "@_at(%)"),
+    "strings of an inline function": by_identity(f"inline {ADDRESS_OF} {CHOSEN_STRING}", "", "@_at(%)"),
+    "local table of strings": by_identity(
+        f"inline {ADDRESS_OF} {{ static const char* const all[] = {STRINGS}; return all[i]; }}", "", "@_at(%)"
+    ),
+    "names of functions": by_identity(f"{ADDRESS_OF};", f"{NAMED} {ADDRESS_OF} {CHOSEN_NAME}", "@_at(%)"),
+    "addresses in a constant table": by_identity(
+        f"{ADDRESS_OF};", f"__device__ const int @_all[4] = {{1}}; {ADDRESS_OF} {{ return @_all + i; }}", "@_at(%)"
+    ),
+    "table of addresses": by_identity(
+        f"{ADDRESS_OF};",
+        "static __device__ int @_0, @_1, @_2, @_3; __device__ int* const @_all[] = {&@_0, &@_1, &@_2, &@_3}; "
+        f"{ADDRESS_OF} {{ return @_all[i]; }}",
+        "@_at(%)",
+    ),
+    "read-only table": Way(
+        "inline __device__ int @(int i) { static constexpr int all[] = {0, 1, 2, 3}; return all[i]; }",
+        "",
+        f"@({AT_RUN_TIME})",
+        None,
+    ),
+    "read-only table behind an operator": Way(
+        f"{INDEXED} __device__ int @(int i);",
+        "__device__ int @(int i) { static const @_row all = {{0, 1, 2, 3}}; return all[i]; }",
+        f"@({AT_RUN_TIME})",
+        None,
+    ),
+    "local virtual call": Way(SHAPES, "", "[] { @_is<#> it; @_base& base = it; return base.f(); }()", None),
 }
 # These join the jobs that reach them.
 JOINING = {
@@ -71,6 +125,15 @@ JOINING = {
         "__device__ int& @();", "__device__ int& @() { static int n = #; return n; }", *BY_REFERENCE
     ),
     "local of a static function": behind_accessors("static __device__ int& @() { static int n = #; return n; }", "@()"),
+    "addresses in a local table": by_identity(
+        f"inline {ADDRESS_OF} {{ static const int all[4] = {{1}}; return all + i; }}", "", "@_at(%)"
+    ),
+    "local behind a local table": Way(
+        "inline __device__ int& @() { static int n = #; static int* const at[] = {&n}; return *at[0]; }",
+        "",
+        *BY_REFERENCE,
+    ),
+    "temporary of a reference": Way("inline __device__ int& @() { static int&& n = #; return n; }", "", *BY_REFERENCE),
     "function pointer": Way(
         f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "@()", "@ = @_{};"
     ),
@@ -96,8 +159,8 @@ JOINING = {
         "@({});",
     ),
 }
-# Enough PTX for ptxas to be divided.
-BULK = "__global__ void bulk(volatile int* p) {\n#pragma unroll\nfor (int i = 0; i < 1800; i++) p[i] = threadIdx.x; }\nvoid go() { bulk<<<1, 1>>>(0); }\n"
+# Enough PTX for a job to be cut after this kernel.
+BULK = 'asm volatile("//' + "." * (128 << 10) + '");'
 
 
 class Cell(NamedTuple):
@@ -120,7 +183,7 @@ class StateProgram(Files):
     def __init__(self, seed: int, ways: list[Way] | None = None) -> None:
         self.rng = rng = random.Random(f"state {seed}")
         self.count = rng.randint(3, 4)
-        ways = ways or [*rng.sample([*PINNED.values()], 4), *rng.sample([*JOINING.values()], rng.choice([0, 1, 1, 2]))]
+        ways = ways or [*rng.sample([*APART.values()], 5), *rng.sample([*JOINING.values()], rng.choice([0, 1, 1, 2]))]
         self.cells = [
             Cell(f"cell{at}", way, rng.randrange(4), rng.randrange(self.count)) for at, way in enumerate(ways)
         ]
@@ -143,11 +206,12 @@ class StateProgram(Files):
                 cell.fill(f"*out++ = {cell.way.read};" if value is None else (cell.way.write or "").format(value))
                 for cell, value in accesses
             )
+            bulk = BULK if name.endswith("_0") and index % 2 == 0 else ""
             lines += [
-                f'extern "C" __global__ void {name}(int* out) {{ {" ".join(statements)} }}',
+                f'extern "C" __global__ void {name}(int* out) {{ {bulk} {" ".join(statements)} }}',
                 f"void go_{name}() {{ {name}<<<1, 1>>>(0); }}",
             ]
-        return "\n".join([*lines, BULK * (index == 0)])
+        return "\n".join(lines) + "\n"
 
     def launches(self) -> list[tuple[str, list[int]]]:
         """Each kernel twice, in a random order, with its output."""

@@ -35,17 +35,35 @@ def bits_of(opcode: str) -> int:
     return 64 if ".wide" in opcode else int(match[1]) if (match := re.search(r"\.[bus](\d+)", opcode)) else 1
 
 
+def with_own_names(ptx: str, number: int) -> str:
+    """A module without comments and line information, in which each private name is unlike any other module's."""
+    ptx = re.sub(r"//.*|\.loc\s.*|\.file\s.*", "", ptx).split(".section")[0] + "\n"
+    private = set(re.findall(rf"(?m)^\.func\s*(?:\([^)]*\))?\s*({NAME})", ptx))
+    private |= {
+        found[2]
+        for line in re.findall(r"(?m)^\.(?:global|const|shared)[^;]*", ptx)
+        if (found := DECLARATION.search(line))
+    }
+    return re.sub(NAME, lambda name: f"{name[0]}$of{number}" if name[0] in private else name[0], ptx)
+
+
 class Machine:
-    def __init__(self, ptx: str) -> None:
-        ptx = re.sub(r"//.*|\.loc\s.*|\.file\s.*", "", ptx).split(".section")[0] + "\n"
+    def __init__(self, modules: list[str]) -> None:
+        """The modules are linked as a linker would: a declaration means the one definition of its name."""
+        ptx = "".join(with_own_names(module, number) for number, module in enumerate(modules))
         self.memory, self.end = defaultdict[int, int](int), 1 << 12
         self.functions = {found[2]: found for found in FUNCTION.finditer(ptx)}
+        if len(self.functions) != len(FUNCTION.findall(ptx)):
+            raise ValueError("a function is defined twice")
         self.places = {name: self.allocate(1) for name in self.functions}
-        for statement in FUNCTION.sub("", ptx).split(";"):
-            if ".func" not in statement and (found := DECLARATION.search(statement.strip())):
-                if found[2] in self.places:
-                    raise ValueError(f"{found[2]} is defined twice")
-                self.places[found[2]] = self.declare(found, self.places)
+        statements = (it for it in FUNCTION.sub("", ptx).split(";") if ".func" not in it and ".extern" not in it)
+        variables = [found for statement in statements if (found := DECLARATION.search(statement.strip()))]
+        for found in variables:
+            if found[2] in self.places:
+                raise ValueError(f"{found[2]} is defined twice")
+            self.places[found[2]] = self.allocate(int(found[1]) // 8 * int(found[3] or 1))
+        for found in variables:
+            self.initialize(self.places[found[2]], found, self.places)
 
     def allocate(self, size: int) -> int:
         self.end += size + 31 & ~15
@@ -58,11 +76,14 @@ class Machine:
         self.memory.update(enumerate((value % (1 << 8 * size)).to_bytes(size, "little"), address))
 
     def declare(self, found: re.Match[str], names: dict[str, int]) -> int:
+        address = self.allocate(int(found[1]) // 8 * int(found[3] or 1))
+        self.initialize(address, found, names)
+        return address
+
+    def initialize(self, address: int, found: re.Match[str], names: dict[str, int]) -> None:
         size = int(found[1]) // 8
-        address = self.allocate(size * int(found[3] or 1))
         for at, text in enumerate(found[4].strip(" {}").split(",") if found[4] else []):
             self.store(address + at * size, size, self.value(re.sub(r"generic\(|\)", "", text), names))
-        return address
 
     def value(self, text: str, names: dict[str, int]) -> int:
         terms = [term.strip() for term in text.strip(" \n\t[]").split("+")]

@@ -1,7 +1,7 @@
 """Check LINKER's --thin-lto on random programs that share state between files. It needs no GPU and no nvlink.
 
-Each program is linked without a cache, with one, and after an edit. Its PTX must compute what its source says, its
-cubin must pass the verifier and be what ptxas makes of that PTX, and the cache must not change a byte.
+Each program is linked without a cache, with one, and after an edit. The PTX that reaches ptxas must compute what the
+source says, the cubin must pass the verifier, and the cache must not change a byte.
 """
 
 from __future__ import annotations
@@ -19,34 +19,39 @@ from pathlib import Path
 from kit.generating import jobs
 from kit.generating.random_state import StateProgram
 from kit.judging.ptx_machine import Machine
-from kit.judging.verdict import cubin_differences
 from kit.judging.verify import faults
 from kit.places import toolkit
 
-# With function pointers the kernels come in another order. Line tables are joined in another way.
-FREE = (".debug_frame", ".rela.debug_frame", ".rel.debug_frame", ".nv.merc.debug_frame", ".nv.merc.rela.debug_frame")
+# Keeps what reaches ptxas. No link caches a script's results.
+RECORDER = """#!/bin/sh
+cat /proc/self/fd/0 > "$(mktemp pieces/XXXXXX)"
+exec ptxas "$@"
+"""
+LAST_RESORT = "as the default does"
 
 
-def wrong_outputs(program: StateProgram, ptx: str) -> Iterator[str]:
-    machine = Machine(ptx)
+def recorded_pieces(link: list[str], work: Path, release: str = "13.0") -> list[str]:
+    """Runs the link, and gives each module of PTX that it had compiled."""
+    shutil.rmtree(work / "pieces", ignore_errors=True)
+    (work / "pieces").mkdir()
+    (work / "recorder").write_text(RECORDER)
+    (work / "recorder").chmod(0o755)
+    jobs.make([*link, "--ptxas=./recorder"], work, release)
+    return sorted(path.read_text() for path in (work / "pieces").iterdir())
+
+
+def wrong_outputs(program: StateProgram, modules: list[str]) -> Iterator[str]:
+    machine = Machine(modules)
     for kernel, expected in program.launches():
         if (output := machine.launch(kernel, len(expected))) != expected:
             yield f"{kernel} gives {output}, not {expected}"
 
 
 def check(linker: str, release: str, config: str, program: StateProgram, work: Path) -> tuple[list[str], str]:
-    """What is wrong, and what the first link said."""
-    (arch, *flags), said, found = config.split(), list[str](), list[str]()
-
-    def link(output: str, *more: str) -> bytes:
-        objects = [f"m{index}.o" for index in range(program.count)]
-        options = [f"-arch={arch}", "-dlto", f"-nvvmpath={toolkit(release)}/nvvm", "--thin-lto", "-v", *more]
-        done = jobs.run([linker, *options, *objects, "-o", output], work, release)
-        said.append(done.stderr)
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        return (work / output).read_bytes()
-
+    """What is wrong, and what the links said."""
+    (arch, *flags), said, found = config.split(), "", list[str]()
+    link = [linker, f"-arch={arch}", "-dlto", f"-nvvmpath={toolkit(release)}/nvvm", "--thin-lto", "-v"]
+    link += [f"m{index}.o" for index in range(program.count)]
     for changed in (range(program.count), None):
         for index in changed or [program.edit()]:
             (work / f"m{index}.cu").write_text(program.file(index))
@@ -55,16 +60,15 @@ def check(linker: str, release: str, config: str, program: StateProgram, work: P
                 work,
                 release,
             )
-        cubin = link("cached.cubin", "--cache-dir=cache")
-        found += wrong_outputs(program, link("thin.ptx", "--cache-dir=cache", "--emit-ptx").decode())
-        jobs.make(["ptxas", f"-arch={arch}", "thin.ptx", "-o", "whole.cubin"], work, release)
-        differences = cubin_differences((work / "whole.cubin").read_bytes(), cubin)
-        found += [
-            *faults(cubin, []),
-            *(line for line in differences if not line.startswith(FREE) and not (flags and "debug_" in line)),
-        ]
-    found += ["the cache changes the output"] * (link("plain.cubin", "--threads=1") != cubin)
-    return found + ["the batches were not joined"] * ("do not fit" in "".join(said)), said[0]
+        done = jobs.run([*link, "--cache-dir=cache", "-o", "cached.cubin"], work, release)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        said += done.stderr
+        found += wrong_outputs(program, recorded_pieces([*link, "--threads=1", "-o", "plain.cubin"], work, release))
+        cubin = (work / "cached.cubin").read_bytes()
+        found += faults(cubin, [])
+        found += ["the cache or the threads change the output"] * ((work / "plain.cubin").read_bytes() != cubin)
+    return found, said
 
 
 def attempt(linker: str, release: str, config: str, seed: int) -> str:
@@ -77,7 +81,7 @@ def attempt(linker: str, release: str, config: str, seed: int) -> str:
         print(f"FAIL seed {seed}, in {work}", *(line[:250] for line in found[:3]), sep="\n    ", flush=True)
         return "failed"
     shutil.rmtree(work)
-    return "in one job" if "as one job" in said else "partly joined" if "joins" in said else "divided"
+    return "left to the default" if LAST_RESORT in said else "partly joined" if "joins" in said else "divided"
 
 
 def main() -> int:
@@ -93,5 +97,5 @@ def main() -> int:
         judge = partial(attempt, os.path.abspath(options.linker), options.toolkit, options.config)
         counts = Counter(pool.map(judge, range(options.first, options.first + options.count)))
     print(", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())))
-    # A link that falls back to one job proves nothing about the others.
-    return bool(counts["failed"] or counts["in one job"])
+    # A link that is left to the default proves nothing about thin LTO.
+    return bool(counts["failed"] or counts["left to the default"])

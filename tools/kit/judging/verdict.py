@@ -37,6 +37,7 @@ SAME, EQUAL, REFUSED, KNOWN, SKIPPED, FAILED = (
 )
 # nvlink 13.5 has an info line for each input without host code.
 IGNORED_LINE = r"\s|$|\S+ note\b|.*has no host code"
+COMPILER_FAILED = r"Ptx assembly aborted|elfLink JIT compile failed"
 # With these, and with a -r output among the inputs, the tables may have an order of our own.
 OWN_ORDER = {
     "-r",
@@ -96,6 +97,10 @@ def judge(linker: str, job: Job) -> Verdict:
         return Verdict(KNOWN, ["nvlink-crashes"])
     if status and want_status and "-r" in job.arguments and job.release < "13":
         return Verdict(KNOWN, ["r-of-cuda-12"])
+    # Where a compiler fails in both, we have words of our own, which name the file.
+    if status == want_status == 1 and any(re.search(COMPILER_FAILED, line) for line in want_lines):
+        if any(re.search(r"(ptxas|nvJitLink) failed on", line) for line in lines):
+            return Verdict(REFUSED)
     messages = [f"missing line: {line}" for line in want_lines - lines]
     messages += [f"extra line: {line}" for line in lines - want_lines]
     others = []

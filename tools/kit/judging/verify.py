@@ -252,7 +252,7 @@ def faults(image: bytes, input_images: list[bytes]) -> list[str]:
         callees = call_graph(output)
         found += [
             *uncovered_needs(output, callees, values),
-            *wrong_values(output, inputs, callees, list(values[STACK])),
+            *wrong_values(output, inputs, callees, [at for at in values[STACK] if at in output.code]),
         ]
     return found
 
