@@ -107,6 +107,7 @@ static const struct {
     {"host-link", 0, 1, 0, 0, 0, 0, 0, 0},
     {"slim", 0, 1, 0, 0, 0, 0, 0, 0},
     {"size", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"slim-programs", 0, 1, 0, 0, 0, 0, 0, 0},
 };
 
 static bool matches(const char *text, const char *wanted) {

@@ -1,4 +1,4 @@
-//! What the `nvlink-rs` command needs to stand in for nvcc. It is no part of the API.
+//! What the `nvlink-rs` command needs to stand in for nvcc and for the host linker. It is no part of the API.
 
 use std::io;
 use std::process::{Command, ExitStatus};
@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::containment::process;
 pub use crate::containment::process::exit_code;
 use crate::diagnostics::{Problem, Result};
+pub use crate::host_link::{LinkerCall, sign_receipt};
 pub use crate::shadow::{GATHERED_MAPS, Shadow};
 
 fn unless(cancelled: &AtomicBool) -> impl Fn() -> Result<()> {

@@ -172,11 +172,17 @@ impl<'a> Link<'a> {
         self
     }
 
+    #[doc(hidden)]
+    pub fn as_linker_in(mut self, directory: Option<std::path::PathBuf>) -> Self {
+        self.settings.as_linker_in = directory;
+        self
+    }
+
     /// Does what the command line asks.
     pub fn run(mut self) -> Outcome {
         if self.settings.is_command {
             heap::START.apply();
-            if !self.settings.shadow.stands_in_for_nvcc {
+            if !self.settings.shadow.stands_in_for_nvcc && self.settings.as_linker_in.is_none() {
                 self.settings.shadow = shadow::Shadow::of_this_process();
             }
         }

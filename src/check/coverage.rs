@@ -1,6 +1,7 @@
 //! Which device link each module calls at start-up.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,23 +14,47 @@ pub fn side<'l>(file: &'l File) -> &'l str {
     if file.kind == Kind::Object { "" } else { &file.name }
 }
 
+/// What the loader knows of a file's symbols.
+struct Bindings<'a> {
+    bound_by_loader: HashSet<&'a [u8]>,
+    versions: HashMap<&'a [u8], &'a [u8]>,
+}
+
 pub struct Coverage<'l, 'a> {
     /// For each module's id, the files whose device links cover it, in the loader's order.
     pub links: HashMap<&'a [u8], Vec<&'l File<'a>>>,
-    bound_by_loader: RefCell<HashMap<&'l str, HashSet<&'a [u8]>>>,
+    bindings: RefCell<HashMap<&'l str, Rc<Bindings<'a>>>>,
 }
 
 impl<'l, 'a> Coverage<'l, 'a> {
     pub fn new(files: &'l [File<'a>]) -> Self {
         let mut links: HashMap<_, Vec<_>> = HashMap::default();
-        files.iter().for_each(|file| file.covered.iter().for_each(|&id| links.entry(id).or_default().push(file)));
-        Coverage { links, bound_by_loader: RefCell::default() }
+        for file in files {
+            for &id in &file.covered {
+                links.entry(id).or_default().push(file);
+            }
+        }
+        Coverage { links, bindings: RefCell::default() }
+    }
+
+    fn bindings(&self, file: &'l File<'a>) -> Rc<Bindings<'a>> {
+        let read = || Rc::new(Bindings { bound_by_loader: file.bound_by_loader(), versions: file.symbol_versions() });
+        self.bindings.borrow_mut().entry(&file.name).or_insert_with(read).clone()
+    }
+
+    /// Whether the loader, if it comes to `definer` first, takes its definition of `name` for `user`.
+    fn has_fitting_version(&self, user: &'l File<'a>, name: &[u8], definer: &'l File<'a>) -> bool {
+        match (self.bindings(user).versions.get(name), self.bindings(definer).versions.get(name)) {
+            (Some(wanted), Some(offered)) => wanted == offered,
+            _ => true,
+        }
     }
 
     /// Whether an earlier file's definition of `name` takes the place of this file's own.
-    pub fn gives_way(&self, file: &'l File<'a>, name: &[u8]) -> bool {
-        let mut known = self.bound_by_loader.borrow_mut();
-        file.kind == Kind::Shared && known.entry(&file.name).or_insert_with(|| file.bound_by_loader()).contains(name)
+    pub fn gives_way(&self, file: &'l File<'a>, name: &[u8], earlier: &'l File<'a>) -> bool {
+        file.kind == Kind::Shared
+            && self.bindings(file).bound_by_loader.contains(name)
+            && self.has_fitting_version(file, name, earlier)
     }
 
     /// The file with the device link to which a module's `__cudaRegisterLinkedBinary` symbol is bound.
@@ -37,10 +62,14 @@ impl<'l, 'a> Coverage<'l, 'a> {
         let id = module.id?;
         let links = self.links.get(id)?.iter().copied();
         let own = links.clone().find(|link| side(link) == side(file));
-        let first = links.clone().find(|link| link.exported.contains(&id));
+        if own.is_some() && links.len() == 1 {
+            return own;
+        }
+        let name = [REGISTER_PREFIX.as_bytes(), id].concat();
+        let mut offered = links.filter(|link| link.exported.contains(&id));
         match own {
-            Some(_) if links.len() == 1 || !self.gives_way(file, &[REGISTER_PREFIX.as_bytes(), id].concat()) => own,
-            _ => first.or(own),
+            Some(_) => offered.find(|link| self.gives_way(file, &name, link)).or(own),
+            None => offered.find(|link| self.has_fitting_version(file, &name, link)),
         }
     }
 }

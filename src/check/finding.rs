@@ -2,6 +2,44 @@
 
 use crate::diagnostics::{Problem, Report, listed};
 
+/// What `--host-link` can do about a finding.
+#[derive(Clone, Copy)]
+pub enum Cure {
+    MakeTheLink,
+    MakeTheLibrarysLink,
+    ReplaceTheLink,
+    ReplaceBothLinks,
+}
+
+/// Who is told of a finding.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asker {
+    Check,
+    /// Its user must not be advised to do what has just failed.
+    HostLink,
+}
+
+impl Cure {
+    /// Empty if there is nothing to say.
+    pub fn text(self, asker: Asker) -> &'static str {
+        match (self, asker) {
+            (Cure::MakeTheLink | Cure::MakeTheLibrarysLink, Asker::Check) => {
+                "put nvlink-rs --host-link before the command that links it"
+            }
+            (Cure::ReplaceTheLink, Asker::Check) => {
+                "leave that device link out, and put nvlink-rs --host-link before the host link's command"
+            }
+            (Cure::ReplaceBothLinks, Asker::Check) => {
+                "leave both device links out, and put nvlink-rs --host-link before the host link's command"
+            }
+            (Cure::MakeTheLink, Asker::HostLink) => "",
+            (Cure::MakeTheLibrarysLink, Asker::HostLink) => "link that shared library in this way too",
+            (Cure::ReplaceTheLink, Asker::HostLink) => "leave that device link out, and one is made in its place",
+            (Cure::ReplaceBothLinks, Asker::HostLink) => "leave both device links out, and one is made in their place",
+        }
+    }
+}
+
 pub struct Finding {
     pub problem: Problem,
     /// Every module that it is about, though the message may name only some.
@@ -10,7 +48,7 @@ pub struct Finding {
     pub nvcc: String,
     pub cmake: String,
     /// The cure by `--host-link`, where that is one.
-    pub host_link: Option<&'static str>,
+    pub host_link: Option<Cure>,
     /// It can be why a host link fails.
     pub stops_link: bool,
 }
@@ -25,8 +63,9 @@ impl Finding {
         Finding { stops_link: true, ..self }
     }
 
-    pub fn report(&self, report: &mut Report) {
-        let cures = [("nvlink-rs", self.host_link.unwrap_or_default()), ("nvcc", &self.nvcc), ("CMake", &self.cmake)];
+    pub fn report(&self, asker: Asker, report: &mut Report) {
+        let ours = self.host_link.map_or("", |cure| cure.text(asker));
+        let cures = [("nvlink-rs", ours), ("nvcc", &self.nvcc), ("CMake", &self.cmake)];
         let cures =
             cures.iter().filter(|(_, cure)| !cure.is_empty()).map(|(tool, cure)| format!("with {tool}: {cure}"));
         report.error(self.problem.clone(), || [self.cause.clone()].into_iter().chain(cures).collect());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::Examined;
 use super::coverage::Coverage;
-use super::finding::Finding;
+use super::finding::{Cure, Finding};
 use crate::diagnostics::Problem;
 use crate::explain::{gencode_like, list};
 use crate::host::file::{File, Kind, is_device_runtime};
@@ -103,7 +103,7 @@ pub fn findings(examined @ Examined { host, coverage, .. }: &Examined) -> Vec<Fi
             };
             let finding =
                 Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), [&cause, &nvcc, &cmake]);
-            Finding { host_link: is_links_fault.then_some(super::registration::IN_PLACE_OF_IT), ..finding }
+            Finding { host_link: is_links_fault.then_some(Cure::ReplaceTheLink), ..finding }
         } else {
             let nvcc = format!("compile it with {option}, and link for {target} too");
             Finding::new(names, |names| Problem::NoCodeForGpu(names, target.to_string()), [&cause, &nvcc, &cmake])

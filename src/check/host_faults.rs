@@ -7,7 +7,7 @@ use super::finding::Finding;
 use super::{Examined, TriedLink};
 use crate::diagnostics::{Bytes, Problem, demangle};
 use crate::host::file::{File, Kind};
-use crate::host::{HeldModule, HostFiles};
+use crate::host::{HeldModule, HostFiles, offloading};
 
 /// How far code of the default model reaches.
 const REACH: u64 = 1 << 31;
@@ -28,6 +28,13 @@ pub fn findings(Examined { host, link, .. }: &Examined) -> Vec<Finding> {
 pub fn other_failure(link: &TriedLink) -> Option<Finding> {
     let words = Vec::from_iter(link.failure.as_ref()?.lines().take(MAX_QUOTED_LINES)).join("\n");
     Some(Finding::new(Vec::new(), |_| Problem::HostLinkFailed, [&words, "", ""]))
+}
+
+pub fn lost_offloading(host: &HostFiles) -> Option<Finding> {
+    let names = Vec::from_iter(offloading::lost(host.objects()).iter().map(|file| format!("'{}'", file.name)));
+    let cause = "only clang's own wrapper can link it: link with clang --offload-link, or compile with \
+        --no-offload-new-driver";
+    (!names.is_empty()).then(|| Finding::new(names, Problem::OffloadNotLinked, [cause, "", ""]))
 }
 
 const WITHOUT_LTO: [&str; 2] = [

@@ -89,7 +89,7 @@ fn exported_twice(Examined { host, coverage, .. }: &Examined) -> Vec<Finding> {
         for &name in &later.defines {
             let winner = *first.entry(name).or_insert(at);
             shared.extend(
-                (winner != at && lacking[winner].is_some() && coverage.gives_way(later, name))
+                (winner != at && lacking[winner].is_some() && coverage.gives_way(later, name, libraries[winner]))
                     .then_some((name, winner)),
             );
         }

@@ -5,6 +5,7 @@ mod finding;
 mod gpus;
 mod host_faults;
 mod mixing;
+mod nvcc;
 mod outdated;
 mod registration;
 mod request;
@@ -13,15 +14,19 @@ mod unseen;
 
 use std::ffi::OsString;
 
+use foldhash::HashSet;
+
 use crate::diagnostics::{Problem, Report, Result};
-use crate::host::HostFiles;
 use crate::host::command::{HostCommand, HostTool};
+use crate::host::file::{File, Kind};
 use crate::host::gather::HostReader;
 use crate::host::trial::{self, Errors};
+use crate::host::{HeldModule, HostFiles, callers, loading, scratch, stand_in_names};
 use crate::input::MemoryInput;
 use crate::target::Arch;
 use coverage::Coverage;
-use finding::Finding;
+use finding::{Asker, Finding};
+use nvcc::NvccLink;
 use request::{Checkable, Request};
 
 /// What is being checked.
@@ -30,6 +35,27 @@ struct Examined<'l, 'a> {
     coverage: Coverage<'l, 'a>,
     gpu: Option<Arch>,
     link: &'l TriedLink,
+    /// The modules whose host code calls a device link.
+    callers: Vec<HeldModule<'l, 'a>>,
+    /// The ids of the modules that are asked about, if not all are.
+    concerned: Option<HashSet<&'a [u8]>>,
+    lacks_libraries: bool,
+}
+
+impl<'l, 'a> Examined<'l, 'a> {
+    fn new(host: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
+        let mut callers = Vec::new();
+        for file in host.files.iter().filter(|file| !file.modules.is_empty()) {
+            let modules = file.placed().zip(callers::silent_modules(file));
+            callers.extend(modules.filter(|(_, is_silent)| !is_silent).map(|(placed, _)| placed));
+        }
+        let (coverage, lacks_libraries) = (Coverage::new(&host.files), !host.not_examined.is_empty());
+        Examined { host, coverage, gpu: None, link, callers, concerned: None, lacks_libraries }
+    }
+
+    fn concerns(&self, id: &[u8]) -> bool {
+        self.concerned.as_ref().is_none_or(|ids| ids.contains(id))
+    }
 }
 
 /// What is known of the host link itself.
@@ -56,16 +82,19 @@ pub fn run<'a>(
         }
         Checkable::Command(command) => try_link(command, reader)?,
     };
+    let lacks_libraries = !host.not_examined.is_empty();
     let unseen = unseen::device_code(&host);
     host.not_examined.extend(unseen);
     host.not_examined.sort_unstable();
     host.not_examined.dedup();
-    let examined = Examined { host: &host, coverage: Coverage::new(&host.files), gpu: request.gpu, link: &link };
+    let examined = Examined { gpu: request.gpu, lacks_libraries, ..Examined::new(&host, &link) };
     let mut findings = findings(&examined, reader)?;
     if findings.iter().all(|finding| !finding.stops_link) {
         findings.extend(host_faults::other_failure(&link));
     }
-    findings.iter().for_each(|finding| finding.report(report));
+    for finding in &findings {
+        finding.report(Asker::Check, report);
+    }
     Ok(if request.as_json {
         summary::json(&examined, &findings)
     } else {
@@ -75,36 +104,69 @@ pub fn run<'a>(
 
 /// Reports what is wrong with the device code of a host link that has failed.
 pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut Report) -> Result<()> {
-    let host = reader.traced_and_loaded(&trial::run(command, Errors::Tolerated, reader.workers)?)?;
+    let host = reader.traced_and_loaded(&trial::run(command, reader.workers)?)?;
     let link = TriedLink { was_tried: true, failure: Some(String::new()), links_device_code: false };
-    let examined = Examined { host: &host, coverage: Coverage::new(&host.files), gpu: None, link: &link };
-    findings(&examined, reader)?.iter().for_each(|finding| finding.report(report));
+    for finding in findings(&Examined::new(&host, &link), reader)? {
+        finding.report(Asker::HostLink, report);
+    }
     Ok(())
 }
 
+/// Fails for inputs of a host link whose device code would be lost without a trace in the output.
+pub fn examine_inputs(host: &HostFiles, report: &mut Report) -> Result<()> {
+    if let Some(finding) = host_faults::lost_offloading(host) {
+        finding.report(Asker::HostLink, report);
+    }
+    report.check()
+}
+
+/// Fails if what a host link has made would not register its device code. `libraries` are those that the link read.
+pub fn examine_output<'a>(
+    output: File<'a>,
+    libraries: Vec<File<'a>>,
+    reader: HostReader<'_, 'a>,
+    report: &mut Report,
+) -> Result<()> {
+    // What a shared library's own libraries lack, the program may yet supply.
+    let concerned = (output.kind == Kind::Shared).then(|| output.ids().collect());
+    let mut host = HostFiles { files: vec![output], ..HostFiles::default() };
+    loading::follow(&mut host, libraries, &[], reader.storage)?;
+    let link = TriedLink::default();
+    let examined = Examined { concerned, ..Examined::new(&host, &link) };
+    for finding in registration::findings(&examined).into_iter().chain(outdated::by_digests(&examined)) {
+        finding.report(Asker::HostLink, report);
+    }
+    report.check()
+}
+
 fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
-    let rules = [mixing::findings, host_faults::findings, registration::findings, gpus::findings];
+    let rules = [mixing::findings, host_faults::findings, registration::findings, gpus::findings, outdated::by_digests];
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
-    findings.extend(outdated::findings(examined, reader.workers)?);
+    findings.extend(outdated::by_code(examined, reader.workers)?);
+    if examined.link.was_tried {
+        findings.extend(host_faults::lost_offloading(examined.host));
+    }
     Ok(findings)
 }
 
 fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result<(HostFiles<'a>, TriedLink)> {
-    let unknown = || Problem::HostLinkUnknown(command.program[0].to_string_lossy().into());
-    let scratch = trial::scratch_directory()?;
-    let (host_command, links_device_code) = match command.tool {
-        HostTool::Nvcc => command.of_nvcc(scratch.path(), reader.workers)?,
+    let unknown = || Problem::HostLinkUnknown(command.name());
+    let scratch = scratch::directory()?;
+    let NvccLink { command: mut host_command, links_device_code } = match command.tool {
+        HostTool::Nvcc => nvcc::host_link(&command.without_launchers(), scratch.path(), reader.workers)?,
         _ if !command.is_link()? => return Err(unknown().with_note("this command does not link")),
-        _ => (command.clone(), false),
+        _ => NvccLink { command: command.without_launchers(), links_device_code: false },
     };
+    // Below --host-link, it is still the plain link that is asked about.
+    stand_in_names::leave(&mut host_command.surroundings);
     let compiled = Vec::from_iter(command.arguments.iter().filter(|word| word.as_encoded_bytes().ends_with(b".cu")));
     // Without the objects that nvcc would make, the link is not the real one.
     let is_whole = !links_device_code && compiled.is_empty();
-    let mut tried =
-        trial::run(&host_command, if is_whole { Errors::AsInTheRealLink } else { Errors::Tolerated }, reader.workers)?;
+    let errors = if is_whole { Errors::AsInTheRealLink } else { Errors::Tolerated };
+    let mut tried = trial::run_confined(&host_command, errors, reader.workers)?;
     let mut failure = tried.failure.take();
     if is_whole && failure.is_some() {
-        tried = trial::run(&host_command, Errors::Tolerated, reader.workers)?;
+        tried = trial::run_confined(&host_command, Errors::Tolerated, reader.workers)?;
     }
     if tried.taken.is_empty() {
         return Err(unknown().with_note(failure.as_deref().unwrap_or("its linker named no input").trim_end()));

@@ -2,51 +2,101 @@
 //! edit, so such a program links and runs, with the old device code.
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection};
 
-use super::finding::Finding;
-use super::{Examined, gpus, registration};
+use super::finding::{Cure, Finding};
+use super::{Examined, gpus};
 use crate::cubin::instruction::{self, SIZE};
 use crate::cubin::{self, Part, Plane};
 use crate::diagnostics::{Problem, Result};
 use crate::host::HeldModule;
-use crate::host::file::File;
+use crate::host::file::{File, HostModule};
+use crate::input::digest::ImageDigest;
 use crate::input::fatbin::{self, CodeKind, Entry};
 use crate::input::{host, origin};
 use crate::link::patterns::Patterns;
+use crate::target::Release;
 use crate::workers::Workers;
 
 const MAX_LINKED_CUBIN: usize = 1 << 30;
 const MODULES_PER_THREAD: usize = 4;
 
-pub fn findings<'l, 'a>(examined: &Examined<'l, 'a>, workers: &Workers) -> Result<Vec<Finding>> {
+/// The files with device links, each with the modules that call it.
+fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<(&'l File<'a>, Vec<HeldModule<'l, 'a>>)> {
+    let mut links = IndexMap::new();
+    for placed in examined.host.modules().filter(|placed| placed.module.id.is_some_and(|id| examined.concerns(id))) {
+        if let Some(link) = examined.coverage.of(placed) {
+            links.entry(std::ptr::from_ref(link)).or_insert((link, Vec::new())).1.push(placed);
+        }
+    }
+    links.into_values().collect()
+}
+
+/// Our device links record what they were made from.
+pub fn by_digests(examined: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for link in examined.host.files.iter().filter(|file| file.links.len() == 1) {
-        let Some(entry) = link.links[0].iter().find(|entry| entry.code.kind == CodeKind::Cubin) else { continue };
-        let is_own = |&placed: &HeldModule<'l, 'a>| {
-            examined.coverage.of(placed).is_some_and(|called| std::ptr::eq(called, link))
-        };
-        let modules = Vec::from_iter(examined.host.modules().filter(is_own));
+    for (link, modules) in links(examined) {
+        let changed = modules.iter().filter(|placed| has_other_images(placed.module, link));
+        let changed = Vec::from_iter(changed.map(HeldModule::name));
+        if !changed.is_empty() {
+            findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
+        }
+    }
+    findings
+}
+
+/// An image that the module no longer has, as after nvprune, tells nothing.
+fn has_other_images(module: &HostModule, link: &File) -> bool {
+    let recorded = module.id.and_then(|id| link.linked_images.get(id));
+    recorded.into_iter().flatten().any(|linked| {
+        let held = module.entries.iter().filter(|entry| entry.code == linked.code).map(ImageDigest::of);
+        let dropped = module.dropped_digests.iter().copied().filter(|digest| digest.code == linked.code);
+        let digests = Vec::from_iter(held.chain(dropped));
+        !digests.is_empty() && !digests.contains(linked)
+    })
+}
+
+/// Of other device links, the code itself is compared with that of the modules.
+pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for (link, modules) in links(examined) {
+        let ([entries], true) = (&link.links[..], link.linked_images.is_empty()) else { continue };
+        let Some(entry) = entries.iter().find(|entry| entry.code.kind == CodeKind::Cubin) else { continue };
         // LTO may have changed any function.
         if modules.iter().any(|placed| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto)) {
             continue;
         }
         let image = origin::unpacked(entry, MAX_LINKED_CUBIN).unwrap_or_default();
-        let Ok(linked) = ElfFile64::<LE>::parse(&*image) else { continue };
-        let code = linked
+        let Ok(cubin) = ElfFile64::<LE>::parse(&*image) else { continue };
+        let code = cubin
             .sections()
             .filter_map(|section| Some((section.name_bytes().ok()?.strip_prefix(b".text.")?, section.data().ok()?)));
-        let (code, release) = (HashMap::from_iter(code), origin::release_of(&image));
-        let differs =
-            workers.map(modules.len(), MODULES_PER_THREAD, |(), at| Ok(differs(modules[at], entry, &code, release)))?;
-        let changed = Vec::from_iter(
-            modules.iter().zip(differs).filter(|(_, differs)| *differs == Some(true)).map(|(placed, _)| placed.name()),
-        );
-        findings
-            .extend((!changed.is_empty()).then(|| finding(link, changed, &gpus::nvcc_targets(modules.into_iter()))));
+        let linked = Linked { entry, code: code.collect(), release: origin::release_of(&image) };
+        let mut launched = HashMap::default();
+        for HeldModule { file, .. } in &modules {
+            let kernels = || Patterns::from_iter(host::parse(file.bytes).unwrap_or_default().kernels);
+            launched.entry(file.bytes.as_ptr().addr()).or_insert_with(kernels);
+        }
+        let differs = workers.map(modules.len(), MODULES_PER_THREAD, |(), at| {
+            Ok(differs(modules[at].module, &linked, &launched[&modules[at].file.bytes.as_ptr().addr()]))
+        })?;
+        let changed = modules.iter().zip(differs).filter(|(_, differs)| *differs == Some(true));
+        let changed = Vec::from_iter(changed.map(|(placed, _)| placed.name()));
+        if !changed.is_empty() {
+            findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
+        }
     }
     Ok(findings)
+}
+
+/// The cubin of a device link.
+struct Linked<'l> {
+    entry: &'l Entry<'l>,
+    /// Of each function.
+    code: HashMap<&'l [u8], &'l [u8]>,
+    release: Option<Release>,
 }
 
 fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {
@@ -58,21 +108,14 @@ fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {
         "link libraries by target and not by file name, so that the device link depends on them",
     ];
     let finding = Finding::new(modules, |names| Problem::OutdatedLink(link.name.clone(), names), texts);
-    Finding { host_link: Some(registration::IN_PLACE_OF_IT), ..finding }
+    Finding { host_link: Some(Cure::ReplaceTheLink), ..finding }
 }
 
 /// A link changes only the instructions that have relocations. `None` if we cannot tell.
-fn differs(
-    placed: HeldModule,
-    linked: &Entry,
-    code: &HashMap<&[u8], &[u8]>,
-    release: Option<crate::target::Release>,
-) -> Option<bool> {
-    let entry =
-        fatbin::choose(&placed.module.entries, linked.code.arch, false).filter(|entry| entry.code == linked.code)?;
+fn differs(module: &HostModule, Linked { entry: linked, code, release }: &Linked, launched: &Patterns) -> Option<bool> {
+    let entry = fatbin::choose(&module.entries, linked.code.arch, false).filter(|entry| entry.code == linked.code)?;
     let image = origin::unpacked(&entry, origin::MAX_UNPACKED)?;
     let module = cubin::parse("", &image).ok()?;
-    let launched = Patterns::from_iter(host::parse(placed.file.bytes).ok()?.kernels);
     let mut functions =
         module.functions.iter().map(|function| (function, module.symbol(Plane::Machine, function.symbol)));
     Some(functions.any(|(function, symbol)| {
@@ -85,7 +128,7 @@ fn differs(
         let is_compiled_again = module.has_mercury()
             && (linked.is_debug()
                 || entry.is_debug()
-                || release != Some(module.release)
+                || *release != Some(module.release)
                 || instruction::has_fence(own.data));
         let mut copy = own.data.to_vec();
         for at in module.relocations_of(own).map(|entry| entry.offset as usize / SIZE * SIZE) {

@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use crate::diagnostics::{Problem, Result, lossy};
-use crate::host::command::{HostCommand, expanded};
+use crate::host::command::HostCommand;
 use crate::host::gather::{FileList, HostReader};
+use crate::host::response::expanded;
 use crate::input::host;
 use crate::options::ParseError;
 use crate::target::{Arch, TargetPrefix, Variant};
@@ -79,7 +80,7 @@ impl Request {
     }
 
     fn file_list(&mut self, words: &[OsString]) -> Result<FileList> {
-        let (mut list, mut words) = (FileList::default(), expanded(words)?.into_iter());
+        let (mut list, mut words) = (FileList::default(), expanded(words, "".as_ref())?.into_iter());
         while let Some(word) = words.next() {
             if let Some(name) = value_of(&word, &["-arch", "--arch", "--gpu-architecture"], &mut words)? {
                 self.gpu = Some(gpu(name.as_bytes())?);

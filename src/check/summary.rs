@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::finding::Finding;
+use super::finding::{Asker, Finding};
 use super::{Examined, gpus};
-use crate::diagnostics::{counted, listed, lossy};
+use crate::diagnostics::{counted, listed, lossy, printable};
 use crate::explain::list;
 use crate::host::file::{File, source_of};
 use crate::host::{HeldModule, HostFiles};
@@ -63,7 +63,7 @@ pub fn text(&Examined { host: link, gpu, .. }: &Examined, findings: &[Finding], 
     } else if let Some(gpu) = gpu.filter(|_| findings.is_empty() && !codes.is_empty()) {
         text += &format!("; it runs on sm_{}", gpu.sm);
     }
-    text + "\n"
+    printable(&text) + "\n"
 }
 
 pub fn json<'l, 'a>(
@@ -89,7 +89,7 @@ pub fn json<'l, 'a>(
     let finding = |Finding { problem, modules, cause, nvcc, cmake, host_link, .. }: &Finding| {
         json!({
             "code": problem.code(), "message": problem.to_string(), "modules": modules,
-            "cause": cause, "nvcc": nvcc, "cmake": cmake, "host_link": host_link,
+            "cause": cause, "nvcc": nvcc, "cmake": cmake, "host_link": host_link.map(|cure| cure.text(Asker::Check)),
         })
     };
     let report = json!({

@@ -4,12 +4,11 @@ use memchr::memmem;
 use object::{Object, ObjectSection};
 
 use crate::cubin::{self, Identity, elf};
-use crate::host::HostFiles;
 use crate::host::file::{File, Kind};
+use crate::host::{HostFiles, offloading};
 use crate::input::fatbin;
 
-const OFFLOADING_SECTIONS: [&str; 4] =
-    [".llvm.offloading", ".omp_offloading", "omp_offloading_entries", ".gnu.offload_"];
+const OFFLOADING_SECTIONS: [&str; 3] = [".llvm.offloading", ".omp_offloading", ".gnu.offload_"];
 
 fn holds_device_code(data: &[u8]) -> bool {
     let is_cubin = |at: usize| matches!(cubin::identify(&data[at..]), Identity::Device { .. });
@@ -33,7 +32,8 @@ pub fn device_code(host: &HostFiles) -> Vec<String> {
         let is_hidden = file.kind == Kind::Object && file.lacks_fatbin();
         let holds = |section: object::read::elf::ElfSection64<object::LittleEndian>| {
             let name = section.name().unwrap_or_default();
-            OFFLOADING_SECTIONS.iter().any(|start| name.starts_with(start))
+            offloading::is_table_of_entries(name.as_bytes())
+                || OFFLOADING_SECTIONS.iter().any(|start| name.starts_with(start))
                 || [".rodata", ".data", ".lrodata"].iter().any(|start| name.starts_with(start))
                     && section.data().is_ok_and(holds_device_code)
         };

@@ -58,20 +58,6 @@ impl Listing {
         Ok(listing)
     }
 
-    /// Only the environment, and the host link if there is one.
-    pub fn of_host_link(text: &str) -> Understood<Listing> {
-        let lines = text.lines().filter_map(|line| line.strip_prefix("#$ "));
-        let host_link = lines.clone().rfind(|line| line.contains(" -Wl,--start-group ")).map(words).transpose()?;
-        // Two sources of one name would be kept in one file.
-        let objects = Vec::from_iter(
-            lines.clone().filter(|line| line.contains(" -c ")).filter_map(|line| Some(line.rsplit_once(" -o ")?.1)),
-        );
-        let twice =
-            objects.iter().enumerate().find(|(at, object)| host_link.is_some() && objects[..*at].contains(object));
-        twice.map_or(Ok(()), |(_, object)| Err(object.trim()))?;
-        Ok(Listing { environment: lines.filter_map(assignment).collect(), host_link, ..Listing::default() })
-    }
-
     /// The links must differ only in their targets. This gives the option that hands each cubin to fatbinary.
     fn read_links(&mut self, links: &[Vec<String>], scratch: &Path) -> Understood<Vec<String>> {
         let (mut targets, mut images, mut common) = (Vec::new(), Vec::new(), None);

@@ -2,18 +2,20 @@
 
 mod dry_run;
 mod interruption;
+mod linker;
 mod nvcc_options;
 mod stand_in;
 mod stub;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use nvlink_rs::for_the_command::Shadow;
-use nvlink_rs::{Diagnostic, Link, Severity};
+use nvlink_rs::for_the_command::{LinkerCall, Shadow};
+use nvlink_rs::{Diagnostic, Link, Outcome, Severity};
 
 /// Progress of a shorter step would only flicker.
 const QUIET_PERIOD: Duration = Duration::from_millis(300);
@@ -22,8 +24,9 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 fn main() -> ExitCode {
     let argv: Vec<_> = std::env::args_os().collect();
     let status = match &argv[..] {
+        [name, arguments @ ..] if LinkerCall::is_stand_in(name.as_ref()) => linker::run(name.as_ref(), arguments),
         [_, mode, script, arguments @ ..] if mode == "--stand-in" => stand_in::run(script.as_ref(), arguments),
-        _ => link(argv, None),
+        _ => link(argv, Role::default()).exit_code,
     };
     interruption::end_if_requested();
     status.into()
@@ -34,7 +37,20 @@ fn show(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-fn link(argv: Vec<OsString>, shadow: Option<Shadow>) -> u8 {
+fn fatal(text: &str) -> u8 {
+    show(&format!("nvlink-rs fatal   : {text}\n"));
+    1
+}
+
+/// For whom the command stands in, if for anyone.
+#[derive(Default)]
+struct Role {
+    shadow: Shadow,
+    /// The directory of the host linker's call.
+    linker_in: Option<PathBuf>,
+}
+
+fn link(argv: Vec<OsString>, role: Role) -> Outcome {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let on_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let colored = on_terminal && !is_set("NO_COLOR");
@@ -45,7 +61,8 @@ fn link(argv: Vec<OsString>, shadow: Option<Shadow>) -> u8 {
         _ => {}
     };
     interruption::watch();
-    let mut link = Link::new(argv).through(shadow.unwrap_or_default()).as_command().cancel_on(&interruption::REQUESTED);
+    let mut link = Link::new(argv).through(role.shadow).as_linker_in(role.linker_in);
+    link = link.as_command().cancel_on(&interruption::REQUESTED);
     link = link.on_diagnostic(|diagnostic| {
         if !interruption::REQUESTED.load(Relaxed) {
             show(&render(diagnostic, colored))
@@ -57,15 +74,16 @@ fn link(argv: Vec<OsString>, shadow: Option<Shadow>) -> u8 {
     if std::env::var_os("NVLINK_RS_INTERNAL").is_some_and(|value| value == "1") {
         link = link.internal_options();
     }
-    let outcome = link.run();
+    let mut outcome = link.run();
     show(&outcome.stderr);
     match io::stdout().write_all(outcome.stdout.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             show(&format!("nvlink-rs fatal   : Could not write to standard output: {error}\n"));
-            1
+            outcome.exit_code = 1;
         }
-        _ => outcome.exit_code,
+        _ => {}
     }
+    outcome
 }
 
 fn render(diagnostic: &Diagnostic, colored: bool) -> String {

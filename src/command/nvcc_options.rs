@@ -9,12 +9,15 @@ const NOT_LINKING: &str = "c compile dc device-c dw device-w x V version h help 
 /// Options that nvcc carries out itself, so that no command in its listing shows them. A test tries every option.
 const NOT_LISTED: &str = "v verbose v2 verbose2 dryrun keep keep-dir save-temps time clean clean-targets run \
     fdevice-time-trace noprof dont-use-profile r host-relocatable-link";
+const STOPPING_EARLY: [&str; 7] = ["-c", "--compile", "-dc", "--device-c", "-E", "-dlink", "--device-link"];
 const OPTIONS_FILE: [&str; 2] = ["optf", "options-file"];
 
 pub struct Options {
     /// The word for which the real nvcc must run the command.
     pub obstacle: Option<String>,
     pub may_ask_for_map: bool,
+    /// Nothing says that it stops before a host link.
+    pub may_link: bool,
 }
 
 pub fn look_at(arguments: &[OsString]) -> Options {
@@ -44,6 +47,7 @@ pub fn look_at(arguments: &[OsString]) -> Options {
     let links = |word: &String| [".o", ".obj", ".a", "-dlink", "--device-link"].iter().any(|end| word.ends_with(end));
     Options {
         obstacle: obstacle.or_else(|| (!words.iter().any(links)).then(|| words.last().cloned().unwrap_or_default())),
+        may_link: !arguments.iter().any(|word| STOPPING_EARLY.iter().any(|option| word == option)),
         may_ask_for_map: words
             .iter()
             .any(|word| word.contains("--map") || word.contains("optf") || word.contains("options-file")),

@@ -12,17 +12,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::dry_run::Listing;
 use crate::interruption::{self, REQUESTED};
-use crate::{link, nvcc_options, show, stub};
+use crate::{Role, fatal, link, nvcc_options, show, stub};
 
 struct StandIn<'s> {
     script: &'s Path,
     arguments: &'s [OsString],
     shadow: Shadow,
-}
-
-fn fatal(text: &str) -> u8 {
-    show(&format!("nvlink-rs fatal   : {text}\n"));
-    1
 }
 
 fn is_traced() -> bool {
@@ -33,6 +28,13 @@ fn trace(text: &str) {
     if is_traced() {
         show(&format!("nvlink-rs trace   : {text}\n"));
     }
+}
+
+/// Holds the path of a slim shadow's nvcc while that runs below its own `--host-link`.
+const SLIMMING: &str = "NVLINK_RS_SLIMMING";
+
+fn is_below_slim_link(script: &Path) -> bool {
+    std::env::var_os(SLIMMING).is_some_and(|running| running == script)
 }
 
 /// Gives the exit status, unless the real program takes this process's place.
@@ -46,13 +48,14 @@ pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
     let mut maps = None;
     if script.ends_with("nvcc") {
         let options = nvcc_options::look_at(arguments);
+        if let Some(slim) = stand_in.shadow.slim_option().filter(|_| options.may_link && !is_below_slim_link(script)) {
+            return stand_in.again_below_host_link(slim);
+        }
         match options.obstacle.map_or_else(|| stand_in.whole_step(), Err) {
             Ok(status) => return status,
             Err(word) => trace(&format!("nvcc runs this command, with nvlink-rs as its nvlink, because of '{word}'")),
         }
-        if let Some(status) = stand_in.slim_after_nvcc() {
-            return status;
-        }
+        real.args(stand_in.options_for_ccache());
         maps = options.may_ask_for_map.then(|| memfd_create("maps", MemfdFlags::empty()).ok()).flatten();
     }
     real.envs(maps.iter().map(|file| (GATHERED_MAPS, format!("/proc/self/fd/{}", file.as_raw_fd()))));
@@ -67,6 +70,26 @@ impl StandIn<'_> {
         // nvcc looks for its programs beside argv[0].
         command.arg0(self.script);
         command
+    }
+
+    /// Takes this process's place, if it can.
+    fn again_below_host_link(&self, slim: &str) -> u8 {
+        let mut nvlink = Command::new(self.script.with_file_name("nvlink"));
+        nvlink.args(is_traced().then_some("-v")).args([slim, "--host-link"]).arg(self.script).args(self.arguments);
+        let error = nvlink.env(SLIMMING, self.script).exec();
+        fatal(&format!("Could not run '{}': {error}", nvlink.get_program().display()))
+    }
+
+    /// ccache learns from the preprocessor which files a result depends on. This adds the real nvcc to them.
+    fn options_for_ccache(&self) -> Vec<OsString> {
+        let parent = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
+        let is_ccache = parent.is_ok_and(|program| program.ends_with("ccache"));
+        match self.shadow.header_for_ccache() {
+            Some(header) if is_ccache && self.arguments.iter().any(|word| word == "-E") => {
+                vec!["-include".into(), header.into()]
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Gives the exit status, or the word for which the real nvcc must do the step.
@@ -85,59 +108,13 @@ impl StandIn<'_> {
             None => self.write_object(&listing),
             Some(word) => self.compile_stub(&listing, word, &scratch.path().join("linked.fatbin"))?,
         };
-        Ok(listing
-            .host_link
-            .as_ref()
-            .filter(|_| status == 0)
-            .map_or(status, |command| self.host_link(&listing, command)))
-    }
-
-    fn host_link(&self, listing: &Listing, command: &[String]) -> u8 {
-        if !self.shadow.slims() {
-            return run_step(listing, command);
-        }
-        let is_verbose = listing.link.iter().any(|word| word == "-v" || word == "--verbose") || is_traced();
-        let mut slim = Command::new(self.script.with_file_name("nvlink"));
-        slim.args(is_verbose.then_some("-v"))
-            .args(["--slim", "--host-link"])
-            .args(command)
-            .envs(listing.environment.iter().cloned());
-        run_to_end(slim)
-    }
-
-    /// nvcc does all its work and keeps its objects, and we then make its host link again. `None` if it makes none.
-    fn slim_after_nvcc(&self) -> Option<u8> {
-        let has = |names: &[&str]| self.arguments.iter().any(|word| names.iter().any(|name| word == name));
-        (self.shadow.slims()
-            && !has(&["-c", "-dc", "--compile", "--device-c", "-dryrun", "--dryrun", "-clean", "--clean-targets"]))
-        .then_some(())?;
-        interruption::watch();
-        let scratch = tempfile::Builder::new().prefix("nvlink-rs-").tempdir().ok()?;
-        interruption::remove_if_stuck(scratch.path());
-        let keeping = |first: &[&str]| {
-            let mut nvcc = self.real_program();
-            nvcc.args(first);
-            if !has(&["-keep", "--keep", "-save-temps", "--save-temps"]) {
-                nvcc.args(["--keep", "--keep-dir"]).arg(scratch.path());
-            }
-            nvcc.args(self.arguments);
-            nvcc
-        };
-        let listing = Listing::of_host_link(&run_quietly(keeping(&["--dryrun"]), &REQUESTED)?);
-        let listing = listing
-            .inspect_err(|word| show(&format!("nvlink-rs warning : This link is not slim, because of '{word}'\n")))
-            .ok()?;
-        let command = listing.host_link.as_ref()?;
-        Some(match run_to_end(keeping(&[])) {
-            0 => self.host_link(&listing, command),
-            status => status,
-        })
+        Ok(listing.host_link.as_ref().filter(|_| status == 0).map_or(status, |command| run_step(&listing, command)))
     }
 
     fn link(&self, listing: &Listing, outputs: [&OsStr; 4]) -> u8 {
         let nvlink = self.script.with_file_name("nvlink");
         let words = [nvlink.as_os_str()].into_iter().chain(outputs).chain(listing.link.iter().map(OsStr::new));
-        link(words.map(OsString::from).collect(), Some(self.shadow.clone()))
+        link(words.map(OsString::from).collect(), Role { shadow: self.shadow.clone(), linker_in: None }).exit_code
     }
 
     fn write_object(&self, listing: &Listing) -> u8 {

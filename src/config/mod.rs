@@ -61,7 +61,27 @@ pub struct ShadowRequest {
     pub cuda_home: Option<PathBuf>,
     pub cache: Option<PathBuf>,
     pub thin_lto: bool,
-    pub slim: bool,
+    pub slim: Slim,
+}
+
+/// Which outputs of host links lose their unlinked device code.
+#[derive(Default, Clone, Copy, PartialEq)]
+pub enum Slim {
+    #[default]
+    Nothing,
+    Programs,
+    Everything,
+}
+
+impl Slim {
+    /// The option that asks for it.
+    pub fn option(self) -> Option<&'static str> {
+        match self {
+            Slim::Nothing => None,
+            Slim::Programs => Some("--slim-programs"),
+            Slim::Everything => Some("--slim"),
+        }
+    }
 }
 
 /// `--host-link`.
@@ -70,7 +90,9 @@ pub struct HostLink {
     pub command: Vec<OsString>,
     /// Empty if the modules decide.
     pub targets: Vec<Arch>,
-    pub slim: bool,
+    /// Our name and our other options as they were typed, for each link below the command.
+    pub options: Vec<OsString>,
+    pub slim: Slim,
     pub verbose: bool,
     pub threads: Option<usize>,
     pub cuda_home: Option<PathBuf>,
@@ -85,8 +107,10 @@ pub struct DeviceLink {
     pub object: PathBuf,
     /// The host link takes libcudadevrt's module, so it must be registered even if no device code calls it.
     pub keeps_runtime: bool,
-    /// Host code that the device link does not see may launch any kernel.
+    /// Host code that the device link does not see may use any kernel or variable.
     pub keeps_kernels: bool,
+    /// A shared library is to call the link for a module, so its symbols cannot be hidden.
+    pub awaits_library: bool,
     pub library_paths: Vec<PathBuf>,
 }
 
@@ -100,6 +124,8 @@ pub struct WholeStep {
     pub compresses_all: bool,
     pub ident: Vec<u8>,
     pub hides_symbols: bool,
+    /// The object makes the host linker take its modules from archives.
+    pub draws_in_members: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -182,6 +208,8 @@ pub struct Inputs {
     pub keep_system_libraries: bool,
     /// nvlink heeds what an earlier device link covers only where it registers modules.
     pub skips_covered_modules: bool,
+    /// The host object records a digest of each image.
+    pub records_digests: bool,
     pub host_section: Option<PathBuf>,
     pub unified_index: Option<PathBuf>,
 }

@@ -8,7 +8,7 @@ use super::checks::{check_host_link, check_request, check_values};
 use super::values::Values;
 use super::{
     Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory, Inputs, Outputs,
-    ShadowRequest, Task, WholeStep,
+    ShadowRequest, Slim, Task, WholeStep,
 };
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
@@ -43,7 +43,7 @@ pub fn read(
     }
     if let Some(directory) = values.os("shadow-toolkit") {
         let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
-        let (thin_lto, slim) = (values.on("thin-lto"), values.on("slim"));
+        let (thin_lto, slim) = (values.on("thin-lto"), slim(&values));
         return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto, slim }));
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
@@ -72,14 +72,15 @@ pub fn read(
         return Ok(Task::HostLink(HostLink {
             command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(OsString::from_vec).collect(),
             targets,
-            slim: values.on("slim"),
+            options: options_for_each_link(parser),
+            slim: slim(&values),
             verbose: values.on("verbose"),
             threads: values.integer("threads").filter(|&count| count > 0).map(|count| count as usize),
             cuda_home: values.os("cuda-home"),
         }));
     }
-    if values.on("slim") {
-        return Err(Problem::ConflictingOptions("--slim", "no --host-link or --shadow-toolkit").into());
+    if let Some(option) = slim(&values).option() {
+        return Err(Problem::ConflictingOptions(option, "no --host-link or --shadow-toolkit").into());
     }
     let has_files = values.given(POSITIONAL) || memory.inputs;
     // nvlink makes these checks before the options on warnings take effect.
@@ -109,6 +110,22 @@ pub fn read(
     })
 }
 
+fn slim(values: &Values) -> Slim {
+    if values.on("slim-programs") {
+        Slim::Programs
+    } else if values.on("slim") {
+        Slim::Everything
+    } else {
+        Slim::Nothing
+    }
+}
+
+fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
+    let left_out = ["host-link", "options-file"].map(|name| parser.index_of_wish(name));
+    let typed = parser.typed.iter().filter(|(index, _)| !left_out.contains(&Some(*index))).map(|(_, word)| word);
+    [&parser.program_path].into_iter().chain(typed).cloned().map(OsString::from_vec).collect()
+}
+
 fn set_policy(values: &Values, report: &mut Report) {
     report.policy = Policy {
         warnings_are_errors: values.on("warning-as-error"),
@@ -131,12 +148,14 @@ pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeS
         config.inputs.host_machine = Some(wanted.machine);
         config.inputs.keep_system_libraries |= wanted.keeps_runtime;
         config.inputs.skips_covered_modules = true;
+        config.inputs.records_digests = true;
         config.inputs.library_paths.extend_from_slice(&wanted.library_paths);
         config
     };
     let mut whole_step = whole_step(&values);
     whole_step.host_object = Some(wanted.object.clone());
-    whole_step.hides_symbols |= !values.given("host-visibility");
+    whole_step.hides_symbols |= !values.given("host-visibility") && !wanted.awaits_library;
+    whole_step.draws_in_members = false;
     whole_step.compresses_all |= wanted.debug;
     (wanted.targets.iter().map(link).collect(), whole_step)
 }
@@ -156,6 +175,7 @@ fn whole_step(values: &Values) -> WholeStep {
         compresses_all: values.on("compress-all") || values.on("debug") || mode.as_deref() == Some("size"),
         ident: values.bytes("fatbin-ident").pop().unwrap_or_default(),
         hides_symbols: values.text("host-visibility").is_some_and(|visibility| visibility == "hidden"),
+        draws_in_members: true,
     }
 }
 
@@ -199,6 +219,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
             host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
             keep_system_libraries: values.on("keep-system-libraries"),
             skips_covered_modules: values.given("register-link-binaries") || values.given("host-object"),
+            records_digests: values.given("host-object"),
             host_section: values.os("nv-host"),
             unified_index: values.os("uidx-file"),
         },

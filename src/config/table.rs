@@ -129,9 +129,10 @@ pub fn own_options() -> Vec<Spec> {
         text("fatbin-ident", "", "<text>", "The identifier of the fatbin's entries."),
         Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <target>, --json and -v.") },
         Spec::switch("thin-lto", "", "With LTO, optimise each module as a job of its own, for fast links after an edit. The code may differ from nvlink's. With --shadow-toolkit: for every link through it."),
-        Spec { takes_rest: true, ..Spec::switch("host-link", "", "Run the host link that the remaining arguments give, and first the device link that it needs, so that a build needs no step for that. Our other options go before this one.") },
+        Spec { takes_rest: true, ..Spec::switch("host-link", "", "Run the command that the remaining arguments give, a link or a whole build. Each host link in it gets the device link that it needs. Our other options go before this one.") },
         Spec::switch("slim", "", "Make a smaller program: leave out the unlinked device code that no GPU can come to need. It goes with --host-link, or with --shadow-toolkit for every host link of its nvcc."),
         Spec { takes_rest: true, ..Spec::switch("size", "", "Do not link; show where the bytes of a file go and what would save most, or with two files, what grew. Among the remaining arguments may be --json, --top <count> and -v.") },
+        Spec::switch("slim-programs", "", "As --slim, but shared libraries stay whole."),
     ];
     specs.into_iter().map(|spec| Spec { yields_with: Some(PREFIX), ..spec }).collect()
 }

@@ -5,7 +5,7 @@ mod names;
 mod problem;
 
 pub use amounts::{Bytes, counted, listed};
-pub use names::{demangle, family_name, lossy, shortened};
+pub use names::{demangle, family_name, lossy, printable, shortened};
 pub use problem::Problem;
 
 use std::fmt;
@@ -67,8 +67,9 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "{} {:8}: {}", self.tool, self.severity.label(), self.message)?;
-        let write_note = |note: &String| writeln!(out, "{} note    : {}", self.tool, note.replace('\n', "\n    "));
+        writeln!(out, "{} {:8}: {}", self.tool, self.severity.label(), printable(&self.message))?;
+        let write_note =
+            |note: &String| writeln!(out, "{} note    : {}", self.tool, printable(note).replace('\n', "\n    "));
         self.notes.iter().try_for_each(write_note)
     }
 }

@@ -12,6 +12,12 @@ pub fn lossy(name: &[u8]) -> String {
     String::from_utf8_lossy(name).into_owned()
 }
 
+/// Names come from files, and a terminal would obey the control characters in them. Lines and tabs stay.
+pub fn printable(text: &str) -> String {
+    let is_command = |letter: char| letter.is_control() && letter != '\n' && letter != '\t';
+    text.replace("\r\n", "\n").replace(is_command, "\u{fffd}")
+}
+
 /// The C++ spelling of `name`, or `name` itself if it has none.
 pub fn demangle(name: &[u8]) -> String {
     let mangled = without_static_prefix(without_scope_marks(name));

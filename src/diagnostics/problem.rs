@@ -114,11 +114,16 @@ problems! {
     "kernel-exported-twice" ExportedTwice(String, String, String) => "'{0}' and '{1}' were built for different GPUs, and both export {2}",
     "local-template-stub" LocalStub(String) => "The host linker cannot see {0}",
     "host-link-too-large" HostLinkTooLarge(String) => "The host link has {0} of code and data",
+    "stale-device-link" RenamedModule(String, String) => "The device link in '{0}' is for an earlier compile of {1}",
+    "stale-device-link" NeverCalled(String, String) => "The device link in '{0}' waits for {1}, of which there is only a copy without host code",
+    "offload-not-linked" OffloadNotLinked(String) => "Nothing has linked the device code that clang's new offload driver put in {0}",
     "host-link-fails" HostLinkFailed => "The host link fails",
 
     // --host-link and --slim.
     "unknown-host-linker" UnknownHostLinker(String) => "'{0}' is not known as a compiler driver or a linker",
     "unknown-host-linker" HostLinkUnknown(String) => "Could not learn from '{0}' which files it links",
+    "linker-passed-by" PassedBy(String) => "'{0}' has not run the stand-in for its linker, so --host-link had no part in this link",
+    "output-removed" OutputRemoved(String) => "'{0}' would not register its device code as it should, and is removed",
     "cannot-run" CannotRun(String) => "Could not run '{0}'",
     "no-common-target" NoCommonTarget => "No target suits all modules of the device link",
     "target-left-out" TargetLeftOut(String, String) => "The device link leaves out {0}: {1}",

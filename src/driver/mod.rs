@@ -14,7 +14,7 @@ mod shared_by_targets;
 mod whole_step;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use crate::check;
@@ -24,7 +24,7 @@ use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
 use crate::host::gather::HostReader;
-use crate::host_link::HostLinker;
+use crate::host_link::{self, Context};
 use crate::input::{MemoryInput, Storage};
 use crate::options::{ParseError, Parser};
 use crate::outcome::{Outcome, OutputKind};
@@ -58,6 +58,8 @@ pub struct Settings<'s> {
     pub is_command: bool,
     /// The shadow toolkit through which the command was called.
     pub shadow: shadow::Shadow,
+    /// The command of `--host-link` is the linker for which this process stands in, and runs in this directory.
+    pub as_linker_in: Option<PathBuf>,
 }
 
 impl Default for Settings<'_> {
@@ -74,6 +76,7 @@ impl Default for Settings<'_> {
             lent: Lent::default(),
             is_command: false,
             shadow: shadow::Shadow::default(),
+            as_linker_in: None,
         }
     }
 }
@@ -202,9 +205,14 @@ fn host_link(
         delivery = Delivery::default();
         whole_step::run(&links, &whole_step, &Settings { inputs, ..settings.clone() }, workers, report, &mut delivery)
     };
-    let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers };
-    let result = HostLinker { request, reader, link_device: &mut link_device, is_command: settings.is_command }
-        .run(report, outcome);
+    let context = Context {
+        request,
+        workers,
+        link_device: &mut link_device,
+        maps_inputs: settings.map_inputs,
+        is_command: settings.is_command,
+    };
+    let result = host_link::run(context, settings.as_linker_in.as_deref(), &settings.shadow, report, outcome);
     outcome.stdout.insert_str(0, &delivery.outcome.stdout);
     outcome.stderr.insert_str(0, &delivery.outcome.stderr);
     result

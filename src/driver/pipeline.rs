@@ -244,6 +244,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         }
         if let Some(step) = &mut self.step {
             cubin.map(|cubin| step.fatbin.add(config, cubin, workers)).transpose()?;
+            step.record_digests(units);
             let ids = registration::ids(units);
             if !registration::adds_only_runtime(&step.ids, &ids) {
                 step.ids = ids;

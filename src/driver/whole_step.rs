@@ -13,7 +13,7 @@ use crate::input::SharedFiles;
 use crate::outcome::OutputKind;
 use crate::output::fatbin::Fatbin;
 use crate::output::file::PendingFile;
-use crate::output::host_object::{self, FATBIN_OFFSET};
+use crate::output::host_object::{self, FATBIN_OFFSET, Modules};
 use crate::output::registration;
 use crate::workers::Workers;
 
@@ -38,6 +38,7 @@ pub fn run(
         fatbin: Fatbin::new(whole_step, homes.collect()),
         shared_files,
         ids: Vec::new(),
+        digests: Default::default(),
         is_last_link: false,
     };
     for (config, count) in links.iter().zip(1..) {
@@ -58,7 +59,13 @@ pub fn run(
             let advice = "an object is named twice, or two were compiled from one source and define no global symbol";
             return Err(Problem::RegisteredTwice(lossy(id)).with_note(advice));
         }
-        let bytes = host_object::around(size, &step.ids, machine, whole_step.hides_symbols)?;
+        let modules = Modules {
+            ids: &step.ids,
+            digests: &String::from_iter(step.digests),
+            hides_symbols: whole_step.hides_symbols,
+            draws_in_members: whole_step.draws_in_members,
+        };
+        let bytes = host_object::around(size, &modules, machine)?;
         let (header, rest) = bytes.split_at(FATBIN_OFFSET as usize);
         file.draw(0, &header, workers)?;
         file.draw(FATBIN_OFFSET + size, &rest, workers)?;

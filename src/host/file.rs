@@ -1,8 +1,9 @@
 //! What one object, shared library or program holds.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
 use object::read::elf::{Dyn, ElfFile64, FileHeader, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection};
@@ -10,19 +11,22 @@ use object::{LittleEndian as LE, Object, ObjectSection};
 use crate::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
 use crate::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
 use crate::diagnostics::lossy;
+use crate::input::digest::{self, ImageDigest};
 use crate::input::fatbin::{self, Code, Entry};
 use crate::input::host::{self, REGISTER_PREFIX};
 use crate::input::origin;
 
-/// It has a line for each module that `--slim` has cut: its id, and the names of the code that went.
+/// It has a line for each module that `--slim` has cut: its id, the names of the code that went, and the digests of
+/// those images that a device link was made from.
 pub const SLIM_RECORD: &str = ".nvlink_rs.slimmed";
+pub const DEVICE_RUNTIME: &str = "libcudadevrt.a";
 /// nvcc's label for the fatbin of a source file.
 const FATBIN_LABEL: &[u8] = b"fatbinData";
 const DF_1_PIE: u64 = 0x0800_0000;
 const WRAPPER_SIZE: usize = 24;
 const LINKED_WRAPPER: u32 = 2;
 /// Code that needs no device link has this in place of an id.
-const NO_ID: &[u8] = b"__NV_MODULE_ID";
+pub const NO_ID: &[u8] = b"__NV_MODULE_ID";
 const MAX_LINKED_CUBIN: usize = 1 << 30;
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -34,16 +38,18 @@ pub enum Kind {
 }
 
 /// The device code of one source file.
+#[derive(Default)]
 pub struct HostModule<'a> {
     /// `None` if it was compiled without `-rdc`.
     pub id: Option<&'a [u8]>,
     pub entries: Vec<Entry<'a>>,
     /// What `--slim` took out.
     pub dropped: Vec<Code>,
+    pub dropped_digests: Vec<ImageDigest>,
 }
 
 /// Where a linker finds a file.
-#[derive(Default)]
+#[derive(Default, Clone, PartialEq, Eq, Hash)]
 pub struct FilePlace {
     /// Of the file itself, or of its archive.
     pub path: PathBuf,
@@ -79,12 +85,15 @@ pub struct File<'a> {
     /// The modules that its device links register, and the fatbins of those links.
     pub covered: Vec<&'a [u8]>,
     pub links: Vec<Vec<Entry<'a>>>,
+    /// What those of our device links were made from, by module.
+    pub linked_images: HashMap<&'a [u8], Vec<ImageDigest>>,
     pub is_hidden_by_lto: bool,
     pub has_our_mark: bool,
     pub defines: Vec<&'a [u8]>,
     pub needs: Vec<&'a [u8]>,
+    pub weak_needs: Vec<&'a [u8]>,
     /// The covered modules whose registration a shared library can be bound to.
-    pub exported: Vec<&'a [u8]>,
+    pub exported: HashSet<&'a [u8]>,
     pub dynamic: Dynamic<'a>,
 }
 
@@ -108,12 +117,22 @@ pub fn source_name(id: &[u8]) -> String {
     source_of(id).unwrap_or_else(|| lossy(id))
 }
 
-/// nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for each dot in the name.
-pub fn source_of(id: &[u8]) -> Option<String> {
+/// nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for each dot in the name. This is where the name stands.
+fn place_of_source(id: &[u8]) -> Option<Range<usize>> {
     let (_, rest) = str::from_utf8(id).ok()?.strip_prefix('_')?.split_once('_')?;
     let (length, rest) = rest.split_once('_')?;
-    let (stem, extension) = rest.get(..length.parse().ok()?)?.rsplit_once('_')?;
+    let start = id.len() - rest.len();
+    Some(start..start + rest.get(..length.parse().ok()?)?.len())
+}
+
+pub fn source_of(id: &[u8]) -> Option<String> {
+    let (stem, extension) = str::from_utf8(&id[place_of_source(id)?]).ok()?.rsplit_once('_')?;
     Some(format!("{stem}.{extension}"))
+}
+
+/// The part of an id that all compiles of one file have in common.
+pub fn source_key(id: &[u8]) -> Option<&[u8]> {
+    Some(&id[..place_of_source(id)?.end])
 }
 
 impl<'a> File<'a> {
@@ -154,9 +173,15 @@ impl<'a> File<'a> {
             fatbins.extend(fatbin::split(section)?);
         }
         fatbins.resize(ids.len(), Vec::new());
-        let dropped = slim_record(section_data(&elf, SLIM_RECORD));
-        let module =
-            |(id, entries)| HostModule { id: Some(id), entries, dropped: dropped.get(id).cloned().unwrap_or_default() };
+        let slimmed = section_data(&elf, SLIM_RECORD);
+        let (dropped, digests) = (record(slimmed, Code::parse), record(slimmed, ImageDigest::parse));
+        let module = |(id, entries)| HostModule {
+            id: Some(id),
+            entries,
+            dropped: dropped.get(id).cloned().unwrap_or_default(),
+            dropped_digests: digests.get(id).cloned().unwrap_or_default(),
+        };
+        file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
         file.modules = ids.into_iter().zip(fatbins).map(module).collect();
         let is_linked = linked_places(&elf, file.kind);
         for section in &object.whole_program_fatbins {
@@ -164,7 +189,7 @@ impl<'a> File<'a> {
                 let Some(first) = entries.first() else { continue };
                 match is_linked(first.address_in_memory()) {
                     true => file.links.push(entries),
-                    false => file.modules.push(HostModule { id: None, entries, dropped: Vec::new() }),
+                    false => file.modules.push(HostModule { entries, ..HostModule::default() }),
                 }
             }
         }
@@ -199,7 +224,7 @@ impl<'a> File<'a> {
     }
 
     /// The names that the loader binds for it. An earlier file's definition wins over its own.
-    pub fn bound_by_loader(&self) -> foldhash::HashSet<&'a [u8]> {
+    pub fn bound_by_loader(&self) -> HashSet<&'a [u8]> {
         let Some(elf) = self.elf() else { return Default::default() };
         let table = elf.elf_dynamic_symbol_table();
         let name = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
@@ -207,6 +232,26 @@ impl<'a> File<'a> {
             _ => None,
         };
         elf.dynamic_relocations().into_iter().flatten().filter_map(name).collect()
+    }
+
+    /// The version of each dynamic symbol that has one, defined or not.
+    pub fn symbol_versions(&self) -> HashMap<&'a [u8], &'a [u8]> {
+        let Some(elf) = self.elf() else { return HashMap::default() };
+        let Ok(Some(versions)) = elf.elf_section_table().versions(LE, self.bytes) else { return HashMap::default() };
+        let table = elf.elf_dynamic_symbol_table();
+        let version = |(index, symbol)| {
+            let version = versions.version(versions.version_index(LE, index).index()).ok()??;
+            Some((table.symbol_name(LE, symbol).ok()?, version.name()))
+        };
+        table.enumerate().filter_map(version).collect()
+    }
+
+    /// The definitions of an object that a shared library made of it can export.
+    pub fn visible_definitions(&self) -> Vec<&'a [u8]> {
+        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
+        let defined = table.iter().filter(|symbol| !symbol.is_local() && !symbol.is_undefined(LE));
+        let visible = defined.filter(|symbol| [STV_DEFAULT, elf::STV_PROTECTED].contains(&symbol.st_visibility()));
+        visible.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
     }
 
     fn read_symbols(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
@@ -224,6 +269,8 @@ impl<'a> File<'a> {
                 );
             } else if symbol.st_bind() == STB_GLOBAL {
                 self.needs.push(name);
+            } else {
+                self.weak_needs.push(name);
             }
         }
         Ok(())
@@ -264,9 +311,13 @@ pub fn section_data<'a>(elf: &ElfFile64<'a, LE>, name: &str) -> &'a [u8] {
     elf.section_by_name(name).and_then(|section| section.data().ok()).unwrap_or_default()
 }
 
-fn slim_record(text: &[u8]) -> HashMap<&[u8], Vec<Code>> {
-    let lines = str::from_utf8(text).unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
-    lines.map(|(id, codes)| (id.as_bytes(), codes.split(' ').filter_map(Code::parse).collect())).collect()
+/// For each id in a record, the words that `parse` knows.
+fn record<'a, T>(text: &'a [u8], parse: fn(&str) -> Option<T>) -> HashMap<&'a [u8], Vec<T>> {
+    let mut values = HashMap::<_, Vec<T>>::default();
+    for (id, words) in digest::lines(text) {
+        values.entry(id).or_default().extend(words.filter_map(parse));
+    }
+    values
 }
 
 /// Tells whether the fatbin whose first entry lies at an address in our memory is that of a device link.
@@ -290,7 +341,7 @@ fn linked_places(elf: &ElfFile64<LE>, kind: Kind) -> impl Fn(usize) -> bool + us
             (u32_at(data, at + 4)? == LINKED_WRAPPER)
                 .then(|| start.wrapping_add(pointer.wrapping_sub(fatbins.address()) as usize))
         };
-        Some((0..data.len()).step_by(WRAPPER_SIZE).filter_map(place).collect::<foldhash::HashSet<_>>())
+        Some((0..data.len()).step_by(WRAPPER_SIZE).filter_map(place).collect::<HashSet<_>>())
     };
     let places = find().unwrap_or_default();
     move |address| places.contains(&address)

@@ -1,5 +1,6 @@
 //! Reads the files of a host link: those that a trial of it took, or those of a list.
 
+use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 
 use super::file::{File, FilePlace, Kind, is_host_file};
+use super::surroundings::Surroundings;
 use super::trial::Trial;
 use super::{HostFiles, loading};
 use crate::cubin::Flaw;
@@ -64,13 +66,7 @@ impl<'a> HostReader<'_, 'a> {
 
     /// The objects that the linker took, and the shared libraries that it read, in no useful order.
     pub fn traced(&self, trial: &Trial) -> Result<HostFiles<'a>> {
-        let mut found = HostFiles {
-            not_examined: trial.missing_libraries.clone(),
-            has_passing_objects: trial.has_passing_objects,
-            ..HostFiles::default()
-        };
-        let output = self.storage.read_and_keep(&trial.output).ok();
-        found.output = output.and_then(|(_, bytes)| File::read("the output", bytes, FilePlace::default()).ok());
+        let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
         let (mut offered, mut ids) = (Vec::new(), HashMap::default());
         let (mut places, mut seen) = (HashMap::<(FileId, Option<String>), Vec<usize>>::default(), HashSet::default());
         for path in &trial.opened {
@@ -90,7 +86,8 @@ impl<'a> HostReader<'_, 'a> {
                 offered.push(Some(file));
             }
         }
-        let linked: Option<HashSet<&[u8]>> = found.output.as_ref().map(|output| output.ids().collect());
+        let (own_storage, linked) = (Storage::new(true), OnceCell::new());
+        let linked_ids = || Some(HashSet::from_iter(output_of(trial, &own_storage)?.ids()));
         for (path, member) in &trial.taken {
             let named =
                 ids.get(path).and_then(|&id| places.get(&(id, member.as_ref().map(|name| name.display().to_string()))));
@@ -99,7 +96,8 @@ impl<'a> HostReader<'_, 'a> {
             let namesakes = named.or_else(thin).map_or(&[][..], Vec::as_slice);
             // An archive may have several members of one name. The output tells which modules went into it.
             let is_taken = |file: &mut File| {
-                namesakes.len() == 1 || file.ids().all(|id| linked.as_ref().is_none_or(|linked| linked.contains(id)))
+                let is_linked = |id| linked.get_or_init(linked_ids).as_ref().is_none_or(|ids| ids.contains(id));
+                namesakes.len() == 1 || file.ids().all(is_linked)
             };
             found.files.extend(namesakes.iter().filter_map(|&at| offered[at].take_if(is_taken)));
         }
@@ -112,12 +110,15 @@ impl<'a> HostReader<'_, 'a> {
     /// As [`HostReader::traced`], with the shared libraries that the loader would load.
     pub fn traced_and_loaded(&self, trial: &Trial) -> Result<HostFiles<'a>> {
         let mut found = self.traced(trial)?;
+        found.output = output_of(trial, self.storage);
+        let mut offered = Vec::new();
         if let Some(output) = &found.output {
-            let exported = HashSet::from_iter(&output.exported);
-            let objects = found.files.iter_mut().filter(|file| file.kind == Kind::Object);
-            objects.for_each(|file| file.exported.retain(|id| exported.contains(id)));
+            for file in found.files.iter_mut().filter(|file| file.kind == Kind::Object) {
+                file.exported.retain(|id| output.exported.contains(id));
+            }
+            offered = found.take_libraries();
         }
-        loading::follow(&mut found, &[], self)?;
+        loading::follow(&mut found, offered, &[], self.storage)?;
         Ok(found)
     }
 
@@ -128,7 +129,7 @@ impl<'a> HostReader<'_, 'a> {
         let (mut found, mut seen) = (HostFiles::default(), HashSet::default());
         let mut paths =
             Vec::from_iter(list.files.iter().filter(|&path| memory.iter().all(|held| held.name != path)).cloned());
-        let directories = [list.directories.clone(), loading::from_environment("LIBRARY_PATH")].concat();
+        let directories = [list.directories.clone(), Surroundings::default().directories("LIBRARY_PATH")].concat();
         for name in &list.libraries {
             match find_library(name, &directories) {
                 Some(path) => paths.push(path),
@@ -157,9 +158,15 @@ impl<'a> HostReader<'_, 'a> {
             if archive::is_archive(bytes) { &mut found.unused } else { &mut found.files }.extend(files);
         }
         take_needed_members(&mut found);
-        loading::follow(&mut found, &list.directories, self)?;
+        let mut libraries = found.take_libraries();
+        found.files.append(&mut libraries);
+        loading::follow(&mut found, Vec::new(), &list.directories, self.storage)?;
         Ok(found)
     }
+}
+
+fn output_of<'a>(trial: &Trial, storage: &'a Storage) -> Option<File<'a>> {
+    File::read("the output", storage.read_and_keep(&trial.output).ok()?.1, FilePlace::default()).ok()
 }
 
 fn find_library(name: &OsStr, directories: &[PathBuf]) -> Option<PathBuf> {

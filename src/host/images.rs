@@ -8,7 +8,8 @@ pub struct DeviceSymbol {
     pub name: Vec<u8>,
     pub is_defined: bool,
     pub is_weak: bool,
-    pub is_kernel: bool,
+    /// It is a kernel or a variable, which host code can use through its twin.
+    pub serves_host: bool,
 }
 
 /// The global names of a relocatable module's first cubin, if it has one.
@@ -22,7 +23,7 @@ pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
         name: symbol.name.into(),
         is_defined: symbol.is_defined(),
         is_weak: symbol.is_weak(),
-        is_kernel: symbol.is_kernel(),
+        serves_host: symbol.is_kernel() || symbol.kind() != elf::STT_FUNC,
     };
     Some(named.map(describe).collect())
 }

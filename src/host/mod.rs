@@ -1,13 +1,23 @@
 //! A host link or a finished program, as `--check`, `--host-link` and `--size` see it: its files and their device code.
 
+pub mod callers;
 pub mod command;
 pub mod file;
 pub mod gather;
 pub mod images;
-mod loading;
+mod loader_rules;
+pub mod loading;
+pub mod offloading;
+pub mod overlay;
+pub mod response;
+pub mod scratch;
 pub mod slimming;
+pub mod stand_in_names;
+pub mod surroundings;
+pub mod survey;
 pub mod targets;
 pub mod trial;
+pub mod watched;
 
 use std::path::PathBuf;
 
@@ -26,8 +36,6 @@ pub struct HostFiles<'a> {
     pub not_examined: Vec<String>,
     /// What a trial of the link wrote.
     pub output: Option<File<'a>>,
-    /// The command compiles some of its objects itself, so we have not seen them.
-    pub has_passing_objects: bool,
 }
 
 /// A module in its file.
@@ -53,6 +61,11 @@ impl<'a> File<'a> {
 impl<'a> HostFiles<'a> {
     pub fn modules<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
         self.files.iter().flat_map(File::placed)
+    }
+
+    /// Removes the shared libraries from the files, and gives them.
+    pub fn take_libraries(&mut self) -> Vec<File<'a>> {
+        self.files.extract_if(.., |file| file.kind == Kind::Shared).collect()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &File<'a>> + Clone {

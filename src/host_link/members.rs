@@ -10,6 +10,7 @@ use crate::diagnostics::Result;
 use crate::host::file::{File, Kind, is_device_runtime};
 use crate::host::images::{self, DeviceSymbol};
 use crate::host::{HeldModule, HostFiles};
+use crate::input::host::{LOOKUPS, REGISTER_PREFIX, is_bitcode};
 use crate::workers::Workers;
 
 const FILES_PER_THREAD: usize = 4;
@@ -18,9 +19,12 @@ const FILES_PER_THREAD: usize = 4;
 pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
     let mut covered = HashSet::default();
     for file in &host.files {
-        let held = HashSet::from_iter(file.modules.iter().filter_map(|module| module.id));
-        let ids = if file.kind == Kind::Object { &file.covered } else { &file.exported };
-        covered.extend(ids.iter().copied().filter(|id| file.kind == Kind::Object || !held.contains(id)));
+        if file.kind == Kind::Object {
+            covered.extend(file.covered.iter().copied());
+        } else {
+            let held = HashSet::from_iter(file.modules.iter().filter_map(|module| module.id));
+            covered.extend(file.exported.difference(&held).copied());
+        }
     }
     let modules = host.objects().filter(|file| file.is_linkable()).flat_map(File::placed);
     modules.filter(|placed| placed.module.id.is_some_and(|id| !covered.contains(id))).collect()
@@ -59,7 +63,7 @@ impl Members {
             modules.into_iter().filter(|placed| placed.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
         );
         let twin =
-            |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false, is_kernel: true };
+            |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false, serves_host: true };
         let read = |HeldModule { file, module }| {
             images::symbols(module).unwrap_or_else(|| file.defines.iter().map(twin).collect())
         };
@@ -85,7 +89,8 @@ impl Members {
         self.defining(host, needs.iter().map(Vec::as_slice), workers)
     }
 
-    /// The first member to define each name that the link lacks, and then what those need.
+    /// The first member to define each name that the link lacks, and then what those need. `host.unused` is in the
+    /// order of the command line.
     pub fn defining<'n>(
         &mut self,
         host: &HostFiles,
@@ -119,55 +124,70 @@ impl Members {
         Ok(found.into_iter().collect())
     }
 
-    /// Moves members into the link. This tells whether their host code may bring in more of them.
-    pub fn take(&mut self, host: &mut HostFiles, places: &[usize], workers: &Workers) -> Result<bool> {
-        workers.check_cancelled()?;
+    /// Moves members into the link. This tells whether the host linker may now choose other modules than before.
+    pub fn take(&mut self, host: &mut HostFiles, places: &[usize]) -> bool {
         let (old, mut at) = (host.files.len(), 0..);
         host.files
             .extend(host.unused.extract_if(.., |_| at.next().is_some_and(|at| places.binary_search(&at).is_ok())));
-        self.taken.extend(host.files[old..].iter().flat_map(File::ids).map(Vec::from));
-        let mut needs = Vec::from_iter(host.files[old..].iter().flat_map(|file| &file.needs));
-        if needs.is_empty() {
-            return Ok(false);
-        }
-        let mut seen = HashSet::from_iter(host.objects().flat_map(|file| &file.defines));
-        seen.extend(
-            host.files[old..]
-                .iter()
-                .flat_map(|file| &file.needs)
-                .filter(|name| name.starts_with(crate::input::host::REGISTER_PREFIX.as_bytes())),
-        );
-        let mut definers = HashMap::<_, Vec<&File>>::default();
-        host.unused
-            .iter()
-            .for_each(|file| file.defines.iter().for_each(|name| definers.entry(name).or_default().push(file)));
-        while let Some(name) = needs.pop() {
-            for file in definers.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
-                if file.ids().next().is_some() {
-                    return Ok(true);
-                }
-                needs.extend(&file.needs);
-            }
-        }
-        Ok(false)
+        let (before, added) = host.files.split_at(old);
+        self.taken.extend(added.iter().flat_map(File::ids).map(Vec::from));
+        !added.is_empty() && (may_displace(added, before) || may_bring_modules(added, host))
     }
 
-    /// The linker drops kernels that no module's host code names. Other host code can name them too.
-    pub fn is_launched_from_outside(&mut self, host: &HostFiles, workers: &Workers) -> Result<bool> {
-        if host.has_passing_objects || host.files.iter().any(|file| crate::input::host::is_bitcode(file.bytes)) {
+    /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
+    /// them too: that of the link, and with `may_export` that of other files.
+    pub fn is_used_from_outside(&mut self, host: &HostFiles, may_export: bool, workers: &Workers) -> Result<bool> {
+        if host.files.iter().any(|file| is_bitcode(file.bytes)) {
             return Ok(true);
         }
         let modules = uncovered(host);
         let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
-        let outside = host.files.iter().filter(|&file| !inside.contains(&std::ptr::from_ref(file)));
-        let needs = HashSet::from_iter(outside.flat_map(|file| file.needs.iter().copied()));
-        let named = Vec::from_iter(
-            modules.into_iter().filter(|placed| placed.file.defines.iter().any(|name| needs.contains(name))),
-        );
-        self.learn(named.clone(), workers)?;
-        Ok(named
-            .into_iter()
-            .flat_map(|placed| self.of(placed))
-            .any(|symbol| symbol.is_kernel && needs.contains(symbol.name.as_slice())))
+        let mut named = HashSet::default();
+        for file in &host.files {
+            if !inside.contains(&std::ptr::from_ref(file)) {
+                named.extend(file.needs.iter().chain(&file.weak_needs).copied());
+            } else if may_export {
+                named.extend(file.visible_definitions());
+            }
+        }
+        if LOOKUPS.iter().any(|lookup| named.contains(lookup.as_bytes())) {
+            return Ok(true);
+        }
+        let may_be_named = |placed: &HeldModule| placed.file.defines.iter().any(|name| named.contains(name));
+        let suspects = Vec::from_iter(modules.into_iter().filter(may_be_named));
+        self.learn(suspects.clone(), workers)?;
+        let mut symbols = suspects.into_iter().flat_map(|placed| self.of(placed));
+        Ok(symbols.any(|symbol| symbol.serves_host && named.contains(symbol.name.as_slice())))
     }
+}
+
+/// Whether a new member defines a symbol for which the host linker has taken another member.
+fn may_displace(added: &[File], before: &[File]) -> bool {
+    let offered = HashSet::from_iter(added.iter().flat_map(|file| &file.defines));
+    let members = before.iter().filter(|file| file.origin.member.is_some());
+    let twice = HashSet::from_iter(members.flat_map(|file| &file.defines).filter(|name| offered.contains(name)));
+    !twice.is_empty()
+        && before.iter().any(|file| is_bitcode(file.bytes) || file.needs.iter().any(|name| twice.contains(name)))
+}
+
+/// Whether the host code of new members needs, by any way, a member with a module or a device link.
+fn may_bring_modules(added: &[File], host: &HostFiles) -> bool {
+    let is_ours = |name: &&&[u8]| name.starts_with(REGISTER_PREFIX.as_bytes());
+    let mut needs = Vec::from_iter(added.iter().flat_map(|file| &file.needs).filter(|name| !is_ours(name)));
+    let mut seen = HashSet::from_iter(host.objects().flat_map(|file| &file.defines));
+    let mut definers = HashMap::<_, Vec<&File>>::default();
+    for file in &host.unused {
+        for name in &file.defines {
+            definers.entry(name).or_default().push(file);
+        }
+    }
+    while let Some(name) = needs.pop() {
+        for file in definers.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
+            if file.ids().next().is_some() || is_bitcode(file.bytes) {
+                return true;
+            }
+            needs.extend(&file.needs);
+        }
+    }
+    false
 }

@@ -1,7 +1,10 @@
 //! `--slim`: takes the images that can go out of copies of the objects. A copy keeps its size, and only the header of
 //! its `__nv_relfatbin` says less, so it still fits its place in an archive.
 
+use std::io;
 use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 use object::elf::{Rela64, SHT_RELA, STV_HIDDEN, SectionHeader64, Sym64};
@@ -9,68 +12,122 @@ use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, SymbolIndex};
 use zerocopy::IntoBytes;
 
-use super::substitution::{Patch, Substitution};
 use crate::diagnostics::{Bytes, Problem, Report, Result, counted, lossy};
-use crate::host::file::{File, SLIM_RECORD};
-use crate::host::slimming;
-use crate::host::trial::scratch_failure;
+use crate::host::command::HostCommand;
+use crate::host::file::{File, FilePlace, SLIM_RECORD};
+use crate::host::overlay::Copies;
+use crate::host::{HeldModule, scratch, slimming};
+use crate::input::Storage;
+use crate::input::digest::ImageDigest;
 use crate::input::fatbin::{self, Entry, Header};
 use crate::input::host::{self, WRAPPER_PREFIX};
 use crate::output::host_object;
 
-pub const RECORD_FILE: &str = "slim-record.o";
+const ANCHOR: &str = "__nvlink_rs_slimmed";
 const ALIGN: usize = 8;
 
-/// `files` are the objects of one host link.
-pub fn run(files: &[&File], substitution: &mut Substitution, verbose: bool, report: &mut Report) -> Result<()> {
-    let mut plan = slimming::plan(files);
-    plan.sort_by_key(|(placed, _)| std::ptr::from_ref(placed.file));
-    let (mut record, mut gone, mut count) = (String::new(), 0, 0);
-    for modules in plan.chunk_by(|(one, _), (next, _)| std::ptr::eq(one.file, next.file)) {
-        let file = modules[0].0.file;
-        let going = modules.iter().flat_map(|(placed, goes)| placed.module.entries.iter().zip(goes));
-        let going = Vec::from_iter(going.filter(|&(_, &goes)| goes).map(|(entry, _)| *entry));
-        let ids = Vec::from_iter(modules.iter().filter_map(|(placed, _)| placed.module.id));
-        let Some(patches) = patches(file, &going, &ids) else {
-            report.note(Problem::NotSlimmed(
-                file.name.clone(),
-                "nvcc -r or an unknown tool has laid out its device code",
-            ));
-            continue;
+/// Bytes to put at an offset of an object.
+type Patch = (usize, Vec<u8>);
+
+/// The slim copies of one link.
+pub struct Slimmed {
+    copies: Copies,
+    /// The object with [`SLIM_RECORD`].
+    pub record: PathBuf,
+    bytes: usize,
+    modules: usize,
+}
+
+impl Slimmed {
+    /// `files` are the objects of one host link. `None` if nothing can go.
+    pub fn make(files: &[&File], scratch: &Path, report: &mut Report) -> Result<Option<Self>> {
+        let mut plan = slimming::plan(files);
+        plan.sort_by_cached_key(|(placed, _)| (placed.file.name.clone(), placed.file.origin.offset));
+        let mut slimmed =
+            Slimmed { copies: Copies::new(scratch)?, record: scratch.join("slim-record.o"), bytes: 0, modules: 0 };
+        let linked =
+            HashMap::from_iter(files.iter().flat_map(|file| &file.linked_images).map(|(id, all)| (*id, &all[..])));
+        let mut record = String::new();
+        for modules in plan.chunk_by(|(one, _), (next, _)| std::ptr::eq(one.file, next.file)) {
+            let file = modules[0].0.file;
+            let going = Vec::from_iter(modules.iter().flat_map(|(placed, goes)| going(*placed, goes)));
+            let ids = Vec::from_iter(modules.iter().filter_map(|(placed, _)| placed.module.id));
+            let Some(patches) = patches(file, &going, &ids) else {
+                let cause = "nvcc -r or an unknown tool has laid out its device code";
+                report.note(Problem::NotSlimmed(file.name.clone(), cause));
+                continue;
+            };
+            if !slimmed.patch(file, &patches).map_err(scratch::failure)? {
+                report.note(Problem::NotSlimmed(file.name.clone(), "it lies in an archive within a thin archive"));
+                continue;
+            }
+            for ((placed, goes), id) in modules.iter().zip(ids) {
+                record += &record_line(id, *placed, goes, linked.get(id).copied().unwrap_or_default());
+            }
+            slimmed.bytes += going.iter().map(Entry::stored_size).sum::<usize>();
+            slimmed.modules += modules.len();
+        }
+        if slimmed.modules == 0 {
+            return Ok(None);
+        }
+        let machine = host_object::machine(Some(plan[0].0.file.machine))?;
+        scratch::write(&slimmed.record, &host_object::with_text(SLIM_RECORD, &record, ANCHOR, machine)?)?;
+        Ok(Some(slimmed))
+    }
+
+    /// This gives false if no file holds the object's bytes at a known place.
+    fn patch(&self, file: &File, patches: &[Patch]) -> io::Result<bool> {
+        let FilePlace { path, member, offset } = &file.origin;
+        let (path, start) = match (offset, member) {
+            (Some(offset), _) => (path.clone(), *offset),
+            (None, member) => (path.with_file_name("").join(member.as_deref().unwrap_or_default()), 0),
         };
-        if !substitution.patch(file, &patches)? {
-            report.note(Problem::NotSlimmed(
-                file.name.clone(),
-                "the command names it in a way that cannot be led to a copy",
-            ));
-            continue;
+        if !path.is_file() {
+            return Ok(false);
         }
-        for ((placed, goes), id) in modules.iter().zip(&ids) {
-            let codes = placed
-                .module
-                .entries
-                .iter()
-                .zip(goes)
-                .filter(|&(_, &goes)| goes)
-                .map(|(entry, _)| format!(" {}", entry.code));
-            record += &format!("{}{}\n", lossy(id), String::from_iter(codes));
+        let copy = self.copies.open(&path)?;
+        for (at, bytes) in patches {
+            copy.write_all_at(bytes, (start + at) as u64)?;
         }
-        (gone, count) = (gone + going.iter().map(Entry::stored_size).sum::<usize>(), count + modules.len());
+        Ok(true)
     }
-    if let Some((placed, _)) = plan.first().filter(|_| count > 0) {
-        let path = substitution.scratch.join(RECORD_FILE);
-        let object = host_object::with_text(SLIM_RECORD, &record, host_object::machine(Some(placed.file.machine))?)?;
-        std::fs::write(&path, object).map_err(scratch_failure)?;
-        substitution.first.push(path.into());
+
+    /// The same link, but of the copies.
+    pub fn link(&self, linker: &HostCommand) -> Result<HostCommand> {
+        let mut command = linker.preceded_by([self.record.as_os_str(), "-u".as_ref(), ANCHOR.as_ref()]);
+        self.copies.show_to(&mut command)?;
+        Ok(command)
     }
-    if verbose {
-        let amount = if gone < 100_000 { String::new() } else { format!(" ({})", Bytes(gone as u64)) };
-        report.info(Problem::Statistics(format!(
-            "--slim removed {gone} bytes{amount} from {}",
-            counted(count, "module")
-        )));
+}
+
+fn going<'a>(placed: HeldModule<'_, 'a>, goes: &[bool]) -> Vec<Entry<'a>> {
+    placed.module.entries.iter().zip(goes).filter(|&(_, &goes)| goes).map(|(entry, _)| *entry).collect()
+}
+
+/// The digests let `--check` still tell whether the device link was made from these images.
+fn record_line(id: &[u8], placed: HeldModule, goes: &[bool], linked: &[ImageDigest]) -> String {
+    let mut line = lossy(id);
+    for entry in going(placed, goes) {
+        line += &format!(" {}", entry.code);
+        if linked.iter().any(|digest| digest.code == entry.code) {
+            line += &format!(" {}", ImageDigest::of(&entry));
+        }
     }
-    Ok(())
+    line + "\n"
+}
+
+/// Whether the output still has an image that its record calls dropped.
+pub fn was_passed_by(output: &Path) -> bool {
+    let storage = Storage::new(true);
+    let bytes = storage.read_and_keep(output).map(|(_, bytes)| bytes).unwrap_or_default();
+    let modules = File::read("", bytes, FilePlace::default()).map(|file| file.modules).unwrap_or_default();
+    modules.iter().any(|module| module.entries.iter().any(|entry| module.dropped.contains(&entry.code)))
+}
+
+pub fn statistics(slimmed: Option<&Slimmed>) -> Problem {
+    let (bytes, modules) = slimmed.map_or((0, 0), |slimmed| (slimmed.bytes, slimmed.modules));
+    let amount = if bytes < 100_000 { String::new() } else { format!(" ({})", Bytes(bytes as u64)) };
+    Problem::Statistics(format!("--slim removed {bytes} bytes{amount} from {}", counted(modules, "module")))
 }
 
 /// `None` if anything but a wrapper's pointer to the start of a fatbin refers to the section.

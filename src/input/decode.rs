@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::arena::{Arena, Bump};
+use super::digest::ImageDigest;
 use super::fatbin::{self, Code, CodeKind, Entry};
 use super::memory::Held;
 use super::{Absence, Image, InputKind, Source, Unit, alignment, host, prelinked};
@@ -225,7 +226,12 @@ impl<'a> Decoder<'a, '_> {
             }
             for entries in fatbins {
                 match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
-                    Some(entry) => self.add_image(unit, entry, &entries)?,
+                    Some(entry) => {
+                        if let Some(&id) = unit.module_ids.get(number).filter(|_| self.config.inputs.records_digests) {
+                            unit.digests.push((id, ImageDigest::of(&entry)));
+                        }
+                        self.add_image(unit, entry, &entries)?
+                    }
                     None if entries.iter().any(|entry| entry.code.suits(self.config.arch)) => {
                         let advice = format!(
                             "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",

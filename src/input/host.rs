@@ -27,7 +27,7 @@ pub struct HostObject<'b> {
 }
 
 /// How host code asks for a kernel by its name.
-const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel"];
+pub const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel"];
 
 /// The prefix of the symbol of a module's own fatbin.
 pub const WRAPPER_PREFIX: &str = "__fatbinwrap";

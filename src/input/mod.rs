@@ -4,6 +4,7 @@ pub mod alignment;
 pub mod archive;
 mod arena;
 mod decode;
+pub mod digest;
 pub mod fatbin;
 pub mod host;
 mod host_uses;

@@ -15,6 +15,7 @@ pub fn drop_covered_modules(units: &mut [Unit]) {
     for unit in units.iter_mut().filter(|unit| unit.module_ids.iter().any(|id| covered.contains(id))) {
         let mut ids = unit.image_ids.iter();
         unit.images.retain(|_| ids.next().is_none_or(|id| !covered.contains(id)));
+        unit.digests.retain(|(id, _)| !covered.contains(id));
         unit.module_ids.retain(|id| !covered.contains(id));
         if unit.module_ids.is_empty() {
             unit.absence = unit.absence.take().filter(|absence| matches!(absence, Absence::OtherTargets(_)));

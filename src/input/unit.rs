@@ -1,5 +1,6 @@
 //! What one file or archive member gives to a link.
 
+use super::digest::ImageDigest;
 use super::fatbin::Code;
 use crate::cubin::Module;
 
@@ -59,6 +60,8 @@ pub struct Unit<'a> {
     pub module_ids: Vec<&'a [u8]>,
     /// The id of each image, if that is known.
     pub image_ids: Vec<&'a [u8]>,
+    /// Of each module's image as it was read, if the link records that.
+    pub digests: Vec<(&'a [u8], ImageDigest)>,
     /// The modules that the device link which made this object has linked already.
     pub covered_ids: Vec<&'a [u8]>,
     pub host_kernels: Vec<&'a [u8]>,

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{identity, quoted, tree};
+use crate::config::Slim;
 use crate::target::Release;
 use crate::toolkit::SHADOW_MARKER;
 
@@ -20,14 +21,14 @@ pub(super) const MARKERS: [&str; 5] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MA
 pub struct Defaults {
     pub(crate) cache: Option<PathBuf>,
     pub(crate) thin_lto: bool,
-    pub(crate) slim: bool,
+    pub(crate) slim: Slim,
 }
 
 impl Defaults {
     pub(super) fn markers(&self) -> impl Iterator<Item = (&str, OsString)> {
         let cache = self.cache.iter().map(|cache| (CACHE_MARKER, cache.into()));
-        let switches = [(THIN_MARKER, self.thin_lto), (SLIM_MARKER, self.slim)];
-        cache.chain(switches.into_iter().filter(|&(_, is_on)| is_on).map(|(marker, _)| (marker, "on".into())))
+        let thin = self.thin_lto.then(|| (THIN_MARKER, "on".into()));
+        cache.chain(thin).chain(self.slim.option().map(|option| (SLIM_MARKER, option.into())))
     }
 
     /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
@@ -35,8 +36,8 @@ impl Defaults {
         let option =
             |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
         let thin = if self.thin_lto { " --thin-lto" } else { "" };
-        let slim = if self.slim { " --slim" } else { "" };
-        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin + slim;
+        let slim = self.slim.option().map(|option| format!(" {option}")).unwrap_or_default();
+        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin + &slim;
         format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))
     }
 }
@@ -53,7 +54,7 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    fn of_program(program: &Path) -> Self {
+    pub(crate) fn of_program(program: &Path) -> Self {
         let directory = program.with_file_name("..");
         let Ok(real) = directory.join(SHADOW_MARKER).read_link() else { return Shadow::default() };
         let marker = |name| directory.join(name).read_link().ok();
@@ -63,7 +64,11 @@ impl Shadow {
             defaults: Defaults {
                 cache: marker(CACHE_MARKER),
                 thin_lto: marker(THIN_MARKER).is_some(),
-                slim: marker(SLIM_MARKER).is_some(),
+                slim: match marker(SLIM_MARKER) {
+                    None => Slim::Nothing,
+                    Some(text) if text.to_str() == Slim::Programs.option() => Slim::Programs,
+                    Some(_) => Slim::Everything,
+                },
             },
             stands_in_for_nvcc: false,
             directory,
@@ -85,9 +90,20 @@ impl Shadow {
         self.directory.join(SHADOW_MARKER).join("bin").join(name)
     }
 
-    /// Whether the host links of its nvcc are to be slim.
-    pub fn slims(&self) -> bool {
-        self.defaults.slim
+    /// Its nvlink, if there is a shadow.
+    pub(crate) fn linker(&self) -> Option<PathBuf> {
+        self.real.as_ref()?;
+        Some(self.directory.canonicalize().ok()?.join("bin/nvlink"))
+    }
+
+    /// The option for the host links of its nvcc, if they are to be slim.
+    pub fn slim_option(&self) -> Option<&'static str> {
+        self.defaults.slim.option()
+    }
+
+    /// A header that names the real nvcc as a source file, and is otherwise empty.
+    pub fn header_for_ccache(&self) -> Option<PathBuf> {
+        self.directory.join(tree::CCACHE_HEADER).canonicalize().ok()
     }
 
     /// Whether we know what its nvcc does in a device link.

@@ -66,10 +66,15 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
         Err(output) => format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}"),
     };
     let bin = quoted(&directory.join("bin"));
+    // CMake runs the host links itself.
+    let for_slim = match slim.option() {
+        Some(_) => format!(" -DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(tree::CMAKE_FILE))),
+        None => String::new(),
+    };
     Ok(format!(
         "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n{proof}\n{scope}\
          For nvcc and make:  export PATH={bin}:\"$PATH\"\n\
-         For CMake:          cmake -DCMAKE_CUDA_COMPILER={bin}/nvcc ...   (in a fresh build directory)\n\
+         For CMake:          cmake -DCMAKE_CUDA_COMPILER={bin}/nvcc{for_slim} ...   (in a fresh build directory)\n\
          To see which linker made a program:  nvlink-rs --check PROGRAM\n",
         directory.display(),
         real.display()

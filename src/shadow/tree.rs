@@ -14,6 +14,9 @@ use crate::toolkit::SHADOW_MARKER as MARKER;
 const LINKER: &str = "bin/nvlink";
 /// nvcc is ours for the device-link step. ptxas is no link, since clang resolves it to find the toolkit.
 pub const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
+pub const CCACHE_HEADER: &str = ".nvlink-rs-compiler.h";
+/// For `CMAKE_PROJECT_INCLUDE`. CMake links with the host compiler, and not through the shadow's nvcc.
+pub const CMAKE_FILE: &str = "nvlink-rs-host-link.cmake";
 const STAND_IN_OPTION: &str = " --stand-in";
 
 pub struct Tree<'t> {
@@ -64,6 +67,22 @@ impl Tree<'_> {
         Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
     }
 
+    /// On a hit ccache runs no compiler, but it compares each file that the preprocessor has named.
+    fn header_for_ccache(&self) -> String {
+        let nvcc = self.real.join("bin/nvcc");
+        let escaped = String::from_iter(nvcc.as_os_str().as_bytes().iter().map(|&byte| match byte {
+            b'"' | b'\\' | b'?' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
+            _ => char::from(byte).to_string(),
+        }));
+        format!("#line 1 \"{escaped}\"\n")
+    }
+
+    fn cmake_file(&self) -> String {
+        let slim = self.defaults.slim.option().map(|option| format!(" {option}")).unwrap_or_default();
+        let linker = "\\\"${CMAKE_CURRENT_LIST_DIR}/bin/nvlink\\\"";
+        format!("set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK \"{linker}{slim} --host-link\")\n")
+    }
+
     pub fn make(&self) -> io::Result<()> {
         let identity = identity::of_contents(self.real);
         fs::create_dir_all(self.directory)?;
@@ -76,6 +95,8 @@ impl Tree<'_> {
             link_libraries(self.directory, self.real)?;
             symlink("lib", self.directory.join("lib64"))?;
         }
+        fs::write(self.directory.join(CCACHE_HEADER), self.header_for_ccache())?;
+        fs::write(self.directory.join(CMAKE_FILE), self.cmake_file())?;
         self.mirror(Path::new(""), &self.script(&identity)?)?;
         symlink(self.linker, self.directory.join(LINKER))
     }
@@ -138,6 +159,7 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
                     folders.push(relative)
                 }
                 Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),
+                Err(_) if [CCACHE_HEADER, CMAKE_FILE].iter().any(|own| relative == Path::new(own)) => links.push(path),
                 _ => return Ok(false),
             }
         }

@@ -3,6 +3,8 @@
 
 mod own_files;
 
+pub use own_files::{dynamic_loader, ours as own_file};
+
 use std::env::{split_paths, var_os};
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -18,6 +18,11 @@ pub fn ours() -> Option<PathBuf> {
     mapped(|addresses, _| addresses.contains(&(ours as *const ()).addr()))
 }
 
+/// The one that has loaded this process.
+pub fn dynamic_loader() -> Option<PathBuf> {
+    mapped(|_, path| path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"ld-")))
+}
+
 /// The one that the host uses itself.
 pub fn nvjitlink() -> Option<PathBuf> {
     mapped(|_, path| memchr::memmem::find(path, b"/libnvJitLink.so").is_some())

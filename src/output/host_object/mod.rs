@@ -17,6 +17,7 @@ use object::{
 
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Problem, Result};
+use crate::input::digest;
 use crate::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX};
 pub use machine::Machine;
 use machine::{Instruction, Place};
@@ -48,8 +49,18 @@ struct Builder {
     count: u64,
 }
 
+/// The modules that an object registers.
+pub struct Modules<'m> {
+    pub ids: &'m [Vec<u8>],
+    /// The text of [`digest::SECTION`].
+    pub digests: &'m str,
+    pub hides_symbols: bool,
+    /// Its references make the host linker take the modules from archives. Otherwise they are weak.
+    pub draws_in_members: bool,
+}
+
 /// The file, which goes on after the fatbin at [`FATBIN_OFFSET`] of these bytes.
-pub fn around(fatbin_size: u64, ids: &[Vec<u8>], machine: &'static Machine, hides_symbols: bool) -> Result<Vec<u8>> {
+pub fn around(fatbin_size: u64, modules: &Modules, machine: &'static Machine) -> Result<Vec<u8>> {
     let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
     let mut section = |name: &[u8], kind| object.add_section(Vec::new(), name.into(), kind);
     let (text, state) = (section(b".text", SectionKind::Text), section(b".bss", SectionKind::UninitializedData));
@@ -58,21 +69,36 @@ pub fn around(fatbin_size: u64, ids: &[Vec<u8>], machine: &'static Machine, hide
     section(b".note.GNU-stack", SectionKind::Other);
     let comment = section(b".comment", SectionKind::OtherString);
     object.append_section_data(comment, format!("{TOOL_BUILD}\0").as_bytes(), 1);
+    if !modules.digests.is_empty() {
+        let record = object.add_section(Vec::new(), digest::SECTION.into(), SectionKind::Other);
+        object.append_section_data(record, modules.digests.as_bytes(), 1);
+    }
     object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
-    let mut builder = Builder { object, machine, text, state, wrapper, count: ids.len() as u64 };
-    let built =
-        builder.data(fatbin).and_then(|()| builder.code(ids, hides_symbols)).and_then(|()| builder.object.write());
+    let mut builder = Builder { object, machine, text, state, wrapper, count: modules.ids.len() as u64 };
+    let built = builder.data(fatbin).and_then(|()| builder.code(modules)).and_then(|()| builder.object.write());
     let mut bytes = built.map_err(|error| Problem::Internal(error.to_string()))?;
     make_room(&mut bytes, fatbin_size)
         .ok_or_else(|| Problem::Internal("the host object cannot be read back".into()))?;
     Ok(bytes)
 }
 
-/// An object that adds to a program only a section of text, which is not loaded.
-pub fn with_text(section: &str, text: &str, machine: &Machine) -> Result<Vec<u8>> {
+/// An object that adds to a program only a section of text, which is not loaded. Under `--gc-sections` GNU ld keeps
+/// that only if the link asks for the hidden symbol `anchor`.
+pub fn with_text(section: &str, text: &str, anchor: &str, machine: &Machine) -> Result<Vec<u8>> {
     let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
     let section = object.add_section(Vec::new(), section.into(), SectionKind::Other);
     object.append_section_data(section, text.as_bytes(), 1);
+    let empty = object.add_section(Vec::new(), b".text".into(), SectionKind::Text);
+    object.add_symbol(Symbol {
+        name: anchor.into(),
+        value: 0,
+        size: 0,
+        kind: SymbolKind::Text,
+        scope: SymbolScope::Linkage,
+        weak: false,
+        section: SymbolSection::Section(empty),
+        flags: SymbolFlags::None,
+    });
     object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
     object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
     object.write().map_err(|error| Problem::Internal(error.to_string()).into())
@@ -186,7 +212,7 @@ impl Builder {
         }
     }
 
-    fn code(&mut self, ids: &[Vec<u8>], hides_symbols: bool) -> Written {
+    fn code(&mut self, &Modules { ids, hides_symbols, draws_in_members, .. }: &Modules) -> Written {
         if ids.is_empty() {
             return Ok(());
         }
@@ -199,6 +225,7 @@ impl Builder {
         for (id, index) in ids.iter().zip(1..) {
             let name = self.object.append_section_data(names, &[b"def ", &id[..], b"\0"].concat(), 1);
             let own_wrapper = self.import(&[WRAPPER_PREFIX.as_bytes(), id].concat());
+            self.object.symbol_mut(own_wrapper.0).weak = !draws_in_members;
             let find = |builder: &mut Self, place| match place {
                 Place::ModuleWrapper => own_wrapper,
                 Place::ModuleName => builder.inside(names, name),

@@ -1,0 +1,30 @@
+//! Stands in for the host linker below `--host-link`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use nvlink_rs::Severity;
+use nvlink_rs::for_the_command::{LinkerCall, sign_receipt};
+
+use crate::{Role, fatal, link};
+
+/// Gives the exit status, unless the real linker takes this process's place.
+pub fn run(name: &Path, arguments: &[OsString]) -> u8 {
+    sign_receipt(0);
+    let call = match LinkerCall::begin(name) {
+        Ok(call) => call,
+        Err(cause) => return fatal(&cause),
+    };
+    let Some(mut argv) = call.options.clone() else {
+        let error = call.plain_command(arguments).exec();
+        return fatal(&format!("Could not run '{}': {error}", call.linker.display()));
+    };
+    argv.push(call.linker.into());
+    argv.extend_from_slice(arguments);
+    let outcome = link(argv, Role { shadow: call.shadow, linker_in: Some(call.directory) });
+    if outcome.diagnostics.iter().any(|diagnostic| diagnostic.severity >= Severity::Error) {
+        sign_receipt(outcome.exit_code);
+    }
+    outcome.exit_code
+}

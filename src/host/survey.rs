@@ -1,0 +1,262 @@
+//! A quick look at a linker's command line and at the headers of the files that it names, so that a link without
+//! relocatable device code need not be tried. It may name files that the linker never reads. Where it misses one, the
+//! output shows that.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+use memchr::memmem;
+use object::LittleEndian as LE;
+use object::elf::FileHeader64;
+use object::read::archive::ArchiveFile;
+use object::read::elf::{FileHeader, SectionHeader};
+use object::read::{ReadCache, ReadRef};
+
+use super::command::HostCommand;
+use super::file::{DEVICE_RUNTIME, NO_ID};
+use super::offloading;
+use crate::cubin::string_at;
+use crate::diagnostics::Result;
+use crate::input::archive::is_archive;
+use crate::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX, is_bitcode};
+
+const RELOCATABLE: [&str; 5] = ["-r", "-i", "-Ur", "--relocatable", "-relocatable"];
+const SHARED: [&str; 3] = ["-shared", "--shared", "-Bshareable"];
+const STATIC: [&str; 5] = ["-static", "--static", "-Bstatic", "-dn", "-non_shared"];
+/// Where GNU ld looks after the directories of `-L`.
+const BUILT_IN_DIRECTORIES: [&str; 6] =
+    ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib", "/lib", "/usr/lib"];
+/// Options that start as `-oFILE` does.
+const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib", "-output", "-opt", "-openmp"];
+const MAX_SCRIPT: u64 = 1 << 20;
+
+pub struct Survey {
+    /// The arguments, with those of response files.
+    pub words: Vec<OsString>,
+    pub output: PathBuf,
+    /// The files that may be inputs, in the order of the command line.
+    pub files: Vec<PathBuf>,
+    pub has_device_code: bool,
+}
+
+/// What a command line says of its inputs.
+struct Named {
+    /// Of files, and `-lNAME`.
+    names: Vec<OsString>,
+    library_directories: Vec<PathBuf>,
+}
+
+/// Follows the names of a command line, and those in its linker scripts.
+struct Search<'s> {
+    directory: &'s Path,
+    library_directories: Vec<PathBuf>,
+    may_be_static: bool,
+    seen: HashSet<OsString>,
+    survey: &'s mut Survey,
+}
+
+impl Survey {
+    pub fn of(command: &HostCommand) -> Result<Self> {
+        let (mut survey, named) = Survey::read(command)?;
+        let Named { names, mut library_directories } = named;
+        library_directories.extend(BUILT_IN_DIRECTORIES.map(PathBuf::from));
+        let (directory, may_be_static) = (&command.surroundings.directory, survey.has_any(&STATIC));
+        let mut search =
+            Search { directory, library_directories, may_be_static, seen: HashSet::default(), survey: &mut survey };
+        search.follow(names);
+        Ok(survey)
+    }
+
+    /// It opens none of the inputs.
+    pub fn output_of(command: &HostCommand) -> Result<PathBuf> {
+        Ok(Survey::read(command)?.0.output)
+    }
+
+    fn read(command: &HostCommand) -> Result<(Self, Named)> {
+        let (words, directory) = (command.words()?, &command.surroundings.directory);
+        let mut survey = Survey { words, output: directory.join("a.out"), files: Vec::new(), has_device_code: false };
+        let (mut names, mut library_directories) = (Vec::new(), Vec::new());
+        let mut rest = survey.words.iter().map(|word| word.as_bytes());
+        while let Some(word) = rest.next() {
+            let is_other_option = NOT_OUTPUTS.iter().any(|start| word.starts_with(start.as_bytes()));
+            if let Some(name) = value(word, "-o", "--output", &mut rest).filter(|_| !is_other_option) {
+                survey.output = directory.join(name);
+            } else if let Some(name) = value(word, "-L", "--library-path", &mut rest) {
+                library_directories.push(directory.join(name));
+            } else if let Some(name) = value(word, "-l", "--library", &mut rest) {
+                names.push(OsString::from_iter(["-l".as_ref(), name]));
+            } else if let Some(name) = value(word, "-T", "--script", &mut rest) {
+                names.push(name.into());
+            } else if word == b"-plugin" || word == b"-dynamic-linker" || word == b"-soname" {
+                rest.next();
+            } else if !word.starts_with(b"-") {
+                names.push(OsStr::from_bytes(word).into());
+            }
+        }
+        Ok((survey, Named { names, library_directories }))
+    }
+
+    fn has_any(&self, options: &[&str]) -> bool {
+        self.words.iter().any(|word| options.iter().any(|option| word == option))
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        self.words.iter().any(|word| word.as_bytes().starts_with(b"-") && holds(word.as_bytes(), text))
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.has_any(&RELOCATABLE)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.has_any(&SHARED)
+    }
+
+    /// Whether the output can offer symbols that nothing in the link asks for.
+    pub fn may_export(&self) -> bool {
+        self.is_shared() || self.has_any(&["-E"]) || self.mentions("-export-dynamic") || self.mentions("-dynamic-list")
+    }
+}
+
+/// Of `-xVALUE`, `-x VALUE`, `--long=VALUE` and `--long VALUE`.
+fn value<'w>(word: &'w [u8], short: &str, long: &str, rest: &mut impl Iterator<Item = &'w [u8]>) -> Option<&'w OsStr> {
+    if word == short.as_bytes() || word == long.as_bytes() {
+        return rest.next().map(OsStr::from_bytes);
+    }
+    let assigned = word.strip_prefix(long.as_bytes()).and_then(|end| end.strip_prefix(b"="));
+    assigned.or(word.strip_prefix(short.as_bytes())).map(OsStr::from_bytes)
+}
+
+impl Search<'_> {
+    fn follow(&mut self, mut pending: Vec<OsString>) {
+        // Only the object of a device link, or --whole-archive, brings libcudadevrt's module in.
+        let takes_runtime = self.survey.mentions("-whole-archive");
+        pending.reverse();
+        while let Some(name) = pending.pop() {
+            if !self.seen.insert(name.clone()) {
+                continue;
+            }
+            let paths = match name.as_bytes().strip_prefix(b"-l") {
+                Some(library) => self.libraries(library),
+                None => Vec::from_iter(Some(self.directory.join(name)).filter(|path| path.is_file())),
+            };
+            for path in paths {
+                let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
+                if let Some(names) = names_in_script(&path) {
+                    pending.extend(names.into_iter().rev());
+                } else if !is_decided {
+                    self.survey.has_device_code = has_device_code(&path);
+                }
+                self.survey.files.push(path);
+            }
+        }
+    }
+
+    /// Every file that `-l` may mean.
+    fn libraries(&self, name: &[u8]) -> Vec<PathBuf> {
+        let file = |end: &[u8]| OsStr::from_bytes(&[b"lib", name, end].concat()).to_owned();
+        let (shared, archive) = match name.strip_prefix(b":") {
+            Some(whole) => (None, OsStr::from_bytes(whole).to_owned()),
+            None => (Some(file(b".so")), file(b".a")),
+        };
+        let mut found = Vec::new();
+        for directory in &self.library_directories {
+            found.extend(shared.iter().map(|name| directory.join(name)).filter(|path| path.is_file()));
+            if !found.is_empty() && !self.may_be_static {
+                break;
+            }
+            if directory.join(&archive).is_file() {
+                found.push(directory.join(&archive));
+                break;
+            }
+        }
+        found
+    }
+}
+
+/// The words of a text file that has linker commands. A bare name may also be found as a library is.
+fn names_in_script(path: &Path) -> Option<Vec<OsString>> {
+    let (file, mut start) = (File::open(path).ok()?, [0; 8]);
+    file.read_exact_at(&mut start, 0).ok()?;
+    let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) && !is_archive(&start);
+    if !is_text || file.metadata().ok()?.len() > MAX_SCRIPT {
+        return None;
+    }
+    let (text, mut names) = (std::fs::read(path).ok()?, Vec::new());
+    if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| holds(&text, command)) {
+        return Some(names);
+    }
+    for word in text.split(|byte| byte.is_ascii_whitespace() || b"(),;\"".contains(byte)) {
+        if word.starts_with(b"-l") || word.contains(&b'/') {
+            names.push(OsStr::from_bytes(word).into());
+        } else if word.contains(&b'.') {
+            names.push(OsStr::from_bytes(word).into());
+            names.push(OsStr::from_bytes(&[b"-l:", word].concat()).into());
+        }
+    }
+    Some(names)
+}
+
+fn holds(bytes: &[u8], text: &str) -> bool {
+    memmem::find(bytes, text.as_bytes()).is_some()
+}
+
+/// Whether a file shows any sign of relocatable device code, or of a device link. It reads little of the file.
+pub fn has_device_code(path: &Path) -> bool {
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return false };
+    let data = &ReadCache::new(file);
+    if data.read_bytes_at(0, 8).is_ok_and(is_archive) {
+        return archive_has_device_code(path, data).unwrap_or_default();
+    }
+    object_has_device_code(data).unwrap_or_default()
+}
+
+fn archive_has_device_code(path: &Path, data: &ReadCache<File>) -> Option<bool> {
+    const INDEX_START: u64 = 68;
+    let header = data.read_bytes_at(8, INDEX_START - 8).ok()?;
+    if header.starts_with(b"/ ") || header.starts_with(b"/SYM64/") {
+        let size = str::from_utf8(&header[48..58]).ok()?.trim_end().parse().ok()?;
+        let index = data.read_bytes_at(INDEX_START, size).ok()?;
+        return Some(holds(index, WRAPPER_PREFIX) || holds(index, REGISTER_PREFIX));
+    }
+    for member in ArchiveFile::parse(data).ok()?.members() {
+        let member = member.ok()?;
+        let (offset, size) = member.file_range();
+        let found = if member.is_thin() {
+            let file = File::open(path.with_file_name("").join(OsStr::from_bytes(member.name()))).ok();
+            file.and_then(|file| object_has_device_code(&ReadCache::new(file)))
+        } else {
+            object_has_device_code(data.range(offset, size))
+        };
+        if found == Some(true) {
+            return found;
+        }
+    }
+    Some(false)
+}
+
+fn object_has_device_code<'d>(data: impl ReadRef<'d>) -> Option<bool> {
+    if is_bitcode(data.read_bytes_at(0, 4).ok()?) {
+        return Some(holds(data.read_bytes_at(0, data.len().ok()?).ok()?, REGISTER_PREFIX));
+    }
+    let header = FileHeader64::<LE>::parse(data).ok()?;
+    let sections = header.section_headers(LE, data).ok()?;
+    let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?.data(LE, data).ok()?;
+    for section in sections {
+        let name = string_at(names, section.sh_name(LE))?;
+        let contents = || section.data(LE, data).unwrap_or_default();
+        let is_sign = match name {
+            b"__nv_module_id" => contents().split(|&byte| byte == 0).any(|id| !id.is_empty() && id != NO_ID),
+            _ if name.starts_with(b".gnu.lto_.symtab") => holds(contents(), REGISTER_PREFIX),
+            _ => offloading::is_table_of_entries(name),
+        };
+        if is_sign {
+            return Some(true);
+        }
+    }
+    Some(false)
+}

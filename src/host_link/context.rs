@@ -1,0 +1,65 @@
+//! What all the links below one `--host-link` have in common, and how they run the host's programs.
+
+use std::process::Stdio;
+
+use crate::config::{DeviceLink, HostLink};
+use crate::containment::process;
+use crate::diagnostics::{Problem, Report, Result, lossy};
+use crate::host::command::HostCommand;
+use crate::host::scratch;
+use crate::input::MemoryInput;
+use crate::outcome::Outcome;
+use crate::workers::Workers;
+
+/// Makes the host object of a device link.
+pub type LinkDevice<'d> = &'d mut dyn FnMut(&DeviceLink, &[MemoryInput], &mut Report) -> Result<()>;
+
+pub struct Context<'c> {
+    pub request: &'c HostLink,
+    pub workers: &'c Workers<'c>,
+    pub link_device: LinkDevice<'c>,
+    pub maps_inputs: bool,
+    /// The host's programs may have this process's standard streams.
+    pub is_command: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Streams {
+    Inherited,
+    /// Its standard output goes into the outcome.
+    OnlyErrorsInherited,
+    /// All that it prints does.
+    Captured,
+}
+
+impl Context<'_> {
+    /// A library never prints, whatever the `streams`.
+    pub fn execute(&self, command: &HostCommand, streams: Streams, outcome: &mut Outcome) -> Result<()> {
+        execute(command, if self.is_command { streams } else { Streams::Captured }, self.workers, outcome)
+    }
+}
+
+/// The command's status becomes that of the outcome.
+pub fn execute(command: &HostCommand, streams: Streams, workers: &Workers, outcome: &mut Outcome) -> Result<()> {
+    let (interrupt, mut process) = (|| workers.check_cancelled(), command.to_run());
+    let status = if streams == Streams::Inherited {
+        process::run_in_foreground(process, &interrupt)?
+    } else {
+        let printed = process::scratch_file(&[]).map_err(scratch::failure)?;
+        let status = if streams == Streams::Captured {
+            let finished = process::run_with(process, Some((Stdio::null(), &printed)), &interrupt)?;
+            outcome.stderr.extend(finished.iter().map(|finished| finished.output.as_str()));
+            finished.map(|finished| finished.status)
+        } else {
+            process.stdout(printed.try_clone().map_err(scratch::failure)?);
+            process::run_in_foreground(process, &interrupt)?
+        };
+        outcome.stdout += &lossy(&process::contents(printed).map_err(scratch::failure)?);
+        status
+    };
+    let cannot_run = |cause: String| Problem::CannotRun(command.program[0].to_string_lossy().into()).with_note(cause);
+    let status = status.map_err(|error| cannot_run(error.to_string()))?;
+    let status = status.ok_or_else(|| cannot_run("its status is lost, since SIGCHLD is ignored".into()))?;
+    outcome.exit_code = process::exit_code(status);
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! One host link, given as a linker's command line: survey, trial, device link, real link, and a check of the output.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::context::{Context, Streams};
+use super::device::{DeviceLinker, Plan};
+use super::handing::{self, Handed};
+use super::mending::{Mending, SideOutputs};
+use super::slim::{self, Slimmed};
+use crate::check;
+use crate::config::Slim;
+use crate::diagnostics::{Problem, Report, Result, Stop};
+use crate::host::command::HostCommand;
+use crate::host::file::{File, FilePlace, Kind, is_host_file};
+use crate::host::gather::HostReader;
+use crate::host::survey::{self, Survey};
+use crate::host::watched::Watched;
+use crate::host::{scratch, trial};
+use crate::input::{SharedFiles, Storage};
+use crate::outcome::Outcome;
+
+/// nvcc sets it for the programs that it runs.
+const SET_BY_NVCC: &str = "_NVVM_BRANCH_";
+
+struct Link<'l, 'c, 'a> {
+    context: &'l mut Context<'c>,
+    linker: &'l HostCommand,
+    survey: &'l Survey,
+    reader: HostReader<'c, 'a>,
+    scratch: &'l Path,
+    /// The link has run as it was given, and succeeded.
+    has_run: bool,
+}
+
+pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
+    let survey = Survey::of(linker)?;
+    // More modules may follow a -r link, and nvcc -nodlink leaves a library's device link to the program.
+    if survey.is_relocatable() || survey.is_shared() && is_of_nvcc_nodlink(linker, &survey) {
+        return context.execute(linker, Streams::Inherited, outcome);
+    }
+    let has_run = !survey.has_device_code;
+    if has_run {
+        let output = Watched::new(&survey.output);
+        context.execute(linker, Streams::Inherited, outcome)?;
+        if outcome.exit_code != 0 || !output.is_written() || !survey::has_device_code(&survey.output) {
+            return Ok(());
+        }
+    }
+    // The trials read each file once between them.
+    let storage = Storage::new(context.maps_inputs).sharing(Some(SharedFiles::default()));
+    let (reader, scratch) = (HostReader { storage: &storage, workers: context.workers }, scratch::directory()?);
+    let link = Link { context, linker, survey: &survey, reader, scratch: scratch.path(), has_run };
+    link.run(report, outcome).inspect_err(|_| remove(&survey.output))
+}
+
+fn is_of_nvcc_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
+    let is_nvccs =
+        linker.surroundings.environment.as_ref().is_some_and(|all| all.contains_key(OsStr::new(SET_BY_NVCC)));
+    is_nvccs && !survey.words.iter().any(|word| word.as_bytes().ends_with(b"_dlink.o"))
+}
+
+/// As a linker does when it fails.
+fn remove(output: &Path) {
+    if output.is_file() {
+        let _ = std::fs::remove_file(output);
+    }
+}
+
+impl<'a> Link<'_, '_, 'a> {
+    fn run(self, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
+        let tried = trial::run(self.linker, self.reader.workers)?;
+        if tried.taken.is_empty() {
+            return self.without_knowing_inputs(tried.failure.as_deref(), report, outcome);
+        }
+        let host = self.reader.traced(&tried)?;
+        drop(tried);
+        check::examine_inputs(&host, report)?;
+        let (linker, survey, reader, scratch) = (self.linker, self.survey, self.reader, self.scratch);
+        let mut plan = DeviceLinker { context: self.context, linker, survey, reader, scratch }.plan(host, report)?;
+        let handed = handing::hand(plan.host.files.iter_mut(), &plan.handed, scratch)?;
+        let object = plan.object.iter().map(|object| object.origin.path.as_os_str());
+        let whole = linker.preceded_by(object.chain(handed.words.iter().map(|word| word.as_os_str())));
+        self.link_for_real(&whole, &plan, &handed, report, outcome)?;
+        if outcome.exit_code != 0 {
+            let has_device_code = |file: &File| {
+                !file.modules.is_empty() || !file.covered.is_empty() || file.is_hidden_by_lto || file.lacks_fatbin()
+            };
+            if plan.host.files.iter().any(has_device_code) {
+                check::explain_failure(&whole, reader, report)?;
+            }
+            return Ok(());
+        }
+        if plan.object.is_none() && is_of_nvcc_nodlink(linker, survey) {
+            return Ok(());
+        }
+        examine(&survey.output, plan.host.take_libraries(), reader, report)
+    }
+
+    /// The command is wrong, or the linker too old. It can still say so itself, or make an output that needs nothing.
+    fn without_knowing_inputs(&self, words: Option<&str>, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
+        let output = Watched::new(&self.survey.output);
+        if !self.has_run {
+            self.context.execute(self.linker, Streams::Inherited, outcome)?;
+        }
+        if outcome.exit_code == 0 && !self.has_run && !output.is_written() {
+            return Ok(());
+        }
+        if outcome.exit_code == 0 && examine(&self.survey.output, Vec::new(), self.reader, report).is_ok() {
+            if self.slims() {
+                let output = self.survey.output.display().to_string();
+                report.warn(Problem::NotSlimmed(output, "the linker does not tell its inputs"), Vec::new);
+            }
+            return Ok(());
+        }
+        let cause = format!("a trial of the link gave: {}", words.unwrap_or("no name of an input").trim_end());
+        let need = "a device link needs GNU ld or gold from binutils 2.35, lld or mold".into();
+        Err(Stop::Fatal(Box::new(Problem::HostLinkUnknown(self.linker.name())), vec![cause, need]))
+    }
+
+    fn slims(&self) -> bool {
+        match self.context.request.slim {
+            Slim::Nothing => false,
+            Slim::Programs => !self.survey.is_shared(),
+            Slim::Everything => true,
+        }
+    }
+
+    fn link_for_real(
+        &self,
+        whole: &HostCommand,
+        plan: &Plan<'a>,
+        handed: &Handed,
+        report: &mut Report,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let objects = Vec::from_iter(plan.host.objects().chain(&plan.object));
+        let mut slimmed = if self.slims() { Slimmed::make(&objects, self.scratch, report)? } else { None };
+        let made = plan.object.iter().map(|object| object.origin.path.clone());
+        let made = Vec::from_iter(made.chain(slimmed.iter().map(|slimmed| slimmed.record.clone())));
+        if made.is_empty() && !self.has_run {
+            self.context.execute(whole, Streams::Inherited, outcome)?;
+        } else if !made.is_empty() {
+            let side_outputs = SideOutputs::before_link(self.survey, &self.linker.surroundings.directory);
+            let command = slimmed.as_ref().map_or_else(|| Ok(whole.clone()), |slimmed| slimmed.link(whole))?;
+            self.context.execute(&command, Streams::OnlyErrorsInherited, outcome)?;
+            if slimmed.is_some() && outcome.exit_code == 0 && slim::was_passed_by(&self.survey.output) {
+                let cause = "the linker cannot be led to copies of its inputs, as when it is a static program";
+                report.warn(Problem::NotSlimmed(self.survey.output.display().to_string(), cause), Vec::new);
+                slimmed = None;
+                outcome.stdout.clear();
+                self.context.execute(whole, Streams::OnlyErrorsInherited, outcome)?;
+            }
+            let lasting_file = plan.host.opened.iter().rfind(|path| !path.starts_with(self.scratch));
+            let mending = Mending {
+                extracts: &handed.extracts,
+                objects: &made,
+                lasting_file: lasting_file.unwrap_or(&self.survey.output),
+            };
+            outcome.stdout = mending.printed(&outcome.stdout);
+            side_outputs.mend(&mending)?;
+        }
+        if self.slims() && self.context.request.verbose {
+            report.info(slim::statistics(slimmed.as_ref()));
+        }
+        Ok(())
+    }
+}
+
+/// An output that is no ELF file, or a device such as /dev/null, has nothing to examine.
+fn examine<'a>(output: &Path, libraries: Vec<File<'a>>, reader: HostReader<'_, 'a>, report: &mut Report) -> Result<()> {
+    if !output.is_file() {
+        return Ok(());
+    }
+    let ((_, bytes), name) = (reader.open(output)?, output.display().to_string());
+    if !is_host_file(bytes) {
+        return Ok(());
+    }
+    let file = File::read(&name, bytes, FilePlace::whole(output)).map_err(|flaw| flaw.in_file(&name))?;
+    if file.kind == Kind::Object {
+        return Ok(());
+    }
+    let result = check::examine_output(file, libraries, reader, report);
+    if let Err(Stop::Failed) = result {
+        report.error(Problem::OutputRemoved(name), Vec::new);
+    }
+    result
+}
+
+/// For the output of a link in which we had no part. It is removed if it fails.
+pub fn examine_alone(context: &Context, output: &Path, report: &mut Report) -> Result<()> {
+    let reader = HostReader { storage: &Storage::new(context.maps_inputs), workers: context.workers };
+    examine(output, Vec::new(), reader, report).inspect_err(|_| remove(output))
+}
