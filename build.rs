@@ -14,7 +14,10 @@ fn main() {
 fn compile(source: &str, options: &[&str], name: &str) {
     println!("cargo::rerun-if-changed={source}");
     let output = std::path::Path::new(&std::env::var_os("OUT_DIR").expect("cargo sets it")).join(name);
-    let mut compile = cc::Build::new().opt_level_str("s").debug(false).get_compiler().to_command();
+    let usual = cc::Build::new().opt_level_str("s").debug(false).get_compiler().to_command();
+    let mut compile = std::process::Command::new(usual.get_program());
+    // With `crt-static` the flags ask for a static program, which could not load nvJitLink.
+    compile.args(usual.get_args().filter(|&flag| flag != "-static"));
     compile.args(options).args([source, "-s", "-ldl", "-o"]).arg(output);
     assert!(compile.status().is_ok_and(|status| status.success()), "{compile:?} failed");
 }

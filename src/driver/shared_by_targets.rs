@@ -1,8 +1,9 @@
 //! What the links of one whole step have in common.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
-use crate::config::WholeStep;
+use super::compilation::Compilation;
+use crate::config::{Config, WholeStep};
 use crate::diagnostics::lossy;
 use crate::input::{SharedFiles, Unit};
 use crate::output::fatbin::Fatbin;
@@ -15,7 +16,10 @@ pub struct SharedByTargets<'s> {
     pub ids: Vec<Vec<u8>>,
     /// The lines of the record of what was linked.
     pub digests: BTreeSet<String>,
-    pub is_last_link: bool,
+    /// The links after the one that is being made.
+    pub later_links: &'s [Config],
+    /// For each link to come, what was compiled for it along with an earlier one.
+    pub compiled_ahead: VecDeque<Option<Compilation>>,
 }
 
 impl SharedByTargets<'_> {
