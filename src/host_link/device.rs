@@ -42,15 +42,20 @@ pub struct Plan<'a> {
 impl<'a> DeviceLinker<'_, '_, 'a> {
     /// `host` has what the linker took in a trial of the command as it was given.
     pub fn plan(mut self, mut host: HostFiles<'a>, report: &mut Report) -> Result<Plan<'a>> {
+        let mut members = Members::default();
+        let mut copies = HashSet::from_iter(members.set_copies_aside(&mut host));
         self.order_as_named(&mut host);
-        let (mut plan, mut members) = (Plan { host, handed: HashSet::default(), object: None }, Members::default());
+        let mut plan = Plan { host, handed: HashSet::default(), object: None };
         let workers = self.reader.workers;
         let mut wanted = members.needed_by(&plan.host, workers)?;
         loop {
             workers.check_cancelled()?;
-            plan.handed.extend(wanted.iter().map(|&at| plan.host.unused[at].origin.clone()));
+            let places = wanted.iter().map(|&at| plan.host.unused[at].origin.clone());
+            plan.handed.extend(places.filter(|place| !copies.contains(place)));
             if members.take(&mut plan.host, &wanted) {
                 self.try_again(&mut plan)?;
+                copies.extend(members.set_copies_aside(&mut plan.host));
+                self.order_as_named(&mut plan.host);
                 wanted = members.needed_by(&plan.host, workers)?;
                 continue;
             }
@@ -64,10 +69,30 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             let undefined = held_back.diagnostics.iter().filter_map(Diagnostic::undefined_symbol);
             wanted = members.defining(&plan.host, undefined, workers)?;
             if wanted.is_empty() {
+                self.explain_covered_definers(&mut held_back.diagnostics, &plan.host, &mut members)?;
                 report.adopt(held_back.diagnostics);
                 return result.map(|()| plan);
             }
         }
+    }
+
+    /// The device link never saw such a module, and would advise to add the library that is there already.
+    fn explain_covered_definers(
+        &self,
+        diagnostics: &mut [Diagnostic],
+        host: &HostFiles,
+        members: &mut Members,
+    ) -> Result<()> {
+        for diagnostic in diagnostics.iter_mut().filter(|diagnostic| !diagnostic.notes.is_empty()) {
+            let Some(name) = diagnostic.undefined_symbol() else { continue };
+            if let Some(module) = members.covered_definer(host, name, self.reader.workers)? {
+                diagnostic.notes.truncate(1);
+                diagnostic.notes.push(format!(
+                    "{module} defines it, but an earlier device link covers that module; leave that device link out"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Each linker tells of its archives in another order. One that only the linker has found comes last.
@@ -99,7 +124,6 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             plan.handed.extend(displaced.iter().map(|file| file.origin.clone()));
             plan.host.files.extend(displaced);
             if plan.handed.len() == count {
-                self.order_as_named(&mut plan.host);
                 return Ok(());
             }
         }

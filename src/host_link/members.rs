@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashSet};
 
 use crate::diagnostics::Result;
-use crate::host::file::{File, Kind, is_device_runtime};
+use crate::host::file::{File, FilePlace, Kind, is_device_runtime};
 use crate::host::images::{self, DeviceSymbol};
-use crate::host::{HeldModule, HostFiles};
+use crate::host::{HeldModule, HostFiles, callers};
 use crate::input::host::{LOOKUPS, REGISTER_PREFIX, is_bitcode};
 use crate::workers::Workers;
 
@@ -122,6 +122,34 @@ impl Members {
             }
         }
         Ok(found.into_iter().collect())
+    }
+
+    /// A device-only copy calls no device link, so it is linked only if it is needed, as if it were a member. This
+    /// moves those that the host linker has taken among the unused files, and gives their places.
+    pub fn set_copies_aside(&self, host: &mut HostFiles) -> Vec<FilePlace> {
+        let uncovered = HashSet::from_iter(uncovered(host).iter().filter_map(|placed| placed.module.id));
+        let is_spare_copy = |file: &mut File| {
+            file.kind == Kind::Object
+                && file.is_linkable()
+                && file.ids().all(|id| uncovered.contains(id) && !self.taken.contains(id))
+                && !callers::silent_modules(file).contains(&false)
+        };
+        let copies = Vec::from_iter(host.files.extract_if(.., is_spare_copy));
+        let places = copies.iter().map(|file| file.origin.clone()).collect();
+        host.unused.extend(copies);
+        places
+    }
+
+    /// The module that defines `name`, if it is in the link but another device link covers it.
+    pub fn covered_definer(&mut self, host: &HostFiles, name: &[u8], workers: &Workers) -> Result<Option<String>> {
+        let uncovered = HashSet::from_iter(uncovered(host).iter().filter_map(|placed| placed.module.id));
+        let modules = host.objects().flat_map(File::placed);
+        let covered =
+            Vec::from_iter(modules.filter(|placed| placed.module.id.is_some_and(|id| !uncovered.contains(id))));
+        self.learn(covered.clone(), workers)?;
+        let defines =
+            |placed: &HeldModule| self.of(*placed).iter().any(|symbol| symbol.is_defined && symbol.name == name);
+        Ok(covered.into_iter().find(defines).map(|placed| placed.name()))
     }
 
     /// Moves members into the link. This tells whether the host linker may now choose other modules than before.

@@ -25,6 +25,11 @@ OPTIONS = [
     "-s",
 ]
 OPTIONS += ["-Xlinker -rpath -Xlinker /nowhere", "-Wl,-Map,own.map", "-u run4", "-Wl,--defsym,x=0"]
+OPTIONS += ["-Wl,--gc-sections", "-Wl,--as-needed", "-flto", "-flto", "-Wl,--dependency-file=own.d"]
+# One name each: mold 1.10 runs out of memory on a list.
+OPTIONS += ["-rdynamic -Wl,--exclude-libs,libp0.a,--exclude-libs,libp1.a"]
+# It picks by the names of files, which only GNU ld and lld can add to their own layout.
+SCRIPT = "SECTIONS { .picked : { *libp0.a:*(.text) *libp1.a:m3.o(.text) */m1.o(.text) } } INSERT AFTER .text;"
 
 
 def source(module: int) -> str:
@@ -42,7 +47,7 @@ extern "C" void run{module}() {{ kernel{module}<<<1, 1>>>(0); {"".join(f"run{oth
 
 
 def build_parts(directory: Path) -> None:
-    """Leaves m0.o to m6.o, and libruntime.so."""
+    """Leaves m0.o to m6.o, device-only copies of the relocatable ones as copy0.o to copy5.o, and libruntime.so."""
     for module in MODULES:
         (directory / f"m{module}.cu").write_text(source(module))
     for mode, modules in (("-dc", RELOCATABLE), ("-c", [6])):
@@ -51,6 +56,8 @@ def build_parts(directory: Path) -> None:
             directory,
             "13.0",
         )
+    for module in RELOCATABLE:
+        jobs.make(["objcopy", "-j", ".nv*", "-j", "__nv*", f"m{module}.o", f"copy{module}.o"], directory, "13.0")
     jobs.make(
         [
             "gcc",
@@ -75,14 +82,14 @@ def main_source(called: list[int]) -> str:
 
 class HostLink(NamedTuple):
     command: list[str]
-    # The relocatable modules of its objects and archives.
-    modules: list[int]
-    has_device_link: bool
+    # The objects and archives that nvcc would give to its device link.
+    device_inputs: list[str]
 
 
 class Generator:
     def __init__(self, seed: int, linker: str, parts: Path, work: Path) -> None:
         self.rng, self.linker, self.parts, self.work = random.Random(seed), linker, parts, work
+        self.device_inputs: list[str] = []
 
     def run(self, *command: str | Path) -> bool:
         return subprocess.run([*map(str, command)], cwd=self.work, capture_output=True).returncode == 0
@@ -109,6 +116,9 @@ class Generator:
                 ),
             }
         )
+        if rng.random() < 0.3:
+            self.run(self.linker, "--host-link", "g++", "-shared", *self.objects(modules), "-o", f"lib{name}.so")
+            return [f"-l{name}"]
         own_link = (
             self.device_link(f"{name}.o", modules, rng.choice(["default", "hidden"])) if rng.random() < 0.9 else []
         )
@@ -125,6 +135,7 @@ class Generator:
 
     def archive(self, name: str, members: list[str]) -> list[str]:
         self.run("ar", "rcsT" if self.rng.random() < 0.2 else "rcs", f"lib{name}.a", *members)
+        self.device_inputs.append(f"lib{name}.a")
         word = self.rng.choice([f"-l{name}", f"lib{name}.a", f"-l:lib{name}.a"])
         forms = ["{}"] * 4 + [
             "-Wl,--whole-archive {} -Wl,--no-whole-archive",
@@ -133,58 +144,69 @@ class Generator:
         ]
         return self.rng.choice(forms).format(word).split()
 
+    def with_device_only_copy(self, name: str, modules: list[int]) -> list[str]:
+        """A shared library, whose users take its device code from a static twin without host code."""
+        library = self.shared_library(name, modules)
+        copies = [f"{self.parts}/copy{module}.o" for module in modules if module in RELOCATABLE]
+        return [*self.archive(f"{name}_nv", copies), *library]
+
+    def piece(self, kind: str, name: str, modules: list[int]) -> list[str]:
+        if kind == "objects":
+            self.device_inputs += self.objects(modules)
+            return self.objects(modules)
+        if kind == "archive":
+            return self.archive(name, self.objects(modules))
+        if kind == "shared":
+            return self.shared_library(name, modules)
+        return self.with_device_only_copy(name, modules)
+
+    def in_response_file(self, inputs: list[str]) -> list[str]:
+        """One of the driver's, or of the linker's own."""
+        if self.rng.random() < 0.5:
+            (self.work / "inputs.rsp").write_text(shlex.join([*inputs, r"-Wl,-rpath,/a b/\$ORIGIN"]))
+            return ["@inputs.rsp"]
+        parts = [part for word in inputs for part in (word.split(",")[1:] if word.startswith("-Wl,") else [word])]
+        (self.work / "inputs.rsp").write_text(shlex.join(part for part in parts if part != "-Xlinker"))
+        return ["-Wl,@inputs.rsp"]
+
+    def options(self, driver: str) -> list[str]:
+        linker = self.rng.choice(["bfd", "gold", "lld", "mold"])
+        options = [f"-fuse-ld={linker}", *" ".join(self.rng.sample(OPTIONS, self.rng.randint(0, 3))).split()]
+        if linker in ("bfd", "lld") and self.rng.random() < 0.3:
+            (self.work / "layout.ld").write_text(SCRIPT)
+            options.append("-Wl,-T,layout.ld")
+        # lld has no plugin for gcc's LTO, and the others need one for clang's that may not be installed.
+        if (linker == "lld") != (driver == "clang++"):
+            options = [option for option in options if option != "-flto"]
+        return options
+
     def generate(self) -> HostLink:
         rng = self.rng
-        called = rng.sample(MODULES, rng.randint(1, 2))
-        (self.work / "main.c").write_text(main_source(called))
-        self.run("gcc", "-c", "main.c")
+        driver = rng.choice(["gcc", "g++", "clang++"])
+        options = self.options(driver)
+        (self.work / "main.c").write_text(main_source(rng.sample(MODULES, rng.randint(1, 2))))
+        self.run(driver, "-xc", "-fPIC", *["-flto"] * ("-flto" in options), "-c", "main.c")
         present = [module for module in rng.sample(MODULES, len(MODULES)) if rng.random() < 0.96]
         pieces, own = list[list[str]](), list[int]()
         while present:
-            count, kind, name = (
-                rng.randint(1, 4),
-                rng.choices(["objects", "archive", "shared"], [3, 4, 1])[0],
-                f"p{len(pieces)}",
-            )
+            count, kind = rng.randint(1, 4), rng.choices(["objects", "archive", "shared", "twin"], [9, 12, 3, 1])[0]
             group, present = present[:count], present[count:]
-            own += group * (kind != "shared")
-            pieces.append(
-                self.objects(group)
-                if kind == "objects"
-                else self.archive(name, self.objects(group))
-                if kind == "archive"
-                else self.shared_library(name, group)
-            )
-        covered = rng.choice([[], [], own, own, own[1:], [*RELOCATABLE]])
+            own += group * (kind in ("objects", "archive"))
+            pieces.append(self.piece(kind, f"p{len(pieces)}", group))
+        covered = rng.choice([[], [], [], own, own, own[1:], [*RELOCATABLE]])
         device_link = self.device_link("device.o", covered)
-        pieces.insert(
-            rng.choice([0, rng.randint(0, len(pieces))]),
-            self.archive("device", device_link) if device_link and rng.random() < 0.25 else device_link,
-        )
+        place = rng.choice([0, rng.randint(0, len(pieces))])
+        if device_link and rng.random() < 0.25:
+            pieces.insert(place, self.archive("device", device_link))
+        else:
+            pieces.insert(place, device_link)
+            self.device_inputs += device_link
         inputs = [word for piece in pieces for word in piece]
         inputs = rng.choice(
             [inputs, ["-Wl,--start-group", *inputs, "-Wl,--end-group"], ["-Xlinker", "-(", *inputs, "-Xlinker", "-)"]]
         )
-        if rng.random() < 0.2:
-            (self.work / "inputs.rsp").write_text(shlex.join(inputs))
-            inputs = ["@inputs.rsp"]
-        options = [
-            f"-fuse-ld={rng.choice(['bfd', 'gold', 'lld', 'mold'])}",
-            *" ".join(rng.sample(OPTIONS, rng.randint(0, 2))).split(),
-        ]
+        if rng.random() < 0.25:
+            inputs = self.in_response_file(inputs)
         runtime = [f"-L{self.parts}", "-lruntime", f"-Wl,-rpath,{self.parts}:$ORIGIN"]
-        return HostLink(
-            [
-                rng.choice(["gcc", "g++", "clang++"]),
-                *options,
-                "main.o",
-                "-L.",
-                *inputs,
-                *runtime,
-                "-lstdc++",
-                "-o",
-                "app",
-            ],
-            own,
-            bool(device_link),
-        )
+        command = [driver, *options, "main.o", "-L.", *inputs, *runtime, "-lstdc++", "-o", "app"]
+        return HostLink(command, self.device_inputs)

@@ -1,7 +1,8 @@
 """Try --check and --host-link on random host links, whose programs run under a runtime that only records.
 
---check must fail exactly when the link fails or a kernel is not registered. --host-link must mend each link that lacks
-only its device link, and --slim must change nothing that the program registers.
+--check must fail exactly when the link fails or a kernel is not registered, and change no file. --host-link must give a
+program whose kernels are all registered, or fail where the link is broken with NVIDIA's device link too. --slim must
+change nothing but the device code.
 """
 
 from __future__ import annotations
@@ -18,49 +19,101 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from kit.generating import jobs
 from kit.generating.host_links import Generator, build_parts
 
-WORKS, BROKEN, MENDED = "work", "broken", "mended"
+WORKS, MENDED, BROKEN, LACKS_HOST_CODE = "work", "mended by --host-link", "broken with nvcc too", "lack host code"
+OUTCOMES = (WORKS, MENDED, BROKEN, LACKS_HOST_CODE)
+
+
+class Fault(Exception):
+    pass
+
+
+class Attempt:
+    def __init__(self, linker: str, parts: Path, seed: int) -> None:
+        self.linker, self.work = linker, Path(tempfile.mkdtemp(prefix="host-check-"))
+        self.generator = Generator(seed, linker, parts, self.work)
+        self.link = self.generator.generate()
+        self.said = ""
+
+    def run(self, *words: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(words, cwd=self.work, capture_output=True, text=True, errors="replace")
+
+    def links(self, *command: str) -> bool:
+        (self.work / "app").unlink(missing_ok=True)
+        done = self.run(*command)
+        self.said = done.stderr
+        return done.returncode == 0
+
+    def works(self, *command: str) -> bool:
+        return self.links(*command) and self.run("./app").returncode == 0
+
+    def files(self) -> dict[Path, int]:
+        return {path: path.stat().st_ctime_ns for path in self.work.iterdir()}
+
+    def require_verdict(self, works: bool, *subject: str) -> None:
+        before = self.files()
+        verdict = self.run(self.linker, "--check", *subject)
+        if self.files() != before:
+            raise Fault("--check changed a file")
+        if verdict.returncode != (0 if works else 255):
+            raise Fault(f"works: {works}, and --check {subject[0]} says: {verdict.stderr}{verdict.stdout}")
+
+    def all_but_device_code(self) -> list[object]:
+        """What the program registers, what it tells the loader, and the order and the sections of its functions."""
+        dynamic = re.findall(r"\((?:NEEDED|RPATH|RUNPATH)\).*", self.run("readelf", "-d", "app").stdout)
+        exported = {name for name in self.run("nm", "-Dj", "app").stdout.split() if "__fatbinwrap" not in name}
+        rows = [line.split("|") for line in self.run("nm", "-n", "--format=sysv", "app").stdout.splitlines()]
+        layout = [(row[0], row[6]) for row in rows if len(row) == 7 and "FUNC" in row[3] and "UND" not in row[6]]
+        layout = [(name, section) for name, section in layout if "__nvlink_rs_slimmed" not in name]
+        return [self.run("./app").stdout, dynamic, exported, layout]
+
+    def with_host_link(self, *options: str) -> list[object] | None:
+        if not self.links(self.linker, *options, "--host-link", *self.link.command):
+            if (self.work / "app").exists():
+                raise Fault("--host-link fails, and leaves an output")
+            return None
+        if self.run("./app").returncode:
+            raise Fault(f"--host-link {options} succeeds, and a kernel is not registered")
+        for path in self.work.glob("own.*"):
+            if re.search(r"/nvlink-rs-\w{6}/", path.read_text()):
+                raise Fault(f"{path.name} names a temporary file")
+        self.require_verdict(True, "app")
+        return self.all_but_device_code()
+
+    def works_with_nvcc(self) -> bool:
+        nvcc, (driver, *rest) = str(jobs.toolkit("13.0") / "bin/nvcc"), self.link.command
+        done = self.run(nvcc, "-arch=sm_90", "-Xcompiler=-fPIC", "-dlink", *self.link.device_inputs, "-o", "nvcc.o")
+        return done.returncode == 0 and self.works(driver, "nvcc.o", *rest)
+
+    def outcome(self) -> str:
+        works = self.works(*self.link.command)
+        lacks_host_code = re.search(r"undefined (?:reference to|symbol:) .*\brun\d", self.said)
+        self.require_verdict(works, *self.link.command)
+        if (self.work / "app").exists():
+            self.require_verdict(works, "app")
+        usual, said = self.with_host_link(), self.said
+        slim = self.with_host_link("--slim")
+        if slim != usual:
+            raise Fault(f"--slim changes more than the device code: {self.said}")
+        if usual is not None:
+            return WORKS if works else MENDED
+        # nvcc takes every member with device code, which can make up for archives in the wrong order.
+        if lacks_host_code:
+            return LACKS_HOST_CODE
+        if works or self.works_with_nvcc():
+            raise Fault(f"--host-link fails a link that can work: {said}")
+        return BROKEN
 
 
 def attempt(linker: str, parts: Path, seed: int) -> str:
-    work = Path(tempfile.mkdtemp(prefix="nvlink-rs-host-"))
-    generator = Generator(seed, linker, parts, work)
-    command, modules, has_device_link = generator.generate()
-
-    def run(*words: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(words, cwd=work, capture_output=True, text=True, errors="replace")
-
-    def registered(*link: str) -> str | None:
-        """What the program prints, if it links and finds all its kernels."""
-        (work / "app").unlink(missing_ok=True)
-        done = run("./app") if run(*link).returncode == 0 else None
-        return done.stdout if done and done.returncode == 0 else None
-
-    def failure(what: str) -> str:
-        return f"FAIL {seed}: {what}\n    cd {work} && {shlex.join(command)}"
-
-    before = sorted(work.iterdir())
-    verdict = run(linker, "--check", *command)
-    if sorted(work.iterdir()) != before:
-        return failure("--check wrote a file")
-    outcome = WORKS if registered(*command) is not None else BROKEN
-    if verdict.returncode != (0 if outcome == WORKS else 255):
-        return failure(f"the program is {outcome}, and --check says: {verdict.stderr}{verdict.stdout}")
-    if (work / "app").exists() and (verdict := run(linker, "--check", "app")).returncode != (
-        0 if outcome == WORKS else 255
-    ):
-        return failure(f"the program is {outcome}, and --check app says: {verdict.stderr}{verdict.stdout}")
-    lacks_host_code = re.search(
-        r"\brun\d", " ".join(re.findall(r"undefined (?:reference to|symbol:) .*", run(*command).stderr))
-    )
-    explicit = [] if has_device_link or lacks_host_code else generator.device_link("explicit.o", modules, "hidden")
-    if outcome == WORKS or explicit and registered(command[0], *explicit, *command[1:]) is not None:
-        usual, slim = (registered(linker, *option, "--host-link", *command) for option in ([], ["--slim"]))
-        if usual is None or slim != usual:
-            return failure("--host-link gives no working program" if usual is None else "--slim changes the program")
-        outcome = WORKS if outcome == WORKS else MENDED
-    shutil.rmtree(work)
+    trial = Attempt(linker, parts, seed)
+    try:
+        outcome = trial.outcome()
+    except Fault as fault:
+        return f"FAIL {seed}: {fault}\n    cd {trial.work} && {shlex.join(trial.link.command)}"
+    shutil.rmtree(trial.work)
     return outcome
 
 
@@ -70,17 +123,13 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--count", type=int, default=300)
     options = parser.parse_args()
-    build_parts(parts := Path(tempfile.mkdtemp(prefix="nvlink-rs-parts-")))
+    build_parts(parts := Path(tempfile.mkdtemp(prefix="host-check-parts-")))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         outcomes = Counter(
             pool.map(partial(attempt, options.linker, parts), range(options.seed, options.seed + options.count))
         )
-    failures = [text for text in outcomes if text not in (WORKS, BROKEN, MENDED)]
-    print(
-        *failures,
-        f"{outcomes[WORKS]} work, {outcomes[MENDED]} mended by --host-link, {outcomes[BROKEN]} broken otherwise, {len(failures)} failed",
-        sep="\n",
-    )
+    failures = [text for text in outcomes if text not in OUTCOMES]
+    print(*failures, ", ".join(f"{outcomes[kind]} {kind}" for kind in OUTCOMES) + f", {len(failures)} failed", sep="\n")
     if not failures:
         shutil.rmtree(parts)
     return bool(failures) or not all(outcomes[kind] for kind in (WORKS, BROKEN, MENDED))
