@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kit.generating import jobs
+from kit.generating import host_links, jobs
 from kit.judging import verify
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -91,6 +91,17 @@ def empty_directory(tmp_path, monkeypatch):
 def built_example(tmp_path_factory):
     directory = tmp_path_factory.mktemp("example")
     run("nvcc", "-arch=sm_90", "-dc", *SOURCES, cwd=directory)
+    return directory
+
+
+@pytest.fixture(scope="session")
+def host_parts(tmp_path_factory):
+    host_links.build_parts(directory := tmp_path_factory.mktemp("parts"))
+    (directory / "main.c").write_text(host_links.main_source([0]))
+    run("gcc", "-fPIC", "-c", "main.c", cwd=directory)
+    # Module 0 needs 2 and 6 on the host, and 1 and 3 only on the device.
+    run("ar", "rcs", "libearly.a", "m1.o", "m3.o", "m5.o", cwd=directory)
+    run("ar", "rcs", "liblate.a", "m0.o", "m2.o", "m4.o", "m6.o", cwd=directory)
     return directory
 
 

@@ -210,16 +210,7 @@ def test_bad_input(objects, argument, cause):
     assert cause in run(OURS, "--check", "scale.o", argument, status=1).stderr
 
 
-@pytest.mark.parametrize(
-    "case",
-    cases(["command-lines", "member-choice", "runs-without-modules"], sorted(os.listdir(ROOT / "tests/scripted"))),
-)
-def test_reported_case(case):
-    shutil.copytree(ROOT / "tests/scripted" / case, "case")
-    run("bash", "-eu", "run.sh", cwd="case", env=os.environ | {"LINKER": str(OURS), "CUDA": str(TOOLKIT)})
-
-
-@pytest.mark.parametrize("count", cases([15], [300]))
+@pytest.mark.parametrize("count", cases([15], [1000]))
 def test_random_host_links(count):
     needs("clang++", "ld.gold", "ld.lld", "mold")
     run(ROOT / "tools/host-check", OURS, f"--count={count}")

@@ -10,28 +10,15 @@ from pathlib import Path
 import pytest
 from conftest import OURS, ROOT, TOOLKIT, compile_cuda, needs, run
 
-from kit.generating import host_links
-
 RUNTIME = ["-L.", "-lruntime", "-Wl,-rpath,$ORIGIN", "-lstdc++"]
 GPUS = "75 80 86 87 89 90 100 103 110 120 121".split()
 KERNEL = "__device__ int work(int); __global__ void k(int *p) { *p = work(*p); } int main() { k<<<1, 1>>>(0); }"
 WORK = "__device__ int base; __device__ int work(int x) { return x + base; }"
 
 
-@pytest.fixture(scope="module")
-def built_parts(tmp_path_factory):
-    host_links.build_parts(directory := tmp_path_factory.mktemp("parts"))
-    (directory / "main.c").write_text(host_links.main_source([0]))
-    run("gcc", "-fPIC", "-c", "main.c", cwd=directory)
-    # Module 0 needs 2 and 6 on the host, and 1 and 3 only on the device.
-    run("ar", "rcs", "libearly.a", "m1.o", "m3.o", "m5.o", cwd=directory)
-    run("ar", "rcs", "liblate.a", "m0.o", "m2.o", "m4.o", "m6.o", cwd=directory)
-    return directory
-
-
 @pytest.fixture(autouse=True)
-def parts(empty_directory, built_parts):
-    shutil.copytree(built_parts, ".", dirs_exist_ok=True)
+def parts(empty_directory, host_parts):
+    shutil.copytree(host_parts, ".", dirs_exist_ok=True)
 
 
 def registered(program="./app"):
@@ -158,7 +145,7 @@ def test_covered_modules_and_plain_links_are_left_alone(wanted):
     ours, plain = host_link("main.o", status=1), run("g++", "main.o", *RUNTIME, status=1)
     assert (ours.stdout, ours.stderr) == (plain.stdout, plain.stderr)
     assert run(OURS, "--host-link", "g++", "--version").stdout == run("g++", "--version").stdout
-    assert "not known as a compiler" in run(OURS, "--host-link", "touch", "x", status=1).stderr
+    assert "Could not run 'absent'" in run(OURS, "--host-link", "absent", "x", status=1).stderr
 
 
 def test_failures_are_explained():

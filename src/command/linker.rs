@@ -12,7 +12,7 @@ use crate::{Role, fatal, link};
 /// Gives the exit status, unless the real linker takes this process's place.
 pub fn run(name: &Path, arguments: &[OsString]) -> u8 {
     sign_receipt(0);
-    let call = match LinkerCall::begin(name) {
+    let call = match LinkerCall::begin(name, arguments) {
         Ok(call) => call,
         Err(cause) => return fatal(&cause),
     };

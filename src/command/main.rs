@@ -1,5 +1,6 @@
 //! The command: a client of the library that prints.
 
+mod cmake;
 mod dry_run;
 mod interruption;
 mod linker;

@@ -12,7 +12,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::dry_run::Listing;
 use crate::interruption::{self, REQUESTED};
-use crate::{Role, fatal, link, nvcc_options, show, stub};
+use crate::{Role, cmake, fatal, link, nvcc_options, show, stub};
 
 struct StandIn<'s> {
     script: &'s Path,
@@ -44,18 +44,33 @@ pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
     if let Err(complaint) = stand_in.shadow.check() {
         return fatal(&complaint);
     }
+    if script.ends_with("g++") {
+        return match cmake::launched(script) {
+            Some(compiler) => stand_in.below_host_link(&compiler),
+            None => fatal("Could not find g++"),
+        };
+    }
     let mut real = stand_in.real_program();
     let mut maps = None;
     if script.ends_with("nvcc") {
         let options = nvcc_options::look_at(arguments);
-        if let Some(slim) = stand_in.shadow.slim_option().filter(|_| options.may_link && !is_below_slim_link(script)) {
-            return stand_in.again_below_host_link(slim);
+        if stand_in.shadow.slim_option().is_some() {
+            if options.may_link && !is_below_slim_link(script) {
+                return stand_in.below_host_link(script);
+            }
+            if cmake::may_link_without_us(arguments) {
+                let cure = stand_in.shadow.cmake_option();
+                show(&format!(
+                    "nvlink-rs warning : CMake may link this target without --slim; configure it with {cure}\n"
+                ));
+            }
         }
         match options.obstacle.map_or_else(|| stand_in.whole_step(), Err) {
             Ok(status) => return status,
             Err(word) => trace(&format!("nvcc runs this command, with nvlink-rs as its nvlink, because of '{word}'")),
         }
         real.args(stand_in.options_for_ccache());
+        cmake::show_launcher(&mut real, arguments, &stand_in.shadow);
         maps = options.may_ask_for_map.then(|| memfd_create("maps", MemfdFlags::empty()).ok()).flatten();
     }
     real.envs(maps.iter().map(|file| (GATHERED_MAPS, format!("/proc/self/fd/{}", file.as_raw_fd()))));
@@ -72,10 +87,11 @@ impl StandIn<'_> {
         command
     }
 
-    /// Takes this process's place, if it can.
-    fn again_below_host_link(&self, slim: &str) -> u8 {
-        let mut nvlink = Command::new(self.script.with_file_name("nvlink"));
-        nvlink.args(is_traced().then_some("-v")).args([slim, "--host-link"]).arg(self.script).args(self.arguments);
+    /// Runs `program` with our arguments in this process's place, so that its host links are slim.
+    fn below_host_link(&self, program: &Path) -> u8 {
+        let mut nvlink = Command::new(self.script.with_file_name("../bin/nvlink"));
+        nvlink.args(is_traced().then_some("-v")).args(self.shadow.slim_option());
+        nvlink.arg("--host-link").arg(program).args(self.arguments);
         let error = nvlink.env(SLIMMING, self.script).exec();
         fatal(&format!("Could not run '{}': {error}", nvlink.get_program().display()))
     }

@@ -57,10 +57,15 @@ impl LinkerCall {
         name.parent().is_some_and(stand_in_names::holds_stand_ins)
     }
 
+    /// Whether a `--host-link` stands above this process.
+    pub fn is_expected() -> bool {
+        env::var_os(ORDERS).is_some()
+    }
+
     /// This may change the current directory, so that the files in our options are those that their user meant.
-    pub fn begin(name: &Path) -> Result<Self, String> {
+    pub fn begin(name: &Path, arguments: &[OsString]) -> Result<Self, String> {
         let caller = Caller { process: std::os::unix::process::parent_id(), surroundings: Surroundings::default() };
-        let linker = real_linker::find(name, &caller)?;
+        let linker = real_linker::find(name, arguments, &caller)?;
         let mut call = LinkerCall { linker, options: None, shadow: Shadow::default(), directory: PathBuf::new() };
         let Some(orders) = Orders::of_this_process() else { return Ok(call) };
         if !orders.shadow.as_os_str().is_empty() {

@@ -1,10 +1,12 @@
 //! Finds the linker that a driver would have run if no stand-in had been in its way.
 
+use std::env::consts::ARCH;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use rustix::fs::{Access, access};
 
 use super::stand_ins::{COLLECT2, REAL_LD};
@@ -26,7 +28,7 @@ pub struct Caller {
 }
 
 /// The error is a message.
-pub fn find(stand_in: &Path, caller: &Caller) -> std::result::Result<PathBuf, String> {
+pub fn find(stand_in: &Path, arguments: &[OsString], caller: &Caller) -> std::result::Result<PathBuf, String> {
     if let Some(linker) = caller.surroundings.variable(REAL_LINKER) {
         return Ok(linker.into());
     }
@@ -40,8 +42,10 @@ pub fn find(stand_in: &Path, caller: &Caller) -> std::result::Result<PathBuf, St
         name = chosen_by_gcc(&surroundings);
         as_collect2_searches(&name, &surroundings)
     } else if let Some(clang) = clang_above(caller.process, &surroundings) {
-        let answer = ask(&clang.preceded_by([format!("-print-prog-name={name}")]));
-        answer.map(|answer| surroundings.directory.join(answer)).filter(|path| is_real(path))
+        only_one_for_clang(&name, arguments, &clang).or_else(|| {
+            let answer = ask(&clang.preceded_by([format!("-print-prog-name={name}")]))?;
+            Some(surroundings.directory.join(answer)).filter(|path| is_real(path))
+        })
     } else {
         search(&surroundings, SEARCH_PATH, &name).or_else(|| search(&surroundings, "PATH", &name))
     };
@@ -92,6 +96,43 @@ fn as_collect2_searches(name: &str, surroundings: &Surroundings) -> Option<PathB
     search(surroundings, "PATH", name)
 }
 
+/// To ask clang takes as long as a small link. That is spared if it links for this CPU, and all the files that it
+/// could take, with any target's prefix and in any order, are one.
+fn only_one_for_clang(name: &str, arguments: &[OsString], clang: &HostCommand) -> Option<PathBuf> {
+    let emulation = if cfg!(target_arch = "aarch64") { "aarch64linux" } else { "elf_x86_64" };
+    if !arguments.windows(2).any(|pair| pair[0] == "-m" && pair[1] == emulation) {
+        return None;
+    }
+    let (surroundings, program) = (&clang.surroundings, Path::new(&clang.program[0]));
+    let mut directories = vec![program.with_file_name("."), program.canonicalize().ok()?.with_file_name(".")];
+    directories.extend([SEARCH_PATH, "PATH"].iter().flat_map(|variable| surroundings.directories(variable)));
+    // It also looks in the gcc installation whose start files it has chosen: PREFIX/lib/gcc/TARGET/VERSION.
+    let start_file = arguments
+        .iter()
+        .find(|word| word.as_bytes().ends_with(b".o") && word.to_string_lossy().contains("/crtbegin"))?;
+    let installation = Path::new(start_file).parent()?;
+    let (target, prefix) = (installation.parent()?.file_name()?, installation.join("../../../.."));
+    if !installation.parent()?.parent()?.ends_with("gcc") {
+        return None;
+    }
+    directories.extend([prefix.join("bin"), prefix.join(target).join("bin")]);
+    let directories =
+        directories.iter().filter_map(|directory| surroundings.directory.join(directory).canonicalize().ok());
+    let (suffix, mut candidates) = (format!("-{name}"), Vec::new());
+    for directory in IndexSet::<PathBuf>::from_iter(directories) {
+        for file in fs::read_dir(&directory).ok()?.flatten().map(|entry| entry.file_name()) {
+            let is_prefixed =
+                file.as_bytes().starts_with(ARCH.as_bytes()) && file.as_bytes().ends_with(suffix.as_bytes());
+            if file == name || is_prefixed {
+                candidates.push(directory.join(file));
+            }
+        }
+    }
+    let chosen = candidates.iter().find(|path| path.ends_with(name) && is_real(path))?;
+    let file = chosen.canonicalize().ok()?;
+    candidates.iter().all(|other| other.canonicalize().is_ok_and(|other| other == file)).then(|| chosen.clone())
+}
+
 /// The command of the clang that has run the stand-in, itself or through its linker wrapper.
 fn clang_above(process: u32, surroundings: &Surroundings) -> Option<HostCommand> {
     let home = PathBuf::from(format!("/proc/{process}"));
@@ -124,10 +165,8 @@ fn clang_above(process: u32, surroundings: &Surroundings) -> Option<HostCommand>
 /// The linker in the jobs that a driver lists for `-###`. `None` if it is no clang.
 pub fn in_clangs_jobs(driver: &HostCommand, workers: &Workers) -> Result<Option<PathBuf>> {
     let name = driver.name();
-    if ["gcc", "g++", "gfortran"]
-        .iter()
-        .any(|gnu| name.rsplit('/').next().is_some_and(|name| name.contains(gnu) && !name.contains("clang")))
-    {
+    let file = name.rsplit('/').next().unwrap_or_default();
+    if !file.contains("clang") && ["gcc", "g++", "gfortran"].iter().any(|gnu| file.contains(gnu)) {
         return Ok(None);
     }
     let listing = driver.without_launchers().preceded_by([OsString::from("-###")]).to_run();

@@ -131,7 +131,7 @@ impl Relay {
             surroundings.directory = directory;
         }
         let mut caller = Caller { process: caller.parse().unwrap_or_default(), surroundings };
-        let linker = real_linker::find(words[0].as_ref(), &caller);
+        let linker = real_linker::find(words[0].as_ref(), &words[1..], &caller);
         let linker = linker.map_err(|cause| Problem::CannotRun(words[0].to_string_lossy().into()).with_note(cause))?;
         stand_in_names::leave(&mut caller.surroundings);
         Ok(HostCommand::new(HostTool::Linker, linker, &words[1..], caller.surroundings))

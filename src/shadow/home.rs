@@ -42,6 +42,10 @@ impl Defaults {
     }
 }
 
+pub(super) fn cmake_option(directory: &Path) -> String {
+    format!("-DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(tree::CMAKE_FILE)))
+}
+
 /// The shadow toolkit through which the command was called. The default is none.
 #[derive(Default, Clone)]
 pub struct Shadow {
@@ -99,6 +103,16 @@ impl Shadow {
     /// The option for the host links of its nvcc, if they are to be slim.
     pub fn slim_option(&self) -> Option<&'static str> {
         self.defaults.slim.option()
+    }
+
+    /// The directory of the program by which CMake is to link, if the links are to be slim.
+    pub fn launchers(&self) -> Option<PathBuf> {
+        self.directory.join(tree::LAUNCHERS).canonicalize().ok()
+    }
+
+    /// With it, each link of a CMake project runs under this shadow's `--host-link`.
+    pub fn cmake_option(&self) -> String {
+        cmake_option(&self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone()))
     }
 
     /// A header that names the real nvcc as a source file, and is otherwise empty.

@@ -68,7 +68,7 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     let bin = quoted(&directory.join("bin"));
     // CMake runs the host links itself.
     let for_slim = match slim.option() {
-        Some(_) => format!(" -DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(tree::CMAKE_FILE))),
+        Some(_) => format!(" {}", home::cmake_option(&directory)),
         None => String::new(),
     };
     Ok(format!(

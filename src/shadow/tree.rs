@@ -17,6 +17,8 @@ pub const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
 pub const CCACHE_HEADER: &str = ".nvlink-rs-compiler.h";
 /// For `CMAKE_PROJECT_INCLUDE`. CMake links with the host compiler, and not through the shadow's nvcc.
 pub const CMAKE_FILE: &str = "nvlink-rs-host-link.cmake";
+pub const LAUNCHERS: &str = ".nvlink-rs-launchers";
+const LAUNCHER: &str = ".nvlink-rs-launchers/g++";
 const STAND_IN_OPTION: &str = " --stand-in";
 
 pub struct Tree<'t> {
@@ -40,7 +42,11 @@ fn is_mirrored(relative: &Path) -> bool {
 }
 
 fn is_stand_in(relative: &Path) -> bool {
-    STAND_INS.iter().any(|name| relative == Path::new(name))
+    STAND_INS.iter().chain([&LAUNCHER]).any(|name| relative == Path::new(name))
+}
+
+fn write_script(path: &Path, script: &[u8]) -> io::Result<()> {
+    fs::File::options().write(true).create_new(true).mode(0o777).open(path)?.write_all(script)
 }
 
 fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
@@ -97,7 +103,12 @@ impl Tree<'_> {
         }
         fs::write(self.directory.join(CCACHE_HEADER), self.header_for_ccache())?;
         fs::write(self.directory.join(CMAKE_FILE), self.cmake_file())?;
-        self.mirror(Path::new(""), &self.script(&identity)?)?;
+        let script = self.script(&identity)?;
+        if self.defaults.slim.option().is_some() {
+            fs::create_dir(self.directory.join(LAUNCHERS))?;
+            write_script(&self.directory.join(LAUNCHER), &script)?;
+        }
+        self.mirror(Path::new(""), &script)?;
         symlink(self.linker, self.directory.join(LINKER))
     }
 
@@ -108,7 +119,7 @@ impl Tree<'_> {
                 fs::create_dir(own)?;
                 self.mirror(&relative, script)?;
             } else if is_stand_in(&relative) {
-                fs::File::options().write(true).create_new(true).mode(0o777).open(own)?.write_all(script)?;
+                write_script(&own, script)?;
             } else if relative != Path::new(LINKER) && !own.exists() {
                 symlink(real, own)?;
             }
@@ -155,7 +166,10 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
             let is_script = |text: Vec<u8>| memchr::memmem::find(&text, STAND_IN_OPTION.as_bytes()).is_some();
             match path.read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(path),
-                Err(_) if (is_mirrored(&relative) || relative == Path::new("lib")) && path.is_dir() => {
+                Err(_)
+                    if (is_mirrored(&relative) || ["lib", LAUNCHERS].iter().any(|own| relative == Path::new(own)))
+                        && path.is_dir() =>
+                {
                     folders.push(relative)
                 }
                 Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),

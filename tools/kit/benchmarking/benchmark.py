@@ -179,6 +179,27 @@ def host_links() -> Lines:
             subprocess.run([words[0], "--slim", *words[1:-1], f"{work}/slim"], cwd=job.directory, check=True)
             usual, slim = ((work / stem).stat().st_size / 1e6 for stem in ("reference", "slim"))
     yield f"\nWith `--slim` the NVSHMEM library has {slim:.2f} MB in place of {usual:.2f}, which is {slim / usual:.2f} of it."
+    yield from links_without_cuda(work)
+
+
+def links_without_cuda(work: Path) -> Iterator[str]:
+    """What --host-link adds to a link that has no use for it."""
+    work = work / "plain"
+    work.mkdir(exist_ok=True)
+    for number in range(40):
+        body = f"std::map<int, std::string> m; while (n--) m[n * {number}] += std::to_string(n); return m.size();"
+        (work / f"f{number}.cpp").write_text(f"#include <map>\n#include <string>\nint f{number}(int n) {{ {body} }}")
+    calls = [f"f{number}(n)" for number in range(40)]
+    declarations = "".join(f"int f{number}(int);" for number in range(40))
+    (work / "main.cpp").write_text(f"{declarations} int main(int n, char **) {{ return {' + '.join(calls)}; }}")
+    sources = sorted(path.name for path in work.glob("*.cpp"))
+    yield "\n| Link of 41 C++ objects without CUDA | Plain, ms | With `--host-link`, ms | Added, ms |\n|---|--:|--:|--:|"
+    for driver in (["g++"], ["g++", "-flto"], ["clang++"]):
+        subprocess.run([*driver, "-O2", "-c", *sources], cwd=work, check=True)
+        command = [*driver, "-O2", *(f"{name[:-4]}.o" for name in sources), "-o", "app"]
+        plain, ours = side_by_side(Command(command, work), Command([str(OURS), "--host-link", *command], work))
+        before, after = plain.seconds * 1e3, ours.seconds * 1e3
+        yield f"| {' '.join(driver)} | {before:,.0f} | {after:,.0f} | {after - before:.0f} |"
 
 
 def real_links() -> Lines:

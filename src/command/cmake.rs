@@ -1,0 +1,44 @@
+//! A slim shadow under CMake, which runs the host links itself.
+//!
+//! CMake links a target of CUDA sources with the `g++` that it finds on the `PATH` of nvcc's first run, so that run
+//! has the shadow's launcher there. Other targets need the shadow's file for `CMAKE_PROJECT_INCLUDE`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nvlink_rs::for_the_command::{LinkerCall, Shadow};
+
+fn has_word_ending(arguments: &[OsString], end: &str) -> bool {
+    arguments.iter().any(|word| word.as_bytes().ends_with(end.as_bytes()))
+}
+
+fn search_path() -> Vec<PathBuf> {
+    std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect()
+}
+
+pub fn show_launcher(nvcc: &mut Command, arguments: &[OsString], shadow: &Shadow) {
+    if let Some(directory) = shadow.launchers().filter(|_| has_word_ending(arguments, "CMakeCUDACompilerId.cu")) {
+        nvcc.envs(std::env::join_paths([vec![directory], search_path()].concat()).map(|path| ("PATH", path)));
+    }
+}
+
+/// The program that a launcher stands for.
+pub fn launched(launcher: &Path) -> Option<PathBuf> {
+    let name = launcher.file_name()?;
+    let mut candidates = search_path().into_iter().map(|directory| directory.join(name));
+    candidates.find(|path| path.canonicalize().is_ok_and(|path| path != launcher))
+}
+
+/// Whether these are the arguments of a device link whose host link may not come through the launcher.
+pub fn may_link_without_us(arguments: &[OsString]) -> bool {
+    if !has_word_ending(arguments, "/cmake_device_link.o") || LinkerCall::is_expected() {
+        return false;
+    }
+    let is_of_other_language = |word: &[u8]| {
+        let is_object = word.ends_with(b".o") && !word.ends_with(b"/cmake_device_link.o");
+        is_object && !word.ends_with(b".cu.o") || word.ends_with(b".a") || word.ends_with(b".rsp")
+    };
+    arguments.iter().map(|word| word.as_bytes()).any(|word| word.starts_with(b"-ccbin") || is_of_other_language(word))
+}
