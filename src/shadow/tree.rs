@@ -14,6 +14,11 @@ use crate::toolkit::SHADOW_MARKER as MARKER;
 const LINKER: &str = "bin/nvlink";
 /// nvcc is ours for the device-link step. ptxas is no link, since clang resolves it to find the toolkit.
 pub const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
+pub const CCACHE_HEADER: &str = ".nvlink-rs-compiler.h";
+/// For `CMAKE_PROJECT_INCLUDE`. CMake links with the host compiler, and not through the shadow's nvcc.
+pub const CMAKE_FILE: &str = "nvlink-rs-host-link.cmake";
+pub const LAUNCHERS: &str = ".nvlink-rs-launchers";
+const LAUNCHER: &str = ".nvlink-rs-launchers/g++";
 const STAND_IN_OPTION: &str = " --stand-in";
 
 pub struct Tree<'t> {
@@ -37,7 +42,11 @@ fn is_mirrored(relative: &Path) -> bool {
 }
 
 fn is_stand_in(relative: &Path) -> bool {
-    STAND_INS.iter().any(|name| relative == Path::new(name))
+    STAND_INS.iter().chain([&LAUNCHER]).any(|name| relative == Path::new(name))
+}
+
+fn write_script(path: &Path, script: &[u8]) -> io::Result<()> {
+    fs::File::options().write(true).create_new(true).mode(0o777).open(path)?.write_all(script)
 }
 
 fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
@@ -64,6 +73,22 @@ impl Tree<'_> {
         Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
     }
 
+    /// On a hit ccache runs no compiler, but it compares each file that the preprocessor has named.
+    fn header_for_ccache(&self) -> String {
+        let nvcc = self.real.join("bin/nvcc");
+        let escaped = String::from_iter(nvcc.as_os_str().as_bytes().iter().map(|&byte| match byte {
+            b'"' | b'\\' | b'?' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
+            _ => char::from(byte).to_string(),
+        }));
+        format!("#line 1 \"{escaped}\"\n")
+    }
+
+    fn cmake_file(&self) -> String {
+        let slim = self.defaults.slim.option().map(|option| format!(" {option}")).unwrap_or_default();
+        let linker = "\\\"${CMAKE_CURRENT_LIST_DIR}/bin/nvlink\\\"";
+        format!("set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK \"{linker}{slim} --host-link\")\n")
+    }
+
     pub fn make(&self) -> io::Result<()> {
         let identity = identity::of_contents(self.real);
         fs::create_dir_all(self.directory)?;
@@ -76,7 +101,14 @@ impl Tree<'_> {
             link_libraries(self.directory, self.real)?;
             symlink("lib", self.directory.join("lib64"))?;
         }
-        self.mirror(Path::new(""), &self.script(&identity)?)?;
+        fs::write(self.directory.join(CCACHE_HEADER), self.header_for_ccache())?;
+        fs::write(self.directory.join(CMAKE_FILE), self.cmake_file())?;
+        let script = self.script(&identity)?;
+        if self.defaults.slim.option().is_some() {
+            fs::create_dir(self.directory.join(LAUNCHERS))?;
+            write_script(&self.directory.join(LAUNCHER), &script)?;
+        }
+        self.mirror(Path::new(""), &script)?;
         symlink(self.linker, self.directory.join(LINKER))
     }
 
@@ -87,7 +119,7 @@ impl Tree<'_> {
                 fs::create_dir(own)?;
                 self.mirror(&relative, script)?;
             } else if is_stand_in(&relative) {
-                fs::File::options().write(true).create_new(true).mode(0o777).open(own)?.write_all(script)?;
+                write_script(&own, script)?;
             } else if relative != Path::new(LINKER) && !own.exists() {
                 symlink(real, own)?;
             }
@@ -134,10 +166,14 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
             let is_script = |text: Vec<u8>| memchr::memmem::find(&text, STAND_IN_OPTION.as_bytes()).is_some();
             match path.read_link() {
                 Ok(target) if is_own || target.starts_with(&real) => links.push(path),
-                Err(_) if (is_mirrored(&relative) || relative == Path::new("lib")) && path.is_dir() => {
+                Err(_)
+                    if (is_mirrored(&relative) || ["lib", LAUNCHERS].iter().any(|own| relative == Path::new(own)))
+                        && path.is_dir() =>
+                {
                     folders.push(relative)
                 }
                 Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),
+                Err(_) if [CCACHE_HEADER, CMAKE_FILE].iter().any(|own| relative == Path::new(own)) => links.push(path),
                 _ => return Ok(false),
             }
         }
