@@ -83,6 +83,11 @@ def test_option_before_sm_90(option):
     link_check("-c", "sm_80", f"-x={option}", *SHARES["13.0 sm_80"])
 
 
+@pytest.mark.parametrize("release", cases(["13.0"], ["13.5"]))
+def test_debug_information_under_r_from_sm_100(release):
+    link_check("-t", release, "-c", "sm_120 -G", "-x=-r", ROOT / "tests/corpus/calls")
+
+
 def test_reported_failures():
     link_check(*(ROOT / "tests/reports").iterdir())
 

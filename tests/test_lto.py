@@ -236,6 +236,26 @@ def test_thin_gives_way_where_only_the_whole_program_fits():
     assert thin_check.LAST_RESORT in note and "too much global constant data" in note
 
 
+def test_thin_merges_the_copies_of_a_functions_own_table():
+    """Two of them would not fit in the constant bank."""
+    table = "__device__ int look(int i) { static __constant__ int t[10000] = {1, 2}; return t[i]; }"
+    user = "__device__ int look(int); __global__ void {}(int* p) {{ *p = look(*p); }}"
+    assert notes(*THIN, *(small(name, user.format(name)) for name in ("one", "two")), small("table", table)) == []
+
+
+def test_thin_with_launch_bounds_on_a_kernel_that_device_code_launches():
+    source = """template <int N> __global__ void __launch_bounds__(64) child(int* p) { *p = N; }
+    __global__ void parent(int* p) { child<1><<<1, 1>>>(p); } void go() { parent<<<1, 1>>>(0); }"""
+    assert notes(*THIN, small("k", source), *RUNTIME) == []
+
+
+def test_line_information_in_only_some_modules_is_reported_as_by_nvlink():
+    lined = compile_cuda("lined", "__global__ void lined(int* p) { *p = 1; }", "-arch=lto_90", "-dc", "-lineinfo")
+    arguments = [*LTO, lined, small("bare", "__global__ void bare(int* p) { *p = 2; }"), *RUNTIME]
+    want, got = (link(*arguments, linker=linker).stderr.partition(" : ")[2] for linker in (NVLINK, OURS))
+    assert got == want != ""
+
+
 @pytest.mark.parametrize("part", [0, 1])
 def test_thin_keeps_one_copy_without_joining(part):
     found, said = thin_check.check(str(OURS), "13.0", "sm_90", StateProgram(1, [*APART.values()][part::2]), Path.cwd())
@@ -275,13 +295,7 @@ def test_thin_with_line_information():
     run(ROOT / "tools/thin-check", OURS, "-c", "sm_90 -lineinfo", "--first=34007", "--count=1")
 
 
-@pytest.mark.parametrize(
-    "way",
-    [
-        "local of a forced one",
-        *(pytest.param(way, marks=pytest.mark.extended) for way in JOINING if "forced" not in way),
-    ],
-)
+@pytest.mark.parametrize("way", cases(["local of a forced one", "temporary of a reference"], JOINING))
 def test_thin_joins_what_cannot_be_pinned(way):
     found, said = thin_check.check(str(OURS), "13.0", "sm_90", StateProgram(2, [JOINING[way]]), Path.cwd())
     assert found == [] and re.search(r"joins 'm\d.o' and 'm\d.o' into one job: .*(cell|k\d)", said)

@@ -108,6 +108,15 @@ def test_reference_that_is_ourselves_is_refused_in_every_mode(objects):
         assert "this is nvlink-rs" in run(OURS, *arguments, status=1, env=environment).stderr
 
 
+@pytest.mark.parametrize(("flags", "option"), [([], "-r"), (["-G"], "-g")])
+def test_widely_aligned_dynamic_array_is_a_listed_departure(flags, option):
+    source = """extern __shared__ __align__(128) char open[];
+    __global__ void k(int* p) { __shared__ int s[3]; s[*p] = 1; open[p[1]] = 2; __syncthreads(); *p = s[1] + open[3]; }"""
+    compile_cuda("k", source, "-arch=sm_90", "-dc", *flags)
+    said = link("k.o", option, env=os.environ | {"NVLINK_RS_REFERENCE": "1"}).stderr
+    assert "misaligned-dynamic-shared" in said
+
+
 @pytest.mark.parametrize("reference", ["/bin/false", "/bin/true"])
 def test_reference_that_gives_nothing_fails_the_link(objects, reference):
     said = link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": reference, "TMPDIR": os.getcwd()}).stderr

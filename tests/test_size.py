@@ -2,14 +2,19 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
-from conftest import OURS, compile_cuda, run
+from conftest import OURS, TOOLKIT, cases, compile_cuda, run
 
 from kit.elf import Elf
 
 TEMPLATE = """namespace n { template <int N> __global__ void fill(float *p) { for (int i = 0; i < N; i++) p[i * p[0] > 1] += sinf(p[i]); } }
+#ifdef ONCE
+EXTERN template __global__ void n::fill<1>(float *);
+EXTERN template __global__ void n::fill<20>(float *);
+#endif
 void NAME() { n::fill<1><<<1, 1>>>(0); n::fill<20><<<1, 1>>>(0); }"""
 TARGETS = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86)]
 
@@ -22,11 +27,12 @@ def rows(report, table, member="bytes"):
     return {row["name"]: row[member] for row in report[table]}
 
 
-def library(name, *flags):
+def library(name, *flags, start=()):
     objects = [
-        compile_cuda(part, TEMPLATE.replace("NAME", part), "-c", "-Xcompiler=-fPIC", *flags) for part in ("one", "two")
+        compile_cuda(part, TEMPLATE.replace("NAME", part), "-c", "-Xcompiler=-fPIC", f"-DEXTERN={extern}", *flags)
+        for part, extern in (("one", ""), ("two", "extern"))
     ]
-    run("g++", "-shared", *objects, "-o", name)
+    run(*start, "g++", "-shared", *objects, f"-L{TOOLKIT}/lib", "-l:libcudart.so.13", "-Wl,-z,defs", "-o", name)
     return name
 
 
@@ -50,26 +56,55 @@ def test_parts_add_up_in_each_kind_of_file(objects):
     )
 
 
+def follow(advice, flags):
+    """Builds the library as the words of the advice say."""
+    action = advice["action"]
+    if linker := re.search(r"link with nvlink-rs (.*--host-link)", action):
+        return library("cured.so", *flags, start=[OURS, *linker[1].split()])
+    if strip := re.search(r"with (strip .*)", action):
+        run(*strip[1].split(), "usual.so", "-o", "cured.so")
+        return "cured.so"
+    if dropped := re.match(r"drop (\w+):", action):
+        return library("cured.so", *(flag for flag in flags if not flag.endswith(f"code={dropped[1]}")))
+    if without := re.match(r"compile without (\S+) and (\S+)", action):
+        return library("cured.so", *(flag for flag in flags if flag not in without.groups()))
+    assert "extern template" in action, action
+    return library("cured.so", *flags, "-DONCE", re.search(r"compile with (\S+)", action)[1])
+
+
+ADVISED = {
+    "whole": (
+        [*TARGETS, "-lineinfo", "-g"],
+        "compression gpus host-debug-information line-information repeated-kernels served-target",
+    ),
+    "relocatable": ([TARGETS[0], "-gencode=arch=compute_80,code=lto_80", "-rdc=true"], "compression lto-ir slim"),
+}
+
+
+@pytest.mark.parametrize("kind", cases([], ADVISED))
+def test_each_advice_as_printed_gains_about_what_it_says(kind):
+    flags, codes = ADVISED[kind]
+    report = size(library("usual.so", *flags, start=[OURS, "--host-link"]))
+    followed = [advice for advice in report["advice"] if advice["code"] in codes.split()]
+    assert sorted(advice["code"] for advice in followed) == codes.split()
+    for advice in followed:
+        gain = report["bytes"] - os.path.getsize(follow(advice, flags))
+        # The host linker rounds each segment to pages.
+        assert advice["bytes"] == pytest.approx(gain, rel=0.25 if advice["estimated"] else 0, abs=4096), advice
+
+
 @pytest.mark.extended
-def test_each_advice_gains_about_what_it_says():
-    usual = library("usual.so", *TARGETS, "-lineinfo")
-    report = size(usual)
-    gains = {advice["code"]: advice["bytes"] for advice in report["advice"]}
-    cures = {
-        "served-target": [TARGETS[0], "-lineinfo"],
-        "line-information": TARGETS,
-        "compression": [*TARGETS, "-lineinfo", "--compress-mode=size", "-Xfatbin=-compress-all"],
-    }
-    for code, flags in cures.items():
-        assert gains[code] == pytest.approx(report["bytes"] - os.path.getsize(library("cured.so", *flags)), rel=0.25), (
-            code
-        )
-    assert gains["repeated-kernels"] == pytest.approx(rows(report, "kernels")["n::fill<…>"] / 2, rel=0.01)
-    text = run(OURS, "--size", usual, "--top", "2").stdout
-    assert all(
-        words in text
-        for words in ["█", "n::fill<…>", "… 1 more", "--top COUNT", "drop sm_86: those GPUs also run sm_80"]
-    ), text
+def test_an_object_is_advised_to_be_compiled_again():
+    report = size(compile_cuda("one", TEMPLATE, "-c", *TARGETS))
+    advice = next(advice for advice in report["advice"] if advice["code"] == "compression")
+    cured = compile_cuda("one", TEMPLATE, "-c", *TARGETS, *advice["action"].partition("with nvcc")[2].split())
+    assert advice["bytes"] == pytest.approx(report["bytes"] - os.path.getsize(cured), rel=0.25)
+
+
+def test_text():
+    text = run(OURS, "--size", library("usual.so", *TARGETS), "--top", "2").stdout
+    for words in ["█", "n::fill<…>", "… 1 more", "--top COUNT", "drop sm_86: those GPUs also run sm_80"]:
+        assert words in text
 
 
 def test_what_grew():

@@ -11,10 +11,16 @@ use crate::explain::{gencode_like, list};
 use crate::host::file::{File, Kind, is_device_runtime};
 use crate::host::{HeldModule, targets as choice};
 use crate::input::fatbin::{Code, CodeKind};
-use crate::target::{Arch, Variant};
+use crate::target::{Arch, Gpu, GpuList, Variant};
 
-/// A target, and whether it is that of a device link rather than a GPU.
-type Failure = (Arch, bool);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Failure {
+    /// The device link for this target has nothing of the module.
+    LeftOut(Arch),
+    NoCode(Gpu),
+    /// `--slim` has dropped the code for this GPU.
+    Pruned(Gpu),
+}
 
 pub fn targets(file: &File) -> Vec<Arch> {
     let cubins = file.links.iter().flatten().filter(|entry| entry.code.kind == CodeKind::Cubin);
@@ -26,21 +32,33 @@ fn has_code(placed: HeldModule, target: Arch) -> bool {
 }
 
 /// The target of the linked cubin that `gpu` would load.
-fn loaded_target(link: &File, gpu: Arch) -> Option<Arch> {
-    targets(link)
-        .into_iter()
-        .filter(|&target| gpu.accepts_machine_code(target))
-        .max_by_key(|&target| (gpu.nearness(target), target.variant))
+fn loaded_target(link: &File, gpu: Gpu) -> Option<Arch> {
+    let fitting = targets(link).into_iter().filter(|&target| gpu.runs_machine_code(target));
+    fitting.max_by_key(|&target| (gpu.nearness(target), target.variant))
 }
 
-pub fn runs<'l, 'a>(placed: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Arch) -> bool {
-    match coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
-        Some(target) => has_code(placed, target),
-        None => {
-            let is_usable = |code: Code| code.kind != CodeKind::Lto || coverage.of(placed).is_none();
-            placed.module.codes().into_iter().any(|code| is_usable(code) && code.suits(gpu))
-        }
+fn runs<'l, 'a>(placed: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Gpu) -> bool {
+    if let Some(target) = coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
+        return has_code(placed, target);
     }
+    // A device link that is yet to come can use LTO IR.
+    let awaits_link = placed.module.id.is_some() && coverage.of(placed).is_none();
+    let is_usable = |code: Code| {
+        code.runs_on(gpu) || awaits_link && code.kind == CodeKind::Lto && gpu.compiles_virtual_code(code.arch)
+    };
+    placed.module.entries.iter().any(|entry| is_usable(entry.code))
+}
+
+fn required(gpus: &GpuList) -> impl Iterator<Item = Gpu> {
+    gpus.gpus().into_iter().filter(|listed| listed.is_required).map(|listed| listed.gpu)
+}
+
+pub fn first_without_code<'l, 'a>(
+    placed: HeldModule<'l, 'a>,
+    coverage: &Coverage<'l, 'a>,
+    gpus: &GpuList,
+) -> Option<Gpu> {
+    required(gpus).find(|&gpu| !runs(placed, coverage, gpu))
 }
 
 /// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
@@ -55,59 +73,90 @@ pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>
     Vec::from_iter(targets.iter().map(option)).join(" ") + lto
 }
 
-pub fn findings(examined @ Examined { host, coverage, .. }: &Examined) -> Vec<Finding> {
-    let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    let mut served_library = None;
-    for placed in host.modules().filter(|placed| !placed.module.codes().is_empty()) {
-        let linked = coverage.of(placed).map(targets).unwrap_or_default();
-        let left_out = linked.first().filter(|_| !linked.iter().any(|&target| has_code(placed, target)));
-        let failure = match (left_out, examined.gpu) {
-            (Some(&target), _) => Some((target, true)),
-            (None, Some(gpu)) if !runs(placed, coverage, gpu) => {
-                let target = coverage.of(placed).and_then(|link| loaded_target(link, gpu));
-                Some(target.map_or((Arch { variant: Variant::Plain, ..gpu }, false), |target| (target, true)))
+fn failure<'l, 'a>(placed: HeldModule<'l, 'a>, examined: &Examined<'l, 'a>, gpus: &[Gpu]) -> Option<Failure> {
+    let link = examined.coverage.of(placed);
+    let linked = link.map(targets).unwrap_or_default();
+    if !linked.is_empty() && !linked.iter().any(|&target| has_code(placed, target)) {
+        return Some(Failure::LeftOut(linked[0]));
+    }
+    let &gpu = gpus.iter().find(|&&gpu| !runs(placed, &examined.coverage, gpu))?;
+    Some(match link.and_then(|link| loaded_target(link, gpu)) {
+        Some(target) => Failure::LeftOut(target),
+        None if placed.module.dropped.iter().any(|code| code.runs_on(gpu)) => Failure::Pruned(gpu),
+        None => Failure::NoCode(gpu),
+    })
+}
+
+pub fn findings(examined: &Examined) -> Vec<Finding> {
+    let listed = Vec::from_iter(examined.gpu.into_iter().flat_map(required));
+    let mut groups = BTreeMap::<_, Vec<String>>::new();
+    for (at, file) in examined.host.files.iter().enumerate() {
+        // Libraries such as cuBLAS hold many fatbins, each for a few GPUs. One that runs is enough, unless the library
+        // is itself what is checked.
+        let is_unserved = |&gpu: &Gpu| !file.placed().any(|placed| runs(placed, &examined.coverage, gpu));
+        let unserved = Vec::from_iter(listed.iter().copied().filter(is_unserved));
+        for placed in file.placed().filter(|placed| !placed.module.codes().is_empty()) {
+            let is_alternative = at > 0 && file.kind == Kind::Shared && placed.module.id.is_none();
+            if let Some(failure) = failure(placed, examined, if is_alternative { &unserved } else { &listed }) {
+                groups.entry((failure, placed.module.codes())).or_default().push(placed.name());
             }
-            _ => None,
-        };
-        // Libraries such as cuBLAS hold many fatbins, each for a few GPUs.
-        let is_alternative = placed.file.kind == Kind::Shared && placed.module.id.is_none();
-        if is_alternative && served_library.is_none_or(|(file, _)| !std::ptr::eq(file, placed.file)) {
-            let any_runs =
-                |gpu| placed.file.modules.iter().any(|module| runs(HeldModule { module, ..placed }, coverage, gpu));
-            served_library = Some((placed.file, examined.gpu.is_none_or(any_runs)));
-        }
-        if let Some(failure) =
-            failure.filter(|_| !is_alternative || served_library.is_some_and(|(_, is_served)| !is_served))
-        {
-            groups.entry((failure, placed.module.codes())).or_default().push(placed.name());
         }
     }
-    let finding = |(((target, is_left_out), codes), mut names): ((Failure, Vec<Code>), Vec<String>)| {
+    let mut findings = Vec::new();
+    for ((failure, codes), mut names) in groups {
         names.dedup();
-        let cause = format!("it has code for {} only, so its kernels are not found at run time", list(&codes));
-        let cmake = format!("have {} in CUDA_ARCHITECTURES of every target, or the same list in all", target.number());
-        let option = gencode_like(&codes, target);
-        if is_left_out {
-            let all = Vec::from_iter(
-                host.modules().filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id))),
-            );
-            let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
-            // Where the modules have a target in common and no GPU is asked for, the device link is what is wrong.
-            let is_links_fault = !common.is_empty() && examined.gpu.is_none();
-            let nvcc = match is_links_fault {
-                true => format!(
-                    "give the device link {}, as the compile had, or compile it with {option}",
-                    nvcc_targets(all.into_iter())
-                ),
-                false => format!("compile it with {option}, and link again"),
-            };
-            let finding =
-                Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), [&cause, &nvcc, &cmake]);
-            Finding { host_link: is_links_fault.then_some(Cure::ReplaceTheLink), ..finding }
-        } else {
-            let nvcc = format!("compile it with {option}, and link for {target} too");
-            Finding::new(names, |names| Problem::NoCodeForGpu(names, target.to_string()), [&cause, &nvcc, &cmake])
-        }
+        findings.push(match failure {
+            Failure::LeftOut(target) => left_out(examined, names, &codes, target),
+            Failure::NoCode(gpu) => no_code(names, &codes, gpu),
+            Failure::Pruned(gpu) => {
+                let cause = "--slim has dropped its code for that GPU, which was not listed, or for which another module has none";
+                let cure = "link again with that GPU in --gpu, and with code for it in every module";
+                Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), [cause, cure, cure])
+            }
+        });
+    }
+    findings
+}
+
+fn cause(codes: &[Code]) -> String {
+    format!("it has code for {} only, so its kernels are not found at run time", list(codes))
+}
+
+fn cure_for_cmake(target: Arch) -> String {
+    format!("have {} in CUDA_ARCHITECTURES of every target, or the same list in all", target.number())
+}
+
+fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arch) -> Finding {
+    let all = examined.host.modules().filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
+    let all = Vec::from_iter(all);
+    let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
+    let option = gencode_like(codes, target);
+    // Where the modules have a target in common and no GPU is asked for, the device link is what is wrong.
+    let is_links_fault = !common.is_empty() && examined.gpu.is_none();
+    let nvcc = if is_links_fault {
+        format!(
+            "give the device link {}, as the compile had, or compile it with {option}",
+            nvcc_targets(all.into_iter())
+        )
+    } else {
+        format!("compile it with {option}, and link again")
     };
-    groups.into_iter().map(finding).collect()
+    let (cause, cmake) = (cause(codes), cure_for_cmake(target));
+    let texts = [&cause, &nvcc, &cmake].map(String::as_str);
+    let finding = Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), texts);
+    Finding { host_link: is_links_fault.then_some(Cure::ReplaceTheLink), ..finding }
+}
+
+fn no_code(names: Vec<String>, codes: &[Code], gpu: Gpu) -> Finding {
+    let (nvcc, cmake) = if let Gpu::Known(arch) = gpu {
+        let target = Arch { variant: Variant::Plain, ..arch };
+        (format!("compile it with {}, and link for {target} too", gencode_like(codes, target)), cure_for_cmake(target))
+    } else {
+        let number = codes.iter().map(|code| code.arch.sm).max().unwrap_or_default();
+        let nvcc = format!(
+            "only PTX serves future GPUs; compile it with -gencode arch=compute_{number},code=compute_{number}"
+        );
+        (nvcc, format!("have {number}-virtual in CUDA_ARCHITECTURES of every target"))
+    };
+    Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), [&cause(codes), &nvcc, &cmake])
 }

@@ -23,7 +23,7 @@ use crate::host::gather::HostReader;
 use crate::host::trial::{self, Errors};
 use crate::host::{HeldModule, HostFiles, callers, loading, scratch, stand_in_names};
 use crate::input::MemoryInput;
-use crate::target::Arch;
+use crate::target::GpuList;
 use coverage::Coverage;
 use finding::{Asker, Finding};
 use nvcc::NvccLink;
@@ -33,7 +33,7 @@ use request::{Checkable, Request};
 struct Examined<'l, 'a> {
     host: &'l HostFiles<'a>,
     coverage: Coverage<'l, 'a>,
-    gpu: Option<Arch>,
+    gpu: Option<&'l GpuList>,
     link: &'l TriedLink,
     /// The modules whose host code calls a device link.
     callers: Vec<HeldModule<'l, 'a>>,
@@ -87,7 +87,7 @@ pub fn run<'a>(
     host.not_examined.extend(unseen);
     host.not_examined.sort_unstable();
     host.not_examined.dedup();
-    let examined = Examined { gpu: request.gpu, lacks_libraries, ..Examined::new(&host, &link) };
+    let examined = Examined { gpu: request.gpu.as_ref(), lacks_libraries, ..Examined::new(&host, &link) };
     let mut findings = findings(&examined, reader)?;
     if findings.iter().all(|finding| !finding.stops_link) {
         findings.extend(host_faults::other_failure(&link));

@@ -9,7 +9,7 @@ use crate::host::gather::{FileList, HostReader};
 use crate::host::response::expanded;
 use crate::input::host;
 use crate::options::ParseError;
-use crate::target::{Arch, TargetPrefix, Variant};
+use crate::target::GpuList;
 
 pub enum Checkable {
     Files(FileList),
@@ -18,18 +18,15 @@ pub enum Checkable {
 
 pub struct Request {
     pub target: Checkable,
-    pub gpu: Option<Arch>,
+    pub gpu: Option<GpuList>,
     pub as_json: bool,
     pub is_verbose: bool,
 }
 
-fn gpu(name: &[u8]) -> Result<Arch> {
-    let parsed = str::from_utf8(name).ok().and_then(Arch::parse);
-    let (_, arch) = parsed
-        .filter(|&(prefix, arch)| prefix == TargetPrefix::Machine && !arch.is_too_old())
-        .ok_or_else(|| Problem::InvalidArgument("--gpu").with_note("name one as in --gpu=sm_90"))?;
-    // A GPU runs the code that is specific to it too.
-    Ok(Arch { variant: Variant::Specific, ..arch })
+/// `earlier` are those that another option has named.
+fn gpus(earlier: Option<&GpuList>, name: &[u8]) -> Result<GpuList> {
+    let text = earlier.map_or(lossy(name), |earlier| format!("{earlier},{}", lossy(name)));
+    GpuList::parse(&text).ok_or_else(|| Problem::InvalidArgument("--gpu").with_note(GpuList::HOW_TO_WRITE))
 }
 
 /// The value of `word` if it is one of these options, from after its `=` or from the next word.
@@ -61,7 +58,7 @@ impl Request {
                 // CMake writes its links as `: && COMMAND && :`.
                 Some(":" | "&&" | "--") => {}
                 _ => match value_of(&word, &["--gpu"], &mut arguments)? {
-                    Some(name) => request.gpu = Some(gpu(name.as_bytes())?),
+                    Some(name) => request.gpu = Some(gpus(request.gpu.as_ref(), name.as_bytes())?),
                     None => words.push(word),
                 },
             }
@@ -83,7 +80,7 @@ impl Request {
         let (mut list, mut words) = (FileList::default(), expanded(words, "".as_ref())?.into_iter());
         while let Some(word) = words.next() {
             if let Some(name) = value_of(&word, &["-arch", "--arch", "--gpu-architecture"], &mut words)? {
-                self.gpu = Some(gpu(name.as_bytes())?);
+                self.gpu = Some(gpus(self.gpu.as_ref(), name.as_bytes())?);
             } else if let Some(directory) = value_of(&word, &["-L", "--library-path"], &mut words)? {
                 list.directories.push(directory.into());
             } else if let Some(name) = value_of(&word, &["-l", "--library"], &mut words)? {

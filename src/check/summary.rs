@@ -61,7 +61,7 @@ pub fn text(&Examined { host: link, gpu, .. }: &Examined, findings: &[Finding], 
     if !link.not_examined.is_empty() {
         text += &format!("; not examined: {}", listed(&link.not_examined));
     } else if let Some(gpu) = gpu.filter(|_| findings.is_empty() && !codes.is_empty()) {
-        text += &format!("; it runs on sm_{}", gpu.sm);
+        text += &format!("; it runs on {gpu}");
     }
     printable(&text) + "\n"
 }
@@ -78,7 +78,7 @@ pub fn json<'l, 'a>(
             "code": Vec::from_iter(placed.module.codes().iter().map(Code::to_string)),
             "release": origin::of_fatbin(&placed.module.entries).map(|release| release.to_string()),
             "device_link": coverage.of(placed).map(|file| &file.name),
-            "runs": gpu.map(|gpu| gpus::runs(placed, coverage, gpu)),
+            "runs": gpu.map(|gpu| gpus::first_without_code(placed, coverage, gpu).is_none()),
             "slimmed": Vec::from_iter(placed.module.dropped.iter().map(Code::to_string)),
         })
     };

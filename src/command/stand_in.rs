@@ -54,7 +54,7 @@ pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
     let mut maps = None;
     if script.ends_with("nvcc") {
         let options = nvcc_options::look_at(arguments);
-        if stand_in.shadow.slim_option().is_some() {
+        if !stand_in.shadow.slim_options().is_empty() {
             if options.may_link && !is_below_slim_link(script) {
                 return stand_in.below_host_link(script);
             }
@@ -90,7 +90,7 @@ impl StandIn<'_> {
     /// Runs `program` with our arguments in this process's place, so that its host links are slim.
     fn below_host_link(&self, program: &Path) -> u8 {
         let mut nvlink = Command::new(self.script.with_file_name("../bin/nvlink"));
-        nvlink.args(is_traced().then_some("-v")).args(self.shadow.slim_option());
+        nvlink.args(is_traced().then_some("-v")).args(self.shadow.slim_options());
         nvlink.arg("--host-link").arg(program).args(self.arguments);
         let error = nvlink.env(SLIMMING, self.script).exec();
         fatal(&format!("Could not run '{}': {error}", nvlink.get_program().display()))

@@ -109,6 +109,8 @@ pub fn avoids_fusing(config: &Config, units: &[Unit]) -> bool {
 pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) -> Result<ForLto> {
     let compile = &config.compile;
     let mut agreed = |key: &str, name: &'static str| {
+        // Messages use nvcc's name.
+        let name = if name == "-fma" { "-fmad" } else { name };
         let values = || sources.iter().filter_map(|each| Some((each.name, recorded_value(&each.source, key)?)));
         let (_, first) = values().next()?;
         if values().any(|(_, value)| value != first) {
@@ -122,6 +124,9 @@ pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) ->
     let recorded_registers = recorded_registers.map(|count| format!("-maxrregcount={count}"));
     let has_lines = agreed("-generate-line-info", "-lineinfo").is_some();
     report.check()?;
+    if has_lines && sources.iter().any(|each| recorded_value(&each.source, "-generate-line-info").is_none()) {
+        report.info(Problem::MixedLineInformation);
+    }
     let own = assigned([
         Some(format!("-arch={}", config.arch)),
         recorded_registers.clone(),

@@ -101,6 +101,17 @@ impl Cache {
         let _ = without_signals(write);
     }
 
+    /// What `make` gives for these inputs. It runs only if the cache does not have that.
+    pub fn remembered<E>(&self, inputs: &[&[u8]], make: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+        let key = Key::of([crate::VERSION.as_bytes()].into_iter().chain(inputs.iter().copied()));
+        if let Some(known) = self.get(key) {
+            return Ok(known.bytes);
+        }
+        let made = Compiled { bytes: make()?, messages: String::new() };
+        self.put(key, &made);
+        Ok(made.bytes)
+    }
+
     /// The hash of a compiler's file, which is computed once for each state of that file. `None` unless it is a
     /// program that holds `mark`: a wrapper could run any compiler.
     pub fn identify(&self, path: &Path, mark: &str) -> Option<Key> {

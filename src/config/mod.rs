@@ -2,11 +2,13 @@
 
 mod checks;
 mod read;
+mod slim;
 mod table;
 mod values;
 
 pub use checks::api_version;
 pub use read::{cpu_name, device_link, named_release, read};
+pub use slim::{CompressMode, Slim};
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -62,27 +64,7 @@ pub struct ShadowRequest {
     pub cuda_home: Option<PathBuf>,
     pub cache: Option<PathBuf>,
     pub thin_lto: bool,
-    pub slim: Slim,
-}
-
-/// Which outputs of host links lose their unlinked device code.
-#[derive(Default, Clone, Copy, PartialEq)]
-pub enum Slim {
-    #[default]
-    Nothing,
-    Programs,
-    Everything,
-}
-
-impl Slim {
-    /// The option that asks for it.
-    pub fn option(self) -> Option<&'static str> {
-        match self {
-            Slim::Nothing => None,
-            Slim::Programs => Some("--slim-programs"),
-            Slim::Everything => Some("--slim"),
-        }
-    }
+    pub slim: Option<Slim>,
 }
 
 /// `--host-link`.
@@ -93,7 +75,8 @@ pub struct HostLink {
     pub targets: Vec<Arch>,
     /// Our name and our other options as they were typed, for each link below the command.
     pub options: Vec<OsString>,
-    pub slim: Slim,
+    pub slim: Option<Slim>,
+    pub cache: CacheOptions,
     pub verbose: bool,
     pub threads: Option<usize>,
     pub cuda_home: Option<PathBuf>,
@@ -103,6 +86,8 @@ pub struct HostLink {
 pub struct DeviceLink {
     pub targets: Vec<Arch>,
     pub needs_lto: bool,
+    /// `--slim` will pack the cubins that it keeps.
+    pub is_packed_later: bool,
     pub debug: bool,
     pub machine: u16,
     pub object: PathBuf,
@@ -127,14 +112,6 @@ pub struct WholeStep {
     pub hides_symbols: bool,
     /// The object makes the host linker take its modules from archives.
     pub draws_in_members: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum CompressMode {
-    Default,
-    Speed,
-    Balance,
-    Size,
 }
 
 pub struct HostScript {
@@ -277,6 +254,10 @@ pub struct Compile {
     pub stack_protector_threshold: Option<i64>,
     pub api_version: Option<String>,
     pub keep_files: bool,
-    pub cache_directory: Option<PathBuf>,
-    pub cache_mebibytes: Option<u64>,
+    pub cache: CacheOptions,
+}
+
+pub struct CacheOptions {
+    pub directory: Option<PathBuf>,
+    pub mebibytes: Option<u64>,
 }

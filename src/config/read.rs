@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use super::checks::{check_host_link, check_request, check_values};
 use super::values::Values;
 use super::{
-    Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory, Inputs, Outputs,
-    ShadowRequest, Slim, Task, WholeStep,
+    CacheOptions, Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory,
+    Inputs, Outputs, ShadowRequest, Slim, Task, WholeStep,
 };
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
@@ -43,7 +43,7 @@ pub fn read(
     }
     if let Some(directory) = values.os("shadow-toolkit") {
         let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
-        let (thin_lto, slim) = (values.on("thin-lto"), slim(&values));
+        let (thin_lto, slim) = (values.on("thin-lto"), Slim::read(&values)?);
         return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto, slim }));
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
@@ -57,7 +57,8 @@ pub fn read(
         let before = flagged(POSITIONAL, "")
             .chain(flagged("library-path", "-L"))
             .chain(flagged("library", "-l"))
-            .chain(flagged("arch", "--gpu="));
+            .chain(flagged("arch", "--gpu="))
+            .chain(flagged("gpu", "--gpu="));
         let words = before.chain(values.on("verbose").then(|| b"-v".into())).chain(parser.rest.iter().cloned());
         return Ok(Task::Check(words.map(OsString::from_vec).collect()));
     }
@@ -73,14 +74,15 @@ pub fn read(
             command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(OsString::from_vec).collect(),
             targets,
             options: options_for_each_link(parser),
-            slim: slim(&values),
+            slim: Slim::read(&values)?,
+            cache: cache_options(&values),
             verbose: values.on("verbose"),
             threads: values.integer("threads").filter(|&count| count > 0).map(|count| count as usize),
             cuda_home: values.os("cuda-home"),
         }));
     }
-    if let Some(option) = slim(&values).option() {
-        return Err(Problem::ConflictingOptions(option, "no --host-link or --shadow-toolkit").into());
+    if let Some(slim) = Slim::read(&values)? {
+        return Err(Problem::ConflictingOptions(slim.option(), "no --host-link or --shadow-toolkit").into());
     }
     let has_files = values.given(POSITIONAL) || memory.inputs;
     // nvlink makes these checks before the options on warnings take effect.
@@ -110,14 +112,8 @@ pub fn read(
     })
 }
 
-fn slim(values: &Values) -> Slim {
-    if values.on("slim-programs") {
-        Slim::Programs
-    } else if values.on("slim") {
-        Slim::Everything
-    } else {
-        Slim::Nothing
-    }
+fn cache_options(values: &Values) -> CacheOptions {
+    CacheOptions { directory: values.os("cache-dir"), mebibytes: values.integer("cache-size").map(i64::unsigned_abs) }
 }
 
 fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
@@ -157,6 +153,9 @@ pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeS
     whole_step.hides_symbols |= !values.given("host-visibility") && !wanted.awaits_library;
     whole_step.draws_in_members = false;
     whole_step.compresses_all |= wanted.debug;
+    if wanted.is_packed_later {
+        whole_step.compression = None;
+    }
     (wanted.targets.iter().map(link).collect(), whole_step)
 }
 
@@ -165,13 +164,7 @@ fn whole_step(values: &Values) -> WholeStep {
     WholeStep {
         fatbin: values.os("fatbin"),
         host_object: values.os("host-object"),
-        compression: match mode.as_deref() {
-            Some("size") => Some(CompressMode::Size),
-            Some("none") => None,
-            Some("speed") => Some(CompressMode::Speed),
-            Some("balance") => Some(CompressMode::Balance),
-            _ => Some(CompressMode::Default),
-        },
+        compression: CompressMode::named(mode.as_deref().unwrap_or("default")),
         compresses_all: values.on("compress-all") || values.on("debug") || mode.as_deref() == Some("size"),
         ident: values.bytes("fatbin-ident").pop().unwrap_or_default(),
         hides_symbols: values.text("host-visibility").is_some_and(|visibility| visibility == "hidden"),
@@ -253,8 +246,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
             stack_protector_threshold: values.integer("device-stack-protector-frame-size-threshold"),
             api_version: values.text("cuda-api-version"),
             keep_files: values.on("verbose-keep"),
-            cache_directory: values.os("cache-dir"),
-            cache_mebibytes: values.integer("cache-size").map(i64::unsigned_abs),
+            cache: cache_options(values),
         },
         debug,
         debug_requested: values.on("debug"),

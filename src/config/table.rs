@@ -125,14 +125,16 @@ pub fn own_options() -> Vec<Spec> {
         text("host-object", "", "<file name>", "Write the object that holds and registers that fatbin, as nvcc -dlink does. --cpu-arch names its CPU."),
         text("host-visibility", "", "<visibility>", "Of the host object's symbols.").keywords("default,hidden"),
         Spec::switch("compress-all", "", "Compress all the fatbin's cubins, as --debug and --compress-mode=size do, and not only those above 10 MB."),
-        text("compress-mode", "", "<mode>", "How they are compressed, as with nvcc.").keywords("default,speed,balance,size,none"),
+        text("compress-mode", "", "<mode>", "How they are compressed, as with nvcc. With --slim: pack all the device code that stays.").keywords("default,speed,balance,size,none"),
         text("fatbin-ident", "", "<text>", "The identifier of the fatbin's entries."),
-        Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <target>, --json and -v.") },
+        Spec { takes_rest: true, ..Spec::switch("check", "", "Do not link; check the host link that the remaining arguments give: its files, its command line, or a finished program. Among them may be --gpu <gpus>, --json and -v.") },
         Spec::switch("thin-lto", "", "With LTO, optimise each module as a job of its own, for fast links after an edit. The code may differ from nvlink's. With --shadow-toolkit: for every link through it."),
         Spec { takes_rest: true, ..Spec::switch("host-link", "", "Run the command that the remaining arguments give, a link or a whole build. Each host link in it gets the device link that it needs. Our other options go before this one.") },
         Spec::switch("slim", "", "Make a smaller program: leave out the unlinked device code that no GPU can come to need. It goes with --host-link, or with --shadow-toolkit for every host link of its nvcc."),
         Spec { takes_rest: true, ..Spec::switch("size", "", "Do not link; show where the bytes of a file go and what would save most, or with two files, what grew. Among the remaining arguments may be --json, --top <count> and -v.") },
         Spec::switch("slim-programs", "", "As --slim, but shared libraries stay whole."),
+        Spec::list("gpu", "", "<gpu>", "With --slim: keep only the device code that these GPUs use, as in sm_86,sm_90+. A + adds all later GPUs, present and future."),
+        Spec::switch("drop-lto-ir", "", "With --slim: a shared library loses its LTO IR, as a program does."),
     ];
     specs.into_iter().map(|spec| Spec { yields_with: Some(PREFIX), ..spec }).collect()
 }

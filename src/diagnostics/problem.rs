@@ -71,6 +71,8 @@ problems! {
     "lto-undivided" Undivided(String) => "{0}",
     "lto-not-requested" LtoObjects => "LTO objects found, use -dlto",
     "no-lto-objects" NoLtoObjects => "Ignoring -dlto option because no LTO objects found",
+    "mixed-line-information" MixedLineInformation =>
+        "Some objects do not have '-lineinfo' specified but others do; will build everything with '-lineinfo'",
     "lto-option-mismatch" LtoOptionMismatch(Literal) => "Option '{0}' has different values in the LTO objects",
 
     // Symbols and resources.
@@ -129,6 +131,7 @@ problems! {
     "cannot-run" CannotRun(String) => "Could not run '{0}'",
     "no-common-target" NoCommonTarget => "No target suits all modules of the device link",
     "target-left-out" TargetLeftOut(String, String) => "The device link leaves out {0}: {1}",
+    "not-pruned" NotPruned(String, String) => "--gpu takes nothing from {0}, which cannot run on {1}",
     "not-slimmed" NotSlimmed(String, Literal) => "--slim leaves '{0}' whole: {1}",
 
     // NVLINK_RS_REFERENCE.

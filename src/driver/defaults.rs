@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use super::Settings;
 use crate::compile::Cache;
-use crate::config::Config;
+use crate::config::{CacheOptions, Config};
 
 const DEFAULT_MEBIBYTES: u64 = 2048;
 
 /// The first to name one decides: the command line, the caller, the environment, the shadow toolkit. An empty name
 /// means none.
-pub fn cache(config: &Config, settings: &Settings) -> Option<Cache> {
-    let named = config.compile.cache_directory.clone().or_else(|| settings.cache_directory.map(PathBuf::from));
+pub fn cache(options: &CacheOptions, settings: &Settings) -> Option<Cache> {
+    let named = options.directory.clone().or_else(|| settings.cache_directory.map(PathBuf::from));
     let directory = named
         .or_else(|| var_os("NVLINK_RS_CACHE_DIR").map(PathBuf::from))
         .or_else(|| settings.shadow.defaults.cache.clone())?;
-    let size = config.compile.cache_mebibytes.or_else(|| var_os("NVLINK_RS_CACHE_SIZE")?.to_str()?.parse().ok());
+    let size = options.mebibytes.or_else(|| var_os("NVLINK_RS_CACHE_SIZE")?.to_str()?.parse().ok());
     (!directory.as_os_str().is_empty())
         .then(|| Cache::new(&directory, size.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20)))
 }

@@ -210,6 +210,7 @@ fn host_link(
         request,
         workers,
         link_device: &mut link_device,
+        cache: defaults::cache(&request.cache, settings),
         maps_inputs: settings.map_inputs,
         is_command: settings.is_command,
     };

@@ -188,7 +188,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             config,
             schedule: Schedule { workers: self.workers, progress: self.settings.progress },
             lent: self.settings.lent,
-            cache: defaults::cache(config, self.settings),
+            cache: defaults::cache(&config.compile.cache, self.settings),
             is_thin: defaults::is_thin(config, self.settings),
             policy,
         }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
-use object::read::elf::{Dyn, ElfFile64, FileHeader, Sym};
-use object::{LittleEndian as LE, Object, ObjectSection};
+use object::read::elf::{Dyn, ElfFile64, ElfSection64, FileHeader, Sym};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
 use crate::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
 use crate::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
@@ -43,6 +43,8 @@ pub struct HostModule<'a> {
     /// `None` if it was compiled without `-rdc`.
     pub id: Option<&'a [u8]>,
     pub entries: Vec<Entry<'a>>,
+    /// A wrapper hands it to the CUDA runtime. Libraries load other fatbins in ways of their own.
+    pub is_registered: bool,
     /// What `--slim` took out.
     pub dropped: Vec<Code>,
     pub dropped_digests: Vec<ImageDigest>,
@@ -178,18 +180,25 @@ impl<'a> File<'a> {
         let module = |(id, entries)| HostModule {
             id: Some(id),
             entries,
+            is_registered: true,
             dropped: dropped.get(id).cloned().unwrap_or_default(),
             dropped_digests: digests.get(id).cloned().unwrap_or_default(),
         };
         file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
         file.modules = ids.into_iter().zip(fatbins).map(module).collect();
-        let is_linked = linked_places(&elf, file.kind);
+        let wrappers = wrapper_kinds(&elf, file.kind).unwrap_or_default();
         for section in &object.whole_program_fatbins {
-            for entries in fatbin::split(section)? {
-                let Some(first) = entries.first() else { continue };
-                match is_linked(first.address_in_memory()) {
-                    true => file.links.push(entries),
-                    false => file.modules.push(HostModule { entries, ..HostModule::default() }),
+            for (whole, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
+                if entries.is_empty() {
+                    continue;
+                }
+                match wrappers.get(&whole.as_ptr().addr()) {
+                    Some(&LINKED_WRAPPER) => file.links.push(entries),
+                    found => file.modules.push(HostModule {
+                        entries,
+                        is_registered: found.is_some(),
+                        ..HostModule::default()
+                    }),
                 }
             }
         }
@@ -200,6 +209,16 @@ impl<'a> File<'a> {
     /// `None` for the bitcode of a host compiler.
     pub fn elf(&self) -> Option<ElfFile64<'a, LE>> {
         ElfFile64::parse(self.bytes).ok()
+    }
+
+    /// The entries of each fatbin of its modules and its device links.
+    pub fn fatbins(&self) -> impl Iterator<Item = &[Entry<'a>]> {
+        self.modules.iter().map(|module| &module.entries[..]).chain(self.links.iter().map(Vec::as_slice))
+    }
+
+    pub fn registered_fatbins(&self) -> impl Iterator<Item = &[Entry<'a>]> {
+        let registered = self.modules.iter().filter(|module| module.is_registered);
+        registered.map(|module| &module.entries[..]).chain(self.links.iter().map(Vec::as_slice))
     }
 
     /// Of the modules that it holds, and of those that it covers.
@@ -228,7 +247,7 @@ impl<'a> File<'a> {
         let Some(elf) = self.elf() else { return Default::default() };
         let table = elf.elf_dynamic_symbol_table();
         let name = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
-            object::RelocationTarget::Symbol(index) => table.symbol_name(LE, table.symbol(index).ok()?).ok(),
+            RelocationTarget::Symbol(index) => table.symbol_name(LE, table.symbol(index).ok()?).ok(),
             _ => None,
         };
         elf.dynamic_relocations().into_iter().flatten().filter_map(name).collect()
@@ -320,29 +339,45 @@ fn record<'a, T>(text: &'a [u8], parse: fn(&str) -> Option<T>) -> HashMap<&'a [u
     values
 }
 
-/// Tells whether the fatbin whose first entry lies at an address in our memory is that of a device link.
-fn linked_places(elf: &ElfFile64<LE>, kind: Kind) -> impl Fn(usize) -> bool + use<> {
-    let find = || {
-        let (wrappers, fatbins) = (elf.section_by_name(".nvFatBinSegment")?, elf.section_by_name(".nv_fatbin")?);
-        let addends: HashMap<u64, u64> = match kind {
-            Kind::Object => wrappers.relocations().map(|(at, relocation)| (at, relocation.addend() as u64)).collect(),
-            _ => elf
-                .dynamic_relocations()
-                .into_iter()
-                .flatten()
-                .filter(|(at, _)| at.wrapping_sub(wrappers.address()) < wrappers.size())
-                .map(|(at, relocation)| (at, relocation.addend() as u64))
-                .collect(),
-        };
-        let (start, data) = (fatbins.data().ok()?.as_ptr().addr() + size_of::<fatbin::Header>(), wrappers.data().ok()?);
-        let place = |at: usize| {
-            let pointer =
-                addends.get(&wrappers.address().wrapping_add(at as u64 + 8)).copied().or(u64_at(data, at + 8))?;
-            (u32_at(data, at + 4)? == LINKED_WRAPPER)
-                .then(|| start.wrapping_add(pointer.wrapping_sub(fatbins.address()) as usize))
-        };
-        Some((0..data.len()).step_by(WRAPPER_SIZE).filter_map(place).collect::<HashSet<_>>())
+/// The kind of each wrapper, by the address in our memory of the fatbin that it points to.
+fn wrapper_kinds(elf: &ElfFile64<LE>, kind: Kind) -> Option<HashMap<usize, u32>> {
+    const KIND_AT: usize = 4;
+    const POINTER_AT: usize = 8;
+    let mut kinds = HashMap::default();
+    for wrappers in elf.sections().filter(|section| section.name() == Ok(".nvFatBinSegment")) {
+        let data = wrappers.data().ok()?;
+        let pointers =
+            if kind == Kind::Object { pointers_of_object(elf, &wrappers) } else { pointers_of_output(elf, &wrappers)? };
+        for at in (0..data.len()).step_by(WRAPPER_SIZE) {
+            kinds.extend(pointers.get(&((at + POINTER_AT) as u64)).copied().zip(u32_at(data, at + KIND_AT)));
+        }
+    }
+    Some(kinds)
+}
+
+/// For each offset in the section that holds a pointer, the address in our memory of what it points to.
+fn pointers_of_object(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> HashMap<u64, usize> {
+    let target = |relocation: &object::Relocation| {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let symbol = elf.symbol_by_index(index).ok()?;
+        let start = elf.section_by_index(symbol.section_index()?).ok()?.data().ok()?.as_ptr().addr();
+        Some(start.wrapping_add(symbol.address().wrapping_add_signed(relocation.addend()) as usize))
     };
-    let places = find().unwrap_or_default();
-    move |address| places.contains(&address)
+    holder.relocations().filter_map(|(at, relocation)| Some((at, target(&relocation)?))).collect()
+}
+
+/// The same for a program or a library, whose pointers are in its relocations or else in place.
+fn pointers_of_output(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> Option<HashMap<u64, usize>> {
+    let (fatbins, data) = (elf.section_by_name(".nv_fatbin")?, holder.data().ok()?);
+    let start = fatbins.data().ok()?.as_ptr().addr();
+    let in_memory = |address: u64| start.wrapping_add(address.wrapping_sub(fatbins.address()) as usize);
+    let in_place = (0..data.len()).step_by(8).filter_map(|at| Some((at as u64, in_memory(u64_at(data, at)?))));
+    let mut pointers = HashMap::from_iter(in_place);
+    for (address, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+        let offset = address.wrapping_sub(holder.address());
+        if offset < holder.size() {
+            pointers.insert(offset, in_memory(relocation.addend() as u64));
+        }
+    }
+    Some(pointers)
 }

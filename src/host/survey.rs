@@ -116,6 +116,11 @@ impl Survey {
         self.has_any(&SHARED)
     }
 
+    /// A link that does is likely to have device code of some kind.
+    pub fn names_cuda_runtime(&self) -> bool {
+        self.files.iter().filter_map(|path| path.file_name()).any(|name| name.as_bytes().starts_with(b"libcudart"))
+    }
+
     /// Whether the output can offer symbols that nothing in the link asks for.
     pub fn may_export(&self) -> bool {
         self.is_shared() || self.has_any(&["-E"]) || self.mentions("-export-dynamic") || self.mentions("-dynamic-list")

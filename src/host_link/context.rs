@@ -2,11 +2,13 @@
 
 use std::process::Stdio;
 
-use crate::config::{DeviceLink, HostLink};
+use crate::compile::Cache;
+use crate::config::{DeviceLink, HostLink, Slim};
 use crate::containment::process;
 use crate::diagnostics::{Problem, Report, Result, lossy};
 use crate::host::command::HostCommand;
 use crate::host::scratch;
+use crate::host::survey::Survey;
 use crate::input::MemoryInput;
 use crate::outcome::Outcome;
 use crate::workers::Workers;
@@ -18,6 +20,7 @@ pub struct Context<'c> {
     pub request: &'c HostLink,
     pub workers: &'c Workers<'c>,
     pub link_device: LinkDevice<'c>,
+    pub cache: Option<Cache>,
     pub maps_inputs: bool,
     /// The host's programs may have this process's standard streams.
     pub is_command: bool,
@@ -32,7 +35,12 @@ pub enum Streams {
     Captured,
 }
 
-impl Context<'_> {
+impl<'c> Context<'c> {
+    /// `None` if this link's output is to stay whole.
+    pub fn slim_for(&self, link: &Survey) -> Option<&'c Slim> {
+        self.request.slim.as_ref().filter(|slim| !(slim.spares_libraries && link.is_shared()))
+    }
+
     /// A library never prints, whatever the `streams`.
     pub fn execute(&self, command: &HostCommand, streams: Streams, outcome: &mut Outcome) -> Result<()> {
         execute(command, if self.is_command { streams } else { Streams::Captured }, self.workers, outcome)

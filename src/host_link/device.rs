@@ -164,6 +164,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                 &targets,
             ),
             targets,
+            is_packed_later: self.context.slim_for(self.survey).is_some_and(|slim| slim.compression.is_some()),
             debug: own.iter().flat_map(|placed| &placed.module.entries).any(|entry| entry.is_debug()),
             machine: modules[0].file.machine,
             object: self.scratch.join("device-link.o"),

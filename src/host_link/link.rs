@@ -10,7 +10,6 @@ use super::handing::{self, Handed};
 use super::mending::{Mending, SideOutputs};
 use super::slim::{self, Slimmed};
 use crate::check;
-use crate::config::Slim;
 use crate::diagnostics::{Problem, Report, Result, Stop};
 use crate::host::command::HostCommand;
 use crate::host::file::{File, FilePlace, Kind, is_host_file};
@@ -40,11 +39,17 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     if survey.is_relocatable() || survey.is_shared() && is_of_nvcc_nodlink(linker, &survey) {
         return context.execute(linker, Streams::Inherited, outcome);
     }
-    let has_run = !survey.has_device_code;
+    let slim = context.slim_for(&survey);
+    let will_shrink = slim.is_some_and(|slim| slim.touches_every_module()) && survey.names_cuda_runtime();
+    let has_run = !survey.has_device_code && !will_shrink;
     if has_run {
         let output = Watched::new(&survey.output);
         context.execute(linker, Streams::Inherited, outcome)?;
-        if outcome.exit_code != 0 || !output.is_written() || !survey::has_device_code(&survey.output) {
+        if outcome.exit_code != 0 || !output.is_written() {
+            return Ok(());
+        }
+        if !survey::has_device_code(&survey.output) && !slim.is_some_and(|slim| slim::may_shrink(&survey.output, slim))
+        {
             return Ok(());
         }
     }
@@ -120,11 +125,14 @@ impl<'a> Link<'_, '_, 'a> {
     }
 
     fn slims(&self) -> bool {
-        match self.context.request.slim {
-            Slim::Nothing => false,
-            Slim::Programs => !self.survey.is_shared(),
-            Slim::Everything => true,
-        }
+        self.context.slim_for(self.survey).is_some()
+    }
+
+    fn slimmed(&self, plan: &Plan<'a>, report: &mut Report) -> Result<Option<Slimmed>> {
+        let Some(slim) = self.context.slim_for(self.survey) else { return Ok(None) };
+        let (cache, workers) = (self.context.cache.as_ref(), self.reader.workers);
+        let order = slim::Order { slim, is_shared: self.survey.is_shared(), cache, workers };
+        Slimmed::make(&Vec::from_iter(plan.host.objects().chain(&plan.object)), &order, self.scratch, report)
     }
 
     fn link_for_real(
@@ -135,17 +143,19 @@ impl<'a> Link<'_, '_, 'a> {
         report: &mut Report,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let objects = Vec::from_iter(plan.host.objects().chain(&plan.object));
-        let mut slimmed = if self.slims() { Slimmed::make(&objects, self.scratch, report)? } else { None };
+        let mut slimmed = self.slimmed(plan, report)?;
         let made = plan.object.iter().map(|object| object.origin.path.clone());
-        let made = Vec::from_iter(made.chain(slimmed.iter().map(|slimmed| slimmed.record.clone())));
-        if made.is_empty() && !self.has_run {
+        let made = Vec::from_iter(made.chain(slimmed.iter().filter_map(|slimmed| slimmed.record.clone())));
+        let is_unchanged = made.is_empty() && slimmed.is_none();
+        if is_unchanged && !self.has_run {
             self.context.execute(whole, Streams::Inherited, outcome)?;
-        } else if !made.is_empty() {
+        } else if !is_unchanged {
             let side_outputs = SideOutputs::before_link(self.survey, &self.linker.surroundings.directory);
             let command = slimmed.as_ref().map_or_else(|| Ok(whole.clone()), |slimmed| slimmed.link(whole))?;
             self.context.execute(&command, Streams::OnlyErrorsInherited, outcome)?;
-            if slimmed.is_some() && outcome.exit_code == 0 && slim::was_passed_by(&self.survey.output) {
+            if outcome.exit_code == 0
+                && slimmed.as_ref().is_some_and(|slimmed| slimmed.was_passed_by(&self.survey.output))
+            {
                 let cause = "the linker cannot be led to copies of its inputs, as when it is a static program";
                 report.warn(Problem::NotSlimmed(self.survey.output.display().to_string(), cause), Vec::new);
                 slimmed = None;

@@ -20,7 +20,6 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::config::Slim;
 use crate::diagnostics::{Problem, Report, Result};
 use crate::host::command::{HostCommand, HostTool};
 use crate::host::stand_in_names::{self, ORDERS, REAL_LINKER, RECEIPT};
@@ -134,7 +133,9 @@ fn after_passing_by(
 ) -> Result<()> {
     let survey = Survey::of(command)?;
     let is_written = output.is_written();
-    let has_device_code = survey.has_device_code || is_written && survey::has_device_code(&survey.output);
+    let may_shrink = || context.slim_for(&survey).is_some_and(|slim| slim::may_shrink(&survey.output, slim));
+    let has_device_code =
+        survey.has_device_code || is_written && (survey::has_device_code(&survey.output) || may_shrink());
     if !has_device_code || survey.is_relocatable() || outcome.exit_code == 0 && !is_written {
         return Ok(());
     }
@@ -148,7 +149,7 @@ fn after_passing_by(
     }
     if outcome.exit_code != 0 || link::examine_alone(context, &survey.output, report).is_err() {
         report.error(passed_by(), || vec![cure]);
-    } else if context.request.slim != Slim::Nothing {
+    } else if context.slim_for(&survey).is_some() {
         report.warn(passed_by(), || vec!["so the output is not slim".into(), cure]);
     }
     Ok(())

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Arena;
 use crate::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
-use crate::target::{Arch, Release, TargetPrefix, Variant};
+use crate::target::{Arch, Gpu, Release, TargetPrefix, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 pub const KIND_CUBIN: u16 = 2;
@@ -116,6 +116,24 @@ pub fn each(mut bytes: &[u8]) -> Checked<Vec<&[u8]>> {
     Ok(fatbins)
 }
 
+/// The entries of each whole fatbin that lies among other data.
+pub fn search(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
+    let (start, mut found) = (Header::new(0), Vec::new());
+    let start = &start.as_bytes()[..8];
+    while let Some(at) = memchr::memmem::find(bytes, start) {
+        let size = Header::ref_from_prefix(&bytes[at..]).map_or(0, |(header, _)| header.size.get());
+        let body = slice_at(bytes, (at + size_of::<Header>()) as u64, size);
+        match body.and_then(|body| entries(body).ok()) {
+            Some(entries) => {
+                found.push(entries);
+                bytes = &bytes[at + size_of::<Header>() + size as usize..];
+            }
+            None => bytes = &bytes[at + 1..],
+        }
+    }
+    found
+}
+
 fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
     let mut entries = Vec::new();
     while !body.is_empty() {
@@ -151,6 +169,15 @@ impl Code {
             TargetPrefix::Lto => CodeKind::Lto,
         };
         Some(Code { kind, arch })
+    }
+
+    /// Whether the driver could use it on this GPU. No driver of CUDA 12 or later reads LTO IR.
+    pub fn runs_on(self, gpu: Gpu) -> bool {
+        match self.kind {
+            CodeKind::Cubin => gpu.runs_machine_code(self.arch),
+            CodeKind::Ptx => gpu.compiles_virtual_code(self.arch),
+            CodeKind::Lto => false,
+        }
     }
 
     pub fn suits(self, target: Arch) -> bool {
@@ -245,6 +272,29 @@ impl<'b> Entry<'b> {
         };
         require(plausible, "a compressed image does not have its stated size")?;
         Ok(Packed { compression, bytes, size: size as usize })
+    }
+
+    /// Whether it is a cubin or PTX that is stored in a way that we know. A reserved field that is set marks a scrambled one.
+    pub fn can_be_packed(&self) -> bool {
+        let is_plain = self.fixed.reserved.get() == 0 && self.fixed.flags.get() & FLAG_OTHER_COMPRESSION == 0;
+        self.code.kind != CodeKind::Lto
+            && is_plain
+            && self.packed().is_ok_and(|packed| packed.size as u64 <= MAX_IMAGE_SIZE)
+    }
+
+    /// The whole entry, with a payload that the method of `flag` has packed.
+    pub fn with_packed_payload(&self, payload: &[u8], flag: u64, unpacked_size: usize) -> Vec<u8> {
+        let size = payload.len().next_multiple_of(8);
+        let fixed = EntryHeader {
+            size: (size as u64).into(),
+            compressed_size: (payload.len() as u32).into(),
+            unpacked_size: (unpacked_size as u64).into(),
+            flags: (self.fixed.flags.get() & !(FLAG_LZ4 | FLAG_ZSTD) | flag).into(),
+            ..*self.fixed
+        };
+        let mut whole = [fixed.as_bytes(), &self.header[size_of::<EntryHeader>()..], payload].concat();
+        whole.resize(self.header.len() + size, 0);
+        whole
     }
 
     /// It was compiled with `-G`.

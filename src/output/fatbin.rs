@@ -3,18 +3,14 @@
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 use zerocopy::IntoBytes;
-use zstd::zstd_safe::{CCtx, CParameter, compress_bound, get_error_name};
 
 use super::canvas::Render;
 use super::file::PendingFile;
+use super::packing::Method;
 use crate::config::{CompressMode, Config, WholeStep};
-use crate::containment::memory;
-use crate::cubin::Compression;
 use crate::diagnostics::{Problem, Result};
 use crate::dialect::Dialect;
-use crate::input::fatbin::{
-    EntryHeader, FLAG_DEBUG, FLAG_FAMILY, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, KIND_CUBIN,
-};
+use crate::input::fatbin::{EntryHeader, FLAG_DEBUG, FLAG_FAMILY, FLAG_SPECIFIC, Header, KIND_CUBIN};
 use crate::target::Variant;
 use crate::workers::Workers;
 
@@ -25,11 +21,6 @@ const FLAG_COMPAT: u64 = 0x100_0000;
 const ALIGN: usize = 8;
 /// fatbinary compresses a larger cubin without being asked.
 const LARGEST_UNCOMPRESSED: u64 = 10_000_000;
-/// Zstandard's output depends on whether it uses threads, though not on how many. So the size alone decides.
-const THREADED_SIZE: usize = 2 << 20;
-/// Each job forgets much of what came before it, so there are few.
-const JOBS: usize = 4;
-const LARGEST_JOB: usize = 32 << 20;
 
 /// A cubin, with what a fatbin says about it.
 pub struct Member<'m> {
@@ -135,25 +126,6 @@ fn entry_header(mut fixed: EntryHeader, mut flags: u64, member: &Member, ident: 
 fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<(Vec<u8>, u64)> {
     let whole = PendingFile::in_memory("".as_ref());
     whole.draw(0, member.contents, workers)?;
-    let whole = whole.into_bytes();
-    let level = match (mode, member.dialect.default_compression) {
-        (CompressMode::Speed, _) | (CompressMode::Default, Compression::Lz4) => {
-            memory::check_room(2 * whole.len())?;
-            return Ok((lz4_flex::block::compress(&whole), FLAG_LZ4));
-        }
-        (CompressMode::Default | CompressMode::Balance, _) => 3,
-        (CompressMode::Size, _) => 19,
-    };
-    let helpers = workers.reserve_cores(whole.len() / THREADED_SIZE);
-    let threads = if whole.len() < THREADED_SIZE { 0 } else { helpers.count as u32 + 1 };
-    let job_size = whole.len().div_ceil(JOBS).min(LARGEST_JOB) as u32;
-    let (mut packed, bound) = (Vec::new(), compress_bound(whole.len()));
-    packed.try_reserve_exact(bound).map_err(|_| memory::exhausted(bound))?;
-    let mut context = CCtx::try_create().ok_or_else(|| memory::exhausted(bound))?;
-    [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(job_size)]
-        .into_iter()
-        .try_for_each(|parameter| context.set_parameter(parameter).map(drop))
-        .and_then(|()| context.compress2(&mut packed, &whole))
-        .map_err(|code| Problem::Limit(format!("Could not compress a cubin: {}", get_error_name(code))))?;
-    Ok((packed, FLAG_ZSTD))
+    let method = Method::of(mode, member.dialect.default_compression);
+    Ok((method.pack(&whole.into_bytes(), workers)?, method.flag()))
 }

@@ -6,5 +6,6 @@ pub mod fatbin;
 pub mod file;
 pub mod host_object;
 pub mod host_script;
+pub mod packing;
 pub mod registration;
 pub mod reports;

@@ -54,6 +54,7 @@ pub struct Item<'t> {
     /// The names of a function's parameters and results.
     pub parameters: Vec<&'t str>,
     pub results: Vec<&'t str>,
+    pub(super) parameters_end: usize,
     /// Where its declaration ends in its text, and its body or its initial value follows.
     pub(super) declaration_end: usize,
     /// The module declares this function before it defines it.

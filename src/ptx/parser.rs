@@ -143,6 +143,7 @@ impl<'t> Parser<'t> {
         let name = self.lexer.word()?;
         read.item.parameters = self.parameters()?;
         let lexer = &mut self.lexer;
+        read.item.parameters_end = lexer.end - read.start;
         while !matches!(lexer.ahead.text, "{" | ";") {
             let token = lexer.take()?;
             if token.is_word() {

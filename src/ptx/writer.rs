@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::item::{Item, Linkage, Module};
+use super::item::{Item, Kind, Linkage, Module};
 
 /// How an item is to be written.
 pub struct Form<'n> {
@@ -67,7 +67,9 @@ fn order(module: &Module, selected: &Selected) -> Vec<usize> {
 }
 
 fn declare(text: &mut String, item: &Item, linkage: Linkage, selected: &Selected) {
-    copy(text, item, linkage, item.declaration_end, selected);
+    // ptxas takes a kernel's launch bounds and the like only before its body.
+    let end = if item.kind == Kind::Kernel { item.parameters_end } else { item.declaration_end };
+    copy(text, item, linkage, end, selected);
     text.push_str(";\n");
 }
 

@@ -77,7 +77,7 @@ pub struct Causes<'a> {
     /// For the name of each live function.
     pub sites: HashMap<Text<'a>, Vec<Site>>,
     callers: HashMap<Text<'a>, Vec<Text<'a>>>,
-    /// Some kernel's shared memory is aligned to more than nvlink would align it.
+    /// Some dynamic array, or some kernel's shared memory, is aligned to more than nvlink would align it.
     pub has_wide_alignment: bool,
     pub dynamic_arrays: Names<'a>,
     /// Some array is dynamic in one module, and has a size in another.
@@ -96,8 +96,9 @@ pub struct Causes<'a> {
     pub spared_kernels: Names<'a>,
     pub reached_by_spared: Names<'a>,
     pub folds: Vec<Fold>,
-    /// The functions that nvlink generates anew, for each of three reasons.
+    /// The functions that nvlink generates anew, for each of four reasons.
     pub optimized_in_debug_link: Names<'a>,
+    pub debug_in_plain_link: Names<'a>,
     pub of_earlier_major: Names<'a>,
     pub of_earlier_gpu: Names<'a>,
     /// What the modules that nvlink leaves out define or declare.
@@ -161,6 +162,7 @@ impl<'a> Causes<'a> {
             }
             for (symbol, index) in module.symbols.iter().zip(0..).filter(|(symbol, _)| symbol.is_dynamic_shared()) {
                 self.dynamic_arrays.insert(symbol.name);
+                self.has_wide_alignment |= symbol.value > USUAL_ALIGNMENT;
                 self.has_sized_dynamic_array |= program.symbol(program.id(id, index)).size > 0;
             }
             let is_first_of_file = seen_files.insert(module.name.as_str());
@@ -189,6 +191,7 @@ impl<'a> Causes<'a> {
             let sets = [
                 (body.module.is_extensible, &mut self.extensible),
                 (dialect.has_mercury && self.is_debug && !is_debug[body.id.index()], &mut self.optimized_in_debug_link),
+                (dialect.has_mercury && !self.is_debug && is_debug[body.id.index()], &mut self.debug_in_plain_link),
                 (
                     dialect.has_mercury && body.module.release.major() < dialect.release.major(),
                     &mut self.of_earlier_major,
@@ -230,7 +233,7 @@ impl<'a> Causes<'a> {
     }
 
     fn add_layout(&mut self, Linked { program, layout, .. }: &Linked<'a>) {
-        self.has_wide_alignment = layout.shared.kernels.iter().flatten().any(|extent| extent.align > USUAL_ALIGNMENT);
+        self.has_wide_alignment |= layout.shared.kernels.iter().flatten().any(|extent| extent.align > USUAL_ALIGNMENT);
         self.folds = folds(program, &layout.pools);
         for (&function, literals) in &layout.banks.literals {
             let losing = literals.copies.iter().filter(|(site, _)| !program.is_chosen(site.module, site.index));

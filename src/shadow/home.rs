@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{identity, quoted, tree};
-use crate::config::Slim;
 use crate::target::Release;
 use crate::toolkit::SHADOW_MARKER;
 
@@ -21,14 +20,21 @@ pub(super) const MARKERS: [&str; 5] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MA
 pub struct Defaults {
     pub(crate) cache: Option<PathBuf>,
     pub(crate) thin_lto: bool,
-    pub(crate) slim: Slim,
+    /// The options of `--slim`, if the host links are to be slim.
+    pub(crate) slim: Vec<String>,
 }
 
 impl Defaults {
     pub(super) fn markers(&self) -> impl Iterator<Item = (&str, OsString)> {
         let cache = self.cache.iter().map(|cache| (CACHE_MARKER, cache.into()));
         let thin = self.thin_lto.then(|| (THIN_MARKER, "on".into()));
-        cache.chain(thin).chain(self.slim.option().map(|option| (SLIM_MARKER, option.into())))
+        let slim = Some((SLIM_MARKER, self.slim.join(" ").into())).filter(|_| !self.slim.is_empty());
+        cache.chain(thin).chain(slim)
+    }
+
+    /// The options of `--slim`, each after a space.
+    pub(super) fn slim_text(&self) -> String {
+        self.slim.iter().map(|word| format!(" {word}")).collect()
     }
 
     /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
@@ -36,10 +42,16 @@ impl Defaults {
         let option =
             |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
         let thin = if self.thin_lto { " --thin-lto" } else { "" };
-        let slim = self.slim.option().map(|option| format!(" {option}")).unwrap_or_default();
+        let slim = self.slim_text();
         let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin + &slim;
         format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))
     }
+}
+
+/// A marker that holds no options asks for plain `--slim`.
+fn slim_words(marker: &str) -> Vec<String> {
+    let options = if marker.starts_with("--") { marker } else { "--slim" };
+    options.split(' ').map(String::from).collect()
 }
 
 pub(super) fn cmake_option(directory: &Path) -> String {
@@ -68,11 +80,7 @@ impl Shadow {
             defaults: Defaults {
                 cache: marker(CACHE_MARKER),
                 thin_lto: marker(THIN_MARKER).is_some(),
-                slim: match marker(SLIM_MARKER) {
-                    None => Slim::Nothing,
-                    Some(text) if text.to_str() == Slim::Programs.option() => Slim::Programs,
-                    Some(_) => Slim::Everything,
-                },
+                slim: marker(SLIM_MARKER).map_or(Vec::new(), |text| slim_words(&text.to_string_lossy())),
             },
             stands_in_for_nvcc: false,
             directory,
@@ -100,9 +108,9 @@ impl Shadow {
         Some(self.directory.canonicalize().ok()?.join("bin/nvlink"))
     }
 
-    /// The option for the host links of its nvcc, if they are to be slim.
-    pub fn slim_option(&self) -> Option<&'static str> {
-        self.defaults.slim.option()
+    /// The options for the host links of its nvcc. There are none unless those are to be slim.
+    pub fn slim_options(&self) -> &[String] {
+        &self.defaults.slim
     }
 
     /// The directory of the program by which CMake is to link, if the links are to be slim.

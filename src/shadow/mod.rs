@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::config::ShadowRequest;
+use crate::config::{ShadowRequest, Slim};
 use crate::containment::process;
 use crate::diagnostics::{Problem, Result};
 use crate::target::Release;
@@ -47,7 +47,7 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
         return Err(refuse(cause).into());
     }
     let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
-    let defaults = Defaults { cache, thin_lto: *thin_lto, slim: *slim };
+    let defaults = Defaults { cache, thin_lto: *thin_lto, slim: slim.iter().flat_map(Slim::words).collect() };
     Tree { directory: &directory, real: &real, linker, release, defaults: &defaults }.make().map_err(failed)?;
     let scope = if release.is_unknown() {
         "Only the link itself is ours: the rest of the step needs a known release.\n"
@@ -67,7 +67,7 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     };
     let bin = quoted(&directory.join("bin"));
     // CMake runs the host links itself.
-    let for_slim = match slim.option() {
+    let for_slim = match slim {
         Some(_) => format!(" {}", home::cmake_option(&directory)),
         None => String::new(),
     };

@@ -84,7 +84,7 @@ impl Tree<'_> {
     }
 
     fn cmake_file(&self) -> String {
-        let slim = self.defaults.slim.option().map(|option| format!(" {option}")).unwrap_or_default();
+        let slim = self.defaults.slim_text();
         let linker = "\\\"${CMAKE_CURRENT_LIST_DIR}/bin/nvlink\\\"";
         format!("set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK \"{linker}{slim} --host-link\")\n")
     }
@@ -104,7 +104,7 @@ impl Tree<'_> {
         fs::write(self.directory.join(CCACHE_HEADER), self.header_for_ccache())?;
         fs::write(self.directory.join(CMAKE_FILE), self.cmake_file())?;
         let script = self.script(&identity)?;
-        if self.defaults.slim.option().is_some() {
+        if !self.defaults.slim.is_empty() {
             fs::create_dir(self.directory.join(LAUNCHERS))?;
             write_script(&self.directory.join(LAUNCHER), &script)?;
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, SectionKind};
 use parking_lot::Mutex;
 
 use super::{Amount, Sizes, Table, advice, image};
@@ -14,19 +14,29 @@ use crate::compile::Progress;
 use crate::containment::memory;
 use crate::cubin::{self, Compression, Flaw, Identity, Packed, Unpacker};
 use crate::diagnostics::{Result, family_name, lossy};
-use crate::host::file::{File, source_name};
+use crate::host::file::{File, Kind, source_name};
 use crate::host::gather::HostReader;
-use crate::host::slimming;
+use crate::host::slimming::{Cuts, Policy};
 use crate::input::fatbin::{self, Code, CodeKind, Entry};
 
 const HOST: &str = "host";
 const DEBUG: &str = "debug information";
 
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub enum Role {
+    Linked,
+    Unlinked,
+    /// Its library loads it in a way of its own, so `--slim` cannot know which images that needs.
+    Unregistered,
+}
+
 pub struct Image<'a> {
     pub code: Code,
     pub packed: Packed<'a>,
     pub disk: u64,
-    is_unlinked: bool,
+    pub role: Role,
+    /// `None` for a bare cubin.
+    pub entry: Option<Entry<'a>>,
     /// Its fatbin's place among all.
     pub fatbin: usize,
 }
@@ -64,7 +74,8 @@ impl Image<'_> {
 
     fn kind(&self) -> &'static str {
         match self.code.kind {
-            CodeKind::Cubin if self.is_unlinked => "unlinked code",
+            _ if self.role == Role::Unregistered => "fatbins that no module registers",
+            CodeKind::Cubin if self.role == Role::Unlinked => "unlinked code",
             CodeKind::Cubin => "linked code",
             CodeKind::Ptx => "PTX",
             CodeKind::Lto => "LTO IR",
@@ -78,12 +89,14 @@ impl Totals {
         *self.kinds.entry(DEBUG).or_default() += debug;
         *self.kinds.entry(image.kind()).or_default() += less(whole, debug);
         self.device_debug += debug.disk;
+        let code_size = u128::from(contents.functions.values().sum::<u64>().max(1));
         for (name, size) in contents.functions {
             *self.functions.entry(name.into()).or_default() += image.share(size);
-            let key =
-                foldhash::quality::FixedState::default().hash_one((name, image.code.to_string(), image.is_unlinked));
+            let key = foldhash::quality::FixedState::default().hash_one((name, image.code.to_string(), image.role));
             if !self.seen.insert(key) {
-                *self.repeats.entry(name.into()).or_default() += image.share(size).disk;
+                // Its part of the debug information would go with it.
+                let described = u128::from(debug.disk) * u128::from(size) / code_size;
+                *self.repeats.entry(name.into()).or_default() += image.share(size).disk + described as u64;
             }
         }
     }
@@ -115,11 +128,15 @@ struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    fn add(&mut self, entries: &[Entry<'a>], is_unlinked: bool, source: Option<String>) -> cubin::Checked<()> {
+    fn add(&mut self, entries: &[Entry<'a>], role: Role, source: Option<String>) -> cubin::Checked<()> {
         for entry in entries {
-            let packed = if entry.code.kind == CodeKind::Lto { entry.opaque() } else { entry.packed()? };
+            let packed = if entry.code.kind == CodeKind::Lto || role == Role::Unregistered && !entry.can_be_packed() {
+                entry.opaque()
+            } else {
+                entry.packed()?
+            };
             let (disk, fatbin) = (entry.stored_size() as u64, self.sources.len());
-            self.images.push(Image { code: entry.code, packed, disk, is_unlinked, fatbin });
+            self.images.push(Image { code: entry.code, packed, disk, role, entry: Some(*entry), fatbin });
         }
         let recorded = || {
             entries.iter().map(Entry::identifier).find(|name| !name.is_empty()).map(|name| lossy(name).trim().into())
@@ -129,11 +146,22 @@ impl<'a> Listing<'a> {
     }
 
     fn add_file(&mut self, file: &File<'a>) -> cubin::Checked<()> {
-        file.links.iter().try_for_each(|entries| self.add(entries, false, Some("(device link)".into())))?;
-        let is_alone = file.kind == crate::host::file::Kind::Object && file.modules.len() == 1;
+        file.links.iter().try_for_each(|entries| self.add(entries, Role::Linked, Some("(device link)".into())))?;
+        let is_alone = file.kind == Kind::Object && file.modules.len() == 1;
         let own_name = file.origin.member.as_ref().filter(|_| is_alone).cloned();
         let source = |id: Option<&[u8]>| id.map(source_name).or(own_name.clone());
-        file.modules.iter().try_for_each(|module| self.add(&module.entries, module.id.is_some(), source(module.id)))
+        for module in &file.modules {
+            let role = match module.id {
+                Some(_) => Role::Unlinked,
+                None if module.is_registered => Role::Linked,
+                None => Role::Unregistered,
+            };
+            self.add(&module.entries, role, source(module.id))?;
+        }
+        for entries in fatbins_among_data(file) {
+            self.add(&entries, Role::Unregistered, None)?;
+        }
+        Ok(())
     }
 
     fn add_device_file(&mut self, bytes: &'a [u8]) -> cubin::Checked<()> {
@@ -141,12 +169,19 @@ impl<'a> Listing<'a> {
             Identity::Device { relocatable } => {
                 let code = Code { kind: CodeKind::Cubin, arch: cubin::target_and_release(bytes)?.0 };
                 let packed = Packed { compression: Compression::None, bytes, size: bytes.len() };
-                self.images.push(Image { code, packed, disk: bytes.len() as u64, is_unlinked: relocatable, fatbin: 0 });
+                self.images.push(Image {
+                    code,
+                    packed,
+                    disk: bytes.len() as u64,
+                    role: if relocatable { Role::Unlinked } else { Role::Linked },
+                    entry: None,
+                    fatbin: 0,
+                });
                 self.sources.push(None);
                 Ok(())
             }
             _ if bytes.starts_with(&fatbin::MAGIC) => {
-                fatbin::split(bytes)?.iter().try_for_each(|entries| self.add(entries, false, None))
+                fatbin::split(bytes)?.iter().try_for_each(|entries| self.add(entries, Role::Linked, None))
             }
             _ => Err(Flaw::Unsupported("it is no object, archive, library, program, fatbin or cubin".into())),
         }
@@ -172,6 +207,10 @@ pub fn file<'a>(
     let (totals, done) = (Mutex::new(Totals::default()), AtomicUsize::new(0));
     let named = reader.workers.map(images.len(), 1, |scratch, at| {
         let image = &images[at];
+        if image.role == Role::Unregistered {
+            totals.lock().add(image, image::Contents::default());
+            return Ok(None);
+        }
         let contents = if image.code.kind == CodeKind::Lto { &[][..] } else { image.unpack(scratch, &name)? };
         let parts = image::contents(image.code.kind, contents).map_err(|flaw| flaw.in_file(&name))?;
         totals.lock().add(image, parts);
@@ -204,13 +243,36 @@ pub fn file<'a>(
         with_host(images.iter().map(|image| (source(image), image.amount())).collect()),
         with_host(functions.chain([rest]).collect()),
     ];
-    let plan = slimming::plan(&Vec::from_iter(&files));
-    let going =
-        plan.iter().flat_map(|(placed, goes)| placed.module.entries.iter().zip(goes)).filter(|&(_, &goes)| goes);
-    let droppable = going.map(|(entry, _)| entry.stored_size() as u64).sum();
-    let facts = advice::Facts { name: &name, images: &images, totals: &totals, droppable, host_debug };
+    let modules = Vec::from_iter(&files);
+    let policy = Policy { gpus: None, keeps_lto_ir: files.iter().any(|file| file.kind == Kind::Shared) };
+    let cuts = Cuts::new(&modules, policy);
+    let droppable = cuts.bytes;
+    let facts = advice::Facts {
+        name: &name,
+        files: &modules,
+        images: &images,
+        sources: &sources,
+        totals: &totals,
+        policy,
+        cuts,
+        host_debug,
+    };
     let advice = if advises { advice::all(&facts, reader.workers)? } else { Vec::new() };
     Ok(Sizes { total: sum([&device, &host]), file: name, tables, droppable, advice })
+}
+
+/// The fatbins that lie in sections of ordinary data, as those of cuFFT do.
+fn fatbins_among_data<'a>(file: &File<'a>) -> Vec<Vec<Entry<'a>>> {
+    let Some(elf) = file.elf() else { return Vec::new() };
+    let mut found = Vec::new();
+    for section in
+        elf.sections().filter(|section| matches!(section.kind(), SectionKind::Data | SectionKind::ReadOnlyData))
+    {
+        if !matches!(section.name(), Ok(".nv_fatbin" | "__nv_relfatbin")) {
+            found.extend(fatbin::search(section.data().unwrap_or_default()));
+        }
+    }
+    found
 }
 
 fn host_debug(file: &File) -> u64 {

@@ -38,6 +38,8 @@ struct Row {
     /// Its instructions need other waits than those of the earlier members of its family.
     has_own_schedule: bool,
     fast_path: FastPath,
+    /// It exists only in embedded systems, such as Jetson.
+    is_embedded: bool,
 }
 
 const fn row(sm: u32, generation: Generation, family: u32, shared_kib: u64) -> Row {
@@ -47,7 +49,18 @@ const fn row(sm: u32, generation: Generation, family: u32, shared_kib: u64) -> R
         Generation::Blackwell => &["", "a", "f"],
     };
     let (releases, fast_path) = ((Release::OLDEST, Release::FUTURE), FastPath { mask: 0, if_portable: None });
-    Row { sm, generation, family, suffixes, shared_kib, releases, formerly: None, has_own_schedule: false, fast_path }
+    Row {
+        sm,
+        generation,
+        family,
+        suffixes,
+        shared_kib,
+        releases,
+        formerly: None,
+        has_own_schedule: false,
+        fast_path,
+        is_embedded: false,
+    }
 }
 
 impl Row {
@@ -57,6 +70,10 @@ impl Row {
 
     const fn until(self, release: u16) -> Row {
         Row { releases: (self.releases.0, Release(release)), ..self }
+    }
+
+    const fn embedded(self) -> Row {
+        Row { is_embedded: true, ..self }
     }
 
     const fn fast_path(self, mask: u64, if_portable: Option<u64>) -> Row {
@@ -69,24 +86,24 @@ const ROWS: &[Row] = {
     &[
         row(50, Maxwell, 50, 48).until(129),
         row(52, Maxwell, 50, 48).until(129),
-        row(53, Maxwell, 53, 48).until(129),
+        row(53, Maxwell, 53, 48).embedded().until(129),
         row(60, Maxwell, 60, 48).until(129),
         row(61, Maxwell, 60, 48).until(129),
-        row(62, Maxwell, 62, 48).until(129),
+        row(62, Maxwell, 62, 48).embedded().until(129),
         row(70, Volta, 70, 96).until(129),
-        row(72, Volta, 72, 96).until(129),
+        row(72, Volta, 72, 96).embedded().until(129),
         row(75, Volta, 70, 64),
         row(80, Volta, 80, 163),
         row(86, Volta, 80, 99),
-        row(87, Volta, 87, 163),
-        row(88, Volta, 88, 99).since(130),
+        row(87, Volta, 87, 163).embedded(),
+        row(88, Volta, 88, 99).embedded().since(130),
         row(89, Volta, 80, 99),
         row(90, Hopper, 90, 227),
         row(100, Blackwell, 100, 227).since(128).fast_path(0x01, Some(0x09)),
-        row(101, Blackwell, 110, 227).since(128).until(129),
+        row(101, Blackwell, 110, 227).embedded().since(128).until(129),
         Row { has_own_schedule: true, ..row(103, Blackwell, 100, 227).since(129) },
         Row { has_own_schedule: true, ..row(107, Blackwell, 100, 227).since(134) },
-        Row { formerly: Some(101), ..row(110, Blackwell, 110, 227).since(130) },
+        Row { formerly: Some(101), ..row(110, Blackwell, 110, 227).embedded().since(130) },
         row(120, Blackwell, 120, 99).since(128).fast_path(0x50, None),
         row(121, Blackwell, 120, 99).since(129),
     ]
@@ -157,6 +174,10 @@ impl Arch {
 
     pub fn is_known(self) -> bool {
         self.row().is_some()
+    }
+
+    pub fn is_embedded(self) -> bool {
+        self.row().is_some_and(|row| row.is_embedded)
     }
 
     /// Whether `code` is for this very GPU, under this name or an earlier one.
@@ -254,7 +275,7 @@ impl Arch {
 }
 
 /// A GPU that a program may meet.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gpu {
     Known(Arch),
     /// A later member of the family of this one.
@@ -266,7 +287,20 @@ impl Gpu {
     pub fn all() -> impl Iterator<Item = Gpu> {
         // A GPU runs the code that is specific to it too.
         let known = ROWS.iter().map(|row| Arch { sm: row.sm, variant: Variant::Specific });
-        known.flat_map(|arch| [Gpu::Known(arch), Gpu::LaterThan(arch)]).chain([Gpu::OfANewFamily])
+        known.clone().map(Gpu::Known).chain([Gpu::OfANewFamily]).chain(known.map(Gpu::LaterThan))
+    }
+
+    /// Its own target, or that of the last known member of its family.
+    pub fn arch(self) -> Option<Arch> {
+        match self {
+            Gpu::Known(arch) | Gpu::LaterThan(arch) => Some(arch),
+            Gpu::OfANewFamily => None,
+        }
+    }
+
+    /// Orders the code that fits it: the later the target, the better.
+    pub fn nearness(self, code: Arch) -> u32 {
+        self.arch().map_or(code.sm, |arch| arch.nearness(code))
     }
 
     pub fn runs_machine_code(self, code: Arch) -> bool {
@@ -282,6 +316,16 @@ impl Gpu {
             Gpu::Known(arch) => arch.accepts_virtual_code(code),
             Gpu::LaterThan(arch) => code.variant != Variant::Specific && arch.accepts_virtual_code(code),
             Gpu::OfANewFamily => code.variant == Variant::Plain,
+        }
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Gpu::Known(arch) => write!(out, "sm_{}", arch.sm),
+            Gpu::LaterThan(arch) => write!(out, "a later GPU of the family of sm_{}", arch.sm),
+            Gpu::OfANewFamily => out.write_str("a GPU of a future family"),
         }
     }
 }

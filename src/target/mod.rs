@@ -1,7 +1,9 @@
 //! GPUs and CUDA releases. What a link does differently for each of them is in its `Dialect`.
 
 mod gpu;
+mod gpu_list;
 mod release;
 
 pub use gpu::{Arch, FastPath, Generation, Gpu, TargetPrefix, Variant};
+pub use gpu_list::{GpuList, ListedGpu};
 pub use release::Release;

@@ -4,8 +4,9 @@ use super::request::Lto;
 use crate::diagnostics::{Problem, Result, Stop, demangle};
 use crate::ptx::{self, Linkage};
 
-/// The optimiser's words for IR of a later release, and those around the name of a symbol that is defined twice.
+/// The optimiser's words for IR of a later release, for an option of one, and those around the name of a symbol that is defined twice.
 const TOO_NEW: &str = "may need newer version of nvJitLink";
+const LACKS_LATEST: &str = "unrecognized option: -nvvm-latest";
 const DEFINED_TWICE: [&str; 2] = ["Linking globals named '", "': symbol multiply defined"];
 
 /// All that a compiler said, if its failure is what stopped the link.
@@ -41,6 +42,12 @@ impl Lto<'_> {
     /// For a failure of the optimiser. It names at most the module at which it stopped, so each is surveyed alone.
     pub(super) fn blame_modules(&self, stop: Stop) -> Stop {
         let Some(said) = complaint(&stop) else { return stop };
+        if said.contains(LACKS_LATEST) {
+            return Problem::ConflictingOptions("--nvvm-latest", "an nvJitLink before 13.5").with_note(format!(
+                "this one is {}; leave the option out, or name CUDA 13.5 with --cuda-home",
+                self.tools.describe_optimizer()
+            ));
+        }
         let twice = said.split_once(DEFINED_TWICE[0]).and_then(|(_, rest)| rest.split_once(DEFINED_TWICE[1]));
         if let Some((symbol, _)) = twice
             && let Ok(definers) = self.definers(symbol)

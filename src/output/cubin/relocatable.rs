@@ -4,7 +4,7 @@ use super::file_kind::FileKind;
 use super::file_kind::placed;
 use crate::cubin::elf::*;
 use crate::cubin::relocation::{Action, Kind};
-use crate::cubin::{Part, Plane, PoolKind, Role, Space, Symbol};
+use crate::cubin::{Part, Plane, PoolKind, Role, Space, Symbol, Unloaded};
 use crate::link::Linked;
 use crate::link::ids::SymbolId;
 use crate::link::layout::{DYNAMIC_ALIGN, Extent, UNPLACED};
@@ -15,11 +15,15 @@ pub struct Relocatable;
 
 impl Deferral for Relocatable {
     /// nvlink fills in the offsets of constant and shared data, which are wrong once the output meets other modules.
-    fn defers(&self, Linked { program, .. }: &Linked, _: &Placed, kind: &Kind, id: SymbolId) -> bool {
+    fn defers(&self, Linked { program, dialect, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
         let symbol = program.symbol(id);
         match symbol.role {
             _ if symbol.is_function() => matches!(kind.action, Action::Unified(_)),
             Role::Pool(PoolKind::Constant | PoolKind::Addresses) | Role::Part(Part::Literals) => true,
+            // From sm_100 nvlink writes the table of lines anew, so it leaves a unit's offset into it open.
+            Role::Pool(PoolKind::Unloaded(Unloaded::Lines)) => {
+                dialect.has_mercury && placed.section.plane() == Plane::Machine
+            }
             _ if symbol.kind() == STT_SECTION => false,
             _ => symbol.space() == Space::Shared || symbol.is_weak() || !symbol.is_defined(),
         }

@@ -1,11 +1,11 @@
 //! What each departure excuses in a cubin. A rule names the fields, entries or sections that its cause explains.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::cubin::attribute::{self, EXTERNS, KPARAM_INFO, MAX_STACK_SIZE, MIN_STACK_SIZE, REGCOUNT};
 use crate::cubin::compat::FAST_PATH;
 use crate::cubin::elf::{SHT_COMPAT, STT_SAMPLER};
-use crate::cubin::{Space, Unloaded, relocation, words};
+use crate::cubin::{Space, Unloaded, relocation, u64_at, words};
 use crate::reference::causes::{Causes, Names, Omission, Target};
 use crate::reference::differences::{Differences, Side};
 use crate::reference::facts::{Attribute, Fact, SectionName, Statement, SymbolName, Text};
@@ -89,12 +89,39 @@ fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Na
     });
 }
 
+/// Debug information has the place of a dynamic array after a `DW_OP_addr`. It moves as far as the array's symbol.
+fn excuse_described_arrays(causes: &Causes, differences: &mut Differences) {
+    const OP_ADDR: u8 = 3;
+    let places = |wanted: Side| {
+        let facts = differences.open_facts().filter(move |&(side, _)| side == wanted);
+        facts.filter_map(|(_, fact)| match fact.statement {
+            Statement::Symbol { symbol, value, .. } if causes.dynamic_arrays.contains(symbol.text) => {
+                Some((symbol.text, value))
+            }
+            _ => None,
+        })
+    };
+    let theirs = HashMap::from_iter(places(Side::Nvlink));
+    let moves = places(Side::Ours).filter_map(|(name, own)| Some(own.wrapping_sub(*theirs.get(name)?)));
+    let moves = HashSet::from_iter(moves);
+    for info in differences.mismatches.iter_mut().filter(|mismatch| mismatch.section.mentions(".debug_info")) {
+        for at in (1..info.ours.len()).filter(|at| info.ours[at - 1] == OP_ADDR) {
+            if let (Some(wanted), Some(own)) = (u64_at(info.theirs, at), u64_at(info.ours, at))
+                && moves.contains(&own.wrapping_sub(wanted))
+            {
+                info.excuse_bytes(at..at + size_of::<u64>());
+            }
+        }
+    }
+}
+
 pub fn misaligned_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if !causes.has_wide_alignment {
         return;
     }
     let kernels = causes.with_callers(&causes.users_of(Target::DynamicShared));
     excuse_fields(causes, differences, &[Target::DynamicShared], |_| true);
+    excuse_described_arrays(causes, differences);
     differences.excuse_changes(|theirs, ours| {
         let counts = ours.section.is_shared_memory() && ours.section.owner.is_none_or(|name| kernels.contains(name));
         match (&theirs.statement, &ours.statement) {

@@ -23,6 +23,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
+from kit.benchmarking import vendor_libraries
 from kit.benchmarking.measure import FLOOR, Command, Cost, side_by_side
 from kit.benchmarking.speed_plot import plot
 from kit.generating.jobs import build, link_arguments
@@ -391,8 +392,9 @@ def synthetic() -> Lines:
 
 
 PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "host": host_links, "real": real_links}
-PARTS |= {name.lower(): partial(lto_of, name.lower(), name) for name in ("LightGBM", "ggml", "XGBoost")}
+PARTS |= {name.lower(): partial(lto_of, name.lower(), name) for name in ("LightGBM", "ggml")}
 PARTS |= {"lto-step": lto_step, "ptx": ptx_links, "lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
+PARTS |= {"slim": partial(vendor_libraries.table, OURS)}
 
 
 def rewrite(part: str, lines: list[Row | str]) -> None:

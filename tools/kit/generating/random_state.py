@@ -107,6 +107,14 @@ APART = {
         f"@({AT_RUN_TIME})",
         None,
     ),
+    "equal tags that are only compared": Way(
+        "template <int N> __device__ const char* @_tag() { static const char tag = 0; return &tag; } "
+        "inline __noinline__ __device__ const char* @(int i) { return i == 0 ? @_tag<0>() : i == 1 ? @_tag<1>() : i == 2 ? @_tag<2>() : @_tag<3>(); } "
+        "inline __device__ int @_of(const char* it) { return (it == @_tag<1>()) + 2 * (it == @_tag<2>()) + 3 * (it == @_tag<3>()); }",
+        "",
+        f"@_of(@({AT_RUN_TIME}))",
+        None,
+    ),
     "local virtual call": Way(SHAPES, "", "[] { @_is<#> it; @_base& base = it; return base.f(); }()", None),
 }
 # These join the jobs that reach them.
@@ -134,6 +142,17 @@ JOINING = {
         *BY_REFERENCE,
     ),
     "temporary of a reference": Way("inline __device__ int& @() { static int&& n = #; return n; }", "", *BY_REFERENCE),
+    "temporary of an inline reference": Way("inline __device__ int&& @ = #;"),
+    "address of a temporary": by_identity(
+        f"{INDEXED} inline {ADDRESS_OF} {{ static const @_row& all = @_row{{{{1}}}}; return all.v + i; }}",
+        "",
+        "@_at(%)",
+    ),
+    "function's name in a table": by_identity(
+        f'inline {ADDRESS_OF} {{ static const char* const all[] = {{"a", __func__, __func__ + 1, "b"}}; return all[i]; }}',
+        "",
+        "@_at(%)",
+    ),
     "function pointer": Way(
         f"{CHOICES} extern __device__ int (*@)();", "__device__ int (*@)() = @_#;", "@()", "@ = @_{};"
     ),

@@ -17,18 +17,35 @@ from kit.generating import jobs
 
 MOST_BYTES = 60_000_000
 HOST_CASE = "calls"
+WHOLE_PROGRAM = r"""#include <cstdio>
+__device__ int answer;
+__global__ void multiply(int a, int b) { answer = a * b; }
+int main() {
+    int got = 0;
+    multiply<<<1, 1>>>(6, 7);
+    cudaError_t error = cudaMemcpyFromSymbol(&got, answer, sizeof got);
+    if (got == 42) puts("PASS"); else printf("FAIL: %s\n", cudaGetErrorString(error));
+    return got != 42;
+}"""
 
 
 class Mode(NamedTuple):
     release: str
     flags: str
-    # Ours alone, for the device link.
-    option: str = ""
+    # Ours alone. ARCH stands for the bundle's target.
+    options: str = ""
 
 
 MODES = {"plain": Mode("13.0", ""), "debug": Mode("13.0", "-G"), "lto": Mode("13.0", "-dlto")}
 MODES |= {"ptx": Mode("13.0", jobs.PTX_ONLY), "cuda-12.9": Mode("12.9", "")}
 MODES |= {"thin-lto": Mode("13.0", "-dlto", "--thin-lto"), "slim": Mode("13.0", "", "--slim")}
+ANOTHER_TARGET = "-gencode=arch=compute_75,code=sm_75"
+# Only two programs are built in these, so that the bundle stays small.
+PACKING_MODES = {
+    "pruned": Mode("13.0", ANOTHER_TARGET, "--slim --gpu=ARCH"),
+    "zstd": Mode("13.0", "", "--slim --compress-mode=size"),
+    "lz4": Mode("12.9", ANOTHER_TARGET, "--slim --gpu=ARCH --compress-mode=size"),
+}
 
 
 class Bundle:
@@ -49,7 +66,7 @@ class Bundle:
         flags = [f"-arch={self.arch}", *mode.flags.replace(jobs.PTX_ONLY, "").split(), "-Xcompiler=-fPIC", "-dlink"]
         objects = {"nvlink": self.scratch / "nvlink.o", "ours": self.scratch / "ours.o"}
         for top, output in zip((home, shadow), objects.values(), strict=True):
-            own = ["-Xnvlink=--thin-lto"] * (top == shadow and mode.option == "--thin-lto")
+            own = ["-Xnvlink=--thin-lto"] * (top == shadow and mode.options == "--thin-lto")
             jobs.make(
                 [f"{top}/bin/nvcc", *flags, *own, *(work / "link.args").read_text().split(), "-o", str(output)],
                 work,
@@ -59,6 +76,19 @@ class Bundle:
             sys.exit(f"{self.linker} did not make the device link of {work}")
         return objects
 
+    def slim_start(self, mode: Mode) -> list[str]:
+        return [str(self.linker), *mode.options.replace("ARCH", self.arch).split(), "--host-link"]
+
+    def add_without_rdc(self, name: str, mode: Mode) -> None:
+        """One module that needs no device link."""
+        (folder := self.directory / "programs" / name).mkdir(parents=True)
+        nvcc = [f"{jobs.toolkit(mode.release)}/bin/nvcc", f"-arch={self.arch}", *mode.flags.split()]
+        (self.scratch / "whole.cu").write_text(WHOLE_PROGRAM)
+        jobs.make([*nvcc, "-c", "whole.cu"], self.scratch, mode.release)
+        for side, start in (("nvlink", []), ("ours", self.slim_start(mode))):
+            link = ["g++", "-s", "whole.o", str(self.runtime(mode.release)), "-o", str(folder / side)]
+            jobs.make([*start, *link], self.scratch, mode.release)
+
     def add(self, name: str, work: Path, mode: Mode, hosts: dict[str, list[str]]) -> None:
         inputs, runtime = (work / "link.args").read_text().split(), self.runtime(mode.release)
         libraries = [str(jobs.toolkit(mode.release) / "lib/libcudadevrt.a"), str(runtime), "-lstdc++", "-lm"]
@@ -66,8 +96,9 @@ class Bundle:
             for suffix, host in hosts.items():
                 (folder := self.directory / "programs" / f"{name}{suffix}").mkdir(parents=True, exist_ok=True)
                 output = folder / (f"lib{side}.so" if "-shared" in host else side)
-                is_slim = side == "ours" and mode.option == "--slim"
-                start = [str(self.linker), "--slim", "--host-link", *host] if is_slim else [*host, str(device_link)]
+                start = [*host, str(device_link)]
+                if side == "ours" and "--slim" in mode.options:
+                    start = [*self.slim_start(mode), *host]
                 jobs.make([*start, "-s", *inputs, *libraries, "-o", str(output)], work, mode.release)
                 if "-shared" in host:
                     link = [
@@ -119,6 +150,10 @@ def main() -> None:
                 ):
                     bundle.add(f"{case.name}-{name}", jobs.build(case, config, mode.release), mode, {"": ["g++"]})
         bundle.add(HOST_CASE, jobs.build(corpus / HOST_CASE, f"{options.arch} -Xcompiler=-fPIC"), MODES["plain"], hosts)
+        for name, mode in PACKING_MODES.items():
+            work = jobs.build(corpus / HOST_CASE, f"{options.arch} {mode.flags}".strip(), mode.release)
+            bundle.add(f"{HOST_CASE}-{name}", work, mode, {"": ["g++"]})
+            bundle.add_without_rdc(f"no-rdc-{name}", mode)
     shutil.copy(Path(__file__).with_name("gpu-run"), directory / "run")
     size = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
     print(f"{len(list(directory.glob('programs/*')))} pairs of programs, {size / 1e6:.1f} MB")

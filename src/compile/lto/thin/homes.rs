@@ -1,8 +1,9 @@
 //! Gives each variable of the jobs' results one name and one job that defines it. All others only declare it.
 //!
 //! - A pinned variable keeps its name.
-//! - A constant is named after its value, so equal ones become one. A string then has one address, though each job
+//! - A literal is named after its value, so equal ones become one. A string then has one address, though each job
 //!   that reads a pointer to it from a constant table has put its own copy in the pointer's place.
+//! - The equal copies of a read-only variable become one. Two such variables stay two, since code may compare them.
 //! - Any other variable belongs to its job, and keeps its name unless that is taken.
 
 use std::cmp::Reverse;
@@ -87,8 +88,14 @@ fn common_name(survey: &Survey, job: &ThinJob, item: &Item) -> Option<String> {
         return Some(item.name.into());
     }
     // A value that names other items means something else in each job.
-    let is_constant = survey.is_literal(item) || job.constants.contains(item.name);
-    if is_constant && item.uses.is_empty() { Some(Value::of(item).name()) } else { None }
+    if !item.uses.is_empty() {
+        return None;
+    }
+    if survey.is_literal(item) || job.literals.contains(item.name) {
+        return Some(Value::of(item).name());
+    }
+    // A job may have cut its copy down to the part that it reads.
+    job.copies.get(item.name).map(|name| format!("{name}{}", Value::of(item).name()))
 }
 
 /// The copy that is to be the definition, unless all are declarations.

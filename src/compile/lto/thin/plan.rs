@@ -9,7 +9,7 @@ use std::fmt;
 
 use super::read_only::ReadOnly;
 use super::survey::{Entity, Place, Reach, Survey};
-use super::variables::{can_be_pinned, has_global_name};
+use super::variables::{can_be_pinned, has_global_name, is_static_local, is_unnamed};
 use crate::compile::job::placeholder;
 use crate::compile::lto::reason::Reason;
 use crate::input::HostUses;
@@ -26,8 +26,10 @@ pub struct ThinJob<'s> {
     pub pinned: BTreeSet<&'s str>,
     /// All the variables that it reaches.
     pub variables: BTreeSet<&'s str>,
-    /// Those of them that have global names and never change, though other jobs may have copies.
-    pub constants: BTreeSet<&'s str>,
+    /// The literals among them that have global names.
+    pub literals: BTreeSet<&'s str>,
+    /// The read-only ones that other jobs have too, each with a name that no other variable of the program has.
+    pub copies: BTreeMap<&'s str, String>,
     /// Its unoptimised code takes a function's address or calls through one.
     pub has_pointers: bool,
     /// The bytes of unoptimised PTX that it reaches.
@@ -74,7 +76,7 @@ struct Planner<'p, 's> {
     joins: Vec<Join>,
     /// The variables that several jobs reach, as the last round found them.
     pinned: BTreeSet<&'s str>,
-    copied: BTreeSet<&'s str>,
+    copied: BTreeSet<Entity<'s>>,
 }
 
 impl<'s> Plan<'s> {
@@ -159,17 +161,21 @@ impl<'s> Planner<'_, 's> {
             let user = reach.inputs[0];
             for &place in &reach.places {
                 let item = self.survey.at(place);
-                if !self.survey.is_state(item) && item.kind != Kind::Kernel && !item.has_own_variables {
+                let has_own_state = self.has_state_of_its_copy(place);
+                if !self.survey.is_state(item) && item.kind != Kind::Kernel && !item.has_own_variables && !has_own_state
+                {
                     continue;
                 }
                 let first = *first_users.entry(self.survey.entity(place)).or_insert(user);
                 if self.groups.first(first) == self.groups.first(user) {
                     continue;
                 }
-                if can_be_pinned(item) {
+                if has_own_state {
+                    self.join(first, user, Reason::Unique(item.name.into()));
+                } else if can_be_pinned(item) {
                     self.pinned.insert(item.name);
                 } else if item.is_data() && self.read_only.holds(place) {
-                    self.copied.insert(item.name);
+                    self.copied.insert(self.survey.entity(place));
                 } else if item.has_own_variables {
                     self.join(first, user, Reason::OwnVariables(item.name.into()));
                 } else {
@@ -177,6 +183,38 @@ impl<'s> Planner<'_, 's> {
                 }
             }
         }
+    }
+
+    /// Whether it is an inline function or variable whose copy in each module has a variable of its own, such as the
+    /// temporary of a static reference. In the whole program one copy wins, and so there is one such variable.
+    fn has_state_of_its_copy(&mut self, place: Place) -> bool {
+        let (survey, item) = (self.survey, self.survey.at(place));
+        if item.linkage != Linkage::Weak {
+            return false;
+        }
+        survey.uses(place).any(|used| {
+            let variable = survey.at(used);
+            // The other private variables that a function names are those of static functions, one for each module.
+            let is_its_own = !has_global_name(variable) && (item.is_data() || is_unnamed(variable));
+            is_its_own && survey.is_state(variable) && !self.read_only.holds(used)
+        })
+    }
+
+    /// An entry for [`ThinJob::copies`]. The optimiser renames a private variable that has a namesake in the job.
+    fn copy(&self, place: Place, inputs: &[usize]) -> Option<(&'s str, String)> {
+        let item = self.survey.at(place);
+        if !self.copied.contains(&self.survey.entity(place)) {
+            return None;
+        }
+        if has_global_name(item) {
+            return Some((item.name, item.name.into()));
+        }
+        let mut all = inputs.iter().flat_map(|&module| self.survey.places_of(module));
+        let has_namesake = all.any(|other| other != place && self.survey.at(other).name == item.name);
+        if has_namesake || !is_static_local(item) {
+            return None;
+        }
+        Some((item.name, format!("{}$of{}", item.name, place.module)))
     }
 
     fn join_for_pointers(&mut self, drafts: &[Draft], modules: &BTreeSet<usize>) {
@@ -198,17 +236,18 @@ impl<'s> Planner<'_, 's> {
 
     fn job(&self, Draft { own_count, roots, reach }: Draft) -> ThinJob<'s> {
         let roots = Vec::from_iter(roots.into_iter().map(|place| self.survey.at(place)));
-        let reached = Vec::from_iter(reach.places.into_iter().map(|place| self.survey.at(place)));
+        let reached = Vec::from_iter(reach.places.iter().map(|&place| self.survey.at(place)));
         let variables = reached.iter().filter(|item| item.is_data());
         let shared = variables.clone().filter(|item| can_be_pinned(item) && self.pinned.contains(item.name));
-        let global = variables.clone().filter(|item| has_global_name(item));
-        let constants = global.filter(|item| self.survey.is_literal(item) || self.copied.contains(item.name));
+        let literals = variables.clone().filter(|item| has_global_name(item) && self.survey.is_literal(item));
+        let copies = reach.places.iter().filter_map(|&place| self.copy(place, &reach.inputs)).collect();
         ThinJob {
             inputs: reach.inputs,
             own_count,
             kernels: roots.iter().filter(|item| item.kind == Kind::Kernel).map(|item| item.name).collect(),
             pinned: roots.iter().filter(|item| item.is_data()).chain(shared).map(|item| item.name).collect(),
-            constants: constants.map(|item| item.name).collect(),
+            literals: literals.map(|item| item.name).collect(),
+            copies,
             variables: variables.map(|item| item.name).collect(),
             has_pointers: reached.iter().any(|item| item.uses_function_pointers()),
             weight: reached.iter().map(|item| item.text.len()).sum(),

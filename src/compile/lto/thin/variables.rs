@@ -4,8 +4,9 @@ use crate::ptx::{Item, Kind, Linkage};
 
 /// nvcc puts this, and the module's identifier, before the name of a static item that the host can address.
 pub const STATIC: &str = "__nv_static_";
+const STATIC_LOCAL: &str = "_ZZ";
 /// Static locals, virtual tables and the like, and temporaries that a reference keeps alive.
-const UNKNOWN_TO_HOST: [&str; 3] = ["_ZZ", "_ZT", "_ZG"];
+const UNKNOWN_TO_HOST: [&str; 3] = [STATIC_LOCAL, "_ZT", "_ZG"];
 /// Strings, tables of the maths library, and the values of local arrays.
 const LITERALS: [&str; 5] = ["$str", "_$_str", "__cudart_", "__const_$_", "__PRETTY_FUNCTION___$_"];
 /// Both `__func__` and a temporary, which can be written, go by this and a number.
@@ -59,6 +60,10 @@ pub fn is_unnamed_text(item: &Item) -> bool {
 
 pub fn is_unnamed(item: &Item) -> bool {
     item.name.starts_with(UNNAMED)
+}
+
+pub fn is_static_local(item: &Item) -> bool {
+    item.name.starts_with(STATIC_LOCAL)
 }
 
 pub fn is_virtual_table(item: &Item) -> bool {

@@ -1,0 +1,2 @@
+nvcc $NVCC_FLAGS -G -dc k.cu
+echo k.o > link.args
