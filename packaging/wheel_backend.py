@@ -61,7 +61,9 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
-    (info := Path(sdist_directory, "PKG-INFO")).write_text(METADATA, encoding="utf-8")
+    # The notices are about the crates in a binary, and only a build makes them.
+    metadata = METADATA.replace(f"License-File: {cargo_build.NOTICES}\n", "")
+    (info := Path(sdist_directory, "PKG-INFO")).write_text(metadata, encoding="utf-8")
     with tarfile.open(Path(sdist_directory, f"{STEM}.tar.gz"), "w:gz") as archive:
         for path in [info, *(ROOT / name for name in SOURCES.split())]:
             archive.add(path, f"{STEM}/{path.name}")

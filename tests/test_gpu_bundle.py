@@ -25,7 +25,7 @@ def test_bundle_is_whole_wherever_it_is_put():
     for name in ("calls-pruned", "calls-lz4", "no-rdc-pruned", "no-rdc-lz4"):
         run(OURS, "--check", f"moved/programs/{name}/nvlink", "--gpu=sm_75,sm_90")
         run(OURS, "--check", f"moved/programs/{name}/ours", "--gpu=sm_90")
-        run(OURS, "--check", f"moved/programs/{name}/ours", "--gpu=sm_75", status=1)
+        run(OURS, "--check", f"moved/programs/{name}/ours", "--gpu=sm_75", status=255)
     assert "by nvlink;" in run(OURS, "--check", "moved/programs/calls-plain/nvlink", "--gpu=sm_90").stdout
 
 

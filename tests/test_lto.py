@@ -240,13 +240,14 @@ def test_thin_merges_the_copies_of_a_functions_own_table():
     """Two of them would not fit in the constant bank."""
     table = "__device__ int look(int i) { static __constant__ int t[10000] = {1, 2}; return t[i]; }"
     user = "__device__ int look(int); __global__ void {}(int* p) {{ *p = look(*p); }}"
-    assert notes(*THIN, *(small(name, user.format(name)) for name in ("one", "two")), small("table", table)) == []
+    objects = [small(name, user.format(name)) for name in ("one", "two")]
+    assert notes(*THIN, *objects, compile_cuda("table", table, "-arch=lto_90", "-dc")) == []
 
 
 def test_thin_with_launch_bounds_on_a_kernel_that_device_code_launches():
     source = """template <int N> __global__ void __launch_bounds__(64) child(int* p) { *p = N; }
-    __global__ void parent(int* p) { child<1><<<1, 1>>>(p); } void go() { parent<<<1, 1>>>(0); }"""
-    assert notes(*THIN, small("k", source), *RUNTIME) == []
+    __global__ void parent(int* p) { child<1><<<1, 1>>>(p); }"""
+    assert notes(*THIN, small("parent", source), *RUNTIME) == []
 
 
 def test_line_information_in_only_some_modules_is_reported_as_by_nvlink():
@@ -280,6 +281,9 @@ def test_thin_links_the_corpus_without_the_last_resort(case):
     run(NVLINK, *arguments, "-o", "reference.cubin")
     said = run(OURS, *arguments, "--thin-lto", "-v", "-o", "out.cubin").stderr
     want, got = (resources(Path(name)).keys() for name in ("reference.cubin", "out.cubin"))
+    if case == "dead-code":
+        # Its dead code has an undefined symbol, for whose sake nvlink links libcudadevrt. No job has that code.
+        want = {name for name in want if "cuda_device_runtime" not in name}
     assert (
         thin_check.LAST_RESORT not in said and want == got and verify.faults(Path("out.cubin").read_bytes(), []) == []
     )

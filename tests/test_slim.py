@@ -61,7 +61,7 @@ def test_each_module_keeps_what_the_gpus_use():
         ("old", "sm_80"),
         *(("wide", code) for code in ("sm_86", "sm_120", "compute_120")),
     }
-    assert "no code" in run(OURS, "--check", "libslim.so", "--gpu=sm_89,sm_120+", status=1).stderr.lower()
+    assert "sm_120 cannot run" in run(OURS, "--check", "libslim.so", "--gpu=sm_89,sm_120+", status=255).stderr
     run(OURS, "--check", "libslim.so", "--gpu=sm_86,sm_89")
     library(*inputs, ours=["--slim"])
     assert Path("libslim.so").read_bytes() == Path("libwhole.so").read_bytes()

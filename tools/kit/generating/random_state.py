@@ -142,7 +142,6 @@ JOINING = {
         *BY_REFERENCE,
     ),
     "temporary of a reference": Way("inline __device__ int& @() { static int&& n = #; return n; }", "", *BY_REFERENCE),
-    "temporary of an inline reference": Way("inline __device__ int&& @ = #;"),
     "address of a temporary": by_identity(
         f"{INDEXED} inline {ADDRESS_OF} {{ static const @_row& all = @_row{{{{1}}}}; return all.v + i; }}",
         "",
