@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,15 @@ def test_c_programs_with_the_headers_of_earlier_releases(prefix):
 def test_licence_notices(prefix):
     text = (prefix / "share/doc/nvlink-rs/THIRD-PARTY-NOTICES").read_text()
     assert "Meta Platforms" in text and "memchr v" in text and "Andrew Gallant" in text and "cbindgen" not in text
+
+
+def test_source_distribution_has_the_licence_files_that_it_names():
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "packaging")}
+    name = run(sys.executable, "-c", "import wheel_backend as w; print(w.build_sdist('.'))", env=environment).stdout
+    with tarfile.open(name.strip()) as archive:
+        top = archive.getnames()[0].split("/")[0]
+        named = re.findall(r"License-File: (.*)", archive.extractfile(f"{top}/PKG-INFO").read().decode())
+        assert named and {f"{top}/{file}" for file in named} <= set(archive.getnames())
 
 
 def test_cmake_version_ranges(prefix):
