@@ -220,8 +220,10 @@ def test_run_path_with_the_loaders_variables():
         "-o",
         "app",
     )
-    searched = run("ldd", os.path.abspath("app"), env=os.environ | {"LD_DEBUG": "libs"}).stderr
-    place = Path(re.findall(rf"trying file=({re.escape(os.getcwd())}/\S*libk.so)", searched)[-1])
+    searched = run("ldd", os.path.abspath("app"), env=os.environ | {"LD_DEBUG": "libs"})
+    place = Path(
+        re.findall(rf"trying file=({re.escape(os.getcwd())}/\S*libk.so)", searched.stdout + searched.stderr)[-1]
+    )
     place.parent.mkdir(parents=True)
     os.rename("libk.so", place)
     assert run(OURS, "--check", "app").stdout.startswith("ok: 1 module")

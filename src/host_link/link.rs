@@ -1,6 +1,5 @@
 //! One host link, given as a linker's command line: survey, trial, device link, real link, and a check of the output.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -56,8 +55,7 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
 }
 
 fn is_of_nvcc_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
-    let is_nvccs =
-        linker.surroundings.environment.as_ref().is_some_and(|all| all.contains_key(OsStr::new(SET_BY_NVCC)));
+    let is_nvccs = linker.surroundings.variable(SET_BY_NVCC).is_some();
     is_nvccs && !survey.words.iter().any(|word| word.as_bytes().ends_with(b"_dlink.o"))
 }
 

@@ -34,7 +34,7 @@ struct Opened<'a> {
 }
 
 enum Holds<'a> {
-    Unit(Unit<'a>),
+    Unit(Box<Unit<'a>>),
     Members { list: Vec<Member<'a>>, is_runtime: bool },
 }
 
@@ -101,7 +101,7 @@ impl<'a, 'c> Loader<'a, 'c> {
             return Ok(Opened::archive(path, None, archive::members(path, bytes, self.storage)?));
         }
         let unit = Decoder { config: self.config, arena: self.arena, scratch }.held(path, kind, held)?;
-        Ok(Opened { file: None, holds: Holds::Unit(unit) })
+        Ok(Opened { file: None, holds: Holds::Unit(Box::new(unit)) })
     }
 
     fn open(
@@ -119,7 +119,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         if let Contents::Stored(bytes) = contents {
             self.storage.shed(bytes);
         }
-        Ok(Opened { file: Some(file), holds: Holds::Unit(unit) })
+        Ok(Opened { file: Some(file), holds: Holds::Unit(Box::new(unit)) })
     }
 
     /// The whole of a file that is not code.
@@ -171,7 +171,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         let mut loaded = Loaded { units: Vec::with_capacity(opened.len() + decoded.len()), runtime: None, files };
         for input in opened {
             match input.holds {
-                Holds::Unit(unit) => loaded.units.push(unit),
+                Holds::Unit(unit) => loaded.units.push(*unit),
                 Holds::Members { list, is_runtime: true } if !always_link_runtime => {
                     loaded.runtime.get_or_insert((loaded.units.len(), list));
                 }
@@ -192,10 +192,10 @@ impl<'a, 'c> Loader<'a, 'c> {
     /// Each member comes with whether it is libcudadevrt's.
     fn decode_members(&self, members: &[(&Member, bool)]) -> Result<Vec<Unit<'a>>> {
         self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
-            let (Member { name, bytes, .. }, is_runtime) = members[index];
+            let (Member { name, bytes, is_nested, .. }, is_runtime) = members[index];
             let unit = Decoder { config: self.config, arena: self.arena, scratch }.member(name, bytes)?;
             self.storage.shed_after(index + 1, bytes);
-            Ok(Unit { is_runtime, ..unit })
+            Ok(Unit { is_runtime, is_in_nested_archive: *is_nested, ..unit })
         })
     }
 }
