@@ -142,6 +142,15 @@ def test_the_host_linkers_choice_stands():
     assert kernels() == 1
 
 
+def test_device_only_copy_brings_those_of_its_library():
+    run(OURS, "--targets=sm_90", "--host-object=own.o", "m3.o", "m4.o", "m5.o")
+    run("g++", "-shared", "own.o", "m3.o", "m4.o", "m5.o", "-o", "libcore.so")
+    run("ar", "rcs", "libtwin.a", "copy3.o", "copy4.o", "copy5.o")
+    objects = ["main.o", "m0.o", "m1.o", "m2.o", "m6.o"]
+    run(OURS, "--host-link", "g++", *objects, "-ltwin", "-Wl,--no-as-needed", "-lcore", *RUNTIME, "-o", "app")
+    assert kernels() == 7
+
+
 def test_wrong_output_is_removed():
     run(OURS, "--targets=sm_90", "--host-object=both.o", "m2.o", "m3.o")
     said = run(OURS, "--host-link", "g++", "-shared", "both.o", "m2.o", "-o", "lib.so", status=255).stderr
@@ -279,15 +288,25 @@ add_executable(mixed k.cu other.cpp)""")
 @pytest.mark.extended
 def test_clangs_new_offload_driver():
     needs("clang++-19")
-    Path("k.cu").write_text("__global__ void k() {} int main() { k<<<1, 1>>>(); }")
-    clang = [
-        "clang++-19",
-        f"--cuda-path={toolkit('12.9')}",
-        "--offload-arch=sm_80",
-        "-fgpu-rdc",
-        "--offload-new-driver",
-        "-w",
-    ]
+    home = toolkit("12.6")
+    os.mkdir("cuda")
+    for part in ("bin", "nvvm", "lib", "targets/x86_64-linux/include"):
+        Path("cuda", Path(part).name).symlink_to(home / part)
+    Path("k.cu").write_text("""struct dim3 { unsigned x, y, z; };
+extern "C" int cudaLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+__attribute__((global)) void k() {}
+int main() {}""")
+    clang = "clang++-19 --cuda-path=cuda --offload-arch=sm_80 -fgpu-rdc --offload-new-driver -nocudainc -w".split()
+    runtime = ["-Lcuda/lib", "-lcudart_static"]
     run(*clang, "-c", "k.cu")
-    assert "new offload driver put in 'k.o'" in run(OURS, "--host-link", "g++", "k.o", *RUNTIME, status=255).stderr
-    run(OURS, "--host-link", *clang, "--offload-link", "k.o", *RUNTIME, "-Wl,--unresolved-symbols=ignore-all")
+    assert "new offload driver put in 'k.o'" in run(OURS, "--host-link", "g++", "k.o", *runtime, status=255).stderr
+    assert not Path("a.out").exists()
+    run(
+        OURS,
+        "--host-link",
+        *clang,
+        "--offload-link",
+        "k.o",
+        *runtime,
+        env=os.environ | {"PATH": f"{home}/bin:{os.environ['PATH']}"},
+    )

@@ -121,6 +121,7 @@ impl Members {
                 );
             }
         }
+        found.extend(fellow_copies(host, &found));
         Ok(found.into_iter().collect())
     }
 
@@ -187,6 +188,19 @@ impl Members {
         let mut symbols = suspects.into_iter().flat_map(|placed| self.of(placed));
         Ok(symbols.any(|symbol| symbol.serves_host && named.contains(symbol.name.as_slice())))
     }
+}
+
+/// A link that takes a device-only copy is called by the library that holds the whole module. That library's own link
+/// then never registers, so the copies of its other modules must come too. Places are those in `host.unused`.
+fn fellow_copies(host: &HostFiles, places: &BTreeSet<usize>) -> Vec<usize> {
+    let is_copy = |file: &File| is_candidate(file) && !callers::silent_modules(file).contains(&false);
+    let copies = places.iter().map(|&at| &host.unused[at]).filter(|file| is_copy(file));
+    let copied = HashSet::from_iter(copies.flat_map(File::ids));
+    let holders =
+        host.files.iter().filter(|file| file.kind == Kind::Shared && file.ids().any(|id| copied.contains(id)));
+    let fellows = HashSet::from_iter(holders.flat_map(File::ids));
+    let is_fellow = |file: &File| file.ids().any(|id| fellows.contains(id)) && is_copy(file);
+    (0..host.unused.len()).filter(|&at| is_fellow(&host.unused[at])).collect()
 }
 
 /// Whether a new member defines a symbol for which the host linker has taken another member.

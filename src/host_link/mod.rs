@@ -146,7 +146,9 @@ fn after_passing_by(
     if context.is_command {
         cure += &format!(", or give the driver -B {}", stand_ins.directory.display());
     }
-    if outcome.exit_code != 0 || link::examine_alone(context, &survey.output, report).is_err() {
+    if outcome.exit_code != 0 {
+        report.warn(passed_by(), || vec![cure]);
+    } else if link::examine_alone(context, &survey.output, report).is_err() {
         report.error(passed_by(), || vec![cure]);
     } else if context.request.slim != Slim::Nothing {
         report.warn(passed_by(), || vec!["so the output is not slim".into(), cure]);
