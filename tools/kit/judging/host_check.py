@@ -47,7 +47,13 @@ class Attempt:
         return done.returncode == 0
 
     def works(self, *command: str) -> bool:
-        return self.links(*command) and self.run("./app").returncode == 0
+        return self.links(*command) and self.registers_all()
+
+    def registers_all(self) -> bool:
+        """A device link counts its calls, so a module that calls twice can hide one that never does."""
+        done = self.run("./app")
+        fatbins = [re.findall("kernel .*", text) for text in done.stdout.split("fatbin ")]
+        return done.returncode == 0 and all(len(set(kernels)) == len(kernels) for kernels in fatbins)
 
     def files(self) -> dict[Path, int]:
         return {path: path.stat().st_ctime_ns for path in self.work.iterdir()}
@@ -74,7 +80,7 @@ class Attempt:
             if (self.work / "app").exists():
                 raise Fault("--host-link fails, and leaves an output")
             return None
-        if self.run("./app").returncode:
+        if not self.registers_all():
             raise Fault(f"--host-link {options} succeeds, and a kernel is not registered")
         for path in self.work.glob("own.*"):
             if re.search(r"/nvlink-rs-\w{6}/", path.read_text()):
