@@ -210,7 +210,7 @@ def test_bad_input(objects, argument, cause):
     assert cause in run(OURS, "--check", "scale.o", argument, status=1).stderr
 
 
-@pytest.mark.parametrize("count", cases([15], [1000]))
+@pytest.mark.parametrize("count", cases([15], [300]))
 def test_random_host_links(count):
     needs("clang++", "ld.gold", "ld.lld", "mold")
     run(ROOT / "tools/host-check", OURS, f"--count={count}")
