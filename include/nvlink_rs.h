@@ -19,7 +19,7 @@
 // The version of this header. `nvl_version` gives that of the library.
 #define NVL_VERSION_MAJOR 0
 
-#define NVL_VERSION_MINOR 3
+#define NVL_VERSION_MINOR 4
 
 #define NVL_VERSION_PATCH 0
 

@@ -331,7 +331,7 @@ pub fn section_data<'a>(elf: &ElfFile64<'a, LE>, name: &str) -> &'a [u8] {
 }
 
 /// For each id in a record, the words that `parse` knows.
-fn record<'a, T>(text: &'a [u8], parse: fn(&str) -> Option<T>) -> HashMap<&'a [u8], Vec<T>> {
+fn record<T>(text: &[u8], parse: fn(&str) -> Option<T>) -> HashMap<&[u8], Vec<T>> {
     let mut values = HashMap::<_, Vec<T>>::default();
     for (id, words) in digest::lines(text) {
         values.entry(id).or_default().extend(words.filter_map(parse));

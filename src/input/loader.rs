@@ -34,7 +34,7 @@ struct Opened<'a> {
 }
 
 enum Holds<'a> {
-    Unit(Unit<'a>),
+    Unit(Box<Unit<'a>>),
     Members { list: Vec<Member<'a>>, is_runtime: bool },
 }
 
@@ -101,7 +101,7 @@ impl<'a, 'c> Loader<'a, 'c> {
             return Ok(Opened::archive(path, None, archive::members(path, bytes, self.storage)?));
         }
         let unit = Decoder { config: self.config, arena: self.arena, scratch }.held(path, kind, held)?;
-        Ok(Opened { file: None, holds: Holds::Unit(unit) })
+        Ok(Opened { file: None, holds: Holds::Unit(Box::new(unit)) })
     }
 
     fn open(
@@ -119,7 +119,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         if let Contents::Stored(bytes) = contents {
             self.storage.shed(bytes);
         }
-        Ok(Opened { file: Some(file), holds: Holds::Unit(unit) })
+        Ok(Opened { file: Some(file), holds: Holds::Unit(Box::new(unit)) })
     }
 
     /// The whole of a file that is not code.
@@ -171,7 +171,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         let mut loaded = Loaded { units: Vec::with_capacity(opened.len() + decoded.len()), runtime: None, files };
         for input in opened {
             match input.holds {
-                Holds::Unit(unit) => loaded.units.push(unit),
+                Holds::Unit(unit) => loaded.units.push(*unit),
                 Holds::Members { list, is_runtime: true } if !always_link_runtime => {
                     loaded.runtime.get_or_insert((loaded.units.len(), list));
                 }

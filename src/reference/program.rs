@@ -1,6 +1,5 @@
 //! Finds the nvlink to compare with, and makes sure that it is NVIDIA's.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
@@ -43,7 +42,7 @@ fn is_our_version(said: &str) -> bool {
 impl Reference {
     /// `None` if no comparison is asked for. A named program is checked at once, whether or not a link will need it.
     pub fn from_environment(workers: &Workers) -> Result<Option<Self>> {
-        let value = std::env::var_os(VARIABLE).unwrap_or_else(OsString::new);
+        let value = std::env::var_os(VARIABLE).unwrap_or_default();
         if value.is_empty() || value == "0" {
             return Ok(None);
         }

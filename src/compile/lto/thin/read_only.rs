@@ -121,33 +121,27 @@ impl<'r, 's> ReadOnly<'r, 's> {
     fn step(&mut self, function: Place, statement: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
         let Some((first, rest)) = statement.operands.split_first() else { return Fate::Read };
         let mut all = statement.operands.iter().flat_map(|operand| &operand.words);
-        let mut inputs = rest.iter().flat_map(|operand| &operand.words);
+        let inputs = || rest.iter().flat_map(|operand| &operand.words);
+        let reads_value = inputs().any(|word| holders.values.contains(word));
+        let reads_parameter = inputs().any(|word| holders.parameters.contains(word));
         let is_parameter = statement.modifiers.first().is_some_and(|space| space.starts_with(".param"));
         match statement.opcode {
             "call" => return self.step_into_call(function, statement, holders),
             // Each call declares its arguments anew, under the names that the last one used.
             ".param" => all.for_each(|name| _ = holders.parameters.remove(name)),
             ".reg" => {}
-            "ld" if is_parameter => {
-                if inputs.any(|word| holders.parameters.contains(word)) {
-                    holders.values.extend(&first.words);
+            "ld" if is_parameter && reads_parameter => holders.values.extend(&first.words),
+            "st" if is_parameter && reads_value => {
+                holders.parameters.extend(&first.words);
+                if first.words.iter().any(|word| self.survey.at(function).results.contains(word)) {
+                    return Fate::Returned;
                 }
             }
-            "st" if is_parameter => {
-                if inputs.any(|word| holders.values.contains(word)) {
-                    holders.parameters.extend(&first.words);
-                    if first.words.iter().any(|word| self.survey.at(function).results.contains(word)) {
-                        return Fate::Returned;
-                    }
-                }
-            }
+            "ld" | "st" if is_parameter => {}
             _ if all.clone().any(|word| holders.parameters.contains(word)) => return Fate::Escaped,
             "ld" | "ldu" | "setp" => {}
-            opcode if ARITHMETIC.contains(&opcode) => {
-                if inputs.any(|word| holders.values.contains(word)) {
-                    holders.values.extend(&first.words);
-                }
-            }
+            opcode if ARITHMETIC.contains(&opcode) && reads_value => holders.values.extend(&first.words),
+            opcode if ARITHMETIC.contains(&opcode) => {}
             _ if all.any(|word| holders.values.contains(word)) => return Fate::Escaped,
             _ => {}
         }
