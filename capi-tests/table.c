@@ -108,6 +108,8 @@ static const struct {
     {"slim", 0, 1, 0, 0, 0, 0, 0, 0},
     {"size", 0, 1, 0, 0, 0, 0, 0, 0},
     {"slim-programs", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"gpu", 0, 2, 2, 0, 0, 0, 0, "<gpu>"},
+    {"drop-lto-ir", 0, 1, 0, 0, 0, 0, 0, 0},
 };
 
 static bool matches(const char *text, const char *wanted) {

@@ -216,6 +216,13 @@ def test_random_host_links(count):
     run(ROOT / "tools/host-check", OURS, f"--count={count}")
 
 
+def test_member_that_a_library_without_a_device_link_has_too():
+    needs("mold")
+    # One link cannot show all the outcomes that the tool asks for.
+    said = run(ROOT / "tools/host-check", OURS, "--seed=931", "--count=1", status=1).stdout
+    assert "1 mended by --host-link" in said
+
+
 @pytest.fixture
 def runtime():
     run("gcc", "-shared", "-fPIC", ROOT / "tests/host/runtime.c", "-o", "libruntime.so")

@@ -223,6 +223,11 @@ def test_slim_library_offers_no_module_and_a_partial_link_stays_whole():
     assert images("part.o") == ["sm_90"] * 3
 
 
+def test_lto_is_only_for_the_targets_that_need_it():
+    host_link(*pair("sm_80 lto_90", "sm_80 lto_90"), ours=["-Werror"])
+    assert {"sm_80", "sm_90"} <= set(images("app"))
+
+
 def test_slim_shadow():
     objects = pair("sm_90", "sm_90")
     run(OURS, "--shadow-toolkit", "cuda", "--cuda-home", TOOLKIT, "--slim")

@@ -119,8 +119,8 @@ def test_source_distribution_has_the_licence_files_that_it_names():
 def test_cmake_version_ranges(prefix):
     for asked, is_found in [
         ("0.1...0.2", False),
-        ("0.1...<0.3", False),
-        ("0.1...0.3", True),
+        ("0.1...<0.4", False),
+        ("0.1...0.4", True),
         ("0.1...<1", True),
         ("0.9", False),
     ]:

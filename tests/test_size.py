@@ -101,6 +101,24 @@ def test_an_object_is_advised_to_be_compiled_again():
     assert advice["bytes"] == pytest.approx(report["bytes"] - os.path.getsize(cured), rel=0.25)
 
 
+def actions(*inputs):
+    run("ar", "rcs", "liball.a", *inputs)
+    return {advice["code"]: advice["action"] for advice in size("liball.a")["advice"]}
+
+
+def test_a_target_stays_where_it_alone_has_a_kernel():
+    newer = "#if __CUDA_ARCH__ >= 860\n__global__ void newer(int *p) { *p = 1; }\n#endif"
+    objects = [compile_cuda(name, source, "-c", *TARGETS) for name, source in (("one", TEMPLATE), ("two", newer))]
+    assert re.search(r"but keep it in the 1 module .*two", actions(*objects)["served-target"])
+
+
+def test_static_kernels_are_not_advised_to_be_shared():
+    for linkage, is_advised in (("", True), ("static", False)):
+        source = TEMPLATE.replace("__global__ void fill", f"{linkage} __global__ void fill")
+        objects = [compile_cuda(name, source.replace("NAME", name), "-c", "-arch=sm_90") for name in ("one", "two")]
+        assert ("repeated-kernels" in actions(*objects)) == is_advised
+
+
 def test_text():
     text = run(OURS, "--size", library("usual.so", *TARGETS), "--top", "2").stdout
     for words in ["█", "n::fill<…>", "… 1 more", "--top COUNT", "drop sm_86: those GPUs also run sm_80"]:

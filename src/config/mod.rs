@@ -85,7 +85,8 @@ pub struct HostLink {
 /// What `--host-link` has found out about the device link that it needs. The command line gives the rest.
 pub struct DeviceLink {
     pub targets: Vec<Arch>,
-    pub needs_lto: bool,
+    /// Those of them for which some module has only LTO IR.
+    pub lto_targets: Vec<Arch>,
     /// `--slim` will pack the cubins that it keeps.
     pub is_packed_later: bool,
     pub debug: bool,

@@ -137,7 +137,7 @@ pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeS
     let values = Values(parser);
     let link = |&arch: &Arch| {
         let mut config = link_config(&values, arch, TargetPrefix::Machine, None);
-        config.compile.lto |= wanted.needs_lto;
+        config.compile.lto |= wanted.lto_targets.contains(&arch);
         config.debug |= wanted.debug && !values.on("suppress-debug-info");
         config.debug_requested |= wanted.debug;
         config.use_host_info &= !wanted.keeps_kernels;

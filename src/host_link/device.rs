@@ -50,8 +50,11 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         let mut wanted = members.needed_by(&plan.host, workers)?;
         loop {
             workers.check_cancelled()?;
-            let places = wanted.iter().map(|&at| plan.host.unused[at].origin.clone());
-            plan.handed.extend(places.filter(|place| !copies.contains(place)));
+            for member in wanted.iter().map(|&at| &plan.host.unused[at]) {
+                if !copies.contains(&member.origin) && !members::is_called_by_library(member, &plan.host) {
+                    plan.handed.insert(member.origin.clone());
+                }
+            }
             if members.take(&mut plan.host, &wanted) {
                 self.try_again(&mut plan)?;
                 copies.extend(members.set_copies_aside(&mut plan.host));
@@ -158,11 +161,9 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         let targets = self.targets(deciding, report)?;
         let holders = HashSet::from_iter(own.iter().map(|placed| std::ptr::from_ref(placed.file)));
         let mut files = Vec::from_iter(host.objects().filter(|&file| holders.contains(&std::ptr::from_ref(file))));
+        let codes = Vec::from_iter(deciding.iter().map(|placed| placed.module.codes()));
         let link = DeviceLink {
-            needs_lto: targets::need_lto(
-                &Vec::from_iter(deciding.iter().map(|placed| placed.module.codes())),
-                &targets,
-            ),
+            lto_targets: targets.iter().copied().filter(|&target| targets::need_lto(&codes, &[target])).collect(),
             targets,
             is_packed_later: self.context.slim_for(self.survey).is_some_and(|slim| slim.compression.is_some()),
             debug: own.iter().flat_map(|placed| &placed.module.entries).any(|entry| entry.is_debug()),
@@ -170,7 +171,9 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             object: self.scratch.join("device-link.o"),
             keeps_runtime: own.len() < modules.len(),
             keeps_kernels: members.is_used_from_outside(host, self.survey.may_export(), self.reader.workers)?,
-            awaits_library: files.iter().any(|file| callers::silent_modules(file).contains(&true)),
+            awaits_library: files
+                .iter()
+                .any(|file| callers::silent_modules(file).contains(&true) || members::is_called_by_library(file, host)),
             library_paths: members::directories(host),
         };
         // The objects of earlier device links tell the linker which modules of a merged object to leave alone.

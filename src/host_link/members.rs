@@ -30,6 +30,17 @@ pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
     modules.filter(|placed| placed.module.id.is_some_and(|id| !covered.contains(id))).collect()
 }
 
+/// Whether a shared library without a device link has the same modules, and will call ours for them. The host code of
+/// this member would then call it a second time.
+pub fn is_called_by_library(member: &File, host: &HostFiles) -> bool {
+    let is_called = |id: &[u8]| {
+        let libraries = host.files.iter().filter(|file| file.kind == Kind::Shared);
+        let mut needs = libraries.flat_map(|library| &library.needs);
+        needs.any(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes()) == Some(id))
+    };
+    member.origin.member.is_some() && member.ids().next().is_some() && member.ids().all(is_called)
+}
+
 /// Those of the link's libraries, with the CUDA runtime's first.
 pub fn directories(host: &HostFiles) -> Vec<PathBuf> {
     let is_runtime =

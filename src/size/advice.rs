@@ -122,7 +122,7 @@ struct TargetUse {
     /// Of the images whose GPUs can all use an earlier target of the same fatbin, and those targets.
     spare_bytes: u64,
     substitutes: BTreeSet<Code>,
-    /// The sources of the fatbins that have no such substitute.
+    /// The sources of the fatbins that have no such substitute, or none with all the kernels.
     needed_by: Vec<String>,
 }
 
@@ -132,10 +132,12 @@ fn served_targets(facts: &Facts) -> Vec<Advice> {
         for image in
             fatbin.iter().filter(|image| image.role != Role::Unregistered && image.code.arch.variant == Variant::Plain)
         {
+            let kernels = |code: Code| &facts.totals.kernels[&(image.fatbin, code)];
             let serves = |code: &Code| {
                 code.kind == image.code.kind
                     && code.arch.sm < image.code.arch.sm
                     && code.runs_on(Gpu::Known(image.code.arch))
+                    && kernels(image.code).is_subset(kernels(*code))
             };
             let target = targets.entry(image.code).or_default();
             match fatbin.iter().map(|other| other.code).filter(serves).min() {
@@ -151,11 +153,15 @@ fn served_targets(facts: &Facts) -> Vec<Advice> {
     }
     let advice = |(code, mut target): (Code, TargetUse)| {
         let substitutes = list(&Vec::from_iter(target.substitutes));
-        let mut action = format!("drop {code}: those GPUs also run {substitutes}, though perhaps more slowly");
+        let mut action =
+            format!("drop {code}: those GPUs also run {substitutes}, unless your code asks __CUDA_ARCH__ for more");
         if !target.needed_by.is_empty() {
             let count = counted(target.needed_by.len(), "module");
             target.needed_by.dedup();
-            action += &format!("; but keep it in the {count} with nothing earlier: {}", listed(&target.needed_by));
+            action += &format!(
+                "; but keep it in the {count} where nothing earlier has the same kernels: {}",
+                listed(&target.needed_by)
+            );
         }
         Advice::exact("served-target", target.spare_bytes, action)
     };

@@ -1,11 +1,12 @@
 //! Divides one cubin or PTX text among its functions.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use memchr::memmem;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian as LE, Object, ObjectSection};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use crate::cubin::Checked;
+use crate::cubin::elf::STO_KERNEL;
 use crate::host::file::source_of;
 use crate::input::fatbin::CodeKind;
 
@@ -18,6 +19,9 @@ const ID_MARKS: [&str; 2] = ["_INTERNAL", "_GLOBAL__N_"];
 pub struct Contents<'i> {
     pub functions: HashMap<&'i [u8], u64>,
     pub debug: u64,
+    pub kernels: Vec<&'i [u8]>,
+    /// The functions that are `static`, or otherwise known only to their module.
+    pub private: HashSet<&'i [u8]>,
 }
 
 pub fn contents(kind: CodeKind, image: &[u8]) -> Checked<Contents<'_>> {
@@ -57,6 +61,15 @@ fn of_cubin(image: &[u8]) -> Checked<Contents<'_>> {
         }
         counted_to = counted_to.max(end);
     }
+    for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined()) {
+        let name = symbol.name_bytes()?;
+        if symbol.elf_symbol().st_other.0 & STO_KERNEL != 0 {
+            contents.kernels.push(name);
+        }
+        if symbol.is_local() {
+            contents.private.insert(name);
+        }
+    }
     Ok(contents)
 }
 
@@ -66,9 +79,15 @@ fn of_ptx(text: &[u8]) -> Contents<'_> {
     starts.sort_unstable();
     starts.push(text.len());
     let mut contents = Contents::default();
-    for body in starts.windows(2).filter_map(|pair| text[pair[0]..pair[1]].strip_prefix(b".entry ")) {
-        if let Some((name, end)) = memchr::memchr(b'(', body).zip(memmem::rfind(body, b"\n}")) {
-            *contents.functions.entry(body[..name].trim_ascii()).or_default() += end as u64;
+    for pair in starts.windows(2) {
+        let (before, rest) = text[..pair[1]].split_at(pair[0]);
+        let Some(body) = rest.strip_prefix(b".entry ") else { continue };
+        let Some((name_end, end)) = memchr::memchr(b'(', body).zip(memmem::rfind(body, b"\n}")) else { continue };
+        let name = body[..name_end].trim_ascii();
+        *contents.functions.entry(name).or_default() += end as u64;
+        contents.kernels.push(name);
+        if !before.ends_with(b".visible ") && !before.ends_with(b".weak ") {
+            contents.private.insert(name);
         }
     }
     contents

@@ -1,6 +1,7 @@
 //! Unpacks each image of a file in turn, and adds it to the tables. A part of a compressed image gets its share of the
 //! stored bytes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -48,8 +49,10 @@ pub struct Totals {
     functions: HashMap<Vec<u8>, Amount>,
     /// The first copy of each function for each target, by a hash, so that memory does not grow with both.
     seen: foldhash::HashSet<u64>,
-    /// The bytes of each function's later copies.
+    /// The bytes of the later copies of each template's instance that modules could share.
     pub repeats: HashMap<Vec<u8>, u64>,
+    /// Hashes of the names of each image's kernels, by its fatbin and its code.
+    pub kernels: BTreeMap<(usize, Code), BTreeSet<u64>>,
     pub device_debug: u64,
 }
 
@@ -90,10 +93,13 @@ impl Totals {
         *self.kinds.entry(image.kind()).or_default() += less(whole, debug);
         self.device_debug += debug.disk;
         let code_size = u128::from(contents.functions.values().sum::<u64>().max(1));
+        let hasher = foldhash::quality::FixedState::default();
+        let kernels = contents.kernels.iter().map(|name| hasher.hash_one(name));
+        self.kernels.entry((image.fatbin, image.code)).or_default().extend(kernels);
         for (name, size) in contents.functions {
             *self.functions.entry(name.into()).or_default() += image.share(size);
-            let key = foldhash::quality::FixedState::default().hash_one((name, image.code.to_string(), image.role));
-            if !self.seen.insert(key) {
+            let key = hasher.hash_one((name, image.code.to_string(), image.role));
+            if !contents.private.contains(name) && !self.seen.insert(key) && family_name(name).ends_with("<…>") {
                 // Its part of the debug information would go with it.
                 let described = u128::from(debug.disk) * u128::from(size) / code_size;
                 *self.repeats.entry(name.into()).or_default() += image.share(size).disk + described as u64;
