@@ -310,3 +310,55 @@ int main() {}""")
         *runtime,
         env=os.environ | {"PATH": f"{home}/bin:{os.environ['PATH']}"},
     )
+
+
+def compile_host(name, source, *flags):
+    Path(name).write_text(source)
+    run("g++", "-fPIC", "-c", name, *flags)
+    return Path(name).with_suffix(".o")
+
+
+def relocatable(name, source):
+    return compile_cuda(name, source, "-arch=sm_90", "-dc", "-Xcompiler=-fPIC")
+
+
+def test_kernel_stays_that_only_merged_or_lto_host_code_names():
+    needs("ld.gold", "mold")
+    module = relocatable(
+        "k", 'extern "C" __global__ void named() {} __global__ void own() {} void go() { own<<<1, 1>>>(); }'
+    )
+    user = 'extern "C" void named(); void (*volatile kept)() = named; int main() {}'
+    run("ld", "-r", compile_host("plain.cpp", user), module, "-o", "merged.o")
+    late = [compile_host("late.cpp", user, "-flto"), module, "-flto"]
+    for inputs in (["merged.o"], *([*late, f"-fuse-ld={linker}"] for linker in ("bfd", "gold", "mold"))):
+        run(OURS, "--host-link", "g++", *inputs, *RUNTIME, "-o", "app")
+        assert " named\n" in run("cuobjdump", "-symbols", "app").stdout, inputs
+
+
+def test_added_member_ranks_at_its_archives_place():
+    """Its initialiser runs after the program's, its weak symbol loses, and it finds what an earlier archive has."""
+    needs("ld.gold", "ld.lld", "mold")
+    weak = '__attribute__((weak)) const char* who() {{ return "{}"; }}'
+    member = "__device__ int f() { return 1; } extern int state; int helper(); static int done = state += helper();"
+    run("ar", "rcs", "libmember.a", relocatable("member", member + weak.format("library")))
+    run("ar", "rcs", "libhelper.a", compile_host("helper.cpp", "int helper() { return 2; }"))
+    own = '#include <cstdio>\nint state = puts("") * 0 + 5; const char* who(); int main() { printf("%d %s", state, who()); }'
+    inputs = [compile_host("own.cpp", own), compile_host("who.cpp", weak.format("program"))]
+    inputs += [relocatable("k", "__device__ int f(); __global__ void k(int* p) { *p = f(); }"), "-L.", "-lhelper"]
+    Path("rest").write_text("--exclude-libs libmember.a -lmember")
+    for linker in ("bfd", "gold", "lld", "mold"):
+        for rest in ("libmember.a", "-Wl,@rest"):
+            run(OURS, "--host-link", "g++", f"-fuse-ld={linker}", *inputs, rest, *RUNTIME, "-o", "app")
+            assert run("./app").stdout.endswith("7 program"), (linker, rest)
+
+
+@pytest.mark.parametrize("form", ["=<(echo '{}')", "=/dev/stdin <<< '{}'"])
+def test_option_file_from_a_pipe_serves_every_run_of_the_linker(form):
+    option = "-Wl,--version-script" + form.format("{ global: run2; local: *; };")
+    run("bash", "-c", f"{OURS} --host-link g++ -shared m2.o m3.o -o libout.so {option}")
+    assert run("nm", "-Dj", "--defined-only", "libout.so").stdout.split() == ["run2"]
+
+
+def test_a_wrong_option_gets_only_the_linkers_own_words():
+    said = run(OURS, "--host-link", "g++", "-Wl,--no-such-option", *INPUTS, status=1).stderr
+    assert said.count("--no-such-option") == 1 and "nvlink-rs " not in said

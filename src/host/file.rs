@@ -90,6 +90,8 @@ pub struct File<'a> {
     /// What those of our device links were made from, by module.
     pub linked_images: HashMap<&'a [u8], Vec<ImageDigest>>,
     pub is_hidden_by_lto: bool,
+    /// It holds the host compiler's own IR, for `-flto`.
+    pub has_host_ir: bool,
     pub has_our_mark: bool,
     pub defines: Vec<&'a [u8]>,
     pub needs: Vec<&'a [u8]>,
@@ -144,7 +146,7 @@ impl<'a> File<'a> {
             return Ok(file); // CUDA has only 64-bit little-endian hosts
         }
         if host::is_bitcode(bytes) {
-            return Ok(File { is_hidden_by_lto: host::bitcode_has_device_code(bytes), ..file });
+            return Ok(File { is_hidden_by_lto: host::bitcode_has_device_code(bytes), has_host_ir: true, ..file });
         }
         let (elf, object) = (ElfFile64::<LE>::parse(bytes)?, host::parse(bytes)?);
         file.read_dynamic(&elf, bytes)?;
@@ -158,6 +160,7 @@ impl<'a> File<'a> {
         };
         file.read_symbols(&elf, bytes)?;
         for (name, is_defined) in host::lto_names(object.lto_symbols) {
+            file.has_host_ir = true;
             if is_defined { &mut file.defines } else { &mut file.needs }.push(name);
         }
         let registers = |names: &[&'a [u8]]| {
@@ -234,6 +237,13 @@ impl<'a> File<'a> {
     /// The host compiler's LTO has parted its code from its fatbin, or has yet to.
     pub fn lacks_fatbin(&self) -> bool {
         !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
+    }
+
+    /// Whether `ld -r` has merged other host code with its relocatable modules.
+    pub fn has_foreign_code(&self) -> bool {
+        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return false };
+        let sources = table.iter().filter(|symbol| symbol.st_type() == elf::STT_FILE).count();
+        sources > self.modules.iter().filter(|module| module.id.is_some()).count() + self.links.len()
     }
 
     pub fn local_functions(&self) -> Vec<&'a [u8]> {

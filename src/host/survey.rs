@@ -32,6 +32,8 @@ const BUILT_IN_DIRECTORIES: [&str; 6] =
     ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib", "/lib", "/usr/lib"];
 /// Options that start as `-oFILE` does.
 const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib", "-output", "-opt", "-openmp"];
+/// The word after each of these can name a file, but no input.
+const WITH_OTHER_NAMES: [&str; 6] = ["-plugin", "-dynamic-linker", "-soname", "-h", "--exclude-libs", "-exclude-libs"];
 const MAX_SCRIPT: u64 = 1 << 20;
 
 pub struct Survey {
@@ -39,14 +41,25 @@ pub struct Survey {
     pub words: Vec<OsString>,
     pub output: PathBuf,
     /// The files that may be inputs, in the order of the command line.
-    pub files: Vec<PathBuf>,
+    pub files: Vec<NamedFile>,
     pub has_device_code: bool,
+}
+
+pub struct NamedFile {
+    pub path: PathBuf,
+    /// The place among the words before which another input can be put, so that it comes before this one.
+    pub word: usize,
+}
+
+/// Of a file, or `-lNAME`.
+struct Name {
+    text: OsString,
+    word: usize,
 }
 
 /// What a command line says of its inputs.
 struct Named {
-    /// Of files, and `-lNAME`.
-    names: Vec<OsString>,
+    names: Vec<Name>,
     library_directories: Vec<PathBuf>,
 }
 
@@ -81,20 +94,27 @@ impl Survey {
         let mut survey = Survey { words, output: directory.join("a.out"), files: Vec::new(), has_device_code: false };
         let (mut names, mut library_directories) = (Vec::new(), Vec::new());
         let mut rest = survey.words.iter().map(|word| word.as_bytes());
+        let mut start_of_lib = None;
         while let Some(word) = rest.next() {
+            let place = start_of_lib.unwrap_or(survey.words.len() - rest.len() - 1);
+            let mut add = |text: OsString| names.push(Name { text, word: place });
             let is_other_option = NOT_OUTPUTS.iter().any(|start| word.starts_with(start.as_bytes()));
             if let Some(name) = value(word, "-o", "--output", &mut rest).filter(|_| !is_other_option) {
                 survey.output = directory.join(name);
             } else if let Some(name) = value(word, "-L", "--library-path", &mut rest) {
                 library_directories.push(directory.join(name));
             } else if let Some(name) = value(word, "-l", "--library", &mut rest) {
-                names.push(OsString::from_iter(["-l".as_ref(), name]));
+                add(OsString::from_iter(["-l".as_ref(), name]));
             } else if let Some(name) = value(word, "-T", "--script", &mut rest) {
-                names.push(name.into());
-            } else if word == b"-plugin" || word == b"-dynamic-linker" || word == b"-soname" {
+                add(name.into());
+            } else if WITH_OTHER_NAMES.iter().any(|option| option.as_bytes() == word) {
                 rest.next();
+            } else if word == b"--start-lib" {
+                start_of_lib = Some(place);
+            } else if word == b"--end-lib" {
+                start_of_lib = None;
             } else if !word.starts_with(b"-") {
-                names.push(OsStr::from_bytes(word).into());
+                add(OsStr::from_bytes(word).into());
             }
         }
         Ok((survey, Named { names, library_directories }))
@@ -118,7 +138,7 @@ impl Survey {
 
     /// A link that does is likely to have device code of some kind.
     pub fn names_cuda_runtime(&self) -> bool {
-        self.files.iter().filter_map(|path| path.file_name()).any(|name| name.as_bytes().starts_with(b"libcudart"))
+        self.files.iter().filter_map(|file| file.path.file_name()).any(|name| name.as_bytes().starts_with(b"libcudart"))
     }
 
     /// Whether the output can offer symbols that nothing in the link asks for.
@@ -137,11 +157,11 @@ fn value<'w>(word: &'w [u8], short: &str, long: &str, rest: &mut impl Iterator<I
 }
 
 impl Search<'_> {
-    fn follow(&mut self, mut pending: Vec<OsString>) {
+    fn follow(&mut self, mut pending: Vec<Name>) {
         // Only the object of a device link, or --whole-archive, brings libcudadevrt's module in.
         let takes_runtime = self.survey.mentions("-whole-archive");
         pending.reverse();
-        while let Some(name) = pending.pop() {
+        while let Some(Name { text: name, word }) = pending.pop() {
             if !self.seen.insert(name.clone()) {
                 continue;
             }
@@ -152,11 +172,11 @@ impl Search<'_> {
             for path in paths {
                 let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
                 if let Some(names) = names_in_script(&path) {
-                    pending.extend(names.into_iter().rev());
+                    pending.extend(names.into_iter().rev().map(|text| Name { text, word }));
                 } else if !is_decided {
                     self.survey.has_device_code = has_device_code(&path);
                 }
-                self.survey.files.push(path);
+                self.survey.files.push(NamedFile { path, word });
             }
         }
     }

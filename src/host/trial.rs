@@ -112,6 +112,11 @@ fn redirected(command: &HostCommand, errors: Errors, here: &Path) -> HostCommand
     command
 }
 
+/// Whether a failed trial's complaint is about one of the options that we have added.
+pub fn refuses_our_options(complaint: &str) -> bool {
+    TRACE.iter().chain(&TOLERATE).chain(&["-Map", "--dependency-file"]).any(|option| complaint.contains(option))
+}
+
 fn missing_in(messages: &str) -> impl Iterator<Item = &str> {
     let rests = messages.lines().filter_map(|line| MISSING.iter().find_map(|words| Some(line.split_once(words)?.1)));
     rests.filter_map(|rest| rest.split(": ").next())

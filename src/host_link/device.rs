@@ -101,8 +101,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
     /// Each linker tells of its archives in another order. One that only the linker has found comes last.
     fn order_as_named(&self, host: &mut HostFiles) {
         let (mut ranks, mut of_archives) = (HashMap::default(), HashMap::default());
-        for (rank, path) in self.survey.files.iter().enumerate() {
-            ranks.entry(path.canonicalize().ok()).or_insert(rank);
+        for (rank, file) in self.survey.files.iter().enumerate() {
+            ranks.entry(file.path.canonicalize().ok()).or_insert(rank);
         }
         host.unused.sort_by_cached_key(|File { origin: FilePlace { path, .. }, .. }| {
             let rank = || ranks.get(&path.canonicalize().ok()).copied().unwrap_or(usize::MAX);
@@ -141,8 +141,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         let modules = Modules { ids: &ids, digests: "", hides_symbols: true, draws_in_members: false };
         let placeholder = self.scratch.join("placeholder.o");
         scratch::write(&placeholder, &host_object::around(0, &modules, machine)?)?;
-        let handed = handing::hand(plan.host.files.iter_mut(), &plan.handed, self.scratch)?;
-        let command = self.linker.preceded_by([placeholder.into()].into_iter().chain(handed.words));
+        let handed = handing::hand(&mut plan.host, &plan.handed, self.linker, self.survey, self.scratch)?;
+        let command = handed.command.preceded_by([placeholder]);
         let mut tried = trial::run(&command, self.reader.workers)?;
         tried.opened.retain(|path| !path.starts_with(self.scratch));
         if tried.taken.is_empty() {

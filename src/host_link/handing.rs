@@ -1,17 +1,24 @@
 //! Hands the host linker the members that only device code needs. A symbol could be satisfied by something else, so
 //! they are copied out, into archives of their own archives' names: `--exclude-libs` and linker scripts go by those.
+//!
+//! Each copy stands just before its original, where the linker would have taken the members. Their static initialisers
+//! and weak symbols then rank as they do after NVIDIA's device link.
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::diagnostics::Result;
-use crate::host::file::{File, FilePlace};
-use crate::host::scratch;
+use crate::host::command::HostCommand;
+use crate::host::file::{File, FilePlace, Kind};
+use crate::host::survey::Survey;
+use crate::host::{HostFiles, response, scratch};
 
 /// A temporary file, and the input whose part it holds.
 pub struct Extract {
@@ -19,35 +26,102 @@ pub struct Extract {
     pub original: PathBuf,
 }
 
-#[derive(Default)]
 pub struct Handed {
-    /// For the linker's command line.
-    pub words: Vec<OsString>,
+    /// The link with those members.
+    pub command: HostCommand,
     pub extracts: Vec<Extract>,
 }
 
-/// Writes those of `files` that have one of the `places`, and changes each to say where it now lies.
-pub fn hand<'f, 'a: 'f>(
-    files: impl Iterator<Item = &'f mut File<'a>>,
+/// For each input, the place of the word that names it.
+struct Positions(HashMap<PathBuf, usize>);
+
+impl Positions {
+    fn new(survey: &Survey, host: &HostFiles) -> Self {
+        let mut by_real_path = HashMap::default();
+        for file in &survey.files {
+            by_real_path.entry(file.path.canonicalize().ok()).or_insert(file.word);
+        }
+        let position = |path: &PathBuf| Some((path.clone(), *by_real_path.get(&Some(path.canonicalize().ok()?))?));
+        Positions(host.opened.iter().filter_map(position).collect())
+    }
+
+    /// A file that only the linker has found, or that only we have, counts as the first.
+    fn of(&self, path: &Path) -> usize {
+        self.0.get(path).copied().unwrap_or_default()
+    }
+}
+
+/// Writes those of the link's files that have one of the `places`, and changes each to say where it now lies.
+pub fn hand(
+    host: &mut HostFiles,
     places: &HashSet<FilePlace>,
+    linker: &HostCommand,
+    survey: &Survey,
     scratch: &Path,
 ) -> Result<Handed> {
-    let (mut handed, mut archives) = (Handed::default(), IndexMap::<PathBuf, Vec<&mut File>>::new());
-    for file in files.filter(|file| places.contains(&file.origin)) {
+    let mut handed = Handed { command: linker.clone(), extracts: Vec::new() };
+    if places.is_empty() {
+        return Ok(handed);
+    }
+    let positions = Positions::new(survey, host);
+    let mut before = vec![Vec::<OsString>::new(); survey.words.len() + 1];
+    for name in needs_of_earlier_libraries(host, places, &positions) {
+        before[0].extend(["-u".into(), OsStr::from_bytes(name).into()]);
+    }
+    let mut archives = IndexMap::<PathBuf, Vec<&mut File>>::new();
+    for file in host.files.iter_mut().filter(|file| places.contains(&file.origin)) {
         if file.origin.member.is_some() {
             archives.entry(file.origin.path.clone()).or_default().push(file);
         } else {
             // An object between --start-lib and --end-lib.
-            handed.words.push(file.origin.path.clone().into());
+            before[positions.of(&file.origin.path)].push(file.origin.path.clone().into());
         }
     }
     for (number, (original, members)) in archives.into_iter().enumerate() {
         let path = scratch.join(format!("members-{number}")).join(original.file_name().unwrap_or_default());
         write_archive(&path, members).map_err(scratch::failure)?;
-        handed.words.extend(["--whole-archive".into(), path.clone().into(), "--no-whole-archive".into()]);
+        let words = ["--push-state".into(), "--whole-archive".into(), path.clone().into(), "--pop-state".into()];
+        before[positions.of(&original)].extend(words);
         handed.extracts.push(Extract { path, original });
     }
+    let mut words = Vec::new();
+    for (at, added) in before.into_iter().enumerate() {
+        words.extend(added.into_iter().chain(survey.words.get(at).cloned()));
+    }
+    if survey.words != linker.arguments {
+        // The command had response files, perhaps since it is too long without.
+        let file = scratch.join("arguments");
+        scratch::write(&file, &response::response_file(&words))?;
+        words = vec![OsString::from_iter(["@".as_ref(), file.as_os_str()])];
+    }
+    handed.command.arguments = words;
     Ok(handed)
+}
+
+/// What the members' host code needs, and only libraries before them define. GNU ld does not look back for that, and
+/// the build never had to order its libraries for members that it did not take.
+fn needs_of_earlier_libraries<'a>(
+    host: &HostFiles<'a>,
+    places: &HashSet<FilePlace>,
+    positions: &Positions,
+) -> BTreeSet<&'a [u8]> {
+    let members = host.files.iter().filter(|file| places.contains(&file.origin));
+    let needed = HashSet::from_iter(members.clone().flat_map(|member| member.needs.iter().copied()));
+    let mut last_definers = HashMap::<&[u8], usize>::default();
+    for file in host.files.iter().chain(&host.unused) {
+        let is_library = file.kind == Kind::Shared || file.origin.member.is_some() && !places.contains(&file.origin);
+        let position = if is_library { positions.of(&file.origin.path) } else { usize::MAX };
+        for &name in file.defines.iter().filter(|name| needed.contains(*name)) {
+            let last = last_definers.entry(name).or_default();
+            *last = position.max(*last);
+        }
+    }
+    let mut names = BTreeSet::new();
+    for member in members {
+        let position = positions.of(&member.origin.path);
+        names.extend(member.needs.iter().filter(|name| last_definers.get(*name).is_some_and(|&last| last < position)));
+    }
+    names
 }
 
 fn write_archive(path: &Path, members: Vec<&mut File>) -> io::Result<()> {

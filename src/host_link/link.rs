@@ -8,6 +8,7 @@ use super::device::{DeviceLinker, Plan};
 use super::handing::{self, Handed};
 use super::mending::{Mending, SideOutputs};
 use super::slim::{self, Slimmed};
+use super::streams;
 use crate::check;
 use crate::diagnostics::{Problem, Report, Result, Stop};
 use crate::host::command::HostCommand;
@@ -33,6 +34,9 @@ struct Link<'l, 'c, 'a> {
 }
 
 pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
+    // A library has no streams of its own.
+    let saved = if context.is_command { streams::save(linker)? } else { None };
+    let linker = saved.as_ref().map_or(linker, |saved| &saved.command);
     let survey = Survey::of(linker)?;
     // More modules may follow a -r link, and nvcc -nodlink leaves a library's device link to the program.
     if survey.is_relocatable() || survey.is_shared() && is_of_nvcc_nodlink(linker, &survey) {
@@ -82,9 +86,8 @@ impl<'a> Link<'_, '_, 'a> {
         check::examine_inputs(&host, report)?;
         let (linker, survey, reader, scratch) = (self.linker, self.survey, self.reader, self.scratch);
         let mut plan = DeviceLinker { context: self.context, linker, survey, reader, scratch }.plan(host, report)?;
-        let handed = handing::hand(plan.host.files.iter_mut(), &plan.handed, scratch)?;
-        let object = plan.object.iter().map(|object| object.origin.path.as_os_str());
-        let whole = linker.preceded_by(object.chain(handed.words.iter().map(|word| word.as_os_str())));
+        let handed = handing::hand(&mut plan.host, &plan.handed, linker, survey, scratch)?;
+        let whole = handed.command.preceded_by(plan.object.iter().map(|object| object.origin.path.as_os_str()));
         self.link_for_real(&whole, &plan, &handed, report, outcome)?;
         if outcome.exit_code != 0 {
             let has_device_code = |file: &File| {
@@ -115,6 +118,10 @@ impl<'a> Link<'_, '_, 'a> {
                 let output = self.survey.output.display().to_string();
                 report.warn(Problem::NotSlimmed(output, "the linker does not tell its inputs"), Vec::new);
             }
+            return Ok(());
+        }
+        if outcome.exit_code != 0 && words.is_some_and(|words| !trial::refuses_our_options(words)) {
+            // The command itself is wrong, and the linker has said how.
             return Ok(());
         }
         let cause = format!("a trial of the link gave: {}", words.unwrap_or("no name of an input").trim_end());

@@ -177,13 +177,16 @@ impl Members {
     /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
     /// them too: that of the link, and with `may_export` that of other files.
     pub fn is_used_from_outside(&mut self, host: &HostFiles, may_export: bool, workers: &Workers) -> Result<bool> {
-        if host.files.iter().any(|file| is_bitcode(file.bytes)) {
+        // gold and mold do not say which files they have given to the host compiler's LTO.
+        let files = host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir));
+        let modules = uncovered(host);
+        let mut holders = modules.chunk_by(|one, next| std::ptr::eq(one.file, next.file)).map(|same| same[0].file);
+        if files.clone().any(|file| is_bitcode(file.bytes)) || holders.any(File::has_foreign_code) {
             return Ok(true);
         }
-        let modules = uncovered(host);
         let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
         let mut named = HashSet::default();
-        for file in &host.files {
+        for file in files {
             if !inside.contains(&std::ptr::from_ref(file)) {
                 named.extend(file.needs.iter().chain(&file.weak_needs).copied());
             } else if may_export {

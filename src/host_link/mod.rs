@@ -15,6 +15,7 @@ mod receipt;
 mod relay;
 mod slim;
 mod stand_ins;
+mod streams;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
