@@ -336,20 +336,23 @@ def test_kernel_stays_that_only_merged_or_lto_host_code_names():
 
 
 def test_added_member_ranks_at_its_archives_place():
-    """Its initialiser runs after the program's, its weak symbol loses, and it finds what an earlier archive has."""
+    """Its initialiser runs after those before it, its weak symbol loses, and it finds what an earlier archive has."""
     needs("ld.gold", "ld.lld", "mold")
     weak = '__attribute__((weak)) const char* who() {{ return "{}"; }}'
     member = "__device__ int f() { return 1; } extern int state; int helper(); static int done = state += helper();"
-    run("ar", "rcs", "libmember.a", relocatable("member", member + weak.format("library")))
+    earlier = compile_host("earlier.cpp", "extern int state; int taken = state *= 2;")
+    run("ar", "rcs", "libmember.a", earlier, relocatable("member", member + weak.format("library")))
     run("ar", "rcs", "libhelper.a", compile_host("helper.cpp", "int helper() { return 2; }"))
-    own = '#include <cstdio>\nint state = puts("") * 0 + 5; const char* who(); int main() { printf("%d %s", state, who()); }'
+    own = '#include <cstdio>\nint state = puts("") * 0 + 5; extern int taken; const char* who();'
+    own += ' int main() { printf("%d %d %s", taken, state, who()); }'
     inputs = [compile_host("own.cpp", own), compile_host("who.cpp", weak.format("program"))]
     inputs += [relocatable("k", "__device__ int f(); __global__ void k(int* p) { *p = f(); }"), "-L.", "-lhelper"]
     Path("rest").write_text("--exclude-libs libmember.a -lmember")
+    Path("script").write_text("INPUT(libmember.a)")
     for linker in ("bfd", "gold", "lld", "mold"):
-        for rest in ("libmember.a", "-Wl,@rest"):
+        for rest in ("libmember.a", "-Wl,@rest", "script"):
             run(OURS, "--host-link", "g++", f"-fuse-ld={linker}", *inputs, rest, *RUNTIME, "-o", "app")
-            assert run("./app").stdout.endswith("7 program"), (linker, rest)
+            assert run("./app").stdout.endswith("10 12 program"), (linker, rest)
 
 
 @pytest.mark.parametrize("form", ["=<(echo '{}')", "=/dev/stdin <<< '{}'"])

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use memchr::memmem;
 use object::LittleEndian as LE;
 use object::elf::FileHeader64;
@@ -33,7 +33,8 @@ const BUILT_IN_DIRECTORIES: [&str; 6] =
 /// Options that start as `-oFILE` does.
 const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib", "-output", "-opt", "-openmp"];
 /// The word after each of these can name a file, but no input.
-const WITH_OTHER_NAMES: [&str; 6] = ["-plugin", "-dynamic-linker", "-soname", "-h", "--exclude-libs", "-exclude-libs"];
+const WITH_OTHER_NAMES: [&str; 8] =
+    ["-plugin", "-dynamic-linker", "-soname", "-h", "--exclude-libs", "-exclude-libs", "-rpath", "-rpath-link"];
 const MAX_SCRIPT: u64 = 1 << 20;
 
 pub struct Survey {
@@ -68,7 +69,8 @@ struct Search<'s> {
     directory: &'s Path,
     library_directories: Vec<PathBuf>,
     may_be_static: bool,
-    seen: HashSet<OsString>,
+    /// The files that each name may mean.
+    seen: HashMap<OsString, Vec<PathBuf>>,
     survey: &'s mut Survey,
 }
 
@@ -79,7 +81,7 @@ impl Survey {
         library_directories.extend(BUILT_IN_DIRECTORIES.map(PathBuf::from));
         let (directory, may_be_static) = (&command.surroundings.directory, survey.has_any(&STATIC));
         let mut search =
-            Search { directory, library_directories, may_be_static, seen: HashSet::default(), survey: &mut survey };
+            Search { directory, library_directories, may_be_static, seen: HashMap::default(), survey: &mut survey };
         search.follow(names);
         Ok(survey)
     }
@@ -162,13 +164,15 @@ impl Search<'_> {
         let takes_runtime = self.survey.mentions("-whole-archive");
         pending.reverse();
         while let Some(Name { text: name, word }) = pending.pop() {
-            if !self.seen.insert(name.clone()) {
+            if let Some(paths) = self.seen.get(&name) {
+                self.survey.files.extend(paths.iter().map(|path| NamedFile { path: path.clone(), word }));
                 continue;
             }
             let paths = match name.as_bytes().strip_prefix(b"-l") {
                 Some(library) => self.libraries(library),
-                None => Vec::from_iter(Some(self.directory.join(name)).filter(|path| path.is_file())),
+                None => Vec::from_iter(Some(self.directory.join(&name)).filter(|path| path.is_file())),
             };
+            self.seen.insert(name, paths.clone());
             for path in paths {
                 let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
                 if let Some(names) = names_in_script(&path) {

@@ -132,7 +132,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         }
     }
 
-    /// The handed members count as unused in the result.
+    /// The members that are handed as copies count as unused in the result.
     fn trial_with_handed(&self, plan: &mut Plan<'a>) -> Result<HostFiles<'a>> {
         // In the place of our device link, this keeps the linker from seeking one for them in the archives.
         let modules = plan.host.modules().filter(|placed| plan.handed.contains(&placed.file.origin));

@@ -1,13 +1,15 @@
-//! Hands the host linker the members that only device code needs. A symbol could be satisfied by something else, so
-//! they are copied out, into archives of their own archives' names: `--exclude-libs` and linker scripts go by those.
+//! Hands the host linker the members that only device code needs.
 //!
-//! Each copy stands just before its original, where the linker would have taken the members. Their static initialisers
-//! and weak symbols then rank as they do after NVIDIA's device link.
+//! Where a member alone defines its module's wrapper, we ask for that symbol, as NVIDIA's device link does. The linker
+//! then ranks the member's static initialisers and weak symbols by its own rules. Any other member is copied out, into
+//! an archive of its own archive's name, since `--exclude-libs` and linker scripts go by that. The copy stands just
+//! before the original.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +21,7 @@ use crate::host::command::HostCommand;
 use crate::host::file::{File, FilePlace, Kind};
 use crate::host::survey::Survey;
 use crate::host::{HostFiles, response, scratch};
+use crate::input::host::WRAPPER_PREFIX;
 
 /// A temporary file, and the input whose part it holds.
 pub struct Extract {
@@ -32,26 +35,45 @@ pub struct Handed {
     pub extracts: Vec<Extract>,
 }
 
-/// For each input, the place of the word that names it.
-struct Positions(HashMap<PathBuf, usize>);
+/// For each input, the places of the first and the last word that name it.
+struct Positions(HashMap<PathBuf, RangeInclusive<usize>>);
 
 impl Positions {
     fn new(survey: &Survey, host: &HostFiles) -> Self {
         let mut by_real_path = HashMap::default();
         for file in &survey.files {
-            by_real_path.entry(file.path.canonicalize().ok()).or_insert(file.word);
+            let words = by_real_path.entry(file.path.canonicalize().ok()).or_insert(file.word..=file.word);
+            *words = *words.start()..=file.word;
         }
-        let position = |path: &PathBuf| Some((path.clone(), *by_real_path.get(&Some(path.canonicalize().ok()?))?));
-        Positions(host.opened.iter().filter_map(position).collect())
+        let words = |path: &Path| by_real_path.get(&Some(path.canonicalize().ok()?)).cloned();
+        Positions(host.opened.iter().filter_map(|path| Some((path.clone(), words(path)?))).collect())
     }
 
-    /// A file that only the linker has found, or that only we have, counts as the first.
-    fn of(&self, path: &Path) -> usize {
-        self.0.get(path).copied().unwrap_or_default()
+    /// A file that only the linker has found, or that only we have, could be anywhere.
+    fn first(&self, path: &Path) -> usize {
+        self.0.get(path).map_or(0, |words| *words.start())
+    }
+
+    fn last(&self, path: &Path) -> usize {
+        self.0.get(path).map_or(usize::MAX, |words| *words.end())
     }
 }
 
-/// Writes those of the link's files that have one of the `places`, and changes each to say where it now lies.
+/// The wrappers that exactly one of the link's inputs defines.
+fn unique_wrappers<'a>(host: &HostFiles<'a>) -> HashSet<&'a [u8]> {
+    let opened = HashSet::from_iter(&host.opened);
+    let (mut once, mut again) = (HashSet::default(), HashSet::default());
+    for file in host.files.iter().chain(&host.unused) {
+        for &name in file.defines.iter().filter(|name| name.starts_with(WRAPPER_PREFIX.as_bytes())) {
+            if !once.insert(name) || !opened.contains(&file.origin.path) {
+                again.insert(name);
+            }
+        }
+    }
+    &once - &again
+}
+
+/// For those of the link's files that have one of the `places`. One that is copied is changed to say where it now lies.
 pub fn hand(
     host: &mut HostFiles,
     places: &HashSet<FilePlace>,
@@ -65,26 +87,29 @@ pub fn hand(
     }
     let positions = Positions::new(survey, host);
     let mut before = vec![Vec::<OsString>::new(); survey.words.len() + 1];
-    for name in needs_of_earlier_libraries(host, places, &positions) {
-        before[0].extend(["-u".into(), OsStr::from_bytes(name).into()]);
-    }
+    let (mut asked, wrappers) = (needs_of_earlier_libraries(host, places, &positions), unique_wrappers(host));
     let mut archives = IndexMap::<PathBuf, Vec<&mut File>>::new();
     for file in host.files.iter_mut().filter(|file| places.contains(&file.origin)) {
-        if file.origin.member.is_some() {
+        if let Some(wrapper) = file.defines.iter().find(|name| wrappers.contains(*name)) {
+            asked.push(wrapper);
+        } else if file.origin.member.is_some() {
             archives.entry(file.origin.path.clone()).or_default().push(file);
         } else {
             // An object between --start-lib and --end-lib.
-            before[positions.of(&file.origin.path)].push(file.origin.path.clone().into());
+            before[positions.first(&file.origin.path)].push(file.origin.path.clone().into());
         }
     }
     for (number, (original, members)) in archives.into_iter().enumerate() {
         let path = scratch.join(format!("members-{number}")).join(original.file_name().unwrap_or_default());
         write_archive(&path, members).map_err(scratch::failure)?;
         let words = ["--push-state".into(), "--whole-archive".into(), path.clone().into(), "--pop-state".into()];
-        before[positions.of(&original)].extend(words);
+        before[positions.first(&original)].extend(words);
         handed.extracts.push(Extract { path, original });
     }
-    let mut words = Vec::new();
+    let mut words = Vec::<OsString>::new();
+    for name in asked {
+        words.extend(["-u".into(), OsStr::from_bytes(name).into()]);
+    }
     for (at, added) in before.into_iter().enumerate() {
         words.extend(added.into_iter().chain(survey.words.get(at).cloned()));
     }
@@ -104,13 +129,13 @@ fn needs_of_earlier_libraries<'a>(
     host: &HostFiles<'a>,
     places: &HashSet<FilePlace>,
     positions: &Positions,
-) -> BTreeSet<&'a [u8]> {
+) -> Vec<&'a [u8]> {
     let members = host.files.iter().filter(|file| places.contains(&file.origin));
     let needed = HashSet::from_iter(members.clone().flat_map(|member| member.needs.iter().copied()));
     let mut last_definers = HashMap::<&[u8], usize>::default();
     for file in host.files.iter().chain(&host.unused) {
         let is_library = file.kind == Kind::Shared || file.origin.member.is_some() && !places.contains(&file.origin);
-        let position = if is_library { positions.of(&file.origin.path) } else { usize::MAX };
+        let position = if is_library { positions.last(&file.origin.path) } else { usize::MAX };
         for &name in file.defines.iter().filter(|name| needed.contains(*name)) {
             let last = last_definers.entry(name).or_default();
             *last = position.max(*last);
@@ -118,10 +143,10 @@ fn needs_of_earlier_libraries<'a>(
     }
     let mut names = BTreeSet::new();
     for member in members {
-        let position = positions.of(&member.origin.path);
+        let position = positions.first(&member.origin.path);
         names.extend(member.needs.iter().filter(|name| last_definers.get(*name).is_some_and(|&last| last < position)));
     }
-    names
+    names.into_iter().collect()
 }
 
 fn write_archive(path: &Path, members: Vec<&mut File>) -> io::Result<()> {
