@@ -335,6 +335,27 @@ def test_kernel_stays_that_only_merged_or_lto_host_code_names():
         assert " named\n" in run("cuobjdump", "-symbols", "app").stdout, inputs
 
 
+def test_kernel_stays_that_only_a_member_brought_by_an_added_member_names():
+    own = 'extern "C" __global__ void named() {} __device__ int f(); __global__ void k(int* p) { *p = f(); }'
+    module = relocatable("k", own + " int main() { k<<<1, 1>>>(0); }")
+    member = relocatable("member", "__device__ int f() { return 1; } int late(); int done = late();")
+    late = compile_host(
+        "late.cpp", 'extern "C" void named(); void (*volatile kept)() = named; int late() { return 0; }'
+    )
+    run("ar", "rcs", "libmember.a", member, late)
+    run(OURS, "--host-link", "g++", module, "libmember.a", *RUNTIME, "-o", "app")
+    assert " named\n" in run("cuobjdump", "-symbols", "app").stdout
+
+
+def test_member_that_only_ptx_needs_is_added():
+    flags = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=compute_90", "-dc"]
+    later = "\n#if __CUDA_ARCH__ >= 900\n{}\n#endif\n"
+    user = "__device__ int f(); __global__ void k(int* p) {" + later.format("*p = f();") + "} int main() {}"
+    run("ar", "rcs", "libf.a", compile_cuda("f", later.format("__device__ int f() { return 1; }"), *flags))
+    run(OURS, "--host-link", "g++", compile_cuda("k", user, *flags), "libf.a", *RUNTIME, "-o", "app")
+    assert ".visible .func" in run("cuobjdump", "-all", "-ptx", "app").stdout
+
+
 def test_added_member_ranks_at_its_archives_place():
     """Its initialiser runs after those before it, its weak symbol loses, and it finds what an earlier archive has."""
     needs("ld.gold", "ld.lld", "mold")

@@ -2,7 +2,9 @@
 
 use super::file::HostModule;
 use crate::cubin::{self, elf};
+use crate::input::fatbin::{Code, CodeKind};
 use crate::input::origin;
+use crate::ptx::{self, Kind, Linkage};
 
 pub struct DeviceSymbol {
     pub name: Vec<u8>,
@@ -12,7 +14,7 @@ pub struct DeviceSymbol {
     pub serves_host: bool,
 }
 
-/// The global names of a relocatable module's first cubin, if it has one.
+/// The global names of a relocatable module's first cubin and of its PTX, if it has a cubin.
 pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
     let image = module.id.and_then(|_| origin::first_cubin(&module.entries, origin::MAX_UNPACKED))?;
     let symbols = cubin::parse("", &image).ok()?.symbols;
@@ -25,5 +27,26 @@ pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
         is_weak: symbol.is_weak(),
         serves_host: symbol.is_kernel() || symbol.kind() != elf::STT_FUNC,
     };
-    Some(named.map(describe).collect())
+    Some(named.map(describe).chain(symbols_of_other_ptx(module)).collect())
+}
+
+/// Code can differ by `__CUDA_ARCH__`. No link of ours shows what PTX without a cubin of its target needs, but the
+/// driver's link of it does.
+fn symbols_of_other_ptx(module: &HostModule) -> Vec<DeviceSymbol> {
+    let has_cubin = |arch| module.entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
+    let mut symbols = Vec::new();
+    for entry in module.entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
+        let Some(text) = origin::unpacked(entry, origin::MAX_UNPACKED) else { continue };
+        let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+        let items = ptx::parse(text).map_or_else(|_| ptx::declarations(text), |module| module.items);
+        for item in items.iter().filter(|item| item.linkage != Linkage::Private && !item.is_dynamic_shared()) {
+            symbols.push(DeviceSymbol {
+                name: item.name.into(),
+                is_defined: !item.is_undefined(),
+                is_weak: item.linkage == Linkage::Weak,
+                serves_host: item.kind != Kind::Function,
+            });
+        }
+    }
+    symbols
 }

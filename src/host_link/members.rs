@@ -178,10 +178,14 @@ impl Members {
     /// them too: that of the link, and with `may_export` that of other files.
     pub fn is_used_from_outside(&mut self, host: &HostFiles, may_export: bool, workers: &Workers) -> Result<bool> {
         // gold and mold do not say which files they have given to the host compiler's LTO.
-        let files = host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir));
+        let mut files = Vec::from_iter(host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir)));
+        if !self.taken.is_empty() {
+            // No trial may have shown what the added members bring.
+            files.extend(may_be_brought_by(&host.files, host));
+        }
         let modules = uncovered(host);
         let mut holders = modules.chunk_by(|one, next| std::ptr::eq(one.file, next.file)).map(|same| same[0].file);
-        if files.clone().any(|file| is_bitcode(file.bytes)) || holders.any(File::has_foreign_code) {
+        if files.iter().any(|file| is_bitcode(file.bytes)) || holders.any(File::has_foreign_code) {
             return Ok(true);
         }
         let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
@@ -226,24 +230,30 @@ fn may_displace(added: &[File], before: &[File]) -> bool {
         && before.iter().any(|file| is_bitcode(file.bytes) || file.needs.iter().any(|name| twice.contains(name)))
 }
 
-/// Whether the host code of new members needs, by any way, a member with a module or a device link.
-fn may_bring_modules(added: &[File], host: &HostFiles) -> bool {
-    let is_ours = |name: &&&[u8]| name.starts_with(REGISTER_PREFIX.as_bytes());
-    let mut needs = Vec::from_iter(added.iter().flat_map(|file| &file.needs).filter(|name| !is_ours(name)));
-    let mut seen = HashSet::from_iter(host.objects().flat_map(|file| &file.defines));
-    let mut definers = HashMap::<_, Vec<&File>>::default();
-    for file in &host.unused {
-        for name in &file.defines {
-            definers.entry(name).or_default().push(file);
+/// Whether the host code of new members needs, by any way, a member with device code or a device link.
+fn may_bring_modules<'a>(added: &[File<'a>], host: &HostFiles<'a>) -> bool {
+    let has_device_code = |file: &File| !file.modules.is_empty() || !file.covered.is_empty() || is_bitcode(file.bytes);
+    may_be_brought_by(added, host).into_iter().any(has_device_code)
+}
+
+/// The unused members that the host code of these files may need, by any way.
+fn may_be_brought_by<'h, 'a>(files: &[File<'a>], host: &'h HostFiles<'a>) -> Vec<&'h File<'a>> {
+    let is_ours = |name: &&[u8]| name.starts_with(REGISTER_PREFIX.as_bytes());
+    let mut needs = Vec::from_iter(files.iter().flat_map(|file| &file.needs).copied().filter(|name| !is_ours(name)));
+    let mut seen = HashSet::from_iter(host.objects().flat_map(|file| &file.defines).copied());
+    let mut definers = HashMap::<&[u8], Vec<usize>>::default();
+    for (at, file) in host.unused.iter().enumerate() {
+        for &name in &file.defines {
+            definers.entry(name).or_default().push(at);
         }
     }
+    let mut brought = BTreeSet::new();
     while let Some(name) = needs.pop() {
-        for file in definers.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
-            if file.ids().next().is_some() || is_bitcode(file.bytes) {
-                return true;
+        for &at in definers.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
+            if brought.insert(at) {
+                needs.extend(&host.unused[at].needs);
             }
-            needs.extend(&file.needs);
         }
     }
-    false
+    brought.into_iter().map(|at| &host.unused[at]).collect()
 }
