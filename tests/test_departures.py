@@ -25,11 +25,13 @@ def places(theirs, ours, verdict_words):
     """Bits to flip in nvlink's cubin. Most are in the functions that differ, where an excuse might cover too much."""
     own = {section.name: section.data for section in ours.sections}
     code = [it for it in theirs.sections if it.name.startswith(".text.")]
+    assert code
+    yield f"the flags of {code[0].name}", theirs.shoff + 64 * theirs.sections.index(code[0]) + 8
     if "not proved" in verdict_words:
         # The examples' functions that nvlink leaves as they are.
         code = [it for it in code if "native" in it.name or "parent" in it.name]
     code = [it for it in code if own.get(it.name) != it.data] or code
-    assert code
+    assert code or "debug-code-in-plain-links" in verdict_words
     for section in code[:3]:
         yield f"the first opcode of {section.name}", section.offset
         yield f"the last opcode of {section.name}", section.offset + section.size - 16

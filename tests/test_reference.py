@@ -70,7 +70,7 @@ def test_difference_fails_the_link_and_keeps_both_files(objects, section, words)
         {NVLINK} "$@" || exit
         [[ $1 == --version ]] && exit
         offset=$(readelf -SW "${{@: -1}}" 2> /dev/null | sed 's/.*] //' | awk '$1 == "{section}" {{ print $4 }}')
-        printf '\\xee' | dd of="${{@: -1}}" bs=1 seek=$((0x$offset + 8)) conv=notrunc""")
+        printf '\\xee' | dd of="${{@: -1}}" bs=1 seek=$((0x$offset + 12)) conv=notrunc""")
     Path("nvlink").chmod(0o755)
     said = link(*objects, status=1, env=os.environ | {"NVLINK_RS_REFERENCE": "./nvlink", "TMPDIR": os.getcwd()}).stderr
     assert f"first in section {section}{words}" in said and not Path("out.cubin").exists()

@@ -107,7 +107,7 @@ def actions(*inputs):
 
 
 def test_a_target_stays_where_it_alone_has_a_kernel():
-    newer = "#if __CUDA_ARCH__ >= 860\n__global__ void newer(int *p) { *p = 1; }\n#endif"
+    newer = "#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 860\n__global__ void newer(int *p) { *p = 1; }\n#endif"
     objects = [compile_cuda(name, source, "-c", *TARGETS) for name, source in (("one", TEMPLATE), ("two", newer))]
     assert re.search(r"but keep it in the 1 module .*two", actions(*objects)["served-target"])
 

@@ -322,7 +322,7 @@ def relocatable(name, source):
     return compile_cuda(name, source, "-arch=sm_90", "-dc", "-Xcompiler=-fPIC")
 
 
-def test_kernel_stays_that_only_merged_or_lto_host_code_names():
+def test_kernel_stays_that_host_code_names_unseen_by_nvcc():
     needs("ld.gold", "mold")
     module = relocatable(
         "k", 'extern "C" __global__ void named() {} __global__ void own() {} void go() { own<<<1, 1>>>(); }'
@@ -330,7 +330,15 @@ def test_kernel_stays_that_only_merged_or_lto_host_code_names():
     user = 'extern "C" void named(); void (*volatile kept)() = named; int main() {}'
     run("ld", "-r", compile_host("plain.cpp", user), module, "-o", "merged.o")
     late = [compile_host("late.cpp", user, "-flto"), module, "-flto"]
-    for inputs in (["merged.o"], *([*late, f"-fuse-ld={linker}"] for linker in ("bfd", "gold", "mold"))):
+    aliased = [compile_host("aliased.cpp", user.replace("named", "alias")), module]
+    Path("alias.ld").write_text("alias = named;")
+    links = [
+        ["merged.o"],
+        [relocatable("user", user), module],
+        [*aliased, "-Wl,--defsym=alias=named"],
+        [*aliased, "alias.ld"],
+    ]
+    for inputs in links + [[*late, f"-fuse-ld={linker}"] for linker in ("bfd", "gold", "mold")]:
         run(OURS, "--host-link", "g++", *inputs, *RUNTIME, "-o", "app")
         assert " named\n" in run("cuobjdump", "-symbols", "app").stdout, inputs
 

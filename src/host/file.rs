@@ -96,6 +96,8 @@ pub struct File<'a> {
     pub defines: Vec<&'a [u8]>,
     pub needs: Vec<&'a [u8]>,
     pub weak_needs: Vec<&'a [u8]>,
+    /// The kernels and variables that nvcc has seen its host code use.
+    pub recorded_uses: Vec<&'a [u8]>,
     /// The covered modules whose registration a shared library can be bound to.
     pub exported: HashSet<&'a [u8]>,
     pub dynamic: Dynamic<'a>,
@@ -159,6 +161,7 @@ impl<'a> File<'a> {
             _ => Kind::Shared,
         };
         file.read_symbols(&elf, bytes)?;
+        file.recorded_uses = [&object.kernels[..], &object.variables].concat();
         for (name, is_defined) in host::lto_names(object.lto_symbols) {
             file.has_host_ir = true;
             if is_defined { &mut file.defines } else { &mut file.needs }.push(name);

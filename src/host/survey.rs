@@ -35,6 +35,7 @@ const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib"
 /// The word after each of these can name a file, but no input.
 const WITH_OTHER_NAMES: [&str; 8] =
     ["-plugin", "-dynamic-linker", "-soname", "-h", "--exclude-libs", "-exclude-libs", "-rpath", "-rpath-link"];
+const ALIASING: [(&str, &str); 2] = [("-defsym", "--defsym"), ("-wrap", "--wrap")];
 const MAX_SCRIPT: u64 = 1 << 20;
 
 pub struct Survey {
@@ -44,6 +45,8 @@ pub struct Survey {
     /// The files that may be inputs, in the order of the command line.
     pub files: Vec<NamedFile>,
     pub has_device_code: bool,
+    /// The words of options and scripts that give a symbol another name. Some of them are those symbols.
+    pub aliased: Vec<Vec<u8>>,
 }
 
 pub struct NamedFile {
@@ -93,7 +96,13 @@ impl Survey {
 
     fn read(command: &HostCommand) -> Result<(Self, Named)> {
         let (words, directory) = (command.words()?, &command.surroundings.directory);
-        let mut survey = Survey { words, output: directory.join("a.out"), files: Vec::new(), has_device_code: false };
+        let mut survey = Survey {
+            words,
+            output: directory.join("a.out"),
+            files: Vec::new(),
+            has_device_code: false,
+            aliased: Vec::new(),
+        };
         let (mut names, mut library_directories) = (Vec::new(), Vec::new());
         let mut rest = survey.words.iter().map(|word| word.as_bytes());
         let mut start_of_lib = None;
@@ -109,6 +118,8 @@ impl Survey {
                 add(OsString::from_iter(["-l".as_ref(), name]));
             } else if let Some(name) = value(word, "-T", "--script", &mut rest) {
                 add(name.into());
+            } else if let Some(text) = ALIASING.iter().find_map(|(short, long)| value(word, short, long, &mut rest)) {
+                survey.aliased.extend(identifiers(text.as_bytes()));
             } else if WITH_OTHER_NAMES.iter().any(|option| option.as_bytes() == word) {
                 rest.next();
             } else if word == b"--start-lib" {
@@ -175,8 +186,11 @@ impl Search<'_> {
             self.seen.insert(name, paths.clone());
             for path in paths {
                 let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
-                if let Some(names) = names_in_script(&path) {
-                    pending.extend(names.into_iter().rev().map(|text| Name { text, word }));
+                if let Some(script) = script(&path) {
+                    if script.contains(&b'=') {
+                        self.survey.aliased.extend(identifiers(&script));
+                    }
+                    pending.extend(names_in_script(&script).into_iter().rev().map(|text| Name { text, word }));
                 } else if !is_decided {
                     self.survey.has_device_code = has_device_code(&path);
                 }
@@ -207,17 +221,26 @@ impl Search<'_> {
     }
 }
 
-/// The words of a text file that has linker commands. A bare name may also be found as a library is.
-fn names_in_script(path: &Path) -> Option<Vec<OsString>> {
+fn identifiers(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').filter(|word| !word.is_empty()).map(Vec::from)
+}
+
+/// The contents of a text file.
+fn script(path: &Path) -> Option<Vec<u8>> {
     let (file, mut start) = (File::open(path).ok()?, [0; 8]);
     file.read_exact_at(&mut start, 0).ok()?;
     let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) && !is_archive(&start);
     if !is_text || file.metadata().ok()?.len() > MAX_SCRIPT {
         return None;
     }
-    let (text, mut names) = (std::fs::read(path).ok()?, Vec::new());
-    if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| holds(&text, command)) {
-        return Some(names);
+    std::fs::read(path).ok()
+}
+
+/// The words that may name inputs. A bare name may also be found as a library is.
+fn names_in_script(text: &[u8]) -> Vec<OsString> {
+    let mut names = Vec::new();
+    if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| holds(text, command)) {
+        return names;
     }
     for word in text.split(|byte| byte.is_ascii_whitespace() || b"(),;\"".contains(byte)) {
         if word.starts_with(b"-l") || word.contains(&b'/') {
@@ -227,7 +250,7 @@ fn names_in_script(path: &Path) -> Option<Vec<OsString>> {
             names.push(OsStr::from_bytes(&[b"-l:", word].concat()).into());
         }
     }
-    Some(names)
+    names
 }
 
 fn holds(bytes: &[u8], text: &str) -> bool {

@@ -170,7 +170,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             machine: modules[0].file.machine,
             object: self.scratch.join("device-link.o"),
             keeps_runtime: own.len() < modules.len(),
-            keeps_kernels: members.is_used_from_outside(host, self.survey.may_export(), self.reader.workers)?,
+            keeps_kernels: members.is_used_from_outside(host, self.survey, self.reader.workers)?,
             awaits_library: files
                 .iter()
                 .any(|file| callers::silent_modules(file).contains(&true) || members::is_called_by_library(file, host)),

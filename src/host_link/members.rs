@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use crate::diagnostics::Result;
 use crate::host::file::{File, FilePlace, Kind, is_device_runtime};
 use crate::host::images::{self, DeviceSymbol};
+use crate::host::survey::Survey;
 use crate::host::{HeldModule, HostFiles, callers};
 use crate::input::host::{LOOKUPS, REGISTER_PREFIX, is_bitcode};
 use crate::workers::Workers;
@@ -175,8 +176,8 @@ impl Members {
     }
 
     /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
-    /// them too: that of the link, and with `may_export` that of other files.
-    pub fn is_used_from_outside(&mut self, host: &HostFiles, may_export: bool, workers: &Workers) -> Result<bool> {
+    /// them too: that of the link, by their names or through an alias, and that of other files if they are exported.
+    pub fn is_used_from_outside(&mut self, host: &HostFiles, link: &Survey, workers: &Workers) -> Result<bool> {
         // gold and mold do not say which files they have given to the host compiler's LTO.
         let mut files = Vec::from_iter(host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir)));
         if !self.taken.is_empty() {
@@ -189,11 +190,19 @@ impl Members {
             return Ok(true);
         }
         let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
-        let mut named = HashSet::default();
+        let mut named = HashSet::from_iter(link.aliased.iter().map(Vec::as_slice));
+        let may_export = link.may_export();
         for file in files {
+            let needs = file.needs.iter().chain(&file.weak_needs).copied();
             if !inside.contains(&std::ptr::from_ref(file)) {
-                named.extend(file.needs.iter().chain(&file.weak_needs).copied());
-            } else if may_export {
+                named.extend(needs);
+                continue;
+            }
+            // nvcc records no use of a kernel that is declared without `__global__`. The device link sees to lookups.
+            let mut known = HashSet::from_iter(file.recorded_uses.iter().copied());
+            known.extend(LOOKUPS.iter().map(|lookup| lookup.as_bytes()));
+            named.extend(needs.filter(|name| !known.contains(name)));
+            if may_export {
                 named.extend(file.visible_definitions());
             }
         }

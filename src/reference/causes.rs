@@ -185,13 +185,14 @@ impl<'a> Causes<'a> {
         let has_debug_information =
             |module: &Module| module.sections.iter().any(|section| section.unloaded() == Some(Unloaded::Registers));
         let is_debug = Vec::from_iter(program.modules.iter().map(|module| has_debug_information(module)));
+        let has_debug_module = is_debug.contains(&true);
         for node in program.nodes.ids().filter(|&node| live.has(node)) {
             let (name, Some(body)) = (program.name(node), program.body(node)) else { continue };
             self.sites.entry(name).or_default().extend(sites(program, body));
             let sets = [
                 (body.module.is_extensible, &mut self.extensible),
                 (dialect.has_mercury && self.is_debug && !is_debug[body.id.index()], &mut self.optimized_in_debug_link),
-                (dialect.has_mercury && !self.is_debug && is_debug[body.id.index()], &mut self.debug_in_plain_link),
+                (dialect.has_mercury && !self.is_debug && has_debug_module, &mut self.debug_in_plain_link),
                 (
                     dialect.has_mercury && body.module.release.major() < dialect.release.major(),
                     &mut self.of_earlier_major,

@@ -190,7 +190,7 @@ pub const DEPARTURES: &[Departure] = &[
         "From sm_100 nvlink -g generates other code for optimised objects, such as libcudadevrt.")
         .excusing(|causes, open| rules::generated_anew(causes, &causes.optimized_in_debug_link, open)),
     row("debug-code-in-plain-links", Anew, "known/debug-code-in-plain-links 13.0 sm_120",
-        "From sm_100 nvlink without -g generates other code for objects that were compiled with -G.")
+        "From sm_100 nvlink without -g generates other code for all objects, if one was compiled with -G.")
         .excusing(|causes, open| rules::generated_anew(causes, &causes.debug_in_plain_link, open)),
     row("blackwell-code-of-cuda-12", Anew, "known/blackwell-code-of-cuda-12 13.0 sm_100",
         "nvlink 13 compiles CUDA 12's code for sm_100 and later again, and can order its instructions otherwise.")

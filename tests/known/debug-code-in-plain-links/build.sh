@@ -1,2 +1,3 @@
 nvcc $NVCC_FLAGS -G -dc k.cu
-echo k.o > link.args
+nvcc $NVCC_FLAGS -dc optimised.cu
+printf "%s\n" k.o optimised.o > link.args
