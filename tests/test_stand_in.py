@@ -329,12 +329,16 @@ def test_kernel_stays_that_host_code_names_unseen_by_nvcc():
     )
     user = 'extern "C" void named(); void (*volatile kept)() = named; int main() {}'
     run("ld", "-r", compile_host("plain.cpp", user), module, "-o", "merged.o")
+    run("ld", "-r", "-x", "plain.o", module, "-o", "stripped.o")
+    run("ld", "-r", relocatable("user", user), module, "-o", "modules.o")
     late = [compile_host("late.cpp", user, "-flto"), module, "-flto"]
     aliased = [compile_host("aliased.cpp", user.replace("named", "alias")), module]
     Path("alias.ld").write_text("alias = named;")
     links = [
         ["merged.o"],
-        [relocatable("user", user), module],
+        ["stripped.o"],
+        ["modules.o"],
+        ["user.o", module],
         [*aliased, "-Wl,--defsym=alias=named"],
         [*aliased, "alias.ld"],
     ]

@@ -242,11 +242,11 @@ impl<'a> File<'a> {
         !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
     }
 
-    /// Whether `ld -r` has merged other host code with its relocatable modules.
-    pub fn has_foreign_code(&self) -> bool {
+    /// Whether it may hold more host code than that of one compile. `ld -r` merges objects, and `strip` hides that.
+    pub fn may_be_merged(&self) -> bool {
         let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return false };
         let sources = table.iter().filter(|symbol| symbol.st_type() == elf::STT_FILE).count();
-        sources > self.modules.iter().filter(|module| module.id.is_some()).count() + self.links.len()
+        sources != 1 || self.modules.len() != 1
     }
 
     pub fn local_functions(&self) -> Vec<&'a [u8]> {

@@ -186,7 +186,7 @@ impl Members {
         }
         let modules = uncovered(host);
         let mut holders = modules.chunk_by(|one, next| std::ptr::eq(one.file, next.file)).map(|same| same[0].file);
-        if files.iter().any(|file| is_bitcode(file.bytes)) || holders.any(File::has_foreign_code) {
+        if files.iter().any(|file| is_bitcode(file.bytes)) || holders.any(File::may_be_merged) {
             return Ok(true);
         }
         let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
