@@ -216,11 +216,12 @@ def test_random_host_links(count):
     run(ROOT / "tools/host-check", OURS, f"--count={count}")
 
 
-def test_member_that_a_library_without_a_device_link_has_too():
-    needs("mold")
+@pytest.mark.parametrize("seed", [891, 931, 932])
+def test_generated_link_that_once_failed(seed):
+    needs("clang++", "mold")
     # One link cannot show all the outcomes that the tool asks for.
-    said = run(ROOT / "tools/host-check", OURS, "--seed=931", "--count=1", status=1).stdout
-    assert "1 mended by --host-link" in said
+    said = run(ROOT / "tools/host-check", OURS, f"--seed={seed}", "--count=1", status=1).stdout
+    assert said.endswith(", 0 failed\n")
 
 
 @pytest.fixture

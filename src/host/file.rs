@@ -180,6 +180,8 @@ impl<'a> File<'a> {
         for section in &object.fatbins {
             fatbins.extend(fatbin::split(section)?);
         }
+        file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
+        pass_over_nameless(&mut fatbins, &ids, &file.linked_images);
         fatbins.resize(ids.len(), Vec::new());
         let slimmed = section_data(&elf, SLIM_RECORD);
         let (dropped, digests) = (record(slimmed, Code::parse), record(slimmed, ImageDigest::parse));
@@ -190,7 +192,6 @@ impl<'a> File<'a> {
             dropped: dropped.get(id).cloned().unwrap_or_default(),
             dropped_digests: digests.get(id).cloned().unwrap_or_default(),
         };
-        file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
         file.modules = ids.into_iter().zip(fatbins).map(module).collect();
         let wrappers = wrapper_kinds(&elf, file.kind).unwrap_or_default();
         for section in &object.whole_program_fatbins {
@@ -336,6 +337,19 @@ impl<'a> File<'a> {
         };
         let links = self.links.iter().filter(|_| !self.covered.is_empty());
         links.filter_map(named).chain(self.has_our_mark.then(|| TOOL_NAME.into())).collect()
+    }
+}
+
+/// Ids and fatbins pair up in their order. But `--gc-sections` can drop the id of a device-only copy and keep its fatbin.
+/// The digests of our device link then tell which fatbin is a module's.
+fn pass_over_nameless(fatbins: &mut Vec<Vec<Entry>>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
+    for (at, id) in ids.iter().enumerate() {
+        let surplus = fatbins.len().saturating_sub(ids.len());
+        let Some(digests) = linked.get(id).filter(|_| surplus > 0) else { continue };
+        let was_linked = |entry: &Entry| digests.iter().any(|digest| digest.hash == ImageDigest::of(entry).hash);
+        if let Some(nameless) = fatbins[at..=at + surplus].iter().position(|entries| entries.iter().any(was_linked)) {
+            fatbins.drain(at..at + nameless);
+        }
     }
 }
 

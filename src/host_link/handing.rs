@@ -118,6 +118,9 @@ pub fn hand(
         let file = scratch.join("arguments");
         scratch::write(&file, &response::response_file(&words))?;
         words = vec![OsString::from_iter(["@".as_ref(), file.as_os_str()])];
+        let mut own_files = linker.arguments.iter().filter_map(|word| word.as_bytes().strip_prefix(b"@"));
+        let original = OsStr::from_bytes(own_files.next().unwrap_or_default()).into();
+        handed.extracts.push(Extract { path: file, original });
     }
     handed.command.arguments = words;
     Ok(handed)
