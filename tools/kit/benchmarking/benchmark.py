@@ -324,18 +324,6 @@ def ptx_links() -> Lines:
     yield Row("ptx-only, unchanged", reference, warm, ptx.verdict("warm.cubin"))
 
 
-def corpus_with_lto() -> Lines:
-    rows = [
-        link(path.name, case(path, "sm_90 -dlto"))
-        for path in sorted((ROOT / "tests/corpus").glob("*/"))
-        if path.is_dir()
-    ]
-    rows.sort(key=lambda row: row.speedup)
-    yield from (rows[0], rows[-1], *(row for row in rows[1:-1] if row.verdict == DIFFERENT))
-    mean, slower = geometric_mean(row.speedup for row in rows), sum(row.speedup < 1 for row in rows)
-    yield f"\nThose gain least and most of {len(rows)} programs. The geometric mean is {mean:.2f}, and {slower} are below 1."
-
-
 def from_python(name: str, work: Path, sm: int, inputs: list[str], is_lto: bool = False) -> str:
     package = CACHE / "jobs/python/nvlink_rs"
     shutil.copytree(ROOT / "python/nvlink_rs", package, dirs_exist_ok=True)
@@ -393,7 +381,7 @@ def synthetic() -> Lines:
 
 PARTS: dict[str, Callable[[], Lines]] = {"step": whole_steps, "host": host_links, "real": real_links}
 PARTS |= {name.lower(): partial(lto_of, name.lower(), name) for name in ("LightGBM", "ggml")}
-PARTS |= {"lto-step": lto_step, "ptx": ptx_links, "lto-corpus": corpus_with_lto, "jit": jit, "synthetic": synthetic}
+PARTS |= {"lto-step": lto_step, "ptx": ptx_links, "jit": jit, "synthetic": synthetic}
 PARTS |= {"slim": partial(vendor_libraries.table, OURS)}
 
 

@@ -62,7 +62,9 @@ def rows(ours: Path, program: Program, work: Path) -> Iterator[str]:
     (work / "main.c").write_text(f"{declarations} int main(int count, char **words) {{ if (count > 9) {{ {calls} }} }}")
     subprocess.run(["gcc", "-c", "main.c"], cwd=work, check=True)
     libraries = [f"-l{name}" for name in [*program.libraries, "cudart_static"]]
-    link = ["g++", "main.o", f"-L{LIBRARIES}", f"-L{toolkit()}/lib", *libraries]
+    # The default toolkit's packages lack this library, which has host code only.
+    culibos = toolkit("12.9") / "lib/libculibos.a"
+    link = ["g++", "main.o", f"-L{LIBRARIES}", f"-L{toolkit()}/lib", *libraries, str(culibos)]
     archive = f"lib{program.libraries[0]}.a"
     prune = shlex.join([f"{HOME}/bin/nvprune", f"-arch={GPU}", str(LIBRARIES / archive), "-o", archive])
 
