@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::input::{Storage, archive, coff, fatbin};
 use crate::ptx::{self, Form, Item, Module, Selected};
 
 /// Panics unless PTX is refused, or is read alike after all its items have been written again.
@@ -20,6 +21,26 @@ pub fn ptx_round_trip(text: &[u8]) {
     for item in &module.items {
         let _ = ptx::statements(item);
     }
+}
+
+/// Reads a COFF object or a `.lib` as a link on Windows does, on any system. Gives the count of its fatbins' entries,
+/// or `None` if it is refused.
+pub fn coff_entries(bytes: &[u8]) -> Option<usize> {
+    let storage = Storage::new(false);
+    let mut objects = vec![bytes];
+    if bytes.starts_with(&object::archive::MAGIC) {
+        let members = archive::members("a.lib".as_ref(), bytes, &storage).ok()?;
+        objects = members.iter().map(|member| member.bytes).collect();
+    }
+    let mut count = 0;
+    for object in objects.into_iter().filter(|object| coff::is_coff(object)) {
+        coff::remark(object, false);
+        coff::names(object).ok()?;
+        for section in coff::parse(object).ok()?.fatbins {
+            count += fatbin::split(section).ok()?.iter().map(Vec::len).sum::<usize>();
+        }
+    }
+    Some(count)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! What the `nvlink-rs` command needs to stand in for nvcc and for the host linker. It is no part of the API.
+//! What the `nvlink-rs` command needs to print, to be interrupted, and to stand in for nvcc and the host linker.
+//! It is no part of the API.
 
 use std::io;
 use std::process::{Command, ExitStatus};
@@ -7,8 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::containment::process;
 pub use crate::containment::process::exit_code;
 use crate::diagnostics::{Problem, Result};
+#[cfg(target_os = "linux")]
 pub use crate::host_link::{LinkerCall, sign_receipt};
 pub use crate::shadow::{GATHERED_MAPS, Shadow};
+pub use crate::sys::conventions::MESSAGES_GO_TO_STDOUT;
+pub use crate::sys::interruption;
+pub use crate::sys::text::{messages_take_escapes, with_native_lines};
 
 fn unless(cancelled: &AtomicBool) -> impl Fn() -> Result<()> {
     || if cancelled.load(Relaxed) { Err(Problem::Cancelled.into()) } else { Ok(()) }

@@ -13,7 +13,11 @@
 //! There is no global state, so several links can run at once. A link never prints, exits or unwinds.
 //! The C API is in `include/nvlink_rs.h`.
 
+// Much that the other rooms offer serves only those that are gated here.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod capi;
+#[cfg(target_os = "linux")]
 mod check;
 mod compile;
 mod config;
@@ -28,7 +32,9 @@ pub mod for_fuzzing;
 #[doc(hidden)]
 pub mod for_the_command;
 mod heap;
+#[cfg(target_os = "linux")]
 mod host;
+#[cfg(target_os = "linux")]
 mod host_link;
 mod input;
 mod invariant;
@@ -39,7 +45,9 @@ mod output;
 mod ptx;
 mod reference;
 mod shadow;
+#[cfg(target_os = "linux")]
 mod size;
+mod sys;
 mod target;
 mod toolkit;
 mod workers;
@@ -50,7 +58,6 @@ pub use input::InputKind;
 pub use outcome::{Outcome, Output, OutputKind};
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -74,7 +81,7 @@ impl<'a> Link<'a> {
     /// `argv` starts with the program's name, which also starts each message.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Link {
-            argv: argv.into_iter().map(|argument| argument.into().into_vec()).collect(),
+            argv: argv.into_iter().map(|argument| argument.into().into_encoded_bytes()).collect(),
             inputs: Vec::new(),
             internal_options: false,
             settings: Settings::default(),

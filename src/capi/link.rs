@@ -1,7 +1,6 @@
 //! `nvl_link`, its parameters, and cancellation.
 
-use std::ffi::{OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{c_char, c_void};
 use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,6 +15,7 @@ use crate::compile::{Lent, PtxCompiler};
 use crate::diagnostics::Problem;
 use crate::driver::{self, Goal, Settings};
 use crate::input::{InputKind, MemoryInput};
+use crate::sys::text::os_str;
 
 /// Keep the outputs in the result and write no file.
 pub const NVL_LINK_IN_MEMORY: u32 = 1;
@@ -79,9 +79,10 @@ const FIRST_PARAMS_SIZE: usize = std::mem::offset_of!(nvl_link_params, input_kin
 
 /// # Safety
 /// `text` is NULL, or a C string that outlives `'a`.
-unsafe fn c_path<'a>(text: *const c_char) -> Option<&'a Path> {
+unsafe fn c_path<'a>(text: *const c_char) -> Result<Option<&'a Path>, nvl_status> {
     // SAFETY: by the contract above.
-    unsafe { c_bytes(text) }.map(|bytes| Path::new(OsStr::from_bytes(bytes)))
+    let Some(bytes) = (unsafe { c_bytes(text) }) else { return Ok(None) };
+    os_str(bytes).map(|name| Some(Path::new(name))).ok_or(NVL_ERROR_ARGUMENT)
 }
 
 /// # Safety
@@ -94,7 +95,7 @@ unsafe fn memory_inputs(params: &nvl_link_params) -> Result<Vec<MemoryInput<'_>>
             NVL_INPUT_ANY => None,
             code => Some(InputKind::ALL.into_iter().find(|&kind| kind as u32 == code).ok_or(NVL_ERROR_ARGUMENT)?),
         };
-        let name = c_path(input.name).ok_or(NVL_ERROR_ARGUMENT)?;
+        let name = c_path(input.name)?.ok_or(NVL_ERROR_ARGUMENT)?;
         Ok(MemoryInput { name, bytes: c_slice(input.data.cast(), input.length)?, kind })
     };
     (0..params.input_count).map(convert).collect()
@@ -117,7 +118,8 @@ pub(super) unsafe fn run(
     // SAFETY: the caller passes parameters as the header describes, here and below. Zeros are their defaults.
     let params = &unsafe { sized(params, FIRST_PARAMS_SIZE)?.unwrap_or(std::mem::zeroed()) };
     // SAFETY: as above.
-    let (inputs, cancel, cache) = unsafe { (memory_inputs(params)?, params.cancel.as_ref(), c_path(params.cache_dir)) };
+    let (inputs, cancel, cache) =
+        unsafe { (memory_inputs(params)?, params.cancel.as_ref(), c_path(params.cache_dir)?) };
     let in_memory = params.flags & NVL_LINK_IN_MEMORY != 0;
     let has_nowhere_to_go = in_memory && !wants_result && matches!(goal, Goal::Perform);
     if params.flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0 || has_nowhere_to_go {

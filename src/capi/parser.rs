@@ -187,6 +187,7 @@ pub unsafe extern "C" fn nvl_register(
             help: copy(help)?.unwrap_or_default(),
             yields_with: None,
             takes_rest: false,
+            is_absent: false,
         })?)
     })
 }

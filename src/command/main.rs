@@ -1,21 +1,18 @@
 //! The command: a client of the library that prints.
 
-mod cmake;
-mod dry_run;
-mod interruption;
-mod linker;
-mod nvcc_options;
-mod stand_in;
-mod stub;
+#[cfg_attr(not(target_os = "linux"), path = "no_stand_ins.rs")]
+mod stand_ins;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use nvlink_rs::for_the_command::{LinkerCall, Shadow};
+use nvlink_rs::for_the_command::{
+    MESSAGES_GO_TO_STDOUT, Shadow, interruption, messages_take_escapes, with_native_lines,
+};
 use nvlink_rs::{Diagnostic, Link, Outcome, Severity};
 
 /// Progress of a shorter step would only flicker.
@@ -24,23 +21,19 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 fn main() -> ExitCode {
     let argv: Vec<_> = std::env::args_os().collect();
-    let status = match &argv[..] {
-        [name, arguments @ ..] if LinkerCall::is_stand_in(name.as_ref()) => linker::run(name.as_ref(), arguments),
-        [_, mode, script, arguments @ ..] if mode == "--stand-in" => stand_in::run(script.as_ref(), arguments),
-        _ => link(argv, Role::default()).exit_code,
-    };
+    let status = stand_ins::run(&argv).unwrap_or_else(|| link(argv, Role::default()).exit_code);
     interruption::end_if_requested();
     status.into()
 }
 
-/// A closed standard error must not fail a link, so errors in writing to it are dropped.
-fn show(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+fn print(mut stream: impl Write, text: &str) -> io::Result<()> {
+    stream.write_all(&with_native_lines(text.as_bytes()))?;
+    stream.flush()
 }
 
-fn fatal(text: &str) -> u8 {
-    show(&format!("nvlink-rs fatal   : {text}\n"));
-    1
+/// A closed stream for messages must not fail a link, so errors in writing to it are dropped.
+fn show(text: &str) {
+    let _ = if MESSAGES_GO_TO_STDOUT { print(io::stdout(), text) } else { print(io::stderr(), text) };
 }
 
 /// For whom the command stands in, if for anyone.
@@ -53,7 +46,7 @@ struct Role {
 
 fn link(argv: Vec<OsString>, role: Role) -> Outcome {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let on_terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let on_terminal = messages_take_escapes();
     let colored = on_terminal && !is_set("NO_COLOR");
     let start = Instant::now();
     let progress = |step: &str| match step {
@@ -76,10 +69,10 @@ fn link(argv: Vec<OsString>, role: Role) -> Outcome {
         link = link.internal_options();
     }
     let mut outcome = link.run();
-    show(&outcome.stderr);
-    match io::stdout().write_all(outcome.stdout.as_bytes()).and_then(|()| io::stdout().flush()) {
+    let _ = print(io::stderr(), &outcome.stderr);
+    match print(io::stdout(), &outcome.stdout) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            show(&format!("nvlink-rs fatal   : Could not write to standard output: {error}\n"));
+            let _ = print(io::stderr(), &format!("nvlink-rs fatal   : Could not write to standard output: {error}\n"));
             outcome.exit_code = 1;
         }
         _ => {}

@@ -1,5 +1,6 @@
 //! Which releases of a compiler can do a job, and how to get one.
 
+use crate::sys::conventions::SHELL_QUOTE;
 use crate::target::{Arch, Release};
 
 /// What a compiler must be able to do.
@@ -66,6 +67,6 @@ impl Need {
         }
         // The packages of CUDA 12 have names of their own.
         let suffix = if release.major() == 12 { "-cu12" } else { "" };
-        format!("pip install '{package}{suffix}=={release}.*'")
+        format!("pip install {SHELL_QUOTE}{package}{suffix}=={release}.*{SHELL_QUOTE}")
     }
 }

@@ -3,10 +3,8 @@
 //! An entry is the file `v1/KEY`: a checksum of the key and the rest, then one Zstandard frame that holds the length
 //! of the messages, the messages and the result. It appears by a rename, so a reader sees all of it or nothing.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -14,16 +12,15 @@ use std::time::SystemTime;
 use super::job::Compiled;
 use crate::containment::memory;
 use crate::containment::signals::without_signals;
-use crate::cubin::elf;
 use crate::input::Storage;
+use crate::sys::conventions::PROGRAM_MAGIC;
+use crate::sys::files;
 use crate::target::Release;
 use crate::toolkit::FileState;
 
 /// Each version of the format has a folder of its own.
 const VERSION: &str = "v1";
 const UNFINISHED: &str = "new-";
-const PRIVATE_FOLDER: u32 = 0o700;
-const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 #[derive(Clone, Copy)]
 pub struct Key(blake3::Hash);
@@ -62,12 +59,10 @@ impl Cache {
     }
 
     pub fn get(&self, key: Key) -> Option<Compiled> {
-        let mut file =
-            File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(self.path(key)).ok()?;
-        let metadata = file.metadata().ok()?;
         // Anyone can compute a checksum, so another user's entry could hold any code.
-        let is_own = metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & WRITABLE_BY_OTHERS == 0;
-        if !is_own || !metadata.is_file() || metadata.len() > self.limit {
+        let mut file = files::open_own(&self.path(key))?;
+        let metadata = file.metadata().ok()?;
+        if !metadata.is_file() || metadata.len() > self.limit {
             return None;
         }
         let mut stored = Vec::new();
@@ -89,7 +84,7 @@ impl Cache {
     pub fn put(&self, key: Key, Compiled { bytes, messages }: &Compiled) {
         let write = || -> io::Result<()> {
             memory::check_room(3 * bytes.len()).or(Err(io::ErrorKind::OutOfMemory))?;
-            DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(&self.folder)?;
+            files::create_private_directory(&self.folder)?;
             let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
             let whole = [&(messages.len() as u64).to_le_bytes(), messages.as_bytes(), bytes].concat();
             let frame = zstd::bulk::compress(&whole, 1)?;
@@ -121,7 +116,7 @@ impl Cache {
         }
         let storage = Storage::new(false);
         let (_, bytes) = storage.read_and_keep(path).ok()?;
-        let hash = (bytes.starts_with(&elf::MAGIC) && memchr::memmem::find(bytes, mark.as_bytes()).is_some())
+        let hash = (bytes.starts_with(PROGRAM_MAGIC) && memchr::memmem::find(bytes, mark.as_bytes()).is_some())
             .then(|| blake3::hash(bytes))?;
         self.put(memo, &Compiled { bytes: hash.as_bytes().into(), messages: String::new() });
         Some(Key(hash))
@@ -146,7 +141,7 @@ impl Cache {
         let listing = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let is_ours = |name: &[u8]| name.starts_with(UNFINISHED.as_bytes()) || blake3::Hash::from_hex(name).is_ok();
         let mut entries: Vec<_> = listing
-            .filter(|entry| is_ours(entry.file_name().as_bytes()))
+            .filter(|entry| is_ours(entry.file_name().as_encoded_bytes()))
             .filter_map(|entry| {
                 entry.metadata().ok().and_then(|stat| Some((stat.modified().ok()?, stat.len(), entry.path())))
             })

@@ -1,40 +1,41 @@
 //! Turns PTX into a cubin by running ptxas.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
 use super::job::{CompileJob, Compiled, ToolResult, placeholder};
 use crate::containment::process::{self, Interrupt};
 use crate::cubin::elf;
-use crate::diagnostics::Result;
+use crate::diagnostics::{Result, lossy};
+use crate::sys::scratch::ToolFiles;
+use crate::sys::{files, text};
 
 /// In what it says to `--version`, and so in its file, but not in that of a wrapper.
 pub const OWN_TITLE: &str = "Ptx optimizing assembler";
-const INPUT: &str = "/proc/self/fd/0";
-const OUTPUT: &str = "/proc/self/fd/1";
 /// Has glibc grow ptxas's heap in large steps, which saves a seventh of its time on a small module.
 const HEAP_STEP: (&str, &str) = ("MALLOC_TOP_PAD_", "16777216");
 
 pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> Result<ToolResult<Compiled>> {
-    let files = process::scratch_file(job.inputs[0]).and_then(|source| Ok((source, process::scratch_file(&[])?)));
     let failed = |error: io::Error| Ok(Err(format!("could not run '{}': {error}", ptxas.display())));
-    let (source, cubin) = match files {
+    let files = match ToolFiles::new(job.inputs[0]) {
         Ok(files) => files,
         Err(error) => return failed(error),
     };
     let mut command = Command::new(ptxas);
-    command.args(job.options.iter().map(|option| OsStr::from_bytes(option))).args([INPUT, "-o", OUTPUT]);
+    command.args(job.options.iter().map(|option| text::os_string(option.clone())));
+    command.arg(files.input_path()).arg("-o").arg(files.output_path());
     command.envs(std::env::var_os(HEAP_STEP.0).is_none().then_some(HEAP_STEP));
-    let mut finished = match process::run_with(command, Some((source.into(), &cubin)), interrupt)? {
+    let connect = |command: &mut Command, messages| files.connect(command, messages);
+    let mut finished = match process::run_connected(command, connect, interrupt)? {
         Ok(finished) => finished,
         Err(error) => return failed(error),
     };
-    finished.output = finished.output.replace(INPUT, &placeholder(0));
-    Ok(match process::contents(cubin) {
+    let input = files.input_path().into_os_string();
+    let as_ptxas_says = lossy(&text::from_native(&text::for_nvidia(input.as_encoded_bytes())));
+    finished.output = finished.output.replace(&as_ptxas_says, &placeholder(0));
+    Ok(match files.into_output() {
         Ok(bytes) if !finished.is_failure() && bytes.starts_with(&elf::MAGIC) => {
             Ok(Compiled { bytes, messages: finished.output })
         }
@@ -48,8 +49,22 @@ pub fn source_states(ptx: &[u8]) -> Option<Vec<[u8; 8]>> {
     let lines = memchr::memmem::find_iter(ptx, ".file").filter_map(|at| ptx[at..].split(|&byte| byte == b'\n').next());
     let mut states = Vec::new();
     for name in lines.filter_map(|line| line.split(|&byte| byte == b'"').nth(1)) {
-        let file = (!name.contains(&b'\\')).then(|| std::fs::metadata(OsStr::from_bytes(name)))?;
-        states.extend(file.map_or([0; 2], |file| [file.mtime() as u64, file.len()]).map(u64::to_le_bytes));
+        let file = std::fs::metadata(source_path(name)?);
+        let state = file.map_or([0; 2], |file| [files::modified_second(&file) as u64, file.len()]);
+        states.extend(state.map(u64::to_le_bytes));
     }
     Some(states)
+}
+
+/// The only escape that is followed is that of a backslash between directories.
+fn source_path(quoted: &[u8]) -> Option<OsString> {
+    let mut name = Vec::new();
+    let mut bytes = quoted.iter().copied();
+    while let Some(byte) = bytes.next() {
+        if byte == b'\\' && !(std::path::is_separator('\\') && bytes.next() == Some(b'\\')) {
+            return None;
+        }
+        name.push(byte);
+    }
+    Some(text::os_string(text::from_native(&name).into()))
 }

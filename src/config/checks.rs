@@ -5,9 +5,23 @@ use std::path::PathBuf;
 use super::InMemory;
 use super::values::Values;
 use crate::diagnostics::{Problem, Report, Result};
+use crate::sys::conventions;
 use crate::target::{Arch, Release, TargetPrefix};
 
 type Target = (TargetPrefix, Arch);
+
+const OPTIONS_FOR_HOST_LINKS: [&str; 6] =
+    ["--slim", "--slim-programs", "--host-link", "--check", "--size", "--host-object"];
+
+/// Refuses what this system does not have.
+pub fn check_system(values: &Values) -> Result<()> {
+    if !conventions::KNOWS_HOST_LINKS
+        && let Some(option) = OPTIONS_FOR_HOST_LINKS.into_iter().find(|option| values.given(&option[2..]))
+    {
+        return Err(Problem::LinuxOnly(option).into());
+    }
+    Ok(())
+}
 
 /// The targets and the output of a link.
 pub fn check_request(

@@ -1,10 +1,9 @@
 //! Turns the parsed options into a [`Task`].
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::checks::{check_host_link, check_request, check_values};
+use super::checks::{check_host_link, check_request, check_system, check_values};
 use super::values::Values;
 use super::{
     CacheOptions, Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory,
@@ -12,6 +11,8 @@ use super::{
 };
 use crate::diagnostics::{Policy, Problem, Report, Result};
 use crate::options::{POSITIONAL, Parser};
+use crate::sys::conventions;
+use crate::sys::text::os_string;
 use crate::target::{Arch, Release, TargetPrefix};
 
 const MACHINES: [(&str, u16); 6] =
@@ -41,6 +42,7 @@ pub fn read(
     if values.on("version") {
         return Ok(Task::Version);
     }
+    check_system(&values)?;
     if let Some(directory) = values.os("shadow-toolkit") {
         let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
         let (thin_lto, slim) = (values.on("thin-lto"), Slim::read(&values)?);
@@ -60,18 +62,18 @@ pub fn read(
             .chain(flagged("arch", "--gpu="))
             .chain(flagged("gpu", "--gpu="));
         let words = before.chain(values.on("verbose").then(|| b"-v".into())).chain(parser.rest.iter().cloned());
-        return Ok(Task::Check(words.map(OsString::from_vec).collect()));
+        return Ok(Task::Check(words.map(os_string).collect()));
     }
     if values.on("size") {
         let words = values.bytes(POSITIONAL).into_iter().chain(values.on("verbose").then(|| b"-v".into()));
-        return Ok(Task::Size(words.chain(parser.rest.iter().cloned()).map(OsString::from_vec).collect()));
+        return Ok(Task::Size(words.chain(parser.rest.iter().cloned()).map(os_string).collect()));
     }
     if values.on("host-link") {
         let targets = check_host_link(&values, memory)?;
         targets.iter().try_for_each(|&arch| check_values(&values, arch, presumed_release, report))?;
         set_policy(&values, report);
         return Ok(Task::HostLink(HostLink {
-            command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(OsString::from_vec).collect(),
+            command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(os_string).collect(),
             targets,
             options: options_for_each_link(parser),
             slim: Slim::read(&values)?,
@@ -119,7 +121,7 @@ fn cache_options(values: &Values) -> CacheOptions {
 fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
     let left_out = ["host-link", "options-file"].map(|name| parser.index_of_wish(name));
     let typed = parser.typed.iter().filter(|(index, _)| !left_out.contains(&Some(*index))).map(|(_, word)| word);
-    [&parser.program_path].into_iter().chain(typed).cloned().map(OsString::from_vec).collect()
+    [&parser.program_path].into_iter().chain(typed).cloned().map(os_string).collect()
 }
 
 fn set_policy(values: &Values, report: &mut Report) {
@@ -172,6 +174,19 @@ fn whole_step(values: &Values) -> WholeStep {
     }
 }
 
+struct NamedInputs {
+    files: Vec<PathBuf>,
+    libraries: Vec<OsString>,
+}
+
+/// An input that is searched for follows the libraries of `-l`.
+fn named_inputs(values: &Values) -> NamedInputs {
+    let mut inputs = NamedInputs { files: values.list(POSITIONAL), libraries: values.list("library") };
+    let searched = inputs.files.extract_if(.., |file| conventions::is_searched_for(file));
+    inputs.libraries.extend(searched.map(OsString::from));
+    inputs
+}
+
 fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<PathBuf>) -> Config {
     let parser = values.0;
     let relocatable = values.on("relocatable-link");
@@ -191,23 +206,20 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
         ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
     let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));
     let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
-    let nvlink_arguments = parser
-        .typed
-        .iter()
-        .filter(|(index, _)| is_passed_on(index))
-        .map(|(_, word)| OsString::from_vec(word.clone()))
-        .collect();
+    let nvlink_arguments =
+        parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect();
+    let NamedInputs { files, libraries } = named_inputs(values);
     Config {
         nvlink_arguments,
-        program_path: OsString::from_vec(parser.program_path.clone()).into(),
+        program_path: os_string(parser.program_path.clone()).into(),
         arch,
         virtual_target: prefix == TargetPrefix::Virtual,
         release: named_release(parser),
         kind: if relocatable { CubinKind::Relocatable } else { CubinKind::Executable },
         inputs: Inputs {
-            files: values.list(POSITIONAL),
-            options_files: parser.files.iter().map(|name| OsString::from_vec(name.clone()).into()).collect(),
-            libraries: values.list("library"),
+            files,
+            options_files: parser.files.iter().map(|name| os_string(name.clone()).into()).collect(),
+            libraries,
             library_paths: values.list("library-path"),
             host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
             keep_system_libraries: values.on("keep-system-libraries"),

@@ -2,6 +2,7 @@
 
 use crate::options::flags::{ATTACHED, HIDDEN, INTERNAL};
 use crate::options::{Count, Kind, Spec};
+use crate::sys::conventions::ABSENT_OPTIONS;
 use crate::target::{Arch, Release};
 
 /// What an option is called by if a driver has its name.
@@ -28,7 +29,7 @@ fn hidden(kind: Kind, name: Literal, placeholder: Literal, help: Literal) -> Spe
 pub fn nvlink_options() -> Vec<Spec> {
     use Kind::{Boolean, Integer, Text};
     let (switch, list) = (Spec::switch, Spec::list);
-    vec![
+    let specs = vec![
         switch("suppress-stack-size-warning", "suppress-stack-size-warning", "Do not warn about kernels whose stack has no static bound."),
         switch("suppress-arch-warning", "suppress-arch-warning", "Do not warn about objects that hold no code for the target."),
         text("output-file", "o", "<file name>", "Write the linked cubin to this file."),
@@ -100,7 +101,8 @@ pub fn nvlink_options() -> Vec<Spec> {
         switch("link-as-tools-patch", "astoolspatch", "Refused: patches for NVIDIA's tools are not supported."),
         switch("nvvm-latest", "nvvm-latest", "Ask LTO for the newest optimiser. It needs the nvJitLink of CUDA 13.5."),
         switch("verbose2", "v2", "As --verbose, and list each module that is linked."),
-    ]
+    ];
+    specs.into_iter().map(|spec| Spec { is_absent: ABSENT_OPTIONS.contains(&&*spec.long), ..spec }).collect()
 }
 
 /// The options that nvlink does not have. They have long names only and are not recorded in the output, and give

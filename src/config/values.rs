@@ -1,9 +1,9 @@
 //! Typed access to the parsed options by long name.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 
 use crate::options::{Entry, Parser, Value};
+use crate::sys::text::os_string;
 
 pub struct Values<'p>(pub &'p Parser);
 
@@ -27,7 +27,7 @@ impl Values<'_> {
     }
 
     pub fn os<T: From<OsString>>(&self, name: &str) -> Option<T> {
-        self.entry(name)?.value().map(|value| OsString::from_vec(value.to_bytes()).into())
+        self.entry(name)?.value().map(|value| os_string(value.to_bytes()).into())
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -39,7 +39,7 @@ impl Values<'_> {
     }
 
     pub fn list<T: From<OsString>>(&self, name: &str) -> Vec<T> {
-        self.bytes(name).into_iter().map(|bytes| OsString::from_vec(bytes).into()).collect()
+        self.bytes(name).into_iter().map(|bytes| os_string(bytes).into()).collect()
     }
 
     /// The names of the targets to link for.

@@ -1,24 +1,19 @@
 //! Rust aborts when its heap is exhausted. So large buffers are asked for in ways that can fail, and where memory
 //! is limited each stage first makes sure that its tables will fit.
 
-use rustix::process::{Resource, getrlimit};
-
 use crate::diagnostics::{Problem, Result, Stop};
+use crate::sys::memory::can_allocate;
+pub use crate::sys::memory::is_limited;
 
 /// For the small allocations of a stage, and for reporting that it failed.
 const SLACK: usize = 4 << 20;
-
-/// Without such a limit, Linux grants any allocation of a plausible size.
-pub fn is_limited() -> bool {
-    [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some())
-}
 
 pub fn exhausted(bytes: usize) -> Stop {
     Problem::OutOfMemory(bytes).into()
 }
 
 pub fn check_room(bytes: usize) -> Result<()> {
-    let fits = !is_limited() || memmap2::MmapMut::map_anon(bytes.saturating_add(SLACK)).is_ok();
+    let fits = !is_limited() || can_allocate(bytes.saturating_add(SLACK));
     if fits { Ok(()) } else { Err(exhausted(bytes)) }
 }
 

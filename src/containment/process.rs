@@ -2,19 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Seek, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::io::{self, PipeReader, PipeWriter};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process, pidfd_open, waitpid};
-
-use super::family;
-use super::signals::{check_file_size, without_signals};
-use crate::diagnostics::Result;
+use crate::diagnostics::{Result, lossy};
+pub use crate::sys::process::exit_code;
+use crate::sys::process::{Child, pipe, read_within};
+pub use crate::sys::scratch::{contents, file as scratch_file};
+use crate::sys::text;
 
 pub const LOOK_UP_EVERY: Duration = Duration::from_millis(10);
 
@@ -42,26 +38,6 @@ impl Finished {
     }
 }
 
-/// As a shell would give it.
-pub fn exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
-
-/// A file that needs no directory, and of which nothing is left however the link ends.
-pub fn scratch_file(contents: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create("nvlink-rs", MemfdFlags::CLOEXEC)?);
-    without_signals(|| file.write_all(contents))?;
-    file.rewind().map(|()| file)
-}
-
-pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    // A file that has reached the limit may have been cut short.
-    check_file_size(file.metadata()?.len() + 1)?;
-    file.rewind()?;
-    file.read_to_end(&mut bytes).map(|_| bytes)
-}
-
 /// The outer error is a cancellation; the inner one means that the program could not be run.
 pub fn run(
     program: impl AsRef<OsStr>,
@@ -74,18 +50,28 @@ pub fn run(
 }
 
 /// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
-pub fn run_with(
+pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Interrupt) -> Result<io::Result<Finished>> {
+    let connect = |command: &mut Command, messages: PipeWriter| {
+        let (input, output): (Stdio, Stdio) = match files {
+            Some((input, output)) => (input, output.try_clone()?.into()),
+            None => (Stdio::null(), messages.try_clone()?.into()),
+        };
+        command.stdin(input).stdout(output).stderr(messages);
+        Ok(())
+    };
+    run_connected(command, connect, interrupt)
+}
+
+/// `connect` sets the program's standard streams. What it writes to the pipe is the output.
+pub fn run_connected(
     mut command: Command,
-    files: Option<(Stdio, &File)>,
+    connect: impl FnOnce(&mut Command, PipeWriter) -> io::Result<()>,
     interrupt: Interrupt,
 ) -> Result<io::Result<Finished>> {
     let start = move || {
-        let (reader, writer) = io::pipe()?;
-        let (input, output): (Stdio, Stdio) = match files {
-            Some((input, output)) => (input, output.try_clone()?.into()),
-            None => (Stdio::null(), writer.try_clone()?.into()),
-        };
-        Ok((Child::spawn(command.stdin(input).stdout(output).stderr(writer))?, reader))
+        let (reader, writer) = pipe()?;
+        connect(&mut command, writer)?;
+        Ok((Child::spawn(&mut command)?, reader))
     };
     match start() {
         Ok((mut child, messages)) => watch(&mut child, messages, interrupt).map(Ok).inspect_err(|_| child.end_family()),
@@ -100,10 +86,9 @@ pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> Result<i
         Ok(child) => child,
         Err(error) => return Ok(Err(error)),
     };
-    let (end, timeout) = (pidfd_open(child.id, PidfdFlags::empty()), Timespec::try_from(LOOK_UP_EVERY).ok());
     while !child.has_ended() {
         interrupt().inspect_err(|_| child.end_family())?;
-        let _ = poll(&mut Vec::from_iter(end.iter().map(|end| PollFd::new(end, PollFlags::IN))), timeout.as_ref());
+        child.wait_at_most(LOOK_UP_EVERY);
     }
     Ok(Ok(child.wait()))
 }
@@ -112,72 +97,21 @@ pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> Result<i
 fn watch(child: &mut Child, mut messages: PipeReader, interrupt: Interrupt) -> Result<Finished> {
     let (mut output, mut buffer, mut is_over) = (Vec::new(), [0; 1 << 14], false);
     loop {
-        let timeout = Timespec::try_from(if is_over { Duration::ZERO } else { LOOK_UP_EVERY }).unwrap_or_default();
-        let count = match poll(&mut [PollFd::new(&messages, PollFlags::IN)], Some(&timeout)) {
-            Ok(1) => messages.read(&mut buffer).unwrap_or(0),
-            _ if is_over => 0,
+        let timeout = if is_over { Duration::ZERO } else { LOOK_UP_EVERY };
+        let count = match read_within(&mut messages, &mut buffer, timeout) {
+            Some(count) => count,
+            None if is_over => 0,
             // Some other process may hold the pipe open, so its end is not waited for.
-            _ => {
+            None => {
                 is_over = child.has_ended();
                 interrupt()?;
                 continue;
             }
         };
         if count == 0 {
-            return Ok(Finished { status: child.wait(), output: String::from_utf8_lossy(&output).into_owned() });
+            return Ok(Finished { status: child.wait(), output: lossy(&text::from_native(&output)) });
         }
         output.extend_from_slice(&buffer[..count]);
         interrupt()?;
-    }
-}
-
-/// It is killed if it is dropped before it has ended.
-pub struct Child {
-    id: Pid,
-    parent: Pid,
-    /// Set once it has ended.
-    status: Option<Option<ExitStatus>>,
-}
-
-impl Child {
-    pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        Ok(Child { id: Pid::from_child(&command.spawn()?), parent: getpid(), status: None })
-    }
-
-    /// In a process that was forked, it is the parent's.
-    pub fn is_ours(&self) -> bool {
-        self.parent == getpid()
-    }
-
-    pub fn has_ended(&mut self) -> bool {
-        self.reap(WaitOptions::NOHANG).is_some()
-    }
-
-    pub fn wait(&mut self) -> Option<ExitStatus> {
-        self.reap(WaitOptions::empty()).flatten()
-    }
-
-    fn end_family(&mut self) {
-        if !self.has_ended() {
-            family::end(self.id);
-        }
-    }
-
-    fn reap(&mut self, options: WaitOptions) -> Option<Option<ExitStatus>> {
-        self.status = self.status.or_else(|| match retry_on_intr(|| waitpid(Some(self.id), options)) {
-            Ok(found) => found.map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw()))),
-            Err(_) => Some(None),
-        });
-        self.status
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        // If the host has reaped it, its number may be another process's by now.
-        if self.is_ours() && !self.has_ended() {
-            let _ = kill_process(self.id, Signal::KILL);
-            self.wait();
-        }
     }
 }

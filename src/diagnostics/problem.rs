@@ -39,6 +39,7 @@ problems! {
     "bad-option" LtoTarget(String) => "Link target of '{0}' is virtual target that is not JIT-able; use 'sm_' target instead",
     "bad-option" ApiVersionSyntax => "--cuda-api-version value cannot be parsed",
     "bad-option" ApiVersionMajor => "--cuda-api-version major number must be == toolkit version",
+    "unsupported" LinuxOnly(Literal) => "Option '{0}' works only on Linux",
     "unsupported" Refused(Literal, Literal) => "Option '{0}' is refused: {1} are not supported",
 
     // Inputs.

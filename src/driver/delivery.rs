@@ -6,6 +6,7 @@ use crate::diagnostics::Result;
 use crate::outcome::{Outcome, Output, OutputKind};
 use crate::output::canvas::Render;
 use crate::output::file::PendingFile;
+use crate::sys::text::with_native_lines;
 use crate::workers::Workers;
 
 #[derive(Default)]
@@ -35,7 +36,8 @@ impl Delivery {
     pub fn append(&mut self, kind: OutputKind, name: &Path, header: &str, rows: &str, workers: &Workers) -> Result<()> {
         let (file, is_new) =
             if self.in_memory { (PendingFile::in_memory(name), true) } else { PendingFile::appending(name)? };
-        file.draw(0, &[if is_new { header } else { "" }, rows].concat(), workers)?;
+        let text = [if is_new { header } else { "" }, rows].concat();
+        file.draw(0, &with_native_lines(text.as_bytes()), workers)?;
         self.files.insert(0, (kind, file));
         Ok(())
     }

@@ -7,8 +7,6 @@ use std::fs::OpenOptions;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, flock};
-
 use super::Delivery;
 use crate::config::{Destination, Outputs};
 use crate::containment::memory;
@@ -17,6 +15,7 @@ use crate::outcome::OutputKind;
 use crate::output::file::PendingFile;
 use crate::output::reports::map::{Map, write_joined};
 use crate::shadow::GATHERED_MAPS;
+use crate::sys::files;
 
 impl Delivery {
     pub fn gather_map(&mut self, map: &Map, outputs: &Outputs) -> Result<()> {
@@ -51,7 +50,7 @@ impl Delivery {
 
     fn exchange_maps(&mut self, path: &Path) -> io::Result<()> {
         let file = self.shared_maps.insert(OpenOptions::new().read(true).append(true).open(path)?);
-        flock(&*file, FlockOperation::LockExclusive)?;
+        files::lock(file)?;
         file.write_all(&std::mem::take(&mut self.maps))?;
         file.rewind()?;
         file.read_to_end(&mut self.maps).map(drop)

@@ -5,6 +5,8 @@ mod compilation;
 mod defaults;
 mod delivery;
 mod executable;
+#[cfg_attr(not(target_os = "linux"), path = "no_host_tasks.rs")]
+mod host_tasks;
 mod maps;
 mod merge;
 mod phases;
@@ -18,21 +20,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use crate::check;
 use crate::compile::{Lent, Progress};
-use crate::config::{self, DeviceLink, HostLink, InMemory, Task};
+use crate::config::{self, InMemory, Task};
 use crate::cubin::note::TOOL_BUILD;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::explain;
-use crate::host::gather::HostReader;
-use crate::host_link::{self, Context};
-use crate::input::{MemoryInput, Storage};
+use crate::input::MemoryInput;
 use crate::options::{ParseError, Parser};
 use crate::outcome::{Outcome, OutputKind};
 use crate::output::host_script;
+use crate::shadow;
 use crate::target::Release;
 use crate::workers::Workers;
-use crate::{shadow, size};
 use delivery::Delivery;
 use pipeline::Pipeline;
 
@@ -82,6 +81,14 @@ impl Default for Settings<'_> {
     }
 }
 
+impl<'s> Settings<'s> {
+    /// `threads` is the command line's limit.
+    fn workers(&self, threads: Option<usize>) -> Workers<'s> {
+        let limit = threads.into_iter().chain(self.threads).min();
+        Workers::new(limit, self.is_command, self.cancelled)
+    }
+}
+
 /// Runs the command line in `parser`, whose parsing ended with `failure` if it failed. Never unwinds.
 pub fn run(
     parser: &Parser,
@@ -127,10 +134,7 @@ pub fn run(
 }
 
 fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: &mut Delivery) -> Result<()> {
-    let workers = |threads: Option<usize>| {
-        let limit = threads.into_iter().chain(settings.threads).min();
-        Workers::new(limit, settings.is_command, settings.cancelled)
-    };
+    let workers = |threads| settings.workers(threads);
     let presumed_release = || release::presumed(parser, settings);
     let memory = InMemory { inputs: !settings.inputs.is_empty(), outputs: settings.in_memory };
     let task = config::read(parser, memory, &presumed_release, report)?;
@@ -148,17 +152,8 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         Task::WholeStep(links, whole_step) => {
             return whole_step::run(&links, &whole_step, settings, &workers(links[0].threads), report, delivery);
         }
-        Task::Check(arguments) => {
-            let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
-            delivery.outcome.stdout = check::run(arguments, settings.inputs, reader, report)?;
-            return report.check();
-        }
-        Task::Size(arguments) => {
-            let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
-            size::run(arguments, settings.inputs, reader, settings.progress)?
-        }
-        Task::HostLink(request) => {
-            return host_link(parser, &request, settings, &workers(request.threads), report, &mut delivery.outcome);
+        Task::Check(_) | Task::Size(_) | Task::HostLink(_) => {
+            return host_tasks::run(task, parser, settings, report, &mut delivery.outcome);
         }
         Task::Help => format!(
             "\nUsage  : {} [options] <objects>\n\nOptions\n=======\n\n{}",
@@ -190,32 +185,4 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
     };
     delivery.outcome.stdout = text;
     Ok(())
-}
-
-fn host_link(
-    parser: &Parser,
-    request: &HostLink,
-    settings: &Settings,
-    workers: &Workers,
-    report: &mut Report,
-    outcome: &mut Outcome,
-) -> Result<()> {
-    let mut delivery = Delivery::default();
-    let mut link_device = |wanted: &DeviceLink, inputs: &[MemoryInput], report: &mut Report| {
-        let (links, whole_step) = config::device_link(parser, wanted);
-        delivery = Delivery::default();
-        whole_step::run(&links, &whole_step, &Settings { inputs, ..settings.clone() }, workers, report, &mut delivery)
-    };
-    let context = Context {
-        request,
-        workers,
-        link_device: &mut link_device,
-        cache: defaults::cache(&request.cache, settings),
-        maps_inputs: settings.map_inputs,
-        is_command: settings.is_command,
-    };
-    let result = host_link::run(context, settings.as_linker_in.as_deref(), &settings.shadow, report, outcome);
-    outcome.stdout.insert_str(0, &delivery.outcome.stdout);
-    outcome.stderr.insert_str(0, &delivery.outcome.stderr);
-    result
 }

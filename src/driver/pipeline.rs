@@ -20,6 +20,7 @@ use crate::output::file;
 use crate::output::registration;
 use crate::output::reports::{call_graph, map::Map, statistics, times};
 use crate::reference::{Comparison, Reference, Setting};
+use crate::sys::{self, conventions};
 use crate::target::Release;
 use crate::workers::Workers;
 
@@ -161,10 +162,8 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         let (host_id, host_file) =
             config.inputs.host_section.as_deref().map(|path| loader.read(path)).transpose()?.unzip();
         if !self.settings.in_memory {
-            let options_files = config.inputs.options_files.iter().filter_map(|path| path.metadata().ok());
-            loaded
-                .files
-                .extend(options_files.filter(|found| found.is_file()).map(|found| file::id_of(&found)).chain(host_id));
+            let options_files = config.inputs.options_files.iter().filter(|path| path.is_file());
+            loaded.files.extend(options_files.filter_map(|path| sys::files::id_at(path).ok()).chain(host_id));
             let of_step =
                 self.step.iter().flat_map(|step| [&step.whole_step.fatbin, &step.whole_step.host_object]).flatten();
             file::refuse_clashes(config.outputs.paths().chain(of_step), &loaded.files)?;
@@ -198,7 +197,11 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
     fn compile<'a>(&mut self, units: &mut [Unit<'a>], storage: &'a Storage) -> Result<LtoOutcome<'a>> {
         let Compilation { products, diagnostics, log } = self.compilation(units)?;
         self.report.adopt(diagnostics);
-        self.delivery.outcome.stderr += &log.messages;
+        if conventions::MESSAGES_GO_TO_STDOUT && self.settings.is_command {
+            self.delivery.outcome.stdout += &log.messages;
+        } else {
+            self.delivery.outcome.stderr += &log.messages;
+        }
         if self.config.time_phases {
             times::job_lines(&log.records).for_each(|line| self.report.info(Problem::Statistics(line)));
         }
@@ -250,7 +253,8 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             }
         }
         if let Some(name) = &outputs.dot {
-            self.delivery.add(OutputKind::Dot, name, &call_graph::dot(linked), self.workers)?;
+            let graph = call_graph::dot(linked);
+            self.delivery.add(OutputKind::Dot, name, &sys::text::with_native_lines(graph.as_ref()), self.workers)?;
         }
         self.map(|| Map::of_link(linked))?;
         self.report.check()

@@ -1,7 +1,5 @@
 //! Decides which release's nvlink a run follows.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Settings;
@@ -10,6 +8,7 @@ use crate::diagnostics::{Problem, Report, Result, Stop, lossy};
 use crate::explain;
 use crate::input::{Unit, origin};
 use crate::options::{Item, POSITIONAL, ParseError, Parser};
+use crate::sys::text::os_str;
 use crate::target::{Arch, Release};
 
 /// The release as far as it can be told before the link: by the option, the shadow toolkit or the first input.
@@ -17,7 +16,7 @@ pub fn presumed(parser: &Parser, settings: &Settings) -> Option<Release> {
     config::named_release(parser).or(settings.shadow.release).or_else(|| {
         let named = parser.entry(POSITIONAL).into_iter().flat_map(|entry| &entry.items);
         let names: Vec<_> = named.map(|item| item.value.to_bytes()).chain(parser.unread.iter().cloned()).collect();
-        origin::first_release(settings.inputs, names.iter().map(|name| Path::new(OsStr::from_bytes(name))))
+        origin::first_release(settings.inputs, names.iter().filter_map(|name| os_str(name)).map(Path::new))
     })
 }
 

@@ -42,12 +42,12 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
             format!("{name} is defined twice{both}\nthe same file seems to be on the command line twice")
         }
         ConflictKind::Duplicate => {
-            let files = [conflict.old, conflict.new].map(|site| program.modules[site.module].name.rsplit_once(".a:"));
+            let files = [conflict.old, conflict.new].map(|site| archive_of(&program.modules[site.module].name));
             let header =
                 "if a header defines it, make it inline or static, or move the definition into one source file";
             let flavours = match files {
-                [Some((one, _)), Some((other, _))] if one != other => {
-                    format!("if '{one}.a' and '{other}.a' are two builds of one library, link only one of them")
+                [Some(one), Some(other)] if one != other => {
+                    format!("if '{one}' and '{other}' are two builds of one library, link only one of them")
                 }
                 _ => "if one source file was compiled into both, link only one of them".into(),
             };
@@ -132,4 +132,10 @@ fn signature(encoded: &[u8]) -> String {
         Some((result, parameters)) => format!("({}) -> {result}", parameters.join(", ")),
         None => lossy(encoded),
     }
+}
+
+/// Of a module whose name is `archive:member`.
+fn archive_of(name: &str) -> Option<&str> {
+    let (start, ending) = [".a:", ".lib:"].into_iter().find_map(|ending| Some((name.rfind(ending)?, ending)))?;
+    Some(&name[..start + ending.len() - 1])
 }

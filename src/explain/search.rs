@@ -9,7 +9,8 @@ use crate::config::{self, Config};
 use crate::cubin;
 use crate::diagnostics::lossy;
 use crate::input::fatbin::{self, Code, CodeKind};
-use crate::input::{self, MemoryInput, Storage, archive, host, origin};
+use crate::input::{self, MemoryInput, Storage, archive, coff, host, origin};
+use crate::sys::conventions::{SKIPS_UNFIT_LIBRARIES, library_file, library_name};
 
 /// Bounds the time and memory that a failed link spends on other libraries.
 const BUDGET: usize = 1 << 30;
@@ -49,7 +50,8 @@ pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u
         .filter(|&path| memory.iter().all(|input| input.name != path))
         .map(|path| (path.clone(), true));
     let is_linked = |path: &Path| {
-        library_name(path).is_some_and(|name| config.inputs.libraries.iter().any(|linked| *linked == *name))
+        let file = library_name(path).map(|name| library_file(name.as_ref()));
+        config.inputs.libraries.iter().any(|linked| Some(library_file(linked)) == file)
     };
     let on_path = input::search_path(config)
         .into_iter()
@@ -68,11 +70,6 @@ pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u
         }
     }
     search.found
-}
-
-fn library_name(path: &Path) -> Option<&str> {
-    let name = path.file_name()?.to_str()?.strip_prefix("lib")?;
-    name.strip_suffix(".a").or_else(|| name.strip_suffix(".so"))
 }
 
 /// The smallest first, so that the budget covers the most.
@@ -96,10 +93,15 @@ impl Search<'_> {
     }
 
     fn object(&mut self, name: &str, bytes: &[u8], unlinked_as: Option<&str>) {
-        let (cubin::Identity::Host { is_shared, machine }, Ok(object)) = (cubin::identify(bytes), host::parse(bytes))
-        else {
-            return;
+        let (is_shared, machine) = match cubin::identify(bytes) {
+            cubin::Identity::Host { is_shared, machine } => (is_shared, Some(machine)),
+            _ if coff::is_read(bytes) => (false, None),
+            _ => return,
         };
+        let Ok(object) = host::parse(bytes) else { return };
+        let is_wanted = |machine| self.config.inputs.host_machine.is_none_or(|wanted| wanted == machine);
+        // Only -l passes over such a library.
+        let other_cpu = machine.filter(|&machine| SKIPS_UNFIT_LIBRARIES && self.is_library && !is_wanted(machine));
         let entries = |sections: &[&'_ [u8]]| {
             sections
                 .iter()
@@ -117,10 +119,7 @@ impl Search<'_> {
             Some(_) if !has_device_code => return,
             _ if !has_device_code && is_shared => Finding::HostOnly,
             _ if !has_device_code => Finding::HostSource(lossy(host::source_name(bytes).unwrap_or(b"its source"))),
-            // Only -l passes over such a library.
-            _ if self.is_library && self.config.inputs.host_machine.is_some_and(|wanted| wanted != machine) => {
-                Finding::OtherCpu(config::cpu_name(machine))
-            }
+            _ if other_cpu.is_some() => Finding::OtherCpu(other_cpu.map_or("", config::cpu_name)),
             _ if is_shared => Finding::SharedLibrary,
             _ if codes.is_empty() => Finding::NotRelocatable,
             _ if !codes.iter().any(suits) => Finding::OtherTargets(codes),
@@ -144,7 +143,7 @@ impl Search<'_> {
         names.into_iter().for_each(|found| self.found.entry(found).or_default().push((name.into(), finding.clone())));
     }
 
-    /// The wanted names that an ELF file defines.
+    /// The wanted names that an object or a cubin defines.
     fn wanted_in(&self, file: &[u8]) -> Vec<Vec<u8>> {
         let names = host::defined_names(file).unwrap_or_default().into_iter();
         names.filter(|name| self.wanted.contains(name)).map(<[u8]>::to_vec).collect()

@@ -8,13 +8,15 @@ use super::{gencode_like, list, runtime_names};
 use crate::config::Config;
 use crate::cubin::elf;
 use crate::diagnostics::{demangle, lossy};
-use crate::input::{MemoryInput, search_path};
+use crate::input::{MemoryInput, library_places, search_path};
 use crate::link::ids::SymbolId;
+use crate::sys::conventions::{library_file, library_name};
 
 const MAX_SUGGESTIONS: usize = 3;
 const DEVICE_RUNTIME: &str = "cudadevrt";
 /// Build systems pass these to every link, and none has a program's own device code.
-const HOST_LIBRARIES: &str = "cudadevrt cudart cudart_static cuda m c rt dl pthread stdc++";
+const HOST_LIBRARIES: &str = "cudadevrt cudart cudart_static cuda m c rt dl pthread stdc++ \
+    kernel32 user32 gdi32 winspool shell32 ole32 oleaut32 uuid comdlg32 advapi32";
 
 pub struct Explainer<'e, 'a> {
     pub config: &'e Config,
@@ -65,15 +67,23 @@ impl Explainer<'_, '_> {
     fn last_resort(&self, name: &str) -> String {
         let directories = search_path(self.config);
         let is_absent = |library: &&str| {
-            let file = format!("lib{library}.a");
-            !directories.iter().any(|directory| directory.join(&file).is_file())
+            let file = library_file(library.as_ref());
+            library_places(library.as_ref(), &directories).next().is_none()
                 && !self.memory.iter().any(|input| input.name.ends_with(&file))
         };
         let libraries = self.config.inputs.libraries.iter().filter_map(|library| library.to_str());
+        // On Windows a library can be named by its file.
+        let libraries = libraries.map(|library| {
+            let is_file = library_file(library.as_ref()) == library;
+            library_name(library.as_ref()).filter(|_| is_file && !library.contains(['/', '\\'])).unwrap_or(library)
+        });
         let absent: Vec<_> = libraries.filter(is_absent).collect();
         if name.starts_with("__cudaCDP") || name.starts_with("cudaLaunchDevice") {
             return match absent.contains(&DEVICE_RUNTIME) {
-                true => "no -L leads to libcudadevrt.a; add -L with the toolkit's library directory".into(),
+                true => format!(
+                    "no -L leads to {}; add -L with the toolkit's library directory",
+                    library_file(DEVICE_RUNTIME.as_ref()).display()
+                ),
                 false => "launching kernels from device code needs -lcudadevrt".into(),
             };
         }

@@ -1,7 +1,5 @@
 //! Lists the members of static libraries, thin ones too.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use foldhash::HashMap;
@@ -11,6 +9,7 @@ use object::read::archive::{ArchiveFile, ArchiveOffset};
 use super::storage::{FileId, Storage};
 use crate::cubin::Flaw;
 use crate::diagnostics::{Problem, Result, lossy};
+use crate::sys::text::os_string;
 
 /// How deep archives may hold archives. A cycle of thin ones ends here too.
 const MAX_NESTING: usize = 8;
@@ -56,7 +55,7 @@ fn collect<'a>(
             return Err(Flaw::from("it nests more than 8 deep or has more than 2^20 members").in_file(&archive_name));
         }
         let name = format!("{archive_name}:{}", lossy(member.name()));
-        let member_path = || path.parent().unwrap_or(path).join(OsStr::from_bytes(member.name()));
+        let member_path = || path.parent().unwrap_or(path).join(os_string(member.name().into()));
         let (file, contents) = if member.is_thin() {
             let read = storage.read_and_keep(&member_path());
             read.map(|(id, contents)| (Some(id), contents))

@@ -1,21 +1,18 @@
 //! Takes from one object, cubin, fatbin or PTX file what the link needs for its target.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::arena::{Arena, Bump};
 use super::digest::ImageDigest;
 use super::fatbin::{self, Code, CodeKind, Entry};
 use super::memory::Held;
-use super::{Absence, Image, InputKind, Source, Unit, alignment, host, prelinked};
+use super::{Absence, Image, InputKind, Source, Unit, alignment, coff, host, prelinked};
 use crate::config::Config;
 use crate::containment::memory;
 use crate::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
 use crate::diagnostics::{Problem, Result};
-
-/// The machine numbers that start a COFF object for x86-64, AArch64 and x86; then the start of a big or import object.
-const COFF_STARTS: [&[u8]; 4] = [b"\x64\x86", b"\x64\xaa", b"\x4c\x01", b"\0\0\xff\xff"];
+use crate::sys::{self, conventions};
 
 /// A larger image is unpacked into the arena, whose allocation can fail without ending the process.
 const MAX_REUSED_BUFFER: usize = 64 << 20;
@@ -49,24 +46,26 @@ impl<'a> Decoder<'a, '_> {
         let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
         let (kind, identity) = (InputKind::of_name(path), cubin::identify(bytes));
         let unreadable = |unit: Unit, why| Err(Problem::UnreadableInput(unit.name).with_note(why));
-        match (kind, path.extension().map_or(&b""[..], OsStrExt::as_bytes), identity) {
+        match (kind, path.extension().map_or(&b""[..], OsStr::as_encoded_bytes), identity) {
             (_, _, Identity::Device { .. }) => self.device_code(&mut unit, InputKind::Cubin, bytes)?,
             (Some(kind), ..) => self.device_code(&mut unit, kind, bytes)?,
             (_, b"bc", _) => {
                 let note = format!("'{}' is LLVM bitcode; compile it to PTX or to a cubin first", unit.name);
                 return Err(Problem::WrongFormat("should never see bc files").with_note(note));
             }
-            (_, b"so", _) => unit.absence = Some(Absence::SharedLibrary),
+            (_, conventions::SHARED_LIBRARY_EXTENSION, _) => unit.absence = Some(Absence::SharedLibrary),
             (_, b"cu" | b"c" | b"cc" | b"cpp" | b"cxx", Identity::NotElf) => {
                 return unreadable(unit, "it is source code; compile it with nvcc -dc");
             }
             _ => {
-                let unit = self.host_object(unit, bytes)?;
                 let is_stump = identity == Identity::NotElf && (1..SHORTEST_OBJECT).contains(&bytes.len());
+                if !(is_stump && coff::is_read(bytes)) {
+                    unit = self.host_object(unit, bytes)?;
+                }
                 return if is_stump { unreadable(unit, "it is too short to be an object") } else { Ok(unit) };
             }
         }
-        self.registered(unit, || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).into())
+        self.registered(unit, || conventions::registered_path(path).into())
     }
 
     pub fn held(&mut self, path: &Path, kind: InputKind, held: Held) -> Result<Unit<'a>> {
@@ -113,7 +112,8 @@ impl<'a> Decoder<'a, '_> {
         {
             let spell = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
             unit.hides_host_references = true;
-            unit.module_ids.push(self.copy(&Vec::from_iter(path().as_bytes().iter().map(spell)))?);
+            let id = Vec::from_iter(sys::text::for_nvidia(path().as_encoded_bytes()).iter().map(spell));
+            unit.module_ids.push(self.copy(&id)?);
         }
         Ok(unit)
     }
@@ -167,10 +167,18 @@ impl<'a> Decoder<'a, '_> {
     }
 
     fn host_object(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
-        if COFF_STARTS.iter().any(|start| bytes.starts_with(start)) {
+        if coff::is_read(bytes) {
+            unit.remark = coff::remark(bytes, unit.in_archive);
+            return self.host_sections(unit, bytes);
+        }
+        if coff::is_coff(bytes) {
             return Err(
                 Flaw::Unsupported("it is a Windows COFF object, and only ELF is read".into()).in_file(&unit.name)
             );
+        }
+        if conventions::READS_COFF && coff::is_program(bytes) {
+            unit.absence = Some(Absence::SharedLibrary);
+            return Ok(unit);
         }
         if !bytes.starts_with(&cubin::elf::MAGIC) {
             unit.absence = Some(Absence::NoDeviceCode);
@@ -191,6 +199,10 @@ impl<'a> Decoder<'a, '_> {
             unit.absence = Some(Absence::SharedLibrary);
             return Ok(unit);
         }
+        self.host_sections(unit, bytes)
+    }
+
+    fn host_sections(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
         let object = host::parse(bytes).map_err(|flaw| flaw.in_file(&unit.name))?;
         unit.hides_host_references = !object.has_references;
         unit.looks_kernels_up = object.has_references && host::looks_kernels_up(bytes).unwrap_or_default();
@@ -198,7 +210,7 @@ impl<'a> Decoder<'a, '_> {
         unit.host_variables = self.copy_all(&object.variables)?;
         unit.covered_ids = self.copy_all(&object.covered_ids)?;
         if object.fatbins.is_empty() {
-            unit.remark = object.is_hidden_by_lto().then_some(HOST_LTO);
+            unit.remark = unit.remark.or(object.is_hidden_by_lto().then_some(HOST_LTO));
             let has_code = !object.whole_program_fatbins.is_empty();
             unit.absence = Some(match (has_code, object.has_wrapper) {
                 (true, _) => Absence::NotRelocatable,

@@ -4,6 +4,7 @@ use object::LittleEndian as LE;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
+use super::coff;
 use crate::cubin::{Checked, string_at};
 
 #[derive(Default)]
@@ -34,7 +35,28 @@ pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
 /// The prefix of the function that a module calls at start-up, and that a device link defines.
 pub const REGISTER_PREFIX: &str = "__cudaRegisterLinkedBinary";
 
-impl HostObject<'_> {
+impl<'b> HostObject<'b> {
+    /// `data` is asked only for one of nvcc's sections.
+    pub(super) fn add_section(&mut self, name: &[u8], data: impl Fn() -> Checked<&'b [u8]>) -> Checked<()> {
+        let strings = || data().map(|data| data.split(|&byte| byte == 0).filter(|text| !text.is_empty()));
+        match name {
+            b"__nv_relfatbin" => self.fatbins.push(data()?),
+            b".nvFatBinSegment" => self.has_wrapper = true,
+            b".nv_fatbin" => self.whole_program_fatbins.push(data()?),
+            b"__nv_module_id" => strings()?.for_each(|id| match id.strip_prefix(b"def ") {
+                Some(covered) => self.covered_ids.push(covered),
+                None => self.module_ids.push(id),
+            }),
+            [b'.', b'n', b'v', b'H', b'R', kind @ (b'K' | b'D' | b'C'), b'I' | b'E'] => {
+                self.has_references = true;
+                if *kind == b'K' { &mut self.kernels } else { &mut self.variables }.extend(strings()?);
+            }
+            name if name.starts_with(b".gnu.lto_.symtab") => self.lto_symbols = data()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
     pub fn is_hidden_by_lto(&self) -> bool {
         self.fatbins.is_empty() && memchr::memmem::find(self.lto_symbols, REGISTER_PREFIX.as_bytes()).is_some()
     }
@@ -54,6 +76,12 @@ pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
 
 /// Whether the object calls a function that finds kernels by name.
 pub fn looks_kernels_up(bytes: &[u8]) -> Checked<bool> {
+    if coff::is_read(bytes) {
+        return Ok(coff::names(bytes)?
+            .undefined
+            .iter()
+            .any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == *name)));
+    }
     let table = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?.symbols(LE, bytes, object::elf::SHT_SYMTAB)?;
     let undefined = table.iter().filter(|symbol| symbol.is_undefined(LE));
     let mut names = undefined.filter_map(|symbol| table.symbol_name(LE, symbol).ok());
@@ -62,6 +90,9 @@ pub fn looks_kernels_up(bytes: &[u8]) -> Checked<bool> {
 
 /// The name of the file that was compiled.
 pub fn source_name(bytes: &[u8]) -> Option<&[u8]> {
+    if coff::is_read(bytes) {
+        return coff::names(bytes).ok()?.source;
+    }
     let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes).ok()?;
     let table = sections.symbols(LE, bytes, object::elf::SHT_SYMTAB).ok()?;
     table.symbol_name(LE, table.iter().find(|symbol| symbol.st_type() == object::elf::STT_FILE)?).ok()
@@ -76,8 +107,11 @@ pub fn bitcode_has_device_code(bytes: &[u8]) -> bool {
     memchr::memmem::find(bytes, REGISTER_PREFIX.as_bytes()).is_some()
 }
 
-/// The names that an ELF file defines, a cubin's too.
+/// The names that an object defines, a cubin's too.
 pub fn defined_names(bytes: &[u8]) -> Checked<Vec<&[u8]>> {
+    if coff::is_read(bytes) {
+        return Ok(coff::names(bytes)?.defined);
+    }
     let sections = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?;
     let mut names = Vec::new();
     for kind in [object::elf::SHT_SYMTAB, object::elf::SHT_DYNSYM] {
@@ -98,6 +132,9 @@ pub fn is_prelinked(bytes: &[u8]) -> Checked<bool> {
 }
 
 pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
+    if coff::is_read(bytes) {
+        return coff::parse(bytes);
+    }
     let mut object = HostObject::default();
     if bytes.get(4..6) != Some(&[2, 1]) {
         return Ok(object); // CUDA has only 64-bit little-endian hosts
@@ -117,23 +154,8 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
         ) {
             continue;
         }
-        let strings =
-            || section.data(LE, bytes).map(|data| data.split(|&byte| byte == 0).filter(|text| !text.is_empty()));
-        match string_at(names, name_offset).ok_or("a section's name is out of range")? {
-            b"__nv_relfatbin" => object.fatbins.push(section.data(LE, bytes)?),
-            b".nvFatBinSegment" => object.has_wrapper = true,
-            b".nv_fatbin" => object.whole_program_fatbins.push(section.data(LE, bytes)?),
-            b"__nv_module_id" => strings()?.for_each(|id| match id.strip_prefix(b"def ") {
-                Some(covered) => object.covered_ids.push(covered),
-                None => object.module_ids.push(id),
-            }),
-            [b'.', b'n', b'v', b'H', b'R', kind @ (b'K' | b'D' | b'C'), b'I' | b'E'] => {
-                object.has_references = true;
-                if *kind == b'K' { &mut object.kernels } else { &mut object.variables }.extend(strings()?);
-            }
-            name if name.starts_with(b".gnu.lto_.symtab") => object.lto_symbols = section.data(LE, bytes)?,
-            _ => {}
-        }
+        let name = string_at(names, name_offset).ok_or("a section's name is out of range")?;
+        object.add_section(name, || Ok(section.data(LE, bytes)?))?;
     }
     Ok(object)
 }

@@ -1,9 +1,8 @@
 //! What an input is: by what its caller says, by its name, or by its contents.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{archive, fatbin};
+use super::{archive, coff, fatbin};
 use crate::cubin::{self, Identity};
 
 pub(super) const LTO_IR_MAGIC: &[u8] = b"\xed\x43\x4e\x7f";
@@ -20,7 +19,7 @@ pub enum InputKind {
     Ptx = 3,
     /// LTO IR, which needs `-dlto`.
     LtoIr = 4,
-    /// An ELF object for the host, as `nvcc -dc` makes it.
+    /// An object for the host, as `nvcc -dc` makes it: ELF, or on Windows COFF too.
     Object = 5,
     /// A static library of such objects.
     Archive = 6,
@@ -46,7 +45,7 @@ impl InputKind {
 
     /// nvlink knows these kinds by their extensions alone.
     pub(crate) fn of_name(path: &Path) -> Option<Self> {
-        match path.extension()?.as_bytes() {
+        match path.extension()?.as_encoded_bytes() {
             b"cubin" => Some(Self::Cubin),
             b"fatbin" => Some(Self::Fatbin),
             b"ptx" => Some(Self::Ptx),
@@ -58,7 +57,7 @@ impl InputKind {
     pub(crate) fn of_contents(bytes: &[u8]) -> Option<Self> {
         match cubin::identify(bytes) {
             Identity::Device { .. } => Some(Self::Cubin),
-            _ if bytes.starts_with(&cubin::elf::MAGIC) => Some(Self::Object),
+            _ if bytes.starts_with(&cubin::elf::MAGIC) || coff::is_read(bytes) => Some(Self::Object),
             _ if archive::is_archive(bytes) => Some(Self::Archive),
             _ if bytes.starts_with(&fatbin::MAGIC) => Some(Self::Fatbin),
             _ if bytes.starts_with(LTO_IR_MAGIC) => Some(Self::LtoIr),

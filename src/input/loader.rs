@@ -1,6 +1,6 @@
 //! Finds and opens the inputs, and decodes them in parallel into [`Unit`]s in link order.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
@@ -14,6 +14,7 @@ use super::{InputKind, Unit, prelinked};
 use crate::config::Config;
 use crate::cubin::{self, Identity};
 use crate::diagnostics::{Problem, Report, Result};
+use crate::sys::conventions;
 use crate::workers::Workers;
 
 /// Decoding this many objects takes longer than starting a thread.
@@ -54,9 +55,12 @@ pub struct Loader<'a, 'c> {
 
 /// The directories in which `-l` looks.
 pub fn search_path(config: &Config) -> Vec<PathBuf> {
-    let inherited = std::env::var_os("LIBRARY_PATH").unwrap_or_default();
-    let inherited = std::env::split_paths(&inherited).filter(|directory| !directory.as_os_str().is_empty());
-    config.inputs.library_paths.iter().cloned().chain(inherited).collect()
+    config.inputs.library_paths.iter().cloned().chain(conventions::inherited_library_path()).collect()
+}
+
+/// The files that `-l` finds for this name, in order.
+pub fn library_places(name: &OsStr, directories: &[PathBuf]) -> impl Iterator<Item = PathBuf> + use<> {
+    conventions::library_places(&conventions::library_file(name), directories).into_iter().filter(|path| path.is_file())
 }
 
 impl<'a, 'c> Loader<'a, 'c> {
@@ -76,9 +80,9 @@ impl<'a, 'c> Loader<'a, 'c> {
         })?;
         let directories = search_path(self.config);
         for library in &self.config.inputs.libraries {
-            let file: OsString = ["lib".as_ref(), library.as_os_str(), ".a".as_ref()].into_iter().collect();
+            let file = conventions::library_file(library);
             if memory.iter().all(|input| input.name.file_name() != Some(&file)) {
-                opened.extend(self.find_library(library, &file, &directories, report)?);
+                opened.extend(self.find_library(library, &directories, report)?);
             }
         }
         self.decode_archives(opened)
@@ -127,17 +131,14 @@ impl<'a, 'c> Loader<'a, 'c> {
         self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))
     }
 
-    /// The first `lib<name>.a` on the path whose first member suits the CPU. As in nvlink, none is no error.
-    fn find_library(
-        &self,
-        name: &OsStr,
-        file: &OsStr,
-        directories: &[PathBuf],
-        report: &mut Report,
-    ) -> Result<Option<Opened<'a>>> {
+    /// The first library of the name on the path that is fit. As in nvlink, none is no error.
+    fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
         let wanted = self.config.inputs.host_machine;
-        for path in directories.iter().map(|directory| directory.join(file)).filter(|path| path.is_file()) {
+        for path in library_places(name, directories) {
             let (id, bytes) = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
+            if !conventions::SKIPS_UNFIT_LIBRARIES {
+                return self.open(&path, id, Contents::Stored(bytes), &mut Scratch::default()).map(Some);
+            }
             let members =
                 if archive::is_archive(bytes) { archive::members(&path, bytes, self.storage)? } else { Vec::new() };
             let why = match members.first().map(|member| cubin::identify(member.bytes)) {

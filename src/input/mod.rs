@@ -3,6 +3,7 @@
 pub mod alignment;
 pub mod archive;
 mod arena;
+pub mod coff;
 mod decode;
 pub mod digest;
 pub mod fatbin;
@@ -19,7 +20,7 @@ mod unit;
 pub use arena::{Arena, Bump};
 pub use host_uses::HostUses;
 pub use kind::InputKind;
-pub use loader::{Loaded, Loader, search_path};
+pub use loader::{Loaded, Loader, library_places, search_path};
 pub use memory::MemoryInput;
 pub use storage::{FileId, SharedFiles, Storage};
 pub use unit::{Absence, Image, Source, Unit};

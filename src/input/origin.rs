@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::fatbin::{self, CodeKind, Entry};
 use super::kind::LTO_IR_MAGIC;
-use super::{MemoryInput, Storage, archive, host};
+use super::{MemoryInput, Storage, archive, coff, host};
 use crate::containment::memory;
 use crate::cubin::{self, Identity, Unpacker};
 use crate::target::Release;
@@ -27,11 +27,11 @@ pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item =
 pub fn release_of(bytes: &[u8]) -> Option<Release> {
     let fatbins = match cubin::identify(bytes) {
         Identity::Device { .. } => return of_cubin(bytes),
-        Identity::Host { .. } => {
+        Identity::NotElf if !coff::is_read(bytes) => bytes,
+        _ => {
             let object = host::parse(bytes).ok()?;
             *object.fatbins.first().or(object.whole_program_fatbins.first())?
         }
-        Identity::NotElf => bytes,
     };
     of_fatbin(fatbin::split(fatbins).ok()?.first()?)
 }

@@ -1,20 +1,20 @@
 //! Holds the bytes that modules borrow, for as long as a link lasts.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use colosseum::sync::Arena;
-use memmap2::{Advice, Mmap, MmapMut, UncheckedAdvice};
+use memmap2::{Mmap, MmapMut};
 use parking_lot::Mutex;
 
 use crate::containment::memory::room;
 use crate::cubin::{Checked, Flaw, Packed};
 use crate::heap::HUGE_PAGE;
+pub use crate::sys::files::FileId;
+use crate::sys::{self, files};
 
 /// Below this size, reading into a reused buffer costs less than mapping.
 const SMALL_FILE: u64 = 256 << 10;
@@ -46,9 +46,6 @@ pub struct Storage {
     chunks: Arena<MmapMut>,
     buffers: Arena<Vec<u8>>,
 }
-
-/// A file's device and inode.
-pub type FileId = (u64, u64);
 
 /// A file's contents, which either last as long as the storage or lie in the caller's buffer.
 pub enum Contents<'a, 'buffer> {
@@ -117,10 +114,9 @@ impl Storage {
         {
             return Ok((id, Contents::Stored(self.borrow_shared(shared))));
         }
-        // Opening a named pipe would otherwise wait for a writer.
-        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let mut file = files::open_without_waiting(path)?;
         let metadata = file.metadata()?;
-        let (id, size) = ((metadata.dev(), metadata.ino()), metadata.len() as usize);
+        let (id, size) = (files::id_of(&file, &metadata)?, metadata.len() as usize);
         let share = |shared: SharedFile| {
             self.shared_files
                 .as_ref()
@@ -167,9 +163,7 @@ impl Storage {
         let nearest =
             self.maps_by_address.lock().range(..=bytes.as_ptr().addr()).next_back().map(|(_, map)| map.clone());
         if let Some(map) = nearest.filter(|map| map.as_ptr_range().contains(&bytes.as_ptr())) {
-            #[allow(unsafe_code)]
-            // SAFETY: the map is of a file and was never written, so it reads the same afterwards.
-            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+            sys::memory::shed(&map);
         }
     }
 
@@ -184,8 +178,8 @@ impl Storage {
     pub fn allocate(&self, size: usize) -> io::Result<&mut [u8]> {
         let chunk = self.chunks.alloc(MmapMut::map_anon(size)?);
         if size >= HUGE_PAGE {
-            // Page faults would cost more than decompression does. This is only advice, so a refusal is harmless.
-            let _ = chunk.advise(Advice::HugePage);
+            // Page faults would cost more than decompression does.
+            sys::memory::prefer_huge_pages(chunk);
         }
         Ok(chunk)
     }

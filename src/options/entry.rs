@@ -57,6 +57,8 @@ pub struct Spec {
     pub yields_with: Option<Literal>,
     /// The arguments after it are left in [`Parser::rest`](super::Parser::rest).
     pub takes_rest: bool,
+    /// It has its place and its default, but no command line can give it.
+    pub is_absent: bool,
 }
 
 type Literal = &'static str;
@@ -84,6 +86,7 @@ impl Spec {
             help: help.into(),
             yields_with: None,
             takes_rest: false,
+            is_absent: false,
         }
     }
 
@@ -100,7 +103,7 @@ impl Spec {
     }
 
     pub fn is_hidden(&self) -> bool {
-        self.flags & (flags::HIDDEN | flags::INTERNAL) != 0
+        self.flags & (flags::HIDDEN | flags::INTERNAL) != 0 || self.is_absent
     }
 
     pub fn allowed_values(&self) -> impl Iterator<Item = &str> {

@@ -11,6 +11,8 @@ pub use value::{Item, Value};
 
 use foldhash::HashMap;
 
+use crate::sys::{self, conventions};
+
 /// The entry that collects arguments without a dash.
 pub const POSITIONAL: &str = " ";
 /// The entry that collects unknown options, once [`Parser::collect_unknown`] is set.
@@ -38,6 +40,8 @@ pub enum ParseError {
     OutOfRange(&'static str, String),
     #[error("Stray '{0}' character")]
     Stray(&'static str),
+    #[error("The argument '{0}' is not valid Unicode")]
+    NotUnicode(String),
     #[error("Could not open options file '{0}'")]
     UnreadableFile(String),
     #[error("Too many options file opened '{0}'")]
@@ -175,7 +179,7 @@ impl Parser {
     }
 
     pub fn program_name(&self) -> String {
-        lossy(base_name(&self.program_path))
+        conventions::program_name(&lossy(base_name(&self.program_path))).into()
     }
 
     /// Every option, in the order of registration.
@@ -225,12 +229,12 @@ impl Parser {
             text.extend(values.collect::<Vec<_>>().join(&b','));
             text.push(b' ');
         }
-        text
+        sys::text::for_nvidia(&text).into_owned()
     }
 }
 
 fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+    path.rsplit(|&byte| std::path::is_separator(byte.into())).next().unwrap_or(path)
 }
 
 fn lossy(bytes: &[u8]) -> String {

@@ -1,10 +1,9 @@
 //! Walks the arguments and gives each value to its option.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::{Count, Item, Kind, MAX_VALUES, ParseError, Parser, Redefinition, Value, file, flags, lossy, value};
+use crate::sys;
 
 /// How deep options files may nest. A cycle ends here too.
 const MAX_NESTING: usize = 16;
@@ -25,6 +24,9 @@ impl Parser {
     pub fn parse(&mut self, argv: Vec<Vec<u8>>) -> Result<(), ParseError> {
         let mut arguments = argv.into_iter();
         self.program_path = arguments.next().unwrap_or_default();
+        if let Some(argument) = arguments.as_slice().iter().find(|argument| sys::text::os_str(argument).is_none()) {
+            return Err(ParseError::NotUnicode(lossy(argument)));
+        }
         Scanner { parser: self, position: 0, bytes_left: file::MAX_SIZE, values_read: 0 }.scan(arguments, 0)
     }
 }
@@ -34,7 +36,9 @@ impl Scanner<'_> {
         while let Some(argument) = arguments.next() {
             let result = match argument.as_slice() {
                 [b'-', _, ..] => self.option(&argument, &mut arguments, depth),
-                [b'@', path @ ..] if !path.is_empty() && !Path::new(OsStr::from_bytes(&argument)).exists() => {
+                [b'@', path @ ..]
+                    if !path.is_empty() && !Path::new(&sys::text::os_string(argument.clone())).exists() =>
+                {
                     self.include(path, depth)
                 }
                 _ => {
@@ -103,7 +107,8 @@ impl Scanner<'_> {
             [b'-', b'-', long @ ..] => self.parser.by_long_name.get(long),
             _ => self.parser.by_short_name.get(name.get(1..)?),
         };
-        index.copied().filter(|&index| self.parser.internal || !self.has_flag(index, flags::INTERNAL))
+        let index = index.copied().filter(|&index| !self.parser.entries[index].spec.is_absent);
+        index.filter(|&index| self.parser.internal || !self.has_flag(index, flags::INTERNAL))
     }
 
     fn find_attached<'t>(&self, argument: &'t [u8]) -> Option<(usize, Option<&'t [u8]>)> {

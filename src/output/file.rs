@@ -1,15 +1,12 @@
 //! Writes files whole or not at all. Each is pending until all are complete: a temporary file beside its
 //! destination or, where a rename would not do, a buffer.
 
-use std::fs::{File, Metadata, OpenOptions, Permissions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use rustix::fs::{FallocateFlags, PROC_SUPER_MAGIC, fallocate, statfs};
-use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::canvas::{self, Render};
@@ -17,6 +14,7 @@ use crate::containment::memory;
 use crate::containment::signals::{check_file_size, without_signals};
 use crate::diagnostics::{Problem, Result, Stop};
 use crate::input::FileId;
+use crate::sys::files;
 use crate::workers::Workers;
 
 const MAX_SYMBOLIC_LINKS: usize = 40;
@@ -46,30 +44,26 @@ fn directory_of(path: &Path) -> &Path {
 
 /// The file that `name` stands for, even if it does not exist yet. A descriptor's link is not followed.
 fn follow_links(name: &Path) -> PathBuf {
-    let is_descriptor = |path: &Path| statfs(directory_of(path)).is_ok_and(|found| found.f_type == PROC_SUPER_MAGIC);
     let next = |path: &PathBuf| {
         let target = path.read_link().ok()?;
-        (!is_descriptor(path)).then(|| directory_of(path).join(target))
+        (!files::holds_descriptors(directory_of(path))).then(|| directory_of(path).join(target))
     };
     std::iter::successors(Some(name.to_path_buf()), next).take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
-}
-
-pub fn id_of(metadata: &Metadata) -> FileId {
-    (metadata.dev(), metadata.ino())
 }
 
 /// Refuses outputs that would replace an input or each other.
 pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &HashSet<FileId>) -> Result<()> {
     let mut seen = HashSet::default();
     for name in names {
-        let place = match name.metadata() {
-            Ok(found) if inputs.contains(&id_of(&found)) => {
+        let place = match files::id_at(name) {
+            Ok(id) if inputs.contains(&id) => {
                 return Err(Problem::OutputIsInput(name.to_string_lossy().into()).into());
             }
-            Ok(found) => found.is_file().then(|| (id_of(&found), None)),
+            Ok(id) => name.is_file().then_some((id, None)),
+            Err(_) if files::names_device(name) => None,
             Err(_) => {
                 let path = follow_links(name);
-                directory_of(&path).metadata().ok().map(|folder| (id_of(&folder), path.file_name().map(PathBuf::from)))
+                files::id_at(directory_of(&path)).ok().map(|folder| (folder, path.file_name().map(files::name_key)))
             }
         };
         if place.is_some_and(|place| !seen.insert(place)) {
@@ -80,12 +74,14 @@ pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &Has
 }
 
 fn temporary_beside(name: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".nvlink-rs-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory_of(name))
+    files::temporary_in(directory_of(name), ".nvlink-rs-")
 }
 
 fn route_to(name: &Path) -> io::Result<Route> {
     let open = || OpenOptions::new().write(true).open(name);
+    if files::names_device(name) {
+        return open().map(Route::Stream);
+    }
     let destination = follow_links(name);
     let temporary = || temporary_beside(&destination);
     let existing = match name.metadata() {
@@ -95,10 +91,9 @@ fn route_to(name: &Path) -> io::Result<Route> {
     };
     let twin = || {
         let twin = temporary()?;
-        std::os::unix::fs::fchown(twin.as_file(), Some(existing.uid()), Some(existing.gid()))?;
-        twin.as_file().set_permissions(existing.permissions()).map(|()| twin)
+        files::make_like(twin.as_file(), &existing).map(|()| twin)
     };
-    match (existing.nlink() == 1 && !destination.is_symlink()).then(twin) {
+    match (!files::has_hard_links(name, &existing) && !destination.is_symlink()).then(twin) {
         Some(Ok(twin)) => Ok(Route::Rename(twin, destination)),
         Some(Err(_)) => open().map(Route::InPlace).or_else(|_| Ok(Route::Rename(temporary()?, destination.clone()))),
         None => open().map(Route::InPlace),
@@ -120,7 +115,7 @@ impl PendingFile {
 
     /// As an assembler does, this replaces a link to a regular file, and leaves the other file alone.
     pub fn replacing_links(name: &Path) -> Result<Self> {
-        let is_link = |found: Metadata| found.is_file() && (found.nlink() > 1 || name.is_symlink());
+        let is_link = |found: Metadata| found.is_file() && (files::has_hard_links(name, &found) || name.is_symlink());
         if !name.metadata().is_ok_and(is_link) || follow_links(name).is_symlink() {
             return PendingFile::replacing(name);
         }
@@ -141,7 +136,7 @@ impl PendingFile {
 
     fn store(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         if let Route::Rename(temporary, _) = &self.route {
-            let written = without_signals(|| temporary.as_file().write_all_at(bytes, offset));
+            let written = without_signals(|| files::write_all_at(temporary.as_file(), bytes, offset));
             return written.map_err(|error| Self::failed(&self.name, error));
         }
         memory::room(&mut self.buffer.lock(), offset as usize + bytes.len())?[offset as usize..].copy_from_slice(bytes);
@@ -152,9 +147,7 @@ impl PendingFile {
         if let Route::Rename(temporary, _) = &self.route {
             // With its blocks reserved, ext4 writes faster and does not flush the file when it replaces another.
             // Where this fails, the writes either succeed or report the cause.
-            let _ = without_signals(|| {
-                Ok(fallocate(temporary.as_file(), FallocateFlags::empty(), start, contents.size())?)
-            });
+            let _ = without_signals(|| files::reserve(temporary.as_file(), start, contents.size()));
         } else {
             memory::room(&mut self.buffer.lock(), (start + contents.size()) as usize)?;
         }
@@ -199,10 +192,12 @@ impl PendingFile {
 fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
     let (size, earlier_size) = (bytes.len() as u64, file.metadata()?.len());
     check_file_size(size)?;
-    if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) = fallocate(file, FallocateFlags::empty(), 0, size) {
-        return file.set_len(earlier_size).and(Err(error.into()));
+    if let Err(error) = files::reserve(file, 0, size)
+        && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    {
+        return file.set_len(earlier_size).and(Err(error));
     }
-    file.write_all_at(bytes, 0)?;
+    files::write_all_at(file, bytes, 0)?;
     file.set_len(size)
 }
 

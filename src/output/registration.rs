@@ -1,6 +1,7 @@
 //! The modules that the host program registers, and the `--register-link-binaries` file that lists them as C macros.
 
 use crate::input::Unit;
+use crate::sys;
 
 const ENTRY_START: &[u8] = b"DEFINE_REGISTER_FUNC(";
 
@@ -13,11 +14,12 @@ pub fn ids(units: &[Unit]) -> Vec<Vec<u8>> {
 pub fn text(ids: &[Vec<u8>]) -> Vec<u8> {
     let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
     ids.iter().for_each(|id| text.extend([ENTRY_START, id, b")\n"].concat()));
-    text
+    sys::text::with_native_lines(&text).into_owned()
 }
 
 pub fn parse(text: &[u8]) -> Vec<Vec<u8>> {
-    text.split(|&byte| byte == b'\n')
+    sys::text::from_native(text)
+        .split(|&byte| byte == b'\n')
         .filter_map(|line| Some(line.strip_prefix(ENTRY_START)?.strip_suffix(b")")?.into()))
         .collect()
 }

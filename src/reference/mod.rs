@@ -23,11 +23,11 @@ use std::process::Command;
 use crate::containment::process::{self, Finished};
 use crate::cubin::note::{self, TOOL_NAME};
 use crate::cubin::{self, Identity};
-use crate::diagnostics::{Problem, Report, Result};
-use crate::host::response::response_file;
-use crate::host::scratch::{directory as scratch_directory, failure as scratch_failure};
+use crate::diagnostics::{Problem, Report, Result, Stop};
 use crate::input::{InputKind, MemoryInput, memory};
 use crate::link::Linked;
+use crate::options::file::text_of as options_file;
+use crate::sys::{self, conventions::LONG_COMMAND};
 use crate::workers::Workers;
 use causes::Causes;
 pub use causes::Setting;
@@ -35,11 +35,6 @@ use departures::refusals::{CRASHED, IGNORED_R};
 pub use program::Reference;
 use program::VARIABLE;
 use verdict::{Cubins, Verdict};
-
-/// Longer arguments go into an options file.
-const LONG_COMMAND: usize = 100_000;
-/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell gives them.
-const STATUSES_OF_CRASHES: [u8; 5] = [132, 134, 135, 136, 139];
 
 pub struct Comparison<'c, 'a> {
     pub nvlink: &'c Path,
@@ -52,9 +47,13 @@ pub struct Comparison<'c, 'a> {
     pub avoids_fusing: bool,
 }
 
+fn scratch_failure(error: std::io::Error) -> Stop {
+    Problem::WriteFailed(std::env::temp_dir().display().to_string(), error.to_string()).into()
+}
+
 /// The lines in which a failed run gives its causes.
 fn errors(finished: &Finished) -> Vec<&str> {
-    if finished.status.is_some_and(|status| STATUSES_OF_CRASHES.contains(&process::exit_code(status))) {
+    if finished.status.is_some_and(sys::process::is_crash) {
         return vec![CRASHED];
     }
     let is_error = |line: &&str| line.contains(" error   : ") || line.contains(" fatal   : ");
@@ -69,7 +68,7 @@ impl<'a> Comparison<'_, 'a> {
             report.info(Problem::Compared(name, "nothing is compared, since --thin-lto gives other code".into()));
             return Ok(());
         }
-        let scratch = scratch_directory()?;
+        let scratch = sys::scratch::directory().map_err(scratch_failure)?;
         let output = scratch.path().join("nvlink.cubin");
         let arguments = self.arguments(scratch.path())?;
         let finished = self.run_nvlink(&arguments, &output, workers)?;
@@ -86,7 +85,7 @@ impl<'a> Comparison<'_, 'a> {
             }
             Verdict::Failed(cause) => {
                 self.save(scratch.path(), "nvlink-rs.cubin", ours)?;
-                self.save(scratch.path(), "arguments", &response_file(&arguments))?;
+                self.save(scratch.path(), "arguments", &options_file(&arguments))?;
                 let (problem, kept) = match theirs {
                     Some(_) => (Problem::DiffersFromReference(name, cause), "both cubins"),
                     None => (Problem::ReferenceFails(name, cause), "our cubin"),
@@ -128,7 +127,7 @@ impl<'a> Comparison<'_, 'a> {
     fn run_nvlink(&self, arguments: &[OsString], output: &Path, workers: &Workers) -> Result<Finished> {
         let mut command = Command::new(self.nvlink);
         if arguments.iter().map(|word| word.len()).sum::<usize>() > LONG_COMMAND {
-            let file = self.save(&output.with_file_name(""), "arguments", &response_file(arguments))?;
+            let file = self.save(&output.with_file_name(""), "arguments", &options_file(arguments))?;
             command.arg("--options-file").arg(file);
         } else {
             command.args(arguments);

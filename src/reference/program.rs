@@ -70,8 +70,10 @@ impl Reference {
         }
         let roots = shadowed.map(PathBuf::from).into_iter().chain(toolkit::roots(&config.toolkit_hints()));
         let mut first = None;
-        for path in
-            roots.map(|root| root.join("bin/nvlink")).chain(toolkit::on_path("nvlink")).filter(|path| path.is_file())
+        for path in roots
+            .map(|root| toolkit::program_in(&root, "nvlink"))
+            .chain(toolkit::on_path("nvlink"))
+            .filter(|path| path.is_file())
         {
             let said = version(&path, workers).unwrap_or_default();
             match Release::of_banner(&said).filter(|_| !is_our_version(&said)) {

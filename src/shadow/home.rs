@@ -1,12 +1,13 @@
-//! What a shadow toolkit tells the programs that are run through it. Each setting is the text of a symbolic link.
+//! What a shadow toolkit tells the programs that are run through it. Each setting is the text of a marker.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{identity, quoted, tree};
+use crate::sys::links::read_marker;
+use crate::sys::{conventions, files, own_files};
 use crate::target::Release;
-use crate::toolkit::SHADOW_MARKER;
+use crate::toolkit::{self, SHADOW_MARKER};
 
 pub(super) const RELEASE_MARKER: &str = ".nvlink-rs-release";
 pub(super) const IDENTITY_MARKER: &str = ".nvlink-rs-identity";
@@ -72,8 +73,8 @@ pub struct Shadow {
 impl Shadow {
     pub(crate) fn of_program(program: &Path) -> Self {
         let directory = program.with_file_name("..");
-        let Ok(real) = directory.join(SHADOW_MARKER).read_link() else { return Shadow::default() };
-        let marker = |name| directory.join(name).read_link().ok();
+        let Some(real) = read_marker(&directory.join(SHADOW_MARKER)) else { return Shadow::default() };
+        let marker = |name| read_marker(&directory.join(name));
         Shadow {
             real: Some(real),
             release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
@@ -88,8 +89,7 @@ impl Shadow {
     }
 
     pub(crate) fn of_this_process() -> Self {
-        // nvcc passes a bare name as argv[0], and the path of the executable has its links resolved.
-        Shadow::of_program(Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes())))
+        Shadow::of_program(&own_files::started_as())
     }
 
     /// Of the stand-in `script`.
@@ -136,13 +136,15 @@ impl Shadow {
     /// Fails with what has happened to the real toolkit, and how to renew the shadow.
     pub fn check(&self) -> Result<(), String> {
         let Some(real) = &self.real else { return Ok(()) };
-        let record = self.directory.join(IDENTITY_MARKER).read_link();
-        let is_there = real.join("bin/nvcc").exists();
+        let record = read_marker(&self.directory.join(IDENTITY_MARKER));
+        let is_there = toolkit::program_in(real, "nvcc").exists();
         if is_there && record.iter().all(|record| identity::holds(&record.to_string_lossy(), real)) {
-            tree::add_new_libraries(&self.directory, real);
+            if conventions::SHADOW_IS_LINKED {
+                tree::add_new_libraries(&self.directory, real);
+            }
             return Ok(());
         }
-        let directory = self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone());
+        let directory = files::canonical(&self.directory).unwrap_or_else(|_| self.directory.clone());
         Err(format!(
             "The toolkit in '{}' has {} since the shadow '{}' was made. Renew the shadow with: {}",
             real.display(),

@@ -2,8 +2,9 @@
 //! shadow's script alone, so that script must never come to stand for another compiler.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use crate::sys::files::modified_second;
 
 /// The files that decide what nvcc makes of a source. A cache follows the headers itself.
 const COMPILER_FILES: [&str; 7] = [
@@ -19,7 +20,8 @@ const COMPILER_FILES: [&str; 7] = [
 fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Result<()>) -> String {
     let mut hasher = blake3::Hasher::new();
     for name in COMPILER_FILES {
-        let is_there = add(&mut hasher, &real.join(name)).is_ok();
+        let suffix = if name.contains('.') { "" } else { std::env::consts::EXE_SUFFIX };
+        let is_there = add(&mut hasher, &real.join(format!("{name}{suffix}"))).is_ok();
         hasher.update(&[is_there.into()]);
     }
     hasher.finalize().to_hex()[..32].into()
@@ -28,7 +30,8 @@ fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Resu
 /// Of the sizes and times, in whole seconds, which is what a container's image keeps.
 fn stamp(real: &Path) -> String {
     digest(real, |hasher, path| {
-        path.metadata().map(|stat| _ = hasher.update(&stat.len().to_le_bytes()).update(&stat.mtime().to_le_bytes()))
+        path.metadata()
+            .map(|stat| _ = hasher.update(&stat.len().to_le_bytes()).update(&modified_second(&stat).to_le_bytes()))
     })
 }
 

@@ -1,13 +1,12 @@
 //! Makes and removes the tree of symbolic links.
 
 use std::fs;
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::home::{Defaults, IDENTITY_MARKER, MARKERS, RELEASE_MARKER};
 use super::identity;
+use crate::sys::links::{symlink, write_marker, write_script};
 use crate::target::Release;
 use crate::toolkit::SHADOW_MARKER as MARKER;
 
@@ -45,11 +44,7 @@ fn is_stand_in(relative: &Path) -> bool {
     STAND_INS.iter().chain([&LAUNCHER]).any(|name| relative == Path::new(name))
 }
 
-fn write_script(path: &Path, script: &[u8]) -> io::Result<()> {
-    fs::File::options().write(true).create_new(true).mode(0o777).open(path)?.write_all(script)
-}
-
-fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+pub(super) fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         listing => listing?.map(|entry| Ok(entry?.file_name().into())).collect(),
@@ -69,14 +64,14 @@ impl Tree<'_> {
         );
         let start = format!("#!/bin/sh\n# nvlink-rs stands in for CUDA {}, {identity}\nset -- ", self.release);
         let middle = format!("{STAND_IN_OPTION} \"$0\" \"$@\"\n[ -x \"$1\" ] && exec \"$@\"\nprintf '%s\\n' ");
-        let (linker, complaint) = (word(self.linker.as_os_str().as_bytes())?, word(complaint.as_bytes())?);
+        let (linker, complaint) = (word(self.linker.as_os_str().as_encoded_bytes())?, word(complaint.as_bytes())?);
         Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
     }
 
     /// On a hit ccache runs no compiler, but it compares each file that the preprocessor has named.
     fn header_for_ccache(&self) -> String {
         let nvcc = self.real.join("bin/nvcc");
-        let escaped = String::from_iter(nvcc.as_os_str().as_bytes().iter().map(|&byte| match byte {
+        let escaped = String::from_iter(nvcc.as_os_str().as_encoded_bytes().iter().map(|&byte| match byte {
             b'"' | b'\\' | b'?' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
             _ => char::from(byte).to_string(),
         }));
@@ -89,13 +84,19 @@ impl Tree<'_> {
         format!("set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK \"{linker}{slim} --host-link\")\n")
     }
 
-    pub fn make(&self) -> io::Result<()> {
+    /// Makes the directory and its markers, and gives the identity of the real toolkit.
+    pub(super) fn begin(&self) -> io::Result<String> {
         let identity = identity::of_contents(self.real);
         fs::create_dir_all(self.directory)?;
-        symlink(self.real, self.directory.join(MARKER))?;
-        symlink(self.release.to_string(), self.directory.join(RELEASE_MARKER))?;
-        symlink(identity::record(self.real, &identity), self.directory.join(IDENTITY_MARKER))?;
-        self.defaults.markers().try_for_each(|(name, text)| symlink(text, self.directory.join(name)))?;
+        write_marker(self.real, &self.directory.join(MARKER))?;
+        write_marker(self.release.to_string(), &self.directory.join(RELEASE_MARKER))?;
+        write_marker(identity::record(self.real, &identity), &self.directory.join(IDENTITY_MARKER))?;
+        self.defaults.markers().try_for_each(|(name, text)| write_marker(text, &self.directory.join(name)))?;
+        Ok(identity)
+    }
+
+    pub fn make(&self) -> io::Result<()> {
+        let identity = self.begin()?;
         if is_wheel(self.real) {
             fs::create_dir(self.directory.join("lib"))?;
             link_libraries(self.directory, self.real)?;

@@ -1,8 +1,6 @@
 //! Runs independent items on threads that live only as long as one call, so that none is left behind
 //! for `fork` or `dlclose` to trip over.
 
-mod tokens;
-
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -14,7 +12,7 @@ use parking_lot::Mutex;
 use crate::containment::{memory, panics};
 use crate::diagnostics::{Problem, Result};
 use crate::heap;
-use tokens::{Allowance, Jobserver, Token};
+use crate::sys::jobserver::{Allowance, Jobserver, Token};
 
 const MAX_THREADS: usize = 256;
 /// The address space that a thread's heap and buffers may take at any moment.

@@ -1,40 +1,28 @@
 /* Runs NVIDIA's nvJitLink for the linker, in a process of its own. That library can print, exit or crash, cannot be
  * cancelled, and keeps its memory. build.rs compiles this program, and the linker carries its bytes.
  *
- * Usage: helper LIBRARY PARENT. Standard input is a socket. A number on it has 8 bytes, and a text is its length
- * and its bytes.
+ * Each system's helper.h in src/sys has `main`, the channel to the host and the loading of the library. A number on
+ * the channel has 8 bytes, and a text is its length and its bytes.
  *
  *     request: whether a cubin is wanted; the count of options, and each; the count of inputs, and each with its name
  *     answer:  a status; the lengths of a result and of a log; their bytes
  *
  * The first answer needs no request. It gives the library's version as its result, and its path as the log. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <malloc.h>
-#include <poll.h>
-#include <pthread.h>
+#include <helper.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-enum { SOCKET = 0, INPUT_LTO_IR = 3, INPUT_FATBIN = 4 };
+enum { INPUT_LTO_IR = 3, INPUT_FATBIN = 4 };
 static const char FATBIN_MAGIC[4] = "\x50\xed\x55\xba";
-/* LLVM recurses deeply. */
-static const size_t STACK_SIZE = 256 << 20;
 
 typedef struct {
     char *bytes;
     uint64_t length;
 } Text;
 
-static void *library;
-
 static void transfer(void *bytes, size_t length, int is_sent) {
     for (char *at = bytes; length > 0;) {
-        ssize_t count = is_sent ? write(SOCKET, at, length) : read(SOCKET, at, length);
+        long count = is_sent ? send_some(at, length) : receive_some(at, length);
         if (count <= 0) _exit(0);
         at += count, length -= (size_t)count;
     }
@@ -66,12 +54,6 @@ static void answer(uint64_t status, Text result, Text log) {
 }
 
 static Text text_of(const char *string) { return (Text){(char *)string, strlen(string)}; }
-
-static void *function(const char *name) {
-    void *found = dlsym(library, name);
-    if (!found) fprintf(stderr, "%s\n", dlerror()), _exit(1);
-    return found;
-}
 
 /* The types are those of nvJitLink.h. */
 #define CALL(name, parameters) ((int(*) parameters)function("nvJitLink" name))
@@ -120,32 +102,13 @@ static void serve_request(void) {
     free(options), free(inputs), free(result.bytes), free(log.bytes);
 }
 
-static void *serve(void *path) {
+static void *serve(void *unused) {
     unsigned major = 0, minor = 0;
     char version[32];
-    Dl_info found;
-    if (!(library = dlopen(path, RTLD_LAZY))) fprintf(stderr, "%s\n", dlerror()), _exit(1);
+    load_library();
     CALL("Version", (unsigned *, unsigned *))(&major, &minor);
     snprintf(version, sizeof version, "%u.%u", major, minor);
-    answer(0, text_of(version), text_of(dladdr(function("nvJitLinkVersion"), &found) ? found.dli_fname : path));
+    answer(0, text_of(version), text_of(library_path()));
     for (;;) serve_request();
-    return NULL;
-}
-
-int main(int count, char **arguments) {
-    if (count != 3) return 2;
-    /* A helper can live long, and must not hold the host's files open. */
-    if (syscall(436 /* close_range, from Linux 5.9 */, 3, ~0u, 0))
-        for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
-#ifdef M_TOP_PAD
-    mallopt(M_ARENA_MAX, 1), mallopt(M_TOP_PAD, 16 << 20);
-#endif
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes), pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    if (pthread_create(&thread, &attributes, serve, arguments[1])) serve(arguments[1]);
-    /* It ends with its host, even in mid-job. A copy of the host that was forked can keep the socket open. */
-    struct pollfd watched = {SOCKET, POLLRDHUP, 0};
-    while (poll(&watched, 1, 1000) <= 0 && getppid() == atoi(arguments[2])) {}
-    _exit(0);
+    return unused;
 }

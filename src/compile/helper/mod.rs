@@ -1,31 +1,27 @@
-//! Runs nvJitLink in helper processes. `helper.c` is their program, and describes what is said on the socket.
+//! Runs nvJitLink in helper processes. `helper.c` is their program, and describes what is said to them.
 
 mod pool;
-mod program;
 
 pub use pool::Helpers;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::net::UnixStream;
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::job::{CompileJob, Compiled, Tool, ToolResult, placeholder};
 use crate::containment::memory;
-use crate::containment::process::{self, Child, Finished, Interrupt, LOOK_UP_EVERY};
+use crate::containment::process::{self, Finished, Interrupt, LOOK_UP_EVERY};
 use crate::containment::signals::without_signals;
 use crate::diagnostics::{Problem, Result, lossy};
+use crate::sys::helper::{HelperProcess, WAY_OUT};
+use crate::sys::text;
 use crate::target::Release;
 
 /// From this release nvJitLink has a cache of its own, which would write files.
 const FIRST_WITH_CACHE: Release = Release(126);
 
 pub struct Helper {
-    child: Child,
-    socket: UnixStream,
+    process: HelperProcess,
     /// What it prints.
     printed: File,
     pub release: Release,
@@ -44,19 +40,14 @@ impl Helper {
     /// `library` is a path, or a name for the dynamic loader.
     pub fn start(library: &Path, interrupt: Interrupt) -> Result<ToolResult<Self>> {
         let start = || -> io::Result<_> {
-            let ((socket, theirs), printed) = (UnixStream::pair()?, process::scratch_file(&[])?);
-            socket.set_read_timeout(Some(LOOK_UP_EVERY))?;
-            let child = program::run(|path| {
-                let mut command = Command::new(path);
-                command.arg(library).arg(std::process::id().to_string()).stdin(OwnedFd::from(theirs.try_clone()?));
-                Child::spawn(command.stdout(printed.try_clone()?).stderr(printed.try_clone()?))
-            })?;
-            Ok(Helper { child, socket, printed, release: Release::default(), library: library.into(), jobs_done: 0 })
+            let printed = process::scratch_file(&[])?;
+            let process = HelperProcess::start(library, &printed, LOOK_UP_EVERY)?;
+            Ok(Helper { process, printed, release: Release::default(), library: library.into(), jobs_done: 0 })
         };
-        let mut helper = start().map_err(|error| Problem::NoHelper(error.to_string()).with_note(program::WAY_OUT))?;
+        let mut helper = start().map_err(|error| Problem::NoHelper(error.to_string()).with_note(WAY_OUT))?;
         Ok(helper.answer(interrupt)?.and_then(|Answer { result, log, .. }| {
             helper.release = Release::parse(&lossy(&result)).ok_or("it names no release")?;
-            helper.library = std::ffi::OsString::from_vec(log).into();
+            helper.library = text::os_string(log).into();
             Ok(helper)
         }))
     }
@@ -67,7 +58,7 @@ impl Helper {
         let modes = [("-lto", true), ("-ptx", !wants_cubin), ("-no-cache", self.release >= FIRST_WITH_CACHE)];
         let modes = modes.into_iter().filter(|&(_, is_on)| is_on).map(|(option, _)| option.as_bytes());
         let options = Vec::from_iter(modes.chain(job.options.iter().map(Vec::as_slice)));
-        let mut out = io::BufWriter::new(&self.socket);
+        let mut out = io::BufWriter::new(self.process.writer());
         // If this fails, the helper has ended, and the wait for its answer tells why.
         let _ = without_signals(move || {
             let number = |number: usize| (number as u64).to_ne_bytes();
@@ -99,10 +90,10 @@ impl Helper {
             memory::room(&mut bytes, size)?;
             while filled < size {
                 interrupt()?;
-                match self.socket.read(&mut bytes[filled..]).map_err(|error| error.kind()) {
-                    Ok(count @ 1..) => filled += count,
+                match self.process.read(&mut bytes[filled..]) {
+                    Some(count @ 1..) => filled += count,
                     // A copy of the host that was forked just then could hold the helper's end open.
-                    Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) if !self.child.has_ended() => {}
+                    None if !self.process.child.has_ended() => {}
                     _ => return Ok(None),
                 }
             }
@@ -115,14 +106,14 @@ impl Helper {
         {
             return Ok(Ok(Answer { status: number(0, &head), result, log }));
         }
-        let status = self.child.wait();
+        let status = self.process.child.wait();
         Ok(Err(Finished { status, output: self.take_printed() }.complaint()))
     }
 
     fn take_printed(&self) -> String {
-        let (mut file, mut text) = (&self.printed, Vec::new());
-        let _ = file.rewind().and_then(|()| file.read_to_end(&mut text));
+        let (mut file, mut said) = (&self.printed, Vec::new());
+        let _ = file.rewind().and_then(|()| file.read_to_end(&mut said));
         let _ = file.set_len(0).and_then(|()| file.rewind());
-        lossy(&text)
+        lossy(&text::from_native(&said))
     }
 }

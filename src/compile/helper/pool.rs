@@ -36,7 +36,7 @@ impl Helpers {
 
     pub(crate) fn take(&self, library: &FileState) -> Option<Helper> {
         let suitable = self.idle.iter().filter_map(|slot| slot.try_lock().ok()?.take_if(|(state, _)| state == library));
-        suitable.map(|(_, helper)| helper).find(|helper| helper.child.is_ours())
+        suitable.map(|(_, helper)| helper).find(|helper| helper.process.child.is_ours())
     }
 
     pub(crate) fn keep(&self, library: FileState, helper: Helper, result_size: usize) {

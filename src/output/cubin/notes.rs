@@ -7,6 +7,7 @@ use crate::cubin::note;
 use crate::dialect::Header;
 use crate::input::Storage;
 use crate::link::{Linked, compat};
+use crate::sys::text;
 
 /// Describes relocation type 115 to drivers that predate it: 17 bits at bit 37, then 5 bits at bit 54.
 const RELOCATION_ACTIONS: [u8; 16] = [115, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 17, 37, 0, 5, 54];
@@ -25,7 +26,7 @@ pub fn contents<'l>(
         let output_name =
             config.verbose_note.then(|| config.outputs.cubin.as_ref()?.file_name()).flatten().unwrap_or_default();
         let has_version_note = dialect.header == Header::VersionNote;
-        let (name, options) = (output_name.as_encoded_bytes(), &config.recorded_options);
+        let (name, options) = (&text::for_nvidia(output_name.as_encoded_bytes()), &config.recorded_options);
         add(notes.tools, note::tool_note(dialect.release, has_version_note, name, options));
         let sm = if dialect.note_names_real_target { dialect.arch.sm as u16 } else { linked.virtual_sm() };
         add(notes.cuda, if has_version_note { note::version_note(sm) } else { note::info_note(sm, dialect.release) });

@@ -2,6 +2,8 @@
 
 Compared byte for byte: exit status, standard output, standard error (the candidate may add `note`
 lines, and indented lines after them) and the option string recorded in .note.nv.tkinfo.
+
+If LINKER ends in .exe, it and nvlink.exe run under wine, and Windows's names of files are among the arguments.
 """
 
 from __future__ import annotations
@@ -11,13 +13,15 @@ import os
 import random
 import re
 import shlex
+import shutil
 import struct
 import subprocess
 import tempfile
 from pathlib import Path
 
 from kit.elf import Elf
-from kit.places import toolkit
+from kit.generating import coff
+from kit.places import WINDOWS, WINE, toolkit
 
 SOURCES = {
     "a.cu": "extern __device__ int scale(int); __device__ int counter = 3;\n"
@@ -43,6 +47,25 @@ VALUES = {
     "--output-file -o": ["out.cubin"],
     "--tool-name": ["ld.gpu"],
 }
+# Ways to name the second object, or not quite. The directory `lib s` holds b.lib and a copy of b.o.
+WINDOWS_INPUTS = [
+    [r".\b.o"],
+    [r"lib s\b.o"],
+    ["lib s/b.lib"],
+    [r"LIB S\\B.O"],
+    ["b.lib"],
+    ["b.LIB"],
+    ["-Llib s", "b.lib"],
+    ["-Llib s\\", "-lb"],
+    [r"-L.\lib s", "-lb.lib", "kernel32.lib"],
+    [r"no\b.lib"],
+    ['"b.o"'],
+    [r'b\".o'],
+    ["é.o"],
+    ["b.o", "-ghls"],
+]
+# That of wine, in which nvlink.exe reads and prints.
+CODE_PAGE = "cp1252"
 
 
 def option(rng: random.Random) -> list[str]:
@@ -58,9 +81,11 @@ def option(rng: random.Random) -> list[str]:
     return words
 
 
-def command_line(rng: random.Random) -> tuple[list[str], str]:
+def command_line(rng: random.Random, is_windows: bool = False) -> tuple[list[str], str]:
     """The arguments, and the text of the options file that they may name."""
     groups = [group for group in (["-arch=sm_90"], ["a.o"], ["b.o"], ["-o", "out.cubin"]) if rng.random() < 0.98]
+    if is_windows and ["b.o"] in groups and rng.random() < 0.5:
+        groups[groups.index(["b.o"])] = rng.choice(WINDOWS_INPUTS)
     groups += [option(rng) for _ in range(rng.randint(1, 4))]
     rng.shuffle(groups)
     text = ""
@@ -82,11 +107,27 @@ def recorded_options(output: Path) -> bytes | None:
     return note[start : note.index(0, start)]
 
 
-def observe(linker: str, arguments: list[str], work: Path) -> tuple[object, ...]:
+def observe(linker: str, arguments: list[str], work: Path, encoding: str = "utf-8") -> tuple[object, ...]:
     (work / "out.cubin").unlink(missing_ok=True)
-    done = subprocess.run(["nvlink", *arguments], executable=linker, cwd=work, capture_output=True, timeout=60)
-    errors = re.sub(rb"(?m)^\S+ note\b.*\n(?:[ \t].*\n)*", b"", done.stderr)
-    return done.returncode, done.stdout, errors, None if done.returncode else recorded_options(work / "out.cubin")
+    if linker.endswith(".exe"):
+        command, program = ["wine", linker, *arguments], str(WINE)
+    else:
+        command, program = ["nvlink", *arguments], linker
+    done = subprocess.run(command, executable=program, cwd=work, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    streams = [re.sub(rb"(?m)^\S+ note\b.*\n(?:[ \t].*\n)*", b"", text) for text in (done.stdout, done.stderr)]
+    streams = [text.decode(encoding, "surrogateescape").encode("utf-8", "surrogateescape") for text in streams]
+    return done.returncode, *streams, None if done.returncode else recorded_options(work / "out.cubin")
+
+
+def prepare_for_windows(linker: str, work: Path) -> str:
+    """Gives a copy of the linker under nvlink's name, with which its messages start."""
+    for name in ("a.o", "b.o"):
+        coff.convert(work / name, work / name)
+    (work / "lib s").mkdir()
+    shutil.copy(work / "b.o", work / "lib s")
+    shutil.copy(work / "b.o", work / "é.o")
+    coff.library(work / "lib s/b.lib", [work / "b.o"])
+    return str(shutil.copy(linker, work / "nvlink.exe"))
 
 
 def main() -> int:
@@ -101,13 +142,18 @@ def main() -> int:
         for name, source in SOURCES.items():
             (work / name).write_text(source)
         subprocess.run([f"{toolkit()}/bin/nvcc", "-arch=sm_90", "-dc", *SOURCES], cwd=work, check=True)
+        is_windows = options.linker.endswith(".exe")
+        linker, reference, encoding = os.path.abspath(options.linker), f"{toolkit()}/bin/nvlink", "utf-8"
+        if is_windows:
+            linker = prepare_for_windows(linker, work)
+            reference, encoding = f"{toolkit(WINDOWS)}/bin/nvlink.exe", CODE_PAGE
         for _ in range(options.count):
-            arguments, text = command_line(rng)
-            (work / "options").write_bytes(text.encode())
-            want = observe(f"{toolkit()}/bin/nvlink", arguments, work)
+            arguments, text = command_line(rng, is_windows)
+            (work / "options").write_bytes(text.encode(encoding))
+            want = observe(reference, arguments, work, encoding)
             if want[0] not in (0, 1, 255):
                 continue  # the reference crashed
-            got = observe(os.path.abspath(options.linker), arguments, work)
+            got = observe(linker, arguments, work)
             passed, failed, linked = passed + (got == want), failed + (got != want), linked + (want[0] == 0)
             if got != want and failed <= 15:
                 print(

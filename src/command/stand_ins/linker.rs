@@ -7,7 +7,8 @@ use std::path::Path;
 use nvlink_rs::Severity;
 use nvlink_rs::for_the_command::{LinkerCall, sign_receipt};
 
-use crate::{Role, fatal, link};
+use super::fatal;
+use crate::{Role, link};
 
 /// Gives the exit status, unless the real linker takes this process's place.
 pub fn run(name: &Path, arguments: &[OsString]) -> u8 {

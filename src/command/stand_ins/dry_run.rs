@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::stub;
+use super::stub;
 
 /// Options, mostly from -Xnvlink, that a link of several targets cannot take or that could hide such options.
 const FOR_ONE_LINK: &str = "arch o output-file register-link-binaries regfile cpu-arch r relocatable-link emit-ptx dot \

@@ -7,12 +7,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use nvlink_rs::for_the_command::interruption::{self, REQUESTED};
 use nvlink_rs::for_the_command::{GATHERED_MAPS, Shadow, exit_code, run_in_foreground, run_quietly};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::dry_run::Listing;
-use crate::interruption::{self, REQUESTED};
-use crate::{Role, cmake, fatal, link, nvcc_options, show, stub};
+use super::dry_run::Listing;
+use super::{cmake, fatal, nvcc_options, stub};
+use crate::{Role, link, show};
 
 struct StandIn<'s> {
     script: &'s Path,

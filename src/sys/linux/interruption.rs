@@ -11,6 +11,7 @@ const SIGNALS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQ
 /// A link that waits on a pipe never sees the flag, so an alarm ends it.
 const GRACE_SECONDS: u32 = 3;
 
+/// Whether the link is to end.
 pub static REQUESTED: AtomicBool = AtomicBool::new(false);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 
@@ -42,6 +43,7 @@ fn handle_with(handler: libc::sighandler_t) {
     }
 }
 
+/// From now on such a signal sets [`REQUESTED`].
 pub fn watch() {
     handle_with(request as *const () as libc::sighandler_t);
 }
@@ -64,6 +66,7 @@ pub fn remove_if_stuck(directory: &Path) {
     });
 }
 
+/// Ends the process if there has been such a signal.
 pub fn end_if_requested() {
     if let signal @ 1.. = SIGNAL.load(Relaxed) {
         // SAFETY: calls into the C library that end the process.

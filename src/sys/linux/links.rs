@@ -1,0 +1,32 @@
+//! What a shadow toolkit is made of.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+pub use std::os::unix::fs::symlink;
+
+/// Any user can make it.
+pub fn link_directory(target: &Path, link: &Path) -> io::Result<()> {
+    symlink(target, link)
+}
+
+/// A marker holds one short text, here as a symbolic link.
+pub fn write_marker(text: impl AsRef<OsStr>, marker: &Path) -> io::Result<()> {
+    symlink(text.as_ref(), marker)
+}
+
+pub fn read_marker(marker: &Path) -> Option<PathBuf> {
+    marker.read_link().ok()
+}
+
+/// A path that leads to the directory which the marker names, if there is such a marker.
+pub fn through_marker(marker: PathBuf) -> PathBuf {
+    marker
+}
+
+pub fn write_script(path: &Path, script: &[u8]) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(0o777).open(path)?.write_all(script)
+}

@@ -1,0 +1,94 @@
+//! Child processes, and the pipes from them.
+
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process, pidfd_open, waitpid};
+
+use super::family;
+
+/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell gives them.
+const STATUSES_OF_CRASHES: [u8; 5] = [132, 134, 135, 136, 139];
+
+/// As a shell would give it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+pub fn is_crash(status: ExitStatus) -> bool {
+    STATUSES_OF_CRASHES.contains(&exit_code(status))
+}
+
+pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    io::pipe()
+}
+
+/// How many bytes were read, which is 0 at the end. `None` if nothing came in time.
+pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) -> Option<usize> {
+    let timeout = Timespec::try_from(timeout).unwrap_or_default();
+    match poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&timeout)) {
+        Ok(1) => Some(pipe.read(buffer).unwrap_or(0)),
+        _ => None,
+    }
+}
+
+/// It is killed if it is dropped before it has ended.
+pub struct Child {
+    id: Pid,
+    parent: Pid,
+    /// Set once it has ended.
+    status: Option<Option<ExitStatus>>,
+}
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        Ok(Child { id: Pid::from_child(&command.spawn()?), parent: getpid(), status: None })
+    }
+
+    /// In a process that was forked, it is the parent's.
+    pub fn is_ours(&self) -> bool {
+        self.parent == getpid()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.reap(WaitOptions::NOHANG).is_some()
+    }
+
+    pub fn wait(&mut self) -> Option<ExitStatus> {
+        self.reap(WaitOptions::empty()).flatten()
+    }
+
+    /// Returns when it ends, or after `timeout`.
+    pub fn wait_at_most(&self, timeout: Duration) {
+        let (end, timeout) = (pidfd_open(self.id, PidfdFlags::empty()), Timespec::try_from(timeout).ok());
+        let _ = poll(&mut Vec::from_iter(end.iter().map(|end| PollFd::new(end, PollFlags::IN))), timeout.as_ref());
+    }
+
+    pub fn end_family(&mut self) {
+        if !self.has_ended() {
+            family::end(self.id);
+        }
+    }
+
+    fn reap(&mut self, options: WaitOptions) -> Option<Option<ExitStatus>> {
+        self.status = self.status.or_else(|| match retry_on_intr(|| waitpid(Some(self.id), options)) {
+            Ok(found) => found.map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw()))),
+            Err(_) => Some(None),
+        });
+        self.status
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // If the host has reaped it, its number may be another process's by now.
+        if self.is_ours() && !self.has_ended() {
+            let _ = kill_process(self.id, Signal::KILL);
+            self.wait();
+        }
+    }
+}
