@@ -52,6 +52,23 @@ static void names_that_came_later(void) {
     link_quietly(parser, COUNT(argv), argv);
 }
 
+#ifdef _WIN32
+static void whole_step_and_check(void) {
+    const char *link[] = {"nvlink", "--targets=sm_90", "main.o", "scale.o", "--fatbin=d.fatbin"};
+    const char *check[] = {"nvlink", "--check", "main.o", "scale.o"};
+    nvl_parser *linker = link_parser(COUNT(link), link), *checker = link_parser(COUNT(check), check);
+    nvl_link_params params = in_memory();
+    nvl_result *linked, *checked;
+    const void *data;
+    size_t length;
+    CHECK(nvl_link(linker, &params, &linked) == NVL_OK);
+    CHECK(nvl_result_output(linked, NVL_OUTPUT_FATBIN, &data, &length) == NVL_OK && length > 1000);
+    CHECK(nvl_link(checker, &params, &checked) == NVL_ERROR_LINK);
+    CHECK(same(nvl_result_diagnostic(checked, 0)->code, "unsupported"));
+    nvl_result_destroy(checked), nvl_result_destroy(linked);
+    nvl_parser_destroy(checker), nvl_parser_destroy(linker);
+}
+#else
 static void whole_step_and_check(void) {
     const char *link[] = {"nvlink", "--targets=sm_90", "main.o", "scale.o", "--host-object=d.o"};
     const char *check[] = {"nvlink", "--check", "main.o", "scale.o", "--json"};
@@ -70,6 +87,7 @@ static void whole_step_and_check(void) {
     nvl_result_destroy(checked), nvl_result_destroy(linked);
     nvl_parser_destroy(checker), nvl_parser_destroy(linker);
 }
+#endif
 
 int main(void) {
     checks_alone();

@@ -51,7 +51,9 @@ static void derived_settings(void) {
     CHECK(!found.host_info_active && found.ignore_host_info && found.api_minor == 2 && found.stack_protector_specified);
     found = DERIVE(LINK, "-arch=compute_90", "-dlto", "-emit-ptx", "-split-compile-extended=4", "--device-stack-protector-frame-size-threshold=0");
     CHECK(found.virtual_target && found.split_compile == 4 && found.split_compile_extended == 1 && found.stack_protector_threshold_specified);
+#ifndef _WIN32
     CHECK(DERIVE("-ghls").script_type == NVL_SCRIPT_WHOLE && DERIVE("-ghls=lcs-aug").script_type == NVL_SCRIPT_ADDITION);
+#endif
     /* Nothing is written past the size that an earlier header gave it. */
     found = derive(offsetof(nvl_derived, script_type), (const char *[]){"nvlink", LINK, "-arch=sm_90", NULL});
     CHECK(found.sm == 90 && found.script_type == 0x01010101);

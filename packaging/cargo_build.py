@@ -21,21 +21,23 @@ def cargo(*arguments: str) -> list[str]:
     return subprocess.check_output(["cargo", *arguments, "--locked"], cwd=ROOT, encoding="utf-8").splitlines()
 
 
-def notices(crates: set[Path]) -> str:
+def notices(crates: set[Path], target: list[str]) -> str:
     """`crates` also has those that only the build runs."""
-    tree = cargo("tree", "--edges=normal,no-proc-macro", "--prefix=none", "--format={p}|{l}|{r}")
+    tree = cargo("tree", *target, "--edges=normal,no-proc-macro", "--prefix=none", "--format={p}|{l}|{r}")
     rows = {tuple(line.removesuffix(" (*)").split("|")) for line in tree[1:]}
     text = PREFACE
     for package, licence, home in sorted(rows):
         folder = next(crate for crate in crates if crate.name in (package.replace(" v", "-"), package.split()[0]))
         files = [
             path
-            for pattern in ("LICEN[CS]E*", "COPYING*", "NOTICE*", "zstd/LICENSE")
+            for pattern in ("LICEN[CS]E*", "license-*", "COPYING*", "NOTICE*", "zstd/LICENSE")
             for path in sorted(folder.glob(pattern))
         ]
         text += f"\n{'=' * 78}\n{package}: {licence} {home}\n"
         text += "".join(
-            f"\n--- {path.relative_to(folder)}\n\n{path.read_text('utf-8')}" for path in files if path.is_file()
+            f"\n--- {path.relative_to(folder)}\n\n{path.read_text('utf-8')}"
+            for path in dict.fromkeys(files)
+            if path.is_file()
         )
     return text
 
@@ -45,7 +47,9 @@ def build(command: list[str]) -> Path:
     lines = cargo(*command, "--release", "--message-format=json-render-diagnostics")
     artifacts = [message for message in map(json.loads, lines) if message["reason"] == "compiler-artifact"]
     built = next(Path(artifact["executable"]).parent for artifact in artifacts if artifact["executable"])
-    (built / NOTICES).write_text(notices({Path(artifact["manifest_path"]).parent for artifact in artifacts}), "utf-8")
+    target = [word for word in command if word.startswith("--target=")]
+    crates = {Path(artifact["manifest_path"]).parent for artifact in artifacts}
+    (built / NOTICES).write_text(notices(crates, target), "utf-8")
     return built
 
 

@@ -15,7 +15,7 @@ import cargo_build
 from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 ROOT = Path(__file__).resolve().parent.parent
-MANIFEST = dict(re.findall(r'(?m)^(version|description|license) = "(.*)"$', (ROOT / "Cargo.toml").read_text()))
+MANIFEST = dict(re.findall(r'(?m)^(version|description|license) = "(.*)"$', (ROOT / "Cargo.toml").read_text("utf-8")))
 STEM = f"nvlink_rs-{MANIFEST['version']}"
 METADATA = f"""Metadata-Version: 2.4
 Name: nvlink-rs
@@ -36,8 +36,9 @@ def pack(command: Path, library: Path, notices: Path, platform: str, directory: 
     name, tag = f"{STEM}-py3-none-{platform}.whl", f"py3-none-{platform}"
     files = {f"nvlink_rs/{each}": ROOT / "python/nvlink_rs" / each for each in ("__init__.py", "py.typed")}
     files["nvlink_rs/include/nvlink_rs.h"] = ROOT / "include/nvlink_rs.h"
-    files["nvlink_rs/lib/libnvlink_rs.so.0"] = library
-    files[f"{STEM}.data/scripts/nvlink-rs"] = command
+    library_name = "nvlink_rs.dll" if platform.startswith("win") else "libnvlink_rs.so.0"
+    files[f"nvlink_rs/lib/{library_name}"] = library
+    files[f"{STEM}.data/scripts/{command.name}"] = command
     files |= {f"{STEM}.dist-info/licenses/{path.name}": path for path in [*ROOT.glob("LICENSE-*"), notices]}
     with WheelFile(directory / name, "w") as wheel:
         for inside, path in files.items():
@@ -51,9 +52,10 @@ def pack(command: Path, library: Path, notices: Path, platform: str, directory: 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
     built = cargo_build.build(["build"])
+    is_windows = sys.platform == "win32"
     return pack(
-        built / "nvlink-rs",
-        built / "libnvlink_rs.so",
+        built / ("nvlink-rs.exe" if is_windows else "nvlink-rs"),
+        built / ("nvlink_rs.dll" if is_windows else "libnvlink_rs.so"),
         built / cargo_build.NOTICES,
         sysconfig.get_platform().replace("-", "_"),
         Path(wheel_directory),

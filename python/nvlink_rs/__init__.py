@@ -20,7 +20,7 @@ from pathlib import Path
 __all__ = ["DEFAULT_HELPERS", "INCLUDE_DIR", "LIBRARY", "Diagnostic", "Helpers", "LinkError", "Result", "link"]
 
 INCLUDE_DIR = Path(__file__).parent / "include"
-LIBRARY = Path(__file__).parent / "lib/libnvlink_rs.so.0"
+LIBRARY = Path(__file__).parent / "lib" / ("nvlink_rs.dll" if os.name == "nt" else "libnvlink_rs.so.0")
 
 _IN_MEMORY = 1
 _SEVERITIES = ("note", "info", "warning", "error", "fatal")

@@ -85,7 +85,9 @@ impl nvl_parser {
     fn text(&self, which: Text) -> *const c_char {
         let make = || match which {
             Text::Help { sorted } => c_string(self.inner.help(sorted)),
-            Text::ToolInfo { verbose } => c_string(self.inner.recorded_options(verbose, None, |_| true)),
+            Text::ToolInfo { verbose } => {
+                c_string(self.inner.recorded_options(verbose, None, |_| Vec::new(), |_| true))
+            }
         };
         contain(|| self.texts.lock().entry(which).or_insert_with(make).as_ptr()).unwrap_or(null())
     }

@@ -174,19 +174,6 @@ fn whole_step(values: &Values) -> WholeStep {
     }
 }
 
-struct NamedInputs {
-    files: Vec<PathBuf>,
-    libraries: Vec<OsString>,
-}
-
-/// An input that is searched for follows the libraries of `-l`.
-fn named_inputs(values: &Values) -> NamedInputs {
-    let mut inputs = NamedInputs { files: values.list(POSITIONAL), libraries: values.list("library") };
-    let searched = inputs.files.extract_if(.., |file| conventions::is_searched_for(file));
-    inputs.libraries.extend(searched.map(OsString::from));
-    inputs
-}
-
 fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<PathBuf>) -> Config {
     let parser = values.0;
     let relocatable = values.on("relocatable-link");
@@ -208,7 +195,13 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
     let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
     let nvlink_arguments =
         parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect();
-    let NamedInputs { files, libraries } = named_inputs(values);
+    let mut files: Vec<PathBuf> = values.list(POSITIONAL);
+    // They follow the libraries of `-l`, and are recorded with them if there are any.
+    let searched = Vec::from_iter(files.extract_if(.., |file| conventions::is_searched_for(file)).map(OsString::from));
+    let more_values = |index| {
+        let of_option = searched.iter().filter(|_| Some(index) == parser.index_of_wish("library"));
+        of_option.map(|name| name.as_encoded_bytes().into()).collect()
+    };
     Config {
         nvlink_arguments,
         program_path: os_string(parser.program_path.clone()).into(),
@@ -219,7 +212,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
         inputs: Inputs {
             files,
             options_files: parser.files.iter().map(|name| os_string(name.clone()).into()).collect(),
-            libraries,
+            libraries: [values.list("library"), searched.clone()].concat(),
             library_paths: values.list("library-path"),
             host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
             keep_system_libraries: values.on("keep-system-libraries"),
@@ -280,7 +273,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
         time_phases: values.on("time-phases"),
         threads: values.integer("threads").filter(|&threads| threads > 0).map(|threads| threads as usize),
         recorded_options: parser
-            .recorded_options(verbose_note, listed_target, |index| nvlink_rows.contains(&Some(index))),
+            .recorded_options(verbose_note, listed_target, more_values, |index| nvlink_rows.contains(&Some(index))),
         verbose_note,
     }
 }

@@ -10,13 +10,10 @@ use crate::cubin::elf;
 use crate::diagnostics::{demangle, lossy};
 use crate::input::{MemoryInput, library_places, search_path};
 use crate::link::ids::SymbolId;
-use crate::sys::conventions::{library_file, library_name};
+use crate::sys::conventions::{HOST_LIBRARIES, library_file, library_name};
 
 const MAX_SUGGESTIONS: usize = 3;
 const DEVICE_RUNTIME: &str = "cudadevrt";
-/// Build systems pass these to every link, and none has a program's own device code.
-const HOST_LIBRARIES: &str = "cudadevrt cudart cudart_static cuda m c rt dl pthread stdc++ \
-    kernel32 user32 gdi32 winspool shell32 ole32 oleaut32 uuid comdlg32 advapi32";
 
 pub struct Explainer<'e, 'a> {
     pub config: &'e Config,

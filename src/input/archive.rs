@@ -9,6 +9,7 @@ use object::read::archive::{ArchiveFile, ArchiveOffset};
 use super::storage::{FileId, Storage};
 use crate::cubin::Flaw;
 use crate::diagnostics::{Problem, Result, lossy};
+use crate::sys::conventions::READS_COFF;
 use crate::sys::text::os_string;
 
 /// How deep archives may hold archives. A cycle of thin ones ends here too.
@@ -48,7 +49,12 @@ fn collect<'a>(
     let malformed = |error: object::Error| Flaw::from(error).in_file(&archive_name);
     let (plain, origins) = split_origins(bytes);
     let listing = plain.map_or(bytes, |plain| storage.keep(plain));
-    for member in ArchiveFile::parse(listing).map_err(malformed)?.members() {
+    let archive = ArchiveFile::parse(listing).map_err(malformed)?;
+    // A `.lib` always has an index, which shows whether it was cut short before or between its members.
+    if READS_COFF && !holds_all_indexed_members(&archive, listing.len()).map_err(malformed)? {
+        return Err(Flaw::from("it is cut short").in_file(&archive_name));
+    }
+    for member in archive.members() {
         let member = member.map_err(malformed)?;
         *visited += 1;
         if depth == MAX_NESTING || *visited > MAX_MEMBERS {
@@ -78,6 +84,15 @@ fn collect<'a>(
         }
     }
     Ok(())
+}
+
+fn holds_all_indexed_members(archive: &ArchiveFile, size: usize) -> object::Result<bool> {
+    for symbol in archive.symbols()?.into_iter().flatten() {
+        if symbol?.offset().0 >= size as u64 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A thin archive names a member of an ordinary one as `/NAME:OFFSET`, which `object` does not read. This gives a

@@ -197,11 +197,12 @@ impl Parser {
 
     /// The options as NVIDIA's tools record them in `.note.nv.tkinfo`, among those that `chosen` accepts.
     /// Options that name files appear only when `verbose`, and then without their directories.
-    /// `implied` is an option that counts as given, with its value.
+    /// `implied` is an option that counts as given, with its value. `more_values` follow those of a given option.
     pub fn recorded_options(
         &self,
         verbose: bool,
         implied: Option<(usize, &str)>,
+        more_values: impl Fn(usize) -> Vec<Vec<u8>>,
         chosen: impl Fn(usize) -> bool,
     ) -> Vec<u8> {
         let mut text = Vec::new();
@@ -226,7 +227,7 @@ impl Parser {
                 let value = item.value.to_bytes();
                 if names_files { base_name(&value).to_vec() } else { value }
             });
-            text.extend(values.collect::<Vec<_>>().join(&b','));
+            text.extend(values.chain(more_values(index)).collect::<Vec<_>>().join(&b','));
             text.push(b' ');
         }
         sys::text::for_nvidia(&text).into_owned()

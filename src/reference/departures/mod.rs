@@ -91,7 +91,7 @@ pub const DEPARTURES: &[Departure] = &[
          it.")
         .excusing(rules::mixed_texture_modes),
     row("r-of-cuda-12", Mended, "corpus/calls 12.9 sm_90 : -r",
-        "CUDA 12's nvlink ignores -r and writes an executable. We write a relocatable file.")
+        "CUDA 12's nvlink, and on Windows CUDA 13.0's, ignores -r and writes an executable. We write a relocatable file.")
         .refusing(refusals::r_of_cuda_12),
     row("local-kernels-of-one-name", Mended, "ptx/local-kernels-of-one-name 13.0 sm_90",
         "Before sm_100 nvlink joins the parameter banks of local kernels with one name. nvcc makes no such kernels.")

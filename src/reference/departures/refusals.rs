@@ -1,6 +1,7 @@
 //! The failures of nvlink that a departure explains. Each rule is asked about one line of its errors.
 
 use crate::reference::causes::{Causes, Omission};
+use crate::sys::conventions::NVLINK_IGNORES_R;
 
 /// The lines that stand for what nvlink does without a word.
 pub const CRASHED: &str = "it ends with a signal";
@@ -16,7 +17,7 @@ pub fn crash(_: &Causes, line: &str) -> bool {
 
 pub fn r_of_cuda_12(causes: &Causes, line: &str) -> bool {
     causes.is_relocatable
-        && causes.release.major() == 12
+        && (causes.release.major() == 12 || NVLINK_IGNORES_R)
         && (line == IGNORED_R || line.contains("Undefined reference to"))
 }
 

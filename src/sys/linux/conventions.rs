@@ -16,6 +16,8 @@ pub const ABSENT_OPTIONS: [&str; 0] = [];
 pub const BACKSLASH_ESCAPES: bool = true;
 /// Otherwise the command prints them on standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = false;
+/// After CUDA 12 too, nvlink takes `-r` and writes an executable.
+pub const NVLINK_IGNORES_R: bool = false;
 /// Longer arguments for nvlink go into an options file.
 pub const LONG_COMMAND: usize = 100_000;
 /// What the user's shell takes around a word.
@@ -26,6 +28,8 @@ pub const PROGRAM_MAGIC: &[u8] = b"\x7fELF";
 pub const SHARED_LIBRARY_EXTENSION: &[u8] = b"so";
 /// `-l` passes over a library that is empty or for another CPU.
 pub const SKIPS_UNFIT_LIBRARIES: bool = true;
+/// Build systems pass these to every link, and none has a program's own device code.
+pub const HOST_LIBRARIES: &str = "cudadevrt cudart cudart_static cuda m c rt dl pthread stdc++";
 
 /// The name that starts messages, given the last part of `argv[0]`.
 pub fn program_name(file_name: &str) -> &str {

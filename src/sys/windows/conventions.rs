@@ -16,6 +16,8 @@ pub const ABSENT_OPTIONS: [&str; 3] = ["gen-host-linker-script", "shared", "host
 pub const BACKSLASH_ESCAPES: bool = false;
 /// Otherwise the command prints them on standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = true;
+/// After CUDA 12 too, nvlink takes `-r` and writes an executable.
+pub const NVLINK_IGNORES_R: bool = true;
 /// Longer arguments for nvlink go into an options file. A command line has at most 32,767 letters, quotes included.
 pub const LONG_COMMAND: usize = 10_000;
 /// What the user's shell takes around a word.
@@ -33,6 +35,9 @@ const LIBRARY_ENDING: &str = ".lib";
 fn has_library_ending(name: &OsStr) -> bool {
     name.as_encoded_bytes().ends_with(LIBRARY_ENDING.as_bytes())
 }
+/// Build systems pass these to every link, and none has a program's own device code.
+pub const HOST_LIBRARIES: &str =
+    "cudadevrt cudart cudart_static cuda kernel32 user32 gdi32 winspool shell32 ole32 oleaut32 uuid comdlg32 advapi32";
 
 /// The name that starts messages, given the last part of `argv[0]`.
 pub fn program_name(file_name: &str) -> &str {

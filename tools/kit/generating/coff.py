@@ -17,7 +17,9 @@ NVCC_SECTION = re.compile(r"__nv_|\.nv")
 
 
 def device_sections(elf: Path) -> dict[str, bytes]:
-    return {section.name: section.data for section in Elf(elf.read_bytes()).sections if NVCC_SECTION.match(section.name)}
+    return {
+        section.name: section.data for section in Elf(elf.read_bytes()).sections if NVCC_SECTION.match(section.name)
+    }
 
 
 def assemble(sections: dict[str, bytes], output: Path, is_big: bool = False, symbols: tuple[str, ...] = ()) -> None:
@@ -25,7 +27,8 @@ def assemble(sections: dict[str, bytes], output: Path, is_big: bool = False, sym
         source = "".join(f".globl {symbol}\n{symbol}: ret\n" for symbol in symbols)
         for number, (name, data) in enumerate(sections.items()):
             Path(directory, str(number)).write_bytes(data)
-            source += f'.section {name},"dr"\n.incbin "{number}"\n'
+            # No alignment, and so no padding: nvlink.exe takes a padded empty list of kernels for one that names none.
+            source += f'.section {name},"dr0"\n.incbin "{number}"\n'
         command = [f"{MINGW}as", *["-mbig-obj"] * is_big, "-o", str(output.absolute())]
         subprocess.run(command, input=source.encode(), cwd=directory, check=True)
 

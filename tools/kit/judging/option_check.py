@@ -60,7 +60,7 @@ WINDOWS_INPUTS = [
     [r"-L.\lib s", "-lb.lib", "kernel32.lib"],
     [r"no\b.lib"],
     ['"b.o"'],
-    [r'b\".o'],
+    [r"b\".o"],
     ["é.o"],
     ["b.o", "-ghls"],
 ]
@@ -113,10 +113,19 @@ def observe(linker: str, arguments: list[str], work: Path, encoding: str = "utf-
         command, program = ["wine", linker, *arguments], str(WINE)
     else:
         command, program = ["nvlink", *arguments], linker
-    done = subprocess.run(command, executable=program, cwd=work, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    done = subprocess.run(
+        command, executable=program, cwd=work, stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+    )
     streams = [re.sub(rb"(?m)^\S+ note\b.*\n(?:[ \t].*\n)*", b"", text) for text in (done.stdout, done.stderr)]
     streams = [text.decode(encoding, "surrogateescape").encode("utf-8", "surrogateescape") for text in streams]
     return done.returncode, *streams, None if done.returncode else recorded_options(work / "out.cubin")
+
+
+def is_known_on_windows(want: tuple[object, ...], got: tuple[object, ...]) -> bool:
+    """Those that docs/windows.md lists."""
+    ignores_r = "Undefined reference" in str(want[1]) and got[0] == 0 and " -r " in str(got[3])
+    names_other_error = "Could not open input file" in str(want[1]) and "Invalid argument for option" in str(got[1])
+    return ignores_r or names_other_error
 
 
 def prepare_for_windows(linker: str, work: Path) -> str:
@@ -137,6 +146,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=2000)
     options = parser.parse_args()
     rng, passed, failed, linked = random.Random(options.seed), 0, 0, 0
+    known = 0
     with tempfile.TemporaryDirectory() as directory:
         work = Path(directory)
         for name, source in SOURCES.items():
@@ -154,10 +164,15 @@ def main() -> int:
             if want[0] not in (0, 1, 255):
                 continue  # the reference crashed
             got = observe(linker, arguments, work)
+            if is_windows and is_known_on_windows(want, got):
+                known += 1
+                continue
             passed, failed, linked = passed + (got == want), failed + (got != want), linked + (want[0] == 0)
             if got != want and failed <= 15:
                 print(
                     f"FAIL {shlex.join(arguments)}{f'  [options: {text!r}]' if text else ''}\n  want {want}\n  got  {got}"
                 )
-    print(f"the reference accepted {linked} of the command lines\n{passed} passed, {failed} failed")
+    print(
+        f"the reference accepted {linked} of the command lines\n{passed} passed, {failed} failed, {known} known differences"
+    )
     return bool(failed or not passed)
