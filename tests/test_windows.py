@@ -130,6 +130,15 @@ def test_paths_and_the_ids_of_bare_code(cuda):
         assert_like_nvlink(cuda, "main.obj", name, "-g", "-Lé x")
 
 
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [(r'.\main.obj "" " scale.obj "', 0), (r'-L"a b\" scale.obj', 1), (r'a\"b c"', 1), (r'"a\\\"b" c', 1), ('"a\\', 1)],
+)
+def test_options_files(cuda, text, status):
+    Path("options").write_text(text)
+    assert_like_nvlink(cuda, "-optf", "options", status=status)
+
+
 def test_libraries(cuda):
     os.mkdir("lib")
     shutil.move("comm.lib", "lib")

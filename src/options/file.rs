@@ -8,7 +8,8 @@ use std::io::Read;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::{MAX_VALUES, ParseError, lossy};
-use crate::sys::{self, conventions::BACKSLASH_ESCAPES};
+use crate::sys;
+use crate::sys::conventions::{BACKSLASH_ESCAPES, TRIMS_ARGUMENTS};
 
 /// Of all options files together, each counted as often as it is named.
 pub const MAX_SIZE: u64 = 64 << 20;
@@ -70,6 +71,10 @@ fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
         return Err(ParseError::Stray("\""));
     }
     arguments.extend(argument);
+    if TRIMS_ARGUMENTS {
+        arguments = arguments.iter().map(|argument| argument.trim_ascii().to_vec()).collect();
+        arguments.retain(|argument| !argument.is_empty());
+    }
     Ok(arguments)
 }
 

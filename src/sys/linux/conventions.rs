@@ -14,6 +14,8 @@ pub const SHADOW_IS_LINKED: bool = true;
 pub const ABSENT_OPTIONS: [&str; 0] = [];
 /// In an options file. Otherwise it separates directories.
 pub const BACKSLASH_ESCAPES: bool = true;
+/// In an options file an argument loses its outer blanks even inside quotes, and an empty one is dropped.
+pub const TRIMS_ARGUMENTS: bool = false;
 /// Otherwise the command prints them on standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = false;
 /// After CUDA 12 too, nvlink takes `-r` and writes an executable.

@@ -14,6 +14,8 @@ pub const SHADOW_IS_LINKED: bool = false;
 pub const ABSENT_OPTIONS: [&str; 3] = ["gen-host-linker-script", "shared", "host-ccbin"];
 /// In an options file. Otherwise it separates directories.
 pub const BACKSLASH_ESCAPES: bool = false;
+/// In an options file an argument loses its outer blanks even inside quotes, and an empty one is dropped.
+pub const TRIMS_ARGUMENTS: bool = true;
 /// Otherwise the command prints them on standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = true;
 /// After CUDA 12 too, nvlink takes `-r` and writes an executable.
