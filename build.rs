@@ -1,7 +1,8 @@
-//! Compiles the two C files that the library carries, and gives the shared library its SONAME.
+//! Compiles the C files that the library carries, and gives the shared library its SONAME.
 
 const HELPER: &str = "src/compile/helper/helper.c";
 const OVERLAY: &str = "src/host/overlay/overlay.c";
+const REGISTRATION: &str = "src/host_link/joining/runtime.c";
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnvlink_rs.so.0");
@@ -9,6 +10,12 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     compile(HELPER, &["-pthread"], "helper");
     compile(OVERLAY, &["-shared", "-fPIC", "-Wl,-Bsymbolic"], "overlay.so");
+    // This goes into users' links, so it must be plain machine code that needs only libc and keeps their protections.
+    let is_x86 = std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64");
+    let protection = if is_x86 { "-fcf-protection=full" } else { "-mbranch-protection=standard" };
+    let plain =
+        ["-c", "-fPIC", "-fno-lto", "-fno-stack-protector", "-fno-sanitize=all", "-U_FORTIFY_SOURCE", protection];
+    compile(REGISTRATION, &plain, "runtime.o");
 }
 
 fn compile(source: &str, options: &[&str], name: &str) {

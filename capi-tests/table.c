@@ -110,6 +110,8 @@ static const struct {
     {"slim-programs", 0, 1, 0, 0, 0, 0, 0, 0},
     {"gpu", 0, 2, 2, 0, 0, 0, 0, "<gpu>"},
     {"drop-lto-ir", 0, 1, 0, 0, 0, 0, 0, 0},
+    {"keep-apart", 0, 2, 2, 0, 0, 0, 0, "<library>"},
+    {"defer-device-link", 0, 1, 0, 0, 0, 0, 0, 0},
 };
 
 static bool matches(const char *text, const char *wanted) {

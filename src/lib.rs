@@ -32,6 +32,7 @@ mod host;
 mod host_link;
 mod input;
 mod invariant;
+mod libraries;
 mod link;
 mod options;
 mod outcome;
@@ -42,6 +43,7 @@ mod shadow;
 mod size;
 mod target;
 mod toolkit;
+mod uses;
 mod workers;
 
 pub use compile::Helpers;

@@ -3,12 +3,12 @@
 use crate::diagnostics::{Problem, Report, listed};
 
 /// What `--host-link` can do about a finding.
-#[derive(Clone, Copy)]
 pub enum Cure {
     MakeTheLink,
     MakeTheLibrarysLink,
     ReplaceTheLink,
     ReplaceBothLinks,
+    Other(String),
 }
 
 /// Who is told of a finding.
@@ -21,8 +21,9 @@ pub enum Asker {
 
 impl Cure {
     /// Empty if there is nothing to say.
-    pub fn text(self, asker: Asker) -> &'static str {
+    pub fn text(&self, asker: Asker) -> &str {
         match (self, asker) {
+            (Cure::Other(text), _) => text,
             (Cure::MakeTheLink | Cure::MakeTheLibrarysLink, Asker::Check) => {
                 "put nvlink-rs --host-link before the command that links it"
             }
@@ -51,12 +52,18 @@ pub struct Finding {
     pub host_link: Option<Cure>,
     /// It can be why a host link fails.
     pub stops_link: bool,
+    /// The program may be right all the same, so a link only warns.
+    pub is_suspicion: bool,
 }
 
 impl Finding {
     pub fn new(modules: Vec<String>, problem: impl FnOnce(String) -> Problem, texts: [&str; 3]) -> Self {
         let (problem, [cause, nvcc, cmake]) = (problem(listed(&modules)), texts.map(String::from));
-        Finding { problem, modules, cause, nvcc, cmake, host_link: None, stops_link: false }
+        Finding { problem, modules, cause, nvcc, cmake, host_link: None, stops_link: false, is_suspicion: false }
+    }
+
+    pub fn with_cure(self, cure: Cure) -> Self {
+        Finding { host_link: Some(cure), ..self }
     }
 
     pub fn stopping_link(self) -> Self {
@@ -64,10 +71,15 @@ impl Finding {
     }
 
     pub fn report(&self, asker: Asker, report: &mut Report) {
-        let ours = self.host_link.map_or("", |cure| cure.text(asker));
+        let ours = self.host_link.as_ref().map_or("", |cure| cure.text(asker));
         let cures = [("nvlink-rs", ours), ("nvcc", &self.nvcc), ("CMake", &self.cmake)];
         let cures =
             cures.iter().filter(|(_, cure)| !cure.is_empty()).map(|(tool, cure)| format!("with {tool}: {cure}"));
-        report.error(self.problem.clone(), || [self.cause.clone()].into_iter().chain(cures).collect());
+        let notes = || [self.cause.clone()].into_iter().chain(cures).collect();
+        if self.is_suspicion && asker == Asker::HostLink {
+            report.warn(self.problem.clone(), notes);
+        } else {
+            report.error(self.problem.clone(), notes);
+        }
     }
 }

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::Examined;
-use super::coverage::Coverage;
 use super::finding::{Cure, Finding};
 use crate::diagnostics::Problem;
 use crate::explain::{gencode_like, list};
+use crate::host::coverage::Coverage;
 use crate::host::file::{File, Kind, is_device_runtime};
 use crate::host::{HeldModule, targets as choice};
 use crate::input::fatbin::{Code, CodeKind};

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::coverage::side;
-use super::finding::Finding;
+use super::finding::{Cure, Finding};
 use super::{Examined, registration};
 use crate::diagnostics::{Problem, demangle};
 use crate::explain::list;
+use crate::host::coverage::side;
 use crate::host::file::{File, HostModule, Kind, section_data};
 use crate::host::{HeldModule, HostFiles, images, targets};
 use crate::input::fatbin::{Code, CodeKind};
@@ -48,7 +48,8 @@ fn across_boundaries(host: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding>
         ];
         let home = files.drain(..).next()?;
         let finding = Finding::new(symbols, |symbols| Problem::AcrossBoundary(placed.name(), symbols, home), texts);
-        Some(Finding { modules: vec![placed.name()], ..finding })
+        let cure = "link both with nvlink-rs --host-link, which copies code and joins state across shared libraries";
+        Some(Finding { modules: vec![placed.name()], ..finding.with_cure(Cure::Other(cure.into())) })
     };
     uncovered.iter().filter_map(finding).collect()
 }

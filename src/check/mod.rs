@@ -1,9 +1,9 @@
 //! `--check`: whether the device code in a host link, or in a finished program, will be registered and found.
 
-mod coverage;
 mod finding;
 mod gpus;
 mod host_faults;
+mod libraries;
 mod mixing;
 mod nvcc;
 mod outdated;
@@ -18,13 +18,14 @@ use foldhash::HashSet;
 
 use crate::diagnostics::{Problem, Report, Result};
 use crate::host::command::{HostCommand, HostTool};
+use crate::host::coverage::Coverage;
 use crate::host::file::{File, Kind};
 use crate::host::gather::HostReader;
 use crate::host::trial::{self, Errors};
 use crate::host::{HeldModule, HostFiles, callers, loading, scratch, stand_in_names};
 use crate::input::MemoryInput;
+use crate::libraries::Compile;
 use crate::target::GpuList;
-use coverage::Coverage;
 use finding::{Asker, Finding};
 use nvcc::NvccLink;
 use request::{Checkable, Request};
@@ -72,6 +73,7 @@ pub fn run<'a>(
     arguments: Vec<OsString>,
     memory: &[MemoryInput<'a>],
     reader: HostReader<'_, 'a>,
+    compile: Compile,
     report: &mut Report,
 ) -> Result<String> {
     let request = Request::read(arguments, reader)?;
@@ -84,11 +86,16 @@ pub fn run<'a>(
     };
     let lacks_libraries = !host.not_examined.is_empty();
     let unseen = unseen::device_code(&host);
+    let (split_state, unreadable) = libraries::split_state(&Examined::new(&host, &link), compile, reader.workers)?;
     host.not_examined.extend(unseen);
+    host.not_examined.extend(unreadable.into_iter().map(|name| format!("what {name} shares with other files")));
     host.not_examined.sort_unstable();
     host.not_examined.dedup();
     let examined = Examined { gpu: request.gpu.as_ref(), lacks_libraries, ..Examined::new(&host, &link) };
     let mut findings = findings(&examined, reader)?;
+    if findings.iter().all(|finding| !matches!(finding.problem, Problem::NotTakenOver(..))) {
+        findings.extend(split_state);
+    }
     if findings.iter().all(|finding| !finding.stops_link) {
         findings.extend(host_faults::other_failure(&link));
     }
@@ -112,6 +119,13 @@ pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut R
     Ok(())
 }
 
+/// A library that was built against an earlier one can be why a device link has failed.
+pub fn explain_replaced_libraries(host: &HostFiles, report: &mut Report) {
+    for finding in libraries::replaced(&Examined::new(host, &TriedLink::default())) {
+        finding.report(Asker::HostLink, report);
+    }
+}
+
 /// Fails for inputs of a host link whose device code would be lost without a trace in the output.
 pub fn examine_inputs(host: &HostFiles, report: &mut Report) -> Result<()> {
     if let Some(finding) = host_faults::lost_offloading(host) {
@@ -133,14 +147,22 @@ pub fn examine_output<'a>(
     loading::follow(&mut host, libraries, &[], reader.storage)?;
     let link = TriedLink::default();
     let examined = Examined { concerned, ..Examined::new(&host, &link) };
-    for finding in registration::findings(&examined).into_iter().chain(outdated::by_digests(&examined)) {
+    let rules = [registration::findings, libraries::findings, outdated::by_digests];
+    for finding in rules.into_iter().flat_map(|rule| rule(&examined)) {
         finding.report(Asker::HostLink, report);
     }
     report.check()
 }
 
 fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
-    let rules = [mixing::findings, host_faults::findings, registration::findings, gpus::findings, outdated::by_digests];
+    let rules = [
+        mixing::findings,
+        host_faults::findings,
+        registration::findings,
+        libraries::findings,
+        gpus::findings,
+        outdated::by_digests,
+    ];
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
     findings.extend(outdated::by_code(examined, reader.workers)?);
     if examined.link.was_tried {

@@ -27,7 +27,9 @@ const MODULES_PER_THREAD: usize = 4;
 fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<(&'l File<'a>, Vec<HeldModule<'l, 'a>>)> {
     let mut links = IndexMap::new();
     for placed in examined.host.modules().filter(|placed| placed.module.id.is_some_and(|id| examined.concerns(id))) {
-        if let Some(link) = examined.coverage.of(placed) {
+        // A link with a record knows the libraries that it has joined by more than their images.
+        let is_joined = |link: &&File| link.record.is_some() && !std::ptr::eq(*link, placed.file);
+        if let Some(link) = examined.coverage.of(placed).filter(|link| !is_joined(link)) {
             links.entry(std::ptr::from_ref(link)).or_insert((link, Vec::new())).1.push(placed);
         }
     }

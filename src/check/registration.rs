@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::coverage::{Coverage, side};
 use super::finding::{Cure, Finding};
 use super::{Examined, gpus};
 use crate::diagnostics::Problem;
 use crate::host::HeldModule;
+use crate::host::coverage::{Coverage, side};
 use crate::host::file::{File, Kind, is_device_runtime, source_key, source_name};
 
 const RESOLVE: &str = "CUDA_RESOLVE_DEVICE_SYMBOLS";
@@ -128,8 +128,9 @@ fn called_wrongly<'l, 'a>(examined @ Examined { host, coverage, .. }: &Examined<
             );
             let has_copy = calls.iter().any(|(caller, _)| side(caller) == side(link));
             let other = match own[..] {
-                [] => Some(calls[0].1),
-                [_] => None,
+                // A link with a record has a finding of its own for a library that it cannot take over.
+                [] if link.record.is_none() => Some(calls[0].1),
+                _ if own.len() <= link.expected_calls(id) => None,
                 _ => own.into_iter().rfind(|caller| side(caller) != side(link)),
             };
             if let Some(other) = other.filter(|other| side(other) != side(link)) {
@@ -172,7 +173,8 @@ fn stale(examined @ Examined { host, link, .. }: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
     for file in &host.files {
         // A library that was not found may call a device link that is exported.
-        let is_certain = |id| file.kind == Kind::Object || !examined.lacks_libraries || !file.exported.contains(id);
+        let is_open = |id| file.exported.contains(id) || file.record.is_some();
+        let is_certain = |id| file.kind == Kind::Object || !examined.lacks_libraries || !is_open(id);
         let awaited = file.covered.iter().copied().filter(|id| !calling.contains(id) && examined.concerns(id));
         let awaited = awaited.filter(|&id| is_certain(id) && !(has_runtime && is_device_runtime(id)));
         let (copied, absent): (Vec<_>, Vec<_>) = awaited.partition(|id| present.contains(id));

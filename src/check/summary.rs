@@ -89,7 +89,7 @@ pub fn json<'l, 'a>(
     let finding = |Finding { problem, modules, cause, nvcc, cmake, host_link, .. }: &Finding| {
         json!({
             "code": problem.code(), "message": problem.to_string(), "modules": modules,
-            "cause": cause, "nvcc": nvcc, "cmake": cmake, "host_link": host_link.map(|cure| cure.text(Asker::Check)),
+            "cause": cause, "nvcc": nvcc, "cmake": cmake, "host_link": host_link.as_ref().map(|cure| cure.text(Asker::Check)),
         })
     };
     let report = json!({

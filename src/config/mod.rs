@@ -7,12 +7,14 @@ mod table;
 mod values;
 
 pub use checks::api_version;
-pub use read::{cpu_name, device_link, named_release, read};
+pub use read::{cpu_name, device_link, for_outline, named_release, read};
 pub use slim::{CompressMode, Slim};
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 
+use crate::diagnostics::listed;
 use crate::options::{Parser, RegisterError};
 use crate::target::{Arch, Release};
 use crate::toolkit::Hints;
@@ -76,6 +78,14 @@ pub struct HostLink {
     /// Our name and our other options as they were typed, for each link below the command.
     pub options: Vec<OsString>,
     pub slim: Option<Slim>,
+    /// `--keep-apart`.
+    pub keep_apart: Vec<String>,
+    /// `--defer-device-link`.
+    pub defers_libraries: bool,
+    /// No option overrules what the objects say of the kernels that they use.
+    pub follows_host: bool,
+    /// `--host-visibility=default`.
+    pub exports_entries: bool,
     pub cache: CacheOptions,
     pub verbose: bool,
     pub threads: Option<usize>,
@@ -98,7 +108,28 @@ pub struct DeviceLink {
     pub keeps_kernels: bool,
     /// A shared library is to call the link for a module, so its symbols cannot be hidden.
     pub awaits_library: bool,
+    /// As in [`WholeStep`].
+    pub registers_by_table: bool,
     pub library_paths: Vec<PathBuf>,
+    pub libraries: Vec<LibraryUse>,
+}
+
+/// What a device link has taken from a shared library, for `-v` and the map.
+#[derive(Clone, serde::Serialize)]
+pub struct LibraryUse {
+    /// `copied` or `joined`.
+    pub how: &'static str,
+    pub library: String,
+    pub modules: Vec<String>,
+    pub reason: String,
+    pub symbol: Option<String>,
+}
+
+impl fmt::Display for LibraryUse {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let modules = if self.modules.is_empty() { "the device link".into() } else { listed(&self.modules) };
+        write!(out, "{} {modules} of '{}': {}", self.how, self.library, self.reason)
+    }
 }
 
 /// `--fatbin` and `--host-object`.
@@ -113,6 +144,8 @@ pub struct WholeStep {
     pub hides_symbols: bool,
     /// The object makes the host linker take its modules from archives.
     pub draws_in_members: bool,
+    /// The object has no code. `--host-link` adds code that can work together with other files' device links.
+    pub registers_by_table: bool,
 }
 
 pub struct HostScript {
@@ -198,6 +231,8 @@ pub struct Inputs {
     pub skips_covered_modules: bool,
     /// The host object records a digest of each image.
     pub records_digests: bool,
+    /// A program or a shared library lends its device functions. nvlink, and so the command, passes over them.
+    pub borrows_code: bool,
     pub host_section: Option<PathBuf>,
     pub unified_index: Option<PathBuf>,
 }
@@ -210,6 +245,7 @@ pub struct Outputs {
     pub times: Option<Destination>,
     pub map: Option<Destination>,
     pub map_as_json: bool,
+    pub libraries: Vec<LibraryUse>,
     pub dump_call_graph: bool,
     pub why_live: Vec<Vec<u8>>,
 }

@@ -10,7 +10,7 @@ use super::{
     CacheOptions, Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory,
     Inputs, Outputs, ShadowRequest, Slim, Task, WholeStep,
 };
-use crate::diagnostics::{Policy, Problem, Report, Result};
+use crate::diagnostics::{Policy, Problem, Report, Result, lossy};
 use crate::options::{POSITIONAL, Parser};
 use crate::target::{Arch, Release, TargetPrefix};
 
@@ -75,6 +75,10 @@ pub fn read(
             targets,
             options: options_for_each_link(parser),
             slim: Slim::read(&values)?,
+            keep_apart: values.bytes("keep-apart").iter().map(|name| lossy(name)).collect(),
+            defers_libraries: values.on("defer-device-link"),
+            follows_host: !values.on("ignore-host-info") && !values.names_used_symbols(),
+            exports_entries: values.text("host-visibility").is_some_and(|visibility| visibility == "default"),
             cache: cache_options(&values),
             verbose: values.on("verbose"),
             threads: values.integer("threads").filter(|&count| count > 0).map(|count| count as usize),
@@ -83,6 +87,9 @@ pub fn read(
     }
     if let Some(slim) = Slim::read(&values)? {
         return Err(Problem::ConflictingOptions(slim.option(), "no --host-link or --shadow-toolkit").into());
+    }
+    if let Some(option) = ["--keep-apart", "--defer-device-link"].into_iter().find(|name| values.given(&name[2..])) {
+        return Err(Problem::ConflictingOptions(option, "no --host-link").into());
     }
     let has_files = values.given(POSITIONAL) || memory.inputs;
     // nvlink makes these checks before the options on warnings take effect.
@@ -146,17 +153,37 @@ pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeS
         config.inputs.skips_covered_modules = true;
         config.inputs.records_digests = true;
         config.inputs.library_paths.extend_from_slice(&wanted.library_paths);
+        config.outputs.libraries = wanted.libraries.clone();
         config
     };
     let mut whole_step = whole_step(&values);
     whole_step.host_object = Some(wanted.object.clone());
     whole_step.hides_symbols |= !values.given("host-visibility") && !wanted.awaits_library;
     whole_step.draws_in_members = false;
+    whole_step.registers_by_table = wanted.registers_by_table;
     whole_step.compresses_all |= wanted.debug;
     if wanted.is_packed_later {
         whole_step.compression = None;
     }
     (wanted.targets.iter().map(link).collect(), whole_step)
+}
+
+/// For a quick compile of one module, which keeps all that it defines. The user's options only say where the tools are.
+pub fn for_outline(parser: &Parser, arch: Arch, is_lto: bool, library_paths: &[PathBuf]) -> Config {
+    let mut config = link_config(&Values(parser), arch, TargetPrefix::Machine, None);
+    config.compile = Compile {
+        lto: is_lto,
+        force_partial: true,
+        force_whole: false,
+        ptxas_options: vec!["-O0".into()],
+        keep_files: false,
+        ..config.compile
+    };
+    config.use_host_info = false;
+    config.kernels_used.clear();
+    config.variables_used.clear();
+    config.inputs.library_paths.extend_from_slice(library_paths);
+    config
 }
 
 fn whole_step(values: &Values) -> WholeStep {
@@ -169,6 +196,7 @@ fn whole_step(values: &Values) -> WholeStep {
         ident: values.bytes("fatbin-ident").pop().unwrap_or_default(),
         hides_symbols: values.text("host-visibility").is_some_and(|visibility| visibility == "hidden"),
         draws_in_members: true,
+        registers_by_table: false,
     }
 }
 
@@ -213,6 +241,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
             keep_system_libraries: values.on("keep-system-libraries"),
             skips_covered_modules: values.given("register-link-binaries") || values.given("host-object"),
             records_digests: values.given("host-object"),
+            borrows_code: false,
             host_section: values.os("nv-host"),
             unified_index: values.os("uidx-file"),
         },
@@ -223,6 +252,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
             times: destination("time"),
             map: destination("map"),
             map_as_json: values.text("map-format").map_or(map_is_named_json, |format| format == "json"),
+            libraries: Vec::new(),
             dump_call_graph: values.on("dump-callgraph") || values.on("dump-callgraph-no-demangle"),
             why_live: values.bytes("why-live"),
         },

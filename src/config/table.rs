@@ -135,6 +135,8 @@ pub fn own_options() -> Vec<Spec> {
         Spec::switch("slim-programs", "", "As --slim, but shared libraries stay whole."),
         Spec::list("gpu", "", "<gpu>", "With --slim: keep only the device code that these GPUs use, as in sm_86,sm_90+. A + adds all later GPUs, present and future."),
         Spec::switch("drop-lto-ir", "", "With --slim: a shared library loses its LTO IR, as a program does."),
+        Spec::list("keep-apart", "", "<library>", "With --host-link: never join this shared library's device link with another. It may be the output itself."),
+        Spec::switch("defer-device-link", "", "With --host-link: a shared library gets no device link, and leaves that to the program."),
     ];
     specs.into_iter().map(|spec| Spec { yields_with: Some(PREFIX), ..spec }).collect()
 }

@@ -134,6 +134,15 @@ problems! {
     "not-pruned" NotPruned(String, String) => "--gpu takes nothing from {0}, which cannot run on {1}",
     "not-slimmed" NotSlimmed(String, Literal) => "--slim leaves '{0}' whole: {1}",
 
+    // Shared libraries.
+    "split-state" SplitState(String, String, Literal, String) => "'{0}' and '{1}' {2} {3}, and are not in one device link",
+    "split-state" NotTakenOver(String, String) => "The device link in '{0}' cannot take over from that of '{1}'",
+    "cannot-copy" CannotCopy(String, String) => "Could not copy {0} from '{1}'",
+    "two-runtimes" TwoRuntimes(String, String) => "The device link in '{0}' and {1} use different CUDA runtimes",
+    "stale-device-link" LibraryReplaced(String, String) => "'{0}' was linked with other device code than '{1}' has now",
+    "not-examined" NotLookedInto(String) => "Could not tell what {0} shares with other files",
+    "borrowed-state" BorrowsState(String, String) => "The device variable {0} of '{1}' is needed, and only functions can be taken from a program or a shared library",
+
     // NVLINK_RS_REFERENCE.
     "reference" Compared(String, String) => "Compared with '{0}': {1}",
     "differs-from-reference" ReferenceFails(String, String) => "The reference '{0}' fails on a link that we make: {1}",

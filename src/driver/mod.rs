@@ -1,5 +1,6 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
+mod borrowing;
 mod checks;
 mod compilation;
 mod defaults;
@@ -7,6 +8,7 @@ mod delivery;
 mod executable;
 mod maps;
 mod merge;
+mod outlining;
 mod phases;
 mod pipeline;
 mod release;
@@ -27,6 +29,7 @@ use crate::explain;
 use crate::host::gather::HostReader;
 use crate::host_link::{self, Context};
 use crate::input::{MemoryInput, Storage};
+use crate::libraries::Uncompiled;
 use crate::options::{ParseError, Parser};
 use crate::outcome::{Outcome, OutputKind};
 use crate::output::host_script;
@@ -142,15 +145,20 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         settings.shadow.check().map_err(Problem::StaleShadow)?;
     }
     let text = match task {
-        Task::Link(config) => {
+        Task::Link(mut config) => {
+            config.inputs.borrows_code = !settings.is_command;
             return Pipeline::new(&config, settings, &workers(config.threads), report, delivery, None).run();
         }
-        Task::WholeStep(links, whole_step) => {
+        Task::WholeStep(mut links, whole_step) => {
+            for config in &mut links {
+                config.inputs.borrows_code = !settings.is_command;
+            }
             return whole_step::run(&links, &whole_step, settings, &workers(links[0].threads), report, delivery);
         }
         Task::Check(arguments) => {
             let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers: &workers(None) };
-            delivery.outcome.stdout = check::run(arguments, settings.inputs, reader, report)?;
+            let compile = |images: &[Uncompiled]| outlining::compile(images, &[], parser, settings, reader.workers);
+            delivery.outcome.stdout = check::run(arguments, settings.inputs, reader, &compile, report)?;
             return report.check();
         }
         Task::Size(arguments) => {
@@ -210,6 +218,7 @@ fn host_link(
         request,
         workers,
         link_device: &mut link_device,
+        compile: &|images, library_paths| outlining::compile(images, library_paths, parser, settings, workers),
         cache: defaults::cache(&request.cache, settings),
         maps_inputs: settings.map_inputs,
         is_command: settings.is_command,

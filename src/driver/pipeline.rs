@@ -3,7 +3,7 @@
 use super::compilation::{self, Compilation, Order};
 use super::phases::Phases;
 use super::shared_by_targets::SharedByTargets;
-use super::{Delivery, Settings, checks, defaults, executable, merge, release, relocatable};
+use super::{Delivery, Settings, borrowing, checks, defaults, executable, merge, release, relocatable};
 use crate::compile::{self, LtoOutcome, Schedule, TimedStep};
 use crate::config::{Config, CubinKind, Destination};
 use crate::containment::memory;
@@ -108,6 +108,7 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
             let compat = fatbin::compat_section(finished).unwrap_or_default();
             return self.write(&units, Some(Member { contents: &finished, dialect: &dialect, compat }));
         }
+        let own_kernels = self.borrow(&mut units, &loader, storage)?;
         memory::check_room(units.iter().flat_map(Unit::modules).map(|module| module.link_bytes()).sum())?;
         checks::extensible(&units, self.report);
         let release = release::of_link(config, self.settings, &units, runtime_release, self.report)?;
@@ -135,6 +136,9 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
                     }
                     _ => HostUses::new(config, storage, &units),
                 };
+                // Borrowed modules bring kernels that nothing can launch.
+                let host =
+                    host.or(own_kernels.map(|kernels| HostUses { kernels, variables: Vec::new(), is_list: true }));
                 (executable::decide(config, self.settings.inputs, dialect, program, host, watch)?, &Executable(config))
             }
             CubinKind::Relocatable => (relocatable::decide(config, dialect, program, watch)?, &Relocatable),
@@ -211,6 +215,39 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
         outcome
     }
 
+    /// Adds the modules that the others need from a program or a shared library. If there are any, this gives the
+    /// names of the other modules' kernels.
+    fn borrow<'a>(
+        &mut self,
+        units: &mut Vec<Unit<'a>>,
+        loader: &Loader<'a, '_>,
+        storage: &'a Storage,
+    ) -> Result<Option<Vec<&'a [u8]>>> {
+        let is_final = matches!(self.config.kind, CubinKind::Executable);
+        if !is_final || units.iter().all(|unit| unit.lender.is_none()) || !borrowing::lacks_definitions(units) {
+            return Ok(None);
+        }
+        let mut lenders = loader.decode_lenders(units)?;
+        let order = self.order(self.config);
+        order.compiler().assemble_ptx(&lenders)?.install(&mut lenders, storage)?;
+        for lender in lenders.iter().filter(|lender| lender.images.is_empty()) {
+            let cause = "it has no relocatable machine code or PTX for this target, or --slim has removed that";
+            self.report.note(Problem::NotLinked(lender.name.clone(), cause));
+        }
+        let keeps_all = self.config.debug_requested || self.config.preserve_relocations;
+        borrowing::keep_needed(units, &mut lenders, keeps_all, self.report)?;
+        if lenders.is_empty() {
+            return Ok(None);
+        }
+        if self.reference.take().is_some() {
+            self.report
+                .info(Problem::Statistics("not compared with nvlink, which cannot take code from a program".into()));
+        }
+        let kernels = borrowing::own_kernels(units);
+        units.append(&mut lenders);
+        Ok(Some(kernels))
+    }
+
     /// The first link of a step that has something to compile does so for the later ones too.
     fn compilation(&mut self, units: &[Unit]) -> Result<Compilation> {
         let mut orders = vec![self.order(self.config)];
@@ -258,10 +295,15 @@ impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {
 
     fn map<'m>(&mut self, make: impl FnOnce() -> Result<Map<'m>>) -> Result<()> {
         let outputs = &self.config.outputs;
-        match (&outputs.map, &self.step) {
-            (None, _) => Ok(()),
-            (_, Some(step)) if step.shared_files.is_some() => self.delivery.gather_map(&make()?, outputs),
-            _ => self.delivery.map(&make()?, outputs, self.settings.is_command),
+        if outputs.map.is_none() {
+            return Ok(());
+        }
+        let mut map = make()?;
+        map.libraries = outputs.libraries.clone();
+        if self.step.as_ref().is_some_and(|step| step.shared_files.is_some()) {
+            self.delivery.gather_map(&map, outputs)
+        } else {
+            self.delivery.map(&map, outputs, self.settings.is_command)
         }
     }
 

@@ -66,6 +66,7 @@ pub fn run(
             digests: &String::from_iter(step.digests),
             hides_symbols: whole_step.hides_symbols,
             draws_in_members: whole_step.draws_in_members,
+            is_registered_by_table: whole_step.registers_by_table,
         };
         let bytes = host_object::around(size, &modules, machine)?;
         let (header, rest) = bytes.split_at(FATBIN_OFFSET as usize);

@@ -21,7 +21,8 @@ pub fn silent_modules(file: &File) -> Vec<bool> {
         return ids.map(|id| id.is_some_and(|id| !named.contains(id))).collect();
     }
     let unnamed = ids_that_no_code_names(file).unwrap_or_default();
-    ids.map(|id| id.is_some_and(|id| unnamed.contains(&id.as_ptr().addr()))).collect()
+    let is_unnamed = |id: &[u8]| unnamed.contains(&id.as_ptr().addr());
+    file.modules.iter().map(|module| module.is_copy || module.id.is_some_and(is_unnamed)).collect()
 }
 
 /// A finished file may have no symbols, so its code is searched for each way to form an id's address. A chance match
@@ -31,7 +32,8 @@ fn ids_that_no_code_names(file: &File) -> Option<HashSet<usize>> {
     let section = elf.section_by_name("__nv_module_id")?;
     let (start, size) = (section.address() as u32, section.size() as u32);
     let in_memory = section.data().ok()?.as_ptr().addr();
-    let places = file.modules.iter().filter_map(|module| Some(module.id?.as_ptr().addr()));
+    let whole = file.modules.iter().filter(|module| !module.is_copy);
+    let places = whole.filter_map(|module| Some(module.id?.as_ptr().addr()));
     let mut unnamed = HashSet::from_iter(places);
     let table = elf.section_by_name(".got.plt").or_else(|| elf.section_by_name(".got"));
     let mut bases = Vec::from_iter(table.map(|table| table.address() as u32));

@@ -8,13 +8,16 @@ use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT
 use object::read::elf::{Dyn, ElfFile64, ElfSection64, FileHeader, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
+use super::record::Record;
 use crate::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
 use crate::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
 use crate::diagnostics::lossy;
 use crate::input::digest::{self, ImageDigest};
-use crate::input::fatbin::{self, Code, Entry};
-use crate::input::host::{self, REGISTER_PREFIX};
+use crate::input::fatbin::{self, Code, CodeKind, Entry};
+use crate::input::host::{self, NO_ID, REGISTER_PREFIX};
 use crate::input::origin;
+
+pub use crate::input::host::is_device_runtime;
 
 /// It has a line for each module that `--slim` has cut: its id, the names of the code that went, and the digests of
 /// those images that a device link was made from.
@@ -25,8 +28,6 @@ const FATBIN_LABEL: &[u8] = b"fatbinData";
 const DF_1_PIE: u64 = 0x0800_0000;
 const WRAPPER_SIZE: usize = 24;
 const LINKED_WRAPPER: u32 = 2;
-/// Code that needs no device link has this in place of an id.
-pub const NO_ID: &[u8] = b"__NV_MODULE_ID";
 const MAX_LINKED_CUBIN: usize = 1 << 30;
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +43,10 @@ pub enum Kind {
 pub struct HostModule<'a> {
     /// `None` if it was compiled without `-rdc`.
     pub id: Option<&'a [u8]>,
+    pub fatbin: &'a [u8],
     pub entries: Vec<Entry<'a>>,
+    /// A device link has copied it from a library, without its host code.
+    pub is_copy: bool,
     /// A wrapper hands it to the CUDA runtime. Libraries load other fatbins in ways of their own.
     pub is_registered: bool,
     /// What `--slim` took out.
@@ -89,6 +93,10 @@ pub struct File<'a> {
     pub links: Vec<Vec<Entry<'a>>>,
     /// What those of our device links were made from, by module.
     pub linked_images: HashMap<&'a [u8], Vec<ImageDigest>>,
+    /// Of a finished file, if `--host-link` has left one.
+    pub record: Option<Record>,
+    /// It has more or fewer fatbins than ids.
+    pub has_unpaired_fatbins: bool,
     pub is_hidden_by_lto: bool,
     /// It holds the host compiler's own IR, for `-flto`.
     pub has_host_ir: bool,
@@ -108,11 +116,25 @@ impl HostModule<'_> {
     pub fn codes(&self) -> Vec<Code> {
         self.entries.iter().map(|entry| entry.code).chain(self.dropped.iter().copied()).collect()
     }
-}
 
-/// Whether an id is that of libcudadevrt's module.
-pub fn is_device_runtime(id: &[u8]) -> bool {
-    memchr::memmem::find(id, b"_cuda_device_runtime_").is_some()
+    /// Whether `--slim` has taken what another link would need.
+    pub fn is_slimmed(&self) -> bool {
+        !self.dropped.is_empty() && self.entries.iter().all(|entry| entry.code.kind != CodeKind::Lto)
+    }
+
+    fn digests(&self) -> Vec<ImageDigest> {
+        self.entries.iter().map(ImageDigest::of).chain(self.dropped_digests.iter().copied()).collect()
+    }
+
+    /// Whether the two have different images for some target.
+    pub fn differs_from(&self, other: &HostModule) -> bool {
+        if self.fatbin == other.fatbin {
+            return false;
+        }
+        let (own, others) = (self.digests(), other.digests());
+        let has_in_common = |code| own.iter().any(|digest| digest.code == code && others.contains(digest));
+        own.iter().any(|digest| others.iter().any(|other| other.code == digest.code) && !has_in_common(digest.code))
+    }
 }
 
 pub fn is_host_file(bytes: &[u8]) -> bool {
@@ -169,7 +191,7 @@ impl<'a> File<'a> {
         let registers = |names: &[&'a [u8]]| {
             names.iter().filter_map(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes())).collect::<Vec<_>>()
         };
-        let (mut ids, mut fatbins) = (object.module_ids.clone(), Vec::new());
+        let mut ids = object.module_ids.clone();
         ids.retain(|&id| id != NO_ID);
         file.covered =
             if object.covered_ids.is_empty() { registers(&file.defines) } else { object.covered_ids.clone() };
@@ -178,21 +200,15 @@ impl<'a> File<'a> {
             file.is_hidden_by_lto = !ids.is_empty();
         }
         for section in &object.fatbins {
-            fatbins.extend(fatbin::split(section)?);
+            for (fatbin, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
+                file.modules.push(HostModule { fatbin, entries, ..HostModule::default() });
+            }
         }
         file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
-        pass_over_nameless(&mut fatbins, &ids, &file.linked_images);
-        fatbins.resize(ids.len(), Vec::new());
-        let slimmed = section_data(&elf, SLIM_RECORD);
-        let (dropped, digests) = (record(slimmed, Code::parse), record(slimmed, ImageDigest::parse));
-        let module = |(id, entries)| HostModule {
-            id: Some(id),
-            entries,
-            is_registered: true,
-            dropped: dropped.get(id).cloned().unwrap_or_default(),
-            dropped_digests: digests.get(id).cloned().unwrap_or_default(),
-        };
-        file.modules = ids.into_iter().zip(fatbins).map(module).collect();
+        if file.kind != Kind::Object {
+            file.record = Record::read(&elf);
+        }
+        file.name_modules(&ids, section_data(&elf, SLIM_RECORD));
         let wrappers = wrapper_kinds(&elf, file.kind).unwrap_or_default();
         for section in &object.whole_program_fatbins {
             for (whole, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
@@ -202,6 +218,7 @@ impl<'a> File<'a> {
                 match wrappers.get(&whole.as_ptr().addr()) {
                     Some(&LINKED_WRAPPER) => file.links.push(entries),
                     found => file.modules.push(HostModule {
+                        fatbin: whole,
                         entries,
                         is_registered: found.is_some(),
                         ..HostModule::default()
@@ -211,6 +228,33 @@ impl<'a> File<'a> {
         }
         file.has_our_mark = memchr::memmem::find(section_data(&elf, ".comment"), TOOL_NAME.as_bytes()).is_some();
         Ok(file)
+    }
+
+    /// Gives the relocatable fatbins their ids, and what the records say of them.
+    fn name_modules(&mut self, ids: &[&'a [u8]], slim_record: &'a [u8]) {
+        pass_over_nameless(&mut self.modules, ids, &self.linked_images);
+        self.has_unpaired_fatbins = self.modules.len() != ids.len();
+        self.modules.resize_with(ids.len(), HostModule::default);
+        let (dropped, digests) = (record(slim_record, Code::parse), record(slim_record, ImageDigest::parse));
+        let is_copy = |id| self.record.as_ref().and_then(|record| record.module(id)).is_some_and(|own| own.calls == 0);
+        for (module, &id) in self.modules.iter_mut().zip(ids) {
+            module.id = Some(id);
+            module.is_registered = true;
+            module.is_copy = is_copy(id);
+            module.dropped = dropped.get(id).cloned().unwrap_or_default();
+            module.dropped_digests = digests.get(id).cloned().unwrap_or_default();
+        }
+        self.covered.retain(|id| !is_copy(id));
+    }
+
+    /// How often a module must call the file's device link.
+    pub fn expected_calls(&self, id: &[u8]) -> usize {
+        self.record.as_ref().and_then(|record| record.module(id)).map_or(1, |module| module.calls)
+    }
+
+    /// Whether its device link has kept only [`File::recorded_uses`], and `--gc-sections` has left all of those.
+    pub fn has_whole_record_of_uses(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.host_uses == Some(self.recorded_uses.len()))
     }
 
     /// `None` for the bitcode of a host compiler.
@@ -243,13 +287,6 @@ impl<'a> File<'a> {
         !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
     }
 
-    /// Whether it may hold more host code than that of one compile. `ld -r` merges objects, and `strip` hides that.
-    pub fn may_be_merged(&self) -> bool {
-        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return false };
-        let sources = table.iter().filter(|symbol| symbol.st_type() == elf::STT_FILE).count();
-        sources != 1 || self.modules.len() != 1
-    }
-
     pub fn local_functions(&self) -> Vec<&'a [u8]> {
         let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
         let locals = table.iter().filter(|symbol| symbol.is_local() && symbol.st_type() == STT_FUNC);
@@ -279,10 +316,22 @@ impl<'a> File<'a> {
         table.enumerate().filter_map(version).collect()
     }
 
-    /// The definitions of an object that a shared library made of it can export.
+    /// The definitions that a finished file exports, or that a shared library made of an object can.
     pub fn visible_definitions(&self) -> Vec<&'a [u8]> {
-        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
-        let defined = table.iter().filter(|symbol| !symbol.is_local() && !symbol.is_undefined(LE));
+        self.visible(|_| true)
+    }
+
+    /// The strong ones among those, which no other module's inline code defines too. Without any, all.
+    pub fn distinctive_definitions(&self) -> Vec<&'a [u8]> {
+        let mut strong = self.visible(|symbol| symbol.st_bind() == STB_GLOBAL);
+        strong.retain(|name| !name.starts_with(host::WRAPPER_PREFIX.as_bytes()));
+        if strong.is_empty() { self.visible(|symbol| symbol.st_type() == STT_FUNC) } else { strong }
+    }
+
+    fn visible(&self, is_wanted: fn(&elf::Sym64<LE>) -> bool) -> Vec<&'a [u8]> {
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let table = if self.kind == Kind::Object { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };
+        let defined = table.iter().filter(|symbol| !symbol.is_local() && !symbol.is_undefined(LE) && is_wanted(symbol));
         let visible = defined.filter(|symbol| [STV_DEFAULT, elf::STV_PROTECTED].contains(&symbol.st_visibility()));
         visible.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
     }
@@ -342,12 +391,12 @@ impl<'a> File<'a> {
 
 /// Ids and fatbins pair up in their order. But `--gc-sections` can drop the id of a device-only copy and keep its fatbin.
 /// The digests of our device link then tell which fatbin is a module's.
-fn pass_over_nameless(fatbins: &mut Vec<Vec<Entry>>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
+fn pass_over_nameless(fatbins: &mut Vec<HostModule>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
     for (at, id) in ids.iter().enumerate() {
         let surplus = fatbins.len().saturating_sub(ids.len());
         let Some(digests) = linked.get(id).filter(|_| surplus > 0) else { continue };
         let was_linked = |entry: &Entry| digests.iter().any(|digest| digest.hash == ImageDigest::of(entry).hash);
-        if let Some(nameless) = fatbins[at..=at + surplus].iter().position(|entries| entries.iter().any(was_linked)) {
+        if let Some(nameless) = fatbins[at..=at + surplus].iter().position(|each| each.entries.iter().any(was_linked)) {
             fatbins.drain(at..at + nameless);
         }
     }

@@ -107,6 +107,17 @@ impl<'a> HostReader<'_, 'a> {
         Ok(found)
     }
 
+    /// As [`HostReader::traced`], with all that its shared libraries need. If any of them has relocatable device code,
+    /// the trial's output tells which will be loaded.
+    pub fn traced_with_needed(&self, trial: &Trial, directories: &[PathBuf]) -> Result<HostFiles<'a>> {
+        let mut found = self.traced(trial)?;
+        loading::follow(&mut found, Vec::new(), directories, self.storage)?;
+        if found.files.iter().any(|file| file.kind == Kind::Shared && file.ids().next().is_some()) {
+            found.output = output_of(trial, self.storage);
+        }
+        Ok(found)
+    }
+
     /// As [`HostReader::traced`], with the shared libraries that the loader would load.
     pub fn traced_and_loaded(&self, trial: &Trial) -> Result<HostFiles<'a>> {
         let mut found = self.traced(trial)?;

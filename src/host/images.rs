@@ -4,14 +4,12 @@ use super::file::HostModule;
 use crate::cubin::{self, elf};
 use crate::input::fatbin::{Code, CodeKind};
 use crate::input::origin;
-use crate::ptx::{self, Kind, Linkage};
+use crate::ptx::{self, Linkage};
 
 pub struct DeviceSymbol {
     pub name: Vec<u8>,
     pub is_defined: bool,
     pub is_weak: bool,
-    /// It is a kernel or a variable, which host code can use through its twin.
-    pub serves_host: bool,
 }
 
 /// The global names of a relocatable module's first cubin and of its PTX, if it has a cubin.
@@ -25,7 +23,6 @@ pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
         name: symbol.name.into(),
         is_defined: symbol.is_defined(),
         is_weak: symbol.is_weak(),
-        serves_host: symbol.is_kernel() || symbol.kind() != elf::STT_FUNC,
     };
     Some(named.map(describe).chain(symbols_of_other_ptx(module)).collect())
 }
@@ -44,7 +41,6 @@ fn symbols_of_other_ptx(module: &HostModule) -> Vec<DeviceSymbol> {
                 name: item.name.into(),
                 is_defined: !item.is_undefined(),
                 is_weak: item.linkage == Linkage::Weak,
-                serves_host: item.kind != Kind::Function,
             });
         }
     }

@@ -74,6 +74,34 @@ impl<'a> Search<'_, 'a> {
     }
 }
 
+fn answers_to(file: &File, name: &[u8]) -> bool {
+    match file.dynamic.soname {
+        Some(own) => own == name,
+        None => file.origin.path.ends_with(OsStr::from_bytes(name.strip_prefix(b"./").unwrap_or(name))),
+    }
+}
+
+/// Those of the `libraries` that a file itself needs.
+pub fn named_by<'l, 'a>(file: &File, libraries: &[&'l File<'a>]) -> Vec<&'l File<'a>> {
+    let find =
+        |name: &&[u8]| libraries.iter().copied().find(|file| file.kind == Kind::Shared && answers_to(file, name));
+    file.dynamic.needed.iter().filter_map(find).collect()
+}
+
+/// The `first` files and those of the `libraries` that they need by any way, in the loader's order.
+pub fn in_order<'l, 'a>(first: &[&'l File<'a>], libraries: &[&'l File<'a>]) -> Vec<&'l File<'a>> {
+    let (mut order, mut next) = (first.to_vec(), 0);
+    while let Some(file) = order.get(next) {
+        next += 1;
+        for library in named_by(file, libraries) {
+            if !order.iter().any(|&earlier| std::ptr::eq(earlier, library)) {
+                order.push(library);
+            }
+        }
+    }
+    order
+}
+
 /// Adds the shared libraries that the files or the output need, in the order in which the loader seeks symbols. Those
 /// that a link has `offered` count for their names, and go to the unused files if nothing needs them.
 pub fn follow<'a>(
@@ -93,10 +121,10 @@ pub fn follow<'a>(
     let mut loaded = HashSet::from_iter(found.files.iter().filter_map(|file| file.origin.path.canonicalize().ok()));
     while let Some(needy) = queue.pop_front() {
         for &name in needy.needs.iter().filter(|name| names.insert(name)) {
-            let is_named = |file: &File| match file.dynamic.soname {
-                Some(own) => own == name,
-                None => file.origin.path.ends_with(OsStr::from_bytes(name.strip_prefix(b"./").unwrap_or(name))),
-            };
+            let is_named = |file: &File| answers_to(file, name);
+            if found.files.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
+                continue;
+            }
             let file = match offered.iter().position(is_named) {
                 Some(at) => Some(offered.remove(at)),
                 None => search.find(name, &needy)?,

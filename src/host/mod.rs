@@ -2,13 +2,16 @@
 
 pub mod callers;
 pub mod command;
+pub mod coverage;
 pub mod file;
 pub mod gather;
 pub mod images;
 mod loader_rules;
 pub mod loading;
+mod needed;
 pub mod offloading;
 pub mod overlay;
+pub mod record;
 pub mod response;
 pub mod scratch;
 pub mod slimming;
@@ -17,6 +20,7 @@ pub mod surroundings;
 pub mod survey;
 pub mod targets;
 pub mod trial;
+pub mod twins;
 pub mod watched;
 
 use std::path::PathBuf;

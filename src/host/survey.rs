@@ -17,12 +17,12 @@ use object::read::elf::{FileHeader, SectionHeader};
 use object::read::{ReadCache, ReadRef};
 
 use super::command::HostCommand;
-use super::file::{DEVICE_RUNTIME, NO_ID};
-use super::offloading;
+use super::file::DEVICE_RUNTIME;
+use super::{needed, offloading};
 use crate::cubin::string_at;
 use crate::diagnostics::Result;
 use crate::input::archive::is_archive;
-use crate::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX, is_bitcode};
+use crate::input::host::{NO_ID, REGISTER_PREFIX, WRAPPER_PREFIX, is_bitcode};
 
 const RELOCATABLE: [&str; 5] = ["-r", "-i", "-Ur", "--relocatable", "-relocatable"];
 const SHARED: [&str; 3] = ["-shared", "--shared", "-Bshareable"];
@@ -33,8 +33,9 @@ const BUILT_IN_DIRECTORIES: [&str; 6] =
 /// Options that start as `-oFILE` does.
 const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib", "-output", "-opt", "-openmp"];
 /// The word after each of these can name a file, but no input.
-const WITH_OTHER_NAMES: [&str; 8] =
-    ["-plugin", "-dynamic-linker", "-soname", "-h", "--exclude-libs", "-exclude-libs", "-rpath", "-rpath-link"];
+const WITH_OTHER_NAMES: [&str; 4] = ["-plugin", "-dynamic-linker", "--exclude-libs", "-exclude-libs"];
+const SONAME: [&str; 3] = ["-soname", "--soname", "-h"];
+const RUN_PATHS: [&str; 4] = ["-rpath", "--rpath", "-rpath-link", "--rpath-link"];
 const ALIASING: [(&str, &str); 2] = [("-defsym", "--defsym"), ("-wrap", "--wrap")];
 const MAX_SCRIPT: u64 = 1 << 20;
 
@@ -47,12 +48,17 @@ pub struct Survey {
     pub has_device_code: bool,
     /// The words of options and scripts that give a symbol another name. Some of them are those symbols.
     pub aliased: Vec<Vec<u8>>,
+    soname: Option<OsString>,
+    /// Where the command says that libraries lie, for the linker or for the loader.
+    pub directories: Vec<PathBuf>,
 }
 
 pub struct NamedFile {
     pub path: PathBuf,
     /// The place among the words before which another input can be put, so that it comes before this one.
     pub word: usize,
+    /// How the command or a script names it.
+    pub spelling: OsString,
 }
 
 /// Of a file, or `-lNAME`.
@@ -86,6 +92,11 @@ impl Survey {
         let mut search =
             Search { directory, library_directories, may_be_static, seen: HashMap::default(), survey: &mut survey };
         search.follow(names);
+        if !survey.has_device_code && !survey.is_relocatable() {
+            let named = survey.files.iter().map(|file| file.path.as_path());
+            survey.has_device_code =
+                needed::libraries(named, &survey.directories).iter().any(|path| has_device_code(path));
+        }
         Ok(survey)
     }
 
@@ -102,6 +113,8 @@ impl Survey {
             files: Vec::new(),
             has_device_code: false,
             aliased: Vec::new(),
+            soname: None,
+            directories: Vec::new(),
         };
         let (mut names, mut library_directories) = (Vec::new(), Vec::new());
         let mut rest = survey.words.iter().map(|word| word.as_bytes());
@@ -120,6 +133,10 @@ impl Survey {
                 add(name.into());
             } else if let Some(text) = ALIASING.iter().find_map(|(short, long)| value(word, short, long, &mut rest)) {
                 survey.aliased.extend(identifiers(text.as_bytes()));
+            } else if let Some(name) = SONAME.iter().find_map(|option| separate_value(word, option, &mut rest)) {
+                survey.soname = Some(name.into());
+            } else if let Some(list) = RUN_PATHS.iter().find_map(|option| separate_value(word, option, &mut rest)) {
+                survey.directories.extend(std::env::split_paths(list));
             } else if WITH_OTHER_NAMES.iter().any(|option| option.as_bytes() == word) {
                 rest.next();
             } else if word == b"--start-lib" {
@@ -130,6 +147,11 @@ impl Survey {
                 add(OsStr::from_bytes(word).into());
             }
         }
+        let origin = survey.output.with_file_name(".");
+        for path in &mut survey.directories {
+            *path = needed::expanded(path, &origin).unwrap_or_else(|| directory.join(&path));
+        }
+        survey.directories.extend_from_slice(&library_directories);
         Ok((survey, Named { names, library_directories }))
     }
 
@@ -147,6 +169,11 @@ impl Survey {
 
     pub fn is_shared(&self) -> bool {
         self.has_any(&SHARED)
+    }
+
+    /// That by which other files will ask the loader for the output.
+    pub fn library_name(&self) -> String {
+        self.soname.as_deref().or(self.output.file_name()).unwrap_or_default().to_string_lossy().into()
     }
 
     /// A link that does is likely to have device code of some kind.
@@ -169,6 +196,15 @@ fn value<'w>(word: &'w [u8], short: &str, long: &str, rest: &mut impl Iterator<I
     assigned.or(word.strip_prefix(short.as_bytes())).map(OsStr::from_bytes)
 }
 
+/// Of `OPTION VALUE` and `OPTION=VALUE`.
+fn separate_value<'w>(word: &'w [u8], option: &str, rest: &mut impl Iterator<Item = &'w [u8]>) -> Option<&'w OsStr> {
+    match word.strip_prefix(option.as_bytes())? {
+        [] => rest.next().map(OsStr::from_bytes),
+        [b'=', value @ ..] => Some(OsStr::from_bytes(value)),
+        _ => None,
+    }
+}
+
 impl Search<'_> {
     fn follow(&mut self, mut pending: Vec<Name>) {
         // Only the object of a device link, or --whole-archive, brings libcudadevrt's module in.
@@ -176,14 +212,18 @@ impl Search<'_> {
         pending.reverse();
         while let Some(Name { text: name, word }) = pending.pop() {
             if let Some(paths) = self.seen.get(&name) {
-                self.survey.files.extend(paths.iter().map(|path| NamedFile { path: path.clone(), word }));
+                self.survey.files.extend(paths.iter().map(|path| NamedFile {
+                    path: path.clone(),
+                    word,
+                    spelling: name.clone(),
+                }));
                 continue;
             }
             let paths = match name.as_bytes().strip_prefix(b"-l") {
                 Some(library) => self.libraries(library),
                 None => Vec::from_iter(Some(self.directory.join(&name)).filter(|path| path.is_file())),
             };
-            self.seen.insert(name, paths.clone());
+            self.seen.insert(name.clone(), paths.clone());
             for path in paths {
                 let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
                 if let Some(script) = script(&path) {
@@ -194,7 +234,7 @@ impl Search<'_> {
                 } else if !is_decided {
                     self.survey.has_device_code = has_device_code(&path);
                 }
-                self.survey.files.push(NamedFile { path, word });
+                self.survey.files.push(NamedFile { path, word, spelling: name.clone() });
             }
         }
     }

@@ -1,5 +1,6 @@
 //! What all the links below one `--host-link` have in common, and how they run the host's programs.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use crate::compile::Cache;
@@ -10,16 +11,21 @@ use crate::host::command::HostCommand;
 use crate::host::scratch;
 use crate::host::survey::Survey;
 use crate::input::MemoryInput;
+use crate::libraries::Uncompiled;
 use crate::outcome::Outcome;
 use crate::workers::Workers;
 
 /// Makes the host object of a device link.
 pub type LinkDevice<'d> = &'d mut dyn FnMut(&DeviceLink, &[MemoryInput], &mut Report) -> Result<()>;
 
+/// As [`crate::libraries::Compile`], with the directories near which NVIDIA's compilers may lie.
+pub type CompileNear<'c> = &'c dyn Fn(&[Uncompiled], &[PathBuf]) -> Result<Vec<Option<Vec<u8>>>>;
+
 pub struct Context<'c> {
     pub request: &'c HostLink,
     pub workers: &'c Workers<'c>,
     pub link_device: LinkDevice<'c>,
+    pub compile: CompileNear<'c>,
     pub cache: Option<Cache>,
     pub maps_inputs: bool,
     /// The host's programs may have this process's standard streams.

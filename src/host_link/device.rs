@@ -1,25 +1,24 @@
-//! The device link of one host link: its modules, its targets and its object.
+//! Plans the device link of one host link. Its modules are those that the host linker takes, the members that their
+//! device code needs, and what they need of shared libraries.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
-use indexmap::IndexMap;
 
+use super::attempt::{Additions, Attempt};
 use super::context::Context;
 use super::handing;
+use super::joining::Loaded;
 use super::members::{self, Members};
-use crate::config::DeviceLink;
-use crate::diagnostics::{Diagnostic, Problem, Report, Result, Stop, listed};
-use crate::explain::{gencode_like, list};
+use crate::check;
+use crate::diagnostics::{Diagnostic, Problem, Report, Result};
 use crate::host::command::HostCommand;
-use crate::host::file::{DEVICE_RUNTIME, File, FilePlace, is_device_runtime};
+use crate::host::file::{File, FilePlace};
 use crate::host::gather::HostReader;
 use crate::host::survey::Survey;
-use crate::host::{HeldModule, HostFiles, callers, scratch, targets, trial};
-use crate::input::MemoryInput;
+use crate::host::{HostFiles, scratch, trial};
+use crate::libraries::{OWN, Obstacle, Outlines, Process, Ties, Uncompiled};
 use crate::output::host_object::{self, Modules};
-use crate::target::Arch;
-use crate::toolkit::{self, Hints};
 
 pub struct DeviceLinker<'d, 'c, 'a> {
     pub context: &'d mut Context<'c>,
@@ -35,23 +34,34 @@ pub struct Plan<'a> {
     pub host: HostFiles<'a>,
     /// The members that the host linker does not take by itself.
     pub handed: HashSet<FilePlace>,
-    /// Of the device link, if one is needed.
-    pub object: Option<File<'a>>,
+    /// The members that give only their device code, since a library has their host code.
+    left_out: HashSet<FilePlace>,
+    pub additions: Additions<'a>,
+}
+
+/// What came of a try at the device link.
+enum Progress<'a> {
+    Done(Additions<'a>),
+    /// The places of more members in the unused files.
+    Needs(Vec<usize>),
 }
 
 impl<'a> DeviceLinker<'_, '_, 'a> {
     /// `host` has what the linker took in a trial of the command as it was given.
     pub fn plan(mut self, mut host: HostFiles<'a>, report: &mut Report) -> Result<Plan<'a>> {
-        let mut members = Members::default();
+        let (mut members, mut outlines) = (Members::default(), Outlines::default());
         let mut copies = HashSet::from_iter(members.set_copies_aside(&mut host));
         self.order_as_named(&mut host);
-        let mut plan = Plan { host, handed: HashSet::default(), object: None };
+        let mut plan =
+            Plan { host, handed: HashSet::default(), left_out: HashSet::default(), additions: Additions::default() };
         let workers = self.reader.workers;
         let mut wanted = members.needed_by(&plan.host, workers)?;
         loop {
             workers.check_cancelled()?;
             for member in wanted.iter().map(|&at| &plan.host.unused[at]) {
-                if !copies.contains(&member.origin) && !members::is_called_by_library(member, &plan.host) {
+                if members::is_called_by_library(member, &plan.host) {
+                    plan.left_out.insert(member.origin.clone());
+                } else if !copies.contains(&member.origin) {
                     plan.handed.insert(member.origin.clone());
                 }
             }
@@ -62,21 +72,93 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                 wanted = members.needed_by(&plan.host, workers)?;
                 continue;
             }
-            if members::uncovered(&plan.host).is_empty() {
-                return Ok(plan);
-            }
-            // Only a link can tell what PTX and LTO IR need, so its messages wait until it is the last one.
-            let mut ignore = |_: &Diagnostic| {};
-            let mut held_back = report.like(&mut ignore);
-            let result = self.attempt(&mut plan, &mut members, &mut held_back);
-            let undefined = held_back.diagnostics.iter().filter_map(Diagnostic::undefined_symbol);
-            wanted = members.defining(&plan.host, undefined, workers)?;
-            if wanted.is_empty() {
-                self.explain_covered_definers(&mut held_back.diagnostics, &plan.host, &mut members)?;
-                report.adopt(held_back.diagnostics);
-                return result.map(|()| plan);
+            match self.try_link(&plan, &mut members, &mut outlines, report)? {
+                Progress::Needs(more) => wanted = more,
+                Progress::Done(mut additions) => {
+                    plan.handed.extend(additions.members.iter().map(|member| member.origin.clone()));
+                    plan.host.files.append(&mut additions.members);
+                    return Ok(Plan { additions, ..plan });
+                }
             }
         }
+    }
+
+    /// The process that the output will start or be part of, with every library whose state it needs.
+    fn process<'l>(
+        &self,
+        plan: &'l Plan<'a>,
+        loaded: &mut Loaded<'l, 'a>,
+        outlines: &mut Outlines,
+    ) -> Result<(Process<'l, 'a>, Ties)> {
+        let (host, own) = (&plan.host, members::uncovered(&plan.host));
+        let compile = |images: &[Uncompiled]| (self.context.compile)(images, &members::directories(host));
+        loop {
+            let name = self.survey.output.display().to_string();
+            let mut process = Process::new(name, &loaded.files(), &loaded.spare(), &own, &plan.left_out);
+            process.exported_by_output = host.output.as_ref().map(|output| output.defines.iter().copied().collect());
+            if let Some(exported) = &mut process.exported_by_output {
+                let handed = host.objects().filter(|file| plan.handed.contains(&file.origin));
+                exported.extend(handed.flat_map(|file| &file.defines));
+            }
+            let ties = Ties::find(&process, outlines, &self.context.request.targets, &compile, self.reader.workers)?;
+            let spare = ties.spare_sides(&process);
+            if spare.is_empty() {
+                return Ok((process, ties));
+            }
+            for library in spare.into_iter().filter_map(|side| process.sides[side].file) {
+                loaded.load(library);
+            }
+        }
+    }
+
+    fn try_link(
+        &mut self,
+        plan: &Plan<'a>,
+        members: &mut Members,
+        outlines: &mut Outlines,
+        report: &mut Report,
+    ) -> Result<Progress<'a>> {
+        let (host, workers) = (&plan.host, self.reader.workers);
+        let handed = Vec::from_iter(host.objects().filter(|file| plan.handed.contains(&file.origin)));
+        let mut loaded = Loaded::new(host, self.survey, &handed);
+        let (process, ties) = self.process(plan, &mut loaded, outlines)?;
+        // An archive's definition goes before a shared library's.
+        if ties.loans.iter().any(|loan| loan.borrower == OWN) {
+            let items = process.members_of(OWN).iter().flat_map(|member| &outlines.of(member).items);
+            let needs = items.filter(|(_, item)| item.is_needed()).map(|(name, _)| name.as_slice());
+            let wanted = members.defining(host, needs, workers)?;
+            if !wanted.is_empty() {
+                return Ok(Progress::Needs(wanted));
+            }
+        }
+        let attempt = Attempt {
+            context: self.context,
+            survey: self.survey,
+            reader: self.reader,
+            scratch: self.scratch,
+            host,
+            loaded: &loaded,
+            process: &process,
+            ties: &ties,
+            outlines,
+            keeps_kernels: !process.members_of(OWN).is_empty() && members.is_used_from_outside(host, self.survey),
+        };
+        // Only a link can tell what PTX and LTO IR need, so its messages wait until it is the last one.
+        let mut ignore = |_: &Diagnostic| {};
+        let mut held_back = report.like(&mut ignore);
+        let result = attempt.run(&mut held_back);
+        let undefined = held_back.diagnostics.iter().filter_map(Diagnostic::undefined_symbol);
+        let wanted = members.defining(host, undefined, workers)?;
+        if !wanted.is_empty() {
+            return Ok(Progress::Needs(wanted));
+        }
+        self.explain_covered_definers(&mut held_back.diagnostics, host, members)?;
+        explain_slim_libraries(&mut held_back.diagnostics, host);
+        report.adopt(held_back.diagnostics);
+        if result.is_err() {
+            check::explain_replaced_libraries(host, report);
+        }
+        result.map(Progress::Done)
     }
 
     /// The device link never saw such a module, and would advise to add the library that is there already.
@@ -126,6 +208,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             let displaced = Vec::from_iter(plan.host.unused.extract_if(.., is_displaced));
             plan.handed.extend(displaced.iter().map(|file| file.origin.clone()));
             plan.host.files.extend(displaced);
+            plan.host.files.extend(plan.host.unused.extract_if(.., |file| plan.left_out.contains(&file.origin)));
             if plan.handed.len() == count {
                 return Ok(());
             }
@@ -138,115 +221,35 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         let modules = plan.host.modules().filter(|placed| plan.handed.contains(&placed.file.origin));
         let ids = Vec::from_iter(modules.clone().filter_map(|placed| placed.module.id).map(Vec::from));
         let machine = host_object::machine(modules.map(|placed| placed.file.machine).next())?;
-        let modules = Modules { ids: &ids, digests: "", hides_symbols: true, draws_in_members: false };
+        let modules = Modules {
+            ids: &ids,
+            digests: "",
+            hides_symbols: true,
+            draws_in_members: false,
+            is_registered_by_table: false,
+        };
         let placeholder = self.scratch.join("placeholder.o");
         scratch::write(&placeholder, &host_object::around(0, &modules, machine)?)?;
-        let handed = handing::hand(&mut plan.host, &plan.handed, self.linker, self.survey, self.scratch)?;
+        let handed = handing::hand(&mut plan.host, &plan.handed, &[], self.linker, self.survey, self.scratch)?;
         let command = handed.command.preceded_by([placeholder]);
         let mut tried = trial::run(&command, self.reader.workers)?;
         tried.opened.retain(|path| !path.starts_with(self.scratch));
         if tried.taken.is_empty() {
             return Err(Problem::HostLinkUnknown(self.linker.name()).with_note(tried.failure.unwrap_or_default()));
         }
-        self.reader.traced(&tried)
+        self.reader.traced_with_needed(&tried, &self.survey.directories)
     }
+}
 
-    /// Leaves the object in the plan, and libcudadevrt's member if the link has come to need it.
-    fn attempt(&mut self, plan: &mut Plan<'a>, members: &mut Members, report: &mut Report) -> Result<()> {
-        let host = &plan.host;
-        let modules = members::uncovered(host);
-        let own =
-            Vec::from_iter(modules.iter().copied().filter(|placed| !placed.module.id.is_some_and(is_device_runtime)));
-        let deciding = if own.is_empty() { &modules } else { &own };
-        let targets = self.targets(deciding, report)?;
-        let holders = HashSet::from_iter(own.iter().map(|placed| std::ptr::from_ref(placed.file)));
-        let mut files = Vec::from_iter(host.objects().filter(|&file| holders.contains(&std::ptr::from_ref(file))));
-        let codes = Vec::from_iter(deciding.iter().map(|placed| placed.module.codes()));
-        let link = DeviceLink {
-            lto_targets: targets.iter().copied().filter(|&target| targets::need_lto(&codes, &[target])).collect(),
-            targets,
-            is_packed_later: self.context.slim_for(self.survey).is_some_and(|slim| slim.compression.is_some()),
-            debug: own.iter().flat_map(|placed| &placed.module.entries).any(|entry| entry.is_debug()),
-            machine: modules[0].file.machine,
-            object: self.scratch.join("device-link.o"),
-            keeps_runtime: own.len() < modules.len(),
-            keeps_kernels: members.is_used_from_outside(host, self.survey, self.reader.workers)?,
-            awaits_library: files
-                .iter()
-                .any(|file| callers::silent_modules(file).contains(&true) || members::is_called_by_library(file, host)),
-            library_paths: members::directories(host),
-        };
-        // The objects of earlier device links tell the linker which modules of a merged object to leave alone.
-        if files.iter().any(|file| file.modules.len() > 1) {
-            let others = host.objects().filter(|&file| !holders.contains(&std::ptr::from_ref(file)));
-            files.extend(others.filter(|file| !file.covered.is_empty()));
-        }
-        let input = |name, bytes| MemoryInput { name, bytes, kind: None };
-        let mut inputs = Vec::from_iter(files.iter().map(|file| input(file.name.as_ref(), file.bytes)));
-        let runtime = self.device_runtime(host, &link);
-        if let Some(path) = &runtime {
-            inputs.push(input(path, self.reader.open(path)?.1));
-        }
-        (self.context.link_device)(&link, &inputs, report)?;
-        let name = "the device link";
-        let object = File::read(name, self.reader.open(&link.object)?.1, FilePlace::whole(&link.object));
-        let object = object.map_err(|flaw| flaw.in_file(name))?;
-        let is_absent = |id: &[u8]| is_device_runtime(id) && host.modules().all(|placed| placed.module.id != Some(id));
-        if let Some(path) = runtime.filter(|_| object.covered.iter().any(|id| is_absent(id))) {
-            for (member, _) in self.reader.read(&path, self.reader.open(&path)?.1)?.unwrap_or_default() {
-                plan.handed.insert(member.origin.clone());
-                plan.host.files.push(member);
-            }
-        }
-        plan.object = Some(object);
-        Ok(())
-    }
-
-    /// The one of the host link, or else that of the toolkit whose runtime it uses.
-    fn device_runtime(&self, host: &HostFiles, link: &DeviceLink) -> Option<PathBuf> {
-        let hints = Hints {
-            cuda_home: self.context.request.cuda_home.as_deref(),
-            library_paths: &link.library_paths,
-            ..Hints::default()
-        };
-        let beside_runtime = link.library_paths.iter().map(|directory| directory.join(DEVICE_RUNTIME));
-        let in_toolkits = toolkit::roots(&hints)
-            .flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory).join(DEVICE_RUNTIME)));
-        let named = host.opened.iter().filter(|path| path.ends_with(DEVICE_RUNTIME)).cloned();
-        named.chain(beside_runtime).chain(in_toolkits).find(|path| path.is_file())
-    }
-
-    fn targets(&self, modules: &[HeldModule], report: &mut Report) -> Result<Vec<Arch>> {
-        if !self.context.request.targets.is_empty() {
-            return Ok(self.context.request.targets.clone());
-        }
-        let codes = Vec::from_iter(modules.iter().map(|placed| placed.module.codes()));
-        let lacking = |target: Arch| {
-            let lacking = modules.iter().zip(&codes).filter(|(_, codes)| !targets::serves(codes, target));
-            listed(&Vec::from_iter(lacking.map(|(placed, codes)| format!("{} ({})", placed.name(), list(codes)))))
-        };
-        let choice = targets::choose(&codes);
-        if choice.targets.is_empty() {
-            let notes = choice.left_out.iter().map(|&target| match target.is_known() {
-                true => format!("{target} needs {} for {}", gencode_like(&codes.concat(), target), lacking(target)),
-                false => format!("{target} is no target that this linker knows"),
-            });
-            return Err(Stop::Fatal(Box::new(Problem::NoCommonTarget), notes.collect()));
-        }
-        let mut by_cause: IndexMap<String, Vec<String>> = IndexMap::new();
-        for target in choice.left_out {
-            let cause = if target.is_known() {
-                format!("there is no such code from {}", lacking(target))
-            } else {
-                "this linker knows no such target".into()
-            };
-            by_cause.entry(cause).or_default().push(target.to_string());
-        }
-        for (cause, targets) in by_cause {
-            report.warn(Problem::TargetLeftOut(targets.join(", "), cause), || {
-                vec!["--targets names the targets yourself".into()]
-            });
-        }
-        Ok(choice.targets)
+/// Nothing tells what a slim library defined and did not use itself.
+fn explain_slim_libraries(diagnostics: &mut [Diagnostic], host: &HostFiles) {
+    let Some(library) = host.files.iter().find(|file| file.modules.iter().any(|module| module.is_slimmed())) else {
+        return;
+    };
+    let obstacle = Obstacle::Slimmed(library.name.clone());
+    for diagnostic in
+        diagnostics.iter_mut().filter(|found| !found.notes.is_empty() && found.undefined_symbol().is_some())
+    {
+        diagnostic.notes.push(format!("{}; if that defines it, {}", obstacle.cause(), obstacle.cure()));
     }
 }

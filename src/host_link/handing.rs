@@ -29,6 +29,12 @@ pub struct Extract {
     pub original: PathBuf,
 }
 
+/// Words for a place on the command line.
+pub struct Insertion {
+    pub before_word: usize,
+    pub words: Vec<OsString>,
+}
+
 pub struct Handed {
     /// The link with those members.
     pub command: HostCommand,
@@ -77,12 +83,13 @@ fn unique_wrappers<'a>(host: &HostFiles<'a>) -> HashSet<&'a [u8]> {
 pub fn hand(
     host: &mut HostFiles,
     places: &HashSet<FilePlace>,
+    insertions: &[Insertion],
     linker: &HostCommand,
     survey: &Survey,
     scratch: &Path,
 ) -> Result<Handed> {
     let mut handed = Handed { command: linker.clone(), extracts: Vec::new() };
-    if places.is_empty() {
+    if places.is_empty() && insertions.is_empty() {
         return Ok(handed);
     }
     let positions = Positions::new(survey, host);
@@ -105,6 +112,9 @@ pub fn hand(
         let words = ["--push-state".into(), "--whole-archive".into(), path.clone().into(), "--pop-state".into()];
         before[positions.first(&original)].extend(words);
         handed.extracts.push(Extract { path, original });
+    }
+    for Insertion { before_word, words } in insertions {
+        before[*before_word].extend_from_slice(words);
     }
     let mut words = Vec::<OsString>::new();
     for name in asked {

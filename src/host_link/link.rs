@@ -1,5 +1,6 @@
 //! One host link, given as a linker's command line: survey, trial, device link, real link, and a check of the output.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -38,8 +39,9 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     let saved = if context.is_command { streams::save(linker)? } else { None };
     let linker = saved.as_ref().map_or(linker, |saved| &saved.command);
     let survey = Survey::of(linker)?;
-    // More modules may follow a -r link, and nvcc -nodlink leaves a library's device link to the program.
-    if survey.is_relocatable() || survey.is_shared() && is_of_nvcc_nodlink(linker, &survey) {
+    // More modules may follow a -r link, and a library can leave its device link to the program.
+    let is_deferred = context.request.defers_libraries || is_of_nvcc_nodlink(linker, &survey);
+    if survey.is_relocatable() || survey.is_shared() && is_deferred {
         return context.execute(linker, Streams::Inherited, outcome);
     }
     let slim = context.slim_for(&survey);
@@ -81,13 +83,14 @@ impl<'a> Link<'_, '_, 'a> {
         if tried.taken.is_empty() {
             return self.without_knowing_inputs(tried.failure.as_deref(), report, outcome);
         }
-        let host = self.reader.traced(&tried)?;
+        let host = self.reader.traced_with_needed(&tried, &self.survey.directories)?;
         drop(tried);
         check::examine_inputs(&host, report)?;
         let (linker, survey, reader, scratch) = (self.linker, self.survey, self.reader, self.scratch);
         let mut plan = DeviceLinker { context: self.context, linker, survey, reader, scratch }.plan(host, report)?;
-        let handed = handing::hand(&mut plan.host, &plan.handed, linker, survey, scratch)?;
-        let whole = handed.command.preceded_by(plan.object.iter().map(|object| object.origin.path.as_os_str()));
+        let handed = handing::hand(&mut plan.host, &plan.handed, &plan.additions.insertions, linker, survey, scratch)?;
+        let objects = plan.additions.paths().into_iter().map(OsString::from);
+        let whole = handed.command.preceded_by(objects.chain(plan.additions.options.clone()));
         self.link_for_real(&whole, &plan, &handed, report, outcome)?;
         if outcome.exit_code != 0 {
             let has_device_code = |file: &File| {
@@ -98,7 +101,7 @@ impl<'a> Link<'_, '_, 'a> {
             }
             return Ok(());
         }
-        if plan.object.is_none() && is_of_nvcc_nodlink(linker, survey) {
+        if plan.additions.device_code.is_empty() && is_of_nvcc_nodlink(linker, survey) {
             return Ok(());
         }
         examine(&survey.output, plan.host.take_libraries(), reader, report)
@@ -137,7 +140,12 @@ impl<'a> Link<'_, '_, 'a> {
         let Some(slim) = self.context.slim_for(self.survey) else { return Ok(None) };
         let (cache, workers) = (self.context.cache.as_ref(), self.reader.workers);
         let order = slim::Order { slim, is_shared: self.survey.is_shared(), cache, workers };
-        Slimmed::make(&Vec::from_iter(plan.host.objects().chain(&plan.object)), &order, self.scratch, report)
+        Slimmed::make(
+            &Vec::from_iter(plan.host.objects().chain(&plan.additions.device_code)),
+            &order,
+            self.scratch,
+            report,
+        )
     }
 
     fn link_for_real(
@@ -149,8 +157,8 @@ impl<'a> Link<'_, '_, 'a> {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let mut slimmed = self.slimmed(plan, report)?;
-        let made = plan.object.iter().map(|object| object.origin.path.clone());
-        let made = Vec::from_iter(made.chain(slimmed.iter().filter_map(|slimmed| slimmed.record.clone())));
+        let mut made = plan.additions.paths();
+        made.extend(slimmed.iter().filter_map(|slimmed| slimmed.record.clone()));
         let is_unchanged = made.is_empty() && slimmed.is_none();
         if is_unchanged && !self.has_run {
             self.context.execute(whole, Streams::Inherited, outcome)?;

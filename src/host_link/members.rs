@@ -10,8 +10,9 @@ use crate::diagnostics::Result;
 use crate::host::file::{File, FilePlace, Kind, is_device_runtime};
 use crate::host::images::{self, DeviceSymbol};
 use crate::host::survey::Survey;
-use crate::host::{HeldModule, HostFiles, callers};
+use crate::host::{HeldModule, HostFiles, callers, twins};
 use crate::input::host::{LOOKUPS, REGISTER_PREFIX, is_bitcode};
+use crate::link::patterns::Patterns;
 use crate::workers::Workers;
 
 const FILES_PER_THREAD: usize = 4;
@@ -74,8 +75,7 @@ impl Members {
         let new = Vec::from_iter(
             modules.into_iter().filter(|placed| placed.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
         );
-        let twin =
-            |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false, serves_host: true };
+        let twin = |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false };
         let read = |HeldModule { file, module }| {
             images::symbols(module).unwrap_or_else(|| file.defines.iter().map(twin).collect())
         };
@@ -133,7 +133,6 @@ impl Members {
                 );
             }
         }
-        found.extend(fellow_copies(host, &found));
         Ok(found.into_iter().collect())
     }
 
@@ -177,57 +176,37 @@ impl Members {
 
     /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
     /// them too: that of the link, by their names or through an alias, and that of other files if they are exported.
-    pub fn is_used_from_outside(&mut self, host: &HostFiles, link: &Survey, workers: &Workers) -> Result<bool> {
+    pub fn is_used_from_outside(&self, host: &HostFiles, link: &Survey) -> bool {
         // gold and mold do not say which files they have given to the host compiler's LTO.
         let mut files = Vec::from_iter(host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir)));
         if !self.taken.is_empty() {
             // No trial may have shown what the added members bring.
             files.extend(may_be_brought_by(&host.files, host));
         }
-        let modules = uncovered(host);
-        let mut holders = modules.chunk_by(|one, next| std::ptr::eq(one.file, next.file)).map(|same| same[0].file);
-        if files.iter().any(|file| is_bitcode(file.bytes)) || holders.any(File::may_be_merged) {
-            return Ok(true);
+        if files.iter().any(|file| is_bitcode(file.bytes)) {
+            return true;
         }
-        let inside = HashSet::from_iter(modules.iter().map(|placed| std::ptr::from_ref(placed.file)));
+        let mut holders = Vec::from_iter(uncovered(host).into_iter().map(|placed| placed.file));
+        holders.dedup_by(|one, next| std::ptr::eq(*one, *next));
+        let inside = HashSet::from_iter(holders.iter().map(|&file| std::ptr::from_ref(file)));
         let mut named = HashSet::from_iter(link.aliased.iter().map(Vec::as_slice));
         let may_export = link.may_export();
         for file in files {
             let needs = file.needs.iter().chain(&file.weak_needs).copied();
-            if !inside.contains(&std::ptr::from_ref(file)) {
-                named.extend(needs);
-                continue;
+            let is_inside = inside.contains(&std::ptr::from_ref(file));
+            // The device link itself sees to the lookups of its own objects.
+            if !is_inside && needs.clone().any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == name)) {
+                return true;
             }
-            // nvcc records no use of a kernel that is declared without `__global__`. The device link sees to lookups.
-            let mut known = HashSet::from_iter(file.recorded_uses.iter().copied());
-            known.extend(LOOKUPS.iter().map(|lookup| lookup.as_bytes()));
-            named.extend(needs.filter(|name| !known.contains(name)));
-            if may_export {
+            named.extend(needs);
+            if is_inside && may_export {
                 named.extend(file.visible_definitions());
             }
         }
-        if LOOKUPS.iter().any(|lookup| named.contains(lookup.as_bytes())) {
-            return Ok(true);
-        }
-        let may_be_named = |placed: &HeldModule| placed.file.defines.iter().any(|name| named.contains(name));
-        let suspects = Vec::from_iter(modules.into_iter().filter(may_be_named));
-        self.learn(suspects.clone(), workers)?;
-        let mut symbols = suspects.into_iter().flat_map(|placed| self.of(placed));
-        Ok(symbols.any(|symbol| symbol.serves_host && named.contains(symbol.name.as_slice())))
+        let recorded = Patterns::from_iter(holders.iter().flat_map(|file| &file.recorded_uses).copied());
+        holders.retain(|file| !file.ids().all(is_device_runtime));
+        holders.into_iter().any(|file| twins::have_unrecorded_use(file, &recorded, &named))
     }
-}
-
-/// A link that takes a device-only copy is called by the library that holds the whole module. That library's own link
-/// then never registers, so the copies of its other modules must come too. Places are those in `host.unused`.
-fn fellow_copies(host: &HostFiles, places: &BTreeSet<usize>) -> Vec<usize> {
-    let is_copy = |file: &File| is_candidate(file) && !callers::silent_modules(file).contains(&false);
-    let copies = places.iter().map(|&at| &host.unused[at]).filter(|file| is_copy(file));
-    let copied = HashSet::from_iter(copies.flat_map(File::ids));
-    let holders =
-        host.files.iter().filter(|file| file.kind == Kind::Shared && file.ids().any(|id| copied.contains(id)));
-    let fellows = HashSet::from_iter(holders.flat_map(File::ids));
-    let is_fellow = |file: &File| file.ids().any(|id| fellows.contains(id)) && is_copy(file);
-    (0..host.unused.len()).filter(|&at| is_fellow(&host.unused[at])).collect()
 }
 
 /// Whether a new member defines a symbol for which the host linker has taken another member.

@@ -3,10 +3,12 @@
 //! Compiler drivers are led to a stand-in for their linker. It finds the real one, and `link` does the rest with a
 //! linker's command line. The command's stand-ins are the command itself. A library's pass their calls to it.
 
+mod attempt;
 mod call;
 mod context;
 mod device;
 mod handing;
+mod joining;
 mod link;
 mod members;
 mod mending;
@@ -16,6 +18,7 @@ mod relay;
 mod slim;
 mod stand_ins;
 mod streams;
+mod targets;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -137,7 +140,8 @@ fn after_passing_by(
     let may_shrink = || context.slim_for(&survey).is_some_and(|slim| slim::may_shrink(&survey.output, slim));
     let has_device_code =
         survey.has_device_code || is_written && (survey::has_device_code(&survey.output) || may_shrink());
-    if !has_device_code || survey.is_relocatable() || outcome.exit_code == 0 && !is_written {
+    let is_deferred = context.request.defers_libraries && survey.is_shared();
+    if !has_device_code || survey.is_relocatable() || is_deferred || outcome.exit_code == 0 && !is_written {
         return Ok(());
     }
     let passed_by = || Problem::PassedBy(command.name());

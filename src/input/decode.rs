@@ -219,6 +219,26 @@ impl<'a> Decoder<'a, '_> {
         Ok(unit)
     }
 
+    /// The machine code or PTX of a finished file's modules. Its copy of libcudadevrt has state, so that stays out.
+    pub fn lender(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: name.into(), ..Unit::default() };
+        let object = host::parse(bytes).map_err(|flaw| flaw.in_file(name))?;
+        let mut ids = object.module_ids.iter().filter(|&&id| id != host::NO_ID);
+        for section in object.fatbins {
+            for entries in fatbin::split(section).map_err(|flaw| flaw.in_file(name))? {
+                let is_runtime = ids.next().is_some_and(|id| host::is_device_runtime(id));
+                if let Some(entry) = fatbin::choose(&entries, self.config.arch, false).filter(|_| !is_runtime) {
+                    self.arena
+                        .storage
+                        .admit(entry.packed().map_err(|flaw| flaw.in_file(name))?)
+                        .map_err(|flaw| flaw.in_file(name))?;
+                    self.add_image(&mut unit, entry, &entries)?;
+                }
+            }
+        }
+        Ok(unit)
+    }
+
     /// Adds an image from each fatbin that has one for the target, and gives the numbers of those fatbins.
     fn fatbins(&mut self, unit: &mut Unit<'a>, sections: &[&[u8]]) -> Result<Vec<usize>> {
         let (mut sources, mut number) = (Vec::new(), 0);

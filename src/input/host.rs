@@ -4,7 +4,7 @@ use object::LittleEndian as LE;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
-use crate::cubin::{Checked, string_at};
+use crate::cubin::{Checked, Identity, identify, string_at};
 
 #[derive(Default)]
 pub struct HostObject<'b> {
@@ -29,6 +29,8 @@ pub struct HostObject<'b> {
 /// How host code asks for a kernel by its name.
 pub const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel"];
 
+/// Code that needs no device link has this in place of an id.
+pub const NO_ID: &[u8] = b"__NV_MODULE_ID";
 /// The prefix of the symbol of a module's own fatbin.
 pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
 /// The prefix of the function that a module calls at start-up, and that a device link defines.
@@ -65,6 +67,17 @@ pub fn source_name(bytes: &[u8]) -> Option<&[u8]> {
     let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes).ok()?;
     let table = sections.symbols(LE, bytes, object::elf::SHT_SYMTAB).ok()?;
     table.symbol_name(LE, table.iter().find(|symbol| symbol.st_type() == object::elf::STT_FILE)?).ok()
+}
+
+/// Whether it is a program or a shared library for the host.
+pub fn is_finished(bytes: &[u8]) -> bool {
+    let kind = FileHeader64::<LE>::parse(bytes).map(|header| header.e_type(LE));
+    matches!(identify(bytes), Identity::Host { .. }) && matches!(kind, Ok(object::elf::ET_EXEC | object::elf::ET_DYN))
+}
+
+/// Whether an id is that of libcudadevrt's module.
+pub fn is_device_runtime(id: &[u8]) -> bool {
+    memchr::memmem::find(id, b"_cuda_device_runtime_").is_some()
 }
 
 /// What clang makes with `-flto`.

@@ -10,7 +10,7 @@ use super::arena::Arena;
 use super::decode::{Decoder, Scratch};
 use super::memory::{self, Held, MemoryInput, Named};
 use super::storage::{Contents, FileId, Storage};
-use super::{InputKind, Unit, prelinked};
+use super::{InputKind, Lender, Unit, host, prelinked};
 use crate::config::Config;
 use crate::cubin::{self, Identity};
 use crate::diagnostics::{Problem, Report, Result};
@@ -42,6 +42,12 @@ impl<'a> Opened<'a> {
     fn archive(path: &Path, file: Option<FileId>, list: Vec<Member<'a>>) -> Self {
         let is_runtime = path.file_name().is_some_and(|name| name.to_string_lossy().contains("cudadevrt"));
         Opened { file, holds: Holds::Members { list, is_runtime } }
+    }
+
+    /// Its modules are decoded only if the link lacks a definition.
+    fn lender(path: &Path, file: Option<FileId>, lender: Lender<'a>) -> Self {
+        let unit = Unit { name: path.to_string_lossy().into(), lender: Some(lender), ..Unit::default() };
+        Opened { file, holds: Holds::Unit(Box::new(unit)) }
     }
 }
 
@@ -100,6 +106,9 @@ impl<'a, 'c> Loader<'a, 'c> {
         if kind == InputKind::Archive {
             return Ok(Opened::archive(path, None, archive::members(path, bytes, self.storage)?));
         }
+        if self.config.inputs.borrows_code && host::is_finished(bytes) {
+            return Ok(Opened::lender(path, None, Lender::Memory(bytes)));
+        }
         let unit = Decoder { config: self.config, arena: self.arena, scratch }.held(path, kind, held)?;
         Ok(Opened { file: None, holds: Holds::Unit(Box::new(unit)) })
     }
@@ -114,6 +123,9 @@ impl<'a, 'c> Loader<'a, 'c> {
         if archive::is_archive(contents.bytes()) {
             let members = archive::members(path, self.storage.hold(contents), self.storage)?;
             return Ok(Opened::archive(path, Some(file), members));
+        }
+        if self.config.inputs.borrows_code && host::is_finished(contents.bytes()) {
+            return Ok(Opened::lender(path, Some(file), Lender::File(path.into())));
         }
         let unit = Decoder { config: self.config, arena: self.arena, scratch }.file(path, contents.bytes())?;
         if let Contents::Stored(bytes) = contents {
@@ -182,6 +194,21 @@ impl<'a, 'c> Loader<'a, 'c> {
             prelinked::drop_covered_modules(&mut loaded.units);
         }
         Ok(loaded)
+    }
+
+    /// A unit with all the modules of each [`Unit::lender`].
+    pub fn decode_lenders(&self, units: &[Unit<'a>]) -> Result<Vec<Unit<'a>>> {
+        let mut decoded = Vec::new();
+        for unit in units {
+            let bytes = match &unit.lender {
+                Some(Lender::File(path)) => self.read(path)?.1,
+                Some(Lender::Memory(bytes)) => bytes,
+                None => continue,
+            };
+            let mut decoder = Decoder { config: self.config, arena: self.arena, scratch: &mut Scratch::default() };
+            decoded.push(decoder.lender(&unit.name, bytes)?);
+        }
+        Ok(decoded)
     }
 
     /// The units of [`Loaded::runtime`].

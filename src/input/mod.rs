@@ -22,4 +22,4 @@ pub use kind::InputKind;
 pub use loader::{Loaded, Loader, search_path};
 pub use memory::MemoryInput;
 pub use storage::{FileId, SharedFiles, Storage};
-pub use unit::{Absence, Image, Source, Unit};
+pub use unit::{Absence, Image, Lender, Source, Unit};

@@ -1,5 +1,7 @@
 //! What one file or archive member gives to a link.
 
+use std::path::PathBuf;
+
 use super::digest::ImageDigest;
 use super::fatbin::Code;
 use crate::cubin::Module;
@@ -32,6 +34,11 @@ impl<'a> Image<'a> {
     }
 }
 
+pub enum Lender<'a> {
+    File(PathBuf),
+    Memory(&'a [u8]),
+}
+
 /// Why a file or member gave no code.
 pub enum Absence {
     /// It has relocatable code, for these targets only.
@@ -58,6 +65,8 @@ pub struct Unit<'a> {
     /// Its PTX was taken, since its machine code would have to be scheduled again.
     pub has_ptx_in_place_of_code: bool,
     pub absence: Option<Absence>,
+    /// Of a program or a shared library that can lend its device functions, where its bytes are.
+    pub lender: Option<Lender<'a>>,
     /// Why it gives no code, where its user will have expected some and nvlink says nothing.
     pub remark: Option<&'static str>,
     /// The names under which the host program registers these modules.

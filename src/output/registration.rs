@@ -1,6 +1,6 @@
 //! The modules that the host program registers, and the `--register-link-binaries` file that lists them as C macros.
 
-use crate::input::Unit;
+use crate::input::{Unit, host};
 
 const ENTRY_START: &[u8] = b"DEFINE_REGISTER_FUNC(";
 
@@ -25,6 +25,6 @@ pub fn parse(text: &[u8]) -> Vec<Vec<u8>> {
 /// Whether `earlier` is libcudadevrt's module and otherwise just `ids`. There is one list for all targets, and if
 /// any of them needed the library, its module must stay registered.
 pub fn adds_only_runtime(earlier: &[Vec<u8>], ids: &[Vec<u8>]) -> bool {
-    let is_runtime = |id: &Vec<u8>| memchr::memmem::find(id, b"_cuda_device_runtime_").is_some();
+    let is_runtime = |id: &Vec<u8>| host::is_device_runtime(id);
     earlier.iter().any(is_runtime) && earlier.iter().filter(|id| !is_runtime(id)).eq(ids)
 }

@@ -15,6 +15,8 @@ pub static MACHINE: Machine = Machine {
     entry: ENTRY,
     record: RECORD,
     unregister: UNREGISTER,
+    jump: b"\x5f\x24\x03\xd5\x00\x00\x00\x14", // bti c; b …
+    jump_relocation: R_AARCH64_JUMP26,
     frame_units: [4, 0x78, 30],
     // The frame starts at sp.
     entry_frame: &[0x0c, 31, 0],

@@ -36,6 +36,9 @@ pub struct Machine {
     pub entry: &'static [Instruction],
     pub record: &'static [Instruction],
     pub unregister: &'static [Instruction],
+    /// A function that only jumps to another. The relocation applies to its last four bytes.
+    pub jump: &'static [u8],
+    pub jump_relocation: RelocationType,
     /// DWARF's alignment of code and of data, and its column for the return address.
     pub frame_units: [u8; 3],
     /// The call frame instructions at a function's entry, and those for the body of `record`.

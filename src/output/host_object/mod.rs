@@ -28,6 +28,9 @@ const FATBIN_SECTION: &[u8] = b".nv_fatbin";
 /// The magic number, and the version that means a linked fatbin.
 const WRAPPER_START: [u32; 2] = [0x4662_43b1, 2];
 const POINTER: u64 = 8;
+/// The hidden symbols by which another object registers the fatbin, and keeps the ids under `--gc-sections`.
+pub const WRAPPER_SYMBOL: &str = "__nvlink_rs_wrapper";
+pub const IDS_SYMBOL: &str = "__nvlink_rs_ids";
 
 pub fn machine(number: Option<u16>) -> Result<&'static Machine> {
     let own = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
@@ -57,6 +60,8 @@ pub struct Modules<'m> {
     pub hides_symbols: bool,
     /// Its references make the host linker take the modules from archives. Otherwise they are weak.
     pub draws_in_members: bool,
+    /// Another object has the code that registers them.
+    pub is_registered_by_table: bool,
 }
 
 /// The file, which goes on after the fatbin at [`FATBIN_OFFSET`] of these bytes.
@@ -212,7 +217,24 @@ impl Builder {
         }
     }
 
-    fn code(&mut self, &Modules { ids, hides_symbols, draws_in_members, .. }: &Modules) -> Written {
+    fn symbols_for_table(&mut self, ids: &[Vec<u8>]) {
+        let names = self.object.add_section(Vec::new(), b"__nv_module_id".into(), SectionKind::ReadOnlyData);
+        for id in ids {
+            self.object.append_section_data(names, &[b"def ", &id[..], b"\0"].concat(), 1);
+        }
+        for (name, section) in [(WRAPPER_SYMBOL, self.wrapper), (IDS_SYMBOL, names)] {
+            self.symbol(name.as_bytes(), SymbolKind::Data, SymbolScope::Linkage, Some((section, 0, 0)));
+        }
+    }
+
+    fn code(
+        &mut self,
+        &Modules { ids, hides_symbols, draws_in_members, is_registered_by_table, .. }: &Modules,
+    ) -> Written {
+        if is_registered_by_table {
+            self.symbols_for_table(ids);
+            return Ok(());
+        }
         if ids.is_empty() {
             return Ok(());
         }

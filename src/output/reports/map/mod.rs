@@ -10,6 +10,8 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 
+use crate::config::LibraryUse;
+
 /// Raised only when a reader of the old form would misread the new one. Added members do not count.
 const VERSION: u32 = 1;
 
@@ -21,6 +23,8 @@ pub struct Map<'m> {
     format: &'static str,
     global_bytes: u64,
     kernels: Kernels<'m>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<LibraryUse>,
     removed: Vec<Symbol<'m>>,
     symbols: Vec<Symbol<'m>>,
     target: String,
@@ -116,6 +120,7 @@ impl Map<'_> {
             format: "nvlink-rs-map",
             global_bytes: 0,
             kernels: Kernels { code_sizes: Vec::new(), describe: Box::new(|_| Kernel::default()) },
+            libraries: Vec::new(),
             removed: Vec::new(),
             symbols: Vec::new(),
             target,

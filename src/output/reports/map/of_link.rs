@@ -33,6 +33,7 @@ impl<'m> Map<'m> {
         }
         let total = |kind| layout.pools.total(kind);
         Ok(Map {
+            libraries: Vec::new(),
             constant_bytes: total(PoolKind::Constant),
             global_bytes: total(PoolKind::Initialized) + total(PoolKind::Zeroed),
             kernels: Kernels {

@@ -29,6 +29,12 @@ fn plain(file: &str) -> String {
 pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Link map for {}\n", map.target)?;
     write_totals(map, out)?;
+    if !map.libraries.is_empty() {
+        writeln!(out, "\nShared libraries")?;
+    }
+    for used in &map.libraries {
+        writeln!(out, "  {}", plain(&used.to_string()))?;
+    }
     let (mut names, sizes) = (Names::default(), &map.kernels.code_sizes);
     let mut order = Vec::from_iter(0..sizes.len());
     order.sort_by_key(|&index| Reverse(sizes[index]));

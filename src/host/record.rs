@@ -1,0 +1,132 @@
+//! What a device link of `--host-link` says of itself to later links and to `--check`. It is JSON in a loaded note,
+//! which neither `strip` nor a version script can take away. docs/libraries.md has the format.
+
+use std::os::unix::ffi::OsStrExt;
+
+use object::LittleEndian as LE;
+use object::read::elf::{ElfFile64, SectionHeader};
+use serde::{Deserialize, Serialize};
+
+use super::file::{File, HostModule};
+use crate::diagnostics::lossy;
+
+pub const NOTE_SECTION: &str = ".note.nvlink_rs";
+pub const NOTE_OWNER: &str = "nvlink-rs";
+/// It changes with the layout of the table in `joining/runtime.c`, or where an old reader would misread the record.
+pub const NOTE_TYPE: u32 = 1;
+/// The note starts with the distance to that table.
+pub const POINTER_SIZE: usize = 4;
+
+#[derive(Serialize, Deserialize, Default)]
+pub struct Record {
+    /// It differs between links of different device code.
+    pub identity: u64,
+    pub modules: Vec<RecordedModule>,
+    pub libraries: Vec<RecordedLibrary>,
+    /// It calls a CUDA runtime itself. A link without modules of its own uses that of a library.
+    pub has_runtime: bool,
+    /// How many kernels and variables its host code names, if it has kept only those.
+    pub host_uses: Option<usize>,
+    /// `--keep-apart` named the file itself.
+    pub stays_apart: bool,
+    /// The other libraries that it named.
+    pub kept_apart: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RecordedModule {
+    pub id: String,
+    /// How many copies of its host code call the link at start-up. With 0, only its device code was copied.
+    pub calls: usize,
+    /// Hashes of the names by which other files can reach the host code of a module of the file itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_symbols: Vec<u32>,
+}
+
+/// A library whose modules went into the link.
+#[derive(Serialize, Deserialize)]
+pub struct RecordedLibrary {
+    pub name: String,
+    /// That of its own record, or 0.
+    pub identity: u64,
+    /// Otherwise code was copied from it.
+    pub is_joined: bool,
+    /// Libraries of one circle certainly share state. The file's own modules are in circle 0.
+    pub circle: usize,
+    pub fatbins: Vec<Fingerprint>,
+}
+
+/// Of a fatbin. `runtime.c` computes the same at load time.
+#[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    pub size: u64,
+    pub hash: u64,
+}
+
+impl Fingerprint {
+    pub fn of(fatbin: &[u8]) -> Self {
+        let mut hash = 0u64;
+        for &word in fatbin.as_chunks::<8>().0 {
+            hash = (hash ^ u64::from_le_bytes(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        }
+        Fingerprint { size: fatbin.len() as u64, hash }
+    }
+}
+
+pub fn hash_of_symbol(name: &[u8]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(name) as u32
+}
+
+impl Record {
+    /// Of a program or a shared library.
+    pub fn read(elf: &ElfFile64<LE>) -> Option<Self> {
+        for section in elf.elf_section_table().iter() {
+            let Ok(Some(mut notes)) = section.notes(LE, elf.data()) else { continue };
+            while let Ok(Some(note)) = notes.next() {
+                if note.name() == NOTE_OWNER.as_bytes() && note.n_type(LE).0 == NOTE_TYPE {
+                    let mut record: Record = serde_json::from_slice(note.desc().get(POINTER_SIZE..)?).ok()?;
+                    record.modules.sort_by(|one, other| one.id.cmp(&other.id));
+                    return Some(record);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn module(&self, id: &[u8]) -> Option<&RecordedModule> {
+        let at = self.modules.binary_search_by(|module| module.id.as_bytes().cmp(id)).ok()?;
+        Some(&self.modules[at])
+    }
+
+    pub fn calls(&self) -> usize {
+        self.modules.iter().map(|module| module.calls).sum()
+    }
+
+    pub fn joins(&self, file: &File) -> bool {
+        self.libraries.iter().any(|library| library.is_joined && library.is(file))
+    }
+}
+
+impl RecordedLibrary {
+    /// Whether the file is this library, or another build of it.
+    pub fn is(&self, file: &File) -> bool {
+        let file_name = file.origin.path.file_name().unwrap_or_default();
+        self.is_unchanged(file) || self.name == file.library_name() || self.name.as_bytes() == file_name.as_bytes()
+    }
+
+    pub fn is_unchanged(&self, file: &File) -> bool {
+        file.record.as_ref().is_some_and(|record| record.identity == self.identity)
+    }
+}
+
+impl File<'_> {
+    /// That by which other files ask the loader for it.
+    pub fn library_name(&self) -> String {
+        lossy(self.dynamic.soname.unwrap_or(self.origin.path.file_name().unwrap_or_default().as_bytes()))
+    }
+
+    /// Whether a module of the file calls the device link that the record describes.
+    pub fn records(&self, module: &HostModule) -> bool {
+        self.record.as_ref().zip(module.id).is_some_and(|(record, id)| record.module(id).is_some())
+    }
+}

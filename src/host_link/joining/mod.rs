@@ -1,0 +1,12 @@
+//! What a device link takes from shared libraries, and the objects by which it registers at load time.
+//! `libraries` decides; this room carries the decision out.
+
+mod description;
+mod inputs;
+mod loaded;
+mod table;
+
+pub use description::{Origin, describe};
+pub use inputs::{LibraryInput, inputs};
+pub use loaded::Loaded;
+pub use table::{RUNTIME, is_for_this_cpu};

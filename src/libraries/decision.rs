@@ -1,0 +1,281 @@
+//! Which libraries a link joins, and which modules it copies.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+
+use super::obstacles::{Obstacle, has_private_runtime, is_named, runtime_version};
+use super::process::{OWN, Process};
+use super::ties::{Cause, Tie, Ties};
+
+/// What the link is to make.
+#[derive(Clone)]
+pub struct Goal<'g> {
+    /// A shared library leaves other libraries without a device link to the program.
+    pub is_program: bool,
+    /// That of the output, as other files will ask for it.
+    pub library_name: &'g str,
+    pub keep_apart: &'g [String],
+    pub is_for_other_cpu: bool,
+    /// Why the sides that only may share state are to stay apart, if a link of them has been tried.
+    pub against_suspicions: Option<Obstacle>,
+}
+
+pub struct Joined {
+    pub side: usize,
+    /// Sides of one circle certainly share state. The objects' own modules are in circle 0.
+    pub circle: usize,
+    /// `None` if it lacks a working device link, or has one in common with another side that is joined.
+    pub tie: Option<Tie>,
+}
+
+pub struct Copied {
+    pub member: usize,
+    /// `None` if a joined library had copied it.
+    pub symbol: Option<Vec<u8>>,
+}
+
+/// What a link should do and cannot.
+pub enum Split {
+    State(Tie, Obstacle),
+    /// This side has no device link.
+    Unlinked(usize, Obstacle),
+    Code(Copied, Obstacle),
+}
+
+#[derive(Default)]
+pub struct Decision {
+    pub joined: Vec<Joined>,
+    pub copied: Vec<Copied>,
+    pub splits: Vec<Split>,
+    /// Some library is joined only since it may share state.
+    pub follows_suspicion: bool,
+}
+
+/// Sides in groups, each of which goes by its lowest side.
+struct Groups(Vec<usize>);
+
+impl Groups {
+    fn new(count: usize) -> Self {
+        Groups((0..count).collect())
+    }
+
+    fn merge(&mut self, one: usize, other: usize) {
+        let (low, high) = (self.0[one].min(self.0[other]), self.0[one].max(self.0[other]));
+        for group in self.0.iter_mut().filter(|group| **group == high) {
+            *group = low;
+        }
+    }
+
+    fn sides(&self, group: usize) -> Vec<usize> {
+        (0..self.0.len()).filter(|&side| self.0[side] == group).collect()
+    }
+}
+
+struct Decider<'d, 'l, 'a> {
+    process: &'d Process<'l, 'a>,
+    goal: &'d Goal<'d>,
+    /// Without those that `--keep-apart` overrules.
+    ties: Vec<&'d Tie>,
+    /// By the certain ties alone.
+    circles: Groups,
+    /// By those and by the device links that there are. A link takes a whole group or nothing of it.
+    groups: Groups,
+    /// The groups that go into the link.
+    chosen: BTreeSet<usize>,
+    decision: Decision,
+}
+
+impl Decision {
+    pub fn new(process: &Process, ties: &Ties, goal: &Goal) -> Self {
+        let mut decider = Decider::new(process, ties, goal);
+        decider.choose_what_must_be_linked();
+        decider.choose_suspects();
+        if let Some(conflict) = decider.conflict_among_chosen(ties) {
+            if decider.decision.follows_suspicion {
+                return Decision::new(process, ties, &Goal { against_suspicions: Some(conflict.1), ..goal.clone() });
+            }
+            if matches!(conflict.1, Obstacle::OtherBuilds(_)) {
+                decider.decision.splits.push(Split::State(conflict.0, conflict.1));
+            }
+        }
+        decider.list_joined();
+        decider.list_copied(ties);
+        decider.decision
+    }
+
+    pub fn joined_sides(&self) -> Vec<usize> {
+        self.joined.iter().map(|joined| joined.side).collect()
+    }
+}
+
+impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
+    fn new(process: &'d Process<'l, 'a>, ties: &'d Ties, goal: &'d Goal<'d>) -> Self {
+        let count = process.sides.len();
+        let mut decider = Decider {
+            process,
+            goal,
+            ties: Vec::new(),
+            circles: Groups::new(count),
+            groups: Groups::new(count),
+            chosen: BTreeSet::from([OWN]),
+            decision: Decision::default(),
+        };
+        for tie in ties.all() {
+            if tie.cause.is_need() || !decider.is_apart(tie.one) && !decider.is_apart(tie.other) {
+                decider.ties.push(tie);
+            }
+            if tie.cause.is_certain() && decider.ties.last().is_some_and(|last| std::ptr::eq(*last, tie)) {
+                decider.circles.merge(tie.one, tie.other);
+                decider.groups.merge(tie.one, tie.other);
+            }
+        }
+        for side in (0..count).filter(|&side| !process.sides[side].is_spare) {
+            let called = process.callers(side).filter_map(|member| member.link);
+            for other in BTreeSet::from_iter(called.chain(process.linked_with(side))) {
+                if !process.sides[other].is_spare {
+                    decider.groups.merge(side, other);
+                }
+            }
+        }
+        decider
+    }
+
+    fn is_apart(&self, side: usize) -> bool {
+        if self.process.sides[side].file.is_some() {
+            return self.process.is_kept_apart(side, self.goal.keep_apart);
+        }
+        self.goal.keep_apart.iter().any(|name| is_named(self.goal.library_name, name))
+    }
+
+    /// What keeps these sides from one new link.
+    fn obstacle(&self, sides: &[usize]) -> Option<Obstacle> {
+        let process = self.process;
+        if sides == [OWN] {
+            return None;
+        }
+        for &side in sides {
+            if self.is_apart(side) {
+                return Some(Obstacle::KeptApart(process.name_of(side).into()));
+            }
+            if let Some(obstacle) = process.obstacle_to_joining(side) {
+                return Some(obstacle);
+            }
+        }
+        if process.needs_own_runtime(sides) && process.objects.iter().any(|file| has_private_runtime(file)) {
+            return Some(Obstacle::PrivateRuntime(process.output_name.clone()));
+        }
+        let files = sides.iter().filter_map(|&side| process.sides[side].file);
+        let versions = Vec::from_iter(files.filter_map(|file| Some((runtime_version(file)?, &file.name))));
+        if let Some(other) = versions.iter().find(|other| other.0 != versions[0].0) {
+            return Some(Obstacle::OtherRuntimes(versions[0].1.clone(), other.1.clone()));
+        }
+        if self.goal.is_for_other_cpu { Some(Obstacle::OtherCpu) } else { None }
+    }
+
+    fn is_left_to_program(&self, sides: &[usize]) -> bool {
+        !self.goal.is_program && !sides.contains(&OWN) && sides.iter().any(|&side| self.process.is_unlinked(side))
+    }
+
+    fn choose_what_must_be_linked(&mut self) {
+        let process = self.process;
+        for group in (0..process.sides.len()).filter(|&side| !process.sides[side].is_spare) {
+            let sides = self.groups.sides(group);
+            let calling = Vec::from_iter(sides.iter().copied().filter(|&side| process.callers(side).next().is_some()));
+            let is_settled = group != OWN && calling.iter().all(|&side| process.are_together(side, calling[0]));
+            if is_settled || self.is_left_to_program(&sides) {
+                continue;
+            }
+            let Some(obstacle) = self.obstacle(&sides) else {
+                self.chosen.insert(group);
+                continue;
+            };
+            let count = self.decision.splits.len();
+            for &tie in self.ties.iter().filter(|tie| tie.cause.is_certain() && sides.contains(&tie.one)) {
+                if !process.are_together(tie.one, tie.other) {
+                    self.decision.splits.push(Split::State(tie.clone(), obstacle.clone()));
+                }
+            }
+            let unlinked = sides.iter().find(|&&side| process.sides[side].file.is_some() && process.is_unlinked(side));
+            if let Some(&side) = unlinked.filter(|_| self.decision.splits.len() == count) {
+                self.decision.splits.push(Split::Unlinked(side, obstacle));
+            }
+        }
+    }
+
+    fn choose_suspects(&mut self) {
+        for tie in self.ties.clone().into_iter().filter(|tie| !tie.cause.is_certain()) {
+            let groups = BTreeSet::from([self.groups.0[tie.one], self.groups.0[tie.other]]);
+            let sides = Vec::from_iter(groups.iter().flat_map(|&group| self.groups.sides(group)));
+            let obstacle = self.obstacle(&sides);
+            let is_served = groups.is_subset(&self.chosen) && obstacle.is_none();
+            if is_served || self.process.are_together(tie.one, tie.other) || self.is_left_to_program(&sides) {
+                continue;
+            }
+            match obstacle.or_else(|| self.goal.against_suspicions.clone()) {
+                Some(obstacle) => self.decision.splits.push(Split::State(tie.clone(), obstacle)),
+                None => {
+                    self.chosen.extend(groups);
+                    self.decision.follows_suspicion = true;
+                }
+            }
+        }
+    }
+
+    fn is_chosen(&self, side: usize) -> bool {
+        self.chosen.contains(&self.groups.0[side])
+    }
+
+    /// One cubin has one copy of a module.
+    fn conflict_among_chosen(&self, ties: &Ties) -> Option<(Tie, Obstacle)> {
+        let mut first_copies = HashMap::default();
+        for member in self.process.members.iter().filter(|member| self.is_chosen(member.side) && member.is_users()) {
+            let first = *first_copies.entry(member.id).or_insert(member);
+            if first.held.module.differs_from(member.held.module) {
+                let tie = Tie { one: first.side, other: member.side, cause: Cause::HostCode(member.id.into()) };
+                return Some((tie, Obstacle::OtherBuilds(member.id.into())));
+            }
+        }
+        let tie = ties.private_copies.iter().find(|tie| self.is_chosen(tie.one) && self.is_chosen(tie.other))?;
+        let Cause::Module(id) = &tie.cause else { return None };
+        Some((tie.clone(), Obstacle::PrivateCopies(id.clone())))
+    }
+
+    fn list_joined(&mut self) {
+        for side in 0..self.process.sides.len() {
+            if self.process.sides[side].file.is_none() || !self.is_chosen(side) {
+                continue;
+            }
+            let is_reason = |tie: &&&Tie| {
+                (tie.one == side || tie.other == side) && self.is_chosen(tie.one) && self.is_chosen(tie.other)
+            };
+            let tie = self.ties.iter().filter(is_reason).min_by_key(|tie| !tie.cause.is_certain());
+            self.decision.joined.push(Joined { side, circle: self.circles.0[side], tie: tie.map(|&tie| tie.clone()) });
+        }
+    }
+
+    fn list_copied(&mut self, ties: &Ties) {
+        let members = &self.process.members;
+        let whole = members.iter().filter(|member| self.is_chosen(member.side) && !member.held.module.is_copy);
+        let mut linked = HashSet::from_iter(whole.map(|member| member.id));
+        let mut wanted = Vec::new();
+        for loan in ties.loans.iter().filter(|loan| self.is_chosen(loan.borrower)) {
+            wanted.push(Copied { member: loan.member, symbol: Some(loan.symbol.clone()) });
+        }
+        for (at, member) in members.iter().enumerate() {
+            if member.held.module.is_copy && self.is_chosen(member.side) {
+                wanted.push(Copied { member: at, symbol: None });
+            }
+        }
+        wanted.sort_by_key(|copied| copied.member);
+        for copied in wanted.into_iter().filter(|copied| linked.insert(members[copied.member].id)) {
+            match self.process.obstacle_to_copying(copied.member) {
+                Some(obstacle) => self.decision.splits.push(Split::Code(copied, obstacle)),
+                None if self.goal.is_for_other_cpu => {
+                    self.decision.splits.push(Split::Code(copied, Obstacle::OtherCpu))
+                }
+                None => self.decision.copied.push(copied),
+            }
+        }
+    }
+}

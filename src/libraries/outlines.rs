@@ -1,0 +1,152 @@
+//! Makes the outlines of modules as they come to be needed, and keeps them while a link is planned again.
+
+use foldhash::{HashMap, HashSet};
+
+use super::process::Member;
+use crate::cubin;
+use crate::diagnostics::Result;
+use crate::host::HeldModule;
+use crate::input::fatbin::{self, Code, CodeKind, Entry};
+use crate::input::origin;
+use crate::ptx;
+use crate::target::Arch;
+use crate::uses::Outline;
+use crate::workers::Workers;
+
+const MODULES_PER_THREAD: usize = 2;
+const MAX_IMAGE: usize = 2 << 30;
+
+/// PTX or LTO IR, of which only a compiler can tell what it uses.
+pub struct Uncompiled<'a> {
+    pub name: String,
+    pub entry: Entry<'a>,
+    pub target: Arch,
+}
+
+/// Gives a relocatable cubin for each image that it can compile.
+pub type Compile<'c> = &'c dyn Fn(&[Uncompiled]) -> Result<Vec<Option<Vec<u8>>>>;
+
+#[derive(Default)]
+pub struct Outlines {
+    /// By the address of the module's fatbin.
+    made: HashMap<usize, Outline>,
+    empty: Outline,
+    /// The addresses and the names of the modules that could not be looked into.
+    unreadable: Vec<(usize, String)>,
+}
+
+/// An outline of a module's cubins, and the images that are yet to be added.
+struct Draft<'a> {
+    outline: Outline,
+    has_cubin: bool,
+    uncompiled: Vec<Uncompiled<'a>>,
+}
+
+fn key(member: &Member) -> usize {
+    member.held.module.fatbin.as_ptr().addr()
+}
+
+impl Outlines {
+    /// It is empty unless [`Outlines::make`] has been asked for it.
+    pub fn of(&self, member: &Member) -> &Outline {
+        self.made.get(&key(member)).unwrap_or(&self.empty)
+    }
+
+    pub fn is_known(&self, member: &Member) -> bool {
+        self.made.contains_key(&key(member)) && self.unreadable.iter().all(|(address, _)| *address != key(member))
+    }
+
+    pub fn unreadable(&self) -> Vec<String> {
+        self.unreadable.iter().map(|(_, name)| name.clone()).collect()
+    }
+
+    /// `targets` are those of the link to come. Without any, each module's latest code stands for all.
+    pub fn make(&mut self, members: &[Member], targets: &[Arch], compile: Compile, workers: &Workers) -> Result<()> {
+        let new =
+            Vec::from_iter(members.iter().filter(|member| member.is_users() && !self.made.contains_key(&key(member))));
+        let first_slim = new.iter().position(|member| member.held.module.is_slimmed());
+        let mut drafts = workers.map(new.len(), MODULES_PER_THREAD, |(), at| {
+            let held = new[at].held;
+            Ok(if held.module.is_slimmed() {
+                Draft::of_slim(held, Some(at) == first_slim)
+            } else {
+                Draft::new(held, targets)
+            })
+        })?;
+        let (mut owners, mut uncompiled) = (Vec::new(), Vec::new());
+        for (at, draft) in drafts.iter_mut().enumerate() {
+            uncompiled.append(&mut draft.uncompiled);
+            owners.resize(uncompiled.len(), at);
+        }
+        if !uncompiled.is_empty() {
+            for (at, cubin) in owners.into_iter().zip(compile(&uncompiled)?) {
+                drafts[at].add(cubin.as_deref());
+            }
+        }
+        for (member, draft) in new.into_iter().zip(drafts) {
+            if !draft.has_cubin && !member.held.module.entries.is_empty() && !member.held.module.is_slimmed() {
+                self.unreadable.push((key(member), member.held.name()));
+            }
+            self.made.insert(key(member), draft.outline);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Draft<'a> {
+    fn empty() -> Self {
+        Draft { outline: Outline::default(), has_cubin: false, uncompiled: Vec::new() }
+    }
+
+    fn new(held: HeldModule<'_, 'a>, targets: &[Arch]) -> Self {
+        let (entries, mut draft, mut seen) = (&held.module.entries, Draft::empty(), HashSet::default());
+        let for_target = |&target: &Arch| {
+            Some((fatbin::choose(entries, target, false).or_else(|| fatbin::choose(entries, target, true))?, target))
+        };
+        let mut chosen = Vec::from_iter(targets.iter().filter_map(for_target));
+        if chosen.is_empty() {
+            let latest = entries.iter().min_by_key(|entry| (entry.code.kind, std::cmp::Reverse(entry.code.arch)));
+            chosen.extend(latest.map(|&entry| (entry, entry.code.arch)));
+        }
+        chosen.retain(|(entry, _)| seen.insert(entry.address_in_memory()));
+        for (entry, target) in chosen {
+            if entry.code.kind == CodeKind::Cubin {
+                draft.add(origin::unpacked(&entry, MAX_IMAGE).as_deref());
+            } else {
+                draft.uncompiled.push(Uncompiled { name: held.name(), entry, target });
+            }
+        }
+        // The driver links such PTX for later GPUs, and it can differ by `__CUDA_ARCH__`.
+        let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
+        for &entry in entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
+            if draft.has_cubin && seen.insert(entry.address_in_memory()) && draft.lacks_names_of(&entry) {
+                draft.uncompiled.push(Uncompiled { name: held.name(), entry, target: entry.code.arch });
+            }
+        }
+        draft
+    }
+
+    /// The linked cubin still tells what the file's kernels share. It is the outline of the first slim module.
+    fn of_slim(held: HeldModule, is_first: bool) -> Self {
+        let mut draft = Draft::empty();
+        for link in held.file.links.iter().filter(|_| is_first) {
+            draft.add(origin::first_cubin(link, MAX_IMAGE).as_deref());
+        }
+        draft
+    }
+
+    fn add(&mut self, cubin: Option<&[u8]>) {
+        if let Some(module) = cubin.and_then(|cubin| cubin::parse("", cubin).ok()) {
+            self.outline.add(&module);
+            self.has_cubin = true;
+        }
+    }
+
+    fn lacks_names_of(&self, ptx: &Entry) -> bool {
+        let text = origin::unpacked(ptx, MAX_IMAGE).unwrap_or_default();
+        let Ok(module) = ptx::parse(text.split(|&byte| byte == 0).next().unwrap_or_default()) else { return false };
+        let is_own = |item: &&ptx::Item| !item.is_dynamic_shared() && !cubin::is_system_call(item.name.as_bytes());
+        let mut names = module.items.iter().filter(is_own).filter(|item| item.is_data() || item.is_undefined());
+        names.any(|item| !self.outline.items.contains_key(item.name.as_bytes()))
+    }
+}
