@@ -6,6 +6,7 @@ use std::process::Command;
 
 const HELPER: &str = "src/compile/helper/helper.c";
 const OVERLAY: &str = "src/host/overlay/overlay.c";
+const REGISTRATION: &str = "src/host_link/joining/runtime.c";
 
 fn main() {
     match var("CARGO_CFG_TARGET_OS").as_deref() {
@@ -29,6 +30,12 @@ fn for_linux() {
     };
     compile(HELPER, &["-pthread", "-Isrc/sys/linux"], "helper");
     compile(OVERLAY, &["-shared", "-fPIC", "-Wl,-Bsymbolic"], "overlay.so");
+    // This goes into users' links, so it must be plain machine code that needs only libc and keeps their protections.
+    let is_x86 = std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64");
+    let protection = if is_x86 { "-fcf-protection=full" } else { "-mbranch-protection=standard" };
+    let plain =
+        ["-c", "-fPIC", "-fno-lto", "-fno-stack-protector", "-fno-sanitize=all", "-U_FORTIFY_SOURCE", protection];
+    compile(REGISTRATION, &plain, "runtime.o");
 }
 
 fn for_windows() {

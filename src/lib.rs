@@ -38,6 +38,8 @@ mod host;
 mod host_link;
 mod input;
 mod invariant;
+#[cfg(target_os = "linux")]
+mod libraries;
 mod link;
 mod options;
 mod outcome;
@@ -50,6 +52,7 @@ mod size;
 mod sys;
 mod target;
 mod toolkit;
+mod uses;
 mod workers;
 
 pub use compile::Helpers;

@@ -40,7 +40,8 @@ fn rooms_import_downwards_only() {
 }
 
 /// They, and all below them, may use Linux as they please.
-const LINUX_ONLY: [&str; 6] = ["check", "host", "host_link", "size", "driver/host_tasks.rs", "command/stand_ins"];
+const LINUX_ONLY: [&str; 7] =
+    ["check", "host", "host_link", "libraries", "size", "driver/host_tasks", "command/stand_ins"];
 const GATE: &str = r#"#[cfg(target_os = "linux")]"#;
 const GATE_WITH_SUBSTITUTE: &str = r#"#[cfg_attr(not(target_os = "linux"), path = "#;
 const UNUSED_ELSEWHERE: &str = r#"#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]"#;

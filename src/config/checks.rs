@@ -10,8 +10,16 @@ use crate::target::{Arch, Release, TargetPrefix};
 
 type Target = (TargetPrefix, Arch);
 
-const OPTIONS_FOR_HOST_LINKS: [&str; 6] =
-    ["--slim", "--slim-programs", "--host-link", "--check", "--size", "--host-object"];
+const OPTIONS_FOR_HOST_LINKS: [&str; 8] = [
+    "--slim",
+    "--slim-programs",
+    "--host-link",
+    "--check",
+    "--size",
+    "--host-object",
+    "--keep-apart",
+    "--defer-device-link",
+];
 
 /// Refuses what this system does not have.
 pub fn check_system(values: &Values) -> Result<()> {

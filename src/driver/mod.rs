@@ -1,5 +1,6 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
+mod borrowing;
 mod checks;
 mod compilation;
 mod defaults;
@@ -146,10 +147,14 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
         settings.shadow.check().map_err(Problem::StaleShadow)?;
     }
     let text = match task {
-        Task::Link(config) => {
+        Task::Link(mut config) => {
+            config.inputs.borrows_code = !settings.is_command;
             return Pipeline::new(&config, settings, &workers(config.threads), report, delivery, None).run();
         }
-        Task::WholeStep(links, whole_step) => {
+        Task::WholeStep(mut links, whole_step) => {
+            for config in &mut links {
+                config.inputs.borrows_code = !settings.is_command;
+            }
             return whole_step::run(&links, &whole_step, settings, &workers(links[0].threads), report, delivery);
         }
         Task::Check(_) | Task::Size(_) | Task::HostLink(_) => {

@@ -1,11 +1,14 @@
 //! The tasks that are about host links and finished programs.
 
+mod outlining;
+
 use super::{Delivery, Settings, defaults, whole_step};
 use crate::config::{self, DeviceLink, HostLink, Task};
 use crate::diagnostics::{Report, Result};
 use crate::host::gather::HostReader;
 use crate::host_link::{self, Context};
 use crate::input::{MemoryInput, Storage};
+use crate::libraries::Uncompiled;
 use crate::options::Parser;
 use crate::outcome::Outcome;
 use crate::workers::Workers;
@@ -15,7 +18,8 @@ pub fn run(task: Task, parser: &Parser, settings: &Settings, report: &mut Report
     match task {
         Task::Check(arguments) => {
             let reader = HostReader { storage: &Storage::new(settings.map_inputs), workers: &settings.workers(None) };
-            outcome.stdout = check::run(arguments, settings.inputs, reader, report)?;
+            let compile = |images: &[Uncompiled]| outlining::compile(images, &[], parser, settings, reader.workers);
+            outcome.stdout = check::run(arguments, settings.inputs, reader, &compile, report)?;
             report.check()
         }
         Task::Size(arguments) => {
@@ -48,6 +52,7 @@ fn host_link(
         request,
         workers,
         link_device: &mut link_device,
+        compile: &|images, library_paths| outlining::compile(images, library_paths, parser, settings, workers),
         cache: defaults::cache(&request.cache, settings),
         maps_inputs: settings.map_inputs,
         is_command: settings.is_command,
