@@ -334,9 +334,14 @@ def test_kernel_stays_that_host_code_names_unseen_by_nvcc():
     late = [compile_host("late.cpp", user, "-flto"), module, "-flto"]
     aliased = [compile_host("aliased.cpp", user.replace("named", "alias")), module]
     Path("alias.ld").write_text("alias = named;")
+    run("objcopy", "--redefine-sym", "named=alias", module, "renamed.o")
+    run("objcopy", "--strip-unneeded", "plain.o", "bare.o")
+    run("ld", "-r", module, "bare.o", "-o", "without-file.o")
     links = [
         ["merged.o"],
         ["stripped.o"],
+        ["without-file.o"],
+        ["aliased.o", "renamed.o"],
         ["modules.o"],
         ["user.o", module],
         [*aliased, "-Wl,--defsym=alias=named"],

@@ -167,7 +167,8 @@ pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> 
     for tie in decision.joined.iter().filter_map(|joined| joined.tie.as_ref()) {
         let is_linked = !process.is_unlinked(tie.one) && !process.is_unlinked(tie.other);
         if is_linked && !process.are_together(tie.one, tie.other) && seen.insert((tie.one, tie.other)) {
-            let cure = "link the program with nvlink-rs --host-link, which joins them".to_string();
+            let cure =
+                "link the program with nvlink-rs --host-link and no other device link, which joins them".to_string();
             let cause = "kernels see only the variables and the functions of their own device link";
             add(tie.problem(&process), cause, [cure].into_iter().chain(tie.advice_if_harmless(&process)).collect());
         }

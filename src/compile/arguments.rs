@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use crate::config::Config;
-use crate::diagnostics::{Problem, Report, Result};
+use crate::diagnostics::{Problem, Report, Result, Stop};
 use crate::input::{Image, Source, Unit};
 
 pub type Arguments = Vec<Vec<u8>>;
@@ -108,14 +108,15 @@ pub fn avoids_fusing(config: &Config, units: &[Unit]) -> bool {
 
 pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) -> Result<ForLto> {
     let compile = &config.compile;
+    let mut mismatch = None;
     let mut agreed = |key: &str, name: &'static str| {
         // Messages use nvcc's name.
         let name = if name == "-fma" { "-fmad" } else { name };
         let values = || sources.iter().filter_map(|each| Some((each.name, recorded_value(&each.source, key)?)));
         let (_, first) = values().next()?;
         if values().any(|(_, value)| value != first) {
-            let notes = || values().take(20).map(|(file, value)| format!("'{file}' has {name}={value}")).collect();
-            report.error(Problem::LtoOptionMismatch(name), notes);
+            let notes = values().take(20).map(|(file, value)| format!("'{file}' has {name}={value}")).collect();
+            mismatch.get_or_insert(Stop::Fatal(Box::new(Problem::LtoOptionMismatch(name)), notes));
         }
         Some(first)
     };
@@ -123,6 +124,9 @@ pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) ->
     let recorded_registers = if compile.max_registers.is_none() { agreed("-maxreg ", "-maxrregcount") } else { None };
     let recorded_registers = recorded_registers.map(|count| format!("-maxrregcount={count}"));
     let has_lines = agreed("-generate-line-info", "-lineinfo").is_some();
+    if let Some(stop) = mismatch {
+        return Err(stop);
+    }
     report.check()?;
     if has_lines && sources.iter().any(|each| recorded_value(&each.source, "-generate-line-info").is_none()) {
         report.info(Problem::MixedLineInformation);

@@ -73,7 +73,7 @@ problems! {
     "no-lto-objects" NoLtoObjects => "Ignoring -dlto option because no LTO objects found",
     "mixed-line-information" MixedLineInformation =>
         "Some objects do not have '-lineinfo' specified but others do; will build everything with '-lineinfo'",
-    "lto-option-mismatch" LtoOptionMismatch(Literal) => "Option '{0}' has different values in the LTO objects",
+    "lto-option-mismatch" LtoOptionMismatch(Literal) => "Cicc option values for '{0}' do not match",
 
     // Symbols and resources.
     "undefined-reference" Undefined(String, String) => "Undefined reference to '{0}' in '{1}'",

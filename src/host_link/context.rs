@@ -47,6 +47,11 @@ impl<'c> Context<'c> {
         self.request.slim.as_ref().filter(|slim| !(slim.spares_libraries && link.is_shared()))
     }
 
+    /// Whether this link leaves its device link to the program.
+    pub fn defers(&self, link: &Survey) -> bool {
+        self.request.defers_libraries && link.is_shared()
+    }
+
     /// A library never prints, whatever the `streams`.
     pub fn execute(&self, command: &HostCommand, streams: Streams, outcome: &mut Outcome) -> Result<()> {
         execute(command, if self.is_command { streams } else { Streams::Captured }, self.workers, outcome)

@@ -72,6 +72,9 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                 wanted = members.needed_by(&plan.host, workers)?;
                 continue;
             }
+            if self.context.defers(self.survey) {
+                return Ok(plan);
+            }
             match self.try_link(&plan, &mut members, &mut outlines, report)? {
                 Progress::Needs(more) => wanted = more,
                 Progress::Done(mut additions) => {

@@ -39,9 +39,8 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     let saved = if context.is_command { streams::save(linker)? } else { None };
     let linker = saved.as_ref().map_or(linker, |saved| &saved.command);
     let survey = Survey::of(linker)?;
-    // More modules may follow a -r link, and a library can leave its device link to the program.
-    let is_deferred = context.request.defers_libraries || is_of_nvcc_nodlink(linker, &survey);
-    if survey.is_relocatable() || survey.is_shared() && is_deferred {
+    // More modules may follow a -r link, and nvcc -nodlink leaves a library's device link to the program.
+    if survey.is_relocatable() || survey.is_shared() && is_of_nvcc_nodlink(linker, &survey) {
         return context.execute(linker, Streams::Inherited, outcome);
     }
     let slim = context.slim_for(&survey);
@@ -101,7 +100,7 @@ impl<'a> Link<'_, '_, 'a> {
             }
             return Ok(());
         }
-        if plan.additions.device_code.is_empty() && is_of_nvcc_nodlink(linker, survey) {
+        if self.context.defers(survey) || plan.additions.device_code.is_empty() && is_of_nvcc_nodlink(linker, survey) {
             return Ok(());
         }
         examine(&survey.output, plan.host.take_libraries(), reader, report)

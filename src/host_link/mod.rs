@@ -140,8 +140,7 @@ fn after_passing_by(
     let may_shrink = || context.slim_for(&survey).is_some_and(|slim| slim::may_shrink(&survey.output, slim));
     let has_device_code =
         survey.has_device_code || is_written && (survey::has_device_code(&survey.output) || may_shrink());
-    let is_deferred = context.request.defers_libraries && survey.is_shared();
-    if !has_device_code || survey.is_relocatable() || is_deferred || outcome.exit_code == 0 && !is_written {
+    if !has_device_code || survey.is_relocatable() || context.defers(&survey) || outcome.exit_code == 0 && !is_written {
         return Ok(());
     }
     let passed_by = || Problem::PassedBy(command.name());

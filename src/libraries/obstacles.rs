@@ -104,6 +104,10 @@ impl Process<'_, '_> {
         let Some(file) = self.sides[side].file else {
             return if side == COVERED { Some(Obstacle::EarlierLink) } else { None };
         };
+        // A finished program would be linked again from its objects.
+        if file.kind == Kind::Program {
+            return if has_private_runtime(file) { Some(Obstacle::PrivateRuntime(file.name.clone())) } else { None };
+        }
         let own = HashSet::from_iter(self.members_of(OWN).iter().map(|member| member.id));
         let mut needed = self.sides[side].members.clone().filter(|&at| !own.contains(self.members[at].id));
         if let Some(obstacle) = needed.find_map(|at| self.obstacle_to_copying(at)) {

@@ -129,8 +129,11 @@ impl<'a> Draft<'a> {
     /// The linked cubin still tells what the file's kernels share. It is the outline of the first slim module.
     fn of_slim(held: HeldModule, is_first: bool) -> Self {
         let mut draft = Draft::empty();
-        for link in held.file.links.iter().filter(|_| is_first) {
-            draft.add(origin::first_cubin(link, MAX_IMAGE).as_deref());
+        if !is_first {
+            return draft;
+        }
+        for cubin in held.file.links.iter().filter_map(|link| origin::first_cubin(link, MAX_IMAGE)) {
+            draft.outline.add_linked(&cubin);
         }
         draft
     }

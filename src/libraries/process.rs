@@ -75,7 +75,7 @@ impl<'l, 'a> Process<'l, 'a> {
         let own = HashSet::from_iter(own.iter().map(|held| std::ptr::from_ref(held.module)));
         let is_own = |held: HeldModule| own.contains(&std::ptr::from_ref(held.module).cast());
         let objects = process.objects.clone();
-        process.add_side(None, &objects, |held| is_own(held), left_out);
+        process.add_side(None, &objects, is_own, left_out);
         process.add_side(None, &objects, |held| !is_own(held), left_out);
         let has_device_code = |file: &&File| file.kind != Kind::Object && file.ids().next().is_some();
         for file in loaded.iter().copied().filter(has_device_code) {

@@ -1,6 +1,7 @@
 //! What the kernels of some modules reach, found before any link: the functions that they must borrow from a finished
 //! program or library, and the state that they share with it.
 
+mod linked;
 pub mod names;
 mod outline;
 mod walk;

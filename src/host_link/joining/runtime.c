@@ -108,14 +108,13 @@ __attribute__((noreturn, format(printf, 1, 2))) static void fail(const char *for
 
 static size_t aligned(size_t size, size_t align) { return (size + align - 1) / align * align; }
 
-static struct link *link_in_notes(const char *start, size_t size, size_t align) {
-    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= size;) {
-        const ElfW(Nhdr) *note = (const void *)(start + at);
-        size_t contents = aligned(at + sizeof *note + note->n_namesz, align);
-        if (note->n_type == NOTE_TYPE && note->n_namesz == sizeof NOTE_OWNER && contents + sizeof(int32_t) <= size &&
-            memcmp(note + 1, NOTE_OWNER, sizeof NOTE_OWNER) == 0)
-            return (struct link *)(start + contents + *(const int32_t *)(start + contents));
-        at = aligned(contents + note->n_descsz, align);
+/* mold puts notes of different alignments into one segment, so they cannot be walked. */
+static struct link *link_in_notes(const char *start, size_t size) {
+    const size_t contents = sizeof(ElfW(Nhdr)) + aligned(sizeof NOTE_OWNER, 4);
+    for (const char *at = start; at + contents + sizeof(int32_t) <= start + size; at += 4) {
+        const ElfW(Nhdr) *note = (const void *)at;
+        if (note->n_type == NOTE_TYPE && note->n_namesz == sizeof NOTE_OWNER && memcmp(note + 1, NOTE_OWNER, sizeof NOTE_OWNER) == 0)
+            return (struct link *)(at + contents + *(const int32_t *)(at + contents));
     }
     return NULL;
 }
@@ -145,8 +144,7 @@ static int add_file(struct dl_phdr_info *info, size_t size, void *data) {
     for (const ElfW(Phdr) *header = file.headers; header < file.headers + file.header_count; header++) {
         const void *start = (const void *)(file.base + header->p_vaddr);
         if (header->p_type == PT_DYNAMIC) read_dynamic(&file, start);
-        if (header->p_type == PT_NOTE && !file.link)
-            file.link = link_in_notes(start, header->p_memsz, header->p_align == 8 ? 8 : 4);
+        if (header->p_type == PT_NOTE && !file.link) file.link = link_in_notes(start, header->p_memsz);
     }
     files->all[files->count++] = file;
     return 0;

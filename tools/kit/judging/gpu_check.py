@@ -1,6 +1,7 @@
 """Build a bundle of self-checking programs, each linked by NVIDIA's tools and by LINKER. This needs no GPU.
 
-Copy DIRECTORY to a machine that has a GPU of that target and its driver, and start DIRECTORY/run there.
+Copy DIRECTORY to a machine that has a GPU of that target and its driver, and start DIRECTORY/run there. The programs
+have much in common, so `tar | zstd --long` makes a small file of it.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kit.generating import jobs
+from kit.judging import gpu_libraries
 
-MOST_BYTES = 60_000_000
 HOST_CASE = "calls"
 WHOLE_PROGRAM = r"""#include <cstdio>
 __device__ int answer;
@@ -127,12 +128,16 @@ def host_links() -> dict[str, list[str]]:
     return hosts
 
 
+def chosen(parent: Path, names: list[str] | None) -> list[Path]:
+    return sorted(path for path in parent.iterdir() if path.is_dir() and (not names or path.name in names))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("linker", type=Path)
     parser.add_argument("directory", type=Path, help="a new one")
     parser.add_argument("--arch", default="sm_90")
-    parser.add_argument("--case", action="append", help="of tests/corpus; by default all")
+    parser.add_argument("--case", action="append", help="of tests/corpus or tests/across; by default all")
     options = parser.parse_args()
     if options.directory.exists():
         parser.error(f"{options.directory} exists")
@@ -140,9 +145,14 @@ def main() -> None:
     (directory / "lib").mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Bundle(directory, options.linker.absolute(), options.arch, Path(scratch))
-        for case in (
-            corpus / name for name in options.case or sorted(path.name for path in corpus.iterdir() if path.is_dir())
-        ):
+        for case in chosen(jobs.TESTS / "across", options.case):
+            for name, way in gpu_libraries.WAYS.items():
+                folder, runtime = (
+                    directory / "programs" / f"across-{case.name}-{name}",
+                    bundle.runtime(gpu_libraries.RELEASE),
+                )
+                gpu_libraries.add(case, way, options.arch, bundle.linker, folder, runtime)
+        for case in chosen(corpus, options.case):
             for name, mode in MODES.items():
                 config = f"{options.arch} {mode.flags}".strip()
                 if not any(
@@ -157,5 +167,3 @@ def main() -> None:
     shutil.copy(Path(__file__).with_name("gpu-run"), directory / "run")
     size = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
     print(f"{len(list(directory.glob('programs/*')))} pairs of programs, {size / 1e6:.1f} MB")
-    if size > MOST_BYTES:
-        sys.exit(f"that is more than {MOST_BYTES / 1e6:.0f} MB; choose cases with --case")

@@ -50,8 +50,11 @@ class Attempt:
         return self.links(*command) and self.registers_all()
 
     def registers_all(self) -> bool:
-        """A device link counts its calls, so a module that calls twice can hide one that never does."""
+        """NVIDIA's device link counts its calls, so a module that calls twice can hide one that never does. One that
+        has joined libraries waits for each copy of a module, and fails at start-up without one."""
         done = self.run("./app")
+        if b'"is_joined":true' in (self.work / "app").read_bytes():
+            return done.returncode == 0
         fatbins = [re.findall("kernel .*", text) for text in done.stdout.split("fatbin ")]
         return done.returncode == 0 and all(len(set(kernels)) == len(kernels) for kernels in fatbins)
 
@@ -63,6 +66,10 @@ class Attempt:
         verdict = self.run(self.linker, "--check", *subject)
         if self.files() != before:
             raise Fault("--check changed a file")
+        errors = re.findall("error   : (.*)", verdict.stderr)
+        # Two copies of a module can both be registered. tools/library-check judges what becomes of their state.
+        if works and errors and all(" may share the state of " in error for error in errors):
+            return
         if verdict.returncode != (0 if works else 255):
             raise Fault(f"works: {works}, and --check {subject[0]} says: {verdict.stderr}{verdict.stdout}")
 

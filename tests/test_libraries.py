@@ -1,0 +1,278 @@
+"""Device code across shared libraries. Programs run under a runtime that only watches."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import NVLINK, OURS, ROOT, TOOLKIT, cases, compile_cuda, needs, run
+
+from kit.generating import library_graphs
+from kit.judging.library_check import split_state
+
+END = ["-L.", "-lroster", "-lstdc++", "-lm", "-ldl", "-Wl,-rpath,$ORIGIN"]
+FLAGS = ["-arch=sm_90", "-dc", "-Xcompiler=-fPIC"]
+
+
+@pytest.fixture(scope="session")
+def library_parts(tmp_path_factory):
+    library_graphs.build_parts(directory := tmp_path_factory.mktemp("library-parts"))
+    return directory
+
+
+@pytest.fixture(autouse=True)
+def parts(empty_directory, library_parts):
+    shutil.copytree(library_parts, ".", dirs_exist_ok=True)
+
+
+def link(output, *inputs, ours=(), runtime="-lruntime", status=0):
+    kind = ["-shared"] if ".so" in output else ["main.o"]
+    runtimes = [runtime] if runtime else []
+    return run(OURS, *ours, "--host-link", "gcc", *kind, *inputs, *END, *runtimes, "-o", output, status=status).stderr
+
+
+def link_plainly(output, *inputs):
+    run("gcc", "-shared" if ".so" in output else "main.o", *inputs, *END, "-lruntime", "-o", output)
+
+
+def launches(*plugins):
+    """The fatbin of each kernel, in a run that says nothing and splits no state."""
+    done = run("./app", *plugins)
+    assert (done.stderr, split_state(done.stdout)) == ("", None)
+    return dict(re.findall(r"launch (\w+) in (\w+)", done.stdout))
+
+
+def findings(*subject):
+    said = subprocess.run([OURS, "--check", "--json", *subject], capture_output=True, text=True).stdout
+    return {finding["code"] for finding in json.loads(said)["findings"]}
+
+
+def module(name, declarations, body, *flags):
+    return compile_cuda(name, library_graphs.module(name, declarations, body), *FLAGS, *flags)
+
+
+def linked_cubin(file):
+    run("objcopy", "-O", "binary", "-j", ".nv_fatbin", file, "linked.fatbin")
+    run("cuobjdump", "-xelf", "all", "linked.fatbin")
+    return next(Path().glob("linked*.cubin"))
+
+
+@pytest.mark.parametrize("count", cases([24], [500]))
+def test_random_graphs(count, library_parts):
+    said = run(ROOT / "tools/library-check", OURS, f"--count={count}", f"--parts={library_parts}").stdout
+    assert not re.search(r"\b0 (work|refused by)", said)
+
+
+def test_code_is_copied_without_the_librarys_kernels_and_reported():
+    link("lib0.so", "base0.o", runtime="-lprivate")
+    said = link("lib1.so", "code1_0.o", "-l0", ours=["-v", "--map=map.json"], runtime="-lprivate")
+    assert "copied base0.cu of './lib0.so': it defines pure0(int)" in said
+    [used] = json.loads(Path("map.json").read_text())["libraries"]
+    assert (used["how"], used["symbol"]) == ("copied", "pure0(int)")
+    assert b".text.base0" not in linked_cubin("lib1.so").read_bytes()
+    link_plainly("app")
+    assert len(set(launches("./lib0.so", "./lib1.so").values())) == 2 == len(launches("./lib1.so", "./lib0.so"))
+
+
+@pytest.mark.parametrize("base", ["base0.o", "base0.lto.o"])
+def test_joined_cubin_is_nvlinks(base):
+    link("lib0.so", base)
+    said = link("lib1.so", "state1_0.o", "-l0", ours=["-v", "--map=map.txt", f"--cuda-home={TOOLKIT}"])
+    line = "joined base0.cu of './lib0.so': it shares the device variable variable0 with 'lib1.so'"
+    assert line in said and line in Path("map.txt").read_text()
+    lto = ["-dlto", f"-nvvmpath={TOOLKIT}/nvvm"] * ("lto" in base)
+    run(NVLINK, "-arch=sm_90", "-v", *lto, "state1_0.o", base, "-o", "reference.cubin")
+    run(ROOT / "tools/cubin-diff", "reference.cubin", linked_cubin("lib1.so"))
+    if not lto:
+        run(ROOT / "tools/same-bytes", "reference.cubin", linked_cubin("lib1.so"))
+
+
+def test_program_needs_no_link_where_a_library_has_joined_all():
+    link("lib0.so", "base0.o")
+    link("lib1.so", "state1_0.o", "-l0")
+    link("app", "-Wl,--no-as-needed", "-l0", "-l1")
+    assert len(launches()) == 2 and b"nv_fatbin" not in Path("app").read_bytes()
+
+
+def test_diamond_is_joined_by_a_program_without_a_runtime_of_its_own():
+    link("lib0.so", "base0.o")
+    for number in (1, 2):
+        link(f"lib{number}.so", f"state{number}_0.o", "-l0")
+    link_plainly("app", "-Wl,--no-as-needed", "-l1", "-l2")
+    assert "needs the device state of 'lib0.so'" in run("./app", status=127).stderr and findings("app") == {
+        "split-state"
+    }
+    link("app", "-Wl,--no-as-needed", "-l1", "-l2", runtime=None)
+    assert len(launches()) == 3 and findings("app") == set()
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+def test_library_without_a_link_behind_one_without_device_code(linker):
+    needs(f"ld.{linker}")
+    link_plainly("lib0.so", "base0.o")
+    link_plainly("libfront.so", "want0.o", "-l0")
+    link("app", f"-fuse-ld={linker}", "-Wl,--no-as-needed", "-lfront")
+    assert list(launches()) == ["base0"]
+
+
+def test_libraries_that_need_each_other():
+    module("back", "__device__ int get1();", "*p = get1()")
+    link("lib0.so", "base0.o", "back.o", ours=["--defer-device-link"])
+    link("lib1.so", "base1.o", "state1_0.o", ours=["--defer-device-link"])
+    link("app", "want0.o", "-Wl,--as-needed", "-l0", "-l1")
+    assert len(launches()) == 4 and len(set(launches().values())) == 1
+
+
+def test_deferred_library_takes_the_members_that_its_device_code_needs():
+    run("ar", "rcs", "libbase.a", "base0.o")
+    link("lib1.so", "code1_0.o", "libbase.a", ours=["--defer-device-link"])
+    link("app", "-Wl,--no-as-needed", "-l1")
+    assert set(launches()) == {"base0", "code1_0"}
+
+
+def test_library_that_nvcc_has_linked():
+    run("nvcc", "-arch=sm_90", "-Xcompiler=-fPIC", "-dlink", "base0.o", "-o", "link0.o")
+    link_plainly("lib0.so", "link0.o", "base0.o")
+    link("lib1.so", "state1_0.o", "-l0")
+    link("app", "-Wl,--no-as-needed", "-l0", "-l1")
+    assert len(set(launches().values())) == 1
+    link_plainly("lib0.so", "link0.o", "base0.o", "-Wl,-Bsymbolic")
+    assert "needs the device state of 'lib0.so'" in run("./app", status=127).stderr
+    said = link("lib1.so", "state1_0.o", "-l0", status=255)
+    assert "cannot be taken over" in said and "link './lib0.so' again with nvlink-rs --host-link" in said
+    link("lib1.so", "code1_0.o", "-l0")
+
+
+@pytest.mark.parametrize("make", [link, link_plainly])
+@pytest.mark.parametrize("user", ["code1_0.o", "state1_0.o"])
+def test_replaced_library(make, user):
+    def make_library(*objects):
+        own_link = []
+        if make is link_plainly:
+            run(OURS, "--targets=sm_90", "--host-object=link0.o", *(name for name in objects if name != "more.o"))
+            own_link = ["link0.o"]
+        make("lib0.so", *own_link, *objects)
+
+    make_library("base0.o")
+    link("lib1.so", user, "-Wl,--no-as-needed", "-l0")
+    link("app", "-Wl,--no-as-needed", "-l1")
+    Path("more.c").write_text("const char filler[100000] = {1};")
+    run("gcc", "-c", "more.c")
+    make_library("more.o", "base0.o")
+    assert len(launches()) == 2 and findings("app") == set()
+    make_library("base0.o", "weak0.o")
+    if user == "code1_0.o":
+        assert len(launches()) == 3 and findings("app") == set()
+        compile_cuda("base0", Path("base0.cu").read_text().replace("tile[1]", "tile[2]"), *FLAGS)
+        make_library("base0.o")
+    done = run("./app", status=127)
+    assert "'lib1.so' was linked with other device code than 'lib0.so'" in done.stderr and not done.stdout
+    assert "stale-device-link" in findings("app")
+    assert "link './lib1.so' again" in link("app", "-Wl,--no-as-needed", "-l1", status=255)
+
+
+def test_plugin_that_comes_too_late():
+    link("lib0.so", "base0.o", "maker0.o")
+    link("lib1.so", "state1_0.o", "-l0")
+    link("lib2.so", "caller2.o", "-Wl,--no-as-needed", "-l0")
+    link("app", "want0.o", "-l0")
+    assert "'lib1.so' needs the device state of 'lib0.so'" in run("./app", "./lib1.so", status=127).stderr
+    assert findings("app", "lib1.so") == {"split-state"}
+    done = run("./app", "./lib2.so")
+    assert "warning: 'lib2.so' may share device state with 'lib0.so'" in done.stderr and "launch caller2" in done.stdout
+
+
+def test_library_outlasts_the_plugin_that_has_joined_it():
+    link("lib0.so", "base0.o")
+    link("lib1.so", "state1_0.o", "-l0")
+    Path("close.c").write_text(
+        '#include <dlfcn.h>\nint main() { void *plugin = dlopen("./lib1.so", RTLD_NOW), *core = dlopen("lib0.so", RTLD_NOW);'
+        'dlclose(plugin); ((void (*)())dlsym(core, "run_base0"))(); }'
+    )
+    run("gcc", "close.c", *END, "-o", "app")
+    assert list(launches()) == ["base0"]
+
+
+def test_suspicion_that_cannot_be_followed_is_a_warning():
+    link("lib0.so", "maker0.o", runtime="-lprivate")
+    link("lib1.so", "caller1.o", runtime="-lprivate")
+    inputs = ["-Wl,--no-as-needed", "-l0", "-l1"]
+    said = link("app", *inputs)
+    assert "may share pointers to functions such as Box0::area(float)" in said and "-lcudart" in said
+    assert run("./app").stdout.count("launch") == 2 and findings("app") == {"split-state"}
+    assert link("app", *inputs, ours=["--keep-apart=0"]) == ""
+    link("lib0.so", "maker0.o", ours=["--keep-apart=lib0.so"], runtime="-lprivate")
+    assert link("app", *inputs) == "" and findings("app") == set()
+
+
+def test_suspects_whose_link_fails_stay_apart():
+    for number, kind in enumerate(["maker", "caller"]):
+        clash = module(f"clash{number}", "__device__ __noinline__ int helper() { return 1; }", "*p = helper()")
+        link(f"lib{number}.so", f"{kind}{number}.o", clash, "-Wl,-Bsymbolic")
+    assert "Multiple definition of '_Z6helperv'" in link("app", "-Wl,--no-as-needed", "-l0", "-l1")
+    assert run("./app").stdout.count("launch") == 4
+
+
+def test_library_that_launches_at_start_up_is_kept_apart():
+    Path("later.cpp").write_text('extern "C" void run_early(); static int ran = (run_early(), 1);')
+    run("g++", "-fPIC", "-c", "later.cpp")
+    link("lib0.so", module("early", "", ""), "maker0.o", "later.o", ours=["--keep-apart=lib0.so"])
+    link("app", "caller4.o", "-Wl,--no-as-needed", "-l0")
+    assert run("./app").stdout.startswith("launch early")
+
+
+def test_module_that_two_libraries_keep_to_themselves_is_not_joined():
+    for number in (0, 2):
+        link(f"lib{number}.so", f"user{number}.o", "libcommon.a", "-Wl,--exclude-libs,ALL")
+    assert link("app", "-Wl,--no-as-needed", "-l0", "-l2") == ""
+    assert len(set(launches().values())) == 2
+
+
+def test_slim_library_lends_nothing():
+    link("lib0.so", "base0.o", "maker0.o", ours=["--slim"])
+    for user in ("code1_0.o", "state1_0.o"):
+        assert "link './lib0.so' without --slim" in link("lib1.so", user, "-l0", status=255)
+    assert "--slim has removed" in link("app", "caller4.o", "-Wl,--no-as-needed", "-l0")
+    assert findings("app") == {"split-state"}
+
+
+def test_slim_program_joins_and_copies():
+    link("lib0.so", "base0.o")
+    link("lib1.so", "base1.o")
+    link("app", "state4_0.o", "code4_1.o", "-l0", "-l1", "-Wl,--gc-sections", ours=["--slim", "--gpu=sm_90"])
+    homes = launches()
+    assert homes["state4_0"] == homes["base0"] and findings("app", "--gpu=sm_90") == set()
+
+
+def test_libraries_with_the_device_runtime():
+    parent = "__global__ void child{}() {{}} __device__ int get0();"
+    for number in (0, 1):
+        module(f"parent{number}", parent.format(number), f"*p = get0(); child{number}<<<1, 1>>>()")
+    real = [f"-L{TOOLKIT}/lib", "-lcudadevrt", "-Wl,--no-as-needed", "-lruntime", f"{TOOLKIT}/lib/libcudart.so.13"]
+    link("lib0.so", "base0.o", "parent0.o", *real, f"-Wl,-rpath,{TOOLKIT}/lib")
+    link("lib1.so", "parent1.o", "-l0", *real, f"-Wl,-rpath,{TOOLKIT}/lib")
+    link_plainly("app", "-Wl,--no-as-needed", "-l1")
+    assert len(launches()) == 3 and len(set(launches().values())) == 1 and findings("app") == set()
+
+
+@pytest.mark.parametrize("where", ["file", "memory"])
+def test_kernel_from_run_time_calls_its_programs_functions(where):
+    link("app", "base0.o")
+    for name in ("code1_0", "state1_0"):
+        run("nvcc", "-arch=sm_90", "-rdc=true", "-ptx", f"{name}.cu")
+    shutil.copytree(ROOT / "python/nvlink_rs", "nvlink_rs")
+    os.mkdir("nvlink_rs/lib")
+    os.symlink(OURS.with_name("libnvlink_rs.so"), "nvlink_rs/lib/libnvlink_rs.so.0")
+    arguments = 'held([sys.argv[1]]), "app"' if where == "file" else 'held([sys.argv[1], "app"])'
+    script = f"""import nvlink_rs, pathlib, sys
+held = lambda names: {{name: pathlib.Path(name).read_bytes() for name in names}}
+pathlib.Path("out.cubin").write_bytes(nvlink_rs.link({arguments}, "-arch=sm_90").cubin)"""
+    run(sys.executable, "-c", script, "code1_0.ptx")
+    cubin = Path("out.cubin").read_bytes()
+    assert b".text._Z5pure0i" in cubin and b".text.code1_0" in cubin and b".text.base0" not in cubin
+    said = run(sys.executable, "-c", script, "state1_0.ptx", status=1).stderr
+    assert "The device variable variable0 of 'app' is needed" in said
