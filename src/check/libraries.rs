@@ -34,8 +34,7 @@ fn has_linked_code(file: &File, user: &Record, library: &RecordedLibrary) -> boo
         return true;
     }
     let held = HashSet::from_iter(file.modules.iter().map(|module| Fingerprint::of(module.fatbin)));
-    let whole = file.modules.iter().filter(|module| !module.is_copy).filter_map(|module| module.id);
-    let has_more = whole.chain(file.covered.iter().copied()).any(|id| user.module(id).is_none());
+    let has_more = file.whole_ids().any(|id| user.module(id).is_none());
     library.fatbins.iter().all(|fatbin| held.contains(fatbin)) && !(library.is_joined && has_more)
 }
 

@@ -142,7 +142,7 @@ pub fn examine_output<'a>(
     report: &mut Report,
 ) -> Result<()> {
     // What a shared library's own libraries lack, the program may yet supply.
-    let concerned = (output.kind == Kind::Shared).then(|| output.ids().collect());
+    let concerned = (output.kind == Kind::Shared).then(|| output.whole_ids().collect());
     let mut host = HostFiles { files: vec![output], ..HostFiles::default() };
     loading::follow(&mut host, libraries, &[], reader.storage)?;
     let link = TriedLink::default();

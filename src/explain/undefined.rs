@@ -92,7 +92,7 @@ impl Explainer<'_, '_> {
                 format!("'{file}' defines it and is on the search path, but is not linked; add -l{library}")
             }
             Finding::SharedLibrary => format!(
-                "'{file}' defines it, and a device link reads no shared libraries; use a static library, or link with nvlink-rs --host-link"
+                "'{file}' defines it, but is a shared library; use a static library, or name this one in a host link under nvlink-rs --host-link"
             ),
             Finding::NotRelocatable => {
                 format!("'{file}' defines it, but was compiled without -rdc=true; compile it with -dc")

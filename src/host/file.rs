@@ -277,6 +277,12 @@ impl<'a> File<'a> {
         self.modules.iter().filter_map(|module| module.id).chain(self.covered.iter().copied())
     }
 
+    /// The same, without the modules that it has copied.
+    pub fn whole_ids(&self) -> impl Iterator<Item = &'a [u8]> + '_ {
+        let whole = self.modules.iter().filter(|module| !module.is_copy);
+        whole.filter_map(|module| module.id).chain(self.covered.iter().copied())
+    }
+
     /// Whether it holds relocatable device code that a device link can read.
     pub fn is_linkable(&self) -> bool {
         !self.is_hidden_by_lto && self.modules.iter().any(|module| module.id.is_some())

@@ -4,6 +4,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib"
 /// The word after each of these can name a file, but no input.
 const WITH_OTHER_NAMES: [&str; 4] = ["-plugin", "-dynamic-linker", "--exclude-libs", "-exclude-libs"];
 const SONAME: [&str; 3] = ["-soname", "--soname", "-h"];
+const VERSION_SCRIPT: [&str; 2] = ["--version-script", "-version-script"];
 const RUN_PATHS: [&str; 4] = ["-rpath", "--rpath", "-rpath-link", "--rpath-link"];
 const ALIASING: [(&str, &str); 2] = [("-defsym", "--defsym"), ("-wrap", "--wrap")];
 const MAX_SCRIPT: u64 = 1 << 20;
@@ -49,8 +51,16 @@ pub struct Survey {
     /// The words of options and scripts that give a symbol another name. Some of them are those symbols.
     pub aliased: Vec<Vec<u8>>,
     soname: Option<OsString>,
+    /// The first one.
+    pub version_script: Option<VersionScript>,
     /// Where the command says that libraries lie, for the linker or for the loader.
     pub directories: Vec<PathBuf>,
+}
+
+pub struct VersionScript {
+    pub path: PathBuf,
+    /// The places of the option and its value.
+    pub words: Range<usize>,
 }
 
 pub struct NamedFile {
@@ -114,13 +124,15 @@ impl Survey {
             has_device_code: false,
             aliased: Vec::new(),
             soname: None,
+            version_script: None,
             directories: Vec::new(),
         };
         let (mut names, mut library_directories) = (Vec::new(), Vec::new());
         let mut rest = survey.words.iter().map(|word| word.as_bytes());
         let mut start_of_lib = None;
         while let Some(word) = rest.next() {
-            let place = start_of_lib.unwrap_or(survey.words.len() - rest.len() - 1);
+            let here = survey.words.len() - rest.len() - 1;
+            let place = start_of_lib.unwrap_or(here);
             let mut add = |text: OsString| names.push(Name { text, word: place });
             let is_other_option = NOT_OUTPUTS.iter().any(|start| word.starts_with(start.as_bytes()));
             if let Some(name) = value(word, "-o", "--output", &mut rest).filter(|_| !is_other_option) {
@@ -137,6 +149,10 @@ impl Survey {
                 survey.soname = Some(name.into());
             } else if let Some(list) = RUN_PATHS.iter().find_map(|option| separate_value(word, option, &mut rest)) {
                 survey.directories.extend(std::env::split_paths(list));
+            } else if let Some(name) = VERSION_SCRIPT.iter().find_map(|option| separate_value(word, option, &mut rest))
+            {
+                let words = here..survey.words.len() - rest.len();
+                survey.version_script.get_or_insert(VersionScript { path: directory.join(name), words });
             } else if WITH_OTHER_NAMES.iter().any(|option| option.as_bytes() == word) {
                 rest.next();
             } else if word == b"--start-lib" {

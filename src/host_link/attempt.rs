@@ -243,10 +243,12 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         }
         let joined = Vec::from_iter(decision.joined.iter().filter_map(|joined| self.process.sides[joined.side].file));
         additions.insertions = joined.iter().filter_map(|library| self.loaded.insist_on(library)).collect();
+        let exports = Vec::from_iter(description.exports());
+        if let Some(script) = self.survey.version_script.as_ref().filter(|_| !exports.is_empty()) {
+            additions.insertions.extend(joining::exports::in_version_script(script, &exports, self.scratch)?);
+        }
         if goal.is_program {
-            additions
-                .options
-                .extend(description.exports().map(|name| format!("--export-dynamic-symbol={name}").into()));
+            additions.options.extend(exports.iter().map(|name| format!("--export-dynamic-symbol={name}").into()));
         } else if !joined.is_empty() {
             // The joined libraries can outlast a dlclose of this one, and their kernels must too.
             additions.options.extend(["-z".into(), "nodelete".into()]);

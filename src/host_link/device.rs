@@ -1,6 +1,7 @@
 //! Plans the device link of one host link. Its modules are those that the host linker takes, the members that their
 //! device code needs, and what they need of shared libraries.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
@@ -72,9 +73,6 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                 wanted = members.needed_by(&plan.host, workers)?;
                 continue;
             }
-            if self.context.defers(self.survey) {
-                return Ok(plan);
-            }
             match self.try_link(&plan, &mut members, &mut outlines, report)? {
                 Progress::Needs(more) => wanted = more,
                 Progress::Done(mut additions) => {
@@ -133,6 +131,14 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             if !wanted.is_empty() {
                 return Ok(Progress::Needs(wanted));
             }
+        }
+        if self.context.defers(self.survey) {
+            // The program's link must find the libraries whose device code this one needs.
+            let loans = ties.loans.iter().filter(|loan| loan.borrower == OWN);
+            let lenders = BTreeSet::from_iter(loans.map(|loan| process.members[loan.member].side));
+            let insertions =
+                lenders.into_iter().filter_map(|side| loaded.insist_on(process.sides[side].file?)).collect();
+            return Ok(Progress::Done(Additions { insertions, ..Additions::default() }));
         }
         let attempt = Attempt {
             context: self.context,

@@ -24,6 +24,7 @@ use crate::host::{HostFiles, response, scratch};
 use crate::input::host::WRAPPER_PREFIX;
 
 /// A temporary file, and the input whose part it holds.
+#[derive(Clone)]
 pub struct Extract {
     pub path: PathBuf,
     pub original: PathBuf,
@@ -32,7 +33,10 @@ pub struct Extract {
 /// Words for a place on the command line.
 pub struct Insertion {
     pub before_word: usize,
+    pub replaced_words: usize,
     pub words: Vec<OsString>,
+    /// The temporary file that they name.
+    pub extract: Option<Extract>,
 }
 
 pub struct Handed {
@@ -113,15 +117,18 @@ pub fn hand(
         before[positions.first(&original)].extend(words);
         handed.extracts.push(Extract { path, original });
     }
-    for Insertion { before_word, words } in insertions {
+    let mut replaced = HashSet::default();
+    for Insertion { before_word, replaced_words, words, extract } in insertions {
         before[*before_word].extend_from_slice(words);
+        replaced.extend(*before_word..before_word + replaced_words);
+        handed.extracts.extend(extract.clone());
     }
     let mut words = Vec::<OsString>::new();
     for name in asked {
         words.extend(["-u".into(), OsStr::from_bytes(name).into()]);
     }
     for (at, added) in before.into_iter().enumerate() {
-        words.extend(added.into_iter().chain(survey.words.get(at).cloned()));
+        words.extend(added.into_iter().chain(survey.words.get(at).filter(|_| !replaced.contains(&at)).cloned()));
     }
     if survey.words != linker.arguments {
         // The command had response files, perhaps since it is too long without.

@@ -158,7 +158,7 @@ impl<'a> Link<'_, '_, 'a> {
         let mut slimmed = self.slimmed(plan, report)?;
         let mut made = plan.additions.paths();
         made.extend(slimmed.iter().filter_map(|slimmed| slimmed.record.clone()));
-        let is_unchanged = made.is_empty() && slimmed.is_none();
+        let is_unchanged = made.is_empty() && slimmed.is_none() && handed.extracts.is_empty();
         if is_unchanged && !self.has_run {
             self.context.execute(whole, Streams::Inherited, outcome)?;
         } else if !is_unchanged {

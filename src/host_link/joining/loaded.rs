@@ -83,7 +83,7 @@ impl<'l, 'a> Loaded<'l, 'a> {
     pub fn insist_on(&self, library: &File) -> Option<Insertion> {
         let (_, name) = self.way_to(library)?;
         let words = vec!["--push-state".into(), "--no-as-needed".into(), name.spelling.clone(), "--pop-state".into()];
-        Some(Insertion { before_word: name.word, words })
+        Some(Insertion { before_word: name.word, replaced_words: 0, words, extract: None })
     }
 
     /// Whether a library needs the file of this name, by any way.

@@ -2,6 +2,7 @@
 //! `libraries` decides; this room carries the decision out.
 
 mod description;
+pub mod exports;
 mod inputs;
 mod loaded;
 mod table;

@@ -114,8 +114,8 @@ class Node:
     def has(self, kind: str) -> bool:
         return any(name.startswith(kind) for name in self.modules)
 
-    def has_option(self, part: str) -> bool:
-        return any(part in option for option in self.options)
+    def hides_or_binds(self) -> bool:
+        return any("version-script" in option or "symbolic" in option for option in self.options)
 
 
 @dataclass
@@ -145,13 +145,13 @@ class Graph:
             return True
         if not self.shares_state():
             return False
-        hides = any(node.has_option("version-script") or node.has_option("symbolic") for node in self.libraries)
+        hides = any(node.hides_or_binds() for node in self.libraries)
         keeps_copies = sum(node.has("user") for node in self.nodes()) > 1 and hides
         starts = len(self.plugins) + bool(self.program.needs or self.program.modules)
         return (
             has_private_runtime
             or bool(makers & {"sealed", "apart"})
-            or (hides and bool(makers & {"open", "deferred"}))
+            or any(node.maker == "open" and node.hides_or_binds() for node in self.libraries)
             or keeps_copies
             or starts > 1
             or (not self.is_served and len(self.program.needs) > 1)

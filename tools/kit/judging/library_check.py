@@ -25,6 +25,10 @@ INDEPENDENT, JOINED, WARNED = "work on copied code", "work on joined state", "ru
 NOT_LINKED, NOT_STARTED, UNSEEN = "refused by a link", "refused at load time", "split where no link sees both"
 OUTCOMES = (INDEPENDENT, JOINED, WARNED, NOT_LINKED, NOT_STARTED, UNSEEN)
 OPTIONS_OF_MAKERS = {"deferred": ["--defer-device-link"], "slim": ["--slim", "--drop-lto-ir"]}
+CAUSES = (
+    "--keep-apart has named|static CUDA runtime|cannot be taken over|--slim has removed|keep to themselves"
+    "|has gone to another device link|(?i:undefined).*__cudaRegisterLinkedBinary"
+)
 LOADER_FAILURE, DLOPEN_FAILURE = 127, 4
 
 
@@ -98,8 +102,8 @@ class Attempt:
     def refusal(self, outcome: str, said: str) -> str:
         if not self.graph.may_be_refused():
             raise Fault(f"{outcome} without an obstacle: {said}")
-        if not re.search(r"lib\d\.so", said) or re.search("Internal error|The reference|differs from", said):
-            raise Fault(f"{outcome}, and no library is named: {said}")
+        if not re.search(r"lib\d\.so", said) or not re.search(CAUSES, said):
+            raise Fault(f"{outcome}, and no library or no obstacle is named: {said}")
         return outcome
 
     def require_verdict(self, is_right: bool) -> None:
