@@ -34,8 +34,7 @@ fn has_linked_code(file: &File, user: &Record, library: &RecordedLibrary) -> boo
         return true;
     }
     let held = HashSet::from_iter(file.modules.iter().map(|module| Fingerprint::of(module.fatbin)));
-    let whole = file.modules.iter().filter(|module| !module.is_copy).filter_map(|module| module.id);
-    let has_more = whole.chain(file.covered.iter().copied()).any(|id| user.module(id).is_none());
+    let has_more = file.whole_ids().any(|id| user.module(id).is_none());
     library.fatbins.iter().all(|fatbin| held.contains(fatbin)) && !(library.is_joined && has_more)
 }
 
@@ -167,7 +166,8 @@ pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> 
     for tie in decision.joined.iter().filter_map(|joined| joined.tie.as_ref()) {
         let is_linked = !process.is_unlinked(tie.one) && !process.is_unlinked(tie.other);
         if is_linked && !process.are_together(tie.one, tie.other) && seen.insert((tie.one, tie.other)) {
-            let cure = "link the program with nvlink-rs --host-link, which joins them".to_string();
+            let cure =
+                "link the program with nvlink-rs --host-link and no other device link, which joins them".to_string();
             let cause = "kernels see only the variables and the functions of their own device link";
             add(tie.problem(&process), cause, [cure].into_iter().chain(tie.advice_if_harmless(&process)).collect());
         }
