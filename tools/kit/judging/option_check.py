@@ -123,7 +123,10 @@ def observe(linker: str, arguments: list[str], work: Path, encoding: str = "utf-
 
 def is_known_on_windows(want: tuple[object, ...], got: tuple[object, ...]) -> bool:
     """Those that docs/windows.md lists."""
-    ignores_r = "Undefined reference" in str(want[1]) and got[0] == 0 and " -r " in str(got[3])
+    is_relocatable = got[0] == 0 and " -r " in str(got[3])
+    # With -v, the executable that nvlink.exe writes in its place lacks the kernel that nothing launches.
+    lacks_kernel = want[2:] == got[2:] and "_Z6secondv" in str(got[1]) and "_Z6secondv" not in str(want[1])
+    ignores_r = is_relocatable and ("Undefined reference" in str(want[1]) or lacks_kernel)
     names_other_error = "Could not open input file" in str(want[1]) and "Invalid argument for option" in str(got[1])
     return ignores_r or names_other_error
 
