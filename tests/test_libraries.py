@@ -276,3 +276,66 @@ pathlib.Path("out.cubin").write_bytes(nvlink_rs.link({arguments}, "-arch=sm_90")
     assert b".text._Z5pure0i" in cubin and b".text.code1_0" in cubin and b".text.base0" not in cubin
     said = run(sys.executable, "-c", script, "state1_0.ptx", status=1).stderr
     assert "The device variable variable0 of 'app' is needed" in said
+
+
+def test_state_that_only_a_target_in_lto_ir_reaches():
+    codes = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=lto_90", "-dc", "-Xcompiler=-fPIC"]
+    for number, body in enumerate(["++count()", "\n#if __CUDA_ARCH__ >= 900\n*p = count();\n#endif\n"]):
+        link(f"lib{number}.so", compile_cuda(f"weak{number}", library_graphs.module(f"weak{number}", "", body), *codes))
+    link("app", "-Wl,--no-as-needed", "-l0", "-l1")
+    assert len(launches()) == 2
+
+
+@pytest.mark.parametrize("flags", [[], ["-dlto"]])
+def test_later_build_of_a_library_launches_another_kernel(flags):
+    def build(launched):
+        source = f"""__device__ int variable0, other; __device__ int get0() {{ return variable0; }}
+            extern "C" __global__ void first() {{ other++; }} extern "C" __global__ void second() {{ other--; }}
+            extern "C" void enrol(void (*)()); static void go() {{ cudaMemcpyToSymbol(variable0, 0, 4); {launched}; }}
+            __attribute__((constructor)) static void start() {{ enrol(go); }}"""
+        link("lib0.so", compile_cuda("core", source, *FLAGS, *flags), "-Wl,--version-script=few.map")
+
+    build("first<<<1, 1>>>()")
+    link("app", "state4_0.o", "-l0")
+    build("cudaMemcpyToSymbol(other, 0, 4); second<<<1, 1>>>()")
+    assert set(launches()) == {"second", "state4_0"}
+
+
+def test_private_copies_that_must_be_merged_get_a_warning():
+    for number in (0, 2):
+        link(f"lib{number}.so", f"user{number}.o", f"weak{number}.o", "libcommon.a", "-Wl,--exclude-libs,ALL")
+    assert "now share the state of common.cu" in link("app", "-Wl,--no-as-needed", "-l0", "-l2")
+
+
+def test_destructor_of_a_joined_library_launches_a_kernel():
+    Path("last.cpp").write_text('extern "C" void run_base0(); static struct Last { ~Last() { run_base0(); } } last;')
+    run("g++", "-fPIC", "-c", "last.cpp")
+    link("lib0.so", "base0.o", "last.o")
+    link("app", "state4_0.o", "-l0")
+    assert run("./app").stdout.count("launch base0") == 2
+
+
+@pytest.mark.parametrize("flags", [[], ["-G"]])
+def test_only_a_launch_through_a_pointer_joins_libraries_that_launch(flags):
+    runtime = [f"-L{TOOLKIT}/lib", "-lcudadevrt", "-Wl,--no-as-needed", "-lruntime", f"{TOOLKIT}/lib/libcudart.so.13"]
+    runtime += [f"-Wl,-rpath,{TOOLKIT}/lib"]
+    bodies = ["child<<<1, 1>>>()", "child<<<1, 1>>>()", "*(void **)p = (void *)child", "(*(void (**)())p)<<<1, 1>>>()"]
+    plain = ["--compress-mode=none"]
+    for number, body in enumerate(bodies):
+        link(f"lib{number}.so", module(f"k{number}", "static __global__ void child() {}", body, *flags), *runtime, ours=plain)
+    link("app", "-Wl,--no-as-needed", "-l0", "-l1", "-l2", "-l3", ours=plain)
+    homes = launches()
+    assert homes["k2"] == homes["k3"] and len(set(homes.values())) == 3
+
+
+def test_object_whose_wrapper_is_local():
+    run("objcopy", "-G", "run_base0", "base0.o", "hidden.o")
+    link("app", "hidden.o")
+    assert list(launches()) == ["base0"]
+
+
+def test_failed_link_of_a_library_is_not_blamed_on_device_code():
+    link("lib0.so", "base0.o")
+    said = link("lib1.so", "code1_0.o", "want2.o", "-l0", "-Wl,-z,defs", status=1)
+    assert "run_base2" in said and "nvlink-rs error" not in said
+    link("lib1.so", "code1_0.o", "-l0", "-Wl,-z,defs")

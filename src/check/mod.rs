@@ -25,6 +25,7 @@ use crate::host::trial::{self, Errors};
 use crate::host::{HeldModule, HostFiles, callers, loading, scratch, stand_in_names};
 use crate::input::MemoryInput;
 use crate::libraries::Compile;
+use crate::output::host_object::IDS_SYMBOL;
 use crate::target::GpuList;
 use finding::{Asker, Finding};
 use nvcc::NvccLink;
@@ -113,7 +114,11 @@ pub fn run<'a>(
 pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut Report) -> Result<()> {
     let host = reader.traced_and_loaded(&trial::run(command, reader.workers)?)?;
     let link = TriedLink { was_tried: true, failure: Some(String::new()), links_device_code: false };
-    for finding in findings(&Examined::new(&host, &link), reader)? {
+    let examined = Examined::new(&host, &link);
+    // Only a finished file tells which modules a table has copied or joined.
+    let has_table = host.objects().any(|file| file.defines.contains(&IDS_SYMBOL.as_bytes()));
+    let findings = if has_table { host_faults::findings(&examined) } else { findings(&examined, reader)? };
+    for finding in findings {
         finding.report(Asker::HostLink, report);
     }
     Ok(())

@@ -82,8 +82,6 @@ pub struct HostLink {
     pub keep_apart: Vec<String>,
     /// `--defer-device-link`.
     pub defers_libraries: bool,
-    /// No option overrules what the objects say of the kernels that they use.
-    pub follows_host: bool,
     /// `--host-visibility=default`.
     pub exports_entries: bool,
     pub cache: CacheOptions,

@@ -77,7 +77,6 @@ pub fn read(
             slim: Slim::read(&values)?,
             keep_apart: values.bytes("keep-apart").iter().map(|name| lossy(name)).collect(),
             defers_libraries: values.on("defer-device-link"),
-            follows_host: !values.on("ignore-host-info") && !values.names_used_symbols(),
             exports_entries: values.text("host-visibility").is_some_and(|visibility| visibility == "default"),
             cache: cache_options(&values),
             verbose: values.on("verbose"),
@@ -214,7 +213,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
     let map_is_named_json =
         values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
     let arch_name = arch.to_string();
-    let listed_target = parser.index_of_wish("arch").filter(|_| values.given("targets")).zip(Some(arch_name.as_str()));
+    let listed_target = parser.index_of_wish("arch").filter(|_| !values.given("arch")).zip(Some(arch_name.as_str()));
     let of_outputs =
         ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
     let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));

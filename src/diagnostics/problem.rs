@@ -137,6 +137,7 @@ problems! {
     // Shared libraries.
     "split-state" SplitState(String, String, Literal, String) => "'{0}' and '{1}' {2} {3}, and are not in one device link",
     "split-state" NotTakenOver(String, String) => "The device link in '{0}' cannot take over from that of '{1}'",
+    "merged-state" MergedState(String, String, String) => "'{0}' and '{1}' need one device link, and so now share {2}, of which each had its own",
     "cannot-copy" CannotCopy(String, String) => "Could not copy {0} from '{1}'",
     "two-runtimes" TwoRuntimes(String, String) => "The device link in '{0}' and {1} use different CUDA runtimes",
     "stale-device-link" LibraryReplaced(String, String) => "'{0}' was linked with other device code than '{1}' has now",

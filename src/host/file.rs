@@ -252,11 +252,6 @@ impl<'a> File<'a> {
         self.record.as_ref().and_then(|record| record.module(id)).map_or(1, |module| module.calls)
     }
 
-    /// Whether its device link has kept only [`File::recorded_uses`], and `--gc-sections` has left all of those.
-    pub fn has_whole_record_of_uses(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.host_uses == Some(self.recorded_uses.len()))
-    }
-
     /// `None` for the bitcode of a host compiler.
     pub fn elf(&self) -> Option<ElfFile64<'a, LE>> {
         ElfFile64::parse(self.bytes).ok()

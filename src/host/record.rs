@@ -25,8 +25,6 @@ pub struct Record {
     pub libraries: Vec<RecordedLibrary>,
     /// It calls a CUDA runtime itself. A link without modules of its own uses that of a library.
     pub has_runtime: bool,
-    /// How many kernels and variables its host code names, if it has kept only those.
-    pub host_uses: Option<usize>,
     /// `--keep-apart` named the file itself.
     pub stays_apart: bool,
     /// The other libraries that it named.

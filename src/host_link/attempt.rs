@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::context::Context;
 use super::handing::Insertion;
-use super::joining::{self, LibraryInput, Loaded, Origin};
+use super::joining::{self, Loaded, Origin};
 use super::{members, targets};
 use crate::config::DeviceLink;
 use crate::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop, listed};
@@ -16,8 +16,8 @@ use crate::host::file::{DEVICE_RUNTIME, File, FilePlace, is_device_runtime};
 use crate::host::gather::HostReader;
 use crate::host::survey::Survey;
 use crate::host::{HostFiles, scratch};
+use crate::input::MemoryInput;
 use crate::input::fatbin::Code;
-use crate::input::{MemoryInput, host};
 use crate::libraries::{Decision, Goal, Member, OWN, Obstacle, Outlines, Process, Ties};
 use crate::output::host_object;
 use crate::toolkit::{self, Hints};
@@ -118,6 +118,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
                 report.warn(split.problem(self.process), || split.notes(self.process));
             }
         }
+        if let Some(tie) = &decision.merged_copies {
+            report.warn(tie.merging(self.process), || vec!["put that module into one shared library only".into()]);
+        }
         let unreadable = self.outlines.unreadable();
         if !unreadable.is_empty() {
             let note = "PTX and LTO IR need NVIDIA's compilers, which --cuda-home names";
@@ -190,8 +193,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         runtime.retain(|file| runtime_ids.is_empty() && file.ids().any(|id| object.covered.contains(&id)));
         let mut additions = Additions { device_code: vec![object], members: runtime, ..Additions::default() };
         if link.registers_by_table {
-            let follows_host = !self.keeps_kernels && self.context.request.follows_host && names_its_uses(&own, &lent);
-            self.add_registration(decision, goal, follows_host, &mut additions)?;
+            self.add_registration(decision, goal, &mut additions)?;
         }
         for (number, copy) in lent.iter().filter(|lent| lent.is_copy).enumerate() {
             let path = self.scratch.join(format!("copy-{number}.o"));
@@ -218,13 +220,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         files
     }
 
-    fn add_registration(
-        &self,
-        decision: &Decision,
-        goal: &Goal,
-        follows_host: bool,
-        additions: &mut Additions<'a>,
-    ) -> Result<()> {
+    fn add_registration(&self, decision: &Decision, goal: &Goal, additions: &mut Additions<'a>) -> Result<()> {
         let object = &additions.device_code[0];
         let description = joining::describe(&Origin {
             process: self.process,
@@ -233,7 +229,6 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
             loaded: self.loaded,
             object,
             added: &additions.members,
-            follows_host,
             exports_all: self.context.request.exports_entries,
         });
         let table = description.object(host_object::machine(Some(object.machine))?)?;
@@ -277,11 +272,4 @@ pub fn codes_of(members: &[&Member]) -> Vec<Vec<Code>> {
     let has_users = members.iter().any(|member| member.is_users());
     let deciding = members.iter().filter(|member| member.is_users() || !has_users);
     deciding.map(|member| member.held.module.entries.iter().map(|entry| entry.code).collect()).collect()
-}
-
-/// Whether a link of these inputs keeps just what their host code names. One that names no kernel keeps all.
-fn names_its_uses(own: &[&File], lent: &[LibraryInput]) -> bool {
-    let all = own.iter().map(|file| file.bytes).chain(lent.iter().map(|lent| &lent.bytes[..]));
-    let objects = Vec::from_iter(all.map(|bytes| host::parse(bytes).unwrap_or_default()));
-    objects.iter().all(|object| object.has_references) && objects.iter().any(|object| !object.kernels.is_empty())
 }

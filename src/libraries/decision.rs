@@ -50,6 +50,8 @@ pub struct Decision {
     pub splits: Vec<Split>,
     /// Some library is joined only since it may share state.
     pub follows_suspicion: bool,
+    /// A module of which two files had a private copy each, and which they share now, as in a static link.
+    pub merged_copies: Option<Tie>,
 }
 
 /// Sides in groups, each of which goes by its lowest side.
@@ -91,12 +93,14 @@ impl Decision {
         let mut decider = Decider::new(process, ties, goal);
         decider.choose_what_must_be_linked();
         decider.choose_suspects();
-        if let Some(conflict) = decider.conflict_among_chosen(ties) {
+        if let Some((tie, obstacle)) = decider.conflict_among_chosen(ties) {
             if decider.decision.follows_suspicion {
-                return Decision::new(process, ties, &Goal { against_suspicions: Some(conflict.1), ..goal.clone() });
+                return Decision::new(process, ties, &Goal { against_suspicions: Some(obstacle), ..goal.clone() });
             }
-            if matches!(conflict.1, Obstacle::OtherBuilds(_)) {
-                decider.decision.splits.push(Split::State(conflict.0, conflict.1));
+            if let Obstacle::PrivateCopies(_) = obstacle {
+                decider.decision.merged_copies = Some(tie);
+            } else {
+                decider.decision.splits.push(Split::State(tie, obstacle));
             }
         }
         decider.list_joined();
@@ -160,6 +164,9 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             }
             if let Some(obstacle) = process.obstacle_to_joining(side) {
                 return Some(obstacle);
+            }
+            if let Some(name) = process.absent_library(side).filter(|name| name != self.goal.library_name) {
+                return Some(Obstacle::NotFound(name));
             }
         }
         if process.needs_own_runtime(sides) && process.objects.iter().any(|file| has_private_runtime(file)) {

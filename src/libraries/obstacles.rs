@@ -26,6 +26,8 @@ pub enum Obstacle {
     /// Its fatbins cannot be paired with their modules.
     Merged(String),
     KeptApart(String),
+    /// A library has joined this one, which the link cannot find.
+    NotFound(String),
     OtherCpu,
     /// Two files each keep the state of the module with this id to themselves.
     PrivateCopies(Vec<u8>),
@@ -122,6 +124,14 @@ impl Process<'_, '_> {
         let bound_by_loader = file.bound_by_loader();
         let is_open = |id| bound_by_loader.contains(&[REGISTER_PREFIX.as_bytes(), id].concat()[..]);
         if foreign.all(|member| is_open(member.id)) { None } else { Some(Obstacle::Sealed(file.name.clone())) }
+    }
+
+    /// The name of a library that a side has joined, and that is not in the process.
+    pub(super) fn absent_library(&self, side: usize) -> Option<String> {
+        let joined = self.sides[side].file?.record.as_ref()?.libraries.iter().filter(|library| library.is_joined);
+        let mut absent =
+            joined.filter(|library| !self.sides.iter().any(|side| side.file.is_some_and(|file| library.is(file))));
+        absent.next().map(|library| library.name.clone())
     }
 
     /// Whether a link of these sides must call the CUDA runtime from the output itself.

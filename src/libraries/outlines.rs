@@ -100,12 +100,15 @@ impl<'a> Draft<'a> {
 
     fn new(held: HeldModule<'_, 'a>, targets: &[Arch]) -> Self {
         let (entries, mut draft, mut seen) = (&held.module.entries, Draft::empty(), HashSet::default());
-        let for_target = |&target: &Arch| {
-            Some((fatbin::choose(entries, target, false).or_else(|| fatbin::choose(entries, target, true))?, target))
-        };
-        let mut chosen = Vec::from_iter(targets.iter().filter_map(for_target));
+        let mut chosen = Vec::new();
+        for &target in targets {
+            let plain = fatbin::choose(entries, target, false);
+            let is_other_code = |entry: &Entry| plain.is_none_or(|plain| plain.code.arch != entry.code.arch);
+            let with_lto = fatbin::choose(entries, target, true).filter(is_other_code);
+            chosen.extend(plain.into_iter().chain(with_lto).map(|entry| (entry, target)));
+        }
         if chosen.is_empty() {
-            let latest = entries.iter().min_by_key(|entry| (entry.code.kind, std::cmp::Reverse(entry.code.arch)));
+            let latest = entries.iter().min_by_key(|entry| (std::cmp::Reverse(entry.code.arch), entry.code.kind));
             chosen.extend(latest.map(|&entry| (entry, entry.code.arch)));
         }
         chosen.retain(|(entry, _)| seen.insert(entry.address_in_memory()));

@@ -92,7 +92,8 @@ impl Ties {
         if is_settled && (unlinked.is_empty() || libraries.is_empty() && spare.is_empty()) {
             return Ok(ties);
         }
-        let targets = if named_targets.is_empty() { targets_of(process, &unlinked) } else { named_targets.to_vec() };
+        let deciding = if unlinked.is_empty() { &active } else { &unlinked };
+        let targets = if named_targets.is_empty() { targets_of(process, deciding) } else { named_targets.to_vec() };
         outlines.make(process.members_of(OWN), &targets, compile, workers)?;
         if is_settled && is_self_contained(process, outlines) {
             return Ok(ties);
@@ -235,6 +236,7 @@ impl Ties {
     }
 }
 
+/// Those on which all these sides can run.
 fn targets_of(process: &Process, sides: &[usize]) -> Vec<Arch> {
     let members = sides.iter().flat_map(|&side| process.members_of(side)).filter(|member| member.is_users());
     targets::choose(&Vec::from_iter(members.map(|member| member.held.module.codes()))).targets
@@ -311,7 +313,8 @@ impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
     fn variables_of(&self, side: usize, found: &Footprint) -> IndexMap<&'o [u8], VariableCopy<'a>> {
         let files = self.process.files_of(side);
         let named_by_host = Patterns::from_iter(files.iter().flat_map(|file| &file.recorded_uses).copied());
-        let knows_host = files.iter().all(|file| file.kind == Kind::Object || file.has_whole_record_of_uses());
+        // --gc-sections drops the record from a finished file.
+        let knows_host = files.iter().all(|file| file.kind == Kind::Object);
         let reached = HashSet::from_iter(found.reached.iter().map(|&site| self.everywhere.name(site)));
         let mut variables = IndexMap::new();
         for at in self.process.sides[side].members.clone() {

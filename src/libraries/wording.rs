@@ -52,6 +52,7 @@ impl Obstacle {
                 format!("the fatbins of '{file}' do not pair up with its modules, as after nvcc -r")
             }
             Obstacle::KeptApart(file) => format!("--keep-apart has named '{file}'"),
+            Obstacle::NotFound(file) => format!("one of them has joined '{file}', which is not found"),
             Obstacle::OtherCpu => "the link is for another CPU than this nvlink-rs".into(),
             Obstacle::PrivateCopies(id) => {
                 format!("one link would merge two copies of {} that their files keep to themselves", source_name(id))
@@ -73,6 +74,7 @@ impl Obstacle {
             Obstacle::Slimmed(file) => format!("link '{file}' without --slim; --slim-programs spares libraries"),
             Obstacle::Merged(file) => format!("link '{file}' from the objects themselves"),
             Obstacle::KeptApart(_) => "leave that option out, or move the shared code into one library".into(),
+            Obstacle::NotFound(_) => "name its directory with -L or -rpath-link".into(),
             Obstacle::OtherCpu => "link on that CPU, or use a static library".into(),
             Obstacle::PrivateCopies(_) | Obstacle::OtherBuilds(_) => "put that module into one shared library only".into(),
             Obstacle::LinkFails(_) => "mend that error".into(),
@@ -86,6 +88,10 @@ impl Tie {
         let (one, other) = (process.name_of(self.one).into(), process.name_of(self.other).into());
         let verb = if self.cause.is_certain() { "share" } else { "may share" };
         Problem::SplitState(one, other, verb, self.cause.text())
+    }
+
+    pub fn merging(&self, process: &Process) -> Problem {
+        Problem::MergedState(process.name_of(self.one).into(), process.name_of(self.other).into(), self.cause.text())
     }
 
     /// `None` if the two cannot do without each other.

@@ -5,9 +5,14 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use indexmap::IndexMap;
+use memchr::memmem;
 
 use super::names;
 use crate::cubin::{Module, NONE, Plane, PoolKind, Role, Space, Symbol, elf, is_system_call};
+
+/// Parts of the names of the functions by which device code launches a kernel, and of their inline wrappers.
+const LAUNCHES: [&str; 2] = ["GetParameterBuffer", "LaunchDevice"];
+const KERNEL_SIGNATURE: &[u8] = b"kernel";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ItemKind {
@@ -101,6 +106,29 @@ impl Outline {
         let mut reader = Reader { outline: self, module, items };
         reader.read_call_graph();
         reader.read_relocations();
+        self.add_kernel_pointers();
+    }
+
+    /// Code that launches a kernel and names none does so through a pointer. Whatever names one and launches none hands
+    /// that pointer on. These count as calls and addresses of one signature.
+    fn add_kernel_pointers(&mut self) {
+        let is_launch =
+            |(name, _): (&Vec<u8>, _)| LAUNCHES.iter().any(|part| memmem::find(name, part.as_bytes()).is_some());
+        let launches = Vec::from_iter(self.items.iter().map(is_launch));
+        for at in (0..self.items.len()).filter(|&at| !launches[at]) {
+            let uses = &self.items[at].uses;
+            let kernels = Vec::from_iter(
+                uses.iter().copied().filter(|&used| used != at && self.items[used].kind == ItemKind::Kernel),
+            );
+            if !uses.iter().any(|&used| launches[used]) {
+                for &kernel in &kernels {
+                    self.items[kernel].signature = Some(KERNEL_SIGNATURE.into());
+                }
+                self.items[at].takes.extend(kernels);
+            } else if kernels.is_empty() {
+                self.items[at].calls.insert(KERNEL_SIGNATURE.into());
+            }
+        }
     }
 
     /// `None` for a symbol that is no item.

@@ -23,8 +23,6 @@ pub struct Origin<'o, 'l, 'a> {
     pub object: &'o File<'a>,
     /// The members that the host link gains for it.
     pub added: &'o [File<'a>],
-    /// It has dropped the kernels that no host code names.
-    pub follows_host: bool,
     pub exports_all: bool,
 }
 
@@ -84,10 +82,6 @@ pub fn describe(origin: &Origin) -> Description {
         if !joined.contains(&members[0].side) {
             description.add_library(origin, members[0].side, members.iter().copied(), None);
         }
-    }
-    if origin.follows_host {
-        let files = process.objects.iter().copied().chain(origin.added);
-        description.record.host_uses = Some(files.map(|file| file.recorded_uses.len()).sum());
     }
     description.record.identity = identity(origin, &description);
     description

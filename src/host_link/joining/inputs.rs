@@ -7,7 +7,6 @@ use object::{BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, Sym
 
 use crate::diagnostics::{Problem, Result};
 use crate::host::file::source_name;
-use crate::input::host;
 use crate::libraries::{Decision, Member, OWN, Outlines, Process};
 use crate::output::host_object::Machine;
 use crate::uses::ItemKind;
@@ -44,16 +43,6 @@ impl<'u> HostUses<'u> {
         }
         Some(uses)
     }
-
-    /// What the library's own device link has kept, or would.
-    fn of_library<'a: 'u>(process: &Process<'_, 'a>, side: usize, outlines: &'u Outlines) -> Option<Self> {
-        let file = process.sides[side].file?;
-        if !file.has_whole_record_of_uses() {
-            return HostUses::everything(process.members_of(side), outlines);
-        }
-        let object = host::parse(file.bytes).ok()?;
-        Some(HostUses { kernels: object.kernels, variables: object.variables })
-    }
 }
 
 /// `has_runtime` says that libcudadevrt's module comes from its archive. With `keeps_own`, the inputs name all the
@@ -77,7 +66,8 @@ pub fn inputs(
     for side in decision.joined_sides() {
         let mut whole = process.members_of(side).iter().filter(|member| !member.held.module.is_copy);
         let mut next = || whole.find(|member| (member.is_users() || !has_runtime) && linked.insert(member.id));
-        let (first, uses) = (next(), HostUses::of_library(process, side, outlines));
+        // A later build of the library may use more of its device code, and must not need this file linked again.
+        let (first, uses) = (next(), HostUses::everything(process.members_of(side), outlines));
         if first.is_some() || process.callers(side).next().is_some() {
             add(first.map_or_else(|| process.name_of(side).into(), name), first, uses.as_ref(), false)?;
         }

@@ -8,6 +8,6 @@ mod loaded;
 mod table;
 
 pub use description::{Origin, describe};
-pub use inputs::{LibraryInput, inputs};
+pub use inputs::inputs;
 pub use loaded::Loaded;
 pub use table::{RUNTIME, is_for_this_cpu};

@@ -319,7 +319,8 @@ static void register_if_complete(void) {
     self->is_registered = true;
     self->wrapper->unlinked = self->unlinked;
     handle = self->runtime.register_fatbin(self->wrapper);
-    atexit(unregister);
+    /* The destructors of joined libraries run after this file's, and may launch kernels. Such a file is never unloaded. */
+    if (self->calls == self->own_calls) atexit(unregister);
     for (uint64_t at = 0; at < arrived; at++) self->arrivals[at].register_symbols(handle);
     self->runtime.end(handle);
 }

@@ -17,6 +17,7 @@ pub enum Place {
     ModuleSlot,
 }
 
+#[derive(Clone, Copy)]
 pub struct Instruction {
     pub bytes: &'static [u8],
     /// It applies to the last four bytes.

@@ -58,7 +58,7 @@ pub struct Modules<'m> {
     /// The text of [`digest::SECTION`].
     pub digests: &'m str,
     pub hides_symbols: bool,
-    /// Its references make the host linker take the modules from archives. Otherwise they are weak.
+    /// It refers to the modules' wrappers, which makes the host linker take them from archives.
     pub draws_in_members: bool,
     /// Another object has the code that registers them.
     pub is_registered_by_table: bool,
@@ -244,19 +244,24 @@ impl Builder {
         let names = self.object.add_section(Vec::new(), b"__nv_module_id".into(), SectionKind::ReadOnlyData);
         let scope = if hides_symbols { SymbolScope::Linkage } else { SymbolScope::Dynamic };
         let mut end = record.1;
+        // A module passes its wrapper too, which serves even where the symbol has been made local.
+        let names_wrapper = |instruction: &Instruction| matches!(instruction.operand, Some((_, Place::ModuleWrapper)));
+        let entry =
+            Vec::from_iter(machine.entry.iter().copied().filter(|each| draws_in_members || !names_wrapper(each)));
         for (id, index) in ids.iter().zip(1..) {
             let name = self.object.append_section_data(names, &[b"def ", &id[..], b"\0"].concat(), 1);
-            let own_wrapper = self.import(&[WRAPPER_PREFIX.as_bytes(), id].concat());
-            self.object.symbol_mut(own_wrapper.0).weak = !draws_in_members;
+            let mut wrapper = None;
             let find = |builder: &mut Self, place| match place {
-                Place::ModuleWrapper => own_wrapper,
+                Place::ModuleWrapper => {
+                    *wrapper.get_or_insert_with(|| builder.import(&[WRAPPER_PREFIX.as_bytes(), id].concat()))
+                }
                 Place::ModuleName => builder.inside(names, name),
                 Place::ModuleSlot => {
                     builder.inside(builder.state, builder.fatbins_offset() + (builder.count + index) * POINTER)
                 }
                 _ => builder.inside(builder.text, record.0),
             };
-            (_, end) = self.function(&[REGISTER_PREFIX.as_bytes(), id].concat(), scope, machine.entry, find)?;
+            (_, end) = self.function(&[REGISTER_PREFIX.as_bytes(), id].concat(), scope, &entry, find)?;
         }
         let functions = [(unregister, &[][..]), (record, machine.record_frame), ((record.1, end), &[])];
         let (table, starts) = unwind::table(machine, &functions);

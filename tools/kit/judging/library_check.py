@@ -26,7 +26,7 @@ NOT_LINKED, NOT_STARTED, UNSEEN = "refused by a link", "refused at load time", "
 OUTCOMES = (INDEPENDENT, JOINED, WARNED, NOT_LINKED, NOT_STARTED, UNSEEN)
 OPTIONS_OF_MAKERS = {"deferred": ["--defer-device-link"], "slim": ["--slim", "--drop-lto-ir"]}
 CAUSES = (
-    "--keep-apart has named|static CUDA runtime|cannot be taken over|--slim has removed|keep to themselves"
+    "--keep-apart has named|static CUDA runtime|cannot be taken over|--slim has removed|keep to themselves|each had its own"
     "|has gone to another device link|(?i:undefined).*__cudaRegisterLinkedBinary"
 )
 LOADER_FAILURE, DLOPEN_FAILURE = 127, 4
