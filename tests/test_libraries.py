@@ -67,6 +67,10 @@ def test_random_graphs(count, library_parts):
     assert not re.search(r"\b0 (work|refused by)", said)
 
 
+def test_graph_that_once_failed(library_parts):
+    run(ROOT / "tools/library-check", OURS, "--seed=214", "--count=1", f"--parts={library_parts}")
+
+
 def test_code_is_copied_without_the_librarys_kernels_and_reported():
     link("lib0.so", "base0.o", runtime="-lprivate")
     said = link("lib1.so", "code1_0.o", "-l0", ours=["-v", "--map=map.json"], runtime="-lprivate")

@@ -162,10 +162,9 @@ pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> 
         add(split.problem(&process), &notes.remove(0), notes);
     }
     // A side without a device link has a finding of its own.
-    let mut seen = HashSet::default();
-    for tie in decision.joined.iter().filter_map(|joined| joined.tie.as_ref()) {
+    for tie in &decision.served {
         let is_linked = !process.is_unlinked(tie.one) && !process.is_unlinked(tie.other);
-        if is_linked && !process.are_together(tie.one, tie.other) && seen.insert((tie.one, tie.other)) {
+        if is_linked && !process.are_together(tie.one, tie.other) {
             let cure =
                 "link the program with nvlink-rs --host-link and no other device link, which joins them".to_string();
             let cause = "kernels see only the variables and the functions of their own device link";

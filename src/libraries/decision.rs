@@ -48,6 +48,8 @@ pub struct Decision {
     pub joined: Vec<Joined>,
     pub copied: Vec<Copied>,
     pub splits: Vec<Split>,
+    /// Those between the sides that go into the link.
+    pub served: Vec<Tie>,
     /// Some library is joined only since it may share state.
     pub follows_suspicion: bool,
     /// A module of which two files had a private copy each, and which they share now, as in a static link.
@@ -249,15 +251,15 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
     }
 
     fn list_joined(&mut self) {
+        let served = self.ties.iter().filter(|tie| self.is_chosen(tie.one) && self.is_chosen(tie.other));
+        self.decision.served = served.map(|&tie| tie.clone()).collect();
         for side in 0..self.process.sides.len() {
             if self.process.sides[side].file.is_none() || !self.is_chosen(side) {
                 continue;
             }
-            let is_reason = |tie: &&&Tie| {
-                (tie.one == side || tie.other == side) && self.is_chosen(tie.one) && self.is_chosen(tie.other)
-            };
-            let tie = self.ties.iter().filter(is_reason).min_by_key(|tie| !tie.cause.is_certain());
-            self.decision.joined.push(Joined { side, circle: self.circles.0[side], tie: tie.map(|&tie| tie.clone()) });
+            let reasons = self.decision.served.iter().filter(|tie| tie.one == side || tie.other == side);
+            let tie = reasons.min_by_key(|tie| !tie.cause.is_certain()).cloned();
+            self.decision.joined.push(Joined { side, circle: self.circles.0[side], tie });
         }
     }
 
