@@ -326,7 +326,12 @@ def test_only_a_launch_through_a_pointer_joins_libraries_that_launch(flags):
     bodies = ["child<<<1, 1>>>()", "child<<<1, 1>>>()", "*(void **)p = (void *)child", "(*(void (**)())p)<<<1, 1>>>()"]
     plain = ["--compress-mode=none"]
     for number, body in enumerate(bodies):
-        link(f"lib{number}.so", module(f"k{number}", "static __global__ void child() {}", body, *flags), *runtime, ours=plain)
+        link(
+            f"lib{number}.so",
+            module(f"k{number}", "static __global__ void child() {}", body, *flags),
+            *runtime,
+            ours=plain,
+        )
     link("app", "-Wl,--no-as-needed", "-l0", "-l1", "-l2", "-l3", ours=plain)
     homes = launches()
     assert homes["k2"] == homes["k3"] and len(set(homes.values())) == 3
@@ -343,3 +348,55 @@ def test_failed_link_of_a_library_is_not_blamed_on_device_code():
     said = link("lib1.so", "code1_0.o", "want2.o", "-l0", "-Wl,-z,defs", status=1)
     assert "run_base2" in said and "nvlink-rs error" not in said
     link("lib1.so", "code1_0.o", "-l0", "-Wl,-z,defs")
+
+
+def test_state_that_only_ptx_for_later_gpus_reaches():
+    codes = [
+        "-gencode=arch=compute_80,code=sm_80",
+        "-gencode=arch=compute_90,code=compute_90",
+        "-dc",
+        "-Xcompiler=-fPIC",
+    ]
+    pure = (
+        "__device__ int kept; __device__ int pure0(int x) {\n#if __CUDA_ARCH__ >= 900\nx += kept;\n#endif\nreturn x; }"
+    )
+    link("lib0.so", compile_cuda("late", library_graphs.module("late", pure, ""), *codes))
+    link("app", compile_cuda("code4_0", Path("code4_0.cu").read_text(), *codes), "-l0", ours=[f"--cuda-home={TOOLKIT}"])
+    assert len(launches()) == 2 and len(set(launches().values())) == 1
+
+
+def test_libraries_with_one_name_are_told_apart():
+    for number, directory in enumerate("xy"):
+        os.mkdir(directory)
+        link(f"{directory}/libext.so", f"base{number}.o", f"-Wl,-rpath,{Path.cwd()}")
+    link("app", "state4_0.o", "-Wl,--no-as-needed", "y/libext.so", "x/libext.so")
+    assert len(launches()) == 3 and findings("app") == set()
+    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "x/libext.so")
+    link_plainly("app")
+    assert len(launches("y/libext.so", "./lib2.so")) == 2 and findings("app", "y/libext.so", "lib2.so") == set()
+
+
+@pytest.mark.parametrize("own", [[], ["base4.o"]])
+def test_programs_link_records_what_it_keeps_apart(own):
+    for number in (0, 1):
+        link(f"lib{number}.so", f"weak{number}.o")
+    link("app", *own, "-Wl,--no-as-needed,--gc-sections", "-l0", "-l1", ours=["--keep-apart=-l0"])
+    assert findings("app") == set() and split_state(run("./app").stdout) == "weak copy"
+
+
+def test_plugin_whose_libraries_have_both_registered():
+    for number in (0, 1):
+        link(f"lib{number}.so", f"weak{number}.o")
+    link("lib2.so", "-Wl,--no-as-needed", "-l0", "-l1")
+    link_plainly("app")
+    order = ["./lib0.so", "./lib1.so", "./lib2.so"]
+    assert "needs the device state" in run("./app", *order, status=127).stderr and findings("app", *order) == {
+        "split-state"
+    }
+    assert len(launches("./lib2.so")) == 2 and findings("app", *reversed(order)) == set()
+
+
+def test_nvcc_without_a_runtime_gets_a_device_link_unless_it_is_told_not_to():
+    for more, wanted in (([], set()), (["-nodlink"], {"not-device-linked"})):
+        run(OURS, "--host-link", "nvcc", "-arch=sm_90", "-shared", "-cudart", "none", *more, "base0.o", "-o", "lib0.so")
+        assert findings("lib0.so") == wanted

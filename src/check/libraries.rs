@@ -23,9 +23,8 @@ fn recorded<'l, 'a>(examined: &Examined<'l, 'a>) -> impl Iterator<Item = (&'l Fi
     examined.host.files.iter().filter_map(|file| Some((file, file.record.as_ref()?)))
 }
 
-fn builds_of<'l, 'a>(examined: &Examined<'l, 'a>, library: &RecordedLibrary, user: &File) -> Vec<&'l File<'a>> {
-    let others = examined.host.files.iter().filter(|file| file.kind == Kind::Shared && !std::ptr::addr_eq(*file, user));
-    others.filter(|file| library.is(file)).collect()
+fn build_of<'l, 'a>(examined: &Examined<'l, 'a>, library: &RecordedLibrary, user: &File) -> Option<&'l File<'a>> {
+    library.find(examined.host.files.iter().filter(|&file| !std::ptr::addr_eq(file, user)))
 }
 
 /// As `has_linked_code` in the registration code.
@@ -42,8 +41,8 @@ pub fn replaced(examined: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (user, record) in recorded(examined) {
         for library in &record.libraries {
-            let builds = builds_of(examined, library, user);
-            if builds.is_empty() || builds.iter().any(|file| has_linked_code(file, record, library)) {
+            let Some(file) = build_of(examined, library, user) else { continue };
+            if has_linked_code(file, record, library) {
                 continue;
             }
             let how = if library.is_joined {
@@ -53,7 +52,7 @@ pub fn replaced(examined: &Examined) -> Vec<Finding> {
             };
             let cause = format!("it {how}, so it would run the old code, and ends at load time");
             let finding = Finding::new(
-                vec![builds[0].name.clone()],
+                vec![file.name.clone()],
                 |name| Problem::LibraryReplaced(user.name.clone(), name),
                 [&cause, "", ""],
             );
@@ -68,7 +67,7 @@ fn not_taken_over(examined: &Examined) -> Vec<Finding> {
     let (coverage, mut findings) = (&examined.coverage, Vec::new());
     for (user, record) in recorded(examined).filter(|(user, _)| std::ptr::eq(coverage.winner(user), *user)) {
         let rival = |library: &RecordedLibrary| {
-            let file = *builds_of(examined, library, user).first()?;
+            let file = build_of(examined, library, user)?;
             let callers = examined.callers.iter().filter(|held| std::ptr::eq(held.file, file));
             let mut links = callers.filter(|held| held.module.id.is_some_and(|id| record.module(id).is_some()));
             let link = links.find_map(|&held| coverage.of(held).filter(|link| !std::ptr::eq(*link, user)))?;
@@ -79,15 +78,15 @@ fn not_taken_over(examined: &Examined) -> Vec<Finding> {
             HashSet::from_iter(joined.iter().filter(|library| rival(library).is_none()).map(|library| library.circle));
         for library in joined {
             let Some((file, link)) = rival(library) else { continue };
-            let cause = if coverage.is_loaded_later(user) {
+            let cause = if coverage.comes_too_late(user, file) {
                 format!(
-                    "a plugin is loaded after the program, and the device link in '{}' has registered by then",
+                    "it is loaded later, as a plugin, and the device link in '{}' has registered by then",
                     link.name
                 )
             } else {
                 format!("its modules call the device link in '{}'", link.name)
             };
-            let is_sealed = std::ptr::eq(link, file) && !coverage.is_loaded_later(user);
+            let is_sealed = std::ptr::eq(link, file) && !coverage.comes_too_late(user, file);
             let cure = if is_sealed {
                 format!(
                     "link '{}' with nvlink-rs --host-link, or let '{}' come first and export __cudaRegisterLinkedBinary*",
@@ -104,7 +103,7 @@ fn not_taken_over(examined: &Examined) -> Vec<Finding> {
                 |name| Problem::NotTakenOver(user.name.clone(), name),
                 [&cause, "", ""],
             );
-            let is_suspicion = library.circle != 0 && !served.contains(&library.circle);
+            let is_suspicion = !library.is_needed && !served.contains(&library.circle);
             findings.push(Finding { is_suspicion, ..finding.with_cure(Cure::Other(cure)) });
         }
     }

@@ -21,54 +21,70 @@ struct Bindings<'a> {
     versions: HashMap<&'a [u8], &'a [u8]>,
 }
 
+/// A file whose device link can take over from others.
+struct Joiner<'l, 'a> {
+    file: &'l File<'a>,
+    record: &'l Record,
+    joined: Vec<&'l File<'a>>,
+}
+
+fn holds(files: &[&File], file: &File) -> bool {
+    files.iter().any(|&other| std::ptr::addr_eq(other, file))
+}
+
 pub struct Coverage<'l, 'a> {
     /// For each module's id, the files whose device links cover it, in the loader's order.
     pub links: HashMap<&'a [u8], Vec<&'l File<'a>>>,
-    /// The files whose device links can take over from others.
-    recorded: Vec<(&'l File<'a>, &'l Record)>,
-    /// The libraries that are given beside a program which does not need them.
-    plugins: Vec<&'l File<'a>>,
+    joiners: Vec<Joiner<'l, 'a>>,
+    /// The files of a program's start, and then those of each library that is given beside it, as if it were opened.
+    batches: Vec<Vec<&'l File<'a>>>,
     bindings: RefCell<HashMap<&'l str, Rc<Bindings<'a>>>>,
 }
 
 impl<'l, 'a> Coverage<'l, 'a> {
     pub fn new(files: impl IntoIterator<Item = &'l File<'a>>) -> Self {
-        let (mut files, mut links) = (Vec::from_iter(files), HashMap::<_, Vec<_>>::default());
+        let (files, mut links) = (Vec::from_iter(files), HashMap::<_, Vec<_>>::default());
         for &file in &files {
             for &id in &file.covered {
                 links.entry(id).or_default().push(file);
             }
         }
-        let recorded = files.iter().filter_map(|&file| Some((file, file.record.as_ref()?))).collect();
+        let joiner =
+            |&file: &&'l File<'a>| Some(Joiner { file, record: file.record.as_ref()?, joined: file.joined(&files) });
         let programs = Vec::from_iter(files.iter().copied().filter(|file| file.kind == Kind::Program));
-        let at_start = loading::in_order(&programs, &files);
-        files.retain(|&file| !programs.is_empty() && !at_start.iter().any(|&other| std::ptr::eq(other, file)));
-        Coverage { links, recorded, plugins: files, bindings: RefCell::default() }
+        let mut batches = vec![if programs.is_empty() { files.clone() } else { loading::in_order(&programs, &files) }];
+        for &file in files.iter().filter(|file| file.kind == Kind::Shared) {
+            if !batches.iter().any(|batch| holds(batch, file)) {
+                batches.push(loading::in_order(&[file], &files));
+            }
+        }
+        Coverage { links, joiners: files.iter().filter_map(joiner).collect(), batches, bindings: RefCell::default() }
     }
 
-    pub fn is_loaded_later(&self, file: &File) -> bool {
-        self.plugins.iter().any(|&plugin| std::ptr::addr_eq(plugin, file))
+    fn batch_of(&self, file: &File) -> usize {
+        self.batches.iter().position(|batch| holds(batch, file)).unwrap_or(0)
     }
 
-    fn comes_too_late(&self, link: &File, caller: &File) -> bool {
-        link.record.is_some() && self.is_loaded_later(link) && !self.is_loaded_later(caller)
+    /// Whether a link is loaded only after a file's modules have called theirs.
+    pub fn comes_too_late(&self, link: &File, caller: &File) -> bool {
+        link.record.is_some() && self.batch_of(link) > self.batch_of(caller)
     }
 
     /// The largest link that has joined this file, as `taker_of` in the registration code finds it.
-    fn taker(&self, file: &'l File<'a>) -> Option<&'l File<'a>> {
-        let own = file.record.as_ref()?;
-        let takes = |&&(other, record): &&(&File, &Record)| {
-            let yields = own.joins(other) && own.identity > record.identity;
-            !std::ptr::addr_eq(other, file) && record.joins(file) && !yields && !self.comes_too_late(other, file)
+    fn taker(&self, file: &'l File<'a>, caller: &File) -> Option<&'l File<'a>> {
+        let own = self.joiners.iter().find(|joiner| std::ptr::eq(joiner.file, file))?;
+        let takes = |other: &&Joiner| {
+            let yields = holds(&own.joined, other.file) && own.record.identity > other.record.identity;
+            holds(&other.joined, file) && !yields && !self.comes_too_late(other.file, caller)
         };
-        let takers = self.recorded.iter().filter(takes);
-        takers.rev().max_by_key(|(_, record)| (record.calls(), record.libraries.len())).map(|&(other, _)| other)
+        let takers = self.joiners.iter().filter(takes);
+        takers.rev().max_by_key(|other| (other.record.calls(), other.record.libraries.len())).map(|other| other.file)
     }
 
     /// The file whose device link gets the calls to this file's.
     pub fn winner(&self, file: &'l File<'a>) -> &'l File<'a> {
-        let chain = std::iter::successors(Some(file), |file| self.taker(file));
-        chain.take(self.recorded.len() + 1).last().unwrap_or(file)
+        let chain = std::iter::successors(Some(file), |next| self.taker(next, file));
+        chain.take(self.joiners.len() + 1).last().unwrap_or(file)
     }
 
     fn bindings(&self, file: &'l File<'a>) -> Rc<Bindings<'a>> {

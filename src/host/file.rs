@@ -8,7 +8,7 @@ use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT
 use object::read::elf::{Dyn, ElfFile64, ElfSection64, FileHeader, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
-use super::record::Record;
+use super::record::{Apart, Record};
 use crate::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
 use crate::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
 use crate::diagnostics::lossy;
@@ -95,6 +95,8 @@ pub struct File<'a> {
     pub linked_images: HashMap<&'a [u8], Vec<ImageDigest>>,
     /// Of a finished file, if `--host-link` has left one.
     pub record: Option<Record>,
+    /// What `--keep-apart` has said in its link.
+    pub apart: Apart,
     /// It has more or fewer fatbins than ids.
     pub has_unpaired_fatbins: bool,
     pub is_hidden_by_lto: bool,
@@ -158,6 +160,11 @@ pub fn source_of(id: &[u8]) -> Option<String> {
     Some(format!("{stem}.{extension}"))
 }
 
+/// The part of an id that stays wherever its file is compiled. An id of another form stands for itself.
+pub fn source_in_id(id: &[u8]) -> &[u8] {
+    place_of_source(id).map_or(id, |place| &id[place.start - 1..place.end])
+}
+
 /// The part of an id that all compiles of one file have in common.
 pub fn source_key(id: &[u8]) -> Option<&[u8]> {
     Some(&id[..place_of_source(id)?.end])
@@ -207,6 +214,8 @@ impl<'a> File<'a> {
         file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
         if file.kind != Kind::Object {
             file.record = Record::read(&elf);
+            file.apart = file.record.as_ref().map(|record| record.apart.clone()).unwrap_or_default();
+            file.record.take_if(|record| record.modules.is_empty());
         }
         file.name_modules(&ids, section_data(&elf, SLIM_RECORD));
         let wrappers = wrapper_kinds(&elf, file.kind).unwrap_or_default();

@@ -3,18 +3,19 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use memchr::memmem;
 use object::LittleEndian as LE;
 use object::read::elf::{ElfFile64, SectionHeader};
 use serde::{Deserialize, Serialize};
 
-use super::file::{File, HostModule};
+use super::file::{File, HostModule, Kind};
 use crate::diagnostics::lossy;
 
 pub const NOTE_SECTION: &str = ".note.nvlink_rs";
 pub const NOTE_OWNER: &str = "nvlink-rs";
 /// It changes with the layout of the table in `joining/runtime.c`, or where an old reader would misread the record.
 pub const NOTE_TYPE: u32 = 1;
-/// The note starts with the distance to that table.
+/// The note starts with the distance to that table, or with 0 if the file has none.
 pub const POINTER_SIZE: usize = 4;
 
 #[derive(Serialize, Deserialize, Default)]
@@ -25,9 +26,15 @@ pub struct Record {
     pub libraries: Vec<RecordedLibrary>,
     /// It calls a CUDA runtime itself. A link without modules of its own uses that of a library.
     pub has_runtime: bool,
-    /// `--keep-apart` named the file itself.
+    #[serde(flatten)]
+    pub apart: Apart,
+}
+
+/// What `--keep-apart` has named. A file without a device link of ours can have a record with this alone.
+#[derive(Serialize, Deserialize, Default, Clone)]
+pub struct Apart {
+    /// The file itself.
     pub stays_apart: bool,
-    /// The other libraries that it named.
     pub kept_apart: Vec<String>,
 }
 
@@ -51,6 +58,10 @@ pub struct RecordedLibrary {
     pub is_joined: bool,
     /// Libraries of one circle certainly share state. The file's own modules are in circle 0.
     pub circle: usize,
+    /// Only this link brings it together with the rest of its circle.
+    pub is_needed: bool,
+    /// The part of its first module's id that names the source file.
+    pub source: String,
     pub fatbins: Vec<Fingerprint>,
 }
 
@@ -99,17 +110,26 @@ impl Record {
     pub fn calls(&self) -> usize {
         self.modules.iter().map(|module| module.calls).sum()
     }
-
-    pub fn joins(&self, file: &File) -> bool {
-        self.libraries.iter().any(|library| library.is_joined && library.is(file))
-    }
 }
 
 impl RecordedLibrary {
-    /// Whether the file is this library, or another build of it.
-    pub fn is(&self, file: &File) -> bool {
-        let file_name = file.origin.path.file_name().unwrap_or_default();
-        self.is_unchanged(file) || self.name == file.library_name() || self.name.as_bytes() == file_name.as_bytes()
+    /// This library or another build of it, as `file_of` in the registration code finds it. Two files without a soname
+    /// can have one name and nothing else in common.
+    pub fn find<'l, 'a>(&self, files: impl Iterator<Item = &'l File<'a>>) -> Option<&'l File<'a>> {
+        let has_name = |file: &File| {
+            let file_name = file.origin.path.file_name().unwrap_or_default();
+            let has_source = || file.ids().any(|id| memmem::find(id, self.source.as_bytes()).is_some());
+            file.dynamic.soname == Some(self.name.as_bytes())
+                || self.name.as_bytes() == file_name.as_bytes() && (self.is_joined || has_source())
+        };
+        let has_code = |file: &&File| {
+            file.modules.iter().any(|module| Some(&Fingerprint::of(module.fatbin)) == self.fatbins.first())
+        };
+        let builds = Vec::from_iter(
+            files.filter(|file| file.kind == Kind::Shared && (self.is_unchanged(file) || has_name(file))),
+        );
+        let unchanged = builds.iter().copied().find(|file| self.is_unchanged(file) || builds.len() == 1);
+        unchanged.or_else(|| builds.iter().copied().find(has_code)).or(builds.first().copied())
     }
 
     pub fn is_unchanged(&self, file: &File) -> bool {
@@ -121,6 +141,13 @@ impl File<'_> {
     /// That by which other files ask the loader for it.
     pub fn library_name(&self) -> String {
         lossy(self.dynamic.soname.unwrap_or(self.origin.path.file_name().unwrap_or_default().as_bytes()))
+    }
+
+    /// Those of the `files` that its device link has joined.
+    pub fn joined<'l, 'a>(&self, files: &[&'l File<'a>]) -> Vec<&'l File<'a>> {
+        let libraries = self.record.iter().flat_map(|record| &record.libraries).filter(|library| library.is_joined);
+        let others = files.iter().copied().filter(|&file| !std::ptr::addr_eq(file, self));
+        libraries.filter_map(|library| library.find(others.clone())).collect()
     }
 
     /// Whether a module of the file calls the device link that the record describes.

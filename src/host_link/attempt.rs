@@ -1,6 +1,7 @@
 //! One try at the device link, with the objects and members that are known so far: its libraries, its targets, and
 //! the objects that the real link gets for it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -98,11 +99,14 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         sides.flat_map(|side| self.process.members_of(side)).filter(|member| !member.held.module.is_copy).collect()
     }
 
-    /// A mere suspicion must not cost the objects' own code a GPU.
+    /// A mere suspicion must not cost a GPU: one of the objects' own code, or without such code one of any library.
     fn lost_targets(&self, decision: &Decision) -> Option<Obstacle> {
         let chosen = |members: Vec<&Member>| crate::host::targets::choose(&codes_of(&members)).targets;
         let together = chosen(self.whole_modules(decision));
-        let mut lost = chosen(self.process.members_of(OWN).iter().collect());
+        let sides = if self.process.members_of(OWN).is_empty() { decision.joined_sides() } else { vec![OWN] };
+        let mut lost = BTreeSet::from_iter(
+            sides.into_iter().flat_map(|side| chosen(self.process.members_of(side).iter().collect())),
+        );
         lost.retain(|target| self.context.request.targets.is_empty() && !together.contains(target));
         if lost.is_empty() {
             return None;
@@ -127,16 +131,24 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
             report.warn(Problem::NotLookedInto(listed(&unreadable)), || vec![note.into()]);
         }
         report.check()?;
-        let Some(machine) = self.machine().filter(|_| !self.whole_modules(decision).is_empty()) else {
-            return Ok(Additions::default());
-        };
-        let link = self.request(decision, goal, machine, report)?;
-        if self.context.request.verbose {
-            for used in &link.libraries {
-                report.info(Problem::Statistics(used.to_string()));
+        let Some(machine) = self.machine() else { return Ok(Additions::default()) };
+        let mut additions = Additions::default();
+        if !self.whole_modules(decision).is_empty() {
+            let link = self.request(decision, goal, machine, report)?;
+            if self.context.request.verbose {
+                for used in &link.libraries {
+                    report.info(Problem::Statistics(used.to_string()));
+                }
             }
+            additions = self.link(decision, goal, link, report)?;
         }
-        self.link(decision, goal, link, report)
+        // Later links and --check must know of the option too.
+        if additions.registration.is_empty() && !goal.keep_apart.is_empty() {
+            let (record, path) = (joining::record_of_options(goal), self.scratch.join("record.o"));
+            scratch::write(&path, &joining::record_object(&record, host_object::machine(Some(machine))?)?)?;
+            additions.registration.push(path);
+        }
+        Ok(additions)
     }
 
     fn request(&self, decision: &Decision, goal: &Goal, machine: u16, report: &mut Report) -> Result<DeviceLink> {

@@ -1,7 +1,6 @@
 //! One host link, given as a linker's command line: survey, trial, device link, real link, and a check of the output.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::context::{Context, Streams};
@@ -9,7 +8,7 @@ use super::device::{DeviceLinker, Plan};
 use super::handing::{self, Handed};
 use super::mending::{Mending, SideOutputs};
 use super::slim::{self, Slimmed};
-use super::streams;
+use super::{nvcc, streams};
 use crate::check;
 use crate::diagnostics::{Problem, Report, Result, Stop};
 use crate::host::command::HostCommand;
@@ -20,9 +19,6 @@ use crate::host::watched::Watched;
 use crate::host::{scratch, trial};
 use crate::input::{SharedFiles, Storage};
 use crate::outcome::Outcome;
-
-/// nvcc sets it for the programs that it runs.
-const SET_BY_NVCC: &str = "_NVVM_BRANCH_";
 
 struct Link<'l, 'c, 'a> {
     context: &'l mut Context<'c>,
@@ -40,7 +36,7 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     let linker = saved.as_ref().map_or(linker, |saved| &saved.command);
     let survey = Survey::of(linker)?;
     // More modules may follow a -r link, and nvcc -nodlink leaves a library's device link to the program.
-    if survey.is_relocatable() || survey.is_shared() && is_of_nvcc_nodlink(linker, &survey) {
+    if survey.is_relocatable() || survey.is_shared() && nvcc::is_nodlink(linker, &survey) {
         return context.execute(linker, Streams::Inherited, outcome);
     }
     let slim = context.slim_for(&survey);
@@ -62,11 +58,6 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     let (reader, scratch) = (HostReader { storage: &storage, workers: context.workers }, scratch::directory()?);
     let link = Link { context, linker, survey: &survey, reader, scratch: scratch.path(), has_run };
     link.run(report, outcome).inspect_err(|_| remove(&survey.output))
-}
-
-fn is_of_nvcc_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
-    let is_nvccs = linker.surroundings.variable(SET_BY_NVCC).is_some();
-    is_nvccs && !survey.words.iter().any(|word| word.as_bytes().ends_with(b"_dlink.o"))
 }
 
 /// As a linker does when it fails.
@@ -100,7 +91,7 @@ impl<'a> Link<'_, '_, 'a> {
             }
             return Ok(());
         }
-        if self.context.defers(survey) || plan.additions.device_code.is_empty() && is_of_nvcc_nodlink(linker, survey) {
+        if self.context.defers(survey) || plan.additions.device_code.is_empty() && nvcc::is_nodlink(linker, survey) {
             return Ok(());
         }
         examine(&survey.output, plan.host.take_libraries(), reader, report)

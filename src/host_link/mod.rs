@@ -12,6 +12,7 @@ mod joining;
 mod link;
 mod members;
 mod mending;
+mod nvcc;
 mod real_linker;
 mod receipt;
 mod relay;

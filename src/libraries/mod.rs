@@ -16,7 +16,7 @@ mod process;
 mod ties;
 mod wording;
 
-pub use decision::{Decision, Goal, Split};
+pub use decision::{Decision, Goal, Joined, Split};
 pub use obstacles::{Obstacle, has_private_runtime, is_named};
 pub use outlines::{Compile, Outlines, Uncompiled};
 pub use process::{Member, OWN, Process};

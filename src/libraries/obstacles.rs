@@ -40,7 +40,8 @@ pub enum Obstacle {
 
 /// Whether `--keep-apart=NAME` means this library: by its file's name, with or without a version, or as `-l` names it.
 pub fn is_named(library: &str, name: &str) -> bool {
-    let name = name.rsplit('/').next().unwrap_or(name);
+    let name = name.strip_prefix("-l").unwrap_or(name);
+    let name = name.rsplit(['/', ':']).next().unwrap_or(name);
     let stem = library.split_once(".so").map_or(library, |(stem, _)| stem);
     let has_version = library.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
     library == name || has_version || stem.strip_prefix("lib") == Some(name)
@@ -83,11 +84,9 @@ pub fn runtime_version<'a>(file: &File<'a>) -> Option<&'a [u8]> {
 
 impl Process<'_, '_> {
     pub(super) fn is_kept_apart(&self, side: usize, names: &[String]) -> bool {
-        let recorded = self.sides.iter().filter_map(|side| side.file?.record.as_ref());
-        let mut names = names.iter().chain(recorded.flat_map(|record| &record.kept_apart));
         let Some(file) = self.sides[side].file else { return false };
         let library = file.library_name();
-        file.record.as_ref().is_some_and(|record| record.stays_apart) || names.any(|name| is_named(&library, name))
+        file.apart.stays_apart || names.iter().chain(&self.kept_apart).any(|name| is_named(&library, name))
     }
 
     /// What keeps another link from taking a module's device code.
@@ -130,7 +129,7 @@ impl Process<'_, '_> {
     pub(super) fn absent_library(&self, side: usize) -> Option<String> {
         let joined = self.sides[side].file?.record.as_ref()?.libraries.iter().filter(|library| library.is_joined);
         let mut absent =
-            joined.filter(|library| !self.sides.iter().any(|side| side.file.is_some_and(|file| library.is(file))));
+            joined.filter(|library| library.find(self.sides.iter().filter_map(|side| side.file)).is_none());
         absent.next().map(|library| library.name.clone())
     }
 
@@ -150,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_library_has_several_names() {
-        for name in ["core", "libcore", "libcore.so", "libcore.so.2", "build/libcore.so"] {
+        for name in ["core", "libcore", "libcore.so", "libcore.so.2", "build/libcore.so", "-lcore", "-l:libcore.so"] {
             assert!(is_named("libcore.so.2", name), "{name}");
         }
         for name in ["cor", "libcor", "libcore2.so", "libcore.so.1", ""] {

@@ -8,7 +8,6 @@ use crate::diagnostics::Result;
 use crate::host::HeldModule;
 use crate::input::fatbin::{self, Code, CodeKind, Entry};
 use crate::input::origin;
-use crate::ptx;
 use crate::target::Arch;
 use crate::uses::Outline;
 use crate::workers::Workers;
@@ -38,7 +37,8 @@ pub struct Outlines {
 /// An outline of a module's cubins, and the images that are yet to be added.
 struct Draft<'a> {
     outline: Outline,
-    has_cubin: bool,
+    /// Some image could not be read or compiled.
+    has_gap: bool,
     uncompiled: Vec<Uncompiled<'a>>,
 }
 
@@ -84,7 +84,7 @@ impl Outlines {
             }
         }
         for (member, draft) in new.into_iter().zip(drafts) {
-            if !draft.has_cubin && !member.held.module.entries.is_empty() && !member.held.module.is_slimmed() {
+            if draft.has_gap {
                 self.unreadable.push((key(member), member.held.name()));
             }
             self.made.insert(key(member), draft.outline);
@@ -95,7 +95,7 @@ impl Outlines {
 
 impl<'a> Draft<'a> {
     fn empty() -> Self {
-        Draft { outline: Outline::default(), has_cubin: false, uncompiled: Vec::new() }
+        Draft { outline: Outline::default(), has_gap: false, uncompiled: Vec::new() }
     }
 
     fn new(held: HeldModule<'_, 'a>, targets: &[Arch]) -> Self {
@@ -119,10 +119,11 @@ impl<'a> Draft<'a> {
                 draft.uncompiled.push(Uncompiled { name: held.name(), entry, target });
             }
         }
+        let lowest_target = targets.iter().copied().min();
         // The driver links such PTX for later GPUs, and it can differ by `__CUDA_ARCH__`.
         let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
         for &entry in entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
-            if draft.has_cubin && seen.insert(entry.address_in_memory()) && draft.lacks_names_of(&entry) {
+            if seen.insert(entry.address_in_memory()) && Some(entry.code.arch) >= lowest_target {
                 draft.uncompiled.push(Uncompiled { name: held.name(), entry, target: entry.code.arch });
             }
         }
@@ -142,17 +143,9 @@ impl<'a> Draft<'a> {
     }
 
     fn add(&mut self, cubin: Option<&[u8]>) {
-        if let Some(module) = cubin.and_then(|cubin| cubin::parse("", cubin).ok()) {
-            self.outline.add(&module);
-            self.has_cubin = true;
+        match cubin.and_then(|cubin| cubin::parse("", cubin).ok()) {
+            Some(module) => self.outline.add(&module),
+            None => self.has_gap = true,
         }
-    }
-
-    fn lacks_names_of(&self, ptx: &Entry) -> bool {
-        let text = origin::unpacked(ptx, MAX_IMAGE).unwrap_or_default();
-        let Ok(module) = ptx::parse(text.split(|&byte| byte == 0).next().unwrap_or_default()) else { return false };
-        let is_own = |item: &&ptx::Item| !item.is_dynamic_shared() && !cubin::is_system_call(item.name.as_bytes());
-        let mut names = module.items.iter().filter(is_own).filter(|item| item.is_data() || item.is_undefined());
-        names.any(|item| !self.outline.items.contains_key(item.name.as_bytes()))
     }
 }

@@ -47,6 +47,8 @@ pub struct Process<'l, 'a> {
     pub objects: Vec<&'l File<'a>>,
     /// The symbols that a trial of the link has exported.
     pub exported_by_output: Option<HashSet<&'a [u8]>>,
+    /// The libraries that `--keep-apart` has named in the links of its files.
+    pub kept_apart: Vec<String>,
     pub sides: Vec<Side<'l, 'a>>,
     pub members: Vec<Member<'l, 'a>>,
     pub coverage: Coverage<'l, 'a>,
@@ -64,8 +66,10 @@ impl<'l, 'a> Process<'l, 'a> {
     ) -> Self {
         let objects = Vec::from_iter(loaded.iter().copied().filter(|file| file.kind == Kind::Object));
         let coverage = Coverage::new(loaded.iter().copied());
+        let kept_apart = loaded.iter().flat_map(|file| file.apart.kept_apart.clone()).collect();
         let mut process = Process {
             output_name,
+            kept_apart,
             objects,
             exported_by_output: None,
             sides: Vec::new(),
@@ -200,9 +204,11 @@ impl<'l, 'a> Process<'l, 'a> {
         let files = self.files_of(side);
         let held = HashSet::from_iter(self.members_of(side).iter().map(|member| member.id));
         let covered = HashSet::from_iter(files.iter().flat_map(|file| &file.covered).filter(|id| !held.contains(*id)));
-        let is_linked = |&other: &usize| match (&files[..], self.sides[other].file) {
-            ([File { record: Some(record), .. }], Some(library)) => record.joins(library),
-            _ => self.callers(other).any(|member| member.is_users() && covered.contains(&member.id)),
+        let recorded = self.sides[side].file.filter(|file| file.record.is_some());
+        let joined = recorded.map(|file| file.joined(&Vec::from_iter(self.sides.iter().filter_map(|side| side.file))));
+        let is_linked = |&other: &usize| match &joined {
+            Some(joined) => joined.iter().any(|library| self.side_of(library) == Some(other)),
+            None => self.callers(other).any(|member| member.is_users() && covered.contains(&member.id)),
         };
         (0..self.sides.len()).filter(|&other| other != side && other != OWN).filter(is_linked).collect()
     }

@@ -8,10 +8,10 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::loaded::Loaded;
 use crate::diagnostics::lossy;
-use crate::host::file::File;
-use crate::host::record::{Fingerprint, Record, RecordedLibrary, RecordedModule, hash_of_symbol};
+use crate::host::file::{File, source_in_id};
+use crate::host::record::{Apart, Fingerprint, Record, RecordedLibrary, RecordedModule, hash_of_symbol};
 use crate::input::host::REGISTER_PREFIX;
-use crate::libraries::{Decision, Goal, Member, OWN, Process, is_named};
+use crate::libraries::{Decision, Goal, Joined, Member, OWN, Process, is_named};
 
 /// How a device link came about.
 pub struct Origin<'o, 'l, 'a> {
@@ -58,6 +58,12 @@ pub struct Place {
     pub id: String,
 }
 
+/// That of an output without a device link of ours.
+pub fn record_of_options(goal: &Goal) -> Record {
+    let stays_apart = goal.keep_apart.iter().any(|name| is_named(goal.library_name, name));
+    Record { apart: Apart { stays_apart, kept_apart: goal.keep_apart.to_vec() }, ..Record::default() }
+}
+
 pub fn describe(origin: &Origin) -> Description {
     let Origin { process, decision, goal, .. } = *origin;
     let joined = decision.joined_sides();
@@ -65,9 +71,7 @@ pub fn describe(origin: &Origin) -> Description {
         name: goal.library_name.into(),
         record: Record {
             has_runtime: process.needs_own_runtime(&joined) || !origin.added.is_empty(),
-            stays_apart: goal.keep_apart.iter().any(|name| is_named(goal.library_name, name)),
-            kept_apart: goal.keep_apart.to_vec(),
-            ..Record::default()
+            ..record_of_options(goal)
         },
         libraries: Vec::new(),
         own_calls: 0,
@@ -133,11 +137,17 @@ impl Description {
             fatbins.push(Fingerprint::of(held.module.fatbin));
             places.push(Place { address, id: lossy(id) });
         }
+        let is_apart_in_circle = |other: &Joined| {
+            Some(other.circle) == circle && other.side != side && !origin.process.are_together(side, other.side)
+        };
+        let source = places.first().map(|place| lossy(source_in_id(place.id.as_bytes()))).unwrap_or_default();
         self.record.libraries.push(RecordedLibrary {
             name: file.library_name(),
             identity: file.record.as_ref().map_or(0, |record| record.identity),
             is_joined: circle.is_some(),
             circle: circle.unwrap_or(0),
+            is_needed: circle == Some(0) || origin.decision.joined.iter().any(is_apart_in_circle),
+            source,
             fatbins,
         });
         let names = file.needs.iter().chain(&file.defines);

@@ -26,9 +26,12 @@ impl<'l, 'a> Loaded<'l, 'a> {
     /// `added` are the members that no trial of the link has had.
     pub fn new(host: &'l HostFiles<'a>, survey: &'l Survey, added: &[&File]) -> Self {
         // Where libraries need each other, the output's last build is among them.
-        let own_name = survey.library_name();
-        let is_library =
-            |file: &&File| file.kind == Kind::Shared && !(survey.is_shared() && file.library_name() == own_name);
+        let (own_name, own_path) = (survey.library_name(), survey.output.canonicalize().ok());
+        let is_output = |file: &File| {
+            let has_own_soname = survey.is_shared() && file.dynamic.soname == Some(own_name.as_bytes());
+            has_own_soname || own_path.is_some() && file.origin.path.canonicalize().ok() == own_path
+        };
+        let is_library = |file: &&File| file.kind == Kind::Shared && !is_output(file);
         let libraries = Vec::from_iter(host.files.iter().filter(is_library));
         let mut loaded = Loaded { host, libraries, named: Vec::new(), needed: Vec::new() };
         if !loaded.libraries.iter().any(|file| file.ids().next().is_some()) {

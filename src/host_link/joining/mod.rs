@@ -7,7 +7,7 @@ mod inputs;
 mod loaded;
 mod table;
 
-pub use description::{Origin, describe};
+pub use description::{Origin, describe, record_of_options};
 pub use inputs::inputs;
 pub use loaded::Loaded;
-pub use table::{RUNTIME, is_for_this_cpu};
+pub use table::{RUNTIME, is_for_this_cpu, record_object};

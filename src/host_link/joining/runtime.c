@@ -41,8 +41,8 @@ struct fatbin {
 };
 
 struct library {
-    const char *name;
-    uint64_t identity, is_joined, circle, calls, entry_count, may_come_later;
+    const char *name, *source;
+    uint64_t identity, is_joined, is_needed, circle, calls, entry_count, may_come_later;
     const struct fatbin *fatbins;
     uint64_t fatbin_count, is_verified;
 };
@@ -113,8 +113,10 @@ static struct link *link_in_notes(const char *start, size_t size) {
     const size_t contents = sizeof(ElfW(Nhdr)) + aligned(sizeof NOTE_OWNER, 4);
     for (const char *at = start; at + contents + sizeof(int32_t) <= start + size; at += 4) {
         const ElfW(Nhdr) *note = (const void *)at;
-        if (note->n_type == NOTE_TYPE && note->n_namesz == sizeof NOTE_OWNER && memcmp(note + 1, NOTE_OWNER, sizeof NOTE_OWNER) == 0)
-            return (struct link *)(at + contents + *(const int32_t *)(at + contents));
+        if (note->n_type == NOTE_TYPE && note->n_namesz == sizeof NOTE_OWNER && memcmp(note + 1, NOTE_OWNER, sizeof NOTE_OWNER) == 0) {
+            int32_t distance = *(const int32_t *)(at + contents);
+            return distance ? (struct link *)(at + contents + distance) : NULL;
+        }
     }
     return NULL;
 }
@@ -170,16 +172,6 @@ static bool is_unchanged(const struct file *file, const struct library *library)
     return file->link && file->link->identity == library->identity;
 }
 
-static bool is_build_of(const struct file *file, const struct library *library) {
-    return is_unchanged(file, library) || strcmp(file->soname, library->name) == 0 || strcmp(file->name, library->name) == 0;
-}
-
-static const struct file *file_of(struct files files, const struct library *library) {
-    for (const struct file *file = files.all; file < files.all + files.count; file++)
-        if (is_build_of(file, library)) return file;
-    return NULL;
-}
-
 /* As Fingerprint::of in host/record.rs. */
 static bool is_fatbin(const struct file *file, uintptr_t address, const struct fatbin *wanted) {
     const uint64_t *words = (const uint64_t *)address;
@@ -208,6 +200,36 @@ static const void *find_fatbin(const struct file *file, const struct fatbin *wan
         }
     }
     return NULL;
+}
+
+static bool has_text(const struct file *file, const char *text) {
+    for (const ElfW(Phdr) *header = file->headers; header < file->headers + file->header_count; header++)
+        if (header->p_type == PT_LOAD && header->p_flags & PF_R &&
+            memmem((const void *)(file->base + header->p_vaddr), header->p_filesz, text, strlen(text)))
+            return true;
+    return false;
+}
+
+static bool has_name_of(const struct file *file, const struct library *library) {
+    if (strcmp(file->soname, library->name) == 0) return true;
+    return strcmp(file->name, library->name) == 0 && (library->is_joined || has_text(file, library->source));
+}
+
+static bool has_first_fatbin(const struct file *file, const struct library *library) {
+    uintptr_t shift = 0;
+    return library->fatbin_count > 0 && find_fatbin(file, library->fatbins, &shift);
+}
+
+/* A library of `user`, or another build of it, as RecordedLibrary::find in host/record.rs finds it. */
+static const struct file *file_of(struct files files, const struct link *user, const struct library *library) {
+    for (const struct file *file = files.all; file < files.all + files.count; file++)
+        if (is_unchanged(file, library)) return file;
+    const struct file *best = NULL;
+    for (const struct file *file = files.all; file < files.all + files.count; file++)
+        if (file->link != user && has_name_of(file, library) &&
+            (!best || (!has_first_fatbin(best, library) && has_first_fatbin(file, library))))
+            best = file;
+    return best;
 }
 
 static int compare_ids(const void *id, const void *module) { return strcmp(id, ((const struct module *)module)->id); }
@@ -239,20 +261,17 @@ static bool has_linked_code(const struct file *file, const struct link *user, co
 
 /* A library that is not loaded is verified if it comes later and has this code too. */
 static void verify(struct files files, const struct link *user, struct library *library) {
-    bool is_loaded = false;
-    for (const struct file *file = files.all; file < files.all + files.count && !library->is_verified; file++) {
-        if (file->link == user || !is_build_of(file, library)) continue;
-        is_loaded = true;
-        library->is_verified = has_linked_code(file, user, library);
-    }
-    if (is_loaded && !library->is_verified)
+    const struct file *file = library->is_verified ? NULL : file_of(files, user, library);
+    if (!file) return;
+    if (!has_linked_code(file, user, library))
         fail("'%s' was linked with other device code than '%s' has now; link it again", user->name, library->name);
+    library->is_verified = true;
 }
 
-static bool joins(const struct file *joiner, const struct file *file) {
+static bool joins(struct files files, const struct file *joiner, const struct file *file) {
     const struct link *link = joiner->link;
     for (const struct library *library = link->libraries; library < link->libraries + link->library_count; library++)
-        if (library->is_joined && is_build_of(file, library)) return true;
+        if (library->is_joined && file_of(files, link, library) == file) return true;
     return false;
 }
 
@@ -264,8 +283,8 @@ static bool is_larger(const struct link *one, const struct link *other) {
 static const struct file *taker_of(struct files files, const struct file *file) {
     const struct file *best = NULL;
     for (const struct file *other = files.all; other < files.all + files.count; other++) {
-        if (other == file || !other->link || other->link->is_registered || !joins(other, file)) continue;
-        if (joins(file, other) && file->link->identity > other->link->identity) continue;
+        if (other == file || !other->link || other->link->is_registered || !joins(files, other, file)) continue;
+        if (joins(files, file, other) && file->link->identity > other->link->identity) continue;
         if (!best || is_larger(other->link, best->link)) best = other;
     }
     return best;
@@ -287,7 +306,7 @@ static struct link *find_winner(struct files files) {
 /* A link without modules of its own uses its libraries' runtime, so that its file needs none. */
 static void choose_runtime(struct files files) {
     for (const struct library *library = self->libraries; library < self->libraries + self->library_count; library++) {
-        const struct file *file = library->is_joined && library->calls > 0 ? file_of(files, library) : NULL;
+        const struct file *file = library->is_joined && library->calls > 0 ? file_of(files, self, library) : NULL;
         if (!file || !file->link || !file->link->runtime.register_fatbin) continue;
         if (!self->runtime.register_fatbin) self->runtime = file->link->runtime;
         if (self->runtime.register_fatbin != file->link->runtime.register_fatbin)
@@ -345,7 +364,7 @@ HIDDEN void __nvlink_rs_arrive(callback register_symbols, const struct wrapper *
 }
 
 static uint64_t calls_from(struct files files, const struct library *library) {
-    const struct file *file = file_of(files, library);
+    const struct file *file = file_of(files, self, library);
     uint64_t calls = 0;
     for (uint64_t at = 0; file && at < arrived; at++) calls += is_readable(file, (uintptr_t)self->arrivals[at].id, 1);
     return calls;
@@ -354,12 +373,12 @@ static uint64_t calls_from(struct files files, const struct library *library) {
 static bool is_certainly_needed(struct files files, const struct library *absent) {
     for (const struct library *other = self->libraries; other < self->libraries + self->library_count; other++)
         if (other->is_joined && other->circle == absent->circle && calls_from(files, other) > 0) return true;
-    return absent->circle == 0;
+    return absent->is_needed;
 }
 
 /* Without a certain need for the library's state, its code in our cubin is only a copy. */
 static void do_without(struct files files, const struct library *library) {
-    const struct file *file = file_of(files, library);
+    const struct file *file = file_of(files, self, library);
     const char *fate = file ? "has gone to another device link" : "is not loaded";
     const char *cure = "load this file first, or link all users of that library into one program or library with nvlink-rs --host-link";
     if (is_certainly_needed(files, library))

@@ -8,8 +8,8 @@ use object::{SymbolFlags, SymbolKind, SymbolScope};
 
 use super::description::{Description, Entry};
 use super::inputs::{COPIED_FATBIN, COPIED_ID};
-use crate::diagnostics::{Problem, Result};
-use crate::host::record::{NOTE_OWNER, NOTE_SECTION, NOTE_TYPE, POINTER_SIZE};
+use crate::diagnostics::{Problem, Result, Stop};
+use crate::host::record::{NOTE_OWNER, NOTE_SECTION, NOTE_TYPE, POINTER_SIZE, Record};
 use crate::input::host::REGISTER_PREFIX;
 use crate::output::host_object::{self, IDS_SYMBOL, Machine, WRAPPER_SYMBOL};
 
@@ -49,17 +49,18 @@ struct Writer<'m> {
 
 type Written<T = ()> = object::write::Result<T>;
 
+/// An object with the note alone, for an output without a table.
+pub fn record_object(record: &Record, machine: &Machine) -> Result<Vec<u8>> {
+    Writer::new(machine).finish(record, None)
+}
+
 impl Description {
     pub fn object(&self, machine: &Machine) -> Result<Vec<u8>> {
-        let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
-        let data = object.add_section(Vec::new(), b".data".into(), SectionKind::Data);
-        let strings = object.add_section(Vec::new(), b".rodata".into(), SectionKind::ReadOnlyData);
-        let zeros = object.add_section(Vec::new(), b".bss".into(), SectionKind::UninitializedData);
-        object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
-        object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
-        let record = serde_json::to_vec(&self.record).map_err(|error| Problem::Internal(error.to_string()))?;
-        let writer = Writer { object, machine, data, strings, zeros };
-        writer.write(self, &record).map_err(|error| Problem::Internal(error.to_string()).into())
+        let mut writer = Writer::new(machine);
+        let link = writer.link(self).map_err(internal)?;
+        writer.define("__nvlink_rs_link", SymbolKind::Data, SymbolScope::Linkage, writer.data, link);
+        writer.entries(self).map_err(internal)?;
+        writer.finish(&self.record, Some(link))
     }
 
     /// The symbols that libraries must find in the output.
@@ -69,13 +70,25 @@ impl Description {
     }
 }
 
-impl Writer<'_> {
-    fn write(mut self, description: &Description, record: &[u8]) -> Written<Vec<u8>> {
-        let link = self.link(description)?;
-        self.define("__nvlink_rs_link", SymbolKind::Data, SymbolScope::Linkage, self.data, link);
-        self.note(link, record)?;
-        self.entries(description)?;
-        self.object.write()
+fn internal(error: impl ToString) -> Stop {
+    Problem::Internal(error.to_string()).into()
+}
+
+impl<'m> Writer<'m> {
+    fn new(machine: &'m Machine) -> Self {
+        let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
+        let data = object.add_section(Vec::new(), b".data".into(), SectionKind::Data);
+        let strings = object.add_section(Vec::new(), b".rodata".into(), SectionKind::ReadOnlyData);
+        let zeros = object.add_section(Vec::new(), b".bss".into(), SectionKind::UninitializedData);
+        object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
+        object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
+        Writer { object, machine, data, strings, zeros }
+    }
+
+    /// `link` is the place of the table in the data.
+    fn finish(mut self, record: &Record, link: Option<u64>) -> Result<Vec<u8>> {
+        self.note(link, &serde_json::to_vec(record).map_err(internal)?).map_err(internal)?;
+        self.object.write().map_err(internal)
     }
 
     fn link(&mut self, description: &Description) -> Written<u64> {
@@ -116,7 +129,8 @@ impl Writer<'_> {
                 let module = modules.binary_search_by(|module| module.id.cmp(&place.id)).map_or(0, |at| at + 1);
                 fatbins.extend([fatbin.size, fatbin.hash, place.address, module as u64].map(Field::Number));
             }
-            fields.extend([self.text(&library.name), Field::Number(library.identity), flag(library.is_joined)]);
+            fields.extend([self.text(&library.name), self.text(&library.source), Field::Number(library.identity)]);
+            fields.extend([library.is_joined, library.is_needed].map(flag));
             fields.extend([library.circle, at_load.calls, at_load.entry_count].map(number));
             fields.extend([
                 flag(at_load.may_come_later),
@@ -128,7 +142,7 @@ impl Writer<'_> {
         self.array(&fields)
     }
 
-    fn note(&mut self, link: u64, record: &[u8]) -> Written {
+    fn note(&mut self, link: Option<u64>, record: &[u8]) -> Written {
         let section = self.object.add_section(Vec::new(), NOTE_SECTION.into(), SectionKind::Note);
         self.object.section_mut(section).flags = SectionFlags::Elf { sh_type: SHT_NOTE, sh_flags: SHF_ALLOC };
         let header = [NOTE_OWNER.len() as u32 + 1, (POINTER_SIZE + record.len()) as u32, NOTE_TYPE];
@@ -136,6 +150,7 @@ impl Writer<'_> {
         self.object.append_section_data(section, &[NOTE_OWNER.as_bytes(), b"\0"].concat(), 1);
         let offset = self.object.append_section_data(section, &[&[0; POINTER_SIZE], record].concat(), 4);
         self.object.append_section_data(section, &[], 4);
+        let Some(link) = link else { return Ok(()) };
         let (symbol, flags) =
             (self.object.section_symbol(self.data), RelocationFlags::Elf { r_type: self.machine.relative_word });
         self.object.add_relocation(section, Relocation { offset, symbol, addend: link as i64, flags })

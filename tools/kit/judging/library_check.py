@@ -117,9 +117,7 @@ class Attempt:
             return self.refusal(NOT_LINKED, self.said)
         done = self.run("./app", *(f"./lib{number}.so" for number in graph.plugins))
         if done.returncode in (LOADER_FAILURE, DLOPEN_FAILURE):
-            # --check takes plugins for one batch, and so cannot tell of their order.
-            if len(graph.plugins) < 2:
-                self.require_verdict(False)
+            self.require_verdict(False)
             return self.refusal(NOT_STARTED, done.stderr)
         said, split = self.said + done.stderr, split_state(done.stdout)
         if done.returncode != 0 or split == "variable":
