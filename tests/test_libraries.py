@@ -67,6 +67,10 @@ def test_random_graphs(count, library_parts):
     assert not re.search(r"\b0 (work|refused by)", said)
 
 
+def test_graph_that_once_failed(library_parts):
+    run(ROOT / "tools/library-check", OURS, "--seed=214", "--count=1", f"--parts={library_parts}")
+
+
 def test_code_is_copied_without_the_librarys_kernels_and_reported():
     link("lib0.so", "base0.o", runtime="-lprivate")
     said = link("lib1.so", "code1_0.o", "-l0", ours=["-v", "--map=map.json"], runtime="-lprivate")
@@ -276,3 +280,123 @@ pathlib.Path("out.cubin").write_bytes(nvlink_rs.link({arguments}, "-arch=sm_90")
     assert b".text._Z5pure0i" in cubin and b".text.code1_0" in cubin and b".text.base0" not in cubin
     said = run(sys.executable, "-c", script, "state1_0.ptx", status=1).stderr
     assert "The device variable variable0 of 'app' is needed" in said
+
+
+def test_state_that_only_a_target_in_lto_ir_reaches():
+    codes = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=lto_90", "-dc", "-Xcompiler=-fPIC"]
+    for number, body in enumerate(["++count()", "\n#if __CUDA_ARCH__ >= 900\n*p = count();\n#endif\n"]):
+        link(f"lib{number}.so", compile_cuda(f"weak{number}", library_graphs.module(f"weak{number}", "", body), *codes))
+    link("app", "-Wl,--no-as-needed", "-l0", "-l1")
+    assert len(launches()) == 2
+
+
+@pytest.mark.parametrize("flags", [[], ["-dlto"]])
+def test_later_build_of_a_library_launches_another_kernel(flags):
+    def build(launched):
+        source = f"""__device__ int variable0, other; __device__ int get0() {{ return variable0; }}
+            extern "C" __global__ void first() {{ other++; }} extern "C" __global__ void second() {{ other--; }}
+            extern "C" void enrol(void (*)()); static void go() {{ cudaMemcpyToSymbol(variable0, 0, 4); {launched}; }}
+            __attribute__((constructor)) static void start() {{ enrol(go); }}"""
+        link("lib0.so", compile_cuda("core", source, *FLAGS, *flags), "-Wl,--version-script=few.map")
+
+    build("first<<<1, 1>>>()")
+    link("app", "state4_0.o", "-l0")
+    build("cudaMemcpyToSymbol(other, 0, 4); second<<<1, 1>>>()")
+    assert set(launches()) == {"second", "state4_0"}
+
+
+def test_private_copies_that_must_be_merged_get_a_warning():
+    for number in (0, 2):
+        link(f"lib{number}.so", f"user{number}.o", f"weak{number}.o", "libcommon.a", "-Wl,--exclude-libs,ALL")
+    assert "now share the state of common.cu" in link("app", "-Wl,--no-as-needed", "-l0", "-l2")
+
+
+def test_destructor_of_a_joined_library_launches_a_kernel():
+    Path("last.cpp").write_text('extern "C" void run_base0(); static struct Last { ~Last() { run_base0(); } } last;')
+    run("g++", "-fPIC", "-c", "last.cpp")
+    link("lib0.so", "base0.o", "last.o")
+    link("app", "state4_0.o", "-l0")
+    assert run("./app").stdout.count("launch base0") == 2
+
+
+@pytest.mark.parametrize("flags", [[], ["-G"]])
+def test_only_a_launch_through_a_pointer_joins_libraries_that_launch(flags):
+    runtime = [f"-L{TOOLKIT}/lib", "-lcudadevrt", "-Wl,--no-as-needed", "-lruntime", f"{TOOLKIT}/lib/libcudart.so.13"]
+    runtime += [f"-Wl,-rpath,{TOOLKIT}/lib"]
+    bodies = ["child<<<1, 1>>>()", "child<<<1, 1>>>()", "*(void **)p = (void *)child", "(*(void (**)())p)<<<1, 1>>>()"]
+    plain = ["--compress-mode=none"]
+    for number, body in enumerate(bodies):
+        link(
+            f"lib{number}.so",
+            module(f"k{number}", "static __global__ void child() {}", body, *flags),
+            *runtime,
+            ours=plain,
+        )
+    link("app", "-Wl,--no-as-needed", "-l0", "-l1", "-l2", "-l3", ours=plain)
+    homes = launches()
+    assert homes["k2"] == homes["k3"] and len(set(homes.values())) == 3
+
+
+def test_object_whose_wrapper_is_local():
+    run("objcopy", "-G", "run_base0", "base0.o", "hidden.o")
+    link("app", "hidden.o")
+    assert list(launches()) == ["base0"]
+
+
+def test_failed_link_of_a_library_is_not_blamed_on_device_code():
+    link("lib0.so", "base0.o")
+    said = link("lib1.so", "code1_0.o", "want2.o", "-l0", "-Wl,-z,defs", status=1)
+    assert "run_base2" in said and "nvlink-rs error" not in said
+    link("lib1.so", "code1_0.o", "-l0", "-Wl,-z,defs")
+
+
+def test_state_that_only_ptx_for_later_gpus_reaches():
+    codes = [
+        "-gencode=arch=compute_80,code=sm_80",
+        "-gencode=arch=compute_90,code=compute_90",
+        "-dc",
+        "-Xcompiler=-fPIC",
+    ]
+    pure = (
+        "__device__ int kept; __device__ int pure0(int x) {\n#if __CUDA_ARCH__ >= 900\nx += kept;\n#endif\nreturn x; }"
+    )
+    link("lib0.so", compile_cuda("late", library_graphs.module("late", pure, ""), *codes))
+    link("app", compile_cuda("code4_0", Path("code4_0.cu").read_text(), *codes), "-l0", ours=[f"--cuda-home={TOOLKIT}"])
+    assert len(launches()) == 2 and len(set(launches().values())) == 1
+
+
+def test_libraries_with_one_name_are_told_apart():
+    for number, directory in enumerate("xy"):
+        os.mkdir(directory)
+        link(f"{directory}/libext.so", f"base{number}.o", f"-Wl,-rpath,{Path.cwd()}")
+    link("app", "state4_0.o", "-Wl,--no-as-needed", "y/libext.so", "x/libext.so")
+    assert len(launches()) == 3 and findings("app") == set()
+    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "x/libext.so")
+    link_plainly("app")
+    assert len(launches("y/libext.so", "./lib2.so")) == 2 and findings("app", "y/libext.so", "lib2.so") == set()
+
+
+@pytest.mark.parametrize("own", [[], ["base4.o"]])
+def test_programs_link_records_what_it_keeps_apart(own):
+    for number in (0, 1):
+        link(f"lib{number}.so", f"weak{number}.o")
+    link("app", *own, "-Wl,--no-as-needed,--gc-sections", "-l0", "-l1", ours=["--keep-apart=-l0"])
+    assert findings("app") == set() and split_state(run("./app").stdout) == "weak copy"
+
+
+def test_plugin_whose_libraries_have_both_registered():
+    for number in (0, 1):
+        link(f"lib{number}.so", f"weak{number}.o")
+    link("lib2.so", "-Wl,--no-as-needed", "-l0", "-l1")
+    link_plainly("app")
+    order = ["./lib0.so", "./lib1.so", "./lib2.so"]
+    assert "needs the device state" in run("./app", *order, status=127).stderr and findings("app", *order) == {
+        "split-state"
+    }
+    assert len(launches("./lib2.so")) == 2 and findings("app", *reversed(order)) == set()
+
+
+def test_nvcc_without_a_runtime_gets_a_device_link_unless_it_is_told_not_to():
+    for more, wanted in (([], set()), (["-nodlink"], {"not-device-linked"})):
+        run(OURS, "--host-link", "nvcc", "-arch=sm_90", "-shared", "-cudart", "none", *more, "base0.o", "-o", "lib0.so")
+        assert findings("lib0.so") == wanted

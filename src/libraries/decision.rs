@@ -48,8 +48,12 @@ pub struct Decision {
     pub joined: Vec<Joined>,
     pub copied: Vec<Copied>,
     pub splits: Vec<Split>,
+    /// Those between the sides that go into the link.
+    pub served: Vec<Tie>,
     /// Some library is joined only since it may share state.
     pub follows_suspicion: bool,
+    /// A module of which two files had a private copy each, and which they share now, as in a static link.
+    pub merged_copies: Option<Tie>,
 }
 
 /// Sides in groups, each of which goes by its lowest side.
@@ -91,12 +95,14 @@ impl Decision {
         let mut decider = Decider::new(process, ties, goal);
         decider.choose_what_must_be_linked();
         decider.choose_suspects();
-        if let Some(conflict) = decider.conflict_among_chosen(ties) {
+        if let Some((tie, obstacle)) = decider.conflict_among_chosen(ties) {
             if decider.decision.follows_suspicion {
-                return Decision::new(process, ties, &Goal { against_suspicions: Some(conflict.1), ..goal.clone() });
+                return Decision::new(process, ties, &Goal { against_suspicions: Some(obstacle), ..goal.clone() });
             }
-            if matches!(conflict.1, Obstacle::OtherBuilds(_)) {
-                decider.decision.splits.push(Split::State(conflict.0, conflict.1));
+            if let Obstacle::PrivateCopies(_) = obstacle {
+                decider.decision.merged_copies = Some(tie);
+            } else {
+                decider.decision.splits.push(Split::State(tie, obstacle));
             }
         }
         decider.list_joined();
@@ -160,6 +166,9 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             }
             if let Some(obstacle) = process.obstacle_to_joining(side) {
                 return Some(obstacle);
+            }
+            if let Some(name) = process.absent_library(side).filter(|name| name != self.goal.library_name) {
+                return Some(Obstacle::NotFound(name));
             }
         }
         if process.needs_own_runtime(sides) && process.objects.iter().any(|file| has_private_runtime(file)) {
@@ -242,15 +251,15 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
     }
 
     fn list_joined(&mut self) {
+        let served = self.ties.iter().filter(|tie| self.is_chosen(tie.one) && self.is_chosen(tie.other));
+        self.decision.served = served.map(|&tie| tie.clone()).collect();
         for side in 0..self.process.sides.len() {
             if self.process.sides[side].file.is_none() || !self.is_chosen(side) {
                 continue;
             }
-            let is_reason = |tie: &&&Tie| {
-                (tie.one == side || tie.other == side) && self.is_chosen(tie.one) && self.is_chosen(tie.other)
-            };
-            let tie = self.ties.iter().filter(is_reason).min_by_key(|tie| !tie.cause.is_certain());
-            self.decision.joined.push(Joined { side, circle: self.circles.0[side], tie: tie.map(|&tie| tie.clone()) });
+            let reasons = self.decision.served.iter().filter(|tie| tie.one == side || tie.other == side);
+            let tie = reasons.min_by_key(|tie| !tie.cause.is_certain()).cloned();
+            self.decision.joined.push(Joined { side, circle: self.circles.0[side], tie });
         }
     }
 

@@ -26,7 +26,7 @@ NOT_LINKED, NOT_STARTED, UNSEEN = "refused by a link", "refused at load time", "
 OUTCOMES = (INDEPENDENT, JOINED, WARNED, NOT_LINKED, NOT_STARTED, UNSEEN)
 OPTIONS_OF_MAKERS = {"deferred": ["--defer-device-link"], "slim": ["--slim", "--drop-lto-ir"]}
 CAUSES = (
-    "--keep-apart has named|static CUDA runtime|cannot be taken over|--slim has removed|keep to themselves"
+    "--keep-apart has named|static CUDA runtime|cannot be taken over|--slim has removed|keep to themselves|each had its own"
     "|has gone to another device link|(?i:undefined).*__cudaRegisterLinkedBinary"
 )
 LOADER_FAILURE, DLOPEN_FAILURE = 127, 4
@@ -117,9 +117,7 @@ class Attempt:
             return self.refusal(NOT_LINKED, self.said)
         done = self.run("./app", *(f"./lib{number}.so" for number in graph.plugins))
         if done.returncode in (LOADER_FAILURE, DLOPEN_FAILURE):
-            # --check takes plugins for one batch, and so cannot tell of their order.
-            if len(graph.plugins) < 2:
-                self.require_verdict(False)
+            self.require_verdict(False)
             return self.refusal(NOT_STARTED, done.stderr)
         said, split = self.said + done.stderr, split_state(done.stdout)
         if done.returncode != 0 or split == "variable":
