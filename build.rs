@@ -4,9 +4,9 @@ use std::env::var;
 use std::path::PathBuf;
 use std::process::Command;
 
-const HELPER: &str = "src/compile/helper/helper.c";
-const OVERLAY: &str = "src/host/overlay/overlay.c";
-const REGISTRATION: &str = "src/host_link/joining/runtime.c";
+const HELPER: &str = "src/linking/compile/helper/helper.c";
+const OVERLAY: &str = "src/tools/host/overlay/overlay.c";
+const REGISTRATION: &str = "src/tools/host_link/joining/runtime.c";
 
 fn main() {
     match var("CARGO_CFG_TARGET_OS").as_deref() {
@@ -20,7 +20,7 @@ fn for_linux() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnvlink_rs.so.0");
     // Rust's runtime may leave a destructor on a calling thread, which must not outlive its code after dlclose.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    println!("cargo::rerun-if-changed=src/sys/linux/helper.h");
+    println!("cargo::rerun-if-changed=src/foundations/sys/linux/helper.h");
     let compile = |source: &str, options: &[&str], name: &str| {
         let usual = build().get_compiler().to_command();
         let mut command = Command::new(usual.get_program());
@@ -28,7 +28,7 @@ fn for_linux() {
         command.args(usual.get_args().filter(|&flag| flag != "-static"));
         run(command.args(options).args([source, "-s", "-ldl", "-o"]).arg(output(name)), source);
     };
-    compile(HELPER, &["-pthread", "-Isrc/sys/linux"], "helper");
+    compile(HELPER, &["-pthread", "-Isrc/foundations/sys/linux"], "helper");
     compile(OVERLAY, &["-shared", "-fPIC", "-Wl,-Bsymbolic"], "overlay.so");
     // This goes into users' links, so it must be plain machine code that needs only libc and keeps their protections.
     let is_x86 = std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64");
@@ -39,9 +39,9 @@ fn for_linux() {
 }
 
 fn for_windows() {
-    println!("cargo::rerun-if-changed=src/sys/windows/helper.h");
+    println!("cargo::rerun-if-changed=src/foundations/sys/windows/helper.h");
     // The helper runs from a directory of its own, so it must need no library that Windows lacks.
-    let compiler = build().static_crt(true).include("src/sys/windows").get_compiler();
+    let compiler = build().static_crt(true).include("src/foundations/sys/windows").get_compiler();
     let mut command = compiler.to_command();
     command.arg(HELPER);
     if compiler.is_like_msvc() {

@@ -5,7 +5,7 @@
 #ifndef NVLINK_RS_H
 #define NVLINK_RS_H
 
-/* Generated from src/capi. To refresh it: UPDATE_HEADER=1 cargo test --test header */
+/* Generated from src/interfaces/capi. To refresh it: UPDATE_HEADER=1 cargo test --test header */
 
 #include <stdbool.h>
 #include <stddef.h>

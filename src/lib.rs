@@ -16,59 +16,29 @@
 // Much that the other rooms offer serves only those that are gated here.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
-mod capi;
-#[cfg(target_os = "linux")]
-mod check;
-mod compile;
-mod config;
-mod containment;
-mod cubin;
-mod diagnostics;
-mod dialect;
-mod driver;
-mod explain;
-#[doc(hidden)]
-pub mod for_fuzzing;
-#[doc(hidden)]
-pub mod for_the_command;
-mod heap;
-#[cfg(target_os = "linux")]
-mod host;
-#[cfg(target_os = "linux")]
-mod host_link;
-mod input;
-mod invariant;
-#[cfg(target_os = "linux")]
-mod libraries;
-mod link;
-mod options;
-mod outcome;
-mod output;
-mod ptx;
-mod reference;
-mod shadow;
-#[cfg(target_os = "linux")]
-mod size;
-mod sys;
-mod target;
-mod toolkit;
-mod uses;
-mod workers;
+mod formats;
+mod foundations;
+mod interfaces;
+mod linking;
+mod tools;
 
-pub use compile::Helpers;
-pub use diagnostics::{Diagnostic, Severity};
-pub use input::InputKind;
-pub use outcome::{Outcome, Output, OutputKind};
+pub use foundations::diagnostics::{Diagnostic, Severity};
+pub use foundations::outcome::{Outcome, Output, OutputKind};
+pub use foundations::version::VERSION;
+#[doc(hidden)]
+pub use interfaces::{for_fuzzing, for_the_command};
+pub use linking::compile::Helpers;
+pub use linking::input::InputKind;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use driver::Settings;
-use input::MemoryInput;
-
-/// The version of this library.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+use foundations::{heap, options};
+use interfaces::driver::{self, Settings};
+use linking::config;
+use linking::input::MemoryInput;
+use tools::shadow;
 
 /// One run of the linker: a command line, and the choices that a command line cannot express.
 #[must_use]

@@ -317,7 +317,7 @@ def test_promises_to_a_host(cuda):
 
 
 def test_helper_compiles_without_warnings():
-    run(GCC, *STRICT, "-fsyntax-only", f"-I{ROOT}/src/sys/windows", ROOT / "src/compile/helper/helper.c")
+    run(GCC, *STRICT, "-fsyntax-only", f"-I{ROOT}/src/foundations/sys/windows", ROOT / "src/linking/compile/helper/helper.c")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Asks which of the listed departures from nvlink explain what the judges found.
 
-The list is the product's: src/reference/departures. Under NVLINK_RS_REFERENCE the product says which entries excuse
+The list is the product's: src/tools/reference/departures. Under NVLINK_RS_REFERENCE the product says which entries excuse
 the differences between two cubins. The judges also compare messages, for which an entry may have a pattern.
 """
 

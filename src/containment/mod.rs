@@ -1,7 +1,0 @@
-//! Keeps a link's troubles from ending or disturbing the process that runs it.
-
-pub mod memory;
-pub mod panics;
-pub mod process;
-
-pub use crate::sys::signals;

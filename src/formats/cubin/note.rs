@@ -1,0 +1,93 @@
+//! The two notes of a cubin: which tools made it, and for which CUDA release.
+
+use object::read::elf::ElfFile64;
+use object::{LittleEndian as LE, Object, ObjectSection};
+
+use super::{Checked, string_at, u16_at, u32_at};
+use crate::foundations::target::Release;
+
+const OWNER: &[u8] = b"NVIDIA Corp\0";
+const HEADER_SIZE: usize = 12 + OWNER.len();
+const TOOL_NOTE: u32 = 2000;
+const CUDA_NOTE: u32 = 1000;
+/// Of both notes, from CUDA 13. Before, a tool note started with the release.
+const FORMAT_VERSION: u16 = 2;
+
+pub const TOOL_NOTE_NAME: &str = ".note.nv.tkinfo";
+pub const INFO_NOTE_NAME: &str = ".note.nv.cuinfo";
+pub const VERSION_NOTE_NAME: &str = ".note.nv.cuver";
+
+/// What the first entry of the tool note says of us.
+pub const TOOL_NAME: &str = "nvlink-rs";
+pub const TOOL_BUILD: &str = concat!("Build nvlink-rs_", env!("CARGO_PKG_VERSION"));
+
+/// How long those two are together in every release of nvlink. Our entry is padded to the same length.
+const NVLINK_NAME_AND_BUILD: usize = "nvlink".len() + "Build cuda_13.0.r13.0/compiler.00000000_0".len();
+
+/// The virtual architecture in either CUDA note.
+pub fn read_virtual_sm(note: &[u8]) -> Checked<u16> {
+    Ok(u16_at(note, HEADER_SIZE + 2).ok_or("the CUDA note is cut short")?)
+}
+
+/// The release in a `.note.nv.cuinfo`.
+pub fn read_release(note: &[u8]) -> Checked<Release> {
+    Ok(Release(u16_at(note, HEADER_SIZE + 4).ok_or("the CUDA note is cut short")?))
+}
+
+/// The release in the first entry of a tool note of CUDA 12.
+pub fn read_tool_release(note: &[u8]) -> Option<Release> {
+    u16_at(note, HEADER_SIZE).filter(|&word| word > FORMAT_VERSION).map(Release)
+}
+
+/// The name and the build of each tool in a checked note.
+pub fn tools(mut notes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    const STRINGS: usize = HEADER_SIZE + 24;
+    std::iter::from_fn(move || {
+        let entry;
+        (entry, notes) = notes.split_at_checked(HEADER_SIZE + (u32_at(notes, 4)? as usize).next_multiple_of(4))?;
+        let text = |field: usize| string_at(entry.get(STRINGS..)?, u32_at(entry, HEADER_SIZE + 4 * field)?);
+        Some((text(2).unwrap_or_default(), text(4).unwrap_or_default()))
+    })
+}
+
+/// The name of the tool that wrote a cubin with notes.
+pub fn writer(cubin: &[u8]) -> Option<&[u8]> {
+    let file = ElfFile64::<LE>::parse(cubin).ok()?;
+    Some(tools(file.section_by_name(TOOL_NOTE_NAME)?.data().ok()?).next()?.0)
+}
+
+/// Checks that a tool note is a run of whole entries, since others will be appended to it.
+pub fn check_tool_note(mut notes: &[u8]) -> Checked<()> {
+    while !notes.is_empty() {
+        let padded = |at| u32_at(notes, at).map(|size| (size as usize).next_multiple_of(4));
+        let rest = padded(0).zip(padded(4)).and_then(|(owner, body)| notes.get(12 + owner + body..));
+        notes = rest.ok_or("the tool note is cut short")?;
+    }
+    Ok(())
+}
+
+pub fn info_note(virtual_sm: u16, release: Release) -> Vec<u8> {
+    note(CUDA_NOTE, [FORMAT_VERSION, virtual_sm, release.0, 0].map(u16::to_le_bytes).concat())
+}
+
+pub fn version_note(virtual_sm: u16) -> Vec<u8> {
+    note(CUDA_NOTE, [1, virtual_sm, 1, 0, 1, 0].map(u16::to_le_bytes).concat())
+}
+
+/// Our entry. Beside a `.note.nv.cuver` it `starts_with_release`.
+pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8], options: &[u8]) -> Vec<u8> {
+    let mut body = u32::from(if starts_with_release { release.0 } else { FORMAT_VERSION }).to_le_bytes().to_vec();
+    let mut strings: Vec<u8> = Vec::new();
+    for text in [output_name, TOOL_NAME.as_bytes(), release.banner().as_bytes(), TOOL_BUILD.as_bytes(), options] {
+        body.extend((strings.len() as u32).to_le_bytes());
+        strings.extend(text.iter().chain(&[0]));
+    }
+    body.extend(&strings);
+    body.resize(body.len() + NVLINK_NAME_AND_BUILD - TOOL_NAME.len() - TOOL_BUILD.len(), 0);
+    note(TOOL_NOTE, body)
+}
+
+fn note(kind: u32, mut body: Vec<u8>) -> Vec<u8> {
+    body.resize(body.len().next_multiple_of(4), 0);
+    [&[OWNER.len() as u32, body.len() as u32, kind].map(u32::to_le_bytes).concat(), OWNER, &body].concat()
+}

@@ -1,0 +1,143 @@
+//! Decodes a relocatable cubin, and checks every index, size and alignment that later stages rely on.
+
+mod sections;
+mod symbols;
+mod tables;
+
+use enum_map::enum_map;
+use object::LittleEndian as LE;
+use object::elf::{FileHeader32, FileHeader64, SectionHeader64};
+use object::read::elf::FileHeader;
+
+use super::elf::*;
+use super::module::Calls;
+use super::{Checked, Flaw, Module, NONE, Summary, require, slice_at, string_at};
+use crate::foundations::target::{Arch, Release, Variant};
+
+const MAX_ALIGNMENT: u64 = 1 << 20;
+/// Far above any GPU's memory, yet low enough that sums of sizes cannot overflow.
+const MAX_SIZE: u64 = 1 << 40;
+
+/// What an ELF header says about the file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Identity {
+    NotElf,
+    Host { machine: u16, is_shared: bool },
+    Device { relocatable: bool },
+}
+
+pub fn identify(bytes: &[u8]) -> Identity {
+    // These two fields have the same place in a 32-bit header, which is the shorter.
+    let header = object::from_bytes::<FileHeader32<LE>>(bytes).ok().filter(|(header, _)| header.e_ident.magic == MAGIC);
+    match header.map(|(header, _)| (header.e_machine.get(LE).0, header.e_type.get(LE).0)) {
+        Some((EM_CUDA, kind)) => Identity::Device { relocatable: matches!(kind, ET_REL | ET_EXTENSIBLE) },
+        Some((machine, kind)) => Identity::Host { machine, is_shared: kind == ET_DYN },
+        None => Identity::NotElf,
+    }
+}
+
+/// What the ELF header says about the code. Notes add to it, if there are any.
+struct Origin {
+    arch: Arch,
+    virtual_sm: u16,
+    release: Release,
+}
+
+fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
+    let flags = header.e_flags.get(LE).0;
+    let arch = |sm: u8, specific_flag: u32| Arch {
+        sm: sm.into(),
+        variant: if flags & specific_flag != 0 { Variant::Specific } else { Variant::Plain },
+    };
+    match (header.e_ident.abi_version, flags.to_le_bytes()) {
+        (ABI_VERSION, [_, sm, ..]) => {
+            Ok(Origin { arch: arch(sm, EF_SPECIFIC), virtual_sm: sm.into(), release: Release::default() })
+        }
+        (BARE_ABI_VERSION, [sm, _, virtual_sm, _]) => Ok(Origin {
+            arch: arch(sm, EF_BARE_SPECIFIC),
+            virtual_sm: virtual_sm.into(),
+            release: Release(header.e_version.get(LE).try_into().or(Err("its header names no release"))?),
+        }),
+        (other, _) => Err(Flaw::Unsupported(format!("cubin ABI version {other}"))),
+    }
+}
+
+/// The target and the release of any cubin, a finished one too.
+pub fn target_and_release(bytes: &[u8]) -> Checked<(Arch, Option<Release>)> {
+    let elf = object::read::elf::ElfFile64::<LE>::parse(bytes)?;
+    let Origin { arch, release, .. } = origin(elf.elf_header())?;
+    let note = |name| object::ObjectSection::data(&object::Object::section_by_name(&elf, name)?).ok();
+    let noted = note(super::note::INFO_NOTE_NAME).and_then(|note| super::note::read_release(note).ok());
+    let noted = noted.or_else(|| super::note::read_tool_release(note(super::note::TOOL_NOTE_NAME)?));
+    Ok((arch, noted.or(Some(release).filter(|&release| release != Release::default()))))
+}
+
+pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
+    require(matches!(identify(bytes), Identity::Device { .. }), "a device image is not a cubin")?;
+    let header = FileHeader64::<LE>::parse(bytes)?;
+    header.endian()?;
+    let Origin { arch, virtual_sm, release } = origin(header)?;
+    let headers = header.section_headers(LE, bytes)?;
+    let names = contents(bytes, headers.get(header.shstrndx(LE, bytes)? as usize).ok_or("it has no section names")?)?;
+    let mut reader = Reader {
+        bytes,
+        headers,
+        names,
+        strings: &[],
+        module: Module {
+            name: name.to_string(),
+            arch,
+            virtual_sm,
+            release,
+            is_extensible: header.e_type.get(LE).0 == ET_EXTENSIBLE,
+            sections: Vec::with_capacity(headers.len()),
+            symbols: Vec::new(),
+            mercury_symbols: Vec::new(),
+            summary: Summary::default(),
+            functions: Vec::new(),
+            calls: Calls::default(),
+            attributes: enum_map! { _ => NONE },
+            compat: None,
+            tool_notes: &[],
+            packed: None,
+        },
+    };
+    reader.read_sections()?;
+    reader.read_symbols()?;
+    reader.find_functions()?;
+    reader.attach_parts()?;
+    reader.locate_symbols();
+    reader.check_symbols()?;
+    for index in 0..headers.len() {
+        reader.read_table(index)?;
+    }
+    reader.note_flagged_barriers();
+    // Without notes, only the order of the section names tells our releases up to 0.2 from ptxas and from later ones.
+    reader.module.summary.has_fixed_addresses |=
+        reader.module.tool_notes.is_empty() && !names.starts_with(b"\0.shstrtab\0");
+    Ok(reader.module)
+}
+
+fn contents<'a>(bytes: &'a [u8], header: &SectionHeader64<LE>) -> Checked<&'a [u8]> {
+    Ok(slice_at(bytes, header.sh_offset.get(LE), header.sh_size.get(LE))
+        .ok_or("a section runs past the end of the cubin")?)
+}
+
+struct Reader<'a> {
+    bytes: &'a [u8],
+    headers: &'a [SectionHeader64<LE>],
+    names: &'a [u8],
+    strings: &'a [u8],
+    module: Module<'a>,
+}
+
+impl<'a> Reader<'a> {
+    fn name_of(&self, header: &SectionHeader64<LE>) -> Checked<&'a [u8]> {
+        Ok(string_at(self.names, header.sh_name.get(LE)).ok_or("a section's name is out of range")?)
+    }
+}
+
+/// A generous guess at the memory that the tables of this cubin will take.
+pub fn table_bytes(image: &[u8]) -> usize {
+    (3 * image.len()).min((48 << 20) + image.len() / 2)
+}

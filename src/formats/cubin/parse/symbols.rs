@@ -1,0 +1,153 @@
+//! Reads and checks the symbol tables.
+
+use std::hash::BuildHasher;
+
+use object::LittleEndian as LE;
+use object::elf::Sym64;
+
+use super::{MAX_ALIGNMENT, MAX_SIZE, Reader};
+use crate::formats::cubin::elf::*;
+use crate::formats::cubin::{
+    Checked, Flaw, Module, NONE, Part, PoolKind, Role, Section, Space, Symbol, require, string_at, u32_at,
+};
+use crate::foundations::diagnostics::lossy;
+
+const MAX_NAME: usize = 1 << 24;
+
+impl<'a> Reader<'a> {
+    pub(super) fn read_symbols(&mut self) -> Checked<()> {
+        let find = |kind| self.module.sections.iter().position(|section| section.kind == kind);
+        let (machine, mercury) = (find(SHT_SYMTAB).ok_or("it has no symbol table")?, find(SHT_MERCURY_SYMTAB));
+        let strings = self.module.sections.get(self.headers[machine].sh_link.get(LE) as usize);
+        self.strings = strings.ok_or("its symbol table has no strings")?.data;
+        self.module.symbols = self.symbol_table(machine, None)?;
+        require(!self.module.symbols.is_empty(), "its symbol table is empty")?;
+        if let Some(mercury) = mercury {
+            self.module.mercury_symbols = self.symbol_table(mercury, Some(&self.module.symbols))?;
+        }
+        for (index, symbol) in self.module.symbols.iter().enumerate() {
+            if symbol.kind() == STT_SECTION && symbol.is_defined() {
+                self.module.sections[symbol.section as usize].symbol = index as u32;
+            } else if symbol.space() == Space::Shared {
+                self.module.summary.shared_variables.push(index as u32);
+            }
+        }
+        Ok(())
+    }
+
+    /// A Mercury table takes its names from its `twins`.
+    fn symbol_table(&self, table: usize, twins: Option<&[Symbol<'a>]>) -> Checked<Vec<Symbol<'a>>> {
+        let sections = &self.module.sections;
+        let entries: &[Sym64<LE>] =
+            object::slice_from_all_bytes(sections[table].data).or(Err("a symbol is cut short"))?;
+        let is_wide_table =
+            |&at: &usize| sections[at].kind == SHT_SYMTAB_SHNDX && self.headers[at].sh_link.get(LE) as usize == table;
+        let wide = (0..sections.len()).find(is_wide_table).map_or(&[][..], |at| sections[at].data);
+        let (mut symbols, mut name_bytes) = (Vec::with_capacity(entries.len()), 0);
+        for (index, entry) in entries.iter().enumerate() {
+            let (info, other) = (entry.st_info.0, entry.st_other.0);
+            let section = match entry.st_shndx.get(LE).0 {
+                SHN_COMMON if info & 0xf == STT_CUDA_OBJECT => Symbol::COMMON,
+                SHN_XINDEX => u32_at(wide, 4 * index)
+                    .filter(|&at| (at as usize) < sections.len())
+                    .ok_or("a symbol's section is missing")?,
+                at if u32::from(at) < SHN_LORESERVE && usize::from(at) < sections.len() => at.into(),
+                _ => return Err("a symbol's section does not exist".into()),
+            };
+            let (value, size) = (entry.st_value.get(LE), entry.st_size.get(LE));
+            let mut symbol = Symbol { value, size, section, info, other, ..Symbol::NULL };
+            if let Some(twins) = twins {
+                let agrees = |twin: &&Symbol| twin.info == info && twin.is_defined() == symbol.is_defined();
+                symbol.name = twins.get(index).filter(agrees).ok_or("its two symbol tables disagree")?.name;
+            } else if symbol.kind() != STT_SECTION {
+                symbol.name =
+                    string_at(self.strings, entry.st_name.get(LE)).ok_or("a symbol's name is out of range")?;
+                name_bytes += symbol.name.len();
+                require(
+                    symbol.name.len() <= MAX_NAME && name_bytes <= 16 * self.bytes.len(),
+                    "its names are too long",
+                )?;
+                if !symbol.is_local() {
+                    symbol.hash = foldhash::fast::FixedState::default().hash_one(symbol.name) as u32;
+                }
+            }
+            symbols.push(symbol);
+        }
+        Ok(symbols)
+    }
+
+    /// Gives each symbol the role and the owner of its section.
+    pub(super) fn locate_symbols(&mut self) {
+        let Module { sections, functions, symbols, mercury_symbols, summary, .. } = &mut self.module;
+        for symbol in symbols.iter_mut().chain(mercury_symbols) {
+            if let Some(section) = sections.get(symbol.section as usize) {
+                symbol.role = section.role;
+                symbol.owner = functions.get(section.owner as usize).map_or(NONE, |function| function.symbol);
+            }
+        }
+        let shared = summary.shared_variables.iter().map(|&index| &symbols[index as usize]);
+        let outside_kernels = shared.filter(|symbol| symbol.role == Role::SharedVariables);
+        // A -r link aligns their section for dynamic arrays too, which says nothing about the variables.
+        if outside_kernels.clone().any(Symbol::is_dynamic_shared) {
+            let sized = outside_kernels.filter(|symbol| symbol.size > 0);
+            summary.shared_align = sized.map(|symbol| symbol.value as u32).fold(0, u32::max);
+        }
+    }
+
+    pub(super) fn check_symbols(&self) -> Checked<()> {
+        let module = &self.module;
+        for symbol in module.symbols.iter().chain(&module.mercury_symbols) {
+            require(
+                (symbol.value <= MAX_SIZE || !symbol.is_defined()) && symbol.size <= MAX_SIZE,
+                "a symbol's value or size is above 1 TiB",
+            )?;
+            require(symbol.binding() <= STB_WEAK, "a symbol has an unknown binding")?;
+            let role = module.section_of(symbol).map(|section| section.role);
+            // In an extensible program their values are offsets already, not alignments.
+            let holds_shared = (!module.is_extensible || symbol.space() == Space::Reserved)
+                && matches!(
+                    role,
+                    Some(
+                        Role::SharedVariables
+                            | Role::Part(Part::Shared | Part::Local)
+                            | Role::Pool(PoolKind::ReservedShared)
+                    )
+                );
+            match symbol.kind() {
+                STT_SECTION => require(symbol.is_local() && symbol.is_defined(), "a section symbol has no section")?,
+                STT_FUNC => {
+                    require(role.is_none_or(|role| role == Role::Part(Part::Code)), "a function is outside the code")?
+                }
+                STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT
+                    if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
+                {
+                    // A -r link gives each kernel's dynamic memory a symbol whose value is an offset.
+                    let (align, is_offset) = (symbol.value.max(1), symbol.is_internal() && symbol.is_dynamic_shared());
+                    require(
+                        (align.is_power_of_two() || is_offset) && align <= MAX_ALIGNMENT,
+                        "a variable's alignment is not a power of two up to 1 MiB",
+                    )?;
+                }
+                STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT => {
+                    let inside =
+                        |section: &Section| section.role != Role::Table && symbol.value + symbol.size <= section.size;
+                    let in_code = role == Some(Role::Part(Part::Code));
+                    require(
+                        in_code || module.section_of(symbol).is_none_or(inside),
+                        "a variable is outside its section",
+                    )?;
+                }
+                STT_TEXTURE..=STT_SURFACE => require(
+                    role.is_none_or(|role| role == Role::Part(Part::Code)),
+                    "a texture is neither global nor a parameter",
+                )?,
+                other => {
+                    return Err(Flaw::Unsupported(format!("symbol '{}' has the type {other}", lossy(symbol.name))));
+                }
+            }
+        }
+        let home = |symbol: &Symbol| (symbol.role, symbol.owner, symbol.is_common());
+        let same_home = |(machine, mercury)| home(machine) == home(mercury);
+        require(module.symbols.iter().zip(&module.mercury_symbols).all(same_home), "its two symbol tables disagree")
+    }
+}

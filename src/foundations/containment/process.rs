@@ -1,0 +1,117 @@
+//! Runs another process without a shell or a fork, and ends it if its result is no longer wanted.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use crate::foundations::diagnostics::{Result, lossy};
+pub use crate::foundations::sys::process::exit_code;
+use crate::foundations::sys::process::{Child, pipe, read_within};
+pub use crate::foundations::sys::scratch::{contents, file as scratch_file};
+use crate::foundations::sys::text;
+
+pub const LOOK_UP_EVERY: Duration = Duration::from_millis(10);
+
+/// Asked while a process runs. An error ends the process and the wait.
+pub type Interrupt<'i> = &'i (dyn Fn() -> Result<()> + Sync);
+
+pub struct Finished {
+    /// `None` if the host ignores SIGCHLD or reaps children itself.
+    pub status: Option<ExitStatus>,
+    pub output: String,
+}
+
+impl Finished {
+    pub fn is_failure(&self) -> bool {
+        self.status.is_some_and(|status| !status.success())
+    }
+
+    /// What it said or, if nothing, how it ended.
+    pub fn complaint(self) -> String {
+        match self.status {
+            _ if !self.output.trim().is_empty() => self.output,
+            Some(status) if !status.success() => status.to_string(),
+            _ => "it gave no result".into(),
+        }
+    }
+}
+
+/// The outer error is a cancellation; the inner one means that the program could not be run.
+pub fn run(
+    program: impl AsRef<OsStr>,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    interrupt: Interrupt,
+) -> Result<io::Result<Finished>> {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    run_with(command, None, interrupt)
+}
+
+/// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
+pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Interrupt) -> Result<io::Result<Finished>> {
+    let connect = |command: &mut Command, messages: PipeWriter| {
+        let (input, output): (Stdio, Stdio) = match files {
+            Some((input, output)) => (input, output.try_clone()?.into()),
+            None => (Stdio::null(), messages.try_clone()?.into()),
+        };
+        command.stdin(input).stdout(output).stderr(messages);
+        Ok(())
+    };
+    run_connected(command, connect, interrupt)
+}
+
+/// `connect` sets the program's standard streams. What it writes to the pipe is the output.
+pub fn run_connected(
+    mut command: Command,
+    connect: impl FnOnce(&mut Command, PipeWriter) -> io::Result<()>,
+    interrupt: Interrupt,
+) -> Result<io::Result<Finished>> {
+    let start = move || {
+        let (reader, writer) = pipe()?;
+        connect(&mut command, writer)?;
+        Ok((Child::spawn(&mut command)?, reader))
+    };
+    match start() {
+        Ok((mut child, messages)) => watch(&mut child, messages, interrupt).map(Ok).inspect_err(|_| child.end_family()),
+        Err(error) => Ok(Err(error)),
+    }
+}
+
+/// The program has the streams that `command` gives it. The status is as in [`Finished`].
+pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> Result<io::Result<Option<ExitStatus>>> {
+    interrupt()?;
+    let mut child = match Child::spawn(&mut command) {
+        Ok(child) => child,
+        Err(error) => return Ok(Err(error)),
+    };
+    while !child.has_ended() {
+        interrupt().inspect_err(|_| child.end_family())?;
+        child.wait_at_most(LOOK_UP_EVERY);
+    }
+    Ok(Ok(child.wait()))
+}
+
+/// Gathers a child's messages until it ends.
+fn watch(child: &mut Child, mut messages: PipeReader, interrupt: Interrupt) -> Result<Finished> {
+    let (mut output, mut buffer, mut is_over) = (Vec::new(), [0; 1 << 14], false);
+    loop {
+        let timeout = if is_over { Duration::ZERO } else { LOOK_UP_EVERY };
+        let count = match read_within(&mut messages, &mut buffer, timeout) {
+            Some(count) => count,
+            None if is_over => 0,
+            // Some other process may hold the pipe open, so its end is not waited for.
+            None => {
+                is_over = child.has_ended();
+                interrupt()?;
+                continue;
+            }
+        };
+        if count == 0 {
+            return Ok(Finished { status: child.wait(), output: lossy(&text::from_native(&output)) });
+        }
+        output.extend_from_slice(&buffer[..count]);
+        interrupt()?;
+    }
+}

@@ -1,0 +1,243 @@
+//! A command-line parser with the grammar of NVIDIA's tools. It knows nothing of linking.
+
+mod entry;
+pub mod file;
+mod help;
+mod scan;
+mod value;
+
+pub use entry::{Count, Entry, Kind, Spec, flags};
+pub use value::{Item, Value};
+
+use foldhash::HashMap;
+
+use crate::foundations::sys::{self, conventions};
+
+/// The entry that collects arguments without a dash.
+pub const POSITIONAL: &str = " ";
+/// The entry that collects unknown options, once [`Parser::collect_unknown`] is set.
+pub const UNKNOWN: &str = "__internal_unknown_opt";
+
+/// With the options files, and with each value of a list counted.
+const MAX_VALUES: usize = 1_000_000;
+
+/// Why a command line was refused. The texts are nvlink's.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ParseError {
+    #[error("Unknown option '{0}'")]
+    UnknownOption(String),
+    #[error("no argument expected after '{0}'")]
+    UnexpectedValue(String),
+    #[error("argument expected after '{0}'")]
+    MissingValue(String),
+    #[error("Value '{value}' is not defined for option '{option}'")]
+    NotAllowed { option: String, value: String },
+    #[error("'{0}': expected a number")]
+    NotANumber(String),
+    #[error("'{0}': expected true or false")]
+    NotABoolean(String),
+    #[error("{0} value ({1}) out of range")]
+    OutOfRange(&'static str, String),
+    #[error("Stray '{0}' character")]
+    Stray(&'static str),
+    #[error("The argument '{0}' is not valid Unicode")]
+    NotUnicode(String),
+    #[error("Could not open options file '{0}'")]
+    UnreadableFile(String),
+    #[error("Too many options file opened '{0}'")]
+    TooManyFiles(String),
+    #[error("The command line has more than {MAX_VALUES} arguments and values")]
+    TooManyValues,
+    #[error("Options file '{0}' {1}")]
+    BadFile(String, &'static str),
+}
+
+/// Why an option could not be registered.
+#[derive(Debug, thiserror::Error)]
+pub enum RegisterError {
+    #[error("an option named '{0}' is already registered")]
+    Duplicate(String),
+    #[error("option '{0}': {1}")]
+    Invalid(String, String),
+}
+
+/// A set of options and, after [`Parser::parse`], their values.
+pub struct Parser {
+    entries: Vec<Entry>,
+    by_long_name: HashMap<Vec<u8>, usize>,
+    by_short_name: HashMap<Vec<u8>, usize>,
+    /// Accept the options flagged [`flags::INTERNAL`].
+    pub internal: bool,
+    /// Keep unknown options under [`UNKNOWN`] instead of failing.
+    pub collect_unknown: bool,
+    /// `argv[0]`.
+    pub program_path: Vec<u8>,
+    /// Single-valued options that were given again with another value, once for each time.
+    pub redefined: Vec<Redefinition>,
+    /// The arguments after one that was refused.
+    pub unread: Vec<Vec<u8>>,
+    /// The arguments after an option that takes them all.
+    pub rest: Vec<Vec<u8>>,
+    /// The options files that were read.
+    pub files: Vec<Vec<u8>>,
+    /// The options that gave way to an earlier one, by the long name that they asked for.
+    displaced: HashMap<String, usize>,
+    /// Each option as it was typed, with its value, after the index of its entry.
+    pub typed: Vec<(usize, Vec<u8>)>,
+}
+
+pub struct Redefinition {
+    pub option: String,
+    pub earlier: Item,
+    /// Of the new value.
+    pub position: u32,
+}
+
+impl Default for Parser {
+    fn default() -> Self {
+        let mut parser = Parser {
+            entries: Vec::new(),
+            by_long_name: HashMap::default(),
+            by_short_name: HashMap::default(),
+            internal: false,
+            collect_unknown: false,
+            program_path: Vec::new(),
+            redefined: Vec::new(),
+            unread: Vec::new(),
+            rest: Vec::new(),
+            files: Vec::new(),
+            displaced: HashMap::default(),
+            typed: Vec::new(),
+        };
+        for (name, kind) in [(POSITIONAL, Kind::FileList), (UNKNOWN, Kind::Text)] {
+            parser.insert(Entry::new(Spec { kind, ..Spec::list(name, "", "", "").flags(flags::HIDDEN) }, None));
+        }
+        parser
+    }
+}
+
+impl Parser {
+    pub fn register(&mut self, spec: Spec) -> Result<(), RegisterError> {
+        let invalid = |reason: String| RegisterError::Invalid(spec.long.to_string(), reason);
+        spec.check().map_err(|reason| invalid(reason.into()))?;
+        let holder = self.index_of(spec.long.as_bytes());
+        if holder.is_some_and(|holder| self.entries[holder].spec.yields_with.is_none()) {
+            return Err(RegisterError::Duplicate(spec.long.to_string()));
+        }
+        if self.by_short_name.contains_key(spec.short.as_bytes()) {
+            return Err(RegisterError::Duplicate(spec.short.to_string()));
+        }
+        let convert = |text: &Option<_>| {
+            let converted = text.as_deref().map(|text: &str| value::convert(&spec, text.as_bytes()));
+            converted.transpose().map_err(|error| invalid(error.to_string()))
+        };
+        let default = convert(&spec.default)?;
+        convert(&spec.default_keyword)?;
+        if let Some(index) = holder {
+            let held = &self.entries[index].spec;
+            let long = self.free_name(&held.long, held.yields_with.unwrap_or_default());
+            self.displaced.entry(held.long.to_string()).or_insert(index);
+            self.by_long_name.insert(long.clone().into_bytes(), index);
+            self.entries[index].spec.long = long.into();
+        }
+        self.insert(Entry::new(spec, default));
+        Ok(())
+    }
+
+    fn free_name(&self, wanted: &str, prefix: &str) -> String {
+        let mut name = wanted.to_string();
+        while self.by_long_name.contains_key(name.as_bytes()) {
+            name.insert_str(0, prefix);
+        }
+        name
+    }
+
+    /// As [`Parser::register`], but a long name that is taken gets `prefix`, and a short one is given up.
+    pub fn register_yielding(&mut self, mut spec: Spec, prefix: &str) -> Result<(), RegisterError> {
+        let (index, short) = (self.entries.len(), spec.short.clone());
+        if self.by_long_name.contains_key(spec.long.as_bytes()) {
+            self.displaced.insert(spec.long.to_string(), index);
+        }
+        spec.long = self.free_name(&spec.long, prefix).into();
+        if self.by_short_name.contains_key(short.as_bytes()) {
+            spec.short = "".into();
+        }
+        self.register(spec).map(|()| self.entries[index].recorded_name = short)
+    }
+
+    /// The last option that asked for this long name, whether or not it got it.
+    pub fn index_of_wish(&self, long_name: &str) -> Option<usize> {
+        self.displaced.get(long_name).copied().or_else(|| self.index_of(long_name.as_bytes()))
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        self.by_long_name.insert(entry.spec.long.as_bytes().to_vec(), self.entries.len());
+        if !entry.spec.short.is_empty() {
+            self.by_short_name.insert(entry.spec.short.as_bytes().to_vec(), self.entries.len());
+        }
+        self.entries.push(entry);
+    }
+
+    pub fn program_name(&self) -> String {
+        conventions::program_name(&lossy(base_name(&self.program_path))).into()
+    }
+
+    /// Every option, in the order of registration.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn index_of(&self, long_name: &[u8]) -> Option<usize> {
+        self.by_long_name.get(long_name).copied()
+    }
+
+    pub fn entry(&self, long_name: &str) -> Option<&Entry> {
+        self.index_of_wish(long_name).map(|index| &self.entries[index])
+    }
+
+    /// The options as NVIDIA's tools record them in `.note.nv.tkinfo`, among those that `chosen` accepts.
+    /// Options that name files appear only when `verbose`, and then without their directories.
+    /// `implied` is an option that counts as given, with its value. `more_values` follow those of a given option.
+    pub fn recorded_options(
+        &self,
+        verbose: bool,
+        implied: Option<(usize, &str)>,
+        more_values: impl Fn(usize) -> Vec<Vec<u8>>,
+        chosen: impl Fn(usize) -> bool,
+    ) -> Vec<u8> {
+        let mut text = Vec::new();
+        for (index, entry) in self.entries.iter().enumerate() {
+            if let Some((_, value)) = implied.filter(|implied| implied.0 == index) {
+                text.extend(format!("-{} {value} ", entry.recorded_name).bytes());
+            }
+            if !entry.specified {
+                continue;
+            }
+            let spec = &entry.spec;
+            let positional = spec.long == POSITIONAL;
+            let names_files = positional || spec.placeholder.contains("file");
+            if !positional && (spec.is_hidden() || !chosen(index)) || names_files && !verbose {
+                continue;
+            }
+            if !positional {
+                text.extend(format!("-{} ", entry.recorded_name).bytes());
+            }
+            let items = if spec.count == Count::None { &[][..] } else { &entry.items };
+            let values = items.iter().map(|item| {
+                let value = item.value.to_bytes();
+                if names_files { base_name(&value).to_vec() } else { value }
+            });
+            text.extend(values.chain(more_values(index)).collect::<Vec<_>>().join(&b','));
+            text.push(b' ');
+        }
+        sys::text::for_nvidia(&text).into_owned()
+    }
+}
+
+fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| std::path::is_separator(byte.into())).next().unwrap_or(path)
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

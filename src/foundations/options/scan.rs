@@ -1,0 +1,151 @@
+//! Walks the arguments and gives each value to its option.
+
+use std::path::Path;
+
+use super::{Count, Item, Kind, MAX_VALUES, ParseError, Parser, Redefinition, Value, file, flags, lossy, value};
+use crate::foundations::sys;
+
+/// How deep options files may nest. A cycle ends here too.
+const MAX_NESTING: usize = 16;
+/// Bounds the work of files that each name the next many times.
+const MAX_FILES: usize = 10_000;
+const POSITIONAL_INDEX: usize = 0;
+const UNKNOWN_INDEX: usize = 1;
+
+struct Scanner<'p> {
+    parser: &'p mut Parser,
+    position: u32,
+    bytes_left: u64,
+    values_read: usize,
+}
+
+impl Parser {
+    /// Parses a whole `argv`, the program's name included.
+    pub fn parse(&mut self, argv: Vec<Vec<u8>>) -> Result<(), ParseError> {
+        let mut arguments = argv.into_iter();
+        self.program_path = arguments.next().unwrap_or_default();
+        if let Some(argument) = arguments.as_slice().iter().find(|argument| sys::text::os_str(argument).is_none()) {
+            return Err(ParseError::NotUnicode(lossy(argument)));
+        }
+        Scanner { parser: self, position: 0, bytes_left: file::MAX_SIZE, values_read: 0 }.scan(arguments, 0)
+    }
+}
+
+impl Scanner<'_> {
+    fn scan(&mut self, mut arguments: std::vec::IntoIter<Vec<u8>>, depth: usize) -> Result<(), ParseError> {
+        while let Some(argument) = arguments.next() {
+            let result = match argument.as_slice() {
+                [b'-', _, ..] => self.option(&argument, &mut arguments, depth),
+                [b'@', path @ ..]
+                    if !path.is_empty() && !Path::new(&sys::text::os_string(argument.clone())).exists() =>
+                {
+                    self.include(path, depth)
+                }
+                _ => {
+                    self.store(POSITIONAL_INDEX, Value::Text(argument));
+                    continue;
+                }
+            };
+            if result.is_err() {
+                self.parser.unread.extend(arguments);
+                return result;
+            }
+        }
+        Ok(())
+    }
+
+    fn option(
+        &mut self,
+        argument: &[u8],
+        rest: &mut std::vec::IntoIter<Vec<u8>>,
+        depth: usize,
+    ) -> Result<(), ParseError> {
+        let (name, assigned) = match memchr::memchr(b'=', argument) {
+            Some(at) => (&argument[..at], Some(&argument[at + 1..])),
+            None => (argument, None),
+        };
+        let named = self.find(name).map(|index| (index, assigned));
+        let Some((index, given)) = named.or_else(|| self.find_attached(argument)) else {
+            if !self.parser.collect_unknown {
+                return Err(ParseError::UnknownOption(lossy(&name[1..])));
+            }
+            self.store(UNKNOWN_INDEX, Value::Text(argument.to_vec()));
+            return Ok(());
+        };
+        let spec = &self.parser.entries[index].spec;
+        if spec.takes_rest {
+            self.parser.rest.extend(&mut *rest);
+        }
+        let next_is_value = rest.as_slice().first().is_some_and(|next| !next.starts_with(b"-"));
+        let unread = rest.len();
+        let text = match (spec.count, given, &spec.default_keyword) {
+            (Count::None, Some(_), _) => return Err(ParseError::UnexpectedValue(lossy(name))),
+            (Count::None, None, _) => b"true".to_vec(),
+            (_, Some(text), _) => text.to_vec(),
+            (_, None, Some(keyword)) if !next_is_value => keyword.as_bytes().to_vec(),
+            (_, None, _) => rest.next().ok_or_else(|| ParseError::MissingValue(lossy(name)))?,
+        };
+        self.parser.typed.push((index, argument.into()));
+        self.parser.typed.extend((rest.len() < unread).then(|| (index, text.clone())));
+        let texts = if spec.count == Count::Many { value::split_list(&text)? } else { vec![text] };
+        self.count(texts.len().saturating_sub(1))?;
+        self.parser.entries[index].specified = true;
+        for text in texts {
+            let spec = &self.parser.entries[index].spec;
+            if spec.kind == Kind::FileList {
+                self.include(&text, depth)?;
+            } else {
+                let value = value::convert(spec, &text)?;
+                self.store(index, value);
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, name: &[u8]) -> Option<usize> {
+        let index = match name {
+            [b'-', b'-', long @ ..] => self.parser.by_long_name.get(long),
+            _ => self.parser.by_short_name.get(name.get(1..)?),
+        };
+        let index = index.copied().filter(|&index| !self.parser.entries[index].spec.is_absent);
+        index.filter(|&index| self.parser.internal || !self.has_flag(index, flags::INTERNAL))
+    }
+
+    fn find_attached<'t>(&self, argument: &'t [u8]) -> Option<(usize, Option<&'t [u8]>)> {
+        let (name, text) = argument.split_at(2);
+        let index = self.find(name).filter(|&index| self.has_flag(index, flags::ATTACHED))?;
+        Some((index, Some(text)))
+    }
+
+    fn has_flag(&self, index: usize, flag: u32) -> bool {
+        self.parser.entries[index].spec.flags & flag != 0
+    }
+
+    fn include(&mut self, path: &[u8], depth: usize) -> Result<(), ParseError> {
+        self.parser.files.push(path.into());
+        if depth == MAX_NESTING || self.parser.files.len() > MAX_FILES {
+            return Err(ParseError::TooManyFiles(lossy(path)));
+        }
+        let arguments = file::read_arguments(path, &mut self.bytes_left)?;
+        self.count(arguments.len())?;
+        self.scan(arguments.into_iter(), depth + 1)
+    }
+
+    fn count(&mut self, values: usize) -> Result<(), ParseError> {
+        self.values_read += values;
+        if self.values_read > MAX_VALUES { Err(ParseError::TooManyValues) } else { Ok(()) }
+    }
+
+    fn store(&mut self, index: usize, value: Value) {
+        let entry = &mut self.parser.entries[index];
+        self.position = self.position.saturating_add(1);
+        if entry.spec.count != Count::Many
+            && let Some(earlier) = entry.items.pop().filter(|earlier| earlier.value != value)
+        {
+            let (option, position) = (entry.spec.long.to_string(), self.position);
+            self.parser.redefined.push(Redefinition { option, earlier, position });
+        }
+        entry.specified = true;
+        entry.items.push(Item { value, position: self.position });
+    }
+}

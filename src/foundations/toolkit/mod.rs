@@ -1,0 +1,128 @@
+//! The one search for NVIDIA's toolkit: from wheels, conda or a system's packages. The command, the library, the
+//! Python module and the shadow all use it.
+
+use std::env::consts::EXE_SUFFIX;
+use std::env::{split_paths, var_os};
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use crate::foundations::sys::own_files::{dynamic_loader, ours as own_file};
+use crate::foundations::sys::{conventions, files, links, own_files, places};
+use crate::foundations::target::Release;
+
+/// In a shadow toolkit, the link to the real one.
+pub const SHADOW_MARKER: &str = ".nvlink-rs-shadow";
+
+/// Changes whenever a file does.
+#[derive(Clone, PartialEq)]
+pub struct FileState(pub Vec<u8>);
+
+impl FileState {
+    pub fn of(path: &Path) -> Option<Self> {
+        files::state_of(path).map(FileState)
+    }
+}
+
+/// What a command line tells about its toolkit.
+#[derive(Default)]
+pub struct Hints<'h> {
+    pub cuda_home: Option<&'h Path>,
+    pub nvvm_path: Option<&'h Path>,
+    /// `argv[0]`.
+    pub program: Option<&'h Path>,
+    pub library_paths: &'h [PathBuf],
+}
+
+fn listing(directory: PathBuf) -> Vec<PathBuf> {
+    let mut entries = Vec::from_iter(fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()));
+    // The newest release has the last name.
+    entries.sort_by(|one, other| other.cmp(one));
+    entries
+}
+
+/// NVIDIA's wheels in a Python environment. Those of CUDA 13 share a directory, and those of CUDA 12 have one each.
+fn wheels_in(environment: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let directories = places::package_directories(&environment, listing);
+    directories.into_iter().map(|packages| packages.join("nvidia")).flat_map(listing)
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn program_file(name: impl AsRef<Path>) -> OsString {
+    OsString::from_iter([name.as_ref().as_os_str(), EXE_SUFFIX.as_ref()])
+}
+
+pub fn program_in(root: &Path, name: impl AsRef<Path>) -> PathBuf {
+    root.join("bin").join(program_file(name))
+}
+
+pub fn on_path(name: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    let program = program_file(name);
+    let directories = Vec::from_iter(split_paths(&var_os("PATH").unwrap_or_default()));
+    directories.into_iter().map(move |directory| directory.join(&program)).filter(|path| path.is_file())
+}
+
+/// The directories that may be toolkits, the best first. Each is looked for only when the earlier ones did not do.
+pub fn roots<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
+    let above = |path: &Path| path.join("..");
+    let invoked_as = hints.program.filter(|path| path.components().count() > 1).and_then(Path::parent);
+    let runtime = conventions::library_file("cudadevrt".as_ref());
+    let runtimes = hints.library_paths.iter().filter(move |directory| directory.join(&runtime).exists());
+    let named =
+        hints.cuda_home.map(PathBuf::from).into_iter().chain(hints.nvvm_path.into_iter().chain(invoked_as).map(above));
+    let named = named.chain(runtimes.flat_map(|directory| places::FROM_RUNTIME_TO_ROOT.map(|up| directory.join(up))));
+    // Our wheel has the command in ENVIRONMENT/bin, and the library in site-packages/nvlink_rs/lib.
+    let beside_ours = std::iter::once_with(own_files::ours).flatten().flat_map(move |file| {
+        let Some(prefix) = file.parent().map(above) else { return Vec::new() };
+        listing(prefix.join("../nvidia")).into_iter().chain(wheels_in(prefix)).collect()
+    });
+    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable);
+    let programs = ["nvcc", "ptxas"].into_iter().flat_map(on_path);
+    let of_programs = programs.filter_map(|program| Some(files::canonical(&program).ok()?.parent()?.parent()?.into()));
+    let environments = ["CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(variable);
+    let environments = environments
+        .flat_map(|prefix| [prefix.join(places::TOOLKIT_IN_ENVIRONMENT)].into_iter().chain(wheels_in(prefix)));
+    // Where a plain `pip install` puts its packages.
+    let of_pythons =
+        places::PYTHON_PROGRAMS.into_iter().flat_map(on_path).filter_map(move |path| Some(above(path.parent()?)));
+    let for_pip = of_pythons.chain(std::iter::once_with(|| places::shared_environments(listing)).flatten());
+    let environments = environments.chain(for_pip.flat_map(wheels_in));
+    let system = places::system_toolkits(listing);
+    let all = named.chain(beside_ours).chain(homes).chain(of_programs).chain(environments).chain(system);
+    all.filter_map(|root| files::canonical(&shadowed_by(&root)).or_else(|_| files::canonical(&root)).ok())
+}
+
+/// A path to the real toolkit, which exists only if `root` is a shadow.
+fn shadowed_by(root: &Path) -> PathBuf {
+    links::through_marker(root.join(SHADOW_MARKER))
+}
+
+/// The files that exist, each once.
+fn distinct(paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
+    let mut seen = Vec::new();
+    paths.filter(move |path| {
+        let state = FileState::of(path).filter(|state| path.is_file() && !seen.contains(state));
+        state.map(|state| seen.push(state)).is_some()
+    })
+}
+
+pub fn ptxas_candidates<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
+    distinct(roots(hints).map(|root| program_in(&root, "ptxas")).chain(on_path("ptxas").map(past_shadow)))
+}
+
+/// A shadow's ptxas only runs the real one.
+pub fn past_shadow(ptxas: PathBuf) -> PathBuf {
+    let real = files::canonical(&ptxas).map(|path| program_in(&shadowed_by(&path.with_file_name("..")), "ptxas"));
+    real.ok().filter(|real| real.is_file()).unwrap_or(ptxas)
+}
+
+/// The last ones are bare names, for the dynamic loader to find.
+pub fn nvjitlink_candidates<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
+    let names = || Release::majors().map(|major| PathBuf::from(places::nvjitlink_name(major)));
+    let directories = roots(hints).flat_map(|root| places::NVJITLINK_DIRECTORIES.map(|directory| root.join(directory)));
+    let in_toolkits = directories.flat_map(move |directory| names().map(move |name| directory.join(name)));
+    distinct(in_toolkits.chain(std::iter::once_with(move || own_files::nvjitlink(names())).flatten())).chain(names())
+}

@@ -1,0 +1,195 @@
+//! Runs independent items on threads that live only as long as one call, so that none is left behind
+//! for `fork` or `dlclose` to trip over.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
+use std::thread::{self, Scope, ScopedJoinHandle};
+
+use parking_lot::Mutex;
+
+use crate::foundations::containment::{memory, panics};
+use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::heap;
+use crate::foundations::sys::jobserver::{Allowance, Jobserver, Token};
+
+const MAX_THREADS: usize = 256;
+/// The address space that a thread's heap and buffers may take at any moment.
+const ROOM_PER_THREAD: usize = 256 << 20;
+/// With fewer, a link may need too little memory for huge pages to pay.
+const MANY_ITEMS: usize = 128;
+
+pub struct Workers<'c> {
+    limit: Option<usize>,
+    /// The process is ours, so make's jobserver is meant for us and we may tune the heap.
+    pub is_command: bool,
+    cancelled: Option<&'c AtomicBool>,
+    /// Found when first needed: a small link should not pay for looking.
+    machine: OnceLock<(usize, Option<Jobserver>)>,
+    large_heap: Once,
+    /// The helpers that are at work, since one call can run inside another.
+    busy: Mutex<usize>,
+}
+
+/// The right to keep `count` more cores busy, until it is dropped.
+pub struct Reservation<'w> {
+    pub count: usize,
+    busy: &'w Mutex<usize>,
+    _tokens: Vec<Token>,
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        *self.busy.lock() -= self.count;
+    }
+}
+
+impl<'c> Workers<'c> {
+    pub fn new(limit: Option<usize>, is_command: bool, cancelled: Option<&'c AtomicBool>) -> Self {
+        Workers { limit, is_command, cancelled, machine: OnceLock::new(), large_heap: Once::new(), busy: Mutex::new(0) }
+    }
+
+    pub fn check_cancelled(&self) -> Result<()> {
+        if self.cancelled.is_some_and(|flag| flag.load(Relaxed)) { Err(Problem::Cancelled.into()) } else { Ok(()) }
+    }
+
+    /// The results of `work` for `0..count` in order, or the error of the lowest item that failed.
+    /// A thread is started for each `grain` items. Each has a `State` of its own, for buffers.
+    pub fn map<State: Default, T: Send>(
+        &self,
+        count: usize,
+        grain: usize,
+        work: impl Fn(&mut State, usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let checked = |state: &mut State, index| self.check_cancelled().and_then(|()| work(state, index));
+        let tunes_heap = self.is_command && count >= MANY_ITEMS;
+        if tunes_heap {
+            self.large_heap.call_once(|| heap::LARGE_LINK.apply());
+        }
+        let helpers = self.reserve_cores((count / grain).saturating_sub(1));
+        if helpers.count == 0 {
+            let mut state = State::default();
+            return (0..count).map(|index| checked(&mut state, index)).collect();
+        }
+        let next = AtomicUsize::new(0);
+        let drain = || {
+            let (mut state, mut done) = (State::default(), Vec::new());
+            while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|&index| index < count) {
+                let result = checked(&mut state, index);
+                if result.is_err() {
+                    next.fetch_max(count, Relaxed);
+                }
+                done.push((index, result));
+            }
+            done.into_iter().peekable()
+        };
+        let mut batches = thread::scope(|scope| {
+            let help = move || {
+                if tunes_heap {
+                    heap::HELPER.apply();
+                }
+                drain()
+            };
+            // If a thread cannot be created, the others do its share.
+            let threads: Vec<_> = (0..helpers.count).map_while(|_| spawn(scope, help)).collect();
+            let own = drain();
+            threads.into_iter().map(finish).chain([own]).collect::<Vec<_>>()
+        });
+        let mut results = Vec::with_capacity(count);
+        while let Some((_, result)) = batches.iter_mut().find_map(|batch| batch.next_if(|item| item.0 == results.len()))
+        {
+            results.push(result?);
+        }
+        Ok(results)
+    }
+
+    /// As [`Workers::map`], for items that each take long. A core that becomes free later is put to work too, and
+    /// each is given back as soon as it finds no item.
+    pub fn map_slow<T: Send>(&self, count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let queue = SlowQueue { workers: self, count, work, next: AtomicUsize::new(0), done: Mutex::default() };
+        thread::scope(|scope| queue.drain(scope));
+        let done = queue.done.into_inner().into_values();
+        done.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    }
+
+    /// Runs both, at once if a thread is to be had and the work is `large` enough to pay for it.
+    pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+        let helpers = self.reserve_cores(large.into());
+        thread::scope(|scope| {
+            let thread = (helpers.count > 0).then(|| spawn(scope, &second)).flatten();
+            let own = first();
+            (own, thread.map_or_else(&second, finish))
+        })
+    }
+
+    pub fn reserve_cores(&self, wanted: usize) -> Reservation<'_> {
+        if wanted == 0 {
+            return Reservation { count: 0, busy: &self.busy, _tokens: Vec::new() };
+        }
+        let (threads, jobserver) = self.machine.get_or_init(|| match self.limit {
+            Some(limit) => (limit, None),
+            None => {
+                let cores = thread::available_parallelism().map_or(1, usize::from);
+                match self.is_command.then(Allowance::from_environment).flatten() {
+                    Some(Allowance::Tokens(jobserver)) => (cores, Some(jobserver)),
+                    Some(Allowance::Jobs(jobs)) => (cores.min(jobs), None),
+                    None => (cores, None),
+                }
+            }
+        });
+        let mut busy = self.busy.lock();
+        let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(*busy);
+        let fits = |&count: &usize| memory::check_room(count * ROOM_PER_THREAD).is_ok();
+        let wanted = (1..=wanted.min(free)).rfind(fits).unwrap_or(0);
+        let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted));
+        let count = tokens.as_ref().map_or(wanted, Vec::len);
+        *busy += count;
+        Reservation { count, busy: &self.busy, _tokens: tokens.unwrap_or_default() }
+    }
+}
+
+struct SlowQueue<'q, Work, T> {
+    workers: &'q Workers<'q>,
+    count: usize,
+    work: Work,
+    next: AtomicUsize,
+    done: Mutex<BTreeMap<usize, thread::Result<Result<T>>>>,
+}
+
+impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
+    fn drain<'s>(&'s self, scope: &'s Scope<'s, '_>) {
+        loop {
+            let index = self.next.fetch_add(1, Relaxed);
+            if index >= self.count {
+                return;
+            }
+            let core = self.workers.reserve_cores(usize::from(index + 1 < self.count));
+            if core.count > 0 {
+                spawn(scope, move || {
+                    self.drain(scope);
+                    drop(core);
+                });
+            }
+            let work = || self.workers.check_cancelled().and_then(|()| (self.work)(index));
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            if !matches!(outcome, Ok(Ok(_))) {
+                self.next.fetch_max(self.count, Relaxed);
+            }
+            self.done.lock().insert(index, outcome);
+        }
+    }
+}
+
+/// `None` if no thread can be created.
+fn spawn<'s, T: Send + 's>(
+    scope: &'s Scope<'s, '_>,
+    work: impl FnOnce() -> T + Send + 's,
+) -> Option<ScopedJoinHandle<'s, T>> {
+    thread::Builder::new().spawn_scoped(scope, panics::inherited(work)).ok()
+}
+
+/// The thread's result. Its panic goes on in the caller.
+fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}

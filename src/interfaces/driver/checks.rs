@@ -1,0 +1,208 @@
+//! Reports what is wrong with a program, each problem with its explanation.
+
+use std::cell::OnceCell;
+
+use crate::formats::cubin::attribute::{self, Agreement};
+use crate::formats::cubin::compat::ISA_CLASS;
+use crate::formats::cubin::{PoolKind, Space, elf, is_system_call};
+use crate::foundations::diagnostics::{Problem, Report, Result, demangle, lossy};
+use crate::linking::config::Config;
+use crate::linking::dialect::Dialect;
+use crate::linking::explain::why_live::Inquiry;
+use crate::linking::explain::{self, limits};
+use crate::linking::input::{Absence, MemoryInput, Unit};
+use crate::linking::link::ids::SymbolId;
+use crate::linking::link::layout::fixed::{self, Clash};
+use crate::linking::link::layout::{BANK_SIZE, Layout, Subject};
+use crate::linking::link::liveness::Liveness;
+use crate::linking::link::program::{Body, Program};
+use crate::linking::link::register_records::RegisterRecords;
+use crate::linking::link::resources::Inherited;
+use crate::linking::link::{Linked, compat, usage};
+
+const OVER_BANK: u64 = BANK_SIZE + 1;
+const MAX_TEXTURES: usize = 256;
+const MAX_SAMPLERS: usize = 32;
+
+pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
+    report.check_or(Problem::LoadFailed)?;
+    if let Some(unit) = units.iter().find(|unit| matches!(unit.absence, Some(Absence::Stripped))) {
+        report.stopped(
+            Problem::NoFatbin(unit.name.clone()).with_note("its device code was removed after it was compiled"),
+        );
+        return Err(Problem::LoadFailed.into());
+    }
+    for (unit, remark) in units.iter().filter_map(|unit| Some((unit, unit.remark?))) {
+        report.note(Problem::NotLinked(unit.name.clone(), remark));
+    }
+    for unit in units.iter().filter(|unit| config.warn_missing_arch && !unit.in_archive && !config.virtual_target) {
+        if let Some(Absence::OtherTargets(held)) = &unit.absence {
+            report.warn(Problem::ArchNotFound(config.arch.to_string(), unit.name.clone()), || {
+                explain::missing_arch(held, config.arch)
+            });
+            report.check_or(Problem::LoadFailed)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn extensible(units: &[Unit], report: &mut Report) {
+    let mut others = units.iter().filter(|unit| !unit.is_runtime).flat_map(Unit::modules);
+    if others.by_ref().any(|module| module.is_extensible) {
+        others.for_each(|module| report.warn(Problem::ExtensibleWithOthers(module.name.clone()), Vec::new));
+    }
+}
+
+pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
+    if let Some(module) =
+        program.modules.iter().find(|module| module.compat.is_some() && compat::find(module, ISA_CLASS).is_none())
+    {
+        report.warn(Problem::NoIsaClass(config.arch.sm, module.name.clone()), Vec::new);
+    }
+}
+
+/// Refuses live code that is right only after nvlink has compiled it again. Data and dead code do no harm.
+pub fn recompilation(dialect: &Dialect, program: &Program, live: &Liveness, report: &mut Report) {
+    for (id, module) in program.modules.entries() {
+        let (mut functions, name) = (live.written_functions(program, id), || module.name.clone());
+        let uses_tensor_memory = |(_, body): (_, Body)| {
+            body.attribute(attribute::TCGEN05_1CTA_USED).or(body.attribute(attribute::TCGEN05_2CTA_USED)).is_some()
+        };
+        if dialect.arch.reschedules(module.arch) && functions.next().is_some() {
+            let problem = Problem::NeedsRescheduling(name(), module.arch.to_string(), dialect.arch.to_string());
+            report.error(problem, || explain::rescheduling(module.arch, dialect.arch));
+        } else if dialect.has_mercury
+            && dialect.renews_tensor_memory_code_of(module.release)
+            && functions.any(uses_tensor_memory)
+        {
+            let note = || vec![format!("nvlink would compile it again; compile it with CUDA {}", dialect.release)];
+            report.error(Problem::OldTensorMemory(name(), module.release), note);
+        }
+    }
+}
+
+pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, report: &mut Report) {
+    let Inquiry { program, live, .. } = inquiry;
+    let is_error = |&id: &SymbolId| {
+        let symbol = program.symbol(id);
+        match program.symbols[id].node {
+            _ if symbol.is_weak() || symbol.is_local() || symbol.is_image() || symbol.is_unified_table() => false,
+            Some(node) => live.has(node) && !is_system_call(symbol.name),
+            None if symbol.space() == Space::Global => !config.allow_undefined_globals,
+            None => !symbol.is_dynamic_shared() && !symbol.is_supplied(),
+        }
+    };
+    let declared = program.symbols.ids().filter(|&id| !program.symbol(id).is_defined());
+    let undefined: Vec<SymbolId> = declared.filter(is_error).collect();
+    let explainer =
+        explain::undefined::Explainer { config, memory, inquiry, undefined: &undefined, elsewhere: OnceCell::new() };
+    for &id in &undefined {
+        report.error(Problem::Undefined(lossy(program.symbol(id).name), program.module_of(id).name.clone()), || {
+            explainer.notes(id)
+        });
+    }
+}
+
+/// nvlink says nothing of this, and the program then fails to find the kernel.
+pub fn removed_kernels(units: &[Unit], Linked { program, live, .. }: &Linked, report: &mut Report) {
+    let Some(unit) = units.iter().find(|unit| unit.looks_kernels_up && !unit.is_runtime) else { return };
+    let removed = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && !live.has(node));
+    let named = removed.map(|node| program.symbol(program.nodes[node].symbol)).filter(|symbol| !symbol.is_local());
+    // Kernels that are looked up mostly have C linkage.
+    if let Some(symbol) = named.min_by_key(|symbol| (symbol.name.starts_with(b"_Z"), symbol.is_weak())) {
+        report.note(Problem::LookedUpKernel(demangle(symbol.name), unit.name.clone()));
+    }
+}
+
+/// The limits on memory, which hold for a part of a program too.
+pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
+    let Linked { program, layout, .. } = linked;
+    let name = |node| lossy(program.name(node));
+    if let constants @ OVER_BANK.. = layout.pools.total(PoolKind::Constant) {
+        report.error(Problem::TooMuchConstant(constants, BANK_SIZE), || limits::constants(linked));
+    }
+    if let addresses @ OVER_BANK.. = layout.pools.total(PoolKind::Addresses) {
+        let note = "these are the address tables of position-independent code; compile some files without that option";
+        report.error(Problem::TooMuchConstant(addresses, BANK_SIZE), || vec![note.into()]);
+    }
+    for node in program.nodes.ids().filter(|&node| !config.reserve_system_shared && linked.live.has(node)) {
+        let inherited = linked.live.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
+        let own = program.body(node).and_then(|body| body.attribute(attribute::RESERVED_SMEM_USED));
+        if own.is_some() || inherited.iter().any(|found| found.code == attribute::RESERVED_SMEM_USED) {
+            report.error(Problem::ReservedShared(name(node)), || vec!["--disable-smem-reservation forbids it".into()]);
+        }
+    }
+    let (shared_limit, shared_uses) = (linked.dialect.static_shared_limit(config.extended_shared), OnceCell::new());
+    for (index, &kernel) in linked.live.kernels.iter().enumerate() {
+        if let Some(shared) = layout.shared.kernels[index].filter(|shared| shared.size > shared_limit) {
+            let notes = || {
+                limits::shared(linked, shared_uses.get_or_init(|| usage::shared_variables(linked)), index, shared.size)
+            };
+            report.error(Problem::TooMuchShared(name(kernel), shared.size, shared_limit), notes);
+        }
+        if layout.banks.kernels[index].literals.size > BANK_SIZE {
+            report.error(Problem::TooManyLiterals(name(kernel)), || limits::literals(linked, index));
+        }
+    }
+}
+
+/// A kernel that reaches any texture, surface or sampler has a slot for all that the program has.
+pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<()> {
+    let Some(kernel) = layout.banks.kernels.iter().rposition(|bank| bank.has_slots) else { return Ok(()) };
+    for (kind, noun, limit) in [
+        (elf::STT_TEXTURE, "textures", MAX_TEXTURES),
+        (elf::STT_SAMPLER, "samplers", MAX_SAMPLERS),
+        (elf::STT_SURFACE, "surfaces", dialect.max_surfaces),
+    ] {
+        let count = layout.banks.images.iter().filter(|&&image| program.symbol(image).kind() == kind).count();
+        if count > limit {
+            let note = format!(
+                "the program has {count}, and a kernel that uses any gets a slot for all; use objects instead of references"
+            );
+            return Err(Problem::TooManyImages(limit, noun, lossy(program.name(live.kernels[kernel]))).with_note(note));
+        }
+    }
+    Ok(())
+}
+
+pub fn fixed_addresses(subject: Subject, layout: &Layout, is_executable: bool, report: &mut Report) {
+    let program = subject.program;
+    for Clash { module, what, kernel } in fixed::clashes(subject, layout, is_executable) {
+        let cause = kernel.map(|kernel| format!("they would overlap other data in {}", demangle(program.name(kernel))));
+        let cure = "it is an output of -r, by nvlink or by nvlink-rs up to 0.2; link its objects instead, or make it again with this nvlink-rs";
+        report.error(Problem::FixedAddresses(program.modules[module].name.clone(), what), || {
+            cause.into_iter().chain([cure.into()]).collect()
+        });
+    }
+}
+
+/// What follows from the calls of a whole program.
+pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
+    let (program, name) = (&linked.program, |node| lossy(linked.program.name(node)));
+    let records = OnceCell::new();
+    for (index, &kernel) in linked.live.kernels.iter().enumerate() {
+        let needs = &linked.needs[index];
+        let is_excluded = |&Inherited { code, .. }: &_| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
+        if needs.inherited.iter().any(is_excluded) {
+            report.error(Problem::MixedCtaGroups(name(kernel)), || limits::cta_groups(linked, kernel));
+        }
+        let limit = program.body(kernel).and_then(|body| body.function.max_registers);
+        if let Some(limit) = limit.filter(|&limit| needs.registers.amount > limit.into()) {
+            for (function, needed) in records.get_or_init(|| RegisterRecords::new(linked)).above(index, limit) {
+                report.error(Problem::TooManyRegisters(name(kernel), limit, name(function), needed), || {
+                    limits::registers(linked, kernel, function, limit, needed)
+                });
+            }
+        }
+        if needs.stack.is_none() && config.warn_unknown_stack {
+            // nvlink warns once for each callee that leads to a recursion.
+            let callees =
+                linked.graph.callees(kernel).into_iter().filter(|&callee| linked.reach.leads_to_recursion(callee));
+            for repeat in 0..callees.count() {
+                report.warn(Problem::UnknownStack(name(kernel)), || {
+                    if repeat == 0 { limits::unknown_stack(linked, kernel) } else { Vec::new() }
+                });
+            }
+        }
+    }
+}

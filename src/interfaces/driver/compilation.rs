@@ -1,0 +1,128 @@
+//! The stage that turns PTX and LTO IR into cubins. A whole step does it for all its targets side by side.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::phases::Phases;
+use super::{executable, merge};
+use crate::foundations::diagnostics::{Diagnostic, Policy, Problem, Report, Result, Severity};
+use crate::foundations::target::Release;
+use crate::linking::compile::{self, Cache, Compiler, Lent, Log, Products, Reason, Schedule, Tools};
+use crate::linking::config::Config;
+use crate::linking::dialect::Dialect;
+use crate::linking::explain;
+use crate::linking::input::{Arena, HostUses, Loader, MemoryInput, SharedFiles, Storage, Unit};
+
+/// How the sources of one link are to be compiled.
+pub struct Order<'o> {
+    pub config: &'o Config,
+    pub schedule: Schedule<'o>,
+    pub lent: Lent<'o>,
+    pub cache: Option<Cache>,
+    pub is_thin: bool,
+    pub policy: Policy,
+}
+
+/// What came of an [`Order`]. Its link reports all this when its turn comes.
+pub struct Compilation {
+    pub products: Result<Products>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub log: Log,
+}
+
+/// How a link reads its inputs.
+pub struct Inputs<'i> {
+    pub memory: &'i [MemoryInput<'i>],
+    pub maps_files: bool,
+    pub shared_files: Option<SharedFiles>,
+}
+
+pub fn has_sources(units: &[Unit]) -> bool {
+    units.iter().flat_map(|unit| &unit.images).any(|image| image.module().is_none())
+}
+
+/// Carries out the first order on `units`, and the others on the inputs that they read. A result is `None` if its
+/// link has nothing to compile, cannot read its inputs, or comes after one that has failed.
+pub fn side_by_side(orders: &[Order], units: &[Unit], inputs: &Inputs) -> Result<Vec<Option<Compilation>>> {
+    let has_failed = AtomicBool::new(false);
+    orders[0].schedule.workers.map_slow(orders.len(), |at| {
+        let compilation = match at {
+            0 => Some(orders[0].compile(units)),
+            _ if has_failed.load(Relaxed) => None,
+            _ => orders[at].read_and_compile(inputs),
+        };
+        if compilation.as_ref().is_some_and(|compilation| compilation.products.is_err()) {
+            has_failed.store(true, Relaxed);
+        }
+        Ok(compilation)
+    })
+}
+
+impl Order<'_> {
+    pub fn compiler(&self) -> Compiler<'_> {
+        let tools = Tools::new(self.config, self.schedule.workers, self.cache.as_ref(), self.lent);
+        Compiler::new(self.config, self.schedule, tools)
+    }
+
+    fn read_and_compile(&self, inputs: &Inputs) -> Option<Compilation> {
+        if self.config.virtual_target {
+            return None;
+        }
+        let storage = Storage::new(inputs.maps_files).sharing(inputs.shared_files.clone());
+        let arena = Arena::new(&storage);
+        let loader = Loader::new(self.config, &arena, self.schedule.workers);
+        let loaded = loader.load(inputs.memory, &mut Report::new("", &mut |_| {})).ok()?;
+        if has_sources(&loaded.units) { Some(self.compile(&loaded.units)) } else { None }
+    }
+
+    pub fn compile(&self, units: &[Unit]) -> Compilation {
+        let mut unheard = |_: &Diagnostic| {};
+        let mut report = Report::new("", &mut unheard);
+        report.policy = Policy { stand_in: explain::lto_stand_in(units), ..self.policy.clone() };
+        let mut compiler = self.compiler();
+        let products = self.run(&mut compiler, units, &mut report);
+        Compilation { products, diagnostics: report.diagnostics, log: compiler.finish() }
+    }
+
+    fn run(&self, compiler: &mut Compiler, units: &[Unit], report: &mut Report) -> Result<Products> {
+        let mut products = compiler.assemble_ptx(units)?;
+        if !self.config.compile.lto {
+            return Ok(products);
+        }
+        let storage = Storage::new(false);
+        let host = HostUses::new(self.config, &storage, units);
+        let said_before = report.diagnostics.len();
+        compiler.optimize(units, host.as_ref(), self.is_thin, &mut products, report)?;
+        if products.is_thin
+            && let Some(error) = self.trial_link(&products.lto_files)?
+        {
+            report.diagnostics.truncate(said_before);
+            if self.config.verbose {
+                report.note(Problem::Undivided(Reason::Unlinkable(error.message).as_last_resort()));
+            }
+            compiler.optimize(units, host.as_ref(), false, &mut products, report)?;
+        }
+        Ok(products)
+    }
+
+    /// Code that is compiled separately can need more registers or memory than the whole program does. This gives the
+    /// first error of that kind. What is undefined here may yet come from libcudadevrt.
+    fn trial_link(&self, cubins: &[Vec<u8>]) -> Result<Option<Diagnostic>> {
+        let images = compile::lto_modules(cubins.iter().map(Vec::as_slice))?;
+        let mut units = vec![Unit { images, ..Unit::default() }];
+        let release = units[0].modules().next().map_or(Release::DEFAULT, |module| module.release);
+        let dialect = Dialect::new(self.config.arch.nearest_release(release), self.config.arch);
+        let mut unheard = |_: &Diagnostic| {};
+        let mut report = Report::new("", &mut unheard);
+        report.policy.notes = false;
+        let linked = merge::resolve(&dialect, &mut units, None, || Ok(Vec::new()), &mut report).and_then(|program| {
+            let watch = (self.schedule.workers, &mut report, &mut Phases::start());
+            executable::decide(self.config, &[], dialect, program, None, watch)
+        });
+        self.schedule.workers.check_cancelled()?;
+        if let Err(stop) = linked {
+            report.stopped(stop);
+        }
+        let is_limit = |found: &Diagnostic| found.severity >= Severity::Error && found.undefined_symbol().is_none();
+        Ok(report.diagnostics.into_iter().find(is_limit))
+    }
+}

@@ -1,0 +1,56 @@
+//! Takes the outputs to files or into the outcome: all of them, or none.
+
+use std::path::Path;
+
+use crate::foundations::diagnostics::Result;
+use crate::foundations::outcome::{Outcome, Output, OutputKind};
+use crate::foundations::sys::text::with_native_lines;
+use crate::foundations::workers::Workers;
+use crate::linking::output::canvas::Render;
+use crate::linking::output::file::PendingFile;
+
+#[derive(Default)]
+pub struct Delivery {
+    pub in_memory: bool,
+    pub outcome: Outcome,
+    pub files: Vec<(OutputKind, PendingFile)>,
+    /// The maps of a step's targets, each followed by a NUL.
+    pub maps: Vec<u8>,
+    /// The file that nvcc's links share, locked until this run ends.
+    pub shared_maps: Option<std::fs::File>,
+}
+
+impl Delivery {
+    pub fn begin(&self, name: &Path) -> Result<PendingFile> {
+        if self.in_memory { Ok(PendingFile::in_memory(name)) } else { PendingFile::replacing(name) }
+    }
+
+    pub fn add(&mut self, kind: OutputKind, name: &Path, contents: &dyn Render, workers: &Workers) -> Result<()> {
+        let file = self.begin(name)?;
+        file.draw(0, contents, workers)?;
+        self.files.push((kind, file));
+        Ok(())
+    }
+
+    /// Adds `rows` to a table, which starts with `header`.
+    pub fn append(&mut self, kind: OutputKind, name: &Path, header: &str, rows: &str, workers: &Workers) -> Result<()> {
+        let (file, is_new) =
+            if self.in_memory { (PendingFile::in_memory(name), true) } else { PendingFile::appending(name)? };
+        let text = [if is_new { header } else { "" }, rows].concat();
+        file.draw(0, &with_native_lines(text.as_bytes()), workers)?;
+        self.files.insert(0, (kind, file));
+        Ok(())
+    }
+
+    pub fn commit(&mut self, workers: &Workers) -> Result<()> {
+        workers.check_cancelled()?;
+        if self.in_memory {
+            self.files.sort_by_key(|&(kind, _)| kind as u32);
+            let keep =
+                |(kind, file): (_, PendingFile)| Output { kind, path: file.name.clone(), bytes: file.into_bytes() };
+            self.outcome.outputs.extend(self.files.drain(..).map(keep));
+        }
+        self.files.sort_by_key(|(_, file)| file.turn());
+        self.files.drain(..).try_for_each(|(_, file)| file.commit())
+    }
+}

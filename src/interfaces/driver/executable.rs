@@ -1,0 +1,53 @@
+//! The passes of a final link, from resolved symbols to every decision.
+
+use super::checks;
+use super::phases::Phases;
+use crate::foundations::diagnostics::{Report, Result};
+use crate::foundations::workers::Workers;
+use crate::linking::config::Config;
+use crate::linking::dialect::Dialect;
+use crate::linking::explain::why_live::Inquiry;
+use crate::linking::input::{HostUses, MemoryInput};
+use crate::linking::link::layout::{self, Layout, Subject};
+use crate::linking::link::liveness::Keep;
+use crate::linking::link::patterns::Patterns;
+use crate::linking::link::program::Program;
+use crate::linking::link::reach::Reach;
+use crate::linking::link::{Linked, liveness, resources};
+
+pub fn decide<'a>(
+    config: &Config,
+    memory: &[MemoryInput],
+    dialect: Dialect,
+    program: Program<'a>,
+    host: Option<HostUses>,
+    (workers, report, phases): (&Workers, &mut Report, &mut Phases),
+) -> Result<Linked<'a>> {
+    let has_list_of_kernels = host.as_ref().map_or(!config.use_host_info, |host| host.is_list);
+    let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
+    let keep = match (config.debug_requested, config.preserve_relocations) {
+        (true, _) => Keep::All,
+        (false, true) => Keep::Code,
+        (false, false) => Keep::Reached,
+    };
+    let (graph, live) = liveness::analyze(&program, launched.as_ref(), keep);
+    checks::undefined(config, memory, Inquiry { program: &program, graph: &graph, live: &live }, report);
+    checks::recompilation(&dialect, &program, &live, report);
+    phases.end("liveness");
+    let reach = Reach::new(&graph, &live);
+    let pruned = layout::prune(&dialect, &program, &live, workers)?;
+    let subject = Subject { dialect: &dialect, program: &program, live: &live, reach: &reach };
+    let (layout, needs) = workers.join(
+        program.is_large(),
+        || Layout::executable(config, subject, pruned),
+        || resources::propagate(&dialect, &program, &graph, &live, &reach),
+    );
+    let layout = layout?;
+    checks::fixed_addresses(subject, &layout, true, report);
+    let linked = Linked { dialect, program, graph, live, reach, needs, layout, has_list_of_kernels };
+    checks::memory(config, &linked, report);
+    checks::slots(&linked)?;
+    checks::calls(config, &linked, report);
+    phases.end("layout");
+    Ok(linked)
+}

@@ -1,0 +1,73 @@
+//! Delivers the link map. With several targets it holds the maps of them all.
+//!
+//! nvcc may run one link for each target itself, even at once. A shadow's nvcc therefore leaves them a file without a
+//! name, in which they gather their maps; each link then writes all that are there.
+
+use std::fs::OpenOptions;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+
+use super::Delivery;
+use crate::foundations::containment::memory;
+use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::outcome::OutputKind;
+use crate::foundations::sys::files;
+use crate::linking::config::{Destination, Outputs};
+use crate::linking::output::file::PendingFile;
+use crate::linking::output::reports::map::{Map, write_joined};
+use crate::tools::shadow::GATHERED_MAPS;
+
+impl Delivery {
+    pub fn gather_map(&mut self, map: &Map, outputs: &Outputs) -> Result<()> {
+        let rendered = PendingFile::in_memory("-".as_ref());
+        rendered.stream(|out| map.write(outputs.map_as_json, out).and_then(|()| out.write_all(b"\0")))?;
+        let bytes = rendered.into_bytes();
+        memory::check_room(3 * (self.maps.len() + bytes.len()))?;
+        self.maps.extend(bytes);
+        Ok(())
+    }
+
+    pub fn gathered_map(&mut self, outputs: &Outputs) -> Result<()> {
+        let gathered = std::mem::take(&mut self.maps);
+        let maps: Vec<&[u8]> = gathered.split(|&byte| byte == 0).filter(|map| !map.is_empty()).collect();
+        if maps.is_empty() {
+            return Ok(());
+        }
+        self.write_map(outputs, |mut out| write_joined(&maps, outputs.map_as_json, &mut out))
+    }
+
+    /// For a link of one target.
+    pub fn map(&mut self, map: &Map, outputs: &Outputs, is_command: bool) -> Result<()> {
+        let is_file = is_command && matches!(outputs.map, Some(Destination::File(_)));
+        let Some(path) = std::env::var_os(GATHERED_MAPS).filter(|_| is_file) else {
+            return self.write_map(outputs, |mut out| map.write(outputs.map_as_json, &mut out));
+        };
+        self.gather_map(map, outputs)?;
+        let failed = |error: io::Error| Problem::WriteFailed(path.to_string_lossy().into(), error.to_string());
+        self.exchange_maps(path.as_ref()).map_err(failed)?;
+        self.gathered_map(outputs)
+    }
+
+    fn exchange_maps(&mut self, path: &Path) -> io::Result<()> {
+        let file = self.shared_maps.insert(OpenOptions::new().read(true).append(true).open(path)?);
+        files::lock(file)?;
+        file.write_all(&std::mem::take(&mut self.maps))?;
+        file.rewind()?;
+        file.read_to_end(&mut self.maps).map(drop)
+    }
+
+    fn write_map(&mut self, outputs: &Outputs, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let Some(destination) = &outputs.map else { return Ok(()) };
+        let file = destination.path().map_or(Ok(PendingFile::in_memory("-".as_ref())), |name| self.begin(name))?;
+        file.stream(|out| write(out))?;
+        match destination {
+            Destination::Stdout => {
+                let bytes = file.into_bytes();
+                memory::check_room(2 * bytes.len())?;
+                self.outcome.stdout += &String::from_utf8_lossy(&bytes)
+            }
+            Destination::File(_) => self.files.push((OutputKind::Map, file)),
+        }
+        Ok(())
+    }
+}

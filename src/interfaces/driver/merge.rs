@@ -1,0 +1,101 @@
+//! Decides which modules take part in the link, and resolves their symbols.
+
+use crate::foundations::diagnostics::{Problem, Report, Result};
+use crate::foundations::target::Release;
+use crate::linking::dialect::Dialect;
+use crate::linking::explain::conflicts;
+use crate::linking::input::{Image, Unit};
+use crate::linking::link::program::Program;
+use crate::linking::link::resolve::Resolver;
+
+/// Moves the modules out of `units`, and removes the units that are not linked. `load_runtime` gives
+/// libcudadevrt's units, which go before the unit at `runtime_position` if a function is missing there.
+pub fn resolve<'a>(
+    dialect: &Dialect,
+    units: &mut Vec<Unit<'a>>,
+    runtime_position: Option<usize>,
+    load_runtime: impl FnOnce() -> Result<Vec<Unit<'a>>>,
+    report: &mut Report,
+) -> Result<Program<'a>> {
+    let symbols = units.iter().flat_map(Unit::modules).map(|module| module.symbols.len()).sum();
+    let mut merger = Merger {
+        resolver: Resolver::new(dialect, symbols),
+        linked: Vec::with_capacity(units.len()),
+        waiting: Vec::new(),
+        bound_release: None,
+        report,
+    };
+    let mut load_runtime = runtime_position.map(|_| load_runtime);
+    let mut offer_runtime =
+        |merger: &mut Merger<'a, '_, '_>| match load_runtime.take_if(|_| merger.resolver.lacks_a_function()) {
+            Some(load) => load()?.into_iter().try_for_each(|unit| merger.add(unit)),
+            None => Ok(()),
+        };
+    for (position, unit) in units.drain(..).enumerate() {
+        if runtime_position == Some(position) {
+            offer_runtime(&mut merger)?;
+        }
+        if unit.on_demand { merger.waiting.push(Some(unit)) } else { merger.add(unit)? }
+    }
+    merger.add_needed_members()?;
+    offer_runtime(&mut merger)?;
+    *units = merger.linked;
+    Ok(merger.resolver.finish())
+}
+
+struct Merger<'a, 'r, 'o> {
+    resolver: Resolver<'a>,
+    linked: Vec<Unit<'a>>,
+    /// Bare cubins from archives.
+    waiting: Vec<Option<Unit<'a>>>,
+    /// Of the first module with an attribute that binds the others to its release.
+    bound_release: Option<Release>,
+    report: &'r mut Report<'o>,
+}
+
+impl<'a> Merger<'a, '_, '_> {
+    fn add(&mut self, mut unit: Unit<'a>) -> Result<()> {
+        for image in unit.images.drain(..) {
+            let Image::Cubin(module) = image else { continue };
+            let bound = module.summary.is_release_bound.then(|| *self.bound_release.get_or_insert(module.release));
+            let is_mixed = bound.is_some_and(|first| first != module.release);
+            if let (true, Some(first)) = (is_mixed, bound) {
+                let note = || vec!["compile all files that use -fdevice-sanitize with one toolkit".into()];
+                self.report.error(Problem::SanitizerMismatch(module.name.clone(), module.release.0, first.0), note);
+            }
+            let found = self.resolver.add(module);
+            let program = &self.resolver.program;
+            found.iter().for_each(|conflict| {
+                self.report.error(conflicts::problem(program, conflict), || conflicts::notes(program, conflict))
+            });
+            if !found.is_empty() || is_mixed {
+                return Err(Problem::MergeFailed.into());
+            }
+        }
+        self.linked.push(unit);
+        Ok(())
+    }
+
+    /// Loads the first member that defines each undefined symbol, and so on for what those members declare.
+    fn add_needed_members(&mut self) -> Result<()> {
+        let mut providers = foldhash::HashMap::default();
+        for (at, unit) in self.waiting.iter().enumerate().rev() {
+            let symbols = unit.iter().flat_map(Unit::modules).flat_map(|module| &module.symbols);
+            providers.extend(
+                symbols.filter(|symbol| symbol.is_defined() && !symbol.is_local()).map(|symbol| (symbol.name, at)),
+            );
+        }
+        let mut next = 0;
+        while !providers.is_empty()
+            && let Some(resolved) = self.resolver.program.symbols.get(next)
+        {
+            next += 1;
+            let symbol = self.resolver.program.at(resolved.site);
+            let is_needed = !symbol.is_defined() && !symbol.is_local() && !symbol.is_weak();
+            if is_needed && let Some(unit) = providers.get(symbol.name).and_then(|&at| self.waiting[at].take()) {
+                self.add(unit)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
+
+mod borrowing;
+mod checks;
+mod compilation;
+mod defaults;
+mod delivery;
+mod executable;
+#[cfg_attr(not(target_os = "linux"), path = "no_host_tasks.rs")]
+mod host_tasks;
+mod maps;
+mod merge;
+mod phases;
+mod pipeline;
+mod release;
+mod relocatable;
+mod shared_by_targets;
+mod whole_step;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use crate::formats::cubin::note::TOOL_BUILD;
+use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
+use crate::foundations::options::{ParseError, Parser};
+use crate::foundations::outcome::{Outcome, OutputKind};
+use crate::foundations::target::Release;
+use crate::foundations::workers::Workers;
+use crate::linking::compile::{Lent, Progress};
+use crate::linking::config::{self, InMemory, Task};
+use crate::linking::explain;
+use crate::linking::input::MemoryInput;
+use crate::linking::output::host_script;
+use crate::tools::shadow;
+use delivery::Delivery;
+use pipeline::Pipeline;
+
+#[derive(Clone, Copy)]
+pub enum Goal<'g> {
+    Perform,
+    /// Only check the options, and show what they ask for.
+    CheckOptions(&'g dyn Fn(&Task)),
+}
+
+/// What the caller decides, beside the command line.
+#[derive(Clone)]
+pub struct Settings<'s> {
+    pub goal: Goal<'s>,
+    pub inputs: &'s [MemoryInput<'s>],
+    pub in_memory: bool,
+    pub map_inputs: bool,
+    pub threads: Option<usize>,
+    pub cancelled: Option<&'s AtomicBool>,
+    pub progress: Progress<'s>,
+    pub cache_directory: Option<&'s Path>,
+    pub lent: Lent<'s>,
+    /// The process is ours and ends after the link.
+    pub is_command: bool,
+    /// The shadow toolkit through which the command was called.
+    pub shadow: shadow::Shadow,
+    /// The command of `--host-link` is the linker for which this process stands in, and runs in this directory.
+    pub as_linker_in: Option<PathBuf>,
+}
+
+impl Default for Settings<'_> {
+    fn default() -> Self {
+        Settings {
+            goal: Goal::Perform,
+            inputs: &[],
+            in_memory: false,
+            map_inputs: false,
+            threads: None,
+            cancelled: None,
+            progress: &|_| {},
+            cache_directory: None,
+            lent: Lent::default(),
+            is_command: false,
+            shadow: shadow::Shadow::default(),
+            as_linker_in: None,
+        }
+    }
+}
+
+impl<'s> Settings<'s> {
+    /// `threads` is the command line's limit.
+    fn workers(&self, threads: Option<usize>) -> Workers<'s> {
+        let limit = threads.into_iter().chain(self.threads).min();
+        Workers::new(limit, self.is_command, self.cancelled)
+    }
+}
+
+/// Runs the command line in `parser`, whose parsing ended with `failure` if it failed. Never unwinds.
+pub fn run(
+    parser: &Parser,
+    failure: Option<&ParseError>,
+    settings: &Settings,
+    observer: &mut dyn FnMut(&Diagnostic),
+) -> Outcome {
+    let mut report = Report::new(&parser.program_name(), observer);
+    let mut delivery = Delivery { in_memory: settings.in_memory, ..Delivery::default() };
+    let result = catch_unwind(AssertUnwindSafe(|| {
+        let (end, absent_target) = release::absent_target(parser, settings).unzip();
+        for again in parser.redefined.iter().filter(|again| end.is_none_or(|end| again.position < end)) {
+            report.warn(Problem::Redefined(again.option.clone()), Vec::new);
+        }
+        match (absent_target, failure) {
+            (Some(stop), _) => Err(stop),
+            (None, Some(error)) => {
+                Err(Stop::Fatal(Box::new(Problem::Options(error.clone())), explain::options::notes(parser, error)))
+            }
+            (None, None) => perform(parser, settings, &mut report, &mut delivery),
+        }
+    }));
+    let result = result.unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        if settings.is_command && parser.entry("trap-into-debugger").is_some_and(|entry| entry.specified) {
+            std::process::abort();
+        }
+        Err(Problem::Internal(text.unwrap_or("unknown cause").into())
+            .with_note("this is a fault in nvlink-rs; please report it"))
+    });
+    if let Err(stop) = result {
+        report.stopped(stop);
+        delivery.outcome.outputs.clear();
+    }
+    let exit_code = match report.diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {
+        // That of a host link which has failed.
+        _ if delivery.outcome.exit_code != 0 => delivery.outcome.exit_code,
+        Some(Severity::Fatal) => 1,
+        Some(Severity::Error) => 255,
+        _ => 0,
+    };
+    Outcome { exit_code, diagnostics: report.diagnostics, ..delivery.outcome }
+}
+
+fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: &mut Delivery) -> Result<()> {
+    let workers = |threads| settings.workers(threads);
+    let presumed_release = || release::presumed(parser, settings);
+    let memory = InMemory { inputs: !settings.inputs.is_empty(), outputs: settings.in_memory };
+    let task = config::read(parser, memory, &presumed_release, report)?;
+    if let Goal::CheckOptions(show) = settings.goal {
+        show(&task);
+        return Ok(());
+    }
+    if !settings.shadow.stands_in_for_nvcc && !matches!(task, Task::ShadowToolkit(_)) {
+        settings.shadow.check().map_err(Problem::StaleShadow)?;
+    }
+    let text = match task {
+        Task::Link(mut config) => {
+            config.inputs.borrows_code = !settings.is_command;
+            return Pipeline::new(&config, settings, &workers(config.threads), report, delivery, None).run();
+        }
+        Task::WholeStep(mut links, whole_step) => {
+            for config in &mut links {
+                config.inputs.borrows_code = !settings.is_command;
+            }
+            return whole_step::run(&links, &whole_step, settings, &workers(links[0].threads), report, delivery);
+        }
+        Task::Check(_) | Task::Size(_) | Task::HostLink(_) => {
+            return host_tasks::run(task, parser, settings, report, &mut delivery.outcome);
+        }
+        Task::Help => format!(
+            "\nUsage  : {} [options] <objects>\n\nOptions\n=======\n\n{}",
+            report.policy.tool,
+            parser.help(true)
+        ),
+        Task::Version => format!(
+            "{}: nvlink-rs {}, an open CUDA device linker\n{}\n{TOOL_BUILD}\n",
+            report.policy.tool,
+            crate::foundations::version::VERSION,
+            config::named_release(parser).or(settings.shadow.release).unwrap_or(Release::DEFAULT).banner()
+        ),
+        Task::ShadowToolkit(request) => {
+            let linker = if settings.is_command { std::env::current_exe().ok() } else { None };
+            let linker =
+                linker.ok_or_else(|| Problem::Shadow("only the nvlink-rs command can stand in for nvlink".into()))?;
+            shadow::make(&request, &linker, &workers(None))?
+        }
+        Task::HostScript(request) => {
+            let script = host_script::text(&request, &workers(None))?;
+            match &request.output {
+                Some(name) => {
+                    delivery.add(OutputKind::HostScript, name, &script, &workers(None))?;
+                    return delivery.commit(&workers(None));
+                }
+                None => script,
+            }
+        }
+    };
+    delivery.outcome.stdout = text;
+    Ok(())
+}

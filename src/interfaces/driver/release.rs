@@ -1,0 +1,84 @@
+//! Decides which release's nvlink a run follows.
+
+use std::path::Path;
+
+use super::Settings;
+use crate::foundations::diagnostics::{Problem, Report, Result, Stop, lossy};
+use crate::foundations::options::{Item, POSITIONAL, ParseError, Parser};
+use crate::foundations::sys::text::os_str;
+use crate::foundations::target::{Arch, Release};
+use crate::linking::config::{self, Config};
+use crate::linking::explain;
+use crate::linking::input::{Unit, origin};
+
+/// The release as far as it can be told before the link: by the option, the shadow toolkit or the first input.
+pub fn presumed(parser: &Parser, settings: &Settings) -> Option<Release> {
+    config::named_release(parser).or(settings.shadow.release).or_else(|| {
+        let named = parser.entry(POSITIONAL).into_iter().flat_map(|entry| &entry.items);
+        let names: Vec<_> = named.map(|item| item.value.to_bytes()).chain(parser.unread.iter().cloned()).collect();
+        origin::first_release(settings.inputs, names.iter().filter_map(|name| os_str(name)).map(Path::new))
+    })
+}
+
+/// The parser takes the targets of all releases. This gives the position of the first that the release's own
+/// nvlink would have refused, with its error.
+pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<(u32, Stop)> {
+    let entry = parser.entry("targets").filter(|list| list.specified).or(parser.entry("arch"))?;
+    let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
+    let refuse = |item: &Item| {
+        let value = lossy(&item.value.to_bytes());
+        let (_, target) = Arch::parse(&value)?;
+        let release = match config::named_release(parser) {
+            Some(named) if target.nearest_release(named) != named => named,
+            None if target.is_retired_in(Release::NEWEST) => {
+                presumed(parser, settings).filter(|&release| target.is_retired_in(release))?
+            }
+            _ => return None,
+        };
+        let problem = Problem::Options(ParseError::NotAllowed { option: entry.spec.long.to_string(), value });
+        Some((item.position, problem.with_note(explain::options::absent_target(target, release))))
+    };
+    earlier.chain(&entry.items).find_map(refuse)
+}
+
+/// The release of a link. `runtime` is that of the libcudadevrt that it was given, needed or not.
+pub fn of_link(
+    config: &Config,
+    settings: &Settings,
+    units: &[Unit],
+    runtime: Option<Release>,
+    report: &mut Report,
+) -> Result<Release> {
+    let newest = units.iter().flat_map(Unit::modules).rev().max_by_key(|module| module.release);
+    // Within a major release newer objects are linked, since drivers accept all of its outputs.
+    let is_refused = |release: Release| match (config.release, settings.shadow.release) {
+        (Some(named), _) => named.predates(release).then_some(named),
+        (None, shadow) => shadow.filter(|shadow| shadow.major() < release.major()),
+    };
+    if let Some((module, toolkit)) = newest.and_then(|module| Some((module, is_refused(module.release)?))) {
+        let note = format!("it is from CUDA {}, and this is a link for CUDA {toolkit}", module.release);
+        return Err(Problem::NewerThanNamed(module.name.clone(), module.release.0, toolkit.0).with_note(note));
+    }
+    let of_unlinked = || origin::first_release(settings.inputs, config.inputs.files.iter().map(AsRef::as_ref));
+    let of_inputs = newest.map(|module| module.release).or_else(of_unlinked);
+    let of_toolkit = settings.shadow.release.max(runtime).filter(|&release| !config.arch.is_retired_in(release));
+    let release = config.release.or(of_inputs.max(of_toolkit)).unwrap_or(Release::DEFAULT);
+    match newest {
+        Some(module) if release.is_too_old() => {
+            let advice = format!(
+                "CUDA {} to {} are supported; link with that toolkit's own nvlink, or pass --cuda-release={} \
+                 if the driver is as new as that",
+                Release::OLDEST,
+                Release::NEWEST,
+                Release::OLDEST
+            );
+            return Err(Problem::OlderToolkit(module.name.clone(), module.release).with_note(advice));
+        }
+        Some(module) if release.is_unknown() => {
+            let note = || vec!["every section, attribute and relocation in it is known, so the link goes on".into()];
+            report.warn(Problem::NewerToolkit(module.name.clone(), module.release), note);
+        }
+        _ => {}
+    }
+    Ok(config.arch.nearest_release(release))
+}

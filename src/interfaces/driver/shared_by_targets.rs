@@ -1,0 +1,31 @@
+//! What the links of one whole step have in common.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::compilation::Compilation;
+use crate::foundations::diagnostics::lossy;
+use crate::linking::config::{Config, WholeStep};
+use crate::linking::input::{SharedFiles, Unit};
+use crate::linking::output::fatbin::Fatbin;
+
+pub struct SharedByTargets<'s> {
+    pub whole_step: &'s WholeStep,
+    pub fatbin: Fatbin<'s>,
+    pub shared_files: Option<SharedFiles>,
+    /// Of the modules to register.
+    pub ids: Vec<Vec<u8>>,
+    /// The lines of the record of what was linked.
+    pub digests: BTreeSet<String>,
+    /// The links after the one that is being made.
+    pub later_links: &'s [Config],
+    /// For each link to come, what was compiled for it along with an earlier one.
+    pub compiled_ahead: VecDeque<Option<Compilation>>,
+}
+
+impl SharedByTargets<'_> {
+    pub fn record_digests(&mut self, units: &[Unit]) {
+        for (id, digest) in units.iter().flat_map(|unit| &unit.digests) {
+            self.digests.insert(format!("{} {digest}\n", lossy(id)));
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! What the `nvlink-rs` command needs to print, to be interrupted, and to stand in for nvcc and the host linker.
+//! It is no part of the API.
+
+use std::io;
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::foundations::containment::process;
+pub use crate::foundations::containment::process::exit_code;
+use crate::foundations::diagnostics::{Problem, Result};
+pub use crate::foundations::sys::conventions::MESSAGES_GO_TO_STDOUT;
+pub use crate::foundations::sys::interruption;
+pub use crate::foundations::sys::text::{messages_take_escapes, with_native_lines};
+#[cfg(target_os = "linux")]
+pub use crate::tools::host_link::{LinkerCall, sign_receipt};
+pub use crate::tools::shadow::{GATHERED_MAPS, Shadow};
+
+fn unless(cancelled: &AtomicBool) -> impl Fn() -> Result<()> {
+    || if cancelled.load(Relaxed) { Err(Problem::Cancelled.into()) } else { Ok(()) }
+}
+
+/// All that the program printed, if it succeeded.
+pub fn run_quietly(command: Command, cancelled: &AtomicBool) -> Option<String> {
+    let finished = process::run_with(command, None, &unless(cancelled)).ok()?.ok()?;
+    (!finished.is_failure() && !finished.output.contains(char::REPLACEMENT_CHARACTER)).then_some(finished.output)
+}
+
+/// The program has this process's standard streams.
+pub fn run_in_foreground(command: Command, cancelled: &AtomicBool) -> io::Result<ExitStatus> {
+    let status = process::run_in_foreground(command, &unless(cancelled)).or(Err(io::ErrorKind::Interrupted))??;
+    status.ok_or_else(|| io::Error::other("its status is lost, since SIGCHLD is ignored"))
+}

@@ -1,0 +1,72 @@
+//! Which releases of a compiler can do a job, and how to get one.
+
+use crate::foundations::sys::conventions::SHELL_QUOTE;
+use crate::foundations::target::{Arch, Release};
+
+/// What a compiler must be able to do.
+#[derive(Clone, Copy)]
+pub struct Need {
+    /// No earlier release reads the input.
+    pub earliest: Release,
+    /// One that is sure to read it. `None` if the input is newer than all that are known.
+    sure: Option<Release>,
+    pub target: Arch,
+}
+
+impl Need {
+    /// A ptxas reads the PTX of its own release and of earlier ones.
+    pub fn of_ptx(version: Option<(u16, u16)>, target: Arch) -> Self {
+        let reader = version.map_or(Some(Release::OLDEST), Release::first_to_read_ptx);
+        Need { earliest: reader.unwrap_or(Release::NEWEST.next()), sure: reader, target }
+    }
+
+    /// For the PTX that an nvJitLink of this release writes.
+    pub fn of_writer(release: Release, target: Arch) -> Self {
+        Need { earliest: release, sure: Some(release), target }
+    }
+
+    pub fn of_ir(version: Option<(u16, u16)>, target: Arch) -> Self {
+        let writers = Vec::from_iter(version.into_iter().flat_map(Release::writers_of_ir));
+        Need { earliest: writers.first().copied().unwrap_or(Release::OLDEST), sure: writers.last().copied(), target }
+    }
+
+    /// After a compiler of this release has refused the input as too new.
+    pub fn later_than(self, release: Release) -> Self {
+        Need { earliest: release.next(), sure: self.sure.filter(|&sure| sure > release), ..self }
+    }
+
+    pub fn is_met_by(&self, release: Release) -> bool {
+        release >= self.earliest && self.target.is_in(release)
+    }
+
+    /// Whose input this is, for a message.
+    pub fn writer(&self, file: &str) -> String {
+        match self.sure {
+            Some(sure) if sure == self.earliest => format!("CUDA {sure} in '{file}'"),
+            Some(sure) => format!("CUDA {} to {sure} in '{file}'", self.earliest),
+            None => format!("a later CUDA in '{file}'"),
+        }
+    }
+
+    pub fn how_to_get_ptxas(&self) -> String {
+        let install = self.pip_command("nvidia-cuda-nvcc");
+        format!("{install}, or name a ptxas with --ptxas, NVLINK_RS_PTXAS or --cuda-home")
+    }
+
+    pub fn how_to_get_nvjitlink(&self) -> String {
+        format!("{}, or name a toolkit that has nvJitLink with --cuda-home", self.pip_command("nvidia-nvjitlink"))
+    }
+
+    fn pip_command(&self, package: &str) -> String {
+        let release = self.target.nearest_release(self.sure.unwrap_or(Release::FUTURE));
+        if release == Release::FUTURE {
+            return format!("pip install --upgrade {package}");
+        }
+        if release < self.earliest {
+            return format!("CUDA {release} is the last with {}; compile the input with it", self.target);
+        }
+        // The packages of CUDA 12 have names of their own.
+        let suffix = if release.major() == 12 { "-cu12" } else { "" };
+        format!("pip install {SHELL_QUOTE}{package}{suffix}=={release}.*{SHELL_QUOTE}")
+    }
+}

@@ -1,0 +1,158 @@
+//! Keeps the results of compiles on disk. Whatever goes wrong here costs only time, so errors are dropped.
+//!
+//! An entry is the file `v1/KEY`: a checksum of the key and the rest, then one Zstandard frame that holds the length
+//! of the messages, the messages and the result. It appears by a rename, so a reader sees all of it or nothing.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use super::job::Compiled;
+use crate::foundations::containment::memory;
+use crate::foundations::containment::signals::without_signals;
+use crate::foundations::sys::conventions::PROGRAM_MAGIC;
+use crate::foundations::sys::files;
+use crate::foundations::target::Release;
+use crate::foundations::toolkit::FileState;
+use crate::linking::input::Storage;
+
+/// Each version of the format has a folder of its own.
+const VERSION: &str = "v1";
+const UNFINISHED: &str = "new-";
+
+#[derive(Clone, Copy)]
+pub struct Key(blake3::Hash);
+
+impl Key {
+    pub fn of<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for part in parts {
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+        }
+        Key(hasher.finalize())
+    }
+
+    pub fn as_bytes(&self) -> &[u8; blake3::OUT_LEN] {
+        self.0.as_bytes()
+    }
+}
+
+pub struct Cache {
+    folder: PathBuf,
+    limit: u64,
+    has_grown: AtomicBool,
+}
+
+impl Cache {
+    pub fn new(directory: &Path, limit: u64) -> Self {
+        Cache { folder: directory.join(VERSION), limit, has_grown: AtomicBool::new(false) }
+    }
+
+    fn path(&self, key: Key) -> PathBuf {
+        self.folder.join(key.0.to_hex().as_str())
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.path(key).is_file()
+    }
+
+    pub fn get(&self, key: Key) -> Option<Compiled> {
+        // Anyone can compute a checksum, so another user's entry could hold any code.
+        let mut file = files::open_own(&self.path(key))?;
+        let metadata = file.metadata().ok()?;
+        if !metadata.is_file() || metadata.len() > self.limit {
+            return None;
+        }
+        let mut stored = Vec::new();
+        file.read_to_end(&mut stored).ok()?;
+        let (checksum, frame) = stored.split_first_chunk()?;
+        if checksum != Key::of([key.as_bytes(), frame]).as_bytes() {
+            return None;
+        }
+        let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+        memory::check_room(size as usize).ok()?;
+        let mut bytes = zstd::bulk::decompress(frame, size as usize).ok()?;
+        let end = 8 + u64::from_le_bytes(*bytes.first_chunk()?) as usize;
+        let messages = str::from_utf8(bytes.get(8..end)?).ok()?.into();
+        bytes.drain(..end);
+        let _ = file.set_modified(SystemTime::now());
+        Some(Compiled { bytes, messages })
+    }
+
+    pub fn put(&self, key: Key, Compiled { bytes, messages }: &Compiled) {
+        let write = || -> io::Result<()> {
+            memory::check_room(3 * bytes.len()).or(Err(io::ErrorKind::OutOfMemory))?;
+            files::create_private_directory(&self.folder)?;
+            let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
+            let whole = [&(messages.len() as u64).to_le_bytes(), messages.as_bytes(), bytes].concat();
+            let frame = zstd::bulk::compress(&whole, 1)?;
+            file.write_all(Key::of([key.as_bytes(), frame.as_slice()]).as_bytes())?;
+            file.write_all(&frame)?;
+            Ok(file.persist(self.path(key)).map(drop)?)
+        };
+        self.has_grown.store(true, Relaxed);
+        let _ = without_signals(write);
+    }
+
+    /// What `make` gives for these inputs. It runs only if the cache does not have that.
+    pub fn remembered<E>(&self, inputs: &[&[u8]], make: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+        let key = Key::of([crate::foundations::version::VERSION.as_bytes()].into_iter().chain(inputs.iter().copied()));
+        if let Some(known) = self.get(key) {
+            return Ok(known.bytes);
+        }
+        let made = Compiled { bytes: make()?, messages: String::new() };
+        self.put(key, &made);
+        Ok(made.bytes)
+    }
+
+    /// The hash of a compiler's file, which is computed once for each state of that file. `None` unless it is a
+    /// program that holds `mark`: a wrapper could run any compiler.
+    pub fn identify(&self, path: &Path, mark: &str) -> Option<Key> {
+        let memo = Key::of([&b"hash"[..], &FileState::of(path)?.0]);
+        if let Some(known) = self.get(memo).and_then(|known| blake3::Hash::from_slice(&known.bytes).ok()) {
+            return Some(Key(known));
+        }
+        let storage = Storage::new(false);
+        let (_, bytes) = storage.read_and_keep(path).ok()?;
+        let hash = (bytes.starts_with(PROGRAM_MAGIC) && memchr::memmem::find(bytes, mark.as_bytes()).is_some())
+            .then(|| blake3::hash(bytes))?;
+        self.put(memo, &Compiled { bytes: hash.as_bytes().into(), messages: String::new() });
+        Some(Key(hash))
+    }
+
+    pub fn release_of(&self, compiler: &FileState) -> Option<Release> {
+        Release::parse(&self.get(Key::of([&b"release"[..], &compiler.0]))?.messages)
+    }
+
+    pub fn note_release(&self, compiler: &FileState, release: Release) {
+        self.put(
+            Key::of([&b"release"[..], &compiler.0]),
+            &Compiled { bytes: Vec::new(), messages: release.to_string() },
+        );
+    }
+
+    /// Removes the entries that were used longest ago, until the rest fit.
+    pub fn prune(&self) {
+        if !self.has_grown.swap(false, Relaxed) {
+            return;
+        }
+        let listing = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let is_ours = |name: &[u8]| name.starts_with(UNFINISHED.as_bytes()) || blake3::Hash::from_hex(name).is_ok();
+        let mut entries: Vec<_> = listing
+            .filter(|entry| is_ours(entry.file_name().as_encoded_bytes()))
+            .filter_map(|entry| {
+                entry.metadata().ok().and_then(|stat| Some((stat.modified().ok()?, stat.len(), entry.path())))
+            })
+            .collect();
+        entries.sort_unstable();
+        let mut kept = 0;
+        for (_, size, path) in entries.into_iter().rev() {
+            kept += size;
+            if kept > self.limit {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}

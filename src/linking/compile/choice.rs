@@ -1,0 +1,149 @@
+//! Chooses, among the compilers that the search finds, those that fit the inputs and each other.
+//!
+//! A compiler fits if it reads the input and knows the target. An nvJitLink writes its own release's PTX.
+
+use std::path::{Path, PathBuf};
+
+use super::advice::Need;
+use super::helper::Helper;
+use super::tools::Tools;
+use crate::foundations::containment::process;
+use crate::foundations::diagnostics::{Problem, Result, Stop};
+use crate::foundations::target::Release;
+use crate::foundations::toolkit::{self, FileState};
+
+#[derive(Clone)]
+pub struct Found {
+    pub path: PathBuf,
+    /// `None` for a ptxas that the user names, which is taken without a question.
+    pub release: Option<Release>,
+}
+
+/// How the search for a ptxas ended.
+pub enum Search {
+    Found(Found),
+    /// With the error for a link that cannot do without.
+    Missing(Stop),
+}
+
+impl Search {
+    pub fn or_stop(self) -> Result<Found> {
+        match self {
+            Search::Found(found) => Ok(found),
+            Search::Missing(stop) => Err(stop),
+        }
+    }
+}
+
+/// The compilers for LTO.
+pub struct Pair {
+    pub optimizer: Found,
+    /// `None` if the link has no use for one.
+    pub ptxas: Option<Search>,
+}
+
+impl Found {
+    pub fn describe(&self, name: &str) -> String {
+        format!("{name} {} ('{}')", self.release.unwrap_or_default(), self.path.display())
+    }
+
+    /// Why it does not meet the need. `input` says what it would have to read.
+    fn misfit(&self, name: &str, need: &Need, input: String) -> Problem {
+        let is_too_old = self.release.is_some_and(|release| release < need.earliest);
+        Problem::CompilersDoNotFit(self.describe(name), if is_too_old { input } else { format!("for {}", need.target) })
+    }
+}
+
+impl Tools<'_> {
+    /// The handle and the cache remember what `ask` says.
+    fn release_of(&self, path: &Path, ask: impl FnOnce() -> Result<Option<Release>>) -> Result<Option<Release>> {
+        let Some(state) = FileState::of(path) else { return Ok(None) };
+        let known = self.helpers().release_of(&state).or_else(|| self.cache()?.release_of(&state));
+        let Some(release) = known.map_or_else(ask, |known| Ok(Some(known)))? else { return Ok(None) };
+        if known.is_none() {
+            self.cache().inspect(|cache| cache.note_release(&state, release));
+            self.helpers().note_release(state, release);
+        }
+        Ok(Some(release))
+    }
+
+    pub fn named_ptxas(&self) -> Option<PathBuf> {
+        let named =
+            self.config.compile.ptxas.clone().or_else(|| std::env::var_os("NVLINK_RS_PTXAS").map(PathBuf::from));
+        named.map(toolkit::past_shadow)
+    }
+
+    /// `writer` says whose PTX it is to read, and `input` is the file to blame.
+    pub fn choose_ptxas(&self, need: &Need, writer: &str, input: &str) -> Result<Search> {
+        if let Some(path) = self.named_ptxas() {
+            return Ok(Search::Found(Found { path, release: None }));
+        }
+        let mut unfit = None;
+        for path in toolkit::ptxas_candidates(&self.config.toolkit_hints()) {
+            let ask = || {
+                let said = process::run(&path, ["--version"], &|| self.workers.check_cancelled())?;
+                Ok(said.ok().and_then(|said| Release::of_banner(&said.output)))
+            };
+            let found = Found { release: self.release_of(&path, ask)?, path };
+            if found.release.is_none_or(|release| need.is_met_by(release)) {
+                return Ok(Search::Found(found));
+            }
+            unfit.get_or_insert(found);
+        }
+        let problem = match unfit {
+            Some(found) => found.misfit("ptxas", need, format!("the PTX of {writer}")),
+            None => Problem::CompilerMissing("ptxas", input.into()),
+        };
+        Ok(Search::Missing(problem.with_note(need.how_to_get_ptxas())))
+    }
+
+    /// The first nvJitLink that fits and has a ptxas that fits it, or else the first that fits.
+    pub fn choose_for_lto(&self, need: &Need, input: &str, needs_ptxas: bool) -> Result<Pair> {
+        let mut unfit = None;
+        let mut alone = None;
+        let mut complaint = String::new();
+        for path in toolkit::nvjitlink_candidates(&self.config.toolkit_hints()) {
+            let Some(optimizer) = self.load(&path, &mut complaint)? else { continue };
+            let release = optimizer.release.unwrap_or_default();
+            if !need.is_met_by(release) {
+                unfit.get_or_insert(optimizer);
+                continue;
+            }
+            if !needs_ptxas {
+                return Ok(Pair { optimizer, ptxas: None });
+            }
+            let writer = optimizer.describe("nvJitLink");
+            let ptxas = Some(self.choose_ptxas(&Need::of_writer(release, need.target), &writer, input)?);
+            if let Some(Search::Found(_)) = ptxas {
+                return Ok(Pair { optimizer, ptxas });
+            }
+            alone.get_or_insert(Pair { optimizer, ptxas });
+        }
+        let problem = match unfit {
+            Some(found) => found.misfit("nvJitLink", need, format!("the LTO IR of {}", need.writer(input))),
+            None => Problem::CompilerMissing("nvJitLink", input.into()),
+        };
+        alone.ok_or_else(|| problem.with_note(need.how_to_get_nvjitlink() + &complaint))
+    }
+
+    /// The helper that is asked stays for the first job.
+    fn load(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
+        let mut start = || -> Result<_> {
+            let started = Helper::start(path, &|| self.workers.check_cancelled())?;
+            let helper =
+                started.map_err(|said| complaint.extend(path.is_absolute().then(|| format!("\n{}", said.trim()))));
+            Ok(helper.ok().map(|helper| {
+                let found = Found { path: helper.library.clone(), release: Some(helper.release) };
+                if let Some(state) = FileState::of(&found.path) {
+                    self.helpers().keep(state, helper, 0);
+                }
+                found
+            }))
+        };
+        if !path.is_absolute() {
+            return start();
+        }
+        let release = self.release_of(path, || Ok(start()?.and_then(|found| found.release)))?;
+        Ok(release.map(|_| Found { path: path.into(), release }))
+    }
+}

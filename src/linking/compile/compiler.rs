@@ -1,0 +1,240 @@
+//! Compiles what a link's inputs hold in place of machine code.
+
+use std::cmp::Reverse;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use super::advice::Need;
+use super::arguments::{self, ForLto, NamedSource};
+use super::choice::{Pair, Search};
+use super::job::{CompileJob, Tool, with_names};
+use super::lto::{Lto, Product};
+use super::products::{LTO_MODULE, Products};
+use super::schedule::Schedule;
+use super::tools::{JobRecord, Tools};
+use crate::formats::ptx;
+use crate::foundations::diagnostics::{Problem, Report, Result, Stop};
+use crate::foundations::target::Release;
+use crate::linking::config::Config;
+use crate::linking::input::{HostUses, Image, Source, Unit, alignment, origin};
+
+/// In bytes of LTO IR. For so little, starting ptxas would be much of a link.
+const SMALL_IR: usize = 32 << 10;
+
+/// One run of a compiler, for `--time`: its input, the compiler, the files that it served, and its output.
+pub struct TimedStep {
+    pub columns: [String; 4],
+    pub time: Duration,
+}
+
+impl TimedStep {
+    fn new([input, phase, served, output]: [&str; 4], is_reused: bool, time: Duration) -> Self {
+        let phase = if is_reused { format!("{phase} (cached)") } else { phase.into() };
+        TimedStep { columns: [input.into(), phase, served.into(), output.into()], time }
+    }
+}
+
+/// What the compilers did and said.
+#[derive(Default)]
+pub struct Log {
+    /// It belongs on standard error as it is.
+    pub messages: String,
+    pub steps: Vec<TimedStep>,
+    pub records: Vec<JobRecord>,
+    pub has_cache: bool,
+}
+
+fn sources<'s, 'a: 's>(units: &'s [Unit<'a>], select: fn(&Image<'a>) -> Option<Source<'a>>) -> Vec<NamedSource<'s>> {
+    let mut sources = Vec::new();
+    for unit in units {
+        sources.extend(unit.images.iter().filter_map(select).map(|source| NamedSource { name: &unit.name, source }));
+    }
+    sources
+}
+
+/// All of a link's LTO IR, and how it is to be compiled.
+struct LtoTask<'t> {
+    sources: Vec<NamedSource<'t>>,
+    arguments: ForLto,
+    host: Option<&'t HostUses<'t>>,
+    is_partial: bool,
+    is_thin: bool,
+}
+
+pub struct Compiler<'c> {
+    config: &'c Config,
+    schedule: Schedule<'c>,
+    tools: Tools<'c>,
+    log: Log,
+}
+
+impl<'c> Compiler<'c> {
+    pub fn new(config: &'c Config, schedule: Schedule<'c>, tools: Tools<'c>) -> Self {
+        Compiler { config, schedule, tools, log: Log::default() }
+    }
+
+    pub fn finish(mut self) -> Log {
+        (self.schedule.progress)("");
+        if let Some(cache) = self.tools.cache() {
+            cache.prune();
+            self.log.has_cache = true;
+        }
+        self.log.messages.insert_str(0, self.tools.kept.get_mut());
+        Log { records: self.tools.records.into_inner(), ..self.log }
+    }
+
+    /// A cubin for each image of PTX.
+    pub fn assemble_ptx(&mut self, units: &[Unit]) -> Result<Products> {
+        let sources = sources(units, Image::ptx);
+        if self.tools.lent.ptx_compiler.is_none() {
+            self.choose_assembler(&sources)?;
+        }
+        let sizes = Vec::from_iter(sources.iter().map(|each| each.source.bytes.len()));
+        let results = self.schedule.heaviest_first("compiling PTX", &sizes, |at| {
+            let NamedSource { name, source } = sources[at];
+            let start = Instant::now();
+            let text = source.bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+            let options = arguments::for_module(self.config, source);
+            let job = CompileJob { tool: Tool::Assembler, options, inputs: vec![text] };
+            let is_reused = self.config.outputs.times.is_some() && self.tools.is_cached(&job);
+            let mut cubin = self.tools.run("PTX module", &job, &[name])?;
+            alignment::record(&mut cubin.bytes, text);
+            Ok((cubin, TimedStep::new(["ptx", "ptxas", name, "cubin"], is_reused, start.elapsed())))
+        })?;
+        let mut products = Products::default();
+        for (source, (cubin, step)) in sources.iter().zip(results) {
+            self.log.messages += &with_names(&cubin.messages, &[source.name]);
+            self.log.steps.push(step);
+            products.cubins.push(cubin.bytes);
+        }
+        Ok(products)
+    }
+
+    /// One that reads the newest PTX among the sources.
+    fn choose_assembler(&mut self, sources: &[NamedSource]) -> Result<()> {
+        let versions = sources.iter().map(|each| (ptx::version(each.source.bytes), each.name));
+        let Some((version, name)) = versions.min_by_key(|&(version, _)| Reverse(version)) else { return Ok(()) };
+        let need = Need::of_ptx(version, self.config.arch);
+        let ptxas = self.tools.choose_ptxas(&need, &need.writer(name), name)?.or_stop()?;
+        self.tools.choose(Tool::Assembler, ptxas);
+        Ok(())
+    }
+
+    /// Gives `products` what LTO makes of the units' IR.
+    pub fn optimize(
+        &mut self,
+        units: &[Unit],
+        host: Option<&HostUses>,
+        is_thin: bool,
+        products: &mut Products,
+        report: &mut Report,
+    ) -> Result<()> {
+        let is_other_code = |unit: &&Unit| !unit.is_runtime && unit.images.iter().any(|image| image.lto().is_none());
+        let other_code = Vec::from_iter(units.iter().filter(is_other_code));
+        for unit in &other_code {
+            report.info(Problem::PartialLto(unit.name.clone()));
+        }
+        let sources = sources(units, Image::lto);
+        if sources.is_empty() {
+            report.warn(Problem::NoLtoObjects, || vec!["compile with nvcc -dlto to get LTO IR".into()]);
+            return report.check_or(Problem::MergeFailed);
+        }
+        let compile = &self.config.compile;
+        let task = LtoTask {
+            arguments: arguments::for_lto(self.config, &sources, report)?,
+            is_partial: !compile.force_whole && (compile.force_partial || !other_code.is_empty()),
+            sources,
+            host,
+            is_thin,
+        };
+        let product = self.optimize_with_a_reader(&task)?;
+        let names = Vec::from_iter(task.sources.iter().map(|each| each.name));
+        if !product.optimizer_said.trim_end().is_empty() {
+            report.info(Problem::OptimizerSays(with_names(product.optimizer_said.trim_end(), &names)));
+        }
+        self.log.messages += &product.ptxas_said;
+        if self.config.verbose {
+            for note in &product.notes {
+                report.note(Problem::Undivided(with_names(note, &names)));
+            }
+        }
+        products.lto_files = product.files;
+        products.is_thin = product.is_thin;
+        products.follows_host = !task.is_partial;
+        Ok(())
+    }
+
+    /// Several releases write IR of one version, and none reads a later one's. Only trying tells which it takes.
+    fn optimize_with_a_reader(&mut self, task: &LtoTask) -> Result<Product> {
+        let versions = task.sources.iter().map(|each| (origin::version_of_ir(each.source.bytes), each.name));
+        let (version, newest) = versions.min_by_key(|&(version, _)| Reverse(version)).unwrap_or_default();
+        let mut need = Need::of_ir(version, self.config.arch);
+        let mut refusal = None;
+        loop {
+            let needs_ptxas = self.tools.lent.ptx_compiler.is_none() && !self.config.compile.emit_ptx;
+            let pair = match self.tools.choose_for_lto(&need, newest, needs_ptxas) {
+                Ok(pair) => pair,
+                Err(stop) => return Err(refusal.unwrap_or(stop)),
+            };
+            let release = pair.optimizer.release.unwrap_or(Release::NEWEST);
+            match self.run_lto(task, pair) {
+                Err(Stop::Fatal(problem, _)) if matches!(*problem, Problem::IrTooNew(..)) => {
+                    need = need.later_than(release);
+                    refusal = Some(problem.with_note(need.how_to_get_nvjitlink()));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn run_lto(&mut self, task: &LtoTask, Pair { optimizer, ptxas }: Pair) -> Result<Product> {
+        let is_small = task.sources.iter().map(|each| each.source.bytes.len()).sum::<usize>() <= SMALL_IR;
+        let saves_time = is_small && !task.is_thin && self.tools.lent.helpers.is_some();
+        let mut is_direct = false;
+        let mut missing_ptxas = None;
+        match ptxas {
+            Some(Search::Found(ptxas)) => {
+                is_direct = saves_time && ptxas.release == optimizer.release;
+                self.tools.choose(Tool::Assembler, ptxas);
+            }
+            Some(Search::Missing(stop)) => {
+                is_direct = true;
+                missing_ptxas = Some(stop);
+            }
+            None => {}
+        }
+        self.tools.choose(Tool::Both, optimizer.clone());
+        self.tools.choose(Tool::Optimizer, optimizer);
+        let lto = Lto {
+            config: self.config,
+            tools: &self.tools,
+            schedule: self.schedule,
+            arguments: &task.arguments,
+            names: task.sources.iter().map(|each| each.name).collect(),
+            modules: task.sources.iter().map(|each| each.source.bytes).collect(),
+            host: task.host,
+            is_partial: task.is_partial,
+            is_thin: task.is_thin,
+            is_direct,
+            missing_ptxas,
+            optimized: OnceLock::new(),
+        };
+        let start = lto.milestone();
+        let product = lto.compile()?;
+        let end = lto.milestone();
+        let middle = lto.optimized.get().copied().unwrap_or(end);
+        let records = self.tools.records.lock();
+        let is_reused = |jobs: &[JobRecord]| jobs.iter().all(|job| job.is_reused);
+        let optimizing = is_reused(&records[start.jobs_done..middle.jobs_done]);
+        self.log.steps.push(TimedStep::new(["lto.nvvm", "cicc", "", "lto.ptx"], optimizing, middle.time - start.time));
+        if !self.config.compile.emit_ptx {
+            let assembling = is_reused(&records[middle.jobs_done..]);
+            self.log.steps.push(TimedStep::new(
+                ["lto.ptx", "ptxas", "", LTO_MODULE],
+                assembling,
+                end.time - middle.time,
+            ));
+        }
+        Ok(product)
+    }
+}

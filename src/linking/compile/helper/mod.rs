@@ -1,0 +1,119 @@
+//! Runs nvJitLink in helper processes. `helper.c` is their program, and describes what is said to them.
+
+mod pool;
+
+pub use pool::Helpers;
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use super::job::{CompileJob, Compiled, Tool, ToolResult, placeholder};
+use crate::foundations::containment::memory;
+use crate::foundations::containment::process::{self, Finished, Interrupt, LOOK_UP_EVERY};
+use crate::foundations::containment::signals::without_signals;
+use crate::foundations::diagnostics::{Problem, Result, lossy};
+use crate::foundations::sys::helper::{HelperProcess, WAY_OUT};
+use crate::foundations::sys::text;
+use crate::foundations::target::Release;
+
+/// From this release nvJitLink has a cache of its own, which would write files.
+const FIRST_WITH_CACHE: Release = Release(126);
+
+pub struct Helper {
+    process: HelperProcess,
+    /// What it prints.
+    printed: File,
+    pub release: Release,
+    /// The file that it loaded.
+    pub library: PathBuf,
+    jobs_done: usize,
+}
+
+struct Answer {
+    status: usize,
+    result: Vec<u8>,
+    log: Vec<u8>,
+}
+
+impl Helper {
+    /// `library` is a path, or a name for the dynamic loader.
+    pub fn start(library: &Path, interrupt: Interrupt) -> Result<ToolResult<Self>> {
+        let start = || -> io::Result<_> {
+            let printed = process::scratch_file(&[])?;
+            let process = HelperProcess::start(library, &printed, LOOK_UP_EVERY)?;
+            Ok(Helper { process, printed, release: Release::default(), library: library.into(), jobs_done: 0 })
+        };
+        let mut helper = start().map_err(|error| Problem::NoHelper(error.to_string()).with_note(WAY_OUT))?;
+        Ok(helper.answer(interrupt)?.and_then(|Answer { result, log, .. }| {
+            helper.release = Release::parse(&lossy(&result)).ok_or("it names no release")?;
+            helper.library = text::os_string(log).into();
+            Ok(helper)
+        }))
+    }
+
+    /// The middle error means that the helper has ended.
+    pub fn compile(&mut self, job: &CompileJob, interrupt: Interrupt) -> Result<ToolResult<ToolResult<Compiled>>> {
+        let wants_cubin = job.tool == Tool::Both;
+        let modes = [("-lto", true), ("-ptx", !wants_cubin), ("-no-cache", self.release >= FIRST_WITH_CACHE)];
+        let modes = modes.into_iter().filter(|&(_, is_on)| is_on).map(|(option, _)| option.as_bytes());
+        let options = Vec::from_iter(modes.chain(job.options.iter().map(Vec::as_slice)));
+        let mut out = io::BufWriter::new(self.process.writer());
+        // If this fails, the helper has ended, and the wait for its answer tells why.
+        let _ = without_signals(move || {
+            let number = |number: usize| (number as u64).to_ne_bytes();
+            let send = |out: &mut dyn Write, text: &[u8]| {
+                out.write_all(&number(text.len())).and_then(|()| out.write_all(text))
+            };
+            out.write_all([number(wants_cubin.into()), number(options.len())].as_flattened())?;
+            options.iter().try_for_each(|option| send(&mut out, option))?;
+            out.write_all(&number(job.inputs.len()))?;
+            for (at, input) in job.inputs.iter().enumerate() {
+                send(&mut out, input).and_then(|()| send(&mut out, placeholder(at).as_bytes()))?;
+            }
+            out.flush()
+        });
+        self.jobs_done += 1;
+        Ok(self.answer(interrupt)?.map(|Answer { status, result, log }| {
+            let messages = self.take_printed() + &lossy(&log);
+            match status {
+                0 if !result.is_empty() => Ok(Compiled { bytes: result, messages }),
+                _ if messages.trim().is_empty() => Err(format!("it gave no result, with status {status}")),
+                _ => Err(messages),
+            }
+        }))
+    }
+
+    fn answer(&mut self, interrupt: Interrupt) -> Result<ToolResult<Answer>> {
+        let mut receive = |size: usize| -> Result<Option<Vec<u8>>> {
+            let (mut bytes, mut filled) = (Vec::new(), 0);
+            memory::room(&mut bytes, size)?;
+            while filled < size {
+                interrupt()?;
+                match self.process.read(&mut bytes[filled..]) {
+                    Some(count @ 1..) => filled += count,
+                    // A copy of the host that was forked just then could hold the helper's end open.
+                    None if !self.process.child.has_ended() => {}
+                    _ => return Ok(None),
+                }
+            }
+            Ok(Some(bytes))
+        };
+        let number = |at: usize, head: &[u8]| u64::from_ne_bytes(head.as_chunks().0[at]) as usize;
+        if let Some(head) = receive(3 * size_of::<u64>())?
+            && let Some(result) = receive(number(1, &head))?
+            && let Some(log) = receive(number(2, &head))?
+        {
+            return Ok(Ok(Answer { status: number(0, &head), result, log }));
+        }
+        let status = self.process.child.wait();
+        Ok(Err(Finished { status, output: self.take_printed() }.complaint()))
+    }
+
+    fn take_printed(&self) -> String {
+        let (mut file, mut said) = (&self.printed, Vec::new());
+        let _ = file.rewind().and_then(|()| file.read_to_end(&mut said));
+        let _ = file.set_len(0).and_then(|()| file.rewind());
+        lossy(&text::from_native(&said))
+    }
+}

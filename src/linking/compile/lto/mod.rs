@@ -1,0 +1,85 @@
+//! Link-time optimisation: LTO IR to PTX, and that to machine code.
+//!
+//! By default the optimiser and ptxas each run once, as in nvlink: see `whole`. `thin` is separate compilation.
+
+mod blame;
+mod direct;
+mod product;
+mod reason;
+mod request;
+mod thin;
+mod whole;
+
+use std::time::Instant;
+
+use super::cache::Key;
+use super::tools::JobRecord;
+use crate::foundations::diagnostics::{Result, Stop};
+pub use product::Product;
+pub use reason::Reason;
+pub use request::Lto;
+use thin::Setback;
+
+impl Lto<'_> {
+    pub fn compile(&self) -> Result<Product> {
+        let start = Instant::now();
+        let Some((cache, key)) = self.tools.cache().zip(self.key()) else { return self.compile_anew() };
+        if let Some(product) = cache.get(key).and_then(Product::from_entry) {
+            self.tools.records.lock().push(JobRecord::new("LTO result", "", start, true));
+            return Ok(product);
+        }
+        let product = self.compile_anew()?;
+        if let Some(entry) = product.to_entry() {
+            cache.put(key, &entry);
+        }
+        Ok(product)
+    }
+
+    fn compile_anew(&self) -> Result<Product> {
+        if !self.is_thin {
+            return self.compile_as_nvlink();
+        }
+        match self.compile_thin() {
+            Ok(product) => Ok(product),
+            Err(Setback::Stop(stop)) => Err(stop),
+            Err(Setback::LastResort(reason)) => {
+                Ok(Product { notes: vec![reason.as_last_resort()], ..self.compile_as_nvlink()? })
+            }
+        }
+    }
+
+    fn compile_as_nvlink(&self) -> Result<Product> {
+        if self.is_direct && self.is_whole_program() {
+            return self.compile_directly();
+        }
+        if let Some(Stop::Fatal(problem, notes)) = self.missing_ptxas.clone() {
+            let cause =
+                "the LTO IR is only a part of the program, and nvJitLink cannot compile that without linking it";
+            return Err(Stop::Fatal(problem, [vec![cause.into()], notes].concat()));
+        }
+        self.compile_whole()
+    }
+
+    /// Of the final result, which also depends on how this release does the work.
+    fn key(&self) -> Option<Key> {
+        // What ptxas makes of line information depends on the source files, which only the PTX names.
+        if self.arguments.optimizer.iter().any(|option| option == b"-lineinfo" || option == b"-g") {
+            return None;
+        }
+        let compile = &self.config.compile;
+        let optimizer = self.tools.key(&self.whole_job())?;
+        let assembler = if compile.emit_ptx || self.missing_ptxas.is_some() {
+            optimizer
+        } else {
+            self.tools.key(&self.ptxas_job(&[]))?
+        };
+        let options = self.ptxas_job(&[]).key(optimizer);
+        let mode = [compile.force_whole, compile.emit_ptx, self.is_thin, self.is_direct].map(u8::from);
+        Some(Key::of([
+            crate::foundations::version::VERSION.as_bytes(),
+            options.as_bytes(),
+            assembler.as_bytes(),
+            &mode,
+        ]))
+    }
+}

@@ -1,0 +1,116 @@
+//! Gives each variable of the jobs' results one name and one job that defines it. All others only declare it.
+//!
+//! - A pinned variable keeps its name.
+//! - A literal is named after its value, so equal ones become one. A string then has one address, though each job
+//!   that reads a pointer to it from a constant table has put its own copy in the pointer's place.
+//! - The equal copies of a read-only variable become one. Two such variables stay two, since code may compare them.
+//! - Any other variable belongs to its job, and keeps its name unless that is taken.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use super::plan::{Plan, ThinJob};
+use super::results::JobResult;
+use super::survey::Survey;
+use super::variables::Value;
+use crate::formats::ptx::{Item, Kind, Linkage};
+use crate::linking::compile::lto::reason::Reason;
+
+/// An item of a job's result.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Site {
+    pub job: usize,
+    pub index: usize,
+}
+
+pub struct Homes {
+    names: HashMap<Site, String>,
+    definitions: HashSet<Site>,
+}
+
+impl Homes {
+    pub fn new(survey: &Survey, plan: &Plan, results: &[JobResult]) -> Result<Self, Reason> {
+        let item = |site: Site| &results[site.job].module.items[site.index];
+        let live = results.iter().enumerate();
+        let live =
+            Vec::from_iter(live.flat_map(|(job, result)| result.live.iter().map(move |&index| Site { job, index })));
+        let mut names = HashMap::default();
+        let mut own = Vec::new();
+        for &site in live.iter().filter(|&&site| item(site).is_data()) {
+            match common_name(survey, &plan.jobs[site.job], item(site)) {
+                Some(name) => _ = names.insert(site, name),
+                None => own.push(site),
+            }
+        }
+        let code = live.iter().map(|&site| item(site)).filter(|item| !item.is_data()).map(|item| item.name.into());
+        let mut taken: HashSet<String> = names.values().cloned().chain(code).collect();
+        for site in own {
+            let mut name = item(site).name.to_string();
+            while !taken.insert(name.clone()) {
+                name = format!("{name}$in{}", plan.jobs[site.job].inputs[0]);
+            }
+            names.insert(site, name);
+        }
+
+        let mut copies = HashMap::<&str, Vec<Site>>::default();
+        let mut kernels = HashSet::default();
+        for &site in &live {
+            if let Some(name) = names.get(&site) {
+                copies.entry(name).or_default().push(site);
+            } else if item(site).kind == Kind::Kernel && !item(site).is_undefined() && !kernels.insert(item(site).name)
+            {
+                return Err(Reason::Unforeseen(item(site).name.into()));
+            }
+        }
+        let mut definitions = HashSet::default();
+        for &site in live.iter().filter(|site| names.contains_key(site)) {
+            if let Some(copies) = copies.remove(names[&site].as_str()) {
+                definitions.extend(choose(&copies, item)?);
+            }
+        }
+        Ok(Homes { names, definitions })
+    }
+
+    /// `None` for what is no variable in global or constant memory.
+    pub fn name(&self, site: Site) -> Option<&str> {
+        self.names.get(&site).map(String::as_str)
+    }
+
+    pub fn is_definition(&self, site: Site) -> bool {
+        self.definitions.contains(&site)
+    }
+}
+
+/// The name of a variable that other jobs may have too.
+fn common_name(survey: &Survey, job: &ThinJob, item: &Item) -> Option<String> {
+    if item.linkage == Linkage::External || job.pinned.contains(item.name) {
+        return Some(item.name.into());
+    }
+    // A value that names other items means something else in each job.
+    if !item.uses.is_empty() {
+        return None;
+    }
+    if survey.is_literal(item) || job.literals.contains(item.name) {
+        return Some(Value::of(item).name());
+    }
+    // A job may have cut its copy down to the part that it reads.
+    job.copies.get(item.name).map(|name| format!("{name}{}", Value::of(item).name()))
+}
+
+/// The copy that is to be the definition, unless all are declarations.
+fn choose<'i, 't: 'i>(copies: &[Site], item: impl Fn(Site) -> &'i Item<'t>) -> Result<Option<Site>, Reason> {
+    // A job may have raised the alignment of its copy, and then counts on it.
+    let rank = |&site: &Site| {
+        let Item { linkage, align, .. } = *item(site);
+        (linkage == Linkage::Visible, linkage != Linkage::External, align, Reverse(site))
+    };
+    let Some(chosen) = copies.iter().copied().max_by_key(rank) else { return Ok(None) };
+    if item(chosen).linkage == Linkage::External {
+        return Ok(None);
+    }
+    if copies.iter().any(|&copy| item(copy).align > item(chosen).align || item(copy).kind != item(chosen).kind) {
+        return Err(Reason::Conflict(item(chosen).name.into()));
+    }
+    Ok(Some(chosen))
+}

@@ -1,0 +1,118 @@
+//! Cuts a job's PTX into pieces, each of which ptxas compiles as a relocatable module.
+//!
+//! A piece has some kernels, and private copies of all the functions and shared variables that they reach. The job's
+//! last piece also has what cannot be copied: the variables whose home the job is, the functions whose addresses are
+//! taken or that declare variables, and the kernels that may reach those or other kernels.
+
+use std::collections::BTreeSet;
+
+use super::homes::{Homes, Site};
+use super::results::JobResult;
+use super::variables::STATIC;
+use crate::formats::ptx::{self, Form, Kind, Linkage, Module, Selected};
+
+/// The average weight of a piece. With much less, ptxas would spend much of its time starting.
+const USUAL_WEIGHT: usize = 128 << 10;
+
+pub struct Piece<'p> {
+    module: &'p Module<'p>,
+    selected: Selected<'p>,
+    /// The bytes of PTX that it defines.
+    pub weight: usize,
+}
+
+impl Piece<'_> {
+    pub fn text(&self) -> String {
+        ptx::write(self.module, &self.selected)
+    }
+}
+
+pub fn cut<'p>(job: usize, result: &'p JobResult, homes: &'p Homes) -> Vec<Piece<'p>> {
+    let cutter = Cutter { job, module: &result.module, homes };
+    let items = &result.module.items;
+    let is_defined_kernel = |&at: &usize| items[at].kind == Kind::Kernel && !items[at].is_undefined();
+    let kernels = Vec::from_iter(result.live.iter().copied().filter(is_defined_kernel));
+
+    let mut last_roots = Vec::from_iter(result.live.iter().copied().filter(|&at| cutter.is_home_of(at)));
+    last_roots.extend(kernels.iter().filter(|&&kernel| !cutter.can_stand_alone(kernel)));
+    let in_last = cutter.closure(&last_roots, true);
+
+    let mut pieces = Vec::new();
+    let mut group = Vec::new();
+    for &kernel in kernels.iter().filter(|kernel| !in_last.contains(kernel)) {
+        group.push(kernel);
+        // Each kernel decides by itself whether a piece ends with it, so an edit moves no other border.
+        if draw(items[kernel].name) % USUAL_WEIGHT < cutter.piece(&[kernel], false).weight {
+            pieces.push(cutter.piece(&std::mem::take(&mut group), false));
+        }
+    }
+    last_roots.extend(group);
+    if !last_roots.is_empty() {
+        pieces.push(cutter.piece(&last_roots, true));
+    }
+    pieces
+}
+
+struct Cutter<'p> {
+    job: usize,
+    module: &'p Module<'p>,
+    homes: &'p Homes,
+}
+
+impl<'p> Cutter<'p> {
+    fn is_home_of(&self, index: usize) -> bool {
+        self.homes.is_definition(Site { job: self.job, index })
+    }
+
+    fn can_stand_alone(&self, kernel: usize) -> bool {
+        self.module.reach([kernel]).into_iter().all(|at| {
+            let item = &self.module.items[at];
+            let is_other_kernel = item.kind == Kind::Kernel && at != kernel;
+            !is_other_kernel && !item.uses_function_pointers() && !item.has_own_variables
+        })
+    }
+
+    /// What a piece with these roots defines or declares.
+    fn closure(&self, roots: &[usize], is_last: bool) -> BTreeSet<usize> {
+        let mut found = BTreeSet::new();
+        let mut waiting = roots.to_vec();
+        while let Some(at) = waiting.pop() {
+            if found.insert(at) && self.form(at, is_last).linkage != Linkage::External {
+                waiting.extend(&self.module.items[at].uses);
+            }
+        }
+        found
+    }
+
+    fn form(&self, index: usize, is_last: bool) -> Form<'p> {
+        let item = &self.module.items[index];
+        match self.homes.name(Site { job: self.job, index }) {
+            Some(name) if is_last && self.is_home_of(index) => Form { name, linkage: Linkage::Visible },
+            Some(name) => Form { name, linkage: Linkage::External },
+            None if item.kind == Kind::Kernel || item.linkage == Linkage::External => {
+                Form { name: item.name, linkage: item.linkage }
+            }
+            None => Form { name: item.name, linkage: Linkage::Private },
+        }
+    }
+
+    fn piece(&self, roots: &[usize], is_last: bool) -> Piece<'p> {
+        let selected: Selected =
+            self.closure(roots, is_last).into_iter().map(|at| (at, self.form(at, is_last))).collect();
+        let defined = selected.iter().filter(|(_, form)| form.linkage != Linkage::External);
+        let weight = defined.map(|(&at, _)| self.module.items[at].text.len()).sum();
+        Piece { module: self.module, selected, weight }
+    }
+}
+
+/// A number that follows from a kernel's name. nvcc puts `__nv_static_LENGTH_` and an identifier of that length before
+/// a static one's, and the identifier can change with each compile.
+fn draw(name: &str) -> usize {
+    let identifier = name.strip_prefix(STATIC).and_then(|rest| {
+        let (length, rest) = rest.split_once('_')?;
+        rest.split_at_checked(length.parse().ok()?)
+    });
+    let lasting = identifier.map_or(name.into(), |(identifier, rest)| rest.replace(identifier, ""));
+    let [a, b, c, d, ..] = *blake3::hash(lasting.as_bytes()).as_bytes();
+    u32::from_le_bytes([a, b, c, d]) as usize
+}

@@ -1,0 +1,84 @@
+//! Checks that the optimiser did with each job what the plan counts on.
+
+use foldhash::HashMap;
+
+use super::plan::{Plan, ThinJob};
+use super::survey::Survey;
+use crate::formats::ptx::{Item, Linkage, Module};
+use crate::linking::compile::lto::reason::Reason;
+
+/// A job's optimised PTX.
+pub struct JobResult<'t> {
+    pub module: Module<'t>,
+    /// The items that the job's kernels and pinned variables reach, in order.
+    pub live: Vec<usize>,
+}
+
+impl<'t> JobResult<'t> {
+    pub fn of_all(survey: &Survey, plan: &Plan, modules: Vec<Module<'t>>) -> Result<Vec<Self>, Reason> {
+        plan.jobs.iter().zip(modules).map(|(job, module)| Self::new(survey, job, module)).collect()
+    }
+
+    fn new(survey: &Survey, job: &ThinJob, module: Module<'t>) -> Result<Self, Reason> {
+        let indices = indices(&module);
+        let found = |name: &str| indices.get(name).map(|&at| &module.items[at]);
+        let lost_kernel = job.kernels.iter().find(|name| found(name).is_none());
+        let changed_variable = job.pinned.iter().find(|name| !is_left_alone(survey, job, name, found(name)));
+        if let Some(&name) = lost_kernel.or(changed_variable) {
+            return Err(Reason::Unforeseen(name.into()));
+        }
+        let mut live = reach_of_roots(&module, job);
+        live.sort_unstable();
+        let result = JobResult { module, live };
+        if let Some(item) = result.live_items().find(|item| is_unforeseen(survey, job, item)) {
+            return Err(Reason::Unforeseen(item.name.into()));
+        }
+        Ok(result)
+    }
+
+    pub fn live_items(&self) -> impl Iterator<Item = &Item<'t>> {
+        self.live.iter().map(|&at| &self.module.items[at])
+    }
+}
+
+fn indices<'t>(module: &Module<'t>) -> HashMap<&'t str, usize> {
+    module.items.iter().map(|item| item.name).zip(0..).collect()
+}
+
+fn reach_of_roots(module: &Module, job: &ThinJob) -> Vec<usize> {
+    let indices = indices(module);
+    module.reach(job.kernels.iter().chain(&job.pinned).filter_map(|name| indices.get(name).copied()))
+}
+
+pub fn reaches_pointers(module: &Module, job: &ThinJob) -> bool {
+    reach_of_roots(module, job).into_iter().any(|at| module.items[at].uses_function_pointers())
+}
+
+/// `found` is the pinned variable as the result has it.
+fn is_left_alone(survey: &Survey, job: &ThinJob, name: &str, found: Option<&Item>) -> bool {
+    let Some(&place) = survey.definitions.get(name) else { return true };
+    let Some(found) = found else { return !job.inputs.contains(&place.module) };
+    let original = survey.at(place);
+    // One that was made private is one that the optimiser felt free to change.
+    let has_same_linkage = (found.linkage == Linkage::Private) == (original.linkage == Linkage::Private);
+    found.linkage == Linkage::External || found.size == original.size && has_same_linkage
+}
+
+/// Whether the result has state that the survey did not show it to reach, or lacks code that the program has.
+fn is_unforeseen(survey: &Survey, job: &ThinJob, item: &Item) -> bool {
+    match survey.definition(item.name) {
+        Some(original) if survey.is_state(original) => !job.variables.contains(item.name),
+        Some(_) => item.is_undefined(),
+        None => false,
+    }
+}
+
+/// A function whose address is taken exists once only if no other job has pointers.
+pub fn check_pointers_stay_in_one_job(results: &[JobResult]) -> Result<(), Reason> {
+    let has_addresses = results.iter().flat_map(JobResult::live_items).any(|item| item.takes_addresses);
+    let mut users = results.iter().filter_map(|result| result.live_items().find(|item| item.uses_function_pointers()));
+    match users.nth(1) {
+        Some(item) if has_addresses => Err(Reason::Unforeseen(item.name.into())),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,75 @@
+//! The default: one run of the optimiser, and one run of ptxas on its unchanged PTX.
+
+use super::product::Product;
+use super::request::{Lto, NO_KERNEL, PARTIAL, UNOPTIMIZED, uses};
+use crate::formats::cubin::is_system_call;
+use crate::formats::ptx::{self, Item, Kind};
+use crate::foundations::diagnostics::Result;
+use crate::linking::compile::job::CompileJob;
+
+/// The optimiser itself finds out whether the IR is the whole program.
+const MAYBE_PARTIAL: &[u8] = b"-Xnvvm=--device-c";
+
+/// Whether neither its module nor the driver defines it.
+pub fn is_missing(item: &Item) -> bool {
+    let is_drivers = item.kind == Kind::Function && is_system_call(item.name.as_bytes());
+    item.is_undefined() && !is_drivers
+}
+
+fn lacks_definitions(ptx: &[u8]) -> bool {
+    ptx::declarations(ptx).iter().any(is_missing)
+}
+
+impl Lto<'_> {
+    pub(super) fn host_uses(&self) -> Vec<Vec<u8>> {
+        match self.host {
+            Some(host) if !self.is_partial => uses(&host.kernels, &host.variables),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn whole_job(&self) -> CompileJob<'_> {
+        let mode = if self.is_partial { PARTIAL } else { MAYBE_PARTIAL };
+        self.optimizer_job(self.host_uses().into_iter().chain([mode.into()]), self.modules.clone())
+    }
+
+    pub(super) fn compile_whole(&self) -> Result<Product> {
+        (self.schedule.progress)(&format!("optimising {} LTO modules", self.modules.len()));
+        let compile = &self.config.compile;
+        let must_ask = !(self.is_partial || compile.force_whole || compile.emit_ptx);
+        let (optimized, is_found_partial) = self.schedule.workers.join(
+            must_ask,
+            || self.tools.run("whole program", &self.whole_job(), &self.names),
+            || must_ask && self.is_found_partial(),
+        );
+        let ptx = optimized.map_err(|stop| self.blame_modules(stop))?;
+        self.end_optimizing();
+        if compile.emit_ptx {
+            return Ok(Product { files: vec![ptx.bytes], optimizer_said: ptx.messages, ..Product::default() });
+        }
+        (self.schedule.progress)("compiling the program's PTX");
+        let cubin = if self.is_partial || is_found_partial || must_ask && lacks_definitions(&ptx.bytes) {
+            self.assemble_relocatable("whole PTX", &ptx.bytes)?
+        } else {
+            self.assemble_executable("whole PTX", &ptx.bytes)?
+        };
+        let (optimizer_said, ptxas_said) = (ptx.messages, cubin.messages);
+        Ok(Product { files: vec![cubin.bytes], optimizer_said, ptxas_said, ..Product::default() })
+    }
+
+    pub(super) fn is_whole_program(&self) -> bool {
+        !self.is_partial && (self.config.compile.force_whole || !self.is_found_partial())
+    }
+
+    /// The optimiser takes the IR for a part of a program if any code, even dead code, needs what no module defines. It
+    /// tells nvlink so, but not us, and its result need not show it. So it is asked to keep nothing: of a whole program
+    /// that leaves nothing, quickly, and of a part it keeps all.
+    fn is_found_partial(&self) -> bool {
+        let options = uses(&[NO_KERNEL], &[""; 0]).into_iter().chain([UNOPTIMIZED, MAYBE_PARTIAL].map(Vec::from));
+        let probe = self.optimizer_job(options, self.modules.clone());
+        // It fails if nothing at all is left.
+        self.tools
+            .run("probe for missing definitions", &probe, &self.names)
+            .is_ok_and(|kept| lacks_definitions(&kept.bytes))
+    }
+}

@@ -1,0 +1,308 @@
+//! Turns the parsed options into a [`Task`].
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::checks::{check_host_link, check_request, check_system, check_values};
+use super::values::Values;
+use super::{
+    CacheOptions, Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory,
+    Inputs, Outputs, ShadowRequest, Slim, Task, WholeStep,
+};
+use crate::foundations::diagnostics::{Policy, Problem, Report, Result, lossy};
+use crate::foundations::options::{POSITIONAL, Parser};
+use crate::foundations::sys::conventions;
+use crate::foundations::sys::text::os_string;
+use crate::foundations::target::{Arch, Release, TargetPrefix};
+
+const MACHINES: [(&str, u16); 6] =
+    [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
+
+/// The `--cpu-arch` of an ELF machine.
+pub fn cpu_name(machine: u16) -> &'static str {
+    MACHINES.iter().find(|known| known.1 == machine).map_or("unknown", |known| known.0)
+}
+
+pub fn named_release(parser: &Parser) -> Option<Release> {
+    Release::parse(&Values(parser).text("cuda-release")?)
+}
+
+/// Checks the options against each other, in nvlink's order, and sets how `report` treats messages.
+/// `presumed_release` may read inputs, so it is asked only if an option depends on it.
+pub fn read(
+    parser: &Parser,
+    memory: InMemory,
+    presumed_release: &dyn Fn() -> Option<Release>,
+    report: &mut Report,
+) -> Result<Task> {
+    let values = Values(parser);
+    if values.on("help") {
+        return Ok(Task::Help);
+    }
+    if values.on("version") {
+        return Ok(Task::Version);
+    }
+    check_system(&values)?;
+    if let Some(directory) = values.os("shadow-toolkit") {
+        let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
+        let (thin_lto, slim) = (values.on("thin-lto"), Slim::read(&values)?);
+        return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto, slim }));
+    }
+    if let Some(name) = values.os::<PathBuf>("tool-name") {
+        report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
+    }
+    report.policy.target = if values.on("report-arch") { values.text("arch") } else { None };
+    if values.on("check") {
+        let flagged = |name, flag: &'static str| {
+            values.bytes(name).into_iter().map(move |value| [flag.as_bytes(), &value].concat())
+        };
+        let before = flagged(POSITIONAL, "")
+            .chain(flagged("library-path", "-L"))
+            .chain(flagged("library", "-l"))
+            .chain(flagged("arch", "--gpu="))
+            .chain(flagged("gpu", "--gpu="));
+        let words = before.chain(values.on("verbose").then(|| b"-v".into())).chain(parser.rest.iter().cloned());
+        return Ok(Task::Check(words.map(os_string).collect()));
+    }
+    if values.on("size") {
+        let words = values.bytes(POSITIONAL).into_iter().chain(values.on("verbose").then(|| b"-v".into()));
+        return Ok(Task::Size(words.chain(parser.rest.iter().cloned()).map(os_string).collect()));
+    }
+    if values.on("host-link") {
+        let targets = check_host_link(&values, memory)?;
+        targets.iter().try_for_each(|&arch| check_values(&values, arch, presumed_release, report))?;
+        set_policy(&values, report);
+        return Ok(Task::HostLink(HostLink {
+            command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(os_string).collect(),
+            targets,
+            options: options_for_each_link(parser),
+            slim: Slim::read(&values)?,
+            keep_apart: values.bytes("keep-apart").iter().map(|name| lossy(name)).collect(),
+            defers_libraries: values.on("defer-device-link"),
+            exports_entries: values.text("host-visibility").is_some_and(|visibility| visibility == "default"),
+            cache: cache_options(&values),
+            verbose: values.on("verbose"),
+            threads: values.integer("threads").filter(|&count| count > 0).map(|count| count as usize),
+            cuda_home: values.os("cuda-home"),
+        }));
+    }
+    if let Some(slim) = Slim::read(&values)? {
+        return Err(Problem::ConflictingOptions(slim.option(), "no --host-link or --shadow-toolkit").into());
+    }
+    if let Some(option) = ["--keep-apart", "--defer-device-link"].into_iter().find(|name| values.given(&name[2..])) {
+        return Err(Problem::ConflictingOptions(option, "no --host-link").into());
+    }
+    let has_files = values.given(POSITIONAL) || memory.inputs;
+    // nvlink makes these checks before the options on warnings take effect.
+    let request = match values.given("gen-host-linker-script") {
+        true if has_files => return Err(Problem::InputsWithHostScript.into()),
+        true => None,
+        false => Some(check_request(&values, has_files, memory, report)?),
+    };
+    set_policy(&values, report);
+    let Some((targets, cubin)) = request else {
+        return Ok(Task::HostScript(HostScript {
+            whole: values.text("gen-host-linker-script").is_some_and(|kind| kind == "lcs-abs"),
+            output: values.os("output-file"),
+            compiler: values.os("host-ccbin").unwrap_or_else(|| "gcc".into()),
+            linker_options: values.list("host-linker-options"),
+            shared: values.on("shared"),
+            relocatable: values.on("relocatable-link"),
+        }));
+    };
+    targets.iter().try_for_each(|&(_, arch)| check_values(&values, arch, presumed_release, report))?;
+    let mut links: Vec<_> =
+        targets.iter().map(|&(prefix, arch)| link_config(&values, arch, prefix, cubin.clone())).collect();
+    Ok(if values.asks_for_whole_step() {
+        Task::WholeStep(links, whole_step(&values))
+    } else {
+        Task::Link(Box::new(links.remove(0)))
+    })
+}
+
+fn cache_options(values: &Values) -> CacheOptions {
+    CacheOptions { directory: values.os("cache-dir"), mebibytes: values.integer("cache-size").map(i64::unsigned_abs) }
+}
+
+fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
+    let left_out = ["host-link", "options-file"].map(|name| parser.index_of_wish(name));
+    let typed = parser.typed.iter().filter(|(index, _)| !left_out.contains(&Some(*index))).map(|(_, word)| word);
+    [&parser.program_path].into_iter().chain(typed).cloned().map(os_string).collect()
+}
+
+fn set_policy(values: &Values, report: &mut Report) {
+    report.policy = Policy {
+        warnings_are_errors: values.on("warning-as-error"),
+        // In nvlink it is --disable-infos that hides warnings; -w hides nothing.
+        warnings: !values.on("disable-infos"),
+        notes: !values.on("no-notes") && !values.on("disable-warnings"),
+        ..report.policy.clone()
+    };
+}
+
+/// The links of `--host-link`. The object's symbols are hidden, so no other library's modules can be bound to them.
+pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeStep) {
+    let values = Values(parser);
+    let link = |&arch: &Arch| {
+        let mut config = link_config(&values, arch, TargetPrefix::Machine, None);
+        config.compile.lto |= wanted.lto_targets.contains(&arch);
+        config.debug |= wanted.debug && !values.on("suppress-debug-info");
+        config.debug_requested |= wanted.debug;
+        config.use_host_info &= !wanted.keeps_kernels;
+        config.inputs.host_machine = Some(wanted.machine);
+        config.inputs.keep_system_libraries |= wanted.keeps_runtime;
+        config.inputs.skips_covered_modules = true;
+        config.inputs.records_digests = true;
+        config.inputs.library_paths.extend_from_slice(&wanted.library_paths);
+        config.outputs.libraries = wanted.libraries.clone();
+        config
+    };
+    let mut whole_step = whole_step(&values);
+    whole_step.host_object = Some(wanted.object.clone());
+    whole_step.hides_symbols |= !values.given("host-visibility") && !wanted.awaits_library;
+    whole_step.draws_in_members = false;
+    whole_step.registers_by_table = wanted.registers_by_table;
+    whole_step.compresses_all |= wanted.debug;
+    if wanted.is_packed_later {
+        whole_step.compression = None;
+    }
+    (wanted.targets.iter().map(link).collect(), whole_step)
+}
+
+/// For a quick compile of one module, which keeps all that it defines. The user's options only say where the tools are.
+pub fn for_outline(parser: &Parser, arch: Arch, is_lto: bool, library_paths: &[PathBuf]) -> Config {
+    let mut config = link_config(&Values(parser), arch, TargetPrefix::Machine, None);
+    config.compile = Compile {
+        lto: is_lto,
+        force_partial: true,
+        force_whole: false,
+        ptxas_options: vec!["-O0".into()],
+        keep_files: false,
+        ..config.compile
+    };
+    config.use_host_info = false;
+    config.kernels_used.clear();
+    config.variables_used.clear();
+    config.inputs.library_paths.extend_from_slice(library_paths);
+    config
+}
+
+fn whole_step(values: &Values) -> WholeStep {
+    let mode = values.text("compress-mode");
+    WholeStep {
+        fatbin: values.os("fatbin"),
+        host_object: values.os("host-object"),
+        compression: CompressMode::named(mode.as_deref().unwrap_or("default")),
+        compresses_all: values.on("compress-all") || values.on("debug") || mode.as_deref() == Some("size"),
+        ident: values.bytes("fatbin-ident").pop().unwrap_or_default(),
+        hides_symbols: values.text("host-visibility").is_some_and(|visibility| visibility == "hidden"),
+        draws_in_members: true,
+        registers_by_table: false,
+    }
+}
+
+fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<PathBuf>) -> Config {
+    let parser = values.0;
+    let relocatable = values.on("relocatable-link");
+    let debug = values.on("debug") && !values.on("suppress-debug-info");
+    let verbose_note = values.integer("verbose-tkinfo").map_or(values.on("debug"), |value| value == 1);
+    let nvlink_rows = parser.index_of_wish("suppress-stack-size-warning")..parser.index_of_wish("threads");
+    let destination = |name| {
+        let path: PathBuf = values.os(name)?;
+        Some(if path.as_os_str() == "-" { Destination::Stdout } else { Destination::File(path) })
+    };
+    let cpu = values.text("cpu-arch");
+    let map_is_named_json =
+        values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
+    let arch_name = arch.to_string();
+    let listed_target = parser.index_of_wish("arch").filter(|_| !values.given("arch")).zip(Some(arch_name.as_str()));
+    let of_outputs =
+        ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
+    let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));
+    let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
+    let nvlink_arguments =
+        parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect();
+    let mut files: Vec<PathBuf> = values.list(POSITIONAL);
+    // They follow the libraries of `-l`, and are recorded with them if there are any.
+    let searched = Vec::from_iter(files.extract_if(.., |file| conventions::is_searched_for(file)).map(OsString::from));
+    let more_values = |index| {
+        let of_option = searched.iter().filter(|_| Some(index) == parser.index_of_wish("library"));
+        of_option.map(|name| name.as_encoded_bytes().into()).collect()
+    };
+    Config {
+        nvlink_arguments,
+        program_path: os_string(parser.program_path.clone()).into(),
+        arch,
+        virtual_target: prefix == TargetPrefix::Virtual,
+        release: named_release(parser),
+        kind: if relocatable { CubinKind::Relocatable } else { CubinKind::Executable },
+        inputs: Inputs {
+            files,
+            options_files: parser.files.iter().map(|name| os_string(name.clone()).into()).collect(),
+            libraries: [values.list("library"), searched.clone()].concat(),
+            library_paths: values.list("library-path"),
+            host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
+            keep_system_libraries: values.on("keep-system-libraries"),
+            skips_covered_modules: values.given("register-link-binaries") || values.given("host-object"),
+            records_digests: values.given("host-object"),
+            borrows_code: false,
+            host_section: values.os("nv-host"),
+            unified_index: values.os("uidx-file"),
+        },
+        outputs: Outputs {
+            cubin,
+            registration: values.os("register-link-binaries"),
+            dot: values.os("dot-file"),
+            times: destination("time"),
+            map: destination("map"),
+            map_as_json: values.text("map-format").map_or(map_is_named_json, |format| format == "json"),
+            libraries: Vec::new(),
+            dump_call_graph: values.on("dump-callgraph") || values.on("dump-callgraph-no-demangle"),
+            why_live: values.bytes("why-live"),
+        },
+        compile: Compile {
+            lto: values.on("link-time-opt") || values.on("dlto"),
+            thin_lto: values.on("thin-lto"),
+            force_partial: values.on("force-partial-lto") || relocatable,
+            force_whole: values.on("force-whole-lto"),
+            emit_ptx: values.on("emit-ptx"),
+            nvvm_path: values.os("nvvmpath"),
+            nvvm_latest: values.on("nvvm-latest"),
+            cuda_home: values.os("cuda-home"),
+            ptxas: values.os("ptxas"),
+            ptxas_options: values.list("Xptxas"),
+            nvvm_options: values.list("Xnvvm"),
+            max_registers: values.integer("maxrregcount").filter(|&count| count > 0),
+            fast_compile: values.text("Ofast-compile").filter(|level| level != "0"),
+            split: values.integer("split-compile").filter(|&threads| threads != 1),
+            split_extended: values.integer("split-compile-extended").filter(|&threads| threads != 1),
+            stack_protector: values.integer("device-stack-protector").map(|value| value == 1),
+            stack_protector_threshold: values.integer("device-stack-protector-frame-size-threshold"),
+            api_version: values.text("cuda-api-version"),
+            keep_files: values.on("verbose-keep"),
+            cache: cache_options(values),
+        },
+        debug,
+        debug_requested: values.on("debug"),
+        preserve_relocations: values.on("preserve-relocs"),
+        force_rela: values.on("force-rela"),
+        allow_undefined_globals: values.on("allow-undefined-globals"),
+        reserve_null_pointer: values.on("reserve-null-pointer") && !values.on("dont-reserve-null-pointer"),
+        reserve_system_shared: !values.on("disable-smem-reservation"),
+        extended_shared: values.on("enable-extended-smem"),
+        optimize_layout: !values.on("no-opt"),
+        use_host_info: !values.on("ignore-host-info") && !relocatable && !values.names_used_symbols(),
+        ignore_host_info: values.on("ignore-host-info") || relocatable,
+        kernels_used: values.bytes("kernels-used"),
+        variables_used: values.bytes("variables-used"),
+        warn_missing_arch: !values.on("suppress-arch-warning"),
+        warn_unknown_stack: !values.on("suppress-stack-size-warning"),
+        verbose: values.on("verbose") || values.on("verbose2"),
+        list_modules: values.on("verbose2") || values.integer("edbg").is_some_and(|level| level > 0),
+        time_phases: values.on("time-phases"),
+        threads: values.integer("threads").filter(|&threads| threads > 0).map(|threads| threads as usize),
+        recorded_options: parser
+            .recorded_options(verbose_note, listed_target, more_values, |index| nvlink_rows.contains(&Some(index))),
+        verbose_note,
+    }
+}

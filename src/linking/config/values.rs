@@ -1,0 +1,58 @@
+//! Typed access to the parsed options by long name.
+
+use std::ffi::OsString;
+
+use crate::foundations::options::{Entry, Parser, Value};
+use crate::foundations::sys::text::os_string;
+
+pub struct Values<'p>(pub &'p Parser);
+
+impl Values<'_> {
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        let entry = self.0.entry(name);
+        debug_assert!(entry.is_some(), "--{name} is not in the option table");
+        entry
+    }
+
+    pub fn given(&self, name: &str) -> bool {
+        self.entry(name).is_some_and(|entry| entry.specified)
+    }
+
+    pub fn integer(&self, name: &str) -> Option<i64> {
+        self.entry(name)?.items.last().map(|item| item.value.integer())
+    }
+
+    pub fn on(&self, name: &str) -> bool {
+        self.integer(name) == Some(1)
+    }
+
+    pub fn os<T: From<OsString>>(&self, name: &str) -> Option<T> {
+        self.entry(name)?.value().map(|value| os_string(value.to_bytes()).into())
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.os::<OsString>(name).map(|text| text.to_string_lossy().into_owned())
+    }
+
+    pub fn bytes(&self, name: &str) -> Vec<Vec<u8>> {
+        self.entry(name).iter().flat_map(|entry| &entry.items).map(|item| Value::to_bytes(&item.value)).collect()
+    }
+
+    pub fn list<T: From<OsString>>(&self, name: &str) -> Vec<T> {
+        self.bytes(name).into_iter().map(|bytes| os_string(bytes).into()).collect()
+    }
+
+    /// The names of the targets to link for.
+    pub fn targets(&self) -> Vec<String> {
+        let listed = self.bytes("targets").into_iter().map(|name| String::from_utf8_lossy(&name).into_owned());
+        listed.chain(self.text("arch")).collect()
+    }
+
+    pub fn asks_for_whole_step(&self) -> bool {
+        self.given("fatbin") || self.given("host-object")
+    }
+
+    pub fn names_used_symbols(&self) -> bool {
+        !self.bytes("kernels-used").is_empty() || !self.bytes("variables-used").is_empty()
+    }
+}

@@ -1,0 +1,141 @@
+//! Explains two symbols of one name that do not agree.
+
+use crate::formats::cubin::{Space, Symbol};
+use crate::foundations::diagnostics::{Problem, demangle, lossy};
+use crate::linking::link::program::{Program, Site};
+use crate::linking::link::resolve::{Conflict, ConflictKind};
+
+pub fn problem(program: &Program, conflict: &Conflict) -> Problem {
+    let file = |site: Site| program.modules[site.module].name.clone();
+    let (name, new, old) = (lossy(program.at(conflict.new).name), file(conflict.new), file(conflict.old));
+    match conflict.kind {
+        // nvlink does not keep track of where a texture comes from.
+        ConflictKind::Duplicate if program.at(conflict.old).is_image() => {
+            Problem::MultipleDefinition(name, new, "<input>".into())
+        }
+        ConflictKind::Duplicate => Problem::MultipleDefinition(name, new, old),
+        ConflictKind::Managed => Problem::ManagedMismatch(name, new, old),
+        ConflictKind::Kernel => Problem::KernelMismatch(name),
+        ConflictKind::ParameterBank => Problem::ParameterBankMismatch(name),
+        ConflictKind::Size => Problem::SizeMismatch(name, new, old),
+        ConflictKind::Space => Problem::SpaceMismatch(name, new, old),
+        ConflictKind::CommonTooLarge => {
+            Problem::CommonTooLarge(name, if program.at(conflict.new).is_common() { new } else { old })
+        }
+        ConflictKind::Prototype { .. } => Problem::PrototypeMismatch(name, new, old),
+    }
+}
+
+pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
+    let name = demangle(program.at(conflict.new).name);
+    let place = |site: Site, what: String| {
+        let verb = if program.at(site).is_defined() { "defines" } else { "declares" };
+        format!("\n'{}' {verb} it as {what}", program.modules[site.module].name)
+    };
+    let both = place(conflict.old, describe(program.at(conflict.old)))
+        + &place(conflict.new, describe(program.at(conflict.new)));
+    let one_header = "declare it once, in a header that both files include";
+    vec![match conflict.kind {
+        ConflictKind::Duplicate
+            if program.modules[conflict.old.module].name == program.modules[conflict.new.module].name =>
+        {
+            format!("{name} is defined twice{both}\nthe same file seems to be on the command line twice")
+        }
+        ConflictKind::Duplicate => {
+            let files = [conflict.old, conflict.new].map(|site| archive_of(&program.modules[site.module].name));
+            let header =
+                "if a header defines it, make it inline or static, or move the definition into one source file";
+            let flavours = match files {
+                [Some(one), Some(other)] if one != other => {
+                    format!("if '{one}' and '{other}' are two builds of one library, link only one of them")
+                }
+                _ => "if one source file was compiled into both, link only one of them".into(),
+            };
+            format!("{name} is defined twice{both}\n{flavours}\n{header}")
+        }
+        ConflictKind::Kernel => format!(
+            "the files disagree about {name}{both}\nif their declarations differ, {one_header}\n\
+             if clang -fgpu-rdc compiled the file that only declares it, that is clang's doing: take the kernel's address, \
+             or launch it from device code, only in the file that defines it"
+        ),
+        ConflictKind::Prototype { new, old } => {
+            let id = program.id(conflict.new.module, conflict.new.index);
+            let first = program.modules.entries().find_map(|(module, found)| {
+                found
+                    .calls
+                    .prototypes
+                    .iter()
+                    .find(|&&(index, _)| program.id(module, index) == id)
+                    .map(|&(index, _)| Site { module, index })
+            });
+            let blocks = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
+            let cure = match blocks(old).ne(blocks(new)) {
+                true => {
+                    "a struct that it takes or returns by value has another size in each file\n\
+                    define that struct once, and compile both files with the same macros and packing"
+                }
+                false => one_header,
+            };
+            format!(
+                "{name} has two signatures{}{}\n{cure}",
+                place(first.unwrap_or(conflict.old), signature(old)),
+                place(conflict.new, signature(new))
+            )
+        }
+        ConflictKind::ParameterBank => {
+            format!(
+                "the copies of {name} take different parameters{both}\n\
+                 if the files saw different headers or macros, rebuild both from the same\n\
+                 if each file has a type of its own with one name, put each type in a namespace"
+            )
+        }
+        _ => format!("the files disagree about {name}{both}\n{one_header}"),
+    }]
+}
+
+fn describe(symbol: &Symbol) -> String {
+    let kind = match symbol.space() {
+        _ if symbol.is_kernel() => "a kernel",
+        _ if symbol.is_function() => "a function",
+        _ if symbol.is_managed() => "a __managed__ variable",
+        _ if symbol.is_image() => "a texture or a surface",
+        Space::Shared => "a __shared__ variable",
+        Space::Constant => "a __constant__ variable",
+        _ => "a __device__ variable",
+    };
+    if symbol.size == 0 { kind.into() } else { format!("{kind} of {} bytes", symbol.size) }
+}
+
+/// ptxas spells a signature as `#`, the result and the parameters, by size alone.
+fn types(encoded: &[u8]) -> Vec<String> {
+    let text = lossy(encoded);
+    let mut rest = text.trim_start_matches('#').split('|').next().unwrap_or_default();
+    let mut types = Vec::new();
+    while let Some(letter) = rest.chars().next() {
+        let after = &rest[letter.len_utf8()..];
+        let (digits, after) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+        types.push(match (letter, digits) {
+            ('v', "") => "void".to_string(),
+            ('i', "") => "32-bit".to_string(),
+            ('l', "") => "64-bit".to_string(),
+            (_, "") => letter.to_string(),
+            ('b', _) => format!("struct of {digits} bytes"),
+            _ => format!("{letter}{digits}"),
+        });
+        rest = after;
+    }
+    types
+}
+
+fn signature(encoded: &[u8]) -> String {
+    match types(encoded).split_first() {
+        Some((result, parameters)) => format!("({}) -> {result}", parameters.join(", ")),
+        None => lossy(encoded),
+    }
+}
+
+/// Of a module whose name is `archive:member`.
+fn archive_of(name: &str) -> Option<&str> {
+    let (start, ending) = [".a:", ".lib:"].into_iter().find_map(|ending| Some((name.rfind(ending)?, ending)))?;
+    Some(&name[..start + ending.len() - 1])
+}

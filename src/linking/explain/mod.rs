@@ -1,0 +1,102 @@
+//! The notes that follow an error or a warning: why it happened, and what to do.
+
+pub mod conflicts;
+pub mod limits;
+pub mod options;
+mod runtime_names;
+mod search;
+pub mod undefined;
+pub mod why_live;
+
+use crate::foundations::diagnostics::demangle;
+use crate::foundations::target::Arch;
+use crate::linking::compile::LTO_MODULE;
+use crate::linking::input::Unit;
+use crate::linking::input::fatbin::{Code, CodeKind};
+use crate::linking::link::graph::Graph;
+use crate::linking::link::ids::NodeId;
+use crate::linking::link::program::Program;
+
+/// A longer chain is shown by its two ends.
+const MAX_CHAIN: usize = 24;
+
+/// A chain of calls, one function a line, each with its file.
+fn chain(program: &Program, graph: &Graph, nodes: &[NodeId]) -> String {
+    let mut text = String::new();
+    let mut verb = "";
+    let hidden = MAX_CHAIN / 2..nodes.len().saturating_sub(MAX_CHAIN / 2);
+    for (at, &node) in nodes.iter().enumerate() {
+        if hidden.contains(&at) {
+            if at == hidden.start {
+                text += &format!("\n... {} more calls ...", hidden.len());
+            }
+        } else if graph.signature(node).is_some() {
+            verb = "calls through a pointer, which may be to ";
+        } else {
+            let symbol = program.nodes[node].symbol;
+            let place = if program.symbol(symbol).is_defined() {
+                format!(" in '{}'", program.module_of(symbol).name)
+            } else {
+                String::new()
+            };
+            if at > 0 && program.nodes[node].is_kernel {
+                verb = "launches ";
+            }
+            text += &format!("\n{verb}{}{place}", demangle(program.name(node)));
+            verb = "calls ";
+        }
+    }
+    text
+}
+
+pub fn list(codes: &[Code]) -> String {
+    let mut codes = codes.to_vec();
+    codes.sort_unstable();
+    codes.dedup();
+    codes.iter().map(Code::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// No user has the file that LTO makes, so notes name its sources.
+pub fn lto_stand_in(units: &[Unit]) -> Option<(String, String)> {
+    let mut sources =
+        units.iter().filter(|unit| !unit.is_runtime && unit.images.iter().any(|image| image.lto().is_some()));
+    let first = &sources.next()?.name;
+    let description = match sources.count() {
+        0 => format!("'{first}'"),
+        others => format!("the LTO code of '{first}' and {others} more"),
+    };
+    Some((format!("'{LTO_MODULE}'"), description))
+}
+
+/// The option that makes code like `held` for `target`.
+pub fn gencode_like(held: &[Code], target: Arch) -> String {
+    match held.iter().any(|code| code.kind == CodeKind::Lto) {
+        true => format!("-gencode arch=compute_{0},code=lto_{0}", target.number()),
+        false => gencode(target),
+    }
+}
+
+fn gencode(target: Arch) -> String {
+    format!("-gencode arch=compute_{},code={target}", target.number())
+}
+
+pub fn missing_arch(held: &[Code], target: Arch) -> Vec<String> {
+    let Some(first) = held.first() else {
+        return vec![format!("its fatbin is empty; compile it with {}", gencode(target))];
+    };
+    let note = format!(
+        "it holds code for {} only, so none of it is linked\nlink with -arch={}, or compile it with {}",
+        list(held),
+        first.arch,
+        gencode_like(held, target)
+    );
+    vec![note]
+}
+
+pub fn rescheduling(held: Arch, target: Arch) -> Vec<String> {
+    vec![format!(
+        "nvlink would compile it again, and nvlink-rs links machine code only as it is\n\
+         compile it with {}, or link with -arch={held} and leave the rest to the driver",
+        gencode(target)
+    )]
+}

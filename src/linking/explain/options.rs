@@ -1,0 +1,84 @@
+//! Suggests the option or the value that was probably meant.
+
+use crate::foundations::options::{ParseError, Parser};
+use crate::foundations::target::{Arch, Release, TargetPrefix};
+
+fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
+    if wrong.len() >= 256 {
+        return None;
+    }
+    let distance = |candidate: &str| {
+        strsim::damerau_levenshtein(
+            &wrong.trim_start_matches('-').to_lowercase(),
+            &candidate.trim_start_matches('-').to_lowercase(),
+        )
+    };
+    let scored = candidates.map(|candidate| (distance(&candidate), candidate));
+    scored
+        .filter(|(distance, _)| *distance <= wrong.len().div_ceil(3))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
+    let note = match error {
+        ParseError::UnknownOption(name) => {
+            let specs =
+                parser.entries().iter().map(|entry| &entry.spec).filter(|spec| !spec.long.starts_with([' ', '_']));
+            let (internal, known): (Vec<_>, Vec<_>) = specs
+                .partition(|spec| spec.flags & crate::foundations::options::flags::INTERNAL != 0 && !parser.internal);
+            if internal.iter().any(|spec| spec.long == name.trim_start_matches('-')) {
+                return vec!["it is an internal option; set NVLINK_RS_INTERNAL=1 to use it".into()];
+            }
+            let names = known
+                .iter()
+                .flat_map(|spec| [format!("--{}", spec.long), format!("-{}", spec.short)])
+                .filter(|name| name.len() > 1);
+            nearest(name, names).map(|name| format!("did you mean '{name}'?"))
+        }
+        ParseError::NotAllowed { option, value } => parser.entry(option).map(|entry| {
+            let allowed = || entry.spec.allowed_values().map(String::from);
+            let spellings = [value.clone(), format!("sm_{value}")];
+            let exact =
+                spellings.into_iter().find(|spelling| allowed().any(|value| value.eq_ignore_ascii_case(spelling)));
+            // A target or a release with a similar number is another thing, not a misspelling.
+            match (Arch::parse(value), Release::parse(value)) {
+                (Some((_, arch)), _) if arch.is_too_old() => {
+                    format!(
+                        "{arch} needs CUDA 11 or older and NVIDIA's nvlink; the oldest target here is {}",
+                        Arch::oldest()
+                    )
+                }
+                (Some(_), _) | (_, Some(_)) => format!("the allowed values are {}", summary(allowed())),
+                _ => match nearest(exact.as_ref().unwrap_or(value), allowed()) {
+                    Some(value) => format!("did you mean '{value}'?"),
+                    None => format!("the allowed values are {}", summary(allowed())),
+                },
+            }
+        }),
+        ParseError::TooManyFiles(_) => {
+            Some("options files name each other in a cycle, or nest more than 16 deep".into())
+        }
+        _ => None,
+    };
+    note.into_iter().collect()
+}
+
+/// Targets are listed without their `compute_` and `lto_` forms.
+fn summary(values: impl Iterator<Item = String>) -> String {
+    let is_listed = |value: &String| Arch::parse(value).is_none_or(|(prefix, _)| prefix == TargetPrefix::Machine);
+    values.filter(is_listed).collect::<Vec<_>>().join(", ")
+}
+
+/// Why `release` does not have `target`.
+pub fn absent_target(target: Arch, release: Release) -> String {
+    let nearest = target.nearest_release(release);
+    match target.renamed() {
+        Some(renamed) if target.is_retired_in(release) => format!("CUDA {release} calls {target} {renamed}"),
+        _ if target.is_retired_in(release) => format!(
+            "this is a link for CUDA {release}, and the last release with {target} is {nearest}; \
+             compile with that one, or choose a newer target"
+        ),
+        _ => format!("this is a link for CUDA {release}, and the first release with {target} is {nearest}"),
+    }
+}

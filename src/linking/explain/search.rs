@@ -1,0 +1,162 @@
+//! Looks for definitions that the link did not use, in its inputs and in the libraries on its search path.
+//! This is advice, so a file that cannot be read is passed over.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::formats::cubin;
+use crate::foundations::diagnostics::lossy;
+use crate::foundations::sys::conventions::{SKIPS_UNFIT_LIBRARIES, library_file, library_name};
+use crate::linking::config::{self, Config};
+use crate::linking::input::fatbin::{self, Code, CodeKind};
+use crate::linking::input::{self, MemoryInput, Storage, archive, coff, host, origin};
+
+/// Bounds the time and memory that a failed link spends on other libraries.
+const BUDGET: usize = 1 << 30;
+
+#[derive(Clone)]
+pub enum Finding {
+    /// Relocatable code for our target, in a library that this `-l` name would have linked.
+    NotLinked(String),
+    SharedLibrary,
+    NotRelocatable,
+    OtherTargets(Vec<Code>),
+    OtherCpu(&'static str),
+    HiddenByLto,
+    /// In a file, of this name, that has no device code at all.
+    HostSource(String),
+    HostOnly,
+}
+
+struct Search<'s> {
+    config: &'s Config,
+    wanted: &'s HashSet<&'s [u8]>,
+    found: HashMap<Vec<u8>, Vec<(String, Finding)>>,
+    budget: usize,
+    /// The file at hand was found on the search path.
+    is_library: bool,
+}
+
+/// For each wanted name, the files and members that define it.
+pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u8]>) -> Definitions {
+    let mut search = Search { config, wanted, found: HashMap::default(), budget: BUDGET, is_library: false };
+    let storage = Storage::new(false);
+    memory.iter().for_each(|input| search.file(input.name, input.bytes, true, &storage));
+    let named = config
+        .inputs
+        .files
+        .iter()
+        .filter(|&path| memory.iter().all(|input| input.name != path))
+        .map(|path| (path.clone(), true));
+    let is_linked = |path: &Path| {
+        let file = library_name(path).map(|name| library_file(name.as_ref()));
+        config.inputs.libraries.iter().any(|linked| Some(library_file(linked)) == file)
+    };
+    let on_path = input::search_path(config)
+        .into_iter()
+        .flat_map(|directory| libraries(&directory))
+        .map(|path| (is_linked(&path), path));
+    let mut seen = HashSet::default();
+    for (path, linked) in named.chain(on_path.map(|(linked, path)| (path, linked))) {
+        let Some(left) = path.metadata().ok().and_then(|metadata| search.budget.checked_sub(metadata.len() as usize))
+        else {
+            continue;
+        };
+        let storage = Storage::new(false);
+        if let Some((_, bytes)) = storage.read_and_keep(&path).ok().filter(|(id, _)| seen.insert(*id)) {
+            (search.budget, search.is_library) = (left, !config.inputs.files.contains(&path));
+            search.file(&path, bytes, linked, &storage);
+        }
+    }
+    search.found
+}
+
+/// The smallest first, so that the budget covers the most.
+fn libraries(directory: &Path) -> Vec<PathBuf> {
+    let listing = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> =
+        listing.map(|entry| entry.path()).filter(|path| library_name(path).is_some()).collect();
+    paths.sort_by_cached_key(|path| (path.metadata().map_or(0, |metadata| metadata.len()), path.clone()));
+    paths
+}
+
+impl Search<'_> {
+    fn file(&mut self, path: &Path, bytes: &[u8], linked: bool, storage: &Storage) {
+        let unlinked_as = if linked { None } else { library_name(path) };
+        if !archive::is_archive(bytes) {
+            return self.object(&path.to_string_lossy(), bytes, unlinked_as);
+        }
+        for member in archive::members(path, bytes, storage).unwrap_or_default() {
+            self.object(&member.name, member.bytes, unlinked_as);
+        }
+    }
+
+    fn object(&mut self, name: &str, bytes: &[u8], unlinked_as: Option<&str>) {
+        let (is_shared, machine) = match cubin::identify(bytes) {
+            cubin::Identity::Host { is_shared, machine } => (is_shared, Some(machine)),
+            _ if coff::is_read(bytes) => (false, None),
+            _ => return,
+        };
+        let Ok(object) = host::parse(bytes) else { return };
+        let is_wanted = |machine| self.config.inputs.host_machine.is_none_or(|wanted| wanted == machine);
+        // Only -l passes over such a library.
+        let other_cpu = machine.filter(|&machine| SKIPS_UNFIT_LIBRARIES && self.is_library && !is_wanted(machine));
+        let entries = |sections: &[&'_ [u8]]| {
+            sections
+                .iter()
+                .flat_map(|section| fatbin::split(section).unwrap_or_default())
+                .flatten()
+                .map(|entry| entry.code)
+                .collect::<Vec<_>>()
+        };
+        let codes = entries(&object.fatbins);
+        let suits =
+            |code: &Code| (code.kind != CodeKind::Lto || self.config.compile.lto) && code.suits(self.config.arch);
+        let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
+        let finding = match unlinked_as {
+            _ if object.is_hidden_by_lto() => Finding::HiddenByLto,
+            Some(_) if !has_device_code => return,
+            _ if !has_device_code && is_shared => Finding::HostOnly,
+            _ if !has_device_code => Finding::HostSource(lossy(host::source_name(bytes).unwrap_or(b"its source"))),
+            _ if other_cpu.is_some() => Finding::OtherCpu(other_cpu.map_or("", config::cpu_name)),
+            _ if is_shared => Finding::SharedLibrary,
+            _ if codes.is_empty() => Finding::NotRelocatable,
+            _ if !codes.iter().any(suits) => Finding::OtherTargets(codes),
+            Some(library) => Finding::NotLinked(library.into()),
+            None => Finding::HostOnly, // its device code was linked, and did not have the name
+        };
+        // nvcc leaves a stub in the host code for each device function, even one whose device code it drops.
+        let mut names = self.wanted_in(bytes);
+        let in_lto_code =
+            host::lto_names(object.lto_symbols).filter(|&(name, is_defined)| is_defined && self.wanted.contains(name));
+        names.extend(in_lto_code.map(|(name, _)| name.to_vec()));
+        if !matches!(finding, Finding::HostOnly) {
+            object
+                .fatbins
+                .iter()
+                .chain(&object.whole_program_fatbins)
+                .for_each(|section| self.device_names(section, &mut names));
+        }
+        names.sort_unstable();
+        names.dedup();
+        names.into_iter().for_each(|found| self.found.entry(found).or_default().push((name.into(), finding.clone())));
+    }
+
+    /// The wanted names that an object or a cubin defines.
+    fn wanted_in(&self, file: &[u8]) -> Vec<Vec<u8>> {
+        let names = host::defined_names(file).unwrap_or_default().into_iter();
+        names.filter(|name| self.wanted.contains(name)).map(<[u8]>::to_vec).collect()
+    }
+
+    fn device_names(&mut self, section: &[u8], names: &mut Vec<Vec<u8>>) {
+        for entries in fatbin::split(section).unwrap_or_default() {
+            let Some(cubin) = origin::first_cubin(&entries, self.budget / 4) else { continue };
+            self.budget -= cubin.len();
+            names.extend(self.wanted_in(&cubin));
+        }
+    }
+}
+
+/// For each name, the files that define it and why they did not help.
+pub type Definitions = HashMap<Vec<u8>, Vec<(String, Finding)>>;

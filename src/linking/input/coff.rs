@@ -1,0 +1,114 @@
+//! Windows's host objects, ordinary and `/bigobj`. nvcc's sections have the names that they have in ELF.
+
+use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader};
+use object::read::coff::{CoffHeader, Symbol};
+
+use super::host::{HostObject, REGISTER_PREFIX};
+use crate::formats::cubin::{Checked, Flaw};
+use crate::foundations::sys::conventions::READS_COFF;
+
+/// The machine numbers of x86-64, AArch64, ARM64EC and x86.
+const ORDINARY_STARTS: [&[u8]; 4] = [b"\x64\x86", b"\x64\xaa", b"\x41\xa6", b"\x4c\x01"];
+/// A version follows it, and unless that is 0, the id of a class.
+const ANONYMOUS_START: &[u8] = b"\0\0\xff\xff";
+const CLASS_OFFSET: usize = std::mem::offset_of!(AnonObjectHeaderBigobj, class_id);
+
+const HOST_LTO: &str = "the host compiler's /GL has hidden its device code; compile it with -Xcompiler /GL-";
+const UNKNOWN_CLASS: &str = "it is a kind of COFF object that has no sections, as /GL makes them";
+
+#[derive(PartialEq)]
+enum Form {
+    Ordinary,
+    Big,
+    /// Stands for one export of a DLL in its import library.
+    Import,
+    /// Only Microsoft's linker can read it.
+    Opaque,
+}
+
+fn form(bytes: &[u8]) -> Checked<Form> {
+    let Some(rest) = bytes.strip_prefix(ANONYMOUS_START) else { return Ok(Form::Ordinary) };
+    if rest.starts_with(&[0, 0]) {
+        return Ok(Form::Import);
+    }
+    let class = bytes.get(CLASS_OFFSET..CLASS_OFFSET + 16).ok_or("its COFF header is cut short")?;
+    Ok(if class == pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID.0 { Form::Big } else { Form::Opaque })
+}
+
+pub fn is_coff(bytes: &[u8]) -> bool {
+    bytes.starts_with(ANONYMOUS_START) || ORDINARY_STARTS.iter().any(|start| bytes.starts_with(start))
+}
+
+/// Whether this is COFF, on a system whose nvlink reads that.
+pub fn is_read(bytes: &[u8]) -> bool {
+    READS_COFF && is_coff(bytes)
+}
+
+/// Whether this is a DLL or an EXE.
+pub fn is_program(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"MZ")
+}
+
+/// Why the object gives no code, where its user will have expected some.
+pub fn remark(bytes: &[u8], is_in_archive: bool) -> Option<&'static str> {
+    if !form(bytes).is_ok_and(|form| form == Form::Opaque) {
+        return None;
+    }
+    if memchr::memmem::find(bytes, REGISTER_PREFIX.as_bytes()).is_some() {
+        return Some(HOST_LTO);
+    }
+    (!is_in_archive).then_some(UNKNOWN_CLASS)
+}
+
+pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
+    match form(bytes)? {
+        Form::Ordinary => sections::<ImageFileHeader>(bytes),
+        Form::Big => sections::<AnonObjectHeaderBigobj>(bytes),
+        Form::Import | Form::Opaque => Ok(HostObject::default()),
+    }
+}
+
+fn sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
+    let mut offset = 0;
+    let header = Header::parse(bytes, &mut offset)?;
+    let strings = header.symbols(bytes)?.strings();
+    let mut object = HostObject::default();
+    for section in header.sections(bytes, offset)?.iter() {
+        let data = || section.coff_data(bytes).map_err(|_| Flaw::from("a section lies beyond the end of the file"));
+        object.add_section(section.name(strings)?, data)?;
+    }
+    Ok(object)
+}
+
+#[derive(Default)]
+pub struct Names<'b> {
+    pub defined: Vec<&'b [u8]>,
+    /// Without the prefix of a call into a DLL.
+    pub undefined: Vec<&'b [u8]>,
+    /// Of the file that was compiled.
+    pub source: Option<&'b [u8]>,
+}
+
+pub fn names(bytes: &[u8]) -> Checked<Names<'_>> {
+    match form(bytes)? {
+        Form::Ordinary => symbols::<ImageFileHeader>(bytes),
+        Form::Big => symbols::<AnonObjectHeaderBigobj>(bytes),
+        Form::Import | Form::Opaque => Ok(Names::default()),
+    }
+}
+
+fn symbols<Header: CoffHeader>(bytes: &[u8]) -> Checked<Names<'_>> {
+    let table = Header::parse(bytes, &mut 0)?.symbols(bytes)?;
+    let mut names = Names::default();
+    for (index, symbol) in table.iter() {
+        let Ok(name) = symbol.name(table.strings()) else { continue };
+        if symbol.has_aux_file_name() {
+            names.source = table.aux_file_name(index, symbol.number_of_aux_symbols()).ok();
+        } else if symbol.section().is_some() {
+            names.defined.push(name);
+        } else {
+            names.undefined.push(name.strip_prefix(b"__imp_").unwrap_or(name));
+        }
+    }
+    Ok(names)
+}

@@ -1,0 +1,337 @@
+//! Takes from one object, cubin, fatbin or PTX file what the link needs for its target.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::arena::{Arena, Bump};
+use super::digest::ImageDigest;
+use super::fatbin::{self, Code, CodeKind, Entry};
+use super::memory::Held;
+use super::{Absence, Image, InputKind, Source, Unit, alignment, coff, host, prelinked};
+use crate::formats::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
+use crate::foundations::containment::memory;
+use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::sys::{self, conventions};
+use crate::linking::config::Config;
+
+/// A larger image is unpacked into the arena, whose allocation can fail without ending the process.
+const MAX_REUSED_BUFFER: usize = 64 << 20;
+/// So is one of this size without debug information: it is mostly code, and copying that would save nothing.
+const MOSTLY_CODE: usize = 1 << 20;
+
+/// nvlink refuses a shorter file, and passes over a longer one that it does not know.
+const SHORTEST_OBJECT: usize = 56;
+const NOT_RELOCATABLE: &str = "its device code is not relocatable; compile it with -rdc=true";
+const HOST_LTO: &str = "the host compiler's -flto has hidden its device code; compile it with -Xcompiler -fno-lto";
+
+/// One thread's reusable state.
+#[derive(Default)]
+pub struct Scratch<'a> {
+    bump: Bump<'a>,
+    unpacker: Unpacker,
+    unpacked: Vec<u8>,
+    /// To ask the system for each module would cost a large link 2% of its time.
+    is_memory_limited: Option<bool>,
+}
+
+pub struct Decoder<'a, 's> {
+    pub config: &'s Config,
+    pub arena: &'s Arena<'a>,
+    pub scratch: &'s mut Scratch<'a>,
+}
+
+impl<'a> Decoder<'a, '_> {
+    /// As in nvlink, the extension decides for device files and the contents decide for the rest.
+    pub fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
+        let (kind, identity) = (InputKind::of_name(path), cubin::identify(bytes));
+        let unreadable = |unit: Unit, why| Err(Problem::UnreadableInput(unit.name).with_note(why));
+        match (kind, path.extension().map_or(&b""[..], OsStr::as_encoded_bytes), identity) {
+            (_, _, Identity::Device { .. }) => self.device_code(&mut unit, InputKind::Cubin, bytes)?,
+            (Some(kind), ..) => self.device_code(&mut unit, kind, bytes)?,
+            (_, b"bc", _) => {
+                let note = format!("'{}' is LLVM bitcode; compile it to PTX or to a cubin first", unit.name);
+                return Err(Problem::WrongFormat("should never see bc files").with_note(note));
+            }
+            (_, conventions::SHARED_LIBRARY_EXTENSION, _) => unit.absence = Some(Absence::SharedLibrary),
+            (_, b"cu" | b"c" | b"cc" | b"cpp" | b"cxx", Identity::NotElf) => {
+                return unreadable(unit, "it is source code; compile it with nvcc -dc");
+            }
+            _ => {
+                let is_stump = identity == Identity::NotElf && (1..SHORTEST_OBJECT).contains(&bytes.len());
+                if !(is_stump && coff::is_read(bytes)) {
+                    unit = self.host_object(unit, bytes)?;
+                }
+                return if is_stump { unreadable(unit, "it is too short to be an object") } else { Ok(unit) };
+            }
+        }
+        self.registered(unit, || conventions::registered_path(path).into())
+    }
+
+    pub fn held(&mut self, path: &Path, kind: InputKind, held: Held) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
+        if kind == InputKind::Object {
+            let mut unit = self.host_object(unit, held.input.bytes)?;
+            unit.remark = unit.remark.or(match unit.absence {
+                Some(Absence::NotRelocatable) => Some(NOT_RELOCATABLE),
+                Some(Absence::SharedLibrary) => Some("it is a shared library"),
+                _ => None,
+            });
+            return Ok(unit);
+        }
+        self.device_code(&mut unit, kind, held.input.bytes)?;
+        let suffix = if held.namesakes > 0 { format!("_{}", held.namesakes + 1) } else { String::new() };
+        self.registered(unit, || [path.as_os_str(), suffix.as_ref()].into_iter().collect())
+    }
+
+    /// Device code that is in no host object.
+    fn device_code(&mut self, unit: &mut Unit<'a>, kind: InputKind, bytes: &[u8]) -> Result<()> {
+        let wrong =
+            |text| Err(Problem::WrongFormat(text).with_note(format!("'{}' is not what its extension says", unit.name)));
+        match (kind, cubin::identify(bytes)) {
+            (InputKind::Fatbin, _) if !bytes.starts_with(&fatbin::MAGIC) => return wrong("fatbin wrong format?"),
+            (InputKind::Fatbin, _) => _ = self.fatbins(unit, &[bytes])?,
+            (InputKind::Ptx, _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
+            (InputKind::LtoIr, _) if self.config.compile.lto => {
+                unit.images.push(Image::Lto(Source { bytes: self.copy(bytes)?, options: &[] }))
+            }
+            (InputKind::LtoIr, _) => return Err(Flaw::Unsupported("LTO IR needs -dlto".into()).in_file(&unit.name)),
+            (_, Identity::NotElf) => return wrong("cubin not an elf?"),
+            (_, Identity::Host { .. }) => return wrong("cubin not a device elf?"),
+            (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
+            (_, Identity::Device { relocatable: true }) => self.bare_cubin(unit, bytes)?,
+        }
+        unit.remark = matches!(unit.absence, Some(Absence::NotRelocatable)).then_some(NOT_RELOCATABLE);
+        Ok(())
+    }
+
+    /// Device code without a host object is registered under its path.
+    fn registered(&mut self, mut unit: Unit<'a>, path: impl FnOnce() -> OsString) -> Result<Unit<'a>> {
+        if unit.images.iter().any(|image| image.lto().is_none())
+            || self.config.virtual_target && !unit.images.is_empty()
+        {
+            let spell = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
+            unit.hides_host_references = true;
+            let id = Vec::from_iter(sys::text::for_nvidia(path().as_encoded_bytes()).iter().map(spell));
+            unit.module_ids.push(self.copy(&id)?);
+        }
+        Ok(unit)
+    }
+
+    pub fn member(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: name.to_string(), in_archive: true, ..Unit::default() };
+        match cubin::identify(bytes) {
+            Identity::Device { relocatable: true } => {
+                let module = self.module(name, bytes, None)?;
+                if self.config.arch.accepts_machine_code(module.arch) {
+                    unit.on_demand = true;
+                    unit.images.push(Image::Cubin(module));
+                } else {
+                    unit.absence = Some(Absence::OtherTargets(vec![Code { kind: CodeKind::Cubin, arch: module.arch }]));
+                }
+            }
+            Identity::Device { relocatable: false } => {
+                (unit.absence, unit.remark) = (Some(Absence::NotRelocatable), Some(NOT_RELOCATABLE))
+            }
+            _ => return self.host_object(unit, bytes),
+        }
+        Ok(unit)
+    }
+
+    fn copy(&mut self, bytes: &[u8]) -> Result<&'a [u8]> {
+        self.scratch.bump.copy(self.arena, bytes)
+    }
+
+    fn copy_all(&mut self, texts: &[&[u8]]) -> Result<Vec<&'a [u8]>> {
+        texts.iter().map(|text| self.copy(text)).collect()
+    }
+
+    /// `image` need not last: what the module needs of it is copied.
+    fn module(&mut self, name: &str, image: &[u8], packed: Option<Packed>) -> Result<Box<Module<'a>>> {
+        if *self.scratch.is_memory_limited.get_or_insert_with(memory::is_limited) {
+            memory::check_room(cubin::table_bytes(image))?;
+        }
+        let (bump, arena) = (&mut self.scratch.bump, self.arena);
+        let keep = |bytes: &[u8], common| if common { bump.copy_once(arena, bytes) } else { bump.copy(arena, bytes) };
+        cubin::parse(name, image).map_err(|flaw| flaw.in_file(name))?.compacted(image, packed, keep).map(Box::new)
+    }
+
+    fn bare_cubin(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
+        let (module, target) = (self.module(&unit.name, bytes, None)?, self.config.arch);
+        if !target.accepts_machine_code(module.arch) && !self.config.virtual_target {
+            let advice = format!("it holds code for {0}; link with -arch={0}, or compile it for {target}", module.arch);
+            return Err(Problem::ArchMismatch(unit.name.clone(), target.to_string()).with_note(advice));
+        }
+        unit.images.push(Image::Cubin(module));
+        Ok(())
+    }
+
+    fn host_object(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
+        if coff::is_read(bytes) {
+            unit.remark = coff::remark(bytes, unit.in_archive);
+            return self.host_sections(unit, bytes);
+        }
+        if coff::is_coff(bytes) {
+            return Err(
+                Flaw::Unsupported("it is a Windows COFF object, and only ELF is read".into()).in_file(&unit.name)
+            );
+        }
+        if conventions::READS_COFF && coff::is_program(bytes) {
+            unit.absence = Some(Absence::SharedLibrary);
+            return Ok(unit);
+        }
+        if !bytes.starts_with(&cubin::elf::MAGIC) {
+            unit.absence = Some(Absence::NoDeviceCode);
+            unit.remark = match InputKind::of_contents(bytes) {
+                Some(_) if unit.in_archive => Some("fatbins, PTX and LTO IR are not taken from archives"),
+                Some(_) => Some("device code is known by its extension; name it .fatbin, .ptx or .ltoir"),
+                None if host::is_bitcode(bytes) => host::bitcode_has_device_code(bytes).then_some(HOST_LTO),
+                None if unit.in_archive => None,
+                None if bytes.is_empty() => Some("it is empty"),
+                None => Some("it is no object, archive or device code"),
+            };
+            return Ok(unit);
+        }
+        let Identity::Host { is_shared, .. } = cubin::identify(bytes) else {
+            return Err(Flaw::from("its ELF header is cut short").in_file(&unit.name));
+        };
+        if is_shared {
+            unit.absence = Some(Absence::SharedLibrary);
+            return Ok(unit);
+        }
+        self.host_sections(unit, bytes)
+    }
+
+    fn host_sections(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
+        let object = host::parse(bytes).map_err(|flaw| flaw.in_file(&unit.name))?;
+        unit.hides_host_references = !object.has_references;
+        unit.looks_kernels_up = object.has_references && host::looks_kernels_up(bytes).unwrap_or_default();
+        unit.host_kernels = self.copy_all(&object.kernels)?;
+        unit.host_variables = self.copy_all(&object.variables)?;
+        unit.covered_ids = self.copy_all(&object.covered_ids)?;
+        if object.fatbins.is_empty() {
+            unit.remark = unit.remark.or(object.is_hidden_by_lto().then_some(HOST_LTO));
+            let has_code = !object.whole_program_fatbins.is_empty();
+            unit.absence = Some(match (has_code, object.has_wrapper) {
+                (true, _) => Absence::NotRelocatable,
+                (false, true) => Absence::Stripped,
+                (false, false) => Absence::NoDeviceCode,
+            });
+            return Ok(unit);
+        }
+        unit.module_ids = self.copy_all(&object.module_ids)?;
+        let sources = self.fatbins(&mut unit, &object.fatbins)?;
+        unit.image_ids = sources.into_iter().map_while(|fatbin| unit.module_ids.get(fatbin).copied()).collect();
+        if unit.images.len() > 1 && host::is_prelinked(bytes).map_err(|flaw| flaw.in_file(&unit.name))? {
+            prelinked::drop_merged_images(&mut unit);
+        }
+        if let [_, later @ ..] = &mut unit.module_ids[..] {
+            later.reverse(); // as nvlink registers them
+        }
+        Ok(unit)
+    }
+
+    /// The machine code or PTX of a finished file's modules. Its copy of libcudadevrt has state, so that stays out.
+    pub fn lender(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
+        let mut unit = Unit { name: name.into(), ..Unit::default() };
+        let object = host::parse(bytes).map_err(|flaw| flaw.in_file(name))?;
+        let mut ids = object.module_ids.iter().filter(|&&id| id != host::NO_ID);
+        for section in object.fatbins {
+            for entries in fatbin::split(section).map_err(|flaw| flaw.in_file(name))? {
+                let is_runtime = ids.next().is_some_and(|id| host::is_device_runtime(id));
+                if let Some(entry) = fatbin::choose(&entries, self.config.arch, false).filter(|_| !is_runtime) {
+                    self.arena
+                        .storage
+                        .admit(entry.packed().map_err(|flaw| flaw.in_file(name))?)
+                        .map_err(|flaw| flaw.in_file(name))?;
+                    self.add_image(&mut unit, entry, &entries)?;
+                }
+            }
+        }
+        Ok(unit)
+    }
+
+    /// Adds an image from each fatbin that has one for the target, and gives the numbers of those fatbins.
+    fn fatbins(&mut self, unit: &mut Unit<'a>, sections: &[&[u8]]) -> Result<Vec<usize>> {
+        let (mut sources, mut number) = (Vec::new(), 0);
+        for section in sections {
+            let fatbins = fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))?;
+            let choose = |entries: &Vec<_>| fatbin::choose(entries, self.config.arch, self.config.compile.lto);
+            for packed in fatbins.iter().filter_map(|entries| choose(entries)?.packed().ok()) {
+                self.arena.storage.admit(packed).map_err(|flaw| flaw.in_file(&unit.name))?;
+            }
+            for entries in fatbins {
+                match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
+                    Some(entry) => {
+                        if let Some(&id) = unit.module_ids.get(number).filter(|_| self.config.inputs.records_digests) {
+                            unit.digests.push((id, ImageDigest::of(&entry)));
+                        }
+                        self.add_image(unit, entry, &entries)?
+                    }
+                    None if entries.iter().any(|entry| entry.code.suits(self.config.arch)) => {
+                        let advice = format!(
+                            "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",
+                            unit.name
+                        );
+                        return Err(Problem::LtoObjects.with_note(advice));
+                    }
+                    None => {
+                        unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()))
+                    }
+                }
+                sources.resize(unit.images.len(), number);
+                number += 1;
+            }
+        }
+        Ok(sources)
+    }
+
+    fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry, siblings: &[Entry]) -> Result<()> {
+        let blame = |flaw: Flaw| flaw.in_file(&unit.name);
+        let options = self.copy(entry.options())?;
+        if entry.code.kind == CodeKind::Lto || self.config.virtual_target && !self.config.compile.emit_ptx {
+            // The driver compiles a virtual target's code, so there it only has to exist.
+            let bytes = entry.alone(self.arena)?;
+            unit.images.push(Image::Lto(Source { bytes, options }));
+            return Ok(());
+        }
+        let packed = entry.packed().map_err(blame)?;
+        let mut buffer = std::mem::take(&mut self.scratch.unpacked);
+        let mut lasting: Option<&'a [u8]> = None;
+        let bytes = if packed.compression == Compression::None {
+            packed.bytes
+        } else if packed.size > if entry.is_debug() { MAX_REUSED_BUFFER } else { MOSTLY_CODE } {
+            let bytes = self.arena.take(packed.size)?;
+            self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
+            *lasting.insert(bytes)
+        } else {
+            let bytes = memory::room(&mut buffer, packed.size)?;
+            self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
+            bytes
+        };
+        if entry.code.kind == CodeKind::Ptx {
+            let target = self.config.arch;
+            let is_preferred_by_nvlink = |other: Code| {
+                other.kind == CodeKind::Cubin && other.suits(target) && other.arch.sm >= entry.code.arch.sm
+            };
+            unit.has_ptx_in_place_of_code |= siblings.iter().any(|other| is_preferred_by_nvlink(other.code));
+            unit.images.push(Image::Ptx(Source { bytes: lasting.map_or_else(|| self.copy(bytes), Ok)?, options }));
+        } else if cubin::identify(bytes) == (Identity::Device { relocatable: false }) {
+            unit.absence = Some(Absence::NotRelocatable);
+        } else {
+            let mut module = match lasting {
+                Some(bytes) => {
+                    memory::check_room(cubin::table_bytes(bytes))?;
+                    Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?)
+                }
+                None => self.module(&unit.name, bytes, Some(packed))?,
+            };
+            cubin::require(entry.code.arch.is_same_gpu(module.arch), "a cubin is not for its fatbin entry's target")
+                .map_err(blame)?;
+            alignment::take_from_fatbin(&mut module, siblings, self.config.arch, &mut self.scratch.unpacker)?;
+            unit.images.push(Image::Cubin(module));
+        }
+        self.scratch.unpacked = buffer;
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! The sections that nvcc puts in a host object.
+
+use object::LittleEndian as LE;
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, SectionHeader, Sym};
+
+use super::coff;
+use crate::formats::cubin::{Checked, Identity, identify, string_at};
+
+#[derive(Default)]
+pub struct HostObject<'b> {
+    /// Relocatable device code.
+    pub fatbins: Vec<&'b [u8]>,
+    /// Device code compiled without `-rdc`, which takes no part in a link.
+    pub whole_program_fatbins: Vec<&'b [u8]>,
+    pub module_ids: Vec<&'b [u8]>,
+    /// In the object that a device link makes: the modules that it linked and registers.
+    pub covered_ids: Vec<&'b [u8]>,
+    /// Patterns for the kernels and the variables that host code names.
+    pub kernels: Vec<&'b [u8]>,
+    pub variables: Vec<&'b [u8]>,
+    /// It has the record by which host code finds a fatbin.
+    pub has_wrapper: bool,
+    /// Whether the compiler recorded those references at all.
+    pub has_references: bool,
+    /// gcc's own table of the symbols, in an object that was compiled with `-flto`.
+    pub lto_symbols: &'b [u8],
+}
+
+/// How host code asks for a kernel by its name.
+pub const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel"];
+
+/// Code that needs no device link has this in place of an id.
+pub const NO_ID: &[u8] = b"__NV_MODULE_ID";
+/// The prefix of the symbol of a module's own fatbin.
+pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
+/// The prefix of the function that a module calls at start-up, and that a device link defines.
+pub const REGISTER_PREFIX: &str = "__cudaRegisterLinkedBinary";
+
+impl<'b> HostObject<'b> {
+    /// `data` is asked only for one of nvcc's sections.
+    pub(super) fn add_section(&mut self, name: &[u8], data: impl Fn() -> Checked<&'b [u8]>) -> Checked<()> {
+        let strings = || data().map(|data| data.split(|&byte| byte == 0).filter(|text| !text.is_empty()));
+        match name {
+            b"__nv_relfatbin" => self.fatbins.push(data()?),
+            b".nvFatBinSegment" => self.has_wrapper = true,
+            b".nv_fatbin" => self.whole_program_fatbins.push(data()?),
+            b"__nv_module_id" => strings()?.for_each(|id| match id.strip_prefix(b"def ") {
+                Some(covered) => self.covered_ids.push(covered),
+                None => self.module_ids.push(id),
+            }),
+            [b'.', b'n', b'v', b'H', b'R', kind @ (b'K' | b'D' | b'C'), b'I' | b'E'] => {
+                self.has_references = true;
+                if *kind == b'K' { &mut self.kernels } else { &mut self.variables }.extend(strings()?);
+            }
+            name if name.starts_with(b".gnu.lto_.symtab") => self.lto_symbols = data()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn is_hidden_by_lto(&self) -> bool {
+        self.fatbins.is_empty() && memchr::memmem::find(self.lto_symbols, REGISTER_PREFIX.as_bytes()).is_some()
+    }
+}
+
+/// Each name in [`HostObject::lto_symbols`], and whether it is defined.
+pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+    const UNDEFINED: [u8; 2] = [2, 3];
+    const FIXED_PART: usize = 14;
+    std::iter::from_fn(move || {
+        let mut parts = table.splitn(3, |&byte| byte == 0);
+        let (name, _group, rest) = (parts.next()?, parts.next()?, parts.next()?);
+        table = rest.get(FIXED_PART..)?;
+        Some((name, !UNDEFINED.contains(&rest[0])))
+    })
+}
+
+/// Whether the object calls a function that finds kernels by name.
+pub fn looks_kernels_up(bytes: &[u8]) -> Checked<bool> {
+    if coff::is_read(bytes) {
+        return Ok(coff::names(bytes)?
+            .undefined
+            .iter()
+            .any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == *name)));
+    }
+    let table = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?.symbols(LE, bytes, object::elf::SHT_SYMTAB)?;
+    let undefined = table.iter().filter(|symbol| symbol.is_undefined(LE));
+    let mut names = undefined.filter_map(|symbol| table.symbol_name(LE, symbol).ok());
+    Ok(names.any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == name)))
+}
+
+/// The name of the file that was compiled.
+pub fn source_name(bytes: &[u8]) -> Option<&[u8]> {
+    if coff::is_read(bytes) {
+        return coff::names(bytes).ok()?.source;
+    }
+    let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes).ok()?;
+    let table = sections.symbols(LE, bytes, object::elf::SHT_SYMTAB).ok()?;
+    table.symbol_name(LE, table.iter().find(|symbol| symbol.st_type() == object::elf::STT_FILE)?).ok()
+}
+
+/// Whether it is a program or a shared library for the host.
+pub fn is_finished(bytes: &[u8]) -> bool {
+    let kind = FileHeader64::<LE>::parse(bytes).map(|header| header.e_type(LE));
+    matches!(identify(bytes), Identity::Host { .. }) && matches!(kind, Ok(object::elf::ET_EXEC | object::elf::ET_DYN))
+}
+
+/// Whether an id is that of libcudadevrt's module.
+pub fn is_device_runtime(id: &[u8]) -> bool {
+    memchr::memmem::find(id, b"_cuda_device_runtime_").is_some()
+}
+
+/// What clang makes with `-flto`.
+pub fn is_bitcode(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"BC\xc0\xde")
+}
+
+pub fn bitcode_has_device_code(bytes: &[u8]) -> bool {
+    memchr::memmem::find(bytes, REGISTER_PREFIX.as_bytes()).is_some()
+}
+
+/// The names that an object defines, a cubin's too.
+pub fn defined_names(bytes: &[u8]) -> Checked<Vec<&[u8]>> {
+    if coff::is_read(bytes) {
+        return Ok(coff::names(bytes)?.defined);
+    }
+    let sections = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?;
+    let mut names = Vec::new();
+    for kind in [object::elf::SHT_SYMTAB, object::elf::SHT_DYNSYM] {
+        let table = sections.symbols(LE, bytes, kind)?;
+        names.extend(
+            table
+                .iter()
+                .filter(|symbol| !symbol.is_undefined(LE))
+                .filter_map(|symbol| table.symbol_name(LE, symbol).ok()),
+        );
+    }
+    Ok(names)
+}
+
+/// Whether `nvcc -r` made the object, or one that is merged into it.
+pub fn is_prelinked(bytes: &[u8]) -> Checked<bool> {
+    Ok(defined_names(bytes)?.contains(&&b"__nv__fatDeviceText_dummy"[..]))
+}
+
+pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
+    if coff::is_read(bytes) {
+        return coff::parse(bytes);
+    }
+    let mut object = HostObject::default();
+    if bytes.get(4..6) != Some(&[2, 1]) {
+        return Ok(object); // CUDA has only 64-bit little-endian hosts
+    }
+    let header = FileHeader64::<LE>::parse(bytes)?;
+    let sections = header.section_headers(LE, bytes)?;
+    if sections.is_empty() {
+        return Ok(object);
+    }
+    let names = sections.get(header.shstrndx(LE, bytes)? as usize).ok_or("it has no section names")?.data(LE, bytes)?;
+    for section in sections {
+        let name_offset = section.sh_name.get(LE);
+        // C++ objects have thousands of sections with long names; most can be told apart by two bytes.
+        if !matches!(
+            names.get(name_offset as usize..),
+            Some([b'_', b'_', ..] | [b'.', b'n', ..] | [b'.', b'g', b'n', ..])
+        ) {
+            continue;
+        }
+        let name = string_at(names, name_offset).ok_or("a section's name is out of range")?;
+        object.add_section(name, || Ok(section.data(LE, bytes)?))?;
+    }
+    Ok(object)
+}

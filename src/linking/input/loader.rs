@@ -1,0 +1,233 @@
+//! Finds and opens the inputs, and decodes them in parallel into [`Unit`]s in link order.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+
+use super::archive::{self, Member};
+use super::arena::Arena;
+use super::decode::{Decoder, Scratch};
+use super::memory::{self, Held, MemoryInput, Named};
+use super::storage::{Contents, FileId, Storage};
+use super::{InputKind, Lender, Unit, host, prelinked};
+use crate::formats::cubin::{self, Identity};
+use crate::foundations::diagnostics::{Problem, Report, Result};
+use crate::foundations::sys::conventions;
+use crate::foundations::workers::Workers;
+use crate::linking::config::Config;
+
+/// Decoding this many objects takes longer than starting a thread.
+const FILES_PER_THREAD: usize = 4;
+
+pub struct Loaded<'a> {
+    pub units: Vec<Unit<'a>>,
+    /// libcudadevrt's members, not yet decoded since most links do not need them, and the unit that they precede.
+    pub runtime: Option<(usize, Vec<Member<'a>>)>,
+    /// Every file that was read.
+    pub files: HashSet<FileId>,
+}
+
+struct Opened<'a> {
+    /// `None` for an input in memory.
+    file: Option<FileId>,
+    holds: Holds<'a>,
+}
+
+enum Holds<'a> {
+    Unit(Box<Unit<'a>>),
+    Members { list: Vec<Member<'a>>, is_runtime: bool },
+}
+
+impl<'a> Opened<'a> {
+    fn archive(path: &Path, file: Option<FileId>, list: Vec<Member<'a>>) -> Self {
+        let is_runtime = path.file_name().is_some_and(|name| name.to_string_lossy().contains("cudadevrt"));
+        Opened { file, holds: Holds::Members { list, is_runtime } }
+    }
+
+    /// Its modules are decoded only if the link lacks a definition.
+    fn lender(path: &Path, file: Option<FileId>, lender: Lender<'a>) -> Self {
+        let unit = Unit { name: path.to_string_lossy().into(), lender: Some(lender), ..Unit::default() };
+        Opened { file, holds: Holds::Unit(Box::new(unit)) }
+    }
+}
+
+pub struct Loader<'a, 'c> {
+    config: &'c Config,
+    storage: &'a Storage,
+    arena: &'c Arena<'a>,
+    workers: &'c Workers<'c>,
+}
+
+/// The directories in which `-l` looks.
+pub fn search_path(config: &Config) -> Vec<PathBuf> {
+    config.inputs.library_paths.iter().cloned().chain(conventions::inherited_library_path()).collect()
+}
+
+/// The files that `-l` finds for this name, in order.
+pub fn library_places(name: &OsStr, directories: &[PathBuf]) -> impl Iterator<Item = PathBuf> + use<> {
+    conventions::library_places(&conventions::library_file(name), directories).into_iter().filter(|path| path.is_file())
+}
+
+impl<'a, 'c> Loader<'a, 'c> {
+    pub fn new(config: &'c Config, arena: &'c Arena<'a>, workers: &'c Workers) -> Self {
+        Loader { config, storage: arena.storage, arena, workers }
+    }
+
+    pub fn load(&self, memory: &[MemoryInput<'a>], report: &mut Report) -> Result<Loaded<'a>> {
+        let inputs = memory::arrange(&self.config.inputs.files, memory);
+        let mut opened = self.workers.map(inputs.len(), FILES_PER_THREAD, |(buffer, scratch), index| {
+            let Named { path, held } = inputs[index];
+            if let Some(held) = held {
+                return self.open_held(path, held, scratch);
+            }
+            let (file, contents) = self.storage.read(path, buffer).map_err(|error| unreadable(path, error))?;
+            self.open(path, file, contents, scratch)
+        })?;
+        let directories = search_path(self.config);
+        for library in &self.config.inputs.libraries {
+            let file = conventions::library_file(library);
+            if memory.iter().all(|input| input.name.file_name() != Some(&file)) {
+                opened.extend(self.find_library(library, &directories, report)?);
+            }
+        }
+        self.decode_archives(opened)
+    }
+
+    fn open_held(&self, path: &Path, held: Held<'a>, scratch: &mut Scratch<'a>) -> Result<Opened<'a>> {
+        let MemoryInput { bytes, kind, .. } = held.input;
+        let refuse = |cause: String| Problem::Malformed(path.to_string_lossy().into(), cause);
+        let kind = match (kind, InputKind::of_contents(bytes)) {
+            (Some(stated), Some(found)) if stated != found => {
+                return Err(refuse(format!("it is given as {}, and is {}", stated.noun(), found.noun())).into());
+            }
+            // Only a compiler can say what is wrong with these.
+            (_, Some(kind)) | (Some(kind @ (InputKind::Ptx | InputKind::LtoIr)), None) => kind,
+            (Some(stated), None) => return Err(refuse(format!("it is not {}", stated.noun())).into()),
+            (None, None) => InputKind::of_name(path)
+                .ok_or_else(|| refuse("it is no cubin, fatbin, PTX, LTO IR, ELF object or archive".into()))?,
+        };
+        if kind == InputKind::Archive {
+            return Ok(Opened::archive(path, None, archive::members(path, bytes, self.storage)?));
+        }
+        if self.config.inputs.borrows_code && host::is_finished(bytes) {
+            return Ok(Opened::lender(path, None, Lender::Memory(bytes)));
+        }
+        let unit = Decoder { config: self.config, arena: self.arena, scratch }.held(path, kind, held)?;
+        Ok(Opened { file: None, holds: Holds::Unit(Box::new(unit)) })
+    }
+
+    fn open(
+        &self,
+        path: &Path,
+        file: FileId,
+        contents: Contents<'a, '_>,
+        scratch: &mut Scratch<'a>,
+    ) -> Result<Opened<'a>> {
+        if archive::is_archive(contents.bytes()) {
+            let members = archive::members(path, self.storage.hold(contents), self.storage)?;
+            return Ok(Opened::archive(path, Some(file), members));
+        }
+        if self.config.inputs.borrows_code && host::is_finished(contents.bytes()) {
+            return Ok(Opened::lender(path, Some(file), Lender::File(path.into())));
+        }
+        let unit = Decoder { config: self.config, arena: self.arena, scratch }.file(path, contents.bytes())?;
+        if let Contents::Stored(bytes) = contents {
+            self.storage.shed(bytes);
+        }
+        Ok(Opened { file: Some(file), holds: Holds::Unit(Box::new(unit)) })
+    }
+
+    /// The whole of a file that is not code.
+    pub fn read(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
+        self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))
+    }
+
+    /// The first library of the name on the path that is fit. As in nvlink, none is no error.
+    fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
+        let wanted = self.config.inputs.host_machine;
+        for path in library_places(name, directories) {
+            let (id, bytes) = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
+            if !conventions::SKIPS_UNFIT_LIBRARIES {
+                return self.open(&path, id, Contents::Stored(bytes), &mut Scratch::default()).map(Some);
+            }
+            let members =
+                if archive::is_archive(bytes) { archive::members(&path, bytes, self.storage)? } else { Vec::new() };
+            let why = match members.first().map(|member| cubin::identify(member.bytes)) {
+                None => "it has no members, as is usual for libpthread.a, librt.a and libdl.a; this is harmless",
+                Some(Identity::Host { machine, .. }) if wanted.is_some_and(|wanted| wanted != machine) => {
+                    "it is for another CPU than -cpu-arch names"
+                }
+                Some(_) => return Ok(Some(Opened::archive(&path, Some(id), members))),
+            };
+            let problem = Problem::IncompatibleLibrary(path.to_string_lossy().into(), name.to_string_lossy().into());
+            report.warn(problem, || vec![why.into()]);
+        }
+        Ok(None)
+    }
+
+    fn decode_archives(&self, mut opened: Vec<Opened<'a>>) -> Result<Loaded<'a>> {
+        let mut files = HashSet::default();
+        // An archive that is named twice is read once. An object is not, and then clashes with itself.
+        opened.retain(|input| input.file.is_none_or(|id| files.insert(id)) || matches!(input.holds, Holds::Unit(_)));
+        let always_link_runtime = self.config.inputs.keep_system_libraries || self.config.virtual_target;
+        let mut members = Vec::new();
+        for input in &opened {
+            if let Holds::Members { list, is_runtime } = &input.holds {
+                files.extend(list.iter().filter_map(|member| member.file));
+                if !is_runtime || always_link_runtime {
+                    members.extend(list.iter().map(|member| (member, *is_runtime)));
+                }
+            }
+        }
+        let mut decoded = self.decode_members(&members)?.into_iter();
+        let mut loaded = Loaded { units: Vec::with_capacity(opened.len() + decoded.len()), runtime: None, files };
+        for input in opened {
+            match input.holds {
+                Holds::Unit(unit) => loaded.units.push(*unit),
+                Holds::Members { list, is_runtime: true } if !always_link_runtime => {
+                    loaded.runtime.get_or_insert((loaded.units.len(), list));
+                }
+                Holds::Members { list, .. } => loaded.units.extend(decoded.by_ref().take(list.len())),
+            }
+        }
+        if self.config.inputs.skips_covered_modules {
+            prelinked::drop_covered_modules(&mut loaded.units);
+        }
+        Ok(loaded)
+    }
+
+    /// A unit with all the modules of each [`Unit::lender`].
+    pub fn decode_lenders(&self, units: &[Unit<'a>]) -> Result<Vec<Unit<'a>>> {
+        let mut decoded = Vec::new();
+        for unit in units {
+            let bytes = match &unit.lender {
+                Some(Lender::File(path)) => self.read(path)?.1,
+                Some(Lender::Memory(bytes)) => bytes,
+                None => continue,
+            };
+            let mut decoder = Decoder { config: self.config, arena: self.arena, scratch: &mut Scratch::default() };
+            decoded.push(decoder.lender(&unit.name, bytes)?);
+        }
+        Ok(decoded)
+    }
+
+    /// The units of [`Loaded::runtime`].
+    pub fn decode_runtime(&self, members: &[Member]) -> Result<Vec<Unit<'a>>> {
+        self.decode_members(&members.iter().map(|member| (member, true)).collect::<Vec<_>>())
+    }
+
+    /// Each member comes with whether it is libcudadevrt's.
+    fn decode_members(&self, members: &[(&Member, bool)]) -> Result<Vec<Unit<'a>>> {
+        self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
+            let (Member { name, bytes, is_nested, .. }, is_runtime) = members[index];
+            let unit = Decoder { config: self.config, arena: self.arena, scratch }.member(name, bytes)?;
+            self.storage.shed_after(index + 1, bytes);
+            Ok(Unit { is_runtime, is_in_nested_archive: *is_nested, ..unit })
+        })
+    }
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> crate::foundations::diagnostics::Stop {
+    Problem::UnreadableInput(path.to_string_lossy().into()).with_note(error)
+}

@@ -1,0 +1,43 @@
+//! Leaves out the modules that an earlier device link has linked already.
+
+use foldhash::HashSet;
+
+use super::{Absence, Image, Unit};
+use crate::formats::cubin::Module;
+
+/// `nvcc -dlink` makes an object that registers its modules with its own linked code. Those modules are neither
+/// linked nor registered again, wherever they and that object stand.
+pub fn drop_covered_modules(units: &mut [Unit]) {
+    let covered: HashSet<&[u8]> = units.iter().flat_map(|unit| unit.covered_ids.iter().copied()).collect();
+    if covered.is_empty() {
+        return;
+    }
+    for unit in units.iter_mut().filter(|unit| unit.module_ids.iter().any(|id| covered.contains(id))) {
+        let mut ids = unit.image_ids.iter();
+        unit.images.retain(|_| ids.next().is_none_or(|id| !covered.contains(id)));
+        unit.digests.retain(|(id, _)| !covered.contains(id));
+        unit.module_ids.retain(|id| !covered.contains(id));
+        if unit.module_ids.is_empty() {
+            unit.absence = unit.absence.take().filter(|absence| matches!(absence, Absence::OtherTargets(_)));
+        }
+    }
+}
+
+/// `nvcc -r` puts its linked module first in an object, followed by the modules that it came from. Only a module
+/// that adds something, as one that `ld -r` has added later would, is linked too.
+pub fn drop_merged_images<'a>(unit: &mut Unit<'a>) {
+    fn definitions<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = &'a [u8]> + 'm {
+        let visible = module.symbols.iter().filter(|symbol| !symbol.is_local() || symbol.is_kernel());
+        visible.filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name)
+    }
+    let (mut defined, mut is_first) = (HashSet::default(), true);
+    let adds_something = |image: &Image<'a>| {
+        let before = defined.len();
+        defined.extend(image.module().into_iter().flat_map(definitions));
+        std::mem::take(&mut is_first) || defined.len() > before
+    };
+    let stays: Vec<bool> = unit.images.iter().map(adds_something).collect();
+    let (mut for_images, mut for_ids) = (stays.iter(), stays.iter());
+    unit.images.retain(|_| for_images.next() == Some(&true));
+    unit.image_ids.retain(|_| for_ids.next() == Some(&true));
+}

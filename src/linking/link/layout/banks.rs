@@ -1,0 +1,194 @@
+//! The constant banks that each kernel has for itself: bank 2 for literals, and the end of bank 0 for textures.
+//!
+//! A function's code is shared by its kernels, so its literals must have one offset in all their banks.
+//!
+//! They therefore start where the fullest of those banks ends so far, and each of the banks gets a copy. That can leave a
+//! gap in the others.
+//!
+//! ```text
+//! k1 has 8 bytes of its own, and k2 has 24; both call f, which has 16
+//! f's go to offset 24:   k1 = [own 8][gap 16][f 16]      k2 = [own 24][f 16]
+//! ```
+
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+
+use super::order::merge_sort;
+use super::{Extent, Subject};
+use crate::formats::cubin::{Module, Part, Plane, Role, elf};
+use crate::linking::link::ids::{NodeId, SymbolId};
+use crate::linking::link::program::{Program, Site};
+use crate::linking::link::reach::{Reach, holders};
+
+pub const BANK_SIZE: u64 = 0x10000;
+pub const SLOT_SIZE: u64 = 4;
+
+#[derive(Default, Clone)]
+pub struct KernelBanks {
+    /// The functions whose literals are in this kernel's bank 2.
+    pub functions: Vec<NodeId>,
+    pub literals: Extent,
+    /// A kernel that reaches any texture, or is the only kernel, has a slot for every texture.
+    pub has_slots: bool,
+}
+
+/// A function's literals. nvlink appends those of each weak copy that loses to the chosen one.
+#[derive(Default)]
+pub struct Literals {
+    /// Each copy's function symbol, and its bytes among those of all copies.
+    pub copies: Vec<(Site, Range<u64>)>,
+    /// Where each named table starts among them.
+    pub starts: Vec<u64>,
+    pub extent: Extent,
+    /// In the kernels' banks.
+    pub offset: u64,
+    /// They keep a section of their own, and join no kernel's.
+    pub stands_alone: bool,
+}
+
+#[derive(Default)]
+pub struct Banks {
+    /// In the order of the live kernels.
+    pub kernels: Vec<KernelBanks>,
+    pub literals: HashMap<NodeId, Literals>,
+    /// A kernel and a function whose literals go into its bank, in nvlink's order.
+    pub copies_of_literals: Vec<(NodeId, NodeId)>,
+    /// The offset of the losing copy that was placed last.
+    pub last_losing_copy: u64,
+    /// Every texture, sampler and surface, in the order of their slots.
+    pub images: Vec<SymbolId>,
+    slot_numbers: HashMap<SymbolId, u64>,
+    /// After the longest parameter list of any kernel.
+    slots_start: u64,
+}
+
+/// By function symbol, the named literals. Of the chosen copy nvlink takes no more than these: in a -r output, what
+/// follows is from copies that lost in that link.
+fn named_literals(module: &Module) -> HashMap<u32, Vec<Range<u64>>> {
+    let mut named: HashMap<u32, Vec<_>> = HashMap::default();
+    for symbol in module.symbols.iter().filter(|symbol| symbol.role == Role::Part(Part::Literals) && symbol.size > 0) {
+        named.entry(symbol.owner).or_default().push(symbol.value..symbol.value.saturating_add(symbol.size));
+    }
+    named
+}
+
+impl Banks {
+    pub fn new(subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
+        let Subject { program, live, reach, .. } = subject;
+        let (mut banks, mut functions) = Banks::with_own_literals(program, &live.kernels);
+        functions.retain(|&node| {
+            reach.is_reached(node) && !program.nodes[node].is_kernel && !banks.literals[&node].stands_alone
+        });
+        functions.reverse();
+        banks.place_literals(reach, &live.kernels, &functions);
+        banks.place_textures(subject, uses);
+        banks
+    }
+
+    /// Banks that hold only the kernels' own literals; and all the functions that have any.
+    pub(super) fn with_own_literals(program: &Program, kernels: &[NodeId]) -> (Self, Vec<NodeId>) {
+        let mut banks = Banks { kernels: vec![KernelBanks::default(); kernels.len()], ..Banks::default() };
+        let functions = banks.gather_literals(program);
+        for (kernel, bank) in kernels.iter().zip(&mut banks.kernels) {
+            if let Some(own) = banks.literals.get(kernel) {
+                bank.functions.push(*kernel);
+                bank.literals = own.extent;
+            }
+        }
+        (banks, functions)
+    }
+
+    /// Gives the functions that have literals, in the order in which nvlink meets their sections.
+    fn gather_literals(&mut self, program: &Program) -> Vec<NodeId> {
+        let mut functions = Vec::new();
+        for (id, module) in program.modules.entries().filter(|(_, module)| module.summary.has_literals) {
+            let section = |function| module.part(function, Plane::Machine, Part::Literals);
+            let mut found: Vec<_> =
+                module.functions.iter().filter_map(|function| Some((function.symbol, section(function)?))).collect();
+            found.sort_by_key(|(_, section)| section.symbol);
+            let named = named_literals(module);
+            for (index, section) in found {
+                let node = program.node(id, index);
+                let literals = self.literals.entry(node).or_insert_with(|| {
+                    functions.push(node);
+                    Literals { stands_alone: true, ..Literals::default() }
+                });
+                literals.stands_alone &= !program.is_chosen(id, index);
+                if program.outlasts_choice(id, index) {
+                    let tables = named.get(&index).into_iter().flatten();
+                    let size = match tables.clone().map(|table| table.end).max() {
+                        Some(end) if program.is_chosen(id, index) => end.min(section.size),
+                        _ => section.size,
+                    };
+                    let offset = literals.extent.append(Extent { size, ..section.into() });
+                    literals.copies.push((Site { module: id, index }, offset..offset + size));
+                    literals.starts.extend(tables.map(|table| offset + table.start));
+                    literals.starts.sort();
+                }
+            }
+        }
+        self.literals.retain(|_, literals| !literals.copies.is_empty());
+        functions.retain(|function| self.literals.contains_key(function));
+        functions
+    }
+
+    fn place_literals(&mut self, reach: &Reach, kernels: &[NodeId], functions: &[NodeId]) {
+        let callers = holders(&reach.collect(&functions.iter().copied().zip(0..).collect::<Vec<_>>()), functions.len());
+        for (item, function) in functions.iter().enumerate() {
+            let Some(literals) = self.literals.get_mut(function) else { continue };
+            let mut all_banks = Extent::default();
+            callers.get(item).iter().for_each(|&kernel| all_banks.cover(0, self.kernels[kernel as usize].literals));
+            literals.offset =
+                all_banks.append(Extent { align: all_banks.align.max(literals.extent.align), ..literals.extent });
+            if let [_, .., (_, last)] = &literals.copies[..] {
+                self.last_losing_copy = literals.offset + last.start;
+            }
+            for &kernel in callers.get(item).iter().rev() {
+                let bank = &mut self.kernels[kernel as usize];
+                self.copies_of_literals.push((kernels[kernel as usize], *function));
+                bank.functions.push(*function);
+                bank.literals = Extent { size: all_banks.size.next_multiple_of(all_banks.align), ..all_banks };
+            }
+        }
+    }
+
+    fn place_textures(&mut self, Subject { dialect, program, live, reach }: Subject, uses: &[(NodeId, SymbolId)]) {
+        let users: Vec<_> =
+            uses.iter().filter(|&&(_, symbol)| program.symbol(symbol).is_image()).map(|&(node, _)| (node, 0)).collect();
+        if users.is_empty() {
+            return;
+        }
+        let of_kind = |kind| program.symbols.ids().rev().filter(move |&symbol| program.symbol(symbol).kind() == kind);
+        let images = [elf::STT_TEXTURE, elf::STT_SAMPLER, elf::STT_SURFACE].into_iter().flat_map(of_kind).collect();
+        self.images = merge_sort(images, |_, _| true);
+        self.slot_numbers = self.images.iter().copied().zip(0..).collect();
+        let parameters = live.kernels.iter().filter_map(|&kernel| program.parameters_size(kernel));
+        self.slots_start =
+            parameters.fold(dialect.first_texture_slot, u64::max).next_multiple_of(dialect.texture_slots_align);
+        let direct: HashSet<NodeId> = users.iter().map(|&(node, _)| node).collect();
+        for ((bank, set), &kernel) in self.kernels.iter_mut().zip(reach.collect(&users)).zip(&live.kernels) {
+            let uses_any = if live.reasons[kernel].is_idle() { direct.contains(&kernel) } else { !set.is_empty() };
+            bank.has_slots = uses_any || live.sole_kernel == Some(kernel);
+        }
+    }
+
+    /// Mercury keeps the slots in a section of their own.
+    fn slots_start(&self, plane: Plane) -> u64 {
+        if plane == Plane::Machine { self.slots_start } else { 0 }
+    }
+
+    pub fn slot(&self, image: SymbolId, plane: Plane) -> Option<u64> {
+        Some(self.slots_start(plane) + SLOT_SIZE * self.slot_numbers.get(&image)?)
+    }
+
+    /// A kernel's slots: each texture with its offset.
+    pub fn slots(&self, kernel: usize, plane: Plane) -> impl Iterator<Item = (SymbolId, u64)> {
+        let images = if self.kernels[kernel].has_slots { self.images.as_slice() } else { &[] };
+        images.iter().copied().zip((self.slots_start(plane)..).step_by(SLOT_SIZE as usize))
+    }
+
+    pub fn slots_end(&self, kernel: usize, plane: Plane) -> u64 {
+        self.slots(kernel, plane).last().map_or(0, |(_, offset)| offset + SLOT_SIZE)
+    }
+}

@@ -1,0 +1,170 @@
+//! Cuts the entries of removed functions out of the debug tables of machine code.
+//!
+//! A module's table is a run of entries, and a relocation in each tells whose it is. The entries of functions that stay
+//! are copied together, with a list of where each piece went. Relocations and pointers are then moved by that list.
+//!
+//! ```text
+//! before: [f 0..56][g 56..120][h 120..176], and g is removed
+//! after:  [f 0..56][h 56..112]; a relocation at 140 moves to 76, and one at 60 is dropped
+//! ```
+
+mod tables;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::formats::cubin::relocation::{self, Relocation};
+use crate::formats::cubin::{Checked, Module, NONE, Section, Unloaded, elf};
+use crate::foundations::diagnostics::Result;
+use crate::foundations::workers::Workers;
+use crate::linking::dialect::Dialect;
+use crate::linking::link::ids::{Id, ModuleId};
+use crate::linking::link::liveness::Liveness;
+use crate::linking::link::program::Program;
+
+const MODULES_PER_THREAD: usize = 32;
+
+/// The pieces of a section that stay, joined.
+#[derive(Default)]
+pub struct Pruned {
+    pub bytes: Vec<u8>,
+    /// Each piece's range in the input and its start in `bytes`.
+    pieces: Vec<(Range<u64>, u64)>,
+    pub is_frame_table: bool,
+    /// In a frame table, where the input has each FDE's pointer to its CIE.
+    cie_pointers: Vec<u64>,
+    /// Those that the input lacks.
+    pub added_relocations: Vec<Relocation>,
+}
+
+impl Pruned {
+    fn keep(&mut self, data: &[u8], piece: Range<usize>) {
+        self.pieces.push((piece.start as u64..piece.end as u64, self.bytes.len() as u64));
+        self.bytes.extend_from_slice(&data[piece]);
+    }
+
+    /// Where the `size` bytes at `offset` went, and where their piece starts; `None` if they were cut out.
+    pub fn translate(&self, offset: u64, size: usize) -> Option<(u64, u64)> {
+        let (range, start) = self.pieces.get(self.pieces.partition_point(|(range, _)| range.end <= offset))?;
+        (range.start <= offset && offset + size as u64 <= range.end).then(|| (start + offset - range.start, *start))
+    }
+}
+
+/// For each module, what is left of its machine code's debug tables, each with its section's index.
+pub type PrunedTables = Vec<Vec<(u32, Pruned)>>;
+
+/// From sm_100 nvlink writes these tables anew, and so leaves removed functions out. Before, nothing is cut.
+pub fn prune(dialect: &Dialect, program: &Program, live: &Liveness, workers: &Workers) -> Result<PrunedTables> {
+    if !dialect.prunes_debug_tables {
+        return Ok(Vec::new());
+    }
+    let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
+    workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
+}
+
+struct Pruner<'p, 'a> {
+    program: &'p Program<'a>,
+    live: &'p Liveness,
+    /// For each name, the first module with a function of that name, and whether any such function is written.
+    /// Only `-G` code needs it.
+    first_of_name: OnceLock<HashMap<&'a [u8], (ModuleId, bool)>>,
+}
+
+impl<'a> Pruner<'_, 'a> {
+    fn is_written(&self, module: ModuleId, function: u32) -> bool {
+        self.program.is_chosen(module, function) && self.live.has(self.program.node(module, function))
+    }
+
+    fn module(&self, id: ModuleId) -> Result<Vec<(u32, Pruned)>> {
+        let module = &self.program.modules[id];
+        let mut tables = Vec::new();
+        for (index, section) in (0..).zip(&module.sections).filter(|(_, section)| section.is_prunable()) {
+            let table = match section.unloaded() {
+                Some(Unloaded::Registers) => self.registers(id, section),
+                _ => self.frames_or_lines(id, section).map(Some),
+            };
+            tables.extend(table.map_err(|flaw| flaw.in_file(&module.name))?.map(|table| (index, table)));
+        }
+        Ok(tables)
+    }
+
+    /// nvlink finds a function's entry by its name, so of several local functions with one name only the first
+    /// has ranges. `None` if the table stays as it is.
+    fn registers(&self, id: ModuleId, section: &Section) -> Checked<Option<Pruned>> {
+        let functions = |id: ModuleId| {
+            let module = &self.program.modules[id];
+            module.functions.iter().map(|function| (function.symbol, module.symbols[function.symbol as usize].name))
+        };
+        let first_of_name = self.first_of_name.get_or_init(|| {
+            let mut firsts: HashMap<_, (ModuleId, bool)> = HashMap::default();
+            for id in self.program.modules.ids() {
+                for (symbol, name) in functions(id).filter(|&(symbol, _)| self.program.is_chosen(id, symbol)) {
+                    firsts.entry(name).or_insert((id, false)).1 |= self.is_written(id, symbol);
+                }
+            }
+            firsts
+        });
+        let emptied: HashSet<&[u8]> =
+            functions(id).map(|(_, name)| name).filter(|name| first_of_name.get(name) != Some(&(id, true))).collect();
+        let table = || tables::registers(section.data, |name| emptied.contains(name));
+        (!emptied.is_empty()).then(|| table().ok_or("a register table is damaged".into())).transpose()
+    }
+
+    fn frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {
+        let (program, module) = (self.program, &self.program.modules[id]);
+        let mentions = mentions(module, section);
+        let function_in = |piece: &Range<usize>| {
+            let first = mentions.get(mentions.partition_point(|&(at, _)| at < piece.start));
+            first.filter(|(at, _)| *at < piece.end).map(|&(_, symbol)| symbol)
+        };
+        let stays = |piece: &Range<usize>| function_in(piece).is_none_or(|symbol| self.is_written(id, symbol));
+        if section.unloaded() == Some(Unloaded::Frames) {
+            let table = tables::frames(section.data, stays)?;
+            return Ok(Pruned {
+                added_relocations: pointer_relocations(module, section, &table.cie_pointers),
+                ..table
+            });
+        }
+        let symbol_order = |piece: &Range<usize>| {
+            let symbol = function_in(piece).map(|symbol| program.id(id, symbol));
+            symbol.map(|symbol| (!program.symbols[symbol].listed_as_local, symbol))
+        };
+        let table = tables::lines(section.data, stays, symbol_order)?;
+        Ok(Pruned { added_relocations: header_relocations(module, section), ..table })
+    }
+}
+
+/// An input that has been linked before has its CIE pointers filled in, but cutting moves their targets.
+fn pointer_relocations(module: &Module, section: &Section, pointers: &[u64]) -> Vec<Relocation> {
+    let has_own = module.relocations_of(section).any(|entry| entry.symbol == section.symbol);
+    if has_own || section.symbol == NONE {
+        return Vec::new();
+    }
+    let relocation =
+        |&offset| Relocation { offset, kind: relocation::DOUBLE_WORD, symbol: section.symbol, addend: Some(0) };
+    pointers.iter().map(relocation).collect()
+}
+
+/// A line table's header points into `.debug_str`, but only its Mercury twin has the relocation for that.
+fn header_relocations(module: &Module, section: &Section) -> Vec<Relocation> {
+    let twin = module
+        .sections
+        .iter()
+        .find(|twin| twin.name.strip_prefix(elf::MERCURY_PREFIX.as_bytes()) == Some(section.name));
+    let to_sections = twin
+        .into_iter()
+        .flat_map(|twin| module.relocations_of(twin))
+        .filter(|entry| module.symbols[entry.symbol as usize].kind() == elf::STT_SECTION);
+    to_sections.map(|entry| Relocation { kind: relocation::WORD, ..entry }).collect()
+}
+
+/// Where `section` names functions, in order, with their symbols.
+fn mentions(module: &Module, section: &Section) -> Vec<(usize, u32)> {
+    let of_functions =
+        module.relocations_of(section).filter(|entry| module.symbols[entry.symbol as usize].is_function());
+    let mut mentions: Vec<_> = of_functions.map(|entry| (entry.offset as usize, entry.symbol)).collect();
+    mentions.sort_unstable();
+    mentions
+}

@@ -1,0 +1,80 @@
+//! Follows, as far as is safe, a fault in nvlink.
+//!
+//! When it removes unused kernels, nvlink also folds the modules' constant sections of certain small sizes
+//! that have equal bytes, except a lone word of zeros, yet leaves every symbol where it was. It notes the last offset
+//! in the null symbol.
+//! We do the same where every variable stays in the bank and keeps its initial value, and otherwise keep the bank whole.
+
+use foldhash::HashSet;
+
+use super::{BANK_SIZE, Extent, Pools};
+use crate::formats::cubin::{Plane, PoolKind, Role};
+use crate::linking::link::ids::ModuleId;
+use crate::linking::link::program::Program;
+
+const FOLDED_SIZES: [u64; 7] = [12, 16, 20, 24, 32, 48, 64];
+
+/// What nvlink does with one module's constants.
+pub struct Fold {
+    module: ModuleId,
+    section: u32,
+    pub offset: u64,
+    pub size: u64,
+    /// `None` if it drops them as a copy.
+    pub folded_offset: Option<u64>,
+    is_foldable: bool,
+}
+
+pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
+    let (mut folds, mut bank, mut seen) = (Vec::new(), Extent::default(), HashSet::default());
+    for (id, module) in program.modules.entries() {
+        for contribution in pools.of_module(id) {
+            let section = &module.sections[contribution.section as usize];
+            if section.role != Role::Pool(PoolKind::Constant) || section.plane() != Plane::Machine {
+                continue;
+            }
+            let is_foldable =
+                matches!((section.size, section.align), (4, 4) | (8, 8)) || FOLDED_SIZES.contains(&section.size);
+            let is_zero_word = section.size <= 8 && section.data.iter().all(|&byte| byte == 0);
+            let stays = !is_foldable || is_zero_word || seen.insert(section.data);
+            folds.push(Fold {
+                module: id,
+                section: contribution.section,
+                offset: contribution.offset,
+                size: section.size,
+                folded_offset: if stays { Some(bank.append(section.into())) } else { None },
+                is_foldable,
+            });
+        }
+    }
+    folds
+}
+
+/// Folds the user's constant bank if that is harmless. Gives the value of the null symbol, if nvlink sets it.
+pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
+    let whole_size = Some(pools.total(PoolKind::Constant)).filter(|size| (1..=BANK_SIZE).contains(size))?;
+    let folds = folds(program, pools);
+    let section = |fold: &Fold| &program.modules[fold.module].sections[fold.section as usize];
+    let mut bytes = vec![0; whole_size as usize];
+    let mut size = 0;
+    for fold in &folds {
+        if let Some(offset) = fold.folded_offset {
+            size = offset + fold.size;
+            bytes.get_mut(offset as usize..size as usize)?.copy_from_slice(section(fold).data);
+        }
+    }
+    let keeps_its_values = |fold: &Fold| {
+        let beaten = program.beaten_ranges(fold.module, Plane::Machine, fold.section);
+        let is_same = |(at, byte): (u64, &u8)| {
+            fold.offset + at < size && bytes[(fold.offset + at) as usize] == *byte || beaten.contains(at)
+        };
+        fold.folded_offset == Some(fold.offset)
+            || !section(fold).has_relocations() && (0..).zip(section(fold).data).all(is_same)
+    };
+    if folds.iter().all(keeps_its_values) {
+        for fold in &folds {
+            pools.move_constants(fold.module, fold.folded_offset, size);
+        }
+    }
+    folds.iter().rev().filter(|fold| fold.is_foldable).find_map(|fold| fold.folded_offset)
+}

@@ -1,0 +1,262 @@
+//! Joins the sections of one name, module after module: global data, the user's constants, debug information.
+
+use foldhash::HashMap;
+
+use super::debug::{Pruned, PrunedTables};
+use super::order::{Variable, by_alignment};
+use super::{Extent, fixed};
+use crate::formats::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
+use crate::foundations::diagnostics::{Result, lossy};
+use crate::linking::dialect::Dialect;
+use crate::linking::link::ids::{Id, ModuleId, PoolId, SymbolId, Table};
+use crate::linking::link::program::Program;
+
+const ZEROED_NAME: &[u8] = b".nv.global";
+
+pub struct Pool<'a> {
+    pub name: &'a [u8],
+    pub kind: PoolKind,
+    pub section_kind: u32,
+    pub flags: u32,
+    pub extent: Extent,
+    /// For a Mercury pool, the machine pool that has the very same bytes.
+    pub shares_bytes_with: Option<PoolId>,
+    has_contents: bool,
+}
+
+impl Pool<'_> {
+    pub fn plane(&self) -> Plane {
+        Plane::of_flags(self.flags)
+    }
+}
+
+/// One input section's place in a pool.
+pub struct Contribution {
+    pub section: u32,
+    pub pool: PoolId,
+    pub offset: u64,
+    /// Where its bytes go. Only folding makes this differ from `offset`.
+    pub stored_at: Option<u64>,
+    /// What is left of it, if the parts about removed functions are cut out.
+    pub pruned: Option<Box<Pruned>>,
+}
+
+#[derive(Default)]
+pub struct Pools<'a> {
+    pub pools: Table<PoolId, Pool<'a>>,
+    pub common_pool: Option<PoolId>,
+    contributions: Table<ModuleId, Vec<Contribution>>,
+    by_name: HashMap<&'a [u8], PoolId>,
+    /// The variables that are placed one by one, not with their sections: common and reserved ones.
+    singles: HashMap<SymbolId, u64>,
+    reserved_start: u64,
+    first_modules: Vec<(PoolId, ModuleId)>,
+    /// Some constants stand before those of earlier modules.
+    pub is_reordered: bool,
+}
+
+impl<'a> Pools<'a> {
+    pub fn new(dialect: &Dialect, program: &Program<'a>, pruned: PrunedTables) -> Result<Self> {
+        let mut pruned = pruned.into_iter();
+        let mut pools = Pools::default();
+        for kind in [PoolKind::Constant, PoolKind::Addresses] {
+            pools.reserve_start(program, kind);
+        }
+        for module in program.modules.ids() {
+            pools.add_module(program, module, pruned.next().unwrap_or_default())?;
+        }
+        pools.add_commons(dialect, program);
+        pools.add_reserved(dialect, program);
+        Ok(pools)
+    }
+
+    /// Keeps the start of a bank for the first module whose code expects its data there.
+    fn reserve_start(&mut self, program: &Program<'a>, kind: PoolKind) {
+        let Some((id, module)) = program.modules.entries().find(|(_, module)| fixed::has_fixed_pool(module, kind))
+        else {
+            return;
+        };
+        let is_bank = |section: &&Section| section.role == Role::Pool(kind);
+        self.is_reordered |= program
+            .modules
+            .iter()
+            .take(id.index())
+            .any(|earlier| earlier.sections.iter().any(|section| is_bank(&section)));
+        for section in module.sections.iter().filter(is_bank) {
+            let pool = self.pool(section.name, kind, section.kind, section.flags);
+            self.pools[pool].extent.append(section.into());
+            self.first_modules.push((pool, id));
+        }
+    }
+
+    pub fn named(&self, name: &[u8]) -> Option<PoolId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The pool of the machine plane that holds the same things; for one of that plane, itself.
+    pub fn machine_twin(&self, id: PoolId) -> Option<PoolId> {
+        let pool = &self.pools[id];
+        match pool.kind {
+            _ if pool.plane() == Plane::Machine => Some(id),
+            PoolKind::Unloaded(_) => self.named(pool.name.strip_prefix(elf::MERCURY_PREFIX.as_bytes())?),
+            kind => self
+                .pools
+                .ids()
+                .find(|&other| (self.pools[other].kind, self.pools[other].plane()) == (kind, Plane::Machine)),
+        }
+    }
+
+    fn add_module(&mut self, program: &Program<'a>, id: ModuleId, pruned: Vec<(u32, Pruned)>) -> Result<()> {
+        let module = &program.modules[id];
+        let mut pruned = pruned.into_iter().peekable();
+        let mut contributions: Vec<Contribution> = Vec::new();
+        for (index, section) in module.sections.iter().enumerate() {
+            let Role::Pool(kind) = section.role else { continue };
+            if kind == PoolKind::Zeroed && is_all_beaten(program, id, index as u32)
+                || kind == PoolKind::ReservedShared && module.is_extensible && section.size == 0
+            {
+                continue;
+            }
+            let twin = machine_twin(module, section, &contributions).map(|twin| (twin.pool, twin.offset));
+            let (module_id, id) = (id, self.pool(section.name, kind, section.kind, section.flags));
+            let comes_first = self.first_modules.contains(&(id, module_id));
+            let pool = &mut self.pools[id];
+            if (pool.kind, pool.flags) != (kind, section.flags) {
+                return Err(Flaw::Malformed(format!(
+                    "section '{}' is of another kind in other inputs",
+                    lossy(section.name)
+                ))
+                .in_file(&module.name));
+            }
+            let pruned = pruned.next_if(|(at, _)| *at as usize == index).map(|(_, pruned)| Box::new(pruned));
+            let size = pruned.as_ref().map_or(section.size, |pruned| pruned.bytes.len() as u64);
+            let was_empty = !pool.has_contents;
+            pool.has_contents |= size > 0;
+            let offset = match kind {
+                PoolKind::ReservedShared => 0,
+                _ if comes_first => 0,
+                _ => pool.extent.append(Extent { size, ..section.into() }),
+            };
+            if size > 0 {
+                let still_shares =
+                    |&(twin, at): &(PoolId, u64)| at == offset && (was_empty || pool.shares_bytes_with == Some(twin));
+                pool.shares_bytes_with = twin.filter(still_shares).map(|(twin, _)| twin);
+            }
+            contributions.push(Contribution {
+                section: index as u32,
+                pool: id,
+                offset,
+                stored_at: Some(offset),
+                pruned,
+            });
+        }
+        self.contributions.push(contributions);
+        Ok(())
+    }
+
+    /// The pool of this name, which is made if there is none yet.
+    fn pool(&mut self, name: &'a [u8], kind: PoolKind, section_kind: u32, flags: u32) -> PoolId {
+        let new = Pool {
+            name,
+            kind,
+            section_kind,
+            flags,
+            extent: Extent::default(),
+            shares_bytes_with: None,
+            has_contents: false,
+        };
+        *self.by_name.entry(name).or_insert_with(|| self.pools.push(new))
+    }
+
+    /// Common variables follow all the others, the last to appear first.
+    fn add_commons(&mut self, dialect: &Dialect, program: &Program) {
+        let is_zeroed = |symbol: &Symbol| {
+            symbol.is_common() || dialect.commons_displace_zeros && symbol.role == Role::Pool(PoolKind::Zeroed)
+        };
+        for &(symbol, align) in program.commons.iter().rev().filter(|&&(symbol, _)| is_zeroed(program.symbol(symbol))) {
+            let pool = self.pool(ZEROED_NAME, PoolKind::Zeroed, elf::SHT_GLOBAL, elf::SHF_WRITE | elf::SHF_ALLOC);
+            self.common_pool = Some(pool);
+            self.singles
+                .insert(symbol, self.pools[pool].extent.append(Extent { size: program.symbol(symbol).size, align }));
+        }
+    }
+
+    /// The system's own shared variables. In machine code from sm_100 they follow 64 bytes that the driver uses.
+    fn add_reserved(&mut self, dialect: &Dialect, program: &Program) {
+        if !self.pools.iter().any(|pool| pool.kind == PoolKind::ReservedShared) {
+            return;
+        }
+        let is_reserved = |symbol: &Symbol| symbol.space() == Space::Reserved && symbol.is_defined();
+        let variables =
+            program.symbols.ids().filter(|&id| is_reserved(program.symbol(id))).map(|id| Variable::of(program, id));
+        let mut all = Extent::default();
+        self.singles.extend(
+            by_alignment(variables.collect())
+                .into_iter()
+                .map(|variable| (variable.symbol, all.append(variable.extent))),
+        );
+        self.reserved_start = dialect.reserved_variables_start;
+        for id in self.pools.ids() {
+            if self.pools[id].kind == PoolKind::ReservedShared {
+                self.pools[id].extent = Extent { size: all.size + self.reserved_start(self.pools[id].plane()), ..all };
+            }
+        }
+    }
+
+    pub fn reserved_start(&self, plane: Plane) -> u64 {
+        if plane == Plane::Machine { self.reserved_start } else { 0 }
+    }
+
+    /// Stores a module's constants at another offset, or nowhere, in a bank of a new size. Their symbols stay.
+    pub fn move_constants(&mut self, module: ModuleId, offset: Option<u64>, bank_size: u64) {
+        for contribution in &mut self.contributions[module] {
+            let pool = &mut self.pools[contribution.pool];
+            if pool.kind == PoolKind::Constant {
+                (contribution.stored_at, pool.extent.size) = (offset, bank_size);
+            }
+        }
+    }
+
+    pub fn of_module(&self, module: ModuleId) -> &[Contribution] {
+        &self.contributions[module]
+    }
+
+    pub fn contribution(&self, module: ModuleId, section: u32) -> Option<&Contribution> {
+        let contributions = self.of_module(module);
+        contributions.binary_search_by_key(&section, |part| part.section).ok().map(|at| &contributions[at])
+    }
+
+    pub fn single_offset(&self, symbol: SymbolId) -> Option<u64> {
+        self.singles.get(&symbol).copied()
+    }
+
+    /// The bytes of one kind of memory that the program uses.
+    pub fn total(&self, kind: PoolKind) -> u64 {
+        let of_kind = self.pools.iter().filter(|pool| pool.kind == kind && pool.plane() == Plane::Machine);
+        of_kind.map(|pool| pool.extent.size).fold(0, u64::saturating_add)
+    }
+}
+
+/// Zeroed variables that were all beaten take no room. Initialised ones do.
+fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
+    let symbols = (0..).zip(&program.modules[id].symbols);
+    let mut inside = symbols.filter(|(_, symbol)| symbol.section == section && symbol.kind() != elf::STT_SECTION);
+    inside.all(|(index, _)| program.is_beaten(id, index))
+}
+
+/// For a Mercury section, the one among a module's `earlier` contributions that has the very same bytes.
+fn machine_twin<'c>(module: &Module, section: &Section, earlier: &'c [Contribution]) -> Option<&'c Contribution> {
+    let is_twin = |contribution: &&Contribution| {
+        let other = &module.sections[contribution.section as usize];
+        let is_unchanged = |pruned: &Pruned| {
+            pruned.bytes == other.data
+                && pruned.added_relocations.is_empty()
+                && module.relocations_of(other).next().is_none()
+        };
+        other.shares_bytes_with(section)
+            && other.role == section.role
+            && other.plane() == Plane::Machine
+            && contribution.pruned.as_deref().is_none_or(is_unchanged)
+    };
+    (section.plane() == Plane::Mercury && section.size > 0).then(|| earlier.iter().find(is_twin)).flatten()
+}

@@ -1,0 +1,115 @@
+//! The layout of a `-r` output. Only the pools are joined; banks and shared memory wait for the final link.
+
+use foldhash::HashMap;
+
+use super::order::Variable;
+use super::shared::{DYNAMIC, find_variables};
+use super::starts::Groups;
+use super::{
+    Banks, DYNAMIC_ALIGN, Extent, Layout, Pools, PrunedTables, Shared, SharedHome, Subject, placed_symbol_uses,
+};
+use crate::foundations::diagnostics::Result;
+use crate::linking::config::Config;
+
+impl<'a> Layout<'a> {
+    pub fn relocatable(config: &Config, subject: Subject<'_, 'a>, pruned: PrunedTables) -> Result<Self> {
+        let (mut banks, _) = Banks::with_own_literals(subject.program, &subject.live.kernels);
+        banks.literals.values_mut().for_each(|literals| literals.stands_alone = true);
+        let pools = Pools::new(subject.dialect, subject.program, pruned)?;
+        Ok(Layout { pools, shared: summed_shared(config, subject), banks, null_symbol_value: 0 })
+    }
+}
+
+/// Sections as large as their variables, whose values stay their alignments.
+fn summed_shared(config: &Config, subject: Subject) -> Shared {
+    let Subject { dialect, program, live, .. } = subject;
+    let (kernels, mut shared) = (&live.kernels, Shared::default());
+    let (own, others) = find_variables(program, live);
+    let mut sum = |home, variables: &[Variable]| {
+        let mut total = Extent::default();
+        for variable in variables {
+            total.cover(total.size, variable.extent);
+            shared.places.insert(variable.symbol, (home, program.symbol(variable.symbol).value));
+        }
+        (!variables.is_empty()).then_some(total)
+    };
+    shared.overlay = sum(SharedHome::Overlay, &others);
+    shared.kernels = kernels.iter().zip(own).map(|(&kernel, own)| sum(SharedHome::Kernel(kernel), &own)).collect();
+    let arrays = others.iter().filter(|variable| variable.extent.size == 0);
+    let align_of =
+        |array| if dialect.aligns_dynamic_shared { program.symbol(array).value.max(DYNAMIC_ALIGN) } else { 0 };
+    let dynamic_align = arrays.clone().map(|array| align_of(array.symbol)).max();
+    shared.has_dynamic = dynamic_align.is_some();
+    if shared.has_dynamic {
+        shared.overlay.get_or_insert_default().cover(0, DYNAMIC);
+    }
+    // Where nvlink honours an array's alignment, that stands in for its offset too.
+    for (user, array) in
+        placed_symbol_uses(program).into_iter().filter(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared())
+    {
+        shared.dynamic_offsets.entry(user).or_insert(align_of(array));
+    }
+    // Every release takes the offset of an earlier -r link's instance for an alignment.
+    let instances = arrays.clone().map(|array| program.symbol(array.symbol)).filter(|symbol| symbol.is_internal());
+    let dynamic_align = instances.map(|instance| instance.value).max().max(dynamic_align);
+    if dynamic_align > Some(0) || others.iter().any(|variable| variable.extent.size > 0) {
+        kernels
+            .iter()
+            .zip(&mut shared.kernels)
+            .filter(|(kernel, _)| shared.dynamic_offsets.contains_key(kernel))
+            .for_each(|(_, extent)| _ = extent.get_or_insert_default());
+        shared.align_to_overlay(config, subject, dynamic_align.unwrap_or(1));
+    }
+    if config.debug {
+        shared.places.extend(arrays.map(|array| (array.symbol, (SharedHome::Overlay, 0))));
+        fix_arrays(&mut shared, subject);
+    } else {
+        append_instances(&mut shared, subject);
+    }
+    // As ptxas does, nvlink makes every section that it keeps larger than its alignment.
+    let grow = |extent: &mut Extent, stays_if_empty: bool| {
+        if (1..=extent.align).contains(&extent.size) || extent.size == 0 && (stays_if_empty || *extent == DYNAMIC) {
+            extent.size += extent.align;
+        }
+    };
+    shared.kernels.iter_mut().flatten().for_each(|extent| grow(extent, false));
+    shared.overlay.iter_mut().for_each(|extent| grow(extent, dynamic_align > Some(0)));
+    shared
+}
+
+/// Each kernel that names a dynamic array gets an instance of its own, past its variables.
+fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject) {
+    for (kernel, extent) in live.kernels.iter().zip(&mut shared.kernels) {
+        let Some(offset) = shared.dynamic_offsets.get_mut(kernel) else { continue };
+        let extent = extent.get_or_insert_default();
+        if dialect.aligns_dynamic_shared {
+            *offset = extent.size.max(1).next_multiple_of(*offset);
+            extent.size = extent.size.max(1).next_multiple_of(extent.align);
+        } else {
+            *offset = extent.append(DYNAMIC);
+        }
+    }
+}
+
+/// For the debugger each dynamic array gets its one offset now, past the variables of the kernels that name it.
+fn fix_arrays(shared: &mut Shared, Subject { dialect, program, live, .. }: Subject) {
+    let mut uses = placed_symbol_uses(program);
+    uses.retain(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared());
+    let uses: Vec<_> = uses.into_iter().filter_map(|(user, array)| Some((live.kernel_index(user)?, array))).collect();
+    let (mut groups, mut first_users) = (Groups::apart(live.kernels.len()), HashMap::default());
+    for &(kernel, array) in &uses {
+        groups.join(kernel, *first_users.entry(array).or_insert(kernel));
+    }
+    let mut starts = vec![0; live.kernels.len()];
+    for &(kernel, _) in &uses {
+        let (extent, start) = (shared.kernels[kernel].unwrap_or_default(), &mut starts[groups.first(kernel)]);
+        let align = if dialect.aligns_dynamic_shared { extent.align.max(DYNAMIC_ALIGN) } else { DYNAMIC_ALIGN };
+        *start = extent.size.next_multiple_of(align).max(*start);
+    }
+    for (kernel, array) in uses {
+        let start = starts[groups.first(kernel)];
+        shared.kernels[kernel].get_or_insert_default().cover(start, DYNAMIC);
+        shared.places.insert(array, (SharedHome::Overlay, start));
+    }
+    shared.has_fixed_arrays = true;
+}

@@ -1,0 +1,48 @@
+//! Groups the uses of a region that follows something whose size differs from kernel to kernel.
+
+use crate::linking::link::reach::ItemSet;
+
+/// Disjoint sets, such as those of the uses that must agree on the region's start.
+pub struct Groups(Vec<usize>);
+
+impl Groups {
+    pub fn apart(count: usize) -> Self {
+        Groups((0..count).collect())
+    }
+
+    /// `sets` has the uses that each kernel reaches, and these are joined.
+    pub fn new(sets: &[ItemSet], use_count: usize) -> Self {
+        let (mut groups, mut seen) = (Groups::apart(use_count), foldhash::HashSet::default());
+        for set in sets.iter().filter(|&set| seen.insert(set)) {
+            let mut items = set.iter();
+            if let Some(first) = items.next() {
+                items.for_each(|item| groups.join(first, item));
+            }
+        }
+        groups
+    }
+
+    /// The lowest use of an item's group.
+    pub fn first(&mut self, mut item: usize) -> usize {
+        while self.0[item] != item {
+            self.0[item] = self.0[self.0[item]];
+            item = self.0[item];
+        }
+        item
+    }
+
+    pub fn join(&mut self, one: usize, other: usize) {
+        let (one, other) = (self.first(one), self.first(other));
+        self.0[one.max(other)] = one.min(other);
+    }
+
+    /// For each use that is tied to a kernel, the latest of its group's kernels' `earliest` starts.
+    pub fn starts(&mut self, sets: &[ItemSet], earliest: impl Iterator<Item = u64>) -> Vec<Option<u64>> {
+        let mut starts = vec![None; self.0.len()];
+        for (start, item) in earliest.zip(sets).filter_map(|(start, set)| Some((start, set.iter().next()?))) {
+            let group = self.first(item);
+            starts[group] = starts[group].max(Some(start));
+        }
+        (0..starts.len()).map(|item| starts[self.first(item)]).collect()
+    }
+}

@@ -1,0 +1,217 @@
+//! Decides which functions stay. Variables always stay, as in nvlink.
+//!
+//! The roots are the kernels that the host may launch, and whatever they call stays. A call through a pointer may reach
+//! any function of its signature whose address is taken. A function whose address is taken and whose signature nothing
+//! calls stays only so that the address means something: it is idle, and its own callees go.
+//!
+//! ```text
+//! kernel k calls f, and a pointer to int(int)      table = { g: int(int), h: void() }      h calls i
+//! k, f and g are live; h is idle; i goes, as does a kernel that no host code names
+//! ```
+
+use foldhash::HashSet;
+
+use super::graph::Graph;
+use super::ids::{ModuleId, NodeId, Table};
+use super::patterns::Patterns;
+use super::program::{Body, Program};
+use crate::formats::cubin::{NONE, PoolKind, Role};
+
+/// Why a node is in the output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Dead,
+    /// A kernel that the host may launch.
+    Kernel,
+    AddressTaken,
+    /// Nothing reaches it, but an option keeps dead code.
+    Kept,
+    /// A kernel that an option keeps although the host does not launch it.
+    Unlaunched,
+    CalledBy(NodeId),
+}
+
+impl Reason {
+    /// Whether the code stays without being fit to run: its callees count for nothing.
+    pub fn is_idle(self) -> bool {
+        matches!(self, Reason::AddressTaken | Reason::Unlaunched)
+    }
+}
+
+/// What stays beside the code that the launched kernels reach.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    Reached,
+    /// All code, but only the launched kernels can run.
+    Code,
+    All,
+}
+
+pub struct Liveness {
+    pub reasons: Table<NodeId, Reason>,
+    /// The kernels that stay, in the order of the nodes.
+    pub kernels: Vec<NodeId>,
+    /// Those of them that the host does not launch, unless everything is kept.
+    pub spared_kernels: HashSet<NodeId>,
+    /// The one kernel that can run, if there is just one. nvlink takes it for the whole program.
+    pub sole_kernel: Option<NodeId>,
+    /// Each live alias after its target, in the order of the targets.
+    pub aliases: Vec<(NodeId, NodeId)>,
+    /// Each function's place in `kernels`, or [`NONE`].
+    kernel_indices: Table<NodeId, u32>,
+    /// Whether it is known which kernels the host uses.
+    pub follows_host: bool,
+}
+
+/// The call graph and what is alive in it. `launched` matches the kernels that the host uses; without it, all may be.
+pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep: Keep) -> (Graph<'a>, Liveness) {
+    let is_launched = |&node: &NodeId| {
+        program.nodes[node].is_kernel && launched.is_none_or(|patterns| patterns.matches(program.name(node)))
+    };
+    let roots: Vec<NodeId> = program.nodes.ids().filter(is_launched).collect();
+    let attempt = |rescued: &HashSet<NodeId>| {
+        let graph = Graph::new(program, rescued);
+        let live = Liveness { follows_host: launched.is_some(), ..Liveness::new(program, &graph, &roots, keep) };
+        (graph, live)
+    };
+    let (graph, live) = attempt(&HashSet::default());
+    // Here nvlink would remove a function that a variable points to, and leave the pointer null.
+    let mut modules: Vec<ModuleId> =
+        graph.overlooked.iter().filter(|&&(_, function)| !live.has(function)).map(|&(module, _)| module).collect();
+    modules.dedup();
+    let rescued: HashSet<NodeId> = modules
+        .into_iter()
+        .flat_map(|module| pointed_to(program, module))
+        .filter(|&function| !live.has(function))
+        .collect();
+    if rescued.is_empty() { (graph, live) } else { attempt(&rescued) }
+}
+
+/// The functions whose addresses are in a module's variables.
+fn pointed_to(program: &Program, id: ModuleId) -> Vec<NodeId> {
+    let module = &program.modules[id];
+    let mut functions = Vec::new();
+    for (index, section) in module.sections.iter().enumerate() {
+        if matches!(section.role, Role::Pool(PoolKind::Initialized | PoolKind::Constant)) {
+            let beaten = program.beaten_ranges(id, section.plane(), index as u32);
+            let pointers = module.relocations_of(section).filter(|entry| !beaten.contains(entry.offset));
+            functions.extend(pointers.filter_map(|entry| program.symbols[program.id(id, entry.symbol)].node));
+        }
+    }
+    functions
+}
+
+impl Liveness {
+    fn new(program: &Program, graph: &Graph, launched: &[NodeId], keep: Keep) -> Self {
+        let mut live = Liveness {
+            reasons: vec![Reason::Dead; graph.node_count()].into(),
+            kernels: Vec::new(),
+            spared_kernels: HashSet::default(),
+            sole_kernel: None,
+            aliases: Vec::new(),
+            kernel_indices: vec![NONE; program.nodes.len()].into(),
+            follows_host: false,
+        };
+        live.mark(program, graph, launched.iter().copied(), Reason::Kernel);
+        let taken = || graph.address_taken.iter().map(|&(function, _)| function);
+        if keep != Keep::Reached {
+            let is_kept = |&node: &NodeId| keep == Keep::All || !program.nodes[node].is_kernel;
+            live.mark(program, graph, program.nodes.ids().filter(is_kept), Reason::Kept);
+        }
+        // Kernels whose addresses are taken count as launched, but nvlink treats a lone kernel as the whole program.
+        if launched.len() != 1 {
+            live.mark(program, graph, taken().filter(|&function| program.nodes[function].is_kernel), Reason::Kernel);
+        }
+        if keep == Keep::Code {
+            for node in program.nodes.ids() {
+                live.reasons[node] = if live.has(node) { live.reasons[node] } else { Reason::Unlaunched };
+            }
+        }
+        // No live call has the signature of these. They stay for their addresses, but the code that they call goes.
+        let uncalled: Vec<NodeId> = taken().filter(|&function| !live.has(function)).collect();
+        for &function in &uncalled {
+            let code = program.owner(program.nodes[function].symbol).map(|(owner, _)| owner);
+            code.into_iter().chain([function]).for_each(|node| {
+                live.reasons[node] = if live.has(node) { live.reasons[node] } else { Reason::AddressTaken }
+            });
+        }
+        for &function in &uncalled {
+            let is_declaration = |&&callee: &&NodeId| {
+                graph.signature(callee).is_none() && !program.symbol(program.nodes[callee].symbol).is_defined()
+            };
+            live.mark(
+                program,
+                graph,
+                graph.successors(function).iter().filter(is_declaration).copied(),
+                Reason::CalledBy(function),
+            );
+        }
+        live.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && live.has(node)).collect();
+        if keep != Keep::All {
+            live.spared_kernels.extend(live.kernels.iter().filter(|kernel| launched.binary_search(kernel).is_err()));
+        }
+        let aliases = program.nodes.ids().filter(|&node| live.has(node));
+        live.aliases = aliases.filter_map(|alias| Some((program.alias_target(alias)?, alias))).collect();
+        live.aliases.sort_unstable();
+        live.kernels.iter().zip(0..).for_each(|(&kernel, index)| live.kernel_indices[kernel] = index);
+        if let &[only] = launched
+            && live.kernels.iter().all(|&kernel| kernel == only || live.reasons[kernel].is_idle())
+        {
+            live.sole_kernel = Some(only);
+        }
+        live
+    }
+
+    /// Breadth first, so that the reasons spell shortest chains.
+    fn mark(&mut self, program: &Program, graph: &Graph, roots: impl Iterator<Item = NodeId>, reason: Reason) {
+        let mut queue: Vec<NodeId> = roots.filter(|&root| !self.has(root)).collect();
+        queue.iter().for_each(|&root| self.reasons[root] = reason);
+        let mut done = 0;
+        while let Some(&node) = queue.get(done) {
+            done += 1;
+            // A function launches the kernels whose addresses it takes.
+            let launched = graph.addresses_used_by(node).filter(|&used| program.nodes[used].is_kernel);
+            for next in graph.successors(node).iter().copied().chain(program.aliased(node)).chain(launched) {
+                if !self.has(next) {
+                    self.reasons[next] = Reason::CalledBy(node);
+                    queue.push(next);
+                }
+            }
+        }
+    }
+
+    pub fn has(&self, node: NodeId) -> bool {
+        self.reasons[node] != Reason::Dead
+    }
+
+    /// A module's functions that go into the output: the live ones whose copy was chosen.
+    pub fn written_functions<'p, 'a>(
+        &self,
+        program: &'p Program<'a>,
+        id: ModuleId,
+    ) -> impl Iterator<Item = (NodeId, Body<'p, 'a>)> + Clone {
+        let module = &*program.modules[id];
+        let chosen = module.functions.iter().filter(move |function| program.is_chosen(id, function.symbol));
+        let bodies = chosen.map(move |function| (program.node(id, function.symbol), Body { id, module, function }));
+        bodies.filter(|&(node, _)| self.has(node))
+    }
+
+    /// A live kernel's place in the tables that have a row for each.
+    pub fn kernel_index(&self, node: NodeId) -> Option<usize> {
+        Some(self.kernel_indices[node]).filter(|&index| index != NONE).map(|index| index as usize)
+    }
+
+    /// As [`Liveness::kernel_index`], but not for a kernel that is idle.
+    pub fn launchable_index(&self, node: NodeId) -> Option<usize> {
+        if self.reasons[node].is_idle() { None } else { self.kernel_index(node) }
+    }
+
+    /// The calls that lead to `node`, from the root that keeps it.
+    pub fn chain(&self, node: NodeId) -> Vec<NodeId> {
+        let caller =
+            |&node: &NodeId| if let Reason::CalledBy(caller) = self.reasons[node] { Some(caller) } else { None };
+        let mut chain: Vec<NodeId> = std::iter::successors(Some(node), caller).collect();
+        chain.reverse();
+        chain
+    }
+}

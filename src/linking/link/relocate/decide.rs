@@ -1,0 +1,143 @@
+//! Decides for each relocation whether we fill it in, leave it for the driver, or drop it.
+
+use super::Relocator;
+use crate::formats::cubin::relocation::{Action, Field, Kind, Relocation};
+use crate::formats::cubin::{Flaw, Part, Plane, PoolKind, Role, Space, Symbol, elf};
+use crate::foundations::diagnostics::{Problem, Result, lossy};
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{NodeId, SymbolId};
+use crate::linking::link::layout::UNPLACED;
+
+const LITERAL_BANK: u64 = 2;
+const USER_BANK: u64 = 3;
+const ADDRESS_BANK: u64 = 4;
+
+pub enum Decision {
+    Drop,
+    /// With this type.
+    Keep(u32),
+    Fill(Field, u64),
+}
+
+/// Where the linker has put a symbol.
+struct Location {
+    offset: u64,
+    bank: u64,
+}
+
+impl Relocator<'_, '_> {
+    pub(super) fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
+        let resolved = &self.linked.program.symbols[id];
+        if let Some(node) = resolved.node {
+            return Ok(self.decide_for_function(entry, kind, id, node));
+        }
+        let symbol = &resolved.symbol;
+        // There is no unified table, so an offset into it stays zero.
+        if matches!(kind.action, Action::Yield | Action::ClearIfRemoved)
+            || symbol.is_stray_label()
+            || symbol.is_unified_table()
+        {
+            return Ok(Decision::Drop);
+        }
+        if self.is_for_driver(kind, symbol) || self.defers(kind, id) {
+            return Ok(Decision::Keep(entry.kind));
+        }
+        match (self.locate(id)?, kind.action) {
+            (Some(location), _) => self.fill(entry, kind, symbol, location),
+            (None, Action::Unified(plain)) if !symbol.is_image() => Ok(Decision::Keep(plain)),
+            (None, _) => Ok(Decision::Keep(entry.kind)),
+        }
+    }
+
+    fn decide_for_function(&self, entry: &Relocation, kind: &Kind, id: SymbolId, node: NodeId) -> Decision {
+        if self.drops_losing_copies && self.is_discarded_copy(entry, node) {
+            return Decision::Drop;
+        }
+        match (kind.action, self.linked.live.has(node)) {
+            (Action::ClearIfRemoved, false) => Decision::Fill(kind.field, 0),
+            (Action::ClearIfRemoved | Action::Yield, true) | (_, false) => Decision::Drop,
+            (Action::Unified(plain), true) if !self.defers(kind, id) => Decision::Keep(plain),
+            (_, true) => Decision::Keep(entry.kind),
+        }
+    }
+
+    /// A beaten copy loses all its debug relocations, and a replaced one at most those of RELA tables.
+    fn is_discarded_copy(&self, entry: &Relocation, node: NodeId) -> bool {
+        let (program, module) = (&self.linked.program, self.placed.module);
+        program.is_beaten(module, entry.symbol)
+            || entry.addend.is_some() && !program.is_chosen(module, entry.symbol) && program.purged.contains(&node)
+    }
+
+    fn defers(&self, kind: &Kind, id: SymbolId) -> bool {
+        self.deferral.defers(self.linked, self.placed, kind, id)
+    }
+
+    /// Whether the driver must resolve it, though the symbol has a place already.
+    fn is_for_driver(&self, kind: &Kind, symbol: &Symbol) -> bool {
+        match symbol.is_image() {
+            true => kind.action == Action::Driver,
+            false => symbol.space() == Space::Reserved && self.placed.section.kind == elf::SHT_CAPSULE,
+        }
+    }
+
+    /// `None` if only the driver knows.
+    fn locate(&self, id: SymbolId) -> Result<Option<Location>> {
+        let Linked { program, layout, .. } = self.linked;
+        let (symbol, plane) = (program.symbol(id), self.placed.section.plane());
+        let is_described = self.placed.section.unloaded().is_some();
+        let (offset, bank) = match (symbol.space(), symbol.role) {
+            _ if symbol.is_image() => {
+                return Ok(layout.banks.slot(id, plane).map(|offset| Location { offset, bank: 0 }));
+            }
+            _ if symbol.is_bank_size() => (Some(layout.bank_size()), 0),
+            (Space::Shared, _) if symbol.is_dynamic_shared() && !is_described => {
+                (Some(self.placed.function.map_or(UNPLACED, |function| layout.shared.array_offset(function, id))), 0)
+            }
+            (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
+            (_, Role::Pool(PoolKind::Constant)) => (layout.offset(program, id, Plane::Machine), USER_BANK),
+            (_, Role::Pool(PoolKind::Addresses)) => (layout.offset(program, id, Plane::Machine), ADDRESS_BANK),
+            (_, Role::Part(Part::Literals)) => (layout.offset(program, id, Plane::Machine), LITERAL_BANK),
+            (_, Role::Part(Part::Parameters) | Role::Pool(PoolKind::Unloaded(_) | PoolKind::ReservedShared)) => {
+                (layout.offset(program, id, plane), 0)
+            }
+            _ => return Ok(None),
+        };
+        match offset {
+            Some(offset) => Ok(Some(Location { offset, bank })),
+            // Debug information also describes what no code uses, and nvlink gives that the offset 0.
+            None if is_described => Ok(Some(Location { offset: 0, bank })),
+            None => {
+                let cause = format!("a relocation needs the place of '{}', which has none", lossy(symbol.name));
+                Err(Flaw::Unsupported(cause).in_file(&program.modules[self.placed.module].name))
+            }
+        }
+    }
+
+    fn fill(&self, entry: &Relocation, kind: &Kind, symbol: &Symbol, location: Location) -> Result<Decision> {
+        // Only a REL entry asks for this, and the parser has checked that it lies in its section.
+        let stored = || kind.field.read(&self.placed.section.data[entry.offset as usize..]);
+        let with_addend = |shift: u8| {
+            (location.offset as i64).wrapping_add(entry.addend.unwrap_or_else(|| (stored() << shift) as i64))
+        };
+        let fitted = |value: i64| {
+            if kind.field.holds(value) {
+                return Ok(value as u64 & u64::MAX >> (64 - kind.field.width));
+            }
+            let file = self.linked.program.modules[self.placed.module].name.clone();
+            Err(Problem::RelocationOverflow(kind.name.into(), lossy(symbol.name), file, value))
+        };
+        Ok(match kind.action {
+            Action::Address => Decision::Fill(kind.field, fitted(with_addend(0))?),
+            Action::Slice(_) if symbol.space() == Space::Constant && self.placed.function.is_some() => {
+                Decision::Keep(entry.kind)
+            }
+            Action::Slice(shift) => Decision::Fill(kind.field, with_addend(0) as u64 >> shift),
+            Action::Slot => Decision::Fill(kind.field, fitted(with_addend(2) >> 2)?),
+            Action::Constant(shift) => {
+                let field = kind.filled_field();
+                Decision::Fill(field, fitted(with_addend(shift) >> shift)? | location.bank << kind.field.width)
+            }
+            _ => Decision::Keep(entry.kind),
+        })
+    }
+}

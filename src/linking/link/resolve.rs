@@ -1,0 +1,336 @@
+//! Gives each global name one definition, a module at a time.
+
+use foldhash::HashMap;
+use hashbrown::HashTable;
+
+use super::ids::{Id, ModuleId, SymbolId};
+use super::program::{Code, Node, Program, Resolved, Site};
+use crate::formats::cubin::{
+    Function, Module, NONE, Part, Plane, PoolKind, Role, Symbol, TableKind, elf, is_system_call,
+};
+use crate::linking::dialect::Dialect;
+
+/// Two symbols of one name that cannot be the same thing.
+#[derive(Debug, Clone, Copy)]
+pub struct Conflict<'a> {
+    pub kind: ConflictKind<'a>,
+    pub new: Site,
+    pub old: Site,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum ConflictKind<'a> {
+    Duplicate,
+    Size,
+    Space,
+    Managed,
+    /// One is a kernel and the other a device function.
+    Kernel,
+    ParameterBank,
+    CommonTooLarge,
+    Prototype {
+        new: &'a [u8],
+        old: &'a [u8],
+    },
+}
+
+/// The order in which nvlink merges a module's symbols. Its vectors are reused for the next module.
+#[derive(Default)]
+pub struct MergeOrder {
+    /// Each symbol, after the symbol of its section if it is a variable. An index can come again.
+    functions: Vec<(Option<u32>, u32)>,
+    variables: Vec<(Option<u32>, u32)>,
+    sections: Vec<(Option<u32>, u32)>,
+}
+
+impl MergeOrder {
+    /// Those of functions and variables. The other sections follow.
+    pub fn symbols(&self) -> impl Iterator<Item = &(Option<u32>, u32)> {
+        self.functions.iter().chain(&self.variables)
+    }
+
+    pub fn plan(&mut self, module: &Module) {
+        [&mut self.functions, &mut self.variables, &mut self.sections].into_iter().for_each(Vec::clear);
+        // A section's symbol is created right after its function, or right before its first variable that counts.
+        for (index, symbol) in (0..).zip(&module.symbols) {
+            let section = module.section_of(symbol).map(|section| section.symbol).filter(|&symbol| symbol != NONE);
+            match symbol.kind() {
+                elf::STT_FUNC => self.functions.extend([(None, index), (None, section.unwrap_or(index))]),
+                elf::STT_SECTION => self.sections.push((section, index)),
+                _ => self.variables.push((section, index)),
+            }
+        }
+        self.sections.sort_by_key(|&(_, index)| module.symbols[index as usize].section);
+    }
+}
+
+#[derive(Default)]
+pub struct Resolver<'a> {
+    pub program: Program<'a>,
+    names: HashTable<(u32, SymbolId)>,
+    /// Each common variable's place in `Program::commons`.
+    commons: HashMap<SymbolId, usize>,
+    order: MergeOrder,
+    conflicts: Vec<Conflict<'a>>,
+    compares_header_registers: bool,
+    merges_parameter_banks: bool,
+    lists_weak_as_local: bool,
+    commons_displace_zeros: bool,
+}
+
+/// The table takes its tag from the top bits, so a 32-bit hash must fill both halves.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(dialect: &Dialect, symbols: usize) -> Self {
+        let (names, compares_header_registers) =
+            (HashTable::with_capacity(symbols / 4), dialect.compares_header_registers);
+        let mut resolver = Resolver {
+            names,
+            compares_header_registers,
+            merges_parameter_banks: dialect.merges_parameter_banks,
+            lists_weak_as_local: dialect.lists_weak_as_local,
+            commons_displace_zeros: dialect.commons_displace_zeros,
+            ..Resolver::default()
+        };
+        resolver.program.symbols.reserve(symbols);
+        resolver.program.ids.reserve(symbols);
+        resolver.program.beaten.reserve(symbols);
+        resolver.program.nodes.reserve(symbols / 4);
+        resolver
+    }
+
+    /// Merges `module`. After any conflict the program is good only for explaining it.
+    pub fn add(&mut self, module: Box<Module<'a>>) -> Vec<Conflict<'a>> {
+        let program = &mut self.program;
+        let (start, count) = (program.ids.len(), module.symbols.len());
+        let id = program.modules.push(module);
+        program.starts.push(start);
+        let unset = SymbolId::new(NONE as usize);
+        program.ids.resize(start + count, unset);
+        program.beaten.resize(start + count, false);
+        let mut order = std::mem::take(&mut self.order);
+        order.plan(&self.program.modules[id]);
+        for &(section, index) in order.symbols().chain(&order.sections) {
+            let is_new = |resolver: &Self, index| resolver.program.id(id, index) == unset;
+            if let Some(section) =
+                section.filter(|&section| is_new(self, section) && !self.will_be_beaten(Site { module: id, index }))
+            {
+                self.merge(Site { module: id, index: section });
+            }
+            if is_new(self, index) {
+                self.merge(Site { module: id, index });
+            }
+        }
+        self.order = order;
+        self.program.symbol_counts.push(self.program.symbols.len());
+        self.attach_code(id);
+        self.merge_prototypes(id);
+        std::mem::take(&mut self.conflicts)
+    }
+
+    fn find(&self, symbol: &Symbol) -> Option<SymbolId> {
+        let same = |&(hash, id): &(u32, SymbolId)| hash == symbol.hash && self.program.symbol(id).name == symbol.name;
+        self.names.find(widen(symbol.hash), same).map(|&(_, id)| id)
+    }
+
+    fn will_be_beaten(&self, site: Site) -> bool {
+        let symbol = self.program.at(site);
+        symbol.is_weak() && self.find(symbol).is_some_and(|id| matches!(self.replaces(site, id), Ok(false)))
+    }
+
+    fn merge(&mut self, site: Site) {
+        let symbol = *self.program.at(site);
+        let known = if symbol.is_local() { None } else { self.find(&symbol) };
+        let id = known.unwrap_or_else(|| self.create(site, symbol));
+        let slot = self.program.starts[site.module] + site.index as usize;
+        self.program.ids[slot] = id;
+        if known.is_some() {
+            let old = self.program.symbols[id].site;
+            if let Err(kind) = self.merge_kernels(site, id) {
+                self.conflicts.push(Conflict { kind, new: site, old });
+            }
+            match self.replaces(site, id) {
+                Ok(true) => self.replace(id, site, symbol),
+                Ok(false) => self.program.beaten[slot] = symbol.is_defined() && symbol.is_weak(),
+                Err(kind) => return self.conflicts.push(Conflict { kind, new: site, old }),
+            }
+        }
+        if symbol.is_common() {
+            let commons = &mut self.program.commons;
+            let at = *self.commons.entry(id).or_insert(commons.len());
+            match commons.get_mut(at) {
+                Some((_, align)) => *align = symbol.value.max(*align),
+                None => commons.push((id, symbol.value.max(1))),
+            }
+        }
+    }
+
+    /// Compares a function with what its name stands for so far, if either is a kernel.
+    fn merge_kernels(&mut self, site: Site, id: SymbolId) -> Result<(), ConflictKind<'a>> {
+        let program = &mut self.program;
+        let (new, Resolved { site: old_site, symbol: old, node, .. }) = (program.at(site), program.symbols[id]);
+        if new.is_kernel() != old.is_kernel() && new.is_function() && old.is_function() {
+            return Err(ConflictKind::Kernel);
+        }
+        if !new.is_kernel() {
+            return Ok(());
+        }
+        let bank = |site| Some(program.copy_at(site)?.part(Plane::Machine, Part::Parameters)?.size);
+        let (Some(node), Some(size), Some(old_size)) = (node, bank(site), bank(old_site)) else {
+            return Ok(());
+        };
+        match new.is_weak() && old.is_weak() {
+            _ if !self.merges_parameter_banks => {}
+            true if size != old_size => return Err(ConflictKind::ParameterBank),
+            false => *program.joined_banks.entry(node).or_insert(old_size) += size,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, id: SymbolId, site: Site, mut symbol: Symbol<'a>) {
+        let Resolved { site: old_site, node, .. } = self.program.symbols[id];
+        if let Some(node) = node
+            && self.purges_debug_relocations(old_site)
+        {
+            self.program.purged.insert(node);
+        }
+        let resolved = &mut self.program.symbols[id];
+        if resolved.symbol.is_common() {
+            symbol.info = resolved.symbol.info & 0xf0 | symbol.kind(); // it stays global
+        }
+        (resolved.site, resolved.symbol) = (site, symbol);
+        if let Some(node) = resolved.node {
+            (self.program.nodes[node].code, self.program.nodes[node].is_kernel) = (None, false);
+        }
+    }
+
+    /// Once nvlink replaces a copy whose code has RELA relocations or, for a kernel, any, it removes the debug
+    /// relocations of all that function's replaced copies, earlier and later.
+    fn purges_debug_relocations(&self, replaced: Site) -> bool {
+        let Some(copy) = self.program.copy_at(replaced) else { return false };
+        copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)).is_some_and(|code| {
+            let rela = copy.module.sections.get(code.relocations[TableKind::Rela] as usize);
+            self.program.at(replaced).is_kernel() && code.has_relocations() || rela.is_some_and(|table| table.size > 0)
+        })
+    }
+
+    /// Gives the functions that are chosen from a module, so far, to their nodes.
+    fn attach_code(&mut self, module: ModuleId) {
+        let program = &mut self.program;
+        for function in 0..program.modules[module].functions.len() {
+            let Function { symbol, registers, frame, .. } = program.modules[module].functions[function];
+            if program.is_chosen(module, symbol) {
+                let (node, is_kernel) =
+                    (program.node(module, symbol), program.symbol(program.id(module, symbol)).is_kernel());
+                program.nodes[node].code = Some(Code { module, function: function as u32, registers, frame });
+                program.nodes[node].is_kernel = is_kernel;
+            }
+        }
+    }
+
+    fn create(&mut self, site: Site, symbol: Symbol<'a>) -> SymbolId {
+        let program = &mut self.program;
+        let id = SymbolId::new(program.symbols.len());
+        let node = symbol
+            .is_function()
+            .then(|| program.nodes.push(Node { symbol: id, code: None, is_kernel: false, prototype: None }));
+        let listed_as_local = symbol.is_local() || self.lists_weak_as_local && symbol.is_weak() && symbol.is_defined();
+        program.symbols.push(Resolved { site, symbol, node, listed_as_local });
+        if !symbol.is_local() {
+            self.names.insert_unique(widen(symbol.hash), (symbol.hash, id), |&(hash, _)| widen(hash));
+        }
+        id
+    }
+
+    /// Whether the symbol at `new_site` takes the place of the one that `id` has so far.
+    fn replaces(&self, new_site: Site, id: SymbolId) -> Result<bool, ConflictKind<'a>> {
+        let (new, Resolved { site: old_site, symbol: old, .. }) =
+            (self.program.at(new_site), &self.program.symbols[id]);
+        if (new.is_image() || old.is_image()) && new.kind() != old.kind() {
+            return Err(ConflictKind::Duplicate);
+        }
+        if new.space() != old.space() || new.is_function() != old.is_function() {
+            return Err(ConflictKind::Space);
+        }
+        if new.is_managed() != old.is_managed() {
+            return Err(ConflictKind::Managed);
+        }
+        let is_strong = |symbol: &Symbol| {
+            symbol.is_defined() && !symbol.is_weak() && !symbol.is_common() && !symbol.is_dynamic_shared()
+        };
+        let comes_too_late = self.commons_displace_zeros && new.is_common() && old.role == Role::Pool(PoolKind::Zeroed);
+        if is_strong(old) && (is_strong(new) || comes_too_late) {
+            return Err(ConflictKind::Duplicate);
+        }
+        if new.is_common() && old.is_common() {
+            return Ok(new.size > old.size);
+        }
+        if new.is_defined() && old.is_defined() && (new.is_common() || old.is_common()) {
+            let (common, definition) = if new.is_common() { (new, old) } else { (old, new) };
+            return match definition.role == Role::Pool(PoolKind::Zeroed) {
+                true if common.size != definition.size => Err(ConflictKind::Size),
+                _ if common.size > definition.size => Err(ConflictKind::CommonTooLarge),
+                _ => Ok(old.is_common()),
+            };
+        }
+        if !new.is_function() && new.size != old.size && new.size != 0 && old.size != 0 {
+            return Err(ConflictKind::Size);
+        }
+        let both_weak_functions = new.is_function() && new.is_weak() && old.is_weak();
+        Ok(new.is_defined()
+            && (!old.is_defined() || is_strong(new) || both_weak_functions && self.is_better(new_site, *old_site)))
+    }
+
+    /// Of two weak copies of a function, nvlink takes the one with fewer registers, then the newer one.
+    fn is_better(&self, new: Site, old: Site) -> bool {
+        let cost = |site: Site| {
+            let module = &self.program.modules[site.module];
+            let registers = match self.compares_header_registers {
+                true => module.section_of(self.program.at(site))?.info >> 24,
+                false => module.owner_of(self.program.at(site))?.registers,
+            };
+            Some((registers, std::cmp::Reverse(module.virtual_sm)))
+        };
+        cost(new) < cost(old)
+    }
+
+    fn merge_prototypes(&mut self, module: ModuleId) {
+        for at in 0..self.program.modules[module].calls.prototypes.len() {
+            let (index, new) = self.program.modules[module].calls.prototypes[at];
+            let Resolved { site: defined, node: Some(node), .. } = self.program.symbols[self.program.id(module, index)]
+            else {
+                continue;
+            };
+            let old = *self.program.nodes[node].prototype.get_or_insert(new);
+            // Callers add the driver's calling convention to the signatures of its functions, and a program's own
+            // definition of one does not.
+            let head = |signature: &'a [u8]| signature.split(|&byte| byte == b'|').next();
+            if old != new && head(old) == head(new) && is_system_call(self.program.name(node)) {
+                self.program.nodes[node].prototype = Some(new);
+            } else if old != new && self.conflicts.is_empty() {
+                self.conflicts.push(Conflict {
+                    kind: ConflictKind::Prototype { new, old },
+                    new: Site { module, index },
+                    old: defined,
+                });
+            }
+        }
+    }
+
+    /// The program, without the room that was reserved for symbols that turned out to be the same.
+    pub fn finish(mut self) -> Program<'a> {
+        self.program.symbols.shrink_to_fit();
+        self.program.nodes.shrink_to_fit();
+        self.program
+    }
+
+    /// Whether some function is declared that neither a module nor the driver defines.
+    pub fn lacks_a_function(&self) -> bool {
+        let is_missing = |symbol: &Symbol| !symbol.is_defined() && !is_system_call(symbol.name);
+        self.program.nodes.iter().any(|node| node.code.is_none() && is_missing(self.program.symbol(node.symbol)))
+    }
+}

@@ -1,0 +1,248 @@
+//! Works out what one module adds to the output: its bytes with their patches, its relocations and its attributes.
+//! Modules are independent here, so they are done in parallel.
+
+use super::attributes::AttributeWriter;
+use super::contents::{Bytes, Contents, Piece};
+use super::file_kind::FileKind;
+use super::section::Companion;
+use super::section::Name;
+use super::sections::Sections;
+use super::symbols::Symbols;
+use crate::formats::cubin::relocation::{self, Relocation};
+use crate::formats::cubin::{Flaw, Part, Plane, TableKind};
+use crate::foundations::diagnostics::{Result, lossy};
+use crate::linking::config::Config;
+use crate::linking::input::{Arena, Bump};
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{ModuleId, NodeId, SectionId};
+use crate::linking::link::layout::Literals;
+use crate::linking::link::relocate::{Outgoing, Placed, Relocated, relocate};
+
+/// One thread's output for the current module, and the buffers that it reuses.
+#[derive(Default)]
+pub struct Buffers<'l> {
+    contents: Contents<'l>,
+    table: Vec<u8>,
+    bump: Bump<'l>,
+}
+
+impl<'l> Buffers<'l> {
+    /// Puts what `write` makes at the start of a section or of its companion.
+    fn prepend(
+        &mut self,
+        arena: &Arena<'l>,
+        section: SectionId,
+        companion: Option<Companion>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
+        self.table.clear();
+        write(&mut self.table);
+        self.contents.prepend(section, companion, self.bump.copy(arena, &self.table)?);
+        Ok(())
+    }
+}
+
+pub struct ContentWriter<'w, 'l, 'a> {
+    pub config: &'l Config,
+    pub file_kind: &'l dyn FileKind,
+    pub linked: &'l Linked<'a>,
+    pub sections: &'w Sections<'a>,
+    pub symbols: &'w Symbols<'l, 'a>,
+    pub relocated: &'w mut Relocated,
+    pub arena: &'w Arena<'l>,
+    pub out: &'w mut Buffers<'l>,
+}
+
+impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
+    pub fn module(mut self, id: ModuleId) -> Result<Contents<'l>> {
+        let Linked { program, live, layout, .. } = self.linked;
+        let module = &program.modules[id];
+        for contribution in layout.pools.of_module(id) {
+            let (section, target) =
+                (&module.sections[contribution.section as usize], self.sections.pools[contribution.pool]);
+            self.copy(
+                target,
+                &Placed {
+                    module: id,
+                    section,
+                    offset: contribution.offset,
+                    cut: None,
+                    function: None,
+                    contribution: Some(contribution),
+                },
+            )?;
+            self.flush_relocations(id, None, target, false)?;
+        }
+        let writer = AttributeWriter {
+            is_executable: self.file_kind.is_executable(),
+            linked: self.linked,
+            symbols: self.symbols,
+        };
+        for &plane in module.planes() {
+            if let Some(section) = self.sections.attributes[plane] {
+                self.out.prepend(self.arena, section, None, |out| writer.module(id, plane, out))?;
+            }
+        }
+        for (node, body) in live.written_functions(program, id) {
+            for &plane in module.planes().iter().filter(|&&plane| body.part(plane, Part::Attributes).is_some()) {
+                if let Some(code) = self.sections.part(node, plane, Part::Code) {
+                    self.out.prepend(self.arena, code, Some(Companion::Attributes), |out| {
+                        writer.function(node, plane, out)
+                    })?;
+                }
+            }
+            [Part::Code, Part::Literals, Part::Parameters]
+                .into_iter()
+                .try_for_each(|part| self.part(id, node, part))?;
+        }
+        if let Some(notes) = &self.sections.notes
+            && (self.file_kind.is_executable() || module.summary.has_fixed_addresses)
+        {
+            self.out.contents.append(notes.tools, module.tool_notes);
+        }
+        Ok(self.out.contents.take())
+    }
+
+    fn part(&mut self, id: ModuleId, node: NodeId, part: Part) -> Result<()> {
+        let Linked { program, layout, .. } = self.linked;
+        let mut twin_has_relocations = false;
+        for &plane in program.modules[id].planes().iter().rev() {
+            let Some(target) = self.sections.own_part(node, plane, part) else { continue };
+            let kernel = self.linked.live.kernel_index(node);
+            if part == Part::Literals {
+                for &function in kernel.map_or(&[node][..], |kernel| &layout.banks.kernels[kernel].functions) {
+                    let starts = self.relocated.lists().map(|list| list.len());
+                    self.literals(target, function, plane)?;
+                    let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
+                    for (list, start) in self.relocated.lists().into_iter().zip(starts) {
+                        if function != node {
+                            list[start..]
+                                .sort_by_key(|entry| tables.partition_point(|table| offset + table <= entry.offset));
+                        }
+                        list[start..].reverse();
+                    }
+                }
+                // nvlink lists the functions in their order, but their tables and relocations from the last to the first.
+                self.relocated.lists().into_iter().for_each(|list| list.reverse());
+            } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
+                self.copy(
+                    target,
+                    &Placed { module: id, section, offset: 0, cut: None, function: Some(node), contribution: None },
+                )?;
+            }
+            if let (Some(kernel), Part::Parameters) = (kernel, part) {
+                let addend = self.linked.dialect.describes_texture_slots.then_some(0);
+                let slot = |(symbol, offset)| Outgoing {
+                    offset,
+                    kind: relocation::slot_type(
+                        program.symbol(symbol).kind(),
+                        plane,
+                        self.linked.dialect.samplers_fill_low_bits,
+                    ),
+                    symbol,
+                    addend,
+                };
+                // A parameter has a slot in every kernel, but only its own kernel fills it.
+                let is_own = |&(symbol, _): &_| {
+                    program.owner(symbol).is_none_or(|(owner, is_chosen)| owner == node && is_chosen)
+                };
+                layout.banks.slots(kernel, plane).filter(is_own).map(slot).for_each(|entry| self.relocated.keep(entry));
+            }
+            let has_relocations = self.relocated.kept.values().any(|entries| !entries.is_empty());
+            self.flush_relocations(id, Some(node), target, twin_has_relocations)?;
+            twin_has_relocations = has_relocations;
+        }
+        Ok(())
+    }
+
+    fn literals(&mut self, target: SectionId, function: NodeId, plane: Plane) -> Result<()> {
+        let Linked { program, layout, .. } = self.linked;
+        let literals = &layout.banks.literals[&function];
+        for &(site, ref bytes) in &literals.copies {
+            let Some(section) = program.copy_at(site).and_then(|copy| copy.part(plane, Part::Literals)) else {
+                continue;
+            };
+            self.copy(
+                target,
+                &Placed {
+                    module: site.module,
+                    section,
+                    offset: literals.offset + bytes.start,
+                    cut: Some(bytes.end - bytes.start),
+                    function: Some(function),
+                    contribution: None,
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
+        relocate(self.config, self.linked, self.file_kind, placed, self.relocated)?;
+        let data = placed.section.data;
+        let bytes = match (placed.pruned(), placed.section.packed_at) {
+            (Some(pruned), _) => Bytes::Ready(&pruned.bytes),
+            (None, Some(start)) => {
+                let module = &self.linked.program.modules[placed.module];
+                self.out.contents.packed = module.packed.map(|packed| (module.name.as_str(), packed));
+                Bytes::Packed { start: start.get(), size: placed.cut.unwrap_or(placed.section.size) as u32 }
+            }
+            (None, None) => Bytes::Ready(placed.cut.and_then(|cut| data.get(..cut as usize)).unwrap_or(data)),
+        };
+        let stored_at = placed.contribution.map_or(Some(placed.offset), |contribution| contribution.stored_at);
+        let first_patch = self.out.contents.patches.len() as u32;
+        self.out.contents.patches.append(&mut self.relocated.patches);
+        if let Some(offset) = stored_at
+            && bytes.len() > 0
+            && self.sections.all[section].alias.is_none()
+        {
+            let patches = first_patch..self.out.contents.patches.len() as u32;
+            self.out.contents.pieces.push(Piece { section, offset, bytes, patches, end: None, companion: None });
+        }
+        Ok(())
+    }
+
+    /// Writes the relocations gathered for `section`. nvlink gives machine code a table, even an empty
+    /// one, whenever its Mercury twin has one.
+    fn flush_relocations(
+        &mut self,
+        module: ModuleId,
+        function: Option<NodeId>,
+        section: SectionId,
+        even_if_empty: bool,
+    ) -> Result<()> {
+        let (Relocated { kept, applied, .. }, symbols) = (&mut *self.relocated, self.symbols);
+        let mut lost = None;
+        // From sm_100 the compiler writes these anew, from first to last.
+        let own = &self.sections.all[section];
+        let is_line_table = self.linked.dialect.has_mercury
+            && self.file_kind.is_executable()
+            && [&b".debug_line"[..], b".nv_debug_line_sass"].into_iter().any(|name| own.name == Name::plain(name));
+        let mut write = |entry: &Outgoing, out: &mut Vec<u8>| {
+            let symbol = symbols.index_from(function, entry.symbol);
+            lost = lost.or((symbol == 0).then_some(entry.symbol));
+            Relocation { offset: entry.offset, kind: entry.kind, symbol, addend: entry.addend }.write(out);
+        };
+        applied.retain(|entry| symbols.index(entry.symbol) != 0);
+        let kept = kept.iter_mut().map(|(table, entries)| match table {
+            TableKind::Rel => (Companion::Rel, entries),
+            TableKind::Rela => (Companion::Rela, entries),
+        });
+        for (companion, entries) in kept.chain([(Companion::Resolved, applied)]) {
+            if is_line_table && !entries.is_empty() {
+                self.out.table.clear();
+                entries.sort_by_key(|entry| entry.offset);
+                entries.drain(..).for_each(|entry| write(&entry, &mut self.out.table));
+                self.out.contents.extend(section, Some(companion), self.out.bump.copy(self.arena, &self.out.table)?);
+            } else if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
+                let write_all = |out: &mut Vec<u8>| entries.drain(..).rev().for_each(|entry| write(&entry, out));
+                self.out.prepend(self.arena, section, Some(companion), write_all)?;
+            }
+        }
+        let Some(lost) = lost else { return Ok(()) };
+        let program = &self.linked.program;
+        let cause =
+            format!("a relocation needs '{}', which nothing keeps in the output", lossy(program.symbol(lost).name));
+        Err(Flaw::Malformed(cause).in_file(&program.modules[module].name))
+    }
+}

@@ -1,0 +1,88 @@
+//! The file of a final link, as the driver loads it.
+
+use super::file_kind::FileKind;
+use super::file_kind::placed;
+use crate::formats::cubin::elf::*;
+use crate::formats::cubin::relocation::Kind;
+use crate::formats::cubin::{Plane, Space, Symbol};
+use crate::linking::config::Config;
+use crate::linking::link::Linked;
+use crate::linking::link::ids::SymbolId;
+use crate::linking::link::layout::{Extent, SharedHome};
+use crate::linking::link::relocate::{Deferral, Placed};
+use crate::linking::link::resources::Needs;
+
+pub struct Executable<'c>(pub &'c Config);
+
+impl Deferral for Executable<'_> {
+    fn defers(&self, _: &Linked, _: &Placed, _: &Kind, _: SymbolId) -> bool {
+        false
+    }
+}
+
+impl FileKind for Executable<'_> {
+    fn is_executable(&self) -> bool {
+        true
+    }
+
+    fn section_kind(&self, _: u32, loaded_kind: u32) -> u32 {
+        loaded_kind
+    }
+
+    fn has_relocation_actions(&self, linked: &Linked) -> bool {
+        linked.dialect.has_relocation_actions
+    }
+
+    fn empty_shared_size(&self, linked: &Linked, _: Extent) -> u64 {
+        if linked.dialect.reserves_after_removal { linked.layout.shared.reserve } else { 0 }
+    }
+
+    fn keeps_shared_symbols(&self) -> bool {
+        self.0.debug || self.0.preserve_relocations
+    }
+
+    fn keeps_unplaced_symbols(&self) -> bool {
+        self.0.debug
+    }
+
+    fn keeps_internal_symbols(&self) -> bool {
+        self.0.preserve_relocations
+    }
+
+    fn keeps_link_symbols(&self) -> bool {
+        false
+    }
+
+    /// The driver expects plain ELF objects, without memory spaces.
+    fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
+        let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
+        if input.space() == Space::Shared {
+            let shared = &linked.layout.shared;
+            // nvlink moves the symbols past the reserve only in a section that has variables.
+            let has_variables = !input.is_dynamic_shared()
+                || linked.dialect.reserves_after_removal
+                || shared.overlay.is_some_and(|overlay| overlay.size > 0);
+            if has_variables && plane == Plane::Machine {
+                symbol.value = symbol.value.wrapping_add(shared.reserve);
+            }
+            // It keeps its place among the global symbols, which ELF forbids.
+            if linked.dialect.localizes_kernel_variables && matches!(shared.place(id), Some((SharedHome::Kernel(_), _)))
+            {
+                symbol.info = symbol.kind();
+            }
+            if !self.0.debug {
+                symbol.other |= STO_INTERNAL;
+            }
+        }
+        if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && (!input.is_supplied() || input.is_bank_size())
+        {
+            symbol.info = symbol.binding() << 4 | STT_OBJECT;
+            symbol.other &= !STO_SPACE;
+        }
+        symbol
+    }
+
+    fn needs<'l>(&self, linked: &'l Linked, kernel: usize) -> Option<&'l Needs> {
+        Some(&linked.needs[kernel])
+    }
+}

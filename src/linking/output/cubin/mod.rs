@@ -1,0 +1,218 @@
+//! Turns a finished link into a [`CubinPlan`]: a plan of the cubin, with the size and place of every section.
+//! Code and data are copied, and the tables are made, only as the file is written.
+
+mod attributes;
+mod calls;
+mod content_writer;
+mod contents;
+mod executable;
+mod file_kind;
+mod function_sections;
+mod headers;
+mod names;
+mod notes;
+mod numbering;
+mod pieces;
+mod placement;
+mod relocatable;
+mod section;
+mod sections;
+mod symbol_table;
+mod symbols;
+
+pub use executable::Executable;
+pub use file_kind::FileKind;
+pub use relocatable::Relocatable;
+
+use super::canvas::{Canvas, Render, Scratch};
+use crate::formats::cubin::Plane;
+use crate::formats::cubin::elf::SYMBOL_SIZE;
+use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::workers::Workers;
+use crate::linking::config::Config;
+use crate::linking::input::Arena;
+use crate::linking::link::ids::{Id, ModuleId, SectionId};
+use crate::linking::link::program::Program;
+use crate::linking::link::{Linked, history};
+use attributes::AttributeWriter;
+use calls::Calls;
+use content_writer::ContentWriter;
+use names::{Names, Speller};
+use pieces::{Batch, Pieces};
+use placement::Placement;
+use section::Info;
+use sections::Sections;
+use symbols::{Count, Symbols};
+
+const MODULES_PER_THREAD: usize = 16;
+/// A few modules with this much in them are worth threads too.
+const LARGE_CONTENTS: usize = 4 << 20;
+const MAX_SYMBOLS: usize = 1 << 24;
+const MAX_FILE_SIZE: u64 = 1 << 36;
+
+/// What can be written independently of the rest.
+enum WriteTask {
+    Headers,
+    SectionNames,
+    SymbolNames,
+    Symbols(Plane),
+    Calls,
+    Pieces(Batch),
+}
+
+pub struct CubinPlan<'l, 'a> {
+    file_kind: &'l dyn FileKind,
+    linked: &'l Linked<'a>,
+    sections: Sections<'a>,
+    symbols: Symbols<'l, 'a>,
+    calls: Calls,
+    pieces: Pieces<'l>,
+    placement: Placement,
+    names: Names<'l, 'a>,
+    jobs: Vec<WriteTask>,
+}
+
+impl<'l, 'a> CubinPlan<'l, 'a> {
+    pub fn new(
+        config: &'l Config,
+        file_kind: &'l dyn FileKind,
+        linked: &'l Linked<'a>,
+        host_file: Option<&'l [u8]>,
+        arena: &Arena<'l>,
+        workers: &Workers,
+    ) -> Result<Self> {
+        let program = &linked.program;
+        let mut sections = Sections::new(file_kind, linked, host_file.is_some());
+        let ((symbols, speller), (events, is_wide)) = workers.join(
+            program.is_large(),
+            || (numbering::number(config, file_kind, linked, &sections), Speller::new(program)),
+            || (history::replay(config, linked), sections::is_wide_before_removal(linked)),
+        );
+        if symbols.entries.len() > MAX_SYMBOLS {
+            return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
+        }
+        let mut contents =
+            workers.map(program.modules.len(), modules_per_thread(program), |(relocated, out), index| {
+                let writer = ContentWriter {
+                    config,
+                    file_kind,
+                    linked,
+                    sections: &sections,
+                    symbols: &symbols,
+                    relocated,
+                    arena,
+                    out,
+                };
+                writer.module(ModuleId::new(index))
+            })?;
+        let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
+        let stack_sizes = arena.storage.keep(
+            AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols }.stack_sizes(),
+        );
+        sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
+        contents.insert(0, own);
+        let mut pieces = Pieces::new(contents, &mut sections);
+        sections.add_wide_tables(&linked.dialect, is_wide);
+
+        let mut names = names::assign(&sections, &symbols, speller, &events);
+        drop(events);
+        let calls = Calls::new(file_kind, &symbols, |signature| names.intern(signature, &sections));
+        let name_sizes = [names.section_table.size, names.symbol_table.size];
+        size_tables(&mut sections, &symbols, &calls, name_sizes);
+        let placement = Placement::new(file_kind, linked, &sections, &names);
+        if placement.trailer.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
+            return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
+        }
+        let jobs = schedule(pieces.arrange(&sections, &placement));
+        Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, jobs })
+    }
+
+    /// Goes on at the start of `section`.
+    fn enter<'s, 'c>(&self, section: SectionId, canvas: &'s mut Canvas<'c>) -> &'s mut Canvas<'c> {
+        canvas.move_to(self.placement.offsets[section]);
+        canvas
+    }
+}
+
+fn modules_per_thread(program: &Program) -> usize {
+    let mut total = 0;
+    let is_large = program.modules.iter().flat_map(|module| &module.sections).any(|section| {
+        total += section.data.len();
+        total >= LARGE_CONTENTS
+    });
+    if is_large { MODULES_PER_THREAD / 4 } else { MODULES_PER_THREAD }
+}
+
+/// Sizes the sections that have no pieces.
+fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [section_names, strings]: [u64; 2]) {
+    let mut generate =
+        |id: SectionId, size| (sections.all[id].is_generated, sections.all[id].extent.size) = (true, size);
+    generate(sections.section_names, section_names);
+    generate(sections.strings, strings);
+    for (plane, Count { all: count, .. }) in symbols.counts {
+        let sizes = [
+            (sections.symbol_tables, count * SYMBOL_SIZE),
+            (sections.wide_tables, count * size_of::<u32>()),
+            (sections.call_graph, calls.graph.len()),
+            (sections.prototypes, calls.prototypes.len()),
+        ];
+        for (twins, size) in sizes {
+            twins[plane].into_iter().for_each(|section| generate(section, size as u64));
+        }
+    }
+    for (plane, Count { locals, .. }) in symbols.counts {
+        if let Some(table) = sections.symbol_tables[plane] {
+            sections.all[table].info = Info::Number(locals);
+        }
+    }
+}
+
+/// Tables take long to make and pieces long to write, so they are spread among each other.
+fn schedule(batches: Vec<Batch>) -> Vec<WriteTask> {
+    let symbols = [Plane::Machine, Plane::Mercury].map(WriteTask::Symbols);
+    let tables: Vec<_> = symbols
+        .into_iter()
+        .chain([WriteTask::Headers, WriteTask::SectionNames, WriteTask::SymbolNames, WriteTask::Calls])
+        .collect();
+    let share = batches.len() / (tables.len() + 1);
+    let (mut batches, mut jobs) = (batches.into_iter().map(WriteTask::Pieces), Vec::new());
+    for table in tables {
+        jobs.push(table);
+        jobs.extend(batches.by_ref().take(share));
+    }
+    jobs.extend(batches);
+    jobs
+}
+
+impl Render for CubinPlan<'_, '_> {
+    fn size(&self) -> u64 {
+        self.placement.file_size()
+    }
+
+    fn part_count(&self) -> usize {
+        self.jobs.len()
+    }
+
+    fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
+        let (sections, Names { section_table, symbol_table, speller, .. }) = (&self.sections, &self.names);
+        match &self.jobs[part] {
+            WriteTask::Headers => self.write_headers(canvas),
+            WriteTask::SectionNames => {
+                section_table.write(speller, sections, self.enter(sections.section_names, canvas))
+            }
+            WriteTask::SymbolNames => symbol_table.write(speller, sections, self.enter(sections.strings, canvas)),
+            WriteTask::Symbols(plane) => self.write_symbols(*plane, canvas),
+            WriteTask::Calls => {
+                let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];
+                for (twins, bytes) in tables {
+                    twins
+                        .into_values()
+                        .flatten()
+                        .for_each(|section| self.enter(section, canvas).put_patched(bytes, []));
+                }
+            }
+            WriteTask::Pieces(batch) => return self.pieces.render(batch, sections, &self.placement, canvas, scratch),
+        }
+        Ok(())
+    }
+}

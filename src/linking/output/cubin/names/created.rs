@@ -1,0 +1,245 @@
+//! The string tables as nvlink's linker leaves them: every name in the order of its creation, with those of sections
+//! and symbols that it does not write. Each section has a symbol, so its name is in both tables.
+//!
+//! From sm_100 NVIDIA's compiler then renames the Mercury sections in place, and adds its own at the end. So does
+//! whatever the history does not mention.
+
+use enum_map::{EnumMap, enum_map};
+
+use super::table::{Key, Stem};
+use super::tables::Names;
+use crate::formats::cubin::{Part, Plane, TableKind};
+use crate::linking::dialect::Header;
+use crate::linking::link::Linked;
+use crate::linking::link::history::{Event, Target};
+use crate::linking::link::ids::{SectionId, SymbolId, Table};
+use crate::linking::output::cubin::section::{Companion, Prefix, Rank};
+use crate::linking::output::cubin::sections::{Sections, Twins};
+use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
+
+/// The compiler sets aside room for the names of both tables of wide indices.
+pub const ROOM_FOR_WIDE_TABLES: u8 = (".symtab_shndx\0".len() + ".nv.merc.symtab_shndx\0".len()) as u8;
+
+/// The name and the output's section in each plane.
+#[derive(Clone, Copy)]
+struct Created {
+    keys: EnumMap<Plane, Key>,
+    twins: Twins,
+}
+
+fn alone(section: impl Into<Option<SectionId>>) -> Twins {
+    Twins::from_array([section.into(), None])
+}
+
+struct Namer<'n, 'l, 'a> {
+    linked: &'l Linked<'a>,
+    plane: Plane,
+    sections: &'n Sections<'a>,
+    symbols: &'n Symbols<'l, 'a>,
+    names: Names<'l, 'a>,
+    /// The offset of each section's name among the symbols' names.
+    of_section_symbols: Table<SectionId, u32>,
+    /// Each with the rank of its twin.
+    mercury_sections: Vec<(SectionId, Rank)>,
+}
+
+pub fn names<'l, 'a>(
+    sections: &Sections<'a>,
+    symbols: &Symbols<'l, 'a>,
+    names: Names<'l, 'a>,
+    events: &[Event],
+) -> Names<'l, 'a> {
+    let (linked, of_section_symbols) = (symbols.linked, vec![0; sections.all.len()].into());
+    let plane = linked.dialect.linked_plane();
+    let mut namer = Namer { linked, plane, sections, symbols, names, of_section_symbols, mercury_sections: Vec::new() };
+    namer.start();
+    let (mut globals, mut events) = (Vec::new(), events.iter());
+    while let Some(&event) = events.next() {
+        match event {
+            Event::Symbol(id) if linked.program.symbols[id].listed_as_local => namer.name_symbol(id),
+            Event::Symbol(id) => globals.push(id),
+            Event::Declaration(module) => {
+                if let mark @ 1.. = symbols.index(linked.program.id(module, 0)) {
+                    namer.names.of_symbols[mark as usize] = EnumMap::from_array([namer.names.intern(b"", sections); 2]);
+                }
+            }
+            Event::Section(target, table) => {
+                let Some(created) = namer.find(target, table) else { continue };
+                namer.place(created);
+                // A parameter bank gets its table before it gets its symbol.
+                if let (Target::Part(_, Part::Parameters), None) = (target, table)
+                    && let Some(&Event::Section(target, table)) = events.next()
+                {
+                    namer.find(target, table).into_iter().for_each(|table| namer.create(table));
+                }
+                namer.name_section_symbol(created);
+            }
+            Event::Overlay => namer.create_named(".nv_debug.shared", alone(sections.overlay)),
+            Event::Compat => namer.create_if_written(alone(sections.compat)),
+            Event::HostFile => namer.create_if_written(sections.host),
+            Event::CallTables => {
+                namer.create_if_written(sections.call_graph);
+                namer.create_named(".nv.prototype", sections.prototypes);
+            }
+        }
+    }
+    namer.create_if_written(alone(sections.actions));
+    globals.into_iter().for_each(|id| namer.name_symbol(id));
+    namer.finish();
+    namer.names
+}
+
+impl Namer<'_, '_, '_> {
+    fn start(&mut self) {
+        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
+        for (id, module) in program.modules.entries() {
+            let stated =
+                module.calls.address_taken.iter().chain(&module.calls.indirect).chain(&module.calls.prototypes);
+            stated
+                .filter(|&&(function, _)| !program.is_beaten(id, function))
+                .for_each(|&(_, text)| _ = self.names.intern(text, sections));
+        }
+        self.create_if_written(alone(sections.section_names));
+        self.create_if_written(alone(sections.strings));
+        self.create_if_written(sections.symbol_tables);
+        self.create_named(".symtab_shndx", sections.wide_tables);
+        if let Some(notes) = &sections.notes {
+            self.create_if_written(alone(notes.tools));
+            self.create_if_written(alone(notes.cuda));
+        }
+        self.create_named(".nv.info", sections.attributes);
+        self.create_if_written(alone(sections.compat.filter(|_| dialect.header == Header::InfoNote)));
+    }
+
+    /// `None` for a function's literals, which nvlink deletes once they are in the banks of its kernels.
+    fn find(&self, target: Target, table: Option<TableKind>) -> Option<Created> {
+        let (Linked { program, layout, .. }, sections) = (self.linked, self.sections);
+        let companions = |twins: Twins, kind| twins.map(|_, section| sections.companion(section?, kind));
+        let (keys, twins) = match target {
+            Target::Part(node, part) => {
+                let own = |part| enum_map! { plane => sections.own_part(node, plane, part) };
+                let twins = if part == Part::Attributes {
+                    companions(own(Part::Code), Companion::Attributes)
+                } else {
+                    own(part)
+                };
+                (part != Part::Literals || twins[self.plane].is_some()).then_some(())?;
+                let key = Key::plain(Stem::Symbol(program.nodes[node].symbol));
+                (enum_map! { plane => Key { middle: Prefix::of_part(part, plane), ..key } }, twins)
+            }
+            Target::Pool(pool) => {
+                let (own, twin) =
+                    (sections.pools[pool], layout.pools.machine_twin(pool).map(|twin| sections.pools[twin]));
+                let twins = Twins::from_array([twin, Some(own).filter(|&own| Some(own) != twin)]);
+                (twins.map(|_, section| Key::plain(Stem::Section(section.unwrap_or(own)))), twins)
+            }
+        };
+        let (outer, twins) = match table {
+            None => (Prefix::None, twins),
+            Some(TableKind::Rel) => (Prefix::Rel, companions(twins, Companion::Rel)),
+            Some(TableKind::Rela) => (Prefix::Rela, companions(twins, Companion::Rela)),
+        };
+        Some(Created { keys: keys.map(|_, key| Key { outer, ..key }), twins })
+    }
+
+    fn place(&mut self, Created { keys, twins }: Created) {
+        let (Names { speller, section_table, symbol_table, .. }, machine) = (&mut self.names, twins[Plane::Machine]);
+        let mut key = keys[self.plane];
+        if self.plane == Plane::Mercury && machine.is_some() {
+            let [short, long] = keys.into_array().map(|key| speller.name(key, self.sections).len());
+            key = Key { padding: long.saturating_sub(short) as u8, ..keys[Plane::Machine] };
+            // The compiler sets aside room for a new name of a renamed section's symbol.
+            symbol_table.gap += if long == short { 0 } else { long as u64 };
+        }
+        let offset = section_table.add(key, speller, self.sections);
+        if let Some(section) = machine.filter(|&section| self.names.of_sections[section] == 0) {
+            self.names.of_sections[section] = offset;
+            self.names.order.push(section);
+        }
+        let rank = machine.map_or(Rank::Relocations, |machine| self.sections.all[machine].rank);
+        self.mercury_sections.extend(twins[Plane::Mercury].map(|twin| (twin, rank)));
+    }
+
+    fn name_section_symbol(&mut self, Created { keys, twins }: Created) {
+        let offset = self.names.add_symbol_name(keys[self.plane], self.sections);
+        twins.into_values().flatten().for_each(|section| self.of_section_symbols[section] = offset);
+    }
+
+    fn create(&mut self, created: Created) {
+        self.place(created);
+        self.name_section_symbol(created);
+    }
+
+    fn create_named(&mut self, name: &'static str, twins: Twins) {
+        let keys = EnumMap::from_array([self.names.speller.text(name.as_bytes()); 2]);
+        self.create(Created { keys, twins });
+    }
+
+    fn create_if_written(&mut self, twins: Twins) {
+        if let Some(id) = twins[Plane::Machine].filter(|&id| self.names.of_sections[id] == 0) {
+            self.create(Created {
+                keys: EnumMap::from_array([self.names.key_of_section(self.sections, id); 2]),
+                twins,
+            });
+        }
+    }
+
+    /// Of the symbols that the output lacks, only the bounds of the unified tables keep their names.
+    fn name_symbol(&mut self, id: SymbolId) {
+        let (symbol, index) = (self.linked.program.symbol(id), self.symbols.index(id) as usize);
+        if !symbol.name.is_empty() && (index != 0 || symbol.is_unified_table()) {
+            let key = self.names.key_of_symbol(id);
+            let offset = self.names.add_symbol_name(key, self.sections);
+            self.names.of_symbols[index] = EnumMap::from_array([if index == 0 { 0 } else { offset }; 2]);
+        }
+    }
+
+    fn finish(&mut self) {
+        let (dialect, sections) = (&self.linked.dialect, self.sections);
+        for (index, &entry) in self.symbols.entries.iter().enumerate() {
+            self.names.of_symbols[index] = EnumMap::from_array(match entry {
+                Entry::Section { machine, mercury } => {
+                    self.append(machine);
+                    let (offset, is_renamed) = (
+                        self.of_section_symbols[machine],
+                        sections.all[machine].name != sections.all[mercury].name.inner(),
+                    );
+                    [if is_renamed { self.rename_symbol(machine) } else { offset }, offset]
+                }
+                Entry::DynamicInstance(_) => [self.names.intern(DYNAMIC_INSTANCE, sections); 2],
+                _ => continue,
+            });
+        }
+        let rest = || sections.all.ids().skip(1);
+        rest().filter(|&id| sections.all[id].plane() == Plane::Machine).for_each(|id| self.append(id));
+        let mut mercury = std::mem::take(&mut self.mercury_sections);
+        mercury.sort_by_key(|&(id, rank)| match rank {
+            Rank::Code if !dialect.compacts_names => 0,
+            Rank::Tables if Some(id) == sections.wide_tables[Plane::Mercury] => Rank::Debug as u8,
+            Rank::Tables if !dialect.compacts_names => u8::MAX,
+            rank => rank as u8,
+        });
+        mercury.into_iter().map(|(id, _)| id).chain(rest()).for_each(|id| self.append(id));
+        self.names.section_table.gap = if dialect.has_mercury { ROOM_FOR_WIDE_TABLES.into() } else { 0 };
+    }
+
+    /// The compiler adds names without looking for them in the tables.
+    fn append(&mut self, id: SectionId) {
+        if self.names.of_sections[id] != 0 {
+            return;
+        }
+        let (key, names) = (self.names.key_of_section(self.sections, id), &mut self.names);
+        names.of_sections[id] = names.section_table.append(key, &names.speller, self.sections);
+        names.order.push(id);
+        if self.sections.all[id].plane() == Plane::Machine {
+            self.of_section_symbols[id] = names.symbol_table.append(key, &names.speller, self.sections);
+        }
+    }
+
+    fn rename_symbol(&mut self, section: SectionId) -> u32 {
+        let (key, Names { symbol_table, speller, .. }) =
+            (self.names.key_of_section(self.sections, section), &mut self.names);
+        symbol_table.gap = symbol_table.gap.saturating_sub(self.sections.all[section].name.len() as u64 + 1);
+        symbol_table.append(key, speller, self.sections)
+    }
+}

@@ -1,0 +1,118 @@
+//! A string table whose text is never stored: a list of short keys gives the offsets, and later the bytes.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
+use crate::linking::link::ids::{SectionId, SymbolId};
+use crate::linking::link::program::Program;
+use crate::linking::output::canvas::Canvas;
+use crate::linking::output::cubin::section::{Name, Prefix};
+use crate::linking::output::cubin::sections::Sections;
+
+/// Where the last piece of a name is found.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Stem {
+    Symbol(SymbolId),
+    Section(SectionId),
+    Text(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub outer: Prefix,
+    pub middle: Prefix,
+    pub stem: Stem,
+    /// Zeros that follow the name.
+    pub padding: u8,
+}
+
+impl Key {
+    pub fn plain(stem: Stem) -> Self {
+        Key { outer: Prefix::None, middle: Prefix::None, stem, padding: 0 }
+    }
+}
+
+/// Turns keys into names.
+pub struct Speller<'l, 'a> {
+    program: &'l Program<'a>,
+    texts: Vec<Cow<'a, [u8]>>,
+    /// For each symbol that shares its name with another, the first of that name. Only local symbols bring that about.
+    namesakes: HashMap<SymbolId, SymbolId>,
+}
+
+impl<'l, 'a> Speller<'l, 'a> {
+    pub fn new(program: &'l Program<'a>) -> Self {
+        let named = program
+            .symbols
+            .entries()
+            .map(|(id, each)| (id, &each.symbol))
+            .filter(|(_, symbol)| !symbol.name.is_empty());
+        let (mut first, mut namesakes) = (HashMap::default(), HashMap::default());
+        for (id, symbol) in named.clone().filter(|(_, symbol)| symbol.is_local()) {
+            let earlier = *first.entry(symbol.name).or_insert(id);
+            namesakes.extend([(id, earlier), (earlier, earlier)].into_iter().filter(|_| earlier != id));
+        }
+        for (id, symbol) in named.filter(|(_, symbol)| !symbol.is_local()) {
+            namesakes
+                .extend(first.get(symbol.name).into_iter().flat_map(|&earlier| [(id, earlier), (earlier, earlier)]));
+        }
+        Speller { program, texts: Vec::new(), namesakes }
+    }
+
+    pub fn text(&mut self, text: impl Into<Cow<'a, [u8]>>) -> Key {
+        self.texts.push(text.into());
+        Key::plain(Stem::Text(self.texts.len() as u32 - 1))
+    }
+
+    pub fn name<'n>(&'n self, key: Key, sections: &Sections<'n>) -> Name<'n> {
+        let stem = match key.stem {
+            Stem::Symbol(id) => self.program.symbol(id).name,
+            Stem::Section(id) => sections.all[id].name.stem,
+            Stem::Text(index) => &self.texts[index as usize],
+        };
+        Name { outer: key.outer, middle: key.middle, stem }
+    }
+}
+
+#[derive(Default)]
+pub struct StringTable {
+    keys: Vec<Key>,
+    /// The offsets of the names that several symbols have.
+    shared: HashMap<Key, u32>,
+    /// An offset is good if this turns out to fit in 32 bits.
+    pub size: u64,
+    /// The room after it that stays unused.
+    pub gap: u64,
+}
+
+impl StringTable {
+    pub fn append(&mut self, key: Key, speller: &Speller, sections: &Sections) -> u32 {
+        self.keys.push(key);
+        let offset = self.size as u32;
+        self.size += speller.name(key, sections).len() as u64 + 1 + u64::from(key.padding);
+        offset
+    }
+
+    /// As [`StringTable::append`], unless a namesake has added the name.
+    pub fn add(&mut self, key: Key, speller: &Speller, sections: &Sections) -> u32 {
+        let first = if let Stem::Symbol(id) = key.stem { speller.namesakes.get(&id) } else { None };
+        let Some(key) = first.map(|&first| Key { stem: Stem::Symbol(first), ..key }) else {
+            return self.append(key, speller, sections);
+        };
+        self.shared.get(&key).copied().unwrap_or_else(|| {
+            let offset = self.append(key, speller, sections);
+            self.shared.insert(key, offset);
+            offset
+        })
+    }
+
+    pub fn write(&self, speller: &Speller, sections: &Sections, canvas: &mut Canvas) {
+        for &key in &self.keys {
+            let Name { outer, middle, stem } = speller.name(key, sections);
+            [outer.text(), middle.text(), stem, &[0; 256][..=key.padding.into()]]
+                .into_iter()
+                .for_each(|piece| canvas.put(piece));
+        }
+    }
+}

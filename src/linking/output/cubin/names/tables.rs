@@ -1,0 +1,83 @@
+//! The two string tables, and the offset in them of each section's and each symbol's name.
+
+use enum_map::EnumMap;
+use foldhash::HashMap;
+
+use super::table::{Key, Speller, Stem, StringTable};
+use crate::formats::cubin::Plane;
+use crate::linking::dialect::TableSymbols;
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{Id, ModuleId, SectionId, SymbolId, Table};
+use crate::linking::output::cubin::section::Prefix;
+use crate::linking::output::cubin::sections::Sections;
+use crate::linking::output::cubin::symbols::Symbols;
+
+pub struct Names<'l, 'a> {
+    linked: &'l Linked<'a>,
+    pub speller: Speller<'l, 'a>,
+    pub section_table: StringTable,
+    pub symbol_table: StringTable,
+    /// Every section, in the order in which those of one rank follow each other.
+    pub order: Vec<SectionId>,
+    pub of_sections: Table<SectionId, u32>,
+    /// By the index of the symbol.
+    pub of_symbols: Vec<EnumMap<Plane, u32>>,
+    signatures: HashMap<&'a [u8], u32>,
+    /// The indices of one module's literals, kept since its symbols come one after another.
+    literals: (Option<ModuleId>, Vec<u32>),
+}
+
+impl<'l, 'a> Names<'l, 'a> {
+    pub(super) fn new(speller: Speller<'l, 'a>, sections: &Sections, symbols: &Symbols<'l, 'a>) -> Self {
+        let mut names = Names {
+            linked: symbols.linked,
+            speller,
+            section_table: StringTable::default(),
+            symbol_table: StringTable::default(),
+            order: vec![SectionId::new(0)],
+            of_sections: vec![0; sections.all.len()].into(),
+            of_symbols: vec![EnumMap::default(); symbols.entries.len()],
+            signatures: HashMap::default(),
+            literals: Default::default(),
+        };
+        let empty = names.speller.text(&b""[..]);
+        for table in [&mut names.section_table, &mut names.symbol_table] {
+            table.append(empty, &names.speller, sections);
+        }
+        names
+    }
+
+    pub(super) fn key_of_section(&self, sections: &Sections, id: SectionId) -> Key {
+        let (name, function) = (sections.all[id].name, sections.function_of(id));
+        let stem = function.map_or(Stem::Section(id), |node| Stem::Symbol(self.linked.program.nodes[node].symbol));
+        Key { outer: name.outer, middle: name.middle, ..Key::plain(stem) }
+    }
+
+    /// Some releases name a jump table after its function and its number in its module.
+    pub(super) fn key_of_symbol(&mut self, id: SymbolId) -> Key {
+        let Linked { dialect, program, .. } = self.linked;
+        if dialect.table_symbols != TableSymbols::Numbered || !program.symbol(id).is_literal() {
+            return Key::plain(Stem::Symbol(id));
+        }
+        let (site, symbols, (module, indices)) =
+            (program.symbols[id].site, &program.module_of(id).symbols, &mut self.literals);
+        if module.replace(site.module) != Some(site.module) {
+            *indices = (0..).zip(symbols).filter(|(_, symbol)| symbol.is_literal()).map(|(index, _)| index).collect();
+        }
+        let number = format!(".{}", indices.partition_point(|&index| index <= site.index));
+        let stem = [symbols[program.symbol(id).owner as usize].name, number.as_bytes()].concat();
+        Key { middle: Prefix::MercuryLiterals, ..self.speller.text(stem) }
+    }
+
+    pub(super) fn add_symbol_name(&mut self, key: Key, sections: &Sections) -> u32 {
+        self.symbol_table.add(key, &self.speller, sections)
+    }
+
+    /// The offset of a signature, or of a name that belongs to no input's symbol. It is added if it is new.
+    pub fn intern(&mut self, text: &'a [u8], sections: &Sections) -> u32 {
+        *self.signatures.entry(text).or_insert_with(|| {
+            let key = self.speller.text(text);
+            self.symbol_table.append(key, &self.speller, sections)
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! Chooses the output's symbols, and numbers them in nvlink's order.
+
+use enum_map::enum_map;
+
+use super::file_kind::FileKind;
+use super::section::Rank;
+use super::sections::Sections;
+use super::symbols::{Count, Entry, Symbols};
+use crate::formats::cubin::elf::{MERCURY_PREFIX, STT_SECTION};
+use crate::formats::cubin::{Part, Plane, PoolKind, Role, Space};
+use crate::linking::config::Config;
+use crate::linking::dialect::TableSymbols;
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{Id, ModuleId, NodeId, SectionId, SymbolId, Table};
+use crate::linking::link::layout::UNPLACED;
+
+pub fn number<'l, 'a>(
+    config: &Config,
+    file_kind: &dyn FileKind,
+    linked: &'l Linked<'a>,
+    sections: &Sections,
+) -> Symbols<'l, 'a> {
+    let program = &linked.program;
+    let symbols = Symbols {
+        linked,
+        entries: Vec::with_capacity(program.symbols.len() + 16),
+        indices: vec![0; program.symbols.len()].into(),
+        instances: Default::default(),
+
+        counts: Default::default(),
+    };
+    let section_indices = vec![0; sections.all.len()].into();
+    let mut numbering = Numbering {
+        file_kind,
+        linked,
+        sections,
+        symbols,
+        section_indices,
+        globals: Vec::new(),
+        last: Vec::new(),
+        slot_banks: Vec::new(),
+    };
+    numbering.add(Entry::Null);
+    if let Some(notes) = &sections.notes
+        && linked.dialect.notes_have_symbols
+    {
+        numbering.add_section(Some(notes.tools), None);
+        numbering.add_section(Some(notes.cuda), None);
+    }
+    let mut start = 0;
+    for (module, &end) in program.symbol_counts.entries() {
+        let mut lacks_mark =
+            (config.debug_requested || config.preserve_relocations) && linked.dialect.marks_declaring_modules;
+        for id in (start..end).map(SymbolId::new) {
+            if lacks_mark && program.is_function_first_declared_by(module, id) {
+                numbering.symbols.indices[program.id(module, 0)] = numbering.add(Entry::Nameless);
+                lacks_mark = false;
+            }
+            let symbol = program.symbol(id);
+            if symbol.kind() == STT_SECTION && matches!(symbol.role, Role::Pool(PoolKind::Unloaded(_))) {
+                numbering.add_debug_sections(module, symbol.section);
+            }
+            numbering.add_input_symbol(id);
+        }
+        numbering.add_debug_sections(module, u32::MAX);
+        start = end;
+    }
+    numbering.add_created();
+    numbering.finish()
+}
+
+struct Numbering<'n, 'l, 'a> {
+    file_kind: &'n dyn FileKind,
+    linked: &'l Linked<'a>,
+    sections: &'n Sections<'n>,
+    symbols: Symbols<'l, 'a>,
+    /// 0 for a section that has no symbol yet.
+    section_indices: Table<SectionId, u32>,
+    globals: Vec<SymbolId>,
+    /// The symbols of the parameter banks that Mercury lacks. They come last, since the two tables must agree on the rest.
+    last: Vec<SymbolId>,
+    /// The symbols of the parameter banks whose twins the layout creates, for texture slots.
+    slot_banks: Vec<SymbolId>,
+}
+
+impl<'l, 'a> Numbering<'_, 'l, 'a> {
+    fn add(&mut self, entry: Entry) -> u32 {
+        self.symbols.entries.push(entry);
+        self.symbols.entries.len() as u32 - 1
+    }
+
+    /// The index of a section's symbol, which is added if it is new; 0 if it gets none.
+    fn add_section(&mut self, machine: Option<SectionId>, mercury: Option<SectionId>) -> u32 {
+        let Some(machine) = machine.filter(|&machine| self.sections.has_symbol(self.file_kind, self.linked, machine))
+        else {
+            return 0;
+        };
+        if self.section_indices[machine] == 0 {
+            self.section_indices[machine] = self.add(Entry::Section { machine, mercury: mercury.unwrap_or(machine) });
+        }
+        self.section_indices[machine]
+    }
+
+    fn home(&self, id: SymbolId, plane: Plane) -> Option<SectionId> {
+        self.symbols.home(self.sections, id, plane)
+    }
+
+    fn add_input_symbol(&mut self, id: SymbolId) {
+        let (program, sections) = (&self.linked.program, self.sections);
+        if program.symbol(id).is_dynamic_shared() && self.file_kind.keeps_shared_symbols() {
+            self.add_section(sections.overlay, None);
+        }
+        if program.symbol(id).kind() == STT_SECTION {
+            self.add_input_section(id);
+        } else if self.keeps(id) {
+            match program.symbols[id].listed_as_local {
+                true => self.symbols.indices[id] = self.add(Entry::Named(id)),
+                false => self.globals.push(id),
+            }
+        }
+    }
+
+    fn add_input_section(&mut self, id: SymbolId) {
+        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
+        let (role, owner) = (program.symbol(id).role, program.owner(id));
+        // The copy that replaces a weak function takes over the symbols of its sections.
+        let home = |plane| match (role, owner) {
+            (Role::Part(part), Some((owner, false))) => sections.part(owner, plane, part),
+            _ => self.home(id, plane),
+        };
+        let (machine, twin) = (home(Plane::Machine), dialect.has_mercury.then(|| home(Plane::Mercury)).flatten());
+        let has_home = self.home(id, Plane::Machine).is_some();
+        if role == Role::Part(Part::Parameters) && dialect.has_mercury {
+            let lacks_twin = machine.is_some_and(|machine| sections.all[machine].rank == Rank::Parameters);
+            return if lacks_twin { &mut self.last } else { &mut self.slot_banks }.extend(has_home.then_some(id));
+        }
+        let index = self.add_section(machine, twin);
+        if has_home {
+            self.symbols.indices[id] = index;
+        }
+        if let Some((owner, _)) = owner {
+            self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
+        }
+    }
+
+    /// A module's empty debug table has no symbol, but it can get one if another module fills it.
+    fn add_debug_sections(&mut self, module: ModuleId, before: u32) {
+        let (pools, sections) = (&self.linked.layout.pools, self.sections);
+        for contribution in pools.of_module(module).iter().take_while(|contribution| contribution.section < before) {
+            let pool = sections.pools[contribution.pool];
+            let section = &sections.all[pool];
+            if section.rank == Rank::Debug && section.extent.size > 0 && self.section_indices[pool] == 0 {
+                let twin = pools.named(&[MERCURY_PREFIX.as_bytes(), section.name.stem].concat());
+                self.add_section(Some(pool), twin.map(|twin| sections.pools[twin]));
+            }
+        }
+    }
+
+    /// The local symbols that no input had.
+    fn add_created(&mut self) {
+        let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
+
+        let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
+        self.add_section(sections.host[Plane::Machine], sections.host[Plane::Mercury]);
+        self.add_section(common, None);
+        for twins in [sections.call_graph, sections.prototypes] {
+            self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);
+        }
+        self.add_section(sections.overlay, None);
+        for id in self.in_order_of_kernels(|numbering| &mut numbering.slot_banks) {
+            self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
+        }
+        for &(kernel, _) in &layout.banks.copies_of_literals {
+            let literals = |plane| sections.part(kernel, plane, Part::Literals);
+            self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
+        }
+        self.add_section(sections.actions, None);
+        for &kernel in live
+            .kernels
+            .iter()
+            .filter(|&&kernel| self.file_kind.keeps_link_symbols() && layout.shared.has_own_dynamic_offset(kernel))
+        {
+            let index = self.add(Entry::DynamicInstance(kernel));
+            self.symbols.instances.insert(kernel, index);
+        }
+    }
+
+    /// Takes a list of the symbols of parameter banks.
+    fn in_order_of_kernels(&mut self, list: fn(&mut Self) -> &mut Vec<SymbolId>) -> Vec<SymbolId> {
+        let mut banks = std::mem::take(list(self));
+        banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|(kernel, _)| self.code_symbol(kernel)));
+        banks
+    }
+
+    fn code_symbol(&self, function: NodeId) -> Option<u32> {
+        self.sections.own_part(function, Plane::Machine, Part::Code).map(|code| self.section_indices[code])
+    }
+
+    fn finish(mut self) -> Symbols<'l, 'a> {
+        let locals = self.symbols.entries.len() as u32;
+        for id in std::mem::take(&mut self.globals) {
+            self.symbols.indices[id] = self.add(Entry::Named(id));
+        }
+        self.symbols.counts = enum_map! { _ => Count { all: self.symbols.entries.len(), locals } };
+        for id in self.in_order_of_kernels(|numbering| &mut numbering.last) {
+            self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
+            let all = self.symbols.entries.len();
+            let locals = if self.linked.dialect.counts_late_locals { all as u32 } else { locals };
+            self.symbols.counts[Plane::Machine] = Count { all, locals };
+        }
+        self.symbols.entries.shrink_to_fit();
+        self.symbols
+    }
+
+    fn keeps(&self, id: SymbolId) -> bool {
+        let (file_kind, Linked { program, live, .. }) = (self.file_kind, self.linked);
+        let symbol = program.symbol(id);
+        let has_home = || self.home(id, Plane::Machine).is_some();
+        match program.symbols[id].node {
+            Some(_) if symbol.is_subroutine() => has_home(),
+            Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
+            None if symbol.is_stray_label() => false,
+            None if symbol.is_unified_table() || symbol.is_bank_size() => file_kind.keeps_link_symbols(),
+            None if symbol.is_literal()
+                && self.linked.dialect.table_symbols == TableSymbols::Dropped
+                && file_kind.is_executable() =>
+            {
+                false
+            }
+            None if symbol.is_internal() && symbol.is_dynamic_shared() => file_kind.keeps_link_symbols(),
+            None if symbol.is_internal() => {
+                file_kind.keeps_internal_symbols()
+                    && program.owner(id).is_some()
+                    && !(symbol.role == Role::Part(Part::Literals)
+                        && program.is_beaten(program.symbols[id].site.module, symbol.owner))
+                    && has_home()
+            }
+            None if symbol.space() == Space::Shared => {
+                let is_placed = || match self.linked.dialect.reserves_after_removal {
+                    true => self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED),
+                    // The reserve turns the mark of an unplaced symbol into an offset.
+                    false => file_kind.symbol(self.linked, id, Plane::Machine).value != UNPLACED,
+                };
+                file_kind.keeps_shared_symbols()
+                    && (has_home() || !symbol.is_defined())
+                    && (file_kind.keeps_unplaced_symbols() || is_placed())
+            }
+            None => !symbol.is_defined() || has_home(),
+        }
+    }
+}

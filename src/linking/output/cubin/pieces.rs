@@ -1,0 +1,196 @@
+//! Puts the modules' pieces in the file's order, and divides them into parts that can be written independently.
+
+use std::ops::Range;
+
+use super::contents::{Bytes, Contents, End, Piece};
+use super::placement::Placement;
+use super::section::Info;
+use super::sections::Sections;
+use crate::formats::cubin::relocation::Field;
+use crate::formats::cubin::{Part, Plane, elf};
+use crate::foundations::diagnostics::Result;
+use crate::linking::link::ids::{Lists, SectionId};
+use crate::linking::link::relocate::Patch;
+use crate::linking::output::canvas::{CHUNK_SIZE, Canvas, Scratch};
+
+/// Images that were left packed are unpacked about this many bytes at a time, so that their pieces join
+/// into large writes.
+const BATCH_SIZE: usize = 1 << 20;
+/// Several chunks, since only the writes inside a run start and end on round offsets.
+const RUN_SIZE: u64 = 8 * CHUNK_SIZE as u64;
+
+/// The index of a [`Contents`], and of a piece in it.
+#[derive(Clone, Copy, Default)]
+struct Address {
+    outer: u32,
+    inner: u32,
+}
+
+pub struct Pieces<'l> {
+    contents: Vec<Contents<'l>>,
+    /// In the file's order, once they are sorted.
+    order: Lists<Address>,
+}
+
+/// Runs of neighbouring pieces, with the contents whose images must be unpacked for them.
+#[derive(Default)]
+pub struct Batch {
+    runs: Vec<Range<usize>>,
+    packed: Range<usize>,
+}
+
+impl<'l> Pieces<'l> {
+    /// Creates the companions that the pieces ask for, and gives each appended piece its offset in its section.
+    pub fn new(mut contents: Vec<Contents<'l>>, sections: &mut Sections) -> Self {
+        sections.companions = vec![Default::default(); sections.all.len()].into();
+        for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces) {
+            if let Some(kind) = piece.companion {
+                let companion = sections.companion(piece.section, kind);
+                piece.section = companion.unwrap_or_else(|| sections.add_companion(piece.section, kind));
+            }
+        }
+        let mut add = |piece: &mut Piece| {
+            let size = &mut sections.all[piece.section].extent.size;
+            piece.offset = std::mem::replace(size, *size + piece.bytes.len() as u64);
+        };
+        for end in [End::Back, End::Front] {
+            let pieces =
+                contents.iter_mut().flat_map(|contents| &mut contents.pieces).filter(|piece| piece.end == Some(end));
+            if end == End::Back { pieces.for_each(&mut add) } else { pieces.rev().for_each(&mut add) }
+        }
+        Pieces { contents, order: Lists::default() }
+    }
+
+    fn at(&self, Address { outer, inner }: Address) -> &Piece<'l> {
+        &self.contents[outer as usize].pieces[inner as usize]
+    }
+
+    /// Sorts the pieces, and divides them into batches.
+    pub fn arrange(&mut self, sections: &Sections, placement: &Placement) -> Vec<Batch> {
+        let all = self.contents.iter().enumerate().flat_map(|(outer, contents)| {
+            let address = move |inner| Address { outer: outer as u32, inner: inner as u32 };
+            contents.pieces.iter().enumerate().map(move |(inner, piece)| (piece, address(inner)))
+        });
+        let is_in_front = |(piece, _): &(&Piece, _)| piece.end == Some(End::Front);
+        let in_order = all.clone().filter(|each| !is_in_front(each)).chain(all.rev().filter(is_in_front));
+        let by_index = in_order.map(|(piece, address)| (placement.indices[piece.section] as usize, address));
+        self.order = Lists::group(placement.indices.len(), by_index);
+        // A later module's constants can come first.
+        for &pool in sections.pools.iter().filter(|&&pool| sections.all[pool].flags & elf::SHF_ALLOC != 0) {
+            let offset =
+                |address: &Address| self.contents[address.outer as usize].pieces[address.inner as usize].offset;
+            self.order.get_mut(placement.indices[pool] as usize).sort_by_key(offset);
+        }
+
+        let (mut batches, batch_of) = self.packed_batches();
+        for (run, batch) in self.runs(sections, placement, &batch_of) {
+            match batch {
+                Some(batch) => batches[batch].runs.push(run),
+                None => batches.push(Batch { runs: vec![run], packed: 0..0 }),
+            }
+        }
+        batches.retain(|batch| !batch.runs.is_empty());
+        batches
+    }
+
+    /// Ranges of the order that are written in one go, each with its batch if its bytes are packed.
+    /// A run's gaps are written as zeros, so it must not reach across a generated section.
+    fn runs(
+        &self,
+        sections: &Sections,
+        placement: &Placement,
+        batch_of: &[usize],
+    ) -> Vec<(Range<usize>, Option<usize>)> {
+        let generated = sections.all.entries().filter(|(_, section)| section.is_generated);
+        let barriers: Vec<u64> = generated.map(|(id, _)| placement.offsets[id]).collect();
+        let (mut runs, mut limit): (Vec<(Range<usize>, _)>, _) = (Vec::new(), 0);
+        for (at, &address) in self.order.flat().iter().enumerate() {
+            let piece = self.at(address);
+            let start = placement.offsets[piece.section] + piece.offset;
+            let batch = matches!(piece.bytes, Bytes::Packed { .. }).then(|| batch_of[address.outer as usize]);
+            match runs.last_mut().filter(|run| run.1 == batch && start + piece.bytes.len() as u64 <= limit) {
+                Some((run, _)) => run.end = at + 1,
+                None => {
+                    runs.push((at..at + 1, batch));
+                    let ahead = barriers.iter().copied().filter(|&barrier| barrier >= start);
+                    limit = ahead.fold(start + RUN_SIZE, u64::min);
+                }
+            }
+        }
+        runs
+    }
+
+    /// Empty batches that cover all the contents, and the batch of each.
+    fn packed_batches(&self) -> (Vec<Batch>, Vec<usize>) {
+        let (mut batches, mut filled) = (vec![Batch::default()], 0);
+        let mut batch_of = Vec::with_capacity(self.contents.len());
+        for (at, contents) in self.contents.iter().enumerate() {
+            if filled >= BATCH_SIZE {
+                batches.push(Batch { runs: Vec::new(), packed: at..at });
+                filled = 0;
+            }
+            filled += contents.packed.map_or(0, |(_, packed)| packed.size);
+            let last = batches.len() - 1;
+            batches[last].packed.end = at + 1;
+            batch_of.push(last);
+        }
+        (batches, batch_of)
+    }
+
+    /// Unpacks the batch's images one after another, and gives the start of each.
+    fn unpack(&self, batch: &Batch, scratch: &mut Scratch) -> Result<Vec<usize>> {
+        let (mut starts, mut start) = (Vec::with_capacity(batch.packed.len()), 0);
+        for contents in &self.contents[batch.packed.clone()] {
+            starts.push(start);
+            if let Some((name, packed)) = contents.packed {
+                let image =
+                    &mut crate::foundations::containment::memory::room(&mut scratch.unpacked, start + packed.size)?
+                        [start..];
+                scratch.unpacker.unpack(packed, image).map_err(|flaw| flaw.in_file(name))?;
+                start += packed.size;
+            }
+        }
+        Ok(starts)
+    }
+
+    pub fn render(
+        &self,
+        batch: &Batch,
+        sections: &Sections,
+        placement: &Placement,
+        canvas: &mut Canvas,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let starts = self.unpack(batch, scratch)?;
+        for run in &batch.runs {
+            for (position, &address) in self.order.flat()[run.clone()].iter().enumerate() {
+                let (contents, piece) = (&self.contents[address.outer as usize], self.at(address));
+                let offset = placement.offsets[piece.section] + piece.offset;
+                if position == 0 {
+                    canvas.move_to(offset)
+                } else {
+                    canvas.pad_to(offset)
+                }
+                let bytes = match piece.bytes {
+                    Bytes::Ready(bytes) => bytes,
+                    Bytes::Packed { start, size } => {
+                        let image = &scratch.unpacked[starts[address.outer as usize - batch.packed.start]..];
+                        &image[start as usize..][..size as usize]
+                    }
+                };
+                let patches = &contents.patches[piece.patches.start as usize..piece.patches.end as usize];
+                canvas.put_patched(bytes, patches.iter().chain(&capsule_patch(piece.section, sections, placement)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A capsule starts with the index of the code that it describes.
+fn capsule_patch(id: SectionId, sections: &Sections, placement: &Placement) -> Option<Patch> {
+    let (elf::SHT_CAPSULE, Info::Function(node, _)) = (sections.all[id].kind, sections.all[id].info) else {
+        return None;
+    };
+    let code = sections.part(node, Plane::Machine, Part::Code).map_or(0, |code| placement.indices[code]);
+    Some(Patch { offset: 0, field: Field::WORD, value: code.into() })
+}

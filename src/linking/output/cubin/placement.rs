@@ -1,0 +1,67 @@
+//! Gives each section its index and its place in the file.
+
+use enum_map::Enum;
+
+use super::file_kind::FileKind;
+use super::names::Names;
+use super::section::Rank;
+use super::sections::Sections;
+use crate::formats::cubin::Plane;
+use crate::formats::cubin::elf::SHT_RESERVED_SHARED;
+use crate::formats::cubin::file_layout::{Area, FileLayout, SEGMENT_SIZE, Trailer};
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{Lists, SectionId, Table};
+
+/// The file ends with the section headers and then the segments' headers.
+pub struct Placement {
+    pub order: Lists<SectionId>,
+    pub indices: Table<SectionId, u32>,
+    pub offsets: Table<SectionId, u64>,
+    pub trailer: Trailer,
+}
+
+fn area(rank: Rank) -> Option<Area> {
+    match rank {
+        Rank::Constant => Some(Area::Constant),
+        Rank::Code => Some(Area::Code),
+        Rank::Initialized => Some(Area::Initialized),
+        Rank::Zeroed => Some(Area::Zeroed),
+        Rank::Parameters => Some(Area::Parameters),
+        _ => None,
+    }
+}
+
+impl Placement {
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked, sections: &Sections, names: &Names) -> Self {
+        let ranks = names.order.iter().map(|&id| (sections.all[id].rank as usize, id));
+        let order = Lists::group(Rank::LENGTH, ranks);
+        let mut indices: Table<SectionId, u32> = vec![0; sections.all.len()].into();
+        let mut offsets: Table<SectionId, u64> = vec![0; sections.all.len()].into();
+        let (dialect, mut file) = (&linked.dialect, FileLayout::default());
+        let gaps = [(sections.section_names, names.section_table.gap), (sections.strings, names.symbol_table.gap)];
+        let moved =
+            sections.wide_tables[Plane::Machine].filter(|_| dialect.wide_table_follows_debug && !dialect.has_mercury);
+        let vacated = sections.symbol_tables[Plane::Machine].zip(moved.map(|table| sections.all[table].extent.size));
+        let gap_after = |id| gaps.iter().chain(&vacated).find(|gap| gap.0 == id).map_or(0, |&(_, size)| size);
+        for (index, &id) in (0..).zip(order.flat()).skip(1) {
+            let section = &sections.all[id];
+            indices[id] = index;
+            offsets[id] = match section.alias {
+                Some(twin) => offsets[twin],
+                // It has no contents, but before 13.5 the compiler leaves room for them.
+                None if section.kind == SHT_RESERVED_SHARED && section.rank != Rank::Zeroed => {
+                    let has_room = section.plane() == Plane::Mercury && !dialect.compacts_names;
+                    file.place(None, if has_room { section.extent.size } else { 0 }, 1)
+                }
+                None => file.place(area(section.rank), section.extent.size + gap_after(id), section.extent.align),
+            };
+        }
+        let segments = file_kind.is_executable().then_some(dialect.separates_segments);
+        let trailer = file.finish(sections.all.len(), if dialect.compacts_names { 1 } else { 8 }, segments);
+        Placement { order, indices, offsets, trailer }
+    }
+
+    pub fn file_size(&self) -> u64 {
+        self.trailer.segment_headers + SEGMENT_SIZE * self.trailer.segments.len() as u64
+    }
+}

@@ -1,0 +1,262 @@
+//! The set of the output's sections, and the way from the link's things to theirs.
+
+use enum_map::{EnumMap, enum_map};
+
+use super::file_kind::FileKind;
+use super::section::{Companion, Info, Name, Prefix, Rank, Section};
+use crate::formats::cubin::attribute::{self, Refers};
+use crate::formats::cubin::elf::*;
+use crate::formats::cubin::note;
+use crate::formats::cubin::{NONE, Part, Plane, PoolKind, Unloaded};
+use crate::linking::dialect::{Dialect, Header};
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{Id, NodeId, PoolId, SectionId, Table};
+use crate::linking::link::layout::{DYNAMIC_ALIGN, Extent, Pool};
+use crate::linking::link::program::Body;
+
+/// The extent of a section of shared memory, if it is written. nvlink removes an empty one unless it looks
+/// like dynamic memory.
+pub fn shared_extent(linked: &Linked, extent: Option<Extent>, is_in_use: bool) -> Option<Extent> {
+    let (extent, reserve) = (extent?, linked.layout.shared.reserve);
+    let (before, after) =
+        if linked.dialect.reserves_after_removal { (0, reserve) } else { (if is_in_use { reserve } else { 0 }, 0) };
+    let stays = extent.size + before > 0 || linked.layout.shared.has_dynamic && extent.align == DYNAMIC_ALIGN;
+    stays.then_some(Extent { size: extent.size + before + after, ..extent })
+}
+
+/// The sections of one function, by plane and part.
+type Parts = EnumMap<Plane, EnumMap<Part, Option<SectionId>>>;
+/// One section in each plane.
+pub type Twins = EnumMap<Plane, Option<SectionId>>;
+
+pub struct Notes {
+    pub tools: SectionId,
+    pub cuda: SectionId,
+}
+
+pub struct Sections<'a> {
+    pub all: Table<SectionId, Section<'a>>,
+    pub section_names: SectionId,
+    pub strings: SectionId,
+    /// The symbol table of each plane.
+    pub symbol_tables: Twins,
+    /// The section indices that do not fit in the symbol tables.
+    pub wide_tables: Twins,
+    pub notes: Option<Notes>,
+    pub compat: Option<SectionId>,
+    /// The module-wide attributes of each plane.
+    pub attributes: Twins,
+    pub call_graph: Twins,
+    pub prototypes: Twins,
+    pub actions: Option<SectionId>,
+    /// The file of `--nv-host`, in each plane.
+    pub host: Twins,
+    pub overlay: Option<SectionId>,
+    pub pools: Table<PoolId, SectionId>,
+    pub(super) parts: Table<NodeId, Parts>,
+    pub(super) companions: Table<SectionId, EnumMap<Companion, Option<SectionId>>>,
+}
+
+impl Notes {
+    fn add(all: &mut Table<SectionId, Section>, header: Header, compat: Option<SectionId>) -> Option<Notes> {
+        let name = match header {
+            Header::Bare => return None,
+            Header::VersionNote => note::VERSION_NOTE_NAME,
+            Header::InfoNote => note::INFO_NOTE_NAME,
+        };
+        let note = |name, flags| Section { flags, ..Section::new(name, SHT_NOTE, Rank::Notes, 4) };
+        let tools = all.push(note(note::TOOL_NOTE_NAME, SHF_TOOL_NOTE));
+        let cuda = all.push(Section {
+            link: Some(tools),
+            info: compat.map_or(Info::Number(0), Info::Section),
+            ..note(name, SHF_CUDA_NOTE | compat.map_or(0, |_| SHF_INFO_LINK))
+        });
+        Some(Notes { tools, cuda })
+    }
+}
+
+impl<'a> Sections<'a> {
+    /// The sections that exist before any contents are made. Companions are added as they turn out to be needed.
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
+        let (program, mut sections) = (&linked.program, Sections::program_wide(file_kind, linked, has_host_file));
+        // Most functions have code, attributes and relocations, and kernels have some more.
+        let functions = program.nodes.ids().filter(|&node| linked.live.has(node)).count() + linked.live.kernels.len();
+        let planes = if linked.dialect.has_mercury { 2 } else { 1 };
+        sections.all.reserve(3 * planes * functions + 2 * linked.layout.pools.pools.len());
+        for pool in linked.layout.pools.pools.iter() {
+            sections.add_pool(file_kind, linked, pool);
+        }
+        sections.add_overlay(file_kind, linked);
+        // Sections of one name keep the order of their modules.
+        for (node, body) in program.modules.ids().flat_map(|id| linked.live.written_functions(program, id)) {
+            body.module.planes().iter().for_each(|&plane| sections.add_function(file_kind, linked, node, body, plane));
+        }
+        sections
+    }
+
+    fn program_wide(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
+        let Linked { dialect, program, .. } = linked;
+        let mut all: Table<SectionId, Section> = Table::default();
+        all.push(Section::new("", 0, Rank::Tables, 0));
+        let section_names = all.push(Section::new(".shstrtab", SHT_STRTAB, Rank::Tables, 1));
+        let strings = all.push(Section::new(".strtab", SHT_STRTAB, Rank::Tables, 1));
+        // Adds a section, if it is `wanted`; and with a `mercury_kind` its twin.
+        let mut twins = |wanted: bool, section: Section<'a>, mercury_kind: Option<u32>, links: Twins| {
+            let (name, link) = (Name { outer: Prefix::Mercury, ..section.name }, links[Plane::Mercury]);
+            let twin = |kind| Section { name, kind, flags: SHF_MERCURY, rank: Rank::Mercury, link, ..section.clone() };
+            let sections = enum_map! {
+                Plane::Machine => Some(Section { link: links[Plane::Machine], ..section.clone() }),
+                Plane::Mercury => mercury_kind.map(twin),
+            };
+            if wanted { sections.map(|_, section| Some(all.push(section?))) } else { Twins::default() }
+        };
+        let mercury = |kind| dialect.has_mercury.then_some(kind);
+        let symbols = Section { entry_size: SYMBOL_SIZE as u8, ..Section::new(".symtab", SHT_SYMTAB, Rank::Tables, 8) };
+        let symbol_tables = twins(true, symbols, mercury(SHT_MERCURY_SYMTAB), enum_map! { _ => Some(strings) });
+        let attributes = Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4);
+        let attributes = twins(has_attributes(linked), attributes, mercury(SHT_MERCURY_INFO), symbol_tables);
+        let host = Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8);
+        let host = twins(has_host_file, host, mercury(SHT_HOST), Twins::default());
+        let pairs = |name, kind, align| Section { entry_size: 8, ..Section::new(name, kind, Rank::Metadata, align) };
+        let calls_twin = |kind| dialect.call_graph_has_twin.then_some(kind);
+        let call_graph = pairs(".nv.callgraph", SHT_CALLGRAPH, 4);
+        let call_graph = twins(true, call_graph, calls_twin(SHT_MERCURY_CALLGRAPH), symbol_tables);
+        let has_prototypes = program.nodes.ids().any(|node| linked.listed_prototype(node).is_some());
+        let prototypes = pairs(".nv.prototype", SHT_PROTOTYPE, 4);
+        let prototypes = twins(has_prototypes, prototypes, calls_twin(SHT_MERCURY_PROTOTYPE), symbol_tables);
+        let compat =
+            dialect.has_compat_section.then(|| all.push(Section::new(".nv.compat", SHT_COMPAT, Rank::Metadata, 4)));
+        let notes = Notes::add(&mut all, dialect.header, compat);
+        let actions =
+            file_kind.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
+        Sections {
+            all,
+            section_names,
+            strings,
+            symbol_tables,
+            wide_tables: Twins::default(),
+            notes,
+            compat,
+            attributes,
+            call_graph,
+            prototypes,
+            actions,
+            host,
+            overlay: None,
+            pools: Table::default(),
+            companions: Table::default(),
+            parts: vec![Parts::default(); program.nodes.len()].into(),
+        }
+    }
+
+    fn add_pool(&mut self, file_kind: &dyn FileKind, linked: &Linked, pool: &Pool<'a>) {
+        let (kind, rank) = match pool.kind {
+            _ if pool.plane() == Plane::Mercury => (pool.section_kind, Rank::Mercury),
+            PoolKind::Initialized => (SHT_PROGBITS, Rank::Initialized),
+            PoolKind::Constant | PoolKind::Addresses => (SHT_PROGBITS, Rank::Constant),
+            PoolKind::Zeroed | PoolKind::ReservedShared => (SHT_NOBITS, Rank::Zeroed),
+            PoolKind::Unloaded(Unloaded::Metadata) => (pool.section_kind, Rank::Metadata),
+            PoolKind::Unloaded(_) => (pool.section_kind, Rank::Debug),
+        };
+        let name = match pool.name.strip_prefix(MERCURY_PREFIX.as_bytes()) {
+            Some(stem) => Name { outer: Prefix::Mercury, ..Name::plain(stem) },
+            None => Name::plain(pool.name),
+        };
+        let twin =
+            pool.shares_bytes_with.filter(|&twin| linked.layout.pools.pools[twin].extent.size == pool.extent.size);
+        let alias = twin.and_then(|twin| self.pools.get(twin.index()).copied());
+        let kind = file_kind.section_kind(pool.section_kind, kind);
+        let section = self.all.push(Section {
+            flags: pool.flags,
+            extent: pool.extent,
+            alias,
+            ..Section::new(name, kind, rank, 1)
+        });
+        self.pools.push(section);
+    }
+
+    /// `.nv_debug.shared` gives the debugger a home for the variables of several kernels.
+    fn add_overlay(&mut self, file_kind: &dyn FileKind, linked: &Linked) {
+        let overlay = linked.layout.shared.overlay;
+        let emptied = overlay.map(|overlay| Extent { size: 0, ..overlay });
+        let extent = if file_kind.keeps_shared_symbols() {
+            shared_extent(linked, overlay, true)
+        } else {
+            shared_extent(linked, emptied, false)
+        };
+        let Some(extent) = extent else { return };
+        let kind = file_kind.section_kind(SHT_SHARED, SHT_NOBITS);
+        let section =
+            Section { flags: SHF_WRITE | SHF_ALLOC, extent, ..Section::new(".nv_debug.shared", kind, Rank::Zeroed, 1) };
+        self.overlay = Some(self.all.push(section));
+    }
+
+    /// Adds the tables of wide section indices, if they are needed. No section may be added after this.
+    pub fn add_wide_tables(&mut self, dialect: &Dialect, is_wide_before_removal: bool) {
+        if self.all.len() < SHN_LORESERVE as usize && !is_wide_before_removal {
+            return;
+        }
+        self.wide_tables = self.symbol_tables.map(|_, table| {
+            let Section { name, flags, rank, .. } = self.all[table?];
+            let rank = if rank == Rank::Tables && dialect.wide_table_follows_debug { Rank::Notes } else { rank };
+            let section = Section::new(Name { stem: b".symtab_shndx", ..name }, SHT_SYMTAB_SHNDX, rank, 4);
+            Some(self.all.push(Section { entry_size: 4, link: table, flags, ..section }))
+        });
+    }
+
+    pub fn own_part(&self, function: NodeId, plane: Plane, part: Part) -> Option<SectionId> {
+        self.parts[function][plane][part]
+    }
+
+    /// As [`Sections::own_part`], but sections without contents serve both planes.
+    pub fn part(&self, function: NodeId, plane: Plane, part: Part) -> Option<SectionId> {
+        self.own_part(function, plane, part).or(self.own_part(function, Plane::Machine, part))
+    }
+
+    pub fn companion(&self, target: SectionId, companion: Companion) -> Option<SectionId> {
+        self.companions.get(target.index())?[companion]
+    }
+
+    /// The function to which a section belongs.
+    pub fn function_of(&self, id: SectionId) -> Option<NodeId> {
+        match self.all[id].info {
+            Info::Function(node, _) => Some(node),
+            Info::Section(target) => self.function_of(target),
+            Info::Number(_) => None,
+        }
+    }
+
+    /// Whether nvlink gives a section a symbol: it does not for shared memory that was empty when it looked.
+    pub fn has_symbol(&self, file_kind: &dyn FileKind, linked: &Linked, id: SectionId) -> bool {
+        let section = &self.all[id];
+        let is_shared = section.name.middle == Prefix::Shared || self.overlay == Some(id);
+        !is_shared || section.extent.size > file_kind.empty_shared_size(linked, section.extent)
+    }
+}
+
+/// Whether `.nv.info` has anything to hold.
+fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
+    let mut of_modules = program.modules.iter().flat_map(|module| module.own_attributes(Plane::Machine));
+    program.nodes.ids().any(|node| live.has(node) && program.code(node).is_some())
+        || of_modules.any(|found| attribute::known_row(found.code).refers != Refers::FirstWord)
+}
+
+/// Whether nvlink has too many sections for 16-bit indices before it removes dead code.
+pub fn is_wide_before_removal(linked: &Linked) -> bool {
+    const TABLES: usize = 11;
+    let of_function = |body: Body| -> usize {
+        let parts = body
+            .function
+            .parts
+            .values()
+            .flat_map(EnumMap::values)
+            .filter_map(|&at| body.module.sections.get(at as usize));
+        parts.map(|part| 1 + part.relocations.values().filter(|&&table| table != NONE).count()).sum()
+    };
+    let functions = linked.program.nodes.ids().filter_map(|node| linked.program.body(node)).map(of_function);
+    let mut total = 0;
+    [TABLES + linked.layout.pools.pools.len()].into_iter().chain(functions).any(|count| {
+        total += count;
+        total >= SHN_LORESERVE as usize
+    })
+}

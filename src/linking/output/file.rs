@@ -1,0 +1,221 @@
+//! Writes files whole or not at all. Each is pending until all are complete: a temporary file beside its
+//! destination or, where a rename would not do, a buffer.
+
+use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+
+use super::canvas::{self, Render};
+use crate::foundations::containment::memory;
+use crate::foundations::containment::signals::{check_file_size, without_signals};
+use crate::foundations::diagnostics::{Problem, Result, Stop};
+use crate::foundations::sys::files;
+use crate::foundations::workers::Workers;
+use crate::linking::input::FileId;
+
+const MAX_SYMBOLIC_LINKS: usize = 40;
+/// An output that is not yet in its place.
+pub struct PendingFile {
+    pub name: PathBuf,
+    route: Route,
+    buffer: Mutex<Vec<u8>>,
+}
+
+enum Route {
+    /// A device, a pipe, or a file that is added to.
+    Stream(File),
+    /// A file that has other names or another owner, or that is reached through a descriptor.
+    InPlace(File),
+    Rename(NamedTempFile, PathBuf),
+    Memory,
+}
+
+fn unwritable(name: &Path, error: io::Error) -> Stop {
+    Problem::UnwritableOutput(name.to_string_lossy().into()).with_note(error.kind())
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The file that `name` stands for, even if it does not exist yet. A descriptor's link is not followed.
+fn follow_links(name: &Path) -> PathBuf {
+    let next = |path: &PathBuf| {
+        let target = path.read_link().ok()?;
+        (!files::holds_descriptors(directory_of(path))).then(|| directory_of(path).join(target))
+    };
+    std::iter::successors(Some(name.to_path_buf()), next).take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
+}
+
+/// Refuses outputs that would replace an input or each other.
+pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &HashSet<FileId>) -> Result<()> {
+    let mut seen = HashSet::default();
+    for name in names {
+        let place = match files::id_at(name) {
+            Ok(id) if inputs.contains(&id) => {
+                return Err(Problem::OutputIsInput(name.to_string_lossy().into()).into());
+            }
+            Ok(id) => name.is_file().then_some((id, None)),
+            Err(_) if files::names_device(name) => None,
+            Err(_) => {
+                let path = follow_links(name);
+                files::id_at(directory_of(&path)).ok().map(|folder| (folder, path.file_name().map(files::name_key)))
+            }
+        };
+        if place.is_some_and(|place| !seen.insert(place)) {
+            return Err(Problem::OutputTwice(name.to_string_lossy().into()).into());
+        }
+    }
+    Ok(())
+}
+
+fn temporary_beside(name: &Path) -> io::Result<NamedTempFile> {
+    files::temporary_in(directory_of(name), ".nvlink-rs-")
+}
+
+fn route_to(name: &Path) -> io::Result<Route> {
+    let open = || OpenOptions::new().write(true).open(name);
+    if files::names_device(name) {
+        return open().map(Route::Stream);
+    }
+    let destination = follow_links(name);
+    let temporary = || temporary_beside(&destination);
+    let existing = match name.metadata() {
+        Ok(existing) if existing.is_file() => existing,
+        Err(_) if name.file_name().is_some() => return Ok(Route::Rename(temporary()?, destination)),
+        _ => return open().map(Route::Stream),
+    };
+    let twin = || {
+        let twin = temporary()?;
+        files::make_like(twin.as_file(), &existing).map(|()| twin)
+    };
+    match (!files::has_hard_links(name, &existing) && !destination.is_symlink()).then(twin) {
+        Some(Ok(twin)) => Ok(Route::Rename(twin, destination)),
+        Some(Err(_)) => open().map(Route::InPlace).or_else(|_| Ok(Route::Rename(temporary()?, destination.clone()))),
+        None => open().map(Route::InPlace),
+    }
+}
+
+impl PendingFile {
+    fn new(name: &Path, route: Route) -> Self {
+        PendingFile { name: name.into(), route, buffer: Mutex::default() }
+    }
+
+    pub fn in_memory(name: &Path) -> Self {
+        PendingFile::new(name, Route::Memory)
+    }
+
+    pub fn replacing(name: &Path) -> Result<Self> {
+        Ok(PendingFile::new(name, route_to(name).map_err(|error| unwritable(name, error))?))
+    }
+
+    /// As an assembler does, this replaces a link to a regular file, and leaves the other file alone.
+    pub fn replacing_links(name: &Path) -> Result<Self> {
+        let is_link = |found: Metadata| found.is_file() && (files::has_hard_links(name, &found) || name.is_symlink());
+        if !name.metadata().is_ok_and(is_link) || follow_links(name).is_symlink() {
+            return PendingFile::replacing(name);
+        }
+        let temporary = temporary_beside(name).map_err(|error| unwritable(name, error))?;
+        Ok(PendingFile::new(name, Route::Rename(temporary, name.into())))
+    }
+
+    /// It is added in one write, since several links may share the file. This also tells whether that is empty.
+    pub fn appending(name: &Path) -> Result<(Self, bool)> {
+        let file = OpenOptions::new().append(true).create(true).open(name).map_err(|error| unwritable(name, error))?;
+        let is_empty = file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        Ok((PendingFile::new(name, Route::Stream(file)), is_empty))
+    }
+
+    fn failed(name: &Path, error: io::Error) -> Stop {
+        Problem::WriteFailed(name.to_string_lossy().into(), error.to_string()).into()
+    }
+
+    fn store(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        if let Route::Rename(temporary, _) = &self.route {
+            let written = without_signals(|| files::write_all_at(temporary.as_file(), bytes, offset));
+            return written.map_err(|error| Self::failed(&self.name, error));
+        }
+        memory::room(&mut self.buffer.lock(), offset as usize + bytes.len())?[offset as usize..].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn draw(&self, start: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
+        if let Route::Rename(temporary, _) = &self.route {
+            // With its blocks reserved, ext4 writes faster and does not flush the file when it replaces another.
+            // Where this fails, the writes either succeed or report the cause.
+            let _ = without_signals(|| files::reserve(temporary.as_file(), start, contents.size()));
+        } else {
+            memory::room(&mut self.buffer.lock(), (start + contents.size()) as usize)?;
+        }
+        canvas::draw(contents, workers, &|offset, part| self.store(start + offset, part))
+    }
+
+    /// For contents whose size is not known beforehand.
+    pub fn stream(&self, write: impl FnOnce(&mut io::BufWriter<Appender>) -> io::Result<()>) -> Result<()> {
+        let mut out = io::BufWriter::with_capacity(canvas::CHUNK_SIZE, Appender { file: self, end: 0, failure: None });
+        let written = write(&mut out).and_then(|()| out.flush());
+        written.map_err(|error| out.into_parts().0.failure.unwrap_or_else(|| Self::failed(&self.name, error)))
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.buffer.into_inner()
+    }
+
+    /// What is likeliest to fail goes first, and what cannot be undone last.
+    pub fn turn(&self) -> u8 {
+        match self.route {
+            Route::Stream(_) => 0,
+            Route::InPlace(_) => 1,
+            Route::Rename(..) | Route::Memory => 2,
+        }
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let bytes = self.buffer.into_inner();
+        let result = without_signals(|| match self.route {
+            Route::Rename(temporary, destination) => {
+                temporary.persist(destination).map(drop).map_err(|error| error.error)
+            }
+            Route::Stream(mut file) => file.write_all(&bytes),
+            Route::InPlace(file) => overwrite(&file, &bytes),
+            Route::Memory => Ok(()),
+        });
+        result.map_err(|error| Self::failed(&self.name, error))
+    }
+}
+
+/// Leaves the file as it was if there is no room.
+fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
+    let (size, earlier_size) = (bytes.len() as u64, file.metadata()?.len());
+    check_file_size(size)?;
+    if let Err(error) = files::reserve(file, 0, size)
+        && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    {
+        return file.set_len(earlier_size).and(Err(error));
+    }
+    files::write_all_at(file, bytes, 0)?;
+    file.set_len(size)
+}
+
+/// Writes a file from its start to its end.
+pub struct Appender<'d> {
+    file: &'d PendingFile,
+    end: u64,
+    failure: Option<Stop>,
+}
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.failure = self.file.store(self.end, bytes).err();
+        self.end += bytes.len() as u64;
+        if self.failure.is_some() { Err(io::ErrorKind::Other.into()) } else { Ok(bytes.len()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The map of a link, from what its passes decided.
+
+use super::{Constant, Frame, Kernel, Kernels, Literals, Map, Registers, Shared, Stack, Symbol, Variable};
+use crate::formats::cubin::{Part, Plane, PoolKind, Space, attribute, elf};
+use crate::foundations::diagnostics::{Problem, Result, demangle};
+use crate::linking::link::Linked;
+use crate::linking::link::ids::{NodeId, SymbolId};
+use crate::linking::link::usage::{self, SharedUses, StackChains};
+
+/// Of shared variables and functions with literals, summed over the kernels.
+const MAX_ROWS: usize = 10_000_000;
+const MAX_FRAMES: usize = 40;
+
+impl<'m> Map<'m> {
+    pub fn of_link(linked: &'m Linked) -> Result<Self> {
+        let Linked { program, layout, live, .. } = linked;
+        let (shared_uses, chains) = (usage::shared_variables(linked), StackChains::new(linked));
+        let rows = shared_uses.count() + layout.banks.kernels.iter().map(|bank| bank.functions.len()).sum::<usize>();
+        if rows > MAX_ROWS {
+            let text = format!("The link map would list {rows} uses by kernels, and the limit is {MAX_ROWS}");
+            return Err(Problem::Limit(text).with_note("link without --map, or choose kernels with --kernels-used"));
+        }
+        let (mut symbols, mut removed) = (Vec::new(), Vec::new());
+        for (id, resolved) in program.symbols.entries() {
+            let found = &resolved.symbol;
+            if found.is_defined() && found.kind() != elf::STT_SECTION && !found.is_internal() {
+                let stays = resolved.node.map_or_else(
+                    || found.space() != Space::Shared || layout.shared.place(id).is_some(),
+                    |node| live.has(node),
+                );
+                if stays { &mut symbols } else { &mut removed }.push(symbol(linked, id));
+            }
+        }
+        let total = |kind| layout.pools.total(kind);
+        Ok(Map {
+            libraries: Vec::new(),
+            constant_bytes: total(PoolKind::Constant),
+            global_bytes: total(PoolKind::Initialized) + total(PoolKind::Zeroed),
+            kernels: Kernels {
+                code_sizes: live.kernels.iter().map(|&node| program.symbol(program.nodes[node].symbol).size).collect(),
+                describe: Box::new(move |index| kernel(linked, &shared_uses, &chains, index)),
+            },
+            removed,
+            symbols,
+            ..Map::empty(linked.dialect.arch.to_string())
+        })
+    }
+}
+
+fn symbol<'m>(linked: &'m Linked, id: SymbolId) -> Symbol<'m> {
+    let symbol = linked.program.symbol(id);
+    let kind = match symbol.space() {
+        _ if symbol.is_kernel() => "kernel",
+        _ if symbol.is_function() => "function",
+        Space::Shared | Space::Reserved => "shared",
+        Space::Constant => "constant",
+        Space::Local => "local",
+        Space::Global | Space::None => "global",
+    };
+    let (name, file) = (String::from_utf8_lossy(symbol.name), &linked.program.module_of(id).name);
+    Symbol { demangled: demangle(symbol.name), file, kind, name, size: symbol.size }
+}
+
+fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains, index: usize) -> Kernel<'m> {
+    let Linked { program, layout, .. } = linked;
+    let name = |node| String::from_utf8_lossy(program.name(node));
+    let (node, needs, shared) = (linked.live.kernels[index], &linked.needs[index], layout.shared.kernels[index]);
+    let variables = shared_uses.of_kernel(index).into_iter().map(|(variable, user)| {
+        let variable = program.symbol(variable);
+        Variable { name: String::from_utf8_lossy(variable.name), size: variable.size, used_by: name(user) }
+    });
+    let literals = usage::literals(linked, index).into_iter();
+    let parameters = program.body(node).and_then(|body| body.part(Plane::Machine, Part::Parameters));
+    let stack_user = needs.stack.map_or_else(|| usage::first_recursive(linked, node), |stack| stack.function);
+    let frame = |(node, through_pointer): (NodeId, bool)| Frame {
+        bytes: program.code(node).map_or(0, |code| code.frame.into()),
+        function: name(node),
+        through_pointer,
+    };
+    let mut calls = chains.from(linked, node);
+    Kernel {
+        barriers: needs.value(attribute::NUM_BARRIERS).into(),
+        constant: Constant {
+            functions: literals.map(|(function, size)| Literals { function: name(function), size }).collect(),
+            literals: layout.banks.kernels[index].literals.size,
+            parameters: parameters.map_or(0, |bank| bank.size),
+        },
+        demangled: demangle(program.name(node)),
+        file: &program.module_of(program.nodes[node].symbol).name,
+        name: name(node),
+        registers: Registers { count: needs.registers.amount, set_by: needs.registers.function.map(name) },
+        shared: Shared {
+            bytes: shared.map_or(0, |extent| extent.size),
+            reserved: shared.map_or(0, |_| layout.shared.reserve),
+            variables: variables.collect(),
+        },
+        stack: Stack {
+            bytes: needs.stack.map(|stack| stack.amount),
+            chain: calls.by_ref().take(MAX_FRAMES).map(frame).collect(),
+            chain_is_whole: calls.next().is_none(),
+            set_by: stack_user.map(name),
+        },
+    }
+}

@@ -1,0 +1,42 @@
+//! What the compilers did: the CSV rows of `--time`, and lines for `-v` and `--time-phases`.
+
+use std::collections::BTreeMap;
+
+use crate::linking::compile::{JobRecord, TimedStep};
+use crate::linking::config::Config;
+
+pub const HEADER: &str =
+    "source file name , phase name , phase input files , phase output file , arch , tool, metric , unit\n";
+
+pub fn rows(config: &Config, steps: &[TimedStep]) -> String {
+    let field = |text: &String| {
+        if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.clone() }
+    };
+    let row = |step: &TimedStep| {
+        format!(
+            "{} , {} , nvlink , {:.4} , ms\n",
+            step.columns.each_ref().map(field).join(" , "),
+            config.arch,
+            step.time.as_secs_f64() * 1e3
+        )
+    };
+    steps.iter().map(row).collect()
+}
+
+pub fn job_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
+    records.iter().map(|JobRecord { purpose, subject, time, is_reused }| {
+        let of = if subject.is_empty() { String::new() } else { format!(" ({subject})") };
+        format!("job {:10.2} ms, {purpose}{of}{}", time.as_secs_f64() * 1e3, if *is_reused { ", cached" } else { "" })
+    })
+}
+
+pub fn reuse_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
+    let mut counts: BTreeMap<_, (usize, usize)> = BTreeMap::new();
+    for record in records {
+        let (reused, compiled) = counts.entry(record.purpose).or_default();
+        *(if record.is_reused { reused } else { compiled }) += 1;
+    }
+    counts
+        .into_iter()
+        .map(|(purpose, (reused, compiled))| format!("cache: {purpose}: {reused} reused, {compiled} compiled"))
+}

@@ -1,0 +1,162 @@
+//! On which GPUs a program's modules can run. The driver takes a device link's cubin if one fits; otherwise it
+//! links the modules itself, from their PTX or machine code but not from LTO IR.
+
+use std::collections::BTreeMap;
+
+use super::Examined;
+use super::finding::{Cure, Finding};
+use crate::foundations::diagnostics::Problem;
+use crate::foundations::target::{Arch, Gpu, GpuList, Variant};
+use crate::linking::explain::{gencode_like, list};
+use crate::linking::input::fatbin::{Code, CodeKind};
+use crate::tools::host::coverage::Coverage;
+use crate::tools::host::file::{File, Kind, is_device_runtime};
+use crate::tools::host::{HeldModule, targets as choice};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Failure {
+    /// The device link for this target has nothing of the module.
+    LeftOut(Arch),
+    NoCode(Gpu),
+    /// `--slim` has dropped the code for this GPU.
+    Pruned(Gpu),
+}
+
+pub fn targets(file: &File) -> Vec<Arch> {
+    let cubins = file.links.iter().flatten().filter(|entry| entry.code.kind == CodeKind::Cubin);
+    cubins.map(|entry| entry.code.arch).collect()
+}
+
+fn has_code(placed: HeldModule, target: Arch) -> bool {
+    choice::serves(&placed.module.codes(), target)
+}
+
+/// The target of the linked cubin that `gpu` would load.
+fn loaded_target(link: &File, gpu: Gpu) -> Option<Arch> {
+    let fitting = targets(link).into_iter().filter(|&target| gpu.runs_machine_code(target));
+    fitting.max_by_key(|&target| (gpu.nearness(target), target.variant))
+}
+
+fn runs<'l, 'a>(placed: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Gpu) -> bool {
+    if let Some(target) = coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
+        return has_code(placed, target);
+    }
+    // A device link that is yet to come can use LTO IR.
+    let awaits_link = placed.module.id.is_some() && coverage.of(placed).is_none();
+    let is_usable = |code: Code| {
+        code.runs_on(gpu) || awaits_link && code.kind == CodeKind::Lto && gpu.compiles_virtual_code(code.arch)
+    };
+    placed.module.entries.iter().any(|entry| is_usable(entry.code))
+}
+
+fn required(gpus: &GpuList) -> impl Iterator<Item = Gpu> {
+    gpus.gpus().into_iter().filter(|listed| listed.is_required).map(|listed| listed.gpu)
+}
+
+pub fn first_without_code<'l, 'a>(
+    placed: HeldModule<'l, 'a>,
+    coverage: &Coverage<'l, 'a>,
+    gpus: &GpuList,
+) -> Option<Gpu> {
+    required(gpus).find(|&gpu| !runs(placed, coverage, gpu))
+}
+
+/// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
+pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>>) -> String {
+    let own = modules.filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
+    let codes = Vec::from_iter(own.map(|placed| placed.module.codes()));
+    let choice::Choice { targets, left_out } = choice::choose(&codes);
+    let targets = if targets.is_empty() { left_out } else { targets };
+    let lto = if choice::need_lto(&codes, &targets) { " -dlto" } else { "" };
+    let option =
+        |&target: &Arch| if targets.len() == 1 { format!("-arch={target}") } else { gencode_like(&[], target) };
+    Vec::from_iter(targets.iter().map(option)).join(" ") + lto
+}
+
+fn failure<'l, 'a>(placed: HeldModule<'l, 'a>, examined: &Examined<'l, 'a>, gpus: &[Gpu]) -> Option<Failure> {
+    let link = examined.coverage.of(placed);
+    let linked = link.map(targets).unwrap_or_default();
+    if !linked.is_empty() && !linked.iter().any(|&target| has_code(placed, target)) {
+        return Some(Failure::LeftOut(linked[0]));
+    }
+    let &gpu = gpus.iter().find(|&&gpu| !runs(placed, &examined.coverage, gpu))?;
+    Some(match link.and_then(|link| loaded_target(link, gpu)) {
+        Some(target) => Failure::LeftOut(target),
+        None if placed.module.dropped.iter().any(|code| code.runs_on(gpu)) => Failure::Pruned(gpu),
+        None => Failure::NoCode(gpu),
+    })
+}
+
+pub fn findings(examined: &Examined) -> Vec<Finding> {
+    let listed = Vec::from_iter(examined.gpu.into_iter().flat_map(required));
+    let mut groups = BTreeMap::<_, Vec<String>>::new();
+    for (at, file) in examined.host.files.iter().enumerate() {
+        // Libraries such as cuBLAS hold many fatbins, each for a few GPUs. One that runs is enough, unless the library
+        // is itself what is checked.
+        let is_unserved = |&gpu: &Gpu| !file.placed().any(|placed| runs(placed, &examined.coverage, gpu));
+        let unserved = Vec::from_iter(listed.iter().copied().filter(is_unserved));
+        for placed in file.placed().filter(|placed| !placed.module.codes().is_empty()) {
+            let is_alternative = at > 0 && file.kind == Kind::Shared && placed.module.id.is_none();
+            if let Some(failure) = failure(placed, examined, if is_alternative { &unserved } else { &listed }) {
+                groups.entry((failure, placed.module.codes())).or_default().push(placed.name());
+            }
+        }
+    }
+    let mut findings = Vec::new();
+    for ((failure, codes), mut names) in groups {
+        names.dedup();
+        findings.push(match failure {
+            Failure::LeftOut(target) => left_out(examined, names, &codes, target),
+            Failure::NoCode(gpu) => no_code(names, &codes, gpu),
+            Failure::Pruned(gpu) => {
+                let cause = "--slim has dropped its code for that GPU, which was not listed, or for which another module has none";
+                let cure = "link again with that GPU in --gpu, and with code for it in every module";
+                Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), [cause, cure, cure])
+            }
+        });
+    }
+    findings
+}
+
+fn cause(codes: &[Code]) -> String {
+    format!("it has code for {} only, so its kernels are not found at run time", list(codes))
+}
+
+fn cure_for_cmake(target: Arch) -> String {
+    format!("have {} in CUDA_ARCHITECTURES of every target, or the same list in all", target.number())
+}
+
+fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arch) -> Finding {
+    let all = examined.host.modules().filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
+    let all = Vec::from_iter(all);
+    let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
+    let option = gencode_like(codes, target);
+    // Where the modules have a target in common and no GPU is asked for, the device link is what is wrong.
+    let is_links_fault = !common.is_empty() && examined.gpu.is_none();
+    let nvcc = if is_links_fault {
+        format!(
+            "give the device link {}, as the compile had, or compile it with {option}",
+            nvcc_targets(all.into_iter())
+        )
+    } else {
+        format!("compile it with {option}, and link again")
+    };
+    let (cause, cmake) = (cause(codes), cure_for_cmake(target));
+    let texts = [&cause, &nvcc, &cmake].map(String::as_str);
+    let finding = Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), texts);
+    Finding { host_link: is_links_fault.then_some(Cure::ReplaceTheLink), ..finding }
+}
+
+fn no_code(names: Vec<String>, codes: &[Code], gpu: Gpu) -> Finding {
+    let (nvcc, cmake) = if let Gpu::Known(arch) = gpu {
+        let target = Arch { variant: Variant::Plain, ..arch };
+        (format!("compile it with {}, and link for {target} too", gencode_like(codes, target)), cure_for_cmake(target))
+    } else {
+        let number = codes.iter().map(|code| code.arch.sm).max().unwrap_or_default();
+        let nvcc = format!(
+            "only PTX serves future GPUs; compile it with -gencode arch=compute_{number},code=compute_{number}"
+        );
+        (nvcc, format!("have {number}-virtual in CUDA_ARCHITECTURES of every target"))
+    };
+    Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), [&cause(codes), &nvcc, &cmake])
+}

@@ -1,0 +1,469 @@
+//! What one object, shared library or program holds.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
+use object::read::elf::{Dyn, ElfFile64, ElfSection64, FileHeader, Sym};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
+
+use super::record::{Apart, Record};
+use crate::formats::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
+use crate::formats::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
+use crate::foundations::diagnostics::lossy;
+use crate::linking::input::digest::{self, ImageDigest};
+use crate::linking::input::fatbin::{self, Code, CodeKind, Entry};
+use crate::linking::input::host::{self, NO_ID, REGISTER_PREFIX};
+use crate::linking::input::origin;
+
+pub use crate::linking::input::host::is_device_runtime;
+
+/// It has a line for each module that `--slim` has cut: its id, the names of the code that went, and the digests of
+/// those images that a device link was made from.
+pub const SLIM_RECORD: &str = ".nvlink_rs.slimmed";
+pub const DEVICE_RUNTIME: &str = "libcudadevrt.a";
+/// nvcc's label for the fatbin of a source file.
+const FATBIN_LABEL: &[u8] = b"fatbinData";
+const DF_1_PIE: u64 = 0x0800_0000;
+const WRAPPER_SIZE: usize = 24;
+const LINKED_WRAPPER: u32 = 2;
+const MAX_LINKED_CUBIN: usize = 1 << 30;
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Object,
+    Shared,
+    Program,
+}
+
+/// The device code of one source file.
+#[derive(Default)]
+pub struct HostModule<'a> {
+    /// `None` if it was compiled without `-rdc`.
+    pub id: Option<&'a [u8]>,
+    pub fatbin: &'a [u8],
+    pub entries: Vec<Entry<'a>>,
+    /// A device link has copied it from a library, without its host code.
+    pub is_copy: bool,
+    /// A wrapper hands it to the CUDA runtime. Libraries load other fatbins in ways of their own.
+    pub is_registered: bool,
+    /// What `--slim` took out.
+    pub dropped: Vec<Code>,
+    pub dropped_digests: Vec<ImageDigest>,
+}
+
+/// Where a linker finds a file.
+#[derive(Default, Clone, PartialEq, Eq, Hash)]
+pub struct FilePlace {
+    /// Of the file itself, or of its archive.
+    pub path: PathBuf,
+    pub member: Option<String>,
+    /// Where its bytes start in that file. A thin archive does not hold them.
+    pub offset: Option<usize>,
+}
+
+impl FilePlace {
+    pub fn whole(path: &Path) -> Self {
+        FilePlace { path: path.into(), member: None, offset: Some(0) }
+    }
+}
+
+/// What a program or a shared library tells the loader.
+#[derive(Default)]
+pub struct Dynamic<'a> {
+    pub soname: Option<&'a [u8]>,
+    pub needed: Vec<&'a [u8]>,
+    pub run_path: Option<&'a [u8]>,
+    pub rpath: &'a [u8],
+    is_program: bool,
+}
+
+#[derive(Default)]
+pub struct File<'a> {
+    pub name: String,
+    pub kind: Kind,
+    pub origin: FilePlace,
+    pub bytes: &'a [u8],
+    pub machine: u16,
+    pub modules: Vec<HostModule<'a>>,
+    /// The modules that its device links register, and the fatbins of those links.
+    pub covered: Vec<&'a [u8]>,
+    pub links: Vec<Vec<Entry<'a>>>,
+    /// What those of our device links were made from, by module.
+    pub linked_images: HashMap<&'a [u8], Vec<ImageDigest>>,
+    /// Of a finished file, if `--host-link` has left one.
+    pub record: Option<Record>,
+    /// What `--keep-apart` has said in its link.
+    pub apart: Apart,
+    /// It has more or fewer fatbins than ids.
+    pub has_unpaired_fatbins: bool,
+    pub is_hidden_by_lto: bool,
+    /// It holds the host compiler's own IR, for `-flto`.
+    pub has_host_ir: bool,
+    pub has_our_mark: bool,
+    pub defines: Vec<&'a [u8]>,
+    pub needs: Vec<&'a [u8]>,
+    pub weak_needs: Vec<&'a [u8]>,
+    /// The kernels and variables that nvcc has seen its host code use.
+    pub recorded_uses: Vec<&'a [u8]>,
+    /// The covered modules whose registration a shared library can be bound to.
+    pub exported: HashSet<&'a [u8]>,
+    pub dynamic: Dynamic<'a>,
+}
+
+impl HostModule<'_> {
+    /// As it was compiled.
+    pub fn codes(&self) -> Vec<Code> {
+        self.entries.iter().map(|entry| entry.code).chain(self.dropped.iter().copied()).collect()
+    }
+
+    /// Whether `--slim` has taken what another link would need.
+    pub fn is_slimmed(&self) -> bool {
+        !self.dropped.is_empty() && self.entries.iter().all(|entry| entry.code.kind != CodeKind::Lto)
+    }
+
+    fn digests(&self) -> Vec<ImageDigest> {
+        self.entries.iter().map(ImageDigest::of).chain(self.dropped_digests.iter().copied()).collect()
+    }
+
+    /// Whether the two have different images for some target.
+    pub fn differs_from(&self, other: &HostModule) -> bool {
+        if self.fatbin == other.fatbin {
+            return false;
+        }
+        let (own, others) = (self.digests(), other.digests());
+        let has_in_common = |code| own.iter().any(|digest| digest.code == code && others.contains(digest));
+        own.iter().any(|digest| others.iter().any(|other| other.code == digest.code) && !has_in_common(digest.code))
+    }
+}
+
+pub fn is_host_file(bytes: &[u8]) -> bool {
+    matches!(cubin::identify(bytes), Identity::Host { .. }) || host::is_bitcode(bytes)
+}
+
+pub fn source_name(id: &[u8]) -> String {
+    source_of(id).unwrap_or_else(|| lossy(id))
+}
+
+/// nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for each dot in the name. This is where the name stands.
+fn place_of_source(id: &[u8]) -> Option<Range<usize>> {
+    let (_, rest) = str::from_utf8(id).ok()?.strip_prefix('_')?.split_once('_')?;
+    let (length, rest) = rest.split_once('_')?;
+    let start = id.len() - rest.len();
+    Some(start..start + rest.get(..length.parse().ok()?)?.len())
+}
+
+pub fn source_of(id: &[u8]) -> Option<String> {
+    let (stem, extension) = str::from_utf8(&id[place_of_source(id)?]).ok()?.rsplit_once('_')?;
+    Some(format!("{stem}.{extension}"))
+}
+
+/// The part of an id that stays wherever its file is compiled. An id of another form stands for itself.
+pub fn source_in_id(id: &[u8]) -> &[u8] {
+    place_of_source(id).map_or(id, |place| &id[place.start - 1..place.end])
+}
+
+/// The part of an id that all compiles of one file have in common.
+pub fn source_key(id: &[u8]) -> Option<&[u8]> {
+    Some(&id[..place_of_source(id)?.end])
+}
+
+impl<'a> File<'a> {
+    pub fn read(name: &str, bytes: &'a [u8], origin: FilePlace) -> Checked<Self> {
+        let mut file = File { name: name.into(), bytes, origin, ..File::default() };
+        if bytes.starts_with(b"\x7fELF") && bytes.get(4..6).is_some_and(|form| form != [2, 1]) {
+            return Ok(file); // CUDA has only 64-bit little-endian hosts
+        }
+        if host::is_bitcode(bytes) {
+            return Ok(File { is_hidden_by_lto: host::bitcode_has_device_code(bytes), has_host_ir: true, ..file });
+        }
+        let (elf, object) = (ElfFile64::<LE>::parse(bytes)?, host::parse(bytes)?);
+        file.read_dynamic(&elf, bytes)?;
+        file.machine = elf.elf_header().e_machine(LE).0;
+        let has_interpreter = elf.section_by_name(".interp").is_some();
+        file.kind = match elf.elf_header().e_type(LE) {
+            ET_REL => Kind::Object,
+            ET_EXEC => Kind::Program,
+            _ if file.dynamic.is_program || has_interpreter && file.dynamic.soname.is_none() => Kind::Program,
+            _ => Kind::Shared,
+        };
+        file.read_symbols(&elf, bytes)?;
+        file.recorded_uses = [&object.kernels[..], &object.variables].concat();
+        for (name, is_defined) in host::lto_names(object.lto_symbols) {
+            file.has_host_ir = true;
+            if is_defined { &mut file.defines } else { &mut file.needs }.push(name);
+        }
+        let registers = |names: &[&'a [u8]]| {
+            names.iter().filter_map(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes())).collect::<Vec<_>>()
+        };
+        let mut ids = object.module_ids.clone();
+        ids.retain(|&id| id != NO_ID);
+        file.covered =
+            if object.covered_ids.is_empty() { registers(&file.defines) } else { object.covered_ids.clone() };
+        if object.is_hidden_by_lto() {
+            ids = registers(&file.needs);
+            file.is_hidden_by_lto = !ids.is_empty();
+        }
+        for section in &object.fatbins {
+            for (fatbin, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
+                file.modules.push(HostModule { fatbin, entries, ..HostModule::default() });
+            }
+        }
+        file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
+        if file.kind != Kind::Object {
+            file.record = Record::read(&elf);
+            file.apart = file.record.as_ref().map(|record| record.apart.clone()).unwrap_or_default();
+            file.record.take_if(|record| record.modules.is_empty());
+        }
+        file.name_modules(&ids, section_data(&elf, SLIM_RECORD));
+        let wrappers = wrapper_kinds(&elf, file.kind).unwrap_or_default();
+        for section in &object.whole_program_fatbins {
+            for (whole, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
+                if entries.is_empty() {
+                    continue;
+                }
+                match wrappers.get(&whole.as_ptr().addr()) {
+                    Some(&LINKED_WRAPPER) => file.links.push(entries),
+                    found => file.modules.push(HostModule {
+                        fatbin: whole,
+                        entries,
+                        is_registered: found.is_some(),
+                        ..HostModule::default()
+                    }),
+                }
+            }
+        }
+        file.has_our_mark = memchr::memmem::find(section_data(&elf, ".comment"), TOOL_NAME.as_bytes()).is_some();
+        Ok(file)
+    }
+
+    /// Gives the relocatable fatbins their ids, and what the records say of them.
+    fn name_modules(&mut self, ids: &[&'a [u8]], slim_record: &'a [u8]) {
+        pass_over_nameless(&mut self.modules, ids, &self.linked_images);
+        self.has_unpaired_fatbins = self.modules.len() != ids.len();
+        self.modules.resize_with(ids.len(), HostModule::default);
+        let (dropped, digests) = (record(slim_record, Code::parse), record(slim_record, ImageDigest::parse));
+        let is_copy = |id| self.record.as_ref().and_then(|record| record.module(id)).is_some_and(|own| own.calls == 0);
+        for (module, &id) in self.modules.iter_mut().zip(ids) {
+            module.id = Some(id);
+            module.is_registered = true;
+            module.is_copy = is_copy(id);
+            module.dropped = dropped.get(id).cloned().unwrap_or_default();
+            module.dropped_digests = digests.get(id).cloned().unwrap_or_default();
+        }
+        self.covered.retain(|id| !is_copy(id));
+    }
+
+    /// How often a module must call the file's device link.
+    pub fn expected_calls(&self, id: &[u8]) -> usize {
+        self.record.as_ref().and_then(|record| record.module(id)).map_or(1, |module| module.calls)
+    }
+
+    /// `None` for the bitcode of a host compiler.
+    pub fn elf(&self) -> Option<ElfFile64<'a, LE>> {
+        ElfFile64::parse(self.bytes).ok()
+    }
+
+    /// The entries of each fatbin of its modules and its device links.
+    pub fn fatbins(&self) -> impl Iterator<Item = &[Entry<'a>]> {
+        self.modules.iter().map(|module| &module.entries[..]).chain(self.links.iter().map(Vec::as_slice))
+    }
+
+    pub fn registered_fatbins(&self) -> impl Iterator<Item = &[Entry<'a>]> {
+        let registered = self.modules.iter().filter(|module| module.is_registered);
+        registered.map(|module| &module.entries[..]).chain(self.links.iter().map(Vec::as_slice))
+    }
+
+    /// Of the modules that it holds, and of those that it covers.
+    pub fn ids(&self) -> impl Iterator<Item = &'a [u8]> + '_ {
+        self.modules.iter().filter_map(|module| module.id).chain(self.covered.iter().copied())
+    }
+
+    /// The same, without the modules that it has copied.
+    pub fn whole_ids(&self) -> impl Iterator<Item = &'a [u8]> + '_ {
+        let whole = self.modules.iter().filter(|module| !module.is_copy);
+        whole.filter_map(|module| module.id).chain(self.covered.iter().copied())
+    }
+
+    /// Whether it holds relocatable device code that a device link can read.
+    pub fn is_linkable(&self) -> bool {
+        !self.is_hidden_by_lto && self.modules.iter().any(|module| module.id.is_some())
+    }
+
+    /// The host compiler's LTO has parted its code from its fatbin, or has yet to.
+    pub fn lacks_fatbin(&self) -> bool {
+        !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
+    }
+
+    pub fn local_functions(&self) -> Vec<&'a [u8]> {
+        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
+        let locals = table.iter().filter(|symbol| symbol.is_local() && symbol.st_type() == STT_FUNC);
+        locals.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
+    }
+
+    /// The names that the loader binds for it. An earlier file's definition wins over its own.
+    pub fn bound_by_loader(&self) -> HashSet<&'a [u8]> {
+        let Some(elf) = self.elf() else { return Default::default() };
+        let table = elf.elf_dynamic_symbol_table();
+        let name = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
+            RelocationTarget::Symbol(index) => table.symbol_name(LE, table.symbol(index).ok()?).ok(),
+            _ => None,
+        };
+        elf.dynamic_relocations().into_iter().flatten().filter_map(name).collect()
+    }
+
+    /// The version of each dynamic symbol that has one, defined or not.
+    pub fn symbol_versions(&self) -> HashMap<&'a [u8], &'a [u8]> {
+        let Some(elf) = self.elf() else { return HashMap::default() };
+        let Ok(Some(versions)) = elf.elf_section_table().versions(LE, self.bytes) else { return HashMap::default() };
+        let table = elf.elf_dynamic_symbol_table();
+        let version = |(index, symbol)| {
+            let version = versions.version(versions.version_index(LE, index).index()).ok()??;
+            Some((table.symbol_name(LE, symbol).ok()?, version.name()))
+        };
+        table.enumerate().filter_map(version).collect()
+    }
+
+    /// The definitions that a finished file exports, or that a shared library made of an object can.
+    pub fn visible_definitions(&self) -> Vec<&'a [u8]> {
+        self.visible(|_| true)
+    }
+
+    /// The strong ones among those, which no other module's inline code defines too. Without any, all.
+    pub fn distinctive_definitions(&self) -> Vec<&'a [u8]> {
+        let mut strong = self.visible(|symbol| symbol.st_bind() == STB_GLOBAL);
+        strong.retain(|name| !name.starts_with(host::WRAPPER_PREFIX.as_bytes()));
+        if strong.is_empty() { self.visible(|symbol| symbol.st_type() == STT_FUNC) } else { strong }
+    }
+
+    fn visible(&self, is_wanted: fn(&elf::Sym64<LE>) -> bool) -> Vec<&'a [u8]> {
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let table = if self.kind == Kind::Object { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };
+        let defined = table.iter().filter(|symbol| !symbol.is_local() && !symbol.is_undefined(LE) && is_wanted(symbol));
+        let visible = defined.filter(|symbol| [STV_DEFAULT, elf::STV_PROTECTED].contains(&symbol.st_visibility()));
+        visible.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
+    }
+
+    fn read_symbols(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
+        let table = elf.elf_section_table().symbols(
+            LE,
+            bytes,
+            if self.kind == Kind::Object { SHT_SYMTAB } else { SHT_DYNSYM },
+        )?;
+        for symbol in table.iter().filter(|symbol| !symbol.is_local()) {
+            let name = table.symbol_name(LE, symbol)?;
+            if !symbol.is_undefined(LE) {
+                self.defines.push(name);
+                self.exported.extend(
+                    name.strip_prefix(REGISTER_PREFIX.as_bytes()).filter(|_| symbol.st_visibility() == STV_DEFAULT),
+                );
+            } else if symbol.st_bind() == STB_GLOBAL {
+                self.needs.push(name);
+            } else {
+                self.weak_needs.push(name);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_dynamic(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
+        let Some((entries, strings)) = elf.elf_section_table().dynamic(LE, bytes)? else { return Ok(()) };
+        let strings = elf.section_by_index(strings)?.data()?;
+        for entry in entries {
+            let text =
+                || string_at(strings, entry.d_val(LE) as u32).ok_or("a name in its dynamic section is out of range");
+            match entry.d_tag(LE) {
+                elf::DT_NEEDED => self.dynamic.needed.push(text()?),
+                elf::DT_SONAME => self.dynamic.soname = Some(text()?),
+                elf::DT_RUNPATH => self.dynamic.run_path = Some(text()?),
+                elf::DT_RPATH => self.dynamic.rpath = text()?,
+                elf::DT_FLAGS_1 => self.dynamic.is_program = entry.d_val(LE) & DF_1_PIE != 0,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Which linkers made its device links, as far as they say.
+    pub fn linkers(&self) -> Vec<String> {
+        let named = |entries: &Vec<Entry>| {
+            let cubin = origin::first_cubin(entries, MAX_LINKED_CUBIN)?;
+            let note = ElfFile64::<LE>::parse(&*cubin).ok()?.section_by_name(TOOL_NOTE_NAME)?.data().ok()?;
+            let is_linker = |word: &&[u8]| word.starts_with(b"nvlink");
+            note.split(|&byte| byte == 0).find(is_linker).map(lossy)
+        };
+        let links = self.links.iter().filter(|_| !self.covered.is_empty());
+        links.filter_map(named).chain(self.has_our_mark.then(|| TOOL_NAME.into())).collect()
+    }
+}
+
+/// Ids and fatbins pair up in their order. But `--gc-sections` can drop the id of a device-only copy and keep its fatbin.
+/// The digests of our device link then tell which fatbin is a module's.
+fn pass_over_nameless(fatbins: &mut Vec<HostModule>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
+    for (at, id) in ids.iter().enumerate() {
+        let surplus = fatbins.len().saturating_sub(ids.len());
+        let Some(digests) = linked.get(id).filter(|_| surplus > 0) else { continue };
+        let was_linked = |entry: &Entry| digests.iter().any(|digest| digest.hash == ImageDigest::of(entry).hash);
+        if let Some(nameless) = fatbins[at..=at + surplus].iter().position(|each| each.entries.iter().any(was_linked)) {
+            fatbins.drain(at..at + nameless);
+        }
+    }
+}
+
+pub fn section_data<'a>(elf: &ElfFile64<'a, LE>, name: &str) -> &'a [u8] {
+    elf.section_by_name(name).and_then(|section| section.data().ok()).unwrap_or_default()
+}
+
+/// For each id in a record, the words that `parse` knows.
+fn record<T>(text: &[u8], parse: fn(&str) -> Option<T>) -> HashMap<&[u8], Vec<T>> {
+    let mut values = HashMap::<_, Vec<T>>::default();
+    for (id, words) in digest::lines(text) {
+        values.entry(id).or_default().extend(words.filter_map(parse));
+    }
+    values
+}
+
+/// The kind of each wrapper, by the address in our memory of the fatbin that it points to.
+fn wrapper_kinds(elf: &ElfFile64<LE>, kind: Kind) -> Option<HashMap<usize, u32>> {
+    const KIND_AT: usize = 4;
+    const POINTER_AT: usize = 8;
+    let mut kinds = HashMap::default();
+    for wrappers in elf.sections().filter(|section| section.name() == Ok(".nvFatBinSegment")) {
+        let data = wrappers.data().ok()?;
+        let pointers =
+            if kind == Kind::Object { pointers_of_object(elf, &wrappers) } else { pointers_of_output(elf, &wrappers)? };
+        for at in (0..data.len()).step_by(WRAPPER_SIZE) {
+            kinds.extend(pointers.get(&((at + POINTER_AT) as u64)).copied().zip(u32_at(data, at + KIND_AT)));
+        }
+    }
+    Some(kinds)
+}
+
+/// For each offset in the section that holds a pointer, the address in our memory of what it points to.
+fn pointers_of_object(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> HashMap<u64, usize> {
+    let target = |relocation: &object::Relocation| {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let symbol = elf.symbol_by_index(index).ok()?;
+        let start = elf.section_by_index(symbol.section_index()?).ok()?.data().ok()?.as_ptr().addr();
+        Some(start.wrapping_add(symbol.address().wrapping_add_signed(relocation.addend()) as usize))
+    };
+    holder.relocations().filter_map(|(at, relocation)| Some((at, target(&relocation)?))).collect()
+}
+
+/// The same for a program or a library, whose pointers are in its relocations or else in place.
+fn pointers_of_output(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> Option<HashMap<u64, usize>> {
+    let (fatbins, data) = (elf.section_by_name(".nv_fatbin")?, holder.data().ok()?);
+    let start = fatbins.data().ok()?.as_ptr().addr();
+    let in_memory = |address: u64| start.wrapping_add(address.wrapping_sub(fatbins.address()) as usize);
+    let in_place = (0..data.len()).step_by(8).filter_map(|at| Some((at as u64, in_memory(u64_at(data, at)?))));
+    let mut pointers = HashMap::from_iter(in_place);
+    for (address, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+        let offset = address.wrapping_sub(holder.address());
+        if offset < holder.size() {
+            pointers.insert(offset, in_memory(relocation.addend() as u64));
+        }
+    }
+    Some(pointers)
+}

@@ -1,0 +1,144 @@
+//! Finds a program's shared libraries as ld.so(8) does, in its order, without loading any.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use foldhash::HashSet;
+
+use super::HostFiles;
+use super::file::{File, FilePlace, Kind};
+use super::loader_rules::LoaderRules;
+use super::surroundings::Surroundings;
+use crate::formats::cubin::{self, Identity};
+use crate::foundations::diagnostics::{Result, lossy};
+use crate::linking::input::Storage;
+
+/// A file whose needs are yet to be met.
+struct Needy<'a> {
+    needs: Vec<&'a [u8]>,
+    /// Its `DT_RPATH` and those of the files that brought it in.
+    inherited: Vec<PathBuf>,
+    /// Its `DT_RUNPATH`, which overrides those.
+    own: Option<Vec<PathBuf>>,
+    origin: String,
+    machine: u16,
+}
+
+impl<'a> Needy<'a> {
+    fn new(file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
+        // The kernel resolves the symbolic links in a program's path. The loader does not in a library's.
+        let path = file.origin.path.canonicalize().ok().filter(|_| file.kind == Kind::Program);
+        let origin = path.as_ref().unwrap_or(&file.origin.path).with_file_name(".").display().to_string();
+        let directories =
+            |list| Vec::from_iter(lossy(list).split_terminator(':').map(|entry| rules.expand(entry, &origin).into()));
+        let own = file.dynamic.run_path.map(directories);
+        let old_style = directories(if own.is_none() { file.dynamic.rpath } else { &[] });
+        let inherited = [&old_style, from_above].concat();
+        Needy { needs: file.dynamic.needed.clone(), inherited, own, origin, machine: file.machine }
+    }
+}
+
+struct Search<'s, 'a> {
+    rules: LoaderRules,
+    environment: Vec<PathBuf>,
+    last_resort: &'s [PathBuf],
+    storage: &'a Storage,
+}
+
+impl<'a> Search<'_, 'a> {
+    fn find(&self, name: &[u8], needy: &Needy) -> Result<Option<File<'a>>> {
+        if name.contains(&b'/') {
+            return self.first_library([self.rules.expand(&lossy(name), &needy.origin).into()], needy);
+        }
+        let places = |directory: &PathBuf| self.rules.places_in(directory, OsStr::from_bytes(name).as_ref());
+        let inherited = needy.inherited.iter().filter(|_| needy.own.is_none());
+        let first = inherited.chain(&self.environment).chain(needy.own.iter().flatten()).flat_map(places);
+        if let Some(file) = self.first_library(first.chain(self.rules.cached(name)), needy)? {
+            return Ok(Some(file));
+        }
+        self.first_library(self.rules.system_directories().iter().chain(self.last_resort).flat_map(places), needy)
+    }
+
+    /// The loader passes over a library for another CPU.
+    fn first_library(&self, paths: impl IntoIterator<Item = PathBuf>, needy: &Needy) -> Result<Option<File<'a>>> {
+        for path in paths {
+            let Ok((_, bytes)) = self.storage.read_and_keep(&path) else { continue };
+            if cubin::identify(bytes) == (Identity::Host { machine: needy.machine, is_shared: true }) {
+                let name = path.to_string_lossy();
+                return File::read(&name, bytes, FilePlace::whole(&path)).map(Some).map_err(|flaw| flaw.in_file(&name));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn answers_to(file: &File, name: &[u8]) -> bool {
+    match file.dynamic.soname {
+        Some(own) => own == name,
+        None => file.origin.path.ends_with(OsStr::from_bytes(name.strip_prefix(b"./").unwrap_or(name))),
+    }
+}
+
+/// Those of the `libraries` that a file itself needs.
+pub fn named_by<'l, 'a>(file: &File, libraries: &[&'l File<'a>]) -> Vec<&'l File<'a>> {
+    let find =
+        |name: &&[u8]| libraries.iter().copied().find(|file| file.kind == Kind::Shared && answers_to(file, name));
+    file.dynamic.needed.iter().filter_map(find).collect()
+}
+
+/// The `first` files and those of the `libraries` that they need by any way, in the loader's order.
+pub fn in_order<'l, 'a>(first: &[&'l File<'a>], libraries: &[&'l File<'a>]) -> Vec<&'l File<'a>> {
+    let (mut order, mut next) = (first.to_vec(), 0);
+    while let Some(file) = order.get(next) {
+        next += 1;
+        for library in named_by(file, libraries) {
+            if !order.iter().any(|&earlier| std::ptr::eq(earlier, library)) {
+                order.push(library);
+            }
+        }
+    }
+    order
+}
+
+/// Adds the shared libraries that the files or the output need, in the order in which the loader seeks symbols. Those
+/// that a link has `offered` count for their names, and go to the unused files if nothing needs them.
+pub fn follow<'a>(
+    found: &mut HostFiles<'a>,
+    mut offered: Vec<File<'a>>,
+    last_resort: &[PathBuf],
+    storage: &'a Storage,
+) -> Result<()> {
+    let rules = LoaderRules::default();
+    let mut queue =
+        VecDeque::from_iter(found.output.iter().chain(&found.files).map(|file| Needy::new(file, &[], &rules)));
+    let origin = queue.front().map_or(".", |first| &first.origin);
+    let environment = Surroundings::default().directories("LD_LIBRARY_PATH");
+    let environment = environment.iter().map(|entry| rules.expand(&entry.to_string_lossy(), origin).into()).collect();
+    let search = Search { rules, environment, last_resort, storage };
+    let mut names: HashSet<&[u8]> = found.files.iter().filter_map(|file| file.dynamic.soname).collect();
+    let mut loaded = HashSet::from_iter(found.files.iter().filter_map(|file| file.origin.path.canonicalize().ok()));
+    while let Some(needy) = queue.pop_front() {
+        for &name in needy.needs.iter().filter(|name| names.insert(name)) {
+            let is_named = |file: &File| answers_to(file, name);
+            if found.files.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
+                continue;
+            }
+            let file = match offered.iter().position(is_named) {
+                Some(at) => Some(offered.remove(at)),
+                None => search.find(name, &needy)?,
+            };
+            let Some(file) = file else {
+                found.not_examined.push(lossy(name));
+                continue;
+            };
+            if file.origin.path.canonicalize().is_ok_and(|path| loaded.insert(path)) {
+                queue.push_back(Needy::new(&file, &needy.inherited, &search.rules));
+                found.files.push(file);
+            }
+        }
+    }
+    found.unused.append(&mut offered);
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! What a device link of `--host-link` says of itself to later links and to `--check`. It is JSON in a loaded note,
+//! which neither `strip` nor a version script can take away. docs/libraries.md has the format.
+
+use std::os::unix::ffi::OsStrExt;
+
+use memchr::memmem;
+use object::LittleEndian as LE;
+use object::read::elf::{ElfFile64, SectionHeader};
+use serde::{Deserialize, Serialize};
+
+use super::file::{File, HostModule, Kind};
+use crate::foundations::diagnostics::lossy;
+
+pub const NOTE_SECTION: &str = ".note.nvlink_rs";
+pub const NOTE_OWNER: &str = "nvlink-rs";
+/// It changes with the layout of the table in `joining/runtime.c`, or where an old reader would misread the record.
+pub const NOTE_TYPE: u32 = 1;
+/// The note starts with the distance to that table, or with 0 if the file has none.
+pub const POINTER_SIZE: usize = 4;
+
+#[derive(Serialize, Deserialize, Default)]
+pub struct Record {
+    /// It differs between links of different device code.
+    pub identity: u64,
+    pub modules: Vec<RecordedModule>,
+    pub libraries: Vec<RecordedLibrary>,
+    /// It calls a CUDA runtime itself. A link without modules of its own uses that of a library.
+    pub has_runtime: bool,
+    #[serde(flatten)]
+    pub apart: Apart,
+}
+
+/// What `--keep-apart` has named. A file without a device link of ours can have a record with this alone.
+#[derive(Serialize, Deserialize, Default, Clone)]
+pub struct Apart {
+    /// The file itself.
+    pub stays_apart: bool,
+    pub kept_apart: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RecordedModule {
+    pub id: String,
+    /// How many copies of its host code call the link at start-up. With 0, only its device code was copied.
+    pub calls: usize,
+    /// Hashes of the names by which other files can reach the host code of a module of the file itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_symbols: Vec<u32>,
+}
+
+/// A library whose modules went into the link.
+#[derive(Serialize, Deserialize)]
+pub struct RecordedLibrary {
+    pub name: String,
+    /// That of its own record, or 0.
+    pub identity: u64,
+    /// Otherwise code was copied from it.
+    pub is_joined: bool,
+    /// Libraries of one circle certainly share state. The file's own modules are in circle 0.
+    pub circle: usize,
+    /// Only this link brings it together with the rest of its circle.
+    pub is_needed: bool,
+    /// The part of its first module's id that names the source file.
+    pub source: String,
+    pub fatbins: Vec<Fingerprint>,
+}
+
+/// Of a fatbin. `runtime.c` computes the same at load time.
+#[derive(Serialize, Deserialize, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    pub size: u64,
+    pub hash: u64,
+}
+
+impl Fingerprint {
+    pub fn of(fatbin: &[u8]) -> Self {
+        let mut hash = 0u64;
+        for &word in fatbin.as_chunks::<8>().0 {
+            hash = (hash ^ u64::from_le_bytes(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        }
+        Fingerprint { size: fatbin.len() as u64, hash }
+    }
+}
+
+pub fn hash_of_symbol(name: &[u8]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(name) as u32
+}
+
+impl Record {
+    /// Of a program or a shared library.
+    pub fn read(elf: &ElfFile64<LE>) -> Option<Self> {
+        for section in elf.elf_section_table().iter() {
+            let Ok(Some(mut notes)) = section.notes(LE, elf.data()) else { continue };
+            while let Ok(Some(note)) = notes.next() {
+                if note.name() == NOTE_OWNER.as_bytes() && note.n_type(LE).0 == NOTE_TYPE {
+                    let mut record: Record = serde_json::from_slice(note.desc().get(POINTER_SIZE..)?).ok()?;
+                    record.modules.sort_by(|one, other| one.id.cmp(&other.id));
+                    return Some(record);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn module(&self, id: &[u8]) -> Option<&RecordedModule> {
+        let at = self.modules.binary_search_by(|module| module.id.as_bytes().cmp(id)).ok()?;
+        Some(&self.modules[at])
+    }
+
+    pub fn calls(&self) -> usize {
+        self.modules.iter().map(|module| module.calls).sum()
+    }
+}
+
+impl RecordedLibrary {
+    /// This library or another build of it, as `file_of` in the registration code finds it. Two files without a soname
+    /// can have one name and nothing else in common.
+    pub fn find<'l, 'a>(&self, files: impl Iterator<Item = &'l File<'a>>) -> Option<&'l File<'a>> {
+        let has_name = |file: &File| {
+            let file_name = file.origin.path.file_name().unwrap_or_default();
+            let has_source = || file.ids().any(|id| memmem::find(id, self.source.as_bytes()).is_some());
+            file.dynamic.soname == Some(self.name.as_bytes())
+                || self.name.as_bytes() == file_name.as_bytes() && (self.is_joined || has_source())
+        };
+        let has_code = |file: &&File| {
+            file.modules.iter().any(|module| Some(&Fingerprint::of(module.fatbin)) == self.fatbins.first())
+        };
+        let builds = Vec::from_iter(
+            files.filter(|file| file.kind == Kind::Shared && (self.is_unchanged(file) || has_name(file))),
+        );
+        let unchanged = builds.iter().copied().find(|file| self.is_unchanged(file) || builds.len() == 1);
+        unchanged.or_else(|| builds.iter().copied().find(has_code)).or(builds.first().copied())
+    }
+
+    pub fn is_unchanged(&self, file: &File) -> bool {
+        file.record.as_ref().is_some_and(|record| record.identity == self.identity)
+    }
+}
+
+impl File<'_> {
+    /// That by which other files ask the loader for it.
+    pub fn library_name(&self) -> String {
+        lossy(self.dynamic.soname.unwrap_or(self.origin.path.file_name().unwrap_or_default().as_bytes()))
+    }
+
+    /// Those of the `files` that its device link has joined.
+    pub fn joined<'l, 'a>(&self, files: &[&'l File<'a>]) -> Vec<&'l File<'a>> {
+        let libraries = self.record.iter().flat_map(|record| &record.libraries).filter(|library| library.is_joined);
+        let others = files.iter().copied().filter(|&file| !std::ptr::addr_eq(file, self));
+        libraries.filter_map(|library| library.find(others.clone())).collect()
+    }
+
+    /// Whether a module of the file calls the device link that the record describes.
+    pub fn records(&self, module: &HostModule) -> bool {
+        self.record.as_ref().zip(module.id).is_some_and(|(record, id)| record.module(id).is_some())
+    }
+}

@@ -1,0 +1,370 @@
+//! A quick look at a linker's command line and at the headers of the files that it names, so that a link without
+//! relocatable device code need not be tried. It may name files that the linker never reads. Where it misses one, the
+//! output shows that.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use memchr::memmem;
+use object::LittleEndian as LE;
+use object::elf::FileHeader64;
+use object::read::archive::ArchiveFile;
+use object::read::elf::{FileHeader, SectionHeader};
+use object::read::{ReadCache, ReadRef};
+
+use super::command::HostCommand;
+use super::file::DEVICE_RUNTIME;
+use super::{needed, offloading};
+use crate::formats::cubin::string_at;
+use crate::foundations::diagnostics::Result;
+use crate::linking::input::archive::is_archive;
+use crate::linking::input::host::{NO_ID, REGISTER_PREFIX, WRAPPER_PREFIX, is_bitcode};
+
+const RELOCATABLE: [&str; 5] = ["-r", "-i", "-Ur", "--relocatable", "-relocatable"];
+const SHARED: [&str; 3] = ["-shared", "--shared", "-Bshareable"];
+const STATIC: [&str; 5] = ["-static", "--static", "-Bstatic", "-dn", "-non_shared"];
+/// Where GNU ld looks after the directories of `-L`.
+const BUILT_IN_DIRECTORIES: [&str; 6] =
+    ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib", "/lib", "/usr/lib"];
+/// Options that start as `-oFILE` does.
+const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib", "-output", "-opt", "-openmp"];
+/// The word after each of these can name a file, but no input.
+const WITH_OTHER_NAMES: [&str; 4] = ["-plugin", "-dynamic-linker", "--exclude-libs", "-exclude-libs"];
+const SONAME: [&str; 3] = ["-soname", "--soname", "-h"];
+const VERSION_SCRIPT: [&str; 2] = ["--version-script", "-version-script"];
+const RUN_PATHS: [&str; 4] = ["-rpath", "--rpath", "-rpath-link", "--rpath-link"];
+const ALIASING: [(&str, &str); 2] = [("-defsym", "--defsym"), ("-wrap", "--wrap")];
+const MAX_SCRIPT: u64 = 1 << 20;
+
+pub struct Survey {
+    /// The arguments, with those of response files.
+    pub words: Vec<OsString>,
+    pub output: PathBuf,
+    /// The files that may be inputs, in the order of the command line.
+    pub files: Vec<NamedFile>,
+    pub has_device_code: bool,
+    /// The words of options and scripts that give a symbol another name. Some of them are those symbols.
+    pub aliased: Vec<Vec<u8>>,
+    soname: Option<OsString>,
+    /// The first one.
+    pub version_script: Option<VersionScript>,
+    /// Where the command says that libraries lie, for the linker or for the loader.
+    pub directories: Vec<PathBuf>,
+}
+
+pub struct VersionScript {
+    pub path: PathBuf,
+    /// The places of the option and its value.
+    pub words: Range<usize>,
+}
+
+pub struct NamedFile {
+    pub path: PathBuf,
+    /// The place among the words before which another input can be put, so that it comes before this one.
+    pub word: usize,
+    /// How the command or a script names it.
+    pub spelling: OsString,
+}
+
+/// Of a file, or `-lNAME`.
+struct Name {
+    text: OsString,
+    word: usize,
+}
+
+/// What a command line says of its inputs.
+struct Named {
+    names: Vec<Name>,
+    library_directories: Vec<PathBuf>,
+}
+
+/// Follows the names of a command line, and those in its linker scripts.
+struct Search<'s> {
+    directory: &'s Path,
+    library_directories: Vec<PathBuf>,
+    may_be_static: bool,
+    /// The files that each name may mean.
+    seen: HashMap<OsString, Vec<PathBuf>>,
+    survey: &'s mut Survey,
+}
+
+impl Survey {
+    pub fn of(command: &HostCommand) -> Result<Self> {
+        let (mut survey, named) = Survey::read(command)?;
+        let Named { names, mut library_directories } = named;
+        library_directories.extend(BUILT_IN_DIRECTORIES.map(PathBuf::from));
+        let (directory, may_be_static) = (&command.surroundings.directory, survey.has_any(&STATIC));
+        let mut search =
+            Search { directory, library_directories, may_be_static, seen: HashMap::default(), survey: &mut survey };
+        search.follow(names);
+        if !survey.has_device_code && !survey.is_relocatable() {
+            let named = survey.files.iter().map(|file| file.path.as_path());
+            survey.has_device_code =
+                needed::libraries(named, &survey.directories).iter().any(|path| has_device_code(path));
+        }
+        Ok(survey)
+    }
+
+    /// It opens none of the inputs.
+    pub fn output_of(command: &HostCommand) -> Result<PathBuf> {
+        Ok(Survey::read(command)?.0.output)
+    }
+
+    fn read(command: &HostCommand) -> Result<(Self, Named)> {
+        let (words, directory) = (command.words()?, &command.surroundings.directory);
+        let mut survey = Survey {
+            words,
+            output: directory.join("a.out"),
+            files: Vec::new(),
+            has_device_code: false,
+            aliased: Vec::new(),
+            soname: None,
+            version_script: None,
+            directories: Vec::new(),
+        };
+        let (mut names, mut library_directories) = (Vec::new(), Vec::new());
+        let mut rest = survey.words.iter().map(|word| word.as_bytes());
+        let mut start_of_lib = None;
+        while let Some(word) = rest.next() {
+            let here = survey.words.len() - rest.len() - 1;
+            let place = start_of_lib.unwrap_or(here);
+            let mut add = |text: OsString| names.push(Name { text, word: place });
+            let is_other_option = NOT_OUTPUTS.iter().any(|start| word.starts_with(start.as_bytes()));
+            if let Some(name) = value(word, "-o", "--output", &mut rest).filter(|_| !is_other_option) {
+                survey.output = directory.join(name);
+            } else if let Some(name) = value(word, "-L", "--library-path", &mut rest) {
+                library_directories.push(directory.join(name));
+            } else if let Some(name) = value(word, "-l", "--library", &mut rest) {
+                add(OsString::from_iter(["-l".as_ref(), name]));
+            } else if let Some(name) = value(word, "-T", "--script", &mut rest) {
+                add(name.into());
+            } else if let Some(text) = ALIASING.iter().find_map(|(short, long)| value(word, short, long, &mut rest)) {
+                survey.aliased.extend(identifiers(text.as_bytes()));
+            } else if let Some(name) = SONAME.iter().find_map(|option| separate_value(word, option, &mut rest)) {
+                survey.soname = Some(name.into());
+            } else if let Some(list) = RUN_PATHS.iter().find_map(|option| separate_value(word, option, &mut rest)) {
+                survey.directories.extend(std::env::split_paths(list));
+            } else if let Some(name) = VERSION_SCRIPT.iter().find_map(|option| separate_value(word, option, &mut rest))
+            {
+                let words = here..survey.words.len() - rest.len();
+                survey.version_script.get_or_insert(VersionScript { path: directory.join(name), words });
+            } else if WITH_OTHER_NAMES.iter().any(|option| option.as_bytes() == word) {
+                rest.next();
+            } else if word == b"--start-lib" {
+                start_of_lib = Some(place);
+            } else if word == b"--end-lib" {
+                start_of_lib = None;
+            } else if !word.starts_with(b"-") {
+                add(OsStr::from_bytes(word).into());
+            }
+        }
+        let origin = survey.output.with_file_name(".");
+        for path in &mut survey.directories {
+            *path = needed::expanded(path, &origin).unwrap_or_else(|| directory.join(&path));
+        }
+        survey.directories.extend_from_slice(&library_directories);
+        Ok((survey, Named { names, library_directories }))
+    }
+
+    fn has_any(&self, options: &[&str]) -> bool {
+        self.words.iter().any(|word| options.iter().any(|option| word == option))
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        self.words.iter().any(|word| word.as_bytes().starts_with(b"-") && holds(word.as_bytes(), text))
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.has_any(&RELOCATABLE)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.has_any(&SHARED)
+    }
+
+    /// That by which other files will ask the loader for the output.
+    pub fn library_name(&self) -> String {
+        self.soname.as_deref().or(self.output.file_name()).unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// A link that does is likely to have device code of some kind.
+    pub fn names_cuda_runtime(&self) -> bool {
+        self.files.iter().filter_map(|file| file.path.file_name()).any(|name| name.as_bytes().starts_with(b"libcudart"))
+    }
+
+    /// Whether the output can offer symbols that nothing in the link asks for.
+    pub fn may_export(&self) -> bool {
+        self.is_shared() || self.has_any(&["-E"]) || self.mentions("-export-dynamic") || self.mentions("-dynamic-list")
+    }
+}
+
+/// Of `-xVALUE`, `-x VALUE`, `--long=VALUE` and `--long VALUE`.
+fn value<'w>(word: &'w [u8], short: &str, long: &str, rest: &mut impl Iterator<Item = &'w [u8]>) -> Option<&'w OsStr> {
+    if word == short.as_bytes() || word == long.as_bytes() {
+        return rest.next().map(OsStr::from_bytes);
+    }
+    let assigned = word.strip_prefix(long.as_bytes()).and_then(|end| end.strip_prefix(b"="));
+    assigned.or(word.strip_prefix(short.as_bytes())).map(OsStr::from_bytes)
+}
+
+/// Of `OPTION VALUE` and `OPTION=VALUE`.
+fn separate_value<'w>(word: &'w [u8], option: &str, rest: &mut impl Iterator<Item = &'w [u8]>) -> Option<&'w OsStr> {
+    match word.strip_prefix(option.as_bytes())? {
+        [] => rest.next().map(OsStr::from_bytes),
+        [b'=', value @ ..] => Some(OsStr::from_bytes(value)),
+        _ => None,
+    }
+}
+
+impl Search<'_> {
+    fn follow(&mut self, mut pending: Vec<Name>) {
+        // Only the object of a device link, or --whole-archive, brings libcudadevrt's module in.
+        let takes_runtime = self.survey.mentions("-whole-archive");
+        pending.reverse();
+        while let Some(Name { text: name, word }) = pending.pop() {
+            if let Some(paths) = self.seen.get(&name) {
+                self.survey.files.extend(paths.iter().map(|path| NamedFile {
+                    path: path.clone(),
+                    word,
+                    spelling: name.clone(),
+                }));
+                continue;
+            }
+            let paths = match name.as_bytes().strip_prefix(b"-l") {
+                Some(library) => self.libraries(library),
+                None => Vec::from_iter(Some(self.directory.join(&name)).filter(|path| path.is_file())),
+            };
+            self.seen.insert(name.clone(), paths.clone());
+            for path in paths {
+                let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
+                if let Some(script) = script(&path) {
+                    if script.contains(&b'=') {
+                        self.survey.aliased.extend(identifiers(&script));
+                    }
+                    pending.extend(names_in_script(&script).into_iter().rev().map(|text| Name { text, word }));
+                } else if !is_decided {
+                    self.survey.has_device_code = has_device_code(&path);
+                }
+                self.survey.files.push(NamedFile { path, word, spelling: name.clone() });
+            }
+        }
+    }
+
+    /// Every file that `-l` may mean.
+    fn libraries(&self, name: &[u8]) -> Vec<PathBuf> {
+        let file = |end: &[u8]| OsStr::from_bytes(&[b"lib", name, end].concat()).to_owned();
+        let (shared, archive) = match name.strip_prefix(b":") {
+            Some(whole) => (None, OsStr::from_bytes(whole).to_owned()),
+            None => (Some(file(b".so")), file(b".a")),
+        };
+        let mut found = Vec::new();
+        for directory in &self.library_directories {
+            found.extend(shared.iter().map(|name| directory.join(name)).filter(|path| path.is_file()));
+            if !found.is_empty() && !self.may_be_static {
+                break;
+            }
+            if directory.join(&archive).is_file() {
+                found.push(directory.join(&archive));
+                break;
+            }
+        }
+        found
+    }
+}
+
+fn identifiers(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').filter(|word| !word.is_empty()).map(Vec::from)
+}
+
+/// The contents of a text file.
+fn script(path: &Path) -> Option<Vec<u8>> {
+    let (file, mut start) = (File::open(path).ok()?, [0; 8]);
+    file.read_exact_at(&mut start, 0).ok()?;
+    let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) && !is_archive(&start);
+    if !is_text || file.metadata().ok()?.len() > MAX_SCRIPT {
+        return None;
+    }
+    std::fs::read(path).ok()
+}
+
+/// The words that may name inputs. A bare name may also be found as a library is.
+fn names_in_script(text: &[u8]) -> Vec<OsString> {
+    let mut names = Vec::new();
+    if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| holds(text, command)) {
+        return names;
+    }
+    for word in text.split(|byte| byte.is_ascii_whitespace() || b"(),;\"".contains(byte)) {
+        if word.starts_with(b"-l") || word.contains(&b'/') {
+            names.push(OsStr::from_bytes(word).into());
+        } else if word.contains(&b'.') {
+            names.push(OsStr::from_bytes(word).into());
+            names.push(OsStr::from_bytes(&[b"-l:", word].concat()).into());
+        }
+    }
+    names
+}
+
+fn holds(bytes: &[u8], text: &str) -> bool {
+    memmem::find(bytes, text.as_bytes()).is_some()
+}
+
+/// Whether a file shows any sign of relocatable device code, or of a device link. It reads little of the file.
+pub fn has_device_code(path: &Path) -> bool {
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return false };
+    let data = &ReadCache::new(file);
+    if data.read_bytes_at(0, 8).is_ok_and(is_archive) {
+        return archive_has_device_code(path, data).unwrap_or_default();
+    }
+    object_has_device_code(data).unwrap_or_default()
+}
+
+fn archive_has_device_code(path: &Path, data: &ReadCache<File>) -> Option<bool> {
+    const INDEX_START: u64 = 68;
+    let header = data.read_bytes_at(8, INDEX_START - 8).ok()?;
+    if header.starts_with(b"/ ") || header.starts_with(b"/SYM64/") {
+        let size = str::from_utf8(&header[48..58]).ok()?.trim_end().parse().ok()?;
+        let index = data.read_bytes_at(INDEX_START, size).ok()?;
+        return Some(holds(index, WRAPPER_PREFIX) || holds(index, REGISTER_PREFIX));
+    }
+    for member in ArchiveFile::parse(data).ok()?.members() {
+        let member = member.ok()?;
+        let (offset, size) = member.file_range();
+        let found = if member.is_thin() {
+            let file = File::open(path.with_file_name("").join(OsStr::from_bytes(member.name()))).ok();
+            file.and_then(|file| object_has_device_code(&ReadCache::new(file)))
+        } else {
+            object_has_device_code(data.range(offset, size))
+        };
+        if found == Some(true) {
+            return found;
+        }
+    }
+    Some(false)
+}
+
+fn object_has_device_code<'d>(data: impl ReadRef<'d>) -> Option<bool> {
+    if is_bitcode(data.read_bytes_at(0, 4).ok()?) {
+        return Some(holds(data.read_bytes_at(0, data.len().ok()?).ok()?, REGISTER_PREFIX));
+    }
+    let header = FileHeader64::<LE>::parse(data).ok()?;
+    let sections = header.section_headers(LE, data).ok()?;
+    let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?.data(LE, data).ok()?;
+    for section in sections {
+        let name = string_at(names, section.sh_name(LE))?;
+        let contents = || section.data(LE, data).unwrap_or_default();
+        let is_sign = match name {
+            b"__nv_module_id" => contents().split(|&byte| byte == 0).any(|id| !id.is_empty() && id != NO_ID),
+            _ if name.starts_with(b".gnu.lto_.symtab") => holds(contents(), REGISTER_PREFIX),
+            _ => offloading::is_table_of_entries(name),
+        };
+        if is_sign {
+            return Some(true);
+        }
+    }
+    Some(false)
+}

@@ -1,0 +1,210 @@
+//! Hands the host linker the members that only device code needs.
+//!
+//! Where a member alone defines its module's wrapper, we ask for that symbol, as NVIDIA's device link does. The linker
+//! then ranks the member's static initialisers and weak symbols by its own rules. Any other member is copied out, into
+//! an archive of its own archive's name, since `--exclude-libs` and linker scripts go by that. The copy stands just
+//! before the original.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use crate::foundations::diagnostics::Result;
+use crate::linking::input::host::WRAPPER_PREFIX;
+use crate::tools::host::command::HostCommand;
+use crate::tools::host::file::{File, FilePlace, Kind};
+use crate::tools::host::survey::Survey;
+use crate::tools::host::{HostFiles, response, scratch};
+
+/// A temporary file, and the input whose part it holds.
+#[derive(Clone)]
+pub struct Extract {
+    pub path: PathBuf,
+    pub original: PathBuf,
+}
+
+/// Words for a place on the command line.
+pub struct Insertion {
+    pub before_word: usize,
+    pub replaced_words: usize,
+    pub words: Vec<OsString>,
+    /// The temporary file that they name.
+    pub extract: Option<Extract>,
+}
+
+pub struct Handed {
+    /// The link with those members.
+    pub command: HostCommand,
+    pub extracts: Vec<Extract>,
+}
+
+/// For each input, the places of the first and the last word that name it.
+struct Positions(HashMap<PathBuf, RangeInclusive<usize>>);
+
+impl Positions {
+    fn new(survey: &Survey, host: &HostFiles) -> Self {
+        let mut by_real_path = HashMap::default();
+        for file in &survey.files {
+            let words = by_real_path.entry(file.path.canonicalize().ok()).or_insert(file.word..=file.word);
+            *words = *words.start()..=file.word;
+        }
+        let words = |path: &Path| by_real_path.get(&Some(path.canonicalize().ok()?)).cloned();
+        Positions(host.opened.iter().filter_map(|path| Some((path.clone(), words(path)?))).collect())
+    }
+
+    /// A file that only the linker has found, or that only we have, could be anywhere.
+    fn first(&self, path: &Path) -> usize {
+        self.0.get(path).map_or(0, |words| *words.start())
+    }
+
+    fn last(&self, path: &Path) -> usize {
+        self.0.get(path).map_or(usize::MAX, |words| *words.end())
+    }
+}
+
+/// The wrappers that exactly one of the link's inputs defines.
+fn unique_wrappers<'a>(host: &HostFiles<'a>) -> HashSet<&'a [u8]> {
+    let opened = HashSet::from_iter(&host.opened);
+    let (mut once, mut again) = (HashSet::default(), HashSet::default());
+    for file in host.files.iter().chain(&host.unused) {
+        for &name in file.defines.iter().filter(|name| name.starts_with(WRAPPER_PREFIX.as_bytes())) {
+            if !once.insert(name) || !opened.contains(&file.origin.path) {
+                again.insert(name);
+            }
+        }
+    }
+    &once - &again
+}
+
+/// For those of the link's files that have one of the `places`. One that is copied is changed to say where it now lies.
+pub fn hand(
+    host: &mut HostFiles,
+    places: &HashSet<FilePlace>,
+    insertions: &[Insertion],
+    linker: &HostCommand,
+    survey: &Survey,
+    scratch: &Path,
+) -> Result<Handed> {
+    let mut handed = Handed { command: linker.clone(), extracts: Vec::new() };
+    if places.is_empty() && insertions.is_empty() {
+        return Ok(handed);
+    }
+    let positions = Positions::new(survey, host);
+    let mut before = vec![Vec::<OsString>::new(); survey.words.len() + 1];
+    let (mut asked, wrappers) = (needs_of_earlier_libraries(host, places, &positions), unique_wrappers(host));
+    let mut archives = IndexMap::<PathBuf, Vec<&mut File>>::new();
+    for file in host.files.iter_mut().filter(|file| places.contains(&file.origin)) {
+        if let Some(wrapper) = file.defines.iter().find(|name| wrappers.contains(*name)) {
+            asked.push(wrapper);
+        } else if file.origin.member.is_some() {
+            archives.entry(file.origin.path.clone()).or_default().push(file);
+        } else {
+            // An object between --start-lib and --end-lib.
+            before[positions.first(&file.origin.path)].push(file.origin.path.clone().into());
+        }
+    }
+    for (number, (original, members)) in archives.into_iter().enumerate() {
+        let path = scratch.join(format!("members-{number}")).join(original.file_name().unwrap_or_default());
+        write_archive(&path, members).map_err(scratch::failure)?;
+        let words = ["--push-state".into(), "--whole-archive".into(), path.clone().into(), "--pop-state".into()];
+        before[positions.first(&original)].extend(words);
+        handed.extracts.push(Extract { path, original });
+    }
+    let mut replaced = HashSet::default();
+    for Insertion { before_word, replaced_words, words, extract } in insertions {
+        before[*before_word].extend_from_slice(words);
+        replaced.extend(*before_word..before_word + replaced_words);
+        handed.extracts.extend(extract.clone());
+    }
+    let mut words = Vec::<OsString>::new();
+    for name in asked {
+        words.extend(["-u".into(), OsStr::from_bytes(name).into()]);
+    }
+    for (at, added) in before.into_iter().enumerate() {
+        words.extend(added.into_iter().chain(survey.words.get(at).filter(|_| !replaced.contains(&at)).cloned()));
+    }
+    if survey.words != linker.arguments {
+        // The command had response files, perhaps since it is too long without.
+        let file = scratch.join("arguments");
+        scratch::write(&file, &response::response_file(&words))?;
+        words = vec![OsString::from_iter(["@".as_ref(), file.as_os_str()])];
+        let mut own_files = linker.arguments.iter().filter_map(|word| word.as_bytes().strip_prefix(b"@"));
+        let original = OsStr::from_bytes(own_files.next().unwrap_or_default()).into();
+        handed.extracts.push(Extract { path: file, original });
+    }
+    handed.command.arguments = words;
+    Ok(handed)
+}
+
+/// What the members' host code needs, and only libraries before them define. GNU ld does not look back for that, and
+/// the build never had to order its libraries for members that it did not take.
+fn needs_of_earlier_libraries<'a>(
+    host: &HostFiles<'a>,
+    places: &HashSet<FilePlace>,
+    positions: &Positions,
+) -> Vec<&'a [u8]> {
+    let members = host.files.iter().filter(|file| places.contains(&file.origin));
+    let needed = HashSet::from_iter(members.clone().flat_map(|member| member.needs.iter().copied()));
+    let mut last_definers = HashMap::<&[u8], usize>::default();
+    for file in host.files.iter().chain(&host.unused) {
+        let is_library = file.kind == Kind::Shared || file.origin.member.is_some() && !places.contains(&file.origin);
+        let position = if is_library { positions.last(&file.origin.path) } else { usize::MAX };
+        for &name in file.defines.iter().filter(|name| needed.contains(*name)) {
+            let last = last_definers.entry(name).or_default();
+            *last = position.max(*last);
+        }
+    }
+    let mut names = BTreeSet::new();
+    for member in members {
+        let position = positions.first(&member.origin.path);
+        names.extend(member.needs.iter().filter(|name| last_definers.get(*name).is_some_and(|&last| last < position)));
+    }
+    names.into_iter().collect()
+}
+
+fn write_archive(path: &Path, members: Vec<&mut File>) -> io::Result<()> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    let mut archive = Archive { file: io::BufWriter::new(fs::File::create(path)?), size: 0 };
+    archive.write(&object::archive::MAGIC)?;
+    // gold wants an index, though it takes all members.
+    archive.add("/", &[0; 4])?;
+    let (mut names, mut name_places) = (String::new(), Vec::new());
+    for member in &members {
+        name_places.push(names.len());
+        names.extend(member.origin.member.iter().filter_map(|name| name.rsplit('/').next()).chain(["/\n"]));
+    }
+    archive.add("//", names.as_bytes())?;
+    for (member, name_place) in members.into_iter().zip(name_places) {
+        member.origin.offset = Some(archive.add(&format!("/{name_place}"), member.bytes)?);
+        member.origin.path = path.into();
+    }
+    archive.file.flush()
+}
+
+struct Archive {
+    file: io::BufWriter<fs::File>,
+    size: usize,
+}
+
+impl Archive {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.size += bytes.len();
+        self.file.write_all(bytes)
+    }
+
+    /// Gives the offset of the contents.
+    fn add(&mut self, name: &str, contents: &[u8]) -> io::Result<usize> {
+        self.write(format!("{name:16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", 0, 0, 0, 644, contents.len()).as_bytes())?;
+        let offset = self.size;
+        self.write(contents)?;
+        self.write(&b"\n"[..contents.len() % 2])?;
+        Ok(offset)
+    }
+}

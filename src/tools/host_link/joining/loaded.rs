@@ -1,0 +1,97 @@
+//! Which of a link's shared libraries its output will load. `--as-needed` drops those whose host code nothing uses,
+//! though their device state may be needed.
+
+use foldhash::HashSet;
+
+use crate::tools::host::file::{File, Kind};
+use crate::tools::host::survey::{NamedFile, Survey};
+use crate::tools::host::{HostFiles, loading};
+use crate::tools::host_link::handing::Insertion;
+
+pub struct Loaded<'l, 'a> {
+    host: &'l HostFiles<'a>,
+    /// All that the link names, and all that those need.
+    libraries: Vec<&'l File<'a>>,
+    /// Those that it names, in their order.
+    named: Vec<(&'l File<'a>, &'l NamedFile)>,
+    /// Those that the output itself asks for.
+    needed: Vec<&'l File<'a>>,
+}
+
+fn holds(files: &[&File], file: &File) -> bool {
+    files.iter().any(|other| std::ptr::addr_eq(*other, file))
+}
+
+impl<'l, 'a> Loaded<'l, 'a> {
+    /// `added` are the members that no trial of the link has had.
+    pub fn new(host: &'l HostFiles<'a>, survey: &'l Survey, added: &[&File]) -> Self {
+        // Where libraries need each other, the output's last build is among them.
+        let (own_name, own_path) = (survey.library_name(), survey.output.canonicalize().ok());
+        let is_output = |file: &File| {
+            let has_own_soname = survey.is_shared() && file.dynamic.soname == Some(own_name.as_bytes());
+            has_own_soname || own_path.is_some() && file.origin.path.canonicalize().ok() == own_path
+        };
+        let is_library = |file: &&File| file.kind == Kind::Shared && !is_output(file);
+        let libraries = Vec::from_iter(host.files.iter().filter(is_library));
+        let mut loaded = Loaded { host, libraries, named: Vec::new(), needed: Vec::new() };
+        if !loaded.libraries.iter().any(|file| file.ids().next().is_some()) {
+            return loaded;
+        }
+        let paths = Vec::from_iter(loaded.libraries.iter().map(|file| file.origin.path.canonicalize().ok()));
+        for name in &survey.files {
+            let path = name.path.canonicalize().ok();
+            if let Some(at) = paths.iter().position(|other| path.is_some() && *other == path) {
+                loaded.named.push((loaded.libraries[at], name));
+            }
+        }
+        let Some(output) = &host.output else {
+            loaded.needed = loaded.named.iter().map(|&(file, _)| file).collect();
+            return loaded;
+        };
+        loaded.needed = loading::named_by(output, &loaded.libraries);
+        let wanted = HashSet::from_iter(added.iter().flat_map(|member| &member.needs));
+        for (file, _) in loaded.named.clone() {
+            if file.defines.iter().any(|name| wanted.contains(name)) {
+                loaded.load(file);
+            }
+        }
+        loaded
+    }
+
+    /// The objects, and then the libraries in the loader's order.
+    pub fn files(&self) -> Vec<&'l File<'a>> {
+        self.host.objects().chain(loading::in_order(&self.needed, &self.libraries)).collect()
+    }
+
+    pub fn spare(&self) -> Vec<&'l File<'a>> {
+        let loaded = loading::in_order(&self.needed, &self.libraries);
+        self.libraries.iter().copied().filter(|file| !holds(&loaded, file)).collect()
+    }
+
+    /// The library on the command line through which this one is loaded.
+    fn way_to(&self, library: &File) -> Option<(&'l File<'a>, &'l NamedFile)> {
+        let leads_there = |(file, _): &&(&'l File<'a>, _)| holds(&loading::in_order(&[file], &self.libraries), library);
+        let ways = self.named.iter().filter(leads_there);
+        ways.min_by_key(|(file, _)| (!holds(&self.needed, file), !std::ptr::addr_eq(*file, library))).copied()
+    }
+
+    pub fn load(&mut self, library: &'l File<'a>) {
+        let file = self.way_to(library).map_or(library, |(file, _)| file);
+        if !holds(&self.needed, file) {
+            self.needed.push(file);
+        }
+    }
+
+    /// Makes the output load a library, whatever `--as-needed` says.
+    pub fn insist_on(&self, library: &File) -> Option<Insertion> {
+        let (_, name) = self.way_to(library)?;
+        let words = vec!["--push-state".into(), "--no-as-needed".into(), name.spelling.clone(), "--pop-state".into()];
+        Some(Insertion { before_word: name.word, replaced_words: 0, words, extract: None })
+    }
+
+    /// Whether a library needs the file of this name, by any way.
+    pub fn depends_on(&self, library: &'l File<'a>, name: &str) -> bool {
+        let below = loading::in_order(&[library], &self.libraries);
+        below.iter().any(|file| file.dynamic.needed.contains(&name.as_bytes()))
+    }
+}

@@ -1,0 +1,247 @@
+//! The modules of a device link: those that the host linker takes, and the members of archives that define what their
+//! device code needs.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::foundations::diagnostics::Result;
+use crate::foundations::workers::Workers;
+use crate::linking::input::host::{LOOKUPS, REGISTER_PREFIX, is_bitcode};
+use crate::linking::link::patterns::Patterns;
+use crate::tools::host::file::{File, FilePlace, Kind, is_device_runtime};
+use crate::tools::host::images::{self, DeviceSymbol};
+use crate::tools::host::survey::Survey;
+use crate::tools::host::{HeldModule, HostFiles, callers, twins};
+
+const FILES_PER_THREAD: usize = 4;
+
+/// A shared library's device link counts only if it lacks the module. Otherwise that copy is the library's own.
+pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
+    let mut covered = HashSet::default();
+    for file in &host.files {
+        if file.kind == Kind::Object {
+            covered.extend(file.covered.iter().copied());
+        } else {
+            let held = HashSet::from_iter(file.modules.iter().filter_map(|module| module.id));
+            covered.extend(file.exported.difference(&held).copied());
+        }
+    }
+    let modules = host.objects().filter(|file| file.is_linkable()).flat_map(File::placed);
+    modules.filter(|placed| placed.module.id.is_some_and(|id| !covered.contains(id))).collect()
+}
+
+/// Whether a shared library without a device link has the same modules, and will call ours for them. The host code of
+/// this member would then call it a second time.
+pub fn is_called_by_library(member: &File, host: &HostFiles) -> bool {
+    let is_called = |id: &[u8]| {
+        let libraries = host.files.iter().filter(|file| file.kind == Kind::Shared);
+        let mut needs = libraries.flat_map(|library| &library.needs);
+        needs.any(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes()) == Some(id))
+    };
+    member.origin.member.is_some() && member.ids().next().is_some() && member.ids().all(is_called)
+}
+
+/// Those of the link's libraries, with the CUDA runtime's first.
+pub fn directories(host: &HostFiles) -> Vec<PathBuf> {
+    let is_runtime =
+        |path: &&PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcudart"));
+    let libraries = host
+        .opened
+        .iter()
+        .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lib")));
+    let mut seen = HashSet::default();
+    let paths = libraries.clone().filter(is_runtime).chain(libraries).filter_map(|path| path.parent());
+    paths.filter(|&directory| seen.insert(directory)).map(PathBuf::from).collect()
+}
+
+/// libcudadevrt is left to the device link, which knows when it is needed.
+fn is_candidate(file: &File) -> bool {
+    file.is_linkable() && !file.ids().any(is_device_runtime)
+}
+
+/// Modules are known by their ids, which stay when the link is read again.
+#[derive(Default)]
+pub struct Members {
+    symbols: HashMap<Vec<u8>, Vec<DeviceSymbol>>,
+    /// So that no member is asked for twice, whatever the host linker does.
+    taken: HashSet<Vec<u8>>,
+}
+
+impl Members {
+    /// A module without machine code is known by its host code, which has a twin of each device symbol.
+    fn learn(&mut self, modules: Vec<HeldModule>, workers: &Workers) -> Result<()> {
+        let new = Vec::from_iter(
+            modules.into_iter().filter(|placed| placed.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
+        );
+        let twin = |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false };
+        let read = |HeldModule { file, module }| {
+            images::symbols(module).unwrap_or_else(|| file.defines.iter().map(twin).collect())
+        };
+        let symbols = workers.map(new.len(), FILES_PER_THREAD, |(), at| Ok(read(new[at])))?;
+        self.symbols.extend(new.iter().filter_map(|placed| placed.module.id).map(Vec::from).zip(symbols));
+        Ok(())
+    }
+
+    fn of(&self, placed: HeldModule) -> &[DeviceSymbol] {
+        placed.module.id.and_then(|id| self.symbols.get(id)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The places in `host.unused` of the members that the device code of the link needs.
+    pub fn needed_by(&mut self, host: &HostFiles, workers: &Workers) -> Result<Vec<usize>> {
+        if !host.unused.iter().any(is_candidate) {
+            return Ok(Vec::new());
+        }
+        self.learn(uncovered(host), workers)?;
+        let symbols = uncovered(host).into_iter().flat_map(|placed| self.of(placed));
+        let needs = Vec::from_iter(
+            symbols.filter(|symbol| !symbol.is_defined && !symbol.is_weak).map(|symbol| symbol.name.clone()),
+        );
+        self.defining(host, needs.iter().map(Vec::as_slice), workers)
+    }
+
+    /// The first member to define each name that the link lacks, and then what those need. `host.unused` is in the
+    /// order of the command line.
+    pub fn defining<'n>(
+        &mut self,
+        host: &HostFiles,
+        names: impl Iterator<Item = &'n [u8]>,
+        workers: &Workers,
+    ) -> Result<Vec<usize>> {
+        let names = Vec::from_iter(names);
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_new = |file: &File| is_candidate(file) && !file.ids().any(|id| self.taken.contains(id));
+        let candidates = Vec::from_iter(host.unused.iter().enumerate().filter(|(_, file)| is_new(file)));
+        self.learn(candidates.iter().flat_map(|(_, file)| file.placed()).chain(uncovered(host)).collect(), workers)?;
+        let definitions =
+            |placed| self.of(placed).iter().filter(|symbol| symbol.is_defined).map(|symbol| symbol.name.as_slice());
+        let mut definers = HashMap::default();
+        for &(at, file) in &candidates {
+            file.placed().flat_map(definitions).for_each(|name| _ = definers.entry(name).or_insert(at));
+        }
+        let mut defined = HashSet::from_iter(uncovered(host).into_iter().flat_map(definitions));
+        let (mut wanted, mut found) = (Vec::from_iter(names.into_iter().rev()), BTreeSet::new());
+        while let Some(name) = wanted.pop() {
+            if let Some(&at) = definers.get(name).filter(|&&at| !defined.contains(name) && found.insert(at)) {
+                let symbols = host.unused[at].placed().flat_map(|placed| self.of(placed));
+                defined.extend(host.unused[at].placed().flat_map(definitions));
+                wanted.extend(
+                    symbols.filter(|symbol| !symbol.is_defined && !symbol.is_weak).map(|symbol| symbol.name.as_slice()),
+                );
+            }
+        }
+        Ok(found.into_iter().collect())
+    }
+
+    /// A device-only copy calls no device link, so it is linked only if it is needed, as if it were a member. This
+    /// moves those that the host linker has taken among the unused files, and gives their places.
+    pub fn set_copies_aside(&self, host: &mut HostFiles) -> Vec<FilePlace> {
+        let uncovered = HashSet::from_iter(uncovered(host).iter().filter_map(|placed| placed.module.id));
+        let is_spare_copy = |file: &mut File| {
+            file.kind == Kind::Object
+                && file.is_linkable()
+                && file.ids().all(|id| uncovered.contains(id) && !self.taken.contains(id))
+                && !callers::silent_modules(file).contains(&false)
+        };
+        let copies = Vec::from_iter(host.files.extract_if(.., is_spare_copy));
+        let places = copies.iter().map(|file| file.origin.clone()).collect();
+        host.unused.extend(copies);
+        places
+    }
+
+    /// The module that defines `name`, if it is in the link but another device link covers it.
+    pub fn covered_definer(&mut self, host: &HostFiles, name: &[u8], workers: &Workers) -> Result<Option<String>> {
+        let uncovered = HashSet::from_iter(uncovered(host).iter().filter_map(|placed| placed.module.id));
+        let modules = host.objects().flat_map(File::placed);
+        let covered =
+            Vec::from_iter(modules.filter(|placed| placed.module.id.is_some_and(|id| !uncovered.contains(id))));
+        self.learn(covered.clone(), workers)?;
+        let defines =
+            |placed: &HeldModule| self.of(*placed).iter().any(|symbol| symbol.is_defined && symbol.name == name);
+        Ok(covered.into_iter().find(defines).map(|placed| placed.name()))
+    }
+
+    /// Moves members into the link. This tells whether the host linker may now choose other modules than before.
+    pub fn take(&mut self, host: &mut HostFiles, places: &[usize]) -> bool {
+        let (old, mut at) = (host.files.len(), 0..);
+        host.files
+            .extend(host.unused.extract_if(.., |_| at.next().is_some_and(|at| places.binary_search(&at).is_ok())));
+        let (before, added) = host.files.split_at(old);
+        self.taken.extend(added.iter().flat_map(File::ids).map(Vec::from));
+        !added.is_empty() && (may_displace(added, before) || may_bring_modules(added, host))
+    }
+
+    /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
+    /// them too: that of the link, by their names or through an alias, and that of other files if they are exported.
+    pub fn is_used_from_outside(&self, host: &HostFiles, link: &Survey) -> bool {
+        // gold and mold do not say which files they have given to the host compiler's LTO.
+        let mut files = Vec::from_iter(host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir)));
+        if !self.taken.is_empty() {
+            // No trial may have shown what the added members bring.
+            files.extend(may_be_brought_by(&host.files, host));
+        }
+        if files.iter().any(|file| is_bitcode(file.bytes)) {
+            return true;
+        }
+        let mut holders = Vec::from_iter(uncovered(host).into_iter().map(|placed| placed.file));
+        holders.dedup_by(|one, next| std::ptr::eq(*one, *next));
+        let inside = HashSet::from_iter(holders.iter().map(|&file| std::ptr::from_ref(file)));
+        let mut named = HashSet::from_iter(link.aliased.iter().map(Vec::as_slice));
+        let may_export = link.may_export();
+        for file in files {
+            let needs = file.needs.iter().chain(&file.weak_needs).copied();
+            let is_inside = inside.contains(&std::ptr::from_ref(file));
+            // The device link itself sees to the lookups of its own objects.
+            if !is_inside && needs.clone().any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == name)) {
+                return true;
+            }
+            named.extend(needs);
+            if is_inside && may_export {
+                named.extend(file.visible_definitions());
+            }
+        }
+        let recorded = Patterns::from_iter(holders.iter().flat_map(|file| &file.recorded_uses).copied());
+        holders.retain(|file| !file.ids().all(is_device_runtime));
+        holders.into_iter().any(|file| twins::have_unrecorded_use(file, &recorded, &named))
+    }
+}
+
+/// Whether a new member defines a symbol for which the host linker has taken another member.
+fn may_displace(added: &[File], before: &[File]) -> bool {
+    let offered = HashSet::from_iter(added.iter().flat_map(|file| &file.defines));
+    let members = before.iter().filter(|file| file.origin.member.is_some());
+    let twice = HashSet::from_iter(members.flat_map(|file| &file.defines).filter(|name| offered.contains(name)));
+    !twice.is_empty()
+        && before.iter().any(|file| is_bitcode(file.bytes) || file.needs.iter().any(|name| twice.contains(name)))
+}
+
+/// Whether the host code of new members needs, by any way, a member with device code or a device link.
+fn may_bring_modules<'a>(added: &[File<'a>], host: &HostFiles<'a>) -> bool {
+    let has_device_code = |file: &File| !file.modules.is_empty() || !file.covered.is_empty() || is_bitcode(file.bytes);
+    may_be_brought_by(added, host).into_iter().any(has_device_code)
+}
+
+/// The unused members that the host code of these files may need, by any way.
+fn may_be_brought_by<'h, 'a>(files: &[File<'a>], host: &'h HostFiles<'a>) -> Vec<&'h File<'a>> {
+    let is_ours = |name: &&[u8]| name.starts_with(REGISTER_PREFIX.as_bytes());
+    let mut needs = Vec::from_iter(files.iter().flat_map(|file| &file.needs).copied().filter(|name| !is_ours(name)));
+    let mut seen = HashSet::from_iter(host.objects().flat_map(|file| &file.defines).copied());
+    let mut definers = HashMap::<&[u8], Vec<usize>>::default();
+    for (at, file) in host.unused.iter().enumerate() {
+        for &name in &file.defines {
+            definers.entry(name).or_default().push(at);
+        }
+    }
+    let mut brought = BTreeSet::new();
+    while let Some(name) = needs.pop() {
+        for &at in definers.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
+            if brought.insert(at) {
+                needs.extend(&host.unused[at].needs);
+            }
+        }
+    }
+    brought.into_iter().map(|at| &host.unused[at]).collect()
+}

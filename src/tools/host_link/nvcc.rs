@@ -1,0 +1,47 @@
+//! Whether the nvcc above a host link was told to make no device link.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use memchr::memmem;
+
+use crate::tools::host::command::HostCommand;
+use crate::tools::host::survey::Survey;
+
+/// nvcc sets it for the programs that it runs.
+const SET_BY_NVCC: &str = "_NVVM_BRANCH_";
+const ADDED_FLAGS: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+/// The option itself, and those behind which it can hide.
+const SIGNS_OF_NODLINK: [&str; 5] = ["-nodlink", "-no-device-link", "-optf", "-options-file", "\0@"];
+/// A shell, the host compiler and collect2 stand between nvcc and the linker.
+const MOST_STEPS: usize = 6;
+
+pub fn is_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
+    let has_word = |end: &[u8]| survey.words.iter().any(|word| word.as_bytes().ends_with(end));
+    if linker.surroundings.variable(SET_BY_NVCC).is_none() || has_word(b"_dlink.o") {
+        return false;
+    }
+    if has_word(b"-lcudadevrt") {
+        return true;
+    }
+    // With `-cudart none` nvcc makes no device link either, though nobody has asked for that.
+    let Some(mut flags) = command_line_of_nvcc() else { return true };
+    flags.extend(
+        ADDED_FLAGS.iter().filter_map(|name| linker.surroundings.variable(name)).flat_map(OsString::into_encoded_bytes),
+    );
+    SIGNS_OF_NODLINK.iter().any(|sign| memmem::find(&flags, sign.as_bytes()).is_some())
+}
+
+fn command_line_of_nvcc() -> Option<Vec<u8>> {
+    let mut process = std::process::id().to_string();
+    for _ in 0..MOST_STEPS {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        if field("Name:")? == "nvcc" {
+            return fs::read(format!("/proc/{process}/cmdline")).ok();
+        }
+        process = field("PPid:")?.into();
+    }
+    None
+}

@@ -1,0 +1,59 @@
+//! The targets of the device link of a host link, and what it says of those that it leaves out.
+
+use indexmap::IndexMap;
+
+use super::attempt::codes_of;
+use crate::foundations::diagnostics::{Problem, Report, Result, Stop, listed};
+use crate::foundations::target::Arch;
+use crate::linking::explain::{gencode_like, list};
+use crate::tools::host::targets;
+use crate::tools::libraries::Member;
+
+/// `named` are those of the command line. The `copied` modules must serve the targets, and ask for none.
+pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mut Report) -> Result<Vec<Arch>> {
+    if !named.is_empty() {
+        return Ok(named.to_vec());
+    }
+    let mut members = [whole, copied].concat();
+    if members.iter().any(|member| member.is_users()) {
+        members.retain(|member| member.is_users());
+    }
+    let codes = codes_of(&members);
+    let lacking = |target: Arch| {
+        let lacking = members.iter().zip(&codes).filter(|(_, codes)| !targets::serves(codes, target));
+        listed(&Vec::from_iter(lacking.map(|(member, codes)| format!("{} ({})", member.held.name(), list(codes)))))
+    };
+    let mut choice = targets::choose(&codes);
+    if choice.targets.is_empty() {
+        let note = |&target: &Arch| {
+            if target.is_known() {
+                format!("{target} needs {} for {}", gencode_like(&codes.concat(), target), lacking(target))
+            } else {
+                format!("{target} is no target that this linker knows")
+            }
+        };
+        return Err(Stop::Fatal(Box::new(Problem::NoCommonTarget), choice.left_out.iter().map(note).collect()));
+    }
+    if !copied.is_empty() {
+        let asked = targets::choose(&codes_of(whole));
+        choice.left_out.retain(|target| asked.targets.contains(target) || asked.left_out.contains(target));
+        if asked.targets.iter().all(|target| choice.targets.contains(target)) {
+            choice.targets = asked.targets;
+        }
+    }
+    let mut by_cause: IndexMap<String, Vec<String>> = IndexMap::new();
+    for target in choice.left_out {
+        let cause = if target.is_known() {
+            format!("there is no such code from {}", lacking(target))
+        } else {
+            "this linker knows no such target".into()
+        };
+        by_cause.entry(cause).or_default().push(target.to_string());
+    }
+    for (cause, targets) in by_cause {
+        report.warn(Problem::TargetLeftOut(targets.join(", "), cause), || {
+            vec!["--targets names the targets yourself".into()]
+        });
+    }
+    Ok(choice.targets)
+}

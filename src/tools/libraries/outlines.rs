@@ -1,0 +1,151 @@
+//! Makes the outlines of modules as they come to be needed, and keeps them while a link is planned again.
+
+use foldhash::{HashMap, HashSet};
+
+use super::process::Member;
+use crate::formats::cubin;
+use crate::foundations::diagnostics::Result;
+use crate::foundations::target::Arch;
+use crate::foundations::workers::Workers;
+use crate::linking::input::fatbin::{self, Code, CodeKind, Entry};
+use crate::linking::input::origin;
+use crate::linking::uses::Outline;
+use crate::tools::host::HeldModule;
+
+const MODULES_PER_THREAD: usize = 2;
+const MAX_IMAGE: usize = 2 << 30;
+
+/// PTX or LTO IR, of which only a compiler can tell what it uses.
+pub struct Uncompiled<'a> {
+    pub name: String,
+    pub entry: Entry<'a>,
+    pub target: Arch,
+}
+
+/// Gives a relocatable cubin for each image that it can compile.
+pub type Compile<'c> = &'c dyn Fn(&[Uncompiled]) -> Result<Vec<Option<Vec<u8>>>>;
+
+#[derive(Default)]
+pub struct Outlines {
+    /// By the address of the module's fatbin.
+    made: HashMap<usize, Outline>,
+    empty: Outline,
+    /// The addresses and the names of the modules that could not be looked into.
+    unreadable: Vec<(usize, String)>,
+}
+
+/// An outline of a module's cubins, and the images that are yet to be added.
+struct Draft<'a> {
+    outline: Outline,
+    /// Some image could not be read or compiled.
+    has_gap: bool,
+    uncompiled: Vec<Uncompiled<'a>>,
+}
+
+fn key(member: &Member) -> usize {
+    member.held.module.fatbin.as_ptr().addr()
+}
+
+impl Outlines {
+    /// It is empty unless [`Outlines::make`] has been asked for it.
+    pub fn of(&self, member: &Member) -> &Outline {
+        self.made.get(&key(member)).unwrap_or(&self.empty)
+    }
+
+    pub fn is_known(&self, member: &Member) -> bool {
+        self.made.contains_key(&key(member)) && self.unreadable.iter().all(|(address, _)| *address != key(member))
+    }
+
+    pub fn unreadable(&self) -> Vec<String> {
+        self.unreadable.iter().map(|(_, name)| name.clone()).collect()
+    }
+
+    /// `targets` are those of the link to come. Without any, each module's latest code stands for all.
+    pub fn make(&mut self, members: &[Member], targets: &[Arch], compile: Compile, workers: &Workers) -> Result<()> {
+        let new =
+            Vec::from_iter(members.iter().filter(|member| member.is_users() && !self.made.contains_key(&key(member))));
+        let first_slim = new.iter().position(|member| member.held.module.is_slimmed());
+        let mut drafts = workers.map(new.len(), MODULES_PER_THREAD, |(), at| {
+            let held = new[at].held;
+            Ok(if held.module.is_slimmed() {
+                Draft::of_slim(held, Some(at) == first_slim)
+            } else {
+                Draft::new(held, targets)
+            })
+        })?;
+        let (mut owners, mut uncompiled) = (Vec::new(), Vec::new());
+        for (at, draft) in drafts.iter_mut().enumerate() {
+            uncompiled.append(&mut draft.uncompiled);
+            owners.resize(uncompiled.len(), at);
+        }
+        if !uncompiled.is_empty() {
+            for (at, cubin) in owners.into_iter().zip(compile(&uncompiled)?) {
+                drafts[at].add(cubin.as_deref());
+            }
+        }
+        for (member, draft) in new.into_iter().zip(drafts) {
+            if draft.has_gap {
+                self.unreadable.push((key(member), member.held.name()));
+            }
+            self.made.insert(key(member), draft.outline);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Draft<'a> {
+    fn empty() -> Self {
+        Draft { outline: Outline::default(), has_gap: false, uncompiled: Vec::new() }
+    }
+
+    fn new(held: HeldModule<'_, 'a>, targets: &[Arch]) -> Self {
+        let (entries, mut draft, mut seen) = (&held.module.entries, Draft::empty(), HashSet::default());
+        let mut chosen = Vec::new();
+        for &target in targets {
+            let plain = fatbin::choose(entries, target, false);
+            let is_other_code = |entry: &Entry| plain.is_none_or(|plain| plain.code.arch != entry.code.arch);
+            let with_lto = fatbin::choose(entries, target, true).filter(is_other_code);
+            chosen.extend(plain.into_iter().chain(with_lto).map(|entry| (entry, target)));
+        }
+        if chosen.is_empty() {
+            let latest = entries.iter().min_by_key(|entry| (std::cmp::Reverse(entry.code.arch), entry.code.kind));
+            chosen.extend(latest.map(|&entry| (entry, entry.code.arch)));
+        }
+        chosen.retain(|(entry, _)| seen.insert(entry.address_in_memory()));
+        for (entry, target) in chosen {
+            if entry.code.kind == CodeKind::Cubin {
+                draft.add(origin::unpacked(&entry, MAX_IMAGE).as_deref());
+            } else {
+                draft.uncompiled.push(Uncompiled { name: held.name(), entry, target });
+            }
+        }
+        let lowest_target = targets.iter().copied().min();
+        // The driver links such PTX for later GPUs, and it can differ by `__CUDA_ARCH__`.
+        let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
+        for &entry in entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
+            if seen.insert(entry.address_in_memory()) && Some(entry.code.arch) >= lowest_target {
+                draft.uncompiled.push(Uncompiled { name: held.name(), entry, target: entry.code.arch });
+            }
+        }
+        draft
+    }
+
+    /// The linked cubin still tells what the file's kernels share. It is the outline of the first slim module.
+    fn of_slim(held: HeldModule, is_first: bool) -> Self {
+        let mut draft = Draft::empty();
+        if !is_first {
+            return draft;
+        }
+        for cubin in held.file.links.iter().filter_map(|link| origin::first_cubin(link, MAX_IMAGE)) {
+            draft.outline.add_linked(&cubin);
+        }
+        draft
+    }
+
+    fn add(&mut self, cubin: Option<&[u8]>) {
+        match cubin.and_then(|cubin| cubin::parse("", cubin).ok()) {
+            Some(module) => self.outline.add(&module),
+            None => self.has_gap = true,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Explains, bit for bit, a function whose fences nvlink has shortened.
+//!
+//! Before a `MEMBAR` ptxas puts a prelude: four loads that never run, and a barrier for the block. Where nvlink drops
+//! some of it, all later code moves up. So each offset into the function changes with it: in branches, jump tables,
+//! relocations, attributes, debug tables and the capsule.
+
+use foldhash::HashMap;
+
+use crate::formats::cubin::elf::SHT_CAPSULE;
+use crate::formats::cubin::instruction::{self, Instruction};
+use crate::formats::cubin::{capsule, words};
+use crate::tools::reference::causes::Causes;
+use crate::tools::reference::differences::{Differences, Mismatch};
+use crate::tools::reference::facts::{DebugEntry, Fact, Relocation, SectionName, Statement, Text};
+
+const SIZE: u64 = instruction::SIZE as u64;
+/// Code is padded to a multiple of this, by less than twice as much.
+const CODE_ALIGNMENT: usize = 128;
+
+/// How the offsets in our code of a function become those in nvlink's.
+struct Shift {
+    /// The offsets of the instructions that nvlink lacks, in order.
+    dropped: Vec<u64>,
+    our_size: u64,
+    their_size: u64,
+}
+
+impl Shift {
+    /// `None` unless nvlink's code is ours without some preludes.
+    fn find(theirs: &[u8], ours: &[u8]) -> Option<Self> {
+        let mut shift = Shift { dropped: Vec::new(), our_size: ours.len() as u64, their_size: theirs.len() as u64 };
+        let (wanted, own) = (unpadded(theirs)?, unpadded(ours)?);
+        let mut pairs = Vec::new();
+        for (at, &instruction) in own.iter().enumerate() {
+            let &next = wanted.get(pairs.len())?;
+            if next != instruction && instruction::is_prelude_of_fence(&own[at..]) {
+                shift.dropped.push(at as u64 * SIZE);
+            } else {
+                pairs.push((at as u64 * SIZE, instruction, next));
+            }
+        }
+        let is_moved = |&(offset, own, next): &(u64, Instruction, Instruction)| {
+            own == next
+                || own.retargeted(offset, shift.moved(offset), |target| shift.moved(target)).any(|it| it == next)
+        };
+        let is_explained = !shift.dropped.is_empty() && pairs.len() == wanted.len() && pairs.iter().all(is_moved);
+        if is_explained { Some(shift) } else { None }
+    }
+
+    fn moved(&self, offset: u64) -> u64 {
+        if offset == self.our_size {
+            return self.their_size;
+        }
+        offset - SIZE * self.dropped.partition_point(|&dropped| dropped + SIZE <= offset) as u64
+    }
+
+    /// For a number that may or may not be an offset.
+    fn explains(&self, theirs: u32, ours: u32) -> bool {
+        theirs == ours || u64::from(ours) <= self.our_size && u64::from(theirs) == self.moved(ours.into())
+    }
+}
+
+fn unpadded(code: &[u8]) -> Option<Vec<Instruction>> {
+    let mut instructions = Vec::from_iter(instruction::each(code));
+    while instructions.pop_if(|last| last.is_nop()).is_some() {}
+    let padding = code.len() - instructions.len() * instruction::SIZE;
+    if code.len().is_multiple_of(CODE_ALIGNMENT) && padding < 2 * CODE_ALIGNMENT { Some(instructions) } else { None }
+}
+
+/// By each function's name and the count of its earlier namesakes.
+struct Shifts<'c>(HashMap<(Text<'c>, u32), Shift>);
+
+impl<'c> Shifts<'c> {
+    fn of(&self, section: SectionName<'c>) -> Option<&Shift> {
+        self.0.get(&(section.owner?, section.namesakes))
+    }
+
+    /// `holder` is the section that the relocation applies to, or its table.
+    fn moved(&self, holder: SectionName<'c>, mut entry: Relocation<'c>) -> Relocation<'c> {
+        if let Some(shift) = self.of(holder).filter(|_| holder.mentions(".text.") && !holder.is_mercury) {
+            entry.offset = shift.moved(entry.offset);
+        }
+        let home = entry.symbol.home;
+        if let Some(shift) = self.of(home).filter(|_| home.is_code() && !home.is_mercury) {
+            entry.addend = entry.addend.map(|addend| shift.moved(addend as u64) as i64);
+        }
+        entry
+    }
+
+    fn explain(&self, theirs: &Fact<'c>, ours: &Fact<'c>) -> bool {
+        let shift = self.of(ours.subject());
+        theirs.section == ours.section
+            && match (&theirs.statement, &ours.statement, shift) {
+                (Statement::Relocation(wanted), &Statement::Relocation(own), _) => {
+                    *wanted == self.moved(ours.section, own)
+                }
+                (Statement::Debug(wanted), Statement::Debug(own), _) => self.explain_debug(wanted, own),
+                // The code and the capsule are compared by themselves.
+                (Statement::Size(_), Statement::Size(_), Some(_)) => ours.section.is_code(),
+                (Statement::Attribute(wanted), Statement::Attribute(own), Some(shift)) => {
+                    let mut pairs = wanted.values.iter().zip(&own.values);
+                    (wanted.code, wanted.form, &wanted.symbols) == (own.code, own.form, &own.symbols)
+                        && wanted.values.len() == own.values.len()
+                        && pairs.all(|(&wanted, &own)| shift.explains(wanted, own))
+                }
+                (wanted, &Statement::Symbol { symbol, special_index, value, size }, Some(shift)) => {
+                    let (value, end) = (shift.moved(value), shift.moved(value.saturating_add(size)));
+                    *wanted == Statement::Symbol { symbol, special_index, value, size: end.wrapping_sub(value) }
+                }
+                _ => false,
+            }
+    }
+
+    fn explain_debug(&self, theirs: &DebugEntry<'c>, ours: &DebugEntry<'c>) -> bool {
+        let Some(shift) = ours.relocations.iter().find_map(|entry| self.of(entry.symbol.home)) else { return false };
+        let mut moved = ours.clone();
+        for entry in &mut moved.relocations {
+            *entry = self.moved(SectionName::default(), *entry);
+        }
+        for step in &mut moved.steps {
+            step.address = shift.moved(step.address);
+        }
+        *theirs == moved
+    }
+}
+
+/// Its records are the same, and stand for the same instructions.
+fn explains_capsule(shift: &Shift, Mismatch { theirs, ours, .. }: &Mismatch) -> bool {
+    let (Ok(wanted), Ok(own)) = (capsule::records(theirs, shift.their_size), capsule::records(ours, shift.our_size))
+    else {
+        return false;
+    };
+    let head = |capsule: &[u8]| capsule.get(4..12).map(<[u8]>::to_vec);
+    let is_same = |(wanted, own): (&capsule::CapsuleRecord, &capsule::CapsuleRecord)| {
+        let moved = |instruction: u64| shift.moved(instruction * SIZE) / SIZE;
+        theirs[wanted.bytes.clone()] == ours[own.bytes.clone()]
+            && wanted.instructions == (moved(own.instructions.start)..moved(own.instructions.end))
+    };
+    head(theirs) == head(ours) && wanted.len() == own.len() && wanted.iter().zip(&own).all(is_same)
+}
+
+pub fn excuse<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
+    let mut shifts = Shifts(HashMap::default());
+    for mismatch in differences.mismatches.iter_mut().filter(|_| causes.has_mercury) {
+        let section = mismatch.section;
+        if let Some(function) = section.owner.filter(|_| section.is_code() && !section.is_mercury)
+            && let Some(shift) = Shift::find(mismatch.theirs, mismatch.ours)
+        {
+            mismatch.excuse_all();
+            shifts.0.insert((function, section.namesakes), shift);
+        }
+    }
+    for mismatch in &mut differences.mismatches {
+        if mismatch.section.kind == SHT_CAPSULE {
+            if shifts.of(mismatch.section).is_some_and(|shift| explains_capsule(shift, mismatch)) {
+                mismatch.excuse_all();
+            }
+        } else if mismatch.section.is_about_literals() {
+            excuse_jump_tables(causes, &shifts, mismatch);
+        }
+    }
+    differences.excuse_changes(|theirs, ours| shifts.explain(theirs, ours));
+}
+
+/// A kernel's bank has the tables of all the functions that it reaches.
+fn excuse_jump_tables<'c>(causes: &Causes<'c>, shifts: &Shifts<'c>, bank: &mut Mismatch<'c>) {
+    let Some(kernel) = bank.section.owner else { return };
+    for (&(function, _), shift) in &shifts.0 {
+        if !causes.with_callers(&[function].into_iter().collect()).contains(kernel) {
+            continue;
+        }
+        for (at, (theirs, ours)) in words(bank.theirs).zip(words(bank.ours)).enumerate() {
+            if shift.explains(theirs, ours) {
+                bank.excuse_bytes(4 * at..4 * at + 4);
+            }
+        }
+    }
+}

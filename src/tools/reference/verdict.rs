@@ -1,0 +1,100 @@
+//! Judges what nvlink did beside our output.
+
+use std::collections::BTreeSet;
+
+use super::causes::Causes;
+use super::departures::{DEPARTURES, NAMELESS_BANKS, UNFUSED_LTO, WIDE_INDICES};
+use super::differences::Differences;
+use super::same_bytes::{Sameness, sameness};
+use super::{read, wide_indices};
+use crate::foundations::diagnostics::demangle;
+
+pub enum Verdict {
+    /// With the words of the line that says so.
+    Passed(String),
+    /// With the place of the first difference that nothing explains.
+    Failed(String),
+}
+
+pub struct Cubins<'c> {
+    pub theirs: &'c [u8],
+    pub ours: &'c [u8],
+    /// nvlink has scheduled its code again.
+    pub is_rescheduled: bool,
+    /// nvlink was told to heed `-fmad=false`.
+    pub avoids_fusing: bool,
+}
+
+fn listed(names: &BTreeSet<&str>) -> String {
+    let plural = if names.len() == 1 { "" } else { "s" };
+    format!("the listed departure{plural} {}", Vec::from_iter(names.iter().copied()).join(", "))
+}
+
+/// What was left out of a comparison.
+fn exceptions(has_other_schedule: bool, names: &BTreeSet<&str>) -> String {
+    let free = if has_other_schedule { "the linker's note and scheduling bits" } else { "the linker's note" };
+    if names.is_empty() { format!("but for {free}") } else { format!("but for {free}, and {}", listed(names)) }
+}
+
+/// `causes` runs only if the bytes differ.
+pub fn of_cubins<'a>(cubins: Cubins, causes: impl FnOnce() -> Causes<'a>) -> Verdict {
+    let mut names = BTreeSet::new();
+    if cubins.avoids_fusing {
+        names.insert(UNFUSED_LTO);
+    }
+    let standardized = wide_indices::standardized(cubins.theirs);
+    if standardized.is_some() {
+        names.insert(WIDE_INDICES);
+    }
+    let theirs = standardized.as_deref().unwrap_or(cubins.theirs);
+    let sameness = sameness(theirs, cubins.ours, cubins.is_rescheduled);
+    if sameness != Sameness::Different {
+        return Verdict::Passed(format!("the same bytes, {}", exceptions(sameness == Sameness::OtherSchedule, &names)));
+    }
+    let (Some(theirs), Some(ours)) = (read::contents(theirs), read::contents(cubins.ours)) else {
+        return Verdict::Failed("the tables of one of the files are damaged".into());
+    };
+    let causes = causes();
+    if theirs.has_nameless_banks != ours.has_nameless_banks {
+        if !causes.is_relocatable || causes.namesakes.is_empty() {
+            return Verdict::Failed("first in the name of a bank of literals".into());
+        }
+        names.insert(NAMELESS_BANKS);
+    }
+    let mut differences = Differences::new(&theirs, &ours, cubins.is_rescheduled);
+    let mut open = differences.open_count();
+    for departure in DEPARTURES {
+        let Some(excuse) = departure.excuse.filter(|_| open > 0) else { continue };
+        excuse(&causes, &mut differences);
+        differences.excuse_containers();
+        if std::mem::replace(&mut open, differences.open_count()) > open {
+            names.insert(departure.name);
+        }
+    }
+    if let Some(place) = differences.first_open() {
+        return Verdict::Failed(place);
+    }
+    let exceptions = exceptions(differences.has_other_schedule, &names);
+    if differences.unproved.is_empty() {
+        return Verdict::Passed(format!("the same contents, with the tables in any order, {exceptions}"));
+    }
+    let functions = Vec::from_iter(differences.unproved.iter().map(|name| demangle(name)));
+    Verdict::Passed(format!(
+        "not proved for the code that nvlink generates anew: {}; all else agrees, {exceptions}",
+        functions.join("; ")
+    ))
+}
+
+/// For a reference that gave no cubin. Each of its `errors` needs a departure that explains it.
+pub fn of_refusal(errors: &[&str], causes: &Causes) -> Verdict {
+    let mut names = BTreeSet::new();
+    for &line in errors {
+        match DEPARTURES.iter().find(|departure| departure.refusal.is_some_and(|explains| explains(causes, line))) {
+            Some(departure) => _ = names.insert(departure.name),
+            // Its last words after another error.
+            None if !names.is_empty() && line.ends_with("merge_elf failed") => {}
+            None => return Verdict::Failed(line.into()),
+        }
+    }
+    Verdict::Passed(format!("nothing is compared, since it gives no such output here: {}", listed(&names)))
+}

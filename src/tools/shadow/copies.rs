@@ -1,0 +1,86 @@
+//! A shadow for a system without symbolic links. The files at the top and in `bin` are copies, and each directory
+//! beside them is a link. Where the file system has none, it is copied too.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::home::MARKERS;
+use super::tree::{Tree, entries};
+use crate::foundations::sys::links::{link_directory, read_marker, write_marker};
+use crate::foundations::toolkit::{SHADOW_MARKER, program_in};
+
+/// Lists the real toolkit as it was, so that a user's own files are known even after that has changed.
+const LIST_MARKER: &str = ".nvlink-rs-files";
+
+/// All below `root`, as relative paths, and each directory before its entries. No link is followed.
+fn walk(root: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = entries(root)?;
+    let mut visited = 0;
+    while let Some(relative) = found.get(visited).cloned() {
+        visited += 1;
+        let path = root.join(&relative);
+        if path.symlink_metadata()?.is_dir() {
+            found.extend(entries(&path)?.into_iter().map(|name| relative.join(name)));
+        }
+    }
+    Ok(found)
+}
+
+pub fn make(tree: &Tree) -> io::Result<()> {
+    let linker = program_in(Path::new(""), "nvlink");
+    let listed = walk(tree.real)?.into_iter().chain([linker.clone()]);
+    let list = String::from_iter(listed.map(|path| format!("{}\n", path.display())));
+    tree.begin()?;
+    write_marker(list, &tree.directory.join(LIST_MARKER))?;
+    mirror(tree, Path::new(""), &linker)?;
+    fs::copy(tree.linker, tree.directory.join(linker)).map(drop)
+}
+
+fn mirror(tree: &Tree, folder: &Path, linker: &Path) -> io::Result<()> {
+    for relative in entries(&tree.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
+        let real = tree.real.join(&relative);
+        let own = tree.directory.join(&relative);
+        if real.is_dir() {
+            if relative == Path::new("bin") || link_directory(&real, &own).is_err() {
+                fs::create_dir(own)?;
+                mirror(tree, &relative, linker)?;
+            }
+        } else if relative != linker && fs::hard_link(&real, &own).is_err() {
+            fs::copy(real, own)?;
+        }
+    }
+    Ok(())
+}
+
+/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+pub fn remove(directory: &Path) -> io::Result<bool> {
+    let found = walk(directory)?;
+    if read_marker(&directory.join(SHADOW_MARKER)).is_none() {
+        return Ok(found.is_empty());
+    }
+    let list = read_marker(&directory.join(LIST_MARKER)).unwrap_or_default();
+    let list = list.to_string_lossy();
+    let last = [LIST_MARKER, SHADOW_MARKER];
+    let ours: HashSet<&Path> = list.lines().chain(MARKERS).chain(last).map(Path::new).collect();
+    if found.iter().any(|relative| !ours.contains(relative.as_path())) {
+        return Ok(false);
+    }
+    // Two markers go last, so that a run that is interrupted can be repeated.
+    let mut top = entries(directory)?;
+    top.sort_by_key(|name| last.iter().position(|marker| name == Path::new(marker)));
+    for path in top.into_iter().map(|name| directory.join(name)) {
+        // This removes a link to a directory, and never what it leads to.
+        if path.symlink_metadata()?.is_file() { fs::remove_file(path) } else { fs::remove_dir_all(path) }?;
+    }
+    Ok(true)
+}
+
+pub fn usage(directory: &Path) -> String {
+    format!(
+        "For nvcc:                  set \"PATH={}\\bin;%PATH%\"\n\
+         For CMake with Ninja:      cmake \"-DCMAKE_CUDA_COMPILER={}\" ...   (in a fresh build directory)\n",
+        directory.display(),
+        program_in(directory, "nvcc").display().to_string().replace('\\', "/")
+    )
+}

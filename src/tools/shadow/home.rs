@@ -1,0 +1,156 @@
+//! What a shadow toolkit tells the programs that are run through it. Each setting is the text of a marker.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::{identity, quoted, tree};
+use crate::foundations::sys::links::read_marker;
+use crate::foundations::sys::{conventions, files, own_files};
+use crate::foundations::target::Release;
+use crate::foundations::toolkit::{self, SHADOW_MARKER};
+
+pub(super) const RELEASE_MARKER: &str = ".nvlink-rs-release";
+pub(super) const IDENTITY_MARKER: &str = ".nvlink-rs-identity";
+pub(super) const CACHE_MARKER: &str = ".nvlink-rs-cache";
+pub(super) const THIN_MARKER: &str = ".nvlink-rs-thin-lto";
+pub(super) const SLIM_MARKER: &str = ".nvlink-rs-slim";
+pub(super) const MARKERS: [&str; 5] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MARKER, THIN_MARKER, SLIM_MARKER];
+
+/// The settings of every link through a shadow.
+#[derive(Default, Clone)]
+pub struct Defaults {
+    pub(crate) cache: Option<PathBuf>,
+    pub(crate) thin_lto: bool,
+    /// The options of `--slim`, if the host links are to be slim.
+    pub(crate) slim: Vec<String>,
+}
+
+impl Defaults {
+    pub(super) fn markers(&self) -> impl Iterator<Item = (&str, OsString)> {
+        let cache = self.cache.iter().map(|cache| (CACHE_MARKER, cache.into()));
+        let thin = self.thin_lto.then(|| (THIN_MARKER, "on".into()));
+        let slim = Some((SLIM_MARKER, self.slim.join(" ").into())).filter(|_| !self.slim.is_empty());
+        cache.chain(thin).chain(slim)
+    }
+
+    /// The options of `--slim`, each after a space.
+    pub(super) fn slim_text(&self) -> String {
+        self.slim.iter().map(|word| format!(" {word}")).collect()
+    }
+
+    /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
+    pub(super) fn renewal(&self, directory: &Path, real: Option<&Path>) -> String {
+        let option =
+            |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
+        let thin = if self.thin_lto { " --thin-lto" } else { "" };
+        let slim = self.slim_text();
+        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin + &slim;
+        format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))
+    }
+}
+
+/// A marker that holds no options asks for plain `--slim`.
+fn slim_words(marker: &str) -> Vec<String> {
+    let options = if marker.starts_with("--") { marker } else { "--slim" };
+    options.split(' ').map(String::from).collect()
+}
+
+pub(super) fn cmake_option(directory: &Path) -> String {
+    format!("-DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(tree::CMAKE_FILE)))
+}
+
+/// The shadow toolkit through which the command was called. The default is none.
+#[derive(Default, Clone)]
+pub struct Shadow {
+    directory: PathBuf,
+    pub(crate) real: Option<PathBuf>,
+    pub(crate) release: Option<Release>,
+    pub(crate) defaults: Defaults,
+    /// The link is a part of what the shadow's nvcc does in place of the real one.
+    pub(crate) stands_in_for_nvcc: bool,
+}
+
+impl Shadow {
+    pub(crate) fn of_program(program: &Path) -> Self {
+        let directory = program.with_file_name("..");
+        let Some(real) = read_marker(&directory.join(SHADOW_MARKER)) else { return Shadow::default() };
+        let marker = |name| read_marker(&directory.join(name));
+        Shadow {
+            real: Some(real),
+            release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
+            defaults: Defaults {
+                cache: marker(CACHE_MARKER),
+                thin_lto: marker(THIN_MARKER).is_some(),
+                slim: marker(SLIM_MARKER).map_or(Vec::new(), |text| slim_words(&text.to_string_lossy())),
+            },
+            stands_in_for_nvcc: false,
+            directory,
+        }
+    }
+
+    pub(crate) fn of_this_process() -> Self {
+        Shadow::of_program(&own_files::started_as())
+    }
+
+    /// Of the stand-in `script`.
+    pub fn of_script(script: &Path) -> Self {
+        Shadow { stands_in_for_nvcc: true, ..Shadow::of_program(script) }
+    }
+
+    /// The real toolkit's program of this name.
+    pub fn real_program(&self, name: &OsStr) -> PathBuf {
+        self.directory.join(SHADOW_MARKER).join("bin").join(name)
+    }
+
+    /// Its nvlink, if there is a shadow.
+    pub(crate) fn linker(&self) -> Option<PathBuf> {
+        self.real.as_ref()?;
+        Some(self.directory.canonicalize().ok()?.join("bin/nvlink"))
+    }
+
+    /// The options for the host links of its nvcc. There are none unless those are to be slim.
+    pub fn slim_options(&self) -> &[String] {
+        &self.defaults.slim
+    }
+
+    /// The directory of the program by which CMake is to link, if the links are to be slim.
+    pub fn launchers(&self) -> Option<PathBuf> {
+        self.directory.join(tree::LAUNCHERS).canonicalize().ok()
+    }
+
+    /// With it, each link of a CMake project runs under this shadow's `--host-link`.
+    pub fn cmake_option(&self) -> String {
+        cmake_option(&self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone()))
+    }
+
+    /// A header that names the real nvcc as a source file, and is otherwise empty.
+    pub fn header_for_ccache(&self) -> Option<PathBuf> {
+        self.directory.join(tree::CCACHE_HEADER).canonicalize().ok()
+    }
+
+    /// Whether we know what its nvcc does in a device link.
+    pub fn has_known_release(&self) -> bool {
+        self.release.is_some_and(|release| !release.is_unknown())
+    }
+
+    /// Fails with what has happened to the real toolkit, and how to renew the shadow.
+    pub fn check(&self) -> Result<(), String> {
+        let Some(real) = &self.real else { return Ok(()) };
+        let record = read_marker(&self.directory.join(IDENTITY_MARKER));
+        let is_there = toolkit::program_in(real, "nvcc").exists();
+        if is_there && record.iter().all(|record| identity::holds(&record.to_string_lossy(), real)) {
+            if conventions::SHADOW_IS_LINKED {
+                tree::add_new_libraries(&self.directory, real);
+            }
+            return Ok(());
+        }
+        let directory = files::canonical(&self.directory).unwrap_or_else(|_| self.directory.clone());
+        Err(format!(
+            "The toolkit in '{}' has {} since the shadow '{}' was made. Renew the shadow with: {}",
+            real.display(),
+            if is_there { "changed" } else { "been moved or removed" },
+            directory.display(),
+            self.defaults.renewal(&directory, is_there.then_some(real))
+        ))
+    }
+}

@@ -1,0 +1,49 @@
+//! Tells whether the real toolkit is still the one that a shadow was made for. A build cache knows a compiler by the
+//! shadow's script alone, so that script must never come to stand for another compiler.
+
+use std::fs::File;
+use std::path::Path;
+
+use crate::foundations::sys::files::modified_second;
+
+/// The files that decide what nvcc makes of a source. A cache follows the headers itself.
+const COMPILER_FILES: [&str; 7] = [
+    "bin/nvcc",
+    "bin/nvcc.profile",
+    "bin/cudafe++",
+    "nvvm/bin/cicc",
+    "bin/ptxas",
+    "bin/fatbinary",
+    "bin/crt/link.stub",
+];
+
+fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Result<()>) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for name in COMPILER_FILES {
+        let suffix = if name.contains('.') { "" } else { std::env::consts::EXE_SUFFIX };
+        let is_there = add(&mut hasher, &real.join(format!("{name}{suffix}"))).is_ok();
+        hasher.update(&[is_there.into()]);
+    }
+    hasher.finalize().to_hex()[..32].into()
+}
+
+/// Of the sizes and times, in whole seconds, which is what a container's image keeps.
+fn stamp(real: &Path) -> String {
+    digest(real, |hasher, path| {
+        path.metadata()
+            .map(|stat| _ = hasher.update(&stat.len().to_le_bytes()).update(&modified_second(&stat).to_le_bytes()))
+    })
+}
+
+pub fn of_contents(real: &Path) -> String {
+    digest(real, |hasher, path| hasher.update_reader(File::open(path)?).map(drop))
+}
+
+pub fn record(real: &Path, contents: &str) -> String {
+    format!("{}-{contents}", stamp(real))
+}
+
+/// The contents are read only if the sizes or the times have changed.
+pub fn holds(record: &str, real: &Path) -> bool {
+    record.split_once('-').is_some_and(|(stamped, contents)| stamped == stamp(real) || contents == of_contents(real))
+}

@@ -1,0 +1,150 @@
+//! `--shadow-toolkit`: a toolkit of symbolic links in which only nvlink, nvcc and ptxas differ from the real ones.
+//! Where there are no such links, it is one of copies in which only nvlink differs.
+//! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
+
+mod copies;
+mod home;
+mod identity;
+mod tree;
+
+use std::env::consts::EXE_SUFFIX;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::foundations::containment::process;
+use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::sys::conventions::{SHADOW_IS_LINKED, SHELL_QUOTE};
+use crate::foundations::sys::files;
+use crate::foundations::target::Release;
+use crate::foundations::toolkit::{self, Hints, program_in};
+use crate::foundations::workers::Workers;
+use crate::linking::config::{ShadowRequest, Slim};
+use home::Defaults;
+pub use home::Shadow;
+use tree::{STAND_INS, Tree};
+
+/// The variable that names the file in which the links of one run of nvcc gather their maps.
+pub const GATHERED_MAPS: &str = "NVLINK_RS_GATHERED_MAPS";
+
+/// Makes or renews the shadow, and says how to use it.
+pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result<String> {
+    let ShadowRequest { directory, cuda_home, cache, thin_lto, slim } = request;
+    let refuse = |cause: String| Problem::Shadow(cause);
+    let real = find_toolkit(cuda_home.as_deref()).map_err(refuse)?;
+    let version = process::run(program_in(&real, "nvcc"), ["--version"], &|| workers.check_cancelled())?;
+    let version =
+        version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
+    let release = Release::of_banner(&version);
+    let release = release.ok_or_else(|| refuse(format!("the nvcc in '{}' names no release", real.display())))?;
+    if release.is_too_old() {
+        let needed = Release::OLDEST;
+        return Err(refuse(format!("'{}' is CUDA {release}, and {needed} or later is needed", real.display())).into());
+    }
+    let failed = |error: io::Error| refuse(format!("'{}': {error}", directory.display()));
+    let directory = resolve(directory).map_err(failed)?;
+    if directory.starts_with(&real) {
+        return Err(refuse(format!("'{}' is inside the real toolkit", directory.display())).into());
+    }
+    outlast_second_of(&directory.join(STAND_INS[0]));
+    if !remove(&directory).map_err(failed)? {
+        let cause = format!("'{}' holds something that is not part of a shadow toolkit", directory.display());
+        return Err(refuse(cause).into());
+    }
+    let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
+    let defaults = Defaults { cache, thin_lto: *thin_lto, slim: slim.iter().flat_map(Slim::words).collect() };
+    let tree = Tree { directory: &directory, real: &real, linker, release, defaults: &defaults };
+    if SHADOW_IS_LINKED { tree.make() } else { copies::make(&tree) }.map_err(failed)?;
+    let scope = if release.is_unknown() && SHADOW_IS_LINKED {
+        "Only the link itself is ours: the rest of the step needs a known release.\n"
+    } else {
+        ""
+    };
+    let ours = files::id_at(&program_in(&directory, "nvlink")).map_err(failed)?;
+    let proof = match linker_of(&program_in(&directory, "nvcc"), workers)? {
+        Ok(found) if files::id_at(&found).is_ok_and(|found| found == ours) => {
+            "A dry run of its nvcc uses nvlink-rs.".into()
+        }
+        Ok(found) => {
+            remove(&directory).map_err(failed)?;
+            let advice = format!("the PATH in '{}' leads out of the shadow", real.join("bin/nvcc.profile").display());
+            return Err(refuse(format!("its nvcc would still run '{}'", found.display())).with_note(advice));
+        }
+        Err(output) => format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}"),
+    };
+    let usage = if SHADOW_IS_LINKED { usage(&directory, slim.is_some()) } else { copies::usage(&directory) };
+    Ok(format!(
+        "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n{proof}\n{scope}{usage}",
+        directory.display(),
+        real.display()
+    ))
+}
+
+fn usage(directory: &Path, is_slim: bool) -> String {
+    let bin = quoted(&directory.join("bin"));
+    // CMake runs the host links itself.
+    let for_slim = if is_slim { format!(" {}", home::cmake_option(directory)) } else { String::new() };
+    format!(
+        "For nvcc and make:  export PATH={bin}:\"$PATH\"\n\
+         For CMake:          cmake -DCMAKE_CUDA_COMPILER={bin}/nvcc{for_slim} ...   (in a fresh build directory)\n\
+         To see which linker made a program:  nvlink-rs --check PROGRAM\n"
+    )
+}
+
+/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+fn remove(directory: &Path) -> io::Result<bool> {
+    if SHADOW_IS_LINKED { tree::remove(directory) } else { copies::remove(directory) }
+}
+
+/// A build cache may know a compiler by its size and its time in whole seconds, so a new script needs a later second.
+fn outlast_second_of(script: &Path) {
+    let age =
+        script.symlink_metadata().and_then(|found| found.modified()).map(|made| SystemTime::now().duration_since(made));
+    if let Ok(Ok(age)) = age {
+        std::thread::sleep(Duration::from_millis(1020).saturating_sub(age));
+    }
+}
+
+/// The nvlink that `nvcc` would run or, if it does not say, its last words.
+fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathBuf, String>> {
+    let finished = process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], &|| workers.check_cancelled())?;
+    let output = finished.map_or_else(|error| error.to_string(), |finished| finished.output);
+    let path = output.lines().find_map(|line| line.strip_prefix("#$ PATH=")).unwrap_or_default();
+    let mut candidates = std::env::split_paths(path).map(|directory| directory.join(format!("nvlink{EXE_SUFFIX}")));
+    let found = candidates.find(|candidate| candidate.is_absolute() && candidate.is_file());
+    Ok(found.ok_or_else(|| output.lines().last().unwrap_or_default().to_string()))
+}
+
+fn find_toolkit(cuda_home: Option<&Path>) -> std::result::Result<PathBuf, String> {
+    let mut roots = toolkit::roots(&Hints { cuda_home, ..Hints::default() });
+    let has_nvcc = |root: &PathBuf| program_in(root, "nvcc").is_file();
+    match cuda_home {
+        Some(home) => roots
+            .next()
+            .filter(|root| home.exists() && has_nvcc(root))
+            .ok_or_else(|| format!("'{}' has no bin/nvcc", home.display())),
+        None => roots.find(has_nvcc).ok_or_else(|| "no CUDA toolkit was found; name one with --cuda-home".into()),
+    }
+}
+
+/// An absolute path without symbolic links, for a directory that need not exist.
+fn resolve(directory: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(directory)?;
+    let existing = absolute.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("/"));
+    let rest = absolute.strip_prefix(existing).unwrap_or(Path::new(""));
+    if rest.components().any(|component| component == std::path::Component::ParentDir) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(files::canonical(existing)?.components().chain(rest.components()).collect())
+}
+
+/// A path as one word of a shell command.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte));
+    if is_plain {
+        return text.into_owned();
+    }
+    let quote = SHELL_QUOTE;
+    format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}\\{quote}{quote}")))
+}

@@ -1,0 +1,186 @@
+//! Makes and removes the tree of symbolic links.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::home::{Defaults, IDENTITY_MARKER, MARKERS, RELEASE_MARKER};
+use super::identity;
+use crate::foundations::sys::links::{symlink, write_marker, write_script};
+use crate::foundations::target::Release;
+use crate::foundations::toolkit::SHADOW_MARKER as MARKER;
+
+const LINKER: &str = "bin/nvlink";
+/// nvcc is ours for the device-link step. ptxas is no link, since clang resolves it to find the toolkit.
+pub const STAND_INS: [&str; 2] = ["bin/nvcc", "bin/ptxas"];
+pub const CCACHE_HEADER: &str = ".nvlink-rs-compiler.h";
+/// For `CMAKE_PROJECT_INCLUDE`. CMake links with the host compiler, and not through the shadow's nvcc.
+pub const CMAKE_FILE: &str = "nvlink-rs-host-link.cmake";
+pub const LAUNCHERS: &str = ".nvlink-rs-launchers";
+const LAUNCHER: &str = ".nvlink-rs-launchers/g++";
+const STAND_IN_OPTION: &str = " --stand-in";
+
+pub struct Tree<'t> {
+    pub directory: &'t Path,
+    pub real: &'t Path,
+    pub linker: &'t Path,
+    pub release: Release,
+    pub defaults: &'t Defaults,
+}
+
+/// NVIDIA's wheels have their libraries in `lib`, under names with versions only. Their nvcc looks in `lib64`.
+fn is_wheel(real: &Path) -> bool {
+    let has = |name| real.join(name).exists();
+    has("lib/libcudart_static.a") && !has("lib/libcudart.so") && !has("targets")
+}
+
+/// Whether a directory of the toolkit is made anew, not linked. conda's nvcc finds its programs by way of
+/// `targets/CPU/../../bin`, which would leave the shadow at a link.
+fn is_mirrored(relative: &Path) -> bool {
+    relative == Path::new("bin") || relative.starts_with("targets") && relative.components().count() <= 2
+}
+
+fn is_stand_in(relative: &Path) -> bool {
+    STAND_INS.iter().chain([&LAUNCHER]).any(|name| relative == Path::new(name))
+}
+
+pub(super) fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        listing => listing?.map(|entry| Ok(entry?.file_name().into())).collect(),
+    }
+}
+
+impl Tree<'_> {
+    /// A stand-in runs the linker, but is no link to it, since tools resolve such links. It differs for each toolkit.
+    fn script(&self, identity: &str) -> io::Result<Vec<u8>> {
+        let word = |text: &[u8]| shlex::bytes::try_quote(text).map(Vec::from).map_err(io::Error::other);
+        let complaint = format!(
+            "nvlink-rs fatal   : The shadow toolkit '{}' needs '{}', which has been moved or removed, perhaps with its \
+             Python environment. Install nvlink-rs, and renew the shadow with: {}",
+            self.directory.display(),
+            self.linker.display(),
+            self.defaults.renewal(self.directory, None)
+        );
+        let start = format!("#!/bin/sh\n# nvlink-rs stands in for CUDA {}, {identity}\nset -- ", self.release);
+        let middle = format!("{STAND_IN_OPTION} \"$0\" \"$@\"\n[ -x \"$1\" ] && exec \"$@\"\nprintf '%s\\n' ");
+        let (linker, complaint) = (word(self.linker.as_os_str().as_encoded_bytes())?, word(complaint.as_bytes())?);
+        Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
+    }
+
+    /// On a hit ccache runs no compiler, but it compares each file that the preprocessor has named.
+    fn header_for_ccache(&self) -> String {
+        let nvcc = self.real.join("bin/nvcc");
+        let escaped = String::from_iter(nvcc.as_os_str().as_encoded_bytes().iter().map(|&byte| match byte {
+            b'"' | b'\\' | b'?' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
+            _ => char::from(byte).to_string(),
+        }));
+        format!("#line 1 \"{escaped}\"\n")
+    }
+
+    fn cmake_file(&self) -> String {
+        let slim = self.defaults.slim_text();
+        let linker = "\\\"${CMAKE_CURRENT_LIST_DIR}/bin/nvlink\\\"";
+        format!("set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK \"{linker}{slim} --host-link\")\n")
+    }
+
+    /// Makes the directory and its markers, and gives the identity of the real toolkit.
+    pub(super) fn begin(&self) -> io::Result<String> {
+        let identity = identity::of_contents(self.real);
+        fs::create_dir_all(self.directory)?;
+        write_marker(self.real, &self.directory.join(MARKER))?;
+        write_marker(self.release.to_string(), &self.directory.join(RELEASE_MARKER))?;
+        write_marker(identity::record(self.real, &identity), &self.directory.join(IDENTITY_MARKER))?;
+        self.defaults.markers().try_for_each(|(name, text)| write_marker(text, &self.directory.join(name)))?;
+        Ok(identity)
+    }
+
+    pub fn make(&self) -> io::Result<()> {
+        let identity = self.begin()?;
+        if is_wheel(self.real) {
+            fs::create_dir(self.directory.join("lib"))?;
+            link_libraries(self.directory, self.real)?;
+            symlink("lib", self.directory.join("lib64"))?;
+        }
+        fs::write(self.directory.join(CCACHE_HEADER), self.header_for_ccache())?;
+        fs::write(self.directory.join(CMAKE_FILE), self.cmake_file())?;
+        let script = self.script(&identity)?;
+        if !self.defaults.slim.is_empty() {
+            fs::create_dir(self.directory.join(LAUNCHERS))?;
+            write_script(&self.directory.join(LAUNCHER), &script)?;
+        }
+        self.mirror(Path::new(""), &script)?;
+        symlink(self.linker, self.directory.join(LINKER))
+    }
+
+    fn mirror(&self, folder: &Path, script: &[u8]) -> io::Result<()> {
+        for relative in entries(&self.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
+            let (real, own) = (self.real.join(&relative), self.directory.join(&relative));
+            if is_mirrored(&relative) && real.is_dir() {
+                fs::create_dir(own)?;
+                self.mirror(&relative, script)?;
+            } else if is_stand_in(&relative) {
+                write_script(&own, script)?;
+            } else if relative != Path::new(LINKER) && !own.exists() {
+                symlink(real, own)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives each library of a wheel its own name and, for `-l` and CMake, the name without a version.
+fn link_libraries(directory: &Path, real: &Path) -> io::Result<()> {
+    let mut names = entries(&real.join("lib"))?;
+    names.sort_by(|one, other| other.cmp(one));
+    let plain = |name: &PathBuf| Some(PathBuf::from(format!("{}.so", name.to_str()?.split_once(".so.")?.0)));
+    let all =
+        names.iter().map(|name| (name.clone(), name)).chain(names.iter().filter_map(|name| Some((plain(name)?, name))));
+    for (own, name) in all {
+        match symlink(real.join("lib").join(name), directory.join("lib").join(own)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// pip may have added a library to the toolkit. A shadow that cannot be written gets it when it is renewed.
+pub fn add_new_libraries(directory: &Path, real: &Path) {
+    let changed =
+        |home: &Path| home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?.modified().ok();
+    if changed(directory).is_some_and(|own| Some(own) <= changed(real)) {
+        let _ = link_libraries(directory, real);
+    }
+}
+
+/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+pub fn remove(directory: &Path) -> io::Result<bool> {
+    let marker = directory.join(MARKER);
+    let Ok(real) = marker.read_link() else { return Ok(entries(directory)?.is_empty()) };
+    let (mut folders, mut links, mut visited) = (vec![PathBuf::new()], Vec::new(), 0);
+    while let Some(folder) = folders.get(visited).cloned() {
+        visited += 1;
+        for relative in entries(&directory.join(&folder))?.into_iter().map(|name| folder.join(name)) {
+            let path = directory.join(&relative);
+            let is_own = [LINKER, "lib64"].iter().chain(&MARKERS).any(|own| relative == Path::new(own));
+            let is_script = |text: Vec<u8>| memchr::memmem::find(&text, STAND_IN_OPTION.as_bytes()).is_some();
+            match path.read_link() {
+                Ok(target) if is_own || target.starts_with(&real) => links.push(path),
+                Err(_)
+                    if (is_mirrored(&relative) || ["lib", LAUNCHERS].iter().any(|own| relative == Path::new(own)))
+                        && path.is_dir() =>
+                {
+                    folders.push(relative)
+                }
+                Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),
+                Err(_) if [CCACHE_HEADER, CMAKE_FILE].iter().any(|own| relative == Path::new(own)) => links.push(path),
+                _ => return Ok(false),
+            }
+        }
+    }
+    // The marker goes last, so that a run that is interrupted can be repeated.
+    links.iter().filter(|&link| *link != marker).try_for_each(fs::remove_file)?;
+    folders[1..].iter().rev().try_for_each(|folder| fs::remove_dir(directory.join(folder)))?;
+    fs::remove_file(marker).map(|()| true)
+}

@@ -1,0 +1,214 @@
+//! What would make a file smaller, and by how much. Each gain is that of one step alone, so they do not add up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::measure::{Image, Role, Totals};
+use crate::formats::cubin::Compression;
+use crate::foundations::diagnostics::{Result, counted, family_name, listed, shortened};
+use crate::foundations::target::{Gpu, GpuList, Variant};
+use crate::foundations::workers::Workers;
+use crate::linking::config::CompressMode;
+use crate::linking::explain::list;
+use crate::linking::input::fatbin::{Code, CodeKind};
+use crate::linking::input::origin;
+use crate::linking::output::packing::Method;
+use crate::tools::host::file::{File, Kind};
+use crate::tools::host::slimming::{Cuts, Policy};
+
+/// Compressing everything at the level of `--compress-mode=size` would take minutes.
+const SAMPLES: u64 = 12;
+const SAMPLE_SIZE: usize = 384 << 10;
+
+pub struct Advice {
+    pub code: &'static str,
+    pub gain: u64,
+    pub is_estimate: bool,
+    pub action: String,
+}
+
+pub struct Facts<'f, 'a> {
+    pub name: &'f str,
+    pub files: &'f [&'f File<'a>],
+    pub images: &'f [Image<'a>],
+    /// Of each fatbin.
+    pub sources: &'f [Option<String>],
+    pub totals: &'f Totals,
+    /// What plain `--slim` would do.
+    pub policy: Policy<'f>,
+    pub cuts: Cuts,
+    pub host_debug: u64,
+}
+
+impl Advice {
+    fn exact(code: &'static str, gain: u64, action: impl Into<String>) -> Self {
+        Advice { code, gain, is_estimate: false, action: action.into() }
+    }
+
+    fn estimated(code: &'static str, gain: u64, action: impl Into<String>) -> Self {
+        Advice { is_estimate: true, ..Advice::exact(code, gain, action) }
+    }
+}
+
+pub fn all(facts: &Facts, workers: &Workers) -> Result<Vec<Advice>> {
+    let mut all = vec![
+        Advice::exact(
+            "slim",
+            facts.cuts.bytes,
+            "link with nvlink-rs --slim --host-link, which drops the code that no GPU can need",
+        ),
+        compression(facts, workers)?,
+        Advice::estimated("line-information", facts.totals.device_debug, "compile without -lineinfo and -G"),
+        Advice::exact(
+            "host-debug-information",
+            facts.host_debug,
+            "move the host's debug information out with strip --strip-debug",
+        ),
+    ];
+    all.extend(one_gpu(facts));
+    all.extend(without_lto_ir(facts));
+    all.extend(served_targets(facts));
+    all.extend(repeated_kernels(facts.totals));
+    all.retain(|advice| advice.gain > 0);
+    all.sort_by_key(|advice| std::cmp::Reverse(advice.gain));
+    Ok(all)
+}
+
+impl Facts<'_, '_> {
+    /// Whether it is the result of a host link.
+    fn is_output(&self) -> bool {
+        self.files.iter().any(|file| file.kind != Kind::Object)
+    }
+}
+
+/// Only the user knows the GPUs, so this is for an example: the latest that has machine code and runs every module.
+fn one_gpu(facts: &Facts) -> Option<Advice> {
+    let cubins = facts.images.iter().filter(|image| image.code.kind == CodeKind::Cubin && image.role == Role::Linked);
+    let targets = BTreeSet::from_iter(cubins.map(|image| image.code.arch).filter(|arch| arch.is_known()));
+    for target in targets.into_iter().rev().filter(|_| facts.is_output()) {
+        let gpus = GpuList::of(target);
+        let cuts = Cuts::new(facts.files, Policy { gpus: Some(&gpus), ..facts.policy });
+        if cuts.unserved.is_empty() && cuts.bytes > facts.cuts.bytes {
+            let action = format!(
+                "if it has to run only on some GPUs, name them: link with nvlink-rs --slim --gpu={gpus} --host-link"
+            );
+            return Some(Advice::exact("gpus", cuts.bytes, action));
+        }
+    }
+    None
+}
+
+fn without_lto_ir(facts: &Facts) -> Option<Advice> {
+    let cuts = Cuts::new(facts.files, Policy { keeps_lto_ir: false, ..facts.policy });
+    if cuts.bytes <= facts.cuts.bytes {
+        return None;
+    }
+    let action = "if no later link optimises this library's code, link with nvlink-rs --slim --drop-lto-ir --host-link";
+    Some(Advice::exact("lto-ir", cuts.bytes, action))
+}
+
+fn repeated_kernels(Totals { repeats, .. }: &Totals) -> Option<Advice> {
+    let (name, _) = repeats.iter().max_by_key(|&(name, size)| (size, name))?;
+    let (count, example) = (counted(repeats.len(), "function"), shortened(&family_name(name)));
+    let action = format!(
+        "keep one copy of the {count} in several modules, such as {example}: instantiate it in one file, declare it \
+         extern template in the others, and from CUDA 12.8 compile with -static-global-template-stub=false"
+    );
+    Some(Advice::estimated("repeated-kernels", repeats.values().sum(), action))
+}
+
+/// What the fatbins have of one target.
+#[derive(Default)]
+struct TargetUse {
+    /// Of the images whose GPUs can all use an earlier target of the same fatbin, and those targets.
+    spare_bytes: u64,
+    substitutes: BTreeSet<Code>,
+    /// The sources of the fatbins that have no such substitute, or none with all the kernels.
+    needed_by: Vec<String>,
+}
+
+fn served_targets(facts: &Facts) -> Vec<Advice> {
+    let mut targets = BTreeMap::<Code, TargetUse>::new();
+    for fatbin in facts.images.chunk_by(|one, next| one.fatbin == next.fatbin) {
+        for image in
+            fatbin.iter().filter(|image| image.role != Role::Unregistered && image.code.arch.variant == Variant::Plain)
+        {
+            let kernels = |code: Code| &facts.totals.kernels[&(image.fatbin, code)];
+            let serves = |code: &Code| {
+                code.kind == image.code.kind
+                    && code.arch.sm < image.code.arch.sm
+                    && code.runs_on(Gpu::Known(image.code.arch))
+                    && kernels(image.code).is_subset(kernels(*code))
+            };
+            let target = targets.entry(image.code).or_default();
+            match fatbin.iter().map(|other| other.code).filter(serves).min() {
+                Some(substitute) => {
+                    target.spare_bytes += image.disk;
+                    target.substitutes.insert(substitute);
+                }
+                None => target
+                    .needed_by
+                    .push(facts.sources[image.fatbin].clone().unwrap_or_else(|| "an unnamed module".into())),
+            }
+        }
+    }
+    let advice = |(code, mut target): (Code, TargetUse)| {
+        let substitutes = list(&Vec::from_iter(target.substitutes));
+        let mut action =
+            format!("drop {code}: those GPUs also run {substitutes}, unless your code asks __CUDA_ARCH__ for more");
+        if !target.needed_by.is_empty() {
+            let count = counted(target.needed_by.len(), "module");
+            target.needed_by.dedup();
+            action += &format!(
+                "; but keep it in the {count} where nothing earlier has the same kernels: {}",
+                listed(&target.needed_by)
+            );
+        }
+        Advice::exact("served-target", target.spare_bytes, action)
+    };
+    targets.into_iter().map(advice).collect()
+}
+
+/// An output is packed at its link, which serves vendors' libraries too. An object has to be compiled so.
+fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
+    let is_packable = |image: &&Image| image.code.kind != CodeKind::Lto && image.role != Role::Unregistered;
+    let images = facts.images.iter().filter(is_packable);
+    if !facts.is_output() {
+        let gain = packing_gain(
+            &Vec::from_iter(images),
+            Method::of(CompressMode::Size, Compression::Zstd),
+            facts.name,
+            workers,
+        )?;
+        return Ok(Advice::estimated(
+            "compression",
+            gain,
+            "compile and link with nvcc --compress-mode=size -Xfatbin -compress-all",
+        ));
+    }
+    let staying = Vec::from_iter(images.filter(|image| image.entry.is_some_and(|entry| !facts.cuts.drops(&entry))));
+    let release = facts.files.iter().flat_map(|file| file.registered_fatbins()).find_map(origin::of_fatbin);
+    let gain = packing_gain(&staying, Method::for_slim(CompressMode::Size, release), facts.name, workers)?;
+    let gain = if gain == 0 { 0 } else { gain + facts.cuts.bytes };
+    Ok(Advice::estimated("compression", gain, "link with nvlink-rs --slim --compress-mode=size --host-link"))
+}
+
+/// From samples at even steps through the stored bytes. A sample compresses worse than its whole image, so this is low.
+fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers) -> Result<u64> {
+    let ends = Vec::from_iter(images.iter().scan(0, |end, image| {
+        *end += image.packed.bytes.len() as u64;
+        Some(*end)
+    }));
+    let total = ends.last().copied().unwrap_or_default();
+    let saved = workers.map(if total == 0 { 0 } else { SAMPLES as usize }, 1, |scratch, sample| {
+        let point = total * (2 * sample as u64 + 1) / (2 * SAMPLES);
+        let at = ends.partition_point(|&end| end <= point);
+        let (whole, stored) = (images[at].unpack(scratch, file)?, images[at].packed.bytes.len() as f64);
+        let place = 1.0 - (ends[at] - point) as f64 / stored;
+        let sample =
+            &whole[(place * whole.len().saturating_sub(SAMPLE_SIZE) as f64) as usize..][..whole.len().min(SAMPLE_SIZE)];
+        let packed = method.pack(sample, workers)?;
+        // An image that would grow stays as it is.
+        Ok((1.0 - (packed.len() * whole.len()) as f64 / (sample.len() as f64 * stored)).max(0.0))
+    })?;
+    Ok((saved.iter().sum::<f64>() * (total / SAMPLES) as f64) as u64)
+}
