@@ -28,7 +28,10 @@ pub fn silent_modules(file: &File) -> Vec<bool> {
 /// A finished file may have no symbols, so its code is searched for each way to form an id's address. A chance match
 /// only makes a module pass. The result is the places of the ids in our memory; `None` for other CPUs than x86-64.
 fn ids_that_no_code_names(file: &File) -> Option<HashSet<usize>> {
-    let elf = file.elf().filter(|_| file.machine == elf::EM_X86_64.0 && file.is_linkable())?;
+    if file.machine != elf::EM_X86_64.0 || !file.is_linkable() {
+        return None;
+    }
+    let elf = file.elf()?;
     let section = elf.section_by_name("__nv_module_id")?;
     let (start, size) = (section.address() as u32, section.size() as u32);
     let in_memory = section.data().ok()?.as_ptr().addr();

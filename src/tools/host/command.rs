@@ -44,7 +44,7 @@ fn tool_named(word: &OsStr) -> Option<HostTool> {
     let (name, target_parts) = (parts.next()?, parts.count());
     let tools = [(COMPILERS, HostTool::Compiler), (LINKERS, HostTool::Linker), ("nvcc", HostTool::Nvcc)];
     let (_, tool) = tools.into_iter().find(|(names, _)| names.split(' ').any(|known| known == name))?;
-    (target_parts == 0 || target_parts >= 3).then_some(tool)
+    if target_parts == 0 || target_parts >= 3 { Some(tool) } else { None }
 }
 
 impl HostCommand {

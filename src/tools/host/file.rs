@@ -1,16 +1,17 @@
 //! What one object, shared library or program holds.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
-use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
-use object::read::elf::{Dyn, ElfFile64, ElfSection64, FileHeader, Sym};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
+use object::elf::{self, ET_EXEC, ET_REL, SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STV_DEFAULT};
+use object::read::elf::{Dyn, ElfFile64, FileHeader, Sym};
+use object::{LittleEndian as LE, Object, ObjectSection};
 
+pub use super::ids::{source_in_id, source_key, source_name, source_of};
 use super::record::{Apart, Record};
+use super::wrappers;
 use crate::formats::cubin::note::{TOOL_NAME, TOOL_NOTE_NAME};
-use crate::formats::cubin::{self, Checked, Identity, string_at, u32_at, u64_at};
+use crate::formats::cubin::{self, Checked, Identity, string_at};
 use crate::foundations::diagnostics::lossy;
 use crate::linking::input::digest::{self, ImageDigest};
 use crate::linking::input::fatbin::{self, Code, CodeKind, Entry};
@@ -26,8 +27,6 @@ pub const DEVICE_RUNTIME: &str = "libcudadevrt.a";
 /// nvcc's label for the fatbin of a source file.
 const FATBIN_LABEL: &[u8] = b"fatbinData";
 const DF_1_PIE: u64 = 0x0800_0000;
-const WRAPPER_SIZE: usize = 24;
-const LINKED_WRAPPER: u32 = 2;
 const MAX_LINKED_CUBIN: usize = 1 << 30;
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -143,33 +142,6 @@ pub fn is_host_file(bytes: &[u8]) -> bool {
     matches!(cubin::identify(bytes), Identity::Host { .. }) || host::is_bitcode(bytes)
 }
 
-pub fn source_name(id: &[u8]) -> String {
-    source_of(id).unwrap_or_else(|| lossy(id))
-}
-
-/// nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for each dot in the name. This is where the name stands.
-fn place_of_source(id: &[u8]) -> Option<Range<usize>> {
-    let (_, rest) = str::from_utf8(id).ok()?.strip_prefix('_')?.split_once('_')?;
-    let (length, rest) = rest.split_once('_')?;
-    let start = id.len() - rest.len();
-    Some(start..start + rest.get(..length.parse().ok()?)?.len())
-}
-
-pub fn source_of(id: &[u8]) -> Option<String> {
-    let (stem, extension) = str::from_utf8(&id[place_of_source(id)?]).ok()?.rsplit_once('_')?;
-    Some(format!("{stem}.{extension}"))
-}
-
-/// The part of an id that stays wherever its file is compiled. An id of another form stands for itself.
-pub fn source_in_id(id: &[u8]) -> &[u8] {
-    place_of_source(id).map_or(id, |place| &id[place.start - 1..place.end])
-}
-
-/// The part of an id that all compiles of one file have in common.
-pub fn source_key(id: &[u8]) -> Option<&[u8]> {
-    Some(&id[..place_of_source(id)?.end])
-}
-
 impl<'a> File<'a> {
     pub fn read(name: &str, bytes: &'a [u8], origin: FilePlace) -> Checked<Self> {
         let mut file = File { name: name.into(), bytes, origin, ..File::default() };
@@ -218,14 +190,14 @@ impl<'a> File<'a> {
             file.record.take_if(|record| record.modules.is_empty());
         }
         file.name_modules(&ids, section_data(&elf, SLIM_RECORD));
-        let wrappers = wrapper_kinds(&elf, file.kind).unwrap_or_default();
+        let kinds = wrappers::kinds(&elf).unwrap_or_default();
         for section in &object.whole_program_fatbins {
             for (whole, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
                 if entries.is_empty() {
                     continue;
                 }
-                match wrappers.get(&whole.as_ptr().addr()) {
-                    Some(&LINKED_WRAPPER) => file.links.push(entries),
+                match kinds.get(&whole.as_ptr().addr()) {
+                    Some(&wrappers::LINKED) => file.links.push(entries),
                     found => file.modules.push(HostModule {
                         fatbin: whole,
                         entries,
@@ -297,55 +269,6 @@ impl<'a> File<'a> {
         !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
     }
 
-    pub fn local_functions(&self) -> Vec<&'a [u8]> {
-        let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
-        let locals = table.iter().filter(|symbol| symbol.is_local() && symbol.st_type() == STT_FUNC);
-        locals.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
-    }
-
-    /// The names that the loader binds for it. An earlier file's definition wins over its own.
-    pub fn bound_by_loader(&self) -> HashSet<&'a [u8]> {
-        let Some(elf) = self.elf() else { return Default::default() };
-        let table = elf.elf_dynamic_symbol_table();
-        let name = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
-            RelocationTarget::Symbol(index) => table.symbol_name(LE, table.symbol(index).ok()?).ok(),
-            _ => None,
-        };
-        elf.dynamic_relocations().into_iter().flatten().filter_map(name).collect()
-    }
-
-    /// The version of each dynamic symbol that has one, defined or not.
-    pub fn symbol_versions(&self) -> HashMap<&'a [u8], &'a [u8]> {
-        let Some(elf) = self.elf() else { return HashMap::default() };
-        let Ok(Some(versions)) = elf.elf_section_table().versions(LE, self.bytes) else { return HashMap::default() };
-        let table = elf.elf_dynamic_symbol_table();
-        let version = |(index, symbol)| {
-            let version = versions.version(versions.version_index(LE, index).index()).ok()??;
-            Some((table.symbol_name(LE, symbol).ok()?, version.name()))
-        };
-        table.enumerate().filter_map(version).collect()
-    }
-
-    /// The definitions that a finished file exports, or that a shared library made of an object can.
-    pub fn visible_definitions(&self) -> Vec<&'a [u8]> {
-        self.visible(|_| true)
-    }
-
-    /// The strong ones among those, which no other module's inline code defines too. Without any, all.
-    pub fn distinctive_definitions(&self) -> Vec<&'a [u8]> {
-        let mut strong = self.visible(|symbol| symbol.st_bind() == STB_GLOBAL);
-        strong.retain(|name| !name.starts_with(host::WRAPPER_PREFIX.as_bytes()));
-        if strong.is_empty() { self.visible(|symbol| symbol.st_type() == STT_FUNC) } else { strong }
-    }
-
-    fn visible(&self, is_wanted: fn(&elf::Sym64<LE>) -> bool) -> Vec<&'a [u8]> {
-        let Some(elf) = self.elf() else { return Vec::new() };
-        let table = if self.kind == Kind::Object { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };
-        let defined = table.iter().filter(|symbol| !symbol.is_local() && !symbol.is_undefined(LE) && is_wanted(symbol));
-        let visible = defined.filter(|symbol| [STV_DEFAULT, elf::STV_PROTECTED].contains(&symbol.st_visibility()));
-        visible.filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
-    }
-
     fn read_symbols(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
         let table = elf.elf_section_table().symbols(
             LE,
@@ -356,9 +279,9 @@ impl<'a> File<'a> {
             let name = table.symbol_name(LE, symbol)?;
             if !symbol.is_undefined(LE) {
                 self.defines.push(name);
-                self.exported.extend(
-                    name.strip_prefix(REGISTER_PREFIX.as_bytes()).filter(|_| symbol.st_visibility() == STV_DEFAULT),
-                );
+                if symbol.st_visibility() == STV_DEFAULT {
+                    self.exported.extend(name.strip_prefix(REGISTER_PREFIX.as_bytes()));
+                }
             } else if symbol.st_bind() == STB_GLOBAL {
                 self.needs.push(name);
             } else {
@@ -394,8 +317,14 @@ impl<'a> File<'a> {
             let is_linker = |word: &&[u8]| word.starts_with(b"nvlink");
             note.split(|&byte| byte == 0).find(is_linker).map(lossy)
         };
-        let links = self.links.iter().filter(|_| !self.covered.is_empty());
-        links.filter_map(named).chain(self.has_our_mark.then(|| TOOL_NAME.into())).collect()
+        let mut linkers = Vec::new();
+        if !self.covered.is_empty() {
+            linkers.extend(self.links.iter().filter_map(named));
+        }
+        if self.has_our_mark {
+            linkers.push(TOOL_NAME.into());
+        }
+        linkers
     }
 }
 
@@ -404,7 +333,10 @@ impl<'a> File<'a> {
 fn pass_over_nameless(fatbins: &mut Vec<HostModule>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
     for (at, id) in ids.iter().enumerate() {
         let surplus = fatbins.len().saturating_sub(ids.len());
-        let Some(digests) = linked.get(id).filter(|_| surplus > 0) else { continue };
+        if surplus == 0 {
+            return;
+        }
+        let Some(digests) = linked.get(id) else { continue };
         let was_linked = |entry: &Entry| digests.iter().any(|digest| digest.hash == ImageDigest::of(entry).hash);
         if let Some(nameless) = fatbins[at..=at + surplus].iter().position(|each| each.entries.iter().any(was_linked)) {
             fatbins.drain(at..at + nameless);
@@ -423,47 +355,4 @@ fn record<T>(text: &[u8], parse: fn(&str) -> Option<T>) -> HashMap<&[u8], Vec<T>
         values.entry(id).or_default().extend(words.filter_map(parse));
     }
     values
-}
-
-/// The kind of each wrapper, by the address in our memory of the fatbin that it points to.
-fn wrapper_kinds(elf: &ElfFile64<LE>, kind: Kind) -> Option<HashMap<usize, u32>> {
-    const KIND_AT: usize = 4;
-    const POINTER_AT: usize = 8;
-    let mut kinds = HashMap::default();
-    for wrappers in elf.sections().filter(|section| section.name() == Ok(".nvFatBinSegment")) {
-        let data = wrappers.data().ok()?;
-        let pointers =
-            if kind == Kind::Object { pointers_of_object(elf, &wrappers) } else { pointers_of_output(elf, &wrappers)? };
-        for at in (0..data.len()).step_by(WRAPPER_SIZE) {
-            kinds.extend(pointers.get(&((at + POINTER_AT) as u64)).copied().zip(u32_at(data, at + KIND_AT)));
-        }
-    }
-    Some(kinds)
-}
-
-/// For each offset in the section that holds a pointer, the address in our memory of what it points to.
-fn pointers_of_object(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> HashMap<u64, usize> {
-    let target = |relocation: &object::Relocation| {
-        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-        let symbol = elf.symbol_by_index(index).ok()?;
-        let start = elf.section_by_index(symbol.section_index()?).ok()?.data().ok()?.as_ptr().addr();
-        Some(start.wrapping_add(symbol.address().wrapping_add_signed(relocation.addend()) as usize))
-    };
-    holder.relocations().filter_map(|(at, relocation)| Some((at, target(&relocation)?))).collect()
-}
-
-/// The same for a program or a library, whose pointers are in its relocations or else in place.
-fn pointers_of_output(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> Option<HashMap<u64, usize>> {
-    let (fatbins, data) = (elf.section_by_name(".nv_fatbin")?, holder.data().ok()?);
-    let start = fatbins.data().ok()?.as_ptr().addr();
-    let in_memory = |address: u64| start.wrapping_add(address.wrapping_sub(fatbins.address()) as usize);
-    let in_place = (0..data.len()).step_by(8).filter_map(|at| Some((at as u64, in_memory(u64_at(data, at)?))));
-    let mut pointers = HashMap::from_iter(in_place);
-    for (address, relocation) in elf.dynamic_relocations().into_iter().flatten() {
-        let offset = address.wrapping_sub(holder.address());
-        if offset < holder.size() {
-            pointers.insert(offset, in_memory(relocation.addend() as u64));
-        }
-    }
-    Some(pointers)
 }

@@ -47,8 +47,10 @@ impl<'a> HostReader<'_, 'a> {
         let read = |name: &str, bytes, origin| File::read(name, bytes, origin).map_err(|flaw| flaw.in_file(name));
         let name = path.to_string_lossy();
         if !archive::is_archive(bytes) {
-            let file = is_host_file(bytes).then(|| read(&name, bytes, FilePlace::whole(path))).transpose()?;
-            return Ok(file.map(|file| vec![(file, None)]));
+            if !is_host_file(bytes) {
+                return Ok(None);
+            }
+            return Ok(Some(vec![(read(&name, bytes, FilePlace::whole(path))?, None)]));
         }
         let mut members = archive::members(path, bytes, self.storage)?;
         members.retain(|member| is_host_file(member.bytes));
@@ -150,7 +152,9 @@ impl<'a> HostReader<'_, 'a> {
         let mut contents = Vec::from_iter(memory.iter().map(|input| (input.name, input.bytes)));
         for path in &paths {
             let (id, bytes) = self.open(path)?;
-            contents.extend(seen.insert(id).then_some((path.as_path(), bytes)));
+            if seen.insert(id) {
+                contents.push((path.as_path(), bytes));
+            }
         }
         for (path, bytes) in contents {
             let is_script =
@@ -195,14 +199,18 @@ fn take_needed_members(found: &mut HostFiles) {
     }
     let mut definers = HashMap::default();
     for (at, file) in found.unused.iter().enumerate() {
-        file.defines.iter().for_each(|&name| _ = definers.entry(name).or_insert(at));
+        for &name in &file.defines {
+            definers.entry(name).or_insert(at);
+        }
     }
     let mut defined = HashSet::from_iter(found.files.iter().flat_map(|file| file.defines.iter().copied()));
     let mut wanted =
         Vec::from_iter(found.files.iter().flat_map(|file| file.needs.iter().copied()).chain([&b"main"[..]]));
     let mut offered = Vec::from_iter(found.unused.drain(..).map(Some));
     while let Some(name) = wanted.pop() {
-        if let Some(file) = definers.get(name).filter(|_| !defined.contains(name)).and_then(|&at| offered[at].take()) {
+        if !defined.contains(name)
+            && let Some(file) = definers.get(name).and_then(|&at| offered[at].take())
+        {
             defined.extend(&file.defines);
             wanted.extend(&file.needs);
             found.files.push(file);

@@ -29,7 +29,7 @@ struct Needy<'a> {
 impl<'a> Needy<'a> {
     fn new(file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
         // The kernel resolves the symbolic links in a program's path. The loader does not in a library's.
-        let path = file.origin.path.canonicalize().ok().filter(|_| file.kind == Kind::Program);
+        let path = if file.kind == Kind::Program { file.origin.path.canonicalize().ok() } else { None };
         let origin = path.as_ref().unwrap_or(&file.origin.path).with_file_name(".").display().to_string();
         let directories =
             |list| Vec::from_iter(lossy(list).split_terminator(':').map(|entry| rules.expand(entry, &origin).into()));
@@ -53,8 +53,8 @@ impl<'a> Search<'_, 'a> {
             return self.first_library([self.rules.expand(&lossy(name), &needy.origin).into()], needy);
         }
         let places = |directory: &PathBuf| self.rules.places_in(directory, OsStr::from_bytes(name).as_ref());
-        let inherited = needy.inherited.iter().filter(|_| needy.own.is_none());
-        let first = inherited.chain(&self.environment).chain(needy.own.iter().flatten()).flat_map(places);
+        let inherited = if needy.own.is_none() { &needy.inherited[..] } else { &[] };
+        let first = inherited.iter().chain(&self.environment).chain(needy.own.iter().flatten()).flat_map(places);
         if let Some(file) = self.first_library(first.chain(self.rules.cached(name)), needy)? {
             return Ok(Some(file));
         }

@@ -5,6 +5,7 @@ pub mod command;
 pub mod coverage;
 pub mod file;
 pub mod gather;
+mod ids;
 pub mod images;
 mod loader_rules;
 pub mod loading;
@@ -12,16 +13,19 @@ mod needed;
 pub mod offloading;
 pub mod overlay;
 pub mod record;
+mod recorded_libraries;
 pub mod response;
 pub mod scratch;
 pub mod slimming;
 pub mod stand_in_names;
 pub mod surroundings;
 pub mod survey;
+mod symbols;
 pub mod targets;
 pub mod trial;
 pub mod twins;
 pub mod watched;
+mod wrappers;
 
 use std::path::PathBuf;
 

@@ -54,10 +54,18 @@ fn split(text: &[u8]) -> Vec<OsString> {
 
 /// The text of a response file that holds these words.
 pub fn response_file(words: &[OsString]) -> Vec<u8> {
-    let escaped = |&byte: &u8| b"\\'\"".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
-    let quoted =
-        |word: &OsString| [b"\"", &Vec::from_iter(word.as_bytes().iter().flat_map(escaped))[..], b"\"\n"].concat();
-    words.iter().flat_map(quoted).collect()
+    let mut text = Vec::new();
+    for word in words {
+        text.push(b'"');
+        for &byte in word.as_bytes() {
+            if b"\\'\"".contains(&byte) {
+                text.push(b'\\');
+            }
+            text.push(byte);
+        }
+        text.extend(b"\"\n");
+    }
+    text
 }
 
 #[cfg(test)]

@@ -135,7 +135,7 @@ impl Survey {
             let place = start_of_lib.unwrap_or(here);
             let mut add = |text: OsString| names.push(Name { text, word: place });
             let is_other_option = NOT_OUTPUTS.iter().any(|start| word.starts_with(start.as_bytes()));
-            if let Some(name) = value(word, "-o", "--output", &mut rest).filter(|_| !is_other_option) {
+            if !is_other_option && let Some(name) = value(word, "-o", "--output", &mut rest) {
                 survey.output = directory.join(name);
             } else if let Some(name) = value(word, "-L", "--library-path", &mut rest) {
                 library_directories.push(directory.join(name));
@@ -315,7 +315,10 @@ fn holds(bytes: &[u8], text: &str) -> bool {
 
 /// Whether a file shows any sign of relocatable device code, or of a device link. It reads little of the file.
 pub fn has_device_code(path: &Path) -> bool {
-    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return false };
+    if !path.is_file() {
+        return false;
+    }
+    let Ok(file) = File::open(path) else { return false };
     let data = &ReadCache::new(file);
     if data.read_bytes_at(0, 8).is_ok_and(is_archive) {
         return archive_has_device_code(path, data).unwrap_or_default();

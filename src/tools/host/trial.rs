@@ -73,7 +73,8 @@ fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Tri
         let finished = finished.map_err(|error| Problem::CannotRun(command.name()).with_note(error))?;
         // lld and mold name no input while a library is missing, so an empty one takes its place.
         let count = missing_libraries.len();
-        for library in missing_in(&finished.output).filter(|_| errors == Errors::Tolerated) {
+        let complaints = if errors == Errors::Tolerated { finished.output.as_str() } else { "" };
+        for library in missing_in(complaints) {
             let file = library.strip_prefix(':').map_or_else(|| format!("lib{library}.a"), String::from);
             if !file.contains('/') && !here.join(&file).exists() {
                 scratch::write(&here.join(file), &object::archive::MAGIC)?;
@@ -87,7 +88,7 @@ fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Tri
             let (mut opened, taken) = names.in_trace(&traced, &read("map"));
             opened.extend(names.in_dependencies(&read("dependencies")));
             opened.retain(|path| !path.starts_with(here));
-            let failure = finished.is_failure().then(|| finished.complaint());
+            let failure = if finished.is_failure() { Some(finished.complaint()) } else { None };
             let output = here.join("output");
             return Ok(Trial { failure, taken, opened, missing_libraries, output, _directory: directory });
         }
@@ -99,7 +100,10 @@ fn redirected(command: &HostCommand, errors: Errors, here: &Path) -> HostCommand
     let file = |option: &str, name: &str| OsString::from_iter([option.as_ref(), here.join(name).as_os_str()]);
     let mut options = vec!["-o".into(), file("", "output"), file("-L", ""), file("-Map=", "map")];
     options.push(file("--dependency-file=", "dependencies"));
-    options.extend(TRACE.iter().chain(TOLERATE.iter().filter(|_| errors == Errors::Tolerated)).map(OsString::from));
+    options.extend(TRACE.map(OsString::from));
+    if errors == Errors::Tolerated {
+        options.extend(TOLERATE.map(OsString::from));
+    }
     let mut command = command.clone();
     for option in options {
         if command.tool == HostTool::Compiler {
@@ -153,12 +157,16 @@ impl Names<'_> {
         for line in trace.split(|&byte| byte == b'\n') {
             let of_mold = line.strip_prefix(b"trace: ");
             let Some(found) = self.file_or_member(of_mold.unwrap_or(line)) else { continue };
-            opened.extend((opened.last() != Some(&found.0)).then(|| found.0.clone()));
+            if opened.last() != Some(&found.0) {
+                opened.push(found.0.clone());
+            }
             let is_taken = of_mold.is_none_or(|name| match mapped.get_or_insert_with(|| files_in_map(map)) {
                 mapped if mapped.is_empty() => found.1.is_none(),
                 mapped => mapped.contains(name),
             });
-            taken.extend(is_taken.then_some(found));
+            if is_taken {
+                taken.push(found);
+            }
         }
         (opened, taken)
     }

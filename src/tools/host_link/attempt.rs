@@ -15,7 +15,6 @@ use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result, Sever
 use crate::foundations::toolkit::{self, Hints};
 use crate::linking::config::DeviceLink;
 use crate::linking::input::MemoryInput;
-use crate::linking::input::fatbin::Code;
 use crate::linking::output::host_object;
 use crate::tools::host::file::{DEVICE_RUNTIME, File, FilePlace, is_device_runtime};
 use crate::tools::host::gather::HostReader;
@@ -101,7 +100,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
 
     /// A mere suspicion must not cost a GPU: one of the objects' own code, or without such code one of any library.
     fn lost_targets(&self, decision: &Decision) -> Option<Obstacle> {
-        let chosen = |members: Vec<&Member>| crate::tools::host::targets::choose(&codes_of(&members)).targets;
+        let chosen = |members: Vec<&Member>| crate::tools::host::targets::choose(&targets::codes_of(&members)).targets;
         let together = chosen(self.whole_modules(decision));
         let sides = if self.process.members_of(OWN).is_empty() { decision.joined_sides() } else { vec![OWN] };
         let mut lost = BTreeSet::from_iter(
@@ -155,7 +154,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let whole = self.whole_modules(decision);
         let copied = Vec::from_iter(decision.copied.iter().map(|copied| &self.process.members[copied.member]));
         let targets = targets::choose(&self.context.request.targets, &whole, &copied, report)?;
-        let codes = codes_of(&[&whole[..], &copied].concat());
+        let codes = targets::codes_of(&[&whole[..], &copied].concat());
         let needs_lto = |target: &_| crate::tools::host::targets::need_lto(&codes, &[*target]);
         let users = whole.iter().filter(|member| member.is_users());
         let takes_from_libraries = !decision.joined.is_empty() || !copied.is_empty();
@@ -186,7 +185,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let mut runtime = self.device_runtime(&link.library_paths)?;
         let whole = self.whole_modules(decision);
         // A library's copy of libcudadevrt's module will call the link, so the link must have that very module.
-        if let Some(held) = whole.iter().find(|member| !member.is_users()).filter(|_| !link.keeps_runtime) {
+        if !link.keeps_runtime
+            && let Some(held) = whole.iter().find(|member| !member.is_users())
+        {
             runtime.retain(|file| file.ids().any(|id| id == held.id));
             link.keeps_runtime = !runtime.is_empty();
         }
@@ -251,7 +252,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let joined = Vec::from_iter(decision.joined.iter().filter_map(|joined| self.process.sides[joined.side].file));
         additions.insertions = joined.iter().filter_map(|library| self.loaded.insist_on(library)).collect();
         let exports = Vec::from_iter(description.exports());
-        if let Some(script) = self.survey.version_script.as_ref().filter(|_| !exports.is_empty()) {
+        if !exports.is_empty()
+            && let Some(script) = &self.survey.version_script
+        {
             additions.insertions.extend(joining::exports::in_version_script(script, &exports, self.scratch)?);
         }
         if goal.is_program {
@@ -277,11 +280,4 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let members = members.ok_or_else(|| Stop::from(Problem::UnreadableInput(path.display().to_string())))?;
         Ok(members.into_iter().map(|(member, _)| member).collect())
     }
-}
-
-/// A slim library has only what is left.
-pub fn codes_of(members: &[&Member]) -> Vec<Vec<Code>> {
-    let has_users = members.iter().any(|member| member.is_users());
-    let deciding = members.iter().filter(|member| member.is_users() || !has_users);
-    deciding.map(|member| member.held.module.entries.iter().map(|entry| entry.code).collect()).collect()
 }

@@ -128,7 +128,10 @@ pub fn hand(
         words.extend(["-u".into(), OsStr::from_bytes(name).into()]);
     }
     for (at, added) in before.into_iter().enumerate() {
-        words.extend(added.into_iter().chain(survey.words.get(at).filter(|_| !replaced.contains(&at)).cloned()));
+        words.extend(added);
+        if !replaced.contains(&at) {
+            words.extend(survey.words.get(at).cloned());
+        }
     }
     if survey.words != linker.arguments {
         // The command had response files, perhaps since it is too long without.

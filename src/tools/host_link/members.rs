@@ -120,7 +120,9 @@ impl Members {
             |placed| self.of(placed).iter().filter(|symbol| symbol.is_defined).map(|symbol| symbol.name.as_slice());
         let mut definers = HashMap::default();
         for &(at, file) in &candidates {
-            file.placed().flat_map(definitions).for_each(|name| _ = definers.entry(name).or_insert(at));
+            for name in file.placed().flat_map(definitions) {
+                definers.entry(name).or_insert(at);
+            }
         }
         let mut defined = HashSet::from_iter(uncovered(host).into_iter().flat_map(definitions));
         let (mut wanted, mut found) = (Vec::from_iter(names.into_iter().rev()), BTreeSet::new());
@@ -237,7 +239,10 @@ fn may_be_brought_by<'h, 'a>(files: &[File<'a>], host: &'h HostFiles<'a>) -> Vec
     }
     let mut brought = BTreeSet::new();
     while let Some(name) = needs.pop() {
-        for &at in definers.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
+        if !seen.insert(name) {
+            continue;
+        }
+        for &at in definers.get(name).into_iter().flatten() {
             if brought.insert(at) {
                 needs.extend(&host.unused[at].needs);
             }

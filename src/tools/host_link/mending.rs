@@ -32,8 +32,10 @@ impl SideOutputs {
         for word in survey.words.iter().map(|word| word.as_bytes()) {
             let value = if word.starts_with(b"-") {
                 memchr::memchr(b'=', word).map(|at| &word[at + 1..])
+            } else if follows_option {
+                Some(word)
             } else {
-                follows_option.then_some(word)
+                None
             };
             follows_option = word.starts_with(b"-");
             let Some(value) = value else { continue };
@@ -87,9 +89,10 @@ impl Mending<'_> {
         // What we make depends on us.
         let ours = toolkit::own_file().filter(|path| scratch::has_plain_name(path) && path.is_file());
         for object in self.objects {
-            let name = match is_for_make {
-                true => bytes(ours.as_deref().unwrap_or(self.lasting_file)),
-                false => [b"nvlink-rs(", object.file_name().unwrap_or_default().as_bytes(), b")"].concat(),
+            let name = if is_for_make {
+                bytes(ours.as_deref().unwrap_or(self.lasting_file))
+            } else {
+                [b"nvlink-rs(", object.file_name().unwrap_or_default().as_bytes(), b")"].concat()
             };
             mended = replaced(&mended, &bytes(object), &name);
         }

@@ -80,7 +80,7 @@ fn run_above_stand_ins(
     outcome: &mut Outcome,
 ) -> Result<()> {
     let is_link = command.tool == HostTool::Compiler && command.is_link()?;
-    let relay = (!context.is_command).then(Relay::new).transpose()?;
+    let relay = if context.is_command { None } else { Some(Relay::new()?) };
     let stand_ins = match &relay {
         Some(relay) => StandIns::for_one_run(&relay.script()?)?,
         None => StandIns::of_this_program()?,
@@ -90,8 +90,8 @@ fn run_above_stand_ins(
     if is_link {
         overrule_clang(command, &mut led, &stand_ins, context)?;
     }
-    let (receipt, output) =
-        (Receipt::new()?, is_link.then(|| Survey::output_of(command)).transpose()?.map(Watched::new));
+    let receipt = Receipt::new()?;
+    let output = if is_link { Some(Watched::new(Survey::output_of(command)?)) } else { None };
     match &relay {
         Some(relay) => relay.serve(&led, context, &receipt, report, outcome)?,
         None => {

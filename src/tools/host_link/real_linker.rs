@@ -72,7 +72,7 @@ fn ask(driver: &HostCommand) -> Option<String> {
 
 fn answer_of(driver: &HostCommand) -> Option<String> {
     let finished = process::run_with(driver.to_run(), None, &|| Ok(())).ok()?.ok()?;
-    (!finished.is_failure()).then_some(finished.output)
+    if finished.is_failure() { None } else { Some(finished.output) }
 }
 
 fn chosen_by_gcc(surroundings: &Surroundings) -> String {
@@ -130,7 +130,8 @@ fn only_one_for_clang(name: &str, arguments: &[OsString], clang: &HostCommand) -
     }
     let chosen = candidates.iter().find(|path| path.ends_with(name) && is_real(path))?;
     let file = chosen.canonicalize().ok()?;
-    candidates.iter().all(|other| other.canonicalize().is_ok_and(|other| other == file)).then(|| chosen.clone())
+    let is_only_one = candidates.iter().all(|other| other.canonicalize().is_ok_and(|other| other == file));
+    if is_only_one { Some(chosen.clone()) } else { None }
 }
 
 /// The command of the clang that has run the stand-in, itself or through its linker wrapper.
@@ -154,9 +155,10 @@ fn clang_above(process: u32, surroundings: &Surroundings) -> Option<HostCommand>
         word.push("/none");
     }
     // The name by which it was called tells clang its target and its directory, if that name leads to it at all.
-    let called = match words[0].as_bytes().contains(&b'/') {
-        true => Some(surroundings.directory.join(&words[0])),
-        false => search(surroundings, "PATH", words[0].to_str()?),
+    let called = if words[0].as_bytes().contains(&b'/') {
+        Some(surroundings.directory.join(&words[0]))
+    } else {
+        search(surroundings, "PATH", words[0].to_str()?)
     };
     let program = called.filter(|path| path.canonicalize().is_ok_and(|path| path == executable)).unwrap_or(executable);
     Some(HostCommand::new(HostTool::Compiler, program, &words[1..], surroundings.clone()))

@@ -2,10 +2,10 @@
 
 use indexmap::IndexMap;
 
-use super::attempt::codes_of;
 use crate::foundations::diagnostics::{Problem, Report, Result, Stop, listed};
 use crate::foundations::target::Arch;
 use crate::linking::explain::{gencode_like, list};
+use crate::linking::input::fatbin::Code;
 use crate::tools::host::targets;
 use crate::tools::libraries::Member;
 
@@ -56,4 +56,11 @@ pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mu
         });
     }
     Ok(choice.targets)
+}
+
+/// The codes that decide the targets. Those that `--slim` has dropped from a library do not count.
+pub fn codes_of(members: &[&Member]) -> Vec<Vec<Code>> {
+    let has_users = members.iter().any(|member| member.is_users());
+    let deciding = members.iter().filter(|member| member.is_users() || !has_users);
+    deciding.map(|member| member.held.module.entries.iter().map(|entry| entry.code).collect()).collect()
 }

@@ -6,7 +6,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::obstacles::{Obstacle, has_private_runtime, is_named, runtime_version};
 use super::process::{OWN, Process};
-use super::ties::{Cause, Tie, Ties};
+use super::tie::{Cause, Tie};
+use super::ties::Ties;
 
 /// What the link is to make.
 #[derive(Clone)]
@@ -206,7 +207,9 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
                 }
             }
             let unlinked = sides.iter().find(|&&side| process.sides[side].file.is_some() && process.is_unlinked(side));
-            if let Some(&side) = unlinked.filter(|_| self.decision.splits.len() == count) {
+            if self.decision.splits.len() == count
+                && let Some(&side) = unlinked
+            {
                 self.decision.splits.push(Split::Unlinked(side, obstacle));
             }
         }

@@ -10,10 +10,14 @@
 //! ```
 
 mod decision;
+mod exports;
+mod lenders;
 mod obstacles;
 mod outlines;
 mod process;
+mod tie;
 mod ties;
+mod weak_copies;
 mod wording;
 
 pub use decision::{Decision, Goal, Joined, Split};

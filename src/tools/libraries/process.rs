@@ -107,7 +107,9 @@ impl<'l, 'a> Process<'l, 'a> {
         let (side, first) = (self.sides.len(), self.members.len());
         for holder in holders.iter().filter(|holder| holder.is_linkable()) {
             for (held, is_silent) in holder.placed().zip(callers::silent_modules(holder)) {
-                if let Some(id) = held.module.id.filter(|_| belongs(held)) {
+                if belongs(held)
+                    && let Some(id) = held.module.id
+                {
                     let calls = !is_silent && !left_out.contains(&holder.origin);
                     self.members.push(Member { held, id, side, calls, link: None });
                 }

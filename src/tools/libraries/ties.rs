@@ -1,61 +1,21 @@
-//! The reasons for two sides of a process to have one device link.
+//! Finds the ties between the sides of a process, and what each must borrow.
 
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
+use super::exports::{Exports, is_bound_to_one_copy};
+use super::lenders::Libraries;
 use super::outlines::{Compile, Outlines};
-use super::process::{Member, OWN, Process};
+use super::process::{OWN, Process};
+use super::tie::{Cause, Tie};
+use super::weak_copies::{self, VariableCopy};
 use crate::foundations::diagnostics::Result;
 use crate::foundations::target::Arch;
 use crate::foundations::workers::Workers;
-use crate::linking::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX};
-use crate::linking::link::patterns::Patterns;
-use crate::linking::uses::{Binding, Footprint, ItemKind, Lenders, NoLenders, Outline, Roots, Scope, Site, names};
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::record::hash_of_symbol;
+use crate::linking::uses::{Binding, Footprint, ItemKind, Outline, Scope};
 use crate::tools::host::targets;
-
-/// What a host linker defines in every output.
-const LINKERS_OWN: [&str; 5] = ["_init", "_fini", "_edata", "_end", "__bss_start"];
-
-/// Each has the name of a symbol, or the id of a module. Later ones tie more firmly.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
-    /// One side takes this function's address, and the other calls such a pointer.
-    Signature(Vec<u8>),
-    /// One side takes the address of the other's function.
-    Address(Vec<u8>),
-    /// Both have a weak copy of a variable that may be constant, or that only one of them may use.
-    WeakCopy(Vec<u8>),
-    /// Both hold this module, and the loader binds its host code to one copy.
-    Module(Vec<u8>),
-    /// Both use their weak copies of a variable that is written.
-    WrittenCopy(Vec<u8>),
-    /// One side has this module's device code, and the other its host code.
-    HostCode(Vec<u8>),
-    /// One side's kernels reach a variable that only the other defines.
-    Variable(Vec<u8>),
-}
-
-impl Cause {
-    pub fn is_certain(&self) -> bool {
-        matches!(self, Cause::WrittenCopy(_)) || self.is_need()
-    }
-
-    /// Whether one side cannot be linked without the other.
-    pub fn is_need(&self) -> bool {
-        matches!(self, Cause::HostCode(_) | Cause::Variable(_))
-    }
-}
-
-#[derive(Clone)]
-pub struct Tie {
-    pub one: usize,
-    pub other: usize,
-    pub cause: Cause,
-}
 
 /// A member that a side's link needs from another side.
 pub struct Loan {
@@ -192,7 +152,7 @@ impl Ties {
     fn add_weak_copies(&mut self, footprints: &BTreeMap<usize, Footprint>, libraries: &Libraries) {
         let mut copies = IndexMap::<&[u8], Vec<VariableCopy>>::new();
         for (&side, found) in footprints {
-            for (name, copy) in libraries.variables_of(side, found) {
+            for (name, copy) in weak_copies::of_side(libraries, side, found) {
                 copies.entry(name).or_default().push(copy);
             }
         }
@@ -256,163 +216,4 @@ fn is_self_contained(process: &Process, outlines: &Outlines) -> bool {
     let others = &process.members[process.sides[OWN].members.end..];
     own.iter().flat_map(|outline| &outline.items).all(is_private)
         && !others.iter().any(|member| ids.contains(member.id))
-}
-
-/// The definitions of all sides.
-struct Libraries<'p, 'l, 'a, 'o> {
-    process: &'p Process<'l, 'a>,
-    outlines: &'o [&'o Outline],
-    /// For each side, those that its own device link has.
-    at_home: Vec<Scope<'o>>,
-    everywhere: Scope<'o>,
-}
-
-impl Lenders for Libraries<'_, '_, '_, '_> {
-    fn beside(&self, module: usize, name: &[u8]) -> Option<Site> {
-        self.at_home[self.process.members[module].side].get(name)
-    }
-
-    fn anywhere(&self, name: &[u8]) -> Option<Site> {
-        self.everywhere.get(name)
-    }
-}
-
-impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
-    fn new(process: &'p Process<'l, 'a>, outlines: &'o [&'o Outline]) -> Self {
-        let at_home = |side: usize| {
-            let sides = [side].into_iter().chain(process.linked_with(side));
-            Scope::new(outlines, sides.flat_map(|side| process.sides[side].members.clone()))
-        };
-        // An original goes before a copy, and either before what is left of a slim library.
-        let mut lenders = Vec::from_iter(process.sides[OWN].members.clone());
-        for side in process.sides.iter().filter(|side| side.file.is_some()) {
-            lenders.extend(side.members.clone());
-        }
-        lenders
-            .sort_by_key(|&at| (process.members[at].held.module.is_slimmed(), process.members[at].held.module.is_copy));
-        let everywhere = Scope::new(outlines, lenders);
-        Libraries { process, outlines, at_home: (0..process.sides.len()).map(at_home).collect(), everywhere }
-    }
-
-    fn footprint(&self, side: usize) -> Footprint<'o> {
-        let members = &self.process.members;
-        let modules =
-            Vec::from_iter(self.process.sides[side].members.clone().filter(|&at| !members[at].held.module.is_copy));
-        let is_unlinked = self.process.is_unlinked(side);
-        let is_debug = modules.iter().flat_map(|&at| &members[at].held.module.entries).any(|entry| entry.is_debug());
-        let roots = Roots { modules: &modules, has_all_functions: is_unlinked && is_debug };
-        Footprint::new(self.at_home[side].clone(), roots, if is_unlinked { self } else { &NoLenders })
-    }
-
-    fn lacks_variable(&self, side: usize) -> bool {
-        let mut items = self.process.sides[side].members.clone().flat_map(|at| &self.outlines[at].items);
-        items.any(|(name, item)| item.is_needed() && item.kind == ItemKind::Variable && self.anywhere(name).is_none())
-    }
-
-    /// Those that another side can have too.
-    fn variables_of(&self, side: usize, found: &Footprint) -> IndexMap<&'o [u8], VariableCopy<'a>> {
-        let files = self.process.files_of(side);
-        let named_by_host = Patterns::from_iter(files.iter().flat_map(|file| &file.recorded_uses).copied());
-        // --gc-sections drops the record from a finished file.
-        let knows_host = files.iter().all(|file| file.kind == Kind::Object);
-        let reached = HashSet::from_iter(found.reached.iter().map(|&site| self.everywhere.name(site)));
-        let mut variables = IndexMap::new();
-        for at in self.process.sides[side].members.clone() {
-            let member = &self.process.members[at];
-            for (name, item) in &self.outlines[at].items {
-                if item.kind != ItemKind::Variable || !item.is_defined || item.binding == Binding::Local {
-                    continue;
-                }
-                let is_named = named_by_host.matches(name);
-                let may_be_named = !knows_host && !names::is_unknown_to_host(name) && item.size > 1;
-                let usage = if is_named || reached.contains(name.as_slice()) {
-                    Usage::Used
-                } else if !member.held.module.is_copy && (may_be_named || member.held.module.is_slimmed()) {
-                    Usage::Unknown
-                } else {
-                    continue;
-                };
-                let is_written = is_named || item.is_zeroed && item.size > 1;
-                let is_weak = item.binding == Binding::Weak;
-                variables.entry(name.as_slice()).or_insert(VariableCopy {
-                    side,
-                    module: member.id,
-                    is_weak,
-                    is_written,
-                    usage,
-                });
-            }
-        }
-        variables
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Usage {
-    Used,
-    /// Host code that we cannot see may use it.
-    Unknown,
-}
-
-/// One side's definition of a variable.
-struct VariableCopy<'a> {
-    side: usize,
-    module: &'a [u8],
-    is_weak: bool,
-    /// No constant is named by the host or lacks a value.
-    is_written: bool,
-    usage: Usage,
-}
-
-impl VariableCopy<'_> {
-    /// Two strong variables only have a name in common. For a module in two files, its host code decides.
-    fn tie_with(&self, other: &Self, name: &[u8]) -> Option<Cause> {
-        if !self.is_weak && !other.is_weak || self.module == other.module {
-            return None;
-        }
-        match (self.usage, other.usage) {
-            (Usage::Used, Usage::Used) if self.is_written || other.is_written => Some(Cause::WrittenCopy(name.into())),
-            (Usage::Unknown, Usage::Unknown) => None,
-            _ => Some(Cause::WeakCopy(name.into())),
-        }
-    }
-}
-
-/// The host symbols that a file offers to the loader.
-struct Exports<'a> {
-    all: HashSet<&'a [u8]>,
-    /// Those that inline code of other modules cannot define too.
-    distinctive: HashSet<&'a [u8]>,
-}
-
-impl<'a> Exports<'a> {
-    fn of(file: &File<'a>, process: &Process<'_, 'a>) -> Self {
-        let mut all = HashSet::from_iter(file.visible_definitions());
-        if let Some(exported) = process.exported_by_output.as_ref().filter(|_| file.kind == Kind::Object) {
-            all.retain(|name| exported.contains(name));
-        }
-        let is_plumbing = |name: &[u8]| {
-            let is_nvccs =
-                [WRAPPER_PREFIX, REGISTER_PREFIX, "hostRef"].iter().any(|start| name.starts_with(start.as_bytes()));
-            is_nvccs || LINKERS_OWN.iter().any(|own| own.as_bytes() == name)
-        };
-        all.retain(|name| !is_plumbing(name));
-        Exports {
-            distinctive: file.distinctive_definitions().into_iter().filter(|name| all.contains(name)).collect(),
-            all,
-        }
-    }
-}
-
-/// A library does not say which of its symbols are a module's, unless we have linked it.
-fn is_bound_to_one_copy(pair: [&Member; 2], exports: [&Exports; 2], outline: &Outline) -> bool {
-    let recorded = pair.iter().find_map(|member| member.held.file.record.as_ref()?.module(member.id));
-    let recorded = recorded.map(|module| HashSet::from_iter(module.host_symbols.iter().copied()));
-    let is_modules = |name: &[u8]| match &recorded {
-        Some(hashes) => hashes.contains(&hash_of_symbol(name)),
-        None => exports[0].distinctive.contains(name),
-    };
-    let is_twin =
-        |name: &[u8]| outline.items.get(name).is_some_and(|item| item.is_defined && item.kind != ItemKind::Function);
-    exports[0].all.intersection(&exports[1].all).any(|name| is_modules(name) || is_twin(name))
 }

@@ -3,7 +3,7 @@
 use super::decision::{Copied, Decision, Split};
 use super::obstacles::Obstacle;
 use super::process::Process;
-use super::ties::{Cause, Tie};
+use super::tie::{Cause, Tie};
 use crate::foundations::diagnostics::{Problem, demangle};
 use crate::linking::config::LibraryUse;
 use crate::tools::host::file::source_name;

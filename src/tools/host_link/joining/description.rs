@@ -111,7 +111,7 @@ impl Description {
         for &id in BTreeSet::from_iter(&object.covered) {
             // The check of the output tells of a module whose host code is nowhere.
             let calls = if copied.contains(id) { 0 } else { calls.get(id).copied().unwrap_or(1) };
-            let holder = holders.get(id).filter(|_| !goal.is_program);
+            let holder = if goal.is_program { None } else { holders.get(id) };
             let symbols = holder.map(|file| file.distinctive_definitions()).unwrap_or_default();
             let host_symbols = symbols.into_iter().map(hash_of_symbol).collect();
             self.record.modules.push(RecordedModule { id: lossy(id), calls, host_symbols });

@@ -72,7 +72,8 @@ pub fn inputs(
             add(first.map_or_else(|| process.name_of(side).into(), name), first, uses.as_ref(), false)?;
         }
         while let Some(member) = next() {
-            add(name(member), Some(member), Some(&nothing).filter(|_| member.is_users()), false)?;
+            // Nothing tells which of libcudadevrt's kernels its host code launches.
+            add(name(member), Some(member), if member.is_users() { Some(&nothing) } else { None }, false)?;
         }
     }
     let own =

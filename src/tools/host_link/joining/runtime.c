@@ -220,7 +220,7 @@ static bool has_first_fatbin(const struct file *file, const struct library *libr
     return library->fatbin_count > 0 && find_fatbin(file, library->fatbins, &shift);
 }
 
-/* A library of `user`, or another build of it, as RecordedLibrary::find in host/record.rs finds it. */
+/* A library of `user`, or another build of it, as RecordedLibrary::find in host/recorded_libraries.rs finds it. */
 static const struct file *file_of(struct files files, const struct link *user, const struct library *library) {
     for (const struct file *file = files.all; file < files.all + files.count; file++)
         if (is_unchanged(file, library)) return file;

@@ -1,0 +1,56 @@
+//! Where the sides of a process find the definitions that their kernels need.
+
+use super::process::{OWN, Process};
+use crate::linking::uses::{Footprint, ItemKind, Lenders, NoLenders, Outline, Roots, Scope, Site};
+
+/// The definitions of all sides.
+pub struct Libraries<'p, 'l, 'a, 'o> {
+    pub process: &'p Process<'l, 'a>,
+    pub outlines: &'o [&'o Outline],
+    /// For each side, those that its own device link has.
+    at_home: Vec<Scope<'o>>,
+    pub everywhere: Scope<'o>,
+}
+
+impl Lenders for Libraries<'_, '_, '_, '_> {
+    fn beside(&self, module: usize, name: &[u8]) -> Option<Site> {
+        self.at_home[self.process.members[module].side].get(name)
+    }
+
+    fn anywhere(&self, name: &[u8]) -> Option<Site> {
+        self.everywhere.get(name)
+    }
+}
+
+impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
+    pub fn new(process: &'p Process<'l, 'a>, outlines: &'o [&'o Outline]) -> Self {
+        let at_home = |side: usize| {
+            let sides = [side].into_iter().chain(process.linked_with(side));
+            Scope::new(outlines, sides.flat_map(|side| process.sides[side].members.clone()))
+        };
+        // An original goes before a copy, and either before what is left of a slim library.
+        let mut lenders = Vec::from_iter(process.sides[OWN].members.clone());
+        for side in process.sides.iter().filter(|side| side.file.is_some()) {
+            lenders.extend(side.members.clone());
+        }
+        lenders
+            .sort_by_key(|&at| (process.members[at].held.module.is_slimmed(), process.members[at].held.module.is_copy));
+        let everywhere = Scope::new(outlines, lenders);
+        Libraries { process, outlines, at_home: (0..process.sides.len()).map(at_home).collect(), everywhere }
+    }
+
+    pub fn footprint(&self, side: usize) -> Footprint<'o> {
+        let members = &self.process.members;
+        let modules =
+            Vec::from_iter(self.process.sides[side].members.clone().filter(|&at| !members[at].held.module.is_copy));
+        let is_unlinked = self.process.is_unlinked(side);
+        let is_debug = modules.iter().flat_map(|&at| &members[at].held.module.entries).any(|entry| entry.is_debug());
+        let roots = Roots { modules: &modules, has_all_functions: is_unlinked && is_debug };
+        Footprint::new(self.at_home[side].clone(), roots, if is_unlinked { self } else { &NoLenders })
+    }
+
+    pub fn lacks_variable(&self, side: usize) -> bool {
+        let mut items = self.process.sides[side].members.clone().flat_map(|at| &self.outlines[at].items);
+        items.any(|(name, item)| item.is_needed() && item.kind == ItemKind::Variable && self.anywhere(name).is_none())
+    }
+}

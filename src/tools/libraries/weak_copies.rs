@@ -1,0 +1,81 @@
+//! Inline and template variables, of which each file has a copy, though a program is to have one.
+
+use super::lenders::Libraries;
+use super::tie::Cause;
+use crate::linking::link::patterns::Patterns;
+use crate::linking::uses::{Binding, Footprint, ItemKind, names};
+use crate::tools::host::file::Kind;
+use foldhash::HashSet;
+use indexmap::IndexMap;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Usage {
+    Used,
+    /// Host code that we cannot see may use it.
+    Unknown,
+}
+
+/// One side's definition of a variable.
+pub struct VariableCopy<'a> {
+    pub side: usize,
+    module: &'a [u8],
+    is_weak: bool,
+    /// No constant is named by the host or lacks a value.
+    is_written: bool,
+    usage: Usage,
+}
+
+impl VariableCopy<'_> {
+    /// Two strong variables only have a name in common. For a module in two files, its host code decides.
+    pub fn tie_with(&self, other: &Self, name: &[u8]) -> Option<Cause> {
+        if !self.is_weak && !other.is_weak || self.module == other.module {
+            return None;
+        }
+        match (self.usage, other.usage) {
+            (Usage::Used, Usage::Used) if self.is_written || other.is_written => Some(Cause::WrittenCopy(name.into())),
+            (Usage::Unknown, Usage::Unknown) => None,
+            _ => Some(Cause::WeakCopy(name.into())),
+        }
+    }
+}
+
+/// A side's variables that another side can have too.
+pub fn of_side<'o, 'a>(
+    libraries: &Libraries<'_, '_, 'a, 'o>,
+    side: usize,
+    found: &Footprint,
+) -> IndexMap<&'o [u8], VariableCopy<'a>> {
+    let files = libraries.process.files_of(side);
+    let named_by_host = Patterns::from_iter(files.iter().flat_map(|file| &file.recorded_uses).copied());
+    // --gc-sections drops the record from a finished file.
+    let knows_host = files.iter().all(|file| file.kind == Kind::Object);
+    let reached = HashSet::from_iter(found.reached.iter().map(|&site| libraries.everywhere.name(site)));
+    let mut variables = IndexMap::new();
+    for at in libraries.process.sides[side].members.clone() {
+        let member = &libraries.process.members[at];
+        for (name, item) in &libraries.outlines[at].items {
+            if item.kind != ItemKind::Variable || !item.is_defined || item.binding == Binding::Local {
+                continue;
+            }
+            let is_named = named_by_host.matches(name);
+            let may_be_named = !knows_host && !names::is_unknown_to_host(name) && item.size > 1;
+            let usage = if is_named || reached.contains(name.as_slice()) {
+                Usage::Used
+            } else if !member.held.module.is_copy && (may_be_named || member.held.module.is_slimmed()) {
+                Usage::Unknown
+            } else {
+                continue;
+            };
+            let is_written = is_named || item.is_zeroed && item.size > 1;
+            let is_weak = item.binding == Binding::Weak;
+            variables.entry(name.as_slice()).or_insert(VariableCopy {
+                side,
+                module: member.id,
+                is_weak,
+                is_written,
+                usage,
+            });
+        }
+    }
+    variables
+}
