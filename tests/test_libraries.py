@@ -373,7 +373,8 @@ def test_libraries_with_one_name_are_told_apart():
     assert len(launches()) == 3 and findings("app") == set()
     link("lib2.so", "code2_0.o", "-Wl,--as-needed", "x/libext.so")
     link_plainly("app")
-    assert len(launches("y/libext.so", "./lib2.so")) == 2 and findings("app", "y/libext.so", "lib2.so") == set()
+    done = run("./app", "y/libext.so", "./lib2.so")
+    assert done.stdout.count("launch code2_0") == 1 and "warning: 'lib2.so' has copied device code" in done.stderr
 
 
 @pytest.mark.parametrize("own", [[], ["base4.o"]])
@@ -400,3 +401,22 @@ def test_nvcc_without_a_runtime_gets_a_device_link_unless_it_is_told_not_to():
     for more, wanted in (([], set()), (["-nodlink"], {"not-device-linked"})):
         run(OURS, "--host-link", "nvcc", "-arch=sm_90", "-shared", "-cudart", "none", *more, "base0.o", "-o", "lib0.so")
         assert findings("lib0.so") == wanted
+
+
+def test_copy_of_a_copy_knows_where_it_came_from():
+    link("lib0.so", "base0.o")
+    link("lib1.so", "code1_0.o", "-Wl,--as-needed", "-l0")
+    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "-l1")
+    link("app", "-Wl,--no-as-needed", "-l2", "-l0")
+    assert len(launches()) == 2
+    link("lib0.so", compile_cuda("base0", Path("base0.cu").read_text().replace("tile[1]", "tile[2]"), *FLAGS))
+    assert "'lib2.so' was linked with other device code than 'lib0.so'" in run("./app", status=127).stderr
+    assert findings("app") == {"stale-device-link"}
+
+
+@pytest.mark.parametrize("more", [[], ["base1.o"]])
+def test_outdated_device_link_from_nvcc_fails_the_link(more):
+    run("nvcc", "-arch=sm_90", "-dlink", "base0.o", "-o", "link0.o")
+    link("app", "link0.o", "base0.o", *more)
+    compile_cuda("base0", Path("base0.cu").read_text().replace("*p = get0()", "*p = 7 * get0()"), *FLAGS)
+    assert "has other code than base0.cu" in link("app", "link0.o", "base0.o", *more, status=255)

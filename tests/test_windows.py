@@ -132,7 +132,8 @@ def test_paths_and_the_ids_of_bare_code(cuda):
 
 @pytest.mark.parametrize(
     ("text", "status"),
-    [(r'.\main.obj "" " scale.obj "', 0), (r'-L"a b\" scale.obj', 1), (r'a\"b c"', 1), (r'"a\\\"b" c', 1), ('"a\\', 1)],
+    [(r'.\main.obj "" " scale.obj "', 0), (r'-L"a b\" scale.obj', 1), (r'a\"b c"', 1), (r'"a\\\"b" c', 1), ('"a\\', 1)]
+    + [("main.obj scale.obj\r\n\x1a", 0)],
 )
 def test_options_files(cuda, text, status):
     Path("options").write_text(text)
@@ -183,6 +184,8 @@ def test_temporary_directory_with_such_letters_or_none(cuda):
     # A batch file has no such letters, but the variables that it expands can.
     wine(*with_variable("TMP", "%PLACE%", *arguments), PLACE=windows_path(Path("日本")), CUDA_PATH=windows_path(cuda))
     assert b".text._Z5applyPi" in cubin() and not os.listdir("日本")
+    from_ptx = [*arguments[:4], "main.obj", "scale.ptx"]
+    wine(*with_variable("TMP", "%PLACE%", *from_ptx), PLACE=windows_path(Path("日本")), CUDA_PATH=windows_path(cuda))
     said = wine(*with_variable("TMP", r"Z:\absent", *arguments), CUDA_PATH=windows_path(cuda), status=1).stdout
     assert r"Z:\absent" in said
 
@@ -236,6 +239,7 @@ def test_outputs_are_whole_or_absent():
     wine(EXE, "-arch=sm_90", *OBJECTS, "-o", "NUL", "--register-link-binaries=NUL")
     assert "input" in wine(EXE, "-arch=sm_90", *OBJECTS, "-o", r".\MAIN.OBJ", status=1).stdout
     assert "NEW" in wine(EXE, "-arch=sm_90", *OBJECTS, "-o", "NEW", "--map=new", status=1).stdout
+    assert "two outputs" in wine(EXE, "-arch=sm_90", *OBJECTS, "-o", "NEW", "--map=NEW.", status=1).stdout
     assert not [*Path().glob(".nvlink-rs-*"), *Path().glob("NUL")]
 
 
@@ -285,6 +289,28 @@ def test_shadow_toolkit(cuda):
     assert "Renew the shadow" in link(*OBJECTS, linker="sh é/bin/nvlink.exe", status=1)
 
 
+def test_shadow_leaves_a_toolkit_with_capital_letters_alone(cuda):
+    os.makedirs("real/Bin")
+    for name in ("nvcc.exe", "ptxas.exe", "nvcc.profile"):
+        shutil.copy(cuda / "bin" / name, "real/Bin")
+    shutil.copy(cuda / "bin/nvlink.exe", "real/Bin/NVLink.EXE")
+    wine(EXE, "--shadow-toolkit", "shadow", "--cuda-home=real")
+    assert Path("real/Bin/NVLink.EXE").read_bytes() == (cuda / "bin/nvlink.exe").read_bytes()
+    link(*OBJECTS, linker="shadow/bin/nvlink.exe")
+    assert b"nvlink-rs" in cubin()
+
+
+def test_sections_with_changed_names(cuda):
+    objcopy = f"{coff.MINGW}objcopy"
+    run(objcopy, "--long-section-names=disable", "main.obj", "short.obj")
+    grouped = [f"--rename-section={name}={name}$a" for name in ("__nv_module_id", "__nv_relfatbin")]
+    run(objcopy, *grouped, "main.obj", "grouped.obj")
+    for name in ("short.obj", "grouped.obj"):
+        assert_like_nvlink(cuda, name, "scale.obj")
+    run(objcopy, "--rename-section=__nv_module_id=.other", "main.obj", "nameless.obj")
+    assert "no id" in link("nameless.obj", "scale.obj", status=1)
+
+
 def name_inputs_as_the_c_tests_do():
     for path in Path().glob("*.obj"):
         path.rename(path.with_suffix(".o"))
@@ -317,7 +343,13 @@ def test_promises_to_a_host(cuda):
 
 
 def test_helper_compiles_without_warnings():
-    run(GCC, *STRICT, "-fsyntax-only", f"-I{ROOT}/src/foundations/sys/windows", ROOT / "src/linking/compile/helper/helper.c")
+    run(
+        GCC,
+        *STRICT,
+        "-fsyntax-only",
+        f"-I{ROOT}/src/foundations/sys/windows",
+        ROOT / "src/linking/compile/helper/helper.c",
+    )
 
 
 @pytest.fixture(scope="session")

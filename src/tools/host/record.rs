@@ -43,7 +43,7 @@ pub struct RecordedModule {
 }
 
 /// A library whose modules went into the link.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, Clone)]
 pub struct RecordedLibrary {
     pub name: String,
     /// That of its own record, or 0.

@@ -3,7 +3,6 @@
 use super::file::{File, HostModule, Kind};
 use super::record::{Fingerprint, RecordedLibrary};
 use crate::foundations::diagnostics::lossy;
-use memchr::memmem;
 use std::os::unix::ffi::OsStrExt;
 
 impl RecordedLibrary {
@@ -12,9 +11,7 @@ impl RecordedLibrary {
     pub fn find<'l, 'a>(&self, files: impl Iterator<Item = &'l File<'a>>) -> Option<&'l File<'a>> {
         let has_name = |file: &File| {
             let file_name = file.origin.path.file_name().unwrap_or_default();
-            let has_source = || file.ids().any(|id| memmem::find(id, self.source.as_bytes()).is_some());
-            file.dynamic.soname == Some(self.name.as_bytes())
-                || self.name.as_bytes() == file_name.as_bytes() && (self.is_joined || has_source())
+            file.dynamic.soname == Some(self.name.as_bytes()) || self.name.as_bytes() == file_name.as_bytes()
         };
         let has_code = |file: &&File| {
             file.modules.iter().any(|module| Some(&Fingerprint::of(module.fatbin)) == self.fatbins.first())

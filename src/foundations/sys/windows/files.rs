@@ -85,7 +85,7 @@ pub fn has_hard_links(path: &Path, _metadata: &Metadata) -> bool {
 
 /// Equal for two names that mean one file in a directory.
 pub fn name_key(name: &OsStr) -> OsString {
-    name.to_string_lossy().to_lowercase().into()
+    name.to_string_lossy().trim_end_matches(['.', ' ']).to_lowercase().into()
 }
 
 /// Absolute and without links, in a form that other programs take.

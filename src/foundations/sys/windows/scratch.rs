@@ -94,6 +94,8 @@ impl ToolFiles {
 
     /// Sets the program's standard streams so that the paths hold, and all that it says goes to `messages`.
     pub fn connect(&self, command: &mut Command, messages: io::PipeWriter) -> io::Result<()> {
+        // ptxas makes files of its own, and cannot spell every name that TMP may have.
+        command.env("TMP", self.0.0.path()).env("TEMP", self.0.0.path());
         command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use object::{Object, ObjectSection};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -85,6 +85,7 @@ pub fn describe(origin: &Origin) -> Description {
     for members in copied.chunk_by(|one, next| one.side == next.side) {
         if !joined.contains(&members[0].side) {
             description.add_library(origin, members[0].side, members.iter().copied(), None);
+            description.add_origins_of_copies(members);
         }
     }
     description.record.identity = identity(origin, &description);
@@ -115,6 +116,22 @@ impl Description {
             let symbols = holder.map(|file| file.distinctive_definitions()).unwrap_or_default();
             let host_symbols = symbols.into_iter().map(hash_of_symbol).collect();
             self.record.modules.push(RecordedModule { id: lossy(id), calls, host_symbols });
+        }
+    }
+
+    /// A copy of a copy is out of date as soon as the library that it first came from has changed.
+    fn add_origins_of_copies(&mut self, members: &[&Member]) {
+        let copies = members.iter().filter(|member| member.held.module.is_copy);
+        let copies = HashSet::from_iter(copies.map(|member| Fingerprint::of(member.held.module.fatbin)));
+        for library in members[0].held.file.record.iter().flat_map(|record| &record.libraries) {
+            let mut library = RecordedLibrary { is_joined: false, is_needed: false, circle: 0, ..library.clone() };
+            library.fatbins.retain(|fatbin| copies.contains(fatbin));
+            if library.fatbins.is_empty() {
+                continue;
+            }
+            let places = library.fatbins.iter().map(|_| Place { address: 0, id: String::new() }).collect();
+            self.libraries.push(LibraryAtLoad { calls: 0, entry_count: 0, may_come_later: false, places });
+            self.record.libraries.push(library);
         }
     }
 

@@ -211,8 +211,12 @@ static bool has_text(const struct file *file, const char *text) {
 }
 
 static bool has_name_of(const struct file *file, const struct library *library) {
-    if (strcmp(file->soname, library->name) == 0) return true;
-    return strcmp(file->name, library->name) == 0 && (library->is_joined || has_text(file, library->source));
+    return strcmp(file->soname, library->name) == 0 || strcmp(file->name, library->name) == 0;
+}
+
+/* Two files without a soname can have one name and nothing else in common. */
+static bool may_be_namesake(const struct file *file, const struct library *library) {
+    return !library->is_joined && !file->soname[0] && !has_text(file, library->source);
 }
 
 static bool has_first_fatbin(const struct file *file, const struct library *library) {
@@ -263,9 +267,12 @@ static bool has_linked_code(const struct file *file, const struct link *user, co
 static void verify(struct files files, const struct link *user, struct library *library) {
     const struct file *file = library->is_verified ? NULL : file_of(files, user, library);
     if (!file) return;
-    if (!has_linked_code(file, user, library))
-        fail("'%s' was linked with other device code than '%s' has now; link it again", user->name, library->name);
     library->is_verified = true;
+    if (has_linked_code(file, user, library)) return;
+    if (!may_be_namesake(file, library))
+        fail("'%s' was linked with other device code than '%s' has now; link it again", user->name, library->name);
+    dprintf(STDERR_FILENO, "nvlink-rs: warning: '%s' has copied device code from a '%s', and the one that is loaded lacks it; link it again, or give both libraries sonames\n",
+            user->name, library->name);
 }
 
 static bool joins(struct files files, const struct file *joiner, const struct file *file) {
