@@ -41,6 +41,20 @@ impl Cure {
     }
 }
 
+/// Why something is wrong, and how to cure it in each kind of build. An empty cure is not shown.
+pub struct Explanation<'t> {
+    pub cause: &'t str,
+    pub nvcc: &'t str,
+    pub cmake: &'t str,
+}
+
+impl<'t> Explanation<'t> {
+    /// A cause without cures.
+    pub fn only(cause: &'t str) -> Self {
+        Explanation { cause, nvcc: "", cmake: "" }
+    }
+}
+
 pub struct Finding {
     pub problem: Problem,
     /// Every module that it is about, though the message may name only some.
@@ -57,9 +71,18 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(modules: Vec<String>, problem: impl FnOnce(String) -> Problem, texts: [&str; 3]) -> Self {
-        let (problem, [cause, nvcc, cmake]) = (problem(listed(&modules)), texts.map(String::from));
-        Finding { problem, modules, cause, nvcc, cmake, host_link: None, stops_link: false, is_suspicion: false }
+    /// `problem` is given the list of the `modules`, as its message shows it.
+    pub fn new(modules: Vec<String>, problem: impl FnOnce(String) -> Problem, explanation: Explanation) -> Self {
+        Finding {
+            problem: problem(listed(&modules)),
+            modules,
+            cause: explanation.cause.into(),
+            nvcc: explanation.nvcc.into(),
+            cmake: explanation.cmake.into(),
+            host_link: None,
+            stops_link: false,
+            is_suspicion: false,
+        }
     }
 
     pub fn with_cure(self, cure: Cure) -> Self {
@@ -70,12 +93,19 @@ impl Finding {
         Finding { stops_link: true, ..self }
     }
 
-    pub fn report(&self, asker: Asker, report: &mut Report) {
+    fn notes(&self, asker: Asker) -> Vec<String> {
         let ours = self.host_link.as_ref().map_or("", |cure| cure.text(asker));
-        let cures = [("nvlink-rs", ours), ("nvcc", &self.nvcc), ("CMake", &self.cmake)];
-        let cures =
-            cures.iter().filter(|(_, cure)| !cure.is_empty()).map(|(tool, cure)| format!("with {tool}: {cure}"));
-        let notes = || [self.cause.clone()].into_iter().chain(cures).collect();
+        let mut notes = vec![self.cause.clone()];
+        for (tool, cure) in [("nvlink-rs", ours), ("nvcc", &self.nvcc), ("CMake", &self.cmake)] {
+            if !cure.is_empty() {
+                notes.push(format!("with {tool}: {cure}"));
+            }
+        }
+        notes
+    }
+
+    pub fn report(&self, asker: Asker, report: &mut Report) {
+        let notes = || self.notes(asker);
         if self.is_suspicion && asker == Asker::HostLink {
             report.warn(self.problem.clone(), notes);
         } else {

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Examined;
-use super::finding::{Cure, Finding};
+use super::examined::Examined;
+use super::finding::{Cure, Explanation, Finding};
 use crate::foundations::diagnostics::Problem;
 use crate::foundations::target::{Arch, Gpu, GpuList, Variant};
 use crate::linking::explain::{gencode_like, list};
@@ -61,9 +61,14 @@ pub fn first_without_code<'l, 'a>(
     required(gpus).find(|&gpu| !runs(placed, coverage, gpu))
 }
 
+/// Whether it needs a device link, and is not the device runtime.
+fn is_users_relocatable(placed: &HeldModule) -> bool {
+    placed.module.id.is_some_and(|id| !is_device_runtime(id))
+}
+
 /// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
 pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>>) -> String {
-    let own = modules.filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
+    let own = modules.filter(is_users_relocatable);
     let codes = Vec::from_iter(own.map(|placed| placed.module.codes()));
     let choice::Choice { targets, left_out } = choice::choose(&codes);
     let targets = if targets.is_empty() { left_out } else { targets };
@@ -108,11 +113,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
         findings.push(match failure {
             Failure::LeftOut(target) => left_out(examined, names, &codes, target),
             Failure::NoCode(gpu) => no_code(names, &codes, gpu),
-            Failure::Pruned(gpu) => {
-                let cause = "--slim has dropped its code for that GPU, which was not listed, or for which another module has none";
-                let cure = "link again with that GPU in --gpu, and with code for it in every module";
-                Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), [cause, cure, cure])
-            }
+            Failure::Pruned(gpu) => pruned(names, gpu),
         });
     }
     findings
@@ -127,7 +128,7 @@ fn cure_for_cmake(target: Arch) -> String {
 }
 
 fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arch) -> Finding {
-    let all = examined.host.modules().filter(|placed| placed.module.id.is_some_and(|id| !is_device_runtime(id)));
+    let all = examined.host.modules().filter(is_users_relocatable);
     let all = Vec::from_iter(all);
     let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
     let option = gencode_like(codes, target);
@@ -141,10 +142,9 @@ fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arc
     } else {
         format!("compile it with {option}, and link again")
     };
-    let (cause, cmake) = (cause(codes), cure_for_cmake(target));
-    let texts = [&cause, &nvcc, &cmake].map(String::as_str);
-    let finding = Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), texts);
-    Finding { host_link: is_links_fault.then_some(Cure::ReplaceTheLink), ..finding }
+    let explanation = Explanation { cause: &cause(codes), nvcc: &nvcc, cmake: &cure_for_cmake(target) };
+    let finding = Finding::new(names, |names| Problem::LeftOut(names, target.to_string()), explanation);
+    if is_links_fault { finding.with_cure(Cure::ReplaceTheLink) } else { finding }
 }
 
 fn no_code(names: Vec<String>, codes: &[Code], gpu: Gpu) -> Finding {
@@ -158,5 +158,13 @@ fn no_code(names: Vec<String>, codes: &[Code], gpu: Gpu) -> Finding {
         );
         (nvcc, format!("have {number}-virtual in CUDA_ARCHITECTURES of every target"))
     };
-    Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), [&cause(codes), &nvcc, &cmake])
+    let explanation = Explanation { cause: &cause(codes), nvcc: &nvcc, cmake: &cmake };
+    Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), explanation)
+}
+
+fn pruned(names: Vec<String>, gpu: Gpu) -> Finding {
+    let cause = "--slim has dropped its code for that GPU, which was not listed, or for which another module has none";
+    let cure = "link again with that GPU in --gpu, and with code for it in every module";
+    let explanation = Explanation { cause, nvcc: cure, cmake: cure };
+    Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), explanation)
 }

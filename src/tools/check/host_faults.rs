@@ -3,8 +3,9 @@
 use foldhash::{HashMap, HashSet};
 use object::{Object, ObjectSection, SectionFlags, elf};
 
-use super::finding::Finding;
-use super::{Examined, TriedLink};
+use super::examined::Examined;
+use super::finding::{Explanation, Finding};
+use super::tried_link::TriedLink;
 use crate::foundations::diagnostics::{Bytes, Problem, demangle};
 use crate::tools::host::file::{File, Kind};
 use crate::tools::host::{HeldModule, HostFiles, offloading};
@@ -16,31 +17,38 @@ const MAX_QUOTED_LINES: usize = 8;
 
 pub fn findings(Examined { host, link, .. }: &Examined) -> Vec<Finding> {
     let may_fail = !link.was_tried || link.failure.is_some();
-    let of_failing_links = [too_large(host), local_stubs(host)].into_iter().flatten().filter(|_| may_fail);
-    [hidden_by_lto(host), lost_fatbins(host, link)]
-        .into_iter()
-        .flatten()
-        .chain(of_failing_links)
-        .map(Finding::stopping_link)
-        .collect()
+    let mut findings = Vec::new();
+    findings.extend(hidden_by_lto(host));
+    findings.extend(lost_fatbins(host, link));
+    if may_fail {
+        findings.extend(too_large(host));
+        findings.extend(local_stubs(host));
+    }
+    findings.into_iter().map(Finding::stopping_link).collect()
 }
 
 pub fn other_failure(link: &TriedLink) -> Option<Finding> {
     let words = Vec::from_iter(link.failure.as_ref()?.lines().take(MAX_QUOTED_LINES)).join("\n");
-    Some(Finding::new(Vec::new(), |_| Problem::HostLinkFailed, [&words, "", ""]))
+    Some(Finding::new(Vec::new(), |_| Problem::HostLinkFailed, Explanation::only(&words)))
 }
 
 pub fn lost_offloading(host: &HostFiles) -> Option<Finding> {
     let names = Vec::from_iter(offloading::lost(host.objects()).iter().map(|file| format!("'{}'", file.name)));
+    if names.is_empty() {
+        return None;
+    }
     let cause = "only clang's own wrapper can link it: link with clang --offload-link, or compile with \
         --no-offload-new-driver";
-    (!names.is_empty()).then(|| Finding::new(names, Problem::OffloadNotLinked, [cause, "", ""]))
+    Some(Finding::new(names, Problem::OffloadNotLinked, Explanation::only(cause)))
 }
 
-const WITHOUT_LTO: [&str; 2] = [
-    "compile it with -Xcompiler -fno-lto; -dlto is the option for device code",
-    "keep -flto from CUDA files, as in $<$<COMPILE_LANGUAGE:CXX>:-flto>",
-];
+fn cured_without_lto(cause: &str) -> Explanation<'_> {
+    Explanation {
+        cause,
+        nvcc: "compile it with -Xcompiler -fno-lto; -dlto is the option for device code",
+        cmake: "keep -flto from CUDA files, as in $<$<COMPILE_LANGUAGE:CXX>:-flto>",
+    }
+}
 
 fn hidden_by_lto(host: &HostFiles) -> Option<Finding> {
     let names = |file: &File| match file.modules.first() {
@@ -48,8 +56,11 @@ fn hidden_by_lto(host: &HostFiles) -> Option<Finding> {
         None => format!("'{}'", file.name),
     };
     let hidden: Vec<_> = host.files.iter().filter(|file| file.is_hidden_by_lto).map(names).collect();
+    if hidden.is_empty() {
+        return None;
+    }
     let cause = "no device link can read it, so the host linker misses its __cudaRegisterLinkedBinary symbol";
-    (!hidden.is_empty()).then(|| Finding::new(hidden, Problem::HiddenByLto, [cause, WITHOUT_LTO[0], WITHOUT_LTO[1]]))
+    Some(Finding::new(hidden, Problem::HiddenByLto, cured_without_lto(cause)))
 }
 
 /// Each CUDA file has its fatbin under one label in assembly, which the host's LTO may repeat or part from its user.
@@ -62,54 +73,70 @@ fn lost_fatbins(host: &HostFiles, link: &TriedLink) -> Option<Finding> {
         None if link.was_tried => host.output.iter().any(|output| lacks_label(&output)),
         None => objects.len() > 1,
     };
-    let names =
-        Vec::from_iter(objects.iter().filter(|_| is_harmed).chain(&finished).map(|file| format!("'{}'", file.name)));
+    let mut blamed = if is_harmed { objects } else { Vec::new() };
+    blamed.extend(finished);
+    let names = Vec::from_iter(blamed.iter().map(|file| format!("'{}'", file.name)));
+    if names.is_empty() {
+        return None;
+    }
     let cause = "with -flto on CUDA files, their label fatbinData is defined twice or not at all";
-    (!names.is_empty()).then(|| Finding::new(names, Problem::HiddenByLto, [cause, WITHOUT_LTO[0], WITHOUT_LTO[1]]))
+    Some(Finding::new(names, Problem::HiddenByLto, cured_without_lto(cause)))
 }
 
-fn too_large(host: &HostFiles) -> Option<Finding> {
-    let (mut device_code, mut rest, mut largest) = (0u64, 0u64, (0, String::new()));
-    for (file, elf) in host.objects().filter_map(|file| Some((file, file.elf()?))) {
+/// The sizes of the sections that host code has to reach.
+#[derive(Default)]
+struct NearSections {
+    device_code: u64,
+    rest: u64,
+    largest_size: u64,
+    largest_name: String,
+}
+
+fn near_sections(host: &HostFiles) -> NearSections {
+    let mut near = NearSections::default();
+    for file in host.objects() {
+        let Some(elf) = file.elf() else { continue };
         for section in elf.sections() {
             let SectionFlags::Elf { sh_flags, .. } = section.flags() else { continue };
             let is_far = file.machine == elf::EM_X86_64.0 && sh_flags.0 & SHF_X86_64_LARGE != 0;
-            if sh_flags.0 & elf::SHF_ALLOC.0 != 0 && !is_far {
-                let total = if matches!(section.name(), Ok(".nv_fatbin" | "__nv_relfatbin")) {
-                    &mut device_code
-                } else {
-                    &mut rest
-                };
-                *total = total.saturating_add(section.size());
-                if section.size() > largest.0 {
-                    largest = (section.size(), format!("{} of '{}'", section.name().unwrap_or_default(), file.name));
-                }
+            if is_far || sh_flags.0 & elf::SHF_ALLOC.0 == 0 {
+                continue;
+            }
+            let is_device_code = matches!(section.name(), Ok(".nv_fatbin" | "__nv_relfatbin"));
+            let total = if is_device_code { &mut near.device_code } else { &mut near.rest };
+            *total = total.saturating_add(section.size());
+            if section.size() > near.largest_size {
+                near.largest_size = section.size();
+                near.largest_name = format!("{} of '{}'", section.name().unwrap_or_default(), file.name);
             }
         }
     }
+    near
+}
+
+fn too_large(host: &HostFiles) -> Option<Finding> {
+    let NearSections { device_code, rest, largest_size, largest_name } = near_sections(host);
     let total = device_code.saturating_add(rest);
-    let cause = |what| {
-        format!(
-            "{what}, and host code reaches only 2 GiB; the largest part is {}, with {}",
-            largest.1,
-            Bytes(largest.0)
-        )
+    if device_code == 0 || total < REACH {
+        return None;
+    }
+    let limit =
+        format!("host code reaches only 2 GiB; the largest part is {largest_name}, with {}", Bytes(largest_size));
+    let explanation = if device_code > rest {
+        Explanation {
+            cause: &format!("device code takes {}, and {limit}", Bytes(device_code)),
+            nvcc: "build for fewer targets, pass --compress-mode=size, or split the library; nvlink-rs --size shows \
+                   what would help most",
+            cmake: "shorten CUDA_ARCHITECTURES, or add --compress-mode=size to CMAKE_CUDA_FLAGS",
+        }
+    } else {
+        Explanation {
+            cause: &format!("a __device__ array has a twin of its size in the host's .bss, and {limit}"),
+            nvcc: "compile that file with -Xcompiler -mcmodel=medium, or get the memory from cudaMalloc",
+            cmake: "add -Xcompiler=-mcmodel=medium to the CUDA options of that target",
+        }
     };
-    let texts = match device_code > rest {
-        true => [
-            &cause(format!("device code takes {}", Bytes(device_code)))[..],
-            "build for fewer targets, pass --compress-mode=size, or split the library; nvlink-rs --size shows what would help most",
-            "shorten CUDA_ARCHITECTURES, or add --compress-mode=size to CMAKE_CUDA_FLAGS",
-        ],
-        false => [
-            &cause("a __device__ array has a twin of its size in the host's .bss".into())[..],
-            "compile that file with -Xcompiler -mcmodel=medium, or get the memory from cudaMalloc",
-            "add -Xcompiler=-mcmodel=medium to the CUDA options of that target",
-        ],
-    };
-    let is_ours = device_code > 0 && total >= REACH;
-    is_ours
-        .then(|| Finding::new(vec![largest.1.clone()], |_| Problem::HostLinkTooLarge(Bytes(total).to_string()), texts))
+    Some(Finding::new(vec![largest_name], |_| Problem::HostLinkTooLarge(Bytes(total).to_string()), explanation))
 }
 
 fn local_stubs(host: &HostFiles) -> Option<Finding> {
@@ -117,17 +144,28 @@ fn local_stubs(host: &HostFiles) -> Option<Finding> {
     let defined = HashSet::from_iter(all().flat_map(|file| file.defines.iter().copied()));
     let needs = host.objects().flat_map(|file| file.needs.iter().map(move |&name| (name, file)));
     let undefined = HashMap::from_iter(needs.filter(|(name, _)| name.starts_with(b"_Z") && !defined.contains(name)));
-    let mut names = Vec::new();
-    for file in all().filter(|file| !undefined.is_empty() && file.modules.iter().any(|module| module.id.is_none())) {
-        let wanted = file.local_functions().into_iter().filter_map(|name| Some((demangle(name), undefined.get(name)?)));
-        let instances = wanted.filter(|(name, _)| name.contains('<'));
-        names
-            .extend(instances.map(|(name, user)| format!("{name} in '{}', which '{}' launches", file.name, user.name)));
+    if undefined.is_empty() {
+        return None;
     }
-    let texts = [
-        "from CUDA 13, without -rdc, the host stub of a template kernel is private to its file",
-        "compile both files with -static-global-template-stub=false, or launch it from the file that instantiates it",
-        "add -static-global-template-stub=false to the CUDA options of both",
-    ];
-    (!names.is_empty()).then(|| Finding::new(names, Problem::LocalStub, texts))
+    let mut names = Vec::new();
+    for file in all().filter(|file| file.modules.iter().any(|module| module.id.is_none())) {
+        for function in file.local_functions() {
+            let Some(user) = undefined.get(function) else { continue };
+            let name = demangle(function);
+            let is_template = name.contains('<');
+            if is_template {
+                names.push(format!("{name} in '{}', which '{}' launches", file.name, user.name));
+            }
+        }
+    }
+    if names.is_empty() {
+        return None;
+    }
+    let explanation = Explanation {
+        cause: "from CUDA 13, without -rdc, the host stub of a template kernel is private to its file",
+        nvcc: "compile both files with -static-global-template-stub=false, or launch it from the file that \
+               instantiates it",
+        cmake: "add -static-global-template-stub=false to the CUDA options of both",
+    };
+    Some(Finding::new(names, Problem::LocalStub, explanation))
 }

@@ -2,11 +2,12 @@
 
 use foldhash::HashSet;
 
-use super::finding::{Cure, Finding};
-use super::{Examined, registration};
+use super::examined::Examined;
+use super::finding::{Cure, Explanation, Finding};
+use super::registration;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
-use crate::tools::host::coverage::side;
+use crate::tools::host::coverage::{Coverage, side};
 use crate::tools::host::file::{File, Kind};
 use crate::tools::host::record::{Fingerprint, Record, RecordedLibrary};
 use crate::tools::libraries::{self, Compile, Decision, Goal, Obstacle, Outlines, Process, Split, Ties};
@@ -54,7 +55,7 @@ pub fn replaced(examined: &Examined) -> Vec<Finding> {
             let finding = Finding::new(
                 vec![file.name.clone()],
                 |name| Problem::LibraryReplaced(user.name.clone(), name),
-                [&cause, "", ""],
+                Explanation::only(&cause),
             );
             findings.push(finding.with_cure(Cure::Other(format!("link '{}' again", user.name))));
         }
@@ -62,52 +63,66 @@ pub fn replaced(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
+/// A joined library, and the device link that its modules call in place of its user's.
+struct Rivalry<'l, 'a> {
+    library: &'l File<'a>,
+    link: &'l File<'a>,
+}
+
+fn rivalry<'l, 'a>(
+    examined: &Examined<'l, 'a>,
+    user: &File<'a>,
+    record: &Record,
+    joined: &RecordedLibrary,
+) -> Option<Rivalry<'l, 'a>> {
+    let library = build_of(examined, joined, user)?;
+    let callers = examined.callers.iter().filter(|held| std::ptr::eq(held.file, library));
+    let awaited = callers.filter(|held| held.module.id.is_some_and(|id| record.module(id).is_some()));
+    let link = awaited.filter_map(|&held| examined.coverage.of(held)).find(|&link| !std::ptr::eq(link, user))?;
+    Some(Rivalry { library, link })
+}
+
 /// The joined libraries whose modules call another link than the one that waits for them.
 fn not_taken_over(examined: &Examined) -> Vec<Finding> {
-    let (coverage, mut findings) = (&examined.coverage, Vec::new());
+    let coverage = &examined.coverage;
+    let mut findings = Vec::new();
     for (user, record) in recorded(examined).filter(|(user, _)| std::ptr::eq(coverage.winner(user), *user)) {
-        let rival = |library: &RecordedLibrary| {
-            let file = build_of(examined, library, user)?;
-            let callers = examined.callers.iter().filter(|held| std::ptr::eq(held.file, file));
-            let mut links = callers.filter(|held| held.module.id.is_some_and(|id| record.module(id).is_some()));
-            let link = links.find_map(|&held| coverage.of(held).filter(|link| !std::ptr::eq(*link, user)))?;
-            Some((file, link))
-        };
         let joined = Vec::from_iter(record.libraries.iter().filter(|library| library.is_joined));
-        let served =
-            HashSet::from_iter(joined.iter().filter(|library| rival(library).is_none()).map(|library| library.circle));
+        let taken_over = joined.iter().filter(|library| rivalry(examined, user, record, library).is_none());
+        let served_circles = HashSet::from_iter(taken_over.map(|library| library.circle));
         for library in joined {
-            let Some((file, link)) = rival(library) else { continue };
-            let cause = if coverage.comes_too_late(user, file) {
-                format!(
-                    "it is loaded later, as a plugin, and the device link in '{}' has registered by then",
-                    link.name
-                )
-            } else {
-                format!("its modules call the device link in '{}'", link.name)
-            };
-            let is_sealed = std::ptr::eq(link, file) && !coverage.comes_too_late(user, file);
-            let cure = if is_sealed {
-                format!(
-                    "link '{}' with nvlink-rs --host-link, or let '{}' come first and export __cudaRegisterLinkedBinary*",
-                    file.name, user.name
-                )
-            } else {
-                format!(
-                    "link '{}' and the other users of that library into one program or library with nvlink-rs --host-link",
-                    user.name
-                )
-            };
-            let finding = Finding::new(
-                vec![file.name.clone()],
-                |name| Problem::NotTakenOver(user.name.clone(), name),
-                [&cause, "", ""],
-            );
-            let is_suspicion = !library.is_needed && !served.contains(&library.circle);
-            findings.push(Finding { is_suspicion, ..finding.with_cure(Cure::Other(cure)) });
+            let Some(rivalry) = rivalry(examined, user, record, library) else { continue };
+            let is_suspicion = !library.is_needed && !served_circles.contains(&library.circle);
+            findings.push(Finding { is_suspicion, ..rivalry.finding(user, coverage) });
         }
     }
     findings
+}
+
+impl Rivalry<'_, '_> {
+    fn finding(&self, user: &File, coverage: &Coverage) -> Finding {
+        let Rivalry { library, link } = *self;
+        let comes_too_late = coverage.comes_too_late(user, library);
+        let cause = if comes_too_late {
+            format!("it is loaded later, as a plugin, and the device link in '{}' has registered by then", link.name)
+        } else {
+            format!("its modules call the device link in '{}'", link.name)
+        };
+        let is_sealed = std::ptr::eq(link, library) && !comes_too_late;
+        let cure = if is_sealed {
+            format!(
+                "link '{}' with nvlink-rs --host-link, or let '{}' come first and export __cudaRegisterLinkedBinary*",
+                library.name, user.name
+            )
+        } else {
+            format!(
+                "link '{}' and the other users of that library into one program or library with nvlink-rs --host-link",
+                user.name
+            )
+        };
+        let problem = |name| Problem::NotTakenOver(user.name.clone(), name);
+        Finding::new(vec![library.name.clone()], problem, Explanation::only(&cause)).with_cure(Cure::Other(cure))
+    }
 }
 
 /// A module tells its own file's runtime of its kernels, with a handle that the link has from its file's.
@@ -119,27 +134,42 @@ fn two_runtimes(examined: &Examined) -> Vec<Finding> {
             libraries::has_private_runtime(file)
         }
     };
-    let (mut seen, mut findings) = (HashSet::default(), Vec::new());
-    for &held in examined.callers.iter().filter(|held| held.module.id.is_some_and(|id| examined.concerns(id))) {
+    let mut seen = HashSet::default();
+    let mut findings = Vec::new();
+    for &held in examined.callers.iter().filter(|held| examined.concerns_module(held)) {
         let Some(link) = examined.coverage.of(held).filter(|link| side(link) != side(held.file)) else { continue };
         if !seen.insert((side(link), side(held.file))) {
             continue;
         }
         if let Some(file) = [held.file, link].into_iter().find(|file| has_private_runtime(file)) {
             let obstacle = Obstacle::PrivateRuntime(file.name.clone());
-            let texts = [
-                &obstacle.cause()[..],
-                "link each of them with -cudart shared, or -lcudart",
-                "set CUDA_RUNTIME_LIBRARY to Shared for each",
-            ];
-            findings.push(Finding::new(vec![held.name()], |name| Problem::TwoRuntimes(link.name.clone(), name), texts));
+            let explanation = Explanation {
+                cause: &obstacle.cause(),
+                nvcc: "link each of them with -cudart shared, or -lcudart",
+                cmake: "set CUDA_RUNTIME_LIBRARY to Shared for each",
+            };
+            findings.push(Finding::new(
+                vec![held.name()],
+                |name| Problem::TwoRuntimes(link.name.clone(), name),
+                explanation,
+            ));
         }
     }
     findings
 }
 
-/// Also gives the modules that could not be looked into.
-pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> Result<(Vec<Finding>, Vec<String>)> {
+pub struct SplitState {
+    pub findings: Vec<Finding>,
+    /// The modules that could not be looked into.
+    pub unreadable: Vec<String>,
+}
+
+fn of_split(problem: Problem, cause: &str, cures: &[String]) -> Finding {
+    Finding::new(Vec::new(), |_| problem, Explanation::only(cause)).with_cure(Cure::Other(cures.join("; ")))
+}
+
+/// Finds the state that lies in two device links, which takes a look into the device code.
+pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> Result<SplitState> {
     let host = examined.host;
     let spare = Vec::from_iter(host.unused.iter().filter(|file| file.kind == Kind::Shared));
     let mut own = registration::uncovered(examined);
@@ -153,12 +183,10 @@ pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> 
         Goal { is_program: true, library_name: "", keep_apart: &[], is_for_other_cpu: false, against_suspicions: None };
     let decision = Decision::new(&process, &ties, &goal);
     let mut findings = Vec::new();
-    let mut add = |problem: Problem, cause: &str, cures: Vec<String>| {
-        findings.push(Finding::new(Vec::new(), |_| problem, [cause, "", ""]).with_cure(Cure::Other(cures.join("; "))));
-    };
     for split in decision.splits.iter().filter(|split| !matches!(split, Split::Unlinked(..))) {
-        let mut notes = split.notes(&process);
-        add(split.problem(&process), &notes.remove(0), notes);
+        let notes = split.notes(&process);
+        let (cause, cures) = (&notes[0], &notes[1..]);
+        findings.push(of_split(split.problem(&process), cause, cures));
     }
     // A side without a device link has a finding of its own.
     for tie in &decision.served {
@@ -167,8 +195,10 @@ pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> 
             let cure =
                 "link the program with nvlink-rs --host-link and no other device link, which joins them".to_string();
             let cause = "kernels see only the variables and the functions of their own device link";
-            add(tie.problem(&process), cause, [cure].into_iter().chain(tie.advice_if_harmless(&process)).collect());
+            let mut cures = vec![cure];
+            cures.extend(tie.advice_if_harmless(&process));
+            findings.push(of_split(tie.problem(&process), cause, &cures));
         }
     }
-    Ok((findings, outlines.unreadable()))
+    Ok(SplitState { findings, unreadable: outlines.unreadable() })
 }

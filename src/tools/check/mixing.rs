@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::finding::{Cure, Finding};
-use super::{Examined, registration};
+use super::examined::Examined;
+use super::finding::{Cure, Explanation, Finding};
+use super::registration;
 use crate::foundations::diagnostics::{Problem, demangle};
+use crate::foundations::target::Arch;
 use crate::linking::explain::list;
 use crate::linking::input::fatbin::{Code, CodeKind};
 use crate::linking::input::origin;
@@ -31,27 +33,34 @@ fn across_boundaries(host: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding>
     let mut homes: HashMap<Vec<u8>, Vec<&File>> = HashMap::default();
     for placed in modules {
         let defined = images::symbols(placed.module).into_iter().flatten().filter(|symbol| symbol.is_defined);
-        defined.for_each(|symbol| homes.entry(symbol.name).or_default().push(placed.file));
+        for symbol in defined {
+            homes.entry(symbol.name).or_default().push(placed.file);
+        }
     }
-    let finding = |placed: &HeldModule| {
-        let elsewhere = |symbol: images::DeviceSymbol| {
-            let files =
-                homes.get(&symbol.name).filter(|files| files.iter().all(|file| side(file) != side(placed.file)))?;
-            Some((demangle(&symbol.name), files[0].name.clone()))
-        };
-        let (symbols, mut files): (Vec<_>, Vec<_>) =
-            images::symbols(placed.module)?.into_iter().filter_map(elsewhere).unzip();
-        let texts = [
-            "a device link sees only objects and static libraries",
-            "build that code as a static library (nvcc -lib) and link it to its user, or define the symbol inline in a header",
-            "make that library STATIC or OBJECT, with CUDA_SEPARABLE_COMPILATION and POSITION_INDEPENDENT_CODE",
-        ];
-        let home = files.drain(..).next()?;
-        let finding = Finding::new(symbols, |symbols| Problem::AcrossBoundary(placed.name(), symbols, home), texts);
-        let cure = "link both with nvlink-rs --host-link, which copies code and joins state across shared libraries";
-        Some(Finding { modules: vec![placed.name()], ..finding.with_cure(Cure::Other(cure.into())) })
+    uncovered.iter().filter_map(|placed| needs_other_side(placed, &homes)).collect()
+}
+
+/// `homes` has the files that define each device symbol.
+fn needs_other_side(placed: &HeldModule, homes: &HashMap<Vec<u8>, Vec<&File>>) -> Option<Finding> {
+    let mut symbols = Vec::new();
+    let mut first_home = None;
+    for symbol in images::symbols(placed.module)? {
+        let Some(files) = homes.get(&symbol.name) else { continue };
+        if files.iter().all(|file| side(file) != side(placed.file)) {
+            symbols.push(demangle(&symbol.name));
+            first_home.get_or_insert(files[0]);
+        }
+    }
+    let home = first_home?.name.clone();
+    let explanation = Explanation {
+        cause: "a device link sees only objects and static libraries",
+        nvcc: "build that code as a static library (nvcc -lib) and link it to its user, or define the symbol inline \
+               in a header",
+        cmake: "make that library STATIC or OBJECT, with CUDA_SEPARABLE_COMPILATION and POSITION_INDEPENDENT_CODE",
     };
-    uncovered.iter().filter_map(finding).collect()
+    let finding = Finding::new(symbols, |symbols| Problem::AcrossBoundary(placed.name(), symbols, home), explanation);
+    let cure = "link both with nvlink-rs --host-link, which copies code and joins state across shared libraries";
+    Some(Finding { modules: vec![placed.name()], ..finding.with_cure(Cure::Other(cure.into())) })
 }
 
 fn mixed_toolkits(host: &HostFiles) -> Option<Finding> {
@@ -61,14 +70,18 @@ fn mixed_toolkits(host: &HostFiles) -> Option<Finding> {
     });
     let releases: Vec<_> =
         own.filter_map(|placed| Some((origin::of_fatbin(&placed.module.entries)?, placed))).collect();
-    let (old, new) = (releases.iter().min_by_key(|found| found.0)?, releases.iter().max_by_key(|found| found.0)?);
-    let texts = [
-        "a program has one CUDA runtime, which serves host code of its own major release only",
-        "compile both with one toolkit, or put the older code into a shared library of its own",
-        "use one CMAKE_CUDA_COMPILER for all, in fresh build directories",
-    ];
-    let problem = |_| Problem::MixedToolkits(old.1.name(), old.0, new.1.name(), new.0);
-    (old.0.major() != new.0.major()).then(|| Finding::new(vec![old.1.name(), new.1.name()], problem, texts))
+    let &(old_release, old) = releases.iter().min_by_key(|(release, _)| *release)?;
+    let &(new_release, new) = releases.iter().max_by_key(|(release, _)| *release)?;
+    if old_release.major() == new_release.major() {
+        return None;
+    }
+    let explanation = Explanation {
+        cause: "a program has one CUDA runtime, which serves host code of its own major release only",
+        nvcc: "compile both with one toolkit, or put the older code into a shared library of its own",
+        cmake: "use one CMAKE_CUDA_COMPILER for all, in fresh build directories",
+    };
+    let problem = Problem::MixedToolkits(old.name(), old_release, new.name(), new_release);
+    Some(Finding::new(vec![old.name(), new.name()], |_| problem, explanation))
 }
 
 fn codes(file: &File) -> Vec<Code> {
@@ -79,51 +92,64 @@ fn codes(file: &File) -> Vec<Code> {
 fn exported_twice(Examined { host, coverage, .. }: &Examined) -> Vec<Finding> {
     let libraries =
         Vec::from_iter(host.files.iter().filter(|file| file.kind != Kind::Object && !file.modules.is_empty()));
-    let (mut first, mut findings) = (HashMap::<&[u8], usize>::default(), Vec::new());
+    let mut first_definer = HashMap::<&[u8], usize>::default();
+    let mut findings = Vec::new();
     for (at, &later) in libraries.iter().enumerate() {
-        let lacks_targets = |earlier: &&File| {
-            let held = codes(earlier);
-            codes(later).iter().find(|code| !targets::serves(&held, code.arch)).map(|code| code.arch)
-        };
-        let lacking = Vec::from_iter(libraries[..at].iter().map(lacks_targets));
-        let mut shared: HashMap<&[u8], usize> = HashMap::default();
+        let lacking = Vec::from_iter(libraries[..at].iter().map(|earlier| first_lacking_target(earlier, later)));
+        let mut winners: HashMap<&[u8], usize> = HashMap::default();
         for &name in &later.defines {
-            let winner = *first.entry(name).or_insert(at);
-            shared.extend(
-                (winner != at && lacking[winner].is_some() && coverage.gives_way(later, name, libraries[winner]))
-                    .then_some((name, winner)),
-            );
+            let winner = *first_definer.entry(name).or_insert(at);
+            if winner != at && lacking[winner].is_some() && coverage.gives_way(later, name, libraries[winner]) {
+                winners.insert(name, winner);
+            }
         }
-        let mut groups: BTreeMap<usize, Vec<String>> = BTreeMap::new();
-        kernels_among(later, shared.keys().copied().collect())
-            .into_iter()
-            .for_each(|name| groups.entry(shared[name]).or_default().push(demangle(name)));
-        for (winner, mut names) in groups {
-            names.sort_unstable();
-            let (earlier, target) =
-                (libraries[winner], lacking[winner].map(|arch| arch.to_string()).unwrap_or_default());
-            let cause = format!(
-                "the loader binds both to the copy in '{}', which has code for {} only, so a launch from '{}' fails on {target}",
-                earlier.name,
-                list(&codes(earlier)),
-                later.name
-            );
-            let nvcc = format!("link '{}' with -Xlinker -Bsymbolic, or build both for the same GPUs", later.name);
-            let cmake = "give both the same CUDA_ARCHITECTURES, or set CUDA_VISIBILITY_PRESET hidden";
-            let problem = |names| Problem::ExportedTwice(earlier.name.clone(), later.name.clone(), names);
-            findings.push(Finding::new(names, problem, [&cause, &nvcc, cmake]));
+        let mut kernels_by_winner: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        for name in kernels_among(later, winners.keys().copied().collect()) {
+            kernels_by_winner.entry(winners[name]).or_default().push(demangle(name));
+        }
+        for (winner, kernels) in kernels_by_winner {
+            if let Some(target) = lacking[winner] {
+                findings.push(bound_to_earlier(libraries[winner], later, target, kernels));
+            }
         }
     }
     findings
 }
 
+/// A target that `later` has code for, and `earlier` does not serve.
+fn first_lacking_target(earlier: &File, later: &File) -> Option<Arch> {
+    let held = codes(earlier);
+    codes(later).iter().map(|code| code.arch).find(|&target| !targets::serves(&held, target))
+}
+
+fn bound_to_earlier(earlier: &File, later: &File, target: Arch, mut kernels: Vec<String>) -> Finding {
+    kernels.sort_unstable();
+    let cause = format!(
+        "the loader binds both to the copy in '{}', which has code for {} only, so a launch from '{}' \
+         fails on {target}",
+        earlier.name,
+        list(&codes(earlier)),
+        later.name
+    );
+    let nvcc = format!("link '{}' with -Xlinker -Bsymbolic, or build both for the same GPUs", later.name);
+    let cmake = "give both the same CUDA_ARCHITECTURES, or set CUDA_VISIBILITY_PRESET hidden";
+    let problem = |names| Problem::ExportedTwice(earlier.name.clone(), later.name.clone(), names);
+    Finding::new(kernels, problem, Explanation { cause: &cause, nvcc: &nvcc, cmake })
+}
+
 /// Host code holds each kernel's name as a string, which spares us the device code of most libraries.
 fn kernels_among<'n>(file: &File, names: HashSet<&'n [u8]>) -> Vec<&'n [u8]> {
-    let strings = file.elf().filter(|_| !names.is_empty()).map(|elf| section_data(&elf, ".rodata")).unwrap_or_default();
+    if names.is_empty() {
+        return Vec::new();
+    }
+    let strings = file.elf().map(|elf| section_data(&elf, ".rodata")).unwrap_or_default();
     let mut names = HashSet::from_iter(strings.split(|&byte| byte == 0).filter_map(|text| names.get(text).copied()));
     let mut kernels = Vec::new();
     for module in &file.modules {
-        let entry = module.entries.iter().find(|entry| entry.code.kind != CodeKind::Lto).filter(|_| !names.is_empty());
+        if names.is_empty() {
+            break;
+        }
+        let entry = module.entries.iter().find(|entry| entry.code.kind != CodeKind::Lto);
         let Some(image) = entry.and_then(|entry| origin::unpacked(entry, origin::MAX_UNPACKED)) else { continue };
         let holds = |parts: [&[u8]; 3]| memchr::memmem::find(&image, &parts.concat()).is_some();
         kernels.extend(

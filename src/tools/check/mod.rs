@@ -1,5 +1,6 @@
 //! `--check`: whether the device code in a host link, or in a finished program, will be registered and found.
 
+mod examined;
 mod finding;
 mod gpus;
 mod host_faults;
@@ -10,64 +11,23 @@ mod outdated;
 mod registration;
 mod request;
 mod summary;
+mod tried_link;
 mod unseen;
 
 use std::ffi::OsString;
 
-use foldhash::HashSet;
-
 use crate::foundations::diagnostics::{Problem, Report, Result};
-use crate::foundations::target::GpuList;
 use crate::linking::input::MemoryInput;
 use crate::linking::output::host_object::IDS_SYMBOL;
-use crate::tools::host::command::{HostCommand, HostTool};
-use crate::tools::host::coverage::Coverage;
+use crate::tools::host::command::HostCommand;
 use crate::tools::host::file::{File, Kind};
 use crate::tools::host::gather::HostReader;
-use crate::tools::host::trial::{self, Errors};
-use crate::tools::host::{HeldModule, HostFiles, callers, loading, scratch, stand_in_names};
+use crate::tools::host::{HostFiles, loading, trial};
 use crate::tools::libraries::Compile;
+use examined::Examined;
 use finding::{Asker, Finding};
-use nvcc::NvccLink;
 use request::{Checkable, Request};
-
-/// What is being checked.
-struct Examined<'l, 'a> {
-    host: &'l HostFiles<'a>,
-    coverage: Coverage<'l, 'a>,
-    gpu: Option<&'l GpuList>,
-    link: &'l TriedLink,
-    /// The modules whose host code calls a device link.
-    callers: Vec<HeldModule<'l, 'a>>,
-    /// The ids of the modules that are asked about, if not all are.
-    concerned: Option<HashSet<&'a [u8]>>,
-    lacks_libraries: bool,
-}
-
-impl<'l, 'a> Examined<'l, 'a> {
-    fn new(host: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
-        let mut callers = Vec::new();
-        for file in host.files.iter().filter(|file| !file.modules.is_empty()) {
-            let modules = file.placed().zip(callers::silent_modules(file));
-            callers.extend(modules.filter(|(_, is_silent)| !is_silent).map(|(placed, _)| placed));
-        }
-        let (coverage, lacks_libraries) = (Coverage::new(&host.files), !host.not_examined.is_empty());
-        Examined { host, coverage, gpu: None, link, callers, concerned: None, lacks_libraries }
-    }
-
-    fn concerns(&self, id: &[u8]) -> bool {
-        self.concerned.as_ref().is_none_or(|ids| ids.contains(id))
-    }
-}
-
-/// What is known of the host link itself.
-#[derive(Default)]
-struct TriedLink {
-    was_tried: bool,
-    failure: Option<String>,
-    /// It is nvcc's, which makes a device link of what no other covers.
-    links_device_code: bool,
-}
+use tried_link::{TriedLink, try_link};
 
 /// Reports each finding as an error, and gives the text for standard output.
 pub fn run<'a>(
@@ -87,15 +47,16 @@ pub fn run<'a>(
     };
     let lacks_libraries = !host.not_examined.is_empty();
     let unseen = unseen::device_code(&host);
-    let (split_state, unreadable) = libraries::split_state(&Examined::new(&host, &link), compile, reader.workers)?;
+    let split_state = libraries::split_state(&Examined::new(&host, &link), compile, reader.workers)?;
     host.not_examined.extend(unseen);
-    host.not_examined.extend(unreadable.into_iter().map(|name| format!("what {name} shares with other files")));
+    host.not_examined
+        .extend(split_state.unreadable.into_iter().map(|name| format!("what {name} shares with other files")));
     host.not_examined.sort_unstable();
     host.not_examined.dedup();
     let examined = Examined { gpu: request.gpu.as_ref(), lacks_libraries, ..Examined::new(&host, &link) };
     let mut findings = findings(&examined, reader)?;
     if findings.iter().all(|finding| !matches!(finding.problem, Problem::NotTakenOver(..))) {
-        findings.extend(split_state);
+        findings.extend(split_state.findings);
     }
     if findings.iter().all(|finding| !finding.stops_link) {
         findings.extend(host_faults::other_failure(&link));
@@ -103,11 +64,10 @@ pub fn run<'a>(
     for finding in &findings {
         finding.report(Asker::Check, report);
     }
-    Ok(if request.as_json {
-        summary::json(&examined, &findings)
-    } else {
-        summary::text(&examined, &findings, request.is_verbose)
-    })
+    if request.as_json {
+        return Ok(summary::json(&examined, &findings));
+    }
+    Ok(summary::text(&examined, &findings, request.is_verbose))
 }
 
 /// Reports what is wrong with the device code of a host link that has failed.
@@ -147,7 +107,7 @@ pub fn examine_output<'a>(
     report: &mut Report,
 ) -> Result<()> {
     // What a shared library's own libraries lack, the program may yet supply.
-    let concerned = (output.kind == Kind::Shared).then(|| output.whole_ids().collect());
+    let concerned = if output.kind == Kind::Shared { Some(output.whole_ids().collect()) } else { None };
     let mut host = HostFiles { files: vec![output], ..HostFiles::default() };
     loading::follow(&mut host, libraries, &[], reader.storage)?;
     let link = TriedLink::default();
@@ -174,32 +134,4 @@ fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
         findings.extend(host_faults::lost_offloading(examined.host));
     }
     Ok(findings)
-}
-
-fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result<(HostFiles<'a>, TriedLink)> {
-    let unknown = || Problem::HostLinkUnknown(command.name());
-    let scratch = scratch::directory()?;
-    let NvccLink { command: mut host_command, links_device_code } = match command.tool {
-        HostTool::Nvcc => nvcc::host_link(&command.without_launchers(), scratch.path(), reader.workers)?,
-        _ if !command.is_link()? => return Err(unknown().with_note("this command does not link")),
-        _ => NvccLink { command: command.without_launchers(), links_device_code: false },
-    };
-    // Below --host-link, it is still the plain link that is asked about.
-    stand_in_names::leave(&mut host_command.surroundings);
-    let compiled = Vec::from_iter(command.arguments.iter().filter(|word| word.as_encoded_bytes().ends_with(b".cu")));
-    // Without the objects that nvcc would make, the link is not the real one.
-    let is_whole = !links_device_code && compiled.is_empty();
-    let errors = if is_whole { Errors::AsInTheRealLink } else { Errors::Tolerated };
-    let mut tried = trial::run_confined(&host_command, errors, reader.workers)?;
-    let mut failure = tried.failure.take();
-    if is_whole && failure.is_some() {
-        tried = trial::run_confined(&host_command, Errors::Tolerated, reader.workers)?;
-    }
-    if tried.taken.is_empty() {
-        return Err(unknown().with_note(failure.as_deref().unwrap_or("its linker named no input").trim_end()));
-    }
-    let mut host = reader.traced_and_loaded(&tried)?;
-    host.not_examined.extend(compiled.iter().map(|source| format!("the source file '{}'", source.display())));
-    failure = failure.filter(|_| is_whole);
-    Ok((host, TriedLink { was_tried: is_whole, failure, links_device_code }))
 }

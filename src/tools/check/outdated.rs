@@ -6,10 +6,11 @@ use indexmap::IndexMap;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection};
 
-use super::finding::{Cure, Finding};
-use super::{Examined, gpus};
+use super::examined::Examined;
+use super::finding::{Cure, Explanation, Finding};
+use super::gpus;
 use crate::formats::cubin::instruction::{self, SIZE};
-use crate::formats::cubin::{self, Part, Plane};
+use crate::formats::cubin::{self, Module, Part, Plane, Section};
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::target::Release;
 use crate::foundations::workers::Workers;
@@ -23,14 +24,21 @@ use crate::tools::host::file::{File, HostModule};
 const MAX_LINKED_CUBIN: usize = 1 << 30;
 const MODULES_PER_THREAD: usize = 4;
 
-/// The files with device links, each with the modules that call it.
-fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<(&'l File<'a>, Vec<HeldModule<'l, 'a>>)> {
+/// A file with a device link, and the modules that call it.
+struct CalledLink<'l, 'a> {
+    link: &'l File<'a>,
+    modules: Vec<HeldModule<'l, 'a>>,
+}
+
+fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<CalledLink<'l, 'a>> {
     let mut links = IndexMap::new();
-    for placed in examined.host.modules().filter(|placed| placed.module.id.is_some_and(|id| examined.concerns(id))) {
+    for placed in examined.host.modules().filter(|placed| examined.concerns_module(placed)) {
+        let Some(link) = examined.coverage.of(placed) else { continue };
         // A link with a record knows the libraries that it has joined by more than their images.
-        let is_joined = |link: &&File| link.record.is_some() && !std::ptr::eq(*link, placed.file);
-        if let Some(link) = examined.coverage.of(placed).filter(|link| !is_joined(link)) {
-            links.entry(std::ptr::from_ref(link)).or_insert((link, Vec::new())).1.push(placed);
+        let is_joined = link.record.is_some() && !std::ptr::eq(link, placed.file);
+        if !is_joined {
+            let called = links.entry(std::ptr::from_ref(link)).or_insert(CalledLink { link, modules: Vec::new() });
+            called.modules.push(placed);
         }
     }
     links.into_values().collect()
@@ -39,7 +47,7 @@ fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<(&'l File<'a>, Vec<HeldModu
 /// Our device links record what they were made from.
 pub fn by_digests(examined: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (link, modules) in links(examined) {
+    for CalledLink { link, modules } in links(examined) {
         let changed = modules.iter().filter(|placed| has_other_images(placed.module, link));
         let changed = Vec::from_iter(changed.map(HeldModule::name));
         if !changed.is_empty() {
@@ -63,8 +71,11 @@ fn has_other_images(module: &HostModule, link: &File) -> bool {
 /// Of other device links, the code itself is compared with that of the modules.
 pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for (link, modules) in links(examined) {
-        let ([entries], true) = (&link.links[..], link.linked_images.is_empty()) else { continue };
+    for CalledLink { link, modules } in links(examined) {
+        if !link.linked_images.is_empty() {
+            continue;
+        }
+        let [entries] = &link.links[..] else { continue };
         let Some(entry) = entries.iter().find(|entry| entry.code.kind == CodeKind::Cubin) else { continue };
         // LTO may have changed any function.
         if modules.iter().any(|placed| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto)) {
@@ -76,21 +87,27 @@ pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
             .sections()
             .filter_map(|section| Some((section.name_bytes().ok()?.strip_prefix(b".text.")?, section.data().ok()?)));
         let linked = Linked { entry, code: code.collect(), release: origin::release_of(&image) };
-        let mut launched = HashMap::default();
-        for HeldModule { file, .. } in &modules {
-            let kernels = || Patterns::from_iter(host::parse(file.bytes).unwrap_or_default().kernels);
-            launched.entry(file.bytes.as_ptr().addr()).or_insert_with(kernels);
-        }
-        let differs = workers.map(modules.len(), MODULES_PER_THREAD, |(), at| {
-            Ok(differs(modules[at].module, &linked, &launched[&modules[at].file.bytes.as_ptr().addr()]))
-        })?;
-        let changed = modules.iter().zip(differs).filter(|(_, differs)| *differs == Some(true));
-        let changed = Vec::from_iter(changed.map(|(placed, _)| placed.name()));
+        let changed = changed_modules(&modules, &linked, workers)?;
         if !changed.is_empty() {
             findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
         }
     }
     Ok(findings)
+}
+
+/// The names of the modules whose code is certainly not what was linked.
+fn changed_modules(modules: &[HeldModule], linked: &Linked, workers: &Workers) -> Result<Vec<String>> {
+    let key = |file: &File| file.bytes.as_ptr().addr();
+    let mut launched = HashMap::default();
+    for HeldModule { file, .. } in modules {
+        let kernels = || Patterns::from_iter(host::parse(file.bytes).unwrap_or_default().kernels);
+        launched.entry(key(file)).or_insert_with(kernels);
+    }
+    let verdicts = workers.map(modules.len(), MODULES_PER_THREAD, |(), at| {
+        Ok(is_known_to_differ(modules[at].module, linked, &launched[&key(modules[at].file)]))
+    })?;
+    let changed = modules.iter().zip(verdicts).filter(|&(_, differs)| differs);
+    Ok(changed.map(|(placed, _)| placed.name()).collect())
 }
 
 /// The cubin of a device link.
@@ -104,41 +121,48 @@ struct Linked<'l> {
 fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {
     let nvcc =
         format!("run nvcc {targets} -dlink again, and make it depend on every object and static library that it reads");
-    let texts = [
-        "that file was compiled again after the device link, so the GPU runs its old code or misses a kernel",
-        &nvcc,
-        "link libraries by target and not by file name, so that the device link depends on them",
-    ];
-    let finding = Finding::new(modules, |names| Problem::OutdatedLink(link.name.clone(), names), texts);
-    Finding { host_link: Some(Cure::ReplaceTheLink), ..finding }
+    let explanation = Explanation {
+        cause: "that file was compiled again after the device link, so the GPU runs its old code or misses a kernel",
+        nvcc: &nvcc,
+        cmake: "link libraries by target and not by file name, so that the device link depends on them",
+    };
+    let finding = Finding::new(modules, |names| Problem::OutdatedLink(link.name.clone(), names), explanation);
+    finding.with_cure(Cure::ReplaceTheLink)
 }
 
-/// A link changes only the instructions that have relocations. `None` if we cannot tell.
-fn differs(module: &HostModule, Linked { entry: linked, code, release }: &Linked, launched: &Patterns) -> Option<bool> {
-    let entry = fatbin::choose(&module.entries, linked.code.arch, false).filter(|entry| entry.code == linked.code)?;
-    let image = origin::unpacked(&entry, origin::MAX_UNPACKED)?;
-    let module = cubin::parse("", &image).ok()?;
-    let mut functions =
-        module.functions.iter().map(|function| (function, module.symbol(Plane::Machine, function.symbol)));
-    Some(functions.any(|(function, symbol)| {
-        let Some(own) =
-            module.part(function, Plane::Machine, Part::Code).filter(|_| !symbol.is_local() && !symbol.is_weak())
-        else {
+/// `launched` has the kernels that the module's file launches.
+fn is_known_to_differ(module: &HostModule, linked: &Linked, launched: &Patterns) -> bool {
+    let code = linked.entry.code;
+    let chosen = fatbin::choose(&module.entries, code.arch, false);
+    let Some(entry) = chosen.filter(|entry| entry.code == code) else { return false };
+    let Some(image) = origin::unpacked(&entry, origin::MAX_UNPACKED) else { return false };
+    let Ok(module) = cubin::parse("", &image) else { return false };
+    module.functions.iter().any(|function| {
+        let symbol = module.symbol(Plane::Machine, function.symbol);
+        if symbol.is_local() || symbol.is_weak() {
             return false;
-        };
-        let Some(other) = code.get(symbol.name) else { return symbol.is_kernel() && launched.matches(symbol.name) };
-        let is_compiled_again = module.has_mercury()
-            && (linked.is_debug()
-                || entry.is_debug()
-                || *release != Some(module.release)
-                || instruction::has_fence(own.data));
-        let mut copy = own.data.to_vec();
-        for at in module.relocations_of(own).map(|entry| entry.offset as usize / SIZE * SIZE) {
-            copy.get_mut(at..at + SIZE)
-                .zip(other.get(at..at + SIZE))
-                .into_iter()
-                .for_each(|(own, other)| own.copy_from_slice(other));
         }
-        !is_compiled_again && !instruction::are_alike(&copy, other, module.has_mercury())
-    }))
+        let Some(own) = module.part(function, Plane::Machine, Part::Code) else { return false };
+        let Some(other) = linked.code.get(symbol.name) else {
+            return symbol.is_kernel() && launched.matches(symbol.name);
+        };
+        let is_compiled_again = module.has_mercury()
+            && (linked.entry.is_debug()
+                || entry.is_debug()
+                || linked.release != Some(module.release)
+                || instruction::has_fence(own.data));
+        !is_compiled_again && !is_alike_but_for_relocations(&module, own, other)
+    })
+}
+
+/// A link changes only the instructions that have relocations.
+fn is_alike_but_for_relocations(module: &Module, own: &Section, linked: &[u8]) -> bool {
+    let mut copy = own.data.to_vec();
+    for entry in module.relocations_of(own) {
+        let at = entry.offset as usize / SIZE * SIZE;
+        if let (Some(instruction), Some(relocated)) = (copy.get_mut(at..at + SIZE), linked.get(at..at + SIZE)) {
+            instruction.copy_from_slice(relocated);
+        }
+    }
+    instruction::are_alike(&copy, linked, module.has_mercury())
 }

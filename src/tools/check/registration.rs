@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::finding::{Cure, Finding};
-use super::{Examined, gpus};
+use super::examined::Examined;
+use super::finding::{Cure, Explanation, Finding};
+use super::gpus;
 use crate::foundations::diagnostics::Problem;
-use crate::tools::host::HeldModule;
 use crate::tools::host::coverage::{Coverage, side};
 use crate::tools::host::file::{File, Kind, is_device_runtime, source_key, source_name};
+use crate::tools::host::{HeldModule, HostFiles};
 
 const RESOLVE: &str = "CUDA_RESOLVE_DEVICE_SYMBOLS";
 
@@ -24,70 +25,89 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
 
 pub fn uncovered<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<HeldModule<'l, 'a>> {
     let is_uncovered = |placed: &HeldModule<'l, 'a>| {
-        placed.module.id.is_some_and(|id| examined.concerns(id))
-            && !placed.file.is_hidden_by_lto
-            && examined.coverage.of(*placed).is_none()
+        examined.concerns_module(placed) && !placed.file.is_hidden_by_lto && examined.coverage.of(*placed).is_none()
     };
     examined.callers.iter().copied().filter(is_uncovered).collect()
 }
 
+/// What the uncovered modules of one finding have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Gap<'l> {
+    side: &'l str,
+    /// The object with their device link, if the host linker has passed one over.
+    passed_over: Option<&'l str>,
+}
+
 fn not_covered(examined: &Examined) -> Vec<Finding> {
-    let (host, passed_over) = (examined.host, Coverage::new(&examined.host.unused));
-    let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    let is_left_to_nvcc = |placed: &HeldModule| examined.link.links_device_code && placed.file.kind == Kind::Object;
-    let (mut by_source, mut renamed) = (HashMap::default(), BTreeMap::<_, Vec<String>>::new());
+    let host = examined.host;
+    let unused_coverage = Coverage::new(&host.unused);
+    let mut unused_link_by_source = HashMap::default();
     for file in host.unused.iter().filter(|file| file.kind == Kind::Object) {
-        by_source.extend(file.covered.iter().filter_map(|id| Some((source_key(id)?, &file.name))));
+        unused_link_by_source.extend(file.covered.iter().filter_map(|id| Some((source_key(id)?, &file.name))));
     }
-    for placed in uncovered(examined).into_iter().filter(|placed| !is_left_to_nvcc(placed)) {
-        let early = passed_over.of(placed).filter(|early| early.kind == Kind::Object).map(|early| &early.name);
-        match placed.module.id.and_then(source_key).and_then(|key| by_source.get(key)) {
-            Some(&link) if early.is_none() && placed.file.kind == Kind::Object => renamed.entry(link).or_default(),
-            _ => groups.entry((side(placed.file), early)).or_default(),
+    let mut renamed = BTreeMap::<&String, Vec<String>>::new();
+    let mut gaps = BTreeMap::<Gap, Vec<String>>::new();
+    for placed in uncovered(examined) {
+        let is_in_object = placed.file.kind == Kind::Object;
+        if is_in_object && examined.link.links_device_code {
+            continue;
         }
-        .push(placed.name());
+        let passed_over = unused_coverage.of(placed).filter(|link| link.kind == Kind::Object);
+        let link_of_same_source = placed.module.id.and_then(source_key).and_then(|key| unused_link_by_source.get(key));
+        if let Some(&link) = link_of_same_source
+            && passed_over.is_none()
+            && is_in_object
+        {
+            renamed.entry(link).or_default().push(placed.name());
+        } else {
+            let gap = Gap { side: side(placed.file), passed_over: passed_over.map(|link| link.name.as_str()) };
+            gaps.entry(gap).or_default().push(placed.name());
+        }
     }
-    let finding = |((own_side, early), names): ((&str, Option<&String>), _)| {
-        if let Some(early) = early.filter(|_| own_side.is_empty()) {
-            let texts = [
-                "it takes from an archive only what is undefined by then",
-                "name that archive after the others, or put them all between -Wl,--start-group and -Wl,--end-group",
-                "list that library last in target_link_libraries, or use $<LINK_GROUP:RESCAN,...>",
-            ];
-            return Finding::new(names, |names| Problem::LinkTooEarly(early.clone(), names), texts);
-        }
-        let targets = gpus::nvcc_targets(host.modules().filter(|placed| side(placed.file) == own_side));
-        let nvcc = match host.files.iter().find(|file| side(file) == own_side && !file.covered.is_empty()) {
-            Some(file) => {
-                format!("add its object or library to the nvcc {targets} -dlink that went into '{}'", file.name)
-            }
-            None => format!(
-                "run nvcc {targets} -Xcompiler -fPIC -dlink on all objects and static libraries with device code, \
-                 and put its output first in the host link"
-            ),
-        };
-        let cmake = format!("set {RESOLVE} ON for the program or shared library, and link libraries to it by target");
-        let cause =
-            "it was compiled with -rdc=true, so its __cudaRegisterLinkedBinary symbol stays undefined without one";
-        Finding::new(names, Problem::Uncovered, [cause, &nvcc, &cmake])
-    };
     let mut findings = Vec::from_iter(renamed.into_iter().map(|(link, names)| of_earlier_compile(link, names)));
-    for group @ ((own_side, _), _) in groups {
-        let is_library = host.files.iter().skip(1).any(|file| file.kind == Kind::Shared && file.name == own_side);
+    for (gap, names) in gaps {
+        let finding = match gap.passed_over {
+            Some(link) if gap.side.is_empty() => linked_too_early(link, names),
+            _ => without_link(host, gap.side, names),
+        };
+        let is_library = host.files.iter().skip(1).any(|file| file.kind == Kind::Shared && file.name == gap.side);
         let cure = if is_library { Cure::MakeTheLibrarysLink } else { Cure::MakeTheLink };
-        findings.push(Finding { host_link: Some(cure), ..finding(group).stopping_link() });
+        findings.push(finding.stopping_link().with_cure(cure));
     }
     findings
 }
 
+fn linked_too_early(link: &str, modules: Vec<String>) -> Finding {
+    let explanation = Explanation {
+        cause: "it takes from an archive only what is undefined by then",
+        nvcc: "name that archive after the others, or put them all between -Wl,--start-group and -Wl,--end-group",
+        cmake: "list that library last in target_link_libraries, or use $<LINK_GROUP:RESCAN,...>",
+    };
+    Finding::new(modules, |names| Problem::LinkTooEarly(link.into(), names), explanation)
+}
+
+fn without_link(host: &HostFiles, own_side: &str, modules: Vec<String>) -> Finding {
+    let targets = gpus::nvcc_targets(host.modules().filter(|placed| side(placed.file) == own_side));
+    let nvcc = match host.files.iter().find(|file| side(file) == own_side && !file.covered.is_empty()) {
+        Some(file) => format!("add its object or library to the nvcc {targets} -dlink that went into '{}'", file.name),
+        None => format!(
+            "run nvcc {targets} -Xcompiler -fPIC -dlink on all objects and static libraries with device code, \
+             and put its output first in the host link"
+        ),
+    };
+    let cmake = format!("set {RESOLVE} ON for the program or shared library, and link libraries to it by target");
+    let cause = "it was compiled with -rdc=true, so its __cudaRegisterLinkedBinary symbol stays undefined without one";
+    Finding::new(modules, Problem::Uncovered, Explanation { cause, nvcc: &nvcc, cmake: &cmake })
+}
+
 fn of_earlier_compile(link: &str, modules: Vec<String>) -> Finding {
-    let texts = [
-        "each compile gives that module another id, so the host linker passes the device link over",
-        "run nvcc -dlink again, and make it depend on every object and static library that it reads",
-        "link libraries by target and not by file name, so that the device link depends on them",
-    ];
-    let finding = Finding::new(modules, |names| Problem::RenamedModule(link.into(), names), texts);
-    Finding { host_link: Some(Cure::MakeTheLink), ..finding.stopping_link() }
+    let explanation = Explanation {
+        cause: "each compile gives that module another id, so the host linker passes the device link over",
+        nvcc: "run nvcc -dlink again, and make it depend on every object and static library that it reads",
+        cmake: "link libraries by target and not by file name, so that the device link depends on them",
+    };
+    let finding = Finding::new(modules, |names| Problem::RenamedModule(link.into(), names), explanation);
+    finding.stopping_link().with_cure(Cure::MakeTheLink)
 }
 
 fn covered_twice_in_one_link(coverage: &Coverage) -> Vec<Finding> {
@@ -97,75 +117,107 @@ fn covered_twice_in_one_link(coverage: &Coverage) -> Vec<Finding> {
             groups.entry((&one.name, &other.name)).or_default().push(source_name(id));
         }
     }
-    let finding = |((one, other), mut names): (_, Vec<String>)| {
+    let mut findings = Vec::new();
+    for ((one, other), mut names) in groups {
         names.sort_unstable();
         let cause = format!(
-            "'{one}' and '{other}' both register it, so the host linker finds its __cudaRegisterLinkedBinary symbol twice"
+            "'{one}' and '{other}' both register it, so the host linker finds its __cudaRegisterLinkedBinary \
+             symbol twice"
         );
         let nvcc = "make one device link of all objects, or pass the earlier link's object to the later nvcc -dlink";
         let cmake = format!("leave {RESOLVE} OFF for static libraries that share device code, and ON for the program");
-        let host_link = Some(Cure::ReplaceBothLinks);
-        Finding { host_link, ..Finding::new(names, Problem::CoveredTwice, [&cause, nvcc, &cmake]).stopping_link() }
-    };
-    groups.into_iter().map(finding).collect()
+        let finding = Finding::new(names, Problem::CoveredTwice, Explanation { cause: &cause, nvcc, cmake: &cmake });
+        findings.push(finding.stopping_link().with_cure(Cure::ReplaceBothLinks));
+    }
+    findings
+}
+
+/// A module's call at start-up.
+struct Call<'l, 'a> {
+    caller: &'l File<'a>,
+    link: &'l File<'a>,
+}
+
+/// Two files, by their names, between which the loader confuses a module's calls.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Confusion<'l> {
+    one: &'l str,
+    other: &'l str,
+    both_hold_module: bool,
 }
 
 /// The loader can lead a module to the device link of another file. That one is then called too often, and the
 /// module's own may wait for ever.
-fn called_wrongly<'l, 'a>(examined @ Examined { host, coverage, .. }: &Examined<'l, 'a>) -> Vec<Finding> {
-    let (mut callers, mut in_use) = (HashMap::<&[u8], Vec<(&File, &File)>>::default(), HashSet::default());
-    for (placed, link) in examined.callers.iter().filter_map(|&placed| Some((placed, coverage.of(placed)?))) {
-        callers.entry(placed.module.id.unwrap_or_default()).or_default().push((placed.file, link));
-        in_use.insert(&link.name);
+fn called_wrongly(examined: &Examined) -> Vec<Finding> {
+    let mut calls_by_id = HashMap::<&[u8], Vec<Call>>::default();
+    let mut called_links = HashSet::default();
+    for &placed in &examined.callers {
+        let Some(link) = examined.coverage.of(placed) else { continue };
+        calls_by_id.entry(placed.module.id.unwrap_or_default()).or_default().push(Call { caller: placed.file, link });
+        called_links.insert(&link.name);
     }
-    let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    for link in host.files.iter().filter(|link| in_use.contains(&link.name)) {
-        for (&id, calls) in
-            link.covered.iter().filter(|id| examined.concerns(id)).filter_map(|id| Some((id, callers.get(id)?)))
-        {
-            let own = Vec::from_iter(
-                calls.iter().filter(|(_, called)| std::ptr::eq(*called, link)).map(|(caller, _)| *caller),
-            );
-            let has_copy = calls.iter().any(|(caller, _)| side(caller) == side(link));
-            let other = match own[..] {
-                // A link with a record has a finding of its own for a library that it cannot take over.
-                [] if link.record.is_none() => Some(calls[0].1),
-                _ if own.len() <= link.expected_calls(id) => None,
-                _ => own.into_iter().rfind(|caller| side(caller) != side(link)),
-            };
-            if let Some(other) = other.filter(|other| side(other) != side(link)) {
-                let pair = if has_copy && other.name < link.name { (other, link) } else { (link, other) };
-                groups.entry((&pair.0.name, &pair.1.name, has_copy)).or_default().push(source_name(id));
-            }
+    let mut groups = BTreeMap::<Confusion, Vec<String>>::new();
+    for link in examined.host.files.iter().filter(|link| called_links.contains(&link.name)) {
+        for &id in link.covered.iter().filter(|id| examined.concerns(id)) {
+            let Some(calls) = calls_by_id.get(id) else { continue };
+            let Some(other) = confused_with(link, id, calls) else { continue };
+            let both_hold_module = calls.iter().any(|call| side(call.caller) == side(link));
+            let (one, other) = if both_hold_module && other.name < link.name { (other, link) } else { (link, other) };
+            let confusion = Confusion { one: &one.name, other: &other.name, both_hold_module };
+            groups.entry(confusion).or_default().push(source_name(id));
         }
     }
-    let finding = |((one, other, has_copy), mut names): (_, Vec<String>)| {
-        names.sort_unstable();
-        names.dedup();
-        let texts = match has_copy {
-            true => [
-                format!(
-                    "'{one}' and '{other}' both hold it, and the loader binds both copies to one device link, so some kernels are never registered"
-                ),
-                "link it into only one of them, or pass -Xcompiler -fvisibility=hidden to the device links".into(),
-                "link the static library PRIVATE to one of them, or give both -Wl,-Bsymbolic".into(),
-            ],
-            false => [
-                format!(
-                    "it calls the device link in '{other}', so that in '{one}' waits for it for ever and registers nothing"
-                ),
-                format!(
-                    "name '{one}' before '{other}' in the program's link, and give neither device link -fvisibility=hidden"
-                ),
-                format!("list '{one}' before '{other}' in target_link_libraries, or make the two one library"),
-            ],
-        };
-        Finding::new(names, Problem::CoveredTwice, texts.each_ref().map(String::as_str))
-    };
-    groups.into_iter().map(finding).collect()
+    groups.into_iter().map(|(confusion, names)| confusion.finding(names)).collect()
 }
 
-fn stale(examined @ Examined { host, link, .. }: &Examined) -> Vec<Finding> {
+/// The file of another side that takes the `calls` which `link` awaits from a module, or that makes one too many.
+fn confused_with<'l, 'a>(link: &'l File<'a>, id: &'a [u8], calls: &[Call<'l, 'a>]) -> Option<&'l File<'a>> {
+    let is_foreign = |file: &&File| side(file) != side(link);
+    let callers = Vec::from_iter(calls.iter().filter(|call| std::ptr::eq(call.link, link)).map(|call| call.caller));
+    // A link with a record has a finding of its own for a library that it cannot take over.
+    if callers.is_empty() && link.record.is_none() {
+        return Some(calls[0].link).filter(is_foreign);
+    }
+    if callers.len() <= link.expected_calls(id) {
+        return None;
+    }
+    callers.into_iter().rfind(is_foreign)
+}
+
+impl Confusion<'_> {
+    fn finding(&self, mut modules: Vec<String>) -> Finding {
+        modules.sort_unstable();
+        modules.dedup();
+        let Confusion { one, other, .. } = self;
+        let explanation = if self.both_hold_module {
+            Explanation {
+                cause: &format!(
+                    "'{one}' and '{other}' both hold it, and the loader binds both copies to one device link, so \
+                     some kernels are never registered"
+                ),
+                nvcc: "link it into only one of them, or pass -Xcompiler -fvisibility=hidden to the device links",
+                cmake: "link the static library PRIVATE to one of them, or give both -Wl,-Bsymbolic",
+            }
+        } else {
+            Explanation {
+                cause: &format!(
+                    "it calls the device link in '{other}', so that in '{one}' waits for it for ever and \
+                     registers nothing"
+                ),
+                nvcc: &format!(
+                    "name '{one}' before '{other}' in the program's link, and give neither device link \
+                     -fvisibility=hidden"
+                ),
+                cmake: &format!("list '{one}' before '{other}' in target_link_libraries, or make the two one library"),
+            }
+        };
+        Finding::new(modules, Problem::CoveredTwice, explanation)
+    }
+}
+
+/// The device links that wait for a module which never calls them.
+fn stale(examined: &Examined) -> Vec<Finding> {
+    let Examined { host, link, .. } = examined;
     let calling = HashSet::from_iter(examined.callers.iter().filter_map(|placed| placed.module.id));
     let present = HashSet::from_iter(host.modules().filter_map(|placed| placed.module.id));
     let has_runtime =
@@ -190,29 +242,32 @@ fn stale(examined @ Examined { host, link, .. }: &Examined) -> Vec<Finding> {
 
 fn lacking(file: &File, absent: &[&[u8]]) -> Finding {
     let is_only_runtime = absent.iter().all(|id| is_device_runtime(id));
-    let texts = match is_only_runtime {
-        true => [
-            "that is the device runtime, whose __fatbinwrap symbol stays undefined",
-            "add -lcudadevrt to the host link",
-            "enable the language CUDA, which links it",
-        ],
-        false => [
-            "its __fatbinwrap symbol stays undefined: the object was left out, or compiled again after the device link",
-            "give the host link the very objects and libraries of nvcc -dlink, or run that again",
-            "link that library to the target too, and do not copy device-link objects between targets",
-        ],
+    let explanation = if is_only_runtime {
+        Explanation {
+            cause: "that is the device runtime, whose __fatbinwrap symbol stays undefined",
+            nvcc: "add -lcudadevrt to the host link",
+            cmake: "enable the language CUDA, which links it",
+        }
+    } else {
+        Explanation {
+            cause: "its __fatbinwrap symbol stays undefined: the object was left out, or compiled again after the \
+                    device link",
+            nvcc: "give the host link the very objects and libraries of nvcc -dlink, or run that again",
+            cmake: "link that library to the target too, and do not copy device-link objects between targets",
+        }
     };
     let names = absent.iter().map(|id| source_name(id)).collect();
-    let finding = Finding::new(names, |names| Problem::StaleLink(file.name.clone(), names), texts).stopping_link();
-    Finding { host_link: (!is_only_runtime).then_some(Cure::ReplaceTheLink), ..finding }
+    let finding =
+        Finding::new(names, |names| Problem::StaleLink(file.name.clone(), names), explanation).stopping_link();
+    if is_only_runtime { finding } else { finding.with_cure(Cure::ReplaceTheLink) }
 }
 
 fn never_called(file: &File, copied: &[&[u8]]) -> Finding {
-    let texts = [
-        "a device link registers nothing until the host code of each of its modules has called it",
-        "link the shared library that holds the whole module too, after -Xlinker --no-as-needed",
-        "link that shared library to the target, with the link option LINKER:--no-as-needed",
-    ];
+    let explanation = Explanation {
+        cause: "a device link registers nothing until the host code of each of its modules has called it",
+        nvcc: "link the shared library that holds the whole module too, after -Xlinker --no-as-needed",
+        cmake: "link that shared library to the target, with the link option LINKER:--no-as-needed",
+    };
     let names = copied.iter().map(|id| source_name(id)).collect();
-    Finding::new(names, |names| Problem::NeverCalled(file.name.clone(), names), texts)
+    Finding::new(names, |names| Problem::NeverCalled(file.name.clone(), names), explanation)
 }

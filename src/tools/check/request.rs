@@ -1,4 +1,7 @@
 //! Reads the arguments of `--check`: our own options, and either files or a command.
+//!
+//! The parser of nvlink's options does not serve here: ours may stand anywhere in the command of another program, whose
+//! own words must pass unchanged.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -34,9 +37,8 @@ fn value_of(word: &OsStr, names: &[&str], rest: &mut impl Iterator<Item = OsStri
     for name in names {
         match word.as_bytes().strip_prefix(name.as_bytes()) {
             Some([]) => {
-                return Ok(Some(
-                    rest.next().ok_or_else(|| Problem::Options(ParseError::MissingValue(name.to_string())))?,
-                ));
+                let missing = || Problem::Options(ParseError::MissingValue(name.to_string()));
+                return Ok(Some(rest.next().ok_or_else(missing)?));
             }
             Some(value) if name.len() == 2 => return Ok(Some(OsStr::from_bytes(value).into())),
             Some([b'=', value @ ..]) => return Ok(Some(OsStr::from_bytes(value).into())),
@@ -46,38 +48,44 @@ fn value_of(word: &OsStr, names: &[&str], rest: &mut impl Iterator<Item = OsStri
     Ok(None)
 }
 
+/// A program with device code is a file to check, even if it is named like a compiler.
+fn has_device_code(command: &HostCommand, reader: HostReader) -> bool {
+    let Some(path) = command.executable() else { return false };
+    let Ok((_, bytes)) = reader.open(&path) else { return false };
+    host::parse(bytes).is_ok_and(|found| found.has_wrapper)
+}
+
 impl Request {
     pub fn read(arguments: Vec<OsString>, reader: HostReader) -> Result<Self> {
         let mut request =
             Request { target: Checkable::Files(FileList::default()), gpu: None, as_json: false, is_verbose: false };
-        let (mut arguments, mut words) = (arguments.into_iter(), Vec::<OsString>::new());
+        let mut arguments = arguments.into_iter();
+        let mut words = Vec::<OsString>::new();
         while let Some(word) = arguments.next() {
-            match word.to_str().filter(|_| words.last().is_none_or(|last| !last.as_bytes().starts_with(b"-X"))) {
-                Some("--json") => request.as_json = true,
-                Some("-v" | "--verbose") => request.is_verbose = true,
+            let is_passed_on = words.last().is_some_and(|last| last.as_bytes().starts_with(b"-X"));
+            match word.to_str() {
+                Some("--json") if !is_passed_on => request.as_json = true,
+                Some("-v" | "--verbose") if !is_passed_on => request.is_verbose = true,
                 // CMake writes its links as `: && COMMAND && :`.
-                Some(":" | "&&" | "--") => {}
+                Some(":" | "&&" | "--") if !is_passed_on => {}
                 _ => match value_of(&word, &["--gpu"], &mut arguments)? {
                     Some(name) => request.gpu = Some(gpus(request.gpu.as_ref(), name.as_bytes())?),
                     None => words.push(word),
                 },
             }
         }
-        let is_checked_file = |command: &HostCommand| {
-            let bytes = command.executable().and_then(|path| reader.open(&path).ok()).map(|(_, bytes)| bytes);
-            bytes.and_then(|bytes| host::parse(bytes).ok()).is_some_and(|found| found.has_wrapper)
+        request.target = match HostCommand::recognise(&words) {
+            Some(command) if !command.arguments.is_empty() && !has_device_code(&command, reader) => {
+                Checkable::Command(command)
+            }
+            _ => Checkable::Files(request.file_list(&words)?),
         };
-        match HostCommand::recognise(&words)
-            .filter(|command| !command.arguments.is_empty() && !is_checked_file(command))
-        {
-            Some(command) => request.target = Checkable::Command(command),
-            None => request.target = Checkable::Files(request.file_list(&words)?),
-        }
         Ok(request)
     }
 
     fn file_list(&mut self, words: &[OsString]) -> Result<FileList> {
-        let (mut list, mut words) = (FileList::default(), expanded(words, "".as_ref())?.into_iter());
+        let mut list = FileList::default();
+        let mut words = expanded(words, "".as_ref())?.into_iter();
         while let Some(word) = words.next() {
             if let Some(name) = value_of(&word, &["-arch", "--arch", "--gpu-architecture"], &mut words)? {
                 self.gpu = Some(gpus(self.gpu.as_ref(), name.as_bytes())?);

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use super::examined::Examined;
 use super::finding::{Asker, Finding};
-use super::{Examined, gpus};
+use super::gpus;
 use crate::foundations::diagnostics::{counted, listed, lossy, printable};
 use crate::linking::explain::list;
 use crate::linking::input::fatbin::Code;
@@ -16,8 +17,8 @@ use crate::tools::host::{HeldModule, HostFiles};
 /// Raised only when a reader of the old form would misread the new one.
 const VERSION: u32 = 1;
 
-fn device_links<'l, 'a>(link: &'l HostFiles<'a>) -> impl Iterator<Item = &'l File<'a>> {
-    link.files.iter().filter(|file| !file.covered.is_empty())
+fn device_links<'l, 'a>(host: &'l HostFiles<'a>) -> impl Iterator<Item = &'l File<'a>> {
+    host.files.iter().filter(|file| !file.covered.is_empty())
 }
 
 fn joined(words: impl Iterator<Item = String>) -> String {
@@ -32,44 +33,46 @@ fn slimmed(HeldModule { module, .. }: HeldModule) -> String {
     }
 }
 
-pub fn text(&Examined { host: link, gpu, .. }: &Examined, findings: &[Finding], is_verbose: bool) -> String {
+pub fn text(&Examined { host, gpu, .. }: &Examined, findings: &[Finding], is_verbose: bool) -> String {
     let mut text = String::new();
     if is_verbose {
-        text.extend(
-            link.modules()
-                .map(|placed| format!("{}: {}{}\n", placed.name(), list(&placed.module.codes()), slimmed(placed))),
-        );
-        text.extend(link.not_examined.iter().map(|name| format!("not examined: {name}\n")));
+        for placed in host.modules() {
+            text += &format!("{}: {}{}\n", placed.name(), list(&placed.module.codes()), slimmed(placed));
+        }
+        for name in &host.not_examined {
+            text += &format!("not examined: {name}\n");
+        }
     }
     text += &if findings.is_empty() { "ok".into() } else { counted(findings.len(), "problem") };
-    text += &format!(": {} of device code", counted(link.modules().count(), "module"));
-    let codes: Vec<Code> = link.modules().flat_map(|placed| placed.module.codes()).collect();
+    text += &format!(": {} of device code", counted(host.modules().count(), "module"));
+    let codes: Vec<Code> = host.modules().flat_map(|placed| placed.module.codes()).collect();
     if !codes.is_empty() {
         text += &format!(" ({})", list(&codes));
     }
-    let targets = joined(device_links(link).flat_map(gpus::targets).map(|target| target.to_string()));
+    let targets = joined(device_links(host).flat_map(gpus::targets).map(|target| target.to_string()));
     if !targets.is_empty() {
-        let linkers = joined(device_links(link).flat_map(File::linkers));
+        let linkers = joined(device_links(host).flat_map(File::linkers));
         text += &format!(
             ", device-linked for {targets} by {}",
             if linkers.is_empty() { "a linker that left no name" } else { &linkers }
         );
     }
-    if let count @ 1.. = link.modules().filter(|placed| !placed.module.dropped.is_empty()).count() {
-        text += &format!("; {count} slimmed");
+    let slimmed_count = host.modules().filter(|placed| !placed.module.dropped.is_empty()).count();
+    if slimmed_count > 0 {
+        text += &format!("; {slimmed_count} slimmed");
     }
-    if !link.not_examined.is_empty() {
-        text += &format!("; not examined: {}", listed(&link.not_examined));
-    } else if let Some(gpu) = gpu.filter(|_| findings.is_empty() && !codes.is_empty()) {
+    if !host.not_examined.is_empty() {
+        text += &format!("; not examined: {}", listed(&host.not_examined));
+    } else if let Some(gpu) = gpu
+        && findings.is_empty()
+        && !codes.is_empty()
+    {
         text += &format!("; it runs on {gpu}");
     }
     printable(&text) + "\n"
 }
 
-pub fn json<'l, 'a>(
-    &Examined { host: link, ref coverage, gpu, .. }: &Examined<'l, 'a>,
-    findings: &[Finding],
-) -> String {
+pub fn json<'l, 'a>(&Examined { host, ref coverage, gpu, .. }: &Examined<'l, 'a>, findings: &[Finding]) -> String {
     let module = |placed: HeldModule<'l, 'a>| {
         json!({
             "file": placed.file.name,
@@ -89,17 +92,18 @@ pub fn json<'l, 'a>(
     let finding = |Finding { problem, modules, cause, nvcc, cmake, host_link, .. }: &Finding| {
         json!({
             "code": problem.code(), "message": problem.to_string(), "modules": modules,
-            "cause": cause, "nvcc": nvcc, "cmake": cmake, "host_link": host_link.as_ref().map(|cure| cure.text(Asker::Check)),
+            "cause": cause, "nvcc": nvcc, "cmake": cmake,
+            "host_link": host_link.as_ref().map(|cure| cure.text(Asker::Check)),
         })
     };
     let report = json!({
         "format": "nvlink-rs-check",
         "version": VERSION,
         "ok": findings.is_empty(),
-        "modules": Vec::from_iter(link.modules().map(module)),
-        "device_links": Vec::from_iter(device_links(link).map(device_link)),
+        "modules": Vec::from_iter(host.modules().map(module)),
+        "device_links": Vec::from_iter(device_links(host).map(device_link)),
         "findings": Vec::from_iter(findings.iter().map(finding)),
-        "not_examined": link.not_examined,
+        "not_examined": host.not_examined,
     });
     format!("{report:#}\n")
 }

@@ -1,7 +1,8 @@
 //! Signs of device code that is not in one of nvcc's fatbins, and of which a verdict therefore says nothing.
 
 use memchr::memmem;
-use object::{Object, ObjectSection};
+use object::read::elf::ElfSection64;
+use object::{LittleEndian as LE, Object, ObjectSection};
 
 use crate::formats::cubin::{self, Identity, elf};
 use crate::linking::input::fatbin;
@@ -9,6 +10,7 @@ use crate::tools::host::file::{File, Kind};
 use crate::tools::host::{HostFiles, offloading};
 
 const OFFLOADING_SECTIONS: [&str; 3] = [".llvm.offloading", ".omp_offloading", ".gnu.offload_"];
+const DATA_SECTIONS: [&str; 3] = [".rodata", ".data", ".lrodata"];
 
 fn holds_device_code(data: &[u8]) -> bool {
     let is_cubin = |at: usize| matches!(cubin::identify(&data[at..]), Identity::Device { .. });
@@ -27,17 +29,20 @@ fn is_nvidias(file: &File) -> bool {
         .any(|start| name.starts_with(start))
 }
 
+fn is_suspect_section(section: ElfSection64<LE>) -> bool {
+    let name = section.name().unwrap_or_default();
+    let is_one_of = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+    offloading::is_table_of_entries(name.as_bytes())
+        || is_one_of(&OFFLOADING_SECTIONS)
+        || is_one_of(&DATA_SECTIONS) && section.data().is_ok_and(holds_device_code)
+}
+
+fn is_suspect(file: &File) -> bool {
+    let is_hidden = file.kind == Kind::Object && file.lacks_fatbin();
+    is_hidden || !is_nvidias(file) && file.elf().is_some_and(|elf| elf.sections().any(is_suspect_section))
+}
+
 pub fn device_code(host: &HostFiles) -> Vec<String> {
-    let is_suspect = |file: &&File| {
-        let is_hidden = file.kind == Kind::Object && file.lacks_fatbin();
-        let holds = |section: object::read::elf::ElfSection64<object::LittleEndian>| {
-            let name = section.name().unwrap_or_default();
-            offloading::is_table_of_entries(name.as_bytes())
-                || OFFLOADING_SECTIONS.iter().any(|start| name.starts_with(start))
-                || [".rodata", ".data", ".lrodata"].iter().any(|start| name.starts_with(start))
-                    && section.data().is_ok_and(holds_device_code)
-        };
-        is_hidden || !is_nvidias(file) && file.elf().is_some_and(|elf| elf.sections().any(holds))
-    };
-    host.files.iter().filter(is_suspect).map(|file| format!("other device code in '{}'", file.name)).collect()
+    let suspects = host.files.iter().filter(|file| is_suspect(file));
+    suspects.map(|file| format!("other device code in '{}'", file.name)).collect()
 }

@@ -1,0 +1,45 @@
+//! What every rule of `--check` looks at.
+
+use foldhash::HashSet;
+
+use super::tried_link::TriedLink;
+use crate::foundations::target::GpuList;
+use crate::tools::host::coverage::Coverage;
+use crate::tools::host::{HeldModule, HostFiles, callers};
+
+pub struct Examined<'l, 'a> {
+    pub host: &'l HostFiles<'a>,
+    pub coverage: Coverage<'l, 'a>,
+    pub gpu: Option<&'l GpuList>,
+    pub link: &'l TriedLink,
+    /// The modules whose host code calls a device link.
+    pub callers: Vec<HeldModule<'l, 'a>>,
+    /// The ids of the modules that are asked about, if not all are.
+    pub concerned: Option<HashSet<&'a [u8]>>,
+    pub lacks_libraries: bool,
+}
+
+impl<'l, 'a> Examined<'l, 'a> {
+    pub fn new(host: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
+        let mut callers = Vec::new();
+        for file in host.files.iter().filter(|file| !file.modules.is_empty()) {
+            for (placed, is_silent) in file.placed().zip(callers::silent_modules(file)) {
+                if !is_silent {
+                    callers.push(placed);
+                }
+            }
+        }
+        let coverage = Coverage::new(&host.files);
+        let lacks_libraries = !host.not_examined.is_empty();
+        Examined { host, coverage, gpu: None, link, callers, concerned: None, lacks_libraries }
+    }
+
+    pub fn concerns(&self, id: &[u8]) -> bool {
+        self.concerned.as_ref().is_none_or(|ids| ids.contains(id))
+    }
+
+    /// Only a module that needs a device link has an id.
+    pub fn concerns_module(&self, held: &HeldModule) -> bool {
+        held.module.id.is_some_and(|id| self.concerns(id))
+    }
+}
