@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::home::MARKERS;
+use super::markers::MARKERS;
 use super::tree::{Tree, entries};
 use crate::foundations::sys::links::{link_directory, read_marker, write_marker};
 use crate::foundations::toolkit::{SHADOW_MARKER, program_in};
@@ -71,7 +71,11 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
     top.sort_by_key(|name| last.iter().position(|marker| name == Path::new(marker)));
     for path in top.into_iter().map(|name| directory.join(name)) {
         // This removes a link to a directory, and never what it leads to.
-        if path.symlink_metadata()?.is_file() { fs::remove_file(path) } else { fs::remove_dir_all(path) }?;
+        if path.symlink_metadata()?.is_file() {
+            fs::remove_file(path)?;
+        } else {
+            fs::remove_dir_all(path)?;
+        }
     }
     Ok(true)
 }

@@ -1,63 +1,15 @@
 //! What a shadow toolkit tells the programs that are run through it. Each setting is the text of a marker.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{identity, quoted, tree};
+use super::defaults::Defaults;
+use super::markers::{IDENTITY_MARKER, RELEASE_MARKER};
+use super::{identity, tree};
 use crate::foundations::sys::links::read_marker;
 use crate::foundations::sys::{conventions, files, own_files};
 use crate::foundations::target::Release;
 use crate::foundations::toolkit::{self, SHADOW_MARKER};
-
-pub(super) const RELEASE_MARKER: &str = ".nvlink-rs-release";
-pub(super) const IDENTITY_MARKER: &str = ".nvlink-rs-identity";
-pub(super) const CACHE_MARKER: &str = ".nvlink-rs-cache";
-pub(super) const THIN_MARKER: &str = ".nvlink-rs-thin-lto";
-pub(super) const SLIM_MARKER: &str = ".nvlink-rs-slim";
-pub(super) const MARKERS: [&str; 5] = [RELEASE_MARKER, IDENTITY_MARKER, CACHE_MARKER, THIN_MARKER, SLIM_MARKER];
-
-/// The settings of every link through a shadow.
-#[derive(Default, Clone)]
-pub struct Defaults {
-    pub(crate) cache: Option<PathBuf>,
-    pub(crate) thin_lto: bool,
-    /// The options of `--slim`, if the host links are to be slim.
-    pub(crate) slim: Vec<String>,
-}
-
-impl Defaults {
-    pub(super) fn markers(&self) -> impl Iterator<Item = (&str, OsString)> {
-        let cache = self.cache.iter().map(|cache| (CACHE_MARKER, cache.into()));
-        let thin = self.thin_lto.then(|| (THIN_MARKER, "on".into()));
-        let slim = Some((SLIM_MARKER, self.slim.join(" ").into())).filter(|_| !self.slim.is_empty());
-        cache.chain(thin).chain(slim)
-    }
-
-    /// The options of `--slim`, each after a space.
-    pub(super) fn slim_text(&self) -> String {
-        self.slim.iter().map(|word| format!(" {word}")).collect()
-    }
-
-    /// The command that makes such a shadow again. Without `real`, the search finds the toolkit.
-    pub(super) fn renewal(&self, directory: &Path, real: Option<&Path>) -> String {
-        let option =
-            |name, value: Option<&Path>| value.map(|path| format!(" {name} {}", quoted(path))).unwrap_or_default();
-        let thin = if self.thin_lto { " --thin-lto" } else { "" };
-        let slim = self.slim_text();
-        let options = option("--cuda-home", real) + &option("--cache-dir", self.cache.as_deref()) + thin + &slim;
-        format!("nvlink-rs --shadow-toolkit {}{options}", quoted(directory))
-    }
-}
-
-/// A marker that holds no options asks for plain `--slim`.
-fn slim_words(marker: &str) -> Vec<String> {
-    let options = if marker.starts_with("--") { marker } else { "--slim" };
-    options.split(' ').map(String::from).collect()
-}
-
-pub(super) fn cmake_option(directory: &Path) -> String {
-    format!("-DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(tree::CMAKE_FILE)))
-}
 
 /// The shadow toolkit through which the command was called. The default is none.
 #[derive(Default, Clone)]
@@ -74,15 +26,10 @@ impl Shadow {
     pub(crate) fn of_program(program: &Path) -> Self {
         let directory = program.with_file_name("..");
         let Some(real) = read_marker(&directory.join(SHADOW_MARKER)) else { return Shadow::default() };
-        let marker = |name| read_marker(&directory.join(name));
         Shadow {
             real: Some(real),
-            release: marker(RELEASE_MARKER).and_then(|text| Release::parse(text.to_str()?)),
-            defaults: Defaults {
-                cache: marker(CACHE_MARKER),
-                thin_lto: marker(THIN_MARKER).is_some(),
-                slim: marker(SLIM_MARKER).map_or(Vec::new(), |text| slim_words(&text.to_string_lossy())),
-            },
+            release: read_marker(&directory.join(RELEASE_MARKER)).and_then(|text| Release::parse(text.to_str()?)),
+            defaults: Defaults::read(&directory),
             stands_in_for_nvcc: false,
             directory,
         }
@@ -120,7 +67,7 @@ impl Shadow {
 
     /// With it, each link of a CMake project runs under this shadow's `--host-link`.
     pub fn cmake_option(&self) -> String {
-        cmake_option(&self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone()))
+        tree::cmake_option(&self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone()))
     }
 
     /// A header that names the real nvcc as a source file, and is otherwise empty.
@@ -145,12 +92,13 @@ impl Shadow {
             return Ok(());
         }
         let directory = files::canonical(&self.directory).unwrap_or_else(|_| self.directory.clone());
+        let still_real = if is_there { Some(real.as_path()) } else { None };
         Err(format!(
             "The toolkit in '{}' has {} since the shadow '{}' was made. Renew the shadow with: {}",
             real.display(),
             if is_there { "changed" } else { "been moved or removed" },
             directory.display(),
-            self.defaults.renewal(&directory, is_there.then_some(real))
+            self.defaults.renewal(&directory, still_real)
         ))
     }
 }

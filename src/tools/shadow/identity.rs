@@ -30,8 +30,10 @@ fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Resu
 /// Of the sizes and times, in whole seconds, which is what a container's image keeps.
 fn stamp(real: &Path) -> String {
     digest(real, |hasher, path| {
-        path.metadata()
-            .map(|stat| _ = hasher.update(&stat.len().to_le_bytes()).update(&modified_second(&stat).to_le_bytes()))
+        let metadata = path.metadata()?;
+        hasher.update(&metadata.len().to_le_bytes());
+        hasher.update(&modified_second(&metadata).to_le_bytes());
+        Ok(())
     })
 }
 

@@ -3,8 +3,11 @@
 //! nvcc puts its own directory first on `PATH`, so this is the way to give it another linker.
 
 mod copies;
+mod defaults;
 mod home;
 mod identity;
+mod markers;
+mod shell;
 mod tree;
 
 use std::env::consts::EXE_SUFFIX;
@@ -13,15 +16,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::foundations::containment::process;
-use crate::foundations::diagnostics::{Problem, Result};
-use crate::foundations::sys::conventions::{SHADOW_IS_LINKED, SHELL_QUOTE};
+use crate::foundations::diagnostics::{Problem, Result, Stop};
+use crate::foundations::sys::conventions::SHADOW_IS_LINKED;
 use crate::foundations::sys::files;
 use crate::foundations::target::Release;
 use crate::foundations::toolkit::{self, Hints, program_in};
 use crate::foundations::workers::Workers;
 use crate::linking::config::{ShadowRequest, Slim};
-use home::Defaults;
+use defaults::Defaults;
 pub use home::Shadow;
+use shell::quoted;
 use tree::{STAND_INS, Tree};
 
 /// The variable that names the file in which the links of one run of nvcc gather their maps.
@@ -30,31 +34,23 @@ pub const GATHERED_MAPS: &str = "NVLINK_RS_GATHERED_MAPS";
 /// Makes or renews the shadow, and says how to use it.
 pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result<String> {
     let ShadowRequest { directory, cuda_home, cache, thin_lto, slim } = request;
-    let refuse = |cause: String| Problem::Shadow(cause);
-    let real = find_toolkit(cuda_home.as_deref()).map_err(refuse)?;
-    let version = process::run(program_in(&real, "nvcc"), ["--version"], &|| workers.check_cancelled())?;
-    let version =
-        version.map_err(|error| refuse(format!("could not run the nvcc in '{}': {error}", real.display())))?.output;
-    let release = Release::of_banner(&version);
-    let release = release.ok_or_else(|| refuse(format!("the nvcc in '{}' names no release", real.display())))?;
-    if release.is_too_old() {
-        let needed = Release::OLDEST;
-        return Err(refuse(format!("'{}' is CUDA {release}, and {needed} or later is needed", real.display())).into());
-    }
-    let failed = |error: io::Error| refuse(format!("'{}': {error}", directory.display()));
+    let real = find_toolkit(cuda_home.as_deref())?;
+    let release = release_of(&real, workers)?;
+    let failed = |error: io::Error| refusal(format!("'{}': {error}", directory.display()));
     let directory = resolve(directory).map_err(failed)?;
     if directory.starts_with(&real) {
-        return Err(refuse(format!("'{}' is inside the real toolkit", directory.display())).into());
+        return Err(refusal(format!("'{}' is inside the real toolkit", directory.display())));
     }
     outlast_second_of(&directory.join(STAND_INS[0]));
     if !remove(&directory).map_err(failed)? {
         let cause = format!("'{}' holds something that is not part of a shadow toolkit", directory.display());
-        return Err(refuse(cause).into());
+        return Err(refusal(cause));
     }
     let cache = cache.as_ref().map(std::path::absolute).transpose().map_err(failed)?;
     let defaults = Defaults { cache, thin_lto: *thin_lto, slim: slim.iter().flat_map(Slim::words).collect() };
     let tree = Tree { directory: &directory, real: &real, linker, release, defaults: &defaults };
-    if SHADOW_IS_LINKED { tree.make() } else { copies::make(&tree) }.map_err(failed)?;
+    let made = if SHADOW_IS_LINKED { tree.make() } else { copies::make(&tree) };
+    made.map_err(failed)?;
     let scope = if release.is_unknown() && SHADOW_IS_LINKED {
         "Only the link itself is ours: the rest of the step needs a known release.\n"
     } else {
@@ -62,15 +58,17 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     };
     let ours = files::id_at(&program_in(&directory, "nvlink")).map_err(failed)?;
     let proof = match linker_of(&program_in(&directory, "nvcc"), workers)? {
-        Ok(found) if files::id_at(&found).is_ok_and(|found| found == ours) => {
+        DryRun::Uses(found) if files::id_at(&found).is_ok_and(|found| found == ours) => {
             "A dry run of its nvcc uses nvlink-rs.".into()
         }
-        Ok(found) => {
+        DryRun::Uses(found) => {
             remove(&directory).map_err(failed)?;
             let advice = format!("the PATH in '{}' leads out of the shadow", real.join("bin/nvcc.profile").display());
-            return Err(refuse(format!("its nvcc would still run '{}'", found.display())).with_note(advice));
+            return Err(Problem::Shadow(format!("its nvcc would still run '{}'", found.display())).with_note(advice));
         }
-        Err(output) => format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}"),
+        DryRun::Failed(output) => {
+            format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}")
+        }
     };
     let usage = if SHADOW_IS_LINKED { usage(&directory, slim.is_some()) } else { copies::usage(&directory) };
     Ok(format!(
@@ -80,10 +78,28 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     ))
 }
 
+fn refusal(cause: String) -> Stop {
+    Problem::Shadow(cause).into()
+}
+
+/// Fails unless the toolkit's nvcc runs, and is recent enough.
+fn release_of(real: &Path, workers: &Workers) -> Result<Release> {
+    let place = real.display();
+    let finished = process::run(program_in(real, "nvcc"), ["--version"], &|| workers.check_cancelled())?;
+    let finished = finished.map_err(|error| refusal(format!("could not run the nvcc in '{place}': {error}")))?;
+    let Some(release) = Release::of_banner(&finished.output) else {
+        return Err(refusal(format!("the nvcc in '{place}' names no release")));
+    };
+    if release.is_too_old() {
+        return Err(refusal(format!("'{place}' is CUDA {release}, and {} or later is needed", Release::OLDEST)));
+    }
+    Ok(release)
+}
+
 fn usage(directory: &Path, is_slim: bool) -> String {
     let bin = quoted(&directory.join("bin"));
     // CMake runs the host links itself.
-    let for_slim = if is_slim { format!(" {}", home::cmake_option(directory)) } else { String::new() };
+    let for_slim = if is_slim { format!(" {}", tree::cmake_option(directory)) } else { String::new() };
     format!(
         "For nvcc and make:  export PATH={bin}:\"$PATH\"\n\
          For CMake:          cmake -DCMAKE_CUDA_COMPILER={bin}/nvcc{for_slim} ...   (in a fresh build directory)\n\
@@ -98,32 +114,41 @@ fn remove(directory: &Path) -> io::Result<bool> {
 
 /// A build cache may know a compiler by its size and its time in whole seconds, so a new script needs a later second.
 fn outlast_second_of(script: &Path) {
-    let age =
-        script.symlink_metadata().and_then(|found| found.modified()).map(|made| SystemTime::now().duration_since(made));
-    if let Ok(Ok(age)) = age {
+    let Ok(made) = script.symlink_metadata().and_then(|found| found.modified()) else { return };
+    if let Ok(age) = SystemTime::now().duration_since(made) {
         std::thread::sleep(Duration::from_millis(1020).saturating_sub(age));
     }
 }
 
-/// The nvlink that `nvcc` would run or, if it does not say, its last words.
-fn linker_of(nvcc: &Path, workers: &Workers) -> Result<std::result::Result<PathBuf, String>> {
+/// What a dry run of nvcc tells of its nvlink.
+enum DryRun {
+    Uses(PathBuf),
+    /// With its last words.
+    Failed(String),
+}
+
+fn linker_of(nvcc: &Path, workers: &Workers) -> Result<DryRun> {
     let finished = process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], &|| workers.check_cancelled())?;
     let output = finished.map_or_else(|error| error.to_string(), |finished| finished.output);
     let path = output.lines().find_map(|line| line.strip_prefix("#$ PATH=")).unwrap_or_default();
     let mut candidates = std::env::split_paths(path).map(|directory| directory.join(format!("nvlink{EXE_SUFFIX}")));
-    let found = candidates.find(|candidate| candidate.is_absolute() && candidate.is_file());
-    Ok(found.ok_or_else(|| output.lines().last().unwrap_or_default().to_string()))
+    Ok(match candidates.find(|candidate| candidate.is_absolute() && candidate.is_file()) {
+        Some(linker) => DryRun::Uses(linker),
+        None => DryRun::Failed(output.lines().last().unwrap_or_default().into()),
+    })
 }
 
-fn find_toolkit(cuda_home: Option<&Path>) -> std::result::Result<PathBuf, String> {
+fn find_toolkit(cuda_home: Option<&Path>) -> Result<PathBuf> {
     let mut roots = toolkit::roots(&Hints { cuda_home, ..Hints::default() });
     let has_nvcc = |root: &PathBuf| program_in(root, "nvcc").is_file();
-    match cuda_home {
-        Some(home) => roots
-            .next()
-            .filter(|root| home.exists() && has_nvcc(root))
-            .ok_or_else(|| format!("'{}' has no bin/nvcc", home.display())),
-        None => roots.find(has_nvcc).ok_or_else(|| "no CUDA toolkit was found; name one with --cuda-home".into()),
+    let Some(home) = cuda_home else {
+        return roots
+            .find(has_nvcc)
+            .ok_or_else(|| refusal("no CUDA toolkit was found; name one with --cuda-home".into()));
+    };
+    match roots.next() {
+        Some(root) if home.exists() && has_nvcc(&root) => Ok(root),
+        _ => Err(refusal(format!("'{}' has no bin/nvcc", home.display()))),
     }
 }
 
@@ -136,15 +161,4 @@ fn resolve(directory: &Path) -> io::Result<PathBuf> {
         return Err(io::ErrorKind::NotFound.into());
     }
     Ok(files::canonical(existing)?.components().chain(rest.components()).collect())
-}
-
-/// A path as one word of a shell command.
-fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(&byte));
-    if is_plain {
-        return text.into_owned();
-    }
-    let quote = SHELL_QUOTE;
-    format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}\\{quote}{quote}")))
 }

@@ -4,8 +4,10 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::home::{Defaults, IDENTITY_MARKER, MARKERS, RELEASE_MARKER};
+use super::defaults::Defaults;
 use super::identity;
+use super::markers::{IDENTITY_MARKER, MARKERS, RELEASE_MARKER};
+use super::shell::quoted;
 use crate::foundations::sys::links::{symlink, write_marker, write_script};
 use crate::foundations::target::Release;
 use crate::foundations::toolkit::SHADOW_MARKER as MARKER;
@@ -26,6 +28,10 @@ pub struct Tree<'t> {
     pub linker: &'t Path,
     pub release: Release,
     pub defaults: &'t Defaults,
+}
+
+pub(super) fn cmake_option(directory: &Path) -> String {
+    format!("-DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(CMAKE_FILE)))
 }
 
 /// NVIDIA's wheels have their libraries in `lib`, under names with versions only. Their nvcc looks in `lib64`.
@@ -64,7 +70,8 @@ impl Tree<'_> {
         );
         let start = format!("#!/bin/sh\n# nvlink-rs stands in for CUDA {}, {identity}\nset -- ", self.release);
         let middle = format!("{STAND_IN_OPTION} \"$0\" \"$@\"\n[ -x \"$1\" ] && exec \"$@\"\nprintf '%s\\n' ");
-        let (linker, complaint) = (word(self.linker.as_os_str().as_encoded_bytes())?, word(complaint.as_bytes())?);
+        let linker = word(self.linker.as_os_str().as_encoded_bytes())?;
+        let complaint = word(complaint.as_bytes())?;
         Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
     }
 
@@ -91,7 +98,7 @@ impl Tree<'_> {
         write_marker(self.real, &self.directory.join(MARKER))?;
         write_marker(self.release.to_string(), &self.directory.join(RELEASE_MARKER))?;
         write_marker(identity::record(self.real, &identity), &self.directory.join(IDENTITY_MARKER))?;
-        self.defaults.markers().try_for_each(|(name, text)| write_marker(text, &self.directory.join(name)))?;
+        self.defaults.write(self.directory)?;
         Ok(identity)
     }
 
@@ -115,7 +122,8 @@ impl Tree<'_> {
 
     fn mirror(&self, folder: &Path, script: &[u8]) -> io::Result<()> {
         for relative in entries(&self.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
-            let (real, own) = (self.real.join(&relative), self.directory.join(&relative));
+            let real = self.real.join(&relative);
+            let own = self.directory.join(&relative);
             if is_mirrored(&relative) && real.is_dir() {
                 fs::create_dir(own)?;
                 self.mirror(&relative, script)?;
@@ -133,16 +141,24 @@ impl Tree<'_> {
 fn link_libraries(directory: &Path, real: &Path) -> io::Result<()> {
     let mut names = entries(&real.join("lib"))?;
     names.sort_by(|one, other| other.cmp(one));
-    let plain = |name: &PathBuf| Some(PathBuf::from(format!("{}.so", name.to_str()?.split_once(".so.")?.0)));
-    let all =
-        names.iter().map(|name| (name.clone(), name)).chain(names.iter().filter_map(|name| Some((plain(name)?, name))));
-    for (own, name) in all {
-        match symlink(real.join("lib").join(name), directory.join("lib").join(own)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
+    let link = |own: &Path, name: &Path| match symlink(real.join("lib").join(name), directory.join("lib").join(own)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        outcome => outcome,
+    };
+    for name in &names {
+        link(name, name)?;
+    }
+    for name in &names {
+        if let Some(plain) = without_version(name) {
+            link(&plain, name)?;
         }
     }
     Ok(())
+}
+
+fn without_version(library: &Path) -> Option<PathBuf> {
+    let (stem, _version) = library.to_str()?.split_once(".so.")?;
+    Some(format!("{stem}.so").into())
 }
 
 /// pip may have added a library to the toolkit. A shadow that cannot be written gets it when it is renewed.
@@ -154,33 +170,52 @@ pub fn add_new_libraries(directory: &Path, real: &Path) {
     }
 }
 
+/// What an entry in the directory of a shadow is.
+enum Found {
+    OwnFile,
+    OwnFolder,
+    Foreign,
+}
+
+fn identify(directory: &Path, relative: &Path, real: &Path) -> io::Result<Found> {
+    let path = directory.join(relative);
+    let is_one_of = |names: &[&str]| names.iter().any(|name| relative == Path::new(name));
+    if let Ok(target) = path.read_link() {
+        let is_own = is_one_of(&[LINKER, "lib64"]) || is_one_of(&MARKERS) || target.starts_with(real);
+        return Ok(if is_own { Found::OwnFile } else { Found::Foreign });
+    }
+    if (is_mirrored(relative) || is_one_of(&["lib", LAUNCHERS])) && path.is_dir() {
+        return Ok(Found::OwnFolder);
+    }
+    let is_script =
+        is_stand_in(relative) && memchr::memmem::find(&fs::read(&path)?, STAND_IN_OPTION.as_bytes()).is_some();
+    Ok(if is_script || is_one_of(&[CCACHE_HEADER, CMAKE_FILE]) { Found::OwnFile } else { Found::Foreign })
+}
+
 /// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
 pub fn remove(directory: &Path) -> io::Result<bool> {
     let marker = directory.join(MARKER);
     let Ok(real) = marker.read_link() else { return Ok(entries(directory)?.is_empty()) };
-    let (mut folders, mut links, mut visited) = (vec![PathBuf::new()], Vec::new(), 0);
+    let mut folders = vec![PathBuf::new()];
+    let mut files = Vec::new();
+    let mut visited = 0;
     while let Some(folder) = folders.get(visited).cloned() {
         visited += 1;
         for relative in entries(&directory.join(&folder))?.into_iter().map(|name| folder.join(name)) {
-            let path = directory.join(&relative);
-            let is_own = [LINKER, "lib64"].iter().chain(&MARKERS).any(|own| relative == Path::new(own));
-            let is_script = |text: Vec<u8>| memchr::memmem::find(&text, STAND_IN_OPTION.as_bytes()).is_some();
-            match path.read_link() {
-                Ok(target) if is_own || target.starts_with(&real) => links.push(path),
-                Err(_)
-                    if (is_mirrored(&relative) || ["lib", LAUNCHERS].iter().any(|own| relative == Path::new(own)))
-                        && path.is_dir() =>
-                {
-                    folders.push(relative)
-                }
-                Err(_) if is_stand_in(&relative) && is_script(fs::read(&path)?) => links.push(path),
-                Err(_) if [CCACHE_HEADER, CMAKE_FILE].iter().any(|own| relative == Path::new(own)) => links.push(path),
-                _ => return Ok(false),
+            match identify(directory, &relative, &real)? {
+                Found::OwnFile => files.push(directory.join(relative)),
+                Found::OwnFolder => folders.push(relative),
+                Found::Foreign => return Ok(false),
             }
         }
     }
     // The marker goes last, so that a run that is interrupted can be repeated.
-    links.iter().filter(|&link| *link != marker).try_for_each(fs::remove_file)?;
-    folders[1..].iter().rev().try_for_each(|folder| fs::remove_dir(directory.join(folder)))?;
-    fs::remove_file(marker).map(|()| true)
+    for file in files.iter().filter(|&file| *file != marker) {
+        fs::remove_file(file)?;
+    }
+    for folder in folders[1..].iter().rev() {
+        fs::remove_dir(directory.join(folder))?;
+    }
+    fs::remove_file(marker)?;
+    Ok(true)
 }
