@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::measure::{Image, Role, Totals};
+use super::listing::{Image, Role};
+use super::sizes::Advice;
+use super::totals::Totals;
 use crate::formats::cubin::Compression;
 use crate::foundations::diagnostics::{Result, counted, family_name, listed, shortened};
 use crate::foundations::target::{Gpu, GpuList, Variant};
@@ -18,13 +20,6 @@ use crate::tools::host::slimming::{Cuts, Policy};
 /// Compressing everything at the level of `--compress-mode=size` would take minutes.
 const SAMPLES: u64 = 12;
 const SAMPLE_SIZE: usize = 384 << 10;
-
-pub struct Advice {
-    pub code: &'static str,
-    pub gain: u64,
-    pub is_estimate: bool,
-    pub action: String,
-}
 
 pub struct Facts<'f, 'a> {
     pub name: &'f str,
@@ -82,9 +77,12 @@ impl Facts<'_, '_> {
 
 /// Only the user knows the GPUs, so this is for an example: the latest that has machine code and runs every module.
 fn one_gpu(facts: &Facts) -> Option<Advice> {
+    if !facts.is_output() {
+        return None;
+    }
     let cubins = facts.images.iter().filter(|image| image.code.kind == CodeKind::Cubin && image.role == Role::Linked);
     let targets = BTreeSet::from_iter(cubins.map(|image| image.code.arch).filter(|arch| arch.is_known()));
-    for target in targets.into_iter().rev().filter(|_| facts.is_output()) {
+    for target in targets.into_iter().rev() {
         let gpus = GpuList::of(target);
         let cuts = Cuts::new(facts.files, Policy { gpus: Some(&gpus), ..facts.policy });
         if cuts.unserved.is_empty() && cuts.bytes > facts.cuts.bytes {
@@ -108,7 +106,8 @@ fn without_lto_ir(facts: &Facts) -> Option<Advice> {
 
 fn repeated_kernels(Totals { repeats, .. }: &Totals) -> Option<Advice> {
     let (name, _) = repeats.iter().max_by_key(|&(name, size)| (size, name))?;
-    let (count, example) = (counted(repeats.len(), "function"), shortened(&family_name(name)));
+    let count = counted(repeats.len(), "function");
+    let example = shortened(&family_name(name));
     let action = format!(
         "keep one copy of the {count} in several modules, such as {example}: instantiate it in one file, declare it \
          extern template in the others, and from CUDA 12.8 compile with -static-global-template-stub=false"
@@ -126,46 +125,53 @@ struct TargetUse {
     needed_by: Vec<String>,
 }
 
+impl TargetUse {
+    fn advice(mut self, code: Code) -> Advice {
+        let substitutes = list(&Vec::from_iter(self.substitutes));
+        let mut action =
+            format!("drop {code}: those GPUs also run {substitutes}, unless your code asks __CUDA_ARCH__ for more");
+        if !self.needed_by.is_empty() {
+            let count = counted(self.needed_by.len(), "module");
+            self.needed_by.dedup();
+            action += &format!(
+                "; but keep it in the {count} where nothing earlier has the same kernels: {}",
+                listed(&self.needed_by)
+            );
+        }
+        Advice::exact("served-target", self.spare_bytes, action)
+    }
+}
+
+/// The earliest code in the `fatbin` that runs where `image` does, and has all its kernels.
+fn substitute_for(image: &Image, fatbin: &[Image], totals: &Totals) -> Option<Code> {
+    let kernels = |code: Code| &totals.kernels[&(image.fatbin, code)];
+    let serves = |code: &Code| {
+        code.kind == image.code.kind
+            && code.arch.sm < image.code.arch.sm
+            && code.runs_on(Gpu::Known(image.code.arch))
+            && kernels(image.code).is_subset(kernels(*code))
+    };
+    fatbin.iter().map(|other| other.code).filter(serves).min()
+}
+
 fn served_targets(facts: &Facts) -> Vec<Advice> {
     let mut targets = BTreeMap::<Code, TargetUse>::new();
     for fatbin in facts.images.chunk_by(|one, next| one.fatbin == next.fatbin) {
-        for image in
-            fatbin.iter().filter(|image| image.role != Role::Unregistered && image.code.arch.variant == Variant::Plain)
-        {
-            let kernels = |code: Code| &facts.totals.kernels[&(image.fatbin, code)];
-            let serves = |code: &Code| {
-                code.kind == image.code.kind
-                    && code.arch.sm < image.code.arch.sm
-                    && code.runs_on(Gpu::Known(image.code.arch))
-                    && kernels(image.code).is_subset(kernels(*code))
-            };
+        for image in fatbin {
+            if image.role == Role::Unregistered || image.code.arch.variant != Variant::Plain {
+                continue;
+            }
             let target = targets.entry(image.code).or_default();
-            match fatbin.iter().map(|other| other.code).filter(serves).min() {
-                Some(substitute) => {
-                    target.spare_bytes += image.disk;
-                    target.substitutes.insert(substitute);
-                }
-                None => target
-                    .needed_by
-                    .push(facts.sources[image.fatbin].clone().unwrap_or_else(|| "an unnamed module".into())),
+            if let Some(substitute) = substitute_for(image, fatbin, facts.totals) {
+                target.spare_bytes += image.disk;
+                target.substitutes.insert(substitute);
+            } else {
+                let source = facts.sources[image.fatbin].as_deref().unwrap_or("an unnamed module");
+                target.needed_by.push(source.into());
             }
         }
     }
-    let advice = |(code, mut target): (Code, TargetUse)| {
-        let substitutes = list(&Vec::from_iter(target.substitutes));
-        let mut action =
-            format!("drop {code}: those GPUs also run {substitutes}, unless your code asks __CUDA_ARCH__ for more");
-        if !target.needed_by.is_empty() {
-            let count = counted(target.needed_by.len(), "module");
-            target.needed_by.dedup();
-            action += &format!(
-                "; but keep it in the {count} where nothing earlier has the same kernels: {}",
-                listed(&target.needed_by)
-            );
-        }
-        Advice::exact("served-target", target.spare_bytes, action)
-    };
-    targets.into_iter().map(advice).collect()
+    targets.into_iter().map(|(code, target)| target.advice(code)).collect()
 }
 
 /// An output is packed at its link, which serves vendors' libraries too. An object has to be compiled so.
@@ -173,17 +179,10 @@ fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
     let is_packable = |image: &&Image| image.code.kind != CodeKind::Lto && image.role != Role::Unregistered;
     let images = facts.images.iter().filter(is_packable);
     if !facts.is_output() {
-        let gain = packing_gain(
-            &Vec::from_iter(images),
-            Method::of(CompressMode::Size, Compression::Zstd),
-            facts.name,
-            workers,
-        )?;
-        return Ok(Advice::estimated(
-            "compression",
-            gain,
-            "compile and link with nvcc --compress-mode=size -Xfatbin -compress-all",
-        ));
+        let method = Method::of(CompressMode::Size, Compression::Zstd);
+        let gain = packing_gain(&Vec::from_iter(images), method, facts.name, workers)?;
+        let action = "compile and link with nvcc --compress-mode=size -Xfatbin -compress-all";
+        return Ok(Advice::estimated("compression", gain, action));
     }
     let staying = Vec::from_iter(images.filter(|image| image.entry.is_some_and(|entry| !facts.cuts.drops(&entry))));
     let release = facts.files.iter().flat_map(|file| file.registered_fatbins()).find_map(origin::of_fatbin);
@@ -194,18 +193,20 @@ fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
 
 /// From samples at even steps through the stored bytes. A sample compresses worse than its whole image, so this is low.
 fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers) -> Result<u64> {
-    let ends = Vec::from_iter(images.iter().scan(0, |end, image| {
-        *end += image.packed.bytes.len() as u64;
-        Some(*end)
-    }));
-    let total = ends.last().copied().unwrap_or_default();
+    let mut ends = Vec::new();
+    let mut total = 0;
+    for image in images {
+        total += image.packed.bytes.len() as u64;
+        ends.push(total);
+    }
     let saved = workers.map(if total == 0 { 0 } else { SAMPLES as usize }, 1, |scratch, sample| {
         let point = total * (2 * sample as u64 + 1) / (2 * SAMPLES);
         let at = ends.partition_point(|&end| end <= point);
-        let (whole, stored) = (images[at].unpack(scratch, file)?, images[at].packed.bytes.len() as f64);
-        let place = 1.0 - (ends[at] - point) as f64 / stored;
-        let sample =
-            &whole[(place * whole.len().saturating_sub(SAMPLE_SIZE) as f64) as usize..][..whole.len().min(SAMPLE_SIZE)];
+        let whole = images[at].unpack(scratch, file)?;
+        let stored = images[at].packed.bytes.len() as f64;
+        let part_before_point = 1.0 - (ends[at] - point) as f64 / stored;
+        let start = (part_before_point * whole.len().saturating_sub(SAMPLE_SIZE) as f64) as usize;
+        let sample = &whole[start..][..whole.len().min(SAMPLE_SIZE)];
         let packed = method.pack(sample, workers)?;
         // An image that would grow stays as it is.
         Ok((1.0 - (packed.len() * whole.len()) as f64 / (sample.len() as f64 * stored)).max(0.0))

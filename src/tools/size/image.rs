@@ -41,7 +41,9 @@ pub fn source(image: &[u8]) -> Option<String> {
 }
 
 fn of_cubin(image: &[u8]) -> Checked<Contents<'_>> {
-    let (elf, mut contents, mut counted_to) = (ElfFile64::<LE>::parse(image)?, Contents::default(), 0);
+    let elf = ElfFile64::<LE>::parse(image)?;
+    let mut contents = Contents::default();
+    let mut counted_to = 0;
     let mut sections =
         Vec::from_iter(elf.sections().filter_map(|section| Some((section.file_range()?, section.name_bytes().ok()?))));
     sections.sort_unstable();
@@ -82,7 +84,8 @@ fn of_ptx(text: &[u8]) -> Contents<'_> {
     for pair in starts.windows(2) {
         let (before, rest) = text[..pair[1]].split_at(pair[0]);
         let Some(body) = rest.strip_prefix(b".entry ") else { continue };
-        let Some((name_end, end)) = memchr::memchr(b'(', body).zip(memmem::rfind(body, b"\n}")) else { continue };
+        let Some(name_end) = memchr::memchr(b'(', body) else { continue };
+        let Some(end) = memmem::rfind(body, b"\n}") else { continue };
         let name = body[..name_end].trim_ascii();
         *contents.functions.entry(name).or_default() += end as u64;
         contents.kernels.push(name);
