@@ -42,6 +42,12 @@ pub struct Site {
     pub target: Target,
 }
 
+/// Where the literals of a function's losing copy lie, in the banks of the kernels that reach it.
+pub struct LosingLiterals<'a> {
+    pub function: Text<'a>,
+    pub range: Range<u64>,
+}
+
 /// Why nvlink does not link a module.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Omission {
@@ -85,8 +91,7 @@ pub struct Causes<'a> {
     /// The functions that several modules define: as local ones, or else with weak copies.
     pub namesakes: Names<'a>,
     pub weak_copies: Names<'a>,
-    /// Where the literals of losing copies lie, in the banks of the kernels that reach each function.
-    pub losing_literals: Vec<(Text<'a>, Range<u64>)>,
+    pub losing_literals: Vec<LosingLiterals<'a>>,
     /// Both the aliases and their targets.
     pub aliases: Names<'a>,
     pub extensible: Names<'a>,
@@ -148,7 +153,9 @@ impl<'a> Causes<'a> {
 
     fn add_modules(&mut self, setting: Setting<'_, 'a>, Linked { program, dialect, .. }: &Linked<'a>) {
         let units: HashMap<&str, &Unit> = setting.units.iter().map(|unit| (unit.name.as_str(), unit)).collect();
-        let (mut local, mut global, mut seen_files) = (Names::default(), Names::default(), HashSet::default());
+        let mut local = Names::default();
+        let mut global = Names::default();
+        let mut seen_files = HashSet::default();
         for (id, module) in program.modules.entries() {
             self.newest_input = self.newest_input.max(module.release);
             self.is_relink |= module.summary.is_nvlinks
@@ -187,26 +194,31 @@ impl<'a> Causes<'a> {
         let is_debug = Vec::from_iter(program.modules.iter().map(|module| has_debug_information(module)));
         let has_debug_module = is_debug.contains(&true);
         for node in program.nodes.ids().filter(|&node| live.has(node)) {
-            let (name, Some(body)) = (program.name(node), program.body(node)) else { continue };
+            let Some(body) = program.body(node) else { continue };
+            let name = program.name(node);
             self.sites.entry(name).or_default().extend(sites(program, body));
-            let sets = [
-                (body.module.is_extensible, &mut self.extensible),
-                (dialect.has_mercury && self.is_debug && !is_debug[body.id.index()], &mut self.optimized_in_debug_link),
-                (dialect.has_mercury && !self.is_debug && has_debug_module, &mut self.debug_in_plain_link),
-                (
-                    dialect.has_mercury && body.module.release.major() < dialect.release.major(),
-                    &mut self.of_earlier_major,
-                ),
-                (recompiled.contains(body.module.name.as_str()), &mut self.of_earlier_gpu),
-            ];
-            for (holds, set) in sets {
-                if holds {
-                    set.insert(name);
-                }
+            if body.module.is_extensible {
+                self.extensible.insert(name);
+            }
+            if recompiled.contains(body.module.name.as_str()) {
+                self.of_earlier_gpu.insert(name);
+            }
+            if !dialect.has_mercury {
+                continue;
+            }
+            if self.is_debug && !is_debug[body.id.index()] {
+                self.optimized_in_debug_link.insert(name);
+            }
+            if !self.is_debug && has_debug_module {
+                self.debug_in_plain_link.insert(name);
+            }
+            if body.module.release.major() < dialect.release.major() {
+                self.of_earlier_major.insert(name);
             }
         }
-        self.aliases
-            .extend(live.aliases.iter().flat_map(|&(target, alias)| [target, alias].map(|node| program.name(node))));
+        for &(target, alias) in &live.aliases {
+            self.aliases.extend([program.name(target), program.name(alias)]);
+        }
     }
 
     fn add_calls(&mut self, linked: &Linked<'a>) {
@@ -239,7 +251,7 @@ impl<'a> Causes<'a> {
         for (&function, literals) in &layout.banks.literals {
             let losing = literals.copies.iter().filter(|(site, _)| !program.is_chosen(site.module, site.index));
             let ranges = losing.map(|(_, range)| literals.offset + range.start..literals.offset + range.end);
-            self.losing_literals.extend(ranges.map(|range| (program.name(function), range)));
+            self.losing_literals.extend(ranges.map(|range| LosingLiterals { function: program.name(function), range }));
         }
     }
 }

@@ -67,12 +67,14 @@ impl<'c> Table<'c> {
         let mut start = 0;
         while start < self.data.len() {
             let end = (start + 12).checked_add(u64_at(self.data, start + 4)?.try_into().ok()?)?;
-            let (record, pointer) = (self.data.get(start..end)?, u64_at(self.data, start + 12)?);
+            let record = self.data.get(start..end)?;
+            let pointer = u64_at(self.data, start + 12)?;
             if pointer == u64::MAX {
                 if !is_common_used || !self.entry(start..end, Vec::new()).relocations.is_empty() {
                     return None;
                 }
-                (common, is_common_used) = (Some(start..end), false);
+                common = Some(start..end);
+                is_common_used = false;
             } else {
                 let common = common.clone()?;
                 let distance = pointer.wrapping_sub(common.start as u64).to_le_bytes();
@@ -95,7 +97,8 @@ impl<'c> Table<'c> {
         while start < self.data.len() {
             let end = start + 4 + u32_at(self.data, start)? as usize;
             let mut at = start + 10 + u32_at(self.data, start + 6)? as usize;
-            let (header, mut program) = (self.data.get(start + 4..at)?, self.data.get(at..end)?);
+            let header = self.data.get(start + 4..at)?;
+            let mut program = self.data.get(at..end)?;
             entries.push(self.entry(start..at, plain(header)));
             while !program.is_empty() {
                 let steps = line_steps(header, &mut program)?;
@@ -134,7 +137,8 @@ fn frame_steps(head: Vec<u8>, start: u64, rest: &[u8]) -> Option<Vec<DebugStep>>
     const CODE_ALIGNMENT_AT: usize = 22;
     let unit = u64::from(*head.get(CODE_ALIGNMENT_AT)?);
     let end = start.wrapping_add(u64_at(rest, 0)?);
-    let (mut steps, mut step) = (Vec::new(), DebugStep { address: start, bytes: head });
+    let mut steps = Vec::new();
+    let mut step = DebugStep { address: start, bytes: head };
     let mut program = &rest[8..];
     while !program.is_empty() {
         let before = program;
@@ -171,12 +175,15 @@ fn line_steps(header: &[u8], program: &mut &[u8]) -> Option<Vec<DebugStep>> {
     let &[unit, _, line_base, line_range @ 1..=u8::MAX, opcode_base, ref operand_counts @ ..] = header.get(6..)? else {
         return None;
     };
-    let (mut steps, mut bytes) = (Vec::new(), Vec::new());
-    let (mut address, mut line) = (0i64, 1i64);
+    let mut steps = Vec::new();
+    let mut bytes = Vec::new();
+    let mut address = 0i64;
+    let mut line = 1i64;
     loop {
         let before = *program;
         let opcode = *program.split_off_first()?;
-        let (mut is_row, mut is_last) = (opcode == COPY, false);
+        let mut is_row = opcode == COPY;
+        let mut is_last = false;
         match opcode {
             _ if opcode >= opcode_base => {
                 address = address.checked_add(i64::from((opcode - opcode_base) / line_range))?;

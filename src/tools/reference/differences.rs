@@ -54,10 +54,16 @@ impl<'c> Mismatch<'c> {
     }
 }
 
+/// A fact that only one cubin states.
+struct Surplus<'c> {
+    side: Side,
+    fact: Fact<'c>,
+}
+
 pub struct Differences<'c> {
     /// What only one cubin states, and has no excuse so far.
-    facts: Vec<(Side, Fact<'c>)>,
-    excused: Vec<(Side, Fact<'c>)>,
+    facts: Vec<Surplus<'c>>,
+    excused: Vec<Surplus<'c>>,
     /// All that our cubin states.
     pub our_facts: &'c [Fact<'c>],
     pub mismatches: Vec<Mismatch<'c>>,
@@ -71,20 +77,12 @@ pub struct Differences<'c> {
 impl<'c> Differences<'c> {
     /// If nvlink has `rescheduled` the code, the scheduling bits do not count.
     pub fn new(theirs: &Contents<'c>, ours: &'c Contents<'c>, is_rescheduled: bool) -> Self {
-        let functions = |contents: &Contents<'c>| -> HashSet<Text<'c>> {
-            contents
-                .bytes
-                .iter()
-                .filter(|(section, _)| section.is_code())
-                .filter_map(|(section, _)| section.owner)
-                .collect()
-        };
         let mut differences = Differences {
             facts: Vec::new(),
             excused: Vec::new(),
             our_facts: &ours.facts,
             mismatches: Vec::new(),
-            extra_functions: &functions(ours) - &functions(theirs),
+            extra_functions: &ours.functions() - &theirs.functions(),
             has_other_schedule: false,
             unproved: BTreeSet::new(),
         };
@@ -110,7 +108,7 @@ impl<'c> Differences<'c> {
         for fact in own {
             match counts.get_mut(fact) {
                 Some(count @ 1..) => *count -= 1,
-                _ => self.facts.push((side, fact.clone())),
+                _ => self.facts.push(Surplus { side, fact: fact.clone() }),
             }
         }
     }
@@ -137,7 +135,13 @@ impl<'c> Differences<'c> {
     }
 
     pub fn open_facts(&self) -> impl Iterator<Item = (Side, &Fact<'c>)> {
-        self.facts.iter().map(|(side, fact)| (*side, fact))
+        self.facts.iter().map(|surplus| (surplus.side, &surplus.fact))
+    }
+
+    /// The open facts of one side, with their places among all.
+    fn numbered_facts(&self, side: Side) -> impl DoubleEndedIterator<Item = (usize, &Fact<'c>)> {
+        let own = self.facts.iter().enumerate().filter(move |(_, surplus)| surplus.side == side);
+        own.map(|(at, surplus)| (at, &surplus.fact))
     }
 
     pub fn open_sections(&self) -> impl Iterator<Item = SectionName<'c>> {
@@ -145,20 +149,20 @@ impl<'c> Differences<'c> {
     }
 
     pub fn excuse(&mut self, is_explained: impl Fn(Side, &Fact<'c>) -> bool) {
-        self.excused.extend(self.facts.extract_if(.., |(side, fact)| is_explained(*side, fact)));
+        self.excused.extend(self.facts.extract_if(.., |surplus| is_explained(surplus.side, &surplus.fact)));
     }
 
     /// Excuses pairs of a fact of nvlink's and one of ours. Both are about one function, if about any.
     pub fn excuse_changes(&mut self, is_change: impl Fn(&Fact<'c>, &Fact<'c>) -> bool) {
         let group = |fact: &Fact<'c>| (fact.section.text, fact.owner());
         let mut candidates = HashMap::<_, Vec<usize>>::default();
-        for (at, (_, fact)) in self.facts.iter().enumerate().filter(|(_, (side, _))| *side == Side::Ours).rev() {
+        for (at, fact) in self.numbered_facts(Side::Ours).rev() {
             candidates.entry(group(fact)).or_default().push(at);
         }
         let mut is_paired = vec![false; self.facts.len()];
-        for (at, (_, theirs)) in self.facts.iter().enumerate().filter(|(_, (side, _))| *side == Side::Nvlink) {
+        for (at, theirs) in self.numbered_facts(Side::Nvlink) {
             let Some(candidates) = candidates.get_mut(&group(theirs)) else { continue };
-            if let Some(found) = candidates.iter().rposition(|&own| is_change(theirs, &self.facts[own].1)) {
+            if let Some(found) = candidates.iter().rposition(|&own| is_change(theirs, &self.facts[own].fact)) {
                 is_paired[candidates.remove(found)] = true;
                 is_paired[at] = true;
             }
@@ -171,7 +175,7 @@ impl<'c> Differences<'c> {
     pub fn excuse_containers(&mut self) {
         let mut tables = HashSet::default();
         let mut segments = HashSet::default();
-        for (side, fact) in &self.excused {
+        for Surplus { side, fact } in &self.excused {
             match fact.statement {
                 Statement::Relocation(_) | Statement::Call { .. } => _ = tables.insert((*side, fact.section)),
                 Statement::Loaded(flags) => _ = segments.insert((*side, flags)),
@@ -197,7 +201,7 @@ impl<'c> Differences<'c> {
     pub fn first_open(&self) -> Option<String> {
         let (section, function) = match self.open_sections().next() {
             Some(section) => (section, section.owner),
-            None => self.facts.first().map(|(_, fact)| (fact.section, fact.owner()))?,
+            None => self.facts.first().map(|Surplus { fact, .. }| (fact.section, fact.owner()))?,
         };
         if section.text.is_empty() {
             return Some("first in the headers".into());

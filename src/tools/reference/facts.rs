@@ -1,5 +1,7 @@
 //! What a cubin states, in terms that do not depend on the order of its tables. All is named, and nothing is numbered.
 
+use foldhash::HashSet;
+
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::{Plane, Space, Symbol};
 
@@ -211,4 +213,12 @@ pub struct Contents<'c> {
     pub bytes: Vec<(SectionName<'c>, &'c [u8])>,
     /// A bank of literals lacked its function's name.
     pub has_nameless_banks: bool,
+}
+
+impl<'c> Contents<'c> {
+    /// Those that have code.
+    pub fn functions(&self) -> HashSet<Text<'c>> {
+        let code = self.bytes.iter().filter(|(section, _)| section.is_code());
+        code.filter_map(|(section, _)| section.owner).collect()
+    }
 }

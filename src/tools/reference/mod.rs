@@ -4,6 +4,7 @@
 //! `differences` finds those that only one cubin states, and each of the `departures` excuses what its cause explains.
 //! Whatever is left fails the link.
 
+mod arguments;
 mod causes;
 mod debug_tables;
 mod departures;
@@ -12,10 +13,11 @@ mod facts;
 mod program;
 mod read;
 mod same_bytes;
+mod scratch;
 mod verdict;
 mod wide_indices;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,12 +25,13 @@ use std::process::Command;
 use crate::formats::cubin::note::{self, TOOL_NAME};
 use crate::formats::cubin::{self, Identity};
 use crate::foundations::containment::process::{self, Finished};
-use crate::foundations::diagnostics::{Problem, Report, Result, Stop};
+use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::foundations::options::file::text_of as options_file;
 use crate::foundations::sys::{self, conventions::LONG_COMMAND};
 use crate::foundations::workers::Workers;
-use crate::linking::input::{InputKind, MemoryInput, memory};
+use crate::linking::input::MemoryInput;
 use crate::linking::link::Linked;
+use arguments::Arguments;
 use causes::Causes;
 pub use causes::Setting;
 use departures::refusals::{CRASHED, IGNORED_R};
@@ -45,10 +48,6 @@ pub struct Comparison<'c, 'a> {
     pub is_thin: bool,
     /// LTO has heeded `-fmad=false`, which nvlink does only if it is given `-Xnvvm`.
     pub avoids_fusing: bool,
-}
-
-fn scratch_failure(error: std::io::Error) -> Stop {
-    Problem::WriteFailed(std::env::temp_dir().display().to_string(), error.to_string()).into()
 }
 
 /// The lines in which a failed run gives its causes.
@@ -68,9 +67,15 @@ impl<'a> Comparison<'_, 'a> {
             report.info(Problem::Compared(name, "nothing is compared, since --thin-lto gives other code".into()));
             return Ok(());
         }
-        let scratch = sys::scratch::directory().map_err(scratch_failure)?;
-        let output = scratch.path().join("nvlink.cubin");
-        let arguments = self.arguments(scratch.path())?;
+        let folder = sys::scratch::directory().map_err(scratch::failure)?;
+        let output = folder.path().join("nvlink.cubin");
+        let arguments = Arguments {
+            config: self.setting.config,
+            memory: self.memory,
+            nvlink: self.nvlink,
+            avoids_fusing: self.avoids_fusing,
+        };
+        let arguments = arguments.words(folder.path())?;
         let finished = self.run_nvlink(&arguments, &output, workers)?;
         let theirs = if finished.is_failure() { None } else { fs::read(&output).ok() };
         let verdict = match &theirs {
@@ -84,13 +89,13 @@ impl<'a> Comparison<'_, 'a> {
                 Ok(())
             }
             Verdict::Failed(cause) => {
-                self.save(scratch.path(), "nvlink-rs.cubin", ours)?;
-                self.save(scratch.path(), "arguments", &options_file(&arguments))?;
+                scratch::save(folder.path(), "nvlink-rs.cubin", ours)?;
+                scratch::save(folder.path(), "arguments", &options_file(&arguments))?;
                 let (problem, kept) = match theirs {
                     Some(_) => (Problem::DiffersFromReference(name, cause), "both cubins"),
                     None => (Problem::ReferenceFails(name, cause), "our cubin"),
                 };
-                let folder = scratch.keep();
+                let folder = folder.keep();
                 let folder = folder.display();
                 Err(problem.with_note(format!(
                     "{kept} and nvlink's arguments are in '{folder}'; please send them with a bug report"
@@ -115,8 +120,9 @@ impl<'a> Comparison<'_, 'a> {
         if note::writer(theirs) == Some(TOOL_NAME.as_bytes()) {
             return Err(program::is_ourselves(self.nvlink));
         }
-        let identities = [theirs, ours].map(cubin::identify);
-        if identities == [false, true].map(|relocatable| Identity::Device { relocatable }) {
+        let has_ignored_r = cubin::identify(theirs) == Identity::Device { relocatable: false }
+            && cubin::identify(ours) == Identity::Device { relocatable: true };
+        if has_ignored_r {
             return Ok(verdict::of_refusal(&[IGNORED_R], &self.causes()));
         }
         let is_rescheduled = self.linked.is_some() && config.arch.is_compiled_again_by_nvlink();
@@ -127,7 +133,7 @@ impl<'a> Comparison<'_, 'a> {
     fn run_nvlink(&self, arguments: &[OsString], output: &Path, workers: &Workers) -> Result<Finished> {
         let mut command = Command::new(self.nvlink);
         if arguments.iter().map(|word| word.len()).sum::<usize>() > LONG_COMMAND {
-            let file = self.save(&output.with_file_name(""), "arguments", &options_file(arguments))?;
+            let file = scratch::save(&output.with_file_name(""), "arguments", &options_file(arguments))?;
             command.arg("--options-file").arg(file);
         } else {
             command.args(arguments);
@@ -137,59 +143,7 @@ impl<'a> Comparison<'_, 'a> {
         let path = self.nvlink.parent().map(PathBuf::from).into_iter().chain(std::env::split_paths(&inherited));
         command.env("PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
         command.arg("-o").arg(output).env_remove(VARIABLE);
-        process::run_with(command, None, &|| workers.check_cancelled())?.map_err(|error| {
-            Problem::CannotRun(self.nvlink.display().to_string()).with_note(format!("{VARIABLE} names it: {error}"))
-        })
-    }
-
-    fn save(&self, directory: &Path, name: impl AsRef<Path>, contents: &[u8]) -> Result<PathBuf> {
-        let path = directory.join(name);
-        fs::create_dir_all(path.with_file_name(""))
-            .and_then(|()| fs::write(&path, contents))
-            .map_err(scratch_failure)?;
-        Ok(path)
-    }
-
-    /// The options as they were typed, with what `--targets` and `--host-link` imply, and every output in `scratch`.
-    fn arguments(&self, scratch: &Path) -> Result<Vec<OsString>> {
-        let (config, joined) =
-            (self.setting.config, |option: &str, path: &Path| OsString::from_iter([option.as_ref(), path.as_os_str()]));
-        let mut arguments = config.nvlink_arguments.clone();
-        arguments.push(format!("--arch={}", config.target_name()).into());
-        let implied = [
-            (config.compile.lto, "-dlto"),
-            (config.debug_requested, "-g"),
-            (config.inputs.keep_system_libraries, "--keep-system-libraries"),
-            (
-                !config.use_host_info && config.kernels_used.is_empty() && config.variables_used.is_empty(),
-                "--ignore-host-info",
-            ),
-        ];
-        let implied =
-            implied.into_iter().filter(|&(holds, _)| holds && !self.memory.is_empty()).map(|(_, option)| option);
-        arguments.extend(implied.chain(self.avoids_fusing.then_some("-Xnvvm=-fma=0")).map(OsString::from));
-        if config.compile.lto && config.compile.nvvm_path.is_none() {
-            arguments.push(joined("-nvvmpath=", &self.nvlink.with_file_name("../nvvm")));
-        }
-        arguments.extend(
-            config
-                .inputs
-                .skips_covered_modules
-                .then(|| joined("--register-link-binaries=", &scratch.join("modules.c"))),
-        );
-        for (at, input) in memory::arrange(&config.inputs.files, self.memory).into_iter().enumerate() {
-            let Some(MemoryInput { bytes, kind, .. }) = input.held.map(|held| held.input) else {
-                arguments.push(input.path.into());
-                continue;
-            };
-            // nvlink knows a file's kind by its extension.
-            let extension = kind
-                .or(InputKind::of_contents(bytes))
-                .or(InputKind::of_name(input.path))
-                .map_or("o", InputKind::extension);
-            let name = Path::new(input.path.file_name().unwrap_or(OsStr::new("input"))).with_extension(extension);
-            arguments.push(self.save(&scratch.join(at.to_string()), name, bytes)?.into());
-        }
-        Ok(arguments)
+        process::run_with(command, None, &|| workers.check_cancelled())?
+            .map_err(|error| program::cannot_run(self.nvlink, error))
     }
 }

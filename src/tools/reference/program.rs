@@ -24,14 +24,14 @@ pub fn is_ourselves(name: &Path) -> Stop {
         .with_note(format!("{VARIABLE} must name NVIDIA's nvlink, and this is nvlink-rs"))
 }
 
+pub fn cannot_run(nvlink: &Path, error: std::io::Error) -> Stop {
+    Problem::CannotRun(nvlink.display().to_string()).with_note(format!("{VARIABLE} names it: {error}"))
+}
+
 /// What a program says to `--version`.
 fn version(nvlink: &Path, workers: &Workers) -> Result<String> {
-    match process::run(nvlink, ["--version"], &|| workers.check_cancelled())? {
-        Ok(finished) => Ok(finished.output),
-        Err(error) => {
-            Err(Problem::CannotRun(nvlink.display().to_string()).with_note(format!("{VARIABLE} names it: {error}")))
-        }
-    }
+    let finished = process::run(nvlink, ["--version"], &|| workers.check_cancelled())?;
+    Ok(finished.map_err(|error| cannot_run(nvlink, error))?.output)
 }
 
 /// The first word is only the name that the program was called by.
@@ -70,15 +70,13 @@ impl Reference {
         }
         let roots = shadowed.map(PathBuf::from).into_iter().chain(toolkit::roots(&config.toolkit_hints()));
         let mut first = None;
-        for path in roots
-            .map(|root| toolkit::program_in(&root, "nvlink"))
-            .chain(toolkit::on_path("nvlink"))
-            .filter(|path| path.is_file())
-        {
+        let candidates = roots.map(|root| toolkit::program_in(&root, "nvlink")).chain(toolkit::on_path("nvlink"));
+        for path in candidates.filter(|path| path.is_file()) {
             let said = version(&path, workers).unwrap_or_default();
-            match Release::of_banner(&said).filter(|_| !is_our_version(&said)) {
+            let found = if is_our_version(&said) { None } else { Release::of_banner(&said) };
+            match found {
                 Some(found) if found == release => return Ok(path),
-                Some(_) => _ = first.get_or_insert(path),
+                Some(_) => first = first.or(Some(path)),
                 None => workers.check_cancelled()?,
             }
         }

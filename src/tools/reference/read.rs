@@ -10,7 +10,7 @@ use super::facts::{Attribute, Contents, Fact, Info, Relocation, SectionName, Sta
 use crate::formats::cubin::attribute::{self, Form, Refers};
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::note::TOOL_NOTE_NAME;
-use crate::formats::cubin::{HasHeader, string_at, u32_at, u64_at, words};
+use crate::formats::cubin::{HasHeader, relocation, string_at, u32_at, u64_at, words};
 
 /// `sh_info` of a function's code has its symbol in these bits, and its registers above them.
 const FUNCTION_BITS: u32 = 24;
@@ -24,6 +24,12 @@ struct RawSymbol<'c> {
     name: Text<'c>,
     section: u32,
     entry: &'c Sym64<LE>,
+}
+
+/// A relocation, with the index of the section that lists it.
+struct Listed<'c> {
+    table: usize,
+    entry: Relocation<'c>,
 }
 
 struct Reader<'c> {
@@ -101,7 +107,8 @@ impl<'c> Reader<'c> {
     fn parent(&self, at: usize) -> Option<usize> {
         let header = &self.headers[at];
         let names_one = header.has_flag(SHF_INFO_LINK) || matches!(header.kind(), SHT_REL | SHT_RELA | SHT_INFO);
-        Some(header.info()).filter(|&parent| names_one && !self.is_code(at) && parent < self.headers.len())
+        let parent = header.info();
+        if names_one && !self.is_code(at) && parent < self.headers.len() { Some(parent) } else { None }
     }
 
     /// The code of the function that a section belongs to: relocations may lead there by way of a bank.
@@ -113,15 +120,18 @@ impl<'c> Reader<'c> {
         self.headers[code].info() % (1 << FUNCTION_BITS)
     }
 
+    fn function_name(&self, code: usize) -> Option<Text<'c>> {
+        let symbols = self.raw_symbols.get(&self.headers[code].linked_section())?;
+        Some(symbols.get(self.function_index(code))?.name)
+    }
+
     fn name_sections(&mut self, names: usize) -> Option<()> {
         let mut counts = HashMap::<Text, u32>::default();
         for (at, header) in self.headers.iter().enumerate() {
             let text = string_at(self.data.get(names)?, header.sh_name.get(LE))?;
             let count = counts.entry(text).or_default();
             let owner = match self.code_of(at) {
-                Some(code) => Some(
-                    self.raw_symbols.get(&self.headers[code].linked_section())?.get(self.function_index(code))?.name,
-                ),
+                Some(code) => Some(self.function_name(code)?),
                 None => None,
             };
             let is_mercury = header.has_flag(SHF_MERCURY);
@@ -174,13 +184,15 @@ impl<'c> Reader<'c> {
         self.state(SectionName::default(), Statement::FileHeader(header));
         for segment in file.program_headers(LE, self.cubin).ok()? {
             let (start, stored) = segment.file_range(LE);
-            let (end, flags) = (start.checked_add(stored)?, segment.p_flags(LE).0);
+            let end = start.checked_add(stored)?;
+            let flags = segment.p_flags(LE).0;
             let mut needed = stored;
             for (at, header) in self.headers.iter().enumerate() {
                 let offset = header.sh_offset(LE);
-                let is_inside = match header.has_bytes() {
-                    true => start <= offset && offset.checked_add(header.size())? <= end,
-                    false => (start..=end).contains(&offset) && segment.p_memsz(LE) > stored,
+                let is_inside = if header.has_bytes() {
+                    start <= offset && offset.checked_add(header.size())? <= end
+                } else {
+                    (start..=end).contains(&offset) && segment.p_memsz(LE) > stored
                 };
                 if is_inside && header.has_flag(SHF_ALLOC) && header.size() > 0 && start != file.e_phoff(LE) {
                     self.state(self.sections[at], Statement::Loaded(flags));
@@ -197,9 +209,9 @@ impl<'c> Reader<'c> {
     }
 
     fn state_sections(&mut self) -> Option<()> {
-        let mut relocations = HashMap::<usize, Vec<(usize, Relocation)>>::default();
+        let mut relocations = HashMap::<usize, Vec<Listed>>::default();
         for at in (1..self.headers.len()).filter(|&at| self.sections[at].is_relocations()) {
-            let entries = self.relocations(at)?.into_iter().map(|entry| (at, entry));
+            let entries = self.relocations(at)?.into_iter().map(|entry| Listed { table: at, entry });
             relocations.entry(self.headers[at].info()).or_default().extend(entries);
         }
         for at in 0..self.headers.len() {
@@ -207,16 +219,18 @@ impl<'c> Reader<'c> {
             let mut own = relocations.remove(&at).unwrap_or_default();
             if at > 0 && section.kind != SHT_SYMTAB_SHNDX {
                 self.state_header(at)?;
-                let pending = own.iter().filter(|&&(table, _)| !self.sections[table].is_applied_relocations());
-                match debug_tables::entries(section, self.data[at], pending.map(|&(_, entry)| entry).collect()) {
+                let pending = own.iter().filter(|listed| !self.sections[listed.table].is_applied_relocations());
+                match debug_tables::entries(section, self.data[at], pending.map(|listed| listed.entry).collect()) {
                     Some(entries) => {
-                        entries.into_iter().for_each(|entry| self.state(section, Statement::Debug(entry)));
-                        own.retain(|&(table, _)| self.sections[table].is_applied_relocations());
+                        for entry in entries {
+                            self.state(section, Statement::Debug(entry));
+                        }
+                        own.retain(|listed| self.sections[listed.table].is_applied_relocations());
                     }
                     None => self.state_contents(at)?,
                 }
             }
-            for (table, entry) in own {
+            for Listed { table, entry } in own {
                 self.state(self.sections[table], Statement::Relocation(entry));
             }
         }
@@ -243,7 +257,8 @@ impl<'c> Reader<'c> {
     }
 
     fn state_contents(&mut self, at: usize) -> Option<()> {
-        let (section, mut data) = (self.sections[at], self.data[at]);
+        let section = self.sections[at];
+        let mut data = self.data[at];
         let statements = match section.kind {
             SHT_STRTAB => Vec::new(),
             _ if section.is_relocations() => Vec::new(),
@@ -267,7 +282,9 @@ impl<'c> Reader<'c> {
                 statements
             }
         };
-        statements.into_iter().for_each(|statement| self.state(section, statement));
+        for statement in statements {
+            self.state(section, statement);
+        }
         Some(())
     }
 
@@ -282,8 +299,7 @@ impl<'c> Reader<'c> {
     }
 
     fn relocations(&self, table: usize) -> Option<Vec<Relocation<'c>>> {
-        let entries =
-            self.data[table].chunks(crate::formats::cubin::relocation::entry_size(self.headers[table].kind()));
+        let entries = self.data[table].chunks(relocation::entry_size(self.headers[table].kind()));
         let read = |entry: &[u8]| {
             let addend = if self.headers[table].kind() == SHT_REL { None } else { Some(u64_at(entry, 16)? as i64) };
             let symbol = self.symbol(table, u32_at(entry, 12)?)?;
@@ -299,8 +315,8 @@ impl<'c> Reader<'c> {
             let (code, form) = (found.code, found.form as u8);
             let mut values = Vec::from_iter(words(found.payload));
             values.extend(found.payload.as_chunks::<4>().1.iter().map(|&byte| u32::from(byte)));
-            let refers = attribute::row(code).filter(|_| self.headers[at].kind() != SHT_COMPAT).map(|row| row.refers);
-            let count = match refers {
+            let row = if self.headers[at].kind() == SHT_COMPAT { None } else { attribute::row(code) };
+            let count = match row.map(|row| row.refers) {
                 Some(Refers::EveryWord) => values.len(),
                 Some(Refers::FirstWord) => values.len().min(1),
                 _ => 0,

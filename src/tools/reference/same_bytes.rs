@@ -95,11 +95,11 @@ impl<'c> Parts<'c> {
         Some(parts)
     }
 
+    /// The file with zeros in place of its sections and of the linker's note.
     fn surroundings(&self, cubin: &[u8]) -> Vec<u8> {
         let mut rest = cubin.to_vec();
-        for range in
-            self.sections.iter().map(|part| part.start..part.start + part.bytes.len()).chain([self.note_text.clone()])
-        {
+        let contents = self.sections.iter().map(|part| part.start..part.start + part.bytes.len());
+        for range in contents.chain([self.note_text.clone()]) {
             rest.get_mut(range).unwrap_or_default().fill(0);
         }
         rest

@@ -62,15 +62,7 @@ pub fn of_cubins<'a>(cubins: Cubins, causes: impl FnOnce() -> Causes<'a>) -> Ver
         names.insert(NAMELESS_BANKS);
     }
     let mut differences = Differences::new(&theirs, &ours, cubins.is_rescheduled);
-    let mut open = differences.open_count();
-    for departure in DEPARTURES {
-        let Some(excuse) = departure.excuse.filter(|_| open > 0) else { continue };
-        excuse(&causes, &mut differences);
-        differences.excuse_containers();
-        if std::mem::replace(&mut open, differences.open_count()) > open {
-            names.insert(departure.name);
-        }
-    }
+    excuse_departures(&causes, &mut differences, &mut names);
     if let Some(place) = differences.first_open() {
         return Verdict::Failed(place);
     }
@@ -83,6 +75,24 @@ pub fn of_cubins<'a>(cubins: Cubins, causes: impl FnOnce() -> Causes<'a>) -> Ver
         "not proved for the code that nvlink generates anew: {}; all else agrees, {exceptions}",
         functions.join("; ")
     ))
+}
+
+/// Tries the rules until nothing is left, and adds the name of each that has excused something.
+fn excuse_departures<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>, names: &mut BTreeSet<&str>) {
+    let mut open = differences.open_count();
+    for departure in DEPARTURES {
+        if open == 0 {
+            break;
+        }
+        let Some(excuse) = departure.excuse else { continue };
+        excuse(causes, differences);
+        differences.excuse_containers();
+        let still_open = differences.open_count();
+        if still_open < open {
+            names.insert(departure.name);
+        }
+        open = still_open;
+    }
 }
 
 /// For a reference that gave no cubin. Each of its `errors` needs a departure that explains it.

@@ -25,6 +25,13 @@ struct Shift {
     their_size: u64,
 }
 
+/// One of our instructions, and nvlink's in its place.
+struct Counterparts {
+    our_offset: u64,
+    ours: Instruction,
+    theirs: Instruction,
+}
+
 impl Shift {
     /// `None` unless nvlink's code is ours without some preludes.
     fn find(theirs: &[u8], ours: &[u8]) -> Option<Self> {
@@ -36,14 +43,12 @@ impl Shift {
             if next != instruction && instruction::is_prelude_of_fence(&own[at..]) {
                 shift.dropped.push(at as u64 * SIZE);
             } else {
-                pairs.push((at as u64 * SIZE, instruction, next));
+                pairs.push(Counterparts { our_offset: at as u64 * SIZE, ours: instruction, theirs: next });
             }
         }
-        let is_moved = |&(offset, own, next): &(u64, Instruction, Instruction)| {
-            own == next
-                || own.retargeted(offset, shift.moved(offset), |target| shift.moved(target)).any(|it| it == next)
-        };
-        let is_explained = !shift.dropped.is_empty() && pairs.len() == wanted.len() && pairs.iter().all(is_moved);
+        let is_explained = !shift.dropped.is_empty()
+            && pairs.len() == wanted.len()
+            && pairs.iter().all(|pair| shift.explains_instruction(pair));
         if is_explained { Some(shift) } else { None }
     }
 
@@ -52,6 +57,14 @@ impl Shift {
             return self.their_size;
         }
         offset - SIZE * self.dropped.partition_point(|&dropped| dropped + SIZE <= offset) as u64
+    }
+
+    /// They are the same, or one branch with its target moved.
+    fn explains_instruction(&self, &Counterparts { our_offset, ours, theirs }: &Counterparts) -> bool {
+        ours == theirs
+            || ours
+                .retargeted(our_offset, self.moved(our_offset), |target| self.moved(target))
+                .any(|branch| branch == theirs)
     }
 
     /// For a number that may or may not be an offset.
@@ -77,38 +90,44 @@ impl<'c> Shifts<'c> {
 
     /// `holder` is the section that the relocation applies to, or its table.
     fn moved(&self, holder: SectionName<'c>, mut entry: Relocation<'c>) -> Relocation<'c> {
-        if let Some(shift) = self.of(holder).filter(|_| holder.mentions(".text.") && !holder.is_mercury) {
+        if let Some(shift) = self.of(holder)
+            && holder.mentions(".text.")
+            && !holder.is_mercury
+        {
             entry.offset = shift.moved(entry.offset);
         }
         let home = entry.symbol.home;
-        if let Some(shift) = self.of(home).filter(|_| home.is_code() && !home.is_mercury) {
+        if let Some(shift) = self.of(home)
+            && home.is_code()
+            && !home.is_mercury
+        {
             entry.addend = entry.addend.map(|addend| shift.moved(addend as u64) as i64);
         }
         entry
     }
 
     fn explain(&self, theirs: &Fact<'c>, ours: &Fact<'c>) -> bool {
+        if theirs.section != ours.section {
+            return false;
+        }
         let shift = self.of(ours.subject());
-        theirs.section == ours.section
-            && match (&theirs.statement, &ours.statement, shift) {
-                (Statement::Relocation(wanted), &Statement::Relocation(own), _) => {
-                    *wanted == self.moved(ours.section, own)
-                }
-                (Statement::Debug(wanted), Statement::Debug(own), _) => self.explain_debug(wanted, own),
-                // The code and the capsule are compared by themselves.
-                (Statement::Size(_), Statement::Size(_), Some(_)) => ours.section.is_code(),
-                (Statement::Attribute(wanted), Statement::Attribute(own), Some(shift)) => {
-                    let mut pairs = wanted.values.iter().zip(&own.values);
-                    (wanted.code, wanted.form, &wanted.symbols) == (own.code, own.form, &own.symbols)
-                        && wanted.values.len() == own.values.len()
-                        && pairs.all(|(&wanted, &own)| shift.explains(wanted, own))
-                }
-                (wanted, &Statement::Symbol { symbol, special_index, value, size }, Some(shift)) => {
-                    let (value, end) = (shift.moved(value), shift.moved(value.saturating_add(size)));
-                    *wanted == Statement::Symbol { symbol, special_index, value, size: end.wrapping_sub(value) }
-                }
-                _ => false,
+        match (&theirs.statement, &ours.statement, shift) {
+            (Statement::Relocation(wanted), &Statement::Relocation(own), _) => *wanted == self.moved(ours.section, own),
+            (Statement::Debug(wanted), Statement::Debug(own), _) => self.explain_debug(wanted, own),
+            // The code and the capsule are compared by themselves.
+            (Statement::Size(_), Statement::Size(_), Some(_)) => ours.section.is_code(),
+            (Statement::Attribute(wanted), Statement::Attribute(own), Some(shift)) => {
+                let mut pairs = wanted.values.iter().zip(&own.values);
+                (wanted.code, wanted.form, &wanted.symbols) == (own.code, own.form, &own.symbols)
+                    && wanted.values.len() == own.values.len()
+                    && pairs.all(|(&wanted, &own)| shift.explains(wanted, own))
             }
+            (wanted, &Statement::Symbol { symbol, special_index, value, size }, Some(shift)) => {
+                let (value, end) = (shift.moved(value), shift.moved(value.saturating_add(size)));
+                *wanted == Statement::Symbol { symbol, special_index, value, size: end.wrapping_sub(value) }
+            }
+            _ => false,
+        }
     }
 
     fn explain_debug(&self, theirs: &DebugEntry<'c>, ours: &DebugEntry<'c>) -> bool {
@@ -141,9 +160,12 @@ fn explains_capsule(shift: &Shift, Mismatch { theirs, ours, .. }: &Mismatch) -> 
 
 pub fn excuse<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let mut shifts = Shifts(HashMap::default());
-    for mismatch in differences.mismatches.iter_mut().filter(|_| causes.has_mercury) {
+    for mismatch in &mut differences.mismatches {
         let section = mismatch.section;
-        if let Some(function) = section.owner.filter(|_| section.is_code() && !section.is_mercury)
+        if causes.has_mercury
+            && section.is_code()
+            && !section.is_mercury
+            && let Some(function) = section.owner
             && let Some(shift) = Shift::find(mismatch.theirs, mismatch.ours)
         {
             mismatch.excuse_all();

@@ -5,9 +5,9 @@ use foldhash::{HashMap, HashSet};
 use crate::formats::cubin::attribute::{self, EXTERNS, KPARAM_INFO, MAX_STACK_SIZE, MIN_STACK_SIZE, REGCOUNT};
 use crate::formats::cubin::compat::FAST_PATH;
 use crate::formats::cubin::elf::{SHT_COMPAT, STT_SAMPLER};
-use crate::formats::cubin::{Space, Unloaded, relocation, u64_at, words};
+use crate::formats::cubin::{Space, Unloaded, relocation, slice_at, u64_at, words};
 use crate::foundations::target::Release;
-use crate::tools::reference::causes::{Causes, Names, Omission, Target};
+use crate::tools::reference::causes::{Causes, LosingLiterals, Names, Omission, Target};
 use crate::tools::reference::differences::{Differences, Side};
 use crate::tools::reference::facts::{Attribute, Fact, SectionName, Statement, SymbolName, Text};
 
@@ -76,15 +76,15 @@ fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Na
     if extra.is_empty() {
         return;
     }
-    differences.excuse(|side, fact| {
-        let leads_there = fact.symbol().is_some_and(|symbol| is_in(&extra, symbol.home.owner));
-        let is_their_import = fact.symbol().is_some_and(|symbol| symbol.home.text.is_empty() && candidates.contains(symbol.text));
-        let is_its_prototype = matches!(fact.statement, Statement::Call { from, .. } if from.home.text.is_empty() && candidates.contains(from.text));
-        match (side, &fact.statement) {
-            // What is left of a removed function's debug entry.
-            (Side::Nvlink, Statement::Debug(entry)) => entry.function.is_none_or(|name| extra.contains(name)),
-            (Side::Nvlink, _) => false,
-            (Side::Ours, _) => is_in(&extra, fact.owner()) || leads_there || is_their_import || is_its_prototype,
+    let is_import = |symbol: SymbolName| symbol.home.text.is_empty() && candidates.contains(symbol.text);
+    differences.excuse(|side, fact| match (side, &fact.statement) {
+        // What is left of a removed function's debug entry.
+        (Side::Nvlink, Statement::Debug(entry)) => entry.function.is_none_or(|name| extra.contains(name)),
+        (Side::Nvlink, _) => false,
+        (Side::Ours, statement) => {
+            let leads_there = fact.symbol().is_some_and(|symbol| is_in(&extra, symbol.home.owner) || is_import(symbol));
+            let is_prototype_of_import = matches!(*statement, Statement::Call { from, .. } if is_import(from));
+            is_in(&extra, fact.owner()) || leads_there || is_prototype_of_import
         }
     });
 }
@@ -163,7 +163,12 @@ pub fn addresses_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<
     let is_target = |symbol: &SymbolName| {
         matches!(symbol.traits().space(), Space::Shared | Space::Constant) || symbol.traits().is_bank_size()
     };
-    excuse_kept_relocations(causes, differences, &[SHARED[0], SHARED[1], Target::Constant], is_target);
+    excuse_kept_relocations(
+        causes,
+        differences,
+        &[Target::StaticShared, Target::DynamicShared, Target::Constant],
+        is_target,
+    );
 }
 
 pub fn texture_slots_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
@@ -221,23 +226,30 @@ pub fn jump_tables_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut
     let surplus = differences.open_facts().filter(|&(side, fact)| is_surplus(side, fact));
     let surplus = Vec::from_iter(surplus.filter_map(|(_, fact)| Some((fact.section.owner, fact.relocation()?.offset))));
     for bank in &mut differences.mismatches {
-        if bank.section.is_about_literals() && is_in(&kernels, bank.section.owner) {
-            let owner = bank.section.owner;
-            for (at, _) in words(bank.theirs).enumerate().filter(|&(_, word)| word == 0) {
-                if surplus.iter().any(|&(kernel, _)| kernel == owner) {
-                    bank.excuse_bytes(4 * at..4 * at + 4);
-                }
-            }
-            for &(_, offset) in surplus.iter().filter(|&&(kernel, _)| kernel == owner) {
-                bank.excuse_bytes(offset as usize..(offset as usize).saturating_add(4));
-            }
+        let owner = bank.section.owner;
+        if !bank.section.is_about_literals() || !is_in(&kernels, owner) {
+            continue;
+        }
+        let offsets =
+            Vec::from_iter(surplus.iter().filter(|&&(kernel, _)| kernel == owner).map(|&(_, offset)| offset as usize));
+        if offsets.is_empty() {
+            continue;
+        }
+        for (at, _) in words(bank.theirs).enumerate().filter(|&(_, word)| word == 0) {
+            bank.excuse_bytes(4 * at..4 * at + 4);
+        }
+        for offset in offsets {
+            bank.excuse_bytes(offset..offset.saturating_add(4));
         }
     }
     differences.excuse(is_surplus);
 }
 
 pub fn jump_tables_of_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
-    for (function, range) in causes.losing_literals.iter().filter(|_| causes.has_mercury) {
+    if !causes.has_mercury {
+        return;
+    }
+    for LosingLiterals { function, range } in &causes.losing_literals {
         let kernels = causes.with_callers(&Names::from_iter([*function]));
         for bank in &mut differences.mismatches {
             if bank.section.is_about_literals() && is_in(&kernels, bank.section.owner) {
@@ -299,7 +311,7 @@ pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences
         return;
     }
     let callers = causes.with_callers(namesakes);
-    let targets = [SHARED[0], SHARED[1], Target::Constant, Target::Image, Target::Other];
+    let targets = [Target::StaticShared, Target::DynamicShared, Target::Constant, Target::Image, Target::Other];
     excuse_fields(causes, differences, &targets, |function| namesakes.contains(function));
     excuse_fields(causes, differences, &SHARED, |_| true);
     excuse_shared_memory(differences, &callers);
@@ -323,7 +335,7 @@ pub fn constants_past_the_bank<'c>(causes: &Causes<'c>, differences: &mut Differ
     for bank in differences.mismatches.iter_mut().filter(|bank| is_bank(bank.section)) {
         let mut folded = vec![0; size as usize];
         for fold in &causes.folds {
-            let own = crate::formats::cubin::slice_at(bank.ours, fold.offset, fold.size);
+            let own = slice_at(bank.ours, fold.offset, fold.size);
             if let Some((offset, own)) = fold.folded_offset.zip(own) {
                 folded[offset as usize..][..own.len()].copy_from_slice(own);
             }
@@ -350,8 +362,9 @@ pub fn applied_relocations_of_namesakes<'c>(causes: &Causes<'c>, differences: &m
 
 pub fn debug_tables_of_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.has_mercury && causes.is_debug && !causes.weak_copies.is_empty() {
-        differences.excuse(|_, fact| {
-            matches!(&fact.statement, Statement::Debug(entry) if entry.function.is_none_or(|name| causes.weak_copies.contains(name)))
+        differences.excuse(|_, fact| match &fact.statement {
+            Statement::Debug(entry) => entry.function.is_none_or(|name| causes.weak_copies.contains(name)),
+            _ => false,
         });
     }
 }
@@ -433,7 +446,7 @@ pub fn relinked_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differ
 
 pub fn relinked_shared_sections<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.is_relink && causes.release >= Release(134) {
-        let users = &causes.users_of(SHARED[0]) | &causes.users_of(SHARED[1]);
+        let users = &causes.users_of(Target::StaticShared) | &causes.users_of(Target::DynamicShared);
         excuse_fields(causes, differences, &SHARED, |_| true);
         excuse_shared_memory(differences, &causes.with_callers(&users));
         differences.excuse_changes(|theirs, ours| {
