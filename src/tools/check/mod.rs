@@ -16,6 +16,8 @@ mod unseen;
 
 use std::ffi::OsString;
 
+use foldhash::HashSet;
+
 use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::linking::input::MemoryInput;
 use crate::linking::output::host_object::IDS_SYMBOL;
@@ -91,9 +93,19 @@ pub fn explain_replaced_libraries(host: &HostFiles, report: &mut Report) {
     }
 }
 
-/// Fails for inputs of a host link whose device code would be lost without a trace in the output.
-pub fn examine_inputs(host: &HostFiles, report: &mut Report) -> Result<()> {
-    if let Some(finding) = host_faults::lost_offloading(host) {
+/// Fails for inputs of a host link whose faults would leave no trace in the output: device code that is lost, and a
+/// device link among the objects that has older code than its modules.
+pub fn examine_inputs(host: &HostFiles, reader: HostReader, report: &mut Report) -> Result<()> {
+    let mut findings = Vec::from_iter(host_faults::lost_offloading(host));
+    let covered = HashSet::from_iter(host.objects().flat_map(|file| &file.covered).copied());
+    if !covered.is_empty() {
+        let link = TriedLink::default();
+        let examined = Examined { concerned: Some(covered), ..Examined::new(host, &link) };
+        findings.extend(outdated::by_code(&examined, reader.workers)?);
+        // The driver may yet link such a module itself.
+        findings.extend(gpus::findings(&examined).into_iter().map(|finding| Finding { is_suspicion: true, ..finding }));
+    }
+    for finding in findings {
         finding.report(Asker::HostLink, report);
     }
     report.check()

@@ -1,7 +1,7 @@
 //! Device links that were made before one of their modules was compiled again. The id of a module mostly survives an
 //! edit, so such a program links and runs, with the old device code.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection};
@@ -71,22 +71,16 @@ fn has_other_images(module: &HostModule, link: &File) -> bool {
 /// Of other device links, the code itself is compared with that of the modules.
 pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for CalledLink { link, modules } in links(examined) {
-        if !link.linked_images.is_empty() {
-            continue;
-        }
-        let [entries] = &link.links[..] else { continue };
-        let Some(entry) = entries.iter().find(|entry| entry.code.kind == CodeKind::Cubin) else { continue };
+    for CalledLink { link, mut modules } in links(examined) {
+        modules.retain(|placed| placed.module.id.is_some_and(|id| !link.linked_images.contains_key(id)));
         // LTO may have changed any function.
-        if modules.iter().any(|placed| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto)) {
+        let has_lto_ir = |placed: &HeldModule| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto);
+        if modules.is_empty() || modules.iter().any(has_lto_ir) {
             continue;
         }
-        let image = origin::unpacked(entry, MAX_LINKED_CUBIN).unwrap_or_default();
-        let Ok(cubin) = ElfFile64::<LE>::parse(&*image) else { continue };
-        let code = cubin
-            .sections()
-            .filter_map(|section| Some((section.name_bytes().ok()?.strip_prefix(b".text.")?, section.data().ok()?)));
-        let linked = Linked { entry, code: code.collect(), release: origin::release_of(&image) };
+        let entries = cubins_for_one_target(link);
+        let images = Vec::from_iter(entries.iter().map_while(|entry| origin::unpacked(entry, MAX_LINKED_CUBIN)));
+        let Some(linked) = Linked::new(&entries, &images) else { continue };
         let changed = changed_modules(&modules, &linked, workers)?;
         if !changed.is_empty() {
             findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
@@ -110,12 +104,51 @@ fn changed_modules(modules: &[HeldModule], linked: &Linked, workers: &Workers) -
     Ok(changed.map(|(placed, _)| placed.name()).collect())
 }
 
-/// The cubin of a device link.
+/// One from each of a file's device links, or none if they have no target in common.
+fn cubins_for_one_target<'l, 'a>(file: &'l File<'a>) -> Vec<&'l Entry<'a>> {
+    for first in file.links.iter().take(1).flatten().filter(|entry| entry.code.kind == CodeKind::Cubin) {
+        let alike = file.links.iter().map(|link| link.iter().find(|entry| entry.code == first.code));
+        if let Some(entries) = alike.collect() {
+            return entries;
+        }
+    }
+    Vec::new()
+}
+
+/// The cubins of a file's device links. The file does not say which of them has which module.
 struct Linked<'l> {
     entry: &'l Entry<'l>,
     /// Of each function.
     code: HashMap<&'l [u8], &'l [u8]>,
+    /// The functions of which they have different code.
+    ambiguous: HashSet<&'l [u8]>,
     release: Option<Release>,
+}
+
+impl<'l> Linked<'l> {
+    fn new(entries: &[&'l Entry<'l>], images: &'l [Vec<u8>]) -> Option<Self> {
+        if images.len() != entries.len() {
+            return None;
+        }
+        let entry = *entries.iter().max_by_key(|entry| entry.is_debug())?;
+        let mut linked = Linked {
+            entry,
+            code: HashMap::default(),
+            ambiguous: HashSet::default(),
+            release: origin::release_of(&images[0]),
+        };
+        for image in images {
+            linked.release.take_if(|release| origin::release_of(image) != Some(*release));
+            for section in ElfFile64::<LE>::parse(&**image).ok()?.sections() {
+                let Some(name) = section.name_bytes().ok()?.strip_prefix(b".text.") else { continue };
+                let code = section.data().ok()?;
+                if linked.code.insert(name, code).is_some_and(|earlier| earlier != code) {
+                    linked.ambiguous.insert(name);
+                }
+            }
+        }
+        Some(linked)
+    }
 }
 
 fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {
@@ -139,7 +172,7 @@ fn is_known_to_differ(module: &HostModule, linked: &Linked, launched: &Patterns)
     let Ok(module) = cubin::parse("", &image) else { return false };
     module.functions.iter().any(|function| {
         let symbol = module.symbol(Plane::Machine, function.symbol);
-        if symbol.is_local() || symbol.is_weak() {
+        if symbol.is_local() || symbol.is_weak() || linked.ambiguous.contains(symbol.name) {
             return false;
         }
         let Some(own) = module.part(function, Plane::Machine, Part::Code) else { return false };

@@ -75,7 +75,7 @@ impl<'a> Link<'_, '_, 'a> {
         }
         let host = self.reader.traced_with_needed(&tried, &self.survey.directories)?;
         drop(tried);
-        check::examine_inputs(&host, report)?;
+        check::examine_inputs(&host, self.reader, report)?;
         let (linker, survey, reader, scratch) = (self.linker, self.survey, self.reader, self.scratch);
         let mut plan = DeviceLinker { context: self.context, linker, survey, reader, scratch }.plan(host, report)?;
         let handed = handing::hand(&mut plan.host, &plan.handed, &plan.additions.insertions, linker, survey, scratch)?;

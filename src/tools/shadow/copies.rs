@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use super::markers::MARKERS;
 use super::tree::{Tree, entries};
+use crate::foundations::sys::files::name_key;
 use crate::foundations::sys::links::{link_directory, read_marker, write_marker};
 use crate::foundations::toolkit::{SHADOW_MARKER, program_in};
 
@@ -29,12 +30,21 @@ fn walk(root: &Path) -> io::Result<Vec<PathBuf>> {
 
 pub fn make(tree: &Tree) -> io::Result<()> {
     let linker = program_in(Path::new(""), "nvlink");
-    let listed = walk(tree.real)?.into_iter().chain([linker.clone()]);
+    let real_files = walk(tree.real)?;
+    let bin =
+        real_files.iter().find(|path| is_same_name(path, Path::new("bin"))).cloned().unwrap_or_else(|| "bin".into());
+    let listed = real_files.into_iter().chain([bin.join(linker.file_name().unwrap_or_default())]);
     let list = String::from_iter(listed.map(|path| format!("{}\n", path.display())));
     tree.begin()?;
     write_marker(list, &tree.directory.join(LIST_MARKER))?;
     mirror(tree, Path::new(""), &linker)?;
-    fs::copy(tree.linker, tree.directory.join(linker)).map(drop)
+    // Nothing may be written through a link into the real toolkit.
+    let mut own = fs::File::create_new(tree.directory.join(linker))?;
+    io::copy(&mut fs::File::open(tree.linker)?, &mut own).map(drop)
+}
+
+fn is_same_name(one: &Path, other: &Path) -> bool {
+    one.iter().map(name_key).eq(other.iter().map(name_key))
 }
 
 fn mirror(tree: &Tree, folder: &Path, linker: &Path) -> io::Result<()> {
@@ -42,11 +52,11 @@ fn mirror(tree: &Tree, folder: &Path, linker: &Path) -> io::Result<()> {
         let real = tree.real.join(&relative);
         let own = tree.directory.join(&relative);
         if real.is_dir() {
-            if relative == Path::new("bin") || link_directory(&real, &own).is_err() {
+            if is_same_name(&relative, Path::new("bin")) || link_directory(&real, &own).is_err() {
                 fs::create_dir(own)?;
                 mirror(tree, &relative, linker)?;
             }
-        } else if relative != linker && fs::hard_link(&real, &own).is_err() {
+        } else if !is_same_name(&relative, linker) && fs::hard_link(&real, &own).is_err() {
             fs::copy(real, own)?;
         }
     }
