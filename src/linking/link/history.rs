@@ -71,9 +71,11 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
     }
     let mut order = MergeOrder::default();
     for (id, module) in program.modules.entries() {
-        order.plan(module);
+        order.arrange(module);
         let mut has_declared = false;
-        order.symbols().for_each(|&(_, index)| replay.merge_symbol(id, module, index, &mut has_declared));
+        for turn in order.symbols() {
+            replay.merge_symbol(id, module, turn.symbol, &mut has_declared);
+        }
         replay.merge_sections(id, module);
     }
     replay.lay_out();

@@ -124,16 +124,16 @@ impl Liveness {
         }
         if keep == Keep::Code {
             for node in program.nodes.ids() {
-                live.reasons[node] = if live.has(node) { live.reasons[node] } else { Reason::Unlaunched };
+                live.keep_idle(node, Reason::Unlaunched);
             }
         }
         // No live call has the signature of these. They stay for their addresses, but the code that they call goes.
         let uncalled: Vec<NodeId> = taken().filter(|&function| !live.has(function)).collect();
         for &function in &uncalled {
-            let code = program.owner(program.nodes[function].symbol).map(|(owner, _)| owner);
-            code.into_iter().chain([function]).for_each(|node| {
-                live.reasons[node] = if live.has(node) { live.reasons[node] } else { Reason::AddressTaken }
-            });
+            let owner = program.owner(program.nodes[function].symbol).map(|owner| owner.function);
+            for node in owner.into_iter().chain([function]) {
+                live.keep_idle(node, Reason::AddressTaken);
+            }
         }
         for &function in &uncalled {
             let is_declaration = |&&callee: &&NodeId| {
@@ -160,6 +160,13 @@ impl Liveness {
             live.sole_kernel = Some(only);
         }
         live
+    }
+
+    /// Keeps a node that is dead so far, but not what it calls.
+    fn keep_idle(&mut self, node: NodeId, reason: Reason) {
+        if !self.has(node) {
+            self.reasons[node] = reason;
+        }
     }
 
     /// Breadth first, so that the reasons spell shortest chains.

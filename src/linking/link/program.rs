@@ -43,6 +43,14 @@ pub struct Code {
     pub frame: u32,
 }
 
+/// The function in one of whose parts a symbol is defined.
+#[derive(Debug, Clone, Copy)]
+pub struct Owner {
+    pub function: NodeId,
+    /// Whether the symbol is in the copy of it that was chosen.
+    pub is_chosen: bool,
+}
+
 /// A function's code, with the module that it comes from.
 #[derive(Clone, Copy)]
 pub struct Body<'p, 'a> {
@@ -191,16 +199,15 @@ impl<'a> Program<'a> {
         Some(Body { id, module, function: &module.functions[function as usize] })
     }
 
-    /// The function in one of whose parts a symbol is defined, and whether that copy of it was chosen.
-    pub fn owner(&self, id: SymbolId) -> Option<(NodeId, bool)> {
+    pub fn owner(&self, id: SymbolId) -> Option<Owner> {
         let Resolved { site: Site { module, .. }, symbol: Symbol { owner, .. }, .. } = self.symbols[id];
-        (owner != NONE).then(|| (self.node(module, owner), self.is_chosen(module, owner)))
+        (owner != NONE).then(|| Owner { function: self.node(module, owner), is_chosen: self.is_chosen(module, owner) })
     }
 
     /// For a function that has another's code, that other one.
     pub fn aliased(&self, node: NodeId) -> Option<NodeId> {
         let alias = self.nodes.get(node.index()).filter(|function| function.code.is_none())?;
-        self.owner(alias.symbol).map(|(owner, _)| owner)
+        self.owner(alias.symbol).map(|owner| owner.function)
     }
 
     /// As [`Program::aliased`], for a name that `.alias` gives to the start of a function.

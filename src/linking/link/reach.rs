@@ -59,6 +59,16 @@ impl ItemSet {
     }
 }
 
+#[cfg(test)]
+impl Reach {
+    /// `calls` has each function's callees, and the first is the only kernel.
+    pub fn of_first(calls: &[&[usize]]) -> Self {
+        let graph =
+            Vec::from_iter(calls.iter().map(|callees| Vec::from_iter(callees.iter().copied().map(NodeId::new))));
+        Reach::of(&graph, &[NodeId::new(0)])
+    }
+}
+
 /// For each of `count` items, the indices of the sets that hold it.
 pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
     Lists::group(count, sets.iter().zip(0..).flat_map(|(set, index)| set.iter().map(move |item| (item, index))))

@@ -1,22 +1,20 @@
 //! Decodes a relocatable cubin, and checks every index, size and alignment that later stages rely on.
 
+mod reader;
 mod sections;
 mod symbols;
 mod tables;
 
 use enum_map::enum_map;
-use object::LittleEndian as LE;
-use object::elf::{FileHeader32, FileHeader64, SectionHeader64};
+use object::elf::{FileHeader32, FileHeader64};
 use object::read::elf::FileHeader;
+use object::{LittleEndian as LE, Object, ObjectSection};
 
 use super::elf::*;
 use super::module::Calls;
-use super::{Checked, Flaw, Module, NONE, Summary, require, slice_at, string_at};
+use super::{Checked, Flaw, Module, NONE, Summary, note, require};
 use crate::foundations::target::{Arch, Release, Variant};
-
-const MAX_ALIGNMENT: u64 = 1 << 20;
-/// Far above any GPU's memory, yet low enough that sums of sizes cannot overflow.
-const MAX_SIZE: u64 = 1 << 40;
+use reader::{Reader, contents};
 
 /// What an ELF header says about the file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,10 +64,11 @@ fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
 pub fn target_and_release(bytes: &[u8]) -> Checked<(Arch, Option<Release>)> {
     let elf = object::read::elf::ElfFile64::<LE>::parse(bytes)?;
     let Origin { arch, release, .. } = origin(elf.elf_header())?;
-    let note = |name| object::ObjectSection::data(&object::Object::section_by_name(&elf, name)?).ok();
-    let noted = note(super::note::INFO_NOTE_NAME).and_then(|note| super::note::read_release(note).ok());
-    let noted = noted.or_else(|| super::note::read_tool_release(note(super::note::TOOL_NOTE_NAME)?));
-    Ok((arch, noted.or(Some(release).filter(|&release| release != Release::default()))))
+    let section = |name| elf.section_by_name(name)?.data().ok();
+    let in_info_note = || note::read_release(section(note::INFO_NOTE_NAME)?).ok();
+    let in_tool_note = || note::read_tool_release(section(note::TOOL_NOTE_NAME)?);
+    let in_header = (release != Release::default()).then_some(release);
+    Ok((arch, in_info_note().or_else(in_tool_note).or(in_header)))
 }
 
 pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
@@ -116,25 +115,6 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     reader.module.summary.has_fixed_addresses |=
         reader.module.tool_notes.is_empty() && !names.starts_with(b"\0.shstrtab\0");
     Ok(reader.module)
-}
-
-fn contents<'a>(bytes: &'a [u8], header: &SectionHeader64<LE>) -> Checked<&'a [u8]> {
-    Ok(slice_at(bytes, header.sh_offset.get(LE), header.sh_size.get(LE))
-        .ok_or("a section runs past the end of the cubin")?)
-}
-
-struct Reader<'a> {
-    bytes: &'a [u8],
-    headers: &'a [SectionHeader64<LE>],
-    names: &'a [u8],
-    strings: &'a [u8],
-    module: Module<'a>,
-}
-
-impl<'a> Reader<'a> {
-    fn name_of(&self, header: &SectionHeader64<LE>) -> Checked<&'a [u8]> {
-        Ok(string_at(self.names, header.sh_name.get(LE)).ok_or("a section's name is out of range")?)
-    }
 }
 
 /// A generous guess at the memory that the tables of this cubin will take.

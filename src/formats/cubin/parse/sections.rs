@@ -3,7 +3,7 @@
 use enum_map::enum_map;
 use object::LittleEndian as LE;
 
-use super::{MAX_ALIGNMENT, MAX_SIZE, Reader, contents};
+use super::reader::{MAX_ALIGNMENT, MAX_SIZE, Reader, contents};
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::{
     Checked, Flaw, Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Unloaded, require, u32_at,

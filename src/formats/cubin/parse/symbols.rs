@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use object::LittleEndian as LE;
 use object::elf::Sym64;
 
-use super::{MAX_ALIGNMENT, MAX_SIZE, Reader};
+use super::reader::{MAX_ALIGNMENT, MAX_SIZE, Reader};
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::{
     Checked, Flaw, Module, NONE, Part, PoolKind, Role, Section, Space, Symbol, require, string_at, u32_at,

@@ -1,10 +1,10 @@
 //! Reads and checks relocations, attributes, the call graph and the notes.
 
-use super::Reader;
+use super::reader::Reader;
 use crate::formats::cubin::attribute::{self, Agreement, Attribute, Merge, Refers, Row};
 use crate::formats::cubin::compat;
 use crate::formats::cubin::elf::*;
-use crate::formats::cubin::{Checked, Flaw, Module, NONE, Part, Plane, Role, Section, Symbol, TableKind};
+use crate::formats::cubin::{Checked, Flaw, Heritable, Module, NONE, Part, Plane, Role, Section, Symbol, TableKind};
 use crate::formats::cubin::{note, relocation, require, string_at, words};
 use crate::foundations::diagnostics::lossy;
 use crate::foundations::target::Variant;
@@ -143,7 +143,7 @@ impl<'a> Reader<'a> {
         }
         summary.is_release_bound |= row.agreement == Agreement::SameRelease;
         let Some(function) = functions.get_mut(owner as usize) else { return };
-        let heritable = |word| (function.symbol, (attribute.code, word));
+        let heritable = |word| Heritable { function: function.symbol, code: attribute.code, word };
         match (row.inheritance.map(|inheritance| inheritance.merge), attribute.code) {
             (Some(Merge::Union | Merge::Move), _) => summary.heritable.extend(words(attribute.payload).map(heritable)),
             (Some(_), _) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
@@ -156,7 +156,8 @@ impl<'a> Reader<'a> {
     pub(super) fn note_flagged_barriers(&mut self) {
         for function in &self.module.functions {
             if let count @ 1.. = self.module.flagged_barriers(function) {
-                self.module.summary.heritable.push((function.symbol, (attribute::NUM_BARRIERS, count)));
+                let barriers = Heritable { function: function.symbol, code: attribute::NUM_BARRIERS, word: count };
+                self.module.summary.heritable.push(barriers);
             }
         }
     }

@@ -3,6 +3,7 @@
 mod banks;
 mod debug;
 mod dynamic;
+mod extent;
 pub mod fixed;
 mod folding;
 mod order;
@@ -11,61 +12,23 @@ mod pools;
 mod relocatable;
 mod shared;
 mod starts;
+mod subject;
 
 pub use banks::{BANK_SIZE, Banks, Literals, SLOT_SIZE};
 pub use debug::{Pruned, PrunedTables, prune};
+pub use extent::{Extent, UNPLACED};
 pub use folding::{Fold, folds};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
 pub use starts::Groups;
+pub use subject::{Subject, placed_symbol_uses};
 
-use super::ids::{NodeId, SymbolId};
-use super::liveness::Liveness;
+use super::ids::SymbolId;
 use super::program::Program;
-use super::reach::Reach;
 use crate::formats::cubin::{Part, Plane, Role, Space};
 use crate::foundations::diagnostics::Result;
 use crate::foundations::invariant::Invariant;
 use crate::linking::config::Config;
-use crate::linking::dialect::Dialect;
-
-/// What nvlink writes for an offset that no kernel decides.
-pub const UNPLACED: u64 = u64::MAX;
-
-/// The size and alignment of a region that is being filled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Extent {
-    pub size: u64,
-    pub align: u64,
-}
-
-impl Default for Extent {
-    fn default() -> Self {
-        Extent { size: 0, align: 1 }
-    }
-}
-
-impl Extent {
-    /// Appends `item`, and gives its offset.
-    pub fn append(&mut self, item: Extent) -> u64 {
-        let offset = self.size.next_multiple_of(item.align);
-        self.cover(offset, item);
-        offset
-    }
-
-    /// Grows to hold `item` at `offset`.
-    pub fn cover(&mut self, offset: u64, item: Extent) {
-        // The cap is far beyond every limit that is checked later, and keeps further sums from overflowing.
-        self.size = self.size.max(offset + item.size).min(1 << 60);
-        self.align = self.align.max(item.align);
-    }
-}
-
-impl From<&crate::formats::cubin::Section<'_>> for Extent {
-    fn from(section: &crate::formats::cubin::Section) -> Self {
-        Extent { size: section.size, align: section.align.into() }
-    }
-}
 
 pub struct Layout<'a> {
     pub pools: Pools<'a>,
@@ -73,15 +36,6 @@ pub struct Layout<'a> {
     pub banks: Banks,
     /// nvlink writes the offsets of variables that have no symbol into the null symbol, and the last stays there.
     pub null_symbol_value: u64,
-}
-
-/// What the stages before the layout have decided.
-#[derive(Clone, Copy)]
-pub struct Subject<'s, 'a> {
-    pub dialect: &'s Dialect,
-    pub program: &'s Program<'a>,
-    pub live: &'s Liveness,
-    pub reach: &'s Reach,
 }
 
 impl<'a> Layout<'a> {
@@ -92,7 +46,7 @@ impl<'a> Layout<'a> {
         let shared = Shared::new(config, subject, &uses);
         let mut pools = Pools::new(dialect, program, pruned)?;
         let folds = dialect.folds_constants && live.follows_host && !config.debug && !pools.is_reordered;
-        let last_folded = folds.then(|| folding::fold(program, &mut pools)).flatten();
+        let last_folded = if folds { folding::fold(program, &mut pools) } else { None };
         let moved = if shared.has_nameless_variables && !dialect.reserves_after_removal { shared.reserve } else { 0 };
         Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy) + moved, shared, banks })
     }
@@ -112,16 +66,9 @@ impl<'a> Layout<'a> {
             (Space::Reserved, _) => return Some(self.pools.single_offset(id)? + self.pools.reserved_start(plane)),
             (Space::Shared | Space::Local, _) => return self.shared.place(id).map(|(_, offset)| offset),
             (_, Role::Pool(_)) => self.pools.contribution(program.symbols[id].site.module, symbol.section)?.offset,
-            (_, Role::Part(Part::Literals)) => self.banks.literals.get(&program.owner(id)?.0)?.offset,
+            (_, Role::Part(Part::Literals)) => self.banks.literals.get(&program.owner(id)?.function)?.offset,
             _ => 0,
         };
         Some(base + symbol.value)
     }
-}
-
-/// Each use of a shared variable or a texture by a function, dead or alive.
-pub fn placed_symbol_uses(program: &Program) -> Vec<(NodeId, SymbolId)> {
-    let mut uses = program.gather(|summary| &summary.placed_uses, |module, index| Some(program.id(module, index)));
-    uses.dedup();
-    uses
 }

@@ -156,8 +156,8 @@ impl Shared {
                 }
             }
             for variable in module.summary.shared_variables.iter().map(|&index| program.id(id, index)) {
-                if let Some((kernel, _)) = program.owner(variable) {
-                    self.places.insert(variable, (SharedHome::Kernel(kernel), program.symbol(variable).value));
+                if let Some(owner) = program.owner(variable) {
+                    self.places.insert(variable, (SharedHome::Kernel(owner.function), program.symbol(variable).value));
                 }
             }
         }
@@ -208,8 +208,10 @@ pub(super) fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Var
                 others.push(variable);
             } else if symbol.role == Role::Part(Part::Shared) {
                 // As in nvlink, the local variables of a weak kernel's losing copies take up room too.
-                let kernel = program.owner(variable.symbol).and_then(|(owner, _)| live.kernel_index(owner));
-                kernel.into_iter().for_each(|kernel| own[kernel].push(variable));
+                let kernel = program.owner(variable.symbol).and_then(|owner| live.kernel_index(owner.function));
+                if let Some(kernel) = kernel {
+                    own[kernel].push(variable);
+                }
             }
         }
     }

@@ -1,31 +1,46 @@
 //! Finds the place of a Mercury relocation among a capsule's packed instructions.
 
 use crate::formats::cubin::relocation::{Field, Relocation};
-use crate::formats::cubin::{Checked, Flaw, Module, Part, Plane, Section, capsule};
+use crate::formats::cubin::{Checked, Flaw, Module, Part, Plane, Section, capsule, require};
 
-/// Relocations as (symbol, addend, offset), sorted.
-type Sites = Vec<(u32, i64, u64)>;
+/// A relocation. Sorted, those to one target stand together in the order of the code.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Use {
+    target: Target,
+    offset: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Target {
+    symbol: u32,
+    addend: i64,
+}
+
+impl Use {
+    fn of(entry: &Relocation) -> Self {
+        Use { target: Target { symbol: entry.symbol, addend: entry.addend.unwrap_or(0) }, offset: entry.offset }
+    }
+}
 
 pub struct CapsuleMap {
     records: Vec<capsule::CapsuleRecord>,
-    machine: Sites,
-    mercury: Sites,
+    machine: Vec<Use>,
+    mercury: Vec<Use>,
 }
 
 impl CapsuleMap {
     pub fn new(module: &Module, section: &Section) -> Checked<Self> {
-        let sites = |section: Option<&Section>| {
+        let uses = |section: Option<&Section>| {
             let entries = section.into_iter().flat_map(|section| module.relocations_of(section));
-            let mut sites: Sites =
-                entries.map(|entry| (entry.symbol, entry.addend.unwrap_or(0), entry.offset)).collect();
-            sites.sort_unstable();
-            sites
+            let mut uses = Vec::from_iter(entries.map(|entry| Use::of(&entry)));
+            uses.sort_unstable();
+            uses
         };
         let code = module.part(&module.functions[section.owner as usize], Plane::Machine, Part::Code);
         Ok(CapsuleMap {
             records: capsule::records(section.data, code.map_or(0, |code| code.size))?,
-            machine: sites(code),
-            mercury: sites(Some(section)),
+            machine: uses(code),
+            mercury: uses(Some(section)),
         })
     }
 
@@ -44,7 +59,7 @@ impl CapsuleMap {
         };
         let offset = record.end.saturating_sub(capsule::INSTRUCTION_SIZE as usize)
             + (entry.offset % capsule::INSTRUCTION_SIZE) as usize;
-        crate::formats::cubin::require(
+        require(
             offset >= record.start && offset + field.reach() <= record.end,
             "a Mercury relocation is outside its instruction",
         )?;
@@ -52,10 +67,10 @@ impl CapsuleMap {
     }
 
     fn instruction(&self, entry: &Relocation) -> Option<u64> {
-        let key = (entry.symbol, entry.addend.unwrap_or(0));
-        let first = |sites: &Sites| sites.partition_point(|site| (site.0, site.1) < key);
-        let rank = self.mercury.binary_search(&(key.0, key.1, entry.offset)).ok()? - first(&self.mercury);
-        let twin = self.machine.get(first(&self.machine) + rank).filter(|site| (site.0, site.1) == key)?;
-        Some(twin.2 / capsule::INSTRUCTION_SIZE)
+        let wanted = Use::of(entry);
+        let first = |uses: &[Use]| uses.partition_point(|found| found.target < wanted.target);
+        let rank = self.mercury.binary_search(&wanted).ok()? - first(&self.mercury);
+        let twin = self.machine.get(first(&self.machine) + rank).filter(|found| found.target == wanted.target)?;
+        Some(twin.offset / capsule::INSTRUCTION_SIZE)
     }
 }

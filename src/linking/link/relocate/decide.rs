@@ -1,8 +1,9 @@
 //! Decides for each relocation whether we fill it in, leave it for the driver, or drop it.
 
-use super::Relocator;
-use crate::formats::cubin::relocation::{Action, Field, Kind, Relocation};
-use crate::formats::cubin::{Flaw, Part, Plane, PoolKind, Role, Space, Symbol, elf};
+use super::fill::{self, Bits, Location, Overflow};
+use super::placed::{Deferral, Placed};
+use crate::formats::cubin::relocation::{Action, Kind, Relocation};
+use crate::formats::cubin::{Flaw, Part, Plane, PoolKind, Role, Space, Symbol, Unloaded, elf};
 use crate::foundations::diagnostics::{Problem, Result, lossy};
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{NodeId, SymbolId};
@@ -16,17 +17,26 @@ pub enum Decision {
     Drop,
     /// With this type.
     Keep(u32),
-    Fill(Field, u64),
+    Fill(Bits),
 }
 
-/// Where the linker has put a symbol.
-struct Location {
-    offset: u64,
-    bank: u64,
+/// Decides for the relocations of one section.
+pub struct Decider<'d, 'a> {
+    linked: &'d Linked<'a>,
+    deferral: &'d dyn Deferral,
+    placed: &'d Placed<'d, 'a>,
+    drops_losing_copies: bool,
 }
 
-impl Relocator<'_, '_> {
-    pub(super) fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
+impl<'d, 'a> Decider<'d, 'a> {
+    pub fn new(linked: &'d Linked<'a>, deferral: &'d dyn Deferral, placed: &'d Placed<'d, 'a>) -> Self {
+        // These debug tables have an entry for each copy of a function, not one that any copy can serve.
+        let drops_losing_copies = !linked.dialect.relocates_losing_debug_entries
+            && matches!(placed.section.unloaded(), Some(Unloaded::Frames | Unloaded::Lines));
+        Decider { linked, deferral, placed, drops_losing_copies }
+    }
+
+    pub fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let resolved = &self.linked.program.symbols[id];
         if let Some(node) = resolved.node {
             return Ok(self.decide_for_function(entry, kind, id, node));
@@ -54,7 +64,7 @@ impl Relocator<'_, '_> {
             return Decision::Drop;
         }
         match (kind.action, self.linked.live.has(node)) {
-            (Action::ClearIfRemoved, false) => Decision::Fill(kind.field, 0),
+            (Action::ClearIfRemoved, false) => Decision::Fill(Bits { field: kind.field, value: 0 }),
             (Action::ClearIfRemoved | Action::Yield, true) | (_, false) => Decision::Drop,
             (Action::Unified(plain), true) if !self.defers(kind, id) => Decision::Keep(plain),
             (_, true) => Decision::Keep(entry.kind),
@@ -63,7 +73,8 @@ impl Relocator<'_, '_> {
 
     /// A beaten copy loses all its debug relocations, and a replaced one at most those of RELA tables.
     fn is_discarded_copy(&self, entry: &Relocation, node: NodeId) -> bool {
-        let (program, module) = (&self.linked.program, self.placed.module);
+        let program = &self.linked.program;
+        let module = self.placed.module;
         program.is_beaten(module, entry.symbol)
             || entry.addend.is_some() && !program.is_chosen(module, entry.symbol) && program.purged.contains(&node)
     }
@@ -74,16 +85,18 @@ impl Relocator<'_, '_> {
 
     /// Whether the driver must resolve it, though the symbol has a place already.
     fn is_for_driver(&self, kind: &Kind, symbol: &Symbol) -> bool {
-        match symbol.is_image() {
-            true => kind.action == Action::Driver,
-            false => symbol.space() == Space::Reserved && self.placed.section.kind == elf::SHT_CAPSULE,
+        if symbol.is_image() {
+            kind.action == Action::Driver
+        } else {
+            symbol.space() == Space::Reserved && self.placed.section.kind == elf::SHT_CAPSULE
         }
     }
 
     /// `None` if only the driver knows.
     fn locate(&self, id: SymbolId) -> Result<Option<Location>> {
         let Linked { program, layout, .. } = self.linked;
-        let (symbol, plane) = (program.symbol(id), self.placed.section.plane());
+        let symbol = program.symbol(id);
+        let plane = self.placed.section.plane();
         let is_described = self.placed.section.unloaded().is_some();
         let (offset, bank) = match (symbol.space(), symbol.role) {
             _ if symbol.is_image() => {
@@ -114,30 +127,17 @@ impl Relocator<'_, '_> {
     }
 
     fn fill(&self, entry: &Relocation, kind: &Kind, symbol: &Symbol, location: Location) -> Result<Decision> {
-        // Only a REL entry asks for this, and the parser has checked that it lies in its section.
-        let stored = || kind.field.read(&self.placed.section.data[entry.offset as usize..]);
-        let with_addend = |shift: u8| {
-            (location.offset as i64).wrapping_add(entry.addend.unwrap_or_else(|| (stored() << shift) as i64))
-        };
-        let fitted = |value: i64| {
-            if kind.field.holds(value) {
-                return Ok(value as u64 & u64::MAX >> (64 - kind.field.width));
+        let code_takes_address = matches!(kind.action, Action::Slice(_)) && self.placed.function.is_some();
+        if code_takes_address && symbol.space() == Space::Constant {
+            return Ok(Decision::Keep(entry.kind));
+        }
+        match fill::bits(entry, kind, location, self.placed.section.data) {
+            Ok(Some(bits)) => Ok(Decision::Fill(bits)),
+            Ok(None) => Ok(Decision::Keep(entry.kind)),
+            Err(Overflow(value)) => {
+                let file = self.linked.program.modules[self.placed.module].name.clone();
+                Err(Problem::RelocationOverflow(kind.name.into(), lossy(symbol.name), file, value).into())
             }
-            let file = self.linked.program.modules[self.placed.module].name.clone();
-            Err(Problem::RelocationOverflow(kind.name.into(), lossy(symbol.name), file, value))
-        };
-        Ok(match kind.action {
-            Action::Address => Decision::Fill(kind.field, fitted(with_addend(0))?),
-            Action::Slice(_) if symbol.space() == Space::Constant && self.placed.function.is_some() => {
-                Decision::Keep(entry.kind)
-            }
-            Action::Slice(shift) => Decision::Fill(kind.field, with_addend(0) as u64 >> shift),
-            Action::Slot => Decision::Fill(kind.field, fitted(with_addend(2) >> 2)?),
-            Action::Constant(shift) => {
-                let field = kind.filled_field();
-                Decision::Fill(field, fitted(with_addend(shift) >> shift)? | location.bank << kind.field.width)
-            }
-            _ => Decision::Keep(entry.kind),
-        })
+        }
     }
 }

@@ -1,19 +1,33 @@
 //! Walks a section's relocations, and yields the patches to its bytes and the relocations that stay.
+//!
+//! A relocation names a field of some bits, and the symbol whose place belongs there. The link knows the offsets in
+//! shared and constant memory, and fills those in. Only the driver knows the addresses of functions and of global
+//! variables, so those relocations stay, with the output's symbols. Those of removed functions are dropped.
+//!
+//! ```text
+//! R_CUDA_ABS32_32           shared s + 4, and s is at 0x40       fill bits 32..64 with 0x44
+//! R_CUDA_CONST_FIELD21_38   constant c, at 0x10 in bank 3        fill bits 38..59 with 3 << 16 | 0x10
+//! R_CUDA_ABS32_LO_32        global g                             keep it for the driver
+//! R_CUDA_64                 a removed function, in debug data    drop it
+//! ```
 
 mod capsule_map;
 mod decide;
+mod fill;
+mod placed;
 
 use enum_map::EnumMap;
 
 use super::Linked;
-use super::ids::{ModuleId, NodeId, SymbolId};
-use super::layout::{Contribution, Pruned};
+use super::ids::SymbolId;
 use crate::formats::cubin::relocation::{self, Action, Field, Kind, Relocation};
-use crate::formats::cubin::{Flaw, Section, Space, TableKind, Unloaded, elf};
+use crate::formats::cubin::{Flaw, Space, TableKind, elf};
 use crate::foundations::diagnostics::Result;
 use crate::linking::config::Config;
 pub use capsule_map::CapsuleMap;
-use decide::Decision;
+use decide::{Decider, Decision};
+use fill::Bits;
+pub use placed::{Deferral, Placed};
 
 /// Bits to write into a copy of an input section.
 #[derive(Debug, Clone, Copy)]
@@ -52,29 +66,6 @@ impl Relocated {
     }
 }
 
-/// An input section on its way to the output.
-pub struct Placed<'p, 'a> {
-    pub module: ModuleId,
-    pub section: &'p Section<'a>,
-    pub offset: u64,
-    /// Where the section is cut, if the output takes only its start.
-    pub cut: Option<u64>,
-    /// The function that it belongs to, or its place in a pool.
-    pub function: Option<NodeId>,
-    pub contribution: Option<&'p Contribution>,
-}
-
-impl<'p> Placed<'p, '_> {
-    pub fn pruned(&self) -> Option<&'p Pruned> {
-        self.contribution?.pruned.as_deref()
-    }
-}
-
-/// Says which relocations are left for another link.
-pub trait Deferral {
-    fn defers(&self, linked: &Linked, placed: &Placed, kind: &Kind, symbol: SymbolId) -> bool;
-}
-
 pub fn relocate(
     config: &Config,
     linked: &Linked,
@@ -94,15 +85,11 @@ pub fn relocate(
         }
         _ => Default::default(),
     };
-    // These debug tables have an entry for each copy of a function, not one that any copy can serve.
-    let drops_losing_copies = !linked.dialect.relocates_losing_debug_entries
-        && matches!(section.unloaded(), Some(Unloaded::Frames | Unloaded::Lines));
     let mut relocator = Relocator {
         config,
         linked,
-        deferral,
         placed,
-        drops_losing_copies,
+        decider: Decider::new(linked, deferral, placed),
         capsule_map: None,
         applied: Default::default(),
     };
@@ -110,7 +97,9 @@ pub fn relocate(
     let is_taken = |entry: &Relocation| {
         !program.drops_relocation(module, section, &beaten, entry) && placed.cut.is_none_or(|cut| entry.offset < cut)
     };
-    entries.filter(is_taken).try_for_each(|entry| relocator.apply(entry, out))?;
+    for entry in entries.filter(is_taken) {
+        relocator.apply(entry, out)?;
+    }
     // The applied ones are listed in the order of the input's tables.
     let mut tables = [TableKind::Rel, TableKind::Rela];
     tables.sort_by_key(|&table| section.relocations[table]);
@@ -122,16 +111,17 @@ pub fn relocate(
 struct Relocator<'r, 'a> {
     config: &'r Config,
     linked: &'r Linked<'a>,
-    deferral: &'r dyn Deferral,
+
     placed: &'r Placed<'r, 'a>,
-    drops_losing_copies: bool,
+    decider: Decider<'r, 'a>,
     capsule_map: Option<CapsuleMap>,
     applied: EnumMap<TableKind, Vec<Outgoing>>,
 }
 
 impl Relocator<'_, '_> {
     fn apply(&mut self, mut entry: Relocation, out: &mut Relocated) -> Result<()> {
-        let (Linked { program, layout, .. }, placed) = (self.linked, self.placed);
+        let Linked { program, layout, .. } = self.linked;
+        let placed = self.placed;
         let mut kind = relocation::known_kind(entry.kind);
         let narrowed;
         if placed.contribution.is_some() && entry.offset + kind.field.reach() as u64 > placed.section.size {
@@ -139,7 +129,8 @@ impl Relocator<'_, '_> {
             narrowed = Kind { field: field.unwrap_or(kind.field), ..*kind };
             kind = &narrowed;
         }
-        let (symbol, table) = (program.id(placed.module, entry.symbol), TableKind::for_addend(entry.addend));
+        let symbol = program.id(placed.module, entry.symbol);
+        let table = TableKind::for_addend(entry.addend);
         let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
         let mut offset = entry.offset;
         if let Some(pruned) = placed.pruned() {
@@ -151,22 +142,28 @@ impl Relocator<'_, '_> {
             }
         }
         let outgoing = |kind, needs_addend: bool| {
-            let base = is_section.then(|| layout.offset(program, symbol, placed.section.plane())).flatten().unwrap_or(0)
-                as i64;
-            let addend =
-                entry.addend.or((base != 0 || needs_addend).then_some(0)).map(|addend| addend.wrapping_add(base));
+            // The output has one symbol for a joined section, so the addend must skip the earlier modules' parts.
+            let start = if is_section { layout.offset(program, symbol, placed.section.plane()) } else { None };
+            let base = start.unwrap_or(0) as i64;
+            let addend = match entry.addend {
+                Some(addend) => Some(addend.wrapping_add(base)),
+                None if base != 0 || needs_addend => Some(base),
+                None => None,
+            };
             Outgoing { offset: placed.offset + offset, kind, symbol: program.without_alias(symbol), addend }
         };
-        match self.decide(&entry, kind, symbol)? {
+        match self.decider.decide(&entry, kind, symbol)? {
             Decision::Drop => {}
             Decision::Keep(kind) => out.keep(outgoing(kind, self.config.force_rela)),
-            Decision::Fill(field, value) => {
+            Decision::Fill(Bits { field, value }) => {
                 let stored_at = if placed.section.kind == elf::SHT_CAPSULE {
                     self.in_capsule(&entry, field)?
                 } else {
                     Some(offset)
                 };
-                out.patches.extend(stored_at.map(|offset| Patch { offset: offset as u32, field, value }));
+                if let Some(offset) = stored_at {
+                    out.patches.push(Patch { offset: offset as u32, field, value });
+                }
                 if self.is_preserved(kind, symbol) {
                     self.applied[table].push(outgoing(entry.kind, true));
                 }

@@ -144,7 +144,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 };
                 // A parameter has a slot in every kernel, but only its own kernel fills it.
                 let is_own = |&(symbol, _): &_| {
-                    program.owner(symbol).is_none_or(|(owner, is_chosen)| owner == node && is_chosen)
+                    program.owner(symbol).is_none_or(|owner| owner.function == node && owner.is_chosen)
                 };
                 layout.banks.slots(kernel, plane).filter(is_own).map(slot).for_each(|entry| self.relocated.keep(entry));
             }

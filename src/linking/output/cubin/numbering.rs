@@ -125,7 +125,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         let (role, owner) = (program.symbol(id).role, program.owner(id));
         // The copy that replaces a weak function takes over the symbols of its sections.
         let home = |plane| match (role, owner) {
-            (Role::Part(part), Some((owner, false))) => sections.part(owner, plane, part),
+            (Role::Part(part), Some(owner)) if !owner.is_chosen => sections.part(owner.function, plane, part),
             _ => self.home(id, plane),
         };
         let (machine, twin) = (home(Plane::Machine), dialect.has_mercury.then(|| home(Plane::Mercury)).flatten());
@@ -138,8 +138,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         if has_home {
             self.symbols.indices[id] = index;
         }
-        if let Some((owner, _)) = owner {
-            self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
+        if let Some(owner) = owner {
+            self.add_section(sections.part(owner.function, Plane::Machine, Part::Shared), None);
         }
     }
 
@@ -188,7 +188,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
     /// Takes a list of the symbols of parameter banks.
     fn in_order_of_kernels(&mut self, list: fn(&mut Self) -> &mut Vec<SymbolId>) -> Vec<SymbolId> {
         let mut banks = std::mem::take(list(self));
-        banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|(kernel, _)| self.code_symbol(kernel)));
+        banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|kernel| self.code_symbol(kernel.function)));
         banks
     }
 

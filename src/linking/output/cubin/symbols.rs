@@ -81,9 +81,9 @@ impl Symbols<'_, '_> {
                 contribution.map(|contribution| sections.pools[contribution.pool])
             }
             Role::Part(part) => {
-                let (owner, is_chosen) = program.owner(id)?;
+                let owner = program.owner(id)?;
                 let outlasts_its_copy = part == Part::Literals || part == Part::Parameters && symbol.is_internal();
-                if is_chosen || outlasts_its_copy { sections.part(owner, plane, part) } else { None }
+                if owner.is_chosen || outlasts_its_copy { sections.part(owner.function, plane, part) } else { None }
             }
             Role::SharedVariables if symbol.kind() == STT_SECTION => sections.overlay,
             Role::SharedVariables | Role::Table => None,

@@ -1,6 +1,6 @@
 //! `.eh_frame`, so that debuggers and profilers can walk through the registration code.
 
-use super::Machine;
+use super::machine::Machine;
 
 const POINTERS_ARE_RELATIVE_WORDS: u8 = 0x1b;
 

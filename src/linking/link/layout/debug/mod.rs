@@ -8,7 +8,10 @@
 //! after:  [f 0..56][h 56..112]; a relocation at 140 moves to 76, and one at 60 is dropped
 //! ```
 
+mod pruned;
 mod tables;
+
+pub use pruned::Pruned;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -26,32 +29,6 @@ use crate::linking::link::program::Program;
 
 const MODULES_PER_THREAD: usize = 32;
 
-/// The pieces of a section that stay, joined.
-#[derive(Default)]
-pub struct Pruned {
-    pub bytes: Vec<u8>,
-    /// Each piece's range in the input and its start in `bytes`.
-    pieces: Vec<(Range<u64>, u64)>,
-    pub is_frame_table: bool,
-    /// In a frame table, where the input has each FDE's pointer to its CIE.
-    cie_pointers: Vec<u64>,
-    /// Those that the input lacks.
-    pub added_relocations: Vec<Relocation>,
-}
-
-impl Pruned {
-    fn keep(&mut self, data: &[u8], piece: Range<usize>) {
-        self.pieces.push((piece.start as u64..piece.end as u64, self.bytes.len() as u64));
-        self.bytes.extend_from_slice(&data[piece]);
-    }
-
-    /// Where the `size` bytes at `offset` went, and where their piece starts; `None` if they were cut out.
-    pub fn translate(&self, offset: u64, size: usize) -> Option<(u64, u64)> {
-        let (range, start) = self.pieces.get(self.pieces.partition_point(|(range, _)| range.end <= offset))?;
-        (range.start <= offset && offset + size as u64 <= range.end).then(|| (start + offset - range.start, *start))
-    }
-}
-
 /// For each module, what is left of its machine code's debug tables, each with its section's index.
 pub type PrunedTables = Vec<Vec<(u32, Pruned)>>;
 
@@ -64,12 +41,17 @@ pub fn prune(dialect: &Dialect, program: &Program, live: &Liveness, workers: &Wo
     workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
 }
 
+/// The first module with a function of some name, and whether any function of that name is written.
+struct FirstOfName {
+    module: ModuleId,
+    any_is_written: bool,
+}
+
 struct Pruner<'p, 'a> {
     program: &'p Program<'a>,
     live: &'p Liveness,
-    /// For each name, the first module with a function of that name, and whether any such function is written.
     /// Only `-G` code needs it.
-    first_of_name: OnceLock<HashMap<&'a [u8], (ModuleId, bool)>>,
+    first_of_name: OnceLock<HashMap<&'a [u8], FirstOfName>>,
 }
 
 impl<'a> Pruner<'_, 'a> {
@@ -90,26 +72,36 @@ impl<'a> Pruner<'_, 'a> {
         Ok(tables)
     }
 
+    /// The symbol and the name of each of a module's functions.
+    fn functions(&self, id: ModuleId) -> impl Iterator<Item = (u32, &'a [u8])> {
+        let module = &self.program.modules[id];
+        module.functions.iter().map(|function| (function.symbol, module.symbols[function.symbol as usize].name))
+    }
+
+    fn find_first_of_each_name(&self) -> HashMap<&'a [u8], FirstOfName> {
+        let mut firsts = HashMap::default();
+        for id in self.program.modules.ids() {
+            for (symbol, name) in self.functions(id).filter(|&(symbol, _)| self.program.is_chosen(id, symbol)) {
+                let first = firsts.entry(name).or_insert(FirstOfName { module: id, any_is_written: false });
+                first.any_is_written |= self.is_written(id, symbol);
+            }
+        }
+        firsts
+    }
+
     /// nvlink finds a function's entry by its name, so of several local functions with one name only the first
     /// has ranges. `None` if the table stays as it is.
     fn registers(&self, id: ModuleId, section: &Section) -> Checked<Option<Pruned>> {
-        let functions = |id: ModuleId| {
-            let module = &self.program.modules[id];
-            module.functions.iter().map(|function| (function.symbol, module.symbols[function.symbol as usize].name))
-        };
-        let first_of_name = self.first_of_name.get_or_init(|| {
-            let mut firsts: HashMap<_, (ModuleId, bool)> = HashMap::default();
-            for id in self.program.modules.ids() {
-                for (symbol, name) in functions(id).filter(|&(symbol, _)| self.program.is_chosen(id, symbol)) {
-                    firsts.entry(name).or_insert((id, false)).1 |= self.is_written(id, symbol);
-                }
-            }
-            firsts
-        });
+        let first_of_name = self.first_of_name.get_or_init(|| self.find_first_of_each_name());
+        let keeps_ranges =
+            |name: &[u8]| first_of_name.get(name).is_some_and(|first| first.module == id && first.any_is_written);
         let emptied: HashSet<&[u8]> =
-            functions(id).map(|(_, name)| name).filter(|name| first_of_name.get(name) != Some(&(id, true))).collect();
-        let table = || tables::registers(section.data, |name| emptied.contains(name));
-        (!emptied.is_empty()).then(|| table().ok_or("a register table is damaged".into())).transpose()
+            self.functions(id).map(|(_, name)| name).filter(|name| !keeps_ranges(name)).collect();
+        if emptied.is_empty() {
+            return Ok(None);
+        }
+        let table = tables::registers(section.data, |name| emptied.contains(name));
+        Ok(Some(table.ok_or("a register table is damaged")?))
     }
 
     fn frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Pruned;
+use super::pruned::Pruned;
 use crate::formats::cubin::{Checked, require, string_at, u16_at, u32_at, u64_at};
 
 /// Each function has a name, a count, and for each register a kind, a name, a place and a range of code.
@@ -70,7 +70,9 @@ pub fn lines<Key: Ord>(
         while at < unit.len() {
             let sequence = at..end_of_sequence(unit, at, operand_counts).ok_or(damaged)?;
             at = sequence.end;
-            sequences.extend(Some(sequence).filter(&stays));
+            if stays(&sequence) {
+                sequences.push(sequence);
+            }
         }
         sequences.sort_by_cached_key(&order);
         sequences.into_iter().for_each(|sequence| pruned.keep(data, sequence));
@@ -103,11 +105,14 @@ fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<
                 }
             }
             FIXED_ADVANCE_PC => at += 2,
-            _ => (0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0))
-                .try_for_each(|_| leb128(&mut at).map(drop))?,
+            _ => {
+                for _ in 0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0) {
+                    leb128(&mut at)?;
+                }
+            }
         }
     }
-    Some(at).filter(|&end| end <= unit.len())
+    (at <= unit.len()).then_some(at)
 }
 
 #[cfg(test)]

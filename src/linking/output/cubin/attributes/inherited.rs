@@ -1,8 +1,8 @@
 //! Puts into the kernels' attributes what they need because of their callees.
 
-use super::AttributeWriter;
+use super::writer::{AttributeWriter, Records};
 use crate::formats::cubin::Plane;
-use crate::formats::cubin::attribute::{self, Attribute, Form, Merge, write_words};
+use crate::formats::cubin::attribute::{self, Attribute, Form, Inheritance, Merge, write_words};
 use crate::foundations::invariant::Invariant;
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{ModuleId, NodeId};
@@ -33,67 +33,113 @@ pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     let size =
         |kernel: usize| needs[kernel].stack.map_or(UNKNOWN_SIZE, |stack| stack.amount.min(UNKNOWN_SIZE.into()) as u32);
     let record = |&node: &NodeId| Some([writer.symbols.function_index(node), size(live.launchable_index(node)?)]);
-    let (mut records, mut out) = (Vec::from_iter(live.kernels.iter().filter_map(record)), Vec::new());
+    let mut records = Vec::from_iter(live.kernels.iter().filter_map(record));
     records.sort_unstable();
+    let mut out = Vec::new();
     records.iter().for_each(|words| write_words(&mut out, attribute::MIN_STACK_SIZE, words));
     out
 }
 
-pub fn function(
-    writer: &AttributeWriter,
-    node: NodeId,
-    plane: Plane,
-    [own, regenerated]: [Vec<Attribute>; 2],
-    out: &mut Vec<u8>,
-) {
-    let (Linked { dialect, live, needs, .. }, body) = (writer.linked, writer.body(node));
-    let Some(kernel) = live.launchable_index(node) else {
-        let stays = |found: &Attribute| dialect.inheritance(attribute::known_row(found.code)) != Some(Merge::Move);
-        own.into_iter().filter(stays).for_each(|found| writer.copy(body.id, found, out));
-        if let Some(mask) = dialect.unknown_mma_mask {
-            let aliases = &live.aliases[live.aliases.partition_point(|&(target, _)| target < node)..];
-            for _ in aliases.iter().take_while(|&&(target, _)| target == node) {
-                Attribute::small(Form::Half, attribute::SPARSE_MMA_MASK, mask).write(out);
+pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, records: Records, out: &mut Vec<u8>) {
+    match writer.linked.live.launchable_index(node) {
+        Some(kernel) => of_kernel(writer, node, &writer.linked.needs[kernel], plane, records, out),
+        None => of_other_function(writer, node, records, out),
+    }
+}
+
+/// It loses the records that move to its kernels, and gains one for each of its aliases.
+fn of_other_function(writer: &AttributeWriter, node: NodeId, records: Records, out: &mut Vec<u8>) {
+    let Linked { dialect, live, .. } = writer.linked;
+    let module = writer.body(node).id;
+    for found in records.linked {
+        if dialect.inheritance(attribute::known_row(found.code)) != Some(Merge::Move) {
+            writer.copy(module, found, out);
+        }
+    }
+    if let Some(mask) = dialect.unknown_mma_mask {
+        let aliases = &live.aliases[live.aliases.partition_point(|&(target, _)| target < node)..];
+        for _ in aliases.iter().take_while(|&&(target, _)| target == node) {
+            Attribute::small(Form::Half, attribute::SPARSE_MMA_MASK, mask).write(out);
+        }
+    }
+    for found in records.regenerated {
+        writer.copy(module, found, out);
+    }
+}
+
+/// What a kernel gains takes the place of its own record, or follows them all.
+fn of_kernel(writer: &AttributeWriter, node: NodeId, needs: &Needs, plane: Plane, records: Records, out: &mut Vec<u8>) {
+    let module = writer.body(node).id;
+    let (late, early): (Vec<_>, Vec<_>) =
+        gains(writer.linked, node, needs, plane).into_iter().partition(Gain::is_regenerated);
+    for (own, gains) in [(records.linked, early), (records.regenerated, late)] {
+        let mut is_pending = vec![true; gains.len()];
+        for found in own {
+            if found.code == attribute::EXTERNS && needs.externs.is_made_anew {
+                continue;
+            }
+            match gains.iter().position(|gain| gain.code == found.code) {
+                Some(at) if std::mem::take(&mut is_pending[at]) => gains[at].write(writer, needs, out),
+                Some(_) => {}
+                None => writer.copy(module, found, out),
             }
         }
-        return regenerated.into_iter().for_each(|found| writer.copy(body.id, found, out));
-    };
-    let Needs { stack, inherited, externs, .. } = &needs[kernel];
-    let inheritance = |code| attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited");
+        for (gain, is_pending) in gains.iter().zip(is_pending) {
+            if is_pending {
+                gain.write(writer, needs, out);
+            }
+        }
+    }
+}
+
+/// The records that a kernel has because of its callees, in nvlink's order.
+fn gains<'n>(linked: &Linked, node: NodeId, needs: &'n Needs, plane: Plane) -> Vec<Gain<'n>> {
     let is_written = |record: &&Inherited| match record.code {
-        attribute::CRS_STACK_SIZE => stack.is_some(),
-        attribute::NUM_BARRIERS => !dialect.barriers_in_section_flags,
+        attribute::CRS_STACK_SIZE => needs.stack.is_some(),
+        attribute::NUM_BARRIERS => !linked.dialect.barriers_in_section_flags,
         code => plane == Plane::Machine || !inheritance(code).needs_recompiling,
     };
-    let mut gained = Vec::from_iter(
-        inherited.iter().filter(is_written).map(|record| (record.position, record.code, &record.words[..])),
-    );
-    gained.extend(stack.is_none().then_some((0, attribute::CRS_STACK_SIZE, &[UNKNOWN_SIZE][..])));
-    gained.push((externs.position, attribute::EXTERNS, &[]));
-    let is_sole = live.sole_kernel == Some(node);
+    let written = needs.inherited.iter().filter(is_written);
+    let mut gains = Vec::from_iter(written.map(|record| Gain {
+        code: record.code,
+        words: &record.words,
+        position: record.position,
+    }));
+    if needs.stack.is_none() {
+        gains.push(Gain { code: attribute::CRS_STACK_SIZE, words: &[UNKNOWN_SIZE], position: 0 });
+    }
+    gains.push(Gain { code: attribute::EXTERNS, words: &[], position: needs.externs.position });
+    let is_sole = linked.live.sole_kernel == Some(node);
     let lateness = |code| SOLE_KERNELS_LAST.iter().position(|&late| is_sole && late == code);
-    gained.sort_by_key(|&(position, code, _)| (code != attribute::CRS_STACK_SIZE, lateness(code), position));
-    let write = |(_, code, words): (u32, u8, &[u32]), out: &mut Vec<u8>| match code {
-        attribute::EXTERNS => writer.write_externs(externs.symbols.iter().copied(), out),
-        _ => match inheritance(code).form {
+    gains.sort_by_key(|gain| (gain.code != attribute::CRS_STACK_SIZE, lateness(gain.code), gain.position));
+    gains
+}
+
+fn inheritance(code: u8) -> Inheritance {
+    attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited")
+}
+
+/// As [`Inherited`]. The list of externs has no words here, since they are symbols.
+struct Gain<'n> {
+    code: u8,
+    words: &'n [u32],
+    position: u32,
+}
+
+impl Gain<'_> {
+    fn is_regenerated(&self) -> bool {
+        self.code != attribute::EXTERNS && inheritance(self.code).needs_recompiling
+    }
+
+    fn write(&self, writer: &AttributeWriter, needs: &Needs, out: &mut Vec<u8>) {
+        let Gain { code, words, .. } = *self;
+        if code == attribute::EXTERNS {
+            return writer.write_externs(needs.externs.symbols.iter().copied(), out);
+        }
+        match inheritance(code).form {
             Form::Sized => write_words(out, code, words),
             Form::Flag => Attribute::small(Form::Flag, code, 0).write(out),
             form => Attribute::small(form, code, words[0].min(u16::MAX.into()) as u16).write(out),
-        },
-    };
-    let is_regenerated =
-        |&(_, code, _): &(u32, u8, _)| code != attribute::EXTERNS && inheritance(code).needs_recompiling;
-    let (late, early): (Vec<_>, Vec<_>) = gained.into_iter().partition(is_regenerated);
-    // What a kernel gains takes the place of its own record, or follows them all.
-    for (records, gained) in [(own, early), (regenerated, late)] {
-        let mut is_pending = vec![true; gained.len()];
-        for found in records.into_iter().filter(|found| found.code != attribute::EXTERNS || !externs.is_made_anew) {
-            match gained.iter().position(|&(_, code, _)| code == found.code) {
-                Some(at) if std::mem::take(&mut is_pending[at]) => write(gained[at], out),
-                Some(_) => {}
-                None => writer.copy(body.id, found, out),
-            }
         }
-        gained.iter().zip(is_pending).filter(|&(_, is_pending)| is_pending).for_each(|(&record, _)| write(record, out));
     }
 }

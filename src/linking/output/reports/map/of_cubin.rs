@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use object::read::elf::{ElfFile64, ElfSection64};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
-use super::{Constant, Kernel, Kernels, Map, Registers, Shared, Stack, Symbol};
+use super::records::{Constant, Kernel, Kernels, Map, Registers, Shared, Stack, Symbol};
 use crate::formats::cubin::{Checked, attribute, elf};
 use crate::foundations::diagnostics::demangle;
 

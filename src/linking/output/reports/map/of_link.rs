@@ -1,6 +1,6 @@
 //! The map of a link, from what its passes decided.
 
-use super::{Constant, Frame, Kernel, Kernels, Literals, Map, Registers, Shared, Stack, Symbol, Variable};
+use super::records::{Constant, Frame, Kernel, Kernels, Literals, Map, Registers, Shared, Stack, Symbol, Variable};
 use crate::formats::cubin::{Part, Plane, PoolKind, Space, attribute, elf};
 use crate::foundations::diagnostics::{Problem, Result, demangle};
 use crate::linking::link::Linked;

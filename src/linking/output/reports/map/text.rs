@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Kernel, Map, Stack, Symbol};
+use super::records::{Kernel, Map, Stack, Symbol};
 use crate::foundations::diagnostics::{Bytes, counted, demangle, shortened};
 
 /// Many kernels name the same functions and variables.

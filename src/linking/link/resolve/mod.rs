@@ -1,68 +1,34 @@
 //! Gives each global name one definition, a module at a time.
+//!
+//! The first symbol of a name gets a new id. Each later one is compared with what the name stands for so far, and either
+//! takes its place, loses to it, or conflicts with it. A definition wins over a declaration, and a strong one over a weak
+//! one. Of two weak copies of a function, the one with fewer registers wins. Local symbols never meet.
+//!
+//! ```text
+//! a.cubin declares f                      f is a's declaration
+//! b.cubin has a weak f, 40 registers      f is b's
+//! c.cubin has a weak f, 48 registers      f stays b's; c's copy is *beaten*
+//! d.cubin has a strong f                  f is d's; b's copy is *replaced*
+//! e.cubin has a strong f                  a conflict
+//! ```
+//!
+//! The two ways of losing differ, since nvlink has merged parts of a replaced copy already and leaves them behind.
+
+mod choice;
+mod order;
+
+pub use choice::{Conflict, ConflictKind};
+pub use order::MergeOrder;
 
 use foldhash::HashMap;
 use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Node, Program, Resolved, Site};
-use crate::formats::cubin::{
-    Function, Module, NONE, Part, Plane, PoolKind, Role, Symbol, TableKind, elf, is_system_call,
-};
+use crate::formats::cubin::{Function, Module, NONE, Part, Plane, Symbol, TableKind, is_system_call};
 use crate::linking::dialect::Dialect;
-
-/// Two symbols of one name that cannot be the same thing.
-#[derive(Debug, Clone, Copy)]
-pub struct Conflict<'a> {
-    pub kind: ConflictKind<'a>,
-    pub new: Site,
-    pub old: Site,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum ConflictKind<'a> {
-    Duplicate,
-    Size,
-    Space,
-    Managed,
-    /// One is a kernel and the other a device function.
-    Kernel,
-    ParameterBank,
-    CommonTooLarge,
-    Prototype {
-        new: &'a [u8],
-        old: &'a [u8],
-    },
-}
-
-/// The order in which nvlink merges a module's symbols. Its vectors are reused for the next module.
-#[derive(Default)]
-pub struct MergeOrder {
-    /// Each symbol, after the symbol of its section if it is a variable. An index can come again.
-    functions: Vec<(Option<u32>, u32)>,
-    variables: Vec<(Option<u32>, u32)>,
-    sections: Vec<(Option<u32>, u32)>,
-}
-
-impl MergeOrder {
-    /// Those of functions and variables. The other sections follow.
-    pub fn symbols(&self) -> impl Iterator<Item = &(Option<u32>, u32)> {
-        self.functions.iter().chain(&self.variables)
-    }
-
-    pub fn plan(&mut self, module: &Module) {
-        [&mut self.functions, &mut self.variables, &mut self.sections].into_iter().for_each(Vec::clear);
-        // A section's symbol is created right after its function, or right before its first variable that counts.
-        for (index, symbol) in (0..).zip(&module.symbols) {
-            let section = module.section_of(symbol).map(|section| section.symbol).filter(|&symbol| symbol != NONE);
-            match symbol.kind() {
-                elf::STT_FUNC => self.functions.extend([(None, index), (None, section.unwrap_or(index))]),
-                elf::STT_SECTION => self.sections.push((section, index)),
-                _ => self.variables.push((section, index)),
-            }
-        }
-        self.sections.sort_by_key(|&(_, index)| module.symbols[index as usize].section);
-    }
-}
+use choice::Winner;
+use order::Turn;
 
 #[derive(Default)]
 pub struct Resolver<'a> {
@@ -85,11 +51,9 @@ fn widen(hash: u32) -> u64 {
 
 impl<'a> Resolver<'a> {
     pub fn new(dialect: &Dialect, symbols: usize) -> Self {
-        let (names, compares_header_registers) =
-            (HashTable::with_capacity(symbols / 4), dialect.compares_header_registers);
         let mut resolver = Resolver {
-            names,
-            compares_header_registers,
+            names: HashTable::with_capacity(symbols / 4),
+            compares_header_registers: dialect.compares_header_registers,
             merges_parameter_banks: dialect.merges_parameter_banks,
             lists_weak_as_local: dialect.lists_weak_as_local,
             commons_displace_zeros: dialect.commons_displace_zeros,
@@ -105,18 +69,20 @@ impl<'a> Resolver<'a> {
     /// Merges `module`. After any conflict the program is good only for explaining it.
     pub fn add(&mut self, module: Box<Module<'a>>) -> Vec<Conflict<'a>> {
         let program = &mut self.program;
-        let (start, count) = (program.ids.len(), module.symbols.len());
+        let start = program.ids.len();
+        let count = module.symbols.len();
         let id = program.modules.push(module);
         program.starts.push(start);
         let unset = SymbolId::new(NONE as usize);
         program.ids.resize(start + count, unset);
         program.beaten.resize(start + count, false);
         let mut order = std::mem::take(&mut self.order);
-        order.plan(&self.program.modules[id]);
-        for &(section, index) in order.symbols().chain(&order.sections) {
+        order.arrange(&self.program.modules[id]);
+        for &Turn { symbol: index, section } in order.symbols().chain(&order.sections) {
             let is_new = |resolver: &Self, index| resolver.program.id(id, index) == unset;
-            if let Some(section) =
-                section.filter(|&section| is_new(self, section) && !self.will_be_beaten(Site { module: id, index }))
+            if let Some(section) = section
+                && is_new(self, section)
+                && !self.will_be_beaten(Site { module: id, index })
             {
                 self.merge(Site { module: id, index: section });
             }
@@ -159,19 +125,25 @@ impl<'a> Resolver<'a> {
             }
         }
         if symbol.is_common() {
-            let commons = &mut self.program.commons;
-            let at = *self.commons.entry(id).or_insert(commons.len());
-            match commons.get_mut(at) {
-                Some((_, align)) => *align = symbol.value.max(*align),
-                None => commons.push((id, symbol.value.max(1))),
-            }
+            self.note_common(id, symbol.value);
+        }
+    }
+
+    /// A common variable gets the largest alignment that any module asks for.
+    fn note_common(&mut self, id: SymbolId, asked_align: u64) {
+        let commons = &mut self.program.commons;
+        let at = *self.commons.entry(id).or_insert(commons.len());
+        match commons.get_mut(at) {
+            Some((_, align)) => *align = asked_align.max(*align),
+            None => commons.push((id, asked_align.max(1))),
         }
     }
 
     /// Compares a function with what its name stands for so far, if either is a kernel.
     fn merge_kernels(&mut self, site: Site, id: SymbolId) -> Result<(), ConflictKind<'a>> {
         let program = &mut self.program;
-        let (new, Resolved { site: old_site, symbol: old, node, .. }) = (program.at(site), program.symbols[id]);
+        let new = program.at(site);
+        let Resolved { site: old_site, symbol: old, node, .. } = program.symbols[id];
         if new.is_kernel() != old.is_kernel() && new.is_function() && old.is_function() {
             return Err(ConflictKind::Kernel);
         }
@@ -182,11 +154,13 @@ impl<'a> Resolver<'a> {
         let (Some(node), Some(size), Some(old_size)) = (node, bank(site), bank(old_site)) else {
             return Ok(());
         };
-        match new.is_weak() && old.is_weak() {
-            _ if !self.merges_parameter_banks => {}
-            true if size != old_size => return Err(ConflictKind::ParameterBank),
-            false => *program.joined_banks.entry(node).or_insert(old_size) += size,
-            _ => {}
+        if !self.merges_parameter_banks {
+            return Ok(());
+        }
+        if !new.is_weak() || !old.is_weak() {
+            *program.joined_banks.entry(node).or_insert(old_size) += size;
+        } else if size != old_size {
+            return Err(ConflictKind::ParameterBank);
         }
         Ok(())
     }
@@ -202,9 +176,11 @@ impl<'a> Resolver<'a> {
         if resolved.symbol.is_common() {
             symbol.info = resolved.symbol.info & 0xf0 | symbol.kind(); // it stays global
         }
-        (resolved.site, resolved.symbol) = (site, symbol);
+        resolved.site = site;
+        resolved.symbol = symbol;
         if let Some(node) = resolved.node {
-            (self.program.nodes[node].code, self.program.nodes[node].is_kernel) = (None, false);
+            self.program.nodes[node].code = None;
+            self.program.nodes[node].is_kernel = false;
         }
     }
 
@@ -224,8 +200,8 @@ impl<'a> Resolver<'a> {
         for function in 0..program.modules[module].functions.len() {
             let Function { symbol, registers, frame, .. } = program.modules[module].functions[function];
             if program.is_chosen(module, symbol) {
-                let (node, is_kernel) =
-                    (program.node(module, symbol), program.symbol(program.id(module, symbol)).is_kernel());
+                let node = program.node(module, symbol);
+                let is_kernel = program.symbol(program.id(module, symbol)).is_kernel();
                 program.nodes[node].code = Some(Code { module, function: function as u32, registers, frame });
                 program.nodes[node].is_kernel = is_kernel;
             }
@@ -248,50 +224,22 @@ impl<'a> Resolver<'a> {
 
     /// Whether the symbol at `new_site` takes the place of the one that `id` has so far.
     fn replaces(&self, new_site: Site, id: SymbolId) -> Result<bool, ConflictKind<'a>> {
-        let (new, Resolved { site: old_site, symbol: old, .. }) =
-            (self.program.at(new_site), &self.program.symbols[id]);
-        if (new.is_image() || old.is_image()) && new.kind() != old.kind() {
-            return Err(ConflictKind::Duplicate);
-        }
-        if new.space() != old.space() || new.is_function() != old.is_function() {
-            return Err(ConflictKind::Space);
-        }
-        if new.is_managed() != old.is_managed() {
-            return Err(ConflictKind::Managed);
-        }
-        let is_strong = |symbol: &Symbol| {
-            symbol.is_defined() && !symbol.is_weak() && !symbol.is_common() && !symbol.is_dynamic_shared()
-        };
-        let comes_too_late = self.commons_displace_zeros && new.is_common() && old.role == Role::Pool(PoolKind::Zeroed);
-        if is_strong(old) && (is_strong(new) || comes_too_late) {
-            return Err(ConflictKind::Duplicate);
-        }
-        if new.is_common() && old.is_common() {
-            return Ok(new.size > old.size);
-        }
-        if new.is_defined() && old.is_defined() && (new.is_common() || old.is_common()) {
-            let (common, definition) = if new.is_common() { (new, old) } else { (old, new) };
-            return match definition.role == Role::Pool(PoolKind::Zeroed) {
-                true if common.size != definition.size => Err(ConflictKind::Size),
-                _ if common.size > definition.size => Err(ConflictKind::CommonTooLarge),
-                _ => Ok(old.is_common()),
-            };
-        }
-        if !new.is_function() && new.size != old.size && new.size != 0 && old.size != 0 {
-            return Err(ConflictKind::Size);
-        }
-        let both_weak_functions = new.is_function() && new.is_weak() && old.is_weak();
-        Ok(new.is_defined()
-            && (!old.is_defined() || is_strong(new) || both_weak_functions && self.is_better(new_site, *old_site)))
+        let old = &self.program.symbols[id];
+        Ok(match choice::choose(self.program.at(new_site), &old.symbol, self.commons_displace_zeros)? {
+            Winner::Old => false,
+            Winner::New => true,
+            Winner::BetterCopy => self.is_better(new_site, old.site),
+        })
     }
 
     /// Of two weak copies of a function, nvlink takes the one with fewer registers, then the newer one.
     fn is_better(&self, new: Site, old: Site) -> bool {
         let cost = |site: Site| {
             let module = &self.program.modules[site.module];
-            let registers = match self.compares_header_registers {
-                true => module.section_of(self.program.at(site))?.info >> 24,
-                false => module.owner_of(self.program.at(site))?.registers,
+            let registers = if self.compares_header_registers {
+                module.section_of(self.program.at(site))?.info >> 24
+            } else {
+                module.owner_of(self.program.at(site))?.registers
             };
             Some((registers, std::cmp::Reverse(module.virtual_sm)))
         };

@@ -1,0 +1,25 @@
+//! Finds the symbols whose offsets an earlier link has filled in.
+
+use foldhash::HashSet;
+
+use crate::formats::cubin::{Module, PoolKind, Role, Symbol};
+use crate::foundations::target::Release;
+
+/// From this release nvlink's `-r` leaves shared offsets open.
+pub const OPEN_SHARED_SINCE: Release = Release(132);
+
+/// The symbols of a module that no relocation of its code or data refers to any more.
+pub fn fixed_symbols<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = (u32, &'m Symbol<'a>)> {
+    let loaded =
+        module.sections.iter().filter(|section| module.summary.has_fixed_addresses && section.unloaded().is_none());
+    let open: HashSet<u32> =
+        loaded.flat_map(|section| module.relocations_of(section)).map(|entry| entry.symbol).collect();
+    let symbols = if module.summary.has_fixed_addresses { &module.symbols[..] } else { &[] };
+    (0..)
+        .zip(symbols)
+        .filter(move |(index, symbol)| !open.contains(index) && !symbol.is_weak() && !symbol.name.is_empty())
+}
+
+pub fn has_fixed_pool(module: &Module, kind: PoolKind) -> bool {
+    fixed_symbols(module).any(|(_, symbol)| symbol.role == Role::Pool(kind))
+}
