@@ -148,10 +148,12 @@ impl Dialect {
         let since = |first| release >= Release(first);
         let (generation, fast_path) = (arch.generation(), arch.fast_path());
         let mercury = generation >= Generation::Blackwell;
-        let header = match (since(130), mercury) {
-            (true, _) => Header::InfoNote,
-            (false, true) => Header::VersionNote,
-            (false, false) => Header::Bare,
+        let header = if since(130) {
+            Header::InfoNote
+        } else if mercury {
+            Header::VersionNote
+        } else {
+            Header::Bare
         };
         Dialect {
             release,
@@ -171,10 +173,12 @@ impl Dialect {
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),
             compacts_names: mercury && since(135),
-            table_symbols: match mercury {
-                true if !since(130) => TableSymbols::Dropped,
-                true if !since(135) => TableSymbols::Numbered,
-                _ => TableSymbols::Unchanged,
+            table_symbols: if !mercury || since(135) {
+                TableSymbols::Unchanged
+            } else if since(130) {
+                TableSymbols::Numbered
+            } else {
+                TableSymbols::Dropped
             },
             default_mercury_version: (mercury && since(130)).then_some(0x100),
             fast_path: (mercury && since(130)).then_some(fast_path),
@@ -222,8 +226,8 @@ impl Dialect {
     /// How kernels get an attribute from the functions that they reach; `None` if they do not.
     pub fn inheritance(&self, row: &attribute::Row) -> Option<Merge> {
         let inheritance = row.inheritance?;
-        (self.release >= inheritance.since && (self.has_mercury || !inheritance.needs_recompiling))
-            .then_some(inheritance.merge)
+        let applies = self.release >= inheritance.since && (self.has_mercury || !inheritance.needs_recompiling);
+        applies.then_some(inheritance.merge)
     }
 
     /// Whether nvlink would compile a module's tensor-memory code again, because its conventions have changed since.

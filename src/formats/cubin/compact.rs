@@ -21,6 +21,10 @@ fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
         }
 }
 
+fn is_read_after_parsing(table_kind: u32) -> bool {
+    matches!(table_kind, SHT_REL | SHT_RELA | SHT_MERCURY_RELA | SHT_INFO | SHT_MERCURY_INFO)
+}
+
 impl Module<'_> {
     /// Where a third of the image is debug information, the memory saved is worth decompressing it twice.
     fn is_worth_unpacking_again(&self, packed: &Packed) -> bool {
@@ -49,21 +53,22 @@ impl Module<'_> {
             let kept_twin = twin.and_then(|twin| pools.get(&twin).copied());
             let stays_packed =
                 packed.is_some() && kept_twin.is_none() && !data.is_empty() && is_only_copied(&section, has_twins);
-            let packed_at =
-                stays_packed.then(|| NonZeroU32::new((data.as_ptr().addr() - image.as_ptr().addr()) as u32)).flatten();
+            let packed_at = if stays_packed {
+                NonZeroU32::new((data.as_ptr().addr() - image.as_ptr().addr()) as u32)
+            } else {
+                None
+            };
             let data = match (role, kept_twin) {
                 _ if packed_at.is_some() => &[],
                 (_, Some(kept)) => kept,
-                (Role::Table, _)
-                    if !matches!(kind, SHT_REL | SHT_RELA | SHT_MERCURY_RELA | SHT_INFO | SHT_MERCURY_INFO) =>
-                {
-                    &[]
-                }
+                (Role::Table, _) if !is_read_after_parsing(kind) => &[],
                 (Role::Part(Part::Parameters), _) => keep(data, true)?,
                 _ => keep(data, role == Role::Part(Part::Code) && is_weak(owner))?,
             };
-            if packed_at.is_none() {
-                pools.extend(twin.map(|twin| (twin, data)));
+            if packed_at.is_none()
+                && let Some(twin) = twin
+            {
+                pools.insert(twin, data);
             }
             let name = keep(name, false)?;
             Ok(Section { name, data, packed_at, size, kind, flags, align, info, role, owner, symbol, relocations })

@@ -36,6 +36,15 @@ pub struct FileLayout {
     spans: EnumMap<Area, Option<Span>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Segments {
+    /// The file is not for the driver.
+    None,
+    /// Constants share the code's segment, and the program headers have that one's flags.
+    Joined,
+    Separate,
+}
+
 /// What ends the file.
 pub struct Trailer {
     pub section_headers: u64,
@@ -58,18 +67,20 @@ impl FileLayout {
         self.size = if area == Some(Area::Zeroed) { offset } else { after(offset) };
         if let Some(area) = area {
             let span = self.spans[area].get_or_insert(Span { start: offset, end: 0, zeroed: 0 });
-            (span.end, span.zeroed) = (self.size, if area == Area::Zeroed { after(span.zeroed) } else { 0 });
+            span.end = self.size;
+            span.zeroed = if area == Area::Zeroed { after(span.zeroed) } else { 0 };
         }
         offset
     }
 
-    /// `separates_segments` is `None` for a file without any. Where it is false, constants share the code's segment,
-    /// and the program headers have that one's flags.
-    pub fn finish(&self, section_count: usize, align: u64, separates_segments: Option<bool>) -> Trailer {
+    pub fn finish(&self, section_count: usize, align: u64, segments: Segments) -> Trailer {
         let section_headers = self.size.next_multiple_of(align);
         let segment_headers = section_headers + HEADER_SIZE * section_count as u64;
-        let segments = separates_segments.map(|separates| self.segments(separates, segment_headers));
-        Trailer { section_headers, segment_headers, segments: segments.unwrap_or_default() }
+        let segments = match segments {
+            Segments::None => Vec::new(),
+            _ => self.segments(segments == Segments::Separate, segment_headers),
+        };
+        Trailer { section_headers, segment_headers, segments }
     }
 
     fn segments(&self, separates: bool, table_offset: u64) -> Vec<ProgramHeader64<LE>> {
@@ -78,14 +89,15 @@ impl FileLayout {
             Some(segment(elf::PT_LOAD, flags, spans.reduce(|first, last| Span { start: first.start, ..last })?))
         };
         let data = load(READ_WRITE, &[Area::Initialized, Area::Zeroed]);
-        let loads = match separates {
-            true => [
+        let loads = if separates {
+            [
                 load(elf::PF_R, &[Area::Constant]),
                 load(READ_EXECUTE, &[Area::Code]),
                 data,
                 load(elf::PF_R, &[Area::Parameters]),
-            ],
-            false => [load(READ_EXECUTE, &[Area::Constant, Area::Code]), data, None, None],
+            ]
+        } else {
+            [load(READ_EXECUTE, &[Area::Constant, Area::Code]), data, None, None]
         };
         let mut segments = Vec::from_iter(loads.into_iter().flatten());
         let table =

@@ -59,15 +59,7 @@ impl<'t> Lexer<'t> {
                     start += through(if *kind == b'/' { b"\n" } else { b"*/" });
                     continue;
                 }
-                [b'"', ..] => {
-                    let mut is_escaped = false;
-                    let ends = |&byte: &u8| {
-                        let was_escaped = is_escaped;
-                        is_escaped = byte == b'\\' && !was_escaped;
-                        byte == b'"' && !was_escaped
-                    };
-                    rest[1..].iter().position(ends).map_or(rest.len(), |at| at + 2)
-                }
+                [b'"', ..] => length_of_string(rest),
                 [b'.', ..] => run(b"_:"),
                 [b'0'..=b'9', ..] => run(b"."),
                 [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => run(b"_$"),
@@ -111,4 +103,16 @@ impl<'t> Lexer<'t> {
         let line = 1 + memchr::memchr_iter(b'\n', &self.text.as_bytes()[..token.start]).count();
         Unknown { word: token.text.chars().take(80).collect(), line }
     }
+}
+
+/// With both quotes, or up to the end of `text` if it is not closed.
+fn length_of_string(text: &[u8]) -> usize {
+    let mut is_escaped = false;
+    for (at, &byte) in text.iter().enumerate().skip(1) {
+        if byte == b'"' && !is_escaped {
+            return at + 1;
+        }
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    text.len()
 }

@@ -175,7 +175,10 @@ impl<'t> Parser<'t> {
         while goes_on {
             let mut name = None;
             while !matches!(lexer.ahead.text, "," | ")") {
-                name = Some(lexer.take()?).filter(Token::is_word).or(name);
+                let token = lexer.take()?;
+                if token.is_word() {
+                    name = Some(token);
+                }
             }
             names.push(name.ok_or_else(|| lexer.unknown(lexer.ahead))?.text);
             goes_on = lexer.take()?.text == ",";

@@ -33,12 +33,9 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
         merged_records.extend(merged.map(|value| Attribute::small(rule.form, rule.code, value)));
     }
     let mask = fast_path_mask(linked).map(u64::to_le_bytes);
-    merged_records.extend(mask.iter().map(|mask| Attribute {
-        form: Form::Sized,
-        code: FAST_PATH,
-        short: 8,
-        payload: mask,
-    }));
+    if let Some(mask) = &mask {
+        merged_records.push(Attribute { form: Form::Sized, code: FAST_PATH, short: 8, payload: mask });
+    }
     // Each stands where the inputs first have it.
     let codes = || distinct.iter().flat_map(|module| attribute::records(module.compat.unwrap_or_default()));
     merged_records.sort_by_key(|record| {
@@ -55,7 +52,7 @@ fn fast_path_mask(Linked { dialect, program, live, .. }: &Linked) -> Option<u64>
     match dialect.fast_path {
         Some(usual) => {
             // A mask that was stated for another GPU says nothing about this one.
-            let own = |id| dialect.arch.is_same_gpu(program.modules[id].arch).then(|| stated(id)).flatten();
+            let own = |id| if dialect.arch.is_same_gpu(program.modules[id].arch) { stated(id) } else { None };
             let masks = program.modules.ids().filter_map(|id| fast_path::mask(program, live, id, usual, own(id)));
             Some(masks.reduce(both).unwrap_or(dialect.empty_fast_path))
         }

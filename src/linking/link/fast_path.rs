@@ -31,7 +31,10 @@ fn is_portable(body: Body) -> bool {
 /// has `stated` covers removed functions too, and CUDA 12 wrote none.
 pub fn mask(program: &Program, live: &Liveness, id: ModuleId, usual: FastPath, stated: Option<u64>) -> Option<u64> {
     let mut functions = live.written_functions(program, id);
-    let count = Some(functions.clone().count()).filter(|&count| count > 0)?;
+    let count = functions.clone().count();
+    if count == 0 {
+        return None;
+    }
     let may_be_too_strict =
         stated.is_none() || stated == Some(usual.mask) && count < program.modules[id].functions.len();
     Some(match usual.if_portable {

@@ -91,9 +91,10 @@ impl Replay<'_, '_> {
             Target::Part(node, part) => (&mut self.created_parts[node], 1 << (3 * part as u32 + shift)),
             Target::Pool(pool) => (&mut self.created_pools[pool], 1 << shift),
         };
-        if std::mem::replace(created, *created | bit) & bit != 0 {
+        if *created & bit != 0 {
             return;
         }
+        *created |= bit;
         self.events.push(Event::Section(target, table));
         if let (Target::Part(_, Part::Parameters), None) = (target, table) {
             let is_rela = self.plane == Plane::Mercury || self.forces_rela;
@@ -102,13 +103,17 @@ impl Replay<'_, '_> {
     }
 
     fn create_overlay(&mut self) {
-        self.events.extend((!std::mem::replace(&mut self.has_overlay, true)).then_some(Event::Overlay));
+        if !self.has_overlay {
+            self.has_overlay = true;
+            self.events.push(Event::Overlay);
+        }
     }
 
     fn create_from(&mut self, id: ModuleId, module: &Module, index: u32) {
-        match module.sections.get(index as usize).map(|section| section.role) {
-            Some(Role::SharedVariables) => self.create_overlay(),
-            _ => self.target_of(id, module, index).into_iter().for_each(|target| self.create(target, None)),
+        if module.sections.get(index as usize).is_some_and(|section| section.role == Role::SharedVariables) {
+            self.create_overlay();
+        } else if let Some(target) = self.target_of(id, module, index) {
+            self.create(target, None);
         }
     }
 
@@ -155,9 +160,8 @@ impl Replay<'_, '_> {
             let is_launched = self.linked.live.has(node) && !self.linked.live.spared_kernels.contains(&node);
             let is_kernel = symbol.is_kernel() && (self.creates_unlaunched_kernels || is_launched);
             if is_kernel || is_system_call(symbol.name) {
-                [Part::Attributes, Part::Shared]
-                    .into_iter()
-                    .for_each(|part| self.create(Target::Part(node, part), None));
+                self.create(Target::Part(node, Part::Attributes), None);
+                self.create(Target::Part(node, Part::Shared), None);
             }
         }
     }
@@ -197,17 +201,20 @@ impl Replay<'_, '_> {
 
     fn lay_out(&mut self) {
         let Linked { program, live, layout, .. } = self.linked;
-        layout.pools.common_pool.into_iter().for_each(|pool| self.create(Target::Pool(pool), None));
+        if let Some(pool) = layout.pools.common_pool {
+            self.create(Target::Pool(pool), None);
+        }
         self.events.push(Event::CallTables);
         for (&kernel, _) in live.kernels.iter().zip(&layout.banks.kernels).filter(|(_, banks)| banks.has_slots) {
             self.create(Target::Part(kernel, Part::Parameters), None);
         }
-        for copies in layout.banks.copies_of_literals.chunk_by(|one, next| one.1 == next.1) {
-            let banks = || copies.iter().map(|&(kernel, _)| Target::Part(kernel, Part::Literals));
+        for copies in layout.banks.copies_of_literals.chunk_by(|one, next| one.function == next.function) {
+            let banks = || copies.iter().map(|copy| Target::Part(copy.kernel, Part::Literals));
             banks().for_each(|bank| self.create(bank, None));
-            let literals =
-                program.body(copies[0].1).and_then(|body| Some((body.module, body.part(self.plane, Part::Literals)?)));
-            if literals.is_some_and(|(module, section)| module.relocations_of(section).next().is_some()) {
+            if let Some(body) = program.body(copies[0].function)
+                && let Some(literals) = body.part(self.plane, Part::Literals)
+                && body.module.relocations_of(literals).next().is_some()
+            {
                 banks().for_each(|bank| self.create(bank, Some(TableKind::Rela)));
             }
         }

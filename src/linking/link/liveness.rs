@@ -127,39 +127,44 @@ impl Liveness {
                 live.keep_idle(node, Reason::Unlaunched);
             }
         }
-        // No live call has the signature of these. They stay for their addresses, but the code that they call goes.
-        let uncalled: Vec<NodeId> = taken().filter(|&function| !live.has(function)).collect();
-        for &function in &uncalled {
-            let owner = program.owner(program.nodes[function].symbol).map(|owner| owner.function);
-            for node in owner.into_iter().chain([function]) {
-                live.keep_idle(node, Reason::AddressTaken);
-            }
-        }
-        for &function in &uncalled {
-            let is_declaration = |&&callee: &&NodeId| {
-                graph.signature(callee).is_none() && !program.symbol(program.nodes[callee].symbol).is_defined()
-            };
-            live.mark(
-                program,
-                graph,
-                graph.successors(function).iter().filter(is_declaration).copied(),
-                Reason::CalledBy(function),
-            );
-        }
-        live.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && live.has(node)).collect();
-        if keep != Keep::All {
-            live.spared_kernels.extend(live.kernels.iter().filter(|kernel| launched.binary_search(kernel).is_err()));
-        }
+        live.keep_uncalled(program, graph);
+        live.list_kernels(program, launched, keep);
         let aliases = program.nodes.ids().filter(|&node| live.has(node));
         live.aliases = aliases.filter_map(|alias| Some((program.alias_target(alias)?, alias))).collect();
         live.aliases.sort_unstable();
-        live.kernels.iter().zip(0..).for_each(|(&kernel, index)| live.kernel_indices[kernel] = index);
-        if let &[only] = launched
-            && live.kernels.iter().all(|&kernel| kernel == only || live.reasons[kernel].is_idle())
-        {
-            live.sole_kernel = Some(only);
-        }
         live
+    }
+
+    /// No live call has the signature of some functions. They stay for their addresses, but the code that they call goes.
+    fn keep_uncalled(&mut self, program: &Program, graph: &Graph) {
+        let taken = graph.address_taken.iter().map(|&(function, _)| function);
+        let uncalled: Vec<NodeId> = taken.filter(|&function| !self.has(function)).collect();
+        for &function in &uncalled {
+            let owner = program.owner(program.nodes[function].symbol).map(|owner| owner.function);
+            for node in owner.into_iter().chain([function]) {
+                self.keep_idle(node, Reason::AddressTaken);
+            }
+        }
+        let is_declaration = |&callee: &NodeId| {
+            graph.signature(callee).is_none() && !program.symbol(program.nodes[callee].symbol).is_defined()
+        };
+        for &function in &uncalled {
+            let declarations = graph.successors(function).iter().copied().filter(is_declaration);
+            self.mark(program, graph, declarations, Reason::CalledBy(function));
+        }
+    }
+
+    fn list_kernels(&mut self, program: &Program, launched: &[NodeId], keep: Keep) {
+        self.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && self.has(node)).collect();
+        if keep != Keep::All {
+            self.spared_kernels.extend(self.kernels.iter().filter(|kernel| launched.binary_search(kernel).is_err()));
+        }
+        self.kernels.iter().zip(0..).for_each(|(&kernel, index)| self.kernel_indices[kernel] = index);
+        if let &[only] = launched
+            && self.kernels.iter().all(|&kernel| kernel == only || self.reasons[kernel].is_idle())
+        {
+            self.sole_kernel = Some(only);
+        }
     }
 
     /// Keeps a node that is dead so far, but not what it calls.
@@ -205,7 +210,8 @@ impl Liveness {
 
     /// A live kernel's place in the tables that have a row for each.
     pub fn kernel_index(&self, node: NodeId) -> Option<usize> {
-        Some(self.kernel_indices[node]).filter(|&index| index != NONE).map(|index| index as usize)
+        let index = self.kernel_indices[node];
+        (index != NONE).then_some(index as usize)
     }
 
     /// As [`Liveness::kernel_index`], but not for a kernel that is idle.

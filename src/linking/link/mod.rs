@@ -1,10 +1,12 @@
 //! The link proper: from resolved symbols to the live set, the kernels' needs, and the layout.
 
 pub mod compat;
+mod components;
 mod fast_path;
 pub mod graph;
 pub mod history;
 pub mod ids;
+mod item_set;
 pub mod layout;
 pub mod liveness;
 pub mod patterns;

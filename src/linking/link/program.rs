@@ -43,6 +43,12 @@ pub struct Code {
     pub frame: u32,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Common {
+    pub symbol: SymbolId,
+    pub align: u64,
+}
+
 /// The function in one of whose parts a symbol is defined.
 #[derive(Debug, Clone, Copy)]
 pub struct Owner {
@@ -94,8 +100,8 @@ pub struct Program<'a> {
     pub nodes: Table<NodeId, Node<'a>>,
     /// How many symbols there were after each module.
     pub symbol_counts: Table<ModuleId, usize>,
-    /// The common variables in the order of their first appearance, with their alignments.
-    pub commons: Vec<(SymbolId, u64)>,
+    /// The common variables in the order of their first appearance.
+    pub commons: Vec<Common>,
     /// Where a kernel has both weak and strong copies, nvlink joins their parameter banks. These are the sizes.
     pub(super) joined_banks: HashMap<NodeId, u64>,
     /// The functions whose replaced copies lose their debug relocations.

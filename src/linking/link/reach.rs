@@ -8,10 +8,10 @@
 //! registers a = 40, b = 24, c = 32:  {b, c} needs 32, {a} 40, so k1 needs 40 and k2 32
 //! ```
 
-use std::rc::Rc;
-
+use super::components::{Successors, components};
 use super::graph::Graph;
 use super::ids::{Id, Lists, NodeId};
+use super::item_set::{ItemSet, Union};
 use super::liveness::Liveness;
 use crate::formats::cubin::NONE;
 
@@ -26,39 +26,6 @@ pub struct Reach {
     kernel_components: Vec<u32>,
 }
 
-/// A set of small numbers, as the non-zero 64-bit words of a bit set with their indices.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct ItemSet(Option<Rc<[(u32, u64)]>>);
-
-impl ItemSet {
-    fn words(&self) -> &[(u32, u64)] {
-        self.0.as_deref().unwrap_or_default()
-    }
-
-    pub fn len(&self) -> usize {
-        self.words().iter().map(|(_, word)| word.count_ones() as usize).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = usize> + Clone {
-        self.words().iter().flat_map(|&(index, word)| {
-            let rest = std::iter::successors(Some(word), |word| Some(word & (word - 1)).filter(|&rest| rest != 0));
-            rest.map(move |bits| 64 * index as usize + bits.trailing_zeros() as usize)
-        })
-    }
-}
-
-#[cfg(test)]
-impl ItemSet {
-    pub fn of(items: &[usize]) -> Self {
-        Union { dense: vec![0; items.iter().max().map_or(0, |most| most / 64 + 1)], used: Vec::new() }
-            .of(items, [].iter())
-    }
-}
-
 #[cfg(test)]
 impl Reach {
     /// `calls` has each function's callees, and the first is the only kernel.
@@ -69,21 +36,11 @@ impl Reach {
     }
 }
 
-/// For each of `count` items, the indices of the sets that hold it.
-pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
-    Lists::group(count, sets.iter().zip(0..).flat_map(|(set, index)| set.iter().map(move |item| (item, index))))
-}
-
 /// The call graph without the calls of idle functions.
 struct LiveGraph<'g, 'a> {
     graph: &'g Graph<'a>,
     live: &'g Liveness,
     follows_pointers: bool,
-}
-
-trait Successors {
-    fn node_count(&self) -> usize;
-    fn successors(&self, node: NodeId) -> &[NodeId];
 }
 
 impl Successors for LiveGraph<'_, '_> {
@@ -205,7 +162,7 @@ impl Reach {
             .iter()
             .chain(&self.kernel_components)
             .for_each(|&component| readers[component as usize] += 1);
-        let mut union = Union { dense: vec![0; highest / 64 + 1], used: Vec::new() };
+        let mut union = Union::up_to(highest);
         let mut sets: Vec<ItemSet> = Vec::with_capacity(count);
         for component in 0..count {
             let callees = self.callees.get(component);
@@ -221,72 +178,6 @@ impl Reach {
         }
         self.kernel_components.iter().map(|&component| sets[component as usize].clone()).collect()
     }
-}
-
-struct Union {
-    dense: Vec<u64>,
-    used: Vec<u32>,
-}
-
-impl Union {
-    fn of<'s>(&mut self, items: &[usize], sets: impl Iterator<Item = &'s ItemSet> + Clone) -> ItemSet {
-        let first = sets.clone().next();
-        if items.is_empty() && sets.clone().nth(1).is_none() {
-            return first.cloned().unwrap_or_default();
-        }
-        let own = items.iter().map(|item| ((item / 64) as u32, 1 << (item % 64)));
-        for (index, bits) in sets.flat_map(ItemSet::words).copied().chain(own) {
-            if self.dense[index as usize] == 0 {
-                self.used.push(index);
-            }
-            self.dense[index as usize] |= bits;
-        }
-        self.used.sort_unstable();
-        ItemSet(Some(
-            self.used.drain(..).map(|index| (index, std::mem::take(&mut self.dense[index as usize]))).collect(),
-        ))
-    }
-}
-
-/// Tarjan's algorithm with an explicit stack. Gives each node's component, and their number.
-fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize) {
-    let mut component_of = vec![NONE; graph.node_count()];
-    let mut visit_order = vec![NONE; graph.node_count()];
-    let (mut visits, mut count) = (0, 0);
-    let mut open: Vec<NodeId> = Vec::new();
-    // Each frame: a node, how many of its successors are done, and the earliest open node that it reaches.
-    let mut frames: Vec<(NodeId, usize, u32)> = Vec::new();
-    for &root in roots {
-        let mut entering = Some(root).filter(|root| visit_order[root.index()] == NONE);
-        loop {
-            if let Some(node) = entering.take() {
-                visit_order[node.index()] = visits;
-                frames.push((node, 0, visits));
-                open.push(node);
-                visits += 1;
-            }
-            let Some((node, done, earliest)) = frames.last_mut() else { break };
-            if let Some(&next) = graph.successors(*node).get(*done) {
-                *done += 1;
-                if visit_order[next.index()] == NONE {
-                    entering = Some(next);
-                } else if component_of[next.index()] == NONE {
-                    *earliest = visit_order[next.index()].min(*earliest);
-                }
-                continue;
-            }
-            let (node, earliest) = (*node, *earliest);
-            frames.pop();
-            if earliest == visit_order[node.index()] {
-                let start = open.iter().rposition(|&member| member == node).unwrap_or(0);
-                open.drain(start..).for_each(|member| component_of[member.index()] = count);
-                count += 1;
-            } else if let Some(caller) = frames.last_mut() {
-                caller.2 = caller.2.min(earliest);
-            }
-        }
-    }
-    (component_of, count as usize)
 }
 
 #[cfg(test)]

@@ -26,9 +26,9 @@ fn merge(mut records: Records, more: Records) -> Records {
 pub struct RegisterRecords(Vec<Records>);
 
 impl RegisterRecords {
-    pub fn new(Linked { program, graph, reach, .. }: &Linked) -> Self {
+    pub fn new(Linked { program, reach, .. }: &Linked) -> Self {
         let own = |node| {
-            let body = graph.signature(node).is_none().then(|| program.body(node))??;
+            let body = program.body(node)?;
             Some(RegisterRecord {
                 place: (body.id, body.function.symbol),
                 node,

@@ -4,8 +4,8 @@ use foldhash::HashSet;
 
 use super::Linked;
 use super::ids::{Id, NodeId, SymbolId};
+use super::item_set::ItemSet;
 use super::layout::placed_symbol_uses;
-use super::reach::ItemSet;
 use crate::formats::cubin::Space;
 
 pub struct SharedUses {
@@ -17,8 +17,8 @@ pub fn shared_variables(linked: &Linked) -> SharedUses {
     let mut uses = placed_symbol_uses(&linked.program);
     uses.retain(|&(_, symbol)| linked.program.symbol(symbol).space() == Space::Shared);
     uses.sort_by_key(|&(_, symbol)| std::cmp::Reverse(linked.program.symbol(symbol).size));
-    let sets =
-        linked.reach.collect(&uses.iter().enumerate().map(|(item, &(node, _))| (node, item)).collect::<Vec<_>>());
+    let items = Vec::from_iter(uses.iter().enumerate().map(|(item, &(node, _))| (node, item)));
+    let sets = linked.reach.collect(&items);
     SharedUses { uses, sets }
 }
 
@@ -65,18 +65,28 @@ impl StackChains {
             let callees = graph.successors(node).iter().copied().filter(|&callee| depth(callee) > 0);
             callees.max_by_key(|&callee| (depth(callee), reach.are_in_one_cycle(node, callee)))
         };
-        let calls = |node: &NodeId| reach.is_reached(*node) && !live.reasons[*node].is_idle();
-        StackChains(
-            (0..graph.node_count()).map(|node| Some(NodeId::new(node)).filter(calls).and_then(deepest)).collect(),
-        )
+        let makes_calls = |node| reach.is_reached(node) && !live.reasons[node].is_idle();
+        let nodes = (0..graph.node_count()).map(NodeId::new);
+        StackChains(nodes.map(|node| if makes_calls(node) { deepest(node) } else { None }).collect())
     }
 
-    /// Each function from `kernel` on, and whether it is called through a pointer. A cycle ends with its first again.
-    pub fn from(&self, linked: &Linked, kernel: NodeId) -> impl Iterator<Item = (NodeId, bool)> {
-        let (mut seen, is_pointer) = (HashSet::default(), |node| linked.graph.signature(node).is_some());
-        std::iter::successors(Some((kernel, false)), move |&(caller, _)| {
-            let next = self.0[caller.index()].filter(|_| seen.insert(caller))?;
-            if is_pointer(next) { Some((self.0[next.index()]?, true)) } else { Some((next, false)) }
+    /// Each function from `kernel` on. A cycle ends with its first again.
+    pub fn from(&self, linked: &Linked, kernel: NodeId) -> impl Iterator<Item = Call> {
+        let mut seen = HashSet::default();
+        let first = Call { function: kernel, through_pointer: false };
+        std::iter::successors(Some(first), move |caller| {
+            let next = self.0[caller.function.index()]?;
+            if !seen.insert(caller.function) {
+                return None;
+            }
+            let through_pointer = linked.graph.signature(next).is_some();
+            let function = if through_pointer { self.0[next.index()]? } else { next };
+            Some(Call { function, through_pointer })
         })
     }
+}
+
+pub struct Call {
+    pub function: NodeId,
+    pub through_pointer: bool,
 }

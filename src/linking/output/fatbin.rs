@@ -46,7 +46,10 @@ impl<'f> Fatbin<'f> {
     }
 
     fn put(&self, offset: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
-        self.homes.iter().try_for_each(|(file, start)| file.draw(start + offset, contents, workers))
+        for (file, start) in &self.homes {
+            file.draw(start + offset, contents, workers)?;
+        }
+        Ok(())
     }
 
     fn append(&mut self, contents: &dyn Render, workers: &Workers) -> Result<()> {
@@ -61,15 +64,13 @@ impl<'f> Fatbin<'f> {
         let is_wanted = self.whole_step.compresses_all || member.contents.size() > LARGEST_UNCOMPRESSED;
         let mode = if is_wanted { self.whole_step.compression } else { None };
         let packed = mode.map(|mode| compress(&member, mode, workers)).transpose()?;
-        if let Some((bytes, flag)) = &packed {
-            let size = u32::try_from(bytes.len());
-            fixed
-                .compressed_size
-                .set(size.or(Err(Problem::Limit("A compressed cubin would be larger than 4 GiB".into())))?);
+        if let Some(Compressed { bytes, flag }) = &packed {
+            let too_large = |_| Problem::Limit("A compressed cubin would be larger than 4 GiB".into());
+            fixed.compressed_size.set(u32::try_from(bytes.len()).map_err(too_large)?);
             fixed.unpacked_size.set(member.contents.size());
             flags |= flag;
         }
-        let payload = packed.as_ref().map_or(member.contents, |(bytes, _)| bytes);
+        let payload = packed.as_ref().map_or(member.contents, |packed| &packed.bytes);
         let padding = payload.size().next_multiple_of(ALIGN as u64) - payload.size();
         fixed.size.set(payload.size() + padding);
         self.append(&entry_header(fixed, flags, &member, &self.whole_step.ident), workers)?;
@@ -122,10 +123,15 @@ fn entry_header(mut fixed: EntryHeader, mut flags: u64, member: &Member, ident: 
     header
 }
 
-/// The bytes, and the flag that names their format.
-fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<(Vec<u8>, u64)> {
+struct Compressed {
+    bytes: Vec<u8>,
+    /// It names their format.
+    flag: u64,
+}
+
+fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<Compressed> {
     let whole = PendingFile::in_memory("".as_ref());
     whole.draw(0, member.contents, workers)?;
     let method = Method::of(mode, member.dialect.default_compression);
-    Ok((method.pack(&whole.into_bytes(), workers)?, method.flag()))
+    Ok(Compressed { bytes: method.pack(&whole.into_bytes(), workers)?, flag: method.flag() })
 }

@@ -89,14 +89,17 @@ fn route_to(name: &Path) -> io::Result<Route> {
         Err(_) if name.file_name().is_some() => return Ok(Route::Rename(temporary()?, destination)),
         _ => return open().map(Route::Stream),
     };
-    let twin = || {
-        let twin = temporary()?;
-        files::make_like(twin.as_file(), &existing).map(|()| twin)
-    };
-    match (!files::has_hard_links(name, &existing) && !destination.is_symlink()).then(twin) {
-        Some(Ok(twin)) => Ok(Route::Rename(twin, destination)),
-        Some(Err(_)) => open().map(Route::InPlace).or_else(|_| Ok(Route::Rename(temporary()?, destination.clone()))),
-        None => open().map(Route::InPlace),
+    if files::has_hard_links(name, &existing) || destination.is_symlink() {
+        return open().map(Route::InPlace);
+    }
+    let twin = temporary().and_then(|twin| files::make_like(twin.as_file(), &existing).map(|()| twin));
+    if let Ok(twin) = twin {
+        return Ok(Route::Rename(twin, destination));
+    }
+    // No new file can have its owner and mode. If it cannot be written either, it is replaced without them.
+    match open() {
+        Ok(file) => Ok(Route::InPlace(file)),
+        Err(_) => Ok(Route::Rename(temporary()?, destination)),
     }
 }
 

@@ -58,11 +58,13 @@ impl Method {
         let (mut packed, bound) = (Vec::new(), compress_bound(whole.len()));
         packed.try_reserve_exact(bound).map_err(|_| memory::exhausted(bound))?;
         let mut context = CCtx::try_create().ok_or_else(|| memory::exhausted(bound))?;
-        [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(job_size)]
-            .into_iter()
-            .try_for_each(|parameter| context.set_parameter(parameter).map(drop))
-            .and_then(|()| context.compress2(&mut packed, whole))
-            .map_err(|code| Problem::Limit(format!("Could not compress an image: {}", get_error_name(code))))?;
+        let failed = |code| Problem::Limit(format!("Could not compress an image: {}", get_error_name(code)));
+        for parameter in
+            [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(job_size)]
+        {
+            context.set_parameter(parameter).map_err(failed)?;
+        }
+        context.compress2(&mut packed, whole).map_err(failed)?;
         Ok(packed)
     }
 }

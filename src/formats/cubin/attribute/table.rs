@@ -2,6 +2,7 @@
 //! refused, since nothing says that copying it is right.
 
 use super::Form::{self, Byte, Flag, Half, Sized};
+use crate::foundations::invariant::Invariant;
 use crate::foundations::target::Release;
 use Agreement::{Excludes, SameRelease};
 use Merge::{Deepest, Max, Move, Or, Sum, Union};
@@ -214,5 +215,5 @@ pub fn row(code: u8) -> Option<&'static Row> {
 
 /// The row of an attribute that the parser has accepted.
 pub fn known_row(code: u8) -> &'static Row {
-    crate::foundations::invariant::Invariant::or_broken(row(code), "a parsed attribute has a row")
+    row(code).or_broken("a parsed attribute has a row")
 }

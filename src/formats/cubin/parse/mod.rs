@@ -26,11 +26,14 @@ pub enum Identity {
 
 pub fn identify(bytes: &[u8]) -> Identity {
     // These two fields have the same place in a 32-bit header, which is the shorter.
-    let header = object::from_bytes::<FileHeader32<LE>>(bytes).ok().filter(|(header, _)| header.e_ident.magic == MAGIC);
-    match header.map(|(header, _)| (header.e_machine.get(LE).0, header.e_type.get(LE).0)) {
-        Some((EM_CUDA, kind)) => Identity::Device { relocatable: matches!(kind, ET_REL | ET_EXTENSIBLE) },
-        Some((machine, kind)) => Identity::Host { machine, is_shared: kind == ET_DYN },
-        None => Identity::NotElf,
+    let Ok((header, _)) = object::from_bytes::<FileHeader32<LE>>(bytes) else { return Identity::NotElf };
+    if header.e_ident.magic != MAGIC {
+        return Identity::NotElf;
+    }
+    let kind = header.e_type.get(LE).0;
+    match header.e_machine.get(LE).0 {
+        EM_CUDA => Identity::Device { relocatable: matches!(kind, ET_REL | ET_EXTENSIBLE) },
+        machine => Identity::Host { machine, is_shared: kind == ET_DYN },
     }
 }
 

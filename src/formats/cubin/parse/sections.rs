@@ -2,6 +2,7 @@
 
 use enum_map::enum_map;
 use object::LittleEndian as LE;
+use object::elf::SectionHeader64;
 
 use super::reader::{MAX_ALIGNMENT, MAX_SIZE, Reader, contents};
 use crate::formats::cubin::elf::*;
@@ -39,60 +40,67 @@ fn role(kind: u32, flags: u32) -> Option<Role> {
     })
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
     pub(super) fn read_sections(&mut self) -> Checked<()> {
         let mut stored = 0;
         for header in self.headers {
-            let (kind, flags) = (header.sh_type.get(LE).0, header.sh_flags.get(LE).0 as u32);
-            let (size, align, info) =
-                (header.sh_size.get(LE), header.sh_addralign.get(LE).max(1), header.sh_info.get(LE));
-            let role = match role(kind, flags) {
-                _ if matches!(kind, SHT_INFO | SHT_MERCURY_INFO) && info != 0 => Role::Part(Part::Attributes),
-                Some(role) => role,
-                None if matches!(kind, SHT_UNIFIED_FUNCTIONS | SHT_UNIFIED_VARIABLES) => return Err(Flaw::Unified),
-                None => {
-                    let name = lossy(self.name_of(header)?);
-                    return Err(Flaw::Unsupported(format!("section '{name}' has the unknown type {kind:#x}")));
-                }
-            };
-            // A second -r link takes the offset of dynamic shared memory, such as 48, for an alignment.
-            let is_shared = matches!(role, Role::SharedVariables | Role::Part(Part::Shared));
-            require(
-                (align.is_power_of_two() || is_shared && align.is_multiple_of(16)) && align <= MAX_ALIGNMENT,
-                "a section's alignment is not a power of two up to 1 MiB",
-            )?;
-            require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;
-            let empty = matches!(kind, 0 | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
-            let data = if empty { &[] } else { contents(self.bytes, header)? };
-            stored += data.len();
-            let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
-            let role = match role {
-                Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),
-                role => role,
-            };
-            let (align, relocations) = (align as u32, enum_map! { _ => NONE });
-            let section = Section {
-                name,
-                data,
-                packed_at: None,
-                size,
-                kind,
-                flags,
-                align,
-                info,
-                role,
-                owner: NONE,
-                symbol: NONE,
-                relocations,
-            };
-            self.module.sections.push(section);
+            let section = self.read_section(header)?;
+            stored += section.data.len();
+
             let summary = &mut self.module.summary;
-            summary.has_literals |= role == Role::Part(Part::Literals);
-            summary.shared_align = summary.shared_align.max(if role == Role::SharedVariables { align } else { 0 });
+            summary.has_literals |= section.role == Role::Part(Part::Literals);
+            if section.role == Role::SharedVariables {
+                summary.shared_align = summary.shared_align.max(section.align);
+            }
+            self.module.sections.push(section);
         }
         // Only Mercury twins share bytes. More sharing would let a small file ask for unbounded work.
         require(stored <= 2 * self.bytes.len(), "its sections overlap")?;
         require(self.module.sections.first().is_some_and(|first| first.kind == 0), "its first section is not null")
+    }
+
+    fn read_section(&self, header: &SectionHeader64<LE>) -> Checked<Section<'a>> {
+        let (kind, flags) = (header.sh_type.get(LE).0, header.sh_flags.get(LE).0 as u32);
+        let (size, align, info) = (header.sh_size.get(LE), header.sh_addralign.get(LE).max(1), header.sh_info.get(LE));
+        let role = match role(kind, flags) {
+            _ if matches!(kind, SHT_INFO | SHT_MERCURY_INFO) && info != 0 => Role::Part(Part::Attributes),
+            Some(role) => role,
+            None if matches!(kind, SHT_UNIFIED_FUNCTIONS | SHT_UNIFIED_VARIABLES) => return Err(Flaw::Unified),
+            None => {
+                let name = lossy(self.name_of(header)?);
+                return Err(Flaw::Unsupported(format!("section '{name}' has the unknown type {kind:#x}")));
+            }
+        };
+        // A second -r link takes the offset of dynamic shared memory, such as 48, for an alignment.
+        let is_shared = matches!(role, Role::SharedVariables | Role::Part(Part::Shared));
+        require(
+            (align.is_power_of_two() || is_shared && align.is_multiple_of(16)) && align <= MAX_ALIGNMENT,
+            "a section's alignment is not a power of two up to 1 MiB",
+        )?;
+        require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;
+        let empty = matches!(kind, 0 | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
+        let data = if empty { &[] } else { contents(self.bytes, header)? };
+
+        let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
+        let role = match role {
+            Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),
+            role => role,
+        };
+        let (align, relocations) = (align as u32, enum_map! { _ => NONE });
+        Ok(Section {
+            name,
+            data,
+            packed_at: None,
+            size,
+            kind,
+            flags,
+            align,
+            info,
+            role,
+            owner: NONE,
+            symbol: NONE,
+            relocations,
+        })
     }
 
     pub(super) fn find_functions(&mut self) -> Checked<()> {
@@ -117,7 +125,7 @@ impl Reader<'_> {
 
     /// Gives each function its other sections. Capsules come first, since Mercury's parts hang on them.
     pub(super) fn attach_parts(&mut self) -> Checked<()> {
-        let Module { sections, functions, mercury_symbols, .. } = &mut self.module;
+        let Module { sections, functions, .. } = &mut self.module;
         for capsules in [true, false] {
             for index in 0..sections.len() {
                 let section = &sections[index];
@@ -140,7 +148,13 @@ impl Reader<'_> {
                 sections[index].owner = owner;
             }
         }
-        let has_mercury = !mercury_symbols.is_empty();
+        self.check_twins()
+    }
+
+    /// Either every function has its Mercury twin, or nothing has.
+    fn check_twins(&self) -> Checked<()> {
+        let Module { sections, functions, .. } = &self.module;
+        let has_mercury = self.module.has_mercury();
         let size = |index: u32| sections.get(index as usize).map(|section| section.size);
         let twinned = |function: &Function| {
             let (machine, mercury) = (function.parts[Plane::Machine], function.parts[Plane::Mercury]);

@@ -97,57 +97,57 @@ impl<'a> Reader<'a> {
     pub(super) fn check_symbols(&self) -> Checked<()> {
         let module = &self.module;
         for symbol in module.symbols.iter().chain(&module.mercury_symbols) {
-            require(
-                (symbol.value <= MAX_SIZE || !symbol.is_defined()) && symbol.size <= MAX_SIZE,
-                "a symbol's value or size is above 1 TiB",
-            )?;
-            require(symbol.binding() <= STB_WEAK, "a symbol has an unknown binding")?;
-            let role = module.section_of(symbol).map(|section| section.role);
-            // In an extensible program their values are offsets already, not alignments.
-            let holds_shared = (!module.is_extensible || symbol.space() == Space::Reserved)
-                && matches!(
-                    role,
-                    Some(
-                        Role::SharedVariables
-                            | Role::Part(Part::Shared | Part::Local)
-                            | Role::Pool(PoolKind::ReservedShared)
-                    )
-                );
-            match symbol.kind() {
-                STT_SECTION => require(symbol.is_local() && symbol.is_defined(), "a section symbol has no section")?,
-                STT_FUNC => {
-                    require(role.is_none_or(|role| role == Role::Part(Part::Code)), "a function is outside the code")?
-                }
-                STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT
-                    if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
-                {
-                    // A -r link gives each kernel's dynamic memory a symbol whose value is an offset.
-                    let (align, is_offset) = (symbol.value.max(1), symbol.is_internal() && symbol.is_dynamic_shared());
-                    require(
-                        (align.is_power_of_two() || is_offset) && align <= MAX_ALIGNMENT,
-                        "a variable's alignment is not a power of two up to 1 MiB",
-                    )?;
-                }
-                STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT => {
-                    let inside =
-                        |section: &Section| section.role != Role::Table && symbol.value + symbol.size <= section.size;
-                    let in_code = role == Some(Role::Part(Part::Code));
-                    require(
-                        in_code || module.section_of(symbol).is_none_or(inside),
-                        "a variable is outside its section",
-                    )?;
-                }
-                STT_TEXTURE..=STT_SURFACE => require(
-                    role.is_none_or(|role| role == Role::Part(Part::Code)),
-                    "a texture is neither global nor a parameter",
-                )?,
-                other => {
-                    return Err(Flaw::Unsupported(format!("symbol '{}' has the type {other}", lossy(symbol.name))));
-                }
-            }
+            check_symbol(module, symbol)?;
         }
         let home = |symbol: &Symbol| (symbol.role, symbol.owner, symbol.is_common());
         let same_home = |(machine, mercury)| home(machine) == home(mercury);
         require(module.symbols.iter().zip(&module.mercury_symbols).all(same_home), "its two symbol tables disagree")
     }
+}
+
+fn check_symbol(module: &Module, symbol: &Symbol) -> Checked<()> {
+    require(
+        (symbol.value <= MAX_SIZE || !symbol.is_defined()) && symbol.size <= MAX_SIZE,
+        "a symbol's value or size is above 1 TiB",
+    )?;
+    require(symbol.binding() <= STB_WEAK, "a symbol has an unknown binding")?;
+    let role = module.section_of(symbol).map(|section| section.role);
+    // In an extensible program their values are offsets already, not alignments.
+    let holds_shared =
+        (!module.is_extensible || symbol.space() == Space::Reserved) && role.is_some_and(is_laid_out_by_link);
+    match symbol.kind() {
+        STT_SECTION => require(symbol.is_local() && symbol.is_defined(), "a section symbol has no section")?,
+        STT_FUNC => require(role.is_none_or(|role| role == Role::Part(Part::Code)), "a function is outside the code")?,
+        STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT
+            if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
+        {
+            // A -r link gives each kernel's dynamic memory a symbol whose value is an offset.
+            let (align, is_offset) = (symbol.value.max(1), symbol.is_internal() && symbol.is_dynamic_shared());
+            require(
+                (align.is_power_of_two() || is_offset) && align <= MAX_ALIGNMENT,
+                "a variable's alignment is not a power of two up to 1 MiB",
+            )?;
+        }
+        STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT => {
+            let inside = |section: &Section| section.role != Role::Table && symbol.value + symbol.size <= section.size;
+            let in_code = role == Some(Role::Part(Part::Code));
+            require(in_code || module.section_of(symbol).is_none_or(inside), "a variable is outside its section")?;
+        }
+        STT_TEXTURE..=STT_SURFACE => require(
+            role.is_none_or(|role| role == Role::Part(Part::Code)),
+            "a texture is neither global nor a parameter",
+        )?,
+        other => {
+            return Err(Flaw::Unsupported(format!("symbol '{}' has the type {other}", lossy(symbol.name))));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the value of a variable in such a section is its alignment.
+fn is_laid_out_by_link(role: Role) -> bool {
+    matches!(
+        role,
+        Role::SharedVariables | Role::Part(Part::Shared | Part::Local) | Role::Pool(PoolKind::ReservedShared)
+    )
 }

@@ -17,24 +17,23 @@ impl<'a> Reader<'a> {
             SHT_INFO | SHT_MERCURY_INFO => self.read_attributes(index, &section),
             SHT_CALLGRAPH => self.read_call_graph(section.data),
             SHT_PROTOTYPE => self.read_prototypes(section.data),
-            SHT_COMPAT => {
-                self.module.compat = Some(section.data);
-                attribute::visit(section.data, |attribute| {
-                    if !compat::is_known(attribute.code) {
-                        return Err(Flaw::Unsupported(format!(
-                            "compatibility attribute {:#x} is unknown",
-                            attribute.code
-                        )));
-                    }
-                    if attribute.code == compat::SPECIFIC && attribute.short != 0 {
-                        self.module.arch.variant = Variant::Specific;
-                    }
-                    Ok(())
-                })
-            }
+            SHT_COMPAT => self.read_compat(section.data),
             SHT_NOTE => self.read_note(&section),
             _ => Ok(()),
         }
+    }
+
+    fn read_compat(&mut self, bytes: &'a [u8]) -> Checked<()> {
+        self.module.compat = Some(bytes);
+        attribute::visit(bytes, |attribute| {
+            if !compat::is_known(attribute.code) {
+                return Err(Flaw::Unsupported(format!("compatibility attribute {:#x} is unknown", attribute.code)));
+            }
+            if attribute.code == compat::SPECIFIC && attribute.short != 0 {
+                self.module.arch.variant = Variant::Specific;
+            }
+            Ok(())
+        })
     }
 
     fn read_note(&mut self, section: &Section<'a>) -> Checked<()> {
@@ -52,8 +51,8 @@ impl<'a> Reader<'a> {
                 }
             }
             Ok(note::INFO_NOTE_NAME) => {
-                (module.virtual_sm, module.release) =
-                    (note::read_virtual_sm(section.data)?, note::read_release(section.data)?);
+                module.virtual_sm = note::read_virtual_sm(section.data)?;
+                module.release = note::read_release(section.data)?;
             }
             Ok(note::VERSION_NOTE_NAME) => module.virtual_sm = note::read_virtual_sm(section.data)?,
             _ => return Err(Flaw::Unsupported(format!("the note '{}' is unknown", lossy(section.name)))),
@@ -164,7 +163,8 @@ impl<'a> Reader<'a> {
 
     fn function_symbol(&self, index: u32) -> Checked<u32> {
         let is_function = self.module.symbols.get(index as usize).is_some_and(Symbol::is_function);
-        require(is_function, "the call graph names something that is not a function").map(|()| index)
+        require(is_function, "the call graph names something that is not a function")?;
+        Ok(index)
     }
 
     fn signature(&self, offset: u32) -> Checked<&'a [u8]> {

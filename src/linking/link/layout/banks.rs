@@ -18,8 +18,9 @@ use super::order::merge_sort;
 use super::{Extent, Subject};
 use crate::formats::cubin::{Module, Part, Plane, Role, elf};
 use crate::linking::link::ids::{NodeId, SymbolId};
+use crate::linking::link::item_set::holders;
 use crate::linking::link::program::{Program, Site};
-use crate::linking::link::reach::{Reach, holders};
+use crate::linking::link::reach::Reach;
 
 pub const BANK_SIZE: u64 = 0x10000;
 pub const SLOT_SIZE: u64 = 4;
@@ -47,13 +48,25 @@ pub struct Literals {
     pub stands_alone: bool,
 }
 
+/// A function's literals go into a kernel's bank.
+pub struct CopyOfLiterals {
+    pub kernel: NodeId,
+    pub function: NodeId,
+}
+
+/// Where the driver puts the index of a texture, a sampler or a surface.
+pub struct Slot {
+    pub image: SymbolId,
+    pub offset: u64,
+}
+
 #[derive(Default)]
 pub struct Banks {
     /// In the order of the live kernels.
     pub kernels: Vec<KernelBanks>,
     pub literals: HashMap<NodeId, Literals>,
-    /// A kernel and a function whose literals go into its bank, in nvlink's order.
-    pub copies_of_literals: Vec<(NodeId, NodeId)>,
+    /// In nvlink's order.
+    pub copies_of_literals: Vec<CopyOfLiterals>,
     /// The offset of the losing copy that was placed last.
     pub last_losing_copy: u64,
     /// Every texture, sampler and surface, in the order of their slots.
@@ -134,7 +147,8 @@ impl Banks {
     }
 
     fn place_literals(&mut self, reach: &Reach, kernels: &[NodeId], functions: &[NodeId]) {
-        let callers = holders(&reach.collect(&functions.iter().copied().zip(0..).collect::<Vec<_>>()), functions.len());
+        let items = Vec::from_iter(functions.iter().copied().zip(0..));
+        let callers = holders(&reach.collect(&items), functions.len());
         for (item, function) in functions.iter().enumerate() {
             let Some(literals) = self.literals.get_mut(function) else { continue };
             let mut all_banks = Extent::default();
@@ -146,7 +160,7 @@ impl Banks {
             }
             for &kernel in callers.get(item).iter().rev() {
                 let bank = &mut self.kernels[kernel as usize];
-                self.copies_of_literals.push((kernels[kernel as usize], *function));
+                self.copies_of_literals.push(CopyOfLiterals { kernel: kernels[kernel as usize], function: *function });
                 bank.functions.push(*function);
                 bank.literals = Extent { size: all_banks.size.next_multiple_of(all_banks.align), ..all_banks };
             }
@@ -182,13 +196,13 @@ impl Banks {
         Some(self.slots_start(plane) + SLOT_SIZE * self.slot_numbers.get(&image)?)
     }
 
-    /// A kernel's slots: each texture with its offset.
-    pub fn slots(&self, kernel: usize, plane: Plane) -> impl Iterator<Item = (SymbolId, u64)> {
+    pub fn slots(&self, kernel: usize, plane: Plane) -> impl Iterator<Item = Slot> {
         let images = if self.kernels[kernel].has_slots { self.images.as_slice() } else { &[] };
-        images.iter().copied().zip((self.slots_start(plane)..).step_by(SLOT_SIZE as usize))
+        let offsets = (self.slots_start(plane)..).step_by(SLOT_SIZE as usize);
+        images.iter().zip(offsets).map(|(&image, offset)| Slot { image, offset })
     }
 
     pub fn slots_end(&self, kernel: usize, plane: Plane) -> u64 {
-        self.slots(kernel, plane).last().map_or(0, |(_, offset)| offset + SLOT_SIZE)
+        self.slots(kernel, plane).last().map_or(0, |slot| slot.offset + SLOT_SIZE)
     }
 }

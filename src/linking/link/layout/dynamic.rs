@@ -5,9 +5,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::shared::DYNAMIC;
 use super::starts::Groups;
-use super::{DYNAMIC_ALIGN, Extent, Shared, SharedHome, Subject, UNPLACED};
+use super::{DYNAMIC_ALIGN, Extent, Place, Shared, Subject, UNPLACED};
 use crate::linking::config::Config;
 use crate::linking::link::ids::{NodeId, SymbolId};
+use crate::linking::link::item_set::ItemSet;
 use crate::linking::link::program::Program;
 
 #[derive(Clone, Copy)]
@@ -35,6 +36,48 @@ fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
     uses
 }
 
+/// Groups the uses that must agree on their start. `sets` has those that each kernel reaches.
+fn group(config: &Config, uses: &[Use], sets: &[ItemSet]) -> Groups {
+    let mut groups = Groups::new(sets, uses.len());
+    if config.debug {
+        // The debugger needs one address for each array.
+        let mut first_by_array = HashMap::default();
+        for (item, found) in uses.iter().enumerate() {
+            groups.join(item, *first_by_array.entry(found.array).or_insert(item));
+        }
+    }
+    groups
+}
+
+/// A start that nvlink would misalign, moved to where every use of its group wants it.
+#[derive(Clone, Copy)]
+struct Mended {
+    start: u64,
+    align: u64,
+}
+
+/// The starts that must be mended, by the first use of their group. `nvlink_starts` has one for each use.
+fn mend(
+    program: &Program,
+    uses: &[Use],
+    nvlink_starts: &[Option<u64>],
+    groups: &mut Groups,
+    reserve: u64,
+) -> HashMap<usize, Mended> {
+    let mut mended = HashMap::default();
+    for (item, found) in uses.iter().enumerate().filter(|(_, found)| !program.symbol(found.array).is_internal()) {
+        let Some(start) = nvlink_starts[item] else { continue };
+        if !(reserve + start).is_multiple_of(found.declared_align.max(1)) {
+            let group = mended.entry(groups.first(item)).or_insert(Mended { start, align: 1 });
+            group.align = found.declared_align.max(group.align);
+        }
+    }
+    for group in mended.values_mut() {
+        group.start = (reserve + group.start).next_multiple_of(group.align) - reserve;
+    }
+    mended
+}
+
 impl Shared {
     /// Gives the kernels that reach one of the `arrays`.
     pub(super) fn place_dynamic(
@@ -43,67 +86,56 @@ impl Shared {
         subject: Subject,
         arrays: &HashSet<SymbolId>,
     ) -> Vec<usize> {
-        let Subject { dialect, program, reach, .. } = subject;
+        let Subject { dialect, program, live, reach } = subject;
         if arrays.is_empty() {
             return Vec::new();
         }
         let uses = uses(program, arrays);
         let sets = reach.collect(&uses.iter().map(|found| found.function).zip(0..).collect::<Vec<_>>());
-        let mut groups = Groups::new(&sets, uses.len());
-        if config.debug {
-            // The debugger needs one address for each array.
-            let mut first_by_array = HashMap::default();
-            for (item, found) in uses.iter().enumerate() {
-                groups.join(item, *first_by_array.entry(found.array).or_insert(item));
-            }
-        }
+        let mut groups = group(config, &uses, &sets);
         // An array has the alignment of its first declaration.
-        let align = |item: usize| match dialect.aligns_dynamic_shared {
-            true => program.symbol(uses[item].array).value.max(DYNAMIC_ALIGN),
-            false => DYNAMIC_ALIGN,
+        let align_of = |item: usize| {
+            if dialect.aligns_dynamic_shared {
+                program.symbol(uses[item].array).value.max(DYNAMIC_ALIGN)
+            } else {
+                DYNAMIC_ALIGN
+            }
         };
         let ends = self.kernels.iter().map(|extent| extent.map_or(0, |extent| extent.size));
         let starts = groups.starts(&sets, ends);
         // nvlink aligns a group's start for its first use alone.
-        let nvlinks =
-            |item: usize, groups: &mut Groups| Some(starts[item]?.next_multiple_of(align(groups.first(item))));
-        let mut mended = HashMap::default();
-        for (item, found) in uses.iter().enumerate().filter(|(_, found)| !program.symbol(found.array).is_internal()) {
-            let Some(start) = nvlinks(item, &mut groups) else { continue };
-            if !(self.reserve + start).is_multiple_of(found.declared_align.max(1)) {
-                let (_, align) = mended.entry(groups.first(item)).or_insert((start, 1));
-                *align = found.declared_align.max(*align);
-            }
-        }
-        let reserve = self.reserve;
-        let mended = |item: usize, groups: &mut Groups| {
-            let &(start, align) = mended.get(&groups.first(item))?;
-            Some(Extent { size: (reserve + start).next_multiple_of(align) - reserve, align })
-        };
-        let (mut users, mut aligns) = (Vec::new(), HashMap::default());
+        let nvlink_start = |item: usize| Some(starts[item]?.next_multiple_of(align_of(groups.first(item))));
+        let nvlink_starts = Vec::from_iter((0..uses.len()).map(nvlink_start));
+        let mended = mend(program, &uses, &nvlink_starts, &mut groups, self.reserve);
+
+        let mut users = Vec::new();
+        let mut aligns = HashMap::default();
         for (kernel, set) in sets.iter().enumerate() {
-            let Some(start) = set.iter().next().and_then(|item| starts[item]) else { continue };
-            let align = *aligns.entry(set).or_insert_with(|| set.iter().map(align).fold(1, u64::max));
-            self.kernels[kernel]
-                .get_or_insert_default()
-                .cover(start.next_multiple_of(align), Extent { size: 0, align });
-            if let Some(extent) = set.iter().next().and_then(|item| mended(item, &mut groups)) {
-                self.kernels[kernel].get_or_insert_default().cover(0, extent);
-                self.realigned.push(subject.live.kernels[kernel]);
+            let Some(item) = set.iter().next() else { continue };
+            let Some(start) = starts[item] else { continue };
+            let align = *aligns.entry(set).or_insert_with(|| set.iter().map(align_of).fold(1, u64::max));
+            let extent = self.kernels[kernel].get_or_insert_default();
+            extent.cover(start.next_multiple_of(align), Extent { size: 0, align });
+            if let Some(&Mended { start, align }) = mended.get(&groups.first(item)) {
+                extent.cover(start, Extent { size: 0, align });
+                self.realigned.push(live.kernels[kernel]);
             }
             users.push(kernel);
         }
+
         let unplaced = if config.debug { 0 } else { UNPLACED };
         self.has_dynamic = true;
-        self.places.extend(arrays.iter().map(|&array| (array, (SharedHome::Overlay, unplaced))));
+        self.places.extend(arrays.iter().map(|&array| (array, Place::in_overlay(unplaced))));
         self.overlay.get_or_insert_default().cover(0, DYNAMIC);
         for (item, found) in uses.iter().enumerate() {
-            let mended = mended(item, &mut groups).map(|extent| extent.size);
-            self.realigned.extend(mended.map(|_| found.function));
-            let start = mended.or_else(|| nvlinks(item, &mut groups));
-            self.dynamic_offsets.insert(found.function, start.unwrap_or(unplaced));
+            let mut start = nvlink_starts[item].unwrap_or(unplaced);
+            if let Some(group) = mended.get(&groups.first(item)) {
+                start = group.start;
+                self.realigned.push(found.function);
+            }
+            self.dynamic_offsets.insert(found.function, start);
             if config.debug {
-                self.places.insert(found.array, (SharedHome::Overlay, start.unwrap_or(unplaced)));
+                self.places.insert(found.array, Place::in_overlay(start));
             }
         }
         users

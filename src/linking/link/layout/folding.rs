@@ -52,7 +52,10 @@ pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
 
 /// Folds the user's constant bank if that is harmless. Gives the value of the null symbol, if nvlink sets it.
 pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
-    let whole_size = Some(pools.total(PoolKind::Constant)).filter(|size| (1..=BANK_SIZE).contains(size))?;
+    let whole_size = pools.total(PoolKind::Constant);
+    if !(1..=BANK_SIZE).contains(&whole_size) {
+        return None;
+    }
     let folds = folds(program, pools);
     let section = |fold: &Fold| &program.modules[fold.module].sections[fold.section as usize];
     let mut bytes = vec![0; whole_size as usize];

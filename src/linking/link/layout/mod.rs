@@ -14,12 +14,12 @@ mod shared;
 mod starts;
 mod subject;
 
-pub use banks::{BANK_SIZE, Banks, Literals, SLOT_SIZE};
+pub use banks::{BANK_SIZE, Banks, Literals, SLOT_SIZE, Slot};
 pub use debug::{Pruned, PrunedTables, prune};
 pub use extent::{Extent, UNPLACED};
 pub use folding::{Fold, folds};
 pub use pools::{Contribution, Pool, Pools};
-pub use shared::{DYNAMIC_ALIGN, Shared, SharedHome};
+pub use shared::{DYNAMIC_ALIGN, Place, Shared, SharedHome};
 pub use starts::Groups;
 pub use subject::{Subject, placed_symbol_uses};
 
@@ -64,7 +64,7 @@ impl<'a> Layout<'a> {
             _ if symbol.is_common() => return Some(self.pools.single_offset(id).or_broken("a common has a place")),
             (Space::Global, _) if self.pools.single_offset(id).is_some() => return self.pools.single_offset(id),
             (Space::Reserved, _) => return Some(self.pools.single_offset(id)? + self.pools.reserved_start(plane)),
-            (Space::Shared | Space::Local, _) => return self.shared.place(id).map(|(_, offset)| offset),
+            (Space::Shared | Space::Local, _) => return self.shared.place(id).map(|place| place.offset),
             (_, Role::Pool(_)) => self.pools.contribution(program.symbols[id].site.module, symbol.section)?.offset,
             (_, Role::Part(Part::Literals)) => self.banks.literals.get(&program.owner(id)?.function)?.offset,
             _ => 0,

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::Extent;
 use crate::linking::link::ids::Lists;
-use crate::linking::link::reach::{ItemSet, holders};
+use crate::linking::link::item_set::{ItemSet, holders};
 
 /// Kernels that reach the same variables form a class. Working with classes keeps thousands of kernels
 /// that call into one library from costing a step for each kernel and variable.
@@ -43,7 +43,8 @@ impl Users {
     /// `sets` has the variables that each kernel reaches.
     pub fn new(sets: &[ItemSet], variable_count: usize) -> Self {
         let (mut numbers, mut distinct, mut sole_kernels) = (HashMap::default(), Vec::new(), Vec::new());
-        let class_of = sets.iter().enumerate().map(|(kernel, set)| {
+        let mut class_of = Vec::with_capacity(sets.len());
+        for (kernel, set) in sets.iter().enumerate() {
             let class = *numbers.entry(set).or_insert(distinct.len());
             if class == distinct.len() {
                 distinct.push(set.clone());
@@ -51,9 +52,9 @@ impl Users {
             } else {
                 sole_kernels[class] = None;
             }
-            class as u32
-        });
-        Users { class_of: class_of.collect(), sole_kernels, classes: holders(&distinct, variable_count) }
+            class_of.push(class as u32);
+        }
+        Users { class_of, sole_kernels, classes: holders(&distinct, variable_count) }
     }
 
     pub fn class_count(&self) -> usize {

@@ -9,7 +9,7 @@ use crate::formats::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space,
 use crate::foundations::diagnostics::{Result, lossy};
 use crate::linking::dialect::Dialect;
 use crate::linking::link::ids::{Id, ModuleId, PoolId, SymbolId, Table};
-use crate::linking::link::program::Program;
+use crate::linking::link::program::{Common, Program};
 
 const ZEROED_NAME: &[u8] = b".nv.global";
 
@@ -27,6 +27,15 @@ pub struct Pool<'a> {
 impl Pool<'_> {
     pub fn plane(&self) -> Plane {
         Plane::of_flags(self.flags)
+    }
+
+    /// It shares its bytes only as long as each of its sections has a `twin` at the same offset of one pool.
+    fn note_contents(&mut self, offset: u64, twin: Option<&Contribution>) {
+        let still_shares = |twin: &&Contribution| {
+            twin.offset == offset && (!self.has_contents || self.shares_bytes_with == Some(twin.pool))
+        };
+        self.shares_bytes_with = twin.filter(still_shares).map(|twin| twin.pool);
+        self.has_contents = true;
     }
 }
 
@@ -77,11 +86,8 @@ impl<'a> Pools<'a> {
             return;
         };
         let is_bank = |section: &&Section| section.role == Role::Pool(kind);
-        self.is_reordered |= program
-            .modules
-            .iter()
-            .take(id.index())
-            .any(|earlier| earlier.sections.iter().any(|section| is_bank(&section)));
+        let mut earlier_sections = program.modules.iter().take(id.index()).flat_map(|earlier| &earlier.sections);
+        self.is_reordered |= earlier_sections.any(|section| is_bank(&section));
         for section in module.sections.iter().filter(is_bank) {
             let pool = self.pool(section.name, kind, section.kind, section.flags);
             self.pools[pool].extent.append(section.into());
@@ -117,34 +123,23 @@ impl<'a> Pools<'a> {
             {
                 continue;
             }
-            let twin = machine_twin(module, section, &contributions).map(|twin| (twin.pool, twin.offset));
-            let (module_id, id) = (id, self.pool(section.name, kind, section.kind, section.flags));
-            let comes_first = self.first_modules.contains(&(id, module_id));
-            let pool = &mut self.pools[id];
-            if (pool.kind, pool.flags) != (kind, section.flags) {
-                return Err(Flaw::Malformed(format!(
-                    "section '{}' is of another kind in other inputs",
-                    lossy(section.name)
-                ))
-                .in_file(&module.name));
+            let pool_id = self.pool(section.name, kind, section.kind, section.flags);
+            let comes_first = self.first_modules.contains(&(pool_id, id));
+            let pool = &mut self.pools[pool_id];
+            if pool.kind != kind || pool.flags != section.flags {
+                let cause = format!("section '{}' is of another kind in other inputs", lossy(section.name));
+                return Err(Flaw::Malformed(cause).in_file(&module.name));
             }
             let pruned = pruned.next_if(|(at, _)| *at as usize == index).map(|(_, pruned)| Box::new(pruned));
             let size = pruned.as_ref().map_or(section.size, |pruned| pruned.bytes.len() as u64);
-            let was_empty = !pool.has_contents;
-            pool.has_contents |= size > 0;
-            let offset = match kind {
-                PoolKind::ReservedShared => 0,
-                _ if comes_first => 0,
-                _ => pool.extent.append(Extent { size, ..section.into() }),
-            };
+            let has_room_already = kind == PoolKind::ReservedShared || comes_first;
+            let offset = if has_room_already { 0 } else { pool.extent.append(Extent { size, ..section.into() }) };
             if size > 0 {
-                let still_shares =
-                    |&(twin, at): &(PoolId, u64)| at == offset && (was_empty || pool.shares_bytes_with == Some(twin));
-                pool.shares_bytes_with = twin.filter(still_shares).map(|(twin, _)| twin);
+                pool.note_contents(offset, machine_twin(module, section, &contributions));
             }
             contributions.push(Contribution {
                 section: index as u32,
-                pool: id,
+                pool: pool_id,
                 offset,
                 stored_at: Some(offset),
                 pruned,
@@ -173,11 +168,13 @@ impl<'a> Pools<'a> {
         let is_zeroed = |symbol: &Symbol| {
             symbol.is_common() || dialect.commons_displace_zeros && symbol.role == Role::Pool(PoolKind::Zeroed)
         };
-        for &(symbol, align) in program.commons.iter().rev().filter(|&&(symbol, _)| is_zeroed(program.symbol(symbol))) {
+        for &Common { symbol, align } in
+            program.commons.iter().rev().filter(|common| is_zeroed(program.symbol(common.symbol)))
+        {
             let pool = self.pool(ZEROED_NAME, PoolKind::Zeroed, elf::SHT_GLOBAL, elf::SHF_WRITE | elf::SHF_ALLOC);
             self.common_pool = Some(pool);
-            self.singles
-                .insert(symbol, self.pools[pool].extent.append(Extent { size: program.symbol(symbol).size, align }));
+            let offset = self.pools[pool].extent.append(Extent { size: program.symbol(symbol).size, align });
+            self.singles.insert(symbol, offset);
         }
     }
 
@@ -190,11 +187,9 @@ impl<'a> Pools<'a> {
         let variables =
             program.symbols.ids().filter(|&id| is_reserved(program.symbol(id))).map(|id| Variable::of(program, id));
         let mut all = Extent::default();
-        self.singles.extend(
-            by_alignment(variables.collect())
-                .into_iter()
-                .map(|variable| (variable.symbol, all.append(variable.extent))),
-        );
+        for variable in by_alignment(variables.collect()) {
+            self.singles.insert(variable.symbol, all.append(variable.extent));
+        }
         self.reserved_start = dialect.reserved_variables_start;
         for id in self.pools.ids() {
             if self.pools[id].kind == PoolKind::ReservedShared {
@@ -212,7 +207,8 @@ impl<'a> Pools<'a> {
         for contribution in &mut self.contributions[module] {
             let pool = &mut self.pools[contribution.pool];
             if pool.kind == PoolKind::Constant {
-                (contribution.stored_at, pool.extent.size) = (offset, bank_size);
+                contribution.stored_at = offset;
+                pool.extent.size = bank_size;
             }
         }
     }
@@ -246,6 +242,9 @@ fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
 
 /// For a Mercury section, the one among a module's `earlier` contributions that has the very same bytes.
 fn machine_twin<'c>(module: &Module, section: &Section, earlier: &'c [Contribution]) -> Option<&'c Contribution> {
+    if section.plane() != Plane::Mercury || section.size == 0 {
+        return None;
+    }
     let is_twin = |contribution: &&Contribution| {
         let other = &module.sections[contribution.section as usize];
         let is_unchanged = |pruned: &Pruned| {
@@ -258,5 +257,5 @@ fn machine_twin<'c>(module: &Module, section: &Section, earlier: &'c [Contributi
             && other.plane() == Plane::Machine
             && contribution.pruned.as_deref().is_none_or(is_unchanged)
     };
-    (section.plane() == Plane::Mercury && section.size > 0).then(|| earlier.iter().find(is_twin)).flatten()
+    earlier.iter().find(is_twin)
 }

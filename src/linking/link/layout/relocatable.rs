@@ -3,13 +3,15 @@
 use foldhash::HashMap;
 
 use super::order::Variable;
-use super::shared::{DYNAMIC, find_variables};
+use super::shared::{DYNAMIC, Variables, find_variables};
 use super::starts::Groups;
 use super::{
-    Banks, DYNAMIC_ALIGN, Extent, Layout, Pools, PrunedTables, Shared, SharedHome, Subject, placed_symbol_uses,
+    Banks, DYNAMIC_ALIGN, Extent, Layout, Place, Pools, PrunedTables, Shared, SharedHome, Subject, placed_symbol_uses,
 };
 use crate::foundations::diagnostics::Result;
 use crate::linking::config::Config;
+use crate::linking::link::ids::{NodeId, SymbolId};
+use crate::linking::link::program::Program;
 
 impl<'a> Layout<'a> {
     pub fn relocatable(config: &Config, subject: Subject<'_, 'a>, pruned: PrunedTables) -> Result<Self> {
@@ -24,12 +26,12 @@ impl<'a> Layout<'a> {
 fn summed_shared(config: &Config, subject: Subject) -> Shared {
     let Subject { dialect, program, live, .. } = subject;
     let (kernels, mut shared) = (&live.kernels, Shared::default());
-    let (own, others) = find_variables(program, live);
+    let Variables { own, others } = find_variables(program, live);
     let mut sum = |home, variables: &[Variable]| {
         let mut total = Extent::default();
         for variable in variables {
             total.cover(total.size, variable.extent);
-            shared.places.insert(variable.symbol, (home, program.symbol(variable.symbol).value));
+            shared.places.insert(variable.symbol, Place { home, offset: program.symbol(variable.symbol).value });
         }
         (!variables.is_empty()).then_some(total)
     };
@@ -44,37 +46,45 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
         shared.overlay.get_or_insert_default().cover(0, DYNAMIC);
     }
     // Where nvlink honours an array's alignment, that stands in for its offset too.
-    for (user, array) in
-        placed_symbol_uses(program).into_iter().filter(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared())
-    {
+    for (user, array) in dynamic_uses(program) {
         shared.dynamic_offsets.entry(user).or_insert(align_of(array));
     }
     // Every release takes the offset of an earlier -r link's instance for an alignment.
     let instances = arrays.clone().map(|array| program.symbol(array.symbol)).filter(|symbol| symbol.is_internal());
     let dynamic_align = instances.map(|instance| instance.value).max().max(dynamic_align);
     if dynamic_align > Some(0) || others.iter().any(|variable| variable.extent.size > 0) {
-        kernels
-            .iter()
-            .zip(&mut shared.kernels)
-            .filter(|(kernel, _)| shared.dynamic_offsets.contains_key(kernel))
-            .for_each(|(_, extent)| _ = extent.get_or_insert_default());
+        for (kernel, extent) in kernels.iter().zip(&mut shared.kernels) {
+            if shared.dynamic_offsets.contains_key(kernel) {
+                extent.get_or_insert_default();
+            }
+        }
         shared.align_to_overlay(config, subject, dynamic_align.unwrap_or(1));
     }
     if config.debug {
-        shared.places.extend(arrays.map(|array| (array.symbol, (SharedHome::Overlay, 0))));
+        shared.places.extend(arrays.map(|array| (array.symbol, Place::in_overlay(0))));
         fix_arrays(&mut shared, subject);
     } else {
         append_instances(&mut shared, subject);
     }
-    // As ptxas does, nvlink makes every section that it keeps larger than its alignment.
-    let grow = |extent: &mut Extent, stays_if_empty: bool| {
-        if (1..=extent.align).contains(&extent.size) || extent.size == 0 && (stays_if_empty || *extent == DYNAMIC) {
-            extent.size += extent.align;
-        }
-    };
-    shared.kernels.iter_mut().flatten().for_each(|extent| grow(extent, false));
-    shared.overlay.iter_mut().for_each(|extent| grow(extent, dynamic_align > Some(0)));
+    for extent in shared.kernels.iter_mut().flatten() {
+        outgrow_alignment(extent, false);
+    }
+    if let Some(overlay) = &mut shared.overlay {
+        outgrow_alignment(overlay, dynamic_align > Some(0));
+    }
     shared
+}
+
+/// Each function that names a dynamic array, with that array.
+fn dynamic_uses(program: &Program) -> impl Iterator<Item = (NodeId, SymbolId)> {
+    placed_symbol_uses(program).into_iter().filter(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared())
+}
+
+/// As ptxas does, nvlink makes every section that it keeps larger than its alignment.
+fn outgrow_alignment(extent: &mut Extent, stays_if_empty: bool) {
+    if (1..=extent.align).contains(&extent.size) || extent.size == 0 && (stays_if_empty || *extent == DYNAMIC) {
+        extent.size += extent.align;
+    }
 }
 
 /// Each kernel that names a dynamic array gets an instance of its own, past its variables.
@@ -93,9 +103,8 @@ fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject)
 
 /// For the debugger each dynamic array gets its one offset now, past the variables of the kernels that name it.
 fn fix_arrays(shared: &mut Shared, Subject { dialect, program, live, .. }: Subject) {
-    let mut uses = placed_symbol_uses(program);
-    uses.retain(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared());
-    let uses: Vec<_> = uses.into_iter().filter_map(|(user, array)| Some((live.kernel_index(user)?, array))).collect();
+    let uses: Vec<_> =
+        dynamic_uses(program).filter_map(|(user, array)| Some((live.kernel_index(user)?, array))).collect();
     let (mut groups, mut first_users) = (Groups::apart(live.kernels.len()), HashMap::default());
     for &(kernel, array) in &uses {
         groups.join(kernel, *first_users.entry(array).or_insert(kernel));
@@ -109,7 +118,7 @@ fn fix_arrays(shared: &mut Shared, Subject { dialect, program, live, .. }: Subje
     for (kernel, array) in uses {
         let start = starts[groups.first(kernel)];
         shared.kernels[kernel].get_or_insert_default().cover(start, DYNAMIC);
-        shared.places.insert(array, (SharedHome::Overlay, start));
+        shared.places.insert(array, Place::in_overlay(start));
     }
     shared.has_fixed_arrays = true;
 }

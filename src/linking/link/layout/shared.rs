@@ -25,6 +25,31 @@ pub enum SharedHome {
     Overlay,
 }
 
+/// Where a shared variable lies.
+#[derive(Debug, Clone, Copy)]
+pub struct Place {
+    pub home: SharedHome,
+    pub offset: u64,
+}
+
+impl Place {
+    pub(super) fn in_kernel(kernel: NodeId, offset: u64) -> Self {
+        Place { home: SharedHome::Kernel(kernel), offset }
+    }
+
+    pub(super) fn in_overlay(offset: u64) -> Self {
+        Place { home: SharedHome::Overlay, offset }
+    }
+}
+
+/// The shared variables of a link.
+pub(super) struct Variables {
+    /// For each kernel, those in its own section.
+    pub own: Vec<Vec<Variable>>,
+    /// Those that any function may use. Dynamic arrays are among them only because they change how the others are sorted.
+    pub others: Vec<Variable>,
+}
+
 #[derive(Default)]
 pub struct Shared {
     /// The shared memory of each live kernel that has any, without the system's reserve.
@@ -43,7 +68,7 @@ pub struct Shared {
     pub fixed: FixedShared,
     /// Those of the kernels in `fixed` that also reach the overlay.
     pub(super) kernels_with_overlay: HashSet<usize>,
-    pub(super) places: HashMap<SymbolId, (SharedHome, u64)>,
+    pub(super) places: HashMap<SymbolId, Place>,
     /// Where dynamic shared memory starts, for each function that uses it.
     pub(super) dynamic_offsets: HashMap<NodeId, u64>,
 }
@@ -52,24 +77,14 @@ impl Shared {
     pub fn new(config: &Config, subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
         let Subject { dialect, program, live, reach } = subject;
         let reserve = if config.reserve_system_shared { dialect.reserved_shared } else { 0 };
-        let (kernels, mut shared) =
-            (&live.kernels, Shared { reserve, has_fixed_arrays: config.debug, ..Shared::default() });
+        let mut shared = Shared { reserve, has_fixed_arrays: config.debug, ..Shared::default() };
         shared.places.reserve(program.modules.iter().map(|module| module.summary.shared_variables.len()).sum());
-        let (mut own, variables) = find_variables(program, live);
+        let Variables { mut own, others: variables } = find_variables(program, live);
         shared.fixed = FixedShared::new(subject);
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
         let has_overlaid = shared.place_overlaid(config, reach, uses, &variables, &mut own, start);
         shared.place_fixed(subject);
-        for (index, mut variables) in own.into_iter().enumerate() {
-            variables.retain(|variable| !shared.fixed.all.contains(&variable.symbol));
-            if config.optimize_layout {
-                variables = by_alignment(variables);
-            }
-            for variable in variables {
-                let offset = shared.kernels[index].get_or_insert(start).append(variable.extent);
-                shared.places.insert(variable.symbol, (SharedHome::Kernel(kernels[index]), offset));
-            }
-        }
+        shared.place_own(config, &live.kernels, own, start);
         shared.adopt_finished_sections(program, live);
         let arrays = variables.iter().filter(|variable| variable.extent.size == 0).map(|variable| variable.symbol);
         let arrays: HashSet<SymbolId> = arrays.collect();
@@ -124,7 +139,7 @@ impl Shared {
         for group in users.group(|at| variables[at].extent, &overlaid, config.optimize_layout) {
             let offset = self.overlay.get_or_insert(start).append(group.extent);
             for item in group.members {
-                self.places.insert(variables[item].symbol, (SharedHome::Overlay, offset));
+                self.places.insert(variables[item].symbol, Place::in_overlay(offset));
                 for &class in users.classes_of(item) {
                     extents[class as usize].get_or_insert_default().cover(offset, variables[item].extent);
                 }
@@ -134,14 +149,29 @@ impl Shared {
         !overlaid.is_empty()
     }
 
+    /// Appends to each kernel the variables that only it reaches.
+    fn place_own(&mut self, config: &Config, kernels: &[NodeId], own: Vec<Vec<Variable>>, start: Extent) {
+        for (index, mut variables) in own.into_iter().enumerate() {
+            variables.retain(|variable| !self.fixed.all.contains(&variable.symbol));
+            if config.optimize_layout {
+                variables = by_alignment(variables);
+            }
+            for variable in variables {
+                let offset = self.kernels[index].get_or_insert(start).append(variable.extent);
+                self.places.insert(variable.symbol, Place::in_kernel(kernels[index], offset));
+            }
+        }
+    }
+
     fn place_fixed(&mut self, Subject { program, live, .. }: Subject) {
         for (&kernel, variables) in &self.fixed.of_kernel {
             let Some(extent) = self.fixed.extent(program, kernel) else { continue };
-            self.kernels_with_overlay.extend(self.kernels[kernel].map(|_| kernel));
+            if self.kernels[kernel].is_some() {
+                self.kernels_with_overlay.insert(kernel);
+            }
             self.kernels[kernel].get_or_insert_default().cover(0, extent);
             for &variable in variables.iter().filter(|&&variable| program.owner(variable).is_some()) {
-                self.places
-                    .insert(variable, (SharedHome::Kernel(live.kernels[kernel]), program.symbol(variable).value));
+                self.places.insert(variable, Place::in_kernel(live.kernels[kernel], program.symbol(variable).value));
             }
         }
     }
@@ -157,7 +187,7 @@ impl Shared {
             }
             for variable in module.summary.shared_variables.iter().map(|&index| program.id(id, index)) {
                 if let Some(owner) = program.owner(variable) {
-                    self.places.insert(variable, (SharedHome::Kernel(owner.function), program.symbol(variable).value));
+                    self.places.insert(variable, Place::in_kernel(owner.function, program.symbol(variable).value));
                 }
             }
         }
@@ -176,7 +206,7 @@ impl Shared {
         }
     }
 
-    pub fn place(&self, symbol: SymbolId) -> Option<(SharedHome, u64)> {
+    pub fn place(&self, symbol: SymbolId) -> Option<Place> {
         self.places.get(&symbol).copied()
     }
 
@@ -190,15 +220,13 @@ impl Shared {
 
     pub fn array_offset(&self, function: NodeId, array: SymbolId) -> u64 {
         match self.place(array) {
-            Some((_, offset)) if self.has_fixed_arrays => offset,
+            Some(place) if self.has_fixed_arrays => place.offset,
             _ => self.dynamic_offset(function),
         }
     }
 }
 
-/// The variables in each kernel's own section, and those that any function may use. Dynamic arrays are among
-/// the latter only because they change how the others are sorted.
-pub(super) fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Variable>>, Vec<Variable>) {
+pub(super) fn find_variables(program: &Program, live: &Liveness) -> Variables {
     let (mut own, mut others) = (vec![Vec::new(); live.kernels.len()], Vec::new());
     for (id, module) in program.modules.entries().filter(|(_, module)| !module.is_extensible) {
         for &index in module.summary.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {
@@ -215,5 +243,5 @@ pub(super) fn find_variables(program: &Program, live: &Liveness) -> (Vec<Vec<Var
             }
         }
     }
-    (own, others)
+    Variables { own, others }
 }

@@ -1,6 +1,6 @@
 //! Groups the uses of a region that follows something whose size differs from kernel to kernel.
 
-use crate::linking::link::reach::ItemSet;
+use crate::linking::link::item_set::ItemSet;
 
 /// Disjoint sets, such as those of the uses that must agree on the region's start.
 pub struct Groups(Vec<usize>);

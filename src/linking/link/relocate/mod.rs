@@ -134,11 +134,11 @@ impl Relocator<'_, '_> {
         let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
         let mut offset = entry.offset;
         if let Some(pruned) = placed.pruned() {
-            let Some((moved, piece)) = pruned.translate(offset, kind.field.reach()) else { return Ok(()) };
-            offset = moved;
+            let Some(moved) = pruned.translate(offset, kind.field.reach()) else { return Ok(()) };
+            offset = moved.offset;
             // This is an FDE's pointer to its CIE, which starts the piece.
             if pruned.is_frame_table && is_section {
-                entry.addend = Some(piece as i64);
+                entry.addend = Some(moved.piece_start as i64);
             }
         }
         let outgoing = |kind, needs_addend: bool| {

@@ -24,7 +24,7 @@ use foldhash::HashMap;
 use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
-use super::program::{Code, Node, Program, Resolved, Site};
+use super::program::{Code, Common, Node, Program, Resolved, Site};
 use crate::formats::cubin::{Function, Module, NONE, Part, Plane, Symbol, TableKind, is_system_call};
 use crate::linking::dialect::Dialect;
 use choice::Winner;
@@ -134,8 +134,8 @@ impl<'a> Resolver<'a> {
         let commons = &mut self.program.commons;
         let at = *self.commons.entry(id).or_insert(commons.len());
         match commons.get_mut(at) {
-            Some((_, align)) => *align = asked_align.max(*align),
-            None => commons.push((id, asked_align.max(1))),
+            Some(common) => common.align = asked_align.max(common.align),
+            None => commons.push(Common { symbol: id, align: asked_align.max(1) }),
         }
     }
 

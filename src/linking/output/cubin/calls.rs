@@ -17,8 +17,16 @@ fn pair(out: &mut Vec<u8>, first: u32, second: u32) {
     out.extend_from_slice([first, second].map(u32::to_le_bytes).as_flattened());
 }
 
-fn open_list(out: &mut Vec<u8>, list: i32) {
-    pair(out, 0, -list as u32);
+/// The lists of `.nv.callgraph`.
+enum List {
+    Direct = 1,
+    AddressTaken,
+    Indirect,
+    AddressUses,
+}
+
+fn open_list(out: &mut Vec<u8>, list: List) {
+    pair(out, 0, -(list as i32) as u32);
 }
 
 impl Calls {
@@ -33,7 +41,7 @@ impl Calls {
         let functions = || program.nodes.ids().filter(|&node| index(node) != 0);
         let (mut calls, mut indirect, mut prototypes) = (Vec::new(), Vec::new(), Vec::new());
         let (mut listed, repeats) = (HashSet::default(), file_kind.is_executable());
-        open_list(&mut calls, 1);
+        open_list(&mut calls, List::Direct);
         for caller in functions() {
             for &callee in graph.successors(caller).iter().rev() {
                 match graph.signature(callee) {
@@ -44,7 +52,7 @@ impl Calls {
                 }
             }
         }
-        open_list(&mut calls, 2);
+        open_list(&mut calls, List::AddressTaken);
         let mut taken = Vec::from_iter(graph.address_taken.iter().filter(|&&(function, _)| index(function) != 0));
         taken.sort_unstable();
         let stated = with_stated_empty_signature(linked);
@@ -52,15 +60,19 @@ impl Calls {
             let text = graph.signature(node).filter(|text| !text.is_empty() || stated.contains(&function));
             pair(&mut calls, index(function), text.map_or(0, &mut offset_of));
         }
-        open_list(&mut calls, 3);
+        open_list(&mut calls, List::Indirect);
         indirect.into_iter().for_each(|(caller, text)| pair(&mut calls, index(caller), offset_of(text)));
-        open_list(&mut calls, 4);
+        open_list(&mut calls, List::AddressUses);
         let uses = graph.address_uses.chunk_by(|one, next| one.0 == next.0).flat_map(|uses| uses.iter().rev());
-        uses.filter(|&&(user, used)| index(user) != 0 && index(used) != 0)
-            .for_each(|&(user, used)| pair(&mut calls, index(user), index(used)));
-        for (function, text) in functions().filter_map(|function| Some((function, linked.listed_prototype(function)?)))
-        {
-            pair(&mut prototypes, index(function), offset_of(text));
+        for &(user, used) in uses {
+            if index(user) != 0 && index(used) != 0 {
+                pair(&mut calls, index(user), index(used));
+            }
+        }
+        for function in functions() {
+            if let Some(text) = linked.listed_prototype(function) {
+                pair(&mut prototypes, index(function), offset_of(text));
+            }
         }
         Calls { graph: calls, prototypes }
     }
@@ -68,13 +80,16 @@ impl Calls {
 
 /// A kernel's signature is empty. It has an entry in the string table, unless only a beaten copy states it.
 fn with_stated_empty_signature(Linked { dialect, program, .. }: &Linked) -> HashSet<NodeId> {
-    let stated = program.modules.entries().filter(|_| !dialect.compacts_names).flat_map(|(id, module)| {
-        let empty = module
-            .calls
-            .address_taken
-            .iter()
-            .filter(move |&&(index, text)| text.is_empty() && !program.is_beaten(id, index));
-        empty.map(move |&(index, _)| program.node(id, index))
-    });
-    stated.collect()
+    let mut stated = HashSet::default();
+    if dialect.compacts_names {
+        return stated;
+    }
+    for (id, module) in program.modules.entries() {
+        for &(index, text) in &module.calls.address_taken {
+            if text.is_empty() && !program.is_beaten(id, index) {
+                stated.insert(program.node(id, index));
+            }
+        }
+    }
+    stated
 }

@@ -15,7 +15,7 @@ use crate::linking::config::Config;
 use crate::linking::input::{Arena, Bump};
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{ModuleId, NodeId, SectionId};
-use crate::linking::link::layout::Literals;
+use crate::linking::link::layout::{Literals, Slot};
 use crate::linking::link::relocate::{Outgoing, Placed, Relocated, relocate};
 
 /// One thread's output for the current module, and the buffers that it reuses.
@@ -58,19 +58,12 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         let Linked { program, live, layout, .. } = self.linked;
         let module = &program.modules[id];
         for contribution in layout.pools.of_module(id) {
-            let (section, target) =
-                (&module.sections[contribution.section as usize], self.sections.pools[contribution.pool]);
-            self.copy(
-                target,
-                &Placed {
-                    module: id,
-                    section,
-                    offset: contribution.offset,
-                    cut: None,
-                    function: None,
-                    contribution: Some(contribution),
-                },
-            )?;
+            let section = &module.sections[contribution.section as usize];
+            let target = self.sections.pools[contribution.pool];
+            let offset = contribution.offset;
+            let placed =
+                Placed { module: id, section, offset, cut: None, function: None, contribution: Some(contribution) };
+            self.copy(target, &placed)?;
             self.flush_relocations(id, None, target, false)?;
         }
         let writer = AttributeWriter {
@@ -91,9 +84,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                     })?;
                 }
             }
-            [Part::Code, Part::Literals, Part::Parameters]
-                .into_iter()
-                .try_for_each(|part| self.part(id, node, part))?;
+            for part in [Part::Code, Part::Literals, Part::Parameters] {
+                self.part(id, node, part)?;
+            }
         }
         if let Some(notes) = &self.sections.notes
             && (self.file_kind.is_executable() || module.summary.has_fixed_addresses)
@@ -104,55 +97,67 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     }
 
     fn part(&mut self, id: ModuleId, node: NodeId, part: Part) -> Result<()> {
-        let Linked { program, layout, .. } = self.linked;
+        let program = &self.linked.program;
         let mut twin_has_relocations = false;
         for &plane in program.modules[id].planes().iter().rev() {
             let Some(target) = self.sections.own_part(node, plane, part) else { continue };
-            let kernel = self.linked.live.kernel_index(node);
+
             if part == Part::Literals {
-                for &function in kernel.map_or(&[node][..], |kernel| &layout.banks.kernels[kernel].functions) {
-                    let starts = self.relocated.lists().map(|list| list.len());
-                    self.literals(target, function, plane)?;
-                    let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
-                    for (list, start) in self.relocated.lists().into_iter().zip(starts) {
-                        if function != node {
-                            list[start..]
-                                .sort_by_key(|entry| tables.partition_point(|table| offset + table <= entry.offset));
-                        }
-                        list[start..].reverse();
-                    }
-                }
-                // nvlink lists the functions in their order, but their tables and relocations from the last to the first.
-                self.relocated.lists().into_iter().for_each(|list| list.reverse());
+                self.bank_of_literals(target, node, plane)?;
             } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
                 self.copy(
                     target,
                     &Placed { module: id, section, offset: 0, cut: None, function: Some(node), contribution: None },
                 )?;
             }
-            if let (Some(kernel), Part::Parameters) = (kernel, part) {
-                let addend = self.linked.dialect.describes_texture_slots.then_some(0);
-                let slot = |(symbol, offset)| Outgoing {
-                    offset,
-                    kind: relocation::slot_type(
-                        program.symbol(symbol).kind(),
-                        plane,
-                        self.linked.dialect.samplers_fill_low_bits,
-                    ),
-                    symbol,
-                    addend,
-                };
-                // A parameter has a slot in every kernel, but only its own kernel fills it.
-                let is_own = |&(symbol, _): &_| {
-                    program.owner(symbol).is_none_or(|owner| owner.function == node && owner.is_chosen)
-                };
-                layout.banks.slots(kernel, plane).filter(is_own).map(slot).for_each(|entry| self.relocated.keep(entry));
+            if part == Part::Parameters {
+                self.relocate_slots(node, plane);
             }
             let has_relocations = self.relocated.kept.values().any(|entries| !entries.is_empty());
             self.flush_relocations(id, Some(node), target, twin_has_relocations)?;
             twin_has_relocations = has_relocations;
         }
         Ok(())
+    }
+
+    /// Bank 2 of a kernel, or the literals of a function that keeps its own. nvlink lists the functions in their order,
+    /// but their tables and relocations from the last to the first.
+    fn bank_of_literals(&mut self, target: SectionId, node: NodeId, plane: Plane) -> Result<()> {
+        let Linked { live, layout, .. } = self.linked;
+        let functions = match live.kernel_index(node) {
+            Some(kernel) => &layout.banks.kernels[kernel].functions[..],
+            None => &[node],
+        };
+        for &function in functions {
+            let starts = self.relocated.lists().map(|list| list.len());
+            self.literals(target, function, plane)?;
+            let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
+            let table_of = |entry: &Outgoing| tables.partition_point(|table| offset + table <= entry.offset);
+            for (list, start) in self.relocated.lists().into_iter().zip(starts) {
+                if function != node {
+                    list[start..].sort_by_key(table_of);
+                }
+                list[start..].reverse();
+            }
+        }
+        for list in self.relocated.lists() {
+            list.reverse();
+        }
+        Ok(())
+    }
+
+    /// Adds the relocations by which the driver fills a kernel's texture slots.
+    fn relocate_slots(&mut self, node: NodeId, plane: Plane) {
+        let Linked { dialect, program, live, layout, .. } = self.linked;
+        let Some(kernel) = live.kernel_index(node) else { return };
+        let addend = dialect.describes_texture_slots.then_some(0);
+        for Slot { image, offset } in layout.banks.slots(kernel, plane) {
+            // A parameter has a slot in every kernel, but only its own kernel fills it.
+            if program.owner(image).is_none_or(|owner| owner.function == node && owner.is_chosen) {
+                let kind = relocation::slot_type(program.symbol(image).kind(), plane, dialect.samplers_fill_low_bits);
+                self.relocated.keep(Outgoing { offset, kind, symbol: image, addend });
+            }
+        }
     }
 
     fn literals(&mut self, target: SectionId, function: NodeId, plane: Plane) -> Result<()> {
@@ -220,7 +225,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             && [&b".debug_line"[..], b".nv_debug_line_sass"].into_iter().any(|name| own.name == Name::plain(name));
         let mut write = |entry: &Outgoing, out: &mut Vec<u8>| {
             let symbol = symbols.index_from(function, entry.symbol);
-            lost = lost.or((symbol == 0).then_some(entry.symbol));
+            if symbol == 0 {
+                lost.get_or_insert(entry.symbol);
+            }
             Relocation { offset: entry.offset, kind: entry.kind, symbol, addend: entry.addend }.write(out);
         };
         applied.retain(|entry| symbols.index(entry.symbol) != 0);
@@ -235,7 +242,11 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 entries.drain(..).for_each(|entry| write(&entry, &mut self.out.table));
                 self.out.contents.extend(section, Some(companion), self.out.bump.copy(self.arena, &self.out.table)?);
             } else if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
-                let write_all = |out: &mut Vec<u8>| entries.drain(..).rev().for_each(|entry| write(&entry, out));
+                let write_all = |out: &mut Vec<u8>| {
+                    for entry in entries.drain(..).rev() {
+                        write(&entry, out);
+                    }
+                };
                 self.out.prepend(self.arena, section, Some(companion), write_all)?;
             }
         }

@@ -8,7 +8,7 @@ use crate::formats::cubin::{Plane, Space, Symbol};
 use crate::linking::config::Config;
 use crate::linking::link::Linked;
 use crate::linking::link::ids::SymbolId;
-use crate::linking::link::layout::{Extent, SharedHome};
+use crate::linking::link::layout::{Extent, Place, SharedHome};
 use crate::linking::link::relocate::{Deferral, Placed};
 use crate::linking::link::resources::Needs;
 
@@ -66,7 +66,8 @@ impl FileKind for Executable<'_> {
                 symbol.value = symbol.value.wrapping_add(shared.reserve);
             }
             // It keeps its place among the global symbols, which ELF forbids.
-            if linked.dialect.localizes_kernel_variables && matches!(shared.place(id), Some((SharedHome::Kernel(_), _)))
+            if linked.dialect.localizes_kernel_variables
+                && matches!(shared.place(id), Some(Place { home: SharedHome::Kernel(_), .. }))
             {
                 symbol.info = symbol.kind();
             }

@@ -45,7 +45,8 @@ pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a>
     let (value, info) = (layout.offset(program, id, plane).unwrap_or(0), program.symbol(id).info);
     let mut symbol = Symbol { value, info, ..*program.symbol_in(plane, id) };
     if symbol.is_bank_size() {
-        (symbol.value, symbol.info) = (layout.bank_size(), STT_CUDA_OBJECT);
+        symbol.value = layout.bank_size();
+        symbol.info = STT_CUDA_OBJECT;
     } else if symbol.is_supplied() || symbol.is_unified_table() {
         symbol.info = STB_GLOBAL << 4 | if dialect.reserved_symbols_are_typed { STT_CUDA_OBJECT } else { STT_OBJECT };
     }

@@ -69,7 +69,7 @@ pub struct CubinPlan<'l, 'a> {
     pieces: Pieces<'l>,
     placement: Placement,
     names: Names<'l, 'a>,
-    jobs: Vec<WriteTask>,
+    tasks: Vec<WriteTask>,
 }
 
 impl<'l, 'a> CubinPlan<'l, 'a> {
@@ -106,9 +106,8 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
                 writer.module(ModuleId::new(index))
             })?;
         let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
-        let stack_sizes = arena.storage.keep(
-            AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols }.stack_sizes(),
-        );
+        let attributes = AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols };
+        let stack_sizes = arena.storage.keep(attributes.stack_sizes());
         sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
         contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
@@ -123,8 +122,8 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         if placement.trailer.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
-        let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, jobs })
+        let tasks = schedule(pieces.arrange(&sections, &placement));
+        Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, tasks })
     }
 
     /// Goes on at the start of `section`.
@@ -136,17 +135,21 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
 
 fn modules_per_thread(program: &Program) -> usize {
     let mut total = 0;
-    let is_large = program.modules.iter().flat_map(|module| &module.sections).any(|section| {
+    for section in program.modules.iter().flat_map(|module| &module.sections) {
         total += section.data.len();
-        total >= LARGE_CONTENTS
-    });
-    if is_large { MODULES_PER_THREAD / 4 } else { MODULES_PER_THREAD }
+        if total >= LARGE_CONTENTS {
+            return MODULES_PER_THREAD / 4;
+        }
+    }
+    MODULES_PER_THREAD
 }
 
 /// Sizes the sections that have no pieces.
 fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [section_names, strings]: [u64; 2]) {
-    let mut generate =
-        |id: SectionId, size| (sections.all[id].is_generated, sections.all[id].extent.size) = (true, size);
+    let mut generate = |id: SectionId, size| {
+        sections.all[id].is_generated = true;
+        sections.all[id].extent.size = size;
+    };
     generate(sections.section_names, section_names);
     generate(sections.strings, strings);
     for (plane, Count { all: count, .. }) in symbols.counts {
@@ -157,7 +160,9 @@ fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [secti
             (sections.prototypes, calls.prototypes.len()),
         ];
         for (twins, size) in sizes {
-            twins[plane].into_iter().for_each(|section| generate(section, size as u64));
+            if let Some(section) = twins[plane] {
+                generate(section, size as u64);
+            }
         }
     }
     for (plane, Count { locals, .. }) in symbols.counts {
@@ -175,13 +180,13 @@ fn schedule(batches: Vec<Batch>) -> Vec<WriteTask> {
         .chain([WriteTask::Headers, WriteTask::SectionNames, WriteTask::SymbolNames, WriteTask::Calls])
         .collect();
     let share = batches.len() / (tables.len() + 1);
-    let (mut batches, mut jobs) = (batches.into_iter().map(WriteTask::Pieces), Vec::new());
+    let (mut batches, mut tasks) = (batches.into_iter().map(WriteTask::Pieces), Vec::new());
     for table in tables {
-        jobs.push(table);
-        jobs.extend(batches.by_ref().take(share));
+        tasks.push(table);
+        tasks.extend(batches.by_ref().take(share));
     }
-    jobs.extend(batches);
-    jobs
+    tasks.extend(batches);
+    tasks
 }
 
 impl Render for CubinPlan<'_, '_> {
@@ -190,12 +195,12 @@ impl Render for CubinPlan<'_, '_> {
     }
 
     fn part_count(&self) -> usize {
-        self.jobs.len()
+        self.tasks.len()
     }
 
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
         let (sections, Names { section_table, symbol_table, speller, .. }) = (&self.sections, &self.names);
-        match &self.jobs[part] {
+        match &self.tasks[part] {
             WriteTask::Headers => self.write_headers(canvas),
             WriteTask::SectionNames => {
                 section_table.write(speller, sections, self.enter(sections.section_names, canvas))

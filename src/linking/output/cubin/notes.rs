@@ -23,8 +23,10 @@ pub fn contents<'l>(
     let (dialect, mut contents) = (&linked.dialect, Contents::default());
     let mut add = |section, bytes: Vec<u8>| contents.append(section, storage.keep(bytes));
     if let Some(notes) = &sections.notes {
-        let output_name =
-            config.verbose_note.then(|| config.outputs.cubin.as_ref()?.file_name()).flatten().unwrap_or_default();
+        let output_name = match &config.outputs.cubin {
+            Some(path) if config.verbose_note => path.file_name().unwrap_or_default(),
+            _ => Default::default(),
+        };
         let has_version_note = dialect.header == Header::VersionNote;
         let (name, options) = (&text::for_nvidia(output_name.as_encoded_bytes()), &config.recorded_options);
         add(notes.tools, note::tool_note(dialect.release, has_version_note, name, options));

@@ -26,7 +26,6 @@ pub fn number<'l, 'a>(
         entries: Vec::with_capacity(program.symbols.len() + 16),
         indices: vec![0; program.symbols.len()].into(),
         instances: Default::default(),
-
         counts: Default::default(),
     };
     let section_indices = vec![0; sections.all.len()].into();
@@ -113,9 +112,10 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         if program.symbol(id).kind() == STT_SECTION {
             self.add_input_section(id);
         } else if self.keeps(id) {
-            match program.symbols[id].listed_as_local {
-                true => self.symbols.indices[id] = self.add(Entry::Named(id)),
-                false => self.globals.push(id),
+            if program.symbols[id].listed_as_local {
+                self.symbols.indices[id] = self.add(Entry::Named(id));
+            } else {
+                self.globals.push(id);
             }
         }
     }
@@ -128,11 +128,16 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             (Role::Part(part), Some(owner)) if !owner.is_chosen => sections.part(owner.function, plane, part),
             _ => self.home(id, plane),
         };
-        let (machine, twin) = (home(Plane::Machine), dialect.has_mercury.then(|| home(Plane::Mercury)).flatten());
+        let machine = home(Plane::Machine);
+        let twin = if dialect.has_mercury { home(Plane::Mercury) } else { None };
         let has_home = self.home(id, Plane::Machine).is_some();
         if role == Role::Part(Part::Parameters) && dialect.has_mercury {
             let lacks_twin = machine.is_some_and(|machine| sections.all[machine].rank == Rank::Parameters);
-            return if lacks_twin { &mut self.last } else { &mut self.slot_banks }.extend(has_home.then_some(id));
+            let waiting = if lacks_twin { &mut self.last } else { &mut self.slot_banks };
+            if has_home {
+                waiting.push(id);
+            }
+            return;
         }
         let index = self.add_section(machine, twin);
         if has_home {
@@ -167,27 +172,25 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);
         }
         self.add_section(sections.overlay, None);
-        for id in self.in_order_of_kernels(|numbering| &mut numbering.slot_banks) {
+        let slot_banks = std::mem::take(&mut self.slot_banks);
+        for id in self.in_order_of_kernels(slot_banks) {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
         }
-        for &(kernel, _) in &layout.banks.copies_of_literals {
-            let literals = |plane| sections.part(kernel, plane, Part::Literals);
+        for copy in &layout.banks.copies_of_literals {
+            let literals = |plane| sections.part(copy.kernel, plane, Part::Literals);
             self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
         }
         self.add_section(sections.actions, None);
-        for &kernel in live
-            .kernels
-            .iter()
-            .filter(|&&kernel| self.file_kind.keeps_link_symbols() && layout.shared.has_own_dynamic_offset(kernel))
-        {
-            let index = self.add(Entry::DynamicInstance(kernel));
-            self.symbols.instances.insert(kernel, index);
+        if self.file_kind.keeps_link_symbols() {
+            for &kernel in live.kernels.iter().filter(|&&kernel| layout.shared.has_own_dynamic_offset(kernel)) {
+                let index = self.add(Entry::DynamicInstance(kernel));
+                self.symbols.instances.insert(kernel, index);
+            }
         }
     }
 
-    /// Takes a list of the symbols of parameter banks.
-    fn in_order_of_kernels(&mut self, list: fn(&mut Self) -> &mut Vec<SymbolId>) -> Vec<SymbolId> {
-        let mut banks = std::mem::take(list(self));
+    /// Sorts the symbols of parameter banks.
+    fn in_order_of_kernels(&self, mut banks: Vec<SymbolId>) -> Vec<SymbolId> {
         banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|kernel| self.code_symbol(kernel.function)));
         banks
     }
@@ -202,7 +205,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.symbols.indices[id] = self.add(Entry::Named(id));
         }
         self.symbols.counts = enum_map! { _ => Count { all: self.symbols.entries.len(), locals } };
-        for id in self.in_order_of_kernels(|numbering| &mut numbering.last) {
+        let last = std::mem::take(&mut self.last);
+        for id in self.in_order_of_kernels(last) {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
             let all = self.symbols.entries.len();
             let locals = if self.linked.dialect.counts_late_locals { all as u32 } else { locals };
@@ -212,40 +216,43 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.symbols
     }
 
+    /// Whether the output has a symbol that is not a section's.
     fn keeps(&self, id: SymbolId) -> bool {
-        let (file_kind, Linked { program, live, .. }) = (self.file_kind, self.linked);
+        let Linked { dialect, program, live, .. } = self.linked;
+        let file_kind = self.file_kind;
         let symbol = program.symbol(id);
         let has_home = || self.home(id, Plane::Machine).is_some();
+        let drops_literals = || dialect.table_symbols == TableSymbols::Dropped && file_kind.is_executable();
+        let is_beaten_literal = || {
+            symbol.role == Role::Part(Part::Literals)
+                && program.is_beaten(program.symbols[id].site.module, symbol.owner)
+        };
         match program.symbols[id].node {
             Some(_) if symbol.is_subroutine() => has_home(),
             Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
             None if symbol.is_stray_label() => false,
             None if symbol.is_unified_table() || symbol.is_bank_size() => file_kind.keeps_link_symbols(),
-            None if symbol.is_literal()
-                && self.linked.dialect.table_symbols == TableSymbols::Dropped
-                && file_kind.is_executable() =>
-            {
-                false
-            }
+            None if symbol.is_literal() && drops_literals() => false,
             None if symbol.is_internal() && symbol.is_dynamic_shared() => file_kind.keeps_link_symbols(),
             None if symbol.is_internal() => {
-                file_kind.keeps_internal_symbols()
-                    && program.owner(id).is_some()
-                    && !(symbol.role == Role::Part(Part::Literals)
-                        && program.is_beaten(program.symbols[id].site.module, symbol.owner))
-                    && has_home()
+                file_kind.keeps_internal_symbols() && program.owner(id).is_some() && !is_beaten_literal() && has_home()
             }
             None if symbol.space() == Space::Shared => {
-                let is_placed = || match self.linked.dialect.reserves_after_removal {
-                    true => self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED),
-                    // The reserve turns the mark of an unplaced symbol into an offset.
-                    false => file_kind.symbol(self.linked, id, Plane::Machine).value != UNPLACED,
-                };
                 file_kind.keeps_shared_symbols()
                     && (has_home() || !symbol.is_defined())
-                    && (file_kind.keeps_unplaced_symbols() || is_placed())
+                    && (file_kind.keeps_unplaced_symbols() || self.looks_placed(id))
             }
             None => !symbol.is_defined() || has_home(),
         }
+    }
+
+    /// Whether nvlink takes a shared variable for one that has a place.
+    fn looks_placed(&self, id: SymbolId) -> bool {
+        let Linked { dialect, program, layout, .. } = self.linked;
+        if dialect.reserves_after_removal {
+            return layout.offset(program, id, Plane::Machine) != Some(UNPLACED);
+        }
+        // The reserve turns the mark of an unplaced symbol into an offset.
+        self.file_kind.symbol(self.linked, id, Plane::Machine).value != UNPLACED
     }
 }

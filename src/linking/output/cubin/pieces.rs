@@ -8,6 +8,7 @@ use super::section::Info;
 use super::sections::Sections;
 use crate::formats::cubin::relocation::Field;
 use crate::formats::cubin::{Part, Plane, elf};
+use crate::foundations::containment::memory;
 use crate::foundations::diagnostics::Result;
 use crate::linking::link::ids::{Lists, SectionId};
 use crate::linking::link::relocate::Patch;
@@ -22,14 +23,21 @@ const RUN_SIZE: u64 = 8 * CHUNK_SIZE as u64;
 /// The index of a [`Contents`], and of a piece in it.
 #[derive(Clone, Copy, Default)]
 struct Address {
-    outer: u32,
-    inner: u32,
+    contents: u32,
+    piece: u32,
 }
 
 pub struct Pieces<'l> {
     contents: Vec<Contents<'l>>,
     /// In the file's order, once they are sorted.
     order: Lists<Address>,
+}
+
+/// A range of the order that is written in one go.
+struct Run {
+    pieces: Range<usize>,
+    /// Its batch, if its bytes are packed.
+    batch: Option<usize>,
 }
 
 /// Runs of neighbouring pieces, with the contents whose images must be unpacked for them.
@@ -53,22 +61,27 @@ impl<'l> Pieces<'l> {
             let size = &mut sections.all[piece.section].extent.size;
             piece.offset = std::mem::replace(size, *size + piece.bytes.len() as u64);
         };
-        for end in [End::Back, End::Front] {
-            let pieces =
-                contents.iter_mut().flat_map(|contents| &mut contents.pieces).filter(|piece| piece.end == Some(end));
-            if end == End::Back { pieces.for_each(&mut add) } else { pieces.rev().for_each(&mut add) }
+        for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces) {
+            if piece.end == Some(End::Back) {
+                add(piece);
+            }
+        }
+        for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces).rev() {
+            if piece.end == Some(End::Front) {
+                add(piece);
+            }
         }
         Pieces { contents, order: Lists::default() }
     }
 
-    fn at(&self, Address { outer, inner }: Address) -> &Piece<'l> {
-        &self.contents[outer as usize].pieces[inner as usize]
+    fn at(&self, Address { contents, piece }: Address) -> &Piece<'l> {
+        &self.contents[contents as usize].pieces[piece as usize]
     }
 
     /// Sorts the pieces, and divides them into batches.
     pub fn arrange(&mut self, sections: &Sections, placement: &Placement) -> Vec<Batch> {
         let all = self.contents.iter().enumerate().flat_map(|(outer, contents)| {
-            let address = move |inner| Address { outer: outer as u32, inner: inner as u32 };
+            let address = move |inner| Address { contents: outer as u32, piece: inner as u32 };
             contents.pieces.iter().enumerate().map(move |(inner, piece)| (piece, address(inner)))
         });
         let is_in_front = |(piece, _): &(&Piece, _)| piece.end == Some(End::Front);
@@ -78,40 +91,35 @@ impl<'l> Pieces<'l> {
         // A later module's constants can come first.
         for &pool in sections.pools.iter().filter(|&&pool| sections.all[pool].flags & elf::SHF_ALLOC != 0) {
             let offset =
-                |address: &Address| self.contents[address.outer as usize].pieces[address.inner as usize].offset;
+                |address: &Address| self.contents[address.contents as usize].pieces[address.piece as usize].offset;
             self.order.get_mut(placement.indices[pool] as usize).sort_by_key(offset);
         }
 
         let (mut batches, batch_of) = self.packed_batches();
-        for (run, batch) in self.runs(sections, placement, &batch_of) {
+        for Run { pieces, batch } in self.runs(sections, placement, &batch_of) {
             match batch {
-                Some(batch) => batches[batch].runs.push(run),
-                None => batches.push(Batch { runs: vec![run], packed: 0..0 }),
+                Some(batch) => batches[batch].runs.push(pieces),
+                None => batches.push(Batch { runs: vec![pieces], packed: 0..0 }),
             }
         }
         batches.retain(|batch| !batch.runs.is_empty());
         batches
     }
 
-    /// Ranges of the order that are written in one go, each with its batch if its bytes are packed.
     /// A run's gaps are written as zeros, so it must not reach across a generated section.
-    fn runs(
-        &self,
-        sections: &Sections,
-        placement: &Placement,
-        batch_of: &[usize],
-    ) -> Vec<(Range<usize>, Option<usize>)> {
+    fn runs(&self, sections: &Sections, placement: &Placement, batch_of: &[usize]) -> Vec<Run> {
         let generated = sections.all.entries().filter(|(_, section)| section.is_generated);
         let barriers: Vec<u64> = generated.map(|(id, _)| placement.offsets[id]).collect();
-        let (mut runs, mut limit): (Vec<(Range<usize>, _)>, _) = (Vec::new(), 0);
+        let mut runs: Vec<Run> = Vec::new();
+        let mut limit = 0;
         for (at, &address) in self.order.flat().iter().enumerate() {
             let piece = self.at(address);
             let start = placement.offsets[piece.section] + piece.offset;
-            let batch = matches!(piece.bytes, Bytes::Packed { .. }).then(|| batch_of[address.outer as usize]);
-            match runs.last_mut().filter(|run| run.1 == batch && start + piece.bytes.len() as u64 <= limit) {
-                Some((run, _)) => run.end = at + 1,
+            let batch = matches!(piece.bytes, Bytes::Packed { .. }).then(|| batch_of[address.contents as usize]);
+            match runs.last_mut().filter(|run| run.batch == batch && start + piece.bytes.len() as u64 <= limit) {
+                Some(run) => run.pieces.end = at + 1,
                 None => {
-                    runs.push((at..at + 1, batch));
+                    runs.push(Run { pieces: at..at + 1, batch });
                     let ahead = barriers.iter().copied().filter(|&barrier| barrier >= start);
                     limit = ahead.fold(start + RUN_SIZE, u64::min);
                 }
@@ -143,9 +151,7 @@ impl<'l> Pieces<'l> {
         for contents in &self.contents[batch.packed.clone()] {
             starts.push(start);
             if let Some((name, packed)) = contents.packed {
-                let image =
-                    &mut crate::foundations::containment::memory::room(&mut scratch.unpacked, start + packed.size)?
-                        [start..];
+                let image = &mut memory::room(&mut scratch.unpacked, start + packed.size)?[start..];
                 scratch.unpacker.unpack(packed, image).map_err(|flaw| flaw.in_file(name))?;
                 start += packed.size;
             }
@@ -164,7 +170,7 @@ impl<'l> Pieces<'l> {
         let starts = self.unpack(batch, scratch)?;
         for run in &batch.runs {
             for (position, &address) in self.order.flat()[run.clone()].iter().enumerate() {
-                let (contents, piece) = (&self.contents[address.outer as usize], self.at(address));
+                let (contents, piece) = (&self.contents[address.contents as usize], self.at(address));
                 let offset = placement.offsets[piece.section] + piece.offset;
                 if position == 0 {
                     canvas.move_to(offset)
@@ -174,7 +180,7 @@ impl<'l> Pieces<'l> {
                 let bytes = match piece.bytes {
                     Bytes::Ready(bytes) => bytes,
                     Bytes::Packed { start, size } => {
-                        let image = &scratch.unpacked[starts[address.outer as usize - batch.packed.start]..];
+                        let image = &scratch.unpacked[starts[address.contents as usize - batch.packed.start]..];
                         &image[start as usize..][..size as usize]
                     }
                 };

@@ -8,7 +8,7 @@ use super::section::Rank;
 use super::sections::Sections;
 use crate::formats::cubin::Plane;
 use crate::formats::cubin::elf::SHT_RESERVED_SHARED;
-use crate::formats::cubin::file_layout::{Area, FileLayout, SEGMENT_SIZE, Trailer};
+use crate::formats::cubin::file_layout::{Area, FileLayout, SEGMENT_SIZE, Segments, Trailer};
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{Lists, SectionId, Table};
 
@@ -38,11 +38,17 @@ impl Placement {
         let mut indices: Table<SectionId, u32> = vec![0; sections.all.len()].into();
         let mut offsets: Table<SectionId, u64> = vec![0; sections.all.len()].into();
         let (dialect, mut file) = (&linked.dialect, FileLayout::default());
-        let gaps = [(sections.section_names, names.section_table.gap), (sections.strings, names.symbol_table.gap)];
-        let moved =
-            sections.wide_tables[Plane::Machine].filter(|_| dialect.wide_table_follows_debug && !dialect.has_mercury);
-        let vacated = sections.symbol_tables[Plane::Machine].zip(moved.map(|table| sections.all[table].extent.size));
-        let gap_after = |id| gaps.iter().chain(&vacated).find(|gap| gap.0 == id).map_or(0, |&(_, size)| size);
+        let wide_table_has_moved = dialect.wide_table_follows_debug && !dialect.has_mercury;
+        let vacated = match sections.wide_tables[Plane::Machine] {
+            Some(table) if wide_table_has_moved => sections.all[table].extent.size,
+            _ => 0,
+        };
+        let gap_after = |id| match id {
+            _ if id == sections.section_names => names.section_table.gap,
+            _ if id == sections.strings => names.symbol_table.gap,
+            _ if Some(id) == sections.symbol_tables[Plane::Machine] => vacated,
+            _ => 0,
+        };
         for (index, &id) in (0..).zip(order.flat()).skip(1) {
             let section = &sections.all[id];
             indices[id] = index;
@@ -56,7 +62,13 @@ impl Placement {
                 None => file.place(area(section.rank), section.extent.size + gap_after(id), section.extent.align),
             };
         }
-        let segments = file_kind.is_executable().then_some(dialect.separates_segments);
+        let segments = if !file_kind.is_executable() {
+            Segments::None
+        } else if dialect.separates_segments {
+            Segments::Separate
+        } else {
+            Segments::Joined
+        };
         let trailer = file.finish(sections.all.len(), if dialect.compacts_names { 1 } else { 8 }, segments);
         Placement { order, indices, offsets, trailer }
     }

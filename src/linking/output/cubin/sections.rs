@@ -17,11 +17,15 @@ use crate::linking::link::program::Body;
 /// The extent of a section of shared memory, if it is written. nvlink removes an empty one unless it looks
 /// like dynamic memory.
 pub fn shared_extent(linked: &Linked, extent: Option<Extent>, is_in_use: bool) -> Option<Extent> {
-    let (extent, reserve) = (extent?, linked.layout.shared.reserve);
-    let (before, after) =
-        if linked.dialect.reserves_after_removal { (0, reserve) } else { (if is_in_use { reserve } else { 0 }, 0) };
-    let stays = extent.size + before > 0 || linked.layout.shared.has_dynamic && extent.align == DYNAMIC_ALIGN;
-    stays.then_some(Extent { size: extent.size + before + after, ..extent })
+    let extent = extent?;
+    let shared = &linked.layout.shared;
+    let reserves_late = linked.dialect.reserves_after_removal;
+    let size_at_removal = extent.size + if is_in_use && !reserves_late { shared.reserve } else { 0 };
+    let looks_dynamic = shared.has_dynamic && extent.align == DYNAMIC_ALIGN;
+    if size_at_removal == 0 && !looks_dynamic {
+        return None;
+    }
+    Some(Extent { size: size_at_removal + if reserves_late { shared.reserve } else { 0 }, ..extent })
 }
 
 /// The sections of one function, by plane and part.
@@ -69,7 +73,7 @@ impl Notes {
         let cuda = all.push(Section {
             link: Some(tools),
             info: compat.map_or(Info::Number(0), Info::Section),
-            ..note(name, SHF_CUDA_NOTE | compat.map_or(0, |_| SHF_INFO_LINK))
+            ..note(name, SHF_CUDA_NOTE | if compat.is_some() { SHF_INFO_LINK } else { 0 })
         });
         Some(Notes { tools, cuda })
     }
@@ -244,19 +248,19 @@ fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
 /// Whether nvlink has too many sections for 16-bit indices before it removes dead code.
 pub fn is_wide_before_removal(linked: &Linked) -> bool {
     const TABLES: usize = 11;
-    let of_function = |body: Body| -> usize {
-        let parts = body
-            .function
-            .parts
-            .values()
-            .flat_map(EnumMap::values)
-            .filter_map(|&at| body.module.sections.get(at as usize));
-        parts.map(|part| 1 + part.relocations.values().filter(|&&table| table != NONE).count()).sum()
-    };
-    let functions = linked.program.nodes.ids().filter_map(|node| linked.program.body(node)).map(of_function);
-    let mut total = 0;
-    [TABLES + linked.layout.pools.pools.len()].into_iter().chain(functions).any(|count| {
-        total += count;
-        total >= SHN_LORESERVE as usize
-    })
+    let mut total = TABLES + linked.layout.pools.pools.len();
+    for body in linked.program.nodes.ids().filter_map(|node| linked.program.body(node)) {
+        if total >= SHN_LORESERVE as usize {
+            break;
+        }
+        total += section_count(body);
+    }
+    total >= SHN_LORESERVE as usize
+}
+
+/// A function's parts in both planes, and their tables of relocations.
+fn section_count(body: Body) -> usize {
+    let indices = body.function.parts.values().flat_map(EnumMap::values);
+    let parts = indices.filter_map(|&at| body.module.sections.get(at as usize));
+    parts.map(|part| 1 + part.relocations.values().filter(|&&table| table != NONE).count()).sum()
 }

@@ -29,7 +29,9 @@ impl<'a> CubinPlan<'_, 'a> {
                 st_value: U64::new(LE, symbol.value),
                 st_size: U64::new(LE, symbol.size),
             }));
-            wide_indices.extend(wide_table.map(|_| wide.to_le_bytes()));
+            if wide_table.is_some() {
+                wide_indices.push(wide.to_le_bytes());
+            }
         }
         if let Some(wide_table) = wide_table {
             self.enter(wide_table, canvas).put_patched(wide_indices.as_flattened(), []);

@@ -15,7 +15,7 @@ pub const DYNAMIC_INSTANCE: &[u8] = b"externsharedinstance";
 #[derive(Clone, Copy)]
 pub enum Entry {
     Null,
-    /// See [`Dialect::marks_declaring_modules`](crate::foundations::target::Dialect::marks_declaring_modules).
+    /// See [`Dialect::marks_declaring_modules`](crate::linking::dialect::Dialect::marks_declaring_modules).
     Nameless,
     Named(SymbolId),
     /// In a relocatable output, one kernel's dynamic shared memory.
@@ -70,10 +70,13 @@ impl Symbols<'_, '_> {
         if symbol.is_common() {
             return layout.pools.common_pool.map(|pool| sections.pools[pool]);
         }
-        match (symbol.space() == Space::Shared).then(|| layout.shared.place(id)).flatten() {
-            Some((SharedHome::Kernel(kernel), _)) => return sections.part(kernel, plane, Part::Shared),
-            Some((SharedHome::Overlay, _)) => return sections.overlay,
-            None => {}
+        if symbol.space() == Space::Shared
+            && let Some(place) = layout.shared.place(id)
+        {
+            return match place.home {
+                SharedHome::Kernel(kernel) => sections.part(kernel, plane, Part::Shared),
+                SharedHome::Overlay => sections.overlay,
+            };
         }
         match symbol.role {
             Role::Pool(_) => {

@@ -8,6 +8,8 @@ mod machine;
 mod unwind;
 mod x86_64;
 
+use std::ops::Range;
+
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::write::{Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
@@ -130,24 +132,37 @@ fn make_room(bytes: &mut [u8], size: u64) -> Option<()> {
 
 type Written<T = ()> = object::write::Result<T>;
 
+/// What a relocation points to.
+#[derive(Clone, Copy)]
+struct Target {
+    symbol: SymbolId,
+    offset: u64,
+}
+
+/// Where a symbol is defined.
+struct Home {
+    section: SectionId,
+    bytes: Range<u64>,
+}
+
+impl Home {
+    fn start_of(section: SectionId) -> Self {
+        Home { section, bytes: 0..0 }
+    }
+}
+
 impl Builder {
     fn fatbins_offset(&self) -> u64 {
         (2 + self.count) * POINTER
     }
 
-    fn symbol(
-        &mut self,
-        name: &[u8],
-        kind: SymbolKind,
-        scope: SymbolScope,
-        home: Option<(SectionId, u64, u64)>,
-    ) -> SymbolId {
-        let section = home.map_or(SymbolSection::Undefined, |(section, ..)| SymbolSection::Section(section));
-        let (_, value, size) = home.unwrap_or((self.text, 0, 0));
+    fn symbol(&mut self, name: &[u8], kind: SymbolKind, scope: SymbolScope, home: Option<Home>) -> SymbolId {
+        let section = home.as_ref().map_or(SymbolSection::Undefined, |home| SymbolSection::Section(home.section));
+        let bytes = home.map_or(0..0, |home| home.bytes);
         self.object.add_symbol(Symbol {
             name: name.into(),
-            value,
-            size,
+            value: bytes.start,
+            size: bytes.end - bytes.start,
             kind,
             scope,
             weak: false,
@@ -156,58 +171,62 @@ impl Builder {
         })
     }
 
-    fn import(&mut self, name: &[u8]) -> (SymbolId, u64) {
-        (self.symbol(name, SymbolKind::Unknown, SymbolScope::Dynamic, None), 0)
+    fn import(&mut self, name: &[u8]) -> Target {
+        Target { symbol: self.symbol(name, SymbolKind::Unknown, SymbolScope::Dynamic, None), offset: 0 }
     }
 
-    fn inside(&mut self, section: SectionId, offset: u64) -> (SymbolId, u64) {
-        (self.object.section_symbol(section), offset)
+    fn inside(&mut self, section: SectionId, offset: u64) -> Target {
+        Target { symbol: self.object.section_symbol(section), offset }
     }
 
     fn relocate(
         &mut self,
-        (section, offset): (SectionId, u64),
+        section: SectionId,
+        offset: u64,
         r_type: elf::RelocationType,
-        (symbol, addend): (SymbolId, u64),
+        target: Target,
         bias: i64,
     ) -> Written {
         let flags = RelocationFlags::Elf { r_type };
-        self.object.add_relocation(section, Relocation { offset, symbol, addend: addend as i64 + bias, flags })
+        self.object.add_relocation(
+            section,
+            Relocation { offset, symbol: target.symbol, addend: target.offset as i64 + bias, flags },
+        )
     }
 
     fn data(&mut self, fatbin: SectionId) -> Written {
         self.object.append_section_data(fatbin, &[], POINTER);
-        self.symbol(b"fatbinData", SymbolKind::Label, SymbolScope::Compilation, Some((fatbin, 0, 0)));
+        self.symbol(b"fatbinData", SymbolKind::Label, SymbolScope::Compilation, Some(Home::start_of(fatbin)));
         self.object.append_section_bss(self.state, (3 + 3 * self.count) * POINTER, POINTER);
         let fields = [WRAPPER_START, [0; 2], [0; 2]].as_flattened().iter().flat_map(|word| word.to_le_bytes());
         self.object.append_section_data(self.wrapper, &fields.collect::<Vec<_>>(), POINTER);
         let (linked, unlinked) = (self.inside(fatbin, 0), self.inside(self.state, self.fatbins_offset()));
-        self.relocate((self.wrapper, POINTER), self.machine.pointer, linked, 0)?;
-        self.relocate((self.wrapper, 2 * POINTER), self.machine.pointer, unlinked, 0)
+        self.relocate(self.wrapper, POINTER, self.machine.pointer, linked, 0)?;
+        self.relocate(self.wrapper, 2 * POINTER, self.machine.pointer, unlinked, 0)
     }
 
-    /// Appends a function, and gives its start and its end.
+    /// Appends a function, and gives its range.
     fn function(
         &mut self,
         name: &[u8],
         scope: SymbolScope,
         code: &[Instruction],
-        mut find: impl FnMut(&mut Self, Place) -> (SymbolId, u64),
-    ) -> Written<(u64, u64)> {
+        mut find: impl FnMut(&mut Self, Place) -> Target,
+    ) -> Written<Range<u64>> {
         let start = self.object.append_section_data(self.text, &[], self.machine.code_align);
         let mut end = start;
         for Instruction { bytes, operand } in code {
             end = self.object.append_section_data(self.text, bytes, 1) + bytes.len() as u64;
             if let Some((r_type, place)) = *operand {
                 let target = find(self, place);
-                self.relocate((self.text, end - 4), r_type, target, self.machine.operand_bias)?;
+                self.relocate(self.text, end - 4, r_type, target, self.machine.operand_bias)?;
             }
         }
-        self.symbol(name, SymbolKind::Text, scope, Some((self.text, start, end - start)));
-        Ok((start, end))
+        self.symbol(name, SymbolKind::Text, scope, Some(Home { section: self.text, bytes: start..end }));
+        Ok(start..end)
     }
 
-    fn find_common(&mut self, place: Place) -> (SymbolId, u64) {
+    fn find_common(&mut self, place: Place) -> Target {
         match place {
             Place::Import(name) => self.import(name.as_bytes()),
             Place::Wrapper => self.inside(self.wrapper, 0),
@@ -223,7 +242,7 @@ impl Builder {
             self.object.append_section_data(names, &[b"def ", &id[..], b"\0"].concat(), 1);
         }
         for (name, section) in [(WRAPPER_SYMBOL, self.wrapper), (IDS_SYMBOL, names)] {
-            self.symbol(name.as_bytes(), SymbolKind::Data, SymbolScope::Linkage, Some((section, 0, 0)));
+            self.symbol(name.as_bytes(), SymbolKind::Data, SymbolScope::Linkage, Some(Home::start_of(section)));
         }
     }
 
@@ -243,7 +262,7 @@ impl Builder {
         let record = self.function(b"nvl_record_module", local, machine.record, Self::find_common)?;
         let names = self.object.add_section(Vec::new(), b"__nv_module_id".into(), SectionKind::ReadOnlyData);
         let scope = if hides_symbols { SymbolScope::Linkage } else { SymbolScope::Dynamic };
-        let mut end = record.1;
+        let mut end = record.end;
         // A module passes its wrapper too, which serves even where the symbol has been made local.
         let names_wrapper = |instruction: &Instruction| matches!(instruction.operand, Some((_, Place::ModuleWrapper)));
         let entry =
@@ -259,17 +278,25 @@ impl Builder {
                 Place::ModuleSlot => {
                     builder.inside(builder.state, builder.fatbins_offset() + (builder.count + index) * POINTER)
                 }
-                _ => builder.inside(builder.text, record.0),
+                _ => builder.inside(builder.text, record.start),
             };
-            (_, end) = self.function(&[REGISTER_PREFIX.as_bytes(), id].concat(), scope, &entry, find)?;
+            end = self.function(&[REGISTER_PREFIX.as_bytes(), id].concat(), scope, &entry, find)?.end;
         }
-        let functions = [(unregister, &[][..]), (record, machine.record_frame), ((record.1, end), &[])];
-        let (table, starts) = unwind::table(machine, &functions);
+        let entries = record.end..end;
+        self.unwind_table(&[
+            unwind::Function { code: unregister, frame: &[] },
+            unwind::Function { code: record, frame: machine.record_frame },
+            unwind::Function { code: entries, frame: &[] },
+        ])
+    }
+
+    fn unwind_table(&mut self, functions: &[unwind::Function]) -> Written {
+        let table = unwind::table(self.machine, functions);
         let frames = self.object.add_section(Vec::new(), b".eh_frame".into(), SectionKind::ReadOnlyData);
-        self.object.append_section_data(frames, &table, POINTER);
-        for (offset, ((start, _), _)) in starts.into_iter().zip(functions) {
-            let function = self.inside(self.text, start);
-            self.relocate((frames, offset), machine.relative_word, function, 0)?;
+        self.object.append_section_data(frames, &table.bytes, POINTER);
+        for (offset, function) in table.address_offsets.into_iter().zip(functions) {
+            let start = self.inside(self.text, function.code.start);
+            self.relocate(frames, offset, self.machine.relative_word, start, 0)?;
         }
         Ok(())
     }

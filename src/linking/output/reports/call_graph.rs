@@ -35,17 +35,11 @@ pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
     text += "# A: s -> B // s (number A) potentially calls B\n# s [N]     // s uses N registers\n";
     text += "# ^s        // s is entry point\n# &s        // s has address taken\n";
     for node in live_functions(linked) {
-        let marks = [(program.nodes[node].is_kernel, "^"), (linked.graph.is_address_taken(node), "&")]
-            .map(|(applies, mark)| if applies { mark } else { "" });
+        let entry_mark = if program.nodes[node].is_kernel { "^" } else { "" };
+        let address_mark = if linked.graph.is_address_taken(node) { "&" } else { "" };
         let name = dumped_name(program.name(node));
-        let registers = program.body(node).map(|body| body.function.registers);
-        let _ = write!(
-            text,
-            "{}: {}{name}{} ->",
-            node.index() + 1,
-            marks.concat(),
-            registers.map_or(String::new(), |count| format!(" [{count}]"))
-        );
+        let registers = program.body(node).map_or(String::new(), |body| format!(" [{}]", body.function.registers));
+        let _ = write!(text, "{}: {entry_mark}{address_mark}{name}{registers} ->", node.index() + 1);
         text.extend(callees(linked, node).iter().map(|callee| format!(" {}", callee.index() + 1)));
         text.push('\n');
     }
@@ -61,27 +55,26 @@ pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
     text
 }
 
+/// A name as Graphviz takes it, in quotes where it needs them.
+fn dot_identifier(name: String) -> String {
+    let is_keyword =
+        ["node", "edge", "graph", "digraph", "subgraph", "strict"].iter().any(|word| name.eq_ignore_ascii_case(word));
+    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_plain && !is_keyword {
+        name
+    } else {
+        format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    }
+}
+
 pub fn dot(linked: &Linked) -> String {
-    let identifier = |node| {
-        let name = lossy(linked.program.name(node));
-        let is_keyword = ["node", "edge", "graph", "digraph", "subgraph", "strict"]
-            .iter()
-            .any(|word| name.eq_ignore_ascii_case(word));
-        let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if is_plain && !is_keyword {
-            name
-        } else {
-            format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-        }
-    };
+    let identifier = |node| dot_identifier(lossy(linked.program.name(node)));
     let mut text = String::from("digraph callgraph {\n");
     for caller in live_functions(linked) {
-        text.extend(
-            callees(linked, caller)
-                .into_iter()
-                .map(|callee| format!("{} -> {};\n", identifier(caller), identifier(callee))),
-        );
+        for callee in callees(linked, caller) {
+            let _ = writeln!(text, "{} -> {};", identifier(caller), identifier(callee));
+        }
     }
     text + "}\n"
 }

@@ -51,7 +51,7 @@ fn kernel(file_kind: &dyn FileKind, linked: &Linked, index: usize, body: Body) -
     }
     for (kind, noun) in IMAGES {
         let slots = layout.banks.slots(index, Plane::Machine);
-        if let count @ 1.. = slots.filter(|&(image, _)| program.symbol(image).kind() == kind).count() {
+        if let count @ 1.. = slots.filter(|slot| program.symbol(slot.image).kind() == kind).count() {
             line += &format!(", {count} {noun}");
         }
     }

@@ -31,12 +31,21 @@ pub fn job_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
 }
 
 pub fn reuse_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
-    let mut counts: BTreeMap<_, (usize, usize)> = BTreeMap::new();
-    for record in records {
-        let (reused, compiled) = counts.entry(record.purpose).or_default();
-        *(if record.is_reused { reused } else { compiled }) += 1;
+    #[derive(Default)]
+    struct Counts {
+        reused: usize,
+        compiled: usize,
     }
-    counts
+    let mut by_purpose: BTreeMap<_, Counts> = BTreeMap::new();
+    for record in records {
+        let counts = by_purpose.entry(record.purpose).or_default();
+        if record.is_reused {
+            counts.reused += 1;
+        } else {
+            counts.compiled += 1;
+        }
+    }
+    by_purpose
         .into_iter()
-        .map(|(purpose, (reused, compiled))| format!("cache: {purpose}: {reused} reused, {compiled} compiled"))
+        .map(|(purpose, Counts { reused, compiled })| format!("cache: {purpose}: {reused} reused, {compiled} compiled"))
 }

@@ -8,8 +8,7 @@ use crate::formats::cubin::relocation::Relocation;
 #[derive(Default)]
 pub struct Pruned {
     pub bytes: Vec<u8>,
-    /// Each piece's range in the input and its start in `bytes`.
-    pub(super) pieces: Vec<(Range<u64>, u64)>,
+    pub(super) pieces: Vec<Piece>,
     pub is_frame_table: bool,
     /// In a frame table, where the input has each FDE's pointer to its CIE.
     pub(super) cie_pointers: Vec<u64>,
@@ -17,15 +16,28 @@ pub struct Pruned {
     pub added_relocations: Vec<Relocation>,
 }
 
+pub(super) struct Piece {
+    pub input: Range<u64>,
+    /// In [`Pruned::bytes`].
+    pub start: u64,
+}
+
+/// Offsets in [`Pruned::bytes`].
+pub struct Moved {
+    pub offset: u64,
+    pub piece_start: u64,
+}
+
 impl Pruned {
     pub(super) fn keep(&mut self, data: &[u8], piece: Range<usize>) {
-        self.pieces.push((piece.start as u64..piece.end as u64, self.bytes.len() as u64));
+        self.pieces.push(Piece { input: piece.start as u64..piece.end as u64, start: self.bytes.len() as u64 });
         self.bytes.extend_from_slice(&data[piece]);
     }
 
-    /// Where the `size` bytes at `offset` went, and where their piece starts; `None` if they were cut out.
-    pub fn translate(&self, offset: u64, size: usize) -> Option<(u64, u64)> {
-        let (range, start) = self.pieces.get(self.pieces.partition_point(|(range, _)| range.end <= offset))?;
-        (range.start <= offset && offset + size as u64 <= range.end).then(|| (start + offset - range.start, *start))
+    /// Where the `size` bytes at `offset` went; `None` if they were cut out.
+    pub fn translate(&self, offset: u64, size: usize) -> Option<Moved> {
+        let Piece { input, start } = self.pieces.get(self.pieces.partition_point(|piece| piece.input.end <= offset))?;
+        let is_inside = input.start <= offset && offset + size as u64 <= input.end;
+        is_inside.then(|| Moved { offset: start + offset - input.start, piece_start: *start })
     }
 }

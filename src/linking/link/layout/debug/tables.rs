@@ -31,9 +31,7 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
     let mut pruned = Pruned { is_frame_table: true, ..Pruned::default() };
     let (mut start, mut at) = (0, 0);
     while at < data.len() {
-        let length = u64_at(data, at + 4)
-            .filter(|&length| u32_at(data, at) == Some(u32::MAX) && length <= (data.len() - at - 12) as u64);
-        let length = length.filter(|&length| length >= 8).ok_or("a frame table's entry is damaged")?;
+        let length = frame_entry_length(data, at).ok_or("a frame table's entry is damaged")?;
         if at != start {
             pruned.cie_pointers.push(at as u64 + 12);
         }
@@ -46,6 +44,13 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
         }
     }
     Ok(pruned)
+}
+
+/// An entry starts with DWARF's mark of 64-bit lengths, and then the length of its rest.
+fn frame_entry_length(data: &[u8], at: usize) -> Option<u64> {
+    let length = u64_at(data, at + 4)?;
+    let room = (data.len() - at - 12) as u64;
+    (u32_at(data, at) == Some(u32::MAX) && (8..=room).contains(&length)).then_some(length)
 }
 
 /// Each unit keeps its header, and the sequences of the functions that stay, in the order of their symbols.
@@ -80,7 +85,7 @@ pub fn lines<Key: Ord>(
         pruned.bytes[length_at..length_at + 4].copy_from_slice(&length.to_le_bytes());
         start = unit.len();
     }
-    pruned.pieces.sort_unstable_by_key(|(range, _)| range.start);
+    pruned.pieces.sort_unstable_by_key(|piece| piece.input.start);
     Ok(pruned)
 }
 

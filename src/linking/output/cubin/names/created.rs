@@ -69,8 +69,9 @@ pub fn names<'l, 'a>(
                 // A parameter bank gets its table before it gets its symbol.
                 if let (Target::Part(_, Part::Parameters), None) = (target, table)
                     && let Some(&Event::Section(target, table)) = events.next()
+                    && let Some(table) = namer.find(target, table)
                 {
-                    namer.find(target, table).into_iter().for_each(|table| namer.create(table));
+                    namer.create(table);
                 }
                 namer.name_section_symbol(created);
             }
@@ -95,9 +96,11 @@ impl Namer<'_, '_, '_> {
         for (id, module) in program.modules.entries() {
             let stated =
                 module.calls.address_taken.iter().chain(&module.calls.indirect).chain(&module.calls.prototypes);
-            stated
-                .filter(|&&(function, _)| !program.is_beaten(id, function))
-                .for_each(|&(_, text)| _ = self.names.intern(text, sections));
+            for &(function, text) in stated {
+                if !program.is_beaten(id, function) {
+                    self.names.intern(text, sections);
+                }
+            }
         }
         self.create_if_written(alone(sections.section_names));
         self.create_if_written(alone(sections.strings));
@@ -108,7 +111,9 @@ impl Namer<'_, '_, '_> {
             self.create_if_written(alone(notes.cuda));
         }
         self.create_named(".nv.info", sections.attributes);
-        self.create_if_written(alone(sections.compat.filter(|_| dialect.header == Header::InfoNote)));
+        if dialect.header == Header::InfoNote {
+            self.create_if_written(alone(sections.compat));
+        }
     }
 
     /// `None` for a function's literals, which nvlink deletes once they are in the banks of its kernels.
@@ -123,7 +128,9 @@ impl Namer<'_, '_, '_> {
                 } else {
                     own(part)
                 };
-                (part != Part::Literals || twins[self.plane].is_some()).then_some(())?;
+                if part == Part::Literals && twins[self.plane].is_none() {
+                    return None;
+                }
                 let key = Key::plain(Stem::Symbol(program.nodes[node].symbol));
                 (enum_map! { plane => Key { middle: Prefix::of_part(part, plane), ..key } }, twins)
             }
@@ -157,7 +164,9 @@ impl Namer<'_, '_, '_> {
             self.names.order.push(section);
         }
         let rank = machine.map_or(Rank::Relocations, |machine| self.sections.all[machine].rank);
-        self.mercury_sections.extend(twins[Plane::Mercury].map(|twin| (twin, rank)));
+        if let Some(twin) = twins[Plane::Mercury] {
+            self.mercury_sections.push((twin, rank));
+        }
     }
 
     fn name_section_symbol(&mut self, Created { keys, twins }: Created) {
@@ -195,7 +204,14 @@ impl Namer<'_, '_, '_> {
     }
 
     fn finish(&mut self) {
-        let (dialect, sections) = (&self.linked.dialect, self.sections);
+        self.name_remaining_symbols();
+        self.append_remaining_sections();
+        self.names.section_table.gap = if self.linked.dialect.has_mercury { ROOM_FOR_WIDE_TABLES.into() } else { 0 };
+    }
+
+    /// Those of sections, and the instances of dynamic shared memory.
+    fn name_remaining_symbols(&mut self) {
+        let sections = self.sections;
         for (index, &entry) in self.symbols.entries.iter().enumerate() {
             self.names.of_symbols[index] = EnumMap::from_array(match entry {
                 Entry::Section { machine, mercury } => {
@@ -210,6 +226,12 @@ impl Namer<'_, '_, '_> {
                 _ => continue,
             });
         }
+    }
+
+    /// The machine sections that the history does not mention, and then Mercury's in the compiler's order.
+    fn append_remaining_sections(&mut self) {
+        let dialect = &self.linked.dialect;
+        let sections = self.sections;
         let rest = || sections.all.ids().skip(1);
         rest().filter(|&id| sections.all[id].plane() == Plane::Machine).for_each(|id| self.append(id));
         let mut mercury = std::mem::take(&mut self.mercury_sections);
@@ -220,7 +242,6 @@ impl Namer<'_, '_, '_> {
             rank => rank as u8,
         });
         mercury.into_iter().map(|(id, _)| id).chain(rest()).for_each(|id| self.append(id));
-        self.names.section_table.gap = if dialect.has_mercury { ROOM_FOR_WIDE_TABLES.into() } else { 0 };
     }
 
     /// The compiler adds names without looking for them in the tables.

@@ -51,11 +51,14 @@ impl<'l, 'a> Speller<'l, 'a> {
         let (mut first, mut namesakes) = (HashMap::default(), HashMap::default());
         for (id, symbol) in named.clone().filter(|(_, symbol)| symbol.is_local()) {
             let earlier = *first.entry(symbol.name).or_insert(id);
-            namesakes.extend([(id, earlier), (earlier, earlier)].into_iter().filter(|_| earlier != id));
+            if earlier != id {
+                namesakes.extend([(id, earlier), (earlier, earlier)]);
+            }
         }
         for (id, symbol) in named.filter(|(_, symbol)| !symbol.is_local()) {
-            namesakes
-                .extend(first.get(symbol.name).into_iter().flat_map(|&earlier| [(id, earlier), (earlier, earlier)]));
+            if let Some(&earlier) = first.get(symbol.name) {
+                namesakes.extend([(id, earlier), (earlier, earlier)]);
+            }
         }
         Speller { program, texts: Vec::new(), namesakes }
     }
@@ -100,11 +103,12 @@ impl StringTable {
         let Some(key) = first.map(|&first| Key { stem: Stem::Symbol(first), ..key }) else {
             return self.append(key, speller, sections);
         };
-        self.shared.get(&key).copied().unwrap_or_else(|| {
-            let offset = self.append(key, speller, sections);
-            self.shared.insert(key, offset);
-            offset
-        })
+        if let Some(&offset) = self.shared.get(&key) {
+            return offset;
+        }
+        let offset = self.append(key, speller, sections);
+        self.shared.insert(key, offset);
+        offset
     }
 
     pub fn write(&self, speller: &Speller, sections: &Sections, canvas: &mut Canvas) {

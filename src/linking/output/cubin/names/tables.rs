@@ -24,7 +24,8 @@ pub struct Names<'l, 'a> {
     pub of_symbols: Vec<EnumMap<Plane, u32>>,
     signatures: HashMap<&'a [u8], u32>,
     /// The indices of one module's literals, kept since its symbols come one after another.
-    literals: (Option<ModuleId>, Vec<u32>),
+    literals: Vec<u32>,
+    module_of_literals: Option<ModuleId>,
 }
 
 impl<'l, 'a> Names<'l, 'a> {
@@ -38,7 +39,8 @@ impl<'l, 'a> Names<'l, 'a> {
             of_sections: vec![0; sections.all.len()].into(),
             of_symbols: vec![EnumMap::default(); symbols.entries.len()],
             signatures: HashMap::default(),
-            literals: Default::default(),
+            literals: Vec::new(),
+            module_of_literals: None,
         };
         let empty = names.speller.text(&b""[..]);
         for table in [&mut names.section_table, &mut names.symbol_table] {
@@ -59,12 +61,14 @@ impl<'l, 'a> Names<'l, 'a> {
         if dialect.table_symbols != TableSymbols::Numbered || !program.symbol(id).is_literal() {
             return Key::plain(Stem::Symbol(id));
         }
-        let (site, symbols, (module, indices)) =
-            (program.symbols[id].site, &program.module_of(id).symbols, &mut self.literals);
-        if module.replace(site.module) != Some(site.module) {
-            *indices = (0..).zip(symbols).filter(|(_, symbol)| symbol.is_literal()).map(|(index, _)| index).collect();
+        let site = program.symbols[id].site;
+        let symbols = &program.module_of(id).symbols;
+        if self.module_of_literals != Some(site.module) {
+            self.module_of_literals = Some(site.module);
+            self.literals =
+                (0..).zip(symbols).filter(|(_, symbol)| symbol.is_literal()).map(|(index, _)| index).collect();
         }
-        let number = format!(".{}", indices.partition_point(|&index| index <= site.index));
+        let number = format!(".{}", self.literals.partition_point(|&index| index <= site.index));
         let stem = [symbols[program.symbol(id).owner as usize].name, number.as_bytes()].concat();
         Key { middle: Prefix::MercuryLiterals, ..self.speller.text(stem) }
     }

@@ -1,27 +1,66 @@
 //! The map of a whole program that LTO has compiled. No link follows, so it has only what the cubin records.
 
 use foldhash::HashMap;
-use object::read::elf::{ElfFile64, ElfSection64};
+use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
-use super::records::{Constant, Kernel, Kernels, Map, Registers, Shared, Stack, Symbol};
+use super::records::{Constant, Kernel, Map, Registers, Shared, Stack, Symbol};
 use crate::formats::cubin::{Checked, attribute, elf};
 use crate::foundations::diagnostics::demangle;
 
 const FILE: &str = "LTO";
 
+/// The values in `.nv.info`, by the attribute's code and the symbol's index.
+type Needs = HashMap<(u8, u32), u32>;
+
+#[derive(Clone, Copy)]
+struct KernelSymbol<'m> {
+    index: u32,
+    name: &'m [u8],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Section<'m> {
+    size: u64,
+    data: &'m [u8],
+}
+
+/// By name. A missing one counts as empty.
+struct Sections<'m>(HashMap<&'m [u8], Section<'m>>);
+
+impl<'m> Sections<'m> {
+    fn of(file: &ElfFile64<'m, LE>) -> Self {
+        let mut sections = HashMap::default();
+        for section in file.sections() {
+            if let Ok(name) = section.name_bytes()
+                && let Ok(data) = section.data()
+            {
+                sections.insert(name, Section { size: section.size(), data });
+            }
+        }
+        Sections(sections)
+    }
+
+    fn get(&self, prefix: &str, name: &[u8]) -> Section<'m> {
+        self.0.get(&*[prefix.as_bytes(), name].concat()).copied().unwrap_or_default()
+    }
+
+    fn size(&self, prefix: &str, name: &[u8]) -> u64 {
+        self.get(prefix, name).size
+    }
+
+    fn attributes(&self, prefix: &str, name: &[u8]) -> impl Iterator<Item = attribute::Attribute<'m>> + use<'m> {
+        attribute::records(self.get(prefix, name).data)
+    }
+}
+
 impl<'m> Map<'m> {
     pub fn of_cubin(target: String, cubin: &'m [u8]) -> Checked<Self> {
         let file = ElfFile64::<LE>::parse(cubin)?;
-        let contents = |section: ElfSection64<'m, '_, LE>| {
-            Some((section.name_bytes().ok()?, (section.size(), section.data().ok()?)))
-        };
-        let sections: HashMap<&[u8], (u64, &[u8])> = file.sections().filter_map(contents).collect();
-        let section = move |prefix: &str, name: &[u8]| sections.get(&*[prefix.as_bytes(), name].concat()).copied();
-        let size = |name| section(name, b"").unwrap_or_default().0;
+        let sections = Sections::of(&file);
         let mut map = Map {
-            constant_bytes: size(".nv.constant3"),
-            global_bytes: size(".nv.global") + size(".nv.global.init"),
+            constant_bytes: sections.size(".nv.constant3", b""),
+            global_bytes: sections.size(".nv.global", b"") + sections.size(".nv.global.init", b""),
             ..Map::empty(target)
         };
         let mut kernels = Vec::new();
@@ -36,7 +75,7 @@ impl<'m> Map<'m> {
                 _ => continue,
             };
             if kind == "kernel" {
-                kernels.push((symbol.index().0 as u32, name));
+                kernels.push(KernelSymbol { index: symbol.index().0 as u32, name });
                 map.kernels.code_sizes.push(symbol.size());
             }
             // A function inside a kernel's code is named `$kernel$function`.
@@ -49,34 +88,30 @@ impl<'m> Map<'m> {
                 size: symbol.size(),
             });
         }
-        let records = attribute::records(section(".nv.info", b"").unwrap_or_default().1);
-        let needs: HashMap<_, _> = records.map(|record| ((record.code, record.word(0)), record.word(1))).collect();
-        map.kernels = Kernels {
-            describe: Box::new(move |index| {
-                let (symbol, name) = kernels[index];
-                let (need, size) =
-                    (|code| needs.get(&(code, symbol)).copied(), |prefix| section(prefix, name).unwrap_or_default().0);
-                let mut own = attribute::records(section(".nv.info.", name).unwrap_or_default().1);
-                let stack = need(attribute::MIN_STACK_SIZE).filter(|&bytes| bytes != u32::MAX);
-                Kernel {
-                    barriers: own
-                        .find(|record| record.code == attribute::NUM_BARRIERS)
-                        .map_or(0, |record| record.value().into()),
-                    constant: Constant {
-                        functions: Vec::new(),
-                        literals: size(".nv.constant2."),
-                        parameters: size(".nv.constant0."),
-                    },
-                    demangled: demangle(name),
-                    file: FILE,
-                    name: String::from_utf8_lossy(name),
-                    registers: Registers { count: need(attribute::REGCOUNT).unwrap_or(0).into(), set_by: None },
-                    shared: Shared { bytes: size(".nv.shared."), ..Shared::default() },
-                    stack: Stack { bytes: stack.map(u64::from), chain_is_whole: true, ..Stack::default() },
-                }
-            }),
-            ..map.kernels
-        };
+        let records = sections.attributes(".nv.info", b"");
+        let needs: Needs = records.map(|record| ((record.code, record.word(0)), record.word(1))).collect();
+        map.kernels.describe = Box::new(move |index| kernel(&sections, &needs, kernels[index]));
         Ok(map)
+    }
+}
+
+fn kernel<'m>(sections: &Sections, needs: &Needs, KernelSymbol { index, name }: KernelSymbol<'m>) -> Kernel<'m> {
+    let need = |code| needs.get(&(code, index)).copied();
+    let size = |prefix| sections.size(prefix, name);
+    let barriers = sections.attributes(".nv.info.", name).find(|record| record.code == attribute::NUM_BARRIERS);
+    let stack = need(attribute::MIN_STACK_SIZE).filter(|&bytes| bytes != u32::MAX);
+    Kernel {
+        barriers: barriers.map_or(0, |record| record.value().into()),
+        constant: Constant {
+            functions: Vec::new(),
+            literals: size(".nv.constant2."),
+            parameters: size(".nv.constant0."),
+        },
+        demangled: demangle(name),
+        file: FILE,
+        name: String::from_utf8_lossy(name),
+        registers: Registers { count: need(attribute::REGCOUNT).unwrap_or(0).into(), set_by: None },
+        shared: Shared { bytes: size(".nv.shared."), ..Shared::default() },
+        stack: Stack { bytes: stack.map(u64::from), chain_is_whole: true, ..Stack::default() },
     }
 }

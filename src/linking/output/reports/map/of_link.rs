@@ -4,8 +4,8 @@ use super::records::{Constant, Frame, Kernel, Kernels, Literals, Map, Registers,
 use crate::formats::cubin::{Part, Plane, PoolKind, Space, attribute, elf};
 use crate::foundations::diagnostics::{Problem, Result, demangle};
 use crate::linking::link::Linked;
-use crate::linking::link::ids::{NodeId, SymbolId};
-use crate::linking::link::usage::{self, SharedUses, StackChains};
+use crate::linking::link::ids::SymbolId;
+use crate::linking::link::usage::{self, Call, SharedUses, StackChains};
 
 /// Of shared variables and functions with literals, summed over the kernels.
 const MAX_ROWS: usize = 10_000_000;
@@ -24,11 +24,12 @@ impl<'m> Map<'m> {
         for (id, resolved) in program.symbols.entries() {
             let found = &resolved.symbol;
             if found.is_defined() && found.kind() != elf::STT_SECTION && !found.is_internal() {
-                let stays = resolved.node.map_or_else(
-                    || found.space() != Space::Shared || layout.shared.place(id).is_some(),
-                    |node| live.has(node),
-                );
-                if stays { &mut symbols } else { &mut removed }.push(symbol(linked, id));
+                let stays = match resolved.node {
+                    Some(node) => live.has(node),
+                    None => found.space() != Space::Shared || layout.shared.place(id).is_some(),
+                };
+                let list = if stays { &mut symbols } else { &mut removed };
+                list.push(symbol(linked, id));
             }
         }
         let total = |kind| layout.pools.total(kind);
@@ -72,7 +73,7 @@ fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains
     let literals = usage::literals(linked, index).into_iter();
     let parameters = program.body(node).and_then(|body| body.part(Plane::Machine, Part::Parameters));
     let stack_user = needs.stack.map_or_else(|| usage::first_recursive(linked, node), |stack| stack.function);
-    let frame = |(node, through_pointer): (NodeId, bool)| Frame {
+    let frame = |Call { function: node, through_pointer }| Frame {
         bytes: program.code(node).map_or(0, |code| code.frame.into()),
         function: name(node),
         through_pointer,
@@ -91,7 +92,7 @@ fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains
         registers: Registers { count: needs.registers.amount, set_by: needs.registers.function.map(name) },
         shared: Shared {
             bytes: shared.map_or(0, |extent| extent.size),
-            reserved: shared.map_or(0, |_| layout.shared.reserve),
+            reserved: if shared.is_some() { layout.shared.reserve } else { 0 },
             variables: variables.collect(),
         },
         stack: Stack {

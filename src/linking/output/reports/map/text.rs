@@ -69,7 +69,10 @@ fn write_totals(map: &Map, out: &mut impl Write) -> io::Result<()> {
             format!("removed, in {}", counted(map.removed.len(), "symbol")),
         ),
     ];
-    rows.iter().try_for_each(|(bytes, what)| writeln!(out, "  {:>11}  {what}", Bytes(*bytes)))
+    for (bytes, what) in rows {
+        writeln!(out, "  {:>11}  {what}", Bytes(bytes))?;
+    }
+    Ok(())
 }
 
 fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
@@ -92,10 +95,10 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
         Bytes(constant.parameters),
         Bytes(constant.literals)
     )?;
-    constant
-        .functions
-        .iter()
-        .try_for_each(|each| writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function)))
+    for each in &constant.functions {
+        writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function))?;
+    }
+    Ok(())
 }
 
 fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
@@ -103,7 +106,8 @@ fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Re
         Some(bytes) => writeln!(out, "  stack      {} per thread", Bytes(bytes)),
         None => writeln!(out, "  stack      no bound, since a function can call itself"),
     }?;
-    for (at, frame) in stack.chain.iter().enumerate().filter(|_| stack.bytes != Some(0)) {
+    let shown = if stack.bytes == Some(0) { &[] } else { &stack.chain[..] };
+    for (at, frame) in shown.iter().enumerate() {
         let call = match (at, frame.through_pointer) {
             (0, _) => "",
             (_, false) => "calls ",
