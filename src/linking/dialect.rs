@@ -146,7 +146,8 @@ pub struct Dialect {
 impl Dialect {
     pub fn new(release: Release, arch: Arch) -> Self {
         let since = |first| release >= Release(first);
-        let (generation, fast_path) = (arch.generation(), arch.fast_path());
+        let generation = arch.generation();
+        let fast_path = arch.fast_path();
         let mercury = generation >= Generation::Blackwell;
         let header = if since(130) {
             Header::InfoNote

@@ -31,7 +31,8 @@ pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
     };
     let mut at = bits_offset + 4 * count.div_ceil(32);
     let bits = capsule.get(bits_offset..at).ok_or(cut)?;
-    let (mut records, mut instruction) = (Vec::new(), 0);
+    let mut records = Vec::new();
+    let mut instruction = 0;
     for index in 0..count {
         let mut span = 1;
         if bits[index / 8] >> (index % 8) & 1 == 0 {

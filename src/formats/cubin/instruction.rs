@@ -32,7 +32,8 @@ const IMMEDIATE: Encoding = Encoding { runs: &[(32, 32)], unit: 1 };
 
 impl Encoding {
     fn read(&self, Instruction(bits): Instruction) -> i64 {
-        let (mut value, mut width) = (0, 0);
+        let mut value = 0;
+        let mut width = 0;
         for &(start, length) in self.runs {
             value |= ((bits >> start) as i64 & ((1 << length) - 1)) << width;
             width += length;

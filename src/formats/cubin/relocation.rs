@@ -159,7 +159,8 @@ const TYPES: usize = 128;
 
 /// The rows of [`describe`], by plane. Looking one up is faster than matching.
 static KINDS: [[Option<Kind>; TYPES]; 2] = {
-    let (mut kinds, mut number) = ([[None; TYPES]; 2], 0);
+    let mut kinds = [[None; TYPES]; 2];
+    let mut number = 0;
     while number < TYPES {
         (kinds[0][number], kinds[1][number]) = (describe(number as u32), describe(MERCURY + number as u32));
         number += 1;

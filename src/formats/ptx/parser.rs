@@ -187,7 +187,8 @@ impl<'t> Parser<'t> {
     }
 
     fn variable(&mut self, read: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
-        let (lexer, item) = (&mut self.lexer, &mut read.item);
+        let lexer = &mut self.lexer;
+        let item = &mut read.item;
         if lexer.accept(".attribute") {
             for text in ["(", ".managed", ")"] {
                 lexer.expect(text)?;

@@ -24,7 +24,8 @@ pub fn write(module: &Module, selected: &Selected) -> String {
     }
     let mut strings = BTreeSet::<usize>::new();
     for at in order(module, selected) {
-        let (item, form) = (&module.items[at], &selected[&at]);
+        let item = &module.items[at];
+        let form = &selected[&at];
         if form.linkage == Linkage::External && item.linkage != Linkage::External {
             declare(&mut text, item, form.linkage, selected);
         } else {
@@ -59,7 +60,8 @@ fn order(module: &Module, selected: &Selected) -> Vec<usize> {
         depths.insert(at, deepest.map_or(0, |depth| depth + 1));
     }
     variables.sort_by_key(|at| {
-        let (Form { name, linkage }, align) = (&selected[at], module.items[*at].align);
+        let Form { name, linkage } = &selected[at];
+        let align = module.items[*at].align;
         (depths[at], name, Reverse((linkage, align)))
     });
     variables.dedup_by_key(|at| selected[at].name);

@@ -42,7 +42,9 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
         (record.code != SPECIFIC, codes().position(|found| found.code == record.code).unwrap_or(usize::MAX))
     });
     let mut out = Vec::new();
-    merged_records.iter().for_each(|record| record.write(&mut out));
+    for record in &merged_records {
+        record.write(&mut out);
+    }
     out
 }
 

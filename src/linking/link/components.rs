@@ -21,7 +21,8 @@ struct Frame {
 pub fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize) {
     let mut component_of = vec![NONE; graph.node_count()];
     let mut visit_order = vec![NONE; graph.node_count()];
-    let (mut visits, mut count) = (0, 0);
+    let mut visits = 0;
+    let mut count = 0;
     let mut open: Vec<NodeId> = Vec::new();
     let mut frames: Vec<Frame> = Vec::new();
     for &root in roots {
@@ -43,11 +44,14 @@ pub fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize
                 }
                 continue;
             }
-            let (node, earliest) = (*node, *earliest);
+            let node = *node;
+            let earliest = *earliest;
             frames.pop();
             if earliest == visit_order[node.index()] {
                 let start = open.iter().rposition(|&member| member == node).unwrap_or(0);
-                open.drain(start..).for_each(|member| component_of[member.index()] = count);
+                for member in open.drain(start..) {
+                    component_of[member.index()] = count;
+                }
                 count += 1;
             } else if let Some(caller) = frames.last_mut() {
                 caller.earliest = caller.earliest.min(earliest);

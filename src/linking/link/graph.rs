@@ -24,14 +24,17 @@ impl<'a> Graph<'a> {
     /// The addresses of the `rescued` functions count as taken even where nvlink overlooks that.
     pub fn new(program: &Program<'a>, rescued: &HashSet<NodeId>) -> Self {
         let function_count = program.nodes.len();
-        let (mut signatures, mut by_text) = (Vec::new(), HashMap::default());
+        let mut signatures = Vec::new();
+        let mut by_text = HashMap::default();
         let mut signature_node = |text: &'a [u8]| {
             *by_text.entry(text).or_insert_with(|| {
                 signatures.push(text);
                 NodeId::new(function_count + signatures.len() - 1)
             })
         };
-        let (mut edges, mut address_taken, mut address_uses) = (Vec::new(), Vec::new(), Vec::new());
+        let mut edges = Vec::new();
+        let mut address_taken = Vec::new();
+        let mut address_uses = Vec::new();
         let mut overlooked = Vec::new();
         let mut is_taken = vec![false; function_count];
         for (id, module) in program.modules.entries() {

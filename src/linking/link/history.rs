@@ -53,7 +53,8 @@ struct Replay<'r, 'a> {
 }
 
 pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
-    let (program, pools) = (&linked.program, &linked.layout.pools);
+    let program = &linked.program;
+    let pools = &linked.layout.pools;
     let mut replay = Replay {
         linked,
         plane: linked.dialect.linked_plane(),
@@ -119,7 +120,8 @@ impl Replay<'_, '_> {
 
     /// `None` for a section that the link passes over.
     fn target_of(&self, id: ModuleId, module: &Module, index: u32) -> Option<Target> {
-        let (Linked { program, layout, .. }, section) = (self.linked, module.sections.get(index as usize)?);
+        let Linked { program, layout, .. } = self.linked;
+        let section = module.sections.get(index as usize)?;
         let is_read = section.plane() == self.plane;
         match section.role {
             Role::Part(part) if is_read || matches!(part, Part::Shared | Part::Local | Part::Attributes) => {
@@ -136,7 +138,8 @@ impl Replay<'_, '_> {
     }
 
     fn merge_symbol(&mut self, id: ModuleId, module: &Module, index: u32, has_declared: &mut bool) {
-        let (program, symbol) = (&self.linked.program, module.symbol(self.plane, index));
+        let program = &self.linked.program;
+        let symbol = module.symbol(self.plane, index);
         if symbol.kind() == STT_SECTION || program.is_beaten(id, index) {
             return;
         }
@@ -182,7 +185,8 @@ impl Replay<'_, '_> {
     /// A table appears with its first entry.
     fn merge_relocations(&mut self, id: ModuleId, module: &Module, table: &Section) {
         let Some(target) = self.target_of(id, module, table.info) else { return };
-        let (Linked { dialect, program, .. }, section) = (self.linked, &module.sections[table.info as usize]);
+        let Linked { dialect, program, .. } = self.linked;
+        let section = &module.sections[table.info as usize];
         let is_data = matches!(target, Target::Pool(_)) && section.flags & SHF_ALLOC != 0;
         let beaten = if is_data { program.beaten_ranges(id, section.plane(), table.info) } else { Default::default() };
         let has_lines = section.unloaded() == Some(Unloaded::Lines);
@@ -210,12 +214,16 @@ impl Replay<'_, '_> {
         }
         for copies in layout.banks.copies_of_literals.chunk_by(|one, next| one.function == next.function) {
             let banks = || copies.iter().map(|copy| Target::Part(copy.kernel, Part::Literals));
-            banks().for_each(|bank| self.create(bank, None));
+            for bank in banks() {
+                self.create(bank, None);
+            }
             if let Some(body) = program.body(copies[0].function)
                 && let Some(literals) = body.part(self.plane, Part::Literals)
                 && body.module.relocations_of(literals).next().is_some()
             {
-                banks().for_each(|bank| self.create(bank, Some(TableKind::Rela)));
+                for bank in banks() {
+                    self.create(bank, Some(TableKind::Rela));
+                }
             }
         }
     }

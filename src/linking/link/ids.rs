@@ -110,7 +110,9 @@ impl<T: Copy> Lists<T> {
     /// Each list keeps the order that its items have in `pairs`.
     pub fn group(count: usize, pairs: impl Iterator<Item = (usize, T)> + Clone) -> Self {
         let mut ends = vec![0u32; count];
-        pairs.clone().for_each(|(list, _)| ends[list] += 1);
+        for (list, _) in pairs.clone() {
+            ends[list] += 1;
+        }
         let mut total = 0;
         for size in &mut ends {
             total += std::mem::replace(size, total);

@@ -159,7 +159,9 @@ impl Liveness {
         if keep != Keep::All {
             self.spared_kernels.extend(self.kernels.iter().filter(|kernel| launched.binary_search(kernel).is_err()));
         }
-        self.kernels.iter().zip(0..).for_each(|(&kernel, index)| self.kernel_indices[kernel] = index);
+        for (&kernel, index) in self.kernels.iter().zip(0..) {
+            self.kernel_indices[kernel] = index;
+        }
         if let &[only] = launched
             && self.kernels.iter().all(|&kernel| kernel == only || self.reasons[kernel].is_idle())
         {
@@ -177,7 +179,9 @@ impl Liveness {
     /// Breadth first, so that the reasons spell shortest chains.
     fn mark(&mut self, program: &Program, graph: &Graph, roots: impl Iterator<Item = NodeId>, reason: Reason) {
         let mut queue: Vec<NodeId> = roots.filter(|&root| !self.has(root)).collect();
-        queue.iter().for_each(|&root| self.reasons[root] = reason);
+        for &root in &queue {
+            self.reasons[root] = reason;
+        }
         let mut done = 0;
         while let Some(&node) = queue.get(done) {
             done += 1;

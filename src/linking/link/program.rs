@@ -219,7 +219,8 @@ impl<'a> Program<'a> {
     /// As [`Program::aliased`], for a name that `.alias` gives to the start of a function.
     pub fn alias_target(&self, node: NodeId) -> Option<NodeId> {
         self.aliased(node).filter(|&target| {
-            let (alias, target) = (self.symbol(self.nodes[node].symbol), self.symbol(self.nodes[target].symbol));
+            let alias = self.symbol(self.nodes[node].symbol);
+            let target = self.symbol(self.nodes[target].symbol);
             alias.value == target.value && !alias.is_subroutine()
         })
     }

@@ -68,7 +68,9 @@ impl Reach {
         let (component_of, count) = components(graph, kernels);
         let reached = || component_of.iter().enumerate().filter(|&(_, &component)| component != NONE);
         let members = Lists::group(count, reached().map(|(node, &component)| (component as usize, NodeId::new(node))));
-        let (mut edges, mut recursive, mut last_caller) = (Vec::new(), vec![false; count], vec![usize::MAX; count]);
+        let mut edges = Vec::new();
+        let mut recursive = vec![false; count];
+        let mut last_caller = vec![usize::MAX; count];
         for (component, is_recursive) in recursive.iter_mut().enumerate() {
             for callee in members.get(component).iter().flat_map(|&node| graph.successors(node)) {
                 let callee = component_of[callee.index()];
@@ -81,7 +83,9 @@ impl Reach {
         }
         let kernel_components = kernels.iter().map(|kernel| component_of[kernel.index()]).collect();
         let mut unbounded = recursive.clone();
-        edges.iter().for_each(|&(caller, callee)| unbounded[caller] |= unbounded[callee as usize]);
+        for &(caller, callee) in &edges {
+            unbounded[caller] |= unbounded[callee as usize];
+        }
         Reach {
             members,
             callees: Lists::group(count, edges.iter().copied()),
@@ -157,11 +161,9 @@ impl Reach {
         let own = Lists::group(count, reached.map(|&(node, item)| (self.component_of[node.index()] as usize, item)));
         // A set is freed after its last reader, or a long chain would hold quadratic memory.
         let mut readers = vec![0u32; count];
-        self.callees
-            .flat()
-            .iter()
-            .chain(&self.kernel_components)
-            .for_each(|&component| readers[component as usize] += 1);
+        for &component in self.callees.flat().iter().chain(&self.kernel_components) {
+            readers[component as usize] += 1;
+        }
         let mut union = Union::up_to(highest);
         let mut sets: Vec<ItemSet> = Vec::with_capacity(count);
         for component in 0..count {

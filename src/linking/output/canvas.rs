@@ -93,7 +93,9 @@ impl Canvas<'_> {
         }
         self.put(bytes);
         let start = self.buffer.len() - bytes.len();
-        patches.for_each(|patch| patch.field.write(&mut self.buffer[start + patch.offset as usize..], patch.value));
+        for patch in patches {
+            patch.field.write(&mut self.buffer[start + patch.offset as usize..], patch.value);
+        }
     }
 
     /// A write that ends on a round offset lets the kernel cache the file in large pages.

@@ -193,7 +193,8 @@ impl PendingFile {
 
 /// Leaves the file as it was if there is no room.
 fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
-    let (size, earlier_size) = (bytes.len() as u64, file.metadata()?.len());
+    let size = bytes.len() as u64;
+    let earlier_size = file.metadata()?.len();
     check_file_size(size)?;
     if let Err(error) = files::reserve(file, 0, size)
         && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)

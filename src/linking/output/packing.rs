@@ -55,7 +55,8 @@ impl Method {
         let helpers = workers.reserve_cores(whole.len() / THREADED_SIZE);
         let threads = if whole.len() < THREADED_SIZE { 0 } else { helpers.count as u32 + 1 };
         let job_size = whole.len().div_ceil(JOBS).min(LARGEST_JOB) as u32;
-        let (mut packed, bound) = (Vec::new(), compress_bound(whole.len()));
+        let mut packed = Vec::new();
+        let bound = compress_bound(whole.len());
         packed.try_reserve_exact(bound).map_err(|_| memory::exhausted(bound))?;
         let mut context = CCtx::try_create().ok_or_else(|| memory::exhausted(bound))?;
         let failed = |code| Problem::Limit(format!("Could not compress an image: {}", get_error_name(code)));

@@ -13,7 +13,9 @@ pub fn ids(units: &[Unit]) -> Vec<Vec<u8>> {
 
 pub fn text(ids: &[Vec<u8>]) -> Vec<u8> {
     let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
-    ids.iter().for_each(|id| text.extend([ENTRY_START, id, b")\n"].concat()));
+    for id in ids {
+        text.extend([ENTRY_START, id, b")\n"].concat());
+    }
     sys::text::with_native_lines(&text).into_owned()
 }
 

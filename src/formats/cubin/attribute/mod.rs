@@ -70,7 +70,9 @@ const MAX_WORDS: usize = 0xffff / 4;
 pub fn write_words(out: &mut Vec<u8>, code: u8, words: &[u32]) {
     for record in words.chunks(MAX_WORDS) {
         Attribute::small(Form::Sized, code, 4 * record.len() as u16).write(out);
-        record.iter().for_each(|word| out.extend_from_slice(&word.to_le_bytes()));
+        for word in record {
+            out.extend_from_slice(&word.to_le_bytes());
+        }
     }
 }
 

@@ -60,8 +60,11 @@ impl<'a> Reader<'a> {
     }
 
     fn read_section(&self, header: &SectionHeader64<LE>) -> Checked<Section<'a>> {
-        let (kind, flags) = (header.sh_type.get(LE).0, header.sh_flags.get(LE).0 as u32);
-        let (size, align, info) = (header.sh_size.get(LE), header.sh_addralign.get(LE).max(1), header.sh_info.get(LE));
+        let kind = header.sh_type.get(LE).0;
+        let flags = header.sh_flags.get(LE).0 as u32;
+        let size = header.sh_size.get(LE);
+        let align = header.sh_addralign.get(LE).max(1);
+        let info = header.sh_info.get(LE);
         let role = match role(kind, flags) {
             _ if matches!(kind, SHT_INFO | SHT_MERCURY_INFO) && info != 0 => Role::Part(Part::Attributes),
             Some(role) => role,
@@ -86,7 +89,8 @@ impl<'a> Reader<'a> {
             Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),
             role => role,
         };
-        let (align, relocations) = (align as u32, enum_map! { _ => NONE });
+        let align = align as u32;
+        let relocations = enum_map! { _ => NONE };
         Ok(Section {
             name,
             data,
@@ -157,7 +161,8 @@ impl<'a> Reader<'a> {
         let has_mercury = self.module.has_mercury();
         let size = |index: u32| sections.get(index as usize).map(|section| section.size);
         let twinned = |function: &Function| {
-            let (machine, mercury) = (function.parts[Plane::Machine], function.parts[Plane::Mercury]);
+            let machine = function.parts[Plane::Machine];
+            let mercury = function.parts[Plane::Mercury];
             (mercury[Part::Code] != NONE) == has_mercury
                 && (!has_mercury || size(machine[Part::Literals]) == size(mercury[Part::Literals]))
         };

@@ -17,7 +17,8 @@ const MAX_NAME: usize = 1 << 24;
 impl<'a> Reader<'a> {
     pub(super) fn read_symbols(&mut self) -> Checked<()> {
         let find = |kind| self.module.sections.iter().position(|section| section.kind == kind);
-        let (machine, mercury) = (find(SHT_SYMTAB).ok_or("it has no symbol table")?, find(SHT_MERCURY_SYMTAB));
+        let machine = find(SHT_SYMTAB).ok_or("it has no symbol table")?;
+        let mercury = find(SHT_MERCURY_SYMTAB);
         let strings = self.module.sections.get(self.headers[machine].sh_link.get(LE) as usize);
         self.strings = strings.ok_or("its symbol table has no strings")?.data;
         self.module.symbols = self.symbol_table(machine, None)?;
@@ -43,9 +44,11 @@ impl<'a> Reader<'a> {
         let is_wide_table =
             |&at: &usize| sections[at].kind == SHT_SYMTAB_SHNDX && self.headers[at].sh_link.get(LE) as usize == table;
         let wide = (0..sections.len()).find(is_wide_table).map_or(&[][..], |at| sections[at].data);
-        let (mut symbols, mut name_bytes) = (Vec::with_capacity(entries.len()), 0);
+        let mut symbols = Vec::with_capacity(entries.len());
+        let mut name_bytes = 0;
         for (index, entry) in entries.iter().enumerate() {
-            let (info, other) = (entry.st_info.0, entry.st_other.0);
+            let info = entry.st_info.0;
+            let other = entry.st_other.0;
             let section = match entry.st_shndx.get(LE).0 {
                 SHN_COMMON if info & 0xf == STT_CUDA_OBJECT => Symbol::COMMON,
                 SHN_XINDEX => u32_at(wide, 4 * index)
@@ -54,7 +57,8 @@ impl<'a> Reader<'a> {
                 at if u32::from(at) < SHN_LORESERVE && usize::from(at) < sections.len() => at.into(),
                 _ => return Err("a symbol's section does not exist".into()),
             };
-            let (value, size) = (entry.st_value.get(LE), entry.st_size.get(LE));
+            let value = entry.st_value.get(LE);
+            let size = entry.st_size.get(LE);
             let mut symbol = Symbol { value, size, section, info, other, ..Symbol::NULL };
             if let Some(twins) = twins {
                 let agrees = |twin: &&Symbol| twin.info == info && twin.is_defined() == symbol.is_defined();
@@ -122,7 +126,8 @@ fn check_symbol(module: &Module, symbol: &Symbol) -> Checked<()> {
             if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
         {
             // A -r link gives each kernel's dynamic memory a symbol whose value is an offset.
-            let (align, is_offset) = (symbol.value.max(1), symbol.is_internal() && symbol.is_dynamic_shared());
+            let align = symbol.value.max(1);
+            let is_offset = symbol.is_internal() && symbol.is_dynamic_shared();
             require(
                 (align.is_power_of_two() || is_offset) && align <= MAX_ALIGNMENT,
                 "a variable's alignment is not a power of two up to 1 MiB",

@@ -152,7 +152,9 @@ impl Banks {
         for (item, function) in functions.iter().enumerate() {
             let Some(literals) = self.literals.get_mut(function) else { continue };
             let mut all_banks = Extent::default();
-            callers.get(item).iter().for_each(|&kernel| all_banks.cover(0, self.kernels[kernel as usize].literals));
+            for &kernel in callers.get(item) {
+                all_banks.cover(0, self.kernels[kernel as usize].literals);
+            }
             literals.offset =
                 all_banks.append(Extent { align: all_banks.align.max(literals.extent.align), ..literals.extent });
             if let [_, .., (_, last)] = &literals.copies[..] {

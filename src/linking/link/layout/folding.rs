@@ -26,7 +26,9 @@ pub struct Fold {
 }
 
 pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
-    let (mut folds, mut bank, mut seen) = (Vec::new(), Extent::default(), HashSet::default());
+    let mut folds = Vec::new();
+    let mut bank = Extent::default();
+    let mut seen = HashSet::default();
     for (id, module) in program.modules.entries() {
         for contribution in pools.of_module(id) {
             let section = &module.sections[contribution.section as usize];

@@ -37,7 +37,8 @@ pub fn merge_sort<T: Copy>(items: Vec<T>, precedes: impl Fn(&T, &T) -> bool + Co
     }
     let half =
         |skip| merge_sort(items.iter().copied().skip(skip).step_by(2).rev().collect(), precedes).into_iter().peekable();
-    let (mut even, mut odd) = (half(0), half(1));
+    let mut even = half(0);
+    let mut odd = half(1);
     let next = || match (even.peek(), odd.peek()) {
         (Some(one), Some(other)) if !precedes(one, other) => odd.next(),
         _ => even.next().or_else(|| odd.next()),

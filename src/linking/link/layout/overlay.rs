@@ -42,7 +42,9 @@ impl Group {
 impl Users {
     /// `sets` has the variables that each kernel reaches.
     pub fn new(sets: &[ItemSet], variable_count: usize) -> Self {
-        let (mut numbers, mut distinct, mut sole_kernels) = (HashMap::default(), Vec::new(), Vec::new());
+        let mut numbers = HashMap::default();
+        let mut distinct = Vec::new();
+        let mut sole_kernels = Vec::new();
         let mut class_of = Vec::with_capacity(sets.len());
         for (kernel, set) in sets.iter().enumerate() {
             let class = *numbers.entry(set).or_insert(distinct.len());

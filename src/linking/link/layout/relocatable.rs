@@ -16,7 +16,9 @@ use crate::linking::link::program::Program;
 impl<'a> Layout<'a> {
     pub fn relocatable(config: &Config, subject: Subject<'_, 'a>, pruned: PrunedTables) -> Result<Self> {
         let (mut banks, _) = Banks::with_own_literals(subject.program, &subject.live.kernels);
-        banks.literals.values_mut().for_each(|literals| literals.stands_alone = true);
+        for literals in banks.literals.values_mut() {
+            literals.stands_alone = true;
+        }
         let pools = Pools::new(subject.dialect, subject.program, pruned)?;
         Ok(Layout { pools, shared: summed_shared(config, subject), banks, null_symbol_value: 0 })
     }
@@ -25,7 +27,8 @@ impl<'a> Layout<'a> {
 /// Sections as large as their variables, whose values stay their alignments.
 fn summed_shared(config: &Config, subject: Subject) -> Shared {
     let Subject { dialect, program, live, .. } = subject;
-    let (kernels, mut shared) = (&live.kernels, Shared::default());
+    let kernels = &live.kernels;
+    let mut shared = Shared::default();
     let Variables { own, others } = find_variables(program, live);
     let mut sum = |home, variables: &[Variable]| {
         let mut total = Extent::default();
@@ -105,13 +108,15 @@ fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject)
 fn fix_arrays(shared: &mut Shared, Subject { dialect, program, live, .. }: Subject) {
     let uses: Vec<_> =
         dynamic_uses(program).filter_map(|(user, array)| Some((live.kernel_index(user)?, array))).collect();
-    let (mut groups, mut first_users) = (Groups::apart(live.kernels.len()), HashMap::default());
+    let mut groups = Groups::apart(live.kernels.len());
+    let mut first_users = HashMap::default();
     for &(kernel, array) in &uses {
         groups.join(kernel, *first_users.entry(array).or_insert(kernel));
     }
     let mut starts = vec![0; live.kernels.len()];
     for &(kernel, _) in &uses {
-        let (extent, start) = (shared.kernels[kernel].unwrap_or_default(), &mut starts[groups.first(kernel)]);
+        let extent = shared.kernels[kernel].unwrap_or_default();
+        let start = &mut starts[groups.first(kernel)];
         let align = if dialect.aligns_dynamic_shared { extent.align.max(DYNAMIC_ALIGN) } else { DYNAMIC_ALIGN };
         *start = extent.size.next_multiple_of(align).max(*start);
     }

@@ -122,7 +122,9 @@ impl Shared {
         let items: Vec<_> = uses.iter().filter_map(|(node, symbol)| Some((*node, *numbers.get(symbol)?))).collect();
         let users = Users::new(&reach.collect(&items), variables.len());
         let mut is_named = vec![false; variables.len()];
-        items.iter().for_each(|&(_, item)| is_named[item] = true);
+        for &(_, item) in &items {
+            is_named[item] = true;
+        }
 
         let mut order: Vec<usize> = (0..variables.len()).collect();
         if config.optimize_layout {
@@ -227,7 +229,8 @@ impl Shared {
 }
 
 pub(super) fn find_variables(program: &Program, live: &Liveness) -> Variables {
-    let (mut own, mut others) = (vec![Vec::new(); live.kernels.len()], Vec::new());
+    let mut own = vec![Vec::new(); live.kernels.len()];
+    let mut others = Vec::new();
     for (id, module) in program.modules.entries().filter(|(_, module)| !module.is_extensible) {
         for &index in module.summary.shared_variables.iter().filter(|&&index| program.is_chosen(id, index)) {
             let variable = Variable::of(program, program.id(id, index));

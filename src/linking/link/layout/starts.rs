@@ -12,11 +12,14 @@ impl Groups {
 
     /// `sets` has the uses that each kernel reaches, and these are joined.
     pub fn new(sets: &[ItemSet], use_count: usize) -> Self {
-        let (mut groups, mut seen) = (Groups::apart(use_count), foldhash::HashSet::default());
+        let mut groups = Groups::apart(use_count);
+        let mut seen = foldhash::HashSet::default();
         for set in sets.iter().filter(|&set| seen.insert(set)) {
             let mut items = set.iter();
             if let Some(first) = items.next() {
-                items.for_each(|item| groups.join(first, item));
+                for item in items {
+                    groups.join(first, item);
+                }
             }
         }
         groups
@@ -32,7 +35,8 @@ impl Groups {
     }
 
     pub fn join(&mut self, one: usize, other: usize) {
-        let (one, other) = (self.first(one), self.first(other));
+        let one = self.first(one);
+        let other = self.first(other);
         self.0[one.max(other)] = one.min(other);
     }
 

@@ -103,7 +103,9 @@ pub fn relocate(
     // The applied ones are listed in the order of the input's tables.
     let mut tables = [TableKind::Rel, TableKind::Rela];
     tables.sort_by_key(|&table| section.relocations[table]);
-    tables.into_iter().for_each(|table| out.applied.append(&mut relocator.applied[table]));
+    for table in tables {
+        out.applied.append(&mut relocator.applied[table]);
+    }
     Ok(())
 }
 

@@ -37,7 +37,9 @@ pub fn add_attributes(
 fn merged_words(program: &Program, reach: &Reach, values: &[Held]) -> Vec<Vec<u32>> {
     let fold = |join: fn(u32, u32) -> u32, enter: fn(u32, u32) -> u32| {
         let mut own = vec![0; program.nodes.len()];
-        values.iter().for_each(|&Held { holder, word, .. }| own[holder.index()] = join(own[holder.index()], word));
+        for &Held { holder, word, .. } in values {
+            own[holder.index()] = join(own[holder.index()], word);
+        }
         reach.fold(|node| own.get(node.index()).copied().unwrap_or(0), join, enter)
     };
     let totals = match values[0].merge {
@@ -61,7 +63,8 @@ fn merged_words(program: &Program, reach: &Reach, values: &[Held]) -> Vec<Vec<u3
 
 /// For each kernel, the distinct values of the nodes that it reaches.
 fn distinct_reached<T: Copy + Eq + std::hash::Hash>(reach: &Reach, values: &[(NodeId, T)]) -> Vec<Vec<T>> {
-    let (mut distinct, mut numbers) = (Vec::new(), HashMap::default());
+    let mut distinct = Vec::new();
+    let mut numbers = HashMap::default();
     let mut number = |value: T| {
         *numbers.entry(value).or_insert_with(|| {
             distinct.push(value);

@@ -39,8 +39,11 @@ impl Calls {
         let linked @ Linked { program, graph, .. } = symbols.linked;
         let index = |node: NodeId| symbols.function_index(node);
         let functions = || program.nodes.ids().filter(|&node| index(node) != 0);
-        let (mut calls, mut indirect, mut prototypes) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut listed, repeats) = (HashSet::default(), file_kind.is_executable());
+        let mut calls = Vec::new();
+        let mut indirect = Vec::new();
+        let mut prototypes = Vec::new();
+        let mut listed = HashSet::default();
+        let repeats = file_kind.is_executable();
         open_list(&mut calls, List::Direct);
         for caller in functions() {
             for &callee in graph.successors(caller).iter().rev() {
@@ -61,7 +64,9 @@ impl Calls {
             pair(&mut calls, index(function), text.map_or(0, &mut offset_of));
         }
         open_list(&mut calls, List::Indirect);
-        indirect.into_iter().for_each(|(caller, text)| pair(&mut calls, index(caller), offset_of(text)));
+        for (caller, text) in indirect {
+            pair(&mut calls, index(caller), offset_of(text));
+        }
         open_list(&mut calls, List::AddressUses);
         let uses = graph.address_uses.chunk_by(|one, next| one.0 == next.0).flat_map(|uses| uses.iter().rev());
         for &(user, used) in uses {

@@ -216,7 +216,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         section: SectionId,
         even_if_empty: bool,
     ) -> Result<()> {
-        let (Relocated { kept, applied, .. }, symbols) = (&mut *self.relocated, self.symbols);
+        let Relocated { kept, applied, .. } = &mut *self.relocated;
+        let symbols = self.symbols;
         let mut lost = None;
         // From sm_100 the compiler writes these anew, from first to last.
         let own = &self.sections.all[section];
@@ -239,7 +240,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             if is_line_table && !entries.is_empty() {
                 self.out.table.clear();
                 entries.sort_by_key(|entry| entry.offset);
-                entries.drain(..).for_each(|entry| write(&entry, &mut self.out.table));
+                for entry in entries.drain(..) {
+                    write(&entry, &mut self.out.table);
+                }
                 self.out.contents.extend(section, Some(companion), self.out.bump.copy(self.arena, &self.out.table)?);
             } else if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
                 let write_all = |out: &mut Vec<u8>| {

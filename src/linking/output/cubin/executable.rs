@@ -55,7 +55,8 @@ impl FileKind for Executable<'_> {
 
     /// The driver expects plain ELF objects, without memory spaces.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
-        let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
+        let input = linked.program.symbol_in(plane, id);
+        let mut symbol = placed(linked, id, plane);
         if input.space() == Space::Shared {
             let shared = &linked.layout.shared;
             // nvlink moves the symbols past the reserve only in a section that has variables.

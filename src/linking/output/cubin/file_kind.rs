@@ -42,7 +42,8 @@ pub trait FileKind: Deferral + Sync {
 /// A symbol at its place in the output, as both forms start from it. One without a place has no section and no value.
 pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
     let Linked { dialect, program, layout, .. } = linked;
-    let (value, info) = (layout.offset(program, id, plane).unwrap_or(0), program.symbol(id).info);
+    let value = layout.offset(program, id, plane).unwrap_or(0);
+    let info = program.symbol(id).info;
     let mut symbol = Symbol { value, info, ..*program.symbol_in(plane, id) };
     if symbol.is_bank_size() {
         symbol.value = layout.bank_size();

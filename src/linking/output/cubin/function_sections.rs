@@ -44,7 +44,8 @@ impl<'a> Sections<'a> {
                 ..Section::new(name(Prefix::Mercury, middle), kind, rank, 1)
             }));
         };
-        let (kernel, banks) = (linked.live.kernel_index(node), &linked.layout.banks);
+        let kernel = linked.live.kernel_index(node);
+        let banks = &linked.layout.banks;
         let literals = match kernel.map(|kernel| &banks.kernels[kernel]) {
             Some(bank) => (!bank.functions.is_empty()).then_some(bank.literals),
             None => banks.literals.get(&node).filter(|literals| literals.stands_alone).map(|literals| literals.extent),

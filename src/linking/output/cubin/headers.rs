@@ -24,11 +24,14 @@ impl CubinPlan<'_, '_> {
             }
             canvas.put(bytes_of(&header));
         }
-        self.placement.trailer.segments.iter().for_each(|segment| canvas.put(bytes_of(segment)));
+        for segment in &self.placement.trailer.segments {
+            canvas.put(bytes_of(segment));
+        }
     }
 
     fn file_header(&self, section_count: u16) -> FileHeader64<LE> {
-        let (dialect, placement) = (&self.linked.dialect, &self.placement);
+        let dialect = &self.linked.dialect;
+        let placement = &self.placement;
         let (os_abi, abi_version) = dialect.header.abi();
         let version = if dialect.header == Header::Bare { dialect.release.0.into() } else { 1 };
         FileHeader64 {
@@ -79,8 +82,8 @@ impl CubinPlan<'_, '_> {
     }
 
     fn section_header(&self, id: SectionId) -> SectionHeader64<LE> {
-        let (&Section { kind, flags, extent, link, info, entry_size, .. }, indices) =
-            (&self.sections.all[id], &self.placement.indices);
+        let &Section { kind, flags, extent, link, info, entry_size, .. } = &self.sections.all[id];
+        let indices = &self.placement.indices;
         let info = match info {
             Info::Number(number) => number,
             Info::Section(other) => indices[other],

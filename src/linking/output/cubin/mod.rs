@@ -108,7 +108,9 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
         let attributes = AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols };
         let stack_sizes = arena.storage.keep(attributes.stack_sizes());
-        sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
+        for section in sections.attributes.into_values().flatten() {
+            own.prepend(section, None, stack_sizes);
+        }
         contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(&linked.dialect, is_wide);
@@ -180,7 +182,8 @@ fn schedule(batches: Vec<Batch>) -> Vec<WriteTask> {
         .chain([WriteTask::Headers, WriteTask::SectionNames, WriteTask::SymbolNames, WriteTask::Calls])
         .collect();
     let share = batches.len() / (tables.len() + 1);
-    let (mut batches, mut tasks) = (batches.into_iter().map(WriteTask::Pieces), Vec::new());
+    let mut batches = batches.into_iter().map(WriteTask::Pieces);
+    let mut tasks = Vec::new();
     for table in tables {
         tasks.push(table);
         tasks.extend(batches.by_ref().take(share));
@@ -199,7 +202,8 @@ impl Render for CubinPlan<'_, '_> {
     }
 
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
-        let (sections, Names { section_table, symbol_table, speller, .. }) = (&self.sections, &self.names);
+        let sections = &self.sections;
+        let Names { section_table, symbol_table, speller, .. } = &self.names;
         match &self.tasks[part] {
             WriteTask::Headers => self.write_headers(canvas),
             WriteTask::SectionNames => {
@@ -210,10 +214,9 @@ impl Render for CubinPlan<'_, '_> {
             WriteTask::Calls => {
                 let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];
                 for (twins, bytes) in tables {
-                    twins
-                        .into_values()
-                        .flatten()
-                        .for_each(|section| self.enter(section, canvas).put_patched(bytes, []));
+                    for section in twins.into_values().flatten() {
+                        self.enter(section, canvas).put_patched(bytes, []);
+                    }
                 }
             }
             WriteTask::Pieces(batch) => return self.pieces.render(batch, sections, &self.placement, canvas, scratch),

@@ -20,7 +20,8 @@ pub fn contents<'l>(
     host_file: Option<&'l [u8]>,
     storage: &'l Storage,
 ) -> Contents<'l> {
-    let (dialect, mut contents) = (&linked.dialect, Contents::default());
+    let dialect = &linked.dialect;
+    let mut contents = Contents::default();
     let mut add = |section, bytes: Vec<u8>| contents.append(section, storage.keep(bytes));
     if let Some(notes) = &sections.notes {
         let output_name = match &config.outputs.cubin {
@@ -28,7 +29,8 @@ pub fn contents<'l>(
             _ => Default::default(),
         };
         let has_version_note = dialect.header == Header::VersionNote;
-        let (name, options) = (&text::for_nvidia(output_name.as_encoded_bytes()), &config.recorded_options);
+        let name = &text::for_nvidia(output_name.as_encoded_bytes());
+        let options = &config.recorded_options;
         add(notes.tools, note::tool_note(dialect.release, has_version_note, name, options));
         let sm = if dialect.note_names_real_target { dialect.arch.sm as u16 } else { linked.virtual_sm() };
         add(notes.cuda, if has_version_note { note::version_note(sm) } else { note::info_note(sm, dialect.release) });

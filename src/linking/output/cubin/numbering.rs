@@ -105,7 +105,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
     }
 
     fn add_input_symbol(&mut self, id: SymbolId) {
-        let (program, sections) = (&self.linked.program, self.sections);
+        let program = &self.linked.program;
+        let sections = self.sections;
         if program.symbol(id).is_dynamic_shared() && self.file_kind.keeps_shared_symbols() {
             self.add_section(sections.overlay, None);
         }
@@ -121,8 +122,10 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
     }
 
     fn add_input_section(&mut self, id: SymbolId) {
-        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
-        let (role, owner) = (program.symbol(id).role, program.owner(id));
+        let Linked { dialect, program, .. } = self.linked;
+        let sections = self.sections;
+        let role = program.symbol(id).role;
+        let owner = program.owner(id);
         // The copy that replaces a weak function takes over the symbols of its sections.
         let home = |plane| match (role, owner) {
             (Role::Part(part), Some(owner)) if !owner.is_chosen => sections.part(owner.function, plane, part),
@@ -150,7 +153,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     /// A module's empty debug table has no symbol, but it can get one if another module fills it.
     fn add_debug_sections(&mut self, module: ModuleId, before: u32) {
-        let (pools, sections) = (&self.linked.layout.pools, self.sections);
+        let pools = &self.linked.layout.pools;
+        let sections = self.sections;
         for contribution in pools.of_module(module).iter().take_while(|contribution| contribution.section < before) {
             let pool = sections.pools[contribution.pool];
             let section = &sections.all[pool];
@@ -163,7 +167,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     /// The local symbols that no input had.
     fn add_created(&mut self) {
-        let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
+        let Linked { layout, live, .. } = self.linked;
+        let sections = self.sections;
 
         let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
         self.add_section(sections.host[Plane::Machine], sections.host[Plane::Mercury]);

@@ -130,7 +130,8 @@ impl<'l> Pieces<'l> {
 
     /// Empty batches that cover all the contents, and the batch of each.
     fn packed_batches(&self) -> (Vec<Batch>, Vec<usize>) {
-        let (mut batches, mut filled) = (vec![Batch::default()], 0);
+        let mut batches = vec![Batch::default()];
+        let mut filled = 0;
         let mut batch_of = Vec::with_capacity(self.contents.len());
         for (at, contents) in self.contents.iter().enumerate() {
             if filled >= BATCH_SIZE {
@@ -147,7 +148,8 @@ impl<'l> Pieces<'l> {
 
     /// Unpacks the batch's images one after another, and gives the start of each.
     fn unpack(&self, batch: &Batch, scratch: &mut Scratch) -> Result<Vec<usize>> {
-        let (mut starts, mut start) = (Vec::with_capacity(batch.packed.len()), 0);
+        let mut starts = Vec::with_capacity(batch.packed.len());
+        let mut start = 0;
         for contents in &self.contents[batch.packed.clone()] {
             starts.push(start);
             if let Some((name, packed)) = contents.packed {
@@ -170,7 +172,8 @@ impl<'l> Pieces<'l> {
         let starts = self.unpack(batch, scratch)?;
         for run in &batch.runs {
             for (position, &address) in self.order.flat()[run.clone()].iter().enumerate() {
-                let (contents, piece) = (&self.contents[address.contents as usize], self.at(address));
+                let contents = &self.contents[address.contents as usize];
+                let piece = self.at(address);
                 let offset = placement.offsets[piece.section] + piece.offset;
                 if position == 0 {
                     canvas.move_to(offset)

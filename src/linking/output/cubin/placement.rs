@@ -37,7 +37,8 @@ impl Placement {
         let order = Lists::group(Rank::LENGTH, ranks);
         let mut indices: Table<SectionId, u32> = vec![0; sections.all.len()].into();
         let mut offsets: Table<SectionId, u64> = vec![0; sections.all.len()].into();
-        let (dialect, mut file) = (&linked.dialect, FileLayout::default());
+        let dialect = &linked.dialect;
+        let mut file = FileLayout::default();
         let wide_table_has_moved = dialect.wide_table_follows_debug && !dialect.has_mercury;
         let vacated = match sections.wide_tables[Plane::Machine] {
             Some(table) if wide_table_has_moved => sections.all[table].extent.size,

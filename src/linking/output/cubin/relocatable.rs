@@ -64,7 +64,8 @@ impl FileKind for Relocatable {
     }
 
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
-        let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
+        let input = linked.program.symbol_in(plane, id);
+        let mut symbol = placed(linked, id, plane);
         let has_own_value =
             input.is_dynamic_shared() || input.is_bank_size() || input.is_supplied() || input.is_unified_table();
         if !input.is_defined() && input.kind() == STT_CUDA_OBJECT && !has_own_value {

@@ -139,7 +139,8 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(name: impl Into<Name<'a>>, kind: u32, rank: Rank, align: u64) -> Self {
-        let (name, extent) = (name.into(), Extent { size: 0, align });
+        let name = name.into();
+        let extent = Extent { size: 0, align };
         Section {
             name,
             kind,

@@ -82,7 +82,8 @@ impl Notes {
 impl<'a> Sections<'a> {
     /// The sections that exist before any contents are made. Companions are added as they turn out to be needed.
     pub fn new(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
-        let (program, mut sections) = (&linked.program, Sections::program_wide(file_kind, linked, has_host_file));
+        let program = &linked.program;
+        let mut sections = Sections::program_wide(file_kind, linked, has_host_file);
         // Most functions have code, attributes and relocations, and kernels have some more.
         let functions = program.nodes.ids().filter(|&node| linked.live.has(node)).count() + linked.live.kernels.len();
         let planes = if linked.dialect.has_mercury { 2 } else { 1 };
@@ -93,7 +94,9 @@ impl<'a> Sections<'a> {
         sections.add_overlay(file_kind, linked);
         // Sections of one name keep the order of their modules.
         for (node, body) in program.modules.ids().flat_map(|id| linked.live.written_functions(program, id)) {
-            body.module.planes().iter().for_each(|&plane| sections.add_function(file_kind, linked, node, body, plane));
+            for &plane in body.module.planes() {
+                sections.add_function(file_kind, linked, node, body, plane);
+            }
         }
         sections
     }
@@ -106,7 +109,8 @@ impl<'a> Sections<'a> {
         let strings = all.push(Section::new(".strtab", SHT_STRTAB, Rank::Tables, 1));
         // Adds a section, if it is `wanted`; and with a `mercury_kind` its twin.
         let mut twins = |wanted: bool, section: Section<'a>, mercury_kind: Option<u32>, links: Twins| {
-            let (name, link) = (Name { outer: Prefix::Mercury, ..section.name }, links[Plane::Mercury]);
+            let name = Name { outer: Prefix::Mercury, ..section.name };
+            let link = links[Plane::Mercury];
             let twin = |kind| Section { name, kind, flags: SHF_MERCURY, rank: Rank::Mercury, link, ..section.clone() };
             let sections = enum_map! {
                 Plane::Machine => Some(Section { link: links[Plane::Machine], ..section.clone() }),

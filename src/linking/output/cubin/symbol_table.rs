@@ -14,7 +14,8 @@ impl<'a> CubinPlan<'_, 'a> {
     /// Writes one plane's table, and the section indices that do not fit in it.
     pub(super) fn write_symbols(&self, plane: Plane, canvas: &mut Canvas) {
         let Some(table) = self.sections.symbol_tables[plane] else { return };
-        let (wide_table, mut wide_indices) = (self.sections.wide_tables[plane], Vec::new());
+        let wide_table = self.sections.wide_tables[plane];
+        let mut wide_indices = Vec::new();
         self.enter(table, canvas);
         let entries = &self.symbols.entries[..self.symbols.counts[plane].all];
         for (&entry, names) in entries.iter().zip(&self.names.of_symbols) {
@@ -44,7 +45,8 @@ impl<'a> CubinPlan<'_, 'a> {
             Entry::Null => (Symbol { value: self.linked.layout.null_symbol_value, ..Symbol::NULL }, None),
             Entry::Nameless => (Symbol { info: STT_FUNC, ..Symbol::NULL }, None),
             Entry::DynamicInstance(kernel) => {
-                let (info, other) = (STB_WEAK << 4 | STT_CUDA_OBJECT, STO_SHARED | STO_INTERNAL);
+                let info = STB_WEAK << 4 | STT_CUDA_OBJECT;
+                let other = STO_SHARED | STO_INTERNAL;
                 (Symbol { value: self.linked.layout.shared.dynamic_offset(kernel), info, other, ..Symbol::NULL }, None)
             }
             Entry::Section { machine, mercury } => (

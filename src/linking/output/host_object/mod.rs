@@ -70,7 +70,8 @@ pub struct Modules<'m> {
 pub fn around(fatbin_size: u64, modules: &Modules, machine: &'static Machine) -> Result<Vec<u8>> {
     let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
     let mut section = |name: &[u8], kind| object.add_section(Vec::new(), name.into(), kind);
-    let (text, state) = (section(b".text", SectionKind::Text), section(b".bss", SectionKind::UninitializedData));
+    let text = section(b".text", SectionKind::Text);
+    let state = section(b".bss", SectionKind::UninitializedData);
     let fatbin = section(FATBIN_SECTION, SectionKind::ReadOnlyData);
     let wrapper = section(b".nvFatBinSegment", SectionKind::Data);
     section(b".note.GNU-stack", SectionKind::Other);
@@ -115,7 +116,8 @@ pub fn with_text(section: &str, text: &str, anchor: &str, machine: &Machine) -> 
 /// that is loaded and constant.
 fn make_room(bytes: &mut [u8], size: u64) -> Option<()> {
     let (header, _) = pod::from_bytes_mut::<FileHeader64<LE>>(bytes).ok()?;
-    let (table, count) = (header.e_shoff.get(LE), header.e_shnum.get(LE));
+    let table = header.e_shoff.get(LE);
+    let count = header.e_shnum.get(LE);
     header.e_shoff.set(LE, table + size);
     let (sections, _) =
         pod::slice_from_bytes_mut::<SectionHeader64<LE>>(&mut bytes[table as usize..], count.into()).ok()?;
@@ -200,7 +202,8 @@ impl Builder {
         self.object.append_section_bss(self.state, (3 + 3 * self.count) * POINTER, POINTER);
         let fields = [WRAPPER_START, [0; 2], [0; 2]].as_flattened().iter().flat_map(|word| word.to_le_bytes());
         self.object.append_section_data(self.wrapper, &fields.collect::<Vec<_>>(), POINTER);
-        let (linked, unlinked) = (self.inside(fatbin, 0), self.inside(self.state, self.fatbins_offset()));
+        let linked = self.inside(fatbin, 0);
+        let unlinked = self.inside(self.state, self.fatbins_offset());
         self.relocate(self.wrapper, POINTER, self.machine.pointer, linked, 0)?;
         self.relocate(self.wrapper, 2 * POINTER, self.machine.pointer, unlinked, 0)
     }
@@ -257,7 +260,8 @@ impl Builder {
         if ids.is_empty() {
             return Ok(());
         }
-        let (machine, local) = (self.machine, SymbolScope::Compilation);
+        let machine = self.machine;
+        let local = SymbolScope::Compilation;
         let unregister = self.function(b"nvl_unregister_fatbin", local, machine.unregister, Self::find_common)?;
         let record = self.function(b"nvl_record_module", local, machine.record, Self::find_common)?;
         let names = self.object.add_section(Vec::new(), b"__nv_module_id".into(), SectionKind::ReadOnlyData);

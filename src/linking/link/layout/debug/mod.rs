@@ -105,7 +105,8 @@ impl<'a> Pruner<'_, 'a> {
     }
 
     fn frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {
-        let (program, module) = (self.program, &self.program.modules[id]);
+        let program = self.program;
+        let module = &self.program.modules[id];
         let mentions = mentions(module, section);
         let function_in = |piece: &Range<usize>| {
             let first = mentions.get(mentions.partition_point(|&(at, _)| at < piece.start));

@@ -13,7 +13,8 @@ pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Prun
     let mut at = 0;
     while at < data.len() {
         let function = string_at(data, at.try_into().ok()?)?;
-        let (is_emptied, count) = (is_emptied(function), u32_at(data, at + function.len() + 1)?);
+        let is_emptied = is_emptied(function);
+        let count = u32_at(data, at + function.len() + 1)?;
         at += function.len() + 5;
         for _ in 0..count {
             at += 4 + string_at(data, (at + 4).try_into().ok()?)?.len() + 1 + 12;
@@ -29,7 +30,8 @@ pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Prun
 /// ptxas gives each function a CIE of its own, followed by its FDEs. These stay or go together.
 pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pruned> {
     let mut pruned = Pruned { is_frame_table: true, ..Pruned::default() };
-    let (mut start, mut at) = (0, 0);
+    let mut start = 0;
+    let mut at = 0;
     while at < data.len() {
         let length = frame_entry_length(data, at).ok_or("a frame table's entry is damaged")?;
         if at != start {
@@ -60,7 +62,8 @@ pub fn lines<Key: Ord>(
     order: impl Fn(&Range<usize>) -> Key,
 ) -> Checked<Pruned> {
     let damaged = "a line table is damaged";
-    let (mut pruned, mut start) = (Pruned::default(), 0);
+    let mut pruned = Pruned::default();
+    let mut start = 0;
     while start < data.len() {
         let unit = u32_at(data, start).and_then(|length| data.get(..start + 4 + length as usize)).ok_or(damaged)?;
         let version = u16_at(unit, start + 4).ok_or(damaged)?;
@@ -80,7 +83,9 @@ pub fn lines<Key: Ord>(
             }
         }
         sequences.sort_by_cached_key(&order);
-        sequences.into_iter().for_each(|sequence| pruned.keep(data, sequence));
+        for sequence in sequences {
+            pruned.keep(data, sequence);
+        }
         let length = (pruned.bytes.len() - length_at - 4) as u32;
         pruned.bytes[length_at..length_at + 4].copy_from_slice(&length.to_le_bytes());
         start = unit.len();

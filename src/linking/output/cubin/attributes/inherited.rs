@@ -36,7 +36,9 @@ pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     let mut records = Vec::from_iter(live.kernels.iter().filter_map(record));
     records.sort_unstable();
     let mut out = Vec::new();
-    records.iter().for_each(|words| write_words(&mut out, attribute::MIN_STACK_SIZE, words));
+    for words in &records {
+        write_words(&mut out, attribute::MIN_STACK_SIZE, words);
+    }
     out
 }
 

@@ -62,7 +62,8 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
 
     /// A function's records, after those that code from an earlier release lacks.
     fn of_function(&self, body: Body<'_, 'a>, plane: Plane) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
-        let (dialect, own) = (&self.linked.dialect, body.module.attributes_of(body.function, plane));
+        let dialect = &self.linked.dialect;
+        let own = body.module.attributes_of(body.function, plane);
         let version = match dialect.default_mercury_version {
             Some(version) if own.clone().all(|found| found.code != attribute::MERCURY_ISA_VERSION) => {
                 Some(Attribute::small(Form::Half, attribute::MERCURY_ISA_VERSION, version))

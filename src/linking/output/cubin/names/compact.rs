@@ -12,7 +12,8 @@ use crate::linking::output::cubin::sections::Sections;
 use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
 
 pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created: Names<'l, 'a>) -> Names<'l, 'a> {
-    let (mut order, mut names) = (created.order, Names::new(created.speller, sections, symbols));
+    let mut order = created.order;
+    let mut names = Names::new(created.speller, sections, symbols);
     order.sort_by_key(|&id| sections.all[id].rank);
     for &id in &order[1..] {
         names.of_sections[id] = names.section_table.add(names.key_of_section(sections, id), &names.speller, sections);

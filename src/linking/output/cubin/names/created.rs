@@ -49,11 +49,13 @@ pub fn names<'l, 'a>(
     names: Names<'l, 'a>,
     events: &[Event],
 ) -> Names<'l, 'a> {
-    let (linked, of_section_symbols) = (symbols.linked, vec![0; sections.all.len()].into());
+    let linked = symbols.linked;
+    let of_section_symbols = vec![0; sections.all.len()].into();
     let plane = linked.dialect.linked_plane();
     let mut namer = Namer { linked, plane, sections, symbols, names, of_section_symbols, mercury_sections: Vec::new() };
     namer.start();
-    let (mut globals, mut events) = (Vec::new(), events.iter());
+    let mut globals = Vec::new();
+    let mut events = events.iter();
     while let Some(&event) = events.next() {
         match event {
             Event::Symbol(id) if linked.program.symbols[id].listed_as_local => namer.name_symbol(id),
@@ -85,14 +87,17 @@ pub fn names<'l, 'a>(
         }
     }
     namer.create_if_written(alone(sections.actions));
-    globals.into_iter().for_each(|id| namer.name_symbol(id));
+    for id in globals {
+        namer.name_symbol(id);
+    }
     namer.finish();
     namer.names
 }
 
 impl Namer<'_, '_, '_> {
     fn start(&mut self) {
-        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
+        let Linked { dialect, program, .. } = self.linked;
+        let sections = self.sections;
         for (id, module) in program.modules.entries() {
             let stated =
                 module.calls.address_taken.iter().chain(&module.calls.indirect).chain(&module.calls.prototypes);
@@ -118,7 +123,8 @@ impl Namer<'_, '_, '_> {
 
     /// `None` for a function's literals, which nvlink deletes once they are in the banks of its kernels.
     fn find(&self, target: Target, table: Option<TableKind>) -> Option<Created> {
-        let (Linked { program, layout, .. }, sections) = (self.linked, self.sections);
+        let Linked { program, layout, .. } = self.linked;
+        let sections = self.sections;
         let companions = |twins: Twins, kind| twins.map(|_, section| sections.companion(section?, kind));
         let (keys, twins) = match target {
             Target::Part(node, part) => {
@@ -135,8 +141,8 @@ impl Namer<'_, '_, '_> {
                 (enum_map! { plane => Key { middle: Prefix::of_part(part, plane), ..key } }, twins)
             }
             Target::Pool(pool) => {
-                let (own, twin) =
-                    (sections.pools[pool], layout.pools.machine_twin(pool).map(|twin| sections.pools[twin]));
+                let own = sections.pools[pool];
+                let twin = layout.pools.machine_twin(pool).map(|twin| sections.pools[twin]);
                 let twins = Twins::from_array([twin, Some(own).filter(|&own| Some(own) != twin)]);
                 (twins.map(|_, section| Key::plain(Stem::Section(section.unwrap_or(own)))), twins)
             }
@@ -150,7 +156,8 @@ impl Namer<'_, '_, '_> {
     }
 
     fn place(&mut self, Created { keys, twins }: Created) {
-        let (Names { speller, section_table, symbol_table, .. }, machine) = (&mut self.names, twins[Plane::Machine]);
+        let Names { speller, section_table, symbol_table, .. } = &mut self.names;
+        let machine = twins[Plane::Machine];
         let mut key = keys[self.plane];
         if self.plane == Plane::Mercury && machine.is_some() {
             let [short, long] = keys.into_array().map(|key| speller.name(key, self.sections).len());
@@ -171,7 +178,9 @@ impl Namer<'_, '_, '_> {
 
     fn name_section_symbol(&mut self, Created { keys, twins }: Created) {
         let offset = self.names.add_symbol_name(keys[self.plane], self.sections);
-        twins.into_values().flatten().for_each(|section| self.of_section_symbols[section] = offset);
+        for section in twins.into_values().flatten() {
+            self.of_section_symbols[section] = offset;
+        }
     }
 
     fn create(&mut self, created: Created) {
@@ -195,7 +204,8 @@ impl Namer<'_, '_, '_> {
 
     /// Of the symbols that the output lacks, only the bounds of the unified tables keep their names.
     fn name_symbol(&mut self, id: SymbolId) {
-        let (symbol, index) = (self.linked.program.symbol(id), self.symbols.index(id) as usize);
+        let symbol = self.linked.program.symbol(id);
+        let index = self.symbols.index(id) as usize;
         if !symbol.name.is_empty() && (index != 0 || symbol.is_unified_table()) {
             let key = self.names.key_of_symbol(id);
             let offset = self.names.add_symbol_name(key, self.sections);
@@ -216,10 +226,8 @@ impl Namer<'_, '_, '_> {
             self.names.of_symbols[index] = EnumMap::from_array(match entry {
                 Entry::Section { machine, mercury } => {
                     self.append(machine);
-                    let (offset, is_renamed) = (
-                        self.of_section_symbols[machine],
-                        sections.all[machine].name != sections.all[mercury].name.inner(),
-                    );
+                    let offset = self.of_section_symbols[machine];
+                    let is_renamed = sections.all[machine].name != sections.all[mercury].name.inner();
                     [if is_renamed { self.rename_symbol(machine) } else { offset }, offset]
                 }
                 Entry::DynamicInstance(_) => [self.names.intern(DYNAMIC_INSTANCE, sections); 2],
@@ -233,7 +241,9 @@ impl Namer<'_, '_, '_> {
         let dialect = &self.linked.dialect;
         let sections = self.sections;
         let rest = || sections.all.ids().skip(1);
-        rest().filter(|&id| sections.all[id].plane() == Plane::Machine).for_each(|id| self.append(id));
+        for id in rest().filter(|&id| sections.all[id].plane() == Plane::Machine) {
+            self.append(id);
+        }
         let mut mercury = std::mem::take(&mut self.mercury_sections);
         mercury.sort_by_key(|&(id, rank)| match rank {
             Rank::Code if !dialect.compacts_names => 0,
@@ -241,7 +251,9 @@ impl Namer<'_, '_, '_> {
             Rank::Tables if !dialect.compacts_names => u8::MAX,
             rank => rank as u8,
         });
-        mercury.into_iter().map(|(id, _)| id).chain(rest()).for_each(|id| self.append(id));
+        for id in mercury.into_iter().map(|(id, _)| id).chain(rest()) {
+            self.append(id);
+        }
     }
 
     /// The compiler adds names without looking for them in the tables.
@@ -249,7 +261,8 @@ impl Namer<'_, '_, '_> {
         if self.names.of_sections[id] != 0 {
             return;
         }
-        let (key, names) = (self.names.key_of_section(self.sections, id), &mut self.names);
+        let key = self.names.key_of_section(self.sections, id);
+        let names = &mut self.names;
         names.of_sections[id] = names.section_table.append(key, &names.speller, self.sections);
         names.order.push(id);
         if self.sections.all[id].plane() == Plane::Machine {
@@ -258,8 +271,8 @@ impl Namer<'_, '_, '_> {
     }
 
     fn rename_symbol(&mut self, section: SectionId) -> u32 {
-        let (key, Names { symbol_table, speller, .. }) =
-            (self.names.key_of_section(self.sections, section), &mut self.names);
+        let key = self.names.key_of_section(self.sections, section);
+        let Names { symbol_table, speller, .. } = &mut self.names;
         symbol_table.gap = symbol_table.gap.saturating_sub(self.sections.all[section].name.len() as u64 + 1);
         symbol_table.append(key, speller, self.sections)
     }

@@ -48,7 +48,8 @@ impl<'l, 'a> Speller<'l, 'a> {
             .entries()
             .map(|(id, each)| (id, &each.symbol))
             .filter(|(_, symbol)| !symbol.name.is_empty());
-        let (mut first, mut namesakes) = (HashMap::default(), HashMap::default());
+        let mut first = HashMap::default();
+        let mut namesakes = HashMap::default();
         for (id, symbol) in named.clone().filter(|(_, symbol)| symbol.is_local()) {
             let earlier = *first.entry(symbol.name).or_insert(id);
             if earlier != id {
@@ -114,9 +115,9 @@ impl StringTable {
     pub fn write(&self, speller: &Speller, sections: &Sections, canvas: &mut Canvas) {
         for &key in &self.keys {
             let Name { outer, middle, stem } = speller.name(key, sections);
-            [outer.text(), middle.text(), stem, &[0; 256][..=key.padding.into()]]
-                .into_iter()
-                .for_each(|piece| canvas.put(piece));
+            for piece in [outer.text(), middle.text(), stem, &[0; 256][..=key.padding.into()]] {
+                canvas.put(piece);
+            }
         }
     }
 }

@@ -50,7 +50,8 @@ impl<'l, 'a> Names<'l, 'a> {
     }
 
     pub(super) fn key_of_section(&self, sections: &Sections, id: SectionId) -> Key {
-        let (name, function) = (sections.all[id].name, sections.function_of(id));
+        let name = sections.all[id].name;
+        let function = sections.function_of(id);
         let stem = function.map_or(Stem::Section(id), |node| Stem::Symbol(self.linked.program.nodes[node].symbol));
         Key { outer: name.outer, middle: name.middle, ..Key::plain(stem) }
     }

@@ -65,7 +65,8 @@ impl<'m> Map<'m> {
         };
         let mut kernels = Vec::new();
         for symbol in file.symbols().filter(|symbol| !symbol.is_undefined()) {
-            let (name, entry) = (symbol.name_bytes()?, symbol.elf_symbol());
+            let name = symbol.name_bytes()?;
+            let entry = symbol.elf_symbol();
             let home = symbol.section_index().and_then(|index| file.section_by_index(index).ok()?.name().ok());
             let kind = match (entry.st_info.0 & 0xf, home.unwrap_or_default()) {
                 (elf::STT_FUNC, _) if entry.st_other.0 & elf::STO_KERNEL != 0 => "kernel",

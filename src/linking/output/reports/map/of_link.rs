@@ -14,13 +14,15 @@ const MAX_FRAMES: usize = 40;
 impl<'m> Map<'m> {
     pub fn of_link(linked: &'m Linked) -> Result<Self> {
         let Linked { program, layout, live, .. } = linked;
-        let (shared_uses, chains) = (usage::shared_variables(linked), StackChains::new(linked));
+        let shared_uses = usage::shared_variables(linked);
+        let chains = StackChains::new(linked);
         let rows = shared_uses.count() + layout.banks.kernels.iter().map(|bank| bank.functions.len()).sum::<usize>();
         if rows > MAX_ROWS {
             let text = format!("The link map would list {rows} uses by kernels, and the limit is {MAX_ROWS}");
             return Err(Problem::Limit(text).with_note("link without --map, or choose kernels with --kernels-used"));
         }
-        let (mut symbols, mut removed) = (Vec::new(), Vec::new());
+        let mut symbols = Vec::new();
+        let mut removed = Vec::new();
         for (id, resolved) in program.symbols.entries() {
             let found = &resolved.symbol;
             if found.is_defined() && found.kind() != elf::STT_SECTION && !found.is_internal() {
@@ -58,14 +60,17 @@ fn symbol<'m>(linked: &'m Linked, id: SymbolId) -> Symbol<'m> {
         Space::Local => "local",
         Space::Global | Space::None => "global",
     };
-    let (name, file) = (String::from_utf8_lossy(symbol.name), &linked.program.module_of(id).name);
+    let name = String::from_utf8_lossy(symbol.name);
+    let file = &linked.program.module_of(id).name;
     Symbol { demangled: demangle(symbol.name), file, kind, name, size: symbol.size }
 }
 
 fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains, index: usize) -> Kernel<'m> {
     let Linked { program, layout, .. } = linked;
     let name = |node| String::from_utf8_lossy(program.name(node));
-    let (node, needs, shared) = (linked.live.kernels[index], &linked.needs[index], layout.shared.kernels[index]);
+    let node = linked.live.kernels[index];
+    let needs = &linked.needs[index];
+    let shared = layout.shared.kernels[index];
     let variables = shared_uses.of_kernel(index).into_iter().map(|(variable, user)| {
         let variable = program.symbol(variable);
         Variable { name: String::from_utf8_lossy(variable.name), size: variable.size, used_by: name(user) }

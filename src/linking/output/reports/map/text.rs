@@ -35,7 +35,8 @@ pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
     for used in &map.libraries {
         writeln!(out, "  {}", plain(&used.to_string()))?;
     }
-    let (mut names, sizes) = (Names::default(), &map.kernels.code_sizes);
+    let mut names = Names::default();
+    let sizes = &map.kernels.code_sizes;
     let mut order = Vec::from_iter(0..sizes.len());
     order.sort_by_key(|&index| Reverse(sizes[index]));
     for index in order {
@@ -86,7 +87,8 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
     let reserved = (shared.reserved > 0).then(|| format!(", and {} for the system", Bytes(shared.reserved)));
     writeln!(out, "  shared     {} per block{}", Bytes(shared.bytes), reserved.unwrap_or_default())?;
     for variable in &shared.variables {
-        let (name, user) = (names.of(&variable.name), names.of(&variable.used_by));
+        let name = names.of(&variable.name);
+        let user = names.of(&variable.used_by);
         writeln!(out, "    {:>11}  {name}, used by {user}", Bytes(variable.size))?;
     }
     writeln!(
