@@ -162,7 +162,8 @@ static KINDS: [[Option<Kind>; TYPES]; 2] = {
     let mut kinds = [[None; TYPES]; 2];
     let mut number = 0;
     while number < TYPES {
-        (kinds[0][number], kinds[1][number]) = (describe(number as u32), describe(MERCURY + number as u32));
+        kinds[0][number] = describe(number as u32);
+        kinds[1][number] = describe(MERCURY + number as u32);
         number += 1;
     }
     kinds

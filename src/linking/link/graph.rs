@@ -46,8 +46,10 @@ impl<'a> Graph<'a> {
             edges.extend(module.calls.direct.iter().filter_map(nodes));
             let first_use = address_uses.len();
             address_uses.extend(module.calls.address_uses.iter().filter_map(nodes));
-            for &(caller, signature) in module.calls.indirect.iter().filter(|call| counts(call.0)) {
-                edges.push((program.node(id, caller), signature_node(signature)));
+            for &(caller, signature) in &module.calls.indirect {
+                if counts(caller) {
+                    edges.push((program.node(id, caller), signature_node(signature)));
+                }
             }
             // nvlink overlooks that a beaten copy's address is taken, unless some function's code takes it.
             let used_by_code: HashSet<NodeId> = address_uses[first_use..].iter().map(|&(_, used)| used).collect();
@@ -103,7 +105,11 @@ impl<'a> Graph<'a> {
     pub fn callees(&self, caller: NodeId) -> Vec<NodeId> {
         let mut callees = Vec::new();
         for next in self.ordered_successors(caller) {
-            if self.signature(next).is_some() { callees.extend(self.successors(next)) } else { callees.push(next) }
+            if self.signature(next).is_some() {
+                callees.extend(self.successors(next));
+            } else {
+                callees.push(next);
+            }
         }
         callees
     }

@@ -31,7 +31,13 @@ pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
 
 /// The options that choose ld's script, out of those that the host compiler would give it.
 fn options_from_compiler(request: &HostScript, workers: &Workers) -> Result<Vec<OsString>> {
-    let kind = if request.shared { Some("-shared") } else { request.relocatable.then_some("-r") };
+    let kind = if request.shared {
+        Some("-shared")
+    } else if request.relocatable {
+        Some("-r")
+    } else {
+        None
+    };
     let finished =
         process::run(&request.compiler, ["-###", "/dev/null"].into_iter().chain(kind), &|| workers.check_cancelled())?;
     let output =

@@ -46,7 +46,6 @@ impl<'a> Reader<'a> {
         for header in self.headers {
             let section = self.read_section(header)?;
             stored += section.data.len();
-
             let summary = &mut self.module.summary;
             summary.has_literals |= section.role == Role::Part(Part::Literals);
             if section.role == Role::SharedVariables {
@@ -83,7 +82,6 @@ impl<'a> Reader<'a> {
         require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;
         let empty = matches!(kind, 0 | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
         let data = if empty { &[] } else { contents(self.bytes, header)? };
-
         let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
         let role = match role {
             Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),

@@ -16,10 +16,8 @@ pub struct Variable {
 impl Variable {
     pub fn of(program: &Program, id: SymbolId) -> Self {
         let symbol = program.symbol(id);
-        Variable {
-            symbol: id,
-            extent: Extent { size: symbol.size, align: if symbol.is_defined() { symbol.value.max(1) } else { 1 } },
-        }
+        let align = if symbol.is_defined() { symbol.value.max(1) } else { 1 };
+        Variable { symbol: id, extent: Extent { size: symbol.size, align } }
     }
 }
 

@@ -46,10 +46,7 @@ impl<'a> Sections<'a> {
         };
         let kernel = linked.live.kernel_index(node);
         let banks = &linked.layout.banks;
-        let literals = match kernel.map(|kernel| &banks.kernels[kernel]) {
-            Some(bank) => (!bank.functions.is_empty()).then_some(bank.literals),
-            None => banks.literals.get(&node).filter(|literals| literals.stands_alone).map(|literals| literals.extent),
-        };
+        let literals = literals_extent(linked, node);
         let slots_end = kernel.map_or(0, |kernel| banks.slots_end(kernel, plane));
         if is_mercury {
             let slots = (slots_end > 0).then_some(Extent { size: slots_end, align: SLOT_SIZE });
@@ -97,6 +94,16 @@ impl<'a> Sections<'a> {
         self.companions[target][companion] = Some(id);
         id
     }
+}
+
+/// A kernel's bank 2, or the literals of a function that keeps its own.
+fn literals_extent(Linked { live, layout, .. }: &Linked, node: NodeId) -> Option<Extent> {
+    if let Some(kernel) = live.kernel_index(node) {
+        let bank = &layout.banks.kernels[kernel];
+        return (!bank.functions.is_empty()).then_some(bank.literals);
+    }
+    let literals = layout.banks.literals.get(&node)?;
+    literals.stands_alone.then_some(literals.extent)
 }
 
 /// A kernel's count covers its callees'.

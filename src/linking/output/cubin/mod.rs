@@ -91,20 +91,20 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }
-        let mut contents =
-            workers.map(program.modules.len(), modules_per_thread(program), |(relocated, out), index| {
-                let writer = ContentWriter {
-                    config,
-                    file_kind,
-                    linked,
-                    sections: &sections,
-                    symbols: &symbols,
-                    relocated,
-                    arena,
-                    out,
-                };
-                writer.module(ModuleId::new(index))
-            })?;
+        let write_module = |(relocated, out): &mut (_, _), index| {
+            let writer = ContentWriter {
+                config,
+                file_kind,
+                linked,
+                sections: &sections,
+                symbols: &symbols,
+                relocated,
+                arena,
+                out,
+            };
+            writer.module(ModuleId::new(index))
+        };
+        let mut contents = workers.map(program.modules.len(), modules_per_thread(program), write_module)?;
         let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
         let attributes = AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols };
         let stack_sizes = arena.storage.keep(attributes.stack_sizes());
@@ -118,10 +118,10 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         let mut names = names::assign(&sections, &symbols, speller, &events);
         drop(events);
         let calls = Calls::new(file_kind, &symbols, |signature| names.intern(signature, &sections));
-        let name_sizes = [names.section_table.size, names.symbol_table.size];
-        size_tables(&mut sections, &symbols, &calls, name_sizes);
+        size_tables(&mut sections, &symbols, &calls, &names);
         let placement = Placement::new(file_kind, linked, &sections, &names);
-        if placement.trailer.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
+        let largest_table = names.section_table.size.max(names.symbol_table.size);
+        if placement.trailer.section_headers > MAX_FILE_SIZE || largest_table > u32::MAX.into() {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
         let tasks = schedule(pieces.arrange(&sections, &placement));
@@ -147,13 +147,13 @@ fn modules_per_thread(program: &Program) -> usize {
 }
 
 /// Sizes the sections that have no pieces.
-fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [section_names, strings]: [u64; 2]) {
+fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, names: &Names) {
     let mut generate = |id: SectionId, size| {
         sections.all[id].is_generated = true;
         sections.all[id].extent.size = size;
     };
-    generate(sections.section_names, section_names);
-    generate(sections.strings, strings);
+    generate(sections.section_names, names.section_table.size);
+    generate(sections.strings, names.symbol_table.size);
     for (plane, Count { all: count, .. }) in symbols.counts {
         let sizes = [
             (sections.symbol_tables, count * SYMBOL_SIZE),

@@ -1,5 +1,7 @@
 //! Chooses the output's symbols, and numbers them in nvlink's order.
 
+use std::ops::Range;
+
 use enum_map::enum_map;
 
 use super::file_kind::FileKind;
@@ -46,22 +48,11 @@ pub fn number<'l, 'a>(
         numbering.add_section(Some(notes.tools), None);
         numbering.add_section(Some(notes.cuda), None);
     }
+    let marks_declarations =
+        (config.debug_requested || config.preserve_relocations) && linked.dialect.marks_declaring_modules;
     let mut start = 0;
     for (module, &end) in program.symbol_counts.entries() {
-        let mut lacks_mark =
-            (config.debug_requested || config.preserve_relocations) && linked.dialect.marks_declaring_modules;
-        for id in (start..end).map(SymbolId::new) {
-            if lacks_mark && program.is_function_first_declared_by(module, id) {
-                numbering.symbols.indices[program.id(module, 0)] = numbering.add(Entry::Nameless);
-                lacks_mark = false;
-            }
-            let symbol = program.symbol(id);
-            if symbol.kind() == STT_SECTION && matches!(symbol.role, Role::Pool(PoolKind::Unloaded(_))) {
-                numbering.add_debug_sections(module, symbol.section);
-            }
-            numbering.add_input_symbol(id);
-        }
-        numbering.add_debug_sections(module, u32::MAX);
+        numbering.add_module(module, start..end, marks_declarations);
         start = end;
     }
     numbering.add_created();
@@ -102,6 +93,24 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     fn home(&self, id: SymbolId, plane: Plane) -> Option<SectionId> {
         self.symbols.home(self.sections, id, plane)
+    }
+
+    /// `ids` are the symbols that this module was the first to have.
+    fn add_module(&mut self, module: ModuleId, ids: Range<usize>, marks_declarations: bool) {
+        let program = &self.linked.program;
+        let mut lacks_mark = marks_declarations;
+        for id in ids.map(SymbolId::new) {
+            if lacks_mark && program.is_function_first_declared_by(module, id) {
+                self.symbols.indices[program.id(module, 0)] = self.add(Entry::Nameless);
+                lacks_mark = false;
+            }
+            let symbol = program.symbol(id);
+            if symbol.kind() == STT_SECTION && matches!(symbol.role, Role::Pool(PoolKind::Unloaded(_))) {
+                self.add_debug_sections(module, symbol.section);
+            }
+            self.add_input_symbol(id);
+        }
+        self.add_debug_sections(module, u32::MAX);
     }
 
     fn add_input_symbol(&mut self, id: SymbolId) {

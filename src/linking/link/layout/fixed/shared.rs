@@ -15,11 +15,8 @@ fn may_use_shared(body: Body) -> bool {
         READS_OF_SPECIAL_REGISTERS.contains(&(u16::from_le_bytes([instruction[0], instruction[1]]) & 0x1ff))
             && instruction[9] == 0x88
     };
-    let code = body
-        .part(Plane::Machine, Part::Code)
-        .map(|code| code.data)
-        .filter(|code| body.module.arch.sm >= 90 && !code.is_empty());
-    code.is_none_or(|code| code.as_chunks().0.iter().any(reads_it))
+    let Some(code) = body.part(Plane::Machine, Part::Code) else { return true };
+    body.module.arch.sm < 90 || code.data.is_empty() || code.data.as_chunks().0.iter().any(reads_it)
 }
 
 fn is_shared_variable(symbol: &Symbol) -> bool {

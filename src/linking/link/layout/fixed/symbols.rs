@@ -10,11 +10,14 @@ pub const OPEN_SHARED_SINCE: Release = Release(132);
 
 /// The symbols of a module that no relocation of its code or data refers to any more.
 pub fn fixed_symbols<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = (u32, &'m Symbol<'a>)> {
-    let loaded =
-        module.sections.iter().filter(|section| module.summary.has_fixed_addresses && section.unloaded().is_none());
-    let open: HashSet<u32> =
-        loaded.flat_map(|section| module.relocations_of(section)).map(|entry| entry.symbol).collect();
-    let symbols = if module.summary.has_fixed_addresses { &module.symbols[..] } else { &[] };
+    let mut symbols = &[][..];
+    let mut open = HashSet::default();
+    if module.summary.has_fixed_addresses {
+        symbols = &module.symbols;
+        for section in module.sections.iter().filter(|section| section.unloaded().is_none()) {
+            open.extend(module.relocations_of(section).map(|entry| entry.symbol));
+        }
+    }
     (0..)
         .zip(symbols)
         .filter(move |(index, symbol)| !open.contains(index) && !symbol.is_weak() && !symbol.name.is_empty())

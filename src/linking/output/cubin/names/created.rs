@@ -12,7 +12,7 @@ use crate::formats::cubin::{Part, Plane, TableKind};
 use crate::linking::dialect::Header;
 use crate::linking::link::Linked;
 use crate::linking::link::history::{Event, Target};
-use crate::linking::link::ids::{SectionId, SymbolId, Table};
+use crate::linking::link::ids::{ModuleId, SectionId, SymbolId, Table};
 use crate::linking::output::cubin::section::{Companion, Prefix, Rank};
 use crate::linking::output::cubin::sections::{Sections, Twins};
 use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
@@ -61,9 +61,7 @@ pub fn names<'l, 'a>(
             Event::Symbol(id) if linked.program.symbols[id].listed_as_local => namer.name_symbol(id),
             Event::Symbol(id) => globals.push(id),
             Event::Declaration(module) => {
-                if let mark @ 1.. = symbols.index(linked.program.id(module, 0)) {
-                    namer.names.of_symbols[mark as usize] = EnumMap::from_array([namer.names.intern(b"", sections); 2]);
-                }
+                namer.name_mark(module);
             }
             Event::Section(target, table) => {
                 let Some(created) = namer.find(target, table) else { continue };
@@ -199,6 +197,14 @@ impl Namer<'_, '_, '_> {
                 keys: EnumMap::from_array([self.names.key_of_section(self.sections, id); 2]),
                 twins,
             });
+        }
+    }
+
+    /// The nameless symbol of a module that has one gets the empty name.
+    fn name_mark(&mut self, module: ModuleId) {
+        let mark = self.symbols.index(self.linked.program.id(module, 0));
+        if mark != 0 {
+            self.names.of_symbols[mark as usize] = EnumMap::from_array([self.names.intern(b"", self.sections); 2]);
         }
     }
 
