@@ -113,7 +113,6 @@ pub fn relocate(
 struct Relocator<'r, 'a> {
     config: &'r Config,
     linked: &'r Linked<'a>,
-
     placed: &'r Placed<'r, 'a>,
     decider: Decider<'r, 'a>,
     capsule_map: Option<CapsuleMap>,

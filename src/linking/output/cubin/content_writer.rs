@@ -101,7 +101,6 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         let mut twin_has_relocations = false;
         for &plane in program.modules[id].planes().iter().rev() {
             let Some(target) = self.sections.own_part(node, plane, part) else { continue };
-
             if part == Part::Literals {
                 self.bank_of_literals(target, node, plane)?;
             } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
