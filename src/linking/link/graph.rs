@@ -24,14 +24,17 @@ impl<'a> Graph<'a> {
     /// The addresses of the `rescued` functions count as taken even where nvlink overlooks that.
     pub fn new(program: &Program<'a>, rescued: &HashSet<NodeId>) -> Self {
         let function_count = program.nodes.len();
-        let (mut signatures, mut by_text) = (Vec::new(), HashMap::default());
+        let mut signatures = Vec::new();
+        let mut by_text = HashMap::default();
         let mut signature_node = |text: &'a [u8]| {
             *by_text.entry(text).or_insert_with(|| {
                 signatures.push(text);
                 NodeId::new(function_count + signatures.len() - 1)
             })
         };
-        let (mut edges, mut address_taken, mut address_uses) = (Vec::new(), Vec::new(), Vec::new());
+        let mut edges = Vec::new();
+        let mut address_taken = Vec::new();
+        let mut address_uses = Vec::new();
         let mut overlooked = Vec::new();
         let mut is_taken = vec![false; function_count];
         for (id, module) in program.modules.entries() {
@@ -43,8 +46,10 @@ impl<'a> Graph<'a> {
             edges.extend(module.calls.direct.iter().filter_map(nodes));
             let first_use = address_uses.len();
             address_uses.extend(module.calls.address_uses.iter().filter_map(nodes));
-            for &(caller, signature) in module.calls.indirect.iter().filter(|call| counts(call.0)) {
-                edges.push((program.node(id, caller), signature_node(signature)));
+            for &(caller, signature) in &module.calls.indirect {
+                if counts(caller) {
+                    edges.push((program.node(id, caller), signature_node(signature)));
+                }
             }
             // nvlink overlooks that a beaten copy's address is taken, unless some function's code takes it.
             let used_by_code: HashSet<NodeId> = address_uses[first_use..].iter().map(|&(_, used)| used).collect();
@@ -100,7 +105,11 @@ impl<'a> Graph<'a> {
     pub fn callees(&self, caller: NodeId) -> Vec<NodeId> {
         let mut callees = Vec::new();
         for next in self.ordered_successors(caller) {
-            if self.signature(next).is_some() { callees.extend(self.successors(next)) } else { callees.push(next) }
+            if self.signature(next).is_some() {
+                callees.extend(self.successors(next));
+            } else {
+                callees.push(next);
+            }
         }
         callees
     }

@@ -43,6 +43,20 @@ pub struct Code {
     pub frame: u32,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Common {
+    pub symbol: SymbolId,
+    pub align: u64,
+}
+
+/// The function in one of whose parts a symbol is defined.
+#[derive(Debug, Clone, Copy)]
+pub struct Owner {
+    pub function: NodeId,
+    /// Whether the symbol is in the copy of it that was chosen.
+    pub is_chosen: bool,
+}
+
 /// A function's code, with the module that it comes from.
 #[derive(Clone, Copy)]
 pub struct Body<'p, 'a> {
@@ -86,8 +100,8 @@ pub struct Program<'a> {
     pub nodes: Table<NodeId, Node<'a>>,
     /// How many symbols there were after each module.
     pub symbol_counts: Table<ModuleId, usize>,
-    /// The common variables in the order of their first appearance, with their alignments.
-    pub commons: Vec<(SymbolId, u64)>,
+    /// The common variables in the order of their first appearance.
+    pub commons: Vec<Common>,
     /// Where a kernel has both weak and strong copies, nvlink joins their parameter banks. These are the sizes.
     pub(super) joined_banks: HashMap<NodeId, u64>,
     /// The functions whose replaced copies lose their debug relocations.
@@ -191,22 +205,22 @@ impl<'a> Program<'a> {
         Some(Body { id, module, function: &module.functions[function as usize] })
     }
 
-    /// The function in one of whose parts a symbol is defined, and whether that copy of it was chosen.
-    pub fn owner(&self, id: SymbolId) -> Option<(NodeId, bool)> {
+    pub fn owner(&self, id: SymbolId) -> Option<Owner> {
         let Resolved { site: Site { module, .. }, symbol: Symbol { owner, .. }, .. } = self.symbols[id];
-        (owner != NONE).then(|| (self.node(module, owner), self.is_chosen(module, owner)))
+        (owner != NONE).then(|| Owner { function: self.node(module, owner), is_chosen: self.is_chosen(module, owner) })
     }
 
     /// For a function that has another's code, that other one.
     pub fn aliased(&self, node: NodeId) -> Option<NodeId> {
         let alias = self.nodes.get(node.index()).filter(|function| function.code.is_none())?;
-        self.owner(alias.symbol).map(|(owner, _)| owner)
+        self.owner(alias.symbol).map(|owner| owner.function)
     }
 
     /// As [`Program::aliased`], for a name that `.alias` gives to the start of a function.
     pub fn alias_target(&self, node: NodeId) -> Option<NodeId> {
         self.aliased(node).filter(|&target| {
-            let (alias, target) = (self.symbol(self.nodes[node].symbol), self.symbol(self.nodes[target].symbol));
+            let alias = self.symbol(self.nodes[node].symbol);
+            let target = self.symbol(self.nodes[target].symbol);
             alias.value == target.value && !alias.is_subroutine()
         })
     }

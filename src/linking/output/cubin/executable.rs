@@ -8,7 +8,7 @@ use crate::formats::cubin::{Plane, Space, Symbol};
 use crate::linking::config::Config;
 use crate::linking::link::Linked;
 use crate::linking::link::ids::SymbolId;
-use crate::linking::link::layout::{Extent, SharedHome};
+use crate::linking::link::layout::{Extent, Place, SharedHome};
 use crate::linking::link::relocate::{Deferral, Placed};
 use crate::linking::link::resources::Needs;
 
@@ -55,7 +55,8 @@ impl FileKind for Executable<'_> {
 
     /// The driver expects plain ELF objects, without memory spaces.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
-        let (input, mut symbol) = (linked.program.symbol_in(plane, id), placed(linked, id, plane));
+        let input = linked.program.symbol_in(plane, id);
+        let mut symbol = placed(linked, id, plane);
         if input.space() == Space::Shared {
             let shared = &linked.layout.shared;
             // nvlink moves the symbols past the reserve only in a section that has variables.
@@ -66,7 +67,8 @@ impl FileKind for Executable<'_> {
                 symbol.value = symbol.value.wrapping_add(shared.reserve);
             }
             // It keeps its place among the global symbols, which ELF forbids.
-            if linked.dialect.localizes_kernel_variables && matches!(shared.place(id), Some((SharedHome::Kernel(_), _)))
+            if linked.dialect.localizes_kernel_variables
+                && matches!(shared.place(id), Some(Place { home: SharedHome::Kernel(_), .. }))
             {
                 symbol.info = symbol.kind();
             }

@@ -69,7 +69,7 @@ pub struct CubinPlan<'l, 'a> {
     pieces: Pieces<'l>,
     placement: Placement,
     names: Names<'l, 'a>,
-    jobs: Vec<WriteTask>,
+    tasks: Vec<WriteTask>,
 }
 
 impl<'l, 'a> CubinPlan<'l, 'a> {
@@ -91,25 +91,26 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         if symbols.entries.len() > MAX_SYMBOLS {
             return Err(Problem::Limit("The output would have more than 2^24 symbols".into()).into());
         }
-        let mut contents =
-            workers.map(program.modules.len(), modules_per_thread(program), |(relocated, out), index| {
-                let writer = ContentWriter {
-                    config,
-                    file_kind,
-                    linked,
-                    sections: &sections,
-                    symbols: &symbols,
-                    relocated,
-                    arena,
-                    out,
-                };
-                writer.module(ModuleId::new(index))
-            })?;
+        let write_module = |(relocated, out): &mut (_, _), index| {
+            let writer = ContentWriter {
+                config,
+                file_kind,
+                linked,
+                sections: &sections,
+                symbols: &symbols,
+                relocated,
+                arena,
+                out,
+            };
+            writer.module(ModuleId::new(index))
+        };
+        let mut contents = workers.map(program.modules.len(), modules_per_thread(program), write_module)?;
         let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
-        let stack_sizes = arena.storage.keep(
-            AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols }.stack_sizes(),
-        );
-        sections.attributes.into_values().flatten().for_each(|section| own.prepend(section, None, stack_sizes));
+        let attributes = AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols };
+        let stack_sizes = arena.storage.keep(attributes.stack_sizes());
+        for section in sections.attributes.into_values().flatten() {
+            own.prepend(section, None, stack_sizes);
+        }
         contents.insert(0, own);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(&linked.dialect, is_wide);
@@ -117,14 +118,14 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         let mut names = names::assign(&sections, &symbols, speller, &events);
         drop(events);
         let calls = Calls::new(file_kind, &symbols, |signature| names.intern(signature, &sections));
-        let name_sizes = [names.section_table.size, names.symbol_table.size];
-        size_tables(&mut sections, &symbols, &calls, name_sizes);
+        size_tables(&mut sections, &symbols, &calls, &names);
         let placement = Placement::new(file_kind, linked, &sections, &names);
-        if placement.trailer.section_headers > MAX_FILE_SIZE || name_sizes.iter().any(|&size| size > u32::MAX.into()) {
+        let largest_table = names.section_table.size.max(names.symbol_table.size);
+        if placement.trailer.section_headers > MAX_FILE_SIZE || largest_table > u32::MAX.into() {
             return Err(Problem::Limit("The output would be larger than 64 GiB, or its names than 4 GiB".into()).into());
         }
-        let jobs = schedule(pieces.arrange(&sections, &placement));
-        Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, jobs })
+        let tasks = schedule(pieces.arrange(&sections, &placement));
+        Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, tasks })
     }
 
     /// Goes on at the start of `section`.
@@ -136,19 +137,23 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
 
 fn modules_per_thread(program: &Program) -> usize {
     let mut total = 0;
-    let is_large = program.modules.iter().flat_map(|module| &module.sections).any(|section| {
+    for section in program.modules.iter().flat_map(|module| &module.sections) {
         total += section.data.len();
-        total >= LARGE_CONTENTS
-    });
-    if is_large { MODULES_PER_THREAD / 4 } else { MODULES_PER_THREAD }
+        if total >= LARGE_CONTENTS {
+            return MODULES_PER_THREAD / 4;
+        }
+    }
+    MODULES_PER_THREAD
 }
 
 /// Sizes the sections that have no pieces.
-fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [section_names, strings]: [u64; 2]) {
-    let mut generate =
-        |id: SectionId, size| (sections.all[id].is_generated, sections.all[id].extent.size) = (true, size);
-    generate(sections.section_names, section_names);
-    generate(sections.strings, strings);
+fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, names: &Names) {
+    let mut generate = |id: SectionId, size| {
+        sections.all[id].is_generated = true;
+        sections.all[id].extent.size = size;
+    };
+    generate(sections.section_names, names.section_table.size);
+    generate(sections.strings, names.symbol_table.size);
     for (plane, Count { all: count, .. }) in symbols.counts {
         let sizes = [
             (sections.symbol_tables, count * SYMBOL_SIZE),
@@ -157,7 +162,9 @@ fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, [secti
             (sections.prototypes, calls.prototypes.len()),
         ];
         for (twins, size) in sizes {
-            twins[plane].into_iter().for_each(|section| generate(section, size as u64));
+            if let Some(section) = twins[plane] {
+                generate(section, size as u64);
+            }
         }
     }
     for (plane, Count { locals, .. }) in symbols.counts {
@@ -175,13 +182,14 @@ fn schedule(batches: Vec<Batch>) -> Vec<WriteTask> {
         .chain([WriteTask::Headers, WriteTask::SectionNames, WriteTask::SymbolNames, WriteTask::Calls])
         .collect();
     let share = batches.len() / (tables.len() + 1);
-    let (mut batches, mut jobs) = (batches.into_iter().map(WriteTask::Pieces), Vec::new());
+    let mut batches = batches.into_iter().map(WriteTask::Pieces);
+    let mut tasks = Vec::new();
     for table in tables {
-        jobs.push(table);
-        jobs.extend(batches.by_ref().take(share));
+        tasks.push(table);
+        tasks.extend(batches.by_ref().take(share));
     }
-    jobs.extend(batches);
-    jobs
+    tasks.extend(batches);
+    tasks
 }
 
 impl Render for CubinPlan<'_, '_> {
@@ -190,12 +198,13 @@ impl Render for CubinPlan<'_, '_> {
     }
 
     fn part_count(&self) -> usize {
-        self.jobs.len()
+        self.tasks.len()
     }
 
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()> {
-        let (sections, Names { section_table, symbol_table, speller, .. }) = (&self.sections, &self.names);
-        match &self.jobs[part] {
+        let sections = &self.sections;
+        let Names { section_table, symbol_table, speller, .. } = &self.names;
+        match &self.tasks[part] {
             WriteTask::Headers => self.write_headers(canvas),
             WriteTask::SectionNames => {
                 section_table.write(speller, sections, self.enter(sections.section_names, canvas))
@@ -205,10 +214,9 @@ impl Render for CubinPlan<'_, '_> {
             WriteTask::Calls => {
                 let tables = [(sections.call_graph, &self.calls.graph), (sections.prototypes, &self.calls.prototypes)];
                 for (twins, bytes) in tables {
-                    twins
-                        .into_values()
-                        .flatten()
-                        .for_each(|section| self.enter(section, canvas).put_patched(bytes, []));
+                    for section in twins.into_values().flatten() {
+                        self.enter(section, canvas).put_patched(bytes, []);
+                    }
                 }
             }
             WriteTask::Pieces(batch) => return self.pieces.render(batch, sections, &self.placement, canvas, scratch),

@@ -1,5 +1,7 @@
 //! Chooses the output's symbols, and numbers them in nvlink's order.
 
+use std::ops::Range;
+
 use enum_map::enum_map;
 
 use super::file_kind::FileKind;
@@ -26,7 +28,6 @@ pub fn number<'l, 'a>(
         entries: Vec::with_capacity(program.symbols.len() + 16),
         indices: vec![0; program.symbols.len()].into(),
         instances: Default::default(),
-
         counts: Default::default(),
     };
     let section_indices = vec![0; sections.all.len()].into();
@@ -47,22 +48,11 @@ pub fn number<'l, 'a>(
         numbering.add_section(Some(notes.tools), None);
         numbering.add_section(Some(notes.cuda), None);
     }
+    let marks_declarations =
+        (config.debug_requested || config.preserve_relocations) && linked.dialect.marks_declaring_modules;
     let mut start = 0;
     for (module, &end) in program.symbol_counts.entries() {
-        let mut lacks_mark =
-            (config.debug_requested || config.preserve_relocations) && linked.dialect.marks_declaring_modules;
-        for id in (start..end).map(SymbolId::new) {
-            if lacks_mark && program.is_function_first_declared_by(module, id) {
-                numbering.symbols.indices[program.id(module, 0)] = numbering.add(Entry::Nameless);
-                lacks_mark = false;
-            }
-            let symbol = program.symbol(id);
-            if symbol.kind() == STT_SECTION && matches!(symbol.role, Role::Pool(PoolKind::Unloaded(_))) {
-                numbering.add_debug_sections(module, symbol.section);
-            }
-            numbering.add_input_symbol(id);
-        }
-        numbering.add_debug_sections(module, u32::MAX);
+        numbering.add_module(module, start..end, marks_declarations);
         start = end;
     }
     numbering.add_created();
@@ -105,47 +95,75 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.symbols.home(self.sections, id, plane)
     }
 
+    /// `ids` are the symbols that this module was the first to have.
+    fn add_module(&mut self, module: ModuleId, ids: Range<usize>, marks_declarations: bool) {
+        let program = &self.linked.program;
+        let mut lacks_mark = marks_declarations;
+        for id in ids.map(SymbolId::new) {
+            if lacks_mark && program.is_function_first_declared_by(module, id) {
+                self.symbols.indices[program.id(module, 0)] = self.add(Entry::Nameless);
+                lacks_mark = false;
+            }
+            let symbol = program.symbol(id);
+            if symbol.kind() == STT_SECTION && matches!(symbol.role, Role::Pool(PoolKind::Unloaded(_))) {
+                self.add_debug_sections(module, symbol.section);
+            }
+            self.add_input_symbol(id);
+        }
+        self.add_debug_sections(module, u32::MAX);
+    }
+
     fn add_input_symbol(&mut self, id: SymbolId) {
-        let (program, sections) = (&self.linked.program, self.sections);
+        let program = &self.linked.program;
+        let sections = self.sections;
         if program.symbol(id).is_dynamic_shared() && self.file_kind.keeps_shared_symbols() {
             self.add_section(sections.overlay, None);
         }
         if program.symbol(id).kind() == STT_SECTION {
             self.add_input_section(id);
         } else if self.keeps(id) {
-            match program.symbols[id].listed_as_local {
-                true => self.symbols.indices[id] = self.add(Entry::Named(id)),
-                false => self.globals.push(id),
+            if program.symbols[id].listed_as_local {
+                self.symbols.indices[id] = self.add(Entry::Named(id));
+            } else {
+                self.globals.push(id);
             }
         }
     }
 
     fn add_input_section(&mut self, id: SymbolId) {
-        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
-        let (role, owner) = (program.symbol(id).role, program.owner(id));
+        let Linked { dialect, program, .. } = self.linked;
+        let sections = self.sections;
+        let role = program.symbol(id).role;
+        let owner = program.owner(id);
         // The copy that replaces a weak function takes over the symbols of its sections.
         let home = |plane| match (role, owner) {
-            (Role::Part(part), Some((owner, false))) => sections.part(owner, plane, part),
+            (Role::Part(part), Some(owner)) if !owner.is_chosen => sections.part(owner.function, plane, part),
             _ => self.home(id, plane),
         };
-        let (machine, twin) = (home(Plane::Machine), dialect.has_mercury.then(|| home(Plane::Mercury)).flatten());
+        let machine = home(Plane::Machine);
+        let twin = if dialect.has_mercury { home(Plane::Mercury) } else { None };
         let has_home = self.home(id, Plane::Machine).is_some();
         if role == Role::Part(Part::Parameters) && dialect.has_mercury {
             let lacks_twin = machine.is_some_and(|machine| sections.all[machine].rank == Rank::Parameters);
-            return if lacks_twin { &mut self.last } else { &mut self.slot_banks }.extend(has_home.then_some(id));
+            let waiting = if lacks_twin { &mut self.last } else { &mut self.slot_banks };
+            if has_home {
+                waiting.push(id);
+            }
+            return;
         }
         let index = self.add_section(machine, twin);
         if has_home {
             self.symbols.indices[id] = index;
         }
-        if let Some((owner, _)) = owner {
-            self.add_section(sections.part(owner, Plane::Machine, Part::Shared), None);
+        if let Some(owner) = owner {
+            self.add_section(sections.part(owner.function, Plane::Machine, Part::Shared), None);
         }
     }
 
     /// A module's empty debug table has no symbol, but it can get one if another module fills it.
     fn add_debug_sections(&mut self, module: ModuleId, before: u32) {
-        let (pools, sections) = (&self.linked.layout.pools, self.sections);
+        let pools = &self.linked.layout.pools;
+        let sections = self.sections;
         for contribution in pools.of_module(module).iter().take_while(|contribution| contribution.section < before) {
             let pool = sections.pools[contribution.pool];
             let section = &sections.all[pool];
@@ -158,7 +176,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
 
     /// The local symbols that no input had.
     fn add_created(&mut self) {
-        let (Linked { layout, live, .. }, sections) = (self.linked, self.sections);
+        let Linked { layout, live, .. } = self.linked;
+        let sections = self.sections;
 
         let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
         self.add_section(sections.host[Plane::Machine], sections.host[Plane::Mercury]);
@@ -167,28 +186,26 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);
         }
         self.add_section(sections.overlay, None);
-        for id in self.in_order_of_kernels(|numbering| &mut numbering.slot_banks) {
+        let slot_banks = std::mem::take(&mut self.slot_banks);
+        for id in self.in_order_of_kernels(slot_banks) {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), self.home(id, Plane::Mercury));
         }
-        for &(kernel, _) in &layout.banks.copies_of_literals {
-            let literals = |plane| sections.part(kernel, plane, Part::Literals);
+        for copy in &layout.banks.copies_of_literals {
+            let literals = |plane| sections.part(copy.kernel, plane, Part::Literals);
             self.add_section(literals(Plane::Machine), literals(Plane::Mercury));
         }
         self.add_section(sections.actions, None);
-        for &kernel in live
-            .kernels
-            .iter()
-            .filter(|&&kernel| self.file_kind.keeps_link_symbols() && layout.shared.has_own_dynamic_offset(kernel))
-        {
-            let index = self.add(Entry::DynamicInstance(kernel));
-            self.symbols.instances.insert(kernel, index);
+        if self.file_kind.keeps_link_symbols() {
+            for &kernel in live.kernels.iter().filter(|&&kernel| layout.shared.has_own_dynamic_offset(kernel)) {
+                let index = self.add(Entry::DynamicInstance(kernel));
+                self.symbols.instances.insert(kernel, index);
+            }
         }
     }
 
-    /// Takes a list of the symbols of parameter banks.
-    fn in_order_of_kernels(&mut self, list: fn(&mut Self) -> &mut Vec<SymbolId>) -> Vec<SymbolId> {
-        let mut banks = std::mem::take(list(self));
-        banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|(kernel, _)| self.code_symbol(kernel)));
+    /// Sorts the symbols of parameter banks.
+    fn in_order_of_kernels(&self, mut banks: Vec<SymbolId>) -> Vec<SymbolId> {
+        banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|kernel| self.code_symbol(kernel.function)));
         banks
     }
 
@@ -202,7 +219,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
             self.symbols.indices[id] = self.add(Entry::Named(id));
         }
         self.symbols.counts = enum_map! { _ => Count { all: self.symbols.entries.len(), locals } };
-        for id in self.in_order_of_kernels(|numbering| &mut numbering.last) {
+        let last = std::mem::take(&mut self.last);
+        for id in self.in_order_of_kernels(last) {
             self.symbols.indices[id] = self.add_section(self.home(id, Plane::Machine), None);
             let all = self.symbols.entries.len();
             let locals = if self.linked.dialect.counts_late_locals { all as u32 } else { locals };
@@ -212,40 +230,43 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.symbols
     }
 
+    /// Whether the output has a symbol that is not a section's.
     fn keeps(&self, id: SymbolId) -> bool {
-        let (file_kind, Linked { program, live, .. }) = (self.file_kind, self.linked);
+        let Linked { dialect, program, live, .. } = self.linked;
+        let file_kind = self.file_kind;
         let symbol = program.symbol(id);
         let has_home = || self.home(id, Plane::Machine).is_some();
+        let drops_literals = || dialect.table_symbols == TableSymbols::Dropped && file_kind.is_executable();
+        let is_beaten_literal = || {
+            symbol.role == Role::Part(Part::Literals)
+                && program.is_beaten(program.symbols[id].site.module, symbol.owner)
+        };
         match program.symbols[id].node {
             Some(_) if symbol.is_subroutine() => has_home(),
             Some(node) => live.has(node) && (!symbol.is_defined() || has_home()),
             None if symbol.is_stray_label() => false,
             None if symbol.is_unified_table() || symbol.is_bank_size() => file_kind.keeps_link_symbols(),
-            None if symbol.is_literal()
-                && self.linked.dialect.table_symbols == TableSymbols::Dropped
-                && file_kind.is_executable() =>
-            {
-                false
-            }
+            None if symbol.is_literal() && drops_literals() => false,
             None if symbol.is_internal() && symbol.is_dynamic_shared() => file_kind.keeps_link_symbols(),
             None if symbol.is_internal() => {
-                file_kind.keeps_internal_symbols()
-                    && program.owner(id).is_some()
-                    && !(symbol.role == Role::Part(Part::Literals)
-                        && program.is_beaten(program.symbols[id].site.module, symbol.owner))
-                    && has_home()
+                file_kind.keeps_internal_symbols() && program.owner(id).is_some() && !is_beaten_literal() && has_home()
             }
             None if symbol.space() == Space::Shared => {
-                let is_placed = || match self.linked.dialect.reserves_after_removal {
-                    true => self.linked.layout.offset(program, id, Plane::Machine) != Some(UNPLACED),
-                    // The reserve turns the mark of an unplaced symbol into an offset.
-                    false => file_kind.symbol(self.linked, id, Plane::Machine).value != UNPLACED,
-                };
                 file_kind.keeps_shared_symbols()
                     && (has_home() || !symbol.is_defined())
-                    && (file_kind.keeps_unplaced_symbols() || is_placed())
+                    && (file_kind.keeps_unplaced_symbols() || self.looks_placed(id))
             }
             None => !symbol.is_defined() || has_home(),
         }
+    }
+
+    /// Whether nvlink takes a shared variable for one that has a place.
+    fn looks_placed(&self, id: SymbolId) -> bool {
+        let Linked { dialect, program, layout, .. } = self.linked;
+        if dialect.reserves_after_removal {
+            return layout.offset(program, id, Plane::Machine) != Some(UNPLACED);
+        }
+        // The reserve turns the mark of an unplaced symbol into an offset.
+        self.file_kind.symbol(self.linked, id, Plane::Machine).value != UNPLACED
     }
 }

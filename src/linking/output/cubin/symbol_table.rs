@@ -14,7 +14,8 @@ impl<'a> CubinPlan<'_, 'a> {
     /// Writes one plane's table, and the section indices that do not fit in it.
     pub(super) fn write_symbols(&self, plane: Plane, canvas: &mut Canvas) {
         let Some(table) = self.sections.symbol_tables[plane] else { return };
-        let (wide_table, mut wide_indices) = (self.sections.wide_tables[plane], Vec::new());
+        let wide_table = self.sections.wide_tables[plane];
+        let mut wide_indices = Vec::new();
         self.enter(table, canvas);
         let entries = &self.symbols.entries[..self.symbols.counts[plane].all];
         for (&entry, names) in entries.iter().zip(&self.names.of_symbols) {
@@ -29,7 +30,9 @@ impl<'a> CubinPlan<'_, 'a> {
                 st_value: U64::new(LE, symbol.value),
                 st_size: U64::new(LE, symbol.size),
             }));
-            wide_indices.extend(wide_table.map(|_| wide.to_le_bytes()));
+            if wide_table.is_some() {
+                wide_indices.push(wide.to_le_bytes());
+            }
         }
         if let Some(wide_table) = wide_table {
             self.enter(wide_table, canvas).put_patched(wide_indices.as_flattened(), []);
@@ -42,7 +45,8 @@ impl<'a> CubinPlan<'_, 'a> {
             Entry::Null => (Symbol { value: self.linked.layout.null_symbol_value, ..Symbol::NULL }, None),
             Entry::Nameless => (Symbol { info: STT_FUNC, ..Symbol::NULL }, None),
             Entry::DynamicInstance(kernel) => {
-                let (info, other) = (STB_WEAK << 4 | STT_CUDA_OBJECT, STO_SHARED | STO_INTERNAL);
+                let info = STB_WEAK << 4 | STT_CUDA_OBJECT;
+                let other = STO_SHARED | STO_INTERNAL;
                 (Symbol { value: self.linked.layout.shared.dynamic_offset(kernel), info, other, ..Symbol::NULL }, None)
             }
             Entry::Section { machine, mercury } => (

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Pruned;
+use super::pruned::Pruned;
 use crate::formats::cubin::{Checked, require, string_at, u16_at, u32_at, u64_at};
 
 /// Each function has a name, a count, and for each register a kind, a name, a place and a range of code.
@@ -13,7 +13,8 @@ pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Prun
     let mut at = 0;
     while at < data.len() {
         let function = string_at(data, at.try_into().ok()?)?;
-        let (is_emptied, count) = (is_emptied(function), u32_at(data, at + function.len() + 1)?);
+        let is_emptied = is_emptied(function);
+        let count = u32_at(data, at + function.len() + 1)?;
         at += function.len() + 5;
         for _ in 0..count {
             at += 4 + string_at(data, (at + 4).try_into().ok()?)?.len() + 1 + 12;
@@ -29,11 +30,10 @@ pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Prun
 /// ptxas gives each function a CIE of its own, followed by its FDEs. These stay or go together.
 pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pruned> {
     let mut pruned = Pruned { is_frame_table: true, ..Pruned::default() };
-    let (mut start, mut at) = (0, 0);
+    let mut start = 0;
+    let mut at = 0;
     while at < data.len() {
-        let length = u64_at(data, at + 4)
-            .filter(|&length| u32_at(data, at) == Some(u32::MAX) && length <= (data.len() - at - 12) as u64);
-        let length = length.filter(|&length| length >= 8).ok_or("a frame table's entry is damaged")?;
+        let length = frame_entry_length(data, at).ok_or("a frame table's entry is damaged")?;
         if at != start {
             pruned.cie_pointers.push(at as u64 + 12);
         }
@@ -48,6 +48,13 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
     Ok(pruned)
 }
 
+/// An entry starts with DWARF's mark of 64-bit lengths, and then the length of its rest.
+fn frame_entry_length(data: &[u8], at: usize) -> Option<u64> {
+    let length = u64_at(data, at + 4)?;
+    let room = (data.len() - at - 12) as u64;
+    (u32_at(data, at) == Some(u32::MAX) && (8..=room).contains(&length)).then_some(length)
+}
+
 /// Each unit keeps its header, and the sequences of the functions that stay, in the order of their symbols.
 pub fn lines<Key: Ord>(
     data: &[u8],
@@ -55,7 +62,8 @@ pub fn lines<Key: Ord>(
     order: impl Fn(&Range<usize>) -> Key,
 ) -> Checked<Pruned> {
     let damaged = "a line table is damaged";
-    let (mut pruned, mut start) = (Pruned::default(), 0);
+    let mut pruned = Pruned::default();
+    let mut start = 0;
     while start < data.len() {
         let unit = u32_at(data, start).and_then(|length| data.get(..start + 4 + length as usize)).ok_or(damaged)?;
         let version = u16_at(unit, start + 4).ok_or(damaged)?;
@@ -70,15 +78,19 @@ pub fn lines<Key: Ord>(
         while at < unit.len() {
             let sequence = at..end_of_sequence(unit, at, operand_counts).ok_or(damaged)?;
             at = sequence.end;
-            sequences.extend(Some(sequence).filter(&stays));
+            if stays(&sequence) {
+                sequences.push(sequence);
+            }
         }
         sequences.sort_by_cached_key(&order);
-        sequences.into_iter().for_each(|sequence| pruned.keep(data, sequence));
+        for sequence in sequences {
+            pruned.keep(data, sequence);
+        }
         let length = (pruned.bytes.len() - length_at - 4) as u32;
         pruned.bytes[length_at..length_at + 4].copy_from_slice(&length.to_le_bytes());
         start = unit.len();
     }
-    pruned.pieces.sort_unstable_by_key(|(range, _)| range.start);
+    pruned.pieces.sort_unstable_by_key(|piece| piece.input.start);
     Ok(pruned)
 }
 
@@ -103,11 +115,14 @@ fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<
                 }
             }
             FIXED_ADVANCE_PC => at += 2,
-            _ => (0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0))
-                .try_for_each(|_| leb128(&mut at).map(drop))?,
+            _ => {
+                for _ in 0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0) {
+                    leb128(&mut at)?;
+                }
+            }
         }
     }
-    Some(at).filter(|&end| end <= unit.len())
+    (at <= unit.len()).then_some(at)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use crate::formats::cubin::{Part, Plane, TableKind};
 use crate::linking::dialect::Header;
 use crate::linking::link::Linked;
 use crate::linking::link::history::{Event, Target};
-use crate::linking::link::ids::{SectionId, SymbolId, Table};
+use crate::linking::link::ids::{ModuleId, SectionId, SymbolId, Table};
 use crate::linking::output::cubin::section::{Companion, Prefix, Rank};
 use crate::linking::output::cubin::sections::{Sections, Twins};
 use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
@@ -49,19 +49,19 @@ pub fn names<'l, 'a>(
     names: Names<'l, 'a>,
     events: &[Event],
 ) -> Names<'l, 'a> {
-    let (linked, of_section_symbols) = (symbols.linked, vec![0; sections.all.len()].into());
+    let linked = symbols.linked;
+    let of_section_symbols = vec![0; sections.all.len()].into();
     let plane = linked.dialect.linked_plane();
     let mut namer = Namer { linked, plane, sections, symbols, names, of_section_symbols, mercury_sections: Vec::new() };
     namer.start();
-    let (mut globals, mut events) = (Vec::new(), events.iter());
+    let mut globals = Vec::new();
+    let mut events = events.iter();
     while let Some(&event) = events.next() {
         match event {
             Event::Symbol(id) if linked.program.symbols[id].listed_as_local => namer.name_symbol(id),
             Event::Symbol(id) => globals.push(id),
             Event::Declaration(module) => {
-                if let mark @ 1.. = symbols.index(linked.program.id(module, 0)) {
-                    namer.names.of_symbols[mark as usize] = EnumMap::from_array([namer.names.intern(b"", sections); 2]);
-                }
+                namer.name_mark(module);
             }
             Event::Section(target, table) => {
                 let Some(created) = namer.find(target, table) else { continue };
@@ -69,8 +69,9 @@ pub fn names<'l, 'a>(
                 // A parameter bank gets its table before it gets its symbol.
                 if let (Target::Part(_, Part::Parameters), None) = (target, table)
                     && let Some(&Event::Section(target, table)) = events.next()
+                    && let Some(table) = namer.find(target, table)
                 {
-                    namer.find(target, table).into_iter().for_each(|table| namer.create(table));
+                    namer.create(table);
                 }
                 namer.name_section_symbol(created);
             }
@@ -84,20 +85,25 @@ pub fn names<'l, 'a>(
         }
     }
     namer.create_if_written(alone(sections.actions));
-    globals.into_iter().for_each(|id| namer.name_symbol(id));
+    for id in globals {
+        namer.name_symbol(id);
+    }
     namer.finish();
     namer.names
 }
 
 impl Namer<'_, '_, '_> {
     fn start(&mut self) {
-        let (Linked { dialect, program, .. }, sections) = (self.linked, self.sections);
+        let Linked { dialect, program, .. } = self.linked;
+        let sections = self.sections;
         for (id, module) in program.modules.entries() {
             let stated =
                 module.calls.address_taken.iter().chain(&module.calls.indirect).chain(&module.calls.prototypes);
-            stated
-                .filter(|&&(function, _)| !program.is_beaten(id, function))
-                .for_each(|&(_, text)| _ = self.names.intern(text, sections));
+            for &(function, text) in stated {
+                if !program.is_beaten(id, function) {
+                    self.names.intern(text, sections);
+                }
+            }
         }
         self.create_if_written(alone(sections.section_names));
         self.create_if_written(alone(sections.strings));
@@ -108,12 +114,15 @@ impl Namer<'_, '_, '_> {
             self.create_if_written(alone(notes.cuda));
         }
         self.create_named(".nv.info", sections.attributes);
-        self.create_if_written(alone(sections.compat.filter(|_| dialect.header == Header::InfoNote)));
+        if dialect.header == Header::InfoNote {
+            self.create_if_written(alone(sections.compat));
+        }
     }
 
     /// `None` for a function's literals, which nvlink deletes once they are in the banks of its kernels.
     fn find(&self, target: Target, table: Option<TableKind>) -> Option<Created> {
-        let (Linked { program, layout, .. }, sections) = (self.linked, self.sections);
+        let Linked { program, layout, .. } = self.linked;
+        let sections = self.sections;
         let companions = |twins: Twins, kind| twins.map(|_, section| sections.companion(section?, kind));
         let (keys, twins) = match target {
             Target::Part(node, part) => {
@@ -123,13 +132,15 @@ impl Namer<'_, '_, '_> {
                 } else {
                     own(part)
                 };
-                (part != Part::Literals || twins[self.plane].is_some()).then_some(())?;
+                if part == Part::Literals && twins[self.plane].is_none() {
+                    return None;
+                }
                 let key = Key::plain(Stem::Symbol(program.nodes[node].symbol));
                 (enum_map! { plane => Key { middle: Prefix::of_part(part, plane), ..key } }, twins)
             }
             Target::Pool(pool) => {
-                let (own, twin) =
-                    (sections.pools[pool], layout.pools.machine_twin(pool).map(|twin| sections.pools[twin]));
+                let own = sections.pools[pool];
+                let twin = layout.pools.machine_twin(pool).map(|twin| sections.pools[twin]);
                 let twins = Twins::from_array([twin, Some(own).filter(|&own| Some(own) != twin)]);
                 (twins.map(|_, section| Key::plain(Stem::Section(section.unwrap_or(own)))), twins)
             }
@@ -143,7 +154,8 @@ impl Namer<'_, '_, '_> {
     }
 
     fn place(&mut self, Created { keys, twins }: Created) {
-        let (Names { speller, section_table, symbol_table, .. }, machine) = (&mut self.names, twins[Plane::Machine]);
+        let Names { speller, section_table, symbol_table, .. } = &mut self.names;
+        let machine = twins[Plane::Machine];
         let mut key = keys[self.plane];
         if self.plane == Plane::Mercury && machine.is_some() {
             let [short, long] = keys.into_array().map(|key| speller.name(key, self.sections).len());
@@ -157,12 +169,16 @@ impl Namer<'_, '_, '_> {
             self.names.order.push(section);
         }
         let rank = machine.map_or(Rank::Relocations, |machine| self.sections.all[machine].rank);
-        self.mercury_sections.extend(twins[Plane::Mercury].map(|twin| (twin, rank)));
+        if let Some(twin) = twins[Plane::Mercury] {
+            self.mercury_sections.push((twin, rank));
+        }
     }
 
     fn name_section_symbol(&mut self, Created { keys, twins }: Created) {
         let offset = self.names.add_symbol_name(keys[self.plane], self.sections);
-        twins.into_values().flatten().for_each(|section| self.of_section_symbols[section] = offset);
+        for section in twins.into_values().flatten() {
+            self.of_section_symbols[section] = offset;
+        }
     }
 
     fn create(&mut self, created: Created) {
@@ -184,9 +200,18 @@ impl Namer<'_, '_, '_> {
         }
     }
 
+    /// The nameless symbol of a module that has one gets the empty name.
+    fn name_mark(&mut self, module: ModuleId) {
+        let mark = self.symbols.index(self.linked.program.id(module, 0));
+        if mark != 0 {
+            self.names.of_symbols[mark as usize] = EnumMap::from_array([self.names.intern(b"", self.sections); 2]);
+        }
+    }
+
     /// Of the symbols that the output lacks, only the bounds of the unified tables keep their names.
     fn name_symbol(&mut self, id: SymbolId) {
-        let (symbol, index) = (self.linked.program.symbol(id), self.symbols.index(id) as usize);
+        let symbol = self.linked.program.symbol(id);
+        let index = self.symbols.index(id) as usize;
         if !symbol.name.is_empty() && (index != 0 || symbol.is_unified_table()) {
             let key = self.names.key_of_symbol(id);
             let offset = self.names.add_symbol_name(key, self.sections);
@@ -195,23 +220,36 @@ impl Namer<'_, '_, '_> {
     }
 
     fn finish(&mut self) {
-        let (dialect, sections) = (&self.linked.dialect, self.sections);
+        self.name_remaining_symbols();
+        self.append_remaining_sections();
+        self.names.section_table.gap = if self.linked.dialect.has_mercury { ROOM_FOR_WIDE_TABLES.into() } else { 0 };
+    }
+
+    /// Those of sections, and the instances of dynamic shared memory.
+    fn name_remaining_symbols(&mut self) {
+        let sections = self.sections;
         for (index, &entry) in self.symbols.entries.iter().enumerate() {
             self.names.of_symbols[index] = EnumMap::from_array(match entry {
                 Entry::Section { machine, mercury } => {
                     self.append(machine);
-                    let (offset, is_renamed) = (
-                        self.of_section_symbols[machine],
-                        sections.all[machine].name != sections.all[mercury].name.inner(),
-                    );
+                    let offset = self.of_section_symbols[machine];
+                    let is_renamed = sections.all[machine].name != sections.all[mercury].name.inner();
                     [if is_renamed { self.rename_symbol(machine) } else { offset }, offset]
                 }
                 Entry::DynamicInstance(_) => [self.names.intern(DYNAMIC_INSTANCE, sections); 2],
                 _ => continue,
             });
         }
+    }
+
+    /// The machine sections that the history does not mention, and then Mercury's in the compiler's order.
+    fn append_remaining_sections(&mut self) {
+        let dialect = &self.linked.dialect;
+        let sections = self.sections;
         let rest = || sections.all.ids().skip(1);
-        rest().filter(|&id| sections.all[id].plane() == Plane::Machine).for_each(|id| self.append(id));
+        for id in rest().filter(|&id| sections.all[id].plane() == Plane::Machine) {
+            self.append(id);
+        }
         let mut mercury = std::mem::take(&mut self.mercury_sections);
         mercury.sort_by_key(|&(id, rank)| match rank {
             Rank::Code if !dialect.compacts_names => 0,
@@ -219,8 +257,9 @@ impl Namer<'_, '_, '_> {
             Rank::Tables if !dialect.compacts_names => u8::MAX,
             rank => rank as u8,
         });
-        mercury.into_iter().map(|(id, _)| id).chain(rest()).for_each(|id| self.append(id));
-        self.names.section_table.gap = if dialect.has_mercury { ROOM_FOR_WIDE_TABLES.into() } else { 0 };
+        for id in mercury.into_iter().map(|(id, _)| id).chain(rest()) {
+            self.append(id);
+        }
     }
 
     /// The compiler adds names without looking for them in the tables.
@@ -228,7 +267,8 @@ impl Namer<'_, '_, '_> {
         if self.names.of_sections[id] != 0 {
             return;
         }
-        let (key, names) = (self.names.key_of_section(self.sections, id), &mut self.names);
+        let key = self.names.key_of_section(self.sections, id);
+        let names = &mut self.names;
         names.of_sections[id] = names.section_table.append(key, &names.speller, self.sections);
         names.order.push(id);
         if self.sections.all[id].plane() == Plane::Machine {
@@ -237,8 +277,8 @@ impl Namer<'_, '_, '_> {
     }
 
     fn rename_symbol(&mut self, section: SectionId) -> u32 {
-        let (key, Names { symbol_table, speller, .. }) =
-            (self.names.key_of_section(self.sections, section), &mut self.names);
+        let key = self.names.key_of_section(self.sections, section);
+        let Names { symbol_table, speller, .. } = &mut self.names;
         symbol_table.gap = symbol_table.gap.saturating_sub(self.sections.all[section].name.len() as u64 + 1);
         symbol_table.append(key, speller, self.sections)
     }

@@ -1,11 +1,11 @@
 //! The map of a link, from what its passes decided.
 
-use super::{Constant, Frame, Kernel, Kernels, Literals, Map, Registers, Shared, Stack, Symbol, Variable};
+use super::records::{Constant, Frame, Kernel, Kernels, Literals, Map, Registers, Shared, Stack, Symbol, Variable};
 use crate::formats::cubin::{Part, Plane, PoolKind, Space, attribute, elf};
 use crate::foundations::diagnostics::{Problem, Result, demangle};
 use crate::linking::link::Linked;
-use crate::linking::link::ids::{NodeId, SymbolId};
-use crate::linking::link::usage::{self, SharedUses, StackChains};
+use crate::linking::link::ids::SymbolId;
+use crate::linking::link::usage::{self, Call, SharedUses, StackChains};
 
 /// Of shared variables and functions with literals, summed over the kernels.
 const MAX_ROWS: usize = 10_000_000;
@@ -14,21 +14,24 @@ const MAX_FRAMES: usize = 40;
 impl<'m> Map<'m> {
     pub fn of_link(linked: &'m Linked) -> Result<Self> {
         let Linked { program, layout, live, .. } = linked;
-        let (shared_uses, chains) = (usage::shared_variables(linked), StackChains::new(linked));
+        let shared_uses = usage::shared_variables(linked);
+        let chains = StackChains::new(linked);
         let rows = shared_uses.count() + layout.banks.kernels.iter().map(|bank| bank.functions.len()).sum::<usize>();
         if rows > MAX_ROWS {
             let text = format!("The link map would list {rows} uses by kernels, and the limit is {MAX_ROWS}");
             return Err(Problem::Limit(text).with_note("link without --map, or choose kernels with --kernels-used"));
         }
-        let (mut symbols, mut removed) = (Vec::new(), Vec::new());
+        let mut symbols = Vec::new();
+        let mut removed = Vec::new();
         for (id, resolved) in program.symbols.entries() {
             let found = &resolved.symbol;
             if found.is_defined() && found.kind() != elf::STT_SECTION && !found.is_internal() {
-                let stays = resolved.node.map_or_else(
-                    || found.space() != Space::Shared || layout.shared.place(id).is_some(),
-                    |node| live.has(node),
-                );
-                if stays { &mut symbols } else { &mut removed }.push(symbol(linked, id));
+                let stays = match resolved.node {
+                    Some(node) => live.has(node),
+                    None => found.space() != Space::Shared || layout.shared.place(id).is_some(),
+                };
+                let list = if stays { &mut symbols } else { &mut removed };
+                list.push(symbol(linked, id));
             }
         }
         let total = |kind| layout.pools.total(kind);
@@ -57,14 +60,17 @@ fn symbol<'m>(linked: &'m Linked, id: SymbolId) -> Symbol<'m> {
         Space::Local => "local",
         Space::Global | Space::None => "global",
     };
-    let (name, file) = (String::from_utf8_lossy(symbol.name), &linked.program.module_of(id).name);
+    let name = String::from_utf8_lossy(symbol.name);
+    let file = &linked.program.module_of(id).name;
     Symbol { demangled: demangle(symbol.name), file, kind, name, size: symbol.size }
 }
 
 fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains, index: usize) -> Kernel<'m> {
     let Linked { program, layout, .. } = linked;
     let name = |node| String::from_utf8_lossy(program.name(node));
-    let (node, needs, shared) = (linked.live.kernels[index], &linked.needs[index], layout.shared.kernels[index]);
+    let node = linked.live.kernels[index];
+    let needs = &linked.needs[index];
+    let shared = layout.shared.kernels[index];
     let variables = shared_uses.of_kernel(index).into_iter().map(|(variable, user)| {
         let variable = program.symbol(variable);
         Variable { name: String::from_utf8_lossy(variable.name), size: variable.size, used_by: name(user) }
@@ -72,7 +78,7 @@ fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains
     let literals = usage::literals(linked, index).into_iter();
     let parameters = program.body(node).and_then(|body| body.part(Plane::Machine, Part::Parameters));
     let stack_user = needs.stack.map_or_else(|| usage::first_recursive(linked, node), |stack| stack.function);
-    let frame = |(node, through_pointer): (NodeId, bool)| Frame {
+    let frame = |Call { function: node, through_pointer }| Frame {
         bytes: program.code(node).map_or(0, |code| code.frame.into()),
         function: name(node),
         through_pointer,
@@ -91,7 +97,7 @@ fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains
         registers: Registers { count: needs.registers.amount, set_by: needs.registers.function.map(name) },
         shared: Shared {
             bytes: shared.map_or(0, |extent| extent.size),
-            reserved: shared.map_or(0, |_| layout.shared.reserve),
+            reserved: if shared.is_some() { layout.shared.reserve } else { 0 },
             variables: variables.collect(),
         },
         stack: Stack {

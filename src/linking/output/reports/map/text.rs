@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Kernel, Map, Stack, Symbol};
+use super::records::{Kernel, Map, Stack, Symbol};
 use crate::foundations::diagnostics::{Bytes, counted, demangle, shortened};
 
 /// Many kernels name the same functions and variables.
@@ -35,7 +35,8 @@ pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
     for used in &map.libraries {
         writeln!(out, "  {}", plain(&used.to_string()))?;
     }
-    let (mut names, sizes) = (Names::default(), &map.kernels.code_sizes);
+    let mut names = Names::default();
+    let sizes = &map.kernels.code_sizes;
     let mut order = Vec::from_iter(0..sizes.len());
     order.sort_by_key(|&index| Reverse(sizes[index]));
     for index in order {
@@ -69,7 +70,10 @@ fn write_totals(map: &Map, out: &mut impl Write) -> io::Result<()> {
             format!("removed, in {}", counted(map.removed.len(), "symbol")),
         ),
     ];
-    rows.iter().try_for_each(|(bytes, what)| writeln!(out, "  {:>11}  {what}", Bytes(*bytes)))
+    for (bytes, what) in rows {
+        writeln!(out, "  {:>11}  {what}", Bytes(bytes))?;
+    }
+    Ok(())
 }
 
 fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
@@ -83,7 +87,8 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
     let reserved = (shared.reserved > 0).then(|| format!(", and {} for the system", Bytes(shared.reserved)));
     writeln!(out, "  shared     {} per block{}", Bytes(shared.bytes), reserved.unwrap_or_default())?;
     for variable in &shared.variables {
-        let (name, user) = (names.of(&variable.name), names.of(&variable.used_by));
+        let name = names.of(&variable.name);
+        let user = names.of(&variable.used_by);
         writeln!(out, "    {:>11}  {name}, used by {user}", Bytes(variable.size))?;
     }
     writeln!(
@@ -92,10 +97,10 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
         Bytes(constant.parameters),
         Bytes(constant.literals)
     )?;
-    constant
-        .functions
-        .iter()
-        .try_for_each(|each| writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function)))
+    for each in &constant.functions {
+        writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function))?;
+    }
+    Ok(())
 }
 
 fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
@@ -103,7 +108,8 @@ fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Re
         Some(bytes) => writeln!(out, "  stack      {} per thread", Bytes(bytes)),
         None => writeln!(out, "  stack      no bound, since a function can call itself"),
     }?;
-    for (at, frame) in stack.chain.iter().enumerate().filter(|_| stack.bytes != Some(0)) {
+    let shown = if stack.bytes == Some(0) { &[] } else { &stack.chain[..] };
+    for (at, frame) in shown.iter().enumerate() {
         let call = match (at, frame.through_pointer) {
             (0, _) => "",
             (_, false) => "calls ",
