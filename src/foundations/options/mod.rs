@@ -1,65 +1,29 @@
 //! A command-line parser with the grammar of NVIDIA's tools. It knows nothing of linking.
 
 mod entry;
+mod error;
 pub mod file;
 mod help;
 mod scan;
+mod spec;
+mod text;
 mod value;
 
-pub use entry::{Count, Entry, Kind, Spec, flags};
+pub use entry::Entry;
+pub use error::{ParseError, RegisterError};
+pub use spec::{Count, Kind, Spec, flags};
 pub use value::{Item, Value};
 
 use foldhash::HashMap;
 
 use crate::foundations::sys::{self, conventions};
+use error::MAX_VALUES;
+use text::{base_name, lossy};
 
 /// The entry that collects arguments without a dash.
 pub const POSITIONAL: &str = " ";
 /// The entry that collects unknown options, once [`Parser::collect_unknown`] is set.
 pub const UNKNOWN: &str = "__internal_unknown_opt";
-
-/// With the options files, and with each value of a list counted.
-const MAX_VALUES: usize = 1_000_000;
-
-/// Why a command line was refused. The texts are nvlink's.
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum ParseError {
-    #[error("Unknown option '{0}'")]
-    UnknownOption(String),
-    #[error("no argument expected after '{0}'")]
-    UnexpectedValue(String),
-    #[error("argument expected after '{0}'")]
-    MissingValue(String),
-    #[error("Value '{value}' is not defined for option '{option}'")]
-    NotAllowed { option: String, value: String },
-    #[error("'{0}': expected a number")]
-    NotANumber(String),
-    #[error("'{0}': expected true or false")]
-    NotABoolean(String),
-    #[error("{0} value ({1}) out of range")]
-    OutOfRange(&'static str, String),
-    #[error("Stray '{0}' character")]
-    Stray(&'static str),
-    #[error("The argument '{0}' is not valid Unicode")]
-    NotUnicode(String),
-    #[error("Could not open options file '{0}'")]
-    UnreadableFile(String),
-    #[error("Too many options file opened '{0}'")]
-    TooManyFiles(String),
-    #[error("The command line has more than {MAX_VALUES} arguments and values")]
-    TooManyValues,
-    #[error("Options file '{0}' {1}")]
-    BadFile(String, &'static str),
-}
-
-/// Why an option could not be registered.
-#[derive(Debug, thiserror::Error)]
-pub enum RegisterError {
-    #[error("an option named '{0}' is already registered")]
-    Duplicate(String),
-    #[error("option '{0}': {1}")]
-    Invalid(String, String),
-}
 
 /// A set of options and, after [`Parser::parse`], their values.
 pub struct Parser {
@@ -162,7 +126,9 @@ impl Parser {
         if self.by_short_name.contains_key(short.as_bytes()) {
             spec.short = "".into();
         }
-        self.register(spec).map(|()| self.entries[index].recorded_name = short)
+        self.register(spec)?;
+        self.entries[index].recorded_name = short;
+        Ok(())
     }
 
     /// The last option that asked for this long name, whether or not it got it.
@@ -207,7 +173,9 @@ impl Parser {
     ) -> Vec<u8> {
         let mut text = Vec::new();
         for (index, entry) in self.entries.iter().enumerate() {
-            if let Some((_, value)) = implied.filter(|implied| implied.0 == index) {
+            if let Some((implied_index, value)) = implied
+                && implied_index == index
+            {
                 text.extend(format!("-{} {value} ", entry.recorded_name).bytes());
             }
             if !entry.specified {
@@ -232,12 +200,4 @@ impl Parser {
         }
         sys::text::for_nvidia(&text).into_owned()
     }
-}
-
-fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| std::path::is_separator(byte.into())).next().unwrap_or(path)
-}
-
-fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }

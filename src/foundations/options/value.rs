@@ -1,6 +1,8 @@
 //! Turns the text of a value into a checked value.
 
-use super::{Kind, MAX_VALUES, ParseError, Spec, lossy};
+use super::error::{MAX_VALUES, ParseError};
+use super::spec::{Kind, Spec};
+use super::text::lossy;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
@@ -97,7 +99,10 @@ pub(super) fn split_list(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
             b'"' => quoted = !quoted,
             _ if items.len() > MAX_VALUES => return Err(ParseError::TooManyValues),
             b',' if !quoted => {
-                items.extend(Some(item.trim_ascii().to_vec()).filter(|item| !item.is_empty()));
+                let trimmed = item.trim_ascii();
+                if !trimmed.is_empty() {
+                    items.push(trimmed.to_vec());
+                }
                 item.clear();
             }
             _ => item.push(byte),

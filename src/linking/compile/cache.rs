@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use super::job::Compiled;
+use super::key::Key;
 use crate::foundations::containment::memory;
 use crate::foundations::containment::signals::without_signals;
 use crate::foundations::sys::conventions::PROGRAM_MAGIC;
@@ -22,27 +23,29 @@ use crate::linking::input::Storage;
 const VERSION: &str = "v1";
 const UNFINISHED: &str = "new-";
 
-#[derive(Clone, Copy)]
-pub struct Key(blake3::Hash);
-
-impl Key {
-    pub fn of<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Self {
-        let mut hasher = blake3::Hasher::new();
-        for part in parts {
-            hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
-        }
-        Key(hasher.finalize())
-    }
-
-    pub fn as_bytes(&self) -> &[u8; blake3::OUT_LEN] {
-        self.0.as_bytes()
-    }
-}
-
 pub struct Cache {
     folder: PathBuf,
     limit: u64,
     has_grown: AtomicBool,
+}
+
+fn release_key(compiler: &FileState) -> Key {
+    Key::of([&b"release"[..], &compiler.0])
+}
+
+/// An entry's file. The order of the fields sorts the oldest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StoredEntry {
+    used: SystemTime,
+    size: u64,
+    path: PathBuf,
+}
+
+impl StoredEntry {
+    fn of(file: fs::DirEntry) -> Option<Self> {
+        let metadata = file.metadata().ok()?;
+        Some(StoredEntry { used: metadata.modified().ok()?, size: metadata.len(), path: file.path() })
+    }
 }
 
 impl Cache {
@@ -116,21 +119,20 @@ impl Cache {
         }
         let storage = Storage::new(false);
         let (_, bytes) = storage.read_and_keep(path).ok()?;
-        let hash = (bytes.starts_with(PROGRAM_MAGIC) && memchr::memmem::find(bytes, mark.as_bytes()).is_some())
-            .then(|| blake3::hash(bytes))?;
+        if !bytes.starts_with(PROGRAM_MAGIC) || memchr::memmem::find(bytes, mark.as_bytes()).is_none() {
+            return None;
+        }
+        let hash = blake3::hash(bytes);
         self.put(memo, &Compiled { bytes: hash.as_bytes().into(), messages: String::new() });
         Some(Key(hash))
     }
 
     pub fn release_of(&self, compiler: &FileState) -> Option<Release> {
-        Release::parse(&self.get(Key::of([&b"release"[..], &compiler.0]))?.messages)
+        Release::parse(&self.get(release_key(compiler))?.messages)
     }
 
     pub fn note_release(&self, compiler: &FileState, release: Release) {
-        self.put(
-            Key::of([&b"release"[..], &compiler.0]),
-            &Compiled { bytes: Vec::new(), messages: release.to_string() },
-        );
+        self.put(release_key(compiler), &Compiled { bytes: Vec::new(), messages: release.to_string() });
     }
 
     /// Removes the entries that were used longest ago, until the rest fit.
@@ -140,15 +142,11 @@ impl Cache {
         }
         let listing = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let is_ours = |name: &[u8]| name.starts_with(UNFINISHED.as_bytes()) || blake3::Hash::from_hex(name).is_ok();
-        let mut entries: Vec<_> = listing
-            .filter(|entry| is_ours(entry.file_name().as_encoded_bytes()))
-            .filter_map(|entry| {
-                entry.metadata().ok().and_then(|stat| Some((stat.modified().ok()?, stat.len(), entry.path())))
-            })
-            .collect();
+        let ours = listing.filter(|file| is_ours(file.file_name().as_encoded_bytes()));
+        let mut entries = Vec::from_iter(ours.filter_map(StoredEntry::of));
         entries.sort_unstable();
         let mut kept = 0;
-        for (_, size, path) in entries.into_iter().rev() {
+        for StoredEntry { size, path, .. } in entries.into_iter().rev() {
             kept += size;
             if kept > self.limit {
                 let _ = fs::remove_file(path);

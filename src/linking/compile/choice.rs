@@ -5,19 +5,14 @@
 use std::path::{Path, PathBuf};
 
 use super::advice::Need;
+use super::found::Found;
 use super::helper::Helper;
+use super::job::ToolFailure;
 use super::tools::Tools;
 use crate::foundations::containment::process;
 use crate::foundations::diagnostics::{Problem, Result, Stop};
 use crate::foundations::target::Release;
 use crate::foundations::toolkit::{self, FileState};
-
-#[derive(Clone)]
-pub struct Found {
-    pub path: PathBuf,
-    /// `None` for a ptxas that the user names, which is taken without a question.
-    pub release: Option<Release>,
-}
 
 /// How the search for a ptxas ended.
 pub enum Search {
@@ -42,28 +37,19 @@ pub struct Pair {
     pub ptxas: Option<Search>,
 }
 
-impl Found {
-    pub fn describe(&self, name: &str) -> String {
-        format!("{name} {} ('{}')", self.release.unwrap_or_default(), self.path.display())
-    }
-
-    /// Why it does not meet the need. `input` says what it would have to read.
-    fn misfit(&self, name: &str, need: &Need, input: String) -> Problem {
-        let is_too_old = self.release.is_some_and(|release| release < need.earliest);
-        Problem::CompilersDoNotFit(self.describe(name), if is_too_old { input } else { format!("for {}", need.target) })
-    }
-}
-
 impl Tools<'_> {
     /// The handle and the cache remember what `ask` says.
     fn release_of(&self, path: &Path, ask: impl FnOnce() -> Result<Option<Release>>) -> Result<Option<Release>> {
         let Some(state) = FileState::of(path) else { return Ok(None) };
         let known = self.helpers().release_of(&state).or_else(|| self.cache()?.release_of(&state));
-        let Some(release) = known.map_or_else(ask, |known| Ok(Some(known)))? else { return Ok(None) };
-        if known.is_none() {
-            self.cache().inspect(|cache| cache.note_release(&state, release));
-            self.helpers().note_release(state, release);
+        if known.is_some() {
+            return Ok(known);
         }
+        let Some(release) = ask()? else { return Ok(None) };
+        if let Some(cache) = self.cache() {
+            cache.note_release(&state, release);
+        }
+        self.helpers().note_release(state, release);
         Ok(Some(release))
     }
 
@@ -126,24 +112,32 @@ impl Tools<'_> {
         alone.ok_or_else(|| problem.with_note(need.how_to_get_nvjitlink() + &complaint))
     }
 
-    /// The helper that is asked stays for the first job.
+    /// The nvJitLink at `path`, if it can be loaded. Only a helper can tell which file a bare name stands for.
     fn load(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
-        let mut start = || -> Result<_> {
-            let started = Helper::start(path, &|| self.workers.check_cancelled())?;
-            let helper =
-                started.map_err(|said| complaint.extend(path.is_absolute().then(|| format!("\n{}", said.trim()))));
-            Ok(helper.ok().map(|helper| {
-                let found = Found { path: helper.library.clone(), release: Some(helper.release) };
-                if let Some(state) = FileState::of(&found.path) {
-                    self.helpers().keep(state, helper, 0);
-                }
-                found
-            }))
-        };
         if !path.is_absolute() {
-            return start();
+            return self.ask_a_helper(path, complaint);
         }
-        let release = self.release_of(path, || Ok(start()?.and_then(|found| found.release)))?;
-        Ok(release.map(|_| Found { path: path.into(), release }))
+        let ask = || Ok(self.ask_a_helper(path, complaint)?.and_then(|found| found.release));
+        let Some(release) = self.release_of(path, ask)? else { return Ok(None) };
+        Ok(Some(Found { path: path.into(), release: Some(release) }))
+    }
+
+    /// The helper that is asked stays for the first job.
+    fn ask_a_helper(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
+        let helper = match Helper::start(path, &|| self.workers.check_cancelled()) {
+            Ok(helper) => helper,
+            Err(ToolFailure::Stop(stop)) => return Err(stop),
+            Err(ToolFailure::Said(said)) => {
+                if path.is_absolute() {
+                    *complaint += &format!("\n{}", said.trim());
+                }
+                return Ok(None);
+            }
+        };
+        let found = Found { path: helper.library.clone(), release: Some(helper.release) };
+        if let Some(state) = FileState::of(&found.path) {
+            self.helpers().keep(state, helper, 0);
+        }
+        Ok(Some(found))
     }
 }

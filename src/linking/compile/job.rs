@@ -1,6 +1,7 @@
 //! A compile as a pure job: bytes and options in, bytes and messages out.
 
-use super::cache::Key;
+use super::key::Key;
+use crate::foundations::diagnostics::Stop;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, enum_map::Enum)]
 pub enum Tool {
@@ -44,8 +45,21 @@ pub struct Compiled {
     pub messages: String,
 }
 
-/// The error is what the tool said.
-pub type ToolResult<T> = Result<T, String>;
+/// Why a tool gave no result.
+pub enum ToolFailure {
+    /// What it said, or why it could not be run.
+    Said(String),
+    /// The link ends for a reason of its own, such as a cancellation.
+    Stop(Stop),
+}
+
+impl From<Stop> for ToolFailure {
+    fn from(stop: Stop) -> Self {
+        ToolFailure::Stop(stop)
+    }
+}
+
+pub type ToolResult<T> = Result<T, ToolFailure>;
 
 pub fn placeholder(input: usize) -> String {
     format!("<input {input}>")
@@ -53,12 +67,16 @@ pub fn placeholder(input: usize) -> String {
 
 pub fn with_names(messages: &str, names: &[impl AsRef<str>]) -> String {
     let mut pieces = messages.split("<input ");
-    let start = pieces.next().unwrap_or_default().to_string();
-    pieces.fold(start, |text, piece| {
-        let named = piece
-            .split_once('>')
-            .and_then(|(number, rest)| Some((names.get(number.parse::<usize>().ok()?)?.as_ref(), rest)));
-        let (name, rest) = named.unwrap_or(("<input ", piece));
-        text + name + rest
-    })
+    let mut text = pieces.next().unwrap_or_default().to_string();
+    for piece in pieces {
+        if let Some((number, rest)) = piece.split_once('>')
+            && let Ok(input) = number.parse::<usize>()
+            && let Some(name) = names.get(input)
+        {
+            text.extend([name.as_ref(), rest]);
+        } else {
+            text.extend(["<input ", piece]);
+        }
+    }
+    text
 }

@@ -5,43 +5,40 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
-use super::job::{CompileJob, Compiled, ToolResult, placeholder};
+use super::job::{CompileJob, Compiled, ToolFailure, ToolResult, placeholder};
 use crate::formats::cubin::elf;
 use crate::foundations::containment::process::{self, Interrupt};
-use crate::foundations::diagnostics::{Result, lossy};
+use crate::foundations::diagnostics::lossy;
 use crate::foundations::sys::scratch::ToolFiles;
 use crate::foundations::sys::{files, text};
 
 /// In what it says to `--version`, and so in its file, but not in that of a wrapper.
 pub const OWN_TITLE: &str = "Ptx optimizing assembler";
 /// Has glibc grow ptxas's heap in large steps, which saves a seventh of its time on a small module.
-const HEAP_STEP: (&str, &str) = ("MALLOC_TOP_PAD_", "16777216");
+const HEAP_STEP_VARIABLE: &str = "MALLOC_TOP_PAD_";
+const HEAP_STEP: &str = "16777216";
 
-pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> Result<ToolResult<Compiled>> {
-    let failed = |error: io::Error| Ok(Err(format!("could not run '{}': {error}", ptxas.display())));
-    let files = match ToolFiles::new(job.inputs[0]) {
-        Ok(files) => files,
-        Err(error) => return failed(error),
-    };
+pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolResult<Compiled> {
+    let failed = |error: io::Error| ToolFailure::Said(format!("could not run '{}': {error}", ptxas.display()));
+    let files = ToolFiles::new(job.inputs[0]).map_err(failed)?;
     let mut command = Command::new(ptxas);
     command.args(job.options.iter().map(|option| text::os_string(option.clone())));
     command.arg(files.input_path()).arg("-o").arg(files.output_path());
-    command.envs(std::env::var_os(HEAP_STEP.0).is_none().then_some(HEAP_STEP));
+    if std::env::var_os(HEAP_STEP_VARIABLE).is_none() {
+        command.env(HEAP_STEP_VARIABLE, HEAP_STEP);
+    }
     let connect = |command: &mut Command, messages| files.connect(command, messages);
-    let mut finished = match process::run_connected(command, connect, interrupt)? {
-        Ok(finished) => finished,
-        Err(error) => return failed(error),
-    };
+    let mut finished = process::run_connected(command, connect, interrupt)?.map_err(failed)?;
     let input = files.input_path().into_os_string();
     let as_ptxas_says = lossy(&text::from_native(&text::for_nvidia(input.as_encoded_bytes())));
     finished.output = finished.output.replace(&as_ptxas_says, &placeholder(0));
-    Ok(match files.into_output() {
+    match files.into_output() {
         Ok(bytes) if !finished.is_failure() && bytes.starts_with(&elf::MAGIC) => {
             Ok(Compiled { bytes, messages: finished.output })
         }
-        Err(error) => Err(format!("could not read its result: {error}")),
-        _ => Err(finished.complaint()),
-    })
+        Err(error) => Err(ToolFailure::Said(format!("could not read its result: {error}"))),
+        _ => Err(ToolFailure::Said(finished.complaint())),
+    }
 }
 
 /// ptxas records the time and the size of each source file that a `.file` names. `None` if a name has an escape.

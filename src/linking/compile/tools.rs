@@ -1,15 +1,17 @@
 //! Runs jobs: asks the cache, calls the compiler, and keeps a record.
 
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use enum_map::EnumMap;
 use parking_lot::Mutex;
 
-use super::cache::{Cache, Key};
-use super::choice::Found;
-use super::helper::{Helper, Helpers};
-use super::job::{CompileJob, Compiled, Tool, ToolResult, with_names};
+use super::cache::Cache;
+use super::found::Found;
+use super::helper::{Helper, Helpers, Reply};
+use super::job::{CompileJob, Compiled, Tool, ToolFailure, ToolResult, with_names};
+use super::key::Key;
 use super::ptxas;
 use crate::foundations::containment::signals::without_signals;
 use crate::foundations::diagnostics::{Problem, Result, Stop, lossy};
@@ -41,8 +43,8 @@ fn call_host(compiler: PtxCompiler, job: &CompileJob) -> ToolResult<Compiled> {
     let mut messages = String::new();
     match compiler(job.inputs[0], &options.iter().map(String::as_str).collect::<Vec<_>>(), &mut messages) {
         Some(bytes) => Ok(Compiled { bytes, messages }),
-        None if messages.trim().is_empty() => Err("the host's compiler gave no result".into()),
-        None => Err(messages),
+        None if messages.trim().is_empty() => Err(ToolFailure::Said("the host's compiler gave no result".into())),
+        None => Err(ToolFailure::Said(messages)),
     }
 }
 
@@ -53,8 +55,11 @@ pub struct Lent<'l> {
     pub helpers: Option<&'l Helpers>,
 }
 
-/// A compiler, and what the cache knows it by.
-type Chosen = (Found, OnceLock<Option<Key>>);
+struct Chosen {
+    found: Found,
+    /// What the cache knows the compiler by.
+    identity: OnceLock<Option<Key>>,
+}
 
 pub struct Tools<'c> {
     pub(super) config: &'c Config,
@@ -84,13 +89,18 @@ impl<'c> Tools<'c> {
     }
 
     pub(super) fn choose(&mut self, tool: Tool, found: Found) {
-        self.chosen[tool] = Some((found, OnceLock::new()));
+        self.chosen[tool] = Some(Chosen { found, identity: OnceLock::new() });
+    }
+
+    fn found(&self, tool: Tool) -> &Found {
+        &self.chosen[tool].as_ref().or_broken("a compiler is chosen before it runs").found
     }
 
     /// `None` if the job's result is not to be cached. Nothing identifies a host's compiler or a wrapper around ptxas,
     /// and a job whose options name files reads or writes more than its key covers.
     pub fn key(&self, job: &CompileJob) -> Option<Key> {
-        let (cache, (found, identity)) = self.cache.zip(self.chosen[job.tool].as_ref())?;
+        let cache = self.cache?;
+        let Chosen { found, identity } = self.chosen[job.tool].as_ref()?;
         let is_ptxas = job.tool == Tool::Assembler;
         if is_ptxas && super::arguments::names_files(&job.options) {
             return None;
@@ -106,13 +116,13 @@ impl<'c> Tools<'c> {
     }
 
     pub fn describe_optimizer(&self) -> String {
-        let (found, _) = self.chosen[Tool::Optimizer].as_ref().or_broken("a compiler is chosen before it runs");
-        found.describe(Tool::Optimizer.name())
+        self.found(Tool::Optimizer).describe(Tool::Optimizer.name())
     }
 
     /// `names` are those of the inputs, for an error.
     pub fn run(&self, purpose: &'static str, job: &CompileJob, names: &[&str]) -> Result<Compiled> {
-        let (start, blamed) = (Instant::now(), names.first().copied().unwrap_or_default());
+        let start = Instant::now();
+        let blamed = names.first().copied().unwrap_or_default();
         let entry = self.cache.zip(self.key(job));
         let reused = entry.and_then(|(cache, key)| cache.get(key));
         let is_reused = reused.is_some();
@@ -120,9 +130,14 @@ impl<'c> Tools<'c> {
             Some(compiled) => compiled,
             None => {
                 self.keep_files(job);
-                let compiled =
-                    self.compile(job)?.map_err(|said| failure(job.tool, blamed, &with_names(&said, names)))?;
-                entry.inspect(|&(cache, key)| cache.put(key, &compiled));
+                let compiled = match self.compile(job) {
+                    Ok(compiled) => compiled,
+                    Err(ToolFailure::Said(said)) => return Err(failure(job.tool, blamed, &with_names(&said, names))),
+                    Err(ToolFailure::Stop(stop)) => return Err(stop),
+                };
+                if let Some((cache, key)) = entry {
+                    cache.put(key, &compiled);
+                }
                 compiled
             }
         };
@@ -131,61 +146,78 @@ impl<'c> Tools<'c> {
         Ok(compiled)
     }
 
-    fn compile(&self, job: &CompileJob) -> Result<ToolResult<Compiled>> {
-        if let (Tool::Assembler, Some(compiler)) = (job.tool, self.lent.ptx_compiler) {
-            return Ok(call_host(compiler, job));
-        }
-        let interrupt = &|| self.workers.check_cancelled();
-        let (Found { path, .. }, _) = self.chosen[job.tool].as_ref().or_broken("a compiler is chosen before it runs");
-        if job.tool == Tool::Assembler {
-            return ptxas::assemble(path, job, interrupt);
-        }
-        // LLVM keeps its options in global variables, so a helper that got a user's is not used for another job.
-        let is_ordinary = self.config.compile.nvvm_options.is_empty();
-        let (state, mut is_last_try) = (FileState::of(path), false);
-        let mut waiting = state
-            .as_ref()
-            .filter(|_| is_ordinary || self.lent.helpers.is_none())
-            .and_then(|state| self.helpers().take(state));
-        loop {
-            let mut helper = match waiting.take() {
-                Some(helper) => helper,
-                None => {
-                    is_last_try = true;
-                    match Helper::start(path, interrupt)? {
-                        Ok(helper) => helper,
-                        Err(said) => return Ok(Err(said)),
-                    }
-                }
-            };
-            match (helper.compile(job, interrupt)?, self.lent.helpers.filter(|_| is_ordinary).zip(state.clone())) {
-                (Ok(result), Some((helpers, state))) => {
-                    helpers.keep(state, helper, result.as_ref().map_or(0, |compiled| compiled.bytes.len()));
-                    return Ok(result);
-                }
-                (Ok(result), None) => return Ok(result),
-                (Err(said), _) if is_last_try => return Ok(Err(said)),
-                // It may have died while it was idle.
-                (Err(_), _) => {}
+    fn compile(&self, job: &CompileJob) -> ToolResult<Compiled> {
+        match (job.tool, self.lent.ptx_compiler) {
+            (Tool::Assembler, Some(compiler)) => call_host(compiler, job),
+            (Tool::Assembler, None) => {
+                ptxas::assemble(&self.found(job.tool).path, job, &|| self.workers.check_cancelled())
             }
+            (Tool::Optimizer | Tool::Both, _) => self.call_nvjitlink(&self.found(job.tool).path, job),
         }
     }
 
+    /// LLVM keeps its options in global variables, so a helper that got a user's is not used for another job.
+    fn spoils_helpers(&self) -> bool {
+        !self.config.compile.nvvm_options.is_empty()
+    }
+
+    fn call_nvjitlink(&self, library: &Path, job: &CompileJob) -> ToolResult<Compiled> {
+        let state = FileState::of(library);
+        let may_take_idle = !self.spoils_helpers() || self.lent.helpers.is_none();
+        if may_take_idle
+            && let Some(state) = &state
+            && let Some(idle) = self.helpers().take(state)
+        {
+            match self.ask(idle, job, Some(state))? {
+                // It may have died while it was idle.
+                Reply::Ended(_) => {}
+                reply => return reply.into_result(),
+            }
+        }
+        let helper = Helper::start(library, &|| self.workers.check_cancelled())?;
+        self.ask(helper, job, state.as_ref())?.into_result()
+    }
+
+    /// Gives `helper` the job, and then leaves it with the caller of the link if it is fit for another.
+    fn ask(&self, mut helper: Helper, job: &CompileJob, library: Option<&FileState>) -> Result<Reply> {
+        let reply = helper.compile(job, &|| self.workers.check_cancelled())?;
+        let result_size = match &reply {
+            Reply::Compiled(compiled) => compiled.bytes.len(),
+            Reply::Refused(_) => 0,
+            Reply::Ended(_) => return Ok(reply),
+        };
+        if !self.spoils_helpers()
+            && let Some(helpers) = self.lent.helpers
+            && let Some(library) = library
+        {
+            helpers.keep(library.clone(), helper, result_size);
+        }
+        Ok(reply)
+    }
+
+    /// With `--verbose-keep`, writes the job's inputs to a folder that stays, and notes its command.
     fn keep_files(&self, job: &CompileJob) {
-        let folder = self.config.compile.keep_files.then(|| tempfile::Builder::new().prefix("nvlink-rs-").tempdir());
-        let Some(Ok(folder)) = folder.map(|made| made.map(tempfile::TempDir::keep)) else { return };
-        let paths = (0..).map(|at| folder.join(format!("input{at}")));
-        let written =
-            paths.zip(&job.inputs).filter(|(path, bytes)| without_signals(|| std::fs::write(path, bytes)).is_ok());
-        let words =
-            job.options.iter().map(|option| lossy(option)).chain(written.map(|(path, _)| path.display().to_string()));
-        *self.kept.lock() += &format!("{} {}\n", job.tool.name(), words.collect::<Vec<_>>().join(" "));
+        if !self.config.compile.keep_files {
+            return;
+        }
+        let Ok(folder) = tempfile::Builder::new().prefix("nvlink-rs-").tempdir() else { return };
+        let folder = folder.keep();
+        let mut words = Vec::from_iter(job.options.iter().map(|option| lossy(option)));
+        for (at, bytes) in job.inputs.iter().enumerate() {
+            let path = folder.join(format!("input{at}"));
+            if without_signals(|| std::fs::write(&path, bytes)).is_ok() {
+                words.push(path.display().to_string());
+            }
+        }
+        *self.kept.lock() += &format!("{} {}\n", job.tool.name(), words.join(" "));
     }
 }
 
 /// The line itself carries the first message, so that it survives -w and --no-notes.
 fn failure(tool: Tool, blamed: &str, said: &str) -> Stop {
-    let (first, rest) =
-        said.trim().split_once('\n').map_or((said.trim(), None), |(first, rest)| (first, Some(rest.to_string())));
-    Stop::Fatal(Box::new(Problem::CompilerFailed(tool.name(), blamed.into(), first.into())), rest.into_iter().collect())
+    let problem = |first: &str| Problem::CompilerFailed(tool.name(), blamed.into(), first.into());
+    match said.trim().split_once('\n') {
+        Some((first, rest)) => problem(first).with_note(rest),
+        None => problem(said.trim()).into(),
+    }
 }

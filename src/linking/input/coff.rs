@@ -3,7 +3,7 @@
 use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader};
 use object::read::coff::{CoffHeader, Symbol};
 
-use super::host::{HostObject, REGISTER_PREFIX};
+use super::host_object::{HostObject, REGISTER_PREFIX};
 use crate::formats::cubin::{Checked, Flaw};
 use crate::foundations::sys::conventions::READS_COFF;
 

@@ -1,31 +1,12 @@
-//! The sections that nvcc puts in a host object.
+//! Reads the sections and the symbols of a host object. ELF is read here, and COFF is passed on.
 
 use object::LittleEndian as LE;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
 use super::coff;
+pub use super::host_object::{HostObject, REGISTER_PREFIX};
 use crate::formats::cubin::{Checked, Identity, identify, string_at};
-
-#[derive(Default)]
-pub struct HostObject<'b> {
-    /// Relocatable device code.
-    pub fatbins: Vec<&'b [u8]>,
-    /// Device code compiled without `-rdc`, which takes no part in a link.
-    pub whole_program_fatbins: Vec<&'b [u8]>,
-    pub module_ids: Vec<&'b [u8]>,
-    /// In the object that a device link makes: the modules that it linked and registers.
-    pub covered_ids: Vec<&'b [u8]>,
-    /// Patterns for the kernels and the variables that host code names.
-    pub kernels: Vec<&'b [u8]>,
-    pub variables: Vec<&'b [u8]>,
-    /// It has the record by which host code finds a fatbin.
-    pub has_wrapper: bool,
-    /// Whether the compiler recorded those references at all.
-    pub has_references: bool,
-    /// gcc's own table of the symbols, in an object that was compiled with `-flto`.
-    pub lto_symbols: &'b [u8],
-}
 
 /// How host code asks for a kernel by its name.
 pub const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel"];
@@ -34,36 +15,6 @@ pub const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cu
 pub const NO_ID: &[u8] = b"__NV_MODULE_ID";
 /// The prefix of the symbol of a module's own fatbin.
 pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
-/// The prefix of the function that a module calls at start-up, and that a device link defines.
-pub const REGISTER_PREFIX: &str = "__cudaRegisterLinkedBinary";
-
-impl<'b> HostObject<'b> {
-    /// `data` is asked only for one of nvcc's sections.
-    pub(super) fn add_section(&mut self, name: &[u8], data: impl Fn() -> Checked<&'b [u8]>) -> Checked<()> {
-        let strings = || data().map(|data| data.split(|&byte| byte == 0).filter(|text| !text.is_empty()));
-        match name {
-            b"__nv_relfatbin" => self.fatbins.push(data()?),
-            b".nvFatBinSegment" => self.has_wrapper = true,
-            b".nv_fatbin" => self.whole_program_fatbins.push(data()?),
-            b"__nv_module_id" => strings()?.for_each(|id| match id.strip_prefix(b"def ") {
-                Some(covered) => self.covered_ids.push(covered),
-                None => self.module_ids.push(id),
-            }),
-            [b'.', b'n', b'v', b'H', b'R', kind @ (b'K' | b'D' | b'C'), b'I' | b'E'] => {
-                self.has_references = true;
-                if *kind == b'K' { &mut self.kernels } else { &mut self.variables }.extend(strings()?);
-            }
-            name if name.starts_with(b".gnu.lto_.symtab") => self.lto_symbols = data()?,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    pub fn is_hidden_by_lto(&self) -> bool {
-        self.fatbins.is_empty() && memchr::memmem::find(self.lto_symbols, REGISTER_PREFIX.as_bytes()).is_some()
-    }
-}
-
 /// Each name in [`HostObject::lto_symbols`], and whether it is defined.
 pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
     const UNDEFINED: [u8; 2] = [2, 3];
@@ -76,18 +27,19 @@ pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
     })
 }
 
+fn is_lookup(name: &[u8]) -> bool {
+    LOOKUPS.iter().any(|lookup| lookup.as_bytes() == name)
+}
+
 /// Whether the object calls a function that finds kernels by name.
 pub fn looks_kernels_up(bytes: &[u8]) -> Checked<bool> {
     if coff::is_read(bytes) {
-        return Ok(coff::names(bytes)?
-            .undefined
-            .iter()
-            .any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == *name)));
+        return Ok(coff::names(bytes)?.undefined.into_iter().any(is_lookup));
     }
     let table = FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?.symbols(LE, bytes, object::elf::SHT_SYMTAB)?;
     let undefined = table.iter().filter(|symbol| symbol.is_undefined(LE));
     let mut names = undefined.filter_map(|symbol| table.symbol_name(LE, symbol).ok());
-    Ok(names.any(|name| LOOKUPS.iter().any(|lookup| lookup.as_bytes() == name)))
+    Ok(names.any(is_lookup))
 }
 
 /// The name of the file that was compiled.
@@ -129,12 +81,8 @@ pub fn defined_names(bytes: &[u8]) -> Checked<Vec<&[u8]>> {
     let mut names = Vec::new();
     for kind in [object::elf::SHT_SYMTAB, object::elf::SHT_DYNSYM] {
         let table = sections.symbols(LE, bytes, kind)?;
-        names.extend(
-            table
-                .iter()
-                .filter(|symbol| !symbol.is_undefined(LE))
-                .filter_map(|symbol| table.symbol_name(LE, symbol).ok()),
-        );
+        let defined = table.iter().filter(|symbol| !symbol.is_undefined(LE));
+        names.extend(defined.filter_map(|symbol| table.symbol_name(LE, symbol).ok()));
     }
     Ok(names)
 }

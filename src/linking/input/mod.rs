@@ -8,6 +8,7 @@ mod decode;
 pub mod digest;
 pub mod fatbin;
 pub mod host;
+mod host_object;
 mod host_uses;
 mod kind;
 mod loader;

@@ -19,7 +19,9 @@ fn search_path() -> Vec<PathBuf> {
 }
 
 pub fn show_launcher(nvcc: &mut Command, arguments: &[OsString], shadow: &Shadow) {
-    if let Some(directory) = shadow.launchers().filter(|_| has_word_ending(arguments, "CMakeCUDACompilerId.cu")) {
+    if let Some(directory) = shadow.launchers()
+        && has_word_ending(arguments, "CMakeCUDACompilerId.cu")
+    {
         nvcc.envs(std::env::join_paths([vec![directory], search_path()].concat()).map(|path| ("PATH", path)));
     }
 }

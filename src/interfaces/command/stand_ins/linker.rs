@@ -7,8 +7,8 @@ use std::path::Path;
 use nvlink_rs::Severity;
 use nvlink_rs::for_the_command::{LinkerCall, sign_receipt};
 
-use super::fatal;
-use crate::{Role, link};
+use super::failure::{could_not_run, fatal};
+use crate::link::{Role, link};
 
 /// Gives the exit status, unless the real linker takes this process's place.
 pub fn run(name: &Path, arguments: &[OsString]) -> u8 {
@@ -19,7 +19,7 @@ pub fn run(name: &Path, arguments: &[OsString]) -> u8 {
     };
     let Some(mut argv) = call.options.clone() else {
         let error = call.plain_command(arguments).exec();
-        return fatal(&format!("Could not run '{}': {error}", call.linker.display()));
+        return could_not_run(&call.linker, error);
     };
     argv.push(call.linker.into());
     argv.extend_from_slice(arguments);

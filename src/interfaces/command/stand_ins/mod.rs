@@ -2,6 +2,7 @@
 
 mod cmake;
 mod dry_run;
+mod failure;
 mod linker;
 mod nvcc_options;
 mod stand_in;
@@ -18,9 +19,4 @@ pub fn run(argv: &[OsString]) -> Option<u8> {
         [_, mode, script, arguments @ ..] if mode == "--stand-in" => Some(stand_in::run(script.as_ref(), arguments)),
         _ => None,
     }
-}
-
-fn fatal(text: &str) -> u8 {
-    crate::show(&format!("nvlink-rs fatal   : {text}\n"));
-    1
 }

@@ -12,8 +12,10 @@ use nvlink_rs::for_the_command::{GATHERED_MAPS, Shadow, exit_code, run_in_foregr
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::dry_run::Listing;
-use super::{cmake, fatal, nvcc_options, stub};
-use crate::{Role, link, show};
+use super::failure::{could_not_run, fatal};
+use super::{cmake, nvcc_options, stub};
+use crate::link::{Role, link};
+use crate::printing::show;
 
 struct StandIn<'s> {
     script: &'s Path,
@@ -72,12 +74,14 @@ pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
         }
         real.args(stand_in.options_for_ccache());
         cmake::show_launcher(&mut real, arguments, &stand_in.shadow);
-        maps = options.may_ask_for_map.then(|| memfd_create("maps", MemfdFlags::empty()).ok()).flatten();
+        if options.may_ask_for_map {
+            maps = memfd_create("maps", MemfdFlags::empty()).ok();
+        }
     }
     real.envs(maps.iter().map(|file| (GATHERED_MAPS, format!("/proc/self/fd/{}", file.as_raw_fd()))));
     interruption::stop_watching();
     let error = real.args(arguments).exec();
-    fatal(&format!("Could not run '{}': {error}", real.get_program().display()))
+    could_not_run(real.get_program(), error)
 }
 
 impl StandIn<'_> {
@@ -94,7 +98,7 @@ impl StandIn<'_> {
         nvlink.args(is_traced().then_some("-v")).args(self.shadow.slim_options());
         nvlink.arg("--host-link").arg(program).args(self.arguments);
         let error = nvlink.env(SLIMMING, self.script).exec();
-        fatal(&format!("Could not run '{}': {error}", nvlink.get_program().display()))
+        could_not_run(nvlink.get_program(), error)
     }
 
     /// ccache learns from the preprocessor which files a result depends on. This adds the real nvcc to them.
@@ -111,7 +115,9 @@ impl StandIn<'_> {
 
     /// Gives the exit status, or the word for which the real nvcc must do the step.
     fn whole_step(&self) -> Result<u8, String> {
-        self.shadow.has_known_release().then_some(()).ok_or("a release that nvlink-rs does not know")?;
+        if !self.shadow.has_known_release() {
+            return Err("a release that nvlink-rs does not know".into());
+        }
         interruption::watch();
         let scratch = tempfile::Builder::new().prefix("nvlink-rs-").tempdir().or(Err("TMPDIR"))?;
         interruption::remove_if_stuck(scratch.path());
@@ -125,7 +131,10 @@ impl StandIn<'_> {
             None => self.write_object(&listing),
             Some(word) => self.compile_stub(&listing, word, &scratch.path().join("linked.fatbin"))?,
         };
-        Ok(listing.host_link.as_ref().filter(|_| status == 0).map_or(status, |command| run_step(&listing, command)))
+        match &listing.host_link {
+            Some(command) if status == 0 => Ok(run_step(&listing, command)),
+            _ => Ok(status),
+        }
     }
 
     fn link(&self, listing: &Listing, outputs: [&OsStr; 4]) -> u8 {
@@ -173,6 +182,6 @@ fn run_to_end(command: Command) -> u8 {
     match run_in_foreground(command, &REQUESTED) {
         Ok(status) => exit_code(status),
         Err(error) if error.kind() == std::io::ErrorKind::Interrupted => 1,
-        Err(error) => 126 + fatal(&format!("Could not run '{name}': {error}")),
+        Err(error) => 126 + could_not_run(name, error),
     }
 }

@@ -48,7 +48,10 @@ fn is_harmless(word: &str) -> bool {
 impl Compile {
     pub fn read(command: &[String], scratch: &Path) -> Option<Self> {
         let [_, options @ .., stub, flag, object] = command else { return None };
-        let text = std::fs::read_to_string(stub).ok().filter(|_| stub.ends_with("/crt/link.stub") && flag == "-o")?;
+        let text = std::fs::read_to_string(stub).ok()?;
+        if !stub.ends_with("/crt/link.stub") || flag != "-o" {
+            return None;
+        }
         let names: HashSet<_> = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').collect();
         let mut compile = Compile { command: command.into(), object: object.clone(), ..Compile::default() };
         let mut words = options.iter().map(String::as_str);
@@ -67,7 +70,9 @@ impl Compile {
                 }
                 _ => whole == "-xc++" || word.starts_with("-isystem") || word == "-Xlinker" || is_harmless(&whole),
             };
-            compile.obstacle = compile.obstacle.or((!is_harmless).then_some(whole));
+            if !is_harmless {
+                compile.obstacle.get_or_insert(whole);
+            }
         }
         (compile.fatbin_source.starts_with(scratch) && compile.ids.starts_with(scratch)).then_some(compile)
     }

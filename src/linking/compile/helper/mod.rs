@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use super::job::{CompileJob, Compiled, Tool, ToolResult, placeholder};
+use super::job::{CompileJob, Compiled, Tool, ToolFailure, ToolResult, placeholder};
 use crate::foundations::containment::memory;
 use crate::foundations::containment::process::{self, Finished, Interrupt, LOOK_UP_EVERY};
 use crate::foundations::containment::signals::without_signals;
@@ -30,6 +30,24 @@ pub struct Helper {
     jobs_done: usize,
 }
 
+/// What came of a job.
+pub enum Reply {
+    Compiled(Compiled),
+    /// With what the compiler said. The helper can take another job.
+    Refused(String),
+    /// With the helper's last words.
+    Ended(String),
+}
+
+impl Reply {
+    pub fn into_result(self) -> ToolResult<Compiled> {
+        match self {
+            Reply::Compiled(compiled) => Ok(compiled),
+            Reply::Refused(said) | Reply::Ended(said) => Err(ToolFailure::Said(said)),
+        }
+    }
+}
+
 struct Answer {
     status: usize,
     result: Vec<u8>,
@@ -38,22 +56,37 @@ struct Answer {
 
 impl Helper {
     /// `library` is a path, or a name for the dynamic loader.
-    pub fn start(library: &Path, interrupt: Interrupt) -> Result<ToolResult<Self>> {
+    pub fn start(library: &Path, interrupt: Interrupt) -> ToolResult<Self> {
         let start = || -> io::Result<_> {
             let printed = process::scratch_file(&[])?;
             let process = HelperProcess::start(library, &printed, LOOK_UP_EVERY)?;
             Ok(Helper { process, printed, release: Release::default(), library: library.into(), jobs_done: 0 })
         };
         let mut helper = start().map_err(|error| Problem::NoHelper(error.to_string()).with_note(WAY_OUT))?;
-        Ok(helper.answer(interrupt)?.and_then(|Answer { result, log, .. }| {
-            helper.release = Release::parse(&lossy(&result)).ok_or("it names no release")?;
-            helper.library = text::os_string(log).into();
-            Ok(helper)
-        }))
+        let Some(Answer { result, log, .. }) = helper.answer(interrupt)? else {
+            return Err(ToolFailure::Said(helper.last_words()));
+        };
+        helper.release =
+            Release::parse(&lossy(&result)).ok_or_else(|| ToolFailure::Said("it names no release".into()))?;
+        helper.library = text::os_string(log).into();
+        Ok(helper)
     }
 
-    /// The middle error means that the helper has ended.
-    pub fn compile(&mut self, job: &CompileJob, interrupt: Interrupt) -> Result<ToolResult<ToolResult<Compiled>>> {
+    pub fn compile(&mut self, job: &CompileJob, interrupt: Interrupt) -> Result<Reply> {
+        self.send(job);
+        self.jobs_done += 1;
+        let Some(Answer { status, result, log }) = self.answer(interrupt)? else {
+            return Ok(Reply::Ended(self.last_words()));
+        };
+        let messages = self.take_printed() + &lossy(&log);
+        Ok(match status {
+            0 if !result.is_empty() => Reply::Compiled(Compiled { bytes: result, messages }),
+            _ if messages.trim().is_empty() => Reply::Refused(format!("it gave no result, with status {status}")),
+            _ => Reply::Refused(messages),
+        })
+    }
+
+    fn send(&mut self, job: &CompileJob) {
         let wants_cubin = job.tool == Tool::Both;
         let modes = [("-lto", true), ("-ptx", !wants_cubin), ("-no-cache", self.release >= FIRST_WITH_CACHE)];
         let modes = modes.into_iter().filter(|&(_, is_on)| is_on).map(|(option, _)| option.as_bytes());
@@ -66,48 +99,48 @@ impl Helper {
                 out.write_all(&number(text.len())).and_then(|()| out.write_all(text))
             };
             out.write_all([number(wants_cubin.into()), number(options.len())].as_flattened())?;
-            options.iter().try_for_each(|option| send(&mut out, option))?;
+            for option in &options {
+                send(&mut out, option)?;
+            }
             out.write_all(&number(job.inputs.len()))?;
             for (at, input) in job.inputs.iter().enumerate() {
-                send(&mut out, input).and_then(|()| send(&mut out, placeholder(at).as_bytes()))?;
+                send(&mut out, input)?;
+                send(&mut out, placeholder(at).as_bytes())?;
             }
             out.flush()
         });
-        self.jobs_done += 1;
-        Ok(self.answer(interrupt)?.map(|Answer { status, result, log }| {
-            let messages = self.take_printed() + &lossy(&log);
-            match status {
-                0 if !result.is_empty() => Ok(Compiled { bytes: result, messages }),
-                _ if messages.trim().is_empty() => Err(format!("it gave no result, with status {status}")),
-                _ => Err(messages),
-            }
-        }))
     }
 
-    fn answer(&mut self, interrupt: Interrupt) -> Result<ToolResult<Answer>> {
-        let mut receive = |size: usize| -> Result<Option<Vec<u8>>> {
-            let (mut bytes, mut filled) = (Vec::new(), 0);
-            memory::room(&mut bytes, size)?;
-            while filled < size {
-                interrupt()?;
-                match self.process.read(&mut bytes[filled..]) {
-                    Some(count @ 1..) => filled += count,
-                    // A copy of the host that was forked just then could hold the helper's end open.
-                    None if !self.process.child.has_ended() => {}
-                    _ => return Ok(None),
-                }
+    /// `None` if the helper has ended.
+    fn answer(&mut self, interrupt: Interrupt) -> Result<Option<Answer>> {
+        let Some(head) = self.receive(3 * size_of::<u64>(), interrupt)? else { return Ok(None) };
+        let [status, result_size, log_size] = [0, 1, 2].map(|at| u64::from_ne_bytes(head.as_chunks().0[at]) as usize);
+        let Some(result) = self.receive(result_size, interrupt)? else { return Ok(None) };
+        let Some(log) = self.receive(log_size, interrupt)? else { return Ok(None) };
+        Ok(Some(Answer { status, result, log }))
+    }
+
+    /// `None` if the helper ends before it has sent so much.
+    fn receive(&mut self, size: usize, interrupt: Interrupt) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        let mut filled = 0;
+        memory::room(&mut bytes, size)?;
+        while filled < size {
+            interrupt()?;
+            match self.process.read(&mut bytes[filled..]) {
+                Some(count @ 1..) => filled += count,
+                // A copy of the host that was forked just then could hold the helper's end open.
+                None if !self.process.child.has_ended() => {}
+                _ => return Ok(None),
             }
-            Ok(Some(bytes))
-        };
-        let number = |at: usize, head: &[u8]| u64::from_ne_bytes(head.as_chunks().0[at]) as usize;
-        if let Some(head) = receive(3 * size_of::<u64>())?
-            && let Some(result) = receive(number(1, &head))?
-            && let Some(log) = receive(number(2, &head))?
-        {
-            return Ok(Ok(Answer { status: number(0, &head), result, log }));
         }
+        Ok(Some(bytes))
+    }
+
+    /// Waits for a helper that has ended, and tells why it did.
+    fn last_words(&mut self) -> String {
         let status = self.process.child.wait();
-        Ok(Err(Finished { status, output: self.take_printed() }.complaint()))
+        Finished { status, output: self.take_printed() }.complaint()
     }
 
     fn take_printed(&self) -> String {

@@ -31,7 +31,11 @@ impl Helpers {
 
     /// Ends the helpers that are idle. Later links start new ones.
     pub fn end_idle(&self) {
-        self.idle.iter().filter_map(|slot| slot.try_lock().ok()?.take()).for_each(drop);
+        for slot in &self.idle {
+            // The lock is given up before the helper is ended.
+            let idle = slot.try_lock().ok().and_then(|mut slot| slot.take());
+            drop(idle);
+        }
     }
 
     pub(crate) fn take(&self, library: &FileState) -> Option<Helper> {
@@ -41,7 +45,10 @@ impl Helpers {
 
     pub(crate) fn keep(&self, library: FileState, helper: Helper, result_size: usize) {
         let free = self.idle.iter().find_map(|slot| slot.try_lock().ok().filter(|slot| slot.is_none()));
-        if let Some(mut slot) = free.filter(|_| helper.jobs_done < MOST_JOBS && result_size <= LARGEST_RESULT) {
+        if let Some(mut slot) = free
+            && helper.jobs_done < MOST_JOBS
+            && result_size <= LARGEST_RESULT
+        {
             *slot = Some((library, helper));
         }
     }

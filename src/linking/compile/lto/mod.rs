@@ -12,7 +12,7 @@ mod whole;
 
 use std::time::Instant;
 
-use super::cache::Key;
+use super::key::Key;
 use super::tools::JobRecord;
 use crate::foundations::diagnostics::{Result, Stop};
 pub use product::Product;
