@@ -11,7 +11,7 @@ use crate::linking::dialect::Dialect;
 use crate::linking::explain::why_live::Inquiry;
 use crate::linking::explain::{self, limits};
 use crate::linking::input::{Absence, MemoryInput, Unit};
-use crate::linking::link::ids::SymbolId;
+use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::layout::fixed::{self, Clash};
 use crate::linking::link::layout::{BANK_SIZE, Layout, Subject};
 use crate::linking::link::liveness::Liveness;
@@ -20,7 +20,6 @@ use crate::linking::link::register_records::RegisterRecords;
 use crate::linking::link::resources::Inherited;
 use crate::linking::link::{Linked, compat, usage};
 
-const OVER_BANK: u64 = BANK_SIZE + 1;
 const MAX_TEXTURES: usize = 256;
 const MAX_SAMPLERS: usize = 32;
 
@@ -32,10 +31,15 @@ pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<(
         );
         return Err(Problem::LoadFailed.into());
     }
-    for (unit, remark) in units.iter().filter_map(|unit| Some((unit, unit.remark?))) {
-        report.note(Problem::NotLinked(unit.name.clone(), remark));
+    for unit in units {
+        if let Some(remark) = unit.remark {
+            report.note(Problem::NotLinked(unit.name.clone(), remark));
+        }
     }
-    for unit in units.iter().filter(|unit| config.warn_missing_arch && !unit.in_archive && !config.virtual_target) {
+    if !config.warn_missing_arch || config.virtual_target {
+        return Ok(());
+    }
+    for unit in units.iter().filter(|unit| !unit.in_archive) {
         if let Some(Absence::OtherTargets(held)) = &unit.absence {
             report.warn(Problem::ArchNotFound(config.arch.to_string(), unit.name.clone()), || {
                 explain::missing_arch(held, config.arch)
@@ -49,7 +53,9 @@ pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<(
 pub fn extensible(units: &[Unit], report: &mut Report) {
     let mut others = units.iter().filter(|unit| !unit.is_runtime).flat_map(Unit::modules);
     if others.by_ref().any(|module| module.is_extensible) {
-        others.for_each(|module| report.warn(Problem::ExtensibleWithOthers(module.name.clone()), Vec::new));
+        for module in others {
+            report.warn(Problem::ExtensibleWithOthers(module.name.clone()), Vec::new);
+        }
     }
 }
 
@@ -64,7 +70,8 @@ pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
 /// Refuses live code that is right only after nvlink has compiled it again. Data and dead code do no harm.
 pub fn recompilation(dialect: &Dialect, program: &Program, live: &Liveness, report: &mut Report) {
     for (id, module) in program.modules.entries() {
-        let (mut functions, name) = (live.written_functions(program, id), || module.name.clone());
+        let mut functions = live.written_functions(program, id);
+        let name = || module.name.clone();
         let uses_tensor_memory = |(_, body): (_, Body)| {
             body.attribute(attribute::TCGEN05_1CTA_USED).or(body.attribute(attribute::TCGEN05_2CTA_USED)).is_some()
         };
@@ -116,23 +123,42 @@ pub fn removed_kernels(units: &[Unit], Linked { program, live, .. }: &Linked, re
 
 /// The limits on memory, which hold for a part of a program too.
 pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
-    let Linked { program, layout, .. } = linked;
-    let name = |node| lossy(program.name(node));
-    if let constants @ OVER_BANK.. = layout.pools.total(PoolKind::Constant) {
+    constant_banks(linked, report);
+    if !config.reserve_system_shared {
+        reserved_shared(linked, report);
+    }
+    memory_of_kernels(config, linked, report);
+}
+
+fn constant_banks(linked: &Linked, report: &mut Report) {
+    let constants = linked.layout.pools.total(PoolKind::Constant);
+    if constants > BANK_SIZE {
         report.error(Problem::TooMuchConstant(constants, BANK_SIZE), || limits::constants(linked));
     }
-    if let addresses @ OVER_BANK.. = layout.pools.total(PoolKind::Addresses) {
+    let addresses = linked.layout.pools.total(PoolKind::Addresses);
+    if addresses > BANK_SIZE {
         let note = "these are the address tables of position-independent code; compile some files without that option";
         report.error(Problem::TooMuchConstant(addresses, BANK_SIZE), || vec![note.into()]);
     }
-    for node in program.nodes.ids().filter(|&node| !config.reserve_system_shared && linked.live.has(node)) {
-        let inherited = linked.live.kernel_index(node).map_or(&[][..], |kernel| &linked.needs[kernel].inherited);
+}
+
+/// Refuses each live function that needs the shared memory which the system reserves.
+fn reserved_shared(Linked { program, live, needs, .. }: &Linked, report: &mut Report) {
+    for node in program.nodes.ids().filter(|&node| live.has(node)) {
+        let inherited = live.kernel_index(node).map_or(&[][..], |kernel| &needs[kernel].inherited);
         let own = program.body(node).and_then(|body| body.attribute(attribute::RESERVED_SMEM_USED));
         if own.is_some() || inherited.iter().any(|found| found.code == attribute::RESERVED_SMEM_USED) {
-            report.error(Problem::ReservedShared(name(node)), || vec!["--disable-smem-reservation forbids it".into()]);
+            let note = "--disable-smem-reservation forbids it";
+            report.error(Problem::ReservedShared(lossy(program.name(node))), || vec![note.into()]);
         }
     }
-    let (shared_limit, shared_uses) = (linked.dialect.static_shared_limit(config.extended_shared), OnceCell::new());
+}
+
+fn memory_of_kernels(config: &Config, linked: &Linked, report: &mut Report) {
+    let Linked { program, layout, .. } = linked;
+    let name = |node| lossy(program.name(node));
+    let shared_limit = linked.dialect.static_shared_limit(config.extended_shared);
+    let shared_uses = OnceCell::new();
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         if let Some(shared) = layout.shared.kernels[index].filter(|shared| shared.size > shared_limit) {
             let notes = || {
@@ -178,11 +204,15 @@ pub fn fixed_addresses(subject: Subject, layout: &Layout, is_executable: bool, r
 
 /// What follows from the calls of a whole program.
 pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
-    let (program, name) = (&linked.program, |node| lossy(linked.program.name(node)));
+    let program = &linked.program;
+    let name = |node| lossy(program.name(node));
     let records = OnceCell::new();
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
-        let is_excluded = |&Inherited { code, .. }: &_| matches!(attribute::known_row(code).agreement, Agreement::Excludes(other) if needs.value(other) != 0);
+        let is_excluded = |&Inherited { code, .. }: &_| match attribute::known_row(code).agreement {
+            Agreement::Excludes(other) => needs.value(other) != 0,
+            _ => false,
+        };
         if needs.inherited.iter().any(is_excluded) {
             report.error(Problem::MixedCtaGroups(name(kernel)), || limits::cta_groups(linked, kernel));
         }
@@ -195,14 +225,16 @@ pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
             }
         }
         if needs.stack.is_none() && config.warn_unknown_stack {
-            // nvlink warns once for each callee that leads to a recursion.
-            let callees =
-                linked.graph.callees(kernel).into_iter().filter(|&callee| linked.reach.leads_to_recursion(callee));
-            for repeat in 0..callees.count() {
-                report.warn(Problem::UnknownStack(name(kernel)), || {
-                    if repeat == 0 { limits::unknown_stack(linked, kernel) } else { Vec::new() }
-                });
-            }
+            unknown_stack(linked, kernel, report);
         }
+    }
+}
+
+/// nvlink warns once for each callee that leads to a recursion.
+fn unknown_stack(linked: &Linked, kernel: NodeId, report: &mut Report) {
+    let callees = linked.graph.callees(kernel).into_iter().filter(|&callee| linked.reach.leads_to_recursion(callee));
+    for repeat in 0..callees.count() {
+        let notes = || if repeat == 0 { limits::unknown_stack(linked, kernel) } else { Vec::new() };
+        report.warn(Problem::UnknownStack(lossy(linked.program.name(kernel))), notes);
     }
 }

@@ -17,8 +17,10 @@ pub fn cache(options: &CacheOptions, settings: &Settings) -> Option<Cache> {
         .or_else(|| var_os("NVLINK_RS_CACHE_DIR").map(PathBuf::from))
         .or_else(|| settings.shadow.defaults.cache.clone())?;
     let size = options.mebibytes.or_else(|| var_os("NVLINK_RS_CACHE_SIZE")?.to_str()?.parse().ok());
-    (!directory.as_os_str().is_empty())
-        .then(|| Cache::new(&directory, size.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20)))
+    if directory.as_os_str().is_empty() {
+        return None;
+    }
+    Some(Cache::new(&directory, size.unwrap_or(DEFAULT_MEBIBYTES).saturating_mul(1 << 20)))
 }
 
 /// The variable can also switch off what the shadow toolkit has switched on.

@@ -51,6 +51,9 @@ impl Delivery {
             self.outcome.outputs.extend(self.files.drain(..).map(keep));
         }
         self.files.sort_by_key(|(_, file)| file.turn());
-        self.files.drain(..).try_for_each(|(_, file)| file.commit())
+        for (_, file) in self.files.drain(..) {
+            file.commit()?;
+        }
+        Ok(())
     }
 }

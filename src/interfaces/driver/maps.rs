@@ -39,7 +39,8 @@ impl Delivery {
     /// For a link of one target.
     pub fn map(&mut self, map: &Map, outputs: &Outputs, is_command: bool) -> Result<()> {
         let is_file = is_command && matches!(outputs.map, Some(Destination::File(_)));
-        let Some(path) = std::env::var_os(GATHERED_MAPS).filter(|_| is_file) else {
+        let shared_file = if is_file { std::env::var_os(GATHERED_MAPS) } else { None };
+        let Some(path) = shared_file else {
             return self.write_map(outputs, |mut out| map.write(outputs.map_as_json, &mut out));
         };
         self.gather_map(map, outputs)?;
@@ -58,7 +59,10 @@ impl Delivery {
 
     fn write_map(&mut self, outputs: &Outputs, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let Some(destination) = &outputs.map else { return Ok(()) };
-        let file = destination.path().map_or(Ok(PendingFile::in_memory("-".as_ref())), |name| self.begin(name))?;
+        let file = match destination {
+            Destination::Stdout => PendingFile::in_memory("-".as_ref()),
+            Destination::File(name) => self.begin(name)?,
+        };
         file.stream(|out| write(out))?;
         match destination {
             Destination::Stdout => {

@@ -1,94 +1,44 @@
 //! Carries out what a parsed command line asks for. The Rust API, the C API and the command all come here.
 
-mod borrowing;
+mod borrow;
 mod checks;
-mod compilation;
+mod comparison;
+mod compile;
+mod decide;
 mod defaults;
 mod delivery;
-mod executable;
 #[cfg_attr(not(target_os = "linux"), path = "no_host_tasks.rs")]
 mod host_tasks;
 mod maps;
-mod merge;
 mod phases;
 mod pipeline;
+mod plan;
+mod read;
 mod release;
-mod relocatable;
+mod reports;
+mod resolve;
+mod settings;
 mod shared_by_targets;
+mod state;
 mod whole_step;
+mod write;
 
+pub use settings::{Goal, Settings};
+
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
 use crate::formats::cubin::note::TOOL_BUILD;
 use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop};
 use crate::foundations::options::{ParseError, Parser};
 use crate::foundations::outcome::{Outcome, OutputKind};
 use crate::foundations::target::Release;
-use crate::foundations::workers::Workers;
-use crate::linking::compile::{Lent, Progress};
 use crate::linking::config::{self, InMemory, Task};
 use crate::linking::explain;
-use crate::linking::input::MemoryInput;
 use crate::linking::output::host_script;
 use crate::tools::shadow;
 use delivery::Delivery;
-use pipeline::Pipeline;
-
-#[derive(Clone, Copy)]
-pub enum Goal<'g> {
-    Perform,
-    /// Only check the options, and show what they ask for.
-    CheckOptions(&'g dyn Fn(&Task)),
-}
-
-/// What the caller decides, beside the command line.
-#[derive(Clone)]
-pub struct Settings<'s> {
-    pub goal: Goal<'s>,
-    pub inputs: &'s [MemoryInput<'s>],
-    pub in_memory: bool,
-    pub map_inputs: bool,
-    pub threads: Option<usize>,
-    pub cancelled: Option<&'s AtomicBool>,
-    pub progress: Progress<'s>,
-    pub cache_directory: Option<&'s Path>,
-    pub lent: Lent<'s>,
-    /// The process is ours and ends after the link.
-    pub is_command: bool,
-    /// The shadow toolkit through which the command was called.
-    pub shadow: shadow::Shadow,
-    /// The command of `--host-link` is the linker for which this process stands in, and runs in this directory.
-    pub as_linker_in: Option<PathBuf>,
-}
-
-impl Default for Settings<'_> {
-    fn default() -> Self {
-        Settings {
-            goal: Goal::Perform,
-            inputs: &[],
-            in_memory: false,
-            map_inputs: false,
-            threads: None,
-            cancelled: None,
-            progress: &|_| {},
-            cache_directory: None,
-            lent: Lent::default(),
-            is_command: false,
-            shadow: shadow::Shadow::default(),
-            as_linker_in: None,
-        }
-    }
-}
-
-impl<'s> Settings<'s> {
-    /// `threads` is the command line's limit.
-    fn workers(&self, threads: Option<usize>) -> Workers<'s> {
-        let limit = threads.into_iter().chain(self.threads).min();
-        Workers::new(limit, self.is_command, self.cancelled)
-    }
-}
+use state::Pipeline;
 
 /// Runs the command line in `parser`, whose parsing ended with `failure` if it failed. Never unwinds.
 pub fn run(
@@ -99,27 +49,12 @@ pub fn run(
 ) -> Outcome {
     let mut report = Report::new(&parser.program_name(), observer);
     let mut delivery = Delivery { in_memory: settings.in_memory, ..Delivery::default() };
-    let result = catch_unwind(AssertUnwindSafe(|| {
-        let (end, absent_target) = release::absent_target(parser, settings).unzip();
-        for again in parser.redefined.iter().filter(|again| end.is_none_or(|end| again.position < end)) {
-            report.warn(Problem::Redefined(again.option.clone()), Vec::new);
-        }
-        match (absent_target, failure) {
-            (Some(stop), _) => Err(stop),
-            (None, Some(error)) => {
-                Err(Stop::Fatal(Box::new(Problem::Options(error.clone())), explain::options::notes(parser, error)))
-            }
-            (None, None) => perform(parser, settings, &mut report, &mut delivery),
-        }
-    }));
-    let result = result.unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        if settings.is_command && parser.entry("trap-into-debugger").is_some_and(|entry| entry.specified) {
-            std::process::abort();
-        }
-        Err(Problem::Internal(text.unwrap_or("unknown cause").into())
-            .with_note("this is a fault in nvlink-rs; please report it"))
-    });
+    let work = || {
+        check_parsing(parser, failure, settings, &mut report)?;
+        perform(parser, settings, &mut report, &mut delivery)
+    };
+    let result =
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(internal_error(&*panic, parser, settings)));
     if let Err(stop) = result {
         report.stopped(stop);
         delivery.outcome.outputs.clear();
@@ -132,6 +67,37 @@ pub fn run(
         _ => 0,
     };
     Outcome { exit_code, diagnostics: report.diagnostics, ..delivery.outcome }
+}
+
+/// Reports what is wrong with the command line as far as nvlink's own parser would have read it.
+fn check_parsing(
+    parser: &Parser,
+    failure: Option<&ParseError>,
+    settings: &Settings,
+    report: &mut Report,
+) -> Result<()> {
+    let absent_target = release::absent_target(parser, settings);
+    for again in &parser.redefined {
+        if absent_target.as_ref().is_none_or(|target| again.position < target.position) {
+            report.warn(Problem::Redefined(again.option.clone()), Vec::new);
+        }
+    }
+    if let Some(target) = absent_target {
+        return Err(target.error);
+    }
+    if let Some(error) = failure {
+        return Err(Stop::Fatal(Box::new(Problem::Options(error.clone())), explain::options::notes(parser, error)));
+    }
+    Ok(())
+}
+
+fn internal_error(panic: &(dyn Any + Send), parser: &Parser, settings: &Settings) -> Stop {
+    if settings.is_command && parser.entry("trap-into-debugger").is_some_and(|entry| entry.specified) {
+        std::process::abort();
+    }
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Problem::Internal(text.unwrap_or("unknown cause").into())
+        .with_note("this is a fault in nvlink-rs; please report it")
 }
 
 fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: &mut Delivery) -> Result<()> {

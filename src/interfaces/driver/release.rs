@@ -20,9 +20,14 @@ pub fn presumed(parser: &Parser, settings: &Settings) -> Option<Release> {
     })
 }
 
-/// The parser takes the targets of all releases. This gives the position of the first that the release's own
-/// nvlink would have refused, with its error.
-pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<(u32, Stop)> {
+pub struct AbsentTarget {
+    /// Among the values on the command line.
+    pub position: u32,
+    pub error: Stop,
+}
+
+/// The parser takes the targets of all releases. This gives the first that the release's own nvlink would have refused.
+pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<AbsentTarget> {
     let entry = parser.entry("targets").filter(|list| list.specified).or(parser.entry("arch"))?;
     let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
     let refuse = |item: &Item| {
@@ -36,7 +41,8 @@ pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<(u32, Stop)
             _ => return None,
         };
         let problem = Problem::Options(ParseError::NotAllowed { option: entry.spec.long.to_string(), value });
-        Some((item.position, problem.with_note(explain::options::absent_target(target, release))))
+        let error = problem.with_note(explain::options::absent_target(target, release));
+        Some(AbsentTarget { position: item.position, error })
     };
     earlier.chain(&entry.items).find_map(refuse)
 }
@@ -51,11 +57,13 @@ pub fn of_link(
 ) -> Result<Release> {
     let newest = units.iter().flat_map(Unit::modules).rev().max_by_key(|module| module.release);
     // Within a major release newer objects are linked, since drivers accept all of its outputs.
-    let is_refused = |release: Release| match (config.release, settings.shadow.release) {
+    let too_old_for = |release: Release| match (config.release, settings.shadow.release) {
         (Some(named), _) => named.predates(release).then_some(named),
         (None, shadow) => shadow.filter(|shadow| shadow.major() < release.major()),
     };
-    if let Some((module, toolkit)) = newest.and_then(|module| Some((module, is_refused(module.release)?))) {
+    if let Some(module) = newest
+        && let Some(toolkit) = too_old_for(module.release)
+    {
         let note = format!("it is from CUDA {}, and this is a link for CUDA {toolkit}", module.release);
         return Err(Problem::NewerThanNamed(module.name.clone(), module.release.0, toolkit.0).with_note(note));
     }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::compilation::Compilation;
+use super::compile::order::Compilation;
 use crate::foundations::diagnostics::lossy;
 use crate::linking::config::{Config, WholeStep};
 use crate::linking::input::{SharedFiles, Unit};
 use crate::linking::output::fatbin::Fatbin;
+use crate::linking::output::registration;
 
 pub struct SharedByTargets<'s> {
     pub whole_step: &'s WholeStep,
@@ -23,6 +24,13 @@ pub struct SharedByTargets<'s> {
 }
 
 impl SharedByTargets<'_> {
+    pub fn record_ids(&mut self, units: &[Unit]) {
+        let ids = registration::ids(units);
+        if !registration::adds_only_runtime(&self.ids, &ids) {
+            self.ids = ids;
+        }
+    }
+
     pub fn record_digests(&mut self, units: &[Unit]) {
         for (id, digest) in units.iter().flat_map(|unit| &unit.digests) {
             self.digests.insert(format!("{} {digest}\n", lossy(id)));

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use foldhash::HashSet;
 
-use super::pipeline::Pipeline;
 use super::shared_by_targets::SharedByTargets;
+use super::state::Pipeline;
 use super::{Delivery, Settings};
 use crate::foundations::diagnostics::{Problem, Report, Result, lossy};
 use crate::foundations::outcome::OutputKind;
@@ -56,11 +56,6 @@ pub fn run(
     delivery.gathered_map(&links[0].outputs)?;
     let size = step.fatbin.finish(workers)?;
     if let Some((file, machine)) = object.as_ref().zip(machine) {
-        let mut seen = HashSet::default();
-        if let Some(id) = step.ids.iter().find(|&id| !seen.insert(id)) {
-            let advice = "an object is named twice, or two were compiled from one source and define no global symbol";
-            return Err(Problem::RegisteredTwice(lossy(id)).with_note(advice));
-        }
         let modules = Modules {
             ids: &step.ids,
             digests: &String::from_iter(step.digests),
@@ -68,6 +63,7 @@ pub fn run(
             draws_in_members: whole_step.draws_in_members,
             is_registered_by_table: whole_step.registers_by_table,
         };
+        refuse_repeated_ids(modules.ids)?;
         let bytes = host_object::around(size, &modules, machine)?;
         let (header, rest) = bytes.split_at(FATBIN_OFFSET as usize);
         file.draw(0, &header, workers)?;
@@ -76,4 +72,11 @@ pub fn run(
     delivery.files.extend(fatbin.map(|file| (OutputKind::Fatbin, file)));
     delivery.files.extend(object.map(|file| (OutputKind::HostObject, file)));
     delivery.commit(workers)
+}
+
+fn refuse_repeated_ids(ids: &[Vec<u8>]) -> Result<()> {
+    let mut seen = HashSet::default();
+    let Some(id) = ids.iter().find(|&id| !seen.insert(id)) else { return Ok(()) };
+    let advice = "an object is named twice, or two were compiled from one source and define no global symbol";
+    Err(Problem::RegisteredTwice(lossy(id)).with_note(advice))
 }

@@ -27,14 +27,21 @@ pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
             return Err(RegisterError::Duplicate(taken.long.to_string()));
         }
     }
-    specs.into_iter().try_for_each(|spec| parser.register(spec))?;
-    table::own_options().into_iter().try_for_each(|spec| parser.register_yielding(spec, table::PREFIX))
+    for spec in specs {
+        parser.register(spec)?;
+    }
+    for spec in table::own_options() {
+        parser.register_yielding(spec, table::PREFIX)?;
+    }
+    Ok(())
 }
 
 /// Adds all of the linker's options. Where the driver has taken a name, it keeps it.
 pub fn register_beside(parser: &mut Parser) -> Result<(), RegisterError> {
-    let mut specs = table::nvlink_options().into_iter().chain(table::own_options());
-    specs.try_for_each(|spec| parser.register_yielding(spec, table::PREFIX))
+    for spec in table::nvlink_options().into_iter().chain(table::own_options()) {
+        parser.register_yielding(spec, table::PREFIX)?;
+    }
+    Ok(())
 }
 
 /// What the caller holds in memory. Such a link needs no options that only name files.
@@ -210,6 +217,11 @@ impl Config {
             program: Some(&self.program_path),
             library_paths: &self.inputs.library_paths,
         }
+    }
+
+    /// The GPU's driver links a virtual target's code, so it only has to exist.
+    pub fn is_linked_at_run_time(&self) -> bool {
+        self.virtual_target && !self.compile.emit_ptx
     }
 
     pub fn target_name(&self) -> String {

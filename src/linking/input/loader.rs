@@ -12,7 +12,7 @@ use super::memory::{self, Held, MemoryInput, Named};
 use super::storage::{Contents, FileId, Storage};
 use super::{InputKind, Lender, Unit, host, prelinked};
 use crate::formats::cubin::{self, Identity};
-use crate::foundations::diagnostics::{Problem, Report, Result};
+use crate::foundations::diagnostics::{Problem, Report, Result, Stop};
 use crate::foundations::sys::conventions;
 use crate::foundations::workers::Workers;
 use crate::linking::config::Config;
@@ -22,10 +22,22 @@ const FILES_PER_THREAD: usize = 4;
 
 pub struct Loaded<'a> {
     pub units: Vec<Unit<'a>>,
-    /// libcudadevrt's members, not yet decoded since most links do not need them, and the unit that they precede.
-    pub runtime: Option<(usize, Vec<Member<'a>>)>,
+    pub runtime: Option<UndecodedRuntime<'a>>,
     /// Every file that was read.
     pub files: HashSet<FileId>,
+}
+
+/// libcudadevrt, which is not decoded yet since most links do not need it.
+pub struct UndecodedRuntime<'a> {
+    /// Of the unit that it precedes.
+    pub position: usize,
+    pub members: Vec<Member<'a>>,
+}
+
+struct MemberToDecode<'m, 'a> {
+    member: &'m Member<'a>,
+    /// It is libcudadevrt's.
+    is_runtime: bool,
 }
 
 struct Opened<'a> {
@@ -95,18 +107,8 @@ impl<'a, 'c> Loader<'a, 'c> {
     }
 
     fn open_held(&self, path: &Path, held: Held<'a>, scratch: &mut Scratch<'a>) -> Result<Opened<'a>> {
-        let MemoryInput { bytes, kind, .. } = held.input;
-        let refuse = |cause: String| Problem::Malformed(path.to_string_lossy().into(), cause);
-        let kind = match (kind, InputKind::of_contents(bytes)) {
-            (Some(stated), Some(found)) if stated != found => {
-                return Err(refuse(format!("it is given as {}, and is {}", stated.noun(), found.noun())).into());
-            }
-            // Only a compiler can say what is wrong with these.
-            (_, Some(kind)) | (Some(kind @ (InputKind::Ptx | InputKind::LtoIr)), None) => kind,
-            (Some(stated), None) => return Err(refuse(format!("it is not {}", stated.noun())).into()),
-            (None, None) => InputKind::of_name(path)
-                .ok_or_else(|| refuse("it is no cubin, fatbin, PTX, LTO IR, ELF object or archive".into()))?,
-        };
+        let bytes = held.input.bytes;
+        let kind = kind_in_memory(path, held.input)?;
         if kind == InputKind::Archive {
             return Ok(Opened::archive(path, None, archive::members(path, bytes, self.storage)?));
         }
@@ -176,7 +178,7 @@ impl<'a, 'c> Loader<'a, 'c> {
             if let Holds::Members { list, is_runtime } = &input.holds {
                 files.extend(list.iter().filter_map(|member| member.file));
                 if !is_runtime || always_link_runtime {
-                    members.extend(list.iter().map(|member| (member, *is_runtime)));
+                    members.extend(list.iter().map(|member| MemberToDecode { member, is_runtime: *is_runtime }));
                 }
             }
         }
@@ -186,7 +188,7 @@ impl<'a, 'c> Loader<'a, 'c> {
             match input.holds {
                 Holds::Unit(unit) => loaded.units.push(*unit),
                 Holds::Members { list, is_runtime: true } if !always_link_runtime => {
-                    loaded.runtime.get_or_insert((loaded.units.len(), list));
+                    loaded.runtime.get_or_insert(UndecodedRuntime { position: loaded.units.len(), members: list });
                 }
                 Holds::Members { list, .. } => loaded.units.extend(decoded.by_ref().take(list.len())),
             }
@@ -214,13 +216,12 @@ impl<'a, 'c> Loader<'a, 'c> {
 
     /// The units of [`Loaded::runtime`].
     pub fn decode_runtime(&self, members: &[Member]) -> Result<Vec<Unit<'a>>> {
-        self.decode_members(&members.iter().map(|member| (member, true)).collect::<Vec<_>>())
+        self.decode_members(&Vec::from_iter(members.iter().map(|member| MemberToDecode { member, is_runtime: true })))
     }
 
-    /// Each member comes with whether it is libcudadevrt's.
-    fn decode_members(&self, members: &[(&Member, bool)]) -> Result<Vec<Unit<'a>>> {
+    fn decode_members(&self, members: &[MemberToDecode]) -> Result<Vec<Unit<'a>>> {
         self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
-            let (Member { name, bytes, is_nested, .. }, is_runtime) = members[index];
+            let MemberToDecode { member: Member { name, bytes, is_nested, .. }, is_runtime } = members[index];
             let unit = Decoder { config: self.config, arena: self.arena, scratch }.member(name, bytes)?;
             self.storage.shed_after(index + 1, bytes);
             Ok(Unit { is_runtime, is_in_nested_archive: *is_nested, ..unit })
@@ -228,6 +229,21 @@ impl<'a, 'c> Loader<'a, 'c> {
     }
 }
 
-fn unreadable(path: &Path, error: std::io::Error) -> crate::foundations::diagnostics::Stop {
+/// The kind that the contents show, which must be the one that the caller states, if any.
+fn kind_in_memory(path: &Path, input: MemoryInput) -> Result<InputKind> {
+    let refuse = |cause: String| Stop::from(Problem::Malformed(path.to_string_lossy().into(), cause));
+    match (input.kind, InputKind::of_contents(input.bytes)) {
+        (Some(stated), Some(found)) if stated != found => {
+            Err(refuse(format!("it is given as {}, and is {}", stated.noun(), found.noun())))
+        }
+        // Only a compiler can say what is wrong with these.
+        (_, Some(kind)) | (Some(kind @ (InputKind::Ptx | InputKind::LtoIr)), None) => Ok(kind),
+        (Some(stated), None) => Err(refuse(format!("it is not {}", stated.noun()))),
+        (None, None) => InputKind::of_name(path)
+            .ok_or_else(|| refuse("it is no cubin, fatbin, PTX, LTO IR, ELF object or archive".into())),
+    }
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> Stop {
     Problem::UnreadableInput(path.to_string_lossy().into()).with_note(error)
 }

@@ -21,7 +21,7 @@ mod unit;
 pub use arena::{Arena, Bump};
 pub use host_uses::HostUses;
 pub use kind::InputKind;
-pub use loader::{Loaded, Loader, library_places, search_path};
+pub use loader::{Loaded, Loader, UndecodedRuntime, library_places, search_path};
 pub use memory::MemoryInput;
 pub use storage::{FileId, SharedFiles, Storage};
 pub use unit::{Absence, Image, Lender, Source, Unit};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::foundations::diagnostics::{Report, Result};
 use crate::foundations::options::Parser;
 use crate::foundations::workers::Workers;
-use crate::interfaces::driver::compilation::Order;
+use crate::interfaces::driver::compile::order::Order;
 use crate::interfaces::driver::{Settings, defaults};
 use crate::linking::compile::Schedule;
 use crate::linking::config;

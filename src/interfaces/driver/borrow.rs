@@ -4,10 +4,47 @@
 
 use foldhash::HashSet;
 
-use crate::formats::cubin::Module;
+use super::state::Pipeline;
+use crate::formats::cubin::{Module, is_system_call};
 use crate::foundations::diagnostics::{Problem, Report, Result, demangle};
-use crate::linking::input::{Image, Unit};
+use crate::linking::config::CubinKind;
+use crate::linking::input::{Image, Loader, Storage, Unit};
 use crate::linking::uses::{Footprint, ItemKind, Outline, Roots, Scope, Site};
+
+impl Pipeline<'_, '_, '_> {
+    /// Adds the modules that the others need from a program or a shared library. If there are any, this gives the
+    /// names of the other modules' kernels.
+    pub(super) fn borrow<'a>(
+        &mut self,
+        units: &mut Vec<Unit<'a>>,
+        loader: &Loader<'a, '_>,
+        storage: &'a Storage,
+    ) -> Result<Option<Vec<&'a [u8]>>> {
+        let is_final = matches!(self.config.kind, CubinKind::Executable);
+        if !is_final || units.iter().all(|unit| unit.lender.is_none()) || !lacks_definitions(units) {
+            return Ok(None);
+        }
+        let mut lenders = loader.decode_lenders(units)?;
+        let order = self.order(self.config);
+        order.compiler().assemble_ptx(&lenders)?.install(&mut lenders, storage)?;
+        for lender in lenders.iter().filter(|lender| lender.images.is_empty()) {
+            let cause = "it has no relocatable machine code or PTX for this target, or --slim has removed that";
+            self.report.note(Problem::NotLinked(lender.name.clone(), cause));
+        }
+        let keeps_all = self.config.debug_requested || self.config.preserve_relocations;
+        keep_needed(units, &mut lenders, keeps_all, self.report)?;
+        if lenders.is_empty() {
+            return Ok(None);
+        }
+        if self.reference.take().is_some() {
+            self.report
+                .info(Problem::Statistics("not compared with nvlink, which cannot take code from a program".into()));
+        }
+        let kernels = own_kernels(units);
+        units.append(&mut lenders);
+        Ok(Some(kernels))
+    }
+}
 
 fn outline(module: &Module) -> Outline {
     let mut outline = Outline::default();
@@ -16,21 +53,21 @@ fn outline(module: &Module) -> Outline {
 }
 
 /// Whether some module declares what none defines. libcudadevrt may yet define it.
-pub fn lacks_definitions(units: &[Unit]) -> bool {
+fn lacks_definitions(units: &[Unit]) -> bool {
     let symbols = || units.iter().flat_map(Unit::modules).flat_map(|module| &module.symbols);
     let defined = HashSet::from_iter(symbols().filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name));
     let mut needed = symbols().filter(|symbol| !symbol.is_defined() && !symbol.is_local() && !symbol.is_weak());
-    needed.any(|symbol| !defined.contains(symbol.name) && !crate::formats::cubin::is_system_call(symbol.name))
+    needed.any(|symbol| !defined.contains(symbol.name) && !is_system_call(symbol.name))
 }
 
 /// The names of the kernels that are not borrowed.
-pub fn own_kernels<'a>(units: &[Unit<'a>]) -> Vec<&'a [u8]> {
+fn own_kernels<'a>(units: &[Unit<'a>]) -> Vec<&'a [u8]> {
     let symbols = units.iter().flat_map(Unit::modules).flat_map(|module| &module.symbols);
     symbols.filter(|symbol| symbol.is_kernel() && symbol.is_defined()).map(|symbol| symbol.name).collect()
 }
 
 /// Leaves in `lenders` the modules that the `units` need. With `keeps_all`, dead code needs its definitions too.
-pub fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report: &mut Report) -> Result<()> {
+fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report: &mut Report) -> Result<()> {
     let mut outlines = Vec::from_iter(units.iter().flat_map(Unit::modules).map(outline));
     let own = Vec::from_iter(0..outlines.len());
     let lent = Vec::from_iter(lenders.iter().flat_map(Unit::modules));

@@ -1,9 +1,8 @@
 //! The passes of a `-r` link. Every function stays, and symbols may be undefined.
 
-use super::checks;
-use super::phases::Phases;
-use crate::foundations::diagnostics::{Report, Result};
-use crate::foundations::workers::Workers;
+use super::services::Services;
+use crate::foundations::diagnostics::Result;
+use crate::interfaces::driver::checks;
 use crate::linking::config::Config;
 use crate::linking::dialect::Dialect;
 use crate::linking::link::layout::{self, Layout, Subject};
@@ -15,7 +14,7 @@ pub fn decide<'a>(
     config: &Config,
     dialect: Dialect,
     program: Program<'a>,
-    (workers, report, phases): (&Workers, &mut Report, &mut Phases),
+    Services { workers, report, phases }: Services,
 ) -> Result<Linked<'a>> {
     let (graph, live) = liveness::analyze(&program, None, liveness::Keep::All);
     checks::recompilation(&dialect, &program, &live, report);

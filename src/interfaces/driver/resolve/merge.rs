@@ -1,5 +1,6 @@
 //! Decides which modules take part in the link, and resolves their symbols.
 
+use crate::formats::cubin::Module;
 use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::foundations::target::Release;
 use crate::linking::dialect::Dialect;
@@ -26,11 +27,14 @@ pub fn resolve<'a>(
         report,
     };
     let mut load_runtime = runtime_position.map(|_| load_runtime);
-    let mut offer_runtime =
-        |merger: &mut Merger<'a, '_, '_>| match load_runtime.take_if(|_| merger.resolver.lacks_a_function()) {
-            Some(load) => load()?.into_iter().try_for_each(|unit| merger.add(unit)),
-            None => Ok(()),
-        };
+    let mut offer_runtime = |merger: &mut Merger<'a, '_, '_>| -> Result<()> {
+        if let Some(load) = load_runtime.take_if(|_| merger.resolver.lacks_a_function()) {
+            for unit in load()? {
+                merger.add(unit)?;
+            }
+        }
+        Ok(())
+    };
     for (position, unit) in units.drain(..).enumerate() {
         if runtime_position == Some(position) {
             offer_runtime(&mut merger)?;
@@ -57,23 +61,32 @@ impl<'a> Merger<'a, '_, '_> {
     fn add(&mut self, mut unit: Unit<'a>) -> Result<()> {
         for image in unit.images.drain(..) {
             let Image::Cubin(module) = image else { continue };
-            let bound = module.summary.is_release_bound.then(|| *self.bound_release.get_or_insert(module.release));
-            let is_mixed = bound.is_some_and(|first| first != module.release);
-            if let (true, Some(first)) = (is_mixed, bound) {
-                let note = || vec!["compile all files that use -fdevice-sanitize with one toolkit".into()];
-                self.report.error(Problem::SanitizerMismatch(module.name.clone(), module.release.0, first.0), note);
-            }
+            let is_mixed = self.report_mixed_releases(&module);
             let found = self.resolver.add(module);
             let program = &self.resolver.program;
-            found.iter().for_each(|conflict| {
-                self.report.error(conflicts::problem(program, conflict), || conflicts::notes(program, conflict))
-            });
+            for conflict in &found {
+                self.report.error(conflicts::problem(program, conflict), || conflicts::notes(program, conflict));
+            }
             if !found.is_empty() || is_mixed {
                 return Err(Problem::MergeFailed.into());
             }
         }
         self.linked.push(unit);
         Ok(())
+    }
+
+    /// Says whether `module` is bound to another release than an earlier one is, which is an error.
+    fn report_mixed_releases(&mut self, module: &Module) -> bool {
+        if !module.summary.is_release_bound {
+            return false;
+        }
+        let first = *self.bound_release.get_or_insert(module.release);
+        if first == module.release {
+            return false;
+        }
+        let note = || vec!["compile all files that use -fdevice-sanitize with one toolkit".into()];
+        self.report.error(Problem::SanitizerMismatch(module.name.clone(), module.release.0, first.0), note);
+        true
     }
 
     /// Loads the first member that defines each undefined symbol, and so on for what those members declare.

@@ -1,11 +1,13 @@
-//! The stage that turns PTX and LTO IR into cubins. A whole step does it for all its targets side by side.
+//! Carries out the compiles of one link. A whole step does that for all its targets side by side.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::phases::Phases;
-use super::{executable, merge};
 use crate::foundations::diagnostics::{Diagnostic, Policy, Problem, Report, Result, Severity};
 use crate::foundations::target::Release;
+use crate::interfaces::driver::decide::executable;
+use crate::interfaces::driver::decide::services::Services;
+use crate::interfaces::driver::phases::Phases;
+use crate::interfaces::driver::resolve::merge;
 use crate::linking::compile::{self, Cache, Compiler, Lent, Log, Products, Reason, Schedule, Tools};
 use crate::linking::config::Config;
 use crate::linking::dialect::Dialect;
@@ -115,8 +117,9 @@ impl Order<'_> {
         let mut report = Report::new("", &mut unheard);
         report.policy.notes = false;
         let linked = merge::resolve(&dialect, &mut units, None, || Ok(Vec::new()), &mut report).and_then(|program| {
-            let watch = (self.schedule.workers, &mut report, &mut Phases::start());
-            executable::decide(self.config, &[], dialect, program, None, watch)
+            let services =
+                Services { workers: self.schedule.workers, report: &mut report, phases: &mut Phases::start() };
+            executable::decide(self.config, &[], dialect, program, None, services)
         });
         self.schedule.workers.check_cancelled()?;
         if let Err(stop) = linked {

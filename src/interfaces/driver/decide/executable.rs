@@ -1,9 +1,8 @@
 //! The passes of a final link, from resolved symbols to every decision.
 
-use super::checks;
-use super::phases::Phases;
-use crate::foundations::diagnostics::{Report, Result};
-use crate::foundations::workers::Workers;
+use super::services::Services;
+use crate::foundations::diagnostics::Result;
+use crate::interfaces::driver::checks;
 use crate::linking::config::Config;
 use crate::linking::dialect::Dialect;
 use crate::linking::explain::why_live::Inquiry;
@@ -21,14 +20,16 @@ pub fn decide<'a>(
     dialect: Dialect,
     program: Program<'a>,
     host: Option<HostUses>,
-    (workers, report, phases): (&Workers, &mut Report, &mut Phases),
+    Services { workers, report, phases }: Services,
 ) -> Result<Linked<'a>> {
     let has_list_of_kernels = host.as_ref().map_or(!config.use_host_info, |host| host.is_list);
     let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
-    let keep = match (config.debug_requested, config.preserve_relocations) {
-        (true, _) => Keep::All,
-        (false, true) => Keep::Code,
-        (false, false) => Keep::Reached,
+    let keep = if config.debug_requested {
+        Keep::All
+    } else if config.preserve_relocations {
+        Keep::Code
+    } else {
+        Keep::Reached
     };
     let (graph, live) = liveness::analyze(&program, launched.as_ref(), keep);
     checks::undefined(config, memory, Inquiry { program: &program, graph: &graph, live: &live }, report);
