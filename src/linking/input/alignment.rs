@@ -22,16 +22,27 @@ const VALUE_IN_SYMBOL: usize = 8;
 struct Search<'m> {
     /// The index of each symbol that has not been found yet.
     wanted: HashMap<&'m [u8], usize>,
-    found: Vec<(usize, u64)>,
+    found: Vec<Alignment>,
+}
+
+struct Alignment {
+    /// The index of the array's symbol.
+    index: usize,
+    align: u64,
 }
 
 impl<'m> Search<'m> {
     fn new(module: &Module<'m>) -> Self {
-        let shared =
-            module.summary.shared_variables.iter().map(|&index| (&module.symbols[index as usize], index as usize));
-        let lacking =
-            shared.filter(|(symbol, _)| symbol.is_dynamic_shared() && module.release < FIRST_RECORDING_RELEASE);
-        Search { wanted: lacking.map(|(symbol, index)| (symbol.name, index)).collect(), found: Vec::new() }
+        let mut wanted = HashMap::default();
+        if module.release < FIRST_RECORDING_RELEASE {
+            for &index in &module.summary.shared_variables {
+                let symbol = &module.symbols[index as usize];
+                if symbol.is_dynamic_shared() {
+                    wanted.insert(symbol.name, index as usize);
+                }
+            }
+        }
+        Search { wanted, found: Vec::new() }
     }
 
     /// `text` is whole statements.
@@ -48,18 +59,17 @@ impl<'m> Search<'m> {
             let is_name = |word: &&&[u8]| word[0] != b'.' && !word[0].is_ascii_digit();
             let Some(index) = rest.iter().find(is_name).and_then(|&name| self.wanted.remove(name)) else { continue };
             let stated = rest.iter().take_while(|word| !is_name(word)).skip_while(|&&word| word != b".align").nth(1);
-            let align = stated.and_then(|word| number(str::from_utf8(word).ok()?));
-            self.found.extend(
-                align
-                    .filter(|&align| align > USUAL && align <= LARGEST && align.is_power_of_two())
-                    .map(|align| (index, align)),
-            );
+            let Some(align) = stated.and_then(|word| number(str::from_utf8(word).ok()?)) else { continue };
+            if align > USUAL && align <= LARGEST && align.is_power_of_two() {
+                self.found.push(Alignment { index, align });
+            }
         }
     }
 
     /// nvcc declares the arrays near the start, so little of the text is unpacked.
     fn read_zstd(&mut self, packed: &[u8], size: usize, unpacker: &mut Unpacker) -> std::io::Result<()> {
-        let (mut stream, mut text) = (unpacker.zstd_stream(packed)?.take(size as u64), Vec::new());
+        let mut stream = unpacker.zstd_stream(packed)?.take(size as u64);
+        let mut text = Vec::new();
         while !self.wanted.is_empty() && stream.by_ref().take(STEP).read_to_end(&mut text)? > 0 {
             let new = text.len().saturating_sub(STEP as usize);
             let end = memchr::memrchr(b';', &text[new..]).map_or(0, |at| new + at + 1);
@@ -76,8 +86,12 @@ fn number(text: &str) -> Option<u64> {
 
 /// For a module that came out of a fatbin with these entries.
 pub fn take_from_fatbin(module: &mut Module, entries: &[Entry], target: Arch, unpacker: &mut Unpacker) -> Result<()> {
-    let (mut search, blame) = (Search::new(module), |flaw: Flaw| flaw.in_file(&module.name));
-    let texts = entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !search.wanted.is_empty());
+    let mut search = Search::new(module);
+    if search.wanted.is_empty() {
+        return Ok(());
+    }
+    let blame = |flaw: Flaw| flaw.in_file(&module.name);
+    let texts = entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx);
     let Some(entry) = texts.min_by_key(|entry| entry.code.arch.sm.abs_diff(target.sm)) else { return Ok(()) };
     let packed = entry.packed().map_err(blame)?;
     match packed.compression {
@@ -91,9 +105,11 @@ pub fn take_from_fatbin(module: &mut Module, entries: &[Entry], target: Arch, un
             search.read(&text)
         }
     }
-    for (index, align) in search.found {
+    for Alignment { index, align } in search.found {
         module.symbols[index].value = align;
-        module.mercury_symbols.get_mut(index).into_iter().for_each(|twin| twin.value = align);
+        if let Some(twin) = module.mercury_symbols.get_mut(index) {
+            twin.value = align;
+        }
     }
     Ok(())
 }
@@ -106,7 +122,7 @@ pub fn record(image: &mut [u8], ptx: &[u8]) {
     let tables = module.sections.iter().filter(|section| matches!(section.kind, SHT_SYMTAB | SHT_MERCURY_SYMTAB));
     let tables =
         Vec::from_iter(tables.map(|table| (table.data.as_ptr().addr() - image.as_ptr().addr(), table.data.len())));
-    for (index, align) in search.found {
+    for Alignment { index, align } in search.found {
         for &(start, _) in tables.iter().filter(|&&(_, size)| index * SYMBOL_SIZE < size) {
             image[start + index * SYMBOL_SIZE + VALUE_IN_SYMBOL..][..8].copy_from_slice(&align.to_le_bytes());
         }

@@ -47,8 +47,8 @@ fn collect<'a>(
 ) -> Result<()> {
     let archive_name = path.to_string_lossy();
     let malformed = |error: object::Error| Flaw::from(error).in_file(&archive_name);
-    let (plain, origins) = split_origins(bytes);
-    let listing = plain.map_or(bytes, |plain| storage.keep(plain));
+    let Origins { listing, by_header } = split_origins(bytes);
+    let listing = listing.map_or(bytes, |listing| storage.keep(listing));
     let archive = ArchiveFile::parse(listing).map_err(malformed)?;
     // A `.lib` always has an index, which shows whether it was cut short before or between its members.
     if READS_COFF && !holds_all_indexed_members(&archive, listing.len()).map_err(malformed)? {
@@ -71,7 +71,7 @@ fn collect<'a>(
         };
         storage.shed_after(*visited, contents);
         let header = member.header().map(|header| std::ptr::from_ref(header).addr() - listing.as_ptr().addr());
-        if let Some(&origin) = header.and_then(|at| origins.get(&at)) {
+        if let Some(&origin) = header.and_then(|at| by_header.get(&at)) {
             let inner = ArchiveFile::parse(contents).and_then(|outer| outer.member(ArchiveOffset(origin)));
             let (inner, bytes) = inner
                 .and_then(|inner| Ok((inner.name(), inner.data(contents)?)))
@@ -95,12 +95,20 @@ fn holds_all_indexed_members(archive: &ArchiveFile, size: usize) -> object::Resu
     Ok(true)
 }
 
-/// A thin archive names a member of an ordinary one as `/NAME:OFFSET`, which `object` does not read. This gives a
-/// copy without the offsets, if there are any, and each offset by the position of its header.
-fn split_origins(bytes: &[u8]) -> (Option<Vec<u8>>, HashMap<usize, u64>) {
+/// A thin archive names a member of an ordinary one as `/NAME:OFFSET`, which `object` does not read.
+#[derive(Default)]
+struct Origins {
+    /// A copy of the archive without the offsets, if there are any.
+    listing: Option<Vec<u8>>,
+    /// Each offset, by the position of its header.
+    by_header: HashMap<usize, u64>,
+}
+
+fn split_origins(bytes: &[u8]) -> Origins {
     const HEADER_SIZE: usize = size_of::<Header>();
     let number = |digits: &[u8]| str::from_utf8(digits).ok()?.trim_end().parse::<u64>().ok();
-    let (mut plain, mut origins, mut at) = (None, HashMap::default(), THIN_MAGIC.len());
+    let mut origins = Origins::default();
+    let mut at = THIN_MAGIC.len();
     while bytes.starts_with(&THIN_MAGIC)
         && let Some(Ok((header, _))) = bytes.get(at..).map(object::from_bytes::<Header>)
     {
@@ -108,13 +116,13 @@ fn split_origins(bytes: &[u8]) -> (Option<Vec<u8>>, HashMap<usize, u64>) {
             && let Some(colon) = memchr::memchr(b':', &header.name)
             && let Some(origin) = number(&header.name[colon + 1..])
         {
-            plain.get_or_insert_with(|| bytes.to_vec())[at..][colon..header.name.len()].fill(b' ');
-            origins.insert(at, origin);
+            origins.listing.get_or_insert_with(|| bytes.to_vec())[at..][colon..header.name.len()].fill(b' ');
+            origins.by_header.insert(at, origin);
         }
         // Only the tables of symbols and of names are stored in it.
         let is_stored = header.name[0] == b'/' && !header.name[1].is_ascii_digit();
         let stored = if is_stored { number(&header.size).unwrap_or_default() } else { 0 };
         at = at.saturating_add(HEADER_SIZE + stored.next_multiple_of(2) as usize);
     }
-    (plain, origins)
+    origins
 }

@@ -44,9 +44,10 @@ impl<'a> Decoder<'a, '_> {
     /// As in nvlink, the extension decides for device files and the contents decide for the rest.
     pub fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
-        let (kind, identity) = (InputKind::of_name(path), cubin::identify(bytes));
+        let identity = cubin::identify(bytes);
+        let extension = path.extension().map_or(&b""[..], OsStr::as_encoded_bytes);
         let unreadable = |unit: Unit, why| Err(Problem::UnreadableInput(unit.name).with_note(why));
-        match (kind, path.extension().map_or(&b""[..], OsStr::as_encoded_bytes), identity) {
+        match (InputKind::of_name(path), extension, identity) {
             (_, _, Identity::Device { .. }) => self.device_code(&mut unit, InputKind::Cubin, bytes)?,
             (Some(kind), ..) => self.device_code(&mut unit, kind, bytes)?,
             (_, b"bc", _) => {
@@ -131,7 +132,8 @@ impl<'a> Decoder<'a, '_> {
                 }
             }
             Identity::Device { relocatable: false } => {
-                (unit.absence, unit.remark) = (Some(Absence::NotRelocatable), Some(NOT_RELOCATABLE))
+                unit.absence = Some(Absence::NotRelocatable);
+                unit.remark = Some(NOT_RELOCATABLE);
             }
             _ => return self.host_object(unit, bytes),
         }
@@ -157,7 +159,8 @@ impl<'a> Decoder<'a, '_> {
     }
 
     fn bare_cubin(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
-        let (module, target) = (self.module(&unit.name, bytes, None)?, self.config.arch);
+        let module = self.module(&unit.name, bytes, None)?;
+        let target = self.config.arch;
         if !target.accepts_machine_code(module.arch) && !self.config.virtual_target {
             let advice = format!("it holds code for {0}; link with -arch={0}, or compile it for {target}", module.arch);
             return Err(Problem::ArchMismatch(unit.name.clone(), target.to_string()).with_note(advice));
@@ -182,14 +185,7 @@ impl<'a> Decoder<'a, '_> {
         }
         if !bytes.starts_with(&cubin::elf::MAGIC) {
             unit.absence = Some(Absence::NoDeviceCode);
-            unit.remark = match InputKind::of_contents(bytes) {
-                Some(_) if unit.in_archive => Some("fatbins, PTX and LTO IR are not taken from archives"),
-                Some(_) => Some("device code is known by its extension; name it .fatbin, .ptx or .ltoir"),
-                None if host::is_bitcode(bytes) => host::bitcode_has_device_code(bytes).then_some(HOST_LTO),
-                None if unit.in_archive => None,
-                None if bytes.is_empty() => Some("it is empty"),
-                None => Some("it is no object, archive or device code"),
-            };
+            unit.remark = remark_on_other_file(bytes, unit.in_archive);
             return Ok(unit);
         }
         let Identity::Host { is_shared, .. } = cubin::identify(bytes) else {
@@ -211,11 +207,12 @@ impl<'a> Decoder<'a, '_> {
         unit.covered_ids = self.copy_all(&object.covered_ids)?;
         if object.fatbins.is_empty() {
             unit.remark = unit.remark.or(object.is_hidden_by_lto().then_some(HOST_LTO));
-            let has_code = !object.whole_program_fatbins.is_empty();
-            unit.absence = Some(match (has_code, object.has_wrapper) {
-                (true, _) => Absence::NotRelocatable,
-                (false, true) => Absence::Stripped,
-                (false, false) => Absence::NoDeviceCode,
+            unit.absence = Some(if !object.whole_program_fatbins.is_empty() {
+                Absence::NotRelocatable
+            } else if object.has_wrapper {
+                Absence::Stripped
+            } else {
+                Absence::NoDeviceCode
             });
             return Ok(unit);
         }
@@ -234,16 +231,14 @@ impl<'a> Decoder<'a, '_> {
     /// The machine code or PTX of a finished file's modules. Its copy of libcudadevrt has state, so that stays out.
     pub fn lender(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: name.into(), ..Unit::default() };
-        let object = host::parse(bytes).map_err(|flaw| flaw.in_file(name))?;
+        let blame = |flaw: Flaw| flaw.in_file(name);
+        let object = host::parse(bytes).map_err(blame)?;
         let mut ids = object.module_ids.iter().filter(|&&id| id != host::NO_ID);
         for section in object.fatbins {
-            for entries in fatbin::split(section).map_err(|flaw| flaw.in_file(name))? {
+            for entries in fatbin::split(section).map_err(blame)? {
                 let is_runtime = ids.next().is_some_and(|id| host::is_device_runtime(id));
-                if let Some(entry) = fatbin::choose(&entries, self.config.arch, false).filter(|_| !is_runtime) {
-                    self.arena
-                        .storage
-                        .admit(entry.packed().map_err(|flaw| flaw.in_file(name))?)
-                        .map_err(|flaw| flaw.in_file(name))?;
+                if !is_runtime && let Some(entry) = fatbin::choose(&entries, self.config.arch, false) {
+                    self.arena.storage.admit(entry.packed().map_err(blame)?).map_err(blame)?;
                     self.add_image(&mut unit, entry, &entries)?;
                 }
             }
@@ -252,32 +247,32 @@ impl<'a> Decoder<'a, '_> {
     }
 
     /// Adds an image from each fatbin that has one for the target, and gives the numbers of those fatbins.
-    fn fatbins(&mut self, unit: &mut Unit<'a>, sections: &[&[u8]]) -> Result<Vec<usize>> {
-        let (mut sources, mut number) = (Vec::new(), 0);
+    fn fatbins<'b>(&mut self, unit: &mut Unit<'a>, sections: &[&'b [u8]]) -> Result<Vec<usize>> {
+        let config = self.config;
+        let choose = |entries: &[Entry<'b>]| fatbin::choose(entries, config.arch, config.compile.lto);
+        let mut sources = Vec::new();
+        let mut number = 0;
         for section in sections {
             let fatbins = fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))?;
-            let choose = |entries: &Vec<_>| fatbin::choose(entries, self.config.arch, self.config.compile.lto);
             for packed in fatbins.iter().filter_map(|entries| choose(entries)?.packed().ok()) {
                 self.arena.storage.admit(packed).map_err(|flaw| flaw.in_file(&unit.name))?;
             }
             for entries in fatbins {
-                match fatbin::choose(&entries, self.config.arch, self.config.compile.lto) {
-                    Some(entry) => {
-                        if let Some(&id) = unit.module_ids.get(number).filter(|_| self.config.inputs.records_digests) {
-                            unit.digests.push((id, ImageDigest::of(&entry)));
-                        }
-                        self.add_image(unit, entry, &entries)?
+                if let Some(entry) = choose(&entries) {
+                    if config.inputs.records_digests
+                        && let Some(&id) = unit.module_ids.get(number)
+                    {
+                        unit.digests.push((id, ImageDigest::of(&entry)));
                     }
-                    None if entries.iter().any(|entry| entry.code.suits(self.config.arch)) => {
-                        let advice = format!(
-                            "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",
-                            unit.name
-                        );
-                        return Err(Problem::LtoObjects.with_note(advice));
-                    }
-                    None => {
-                        unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()))
-                    }
+                    self.add_image(unit, entry, &entries)?;
+                } else if entries.iter().any(|entry| entry.code.suits(config.arch)) {
+                    let advice = format!(
+                        "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",
+                        unit.name
+                    );
+                    return Err(Problem::LtoObjects.with_note(advice));
+                } else {
+                    unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()));
                 }
                 sources.resize(unit.images.len(), number);
                 number += 1;
@@ -289,7 +284,7 @@ impl<'a> Decoder<'a, '_> {
     fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry, siblings: &[Entry]) -> Result<()> {
         let blame = |flaw: Flaw| flaw.in_file(&unit.name);
         let options = self.copy(entry.options())?;
-        if entry.code.kind == CodeKind::Lto || self.config.virtual_target && !self.config.compile.emit_ptx {
+        if entry.code.kind == CodeKind::Lto || self.config.is_linked_at_run_time() {
             // The driver compiles a virtual target's code, so there it only has to exist.
             let bytes = entry.alone(self.arena)?;
             unit.images.push(Image::Lto(Source { bytes, options }));
@@ -298,9 +293,10 @@ impl<'a> Decoder<'a, '_> {
         let packed = entry.packed().map_err(blame)?;
         let mut buffer = std::mem::take(&mut self.scratch.unpacked);
         let mut lasting: Option<&'a [u8]> = None;
+        let largest_in_buffer = if entry.is_debug() { MAX_REUSED_BUFFER } else { MOSTLY_CODE };
         let bytes = if packed.compression == Compression::None {
             packed.bytes
-        } else if packed.size > if entry.is_debug() { MAX_REUSED_BUFFER } else { MOSTLY_CODE } {
+        } else if packed.size > largest_in_buffer {
             let bytes = self.arena.take(packed.size)?;
             self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
             *lasting.insert(bytes)
@@ -333,5 +329,17 @@ impl<'a> Decoder<'a, '_> {
         }
         self.scratch.unpacked = buffer;
         Ok(())
+    }
+}
+
+/// Why a file that is no object gives no code, where its user will have expected some.
+fn remark_on_other_file(bytes: &[u8], is_in_archive: bool) -> Option<&'static str> {
+    match InputKind::of_contents(bytes) {
+        Some(_) if is_in_archive => Some("fatbins, PTX and LTO IR are not taken from archives"),
+        Some(_) => Some("device code is known by its extension; name it .fatbin, .ptx or .ltoir"),
+        None if host::is_bitcode(bytes) => host::bitcode_has_device_code(bytes).then_some(HOST_LTO),
+        None if is_in_archive => None,
+        None if bytes.is_empty() => Some("it is empty"),
+        None => Some("it is no object, archive or device code"),
     }
 }

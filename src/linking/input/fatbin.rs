@@ -10,7 +10,9 @@ use crate::formats::cubin::{Checked, Compression, Flaw, Packed, require, slice_a
 use crate::foundations::target::{Arch, Gpu, Release, TargetPrefix, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
+const KIND_PTX: u16 = 1;
 pub const KIND_CUBIN: u16 = 2;
+const KIND_LTO: u16 = 8;
 pub const FLAG_DEBUG: u64 = 0x2;
 pub const FLAG_LZ4: u64 = 0x2000;
 pub const FLAG_ZSTD: u64 = 0x8000;
@@ -118,8 +120,9 @@ pub fn each(mut bytes: &[u8]) -> Checked<Vec<&[u8]>> {
 
 /// The entries of each whole fatbin that lies among other data.
 pub fn search(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
-    let (start, mut found) = (Header::new(0), Vec::new());
-    let start = &start.as_bytes()[..8];
+    let mut found = Vec::new();
+    let empty = Header::new(0);
+    let start = &empty.as_bytes()[..std::mem::offset_of!(Header, size)];
     while let Some(at) = memchr::memmem::find(bytes, start) {
         let size = Header::ref_from_prefix(&bytes[at..]).map_or(0, |(header, _)| header.size.get());
         let body = slice_at(bytes, (at + size_of::<Header>()) as u64, size);
@@ -144,16 +147,18 @@ fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
         let payload = slice_at(body, header.len() as u64, fixed.size.get()).ok_or("a fatbin entry is cut short")?;
         body = &body[header.len() + payload.len()..];
         let kind = match fixed.kind.get() {
-            1 => CodeKind::Ptx,
+            KIND_PTX => CodeKind::Ptx,
             KIND_CUBIN => CodeKind::Cubin,
-            8 => CodeKind::Lto,
+            KIND_LTO => CodeKind::Lto,
             _ => continue,
         };
         let flags = fixed.flags.get();
-        let variant = match flags {
-            _ if flags & FLAG_SPECIFIC != 0 => Variant::Specific,
-            _ if flags & FLAG_FAMILY != 0 => Variant::Family,
-            _ => Variant::Plain,
+        let variant = if flags & FLAG_SPECIFIC != 0 {
+            Variant::Specific
+        } else if flags & FLAG_FAMILY != 0 {
+            Variant::Family
+        } else {
+            Variant::Plain
         };
         entries.push(Entry { code: Code { kind, arch: Arch { sm: fixed.sm.get(), variant } }, fixed, header, payload });
     }
@@ -196,10 +201,16 @@ pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Optio
         let rank = |Code { kind, arch }| (target.nearness(arch), kind == CodeKind::Cubin, arch.variant);
         suitable.rev().max_by_key(|entry| rank(entry.code)).copied()
     };
-    let chosen =
-        wants_lto.then(|| best(&[CodeKind::Lto])).flatten().or_else(|| best(&[CodeKind::Cubin, CodeKind::Ptx]))?;
+    if wants_lto && let Some(ir) = best(&[CodeKind::Lto]) {
+        return Some(ir);
+    }
+    let chosen = best(&[CodeKind::Cubin, CodeKind::Ptx])?;
+    // Only nvlink can schedule machine code again, so any PTX serves us better.
     let needs_rescheduling = chosen.code.kind == CodeKind::Cubin && target.reschedules(chosen.code.arch);
-    needs_rescheduling.then(|| best(&[CodeKind::Ptx])).flatten().or(Some(chosen))
+    if needs_rescheduling && let Some(ptx) = best(&[CodeKind::Ptx]) {
+        return Some(ptx);
+    }
+    Some(chosen)
 }
 
 impl<'b> Entry<'b> {
@@ -229,7 +240,7 @@ impl<'b> Entry<'b> {
 
     /// The release that wrote it, as far as its header tells.
     pub fn release(&self) -> Option<Release> {
-        (self.code.kind == CodeKind::Ptx).then(|| Release::of_ptx(self.version())).flatten()
+        if self.code.kind == CodeKind::Ptx { Release::of_ptx(self.version()) } else { None }
     }
 
     /// Of the PTX or the LTO IR.
@@ -300,5 +311,63 @@ impl<'b> Entry<'b> {
     /// It was compiled with `-G`.
     pub fn is_debug(&self) -> bool {
         self.fixed.flags.get() & FLAG_DEBUG != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The choice for `target` from a fatbin that holds these codes.
+    fn chosen(held: &str, target: &str, wants_lto: bool) -> Option<String> {
+        let fixed = EntryHeader::default();
+        let entry = |name| Entry { code: Code::parse(name).unwrap(), fixed: &fixed, header: &[], payload: &[] };
+        let entries = Vec::from_iter(held.split(' ').map(entry));
+        choose(&entries, Code::parse(target).unwrap().arch, wants_lto).map(|entry| entry.code.to_string())
+    }
+
+    #[track_caller]
+    fn assert_choice(held: &str, target: &str, expected: Option<&str>) {
+        assert_eq!(chosen(held, target, false).as_deref(), expected);
+    }
+
+    #[test]
+    fn the_latest_gpu_that_suits_wins() {
+        assert_choice("sm_80 sm_86 sm_90", "sm_89", Some("sm_86"));
+        assert_choice("sm_80 compute_86", "sm_89", Some("compute_86"));
+    }
+
+    #[test]
+    fn machine_code_wins_over_ptx_for_the_same_gpu() {
+        assert_choice("compute_80 sm_80", "sm_86", Some("sm_80"));
+        assert_choice("sm_80 compute_80", "sm_86", Some("sm_80"));
+    }
+
+    #[test]
+    fn only_ptx_reaches_a_later_family_and_nothing_an_earlier_gpu() {
+        assert_choice("sm_86 compute_80", "sm_90", Some("compute_80"));
+        assert_choice("sm_86", "sm_90", None);
+        assert_choice("sm_86 compute_86", "sm_80", None);
+    }
+
+    #[test]
+    fn the_least_portable_variant_that_suits_wins() {
+        assert_choice("sm_90 sm_90a", "sm_90a", Some("sm_90a"));
+        assert_choice("compute_90 compute_90a", "sm_100", Some("compute_90"));
+    }
+
+    #[test]
+    fn lto_ir_comes_first_but_only_if_it_is_wanted() {
+        assert_eq!(chosen("sm_90 lto_80", "sm_90", true).as_deref(), Some("lto_80"));
+        assert_eq!(chosen("sm_90 lto_100", "sm_90", true).as_deref(), Some("sm_90"));
+        assert_choice("sm_80 lto_86", "sm_86", Some("sm_80"));
+        assert_choice("lto_86", "sm_86", None);
+    }
+
+    #[test]
+    fn ptx_takes_the_place_of_code_that_would_be_scheduled_again() {
+        assert_choice("sm_100 compute_90", "sm_103", Some("compute_90"));
+        assert_choice("sm_103 compute_103", "sm_103", Some("sm_103"));
+        assert_choice("sm_100", "sm_103", Some("sm_100"));
     }
 }

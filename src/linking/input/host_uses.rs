@@ -23,11 +23,10 @@ impl<'a> HostUses<'a> {
         let variables = units.iter().flat_map(|unit| unit.host_variables.iter().copied()).collect();
         // libcudadevrt names kernels of its own, which says nothing about the program.
         let names_a_kernel = units.iter().any(|unit| !unit.is_runtime && !unit.host_kernels.is_empty());
-        (names_a_kernel && !units.iter().any(|unit| unit.hides_host_references)).then_some(HostUses {
-            kernels,
-            variables,
-            is_list: false,
-        })
+        if !names_a_kernel || units.iter().any(|unit| unit.hides_host_references) {
+            return None;
+        }
+        Some(HostUses { kernels, variables, is_list: false })
     }
 
     /// The options name parts of symbols.
@@ -36,6 +35,9 @@ impl<'a> HostUses<'a> {
             parts.iter().map(|part| storage.keep([b"*", part.as_slice(), b"*"].concat())).collect()
         };
         let (kernels, variables) = (containing(&config.kernels_used), containing(&config.variables_used));
-        (!kernels.is_empty() || !variables.is_empty()).then_some(HostUses { kernels, variables, is_list: true })
+        if kernels.is_empty() && variables.is_empty() {
+            return None;
+        }
+        Some(HostUses { kernels, variables, is_list: true })
     }
 }

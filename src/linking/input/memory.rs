@@ -36,6 +36,10 @@ fn plain(path: &Path, directory: &Path) -> PathBuf {
     plain
 }
 
+fn next_or_last(queue: &mut VecDeque<usize>) -> Option<usize> {
+    if queue.len() > 1 { queue.pop_front() } else { queue.front().copied() }
+}
+
 /// All inputs in link order. Each name on the command line takes the next input in memory that has it, or the last
 /// one again. Those that are left follow.
 pub fn arrange<'n, 'a: 'n>(files: &'n [PathBuf], memory: &[MemoryInput<'a>]) -> Vec<Named<'n, 'a>> {
@@ -43,20 +47,22 @@ pub fn arrange<'n, 'a: 'n>(files: &'n [PathBuf], memory: &[MemoryInput<'a>]) -> 
         return files.iter().map(|path| Named { path, held: None }).collect();
     }
     let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());
-    let (mut by_name, mut held) = (HashMap::<_, VecDeque<usize>>::default(), Vec::new());
+    let mut by_name = HashMap::<_, VecDeque<usize>>::default();
+    let mut held = Vec::new();
     for (at, &input) in memory.iter().enumerate() {
         let namesakes = by_name.entry(plain(input.name, &directory)).or_default();
         held.push(Held { input, namesakes: namesakes.len() });
         namesakes.push_back(at);
     }
     let mut is_named = vec![false; memory.len()];
-    let place = |path: &'n PathBuf| {
-        let next =
-            |queue: &mut VecDeque<usize>| if queue.len() > 1 { queue.pop_front() } else { queue.front().copied() };
-        let found = by_name.get_mut(&plain(path, &directory)).and_then(next).inspect(|&at| is_named[at] = true);
-        Named { path, held: found.map(|at| held[at]) }
-    };
-    let mut all: Vec<_> = files.iter().map(place).collect();
+    let mut all = Vec::with_capacity(files.len());
+    for path in files {
+        let found = by_name.get_mut(&plain(path, &directory)).and_then(next_or_last);
+        if let Some(at) = found {
+            is_named[at] = true;
+        }
+        all.push(Named { path, held: found.map(|at| held[at]) });
+    }
     let rest = held.iter().zip(is_named).filter(|&(_, is_named)| !is_named);
     all.extend(rest.map(|(&held, _)| Named { path: held.input.name, held: Some(held) }));
     all

@@ -15,9 +15,11 @@ pub const MAX_UNPACKED: usize = 64 << 20;
 /// The release of the first input that tells.
 pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item = &'p Path>) -> Option<Release> {
     let storage = Storage::new(false);
-    let of_input = |path: &Path, bytes| match archive::is_archive(bytes) {
-        true => archive::members(path, bytes, &storage).ok()?.iter().find_map(|member| release_of(member.bytes)),
-        false => release_of(bytes),
+    let of_input = |path: &Path, bytes| {
+        if !archive::is_archive(bytes) {
+            return release_of(bytes);
+        }
+        archive::members(path, bytes, &storage).ok()?.iter().find_map(|member| release_of(member.bytes))
     };
     let in_memory = memory.iter().find_map(|input| of_input(input.name, input.bytes));
     in_memory.or_else(|| files.find_map(|path| of_input(path, storage.read_and_keep(path).ok()?.1)))

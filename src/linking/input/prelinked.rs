@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Absence, Image, Unit};
+use super::{Absence, Unit};
 use crate::formats::cubin::Module;
 
 /// `nvcc -dlink` makes an object that registers its modules with its own linked code. Those modules are neither
@@ -30,13 +30,13 @@ pub fn drop_merged_images<'a>(unit: &mut Unit<'a>) {
         let visible = module.symbols.iter().filter(|symbol| !symbol.is_local() || symbol.is_kernel());
         visible.filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name)
     }
-    let (mut defined, mut is_first) = (HashSet::default(), true);
-    let adds_something = |image: &Image<'a>| {
+    let mut defined = HashSet::default();
+    let mut stays = Vec::with_capacity(unit.images.len());
+    for (at, image) in unit.images.iter().enumerate() {
         let before = defined.len();
         defined.extend(image.module().into_iter().flat_map(definitions));
-        std::mem::take(&mut is_first) || defined.len() > before
-    };
-    let stays: Vec<bool> = unit.images.iter().map(adds_something).collect();
+        stays.push(at == 0 || defined.len() > before);
+    }
     let (mut for_images, mut for_ids) = (stays.iter(), stays.iter());
     unit.images.retain(|_| for_images.next() == Some(&true));
     unit.image_ids.retain(|_| for_ids.next() == Some(&true));

@@ -116,16 +116,18 @@ impl Storage {
         }
         let mut file = files::open_without_waiting(path)?;
         let metadata = file.metadata()?;
-        let (id, size) = (files::id_of(&file, &metadata)?, metadata.len() as usize);
+        let id = files::id_of(&file, &metadata)?;
+        let size = metadata.len() as usize;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
         let share = |shared: SharedFile| {
-            self.shared_files
-                .as_ref()
-                .inspect(|shared_files| _ = shared_files.0.lock().insert(path.into(), (id, shared.clone())));
+            if let Some(shared_files) = &self.shared_files {
+                shared_files.0.lock().insert(path.into(), (id, shared.clone()));
+            }
             Contents::Stored(self.borrow_shared(shared))
         };
-        let contents = if !metadata.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        } else if self.map_files && metadata.len() > SMALL_FILE {
+        let contents = if self.map_files && metadata.len() > SMALL_FILE {
             #[allow(unsafe_code)]
             // SAFETY: the map is read-only, and the caller has accepted that inputs must not change during a link.
             let map = unsafe { Mmap::map(&file)? };
