@@ -5,10 +5,22 @@ use std::path::PathBuf;
 use super::InMemory;
 use super::values::Values;
 use crate::foundations::diagnostics::{Problem, Report, Result};
+use crate::foundations::options::{POSITIONAL, ParseError};
 use crate::foundations::sys::conventions;
 use crate::foundations::target::{Arch, Release, TargetPrefix};
 
-type Target = (TargetPrefix, Arch);
+#[derive(Clone, Copy, PartialEq)]
+pub struct Target {
+    pub prefix: TargetPrefix,
+    pub arch: Arch,
+}
+
+/// What a link is to make.
+pub struct Request {
+    pub targets: Vec<Target>,
+    /// `None` if only a fatbin is to hold it.
+    pub cubin: Option<PathBuf>,
+}
 
 const OPTIONS_FOR_HOST_LINKS: [&str; 8] = [
     "--slim",
@@ -24,26 +36,23 @@ const OPTIONS_FOR_HOST_LINKS: [&str; 8] = [
 /// Refuses what this system does not have.
 pub fn check_system(values: &Values) -> Result<()> {
     if !conventions::KNOWS_HOST_LINKS
-        && let Some(option) = OPTIONS_FOR_HOST_LINKS.into_iter().find(|option| values.given(&option[2..]))
+        && let Some(option) = values.first_given(&OPTIONS_FOR_HOST_LINKS)
     {
         return Err(Problem::LinuxOnly(option).into());
     }
     Ok(())
 }
 
-/// The targets and the output of a link.
-pub fn check_request(
-    values: &Values,
-    has_files: bool,
-    memory: InMemory,
-    report: &mut Report,
-) -> Result<(Vec<Target>, Option<PathBuf>)> {
+pub fn check_request(values: &Values, has_files: bool, memory: InMemory, report: &mut Report) -> Result<Request> {
     let mut targets = Vec::new();
     for name in values.targets() {
-        match Arch::parse(&name).ok_or(Problem::MissingArch)? {
-            (TargetPrefix::Lto, _) => return Err(Problem::LtoTarget(name).into()),
-            target if targets.contains(&target) => {}
-            target => targets.push(target),
+        let (prefix, arch) = Arch::parse(&name).ok_or(Problem::MissingArch)?;
+        if prefix == TargetPrefix::Lto {
+            return Err(Problem::LtoTarget(name).into());
+        }
+        let target = Target { prefix, arch };
+        if !targets.contains(&target) {
+            targets.push(target);
         }
     }
     if targets.is_empty() {
@@ -53,35 +62,36 @@ pub fn check_request(
         return Err(Problem::NoInputs.into());
     }
     let cubin = match values.os("output-file") {
+        Some(named) => Some(named),
         None if values.asks_for_whole_step() => None,
-        named => Some(named.or_else(|| memory.outputs.then(PathBuf::new)).ok_or(Problem::NoOutput)?),
+        None if memory.outputs => Some(PathBuf::new()),
+        None => return Err(Problem::NoOutput.into()),
     };
     check_whole_step(values, targets.len())?;
     cross_check(values, memory, report)?;
-    Ok((targets, cubin))
+    Ok(Request { targets, cubin })
 }
 
 /// The targets that `--host-link` is given.
 pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
     if values.0.rest.iter().all(|word| word == b"--") {
-        return Err(
-            Problem::Options(crate::foundations::options::ParseError::MissingValue("--host-link".into())).into()
-        );
+        return Err(Problem::Options(ParseError::MissingValue("--host-link".into())).into());
     }
-    conflict(
-        values.given(crate::foundations::options::POSITIONAL) || values.given("library"),
-        "--host-link",
-        "inputs before it",
-    )?;
+    conflict(values.given(POSITIONAL) || values.given("library"), "--host-link", "inputs before it")?;
     conflict(memory.inputs || memory.outputs, "--host-link", "inputs or outputs in memory")?;
     let of_other_links = ["--output-file", "--host-object", "--relocatable-link", "--emit-ptx", "--dot-file"];
-    of_other_links.into_iter().try_for_each(|name| conflict(values.given(&name[2..]), "--host-link", name))?;
+    if let Some(option) = values.first_given(&of_other_links) {
+        return Err(Problem::ConflictingOptions("--host-link", option).into());
+    }
     let mut targets = Vec::new();
     for name in values.targets() {
-        let (_, arch) = Arch::parse(&name).filter(|&(prefix, _)| prefix == TargetPrefix::Machine).ok_or_else(|| {
-            Problem::InvalidArgument("--targets").with_note("--host-link makes machine code, so name sm_ targets")
-        })?;
-        targets.extend((!targets.contains(&arch)).then_some(arch));
+        let Some((TargetPrefix::Machine, arch)) = Arch::parse(&name) else {
+            let note = "--host-link makes machine code, so name sm_ targets";
+            return Err(Problem::InvalidArgument("--targets").with_note(note));
+        };
+        if !targets.contains(&arch) {
+            targets.push(arch);
+        }
     }
     Ok(targets)
 }
@@ -90,17 +100,21 @@ fn check_whole_step(values: &Values, target_count: usize) -> Result<()> {
     conflict(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
     if !values.asks_for_whole_step() {
         let options = ["--targets", "--compress-mode", "--compress-all", "--fatbin-ident", "--host-visibility"];
-        return options
-            .into_iter()
-            .try_for_each(|name| conflict(values.given(&name[2..]), name, "no --fatbin or --host-object"));
+        return refuse_any(values, &options, "no --fatbin or --host-object");
     }
-    for name in ["--relocatable-link", "--emit-ptx"] {
-        conflict(values.given(&name[2..]), name, "--fatbin or --host-object")?;
+    refuse_any(values, &["--relocatable-link", "--emit-ptx"], "--fatbin or --host-object")?;
+    if target_count > 1 {
+        refuse_any(values, &["--output-file", "--dot-file"], "several --targets")?;
     }
-    let of_one_target = ["--output-file", "--dot-file"];
-    of_one_target
-        .into_iter()
-        .try_for_each(|name| conflict(target_count > 1 && values.given(&name[2..]), name, "several --targets"))
+    Ok(())
+}
+
+/// None of `options` goes with the `circumstance`.
+pub fn refuse_any(values: &Values, options: &[&'static str], circumstance: &'static str) -> Result<()> {
+    match values.first_given(options) {
+        Some(option) => Err(Problem::ConflictingOptions(option, circumstance).into()),
+        None => Ok(()),
+    }
 }
 
 fn conflict(happens: bool, first: &'static str, second: &'static str) -> Result<()> {
@@ -116,7 +130,7 @@ fn cross_check(values: &Values, memory: InMemory, report: &mut Report) -> Result
     if values.on("use-host-info") && values.names_used_symbols() {
         report.info(Problem::HostInfoOverridden);
     }
-    if values.on("link-time-opt") || values.on("dlto") {
+    if values.asks_for_lto() {
         if !values.given("nvvmpath") && !memory.inputs && !memory.outputs {
             return Err(Problem::NoNvvmPath.into());
         }
@@ -147,7 +161,7 @@ pub fn check_values(
         report.warn(Problem::PreserveRelocations(values.text("arch").unwrap_or_else(|| arch.to_string())), Vec::new);
     }
     if values.on("fdcmpt") && !values.on("uumn") {
-        return Err(Problem::Options(crate::foundations::options::ParseError::UnknownOption("-fdcmpt".into())).into());
+        return Err(Problem::Options(ParseError::UnknownOption("-fdcmpt".into())).into());
     }
     if let Some(version) = values.text("cuda-api-version") {
         check_api_version(&version, presumed_release)?;
@@ -179,7 +193,7 @@ fn check_api_version(
 ) -> std::result::Result<(), Problem> {
     let (major, _) = api_version(version).ok_or(Problem::ApiVersionSyntax)?;
     let is_toolkits = major == u32::from(presumed_release().unwrap_or(Release::DEFAULT).major());
-    is_toolkits.then_some(()).ok_or(Problem::ApiVersionMajor)
+    if is_toolkits { Ok(()) } else { Err(Problem::ApiVersionMajor) }
 }
 
 /// As in nvlink, anything may follow the minor number.

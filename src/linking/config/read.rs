@@ -1,9 +1,10 @@
 //! Turns the parsed options into a [`Task`].
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::PathBuf;
 
-use super::checks::{check_host_link, check_request, check_system, check_values};
+use super::checks::{Request, Target, check_host_link, check_request, check_system, check_values, refuse_any};
 use super::values::Values;
 use super::{
     CacheOptions, Compile, CompressMode, Config, CubinKind, Destination, DeviceLink, HostLink, HostScript, InMemory,
@@ -44,80 +45,104 @@ pub fn read(
     }
     check_system(&values)?;
     if let Some(directory) = values.os("shadow-toolkit") {
-        let (cuda_home, cache) = (values.os("cuda-home"), values.os("cache-dir"));
-        let (thin_lto, slim) = (values.on("thin-lto"), Slim::read(&values)?);
-        return Ok(Task::ShadowToolkit(ShadowRequest { directory, cuda_home, cache, thin_lto, slim }));
+        return Ok(Task::ShadowToolkit(ShadowRequest {
+            directory,
+            cuda_home: values.os("cuda-home"),
+            cache: values.os("cache-dir"),
+            thin_lto: values.on("thin-lto"),
+            slim: Slim::read(&values)?,
+        }));
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
     }
     report.policy.target = if values.on("report-arch") { values.text("arch") } else { None };
     if values.on("check") {
-        let flagged = |name, flag: &'static str| {
-            values.bytes(name).into_iter().map(move |value| [flag.as_bytes(), &value].concat())
-        };
-        let before = flagged(POSITIONAL, "")
-            .chain(flagged("library-path", "-L"))
-            .chain(flagged("library", "-l"))
-            .chain(flagged("arch", "--gpu="))
-            .chain(flagged("gpu", "--gpu="));
-        let words = before.chain(values.on("verbose").then(|| b"-v".into())).chain(parser.rest.iter().cloned());
-        return Ok(Task::Check(words.map(os_string).collect()));
+        return Ok(Task::Check(arguments_of_check(&values)));
     }
     if values.on("size") {
-        let words = values.bytes(POSITIONAL).into_iter().chain(values.on("verbose").then(|| b"-v".into()));
-        return Ok(Task::Size(words.chain(parser.rest.iter().cloned()).map(os_string).collect()));
+        return Ok(Task::Size(followed_by_the_rest(&values, values.bytes(POSITIONAL))));
     }
     if values.on("host-link") {
         let targets = check_host_link(&values, memory)?;
-        targets.iter().try_for_each(|&arch| check_values(&values, arch, presumed_release, report))?;
+        for &arch in &targets {
+            check_values(&values, arch, presumed_release, report)?;
+        }
         set_policy(&values, report);
-        return Ok(Task::HostLink(HostLink {
-            command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(os_string).collect(),
-            targets,
-            options: options_for_each_link(parser),
-            slim: Slim::read(&values)?,
-            keep_apart: values.bytes("keep-apart").iter().map(|name| lossy(name)).collect(),
-            defers_libraries: values.on("defer-device-link"),
-            exports_entries: values.text("host-visibility").is_some_and(|visibility| visibility == "default"),
-            cache: cache_options(&values),
-            verbose: values.on("verbose"),
-            threads: values.integer("threads").filter(|&count| count > 0).map(|count| count as usize),
-            cuda_home: values.os("cuda-home"),
-        }));
+        return Ok(Task::HostLink(host_link(&values, targets)?));
     }
     if let Some(slim) = Slim::read(&values)? {
         return Err(Problem::ConflictingOptions(slim.option(), "no --host-link or --shadow-toolkit").into());
     }
-    if let Some(option) = ["--keep-apart", "--defer-device-link"].into_iter().find(|name| values.given(&name[2..])) {
-        return Err(Problem::ConflictingOptions(option, "no --host-link").into());
-    }
+    refuse_any(&values, &["--keep-apart", "--defer-device-link"], "no --host-link")?;
     let has_files = values.given(POSITIONAL) || memory.inputs;
+    if values.given("gen-host-linker-script") {
+        if has_files {
+            return Err(Problem::InputsWithHostScript.into());
+        }
+        set_policy(&values, report);
+        return Ok(Task::HostScript(host_script(&values)));
+    }
     // nvlink makes these checks before the options on warnings take effect.
-    let request = match values.given("gen-host-linker-script") {
-        true if has_files => return Err(Problem::InputsWithHostScript.into()),
-        true => None,
-        false => Some(check_request(&values, has_files, memory, report)?),
-    };
+    let Request { targets, cubin } = check_request(&values, has_files, memory, report)?;
     set_policy(&values, report);
-    let Some((targets, cubin)) = request else {
-        return Ok(Task::HostScript(HostScript {
-            whole: values.text("gen-host-linker-script").is_some_and(|kind| kind == "lcs-abs"),
-            output: values.os("output-file"),
-            compiler: values.os("host-ccbin").unwrap_or_else(|| "gcc".into()),
-            linker_options: values.list("host-linker-options"),
-            shared: values.on("shared"),
-            relocatable: values.on("relocatable-link"),
-        }));
-    };
-    targets.iter().try_for_each(|&(_, arch)| check_values(&values, arch, presumed_release, report))?;
-    let mut links: Vec<_> =
-        targets.iter().map(|&(prefix, arch)| link_config(&values, arch, prefix, cubin.clone())).collect();
+    for target in &targets {
+        check_values(&values, target.arch, presumed_release, report)?;
+    }
+    let mut links = Vec::from_iter(
+        targets.iter().map(|&Target { prefix, arch }| link_config(&values, arch, prefix, cubin.clone())),
+    );
     Ok(if values.asks_for_whole_step() {
         Task::WholeStep(links, whole_step(&values))
     } else {
         Task::Link(Box::new(links.remove(0)))
     })
+}
+
+/// `--check` has a parser of its own, which also gets what stands before it.
+fn arguments_of_check(values: &Values) -> Vec<OsString> {
+    let flags = [(POSITIONAL, ""), ("library-path", "-L"), ("library", "-l"), ("arch", "--gpu="), ("gpu", "--gpu=")];
+    let mut words = Vec::new();
+    for (name, flag) in flags {
+        words.extend(values.bytes(name).iter().map(|value| [flag.as_bytes(), value].concat()));
+    }
+    followed_by_the_rest(values, words)
+}
+
+/// Adds `-v`, if it is given, and the arguments after the option that takes them all.
+fn followed_by_the_rest(values: &Values, mut words: Vec<Vec<u8>>) -> Vec<OsString> {
+    if values.on("verbose") {
+        words.push(b"-v".into());
+    }
+    words.into_iter().chain(values.0.rest.iter().cloned()).map(os_string).collect()
+}
+
+fn host_link(values: &Values, targets: Vec<Arch>) -> Result<HostLink> {
+    let parser = values.0;
+    Ok(HostLink {
+        command: parser.rest.iter().skip_while(|word| *word == b"--").cloned().map(os_string).collect(),
+        targets,
+        options: options_for_each_link(parser),
+        slim: Slim::read(values)?,
+        keep_apart: values.bytes("keep-apart").iter().map(|name| lossy(name)).collect(),
+        defers_libraries: values.on("defer-device-link"),
+        exports_entries: values.text("host-visibility").is_some_and(|visibility| visibility == "default"),
+        cache: cache_options(values),
+        verbose: values.on("verbose"),
+        threads: values.threads(),
+        cuda_home: values.os("cuda-home"),
+    })
+}
+
+fn host_script(values: &Values) -> HostScript {
+    HostScript {
+        whole: values.text("gen-host-linker-script").is_some_and(|kind| kind == "lcs-abs"),
+        output: values.os("output-file"),
+        compiler: values.os("host-ccbin").unwrap_or_else(|| "gcc".into()),
+        linker_options: values.list("host-linker-options"),
+        shared: values.on("shared"),
+        relocatable: values.on("relocatable-link"),
+    }
 }
 
 fn cache_options(values: &Values) -> CacheOptions {
@@ -206,31 +231,22 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
     let relocatable = values.on("relocatable-link");
     let debug = values.on("debug") && !values.on("suppress-debug-info");
     let verbose_note = values.integer("verbose-tkinfo").map_or(values.on("debug"), |value| value == 1);
-    let nvlink_rows = parser.index_of_wish("suppress-stack-size-warning")..parser.index_of_wish("threads");
-    let destination = |name| {
-        let path: PathBuf = values.os(name)?;
-        Some(if path.as_os_str() == "-" { Destination::Stdout } else { Destination::File(path) })
-    };
+    let nvlink_rows = nvlink_rows(parser);
     let cpu = values.text("cpu-arch");
-    let map_is_named_json =
-        values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
     let arch_name = arch.to_string();
-    let listed_target = parser.index_of_wish("arch").filter(|_| !values.given("arch")).zip(Some(arch_name.as_str()));
-    let of_outputs =
-        ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
-    let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));
-    let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
-    let nvlink_arguments =
-        parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect();
+    let listed_target =
+        if values.given("arch") { None } else { parser.index_of_wish("arch").zip(Some(arch_name.as_str())) };
     let mut files: Vec<PathBuf> = values.list(POSITIONAL);
     // They follow the libraries of `-l`, and are recorded with them if there are any.
     let searched = Vec::from_iter(files.extract_if(.., |file| conventions::is_searched_for(file)).map(OsString::from));
     let more_values = |index| {
-        let of_option = searched.iter().filter(|_| Some(index) == parser.index_of_wish("library"));
-        of_option.map(|name| name.as_encoded_bytes().into()).collect()
+        if Some(index) != parser.index_of_wish("library") {
+            return Vec::new();
+        }
+        searched.iter().map(|name| name.as_encoded_bytes().into()).collect()
     };
     Config {
-        nvlink_arguments,
+        nvlink_arguments: nvlink_arguments(parser),
         program_path: os_string(parser.program_path.clone()).into(),
         arch,
         virtual_target: prefix == TargetPrefix::Virtual,
@@ -249,39 +265,8 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
             host_section: values.os("nv-host"),
             unified_index: values.os("uidx-file"),
         },
-        outputs: Outputs {
-            cubin,
-            registration: values.os("register-link-binaries"),
-            dot: values.os("dot-file"),
-            times: destination("time"),
-            map: destination("map"),
-            map_as_json: values.text("map-format").map_or(map_is_named_json, |format| format == "json"),
-            libraries: Vec::new(),
-            dump_call_graph: values.on("dump-callgraph") || values.on("dump-callgraph-no-demangle"),
-            why_live: values.bytes("why-live"),
-        },
-        compile: Compile {
-            lto: values.on("link-time-opt") || values.on("dlto"),
-            thin_lto: values.on("thin-lto"),
-            force_partial: values.on("force-partial-lto") || relocatable,
-            force_whole: values.on("force-whole-lto"),
-            emit_ptx: values.on("emit-ptx"),
-            nvvm_path: values.os("nvvmpath"),
-            nvvm_latest: values.on("nvvm-latest"),
-            cuda_home: values.os("cuda-home"),
-            ptxas: values.os("ptxas"),
-            ptxas_options: values.list("Xptxas"),
-            nvvm_options: values.list("Xnvvm"),
-            max_registers: values.integer("maxrregcount").filter(|&count| count > 0),
-            fast_compile: values.text("Ofast-compile").filter(|level| level != "0"),
-            split: values.integer("split-compile").filter(|&threads| threads != 1),
-            split_extended: values.integer("split-compile-extended").filter(|&threads| threads != 1),
-            stack_protector: values.integer("device-stack-protector").map(|value| value == 1),
-            stack_protector_threshold: values.integer("device-stack-protector-frame-size-threshold"),
-            api_version: values.text("cuda-api-version"),
-            keep_files: values.on("verbose-keep"),
-            cache: cache_options(values),
-        },
+        outputs: outputs(values, cubin),
+        compile: compile(values),
         debug,
         debug_requested: values.on("debug"),
         preserve_relocations: values.on("preserve-relocs"),
@@ -300,9 +285,69 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
         verbose: values.on("verbose") || values.on("verbose2"),
         list_modules: values.on("verbose2") || values.integer("edbg").is_some_and(|level| level > 0),
         time_phases: values.on("time-phases"),
-        threads: values.integer("threads").filter(|&threads| threads > 0).map(|threads| threads as usize),
+        threads: values.threads(),
         recorded_options: parser
             .recorded_options(verbose_note, listed_target, more_values, |index| nvlink_rows.contains(&Some(index))),
         verbose_note,
+    }
+}
+
+/// The indices of the options that nvlink has too.
+fn nvlink_rows(parser: &Parser) -> Range<Option<usize>> {
+    parser.index_of_wish("suppress-stack-size-warning")..parser.index_of_wish("threads")
+}
+
+fn nvlink_arguments(parser: &Parser) -> Vec<OsString> {
+    let nvlink_rows = nvlink_rows(parser);
+    let of_outputs =
+        ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
+    let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));
+    let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
+
+    parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect()
+}
+
+fn outputs(values: &Values, cubin: Option<PathBuf>) -> Outputs {
+    let destination = |name| {
+        let path: PathBuf = values.os(name)?;
+        Some(if path.as_os_str() == "-" { Destination::Stdout } else { Destination::File(path) })
+    };
+    let map_is_named_json =
+        values.os::<PathBuf>("map").is_some_and(|path| path.extension().is_some_and(|end| end == "json"));
+    Outputs {
+        cubin,
+        registration: values.os("register-link-binaries"),
+        dot: values.os("dot-file"),
+        times: destination("time"),
+        map: destination("map"),
+        map_as_json: values.text("map-format").map_or(map_is_named_json, |format| format == "json"),
+        libraries: Vec::new(),
+        dump_call_graph: values.on("dump-callgraph") || values.on("dump-callgraph-no-demangle"),
+        why_live: values.bytes("why-live"),
+    }
+}
+
+fn compile(values: &Values) -> Compile {
+    Compile {
+        lto: values.asks_for_lto(),
+        thin_lto: values.on("thin-lto"),
+        force_partial: values.on("force-partial-lto") || values.on("relocatable-link"),
+        force_whole: values.on("force-whole-lto"),
+        emit_ptx: values.on("emit-ptx"),
+        nvvm_path: values.os("nvvmpath"),
+        nvvm_latest: values.on("nvvm-latest"),
+        cuda_home: values.os("cuda-home"),
+        ptxas: values.os("ptxas"),
+        ptxas_options: values.list("Xptxas"),
+        nvvm_options: values.list("Xnvvm"),
+        max_registers: values.integer("maxrregcount").filter(|&count| count > 0),
+        fast_compile: values.text("Ofast-compile").filter(|level| level != "0"),
+        split: values.integer("split-compile").filter(|&threads| threads != 1),
+        split_extended: values.integer("split-compile-extended").filter(|&threads| threads != 1),
+        stack_protector: values.integer("device-stack-protector").map(|value| value == 1),
+        stack_protector_threshold: values.integer("device-stack-protector-frame-size-threshold"),
+        api_version: values.text("cuda-api-version"),
+        keep_files: values.on("verbose-keep"),
+        cache: cache_options(values),
     }
 }

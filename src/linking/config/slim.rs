@@ -1,7 +1,7 @@
 //! `--slim`, and the options that go with it.
 
 use super::values::Values;
-use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::diagnostics::{Problem, Result, lossy};
 use crate::foundations::target::GpuList;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,9 +41,10 @@ impl Slim {
     /// `None` if no option asks for it.
     pub(super) fn read(values: &Values) -> Result<Option<Self>> {
         if !values.on("slim") && !values.on("slim-programs") {
-            let lone =
-                [("gpu", "--gpu"), ("drop-lto-ir", "--drop-lto-ir")].into_iter().find(|(name, _)| values.given(name));
-            return lone.map_or(Ok(None), |(_, option)| Err(Problem::ConflictingOptions(option, "no --slim").into()));
+            if let Some(option) = values.first_given(&["--gpu", "--drop-lto-ir"]) {
+                return Err(Problem::ConflictingOptions(option, "no --slim").into());
+            }
+            return Ok(None);
         }
         Ok(Some(Slim {
             spares_libraries: values.on("slim-programs"),
@@ -80,7 +81,7 @@ fn gpus(values: &Values) -> Result<Option<GpuList>> {
         return Ok(None);
     }
     let refuse = |advice: String| Problem::InvalidArgument("--gpu").with_note(advice);
-    let text = crate::foundations::diagnostics::lossy(&values.bytes("gpu").join(&b','));
+    let text = lossy(&values.bytes("gpu").join(&b','));
     let gpus = GpuList::parse(&text).ok_or_else(|| refuse(GpuList::HOW_TO_WRITE.into()))?;
     match gpus.unknown() {
         Some(gpu) => {

@@ -18,6 +18,11 @@ impl Values<'_> {
         self.entry(name).is_some_and(|entry| entry.specified)
     }
 
+    /// The first of `options` that is given. They have their dashes, as a message shows them.
+    pub fn first_given(&self, options: &[&'static str]) -> Option<&'static str> {
+        options.iter().copied().find(|option| self.given(&option[2..]))
+    }
+
     pub fn integer(&self, name: &str) -> Option<i64> {
         self.entry(name)?.items.last().map(|item| item.value.integer())
     }
@@ -46,6 +51,15 @@ impl Values<'_> {
     pub fn targets(&self) -> Vec<String> {
         let listed = self.bytes("targets").into_iter().map(|name| String::from_utf8_lossy(&name).into_owned());
         listed.chain(self.text("arch")).collect()
+    }
+
+    /// `None` leaves the number to the machine.
+    pub fn threads(&self) -> Option<usize> {
+        self.integer("threads").filter(|&count| count > 0).map(|count| count as usize)
+    }
+
+    pub fn asks_for_lto(&self) -> bool {
+        self.on("link-time-opt") || self.on("dlto")
     }
 
     pub fn asks_for_whole_step(&self) -> bool {
