@@ -59,22 +59,13 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
              or launch it from device code, only in the file that defines it"
         ),
         ConflictKind::Prototype { new, old } => {
-            let id = program.id(conflict.new.module, conflict.new.index);
-            let first = program.modules.entries().find_map(|(module, found)| {
-                found
-                    .calls
-                    .prototypes
-                    .iter()
-                    .find(|&&(index, _)| program.id(module, index) == id)
-                    .map(|&(index, _)| Site { module, index })
-            });
+            let first = first_prototype(program, conflict.new);
             let blocks = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
-            let cure = match blocks(old).ne(blocks(new)) {
-                true => {
-                    "a struct that it takes or returns by value has another size in each file\n\
+            let cure = if blocks(old).ne(blocks(new)) {
+                "a struct that it takes or returns by value has another size in each file\n\
                     define that struct once, and compile both files with the same macros and packing"
-                }
-                false => one_header,
+            } else {
+                one_header
             };
             format!(
                 "{name} has two signatures{}{}\n{cure}",
@@ -91,6 +82,15 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
         }
         _ => format!("the files disagree about {name}{both}\n{one_header}"),
     }]
+}
+
+/// The first module that gives a signature for the function at `site`.
+fn first_prototype(program: &Program, site: Site) -> Option<Site> {
+    let id = program.id(site.module, site.index);
+    program.modules.entries().find_map(|(module, found)| {
+        let mut sites = found.calls.prototypes.iter().map(|&(index, _)| Site { module, index });
+        sites.find(|site| program.id(module, site.index) == id)
+    })
 }
 
 fn describe(symbol: &Symbol) -> String {

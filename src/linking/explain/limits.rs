@@ -8,6 +8,10 @@ use crate::linking::link::{Linked, usage};
 
 const MAX_CONTRIBUTORS: usize = 8;
 
+fn total_size(sizes: &[(SymbolId, u64)]) -> u64 {
+    sizes.iter().map(|&(_, size)| size).fold(0, u64::saturating_add)
+}
+
 /// A table of sizes and symbols, which come largest first.
 fn contributors(linked: &Linked, sizes: &[(SymbolId, u64)]) -> String {
     let row = |&(symbol, size): &(SymbolId, u64)| {
@@ -19,11 +23,7 @@ fn contributors(linked: &Linked, sizes: &[(SymbolId, u64)]) -> String {
     };
     let mut text: String = sizes.iter().take(MAX_CONTRIBUTORS).map(row).collect();
     if let Some(rest @ [_, ..]) = sizes.get(MAX_CONTRIBUTORS..) {
-        text += &format!(
-            "\n{:>8} bytes  in {} more",
-            rest.iter().map(|&(_, size)| size).fold(0, u64::saturating_add),
-            rest.len()
-        );
+        text += &format!("\n{:>8} bytes  in {} more", total_size(rest), rest.len());
     }
     text
 }
@@ -34,11 +34,14 @@ fn by_pointer(
     kernel: NodeId,
     mut functions: impl Iterator<Item = NodeId>,
 ) -> Option<String> {
-    let (mut direct, mut pending) = (foldhash::HashSet::from_iter([kernel]), vec![kernel]);
+    let mut direct = foldhash::HashSet::from_iter([kernel]);
+    let mut pending = vec![kernel];
     while let Some(node) = pending.pop() {
-        pending.extend(
-            graph.successors(node).iter().filter(|&&next| graph.signature(next).is_none() && direct.insert(next)),
-        );
+        for &next in graph.successors(node) {
+            if graph.signature(next).is_none() && direct.insert(next) {
+                pending.push(next);
+            }
+        }
     }
     let function = functions.find(|function| !direct.contains(function))?;
     Some(format!(
@@ -69,7 +72,8 @@ pub fn shared(linked: &Linked, uses: &usage::SharedUses, kernel: usize, total: u
         demangle(linked.program.name(linked.live.kernels[kernel])),
         contributors(linked, &sizes)
     );
-    if let gaps @ 1.. = total.saturating_sub(sizes.iter().map(|&(_, size)| size).fold(0, u64::saturating_add)) {
+    let gaps = total.saturating_sub(total_size(&sizes));
+    if gaps > 0 {
         note += &format!("\n{gaps:>8} bytes  of gaps, from alignment and from variables that other kernels place");
     }
     note += "\nshrink them, or use extern __shared__ memory and cudaFuncAttributeMaxDynamicSharedMemorySize";

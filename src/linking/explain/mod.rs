@@ -70,9 +70,10 @@ pub fn lto_stand_in(units: &[Unit]) -> Option<(String, String)> {
 
 /// The option that makes code like `held` for `target`.
 pub fn gencode_like(held: &[Code], target: Arch) -> String {
-    match held.iter().any(|code| code.kind == CodeKind::Lto) {
-        true => format!("-gencode arch=compute_{0},code=lto_{0}", target.number()),
-        false => gencode(target),
+    if held.iter().any(|code| code.kind == CodeKind::Lto) {
+        format!("-gencode arch=compute_{0},code=lto_{0}", target.number())
+    } else {
+        gencode(target)
     }
 }
 

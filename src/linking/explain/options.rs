@@ -1,6 +1,6 @@
 //! Suggests the option or the value that was probably meant.
 
-use crate::foundations::options::{ParseError, Parser};
+use crate::foundations::options::{ParseError, Parser, Spec, flags};
 use crate::foundations::target::{Arch, Release, TargetPrefix};
 
 fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
@@ -22,46 +22,48 @@ fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<Stri
 
 pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
     let note = match error {
-        ParseError::UnknownOption(name) => {
-            let specs =
-                parser.entries().iter().map(|entry| &entry.spec).filter(|spec| !spec.long.starts_with([' ', '_']));
-            let (internal, known): (Vec<_>, Vec<_>) = specs
-                .partition(|spec| spec.flags & crate::foundations::options::flags::INTERNAL != 0 && !parser.internal);
-            if internal.iter().any(|spec| spec.long == name.trim_start_matches('-')) {
-                return vec!["it is an internal option; set NVLINK_RS_INTERNAL=1 to use it".into()];
-            }
-            let names = known
-                .iter()
-                .flat_map(|spec| [format!("--{}", spec.long), format!("-{}", spec.short)])
-                .filter(|name| name.len() > 1);
-            nearest(name, names).map(|name| format!("did you mean '{name}'?"))
-        }
-        ParseError::NotAllowed { option, value } => parser.entry(option).map(|entry| {
-            let allowed = || entry.spec.allowed_values().map(String::from);
-            let spellings = [value.clone(), format!("sm_{value}")];
-            let exact =
-                spellings.into_iter().find(|spelling| allowed().any(|value| value.eq_ignore_ascii_case(spelling)));
-            // A target or a release with a similar number is another thing, not a misspelling.
-            match (Arch::parse(value), Release::parse(value)) {
-                (Some((_, arch)), _) if arch.is_too_old() => {
-                    format!(
-                        "{arch} needs CUDA 11 or older and NVIDIA's nvlink; the oldest target here is {}",
-                        Arch::oldest()
-                    )
-                }
-                (Some(_), _) | (_, Some(_)) => format!("the allowed values are {}", summary(allowed())),
-                _ => match nearest(exact.as_ref().unwrap_or(value), allowed()) {
-                    Some(value) => format!("did you mean '{value}'?"),
-                    None => format!("the allowed values are {}", summary(allowed())),
-                },
-            }
-        }),
+        ParseError::UnknownOption(name) => unknown_option(parser, name),
+        ParseError::NotAllowed { option, value } => parser.entry(option).map(|entry| refused_value(&entry.spec, value)),
         ParseError::TooManyFiles(_) => {
             Some("options files name each other in a cycle, or nest more than 16 deep".into())
         }
         _ => None,
     };
     note.into_iter().collect()
+}
+
+fn unknown_option(parser: &Parser, name: &str) -> Option<String> {
+    let specs = parser.entries().iter().map(|entry| &entry.spec).filter(|spec| !spec.long.starts_with([' ', '_']));
+    let (internal, known): (Vec<_>, Vec<_>) =
+        specs.partition(|spec| spec.flags & flags::INTERNAL != 0 && !parser.internal);
+    if internal.iter().any(|spec| spec.long == name.trim_start_matches('-')) {
+        return Some("it is an internal option; set NVLINK_RS_INTERNAL=1 to use it".into());
+    }
+    let spellings = known.iter().flat_map(|spec| [format!("--{}", spec.long), format!("-{}", spec.short)]);
+    let meant = nearest(name, spellings.filter(|spelling| spelling.len() > 1))?;
+    Some(format!("did you mean '{meant}'?"))
+}
+
+fn refused_value(spec: &Spec, value: &str) -> String {
+    let target = Arch::parse(value);
+    if let Some((_, arch)) = target
+        && arch.is_too_old()
+    {
+        return format!(
+            "{arch} needs CUDA 11 or older and NVIDIA's nvlink; the oldest target here is {}",
+            Arch::oldest()
+        );
+    }
+    let allowed = || spec.allowed_values().map(String::from);
+    // A target or a release with a similar number is another thing, not a misspelling.
+    if target.is_none() && Release::parse(value).is_none() {
+        let spellings = [value.to_string(), format!("sm_{value}")];
+        let exact = spellings.into_iter().find(|spelling| allowed().any(|value| value.eq_ignore_ascii_case(spelling)));
+        if let Some(meant) = nearest(exact.as_deref().unwrap_or(value), allowed()) {
+            return format!("did you mean '{meant}'?");
+        }
+    }
+    format!("the allowed values are {}", summary(allowed()))
 }
 
 /// Targets are listed without their `compute_` and `lto_` forms.

@@ -10,7 +10,7 @@ use crate::foundations::diagnostics::lossy;
 use crate::foundations::sys::conventions::{SKIPS_UNFIT_LIBRARIES, library_file, library_name};
 use crate::linking::config::{self, Config};
 use crate::linking::input::fatbin::{self, Code, CodeKind};
-use crate::linking::input::{self, MemoryInput, Storage, archive, coff, host, origin};
+use crate::linking::input::{self, FileId, MemoryInput, Storage, archive, coff, host, origin};
 
 /// Bounds the time and memory that a failed link spends on other libraries.
 const BUDGET: usize = 1 << 30;
@@ -29,44 +29,50 @@ pub enum Finding {
     HostOnly,
 }
 
+/// A file or a member that defines a name, and why it did not help.
+pub struct Definer {
+    pub file: String,
+    pub finding: Finding,
+}
+
+pub type Definitions = HashMap<Vec<u8>, Vec<Definer>>;
+
 struct Search<'s> {
     config: &'s Config,
     wanted: &'s HashSet<&'s [u8]>,
-    found: HashMap<Vec<u8>, Vec<(String, Finding)>>,
+    found: Definitions,
     budget: usize,
+    seen: HashSet<FileId>,
     /// The file at hand was found on the search path.
     is_library: bool,
 }
 
 /// For each wanted name, the files and members that define it.
 pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u8]>) -> Definitions {
-    let mut search = Search { config, wanted, found: HashMap::default(), budget: BUDGET, is_library: false };
+    let mut search = Search {
+        config,
+        wanted,
+        found: HashMap::default(),
+        budget: BUDGET,
+        seen: HashSet::default(),
+        is_library: false,
+    };
     let storage = Storage::new(false);
-    memory.iter().for_each(|input| search.file(input.name, input.bytes, true, &storage));
-    let named = config
-        .inputs
-        .files
-        .iter()
-        .filter(|&path| memory.iter().all(|input| input.name != path))
-        .map(|path| (path.clone(), true));
+    for input in memory {
+        search.file(input.name, input.bytes, true, &storage);
+    }
+    for path in &config.inputs.files {
+        if memory.iter().all(|input| input.name != path) {
+            search.file_on_disk(path, true);
+        }
+    }
     let is_linked = |path: &Path| {
         let file = library_name(path).map(|name| library_file(name.as_ref()));
         config.inputs.libraries.iter().any(|linked| Some(library_file(linked)) == file)
     };
-    let on_path = input::search_path(config)
-        .into_iter()
-        .flat_map(|directory| libraries(&directory))
-        .map(|path| (is_linked(&path), path));
-    let mut seen = HashSet::default();
-    for (path, linked) in named.chain(on_path.map(|(linked, path)| (path, linked))) {
-        let Some(left) = path.metadata().ok().and_then(|metadata| search.budget.checked_sub(metadata.len() as usize))
-        else {
-            continue;
-        };
-        let storage = Storage::new(false);
-        if let Some((_, bytes)) = storage.read_and_keep(&path).ok().filter(|(id, _)| seen.insert(*id)) {
-            (search.budget, search.is_library) = (left, !config.inputs.files.contains(&path));
-            search.file(&path, bytes, linked, &storage);
+    for directory in input::search_path(config) {
+        for path in libraries(&directory) {
+            search.file_on_disk(&path, is_linked(&path));
         }
     }
     search.found
@@ -82,6 +88,19 @@ fn libraries(directory: &Path) -> Vec<PathBuf> {
 }
 
 impl Search<'_> {
+    /// Passes over a file that has been seen, or that the budget does not cover.
+    fn file_on_disk(&mut self, path: &Path, linked: bool) {
+        let Ok(metadata) = path.metadata() else { return };
+        let Some(left) = self.budget.checked_sub(metadata.len() as usize) else { return };
+        let storage = Storage::new(false);
+        let Ok((id, bytes)) = storage.read_and_keep(path) else { return };
+        if self.seen.insert(id) {
+            self.budget = left;
+            self.is_library = !self.config.inputs.files.iter().any(|named| named == path);
+            self.file(path, bytes, linked, &storage);
+        }
+    }
+
     fn file(&mut self, path: &Path, bytes: &[u8], linked: bool, storage: &Storage) {
         let unlinked_as = if linked { None } else { library_name(path) };
         if !archive::is_archive(bytes) {
@@ -102,15 +121,8 @@ impl Search<'_> {
         let is_wanted = |machine| self.config.inputs.host_machine.is_none_or(|wanted| wanted == machine);
         // Only -l passes over such a library.
         let other_cpu = machine.filter(|&machine| SKIPS_UNFIT_LIBRARIES && self.is_library && !is_wanted(machine));
-        let entries = |sections: &[&'_ [u8]]| {
-            sections
-                .iter()
-                .flat_map(|section| fatbin::split(section).unwrap_or_default())
-                .flatten()
-                .map(|entry| entry.code)
-                .collect::<Vec<_>>()
-        };
-        let codes = entries(&object.fatbins);
+        let fatbins = object.fatbins.iter().flat_map(|section| fatbin::split(section).unwrap_or_default());
+        let codes = Vec::from_iter(fatbins.flatten().map(|entry| entry.code));
         let suits =
             |code: &Code| (code.kind != CodeKind::Lto || self.config.compile.lto) && code.suits(self.config.arch);
         let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
@@ -132,15 +144,15 @@ impl Search<'_> {
             host::lto_names(object.lto_symbols).filter(|&(name, is_defined)| is_defined && self.wanted.contains(name));
         names.extend(in_lto_code.map(|(name, _)| name.to_vec()));
         if !matches!(finding, Finding::HostOnly) {
-            object
-                .fatbins
-                .iter()
-                .chain(&object.whole_program_fatbins)
-                .for_each(|section| self.device_names(section, &mut names));
+            for section in object.fatbins.iter().chain(&object.whole_program_fatbins) {
+                self.device_names(section, &mut names);
+            }
         }
         names.sort_unstable();
         names.dedup();
-        names.into_iter().for_each(|found| self.found.entry(found).or_default().push((name.into(), finding.clone())));
+        for found in names {
+            self.found.entry(found).or_default().push(Definer { file: name.into(), finding: finding.clone() });
+        }
     }
 
     /// The wanted names that an object or a cubin defines.
@@ -157,6 +169,3 @@ impl Search<'_> {
         }
     }
 }
-
-/// For each name, the files that define it and why they did not help.
-pub type Definitions = HashMap<Vec<u8>, Vec<(String, Finding)>>;

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::search::{self, Finding};
+use super::search::{self, Definer, Finding};
 use super::why_live::Inquiry;
 use super::{gencode_like, list, runtime_names};
 use crate::formats::cubin::elf;
@@ -39,21 +39,8 @@ impl Explainer<'_, '_> {
             "every variable that a file declares must be defined, even if no live code uses it".into()
         });
         let mut notes = vec![format!("{readable} is needed: {need}")];
-        let elsewhere = self.elsewhere.get_or_init(|| {
-            search::definitions(
-                self.config,
-                self.memory,
-                &self.undefined.iter().map(|&id| program.symbol(id).name).collect(),
-            )
-        });
-        notes.extend(
-            elsewhere
-                .get(name)
-                .into_iter()
-                .flatten()
-                .take(MAX_SUGGESTIONS)
-                .map(|(file, finding)| self.advice(file, finding)),
-        );
+        let definers = self.definitions().get(name).into_iter().flatten();
+        notes.extend(definers.take(MAX_SUGGESTIONS).map(|definer| self.advice(definer)));
         notes.extend(self.near_misses(name, &readable));
         if notes.len() == 1 {
             notes.push(self.last_resort(&lossy(name)));
@@ -61,7 +48,15 @@ impl Explainer<'_, '_> {
         notes
     }
 
-    fn last_resort(&self, name: &str) -> String {
+    fn definitions(&self) -> &search::Definitions {
+        self.elsewhere.get_or_init(|| {
+            let wanted = self.undefined.iter().map(|&id| self.inquiry.program.symbol(id).name).collect();
+            search::definitions(self.config, self.memory, &wanted)
+        })
+    }
+
+    /// The names after `-l` that lead to no file.
+    fn absent_libraries(&self) -> Vec<&str> {
         let directories = search_path(self.config);
         let is_absent = |library: &&str| {
             let file = library_file(library.as_ref());
@@ -72,17 +67,23 @@ impl Explainer<'_, '_> {
         // On Windows a library can be named by its file.
         let libraries = libraries.map(|library| {
             let is_file = library_file(library.as_ref()) == library;
-            library_name(library.as_ref()).filter(|_| is_file && !library.contains(['/', '\\'])).unwrap_or(library)
+            if is_file && !library.contains(['/', '\\']) {
+                library_name(library.as_ref()).unwrap_or(library)
+            } else {
+                library
+            }
         });
-        let absent: Vec<_> = libraries.filter(is_absent).collect();
+        libraries.filter(is_absent).collect()
+    }
+
+    fn last_resort(&self, name: &str) -> String {
+        let absent = self.absent_libraries();
         if name.starts_with("__cudaCDP") || name.starts_with("cudaLaunchDevice") {
-            return match absent.contains(&DEVICE_RUNTIME) {
-                true => format!(
-                    "no -L leads to {}; add -L with the toolkit's library directory",
-                    library_file(DEVICE_RUNTIME.as_ref()).display()
-                ),
-                false => "launching kernels from device code needs -lcudadevrt".into(),
-            };
+            if !absent.contains(&DEVICE_RUNTIME) {
+                return "launching kernels from device code needs -lcudadevrt".into();
+            }
+            let file = library_file(DEVICE_RUNTIME.as_ref());
+            return format!("no -L leads to {}; add -L with the toolkit's library directory", file.display());
         }
         let absent: Vec<_> =
             absent.into_iter().filter(|library| !HOST_LIBRARIES.split(' ').any(|host| host == *library)).collect();
@@ -93,7 +94,7 @@ impl Explainer<'_, '_> {
         })
     }
 
-    fn advice(&self, file: &str, finding: &Finding) -> String {
+    fn advice(&self, Definer { file, finding }: &Definer) -> String {
         match finding {
             Finding::NotLinked(library) => {
                 format!("'{file}' defines it and is on the search path, but is not linked; add -l{library}")
