@@ -72,7 +72,8 @@ fn for_ptxas(config: &Config, own: Arguments) -> Arguments {
 
 /// For an input's PTX.
 pub fn for_module(config: &Config, source: Source) -> Arguments {
-    let (mut recorded, mut own) = (words(source.options), Vec::new());
+    let mut recorded = words(source.options);
+    let mut own = Vec::new();
     while let Some(word) = recorded.next() {
         if !is_file_option(word) {
             own.push(word.to_vec());

@@ -35,24 +35,7 @@ impl Homes {
         let live = results.iter().enumerate();
         let live =
             Vec::from_iter(live.flat_map(|(job, result)| result.live.iter().map(move |&index| Site { job, index })));
-        let mut names = HashMap::default();
-        let mut own = Vec::new();
-        for &site in live.iter().filter(|&&site| item(site).is_data()) {
-            match common_name(survey, &plan.jobs[site.job], item(site)) {
-                Some(name) => _ = names.insert(site, name),
-                None => own.push(site),
-            }
-        }
-        let code = live.iter().map(|&site| item(site)).filter(|item| !item.is_data()).map(|item| item.name.into());
-        let mut taken: HashSet<String> = names.values().cloned().chain(code).collect();
-        for site in own {
-            let mut name = item(site).name.to_string();
-            while !taken.insert(name.clone()) {
-                name = format!("{name}$in{}", plan.jobs[site.job].inputs[0]);
-            }
-            names.insert(site, name);
-        }
-
+        let names = names_of_variables(survey, plan, &live, item);
         let mut copies = HashMap::<&str, Vec<Site>>::default();
         let mut kernels = HashSet::default();
         for &site in &live {
@@ -80,6 +63,33 @@ impl Homes {
     pub fn is_definition(&self, site: Site) -> bool {
         self.definitions.contains(&site)
     }
+}
+
+/// The common names are given first, so that a job's own variables give way to them.
+fn names_of_variables<'i, 't: 'i>(
+    survey: &Survey,
+    plan: &Plan,
+    live: &[Site],
+    item: impl Fn(Site) -> &'i Item<'t>,
+) -> HashMap<Site, String> {
+    let mut names = HashMap::default();
+    let mut own = Vec::new();
+    for &site in live.iter().filter(|&&site| item(site).is_data()) {
+        match common_name(survey, &plan.jobs[site.job], item(site)) {
+            Some(name) => _ = names.insert(site, name),
+            None => own.push(site),
+        }
+    }
+    let code = live.iter().map(|&site| item(site)).filter(|item| !item.is_data()).map(|item| item.name.into());
+    let mut taken: HashSet<String> = names.values().cloned().chain(code).collect();
+    for site in own {
+        let mut name = item(site).name.to_string();
+        while !taken.insert(name.clone()) {
+            name = format!("{name}$in{}", plan.jobs[site.job].inputs[0]);
+        }
+        names.insert(site, name);
+    }
+    names
 }
 
 /// The name of a variable that other jobs may have too.

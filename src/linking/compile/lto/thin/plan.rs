@@ -188,7 +188,8 @@ impl<'s> Planner<'_, 's> {
     /// Whether it is an inline function or variable whose copy in each module has a variable of its own, such as the
     /// temporary of a static reference. In the whole program one copy wins, and so there is one such variable.
     fn has_state_of_its_copy(&mut self, place: Place) -> bool {
-        let (survey, item) = (self.survey, self.survey.at(place));
+        let survey = self.survey;
+        let item = survey.at(place);
         if item.linkage != Linkage::Weak {
             return false;
         }

@@ -23,8 +23,12 @@ enum Fate {
     Escaped,
 }
 
-/// A function, and which of its arguments hold the address.
-type Call<'s> = (Entity<'s>, Vec<usize>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Call<'s> {
+    callee: Entity<'s>,
+    /// The positions of the arguments that hold the address.
+    holding: Vec<usize>,
+}
 
 pub struct ReadOnly<'r, 's> {
     survey: &'r Survey<'s>,
@@ -128,7 +132,11 @@ impl<'r, 's> ReadOnly<'r, 's> {
         match statement.opcode {
             "call" => return self.step_into_call(function, statement, holders),
             // Each call declares its arguments anew, under the names that the last one used.
-            ".param" => all.for_each(|name| _ = holders.parameters.remove(name)),
+            ".param" => {
+                for name in all {
+                    holders.parameters.remove(name);
+                }
+            }
             ".reg" => {}
             "ld" if is_parameter && reads_parameter => holders.values.extend(&first.words),
             "st" if is_parameter && reads_value => {
@@ -183,14 +191,14 @@ impl<'r, 's> ReadOnly<'r, 's> {
     /// The worst that any copy of the callee does with the address in these arguments.
     fn fate_of_arguments(&mut self, callee: Place, holding: Vec<usize>) -> Fate {
         let survey = self.survey;
-        let call = (survey.entity(callee), holding.clone());
+        let call = Call { callee: survey.entity(callee), holding: holding.clone() };
         if let Some(&known) = self.calls.get(&call) {
             return known;
         }
         if self.depth == DEEPEST_CALL {
             return Fate::Escaped;
         }
-        let copies = match call.0 {
+        let copies = match call.callee {
             Entity::Global(name) => survey.copies(name, 0..survey.modules.len()),
             Entity::Private(place) => vec![place],
         };
