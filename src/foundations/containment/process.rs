@@ -95,7 +95,9 @@ pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> Result<i
 
 /// Gathers a child's messages until it ends.
 fn watch(child: &mut Child, mut messages: PipeReader, interrupt: Interrupt) -> Result<Finished> {
-    let (mut output, mut buffer, mut is_over) = (Vec::new(), [0; 1 << 14], false);
+    let mut output = Vec::new();
+    let mut buffer = [0; 1 << 14];
+    let mut is_over = false;
     loop {
         let timeout = if is_over { Duration::ZERO } else { LOOK_UP_EVERY };
         let count = match read_within(&mut messages, &mut buffer, timeout) {

@@ -61,16 +61,17 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub(crate) fn undefined_symbol(&self) -> Option<&[u8]> {
         let is_undefined = self.code == Problem::Undefined(String::new(), String::new()).code();
-        self.message.split('\'').nth(1).filter(|_| is_undefined).map(str::as_bytes)
+        if is_undefined { self.message.split('\'').nth(1).map(str::as_bytes) } else { None }
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{} {:8}: {}", self.tool, self.severity.label(), printable(&self.message))?;
-        let write_note =
-            |note: &String| writeln!(out, "{} note    : {}", self.tool, printable(note).replace('\n', "\n    "));
-        self.notes.iter().try_for_each(write_note)
+        for note in &self.notes {
+            writeln!(out, "{} note    : {}", self.tool, printable(note).replace('\n', "\n    "))?;
+        }
+        Ok(())
     }
 }
 
@@ -141,7 +142,9 @@ impl<'o> Report<'o> {
 
     /// Takes over what another report has collected.
     pub fn adopt(&mut self, diagnostics: Vec<Diagnostic>) {
-        diagnostics.into_iter().for_each(|diagnostic| self.add(diagnostic));
+        for diagnostic in diagnostics {
+            self.add(diagnostic);
+        }
     }
 
     pub fn info(&mut self, problem: Problem) {

@@ -63,7 +63,12 @@ fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
                 }
             }
             // nvlink drops even an escaped quote; the escape only keeps it from opening or closing.
-            b'\\' => argument.extend(Some(bytes.next().ok_or(ParseError::Stray(""))?).filter(|&next| next != b'"')),
+            b'\\' => {
+                let escaped = bytes.next().ok_or(ParseError::Stray(""))?;
+                if escaped != b'"' {
+                    argument.push(escaped);
+                }
+            }
             _ => argument.push(byte),
         }
     }

@@ -86,7 +86,9 @@ impl Scanner<'_> {
             (_, None, _) => rest.next().ok_or_else(|| ParseError::MissingValue(lossy(name)))?,
         };
         self.parser.typed.push((index, argument.into()));
-        self.parser.typed.extend((rest.len() < unread).then(|| (index, text.clone())));
+        if rest.len() < unread {
+            self.parser.typed.push((index, text.clone()));
+        }
         let texts = if spec.count == Count::Many { value::split_list(&text)? } else { vec![text] };
         self.count(texts.len().saturating_sub(1))?;
         self.parser.entries[index].specified = true;

@@ -141,7 +141,9 @@ impl Arch {
         for row in ROWS {
             let number = row.sm.to_string();
             for (prefix, _) in PREFIXES {
-                row.suffixes.iter().for_each(|suffix| values.extend([prefix, &number, suffix, ","]));
+                for suffix in row.suffixes {
+                    values.extend([prefix, &number, suffix, ","]);
+                }
             }
         }
         values.pop();

@@ -67,32 +67,53 @@ pub fn on_path(name: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
 
 /// The directories that may be toolkits, the best first. Each is looked for only when the earlier ones did not do.
 pub fn roots<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
-    let above = |path: &Path| path.join("..");
+    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable);
+    let all = hinted_at(hints)
+        .chain(beside_our_wheel())
+        .chain(homes)
+        .chain(of_programs_on_path())
+        .chain(in_active_environments())
+        .chain(installed_by_pip())
+        .chain(places::system_toolkits(listing));
+    all.filter_map(|root| files::canonical(&shadowed_by(&root)).or_else(|_| files::canonical(&root)).ok())
+}
+
+fn above(path: &Path) -> PathBuf {
+    path.join("..")
+}
+
+fn hinted_at<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
     let invoked_as = hints.program.filter(|path| path.components().count() > 1).and_then(Path::parent);
     let runtime = conventions::library_file("cudadevrt".as_ref());
     let runtimes = hints.library_paths.iter().filter(move |directory| directory.join(&runtime).exists());
     let named =
         hints.cuda_home.map(PathBuf::from).into_iter().chain(hints.nvvm_path.into_iter().chain(invoked_as).map(above));
-    let named = named.chain(runtimes.flat_map(|directory| places::FROM_RUNTIME_TO_ROOT.map(|up| directory.join(up))));
-    // Our wheel has the command in ENVIRONMENT/bin, and the library in site-packages/nvlink_rs/lib.
-    let beside_ours = std::iter::once_with(own_files::ours).flatten().flat_map(move |file| {
+    named.chain(runtimes.flat_map(|directory| places::FROM_RUNTIME_TO_ROOT.map(|up| directory.join(up))))
+}
+
+/// Our wheel has the command in ENVIRONMENT/bin, and the library in site-packages/nvlink_rs/lib.
+fn beside_our_wheel() -> impl Iterator<Item = PathBuf> {
+    std::iter::once_with(own_files::ours).flatten().flat_map(|file| {
         let Some(prefix) = file.parent().map(above) else { return Vec::new() };
         listing(prefix.join("../nvidia")).into_iter().chain(wheels_in(prefix)).collect()
-    });
-    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable);
+    })
+}
+
+fn of_programs_on_path() -> impl Iterator<Item = PathBuf> {
     let programs = ["nvcc", "ptxas"].into_iter().flat_map(on_path);
-    let of_programs = programs.filter_map(|program| Some(files::canonical(&program).ok()?.parent()?.parent()?.into()));
+    programs.filter_map(|program| Some(files::canonical(&program).ok()?.parent()?.parent()?.into()))
+}
+
+fn in_active_environments() -> impl Iterator<Item = PathBuf> {
     let environments = ["CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(variable);
-    let environments = environments
-        .flat_map(|prefix| [prefix.join(places::TOOLKIT_IN_ENVIRONMENT)].into_iter().chain(wheels_in(prefix)));
-    // Where a plain `pip install` puts its packages.
-    let of_pythons =
-        places::PYTHON_PROGRAMS.into_iter().flat_map(on_path).filter_map(move |path| Some(above(path.parent()?)));
-    let for_pip = of_pythons.chain(std::iter::once_with(|| places::shared_environments(listing)).flatten());
-    let environments = environments.chain(for_pip.flat_map(wheels_in));
-    let system = places::system_toolkits(listing);
-    let all = named.chain(beside_ours).chain(homes).chain(of_programs).chain(environments).chain(system);
-    all.filter_map(|root| files::canonical(&shadowed_by(&root)).or_else(|_| files::canonical(&root)).ok())
+    environments.flat_map(|prefix| [prefix.join(places::TOOLKIT_IN_ENVIRONMENT)].into_iter().chain(wheels_in(prefix)))
+}
+
+/// Where a plain `pip install` puts its packages.
+fn installed_by_pip() -> impl Iterator<Item = PathBuf> {
+    let pythons = places::PYTHON_PROGRAMS.into_iter().flat_map(on_path);
+    let of_pythons = pythons.filter_map(|path| path.parent().map(above));
+    of_pythons.chain(std::iter::once_with(|| places::shared_environments(listing)).flatten()).flat_map(wheels_in)
 }
 
 /// A path to the real toolkit, which exists only if `root` is a shadow.
@@ -104,8 +125,12 @@ fn shadowed_by(root: &Path) -> PathBuf {
 fn distinct(paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
     let mut seen = Vec::new();
     paths.filter(move |path| {
-        let state = FileState::of(path).filter(|state| path.is_file() && !seen.contains(state));
-        state.map(|state| seen.push(state)).is_some()
+        let Some(state) = FileState::of(path) else { return false };
+        let is_new = path.is_file() && !seen.contains(&state);
+        if is_new {
+            seen.push(state);
+        }
+        is_new
     })
 }
 

@@ -26,10 +26,16 @@ pub struct Workers<'c> {
     pub is_command: bool,
     cancelled: Option<&'c AtomicBool>,
     /// Found when first needed: a small link should not pay for looking.
-    machine: OnceLock<(usize, Option<Jobserver>)>,
+    machine: OnceLock<Machine>,
     large_heap: Once,
     /// The helpers that are at work, since one call can run inside another.
     busy: Mutex<usize>,
+}
+
+/// How many threads may run, and who must allow each of them.
+struct Machine {
+    threads: usize,
+    jobserver: Option<Jobserver>,
 }
 
 /// The right to keep `count` more cores busy, until it is dropped.
@@ -74,8 +80,13 @@ impl<'c> Workers<'c> {
         }
         let next = AtomicUsize::new(0);
         let drain = || {
-            let (mut state, mut done) = (State::default(), Vec::new());
-            while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|&index| index < count) {
+            let mut state = State::default();
+            let mut done = Vec::new();
+            loop {
+                let index = next.fetch_add(1, Relaxed);
+                if index >= count {
+                    break;
+                }
                 let result = checked(&mut state, index);
                 if result.is_err() {
                     next.fetch_max(count, Relaxed);
@@ -117,27 +128,30 @@ impl<'c> Workers<'c> {
     pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
         let helpers = self.reserve_cores(large.into());
         thread::scope(|scope| {
-            let thread = (helpers.count > 0).then(|| spawn(scope, &second)).flatten();
+            let thread = if helpers.count > 0 { spawn(scope, &second) } else { None };
             let own = first();
             (own, thread.map_or_else(&second, finish))
         })
+    }
+
+    fn find_machine(&self) -> Machine {
+        if let Some(threads) = self.limit {
+            return Machine { threads, jobserver: None };
+        }
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let allowance = if self.is_command { Allowance::from_environment() } else { None };
+        match allowance {
+            Some(Allowance::Tokens(jobserver)) => Machine { threads: cores, jobserver: Some(jobserver) },
+            Some(Allowance::Jobs(jobs)) => Machine { threads: cores.min(jobs), jobserver: None },
+            None => Machine { threads: cores, jobserver: None },
+        }
     }
 
     pub fn reserve_cores(&self, wanted: usize) -> Reservation<'_> {
         if wanted == 0 {
             return Reservation { count: 0, busy: &self.busy, _tokens: Vec::new() };
         }
-        let (threads, jobserver) = self.machine.get_or_init(|| match self.limit {
-            Some(limit) => (limit, None),
-            None => {
-                let cores = thread::available_parallelism().map_or(1, usize::from);
-                match self.is_command.then(Allowance::from_environment).flatten() {
-                    Some(Allowance::Tokens(jobserver)) => (cores, Some(jobserver)),
-                    Some(Allowance::Jobs(jobs)) => (cores.min(jobs), None),
-                    None => (cores, None),
-                }
-            }
-        });
+        let Machine { threads, jobserver } = self.machine.get_or_init(|| self.find_machine());
         let mut busy = self.busy.lock();
         let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(*busy);
         let fits = |&count: &usize| memory::check_room(count * ROOM_PER_THREAD).is_ok();
