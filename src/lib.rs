@@ -5,7 +5,9 @@
 //!
 //! let object = std::fs::read("kernel.o")?;
 //! let outcome = Link::new(["nvlink", "-arch=sm_90"]).input("kernel.o", &object).in_memory().run();
-//! outcome.diagnostics.iter().for_each(|diagnostic| eprint!("{diagnostic}"));
+//! for diagnostic in &outcome.diagnostics {
+//!     eprint!("{diagnostic}");
+//! }
 //! let cubin: Option<&[u8]> = outcome.output(OutputKind::Cubin);
 //! # Ok::<(), std::io::Error>(())
 //! ```

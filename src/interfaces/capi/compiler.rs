@@ -54,11 +54,14 @@ pub(super) unsafe fn adapt(
     callback: nvl_compile_ptx_fn,
     context: *mut c_void,
 ) -> Option<impl Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync> {
-    let (callback, context) = (callback?, AtomicPtr::new(context));
+    let callback = callback?;
+    let context = AtomicPtr::new(context);
     Some(move |ptx: &[u8], options: &[&str], messages: &mut String| {
-        let (mut strings, mut compilation, mut text) = (Strings::default(), nvl_compilation::default(), Vec::new());
+        let mut strings = Strings::default();
         let options: Vec<_> = options.iter().map(|&option| strings.lend(option)).collect();
+        let mut text = Vec::new();
         memory::room(&mut text, ptx.len() + 1).ok()?[..ptx.len()].copy_from_slice(ptx);
+        let mut compilation = nvl_compilation::default();
         // SAFETY: by the contract above, and all that is lent outlives the call.
         unsafe {
             let context = context.load(Relaxed);

@@ -9,7 +9,7 @@ use super::result::nvl_result;
 use super::status_of;
 use crate::foundations::target::{Release, Variant};
 use crate::interfaces::driver::Goal;
-use crate::linking::config::{self, CubinKind, Task};
+use crate::linking::config::{self, Config, CubinKind, Task};
 use crate::linking::dialect::Dialect;
 
 /// Mode: a plain link, for a target before sm_90.
@@ -85,6 +85,18 @@ pub struct nvl_derived {
 /// Of the first release that had it.
 const FIRST_SIZE: usize = std::mem::offset_of!(nvl_derived, script_type);
 
+fn mode(config: &Config) -> u32 {
+    if config.virtual_target {
+        NVL_MODE_PASSTHROUGH
+    } else if config.compile.lto {
+        NVL_MODE_LTO
+    } else if config.arch.has_sass_mode() {
+        NVL_MODE_SASS
+    } else {
+        NVL_MODE_NORMAL
+    }
+}
+
 fn derive(task: &Task) -> nvl_derived {
     let config = match task {
         Task::Link(config) => config,
@@ -95,7 +107,8 @@ fn derive(task: &Task) -> nvl_derived {
         }
         _ => return nvl_derived::default(),
     };
-    let (compile, release) = (&config.compile, config.release.unwrap_or(Release::DEFAULT));
+    let compile = &config.compile;
+    let release = config.release.unwrap_or(Release::DEFAULT);
     let own_api = (u32::from(release.major()), u32::from(release.0 % 10));
     let (api_major, api_minor) = match compile.api_version.as_deref().and_then(config::api_version) {
         Some(asked) if asked.0 == own_api.0 => asked.min(own_api),
@@ -105,12 +118,7 @@ fn derive(task: &Task) -> nvl_derived {
         if compile.emit_ptx { (None, compile.split_extended) } else { (compile.split_extended, None) };
     nvl_derived {
         size: 0,
-        mode: match () {
-            _ if config.virtual_target => NVL_MODE_PASSTHROUGH,
-            _ if config.compile.lto => NVL_MODE_LTO,
-            _ if config.arch.has_sass_mode() => NVL_MODE_SASS,
-            _ => NVL_MODE_NORMAL,
-        },
+        mode: mode(config),
         sm: config.arch.sm,
         is_link: true,
         link_time_opt: config.compile.lto,
@@ -154,10 +162,11 @@ pub unsafe extern "C" fn nvl_check_options(
             result.write(std::ptr::null_mut());
         }
         // The caller sets only the size, so nothing else may be read.
-        let (size, found) = (derived.cast::<usize>().as_ref().copied(), Cell::default());
+        let size = derived.cast::<usize>().as_ref().copied();
         if size.is_some_and(|size| ![FIRST_SIZE, size_of::<nvl_derived>()].contains(&size)) {
             return Err(nvl_status::NVL_ERROR_SIZE);
         }
+        let found = Cell::default();
         link::run(parser, params, Goal::CheckOptions(&|task| found.set(derive(task))), result)?;
         if let Some(size) = size {
             let found = nvl_derived { size, ..found.take() };

@@ -18,7 +18,9 @@ pub extern "C" fn nvl_helpers_create() -> *mut nvl_helpers {
 /// Ends the helpers that are idle; later links start new ones. NULL is ignored. Thread-safe, during links too.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvl_helpers_end_idle(helpers: Option<&nvl_helpers>) {
-    contain(|| helpers.inspect(|helpers| helpers.0.end_idle()));
+    if let Some(helpers) = helpers {
+        contain(|| helpers.0.end_idle());
+    }
 }
 
 /// Ends the helpers and frees the handle, which no link may still be using. NULL is ignored.

@@ -91,7 +91,8 @@ unsafe fn memory_inputs(params: &nvl_link_params) -> Result<Vec<MemoryInput<'_>>
     // SAFETY: by the contract above.
     let convert = |index| unsafe {
         let input = sized(params.inputs.add(index), size_of::<nvl_input>())?.ok_or(NVL_ERROR_ARGUMENT)?;
-        let kind = match if params.input_kinds.is_null() { NVL_INPUT_ANY } else { *params.input_kinds.add(index) } {
+        let stated = if params.input_kinds.is_null() { NVL_INPUT_ANY } else { *params.input_kinds.add(index) };
+        let kind = match stated {
             NVL_INPUT_ANY => None,
             code => Some(InputKind::ALL.into_iter().find(|&kind| kind as u32 == code).ok_or(NVL_ERROR_ARGUMENT)?),
         };
@@ -111,9 +112,11 @@ pub(super) unsafe fn run(
     goal: Goal,
     result: *mut *mut nvl_result,
 ) -> Result<(), nvl_status> {
-    // SAFETY: `result` is NULL or writable.
-    let give = |value| (!result.is_null()).then(|| unsafe { result.write(value) }).is_some();
-    let wants_result = give(null_mut());
+    let wants_result = !result.is_null();
+    if wants_result {
+        // SAFETY: `result` is NULL or writable.
+        unsafe { result.write(null_mut()) };
+    }
     let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
     // SAFETY: the caller passes parameters as the header describes, here and below. Zeros are their defaults.
     let params = &unsafe { sized(params, FIRST_PARAMS_SIZE)?.unwrap_or(std::mem::zeroed()) };
@@ -125,7 +128,10 @@ pub(super) unsafe fn run(
     if params.flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0 || has_nowhere_to_go {
         return Err(NVL_ERROR_ARGUMENT);
     }
-    let (Some(parsed), true) = (&parser.parsed, parser.has_link_options) else { return Err(NVL_ERROR_ORDER) };
+    let Some(parsed) = &parser.parsed else { return Err(NVL_ERROR_ORDER) };
+    if !parser.has_link_options {
+        return Err(NVL_ERROR_ORDER);
+    }
     // SAFETY: as above.
     let (compiler, helpers) = unsafe { (compiler::adapt(params.compile_ptx, params.context), params.helpers.as_ref()) };
     let settings = Settings {
@@ -157,7 +163,9 @@ pub(super) unsafe fn run(
         _ => Err(NVL_ERROR_LINK),
     };
     if wants_result {
-        give(Box::into_raw(Box::new(nvl_result::new(outcome))));
+        let owned = Box::into_raw(Box::new(nvl_result::new(outcome)));
+        // SAFETY: `result` is NULL or writable.
+        unsafe { result.write(owned) };
     }
     status
 }

@@ -63,18 +63,29 @@ enum Text {
     ToolInfo { verbose: bool },
 }
 
-/// A status, and the text for `nvl_parser_error`.
-type Refusal = (nvl_status, String);
+struct Refusal {
+    status: nvl_status,
+    /// For `nvl_parser_error`.
+    text: String,
+}
 
-impl From<RegisterError> for (nvl_status, String) {
+impl Refusal {
+    fn new(status: nvl_status, text: impl ToString) -> Self {
+        Refusal { status, text: text.to_string() }
+    }
+}
+
+impl From<RegisterError> for Refusal {
     fn from(error: RegisterError) -> Self {
-        let is_duplicate = matches!(error, RegisterError::Duplicate(_));
-        (if is_duplicate { NVL_ERROR_DUPLICATE } else { NVL_ERROR_ARGUMENT }, error.to_string())
+        match error {
+            RegisterError::Duplicate(_) => Refusal::new(NVL_ERROR_DUPLICATE, error),
+            RegisterError::Invalid(..) => Refusal::new(NVL_ERROR_ARGUMENT, error),
+        }
     }
 }
 
 fn invalid(reason: &str) -> Refusal {
-    (NVL_ERROR_ARGUMENT, reason.into())
+    Refusal::new(NVL_ERROR_ARGUMENT, reason)
 }
 
 impl nvl_parser {
@@ -98,15 +109,16 @@ fn change(parser: Option<&mut nvl_parser>, step: impl FnOnce(&mut nvl_parser) ->
     status_of(|| {
         let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
         let result = if parser.parsed.is_some() {
-            Err((NVL_ERROR_ORDER, "a command line has already been parsed".into()))
+            Err(Refusal::new(NVL_ERROR_ORDER, "a command line has already been parsed"))
         } else {
             parser.views.take();
             parser.texts.get_mut().clear();
             step(parser)
         };
-        let (status, error) = result.err().unwrap_or((NVL_OK, String::new()));
-        parser.error = c_string(error);
-        if status == NVL_OK { Ok(()) } else { Err(status) }
+        parser.error = CString::default();
+        let Err(Refusal { status, text }) = result else { return Ok(()) };
+        parser.error = c_string(text);
+        Err(status)
     })
 }
 
@@ -212,7 +224,7 @@ pub extern "C" fn nvl_register_link_options(parser: Option<&mut nvl_parser>) -> 
 pub extern "C" fn nvl_register_link_options_beside(parser: Option<&mut nvl_parser>) -> nvl_status {
     change(parser, |parser| {
         if std::mem::replace(&mut parser.has_link_options, true) {
-            return Err((NVL_ERROR_DUPLICATE, "the linker's options are already registered".into()));
+            return Err(Refusal::new(NVL_ERROR_DUPLICATE, "the linker's options are already registered"));
         }
         Ok(config::register_beside(&mut parser.inner)?)
     })
@@ -233,7 +245,7 @@ pub unsafe extern "C" fn nvl_parse_argv(
         let copy = |&argument| unsafe { c_bytes(argument) }.map(<[u8]>::to_vec);
         let arguments = pointers.and_then(|pointers| pointers.iter().map(copy).collect());
         let parsed = parser.inner.parse(arguments.ok_or_else(|| invalid("argv is empty or holds NULL"))?);
-        parser.parsed.insert(parsed).clone().map_err(|error| (NVL_ERROR_PARSE, error.to_string()))
+        parser.parsed.insert(parsed).clone().map_err(|error| Refusal::new(NVL_ERROR_PARSE, error))
     })
 }
 
@@ -254,10 +266,12 @@ pub unsafe extern "C" fn nvl_get_value(
     size: usize,
 ) -> nvl_status {
     status_of(|| {
+        let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
         // SAFETY: the caller passes a C string or NULL.
-        let (Some(parser), Some(name), false) = (parser, unsafe { c_bytes(long_name) }, out.is_null()) else {
+        let name = unsafe { c_bytes(long_name) }.ok_or(NVL_ERROR_ARGUMENT)?;
+        if out.is_null() {
             return Err(NVL_ERROR_ARGUMENT);
-        };
+        }
         if !matches!(parser.parsed, Some(Ok(()))) {
             return Err(NVL_ERROR_ORDER);
         }

@@ -138,7 +138,10 @@ pub unsafe extern "C" fn nvl_result_output(
     data: *mut *const c_void,
     length: *mut usize,
 ) -> nvl_status {
-    let (Some(result), false) = (result, data.is_null() || length.is_null()) else { return NVL_ERROR_ARGUMENT };
+    let Some(result) = result else { return NVL_ERROR_ARGUMENT };
+    if data.is_null() || length.is_null() {
+        return NVL_ERROR_ARGUMENT;
+    }
     let output = result.outputs.iter().find(|output| output.kind as u32 == kind);
     // SAFETY: the caller passes two writable places.
     unsafe {

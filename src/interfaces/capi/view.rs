@@ -134,7 +134,9 @@ impl Views {
                 [0, 1].map(|table| buckets[table].map_or(null(), |at| views.buckets[table][at]));
             let view = Arc::new(nvl_option_entry { long_chain, short_chain, ..views.entry(entry, numbered) });
             for (table, at) in views.buckets.iter_mut().zip(buckets) {
-                at.into_iter().for_each(|at| table[at] = Arc::as_ptr(&view));
+                if let Some(at) = at {
+                    table[at] = Arc::as_ptr(&view);
+                }
             }
             let next = views.links.last().map_or(null(), Arc::as_ptr);
             views.links.push(Arc::new(nvl_option_link { next, entry: Arc::as_ptr(&view) }));

@@ -29,7 +29,8 @@ pub struct Listing {
 impl Listing {
     /// nvcc was told to keep its intermediate files in `scratch`.
     pub fn read(text: &str, scratch: &Path) -> Understood<Listing> {
-        let (mut listing, mut commands) = (Listing::default(), Vec::new());
+        let mut listing = Listing::default();
+        let mut commands = Vec::new();
         for line in text.lines() {
             let Some(line) = line.strip_prefix("#$ ") else {
                 require(line.starts_with("nvcc "), line)?;
@@ -60,23 +61,11 @@ impl Listing {
 
     /// The links must differ only in their targets. This gives the option that hands each cubin to fatbinary.
     fn read_links(&mut self, links: &[Vec<String>], scratch: &Path) -> Understood<Vec<String>> {
-        let (mut targets, mut images, mut common) = (Vec::new(), Vec::new(), None);
+        let mut targets = Vec::new();
+        let mut images = Vec::new();
+        let mut common = None;
         for link in links {
-            let (mut words, mut rest, mut target, mut cubin) = (link[1..].iter(), Vec::new(), None, None);
-            while let Some(word) = words.next() {
-                match word.split_once('=').unwrap_or((word, "")) {
-                    ("--arch", name) if target.is_none() && !name.starts_with("lto_") => target = Some(name),
-                    ("-o", "") if cubin.is_none() => cubin = words.next(),
-                    ("--register-link-binaries", name) if Path::new(name).starts_with(scratch) => {}
-                    ("-cpu-arch", "X86_64" | "AARCH64") => rest.push(word.clone()),
-                    (name, _) => {
-                        let option = name.strip_prefix('-').map(|name| name.trim_start_matches('-'));
-                        require(!FOR_ONE_LINK.split(' ').any(|known| Some(known) == option), word)?;
-                        rest.push(word.clone())
-                    }
-                }
-            }
-            let target = target.ok_or("nvlink")?;
+            let LinkCommand { target, cubin, rest } = LinkCommand::read(link, scratch)?;
             require(*common.get_or_insert_with(|| rest.clone()) == rest && !targets.contains(&target), target)?;
             targets.push(target);
             if let Some(number) = target.strip_prefix("sm_") {
@@ -116,6 +105,37 @@ impl Listing {
     }
 }
 
+/// One run of nvlink.
+struct LinkCommand<'c> {
+    target: &'c str,
+    cubin: Option<&'c String>,
+    /// The arguments that name neither the target nor an output.
+    rest: Vec<String>,
+}
+
+impl<'c> LinkCommand<'c> {
+    fn read(command: &'c [String], scratch: &Path) -> Understood<Self> {
+        let mut target = None;
+        let mut cubin = None;
+        let mut rest = Vec::new();
+        let mut words = command[1..].iter();
+        while let Some(word) = words.next() {
+            match word.split_once('=').unwrap_or((word, "")) {
+                ("--arch", name) if target.is_none() && !name.starts_with("lto_") => target = Some(name),
+                ("-o", "") if cubin.is_none() => cubin = words.next(),
+                ("--register-link-binaries", name) if Path::new(name).starts_with(scratch) => {}
+                ("-cpu-arch", "X86_64" | "AARCH64") => rest.push(word.clone()),
+                (name, _) => {
+                    let option = name.strip_prefix('-').map(|name| name.trim_start_matches('-'));
+                    require(!FOR_ONE_LINK.split(' ').any(|known| Some(known) == option), word)?;
+                    rest.push(word.clone())
+                }
+            }
+        }
+        Ok(LinkCommand { target: target.ok_or("nvlink")?, cubin, rest })
+    }
+}
+
 fn assignment(line: &str) -> Option<(String, String)> {
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     line.split_once('=').filter(|(name, _)| is_name(name)).map(|(name, value)| (name.into(), value.into()))
@@ -138,7 +158,9 @@ fn words(line: &str) -> Understood<Vec<String>> {
         .rsplit_once(" > ")
         .filter(|(_, files)| files.contains("_stdout 2>") && files.trim_end().ends_with("_stderr"));
     let line = collected.map_or(line, |(command, _)| command);
-    let (mut letters, mut quote, mut start) = (line.char_indices(), None, 0);
+    let mut letters = line.char_indices();
+    let mut quote = None;
+    let mut start = 0;
     while let Some((at, letter)) = letters.next() {
         match (quote, letter) {
             (Some(open), _) if open == letter => quote = None,

@@ -24,29 +24,40 @@ pub fn look_at(arguments: &[OsString]) -> Options {
     let inherited = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
     let mut words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
     words.extend(inherited.iter().flat_map(|flags| flags.split_whitespace()).map(String::from));
-    let (given, mut at, mut obstacle) = (words.len(), 0, None);
+    let given = words.len();
+    let mut at = 0;
+    let mut obstacle = None;
     while let Some(word) = words.get(at).cloned() {
         at += 1;
-        let (name, value) = word
-            .split_once('=')
-            .map_or((&*word, words.get(at).map(|next| &**next)), |(name, value)| (name, Some(value)));
+        let (name, value) = match word.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (word.as_str(), words.get(at).map(String::as_str)),
+        };
         let option = if name.starts_with('-') { name.trim_start_matches('-') } else { "" };
         let mut is_obstacle =
             word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| known == option);
         let files = if OPTIONS_FILE.contains(&option) { value } else { word.strip_prefix('@') };
         for file in files.map(String::from).iter().flat_map(|files| files.split(',')) {
-            match (at <= given && Path::new(file).is_file()).then(|| std::fs::read_to_string(file)) {
-                Some(Ok(text)) => {
-                    words.extend(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into()))
-                }
-                _ => is_obstacle = true,
+            // A file that another file names is not followed.
+            if at <= given
+                && Path::new(file).is_file()
+                && let Ok(text) = std::fs::read_to_string(file)
+            {
+                words.extend(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into()));
+            } else {
+                is_obstacle = true;
             }
         }
-        obstacle = obstacle.or(is_obstacle.then_some(word));
+        if is_obstacle {
+            obstacle.get_or_insert(word);
+        }
     }
     let links = |word: &String| [".o", ".obj", ".a", "-dlink", "--device-link"].iter().any(|end| word.ends_with(end));
+    if obstacle.is_none() && !words.iter().any(links) {
+        obstacle = Some(words.last().cloned().unwrap_or_default());
+    }
     Options {
-        obstacle: obstacle.or_else(|| (!words.iter().any(links)).then(|| words.last().cloned().unwrap_or_default())),
+        obstacle,
         may_link: !arguments.iter().any(|word| STOPPING_EARLY.iter().any(|option| word == option)),
         may_ask_for_map: words
             .iter()
