@@ -5,7 +5,7 @@ mod names;
 mod problem;
 
 pub use amounts::{Bytes, counted, listed};
-pub use names::{demangle, family_name, lossy, printable, shortened};
+pub use names::{StaticName, demangle, family_name, lossy, printable, shortened};
 pub use problem::Problem;
 
 use std::fmt;
@@ -105,14 +105,20 @@ pub struct Policy {
     pub warnings_are_errors: bool,
     pub warnings: bool,
     pub notes: bool,
-    /// The quoted name of a file that exists only inside the link, and what notes say in its place.
-    pub stand_in: Option<(String, String)>,
+    pub stand_in: Option<StandIn>,
+}
+
+/// What notes say in the place of a file that exists only inside the link.
+#[derive(Clone)]
+pub struct StandIn {
+    pub quoted_name: String,
+    pub description: String,
 }
 
 impl Policy {
     pub fn in_users_terms(&self, text: String) -> String {
         match &self.stand_in {
-            Some((name, description)) => text.replace(name, description),
+            Some(StandIn { quoted_name, description }) => text.replace(quoted_name, description),
             None => text,
         }
     }

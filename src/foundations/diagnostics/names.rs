@@ -20,30 +20,39 @@ pub fn printable(text: &str) -> String {
 
 /// The C++ spelling of `name`, or `name` itself if it has none.
 pub fn demangle(name: &[u8]) -> String {
-    let mangled = without_static_prefix(without_scope_marks(name));
-    let parsed = (mangled.starts_with(b"_Z") && mangled.len() <= MAX_NAME)
-        .then(|| Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING)).ok());
-    let mut text = Bounded(String::new());
-    let options = DemangleOptions::new().recursion_limit(MAX_NESTING);
-    match parsed.flatten().map(|symbol| symbol.structured_demangle(&mut text, &options)) {
-        Some(Ok(())) => text.0,
-        _ => lossy(name),
+    cpp_spelling(without_static_prefix(without_scope_marks(name))).unwrap_or_else(|| lossy(name))
+}
+
+fn cpp_spelling(mangled: &[u8]) -> Option<String> {
+    if !mangled.starts_with(b"_Z") || mangled.len() > MAX_NAME {
+        return None;
     }
+    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING)).ok()?;
+    let mut text = Bounded(String::new());
+    symbol.structured_demangle(&mut text, &DemangleOptions::new().recursion_limit(MAX_NESTING)).ok()?;
+    Some(text.0)
 }
 
 /// One name for all instances of a template. It reads only the start of `name`, however long that is.
 pub fn family_name(name: &[u8]) -> String {
-    let template = || {
-        let mangled = without_static_prefix(name).strip_prefix(b"_Z")?;
-        let (mut rest, mut parts) = (&mangled[mangled.iter().position(|byte| !b"NKL".contains(byte))?..], Vec::new());
-        while let digits @ 1.. = rest.iter().take_while(|byte| byte.is_ascii_digit()).count() {
-            let (part, after) = rest[digits..].split_at_checked(str::from_utf8(&rest[..digits]).ok()?.parse().ok()?)?;
-            parts.push(if part.starts_with(b"_GLOBAL__N") { "(anonymous namespace)".into() } else { lossy(part) });
-            rest = after.strip_prefix(b"L").unwrap_or(after);
-        }
-        (rest.starts_with(b"I") && !parts.is_empty()).then(|| parts.join("::") + "<…>")
-    };
-    template().unwrap_or_else(|| demangle(name))
+    template_name(without_static_prefix(name)).unwrap_or_else(|| demangle(name))
+}
+
+/// A mangled name spells each scope as its length and its text. `I` begins the arguments of a template.
+fn template_name(mangled: &[u8]) -> Option<String> {
+    let mangled = mangled.strip_prefix(b"_Z")?;
+    let mut rest = &mangled[mangled.iter().position(|byte| !b"NKL".contains(byte))?..];
+    let mut parts = Vec::new();
+    while let digits @ 1.. = rest.iter().take_while(|byte| byte.is_ascii_digit()).count() {
+        let length = str::from_utf8(&rest[..digits]).ok()?.parse().ok()?;
+        let (part, after) = rest[digits..].split_at_checked(length)?;
+        parts.push(if part.starts_with(b"_GLOBAL__N") { "(anonymous namespace)".into() } else { lossy(part) });
+        rest = after.strip_prefix(b"L").unwrap_or(after);
+    }
+    if !rest.starts_with(b"I") || parts.is_empty() {
+        return None;
+    }
+    Some(parts.join("::") + "<…>")
 }
 
 /// ptxas calls a variable that is declared inside a function `$__<name>__<n>`.
@@ -55,15 +64,27 @@ fn without_scope_marks(name: &[u8]) -> &[u8] {
     strip().unwrap_or(name)
 }
 
-/// nvcc makes static names unique as `__nv_static_<n>_<module id of n bytes>_<name>`.
+/// nvcc makes a static name unique as `__nv_static_<n>_<module id of n bytes>_<name>`.
+pub struct StaticName<'n> {
+    pub module_id: &'n [u8],
+    /// The name, with the `_` before it.
+    pub rest: &'n [u8],
+}
+
+impl<'n> StaticName<'n> {
+    pub const PREFIX: &'static str = "__nv_static_";
+
+    pub fn parse(name: &'n [u8]) -> Option<Self> {
+        let name = name.strip_prefix(Self::PREFIX.as_bytes())?;
+        let digits = name.iter().position(|&byte| byte == b'_')?;
+        let length = str::from_utf8(&name[..digits]).ok()?.parse().ok()?;
+        let (module_id, rest) = name[digits + 1..].split_at_checked(length)?;
+        Some(StaticName { module_id, rest })
+    }
+}
+
 fn without_static_prefix(name: &[u8]) -> &[u8] {
-    let strip = || {
-        let rest = name.strip_prefix(b"__nv_static_")?;
-        let digits = rest.iter().position(|&byte| byte == b'_')?;
-        let length: usize = std::str::from_utf8(&rest[..digits]).ok()?.parse().ok()?;
-        rest.get((digits + 2).checked_add(length)?..)
-    };
-    strip().unwrap_or(name)
+    StaticName::parse(name).and_then(|parts| parts.rest.get(1..)).unwrap_or(name)
 }
 
 struct Bounded(String);
@@ -78,16 +99,7 @@ impl std::fmt::Write for Bounded {
 /// A demangled name that fits a line: the innermost template arguments go first, and then the middle.
 pub fn shortened(name: &str) -> String {
     const WIDTH: usize = 90;
-    let cut_at = |limit: usize| {
-        let (mut text, mut depth) = (String::new(), 0usize);
-        for letter in name.chars().map(|letter| if letter.is_control() { ' ' } else { letter }) {
-            depth = depth.saturating_sub((letter == '>').into());
-            text.extend((depth <= limit).then_some(letter));
-            depth += usize::from(letter == '<');
-            text.extend((letter == '<' && depth - 1 == limit).then_some('…'));
-        }
-        text
-    };
+    let cut_at = |limit| without_arguments_below(name, limit);
     let fitting = [usize::MAX, 2, 1].into_iter().map(cut_at).find(|text| text.chars().count() <= WIDTH);
     fitting.unwrap_or_else(|| {
         let letters = Vec::from_iter(cut_at(0).chars());
@@ -96,4 +108,25 @@ pub fn shortened(name: &str) -> String {
             Some(excess) => letters[..WIDTH - 20].iter().chain(&['…']).chain(&letters[WIDTH - 19 + excess..]).collect(),
         }
     })
+}
+
+/// Puts `…` for the template arguments that nest more than `limit` deep.
+fn without_arguments_below(name: &str, limit: usize) -> String {
+    let mut text = String::new();
+    let mut depth = 0usize;
+    for letter in name.chars().map(|letter| if letter.is_control() { ' ' } else { letter }) {
+        if letter == '>' {
+            depth = depth.saturating_sub(1);
+        }
+        if depth <= limit {
+            text.push(letter);
+        }
+        if letter == '<' {
+            if depth == limit {
+                text.push('…');
+            }
+            depth += 1;
+        }
+    }
+    text
 }

@@ -93,7 +93,9 @@ fn c_integer(text: &[u8], hex: bool) -> Option<i128> {
 
 /// Splits a list at commas outside double quotes. Quotes, outer blanks and empty items are dropped.
 pub(super) fn split_list(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
-    let (mut items, mut item, mut quoted) = (Vec::new(), Vec::new(), false);
+    let mut items = Vec::new();
+    let mut item = Vec::new();
+    let mut quoted = false;
     for &byte in text.iter().chain(b",") {
         match byte {
             b'"' => quoted = !quoted,

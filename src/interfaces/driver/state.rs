@@ -17,8 +17,10 @@ pub struct Pipeline<'p, 'o, 's> {
     pub report: &'p mut Report<'o>,
     pub delivery: &'p mut Delivery,
     pub phases: Phases,
+    /// `None` unless the link is one of a whole step.
     pub step: Option<&'p mut SharedByTargets<'s>>,
     pub reference: Option<Reference>,
+    /// LTO heeds `-fmad=false` where nvlink would not.
     pub avoids_fusing: bool,
     /// Thin LTO has made the modules.
     pub is_thin: bool,

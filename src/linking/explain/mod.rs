@@ -8,7 +8,7 @@ mod search;
 pub mod undefined;
 pub mod why_live;
 
-use crate::foundations::diagnostics::demangle;
+use crate::foundations::diagnostics::{StandIn, demangle};
 use crate::foundations::target::Arch;
 use crate::linking::compile::LTO_MODULE;
 use crate::linking::input::Unit;
@@ -57,7 +57,7 @@ pub fn list(codes: &[Code]) -> String {
 }
 
 /// No user has the file that LTO makes, so notes name its sources.
-pub fn lto_stand_in(units: &[Unit]) -> Option<(String, String)> {
+pub fn lto_stand_in(units: &[Unit]) -> Option<StandIn> {
     let mut sources =
         units.iter().filter(|unit| !unit.is_runtime && unit.images.iter().any(|image| image.lto().is_some()));
     let first = &sources.next()?.name;
@@ -65,7 +65,7 @@ pub fn lto_stand_in(units: &[Unit]) -> Option<(String, String)> {
         0 => format!("'{first}'"),
         others => format!("the LTO code of '{first}' and {others} more"),
     };
-    Some((format!("'{LTO_MODULE}'"), description))
+    Some(StandIn { quoted_name: format!("'{LTO_MODULE}'"), description })
 }
 
 /// The option that makes code like `held` for `target`.

@@ -9,15 +9,14 @@ const CXX_STARTS: [&str; 7] = ["_ZSt", "_ZNSt", "_ZNKSt", "_Znw", "_Zdl", "__cxa
 
 pub fn advice(name: &str) -> Option<String> {
     let is_math = |known: &str| name.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest == "f");
-    let cure = match () {
-        _ if MATH.split(' ').any(is_math) => {
-            "include <math.h> so that the compiler takes libdevice's, or link a device math library (-foffload=-lm, -Xoffload-linker -lm)"
-        }
-        _ if LIBRARY.split(' ').any(|known| known == name) => "call it on the host, or define a device version of it",
-        _ if CXX_STARTS.iter().any(|start| name.starts_with(start)) => {
-            "use cuda::std in device code, and no exceptions or streams"
-        }
-        _ => return None,
+    let cure = if MATH.split(' ').any(is_math) {
+        "include <math.h> so that the compiler takes libdevice's, or link a device math library (-foffload=-lm, -Xoffload-linker -lm)"
+    } else if LIBRARY.split(' ').any(|known| known == name) {
+        "call it on the host, or define a device version of it"
+    } else if CXX_STARTS.iter().any(|start| name.starts_with(start)) {
+        "use cuda::std in device code, and no exceptions or streams"
+    } else {
+        return None;
     };
     Some(format!("it belongs to the host's C library or C++ library, which device code cannot call; {cure}"))
 }

@@ -144,7 +144,8 @@ impl Helper {
     }
 
     fn take_printed(&self) -> String {
-        let (mut file, mut said) = (&self.printed, Vec::new());
+        let mut file = &self.printed;
+        let mut said = Vec::new();
         let _ = file.rewind().and_then(|()| file.read_to_end(&mut said));
         let _ = file.set_len(0).and_then(|()| file.rewind());
         lossy(&text::from_native(&said))

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use super::homes::{Homes, Site};
 use super::results::JobResult;
-use super::variables::STATIC;
 use crate::formats::ptx::{self, Form, Kind, Linkage, Module, Selected};
+use crate::foundations::diagnostics::StaticName;
 
 /// The average weight of a piece. With much less, ptxas would spend much of its time starting.
 const USUAL_WEIGHT: usize = 128 << 10;
@@ -105,14 +105,15 @@ impl<'p> Cutter<'p> {
     }
 }
 
-/// A number that follows from a kernel's name. nvcc puts `__nv_static_LENGTH_` and an identifier of that length before
-/// a static one's, and the identifier can change with each compile.
+/// A static name without its module's id, which can change with each compile.
+fn without_module_id(name: &str) -> Option<String> {
+    let StaticName { module_id, rest } = StaticName::parse(name.as_bytes())?;
+    Some(str::from_utf8(rest).ok()?.replace(str::from_utf8(module_id).ok()?, ""))
+}
+
+/// A number that follows from a kernel's name.
 fn draw(name: &str) -> usize {
-    let identifier = name.strip_prefix(STATIC).and_then(|rest| {
-        let (length, rest) = rest.split_once('_')?;
-        rest.split_at_checked(length.parse().ok()?)
-    });
-    let lasting = identifier.map_or(name.into(), |(identifier, rest)| rest.replace(identifier, ""));
+    let lasting = without_module_id(name).unwrap_or_else(|| name.into());
     let [a, b, c, d, ..] = *blake3::hash(lasting.as_bytes()).as_bytes();
     u32::from_le_bytes([a, b, c, d]) as usize
 }

@@ -1,10 +1,8 @@
 //! What a variable's name and value tell of it. PTX does not say which variables are constant.
 
 use crate::formats::ptx::{Item, Kind, Linkage};
+use crate::foundations::diagnostics::StaticName;
 use crate::linking::uses::names;
-
-/// nvcc puts this, and the module's identifier, before the name of a static item that the host can address.
-pub const STATIC: &str = "__nv_static_";
 
 /// All that tells two constants apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,7 +29,7 @@ impl<'t> Value<'t> {
 
 /// Whether an item's name means the same in all modules.
 pub fn has_global_name(item: &Item) -> bool {
-    item.linkage != Linkage::Private || item.name.starts_with(STATIC)
+    item.linkage != Linkage::Private || item.name.starts_with(StaticName::PREFIX)
 }
 
 pub fn is_private_literal(item: &Item) -> bool {
