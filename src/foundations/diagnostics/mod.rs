@@ -5,7 +5,7 @@ mod names;
 mod problem;
 
 pub use amounts::{Bytes, counted, listed};
-pub use names::{demangle, family_name, lossy, printable, shortened};
+pub use names::{StaticName, demangle, family_name, lossy, printable, shortened};
 pub use problem::Problem;
 
 use std::fmt;
@@ -61,16 +61,17 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub(crate) fn undefined_symbol(&self) -> Option<&[u8]> {
         let is_undefined = self.code == Problem::Undefined(String::new(), String::new()).code();
-        self.message.split('\'').nth(1).filter(|_| is_undefined).map(str::as_bytes)
+        if is_undefined { self.message.split('\'').nth(1).map(str::as_bytes) } else { None }
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{} {:8}: {}", self.tool, self.severity.label(), printable(&self.message))?;
-        let write_note =
-            |note: &String| writeln!(out, "{} note    : {}", self.tool, printable(note).replace('\n', "\n    "));
-        self.notes.iter().try_for_each(write_note)
+        for note in &self.notes {
+            writeln!(out, "{} note    : {}", self.tool, printable(note).replace('\n', "\n    "))?;
+        }
+        Ok(())
     }
 }
 
@@ -104,14 +105,20 @@ pub struct Policy {
     pub warnings_are_errors: bool,
     pub warnings: bool,
     pub notes: bool,
-    /// The quoted name of a file that exists only inside the link, and what notes say in its place.
-    pub stand_in: Option<(String, String)>,
+    pub stand_in: Option<StandIn>,
+}
+
+/// What notes say in the place of a file that exists only inside the link.
+#[derive(Clone)]
+pub struct StandIn {
+    pub quoted_name: String,
+    pub description: String,
 }
 
 impl Policy {
     pub fn in_users_terms(&self, text: String) -> String {
         match &self.stand_in {
-            Some((name, description)) => text.replace(name, description),
+            Some(StandIn { quoted_name, description }) => text.replace(quoted_name, description),
             None => text,
         }
     }
@@ -141,7 +148,9 @@ impl<'o> Report<'o> {
 
     /// Takes over what another report has collected.
     pub fn adopt(&mut self, diagnostics: Vec<Diagnostic>) {
-        diagnostics.into_iter().for_each(|diagnostic| self.add(diagnostic));
+        for diagnostic in diagnostics {
+            self.add(diagnostic);
+        }
     }
 
     pub fn info(&mut self, problem: Problem) {

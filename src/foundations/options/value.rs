@@ -1,6 +1,8 @@
 //! Turns the text of a value into a checked value.
 
-use super::{Kind, MAX_VALUES, ParseError, Spec, lossy};
+use super::error::{MAX_VALUES, ParseError};
+use super::spec::{Kind, Spec};
+use super::text::lossy;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
@@ -91,13 +93,18 @@ fn c_integer(text: &[u8], hex: bool) -> Option<i128> {
 
 /// Splits a list at commas outside double quotes. Quotes, outer blanks and empty items are dropped.
 pub(super) fn split_list(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
-    let (mut items, mut item, mut quoted) = (Vec::new(), Vec::new(), false);
+    let mut items = Vec::new();
+    let mut item = Vec::new();
+    let mut quoted = false;
     for &byte in text.iter().chain(b",") {
         match byte {
             b'"' => quoted = !quoted,
             _ if items.len() > MAX_VALUES => return Err(ParseError::TooManyValues),
             b',' if !quoted => {
-                items.extend(Some(item.trim_ascii().to_vec()).filter(|item| !item.is_empty()));
+                let trimmed = item.trim_ascii();
+                if !trimmed.is_empty() {
+                    items.push(trimmed.to_vec());
+                }
                 item.clear();
             }
             _ => item.push(byte),
