@@ -61,7 +61,6 @@ fn rooms_import_downwards_only() {
 }
 
 #[test]
-#[ignore = "some circles are left"]
 fn no_files_import_each_other_in_a_circle() {
     let mut circles = imports::circles(&imports::of(&modules(&source_tree(), "lib")));
     circles.extend(imports::circles(&imports::of(&modules(&source_tree().join(COMMAND), "main"))));

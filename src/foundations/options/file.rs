@@ -9,7 +9,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::{MAX_VALUES, ParseError, lossy};
 use crate::foundations::sys;
-use crate::foundations::sys::conventions::{BACKSLASH_ESCAPES, TRIMS_ARGUMENTS};
+use crate::foundations::sys::conventions::{BACKSLASH_ESCAPES, END_OF_TEXT, TRIMS_ARGUMENTS};
 
 /// Of all options files together, each counted as often as it is named.
 pub const MAX_SIZE: u64 = 64 << 20;
@@ -26,7 +26,8 @@ pub fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, Parse
     if text.contains(&0) {
         return Err(bad("holds NUL bytes: it is binary, or UTF-16 without a byte-order mark"));
     }
-    split(&sys::text::from_native(&text))
+    let text = text.strip_suffix(END_OF_TEXT).unwrap_or(&text);
+    split(&sys::text::from_native(text))
 }
 
 /// Acts on a byte-order mark. Without one, or after UTF-8's, the bytes stay as they are: paths need not be UTF-8.

@@ -75,9 +75,24 @@ fn sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
     let mut object = HostObject::default();
     for section in header.sections(bytes, offset)?.iter() {
         let data = || section.coff_data(bytes).map_err(|_| Flaw::from("a section lies beyond the end of the file"));
-        object.add_section(section.name(strings)?, data)?;
+        object.add_section(name_in_elf(section.name(strings)?), data)?;
+    }
+    object.fatbins.retain(|fatbin| !fatbin.is_empty());
+    if !object.fatbins.is_empty() && object.module_ids.is_empty() && object.covered_ids.is_empty() {
+        return Err(Flaw::from("it has device code but no id of a module, so nothing could register that code"));
     }
     Ok(object)
+}
+
+/// A linker ignores what follows a `$`, and some tools cut a name to the eight bytes of a section's header.
+fn name_in_elf(name: &[u8]) -> &[u8] {
+    match name.split(|&byte| byte == b'$').next().unwrap_or(name) {
+        b"__nv_rel" => b"__nv_relfatbin",
+        b"__nv_mod" => b"__nv_module_id",
+        b".nvFatBi" => b".nvFatBinSegment",
+        b".nv_fatb" => b".nv_fatbin",
+        whole => whole,
+    }
 }
 
 #[derive(Default)]

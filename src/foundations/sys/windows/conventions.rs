@@ -16,6 +16,8 @@ pub const ABSENT_OPTIONS: [&str; 3] = ["gen-host-linker-script", "shared", "host
 pub const BACKSLASH_ESCAPES: bool = false;
 /// In an options file an argument loses its outer blanks even inside quotes, and an empty one is dropped.
 pub const TRIMS_ARGUMENTS: bool = true;
+/// What some editors put at the end of a text file.
+pub const END_OF_TEXT: &[u8] = b"\x1a";
 /// Otherwise the command prints them on standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = true;
 /// After CUDA 12 too, nvlink takes `-r` and writes an executable.
