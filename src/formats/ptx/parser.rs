@@ -71,6 +71,7 @@ impl<'t> Parser<'t> {
     fn head(&mut self) -> Result<(), Unknown> {
         let start = self.lexer.ahead.start;
         for directive in [".version", ".target", ".address_size"] {
+            // Skips the comma, so that the error names the word after it.
             self.lexer.accept(",");
             self.lexer.expect(directive)?;
             self.lexer.take()?;
@@ -121,6 +122,7 @@ impl<'t> Parser<'t> {
         read.item.text = &self.lexer.text[start..self.lexer.end];
         if read.item.is_code() && read.item.contents() == ";" {
             self.prototypes.insert(name.text);
+            // A prototype that is not `.extern` is no item: its definition follows.
             if linkage != Linkage::External {
                 return Ok(());
             }
@@ -219,6 +221,7 @@ impl<'t> Parser<'t> {
         Ok(name)
     }
 
+    /// Looks up the names that an item mentions, and notes its use of function pointers.
     fn resolve(&self, Unresolved { mut item, start, mentions }: Unresolved<'t>) -> Result<Item<'t>, Unknown> {
         let mut used = HashSet::default();
         for Mention { token, role } in mentions {
@@ -227,6 +230,7 @@ impl<'t> Parser<'t> {
                 continue;
             }
             let Some(&named) = self.items.get(token.text) else {
+                // Declared, but never defined.
                 if self.prototypes.contains(token.text) {
                     return Err(self.lexer.unknown(token));
                 }

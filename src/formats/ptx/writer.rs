@@ -75,7 +75,7 @@ fn declare(text: &mut String, item: &Item, linkage: Linkage, selected: &Selected
     text.push_str(";\n");
 }
 
-/// Writes the item's text up to `end`.
+/// Writes the linkage, and then the item's text up to `end`, with the names that `selected` gives.
 fn copy(text: &mut String, item: &Item, linkage: Linkage, end: usize, selected: &Selected) {
     text.push_str(match linkage {
         Linkage::External => ".extern ",

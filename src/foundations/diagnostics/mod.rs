@@ -171,17 +171,18 @@ impl<'o> Report<'o> {
         if self.policy.warnings_are_errors {
             self.error(problem, notes);
         } else {
-            let notes = self.explain(notes);
+            let notes = self.notes_if_shown(notes);
             self.push(Severity::Warning, &problem, notes);
         }
     }
 
     pub fn error(&mut self, problem: Problem, notes: impl FnOnce() -> Vec<String>) {
-        let notes = self.explain(notes);
+        let notes = self.notes_if_shown(notes);
         self.push(Severity::Error, &problem, notes);
     }
 
-    pub fn stopped(&mut self, stop: Stop) {
+    /// Adds the fatal line, if the stop has one.
+    pub fn add_stop(&mut self, stop: Stop) {
         if let Stop::Fatal(problem, notes) = stop {
             self.push(Severity::Fatal, &problem, if self.policy.notes { notes } else { Vec::new() });
         }
@@ -197,7 +198,7 @@ impl<'o> Report<'o> {
         self.check().map_err(|_| last_words.into())
     }
 
-    fn explain(&mut self, notes: impl FnOnce() -> Vec<String>) -> Vec<String> {
+    fn notes_if_shown(&mut self, notes: impl FnOnce() -> Vec<String>) -> Vec<String> {
         self.explained += 1;
         if self.policy.notes && self.explained <= MAX_EXPLAINED { notes() } else { Vec::new() }
     }

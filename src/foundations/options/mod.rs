@@ -96,16 +96,22 @@ impl Parser {
             converted.transpose().map_err(|error| invalid(error.to_string()))
         };
         let default = convert(&spec.default)?;
+        // Only to check it.
         convert(&spec.default_keyword)?;
         if let Some(index) = holder {
-            let held = &self.entries[index].spec;
-            let long = self.free_name(&held.long, held.yields_with.unwrap_or_default());
-            self.displaced.entry(held.long.to_string()).or_insert(index);
-            self.by_long_name.insert(long.clone().into_bytes(), index);
-            self.entries[index].spec.long = long.into();
+            self.displace(index);
         }
         self.insert(Entry::new(spec, default));
         Ok(())
+    }
+
+    /// Moves a yielding option to a prefixed name, to free its own.
+    fn displace(&mut self, index: usize) {
+        let held = &self.entries[index].spec;
+        let long = self.free_name(&held.long, held.yields_with.unwrap_or_default());
+        self.displaced.entry(held.long.to_string()).or_insert(index);
+        self.by_long_name.insert(long.clone().into_bytes(), index);
+        self.entries[index].spec.long = long.into();
     }
 
     fn free_name(&self, wanted: &str, prefix: &str) -> String {
@@ -157,6 +163,7 @@ impl Parser {
         self.by_long_name.get(long_name).copied()
     }
 
+    /// By the name that the option asked for, even if it has been displaced since.
     pub fn entry(&self, long_name: &str) -> Option<&Entry> {
         self.index_of_wish(long_name).map(|index| &self.entries[index])
     }
@@ -184,7 +191,9 @@ impl Parser {
             let spec = &entry.spec;
             let positional = spec.long == POSITIONAL;
             let names_files = positional || spec.placeholder.contains("file");
-            if !positional && (spec.is_hidden() || !chosen(index)) || names_files && !verbose {
+            let is_left_out = !positional && (spec.is_hidden() || !chosen(index));
+            let is_unwanted_file = names_files && !verbose;
+            if is_left_out || is_unwanted_file {
                 continue;
             }
             if !positional {

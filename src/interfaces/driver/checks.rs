@@ -26,7 +26,7 @@ const MAX_SAMPLERS: usize = 32;
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
     if let Some(unit) = units.iter().find(|unit| matches!(unit.absence, Some(Absence::Stripped))) {
-        report.stopped(
+        report.add_stop(
             Problem::NoFatbin(unit.name.clone()).with_note("its device code was removed after it was compiled"),
         );
         return Err(Problem::LoadFailed.into());

@@ -56,7 +56,7 @@ pub fn run(
     let result =
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(internal_error(&*panic, parser, settings)));
     if let Err(stop) = result {
-        report.stopped(stop);
+        report.add_stop(stop);
         delivery.outcome.outputs.clear();
     }
     let exit_code = match report.diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {

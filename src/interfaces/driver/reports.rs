@@ -36,17 +36,18 @@ impl Pipeline<'_, '_, '_> {
             let graph = call_graph::dot(linked);
             self.delivery.add(OutputKind::Dot, name, &sys::text::with_native_lines(graph.as_ref()), self.workers)?;
         }
-        self.map(|| Map::of_link(linked))?;
+        self.deliver_map_if_asked(|| Map::of_link(linked))?;
         self.report.check()
     }
 
-    pub(super) fn map<'m>(&mut self, make: impl FnOnce() -> Result<Map<'m>>) -> Result<()> {
+    pub(super) fn deliver_map_if_asked<'m>(&mut self, make: impl FnOnce() -> Result<Map<'m>>) -> Result<()> {
         let outputs = &self.config.outputs;
         if outputs.map.is_none() {
             return Ok(());
         }
         let mut map = make()?;
         map.libraries = outputs.libraries.clone();
+        // The targets of a step share one map file.
         if self.step.as_ref().is_some_and(|step| step.shared_files.is_some()) {
             self.delivery.gather_map(&map, outputs)
         } else {

@@ -24,14 +24,14 @@ impl Pipeline<'_, '_, '_> {
     /// For a virtual target, which has modules to register but no cubin.
     pub(super) fn write_without_cubin(&mut self, inputs: &Inputs) -> Result<()> {
         let config = self.config;
-        self.map(|| Ok(Map::empty(config.target_name())))?;
+        self.deliver_map_if_asked(|| Ok(Map::empty(config.target_name())))?;
         self.write_outputs(&inputs.units, None)
     }
 
     /// `finished` is the cubin that LTO has made of a whole program, or with `--emit-ptx` its PTX.
     pub(super) fn write_result_of_lto(&mut self, finished: &[u8], mut inputs: Inputs) -> Result<()> {
         let config = self.config;
-        self.map(|| {
+        self.deliver_map_if_asked(|| {
             if config.compile.emit_ptx {
                 return Ok(Map::empty(config.target_name()));
             }

@@ -79,7 +79,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
                     report.adopt(held_back.diagnostics);
                     return Ok(additions);
                 }
-                Err(stop) => held_back.stopped(stop),
+                Err(stop) => held_back.add_stop(stop),
             }
             self.reader.workers.check_cancelled()?;
             let error = held_back.diagnostics.into_iter().find(|found| found.severity >= Severity::Error);

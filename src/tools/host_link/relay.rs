@@ -72,7 +72,7 @@ impl Relay {
                 let Some((stand_in, caller)) = line.split_once(' ') else { break };
                 let reply = self.answer(stand_in, caller, context, receipt, report);
                 if let Err(error) = self.send(stand_in, &reply) {
-                    report.stopped(scratch::failure(error));
+                    report.add_stop(scratch::failure(error));
                 }
             }
             running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -100,7 +100,7 @@ impl Relay {
         });
         let result = std::panic::catch_unwind(link);
         if let Err(stop) = result.unwrap_or_else(|_| Err(Problem::Internal("a host link has panicked".into()).into())) {
-            own.stopped(stop);
+            own.add_stop(stop);
         }
         let status = match own.diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {
             _ if reply.exit_code != 0 => 0,
@@ -111,7 +111,7 @@ impl Relay {
         reply.exit_code = reply.exit_code.max(status);
         report.adopt(own.diagnostics);
         if let Err(stop) = receipt.note(status) {
-            report.stopped(stop);
+            report.add_stop(stop);
         }
         reply
     }

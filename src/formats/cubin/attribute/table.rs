@@ -77,6 +77,7 @@ const fn symbols() -> Row {
     Row { refers: Refers::EveryWord, ..own() }
 }
 
+/// `since` is the first release in which kernels inherit it: 130 is CUDA 13.0.
 const fn inherited(merge: Merge, form: Form, since: u16) -> Row {
     Row { inheritance: Some(Inheritance { merge, form, since: Release(since), needs_recompiling: false }), ..own() }
 }

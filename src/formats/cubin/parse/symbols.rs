@@ -82,13 +82,18 @@ impl<'a> Reader<'a> {
 
     /// Gives each symbol the role and the owner of its section.
     pub(super) fn locate_symbols(&mut self) {
-        let Module { sections, functions, symbols, mercury_symbols, summary, .. } = &mut self.module;
+        let Module { sections, functions, symbols, mercury_symbols, .. } = &mut self.module;
         for symbol in symbols.iter_mut().chain(mercury_symbols) {
             if let Some(section) = sections.get(symbol.section as usize) {
                 symbol.role = section.role;
                 symbol.owner = functions.get(section.owner as usize).map_or(NONE, |function| function.symbol);
             }
         }
+        self.take_shared_align_from_variables();
+    }
+
+    fn take_shared_align_from_variables(&mut self) {
+        let Module { symbols, summary, .. } = &mut self.module;
         let shared = summary.shared_variables.iter().map(|&index| &symbols[index as usize]);
         let outside_kernels = shared.filter(|symbol| symbol.role == Role::SharedVariables);
         // A -r link aligns their section for dynamic arrays too, which says nothing about the variables.
@@ -116,15 +121,14 @@ fn check_symbol(module: &Module, symbol: &Symbol) -> Checked<()> {
     )?;
     require(symbol.binding() <= STB_WEAK, "a symbol has an unknown binding")?;
     let role = module.section_of(symbol).map(|section| section.role);
-    // In an extensible program their values are offsets already, not alignments.
+    // In an extensible program the values of shared and local variables are offsets already, not alignments.
     let holds_shared =
         (!module.is_extensible || symbol.space() == Space::Reserved) && role.is_some_and(is_laid_out_by_link);
+    let value_is_alignment = symbol.is_common() || holds_shared || symbol.is_dynamic_shared();
     match symbol.kind() {
         STT_SECTION => require(symbol.is_local() && symbol.is_defined(), "a section symbol has no section")?,
         STT_FUNC => require(role.is_none_or(|role| role == Role::Part(Part::Code)), "a function is outside the code")?,
-        STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT
-            if symbol.is_common() || holds_shared || symbol.is_dynamic_shared() =>
-        {
+        STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT if value_is_alignment => {
             // A -r link gives each kernel's dynamic memory a symbol whose value is an offset.
             let align = symbol.value.max(1);
             let is_offset = symbol.is_internal() && symbol.is_dynamic_shared();

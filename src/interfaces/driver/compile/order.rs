@@ -123,7 +123,7 @@ impl Order<'_> {
         });
         self.schedule.workers.check_cancelled()?;
         if let Err(stop) = linked {
-            report.stopped(stop);
+            report.add_stop(stop);
         }
         let is_limit = |found: &Diagnostic| found.severity >= Severity::Error && found.undefined_symbol().is_none();
         Ok(report.diagnostics.into_iter().find(is_limit))

@@ -13,6 +13,7 @@ const UNKNOWN_SIZE: u32 = u32::MAX;
 /// What a sole kernel gains after all else.
 const SOLE_KERNELS_LAST: [u8; 3] = [attribute::NUM_BARRIERS, attribute::NUM_MBARRIERS, attribute::EXTERNS];
 
+/// Copies a record of `.nv.info`, but gives a kernel its final register count. [`stack_sizes`] writes the stack's anew.
 pub fn of_module(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: &mut Vec<u8>) {
     let Linked { program, live, needs, .. } = writer.linked;
     let subject = || program.id(id, found.word(0));
@@ -82,6 +83,7 @@ fn of_kernel(writer: &AttributeWriter, node: NodeId, needs: &Needs, plane: Plane
             }
             match gains.iter().position(|gain| gain.code == found.code) {
                 Some(at) if std::mem::take(&mut is_pending[at]) => gains[at].write(writer, needs, out),
+                // The gain has replaced an earlier record with this code.
                 Some(_) => {}
                 None => writer.copy(module, found, out),
             }
