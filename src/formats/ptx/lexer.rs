@@ -43,26 +43,27 @@ impl<'t> Lexer<'t> {
         lexer
     }
 
+    /// The first token from `start` on, past white space and comments.
     fn scan(&self, mut start: usize) -> Token<'t> {
         loop {
             let rest = self.text.as_bytes()[start..].trim_ascii_start();
             start = self.text.len() - rest.len();
-            let run = |also: &[u8]| {
+            let length_of_word = |also: &[u8]| {
                 let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || also.contains(byte);
                 1 + rest[1..].iter().take_while(|byte| is_part(byte)).count()
             };
-            let through =
+            let length_of_comment =
                 |end: &[u8]| memchr::memmem::find(&rest[2..], end).map_or(rest.len(), |at| at + 2 + end.len());
             let length = match rest {
                 [] => 0,
                 [b'/', kind @ (b'/' | b'*'), ..] => {
-                    start += through(if *kind == b'/' { b"\n" } else { b"*/" });
+                    start += length_of_comment(if *kind == b'/' { b"\n" } else { b"*/" });
                     continue;
                 }
                 [b'"', ..] => length_of_string(rest),
-                [b'.', ..] => run(b"_:"),
-                [b'0'..=b'9', ..] => run(b"."),
-                [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => run(b"_$"),
+                [b'.', ..] => length_of_word(b"_:"),
+                [b'0'..=b'9', ..] => length_of_word(b"."),
+                [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => length_of_word(b"_$"),
                 _ => self.text[start..].chars().next().map_or(0, char::len_utf8),
             };
             return Token { text: &self.text[start..start + length], start };

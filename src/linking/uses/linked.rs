@@ -32,6 +32,7 @@ impl Outline {
         let strings = elf.section_by_name(".strtab")?.data().ok()?;
         let graph = elf.section_by_name(".nv.callgraph").and_then(|section| section.data().ok()).unwrap_or_default();
         let mut list = 0;
+        // In both lists a pair is a function's symbol, and the place of a signature in `strings`.
         for &[source, target] in Vec::from_iter(words(graph)).as_chunks::<2>().0 {
             if source == 0 {
                 list = target as i32;
@@ -44,6 +45,7 @@ impl Outline {
                 all_code.takes.insert(function);
             }
         }
+        // The number keeps the made-up kernels of several cubins apart.
         self.items.insert(format!("code {}", self.items.len()).into(), all_code);
         Some(())
     }

@@ -72,12 +72,9 @@ impl LinkerCall {
             call.shadow = Shadow::of_program(&orders.shadow);
         }
         let here = env::current_dir().unwrap_or_default();
-        let has_values = orders
-            .options
-            .iter()
-            .skip(1)
-            .any(|word| word.as_bytes().contains(&b'=') || !word.as_bytes().starts_with(b"-"));
-        if has_values && here != orders.directory && env::set_current_dir(&orders.directory).is_ok() {
+        let has_value = |word: &OsString| word.as_bytes().contains(&b'=') || !word.as_bytes().starts_with(b"-");
+        let may_name_files = orders.options.iter().skip(1).any(has_value);
+        if may_name_files && here != orders.directory && env::set_current_dir(&orders.directory).is_ok() {
             call.linker = here.join(call.linker);
             call.directory = here;
         }

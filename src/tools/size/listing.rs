@@ -76,7 +76,8 @@ pub struct Listing<'a> {
 impl<'a> Listing<'a> {
     fn add(&mut self, entries: &[Entry<'a>], role: Role, source: Option<String>) -> cubin::Checked<()> {
         for entry in entries {
-            let packed = if entry.code.kind == CodeKind::Lto || role == Role::Unregistered && !entry.can_be_packed() {
+            let is_stored_its_own_way = || role == Role::Unregistered && !entry.can_be_packed();
+            let packed = if entry.code.kind == CodeKind::Lto || is_stored_its_own_way() {
                 entry.opaque()
             } else {
                 entry.packed()?

@@ -48,7 +48,7 @@ impl CapsuleMap {
     /// from the machine code. The machine code has the same relocations in the same order, which tells
     /// which instruction is meant.
     pub fn offset(&self, entry: &Relocation, field: Field) -> Checked<Option<u64>> {
-        let Some(instruction) = self.instruction(entry) else {
+        let Some(instruction) = self.twin_instruction(entry) else {
             return Err(Flaw::Unsupported("a Mercury relocation has no twin in the machine code".into()));
         };
         let record = self.records.get(self.records.partition_point(|record| record.instructions.end <= instruction));
@@ -57,6 +57,7 @@ impl CapsuleMap {
         else {
             return Ok(None);
         };
+        // A record may be longer than one instruction. The field lies in its last `INSTRUCTION_SIZE` bytes.
         let offset = record.end.saturating_sub(capsule::INSTRUCTION_SIZE as usize)
             + (entry.offset % capsule::INSTRUCTION_SIZE) as usize;
         require(
@@ -66,7 +67,8 @@ impl CapsuleMap {
         Ok(Some(offset as u64))
     }
 
-    fn instruction(&self, entry: &Relocation) -> Option<u64> {
+    /// The number of the machine instruction that has the twin: the nth use of a target in Mercury is its nth there.
+    fn twin_instruction(&self, entry: &Relocation) -> Option<u64> {
         let wanted = Use::of(entry);
         let first = |uses: &[Use]| uses.partition_point(|found| found.target < wanted.target);
         let rank = self.mercury.binary_search(&wanted).ok()? - first(&self.mercury);

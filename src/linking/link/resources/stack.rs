@@ -15,7 +15,8 @@ struct Chain {
 
 impl Chain {
     fn deeper(self, other: Chain) -> Chain {
-        if other.depth > self.depth || self.largest_frame.function.is_none() { other } else { self }
+        let is_empty = self.largest_frame.function.is_none();
+        if other.depth > self.depth || is_empty { other } else { self }
     }
 
     fn followed_by(self, callees: Chain) -> Chain {

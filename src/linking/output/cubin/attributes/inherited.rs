@@ -73,9 +73,9 @@ fn of_other_function(writer: &AttributeWriter, node: NodeId, records: Records, o
 /// What a kernel gains takes the place of its own record, or follows them all.
 fn of_kernel(writer: &AttributeWriter, node: NodeId, needs: &Needs, plane: Plane, records: Records, out: &mut Vec<u8>) {
     let module = writer.body(node).id;
-    let (late, early): (Vec<_>, Vec<_>) =
+    let (regenerated_gains, linked_gains): (Vec<_>, Vec<_>) =
         gains(writer.linked, node, needs, plane).into_iter().partition(Gain::is_regenerated);
-    for (own, gains) in [(records.linked, early), (records.regenerated, late)] {
+    for (own, gains) in [(records.linked, linked_gains), (records.regenerated, regenerated_gains)] {
         let mut is_pending = vec![true; gains.len()];
         for found in own {
             if found.code == attribute::EXTERNS && needs.externs.is_made_anew {
@@ -115,6 +115,7 @@ fn gains<'n>(linked: &Linked, node: NodeId, needs: &'n Needs, plane: Plane) -> V
     gains.push(Gain { code: attribute::EXTERNS, words: &[], position: needs.externs.position });
     let is_sole = linked.live.sole_kernel == Some(node);
     let lateness = |code| SOLE_KERNELS_LAST.iter().position(|&late| is_sole && late == code);
+    // The stack's size comes first, and `SOLE_KERNELS_LAST` last: `false` sorts before `true`, `None` before `Some`.
     gains.sort_by_key(|gain| (gain.code != attribute::CRS_STACK_SIZE, lateness(gain.code), gain.position));
     gains
 }

@@ -77,6 +77,7 @@ fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains
     });
     let literals = usage::literals(linked, index).into_iter();
     let parameters = program.body(node).and_then(|body| body.part(Plane::Machine, Part::Parameters));
+    // A stack without a bound is put down to a recursive function, any other to the largest frame on its chain.
     let stack_user = needs.stack.map_or_else(|| usage::first_recursive(linked, node), |stack| stack.function);
     let frame = |Call { function: node, through_pointer }| Frame {
         bytes: program.code(node).map_or(0, |code| code.frame.into()),
