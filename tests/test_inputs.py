@@ -34,6 +34,12 @@ def test_fatbin_compression_and_choice_of_image(mode):
     assert_links_like_nvlink("main.o", "scale.o")
 
 
+def test_users_library_with_the_runtimes_name_is_linked(objects):
+    run("ar", "rcs", "libwith_cudadevrt.a", "main.o")
+    link("scale.o", "libwith_cudadevrt.a", "--register-link-binaries=out.c")
+    assert "main_cu" in Path("out.c").read_text()
+
+
 def test_objects_merged_by_the_host_linker(objects):
     run("ld", "-r", *objects, "-o", "both.o")
     link(*objects, linker=NVLINK)  # it would read only the first module of both.o

@@ -416,7 +416,30 @@ def test_copy_of_a_copy_knows_where_it_came_from():
 
 @pytest.mark.parametrize("more", [[], ["base1.o"]])
 def test_outdated_device_link_from_nvcc_fails_the_link(more):
+    # A module's id depends on its directory.
+    compile_cuda("base0", Path("base0.cu").read_text(), *FLAGS)
     run("nvcc", "-arch=sm_90", "-dlink", "base0.o", "-o", "link0.o")
     link("app", "link0.o", "base0.o", *more)
     compile_cuda("base0", Path("base0.cu").read_text().replace("*p = get0()", "*p = 7 * get0()"), *FLAGS)
     assert "has other code than base0.cu" in link("app", "link0.o", "base0.o", *more, status=255)
+
+
+@pytest.mark.parametrize("is_hidden", [True, False])
+def test_two_variables_of_one_name_are_tied_only_by_their_host_symbols(is_hidden):
+    visibility = f"-device-entity-has-hidden-visibility={str(is_hidden).lower()}"
+    for number in (0, 2):
+        link(f"lib{number}.so", module(f"twice{number}", "__device__ int twice;", "*p = twice", visibility))
+    said = link("app", "-Wl,--no-as-needed", "-l0", "-l2")
+    assert ("twice" not in said, not findings("app")) == (is_hidden, is_hidden)
+
+
+def test_library_behind_a_link_finds_its_own_libraries():
+    needs("ld.gold")
+    os.makedirs("real/deps")
+    link("real/deps/lib2.so", "weak2.o", "-Wl,-soname,lib2.so")
+    link("lib0.so", "weak0.o")
+    top = ["-shared", "-Wl,-soname,libtop.so.1,--no-as-needed,-rpath,$ORIGIN/deps", "real/deps/lib2.so"]
+    run("gcc", *top, "-o", "real/libtop.so.1")
+    os.symlink("real/libtop.so.1", "libtop.so")
+    link("app", "-fuse-ld=gold", "-Wl,--no-as-needed,-rpath,$ORIGIN/real", "-l0", "-ltop")
+    assert len(launches()) == 2 and len(set(launches().values())) == 1

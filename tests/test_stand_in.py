@@ -337,8 +337,10 @@ def test_kernel_stays_that_host_code_names_unseen_by_nvcc():
     run("objcopy", "--redefine-sym", "named=alias", module, "renamed.o")
     run("objcopy", "--strip-unneeded", "plain.o", "bare.o")
     run("ld", "-r", module, "bare.o", "-o", "without-file.o")
+    run("objcopy", "-L", "named", "merged.o", "localized.o")
     links = [
         ["merged.o"],
+        ["localized.o"],
         ["stripped.o"],
         ["without-file.o"],
         ["aliased.o", "renamed.o"],

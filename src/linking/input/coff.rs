@@ -84,14 +84,14 @@ fn sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
     Ok(object)
 }
 
-/// A linker ignores what follows a `$`, and some tools cut a name to the eight bytes of a section's header.
+/// nvlink.exe knows these by the eight bytes that fit a section's header, to which some tools cut a name.
 fn name_in_elf(name: &[u8]) -> &[u8] {
-    match name.split(|&byte| byte == b'$').next().unwrap_or(name) {
-        b"__nv_rel" => b"__nv_relfatbin",
-        b"__nv_mod" => b"__nv_module_id",
-        b".nvFatBi" => b".nvFatBinSegment",
-        b".nv_fatb" => b".nv_fatbin",
-        whole => whole,
+    match name.first_chunk() {
+        Some(b"__nv_rel") => b"__nv_relfatbin",
+        Some(b"__nv_mod") => b"__nv_module_id",
+        Some(b".nvFatBi") => b".nvFatBinSegment",
+        Some(b".nv_fatb") => b".nv_fatbin",
+        _ => name,
     }
 }
 

@@ -51,9 +51,20 @@ enum Holds<'a> {
     Members { list: Vec<Member<'a>>, is_runtime: bool },
 }
 
+/// nvlink goes by the name alone, and so drops a user's library that has "cudadevrt" in its name.
+fn is_device_runtime(archive: &Path, members: &[Member]) -> bool {
+    let has_users_module = |member: &Member| {
+        host::parse(member.bytes).is_ok_and(|object| !object.module_ids.into_iter().all(host::is_device_runtime))
+    };
+    match archive.file_stem().unwrap_or_default().to_string_lossy().as_ref() {
+        "libcudadevrt" | "cudadevrt" => true,
+        stem => stem.contains("cudadevrt") && !members.iter().any(has_users_module),
+    }
+}
+
 impl<'a> Opened<'a> {
     fn archive(path: &Path, file: Option<FileId>, list: Vec<Member<'a>>) -> Self {
-        let is_runtime = path.file_name().is_some_and(|name| name.to_string_lossy().contains("cudadevrt"));
+        let is_runtime = is_device_runtime(path, &list);
         Opened { file, holds: Holds::Members { list, is_runtime } }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
@@ -30,7 +30,23 @@ impl<'a> Needy<'a> {
     fn new(file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
         // The kernel resolves the symbolic links in a program's path. The loader does not in a library's.
         let path = if file.kind == Kind::Program { file.origin.path.canonicalize().ok() } else { None };
-        let origin = path.as_ref().unwrap_or(&file.origin.path).with_file_name(".").display().to_string();
+        Needy::at(path.as_ref().unwrap_or(&file.origin.path), file, from_above, rules)
+    }
+
+    /// A link may name a library through a symbolic link that the loader will not use, so its real place counts too.
+    fn offered(file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
+        let mut needy = Needy::new(file, from_above, rules);
+        let Ok(real_path) = file.origin.path.canonicalize() else { return needy };
+        let real = Needy::at(&real_path, file, &[], rules);
+        match &mut needy.own {
+            Some(own) => own.extend(real.own.into_iter().flatten()),
+            None => needy.inherited.extend(real.inherited),
+        }
+        needy
+    }
+
+    fn at(path: &Path, file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
+        let origin = path.with_file_name(".").display().to_string();
         let directories =
             |list| Vec::from_iter(lossy(list).split_terminator(':').map(|entry| rules.expand(entry, &origin).into()));
         let own = file.dynamic.run_path.map(directories);
@@ -111,8 +127,13 @@ pub fn follow<'a>(
     storage: &'a Storage,
 ) -> Result<()> {
     let rules = LoaderRules::default();
-    let mut queue =
-        VecDeque::from_iter(found.output.iter().chain(&found.files).map(|file| Needy::new(file, &[], &rules)));
+    let mut queue = VecDeque::new();
+    for file in found.output.iter().chain(&found.files) {
+        queue.push_back(match file.kind {
+            Kind::Shared => Needy::offered(file, &[], &rules),
+            _ => Needy::new(file, &[], &rules),
+        });
+    }
     let origin = queue.front().map_or(".", |first| &first.origin);
     let environment = Surroundings::default().directories("LD_LIBRARY_PATH");
     let environment = environment.iter().map(|entry| rules.expand(&entry.to_string_lossy(), origin).into()).collect();
@@ -125,7 +146,8 @@ pub fn follow<'a>(
             if found.files.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
                 continue;
             }
-            let file = match offered.iter().position(is_named) {
+            let place_among_offered = offered.iter().position(is_named);
+            let file = match place_among_offered {
                 Some(at) => Some(offered.remove(at)),
                 None => search.find(name, &needy)?,
             };
@@ -134,7 +156,10 @@ pub fn follow<'a>(
                 continue;
             };
             if file.origin.path.canonicalize().is_ok_and(|path| loaded.insert(path)) {
-                queue.push_back(Needy::new(&file, &needy.inherited, &search.rules));
+                queue.push_back(match place_among_offered {
+                    Some(_) => Needy::offered(&file, &needy.inherited, &search.rules),
+                    None => Needy::new(&file, &needy.inherited, &search.rules),
+                });
                 found.files.push(file);
             }
         }

@@ -38,7 +38,10 @@ fn needs_of(path: &Path) -> Option<Needs> {
             elf::DT_NEEDED => needs.names.push(text()?.into()),
             elf::DT_RUNPATH | elf::DT_RPATH => {
                 for directory in std::env::split_paths(text()?) {
+                    // The loader may come by another way than a symbolic link that the command names.
+                    let real_place = expanded(&directory, &path.canonicalize().ok()?.with_file_name("."));
                     needs.directories.push(expanded(&directory, &path.with_file_name(".")).unwrap_or(directory));
+                    needs.directories.extend(real_place);
                 }
             }
             _ => {}

@@ -6,7 +6,10 @@ use std::ops::Range;
 use foldhash::HashSet;
 use memchr::memmem;
 use object::read::elf::{ElfFile64, ElfSymbol64};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SectionKind};
+use object::{
+    LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SectionKind, SymbolIndex,
+    SymbolKind,
+};
 
 use super::file::File;
 use crate::linking::link::patterns::Patterns;
@@ -32,6 +35,7 @@ struct Address {
 struct Reference {
     from: Address,
     to: Address,
+    symbol: SymbolIndex,
 }
 
 /// The bytes of some functions, in order.
@@ -63,6 +67,11 @@ fn address_of(symbol: &Symbol) -> Option<Address> {
     Some(Address { section: symbol.section_index()?, offset: symbol.address() })
 }
 
+/// Of a symbol that a relocation names. An assembler names the section in place of a local symbol, but objcopy does not.
+fn is_made_local(symbol: &Symbol) -> bool {
+    matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data) && !name_of(symbol).starts_with(STATIC)
+}
+
 fn references(elf: &ElfFile64<LE>) -> Vec<Reference> {
     let mut references = Vec::new();
     for section in elf.sections() {
@@ -72,9 +81,9 @@ fn references(elf: &ElfFile64<LE>) -> Vec<Reference> {
         }
         for (offset, relocation) in section.relocations() {
             let RelocationTarget::Symbol(index) = relocation.target() else { continue };
-            let global = elf.symbol_by_index(index).ok().filter(ObjectSymbol::is_global);
-            if let Some(to) = global.as_ref().and_then(address_of) {
-                references.push(Reference { from: Address { section: section.index(), offset }, to });
+            let symbol = elf.symbol_by_index(index).ok().filter(|symbol| symbol.is_global() || is_made_local(symbol));
+            if let Some(to) = symbol.as_ref().and_then(address_of) {
+                references.push(Reference { from: Address { section: section.index(), offset }, to, symbol: index });
             }
         }
     }
@@ -86,21 +95,23 @@ fn references(elf: &ElfFile64<LE>) -> Vec<Reference> {
 pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u8]>) -> bool {
     let Some(elf) = file.elf() else { return true };
     let has_in_name = |symbol: &Symbol, part| memmem::find(name_of(symbol), part).is_some();
-    let is_function = |symbol: &Symbol| symbol.kind() == object::SymbolKind::Text;
+    let is_function = |symbol: &Symbol| symbol.kind() == SymbolKind::Text;
     let callbacks = Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)));
     if callbacks.0.len() < file.modules.len() {
         return true;
     }
     let references = references(&elf);
-    let twins = HashSet::from_iter(references.iter().filter(|each| callbacks.holds(each.from)).map(|each| each.to));
+    let registered = Vec::from_iter(references.iter().filter(|each| callbacks.holds(each.from)));
+    let twins = HashSet::from_iter(registered.iter().map(|each| each.to));
+    let twin_symbols = HashSet::from_iter(registered.iter().map(|each| each.symbol));
     let is_twin = |symbol: &Symbol| address_of(symbol).is_some_and(|address| twins.contains(&address));
     let mut unrecorded = HashSet::default();
-    for symbol in elf.symbols().filter(ObjectSymbol::is_global) {
+    for symbol in elf.symbols().filter(|symbol| symbol.is_global() || twin_symbols.contains(&symbol.index())) {
         let name = name_of(&symbol);
         let is_constant =
             !is_function(&symbol) && HEADER_CONSTANTS.iter().any(|start| name.starts_with(start.as_bytes()));
         if (is_twin(&symbol) || name.starts_with(STATIC)) && !is_constant && !recorded.matches(name) {
-            if named.contains(name) {
+            if symbol.is_global() && named.contains(name) {
                 return true;
             }
             unrecorded.extend(address_of(&symbol));

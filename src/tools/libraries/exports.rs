@@ -36,6 +36,10 @@ impl<'a> Exports<'a> {
             all,
         }
     }
+
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.all.contains(name)
+    }
 }
 
 /// A library does not say which of its symbols are a module's, unless we have linked it.

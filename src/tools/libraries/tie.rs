@@ -7,7 +7,8 @@ pub enum Cause {
     Signature(Vec<u8>),
     /// One side takes the address of the other's function.
     Address(Vec<u8>),
-    /// Both have a weak copy of a variable that may be constant, or that only one of them may use.
+    /// Both have a weak copy of a variable that may be constant, or that only one of them may use, or both export
+    /// a variable of this name.
     WeakCopy(Vec<u8>),
     /// Both hold this module, and the loader binds its host code to one copy.
     Module(Vec<u8>),

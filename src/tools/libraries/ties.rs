@@ -156,10 +156,16 @@ impl Ties {
                 copies.entry(name).or_default().push(copy);
             }
         }
+        let mut exports = HashMap::default();
+        let mut is_exported = |copy: &VariableCopy, name: &[u8]| {
+            let file = libraries.process.members[copy.member].held.file;
+            exports.entry(&file.name).or_insert_with(|| Exports::of(file, libraries.process)).has(name)
+        };
         for (name, copies) in copies {
             for (at, one) in copies.iter().enumerate() {
                 for other in &copies[at + 1..] {
-                    if let Some(cause) = one.tie_with(other, name) {
+                    let both_export_it = || is_exported(one, name) && is_exported(other, name);
+                    if let Some(cause) = one.tie_with(other, name, both_export_it) {
                         self.add(one.side, other.side, cause);
                     }
                 }

@@ -18,6 +18,7 @@ enum Usage {
 /// One side's definition of a variable.
 pub struct VariableCopy<'a> {
     pub side: usize,
+    pub member: usize,
     module: &'a [u8],
     is_weak: bool,
     /// No constant is named by the host or lacks a value.
@@ -26,10 +27,15 @@ pub struct VariableCopy<'a> {
 }
 
 impl VariableCopy<'_> {
-    /// Two strong variables only have a name in common. For a module in two files, its host code decides.
-    pub fn tie_with(&self, other: &Self, name: &[u8]) -> Option<Cause> {
-        if !self.is_weak && !other.is_weak || self.module == other.module {
+    /// For a module in two files, its host code decides. Two strong variables only have a name in common, unless the
+    /// loader makes one of their host symbols.
+    pub fn tie_with(&self, other: &Self, name: &[u8], both_export_it: impl FnOnce() -> bool) -> Option<Cause> {
+        if self.module == other.module {
             return None;
+        }
+        if !self.is_weak && !other.is_weak {
+            let is_used = self.usage == Usage::Used || other.usage == Usage::Used;
+            return (is_used && both_export_it()).then(|| Cause::WeakCopy(name.into()));
         }
         match (self.usage, other.usage) {
             (Usage::Used, Usage::Used) if self.is_written || other.is_written => Some(Cause::WrittenCopy(name.into())),
@@ -70,6 +76,7 @@ pub fn of_side<'o, 'a>(
             let is_weak = item.binding == Binding::Weak;
             variables.entry(name.as_slice()).or_insert(VariableCopy {
                 side,
+                member: at,
                 module: member.id,
                 is_weak,
                 is_written,
