@@ -443,3 +443,9 @@ def test_library_behind_a_link_finds_its_own_libraries():
     os.symlink("real/libtop.so.1", "libtop.so")
     link("app", "-fuse-ld=gold", "-Wl,--no-as-needed,-rpath,$ORIGIN/real", "-l0", "-ltop")
     assert len(launches()) == 2 and len(set(launches().values())) == 1
+
+
+def test_program_holds_the_only_module_of_its_library():
+    link("lib0.so", "base0.o")
+    assert link("app", "base0.o", "-Wl,--no-as-needed", "-l0") == ""
+    assert not findings("app")

@@ -113,8 +113,10 @@ fn object(member: Option<&Member>, uses: Option<&HostUses>, machine: &Machine) -
             add(name, &[&list.join(&0)[..], b"\0"].concat(), 1, None);
         }
     }
-    // nvlink passes over an object without this section.
-    object.add_section(Vec::new(), b".nvFatBinSegment".into(), SectionKind::Data);
+    // nvlink passes over an object without this section, and refuses one that has it but no fatbin.
+    if member.is_some() {
+        object.add_section(Vec::new(), b".nvFatBinSegment".into(), SectionKind::Data);
+    }
     object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
     object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
     object.write().map_err(|error| Problem::Internal(error.to_string()).into())
