@@ -52,7 +52,7 @@ def test_definition_for_another_target(objects):
 
 def test_definition_in_a_shared_library(objects):
     run("nvcc", "-arch=sm_90", "-rdc=true", "-shared", "-Xcompiler=-fPIC", SOURCES[1], "-o", "libscale.so")
-    assert "across shared libraries" in notes(link("main.o", "-L.", "-lscale", status=255).stderr)
+    assert "under nvlink-rs --host-link" in notes(link("main.o", "-L.", "-lscale", status=255).stderr)
 
 
 def test_size_mismatch():
