@@ -449,3 +449,32 @@ def test_program_holds_the_only_module_of_its_library():
     link("lib0.so", "base0.o")
     assert link("app", "base0.o", "-Wl,--no-as-needed", "-l0") == ""
     assert not findings("app")
+
+
+@pytest.mark.parametrize("needs", ["--as-needed", "--no-as-needed"])
+def test_state_behind_a_copied_module_is_the_originals(needs):
+    link("lib0.so", "base0.o")
+    wrap = "__device__ int pure0(int), get0(); __device__ int wrap() { return get0(); }"
+    link("lib1.so", module("mid", wrap, "*p = pure0(*p)"), f"-Wl,{needs}", "-l0")
+    link("app", module("top", "__device__ int wrap();", "*p = wrap()"), "-Wl,--no-as-needed", "-l1", "-l0")
+    assert launches()["top"] == launches()["base0"]
+    link("lib2.so", "state2_0.o", f"-Wl,{needs}", "-l1")
+    link("app", "-Wl,--no-as-needed", "-l2", "-l1", "-l0")
+    assert launches()["state2_0"] == launches()["base0"]
+
+
+def test_rebuilt_library_goes_before_an_old_copy_of_it():
+    source = Path("base0.cu").read_text()
+    link("lib0.so", compile_cuda("base0", source, *FLAGS))
+    wrap = "__device__ int pure0(int); __device__ int wrap(int x) { return pure0(x); }"
+    link("lib1.so", module("mid", wrap, "*p = pure0(*p)"), "-Wl,--as-needed", "-l0")
+    link("lib0.so", compile_cuda("base0", source.replace("tile[1]", "tile[2]"), *FLAGS))
+    top = module("top", "__device__ int wrap(int);", "*p = wrap(*p)")
+    assert "copied base0.cu of './lib0.so'" in link("app", top, "-Wl,--as-needed", "-l1", "-l0", ours=["-v"])
+
+
+def test_two_device_links_of_one_module_fail_though_the_host_linker_allows_them():
+    for number in (1, 2):
+        run("nvcc", "-arch=sm_90", "-dlink", f"code{number}_0.o", "base0.o", "-o", f"link{number}.o")
+    inputs = ["link1.o", "link2.o", "code1_0.o", "code2_0.o", "base0.o", "-Wl,--allow-multiple-definition"]
+    assert "Two device links cover base0.cu" in link("app", *inputs, status=255)

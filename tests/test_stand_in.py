@@ -338,6 +338,9 @@ def test_kernel_stays_that_host_code_names_unseen_by_nvcc():
     run("objcopy", "--strip-unneeded", "plain.o", "bare.o")
     run("ld", "-r", module, "bare.o", "-o", "without-file.o")
     run("objcopy", "-L", "named", "merged.o", "localized.o")
+    wrapped = relocatable("wrapped", Path("k.cu").read_text().replace("named", "__wrap_named"))
+    run(OURS, "--host-link", "g++", "plain.o", wrapped, "-Wl,--wrap=named", *RUNTIME, "-o", "app")
+    assert " __wrap_named\n" in run("cuobjdump", "-symbols", "app").stdout
     links = [
         ["merged.o"],
         ["localized.o"],

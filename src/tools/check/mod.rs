@@ -94,7 +94,7 @@ pub fn explain_replaced_libraries(host: &HostFiles, report: &mut Report) {
 }
 
 /// Fails for inputs of a host link whose faults would leave no trace in the output: device code that is lost, and a
-/// device link among the objects that has older code than its modules.
+/// device link among the objects that has older code than its modules, or has a module in common with another.
 pub fn examine_inputs(host: &HostFiles, reader: HostReader, report: &mut Report) -> Result<()> {
     let mut findings = Vec::from_iter(host_faults::lost_offloading(host));
     let covered = HashSet::from_iter(host.objects().flat_map(|file| &file.covered).copied());
@@ -102,6 +102,8 @@ pub fn examine_inputs(host: &HostFiles, reader: HostReader, report: &mut Report)
         let link = TriedLink::default();
         let examined = Examined { concerned: Some(covered), ..Examined::new(host, &link) };
         findings.extend(outdated::by_code(&examined, reader.workers)?);
+        // With --allow-multiple-definition the host linker has no objection.
+        findings.extend(registration::covered_twice_in_one_link(&examined.coverage));
         // The driver may yet link such a module itself.
         findings.extend(gpus::findings(&examined).into_iter().map(|finding| Finding { is_suspicion: true, ..finding }));
     }

@@ -110,7 +110,7 @@ fn of_earlier_compile(link: &str, modules: Vec<String>) -> Finding {
     finding.stopping_link().with_cure(Cure::MakeTheLink)
 }
 
-fn covered_twice_in_one_link(coverage: &Coverage) -> Vec<Finding> {
+pub fn covered_twice_in_one_link(coverage: &Coverage) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for (&id, links) in &coverage.links {
         if let [one, other, ..] = Vec::from_iter(links.iter().filter(|link| link.kind == Kind::Object))[..] {

@@ -145,6 +145,7 @@ impl Survey {
                 add(name.into());
             } else if let Some(text) = ALIASING.iter().find_map(|(short, long)| value(word, short, long, &mut rest)) {
                 survey.aliased.extend(identifiers(text.as_bytes()));
+                survey.aliased.push([b"__wrap_", text.as_bytes()].concat());
             } else if let Some(name) = SONAME.iter().find_map(|option| separate_value(word, option, &mut rest)) {
                 survey.soname = Some(name.into());
             } else if let Some(list) = RUN_PATHS.iter().find_map(|option| separate_value(word, option, &mut rest)) {

@@ -1,6 +1,6 @@
 //! Where the sides of a process find the definitions that their kernels need.
 
-use super::process::{OWN, Process};
+use super::process::{Member, OWN, Process};
 use crate::linking::uses::{Footprint, ItemKind, Lenders, NoLenders, Outline, Roots, Scope, Site};
 
 /// The definitions of all sides.
@@ -10,6 +10,21 @@ pub struct Libraries<'p, 'l, 'a, 'o> {
     /// For each side, those that its own device link has.
     at_home: Vec<Scope<'o>>,
     pub everywhere: Scope<'o>,
+}
+
+/// A copy's variables are not the ones that the program uses, and its code may be old. So the library that it came from
+/// speaks for it, if that is at hand.
+fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize {
+    let copy = &process.members[member];
+    if !copy.held.module.is_copy {
+        return member;
+    }
+    let is_original = |&at: &usize| {
+        let Member { held, id, side, .. } = &process.members[at];
+        let is_whole = !held.module.is_copy && !held.module.is_slimmed() && !outlines[at].items.is_empty();
+        *id == copy.id && is_whole && process.sides[*side].file.is_some()
+    };
+    (0..process.members.len()).find(is_original).unwrap_or(member)
 }
 
 impl Lenders for Libraries<'_, '_, '_, '_> {
@@ -26,7 +41,8 @@ impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
     pub fn new(process: &'p Process<'l, 'a>, outlines: &'o [&'o Outline]) -> Self {
         let at_home = |side: usize| {
             let sides = [side].into_iter().chain(process.linked_with(side));
-            Scope::new(outlines, sides.flat_map(|side| process.sides[side].members.clone()))
+            let members = sides.flat_map(|side| process.sides[side].members.clone());
+            Scope::new(outlines, members.map(|member| original_of(member, process, outlines)))
         };
         // An original goes before a copy, and either before what is left of a slim library.
         let mut lenders = Vec::from_iter(process.sides[OWN].members.clone());

@@ -102,7 +102,7 @@ impl Ties {
         }
     }
 
-    /// Says whether some unlinked side still lacks a definition.
+    /// Says whether some unlinked side still lacks a definition, or has only a copy of one.
     fn add_from_outlines(&mut self, process: &Process, outlines: &Outlines) -> bool {
         let all = Vec::from_iter(process.members.iter().map(|member| outlines.of(member)));
         let libraries = Libraries::new(process, &all);
@@ -113,6 +113,8 @@ impl Ties {
             self.add_reached(side, &found, &libraries);
             lacks_definitions |=
                 process.is_unlinked(side) && (!found.missing.is_empty() || libraries.lacks_variable(side));
+            // The original of a copy may lie in a library that has not been looked into.
+            lacks_definitions |= found.borrowed.keys().any(|&member| process.members[member].held.module.is_copy);
             footprints.insert(side, found);
         }
         self.add_signatures(&footprints, &libraries);
