@@ -167,6 +167,14 @@ def test_ptx_and_default_lto(cuda):
     assert_like_nvlink(cuda, "-dlto", f"-nvvmpath={windows_path(cuda / 'nvvm')}", *LTO[2:], home, "-lcudadevrt")
 
 
+def test_ptx_as_windows_editors_save_it(cuda):
+    run("nvcc", "-arch=sm_90", "-rdc=true", "-lineinfo", "-ptx", ROOT / "examples/cuda/scale.cu", "-o", "lines.ptx")
+    Path("crlf.ptx").write_bytes(Path("lines.ptx").read_bytes().replace(b"\n", b"\r\n"))
+    Path("joined.ptx").write_bytes(Path("scale.ptx").read_bytes() + b"\x1a.visible .global .u32 after = 3;\n")
+    for name in ("crlf.ptx", "joined.ptx"):
+        assert_like_nvlink(cuda, name)
+
+
 def test_letters_that_nvlink_cannot_take(cuda):
     os.mkdir("日本 é")
     shutil.copy("scale.ptx", "日本 é/ß.ptx")

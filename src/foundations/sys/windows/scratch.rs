@@ -78,7 +78,7 @@ pub struct ToolFiles(SharedDirectory);
 impl ToolFiles {
     pub fn new(input: &[u8]) -> io::Result<Self> {
         let files = ToolFiles(SharedDirectory(directory()?));
-        fs::write(files.input_path(), input)?;
+        fs::write(files.input_path(), for_text_mode(input))?;
         File::create(files.output_path())?;
         Ok(files)
     }
@@ -103,4 +103,18 @@ impl ToolFiles {
     pub fn into_output(self) -> io::Result<Vec<u8>> {
         fs::read(self.output_path())
     }
+}
+
+/// ptxas.exe reads its input in C's text mode, which drops a CR before each LF and stops at a Ctrl+Z. To nvlink.exe the
+/// CR is part of the text, whose hash names a section, and the Ctrl+Z is a blank.
+fn for_text_mode(text: &[u8]) -> Vec<u8> {
+    const CTRL_Z: u8 = 0x1a;
+    let mut file = Vec::with_capacity(text.len());
+    for &byte in text {
+        if byte == b'\n' && file.ends_with(b"\r") {
+            file.push(b'\r');
+        }
+        file.push(if byte == CTRL_Z { b' ' } else { byte });
+    }
+    file
 }
