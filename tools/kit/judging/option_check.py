@@ -164,6 +164,9 @@ def main() -> int:
             arguments, text = command_line(rng, is_windows)
             (work / "options").write_bytes(text.encode(encoding))
             want = observe(reference, arguments, work, encoding)
+            if is_windows and want == (1, b"", b"", None):
+                # About one run in a thousand under wine ends without a word.
+                want = observe(reference, arguments, work, encoding)
             if want[0] not in (0, 1, 255):
                 continue  # the reference crashed
             got = observe(linker, arguments, work)
