@@ -457,10 +457,10 @@ def test_state_behind_a_copied_module_is_the_originals(needs):
     wrap = "__device__ int pure0(int), get0(); __device__ int wrap() { return get0(); }"
     link("lib1.so", module("mid", wrap, "*p = pure0(*p)"), f"-Wl,{needs}", "-l0")
     link("app", module("top", "__device__ int wrap();", "*p = wrap()"), "-Wl,--no-as-needed", "-l1", "-l0")
-    assert launches()["top"] == launches()["base0"]
+    assert (fatbins := launches())["top"] == fatbins["base0"]
     link("lib2.so", "state2_0.o", f"-Wl,{needs}", "-l1")
     link("app", "-Wl,--no-as-needed", "-l2", "-l1", "-l0")
-    assert launches()["state2_0"] == launches()["base0"]
+    assert (fatbins := launches())["state2_0"] == fatbins["base0"]
 
 
 def test_rebuilt_library_goes_before_an_old_copy_of_it():
