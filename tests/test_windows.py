@@ -172,7 +172,7 @@ def test_ptx_as_windows_editors_save_it(cuda):
     Path("crlf.ptx").write_bytes(Path("lines.ptx").read_bytes().replace(b"\n", b"\r\n"))
     Path("joined.ptx").write_bytes(Path("scale.ptx").read_bytes() + b"\x1a.visible .global .u32 after = 3;\n")
     for name in ("crlf.ptx", "joined.ptx"):
-        assert_like_nvlink(cuda, name)
+        assert_like_nvlink(cuda, name, f"-L{windows_path(cuda / 'lib/x64')}")
 
 
 def test_letters_that_nvlink_cannot_take(cuda):
