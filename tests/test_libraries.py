@@ -463,9 +463,10 @@ def test_state_behind_a_copied_module_is_the_originals(needs):
     assert (fatbins := launches())["state2_0"] == fatbins["base0"]
 
 
-def test_rebuilt_library_goes_before_an_old_copy_of_it():
+@pytest.mark.parametrize("keeps_id", [True, False])
+def test_rebuilt_library_goes_before_an_old_copy_of_it(keeps_id):
     source = Path("base0.cu").read_text()
-    link("lib0.so", compile_cuda("base0", source, *FLAGS))
+    link("lib0.so", compile_cuda("base0", source, *FLAGS) if keeps_id else "base0.o")
     wrap = "__device__ int pure0(int); __device__ int wrap(int x) { return pure0(x); }"
     link("lib1.so", module("mid", wrap, "*p = pure0(*p)"), "-Wl,--as-needed", "-l0")
     link("lib0.so", compile_cuda("base0", source.replace("tile[1]", "tile[2]"), *FLAGS))

@@ -1,7 +1,8 @@
 //! Where the sides of a process find the definitions that their kernels need.
 
 use super::process::{Member, OWN, Process};
-use crate::linking::uses::{Footprint, ItemKind, Lenders, NoLenders, Outline, Roots, Scope, Site};
+use crate::linking::uses::{Binding, Footprint, Item, ItemKind, Lenders, NoLenders, Outline, Roots, Scope, Site};
+use crate::tools::host::file::source_in_id;
 
 /// The definitions of all sides.
 pub struct Libraries<'p, 'l, 'a, 'o> {
@@ -19,12 +20,26 @@ fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize
     if !copy.held.module.is_copy {
         return member;
     }
+    let libraries = copy.held.file.record.iter().flat_map(|record| &record.libraries);
+    let files = || process.sides.iter().filter_map(|side| side.file);
+    let sources = Vec::from_iter(libraries.filter_map(|library| library.find(files())));
     let is_original = |&at: &usize| {
         let Member { held, id, side, .. } = &process.members[at];
         let is_whole = !held.module.is_copy && !held.module.is_slimmed() && !outlines[at].items.is_empty();
-        *id == copy.id && is_whole && process.sides[*side].file.is_some()
+        if !is_whole || process.sides[*side].file.is_none() {
+            return false;
+        }
+        // A module that is compiled in another directory gets another id.
+        let is_in_source = sources.iter().any(|&file| std::ptr::eq(file, held.file));
+        let has_same_source = is_in_source && source_in_id(id) == source_in_id(copy.id);
+        *id == copy.id || has_same_source && define_one_name(outlines[at], outlines[member])
     };
     (0..process.members.len()).find(is_original).unwrap_or(member)
+}
+
+fn define_one_name(one: &Outline, other: &Outline) -> bool {
+    let is_own = |item: &Item| item.is_defined && item.binding == Binding::Global;
+    one.items.iter().any(|(name, item)| is_own(item) && other.items.get(name).is_some_and(is_own))
 }
 
 impl Lenders for Libraries<'_, '_, '_, '_> {
