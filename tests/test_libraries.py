@@ -67,8 +67,9 @@ def test_random_graphs(count, library_parts):
     assert not re.search(r"\b0 (work|refused by)", said)
 
 
-def test_graph_that_once_failed(library_parts):
-    run(ROOT / "tools/library-check", OURS, "--seed=214", "--count=1", f"--parts={library_parts}")
+@pytest.mark.parametrize("seed", [72, 214])
+def test_graph_that_once_failed(library_parts, seed):
+    run(ROOT / "tools/library-check", OURS, f"--seed={seed}", "--count=1", f"--parts={library_parts}")
 
 
 def test_code_is_copied_without_the_librarys_kernels_and_reported():

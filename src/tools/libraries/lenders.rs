@@ -56,8 +56,10 @@ impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
     pub fn new(process: &'p Process<'l, 'a>, outlines: &'o [&'o Outline]) -> Self {
         let at_home = |side: usize| {
             let sides = [side].into_iter().chain(process.linked_with(side));
-            let members = sides.flat_map(|side| process.sides[side].members.clone());
-            Scope::new(outlines, members.map(|member| original_of(member, process, outlines)))
+            let mut members = Vec::from_iter(sides.flat_map(|side| process.sides[side].members.clone()));
+            // A weak variable that a whole module has too is the side's own, and not that of a copy's original.
+            members.sort_by_key(|&member| process.members[member].held.module.is_copy);
+            Scope::new(outlines, members.into_iter().map(|member| original_of(member, process, outlines)))
         };
         // An original goes before a copy, and either before what is left of a slim library.
         let mut lenders = Vec::from_iter(process.sides[OWN].members.clone());
