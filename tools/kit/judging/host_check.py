@@ -14,13 +14,12 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from kit.generating import jobs
 from kit.generating.host_links import Generator, build_parts
+from kit.judging.seeded import run_and_report
 
 WORKS, MENDED, BROKEN, LACKS_HOST_CODE = "work", "mended by --host-link", "broken with nvcc too", "lack host code"
 OUTCOMES = (WORKS, MENDED, BROKEN, LACKS_HOST_CODE)
@@ -137,12 +136,8 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=300)
     options = parser.parse_args()
     build_parts(parts := Path(tempfile.mkdtemp(prefix="host-check-parts-")))
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outcomes = Counter(
-            pool.map(partial(attempt, options.linker, parts), range(options.seed, options.seed + options.count))
-        )
-    failures = [text for text in outcomes if text not in OUTCOMES]
-    print(*failures, ", ".join(f"{outcomes[kind]} {kind}" for kind in OUTCOMES) + f", {len(failures)} failed", sep="\n")
+    seeds = range(options.seed, options.seed + options.count)
+    outcomes, failures = run_and_report(partial(attempt, options.linker, parts), seeds, OUTCOMES)
     if not failures:
         shutil.rmtree(parts)
     return bool(failures) or not all(outcomes[kind] for kind in (WORKS, BROKEN, MENDED))

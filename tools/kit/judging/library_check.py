@@ -13,13 +13,12 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from kit.generating import jobs
 from kit.generating.library_graphs import PROGRAM, Node, build_parts, generate
+from kit.judging.seeded import run_and_report
 
 INDEPENDENT, JOINED, WARNED = "work on copied code", "work on joined state", "run with a warning"
 NOT_LINKED, NOT_STARTED, UNSEEN = "refused by a link", "refused at load time", "split where no link sees both"
@@ -167,10 +166,7 @@ def main() -> int:
         parts.mkdir(exist_ok=True)
         build_parts(parts)
     seeds = range(options.seed, options.seed + options.count)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outcomes = Counter(pool.map(partial(attempt, options.linker, parts), seeds))
-    failures = [text for text in outcomes if text not in OUTCOMES]
-    print(*failures, ", ".join(f"{outcomes[kind]} {kind}" for kind in OUTCOMES) + f", {len(failures)} failed", sep="\n")
+    failures = run_and_report(partial(attempt, options.linker, parts), seeds, OUTCOMES).failures
     if not failures and not options.parts:
         shutil.rmtree(parts)
     return bool(failures)
