@@ -38,10 +38,13 @@ fn needs_of(path: &Path) -> Option<Needs> {
             elf::DT_NEEDED => needs.names.push(text()?.into()),
             elf::DT_RUNPATH | elf::DT_RPATH => {
                 for directory in std::env::split_paths(text()?) {
+                    let Some(named_place) = expanded(&directory, &path.with_file_name(".")) else {
+                        needs.directories.push(directory);
+                        continue;
+                    };
+                    needs.directories.push(named_place);
                     // The loader may come by another way than a symbolic link that the command names.
-                    let real_place = expanded(&directory, &path.canonicalize().ok()?.with_file_name("."));
-                    needs.directories.push(expanded(&directory, &path.with_file_name(".")).unwrap_or(directory));
-                    needs.directories.extend(real_place);
+                    needs.directories.extend(expanded(&directory, &path.canonicalize().ok()?.with_file_name(".")));
                 }
             }
             _ => {}
