@@ -264,6 +264,87 @@ def test_device_link_from_before_an_edit():
         assert "scale.cu" in finding(check(*subject, status=255), "stale-device-link")["message"]
 
 
+EDITABLE = """#include <cstdio>
+__constant__ int first = 1, second = 2;
+__device__ int values[2] = {3, 4}, *chosen = &values[0];
+__device__ __noinline__ int up(int x) { return x + 1; }
+__device__ __noinline__ int down(int x) { return x - 1; }
+static __device__ __noinline__ int hidden(int x) { return x * 5; }
+template <class T> __global__ void generic(T* p) { *p = 6; }
+__global__ void __launch_bounds__(128) run(int* p, double* d) {
+    p[0] = up(first), p[1] = down(p[1]), p[2] = hidden(*chosen), *d *= 0.123;
+    printf("one");
+}
+int main() { run<<<1, 1>>>(0, 0); generic<<<1, 1>>>((int*)0); }
+"""
+EDITS = {
+    "constant": ("second = 2", "second = 7"),
+    "initial value": ("{3, 4}", "{3, 7}"),
+    "pointer": ("&values[0]", "&values[1]"),
+    "other constant": ("up(first)", "up(second)"),
+    "callee": ("p[1] = down(", "p[1] = up("),
+    "static function": ("x * 5", "x * 7"),
+    "template": ("*p = 6", "*p = 7"),
+    "string": ('"one"', '"two"'),
+    "literal": ("0.123", "0.789"),
+    "launch bounds": ("(128)", "(256)"),
+    "new variable": ("int main() {", "__device__ int fresh;\nint main() { cudaMemcpyToSymbol(fresh, 0, 4);"),
+}
+
+
+@pytest.mark.parametrize("arch", cases(["sm_80"], ["sm_90", "sm_120"]))
+def test_each_kind_of_edit_outdates_nvccs_device_link(arch):
+    run("nvcc", f"-arch={arch}", "-dlink", compile_cuda("k", EDITABLE, f"-arch={arch}", "-dc"), "-o", "device.o")
+    check("k.o", "device.o")
+    for kind, (old, new) in EDITS.items():
+        compile_cuda("k", EDITABLE.replace(old, new), f"-arch={arch}", "-dc")
+        assert "has other code" in run(OURS, "--check", "k.o", "device.o", status=255).stderr, kind
+
+
+def test_code_that_nvlink_compiles_again_is_not_called_outdated():
+    run("nvcc", "-arch=sm_120", "-dc", "main.cu", "scale.cu")
+    run("nvcc", "-arch=sm_120", "-dc", "-G", "extra.cu")
+    for arguments in (["extra.o"], ["-Xnvlink", "-g"]):
+        run("nvcc", "-arch=sm_120", "-dlink", "main.o", "scale.o", *arguments, "-o", "device.o")
+        check("main.o", "scale.o", *(word for word in arguments if word.endswith(".o")), "device.o")
+
+
+def test_kernel_that_a_device_link_has_dropped():
+    compile_cuda("k", "__global__ void idle() {}\n" + Path("extra.cu").read_text())
+    Path("user.cpp").write_text("void idle(); void (*kept)() = idle; int main() {}")
+    run("g++", "-c", "user.cpp")
+    link = ["g++", "user.o", "k.o", "device.o", *RUNTIME.split(), "-o", "app"]
+    run("nvcc", "-arch=sm_90", "-dlink", "k.o", "-o", "device.o")
+    assert finding(check(*link, status=255), "left-out-of-device-link")["modules"] == ["idle()"]
+    assert "has dropped idle()" in run(OURS, "--host-link", *link, status=255).stderr
+    for cure in (["user.o"], ["-Xnvlink", "--ignore-host-info"]):
+        run("nvcc", "-arch=sm_90", "-dlink", "k.o", *cure, "-o", "device.o")
+        check(*link)
+    run(*link)
+    run("objcopy", "-R", ".nv_fatbin", "app")
+    assert "is not found" in finding(check("app", status=255), "left-out-of-device-link")["message"]
+
+
+def test_inline_variable_in_two_device_links_of_one_program():
+    for name, rest in (("one", "int main() {}"), ("two", "")):
+        launch = f"void launch_{name}() {{ {name}<<<1, 1>>>(); }}"
+        compile_cuda(name, f"inline __device__ int count; __global__ void {name}() {{ count++; }} {launch} {rest}")
+        run("nvcc", "-arch=sm_90", "-dlink", f"{name}.o", "-o", f"{name}-link.o")
+    link = ["g++", "one.o", "two.o", "one-link.o", "two-link.o", *RUNTIME.split(), "-o", "app"]
+    assert "each have the device variable count" in run(OURS, "--host-link", *link, status=255).stderr
+    run(*link)
+    assert finding(check("app", status=255), "split-state")
+    run(OURS, "--keep-apart=app", "--host-link", *link)
+    check("app")
+
+
+def test_two_members_with_one_name_and_one_module():
+    run("nvcc", "-arch=sm_90", "-dc", "main.cu", "scale.cu")
+    run("ar", "qc", "libtwice.a", "main.o", "main.o", "scale.o")
+    run(OURS, "--host-link", "g++", "libtwice.a", *RUNTIME.split(), "-o", "app")
+    assert len(check("app")["modules"]) == 2
+
+
 def test_kernel_that_two_libraries_export(runtime):
     for name, arch in (("old", "80"), ("new", "90")):
         run(

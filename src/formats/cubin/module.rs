@@ -102,6 +102,12 @@ impl<'a> Module<'a> {
         if symbol.is_defined() { self.sections.get(symbol.section as usize) } else { None }
     }
 
+    /// The initial value of a variable. It is empty without one.
+    pub fn contents_of(&self, symbol: &Symbol) -> &'a [u8] {
+        let data = self.section_of(symbol).map_or(&[][..], |section| section.data);
+        data.get(symbol.value as usize..(symbol.value + symbol.size) as usize).unwrap_or_default()
+    }
+
     /// The function whose part holds `symbol`.
     pub fn owner_of(&self, symbol: &Symbol) -> Option<&Function> {
         self.functions.get(self.section_of(symbol)?.owner as usize)

@@ -52,8 +52,17 @@ pub fn tools(mut notes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 
 /// The name of the tool that wrote a cubin with notes.
 pub fn writer(cubin: &[u8]) -> Option<&[u8]> {
-    let file = ElfFile64::<LE>::parse(cubin).ok()?;
-    Some(tools(file.section_by_name(TOOL_NOTE_NAME)?.data().ok()?).next()?.0)
+    Some(tools(tool_note_of(cubin)?).next()?.0)
+}
+
+/// Whether any tool that has worked on a cubin was given this option.
+pub fn names_option(cubin: &[u8], option: &str) -> bool {
+    let mut words = tool_note_of(cubin).unwrap_or_default().split(|&byte| byte == 0 || byte == b' ');
+    words.any(|word| word == option.as_bytes())
+}
+
+fn tool_note_of(cubin: &[u8]) -> Option<&[u8]> {
+    ElfFile64::<LE>::parse(cubin).ok()?.section_by_name(TOOL_NOTE_NAME)?.data().ok()
 }
 
 /// Checks that a tool note is a run of whole entries, since others will be appended to it.

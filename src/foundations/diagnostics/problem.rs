@@ -112,6 +112,8 @@ problems! {
     "device-link-too-early" LinkTooEarly(String, String) => "The device link in '{0}' comes before {1}, so the host linker passes it over",
     "shared-library-boundary" AcrossBoundary(String, String, String) => "{0} needs the device symbol {1}, which is on the other side of a shared library's boundary, in '{2}'",
     "left-out-of-device-link" LeftOut(String, String) => "The device link for {1} has left out {0}",
+    "left-out-of-device-link" KernelDropped(String, String) => "The device link in '{0}' has dropped {1}",
+    "left-out-of-device-link" FatbinLost(String) => "The code of the device link in '{0}' is not found",
     "no-code-for-gpu" NoCodeForGpu(String, String) => "{1} cannot run {0}",
     "host-lto" HiddenByLto(String) => "The host compiler's -flto hides the device code of {0}",
     "mixed-toolkits" MixedToolkits(String, Release, String, Release) => "{0} is from CUDA {1}, and {2} from CUDA {3}",
@@ -138,6 +140,7 @@ problems! {
     // Shared libraries.
     "split-state" SplitState(String, String, Literal, String) => "'{0}' and '{1}' {2} {3}, and are not in one device link",
     "split-state" NotTakenOver(String, String) => "The device link in '{0}' cannot take over from that of '{1}'",
+    "split-state" CopyInEachLink(String, String) => "Two device links, in {0}, each have the device variable {1}",
     "merged-state" MergedState(String, String, String) => "'{0}' and '{1}' need one device link, and so now share {2}, of which each had its own",
     "cannot-copy" CannotCopy(String, String) => "Could not copy {0} from '{1}'",
     "two-runtimes" TwoRuntimes(String, String) => "The device link in '{0}' and {1} use different CUDA runtimes",

@@ -63,6 +63,11 @@ impl Item {
         }
     }
 
+    /// A variable without a value is of no use unless it is written, or is an empty object.
+    pub fn must_be_written(&self) -> bool {
+        self.is_zeroed && self.size > 1
+    }
+
     /// Whether another module must define it.
     pub fn is_needed(&self) -> bool {
         !self.is_defined && self.binding == Binding::Global
@@ -85,9 +90,14 @@ impl Outline {
         found.map(|(name, _)| name.as_slice())
     }
 
+    /// The numbers of the items that others name.
+    pub fn used_items(&self) -> HashSet<usize> {
+        self.items.values().flat_map(|item| &item.uses).copied().collect()
+    }
+
     /// Whether two copies of the module could be told apart. Headers define many empty objects that nothing uses.
     pub fn has_state(&self) -> bool {
-        let used = HashSet::from_iter(self.items.values().flat_map(|item| &item.uses).copied());
+        let used = self.used_items();
         self.items.values().enumerate().any(|(at, item)| {
             let is_variable = item.kind == ItemKind::Variable && item.is_defined;
             let matters = item.size > 1 || item.binding == Binding::Global || used.contains(&at);
@@ -150,7 +160,7 @@ impl Outline {
         let item = entry.or_insert(Item::new(kind, binding, false));
         item.kind = item.kind.max(kind);
         if symbol.is_defined() || symbol.is_image() {
-            let bytes = contents(module, symbol);
+            let bytes = module.contents_of(symbol);
             item.is_zeroed = symbol.role == Role::Pool(PoolKind::Zeroed) || symbol.is_common();
             item.is_zeroed |= symbol.role == Role::Pool(PoolKind::Constant) && bytes.iter().all(|&byte| byte == 0);
             item.is_defined = true;
@@ -161,11 +171,6 @@ impl Outline {
     }
 }
 
-fn contents<'a>(module: &Module<'a>, symbol: &Symbol) -> &'a [u8] {
-    let data = module.section_of(symbol).map_or(&[][..], |section| section.data);
-    data.get(symbol.value as usize..(symbol.value + symbol.size) as usize).unwrap_or_default()
-}
-
 fn kind_of(module: &Module, symbol: &Symbol) -> ItemKind {
     if symbol.is_kernel() {
         return ItemKind::Kernel;
@@ -174,7 +179,7 @@ fn kind_of(module: &Module, symbol: &Symbol) -> ItemKind {
         return ItemKind::Function;
     }
     let is_of_one_launch = matches!(symbol.space(), Space::Shared | Space::Local | Space::Reserved);
-    let is_text = || match contents(module, symbol) {
+    let is_text = || match module.contents_of(symbol) {
         [letters @ .., 0] => letters.len() > 1 && letters.iter().all(|&letter| letter >= b' '),
         _ => false,
     };

@@ -1,15 +1,18 @@
 //! `--check`: whether the device code in a host link, or in a finished program, will be registered and found.
 
+mod dropped_kernels;
 mod examined;
 mod finding;
 mod gpus;
 mod host_faults;
 mod libraries;
+mod linked_cubins;
 mod mixing;
 mod nvcc;
 mod outdated;
 mod registration;
 mod request;
+mod several_links;
 mod summary;
 mod tried_link;
 mod unseen;
@@ -94,14 +97,19 @@ pub fn explain_replaced_libraries(host: &HostFiles, report: &mut Report) {
 }
 
 /// Fails for inputs of a host link whose faults would leave no trace in the output: device code that is lost, and a
-/// device link among the objects that has older code than its modules, or has a module in common with another.
-pub fn examine_inputs(host: &HostFiles, reader: HostReader, report: &mut Report) -> Result<()> {
+/// device link among the objects that has older code than its modules, lacks a kernel, or has a module or a variable in
+/// common with another. With `stays_apart`, the user has said that each can do with its own variables.
+pub fn examine_inputs(host: &HostFiles, stays_apart: bool, reader: HostReader, report: &mut Report) -> Result<()> {
     let mut findings = Vec::from_iter(host_faults::lost_offloading(host));
     let covered = HashSet::from_iter(host.objects().flat_map(|file| &file.covered).copied());
     if !covered.is_empty() {
         let link = TriedLink::default();
         let examined = Examined { concerned: Some(covered), ..Examined::new(host, &link) };
         findings.extend(outdated::by_code(&examined, reader.workers)?);
+        findings.extend(dropped_kernels::findings(&examined));
+        if !stays_apart {
+            findings.extend(several_links::findings(&examined));
+        }
         // With --allow-multiple-definition the host linker has no objection.
         findings.extend(registration::covered_twice_in_one_link(&examined.coverage));
         // The driver may yet link such a module itself.
@@ -141,6 +149,8 @@ fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
         libraries::findings,
         gpus::findings,
         outdated::by_digests,
+        dropped_kernels::findings,
+        several_links::findings,
     ];
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
     findings.extend(outdated::by_code(examined, reader.workers)?);

@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
+use object::{Object, ObjectSection};
 
 use super::examined::Examined;
 use super::finding::{Cure, Explanation, Finding};
-use super::gpus;
+use super::{gpus, unseen};
 use crate::foundations::diagnostics::Problem;
 use crate::tools::host::coverage::{Coverage, side};
 use crate::tools::host::file::{File, Kind, is_device_runtime, source_key, source_name};
@@ -20,6 +21,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings.extend(covered_twice_in_one_link(&examined.coverage));
     findings.extend(called_wrongly(examined));
     findings.extend(stale(examined));
+    findings.extend(examined.host.files.iter().filter(|file| has_lost_its_fatbin(file)).map(without_fatbin));
     findings
 }
 
@@ -260,6 +262,21 @@ fn lacking(file: &File, absent: &[&[u8]]) -> Finding {
     let finding =
         Finding::new(names, |names| Problem::StaleLink(file.name.clone(), names), explanation).stopping_link();
     if is_only_runtime { finding } else { finding.with_cure(Cure::ReplaceTheLink) }
+}
+
+/// Of a finished file with a device link. A linker script may have put that fatbin into any section.
+fn has_lost_its_fatbin(file: &File) -> bool {
+    if file.kind == Kind::Object || file.covered.is_empty() || !file.links.is_empty() {
+        return false;
+    }
+    let Some(elf) = file.elf() else { return false };
+    let mut others = elf.sections().filter(|section| section.name() != Ok("__nv_relfatbin"));
+    !others.any(|section| section.data().is_ok_and(unseen::holds_device_code))
+}
+
+fn without_fatbin(file: &File) -> Finding {
+    let cause = "a linker script or objcopy has removed the section .nv_fatbin, which holds the linked code";
+    Finding::new(Vec::new(), |_| Problem::FatbinLost(file.name.clone()), Explanation::only(cause))
 }
 
 fn never_called(file: &File, copied: &[&[u8]]) -> Finding {

@@ -12,7 +12,7 @@ use crate::tools::host::{HostFiles, offloading};
 const OFFLOADING_SECTIONS: [&str; 3] = [".llvm.offloading", ".omp_offloading", ".gnu.offload_"];
 const DATA_SECTIONS: [&str; 3] = [".rodata", ".data", ".lrodata"];
 
-fn holds_device_code(data: &[u8]) -> bool {
+pub fn holds_device_code(data: &[u8]) -> bool {
     let is_cubin = |at: usize| matches!(cubin::identify(&data[at..]), Identity::Device { .. });
     let fatbin = [&fatbin::MAGIC[..], b"\x01\0\x10\0"].concat();
     let is_ptx = |at: usize| data.get(at + 12).is_some_and(u8::is_ascii_digit);
@@ -42,7 +42,14 @@ fn is_suspect(file: &File) -> bool {
     is_hidden || !is_nvidias(file) && file.elf().is_some_and(|elf| elf.sections().any(is_suspect_section))
 }
 
+/// A linker script or objcopy can put fatbins into sections of other names.
+fn has_displaced_fatbins(file: &File) -> bool {
+    let has_wrappers = file.elf().is_some_and(|elf| elf.section_by_name(".nvFatBinSegment").is_some());
+    let lacks_link = file.kind != Kind::Object && !file.covered.is_empty();
+    has_wrappers && !file.is_hidden_by_lto && file.links.is_empty() && (file.modules.is_empty() || lacks_link)
+}
+
 pub fn device_code(host: &HostFiles) -> Vec<String> {
-    let suspects = host.files.iter().filter(|file| is_suspect(file));
+    let suspects = host.files.iter().filter(|file| is_suspect(file) || has_displaced_fatbins(file));
     suspects.map(|file| format!("other device code in '{}'", file.name)).collect()
 }

@@ -27,7 +27,7 @@ pub const DEVICE_RUNTIME: &str = "libcudadevrt.a";
 /// nvcc's label for the fatbin of a source file.
 const FATBIN_LABEL: &[u8] = b"fatbinData";
 const DF_1_PIE: u64 = 0x0800_0000;
-const MAX_LINKED_CUBIN: usize = 1 << 30;
+pub const MAX_LINKED_CUBIN: usize = 1 << 30;
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

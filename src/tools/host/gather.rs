@@ -101,7 +101,13 @@ impl<'a> HostReader<'_, 'a> {
                 let is_linked = |id| linked.get_or_init(linked_ids).as_ref().is_none_or(|ids| ids.contains(id));
                 namesakes.len() == 1 || file.ids().all(is_linked)
             };
-            found.files.extend(namesakes.iter().filter_map(|&at| offered[at].take_if(is_taken)));
+            let mut taken_ids = HashSet::default();
+            for &at in namesakes {
+                // The linker names a member once for each time that it takes one, so a second copy of a module waits.
+                let is_new =
+                    |file: &mut File<'a>| is_taken(file) && file.ids().next().is_none_or(|id| taken_ids.insert(id));
+                found.files.extend(offered[at].take_if(is_new));
+            }
         }
         for file in offered.into_iter().flatten() {
             if file.kind == Kind::Object { &mut found.unused } else { &mut found.files }.push(file);

@@ -19,6 +19,7 @@ use crate::tools::host::gather::HostReader;
 use crate::tools::host::survey::{self, Survey};
 use crate::tools::host::watched::Watched;
 use crate::tools::host::{scratch, trial};
+use crate::tools::libraries::is_named;
 
 struct Link<'l, 'c, 'a> {
     context: &'l mut Context<'c>,
@@ -75,7 +76,9 @@ impl<'a> Link<'_, '_, 'a> {
         }
         let host = self.reader.traced_with_needed(&tried, &self.survey.directories)?;
         drop(tried);
-        check::examine_inputs(&host, self.reader, report)?;
+        let stays_apart =
+            self.context.request.keep_apart.iter().any(|name| is_named(&self.survey.library_name(), name));
+        check::examine_inputs(&host, stays_apart, self.reader, report)?;
         let (linker, survey, reader, scratch) = (self.linker, self.survey, self.reader, self.scratch);
         let mut plan = DeviceLinker { context: self.context, linker, survey, reader, scratch }.plan(host, report)?;
         let handed = handing::hand(&mut plan.host, &plan.handed, &plan.additions.insertions, linker, survey, scratch)?;

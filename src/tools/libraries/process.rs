@@ -215,6 +215,14 @@ impl<'l, 'a> Process<'l, 'a> {
         (0..self.sides.len()).filter(|&other| other != side && other != OWN).filter(is_linked).collect()
     }
 
+    /// As [`Process::name_of`], but the covered objects go by their device link, to tell them from the others.
+    pub fn name_of_link(&self, side: usize) -> &str {
+        match self.objects.iter().find(|file| !file.covered.is_empty()) {
+            Some(link) if side == COVERED => &link.name,
+            _ => self.name_of(side),
+        }
+    }
+
     pub fn name_of(&self, side: usize) -> &str {
         self.sides[side].file.map_or(&self.output_name, |file| &file.name)
     }

@@ -72,7 +72,7 @@ pub fn of_side<'o, 'a>(
             } else {
                 continue;
             };
-            let is_written = is_named || item.is_zeroed && item.size > 1;
+            let is_written = is_named || item.must_be_written();
             let is_weak = item.binding == Binding::Weak;
             variables.entry(name.as_slice()).or_insert(VariableCopy {
                 side,

@@ -76,7 +76,7 @@ impl Obstacle {
             Obstacle::KeptApart(_) => "leave that option out, or move the shared code into one library".into(),
             Obstacle::NotFound(_) => "name its directory with -L or -rpath-link".into(),
             Obstacle::OtherCpu => "link on that CPU, or use a static library".into(),
-            Obstacle::PrivateCopies(_) | Obstacle::OtherBuilds(_) => "put that module into one shared library only".into(),
+            Obstacle::PrivateCopies(_) | Obstacle::OtherBuilds(_) => "link that module only once".into(),
             Obstacle::LinkFails(_) => "mend that error".into(),
             Obstacle::LosesTarget(_) => "compile them for the same GPUs".into(),
         }
@@ -85,7 +85,7 @@ impl Obstacle {
 
 impl Tie {
     pub fn problem(&self, process: &Process) -> Problem {
-        let (one, other) = (process.name_of(self.one).into(), process.name_of(self.other).into());
+        let (one, other) = (process.name_of_link(self.one).into(), process.name_of_link(self.other).into());
         let verb = if self.cause.is_certain() { "share" } else { "may share" };
         Problem::SplitState(one, other, verb, self.cause.text())
     }

@@ -13,7 +13,7 @@
 
 mod capsule_map;
 mod decide;
-mod fill;
+pub mod fill;
 mod placed;
 
 use enum_map::EnumMap;

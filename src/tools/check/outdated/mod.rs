@@ -1,0 +1,91 @@
+//! Device links that were made before one of their modules was compiled again. The id of a module mostly survives an
+//! edit, so such a program links and runs, with the old device code.
+
+mod comparison;
+mod likeness;
+
+use indexmap::IndexMap;
+
+use super::examined::Examined;
+use super::finding::{Cure, Explanation, Finding};
+use super::gpus;
+use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::workers::Workers;
+use crate::linking::input::digest::ImageDigest;
+use crate::linking::input::fatbin::CodeKind;
+use crate::tools::host::HeldModule;
+use crate::tools::host::file::{File, HostModule};
+
+/// A file with a device link, and the modules that call it.
+struct CalledLink<'l, 'a> {
+    link: &'l File<'a>,
+    modules: Vec<HeldModule<'l, 'a>>,
+}
+
+fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<CalledLink<'l, 'a>> {
+    let mut links = IndexMap::new();
+    for placed in examined.host.modules().filter(|placed| examined.concerns_module(placed)) {
+        let Some(link) = examined.coverage.of(placed) else { continue };
+        // A link with a record knows the libraries that it has joined by more than their images.
+        let is_joined = link.record.is_some() && !std::ptr::eq(link, placed.file);
+        if !is_joined {
+            let called = links.entry(std::ptr::from_ref(link)).or_insert(CalledLink { link, modules: Vec::new() });
+            called.modules.push(placed);
+        }
+    }
+    links.into_values().collect()
+}
+
+/// Our device links record what they were made from.
+pub fn by_digests(examined: &Examined) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for CalledLink { link, modules } in links(examined) {
+        let changed = modules.iter().filter(|placed| has_other_images(placed.module, link));
+        let changed = Vec::from_iter(changed.map(HeldModule::name));
+        if !changed.is_empty() {
+            findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
+        }
+    }
+    findings
+}
+
+/// An image that the module no longer has, as after nvprune, tells nothing.
+fn has_other_images(module: &HostModule, link: &File) -> bool {
+    let recorded = module.id.and_then(|id| link.linked_images.get(id));
+    recorded.into_iter().flatten().any(|linked| {
+        let held = module.entries.iter().filter(|entry| entry.code == linked.code).map(ImageDigest::of);
+        let dropped = module.dropped_digests.iter().copied().filter(|digest| digest.code == linked.code);
+        let digests = Vec::from_iter(held.chain(dropped));
+        !digests.is_empty() && !digests.contains(linked)
+    })
+}
+
+/// Of other device links, the code and the data are compared with those of the modules.
+pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for CalledLink { link, mut modules } in links(examined) {
+        modules.retain(|placed| placed.module.id.is_some_and(|id| !link.linked_images.contains_key(id)));
+        // LTO may have changed any function.
+        let has_lto_ir = |placed: &HeldModule| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto);
+        if modules.is_empty() || modules.iter().any(has_lto_ir) {
+            continue;
+        }
+        let changed = comparison::changed_modules(link, &modules, workers)?;
+        if !changed.is_empty() {
+            findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
+        }
+    }
+    Ok(findings)
+}
+
+fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {
+    let nvcc =
+        format!("run nvcc {targets} -dlink again, and make it depend on every object and static library that it reads");
+    let explanation = Explanation {
+        cause: "that file was compiled again after the device link, so the GPU runs its old code or misses a kernel",
+        nvcc: &nvcc,
+        cmake: "link libraries by target and not by file name, so that the device link depends on them",
+    };
+    let finding = Finding::new(modules, |names| Problem::OutdatedLink(link.name.clone(), names), explanation);
+    finding.with_cure(Cure::ReplaceTheLink)
+}
