@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 const HELPER: &str = "src/linking/compile/helper/helper.c";
-const OVERLAY: &str = "src/tools/host/overlay/overlay.c";
+const OVERLAY: &str = "src/tools/host_files/overlay/overlay.c";
 const REGISTRATION: &str = "src/tools/host_link/joining/runtime.c";
 
 fn main() {

@@ -104,7 +104,7 @@ fn planted_upward_imports_are_found() {
 /// They, and all below them, may use Linux as they please.
 const LINUX_ONLY: [&str; 7] = [
     "tools/check",
-    "tools/host",
+    "tools/host_files",
     "tools/host_link",
     "tools/libraries",
     "tools/size",

@@ -12,7 +12,7 @@ impl<T> Invariant<T> for Option<T> {
     }
 }
 
-/// Unwinds to the driver, which reports it. Unlike a panic, this does not run the host's hook, which would print.
+/// Unwinds to the driver, which reports it. Unlike a panic, this does not run the caller's hook, which would print.
 #[cold]
 fn broken(invariant: &str) -> ! {
     std::panic::resume_unwind(Box::new(format!("it does not hold that {invariant}")))

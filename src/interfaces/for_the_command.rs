@@ -21,12 +21,15 @@ fn unless(cancelled: &AtomicBool) -> impl Fn() -> Result<()> {
 
 /// All that the program printed, if it succeeded.
 pub fn run_quietly(command: Command, cancelled: &AtomicBool) -> Option<String> {
-    let finished = process::run_with(command, None, &unless(cancelled)).ok()?.ok()?;
+    let finished = process::run_with(command, None, &unless(cancelled)).ok()?;
     (!finished.is_failure() && !finished.output.contains(char::REPLACEMENT_CHARACTER)).then_some(finished.output)
 }
 
 /// The program has this process's standard streams.
 pub fn run_in_foreground(command: Command, cancelled: &AtomicBool) -> io::Result<ExitStatus> {
-    let status = process::run_in_foreground(command, &unless(cancelled)).or(Err(io::ErrorKind::Interrupted))??;
-    status.ok_or_else(|| io::Error::other("its status is lost, since SIGCHLD is ignored"))
+    match process::run_in_foreground(command, &unless(cancelled)) {
+        Ok(status) => status.ok_or_else(|| io::Error::other("its status is lost, since SIGCHLD is ignored")),
+        Err(process::RunError::Interrupted(_)) => Err(io::ErrorKind::Interrupted.into()),
+        Err(process::RunError::NotStarted(error)) => Err(error),
+    }
 }

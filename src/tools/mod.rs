@@ -3,7 +3,7 @@
 #[cfg(target_os = "linux")]
 pub mod check;
 #[cfg(target_os = "linux")]
-pub mod host;
+pub mod host_files;
 #[cfg(target_os = "linux")]
 pub mod host_link;
 #[cfg(target_os = "linux")]

@@ -16,19 +16,19 @@ const BLOCK_BARRIER: u128 = 0x8000_0000_0000_0000_0992;
 const CONTROL: std::ops::RangeInclusive<u128> = 0x141..=0x15f;
 const MOV_IMMEDIATE: u128 = 0x802;
 
-/// The places in which an instruction can hold a signed number: its runs of bits from the lowest, and its unit.
+/// The places in which an instruction can hold a signed number: its runs of bits from the lowest, and its scale.
 struct Encoding {
     runs: &'static [(u32, u32)],
-    unit: i64,
+    scale: i64,
 }
 
 /// Distances from the next instruction, as BRA, BSSY and LEPC have them.
 const DISTANCES: [Encoding; 3] = [
-    Encoding { runs: &[(16, 8), (34, 48)], unit: 4 },
-    Encoding { runs: &[(34, 30)], unit: 4 },
-    Encoding { runs: &[(24, 58)], unit: 1 },
+    Encoding { runs: &[(16, 8), (34, 48)], scale: 4 },
+    Encoding { runs: &[(34, 30)], scale: 4 },
+    Encoding { runs: &[(24, 58)], scale: 1 },
 ];
-const IMMEDIATE: Encoding = Encoding { runs: &[(32, 32)], unit: 1 };
+const IMMEDIATE: Encoding = Encoding { runs: &[(32, 32)], scale: 1 };
 
 impl Encoding {
     fn read(&self, Instruction(bits): Instruction) -> i64 {
@@ -38,11 +38,11 @@ impl Encoding {
             value |= ((bits >> start) as i64 & ((1 << length) - 1)) << width;
             width += length;
         }
-        (value << (64 - width) >> (64 - width)) * self.unit
+        (value << (64 - width) >> (64 - width)) * self.scale
     }
 
     fn written(&self, Instruction(mut bits): Instruction, value: i64) -> Instruction {
-        let mut rest = value / self.unit;
+        let mut rest = value / self.scale;
         for &(start, length) in self.runs {
             let mask = ((1 << length) - 1) << start;
             bits = bits & !mask | (rest as u128) << start & mask;

@@ -1,4 +1,4 @@
-//! Keeps our own panics from printing inside a C host, and leaves those of a Rust host to its hook.
+//! Keeps our own panics from printing inside a C caller, and leaves those of a Rust caller to its hook.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, set_hook, take_hook};

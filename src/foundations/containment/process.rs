@@ -6,7 +6,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use crate::foundations::diagnostics::{Result, lossy};
+use crate::foundations::diagnostics::{Result, Stop, lossy};
 pub use crate::foundations::sys::process::exit_code;
 use crate::foundations::sys::process::{Child, pipe, read_within};
 pub use crate::foundations::sys::scratch::{contents, file as scratch_file};
@@ -18,7 +18,7 @@ pub const LOOK_UP_EVERY: Duration = Duration::from_millis(10);
 pub type Interrupt<'i> = &'i (dyn Fn() -> Result<()> + Sync);
 
 pub struct Finished {
-    /// `None` if the host ignores SIGCHLD or reaps children itself.
+    /// `None` if the caller ignores SIGCHLD or reaps children itself.
     pub status: Option<ExitStatus>,
     pub output: String,
 }
@@ -38,19 +38,52 @@ impl Finished {
     }
 }
 
-/// The outer error is a cancellation; the inner one means that the program could not be run.
+/// Why a program has not run to its end.
+pub enum RunError {
+    Interrupted(Stop),
+    NotStarted(io::Error),
+}
+
+pub type RunResult<T> = std::result::Result<T, RunError>;
+
+impl From<Stop> for RunError {
+    fn from(stop: Stop) -> Self {
+        RunError::Interrupted(stop)
+    }
+}
+
+impl RunError {
+    /// `explain` words the failure to start.
+    pub fn into_stop<S: Into<Stop>>(self, explain: impl FnOnce(io::Error) -> S) -> Stop {
+        match self {
+            RunError::Interrupted(stop) => stop,
+            RunError::NotStarted(error) => explain(error).into(),
+        }
+    }
+}
+
+/// For a program that need not exist: gives `None` if it could not be started.
+pub fn if_started<T>(result: RunResult<T>) -> Result<Option<T>> {
+    match result {
+        Ok(finished) => Ok(Some(finished)),
+        Err(RunError::NotStarted(_)) => Ok(None),
+        Err(RunError::Interrupted(stop)) => Err(stop),
+    }
+}
+
+/// Runs a program to its end, and gathers all that it prints.
 pub fn run(
     program: impl AsRef<OsStr>,
     arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     interrupt: Interrupt,
-) -> Result<io::Result<Finished>> {
+) -> RunResult<Finished> {
     let mut command = Command::new(program);
     command.args(arguments);
     run_with(command, None, interrupt)
 }
 
 /// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
-pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Interrupt) -> Result<io::Result<Finished>> {
+pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Interrupt) -> RunResult<Finished> {
     let connect = |command: &mut Command, messages: PipeWriter| {
         let (input, output): (Stdio, Stdio) = match files {
             Some((input, output)) => (input, output.try_clone()?.into()),
@@ -67,30 +100,25 @@ pub fn run_connected(
     mut command: Command,
     connect: impl FnOnce(&mut Command, PipeWriter) -> io::Result<()>,
     interrupt: Interrupt,
-) -> Result<io::Result<Finished>> {
+) -> RunResult<Finished> {
     let start = move || {
         let (reader, writer) = pipe()?;
         connect(&mut command, writer)?;
         Ok((Child::spawn(&mut command)?, reader))
     };
-    match start() {
-        Ok((mut child, messages)) => watch(&mut child, messages, interrupt).map(Ok).inspect_err(|_| child.end_family()),
-        Err(error) => Ok(Err(error)),
-    }
+    let (mut child, messages) = start().map_err(RunError::NotStarted)?;
+    Ok(watch(&mut child, messages, interrupt).inspect_err(|_| child.end_family())?)
 }
 
 /// The program has the streams that `command` gives it. The status is as in [`Finished`].
-pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> Result<io::Result<Option<ExitStatus>>> {
+pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> RunResult<Option<ExitStatus>> {
     interrupt()?;
-    let mut child = match Child::spawn(&mut command) {
-        Ok(child) => child,
-        Err(error) => return Ok(Err(error)),
-    };
+    let mut child = Child::spawn(&mut command).map_err(RunError::NotStarted)?;
     while !child.has_ended() {
         interrupt().inspect_err(|_| child.end_family())?;
         child.wait_at_most(LOOK_UP_EVERY);
     }
-    Ok(Ok(child.wait()))
+    Ok(child.wait())
 }
 
 /// Gathers a child's messages until it ends.

@@ -81,6 +81,20 @@ impl Default for Parser {
 }
 
 impl Parser {
+    /// A parser of a fixed set of options.
+    pub fn of(specs: impl IntoIterator<Item = Spec>) -> Self {
+        let mut parser = Parser::default();
+        for spec in specs {
+            parser.insert(Entry::new(spec, None));
+        }
+        parser
+    }
+
+    /// The values that the command line has given to an option, in their order.
+    pub fn items(&self, long_name: &str) -> &[Item] {
+        self.entry(long_name).map_or(&[], |entry| &entry.items)
+    }
+
     pub fn register(&mut self, spec: Spec) -> Result<(), RegisterError> {
         let invalid = |reason: String| RegisterError::Invalid(spec.long.to_string(), reason);
         spec.check().map_err(|reason| invalid(reason.into()))?;

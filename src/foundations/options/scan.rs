@@ -29,6 +29,23 @@ impl Parser {
         }
         Scanner { parser: self, position: 0, bytes_left: file::MAX_SIZE, values_read: 0 }.scan(arguments, 0)
     }
+
+    /// Parses its own options out of another program's command line, and gives all the other words as they are.
+    /// A word after an option such as `-Xlinker` is that option's.
+    pub fn parse_among_foreign(&mut self, words: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, ParseError> {
+        let mut scanner = Scanner { parser: self, position: 0, bytes_left: file::MAX_SIZE, values_read: 0 };
+        let (mut words, mut foreign) = (words.into_iter(), Vec::<Vec<u8>>::new());
+        while let Some(word) = words.next() {
+            let is_passed_on = foreign.last().is_some_and(|last| last.starts_with(b"-X"));
+            let name = word.split(|&byte| byte == b'=').next().unwrap_or_default();
+            if !is_passed_on && word.starts_with(b"-") && scanner.find(name).is_some() {
+                scanner.option(&word, &mut words, 0)?;
+            } else {
+                foreign.push(word);
+            }
+        }
+        Ok(foreign)
+    }
 }
 
 impl Scanner<'_> {
@@ -89,7 +106,8 @@ impl Scanner<'_> {
         if rest.len() < unread {
             self.parser.typed.push((index, text.clone()));
         }
-        let texts = if spec.count == Count::Many { value::split_list(&text)? } else { vec![text] };
+        let texts =
+            if spec.count == Count::Many && spec.splits_at_commas { value::split_list(&text)? } else { vec![text] };
         self.count(texts.len().saturating_sub(1))?;
         self.parser.entries[index].specified = true;
         for text in texts {

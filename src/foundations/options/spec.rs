@@ -57,6 +57,8 @@ pub struct Spec {
     pub takes_rest: bool,
     /// It has its place and its default, but no command line can give it.
     pub is_absent: bool,
+    /// One argument can give several values, with commas between them.
+    pub splits_at_commas: bool,
 }
 
 type Literal = &'static str;
@@ -68,6 +70,11 @@ impl Spec {
 
     pub fn list(long: Literal, short: Literal, placeholder: Literal, help: Literal) -> Self {
         Spec { count: Count::Many, ..Spec::single(Kind::Text, long, short, placeholder, help) }
+    }
+
+    /// A list that gets one value, as it is, each time that the option is given.
+    pub fn repeatable(long: Literal, short: Literal) -> Self {
+        Spec { splits_at_commas: false, ..Spec::list(long, short, "", "") }
     }
 
     pub fn single(kind: Kind, long: Literal, short: Literal, placeholder: Literal, help: Literal) -> Self {
@@ -85,6 +92,7 @@ impl Spec {
             yields_with: None,
             takes_rest: false,
             is_absent: false,
+            splits_at_commas: true,
         }
     }
 

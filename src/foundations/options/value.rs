@@ -1,8 +1,11 @@
 //! Turns the text of a value into a checked value.
 
+use std::ffi::OsString;
+
 use super::error::{MAX_VALUES, ParseError};
 use super::spec::{Kind, Spec};
 use super::text::lossy;
+use crate::foundations::sys;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
@@ -35,6 +38,12 @@ impl Value {
 pub struct Item {
     pub value: Value,
     pub position: u32,
+}
+
+impl Item {
+    pub fn to_os_string(&self) -> OsString {
+        sys::text::os_string(self.value.to_bytes())
+    }
 }
 
 pub(super) fn convert(spec: &Spec, text: &[u8]) -> Result<Value, ParseError> {

@@ -1,6 +1,7 @@
 //! Runs independent items on threads that live only as long as one call, so that none is left behind
 //! for `fork` or `dlclose` to trip over.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -121,7 +122,11 @@ impl<'c> Workers<'c> {
         let queue = SlowQueue { workers: self, count, work, next: AtomicUsize::new(0), done: Mutex::default() };
         thread::scope(|scope| queue.drain(scope));
         let done = queue.done.into_inner().into_values();
-        done.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        done.map(|ending| match ending {
+            Ending::Returned(result) => result,
+            Ending::Panicked(panic) => resume_unwind(panic),
+        })
+        .collect()
     }
 
     /// Runs both, at once if a thread is to be had and the work is `large` enough to pay for it.
@@ -168,7 +173,13 @@ struct SlowQueue<'q, Work, T> {
     count: usize,
     work: Work,
     next: AtomicUsize,
-    done: Mutex<BTreeMap<usize, thread::Result<Result<T>>>>,
+    done: Mutex<BTreeMap<usize, Ending<T>>>,
+}
+
+/// How the work on one item has ended.
+enum Ending<T> {
+    Returned(Result<T>),
+    Panicked(Box<dyn Any + Send>),
 }
 
 impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
@@ -186,11 +197,11 @@ impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
                 });
             }
             let work = || self.workers.check_cancelled().and_then(|()| (self.work)(index));
-            let outcome = catch_unwind(AssertUnwindSafe(work));
-            if !matches!(outcome, Ok(Ok(_))) {
+            let ending = catch_unwind(AssertUnwindSafe(work)).map_or_else(Ending::Panicked, Ending::Returned);
+            if !matches!(ending, Ending::Returned(Ok(_))) {
                 self.next.fetch_max(self.count, Relaxed);
             }
-            self.done.lock().insert(index, outcome);
+            self.done.lock().insert(index, ending);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A host's own PTX compiler.
+//! A caller's own PTX compiler.
 
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};

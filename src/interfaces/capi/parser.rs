@@ -104,8 +104,8 @@ impl nvl_parser {
     }
 }
 
-/// Runs a step that is allowed only before parsing.
-fn change(parser: Option<&mut nvl_parser>, step: impl FnOnce(&mut nvl_parser) -> Result<(), Refusal>) -> nvl_status {
+/// Makes an edit that is allowed only before parsing.
+fn change(parser: Option<&mut nvl_parser>, edit: impl FnOnce(&mut nvl_parser) -> Result<(), Refusal>) -> nvl_status {
     status_of(|| {
         let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
         let result = if parser.parsed.is_some() {
@@ -113,7 +113,7 @@ fn change(parser: Option<&mut nvl_parser>, step: impl FnOnce(&mut nvl_parser) ->
         } else {
             parser.views.take();
             parser.texts.get_mut().clear();
-            step(parser)
+            edit(parser)
         };
         parser.error = CString::default();
         let Err(Refusal { status, text }) = result else { return Ok(()) };
@@ -202,6 +202,7 @@ pub unsafe extern "C" fn nvl_register(
             yields_with: None,
             takes_rest: false,
             is_absent: false,
+            splits_at_commas: true,
         })?)
     })
 }

@@ -11,7 +11,7 @@ use nvlink_rs::{Link, Outcome};
 
 use crate::printing::{print, render, show};
 
-/// Progress of a shorter step would only flicker.
+/// Progress of a shorter activity would only flicker.
 const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
@@ -28,9 +28,11 @@ pub fn link(argv: Vec<OsString>, role: Role) -> Outcome {
     let on_terminal = messages_take_escapes();
     let colored = on_terminal && !is_set("NO_COLOR");
     let start = Instant::now();
-    let progress = |step: &str| match step {
+    let progress = |activity: &str| match activity {
         "" => show(CLEAR_LINE),
-        _ if start.elapsed() > QUIET_PERIOD || !step.contains('/') => show(&format!("{CLEAR_LINE}nvlink-rs: {step}")),
+        _ if start.elapsed() > QUIET_PERIOD || !activity.contains('/') => {
+            show(&format!("{CLEAR_LINE}nvlink-rs: {activity}"))
+        }
         _ => {}
     };
     interruption::watch();

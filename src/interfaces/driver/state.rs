@@ -6,7 +6,7 @@ use super::settings::Settings;
 use super::shared_by_targets::SharedByTargets;
 use crate::foundations::diagnostics::{Problem, Report};
 use crate::foundations::workers::Workers;
-use crate::linking::compile::TimedStep;
+use crate::linking::compile::TimedPhase;
 use crate::linking::config::Config;
 use crate::tools::reference::Reference;
 
@@ -24,7 +24,7 @@ pub struct Pipeline<'p, 'o, 's> {
     pub avoids_fusing: bool,
     /// Thin LTO has made the modules.
     pub is_thin: bool,
-    pub compile_times: Vec<TimedStep>,
+    pub compile_times: Vec<TimedPhase>,
 }
 
 impl<'p, 'o, 's> Pipeline<'p, 'o, 's> {

@@ -15,7 +15,7 @@ use crate::linking::config::{Config, WholeStep};
 use crate::linking::input::SharedFiles;
 use crate::linking::output::fatbin::Fatbin;
 use crate::linking::output::file::PendingFile;
-use crate::linking::output::host_object::{self, FATBIN_OFFSET, Modules};
+use crate::linking::output::host_object::{self, FATBIN_OFFSET, Registration};
 use crate::linking::output::registration;
 
 pub fn run(
@@ -56,7 +56,7 @@ pub fn run(
     delivery.gathered_map(&links[0].outputs)?;
     let size = step.fatbin.finish(workers)?;
     if let Some((file, machine)) = object.as_ref().zip(machine) {
-        let modules = Modules {
+        let modules = Registration {
             ids: &step.ids,
             digests: &String::from_iter(step.digests),
             hides_symbols: whole_step.hides_symbols,

@@ -67,8 +67,8 @@ impl Tools<'_> {
         let mut unfit = None;
         for path in toolkit::ptxas_candidates(&self.config.toolkit_hints()) {
             let ask = || {
-                let said = process::run(&path, ["--version"], &|| self.workers.check_cancelled())?;
-                Ok(said.ok().and_then(|said| Release::of_banner(&said.output)))
+                let said = process::if_started(process::run(&path, ["--version"], &|| self.workers.check_cancelled()))?;
+                Ok(said.and_then(|said| Release::of_banner(&said.output)))
             };
             let found = Found { release: self.release_of(&path, ask)?, path };
             if found.release.is_none_or(|release| need.is_met_by(release)) {

@@ -22,15 +22,15 @@ use crate::linking::input::{HostUses, Image, Source, Unit, alignment, origin};
 const SMALL_IR: usize = 32 << 10;
 
 /// One run of a compiler, for `--time`: its input, the compiler, the files that it served, and its output.
-pub struct TimedStep {
+pub struct TimedPhase {
     pub columns: [String; 4],
     pub time: Duration,
 }
 
-impl TimedStep {
+impl TimedPhase {
     fn new([input, phase, served, output]: [&str; 4], is_reused: bool, time: Duration) -> Self {
         let phase = if is_reused { format!("{phase} (cached)") } else { phase.into() };
-        TimedStep { columns: [input.into(), phase, served.into(), output.into()], time }
+        TimedPhase { columns: [input.into(), phase, served.into(), output.into()], time }
     }
 }
 
@@ -39,7 +39,7 @@ impl TimedStep {
 pub struct Log {
     /// It belongs on standard error as it is.
     pub messages: String,
-    pub steps: Vec<TimedStep>,
+    pub phases: Vec<TimedPhase>,
     pub records: Vec<JobRecord>,
     pub has_cache: bool,
 }
@@ -56,7 +56,7 @@ fn sources<'s, 'a: 's>(units: &'s [Unit<'a>], select: fn(&Image<'a>) -> Option<S
 struct LtoTask<'t> {
     sources: Vec<NamedSource<'t>>,
     arguments: ForLto,
-    host: Option<&'t HostUses<'t>>,
+    host_uses: Option<&'t HostUses<'t>>,
     is_partial: bool,
     is_thin: bool,
 }
@@ -99,12 +99,12 @@ impl<'c> Compiler<'c> {
             let is_reused = self.config.outputs.times.is_some() && self.tools.is_cached(&job);
             let mut cubin = self.tools.run("PTX module", &job, &[name])?;
             alignment::record(&mut cubin.bytes, text);
-            Ok((cubin, TimedStep::new(["ptx", "ptxas", name, "cubin"], is_reused, start.elapsed())))
+            Ok((cubin, TimedPhase::new(["ptx", "ptxas", name, "cubin"], is_reused, start.elapsed())))
         })?;
         let mut products = Products::default();
-        for (source, (cubin, step)) in sources.iter().zip(results) {
+        for (source, (cubin, timed)) in sources.iter().zip(results) {
             self.log.messages += &with_names(&cubin.messages, &[source.name]);
-            self.log.steps.push(step);
+            self.log.phases.push(timed);
             products.cubins.push(cubin.bytes);
         }
         Ok(products)
@@ -124,7 +124,7 @@ impl<'c> Compiler<'c> {
     pub fn optimize(
         &mut self,
         units: &[Unit],
-        host: Option<&HostUses>,
+        host_uses: Option<&HostUses>,
         is_thin: bool,
         products: &mut Products,
         report: &mut Report,
@@ -144,7 +144,7 @@ impl<'c> Compiler<'c> {
             arguments: arguments::for_lto(self.config, &sources, report)?,
             is_partial: !compile.force_whole && (compile.force_partial || !other_code.is_empty()),
             sources,
-            host,
+            host_uses,
             is_thin,
         };
         let product = self.optimize_with_a_reader(&task)?;
@@ -212,7 +212,7 @@ impl<'c> Compiler<'c> {
             arguments: &task.arguments,
             names: task.sources.iter().map(|each| each.name).collect(),
             modules: task.sources.iter().map(|each| each.source.bytes).collect(),
-            host: task.host,
+            host_uses: task.host_uses,
             is_partial: task.is_partial,
             is_thin: task.is_thin,
             is_direct,
@@ -226,10 +226,14 @@ impl<'c> Compiler<'c> {
         let records = self.tools.records.lock();
         let is_reused = |jobs: &[JobRecord]| jobs.iter().all(|job| job.is_reused);
         let optimizing = is_reused(&records[start.jobs_done..middle.jobs_done]);
-        self.log.steps.push(TimedStep::new(["lto.nvvm", "cicc", "", "lto.ptx"], optimizing, middle.time - start.time));
+        self.log.phases.push(TimedPhase::new(
+            ["lto.nvvm", "cicc", "", "lto.ptx"],
+            optimizing,
+            middle.time - start.time,
+        ));
         if !self.config.compile.emit_ptx {
             let assembling = is_reused(&records[middle.jobs_done..]);
-            self.log.steps.push(TimedStep::new(
+            self.log.phases.push(TimedPhase::new(
                 ["lto.ptx", "ptxas", "", LTO_MODULE],
                 assembling,
                 end.time - middle.time,

@@ -5,7 +5,7 @@ use crate::foundations::diagnostics::Stop;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, enum_map::Enum)]
 pub enum Tool {
-    /// ptxas, or the host's own compiler: PTX to a cubin.
+    /// ptxas, or the caller's own compiler: PTX to a cubin.
     Assembler,
     /// nvJitLink: LTO IR to PTX.
     Optimizer,

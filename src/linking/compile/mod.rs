@@ -17,7 +17,7 @@ mod tools;
 
 pub use arguments::avoids_fusing;
 pub use cache::Cache;
-pub use compiler::{Compiler, Log, TimedStep};
+pub use compiler::{Compiler, Log, TimedPhase};
 pub use helper::Helpers;
 pub use lto::Reason;
 pub use products::{LTO_MODULE, LtoOutcome, Products, lto_modules};

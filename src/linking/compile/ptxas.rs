@@ -7,7 +7,7 @@ use std::process::Command;
 
 use super::job::{CompileJob, Compiled, ToolFailure, ToolResult, placeholder};
 use crate::formats::cubin::elf;
-use crate::foundations::containment::process::{self, Interrupt};
+use crate::foundations::containment::process::{self, Interrupt, RunError};
 use crate::foundations::diagnostics::lossy;
 use crate::foundations::sys::scratch::ToolFiles;
 use crate::foundations::sys::{files, text};
@@ -28,7 +28,11 @@ pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolRes
         command.env(HEAP_STEP_VARIABLE, HEAP_STEP);
     }
     let connect = |command: &mut Command, messages| files.connect(command, messages);
-    let mut finished = process::run_connected(command, connect, interrupt)?.map_err(failed)?;
+    let mut finished = match process::run_connected(command, connect, interrupt) {
+        Ok(finished) => finished,
+        Err(RunError::Interrupted(stop)) => return Err(stop.into()),
+        Err(RunError::NotStarted(error)) => return Err(failed(error)),
+    };
     let input = files.input_path().into_os_string();
     let as_ptxas_says = lossy(&text::from_native(&text::for_nvidia(input.as_encoded_bytes())));
     finished.output = finished.output.replace(&as_ptxas_says, &placeholder(0));

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::foundations::diagnostics::Result;
 use crate::foundations::workers::Workers;
 
-/// Told what a long step is doing; empty text means that it is over.
+/// Told what a long compile is doing; empty text means that it is over.
 pub type Progress<'p> = &'p (dyn Fn(&str) + Sync);
 
 #[derive(Clone, Copy)]

@@ -35,10 +35,10 @@ impl JobRecord {
     }
 }
 
-/// A host's own compiler. It gets PTX and ptxas's options, may add to the messages, and gives the cubin if it can.
+/// A caller's own compiler. It gets PTX and ptxas's options, may add to the messages, and gives the cubin if it can.
 pub type PtxCompiler<'p> = &'p (dyn Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync);
 
-fn call_host(compiler: PtxCompiler, job: &CompileJob) -> ToolResult<Compiled> {
+fn call_callers_compiler(compiler: PtxCompiler, job: &CompileJob) -> ToolResult<Compiled> {
     let options: Vec<String> = job.options.iter().map(|option| lossy(option)).collect();
     let mut messages = String::new();
     match compiler(job.inputs[0], &options.iter().map(String::as_str).collect::<Vec<_>>(), &mut messages) {
@@ -96,7 +96,7 @@ impl<'c> Tools<'c> {
         &self.chosen[tool].as_ref().or_broken("a compiler is chosen before it runs").found
     }
 
-    /// `None` if the job's result is not to be cached. Nothing identifies a host's compiler or a wrapper around ptxas,
+    /// `None` if the job's result is not to be cached. Nothing identifies a caller's compiler or a wrapper around ptxas,
     /// and a job whose options name files reads or writes more than its key covers.
     pub fn key(&self, job: &CompileJob) -> Option<Key> {
         let cache = self.cache?;
@@ -148,7 +148,7 @@ impl<'c> Tools<'c> {
 
     fn compile(&self, job: &CompileJob) -> ToolResult<Compiled> {
         match (job.tool, self.lent.ptx_compiler) {
-            (Tool::Assembler, Some(compiler)) => call_host(compiler, job),
+            (Tool::Assembler, Some(compiler)) => call_callers_compiler(compiler, job),
             (Tool::Assembler, None) => {
                 ptxas::assemble(&self.found(job.tool).path, job, &|| self.workers.check_cancelled())
             }

@@ -33,7 +33,7 @@ pub enum Event {
     Section(Target, Option<TableKind>),
     Overlay,
     Compat,
-    HostFile,
+    NvHost,
     CallTables,
 }
 
@@ -58,7 +58,7 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
     let mut replay = Replay {
         linked,
         plane: linked.dialect.linked_plane(),
-        events: vec![Event::HostFile],
+        events: vec![Event::NvHost],
         created_parts: vec![0; program.nodes.len()].into(),
         created_pools: vec![0; pools.pools.len()].into(),
         has_mercury_twin: vec![false; pools.pools.len()].into(),

@@ -20,8 +20,10 @@ pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
     } else {
         request.linker_options.clone()
     };
-    let finished = process::run("ld", ["--verbose".into()].into_iter().chain(options), &|| workers.check_cancelled())?;
-    let output = finished.map_err(|error| Problem::HostScript(format!("could not run ld: {error}")))?.output;
+    let finished = process::run("ld", ["--verbose".into()].into_iter().chain(options), &|| workers.check_cancelled());
+    let output = finished
+        .map_err(|failure| failure.into_stop(|error| Problem::HostScript(format!("could not run ld: {error}"))))?
+        .output;
     let script = output
         .split(RULE)
         .nth(1)
@@ -39,9 +41,9 @@ fn options_from_compiler(request: &HostScript, workers: &Workers) -> Result<Vec<
         None
     };
     let finished =
-        process::run(&request.compiler, ["-###", "/dev/null"].into_iter().chain(kind), &|| workers.check_cancelled())?;
-    let output =
-        finished.map_err(|error| Problem::HostScript(format!("could not run {:?}: {error}", request.compiler)))?.output;
+        process::run(&request.compiler, ["-###", "/dev/null"].into_iter().chain(kind), &|| workers.check_cancelled());
+    let not_started = |error| Problem::HostScript(format!("could not run {:?}: {error}", request.compiler));
+    let output = finished.map_err(|failure| failure.into_stop(not_started))?.output;
     let mut words = output
         .lines()
         .filter(|line| line.contains("collect2"))

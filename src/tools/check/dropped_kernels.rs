@@ -9,7 +9,7 @@ use super::linked_cubins::{Cubins, Definitions};
 use crate::formats::cubin;
 use crate::foundations::diagnostics::{Problem, demangle};
 use crate::linking::input::{fatbin, origin};
-use crate::tools::host::file::{File, HostModule, Kind};
+use crate::tools::host_files::file::{EmbeddedModule, File, Kind};
 
 /// A file's undefined symbol.
 struct Need<'l, 'a> {
@@ -19,7 +19,7 @@ struct Need<'l, 'a> {
 
 /// A module that may have kernels which another file needs.
 struct Supplier<'l, 'a> {
-    module: &'l HostModule<'a>,
+    module: &'l EmbeddedModule<'a>,
     needs: Vec<Need<'l, 'a>>,
 }
 
@@ -51,7 +51,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
 
 fn supplied_links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<SuppliedLink<'l, 'a>> {
     let mut users = HashMap::default();
-    for file in &examined.host.files {
+    for file in &examined.host_files.used {
         for &name in file.needs.iter().chain(&file.weak_needs) {
             users.entry(name).or_insert(file);
         }
@@ -74,7 +74,7 @@ fn supplied_links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<SuppliedLink<'l, '
 }
 
 /// Those for the target of the linked cubins.
-fn kernels_of(module: &HostModule, cubins: &Cubins) -> Option<HashSet<Vec<u8>>> {
+fn kernels_of(module: &EmbeddedModule, cubins: &Cubins) -> Option<HashSet<Vec<u8>>> {
     let entry = fatbin::choose(&module.entries, cubins.code.arch, false)?;
     let image = origin::unpacked(&entry, origin::MAX_UNPACKED)?;
     let symbols = cubin::parse("", &image).ok()?.symbols;

@@ -4,11 +4,11 @@ use foldhash::HashSet;
 
 use super::tried_link::TriedLink;
 use crate::foundations::target::GpuList;
-use crate::tools::host::coverage::Coverage;
-use crate::tools::host::{HeldModule, HostFiles, callers};
+use crate::tools::host_files::coverage::Coverage;
+use crate::tools::host_files::{HeldModule, HostFiles, callers};
 
 pub struct Examined<'l, 'a> {
-    pub host: &'l HostFiles<'a>,
+    pub host_files: &'l HostFiles<'a>,
     pub coverage: Coverage<'l, 'a>,
     pub gpu: Option<&'l GpuList>,
     pub link: &'l TriedLink,
@@ -20,18 +20,18 @@ pub struct Examined<'l, 'a> {
 }
 
 impl<'l, 'a> Examined<'l, 'a> {
-    pub fn new(host: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
+    pub fn new(host_files: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
         let mut callers = Vec::new();
-        for file in host.files.iter().filter(|file| !file.modules.is_empty()) {
+        for file in host_files.used.iter().filter(|file| !file.modules.is_empty()) {
             for (placed, is_silent) in file.placed().zip(callers::silent_modules(file)) {
                 if !is_silent {
                     callers.push(placed);
                 }
             }
         }
-        let coverage = Coverage::new(&host.files);
-        let lacks_libraries = !host.not_examined.is_empty();
-        Examined { host, coverage, gpu: None, link, callers, concerned: None, lacks_libraries }
+        let coverage = Coverage::new(&host_files.used);
+        let lacks_libraries = !host_files.not_examined.is_empty();
+        Examined { host_files, coverage, gpu: None, link, callers, concerned: None, lacks_libraries }
     }
 
     pub fn concerns(&self, id: &[u8]) -> bool {

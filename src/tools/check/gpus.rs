@@ -9,9 +9,9 @@ use crate::foundations::diagnostics::Problem;
 use crate::foundations::target::{Arch, Gpu, GpuList, Variant};
 use crate::linking::explain::{gencode_like, list};
 use crate::linking::input::fatbin::{Code, CodeKind};
-use crate::tools::host::coverage::Coverage;
-use crate::tools::host::file::{File, Kind, is_device_runtime};
-use crate::tools::host::{HeldModule, targets as choice};
+use crate::tools::host_files::coverage::Coverage;
+use crate::tools::host_files::file::{File, Kind, is_device_runtime};
+use crate::tools::host_files::{HeldModule, targets as choice};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Failure {
@@ -95,7 +95,7 @@ fn failure<'l, 'a>(placed: HeldModule<'l, 'a>, examined: &Examined<'l, 'a>, gpus
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let listed = Vec::from_iter(examined.gpu.into_iter().flat_map(required));
     let mut groups = BTreeMap::<_, Vec<String>>::new();
-    for (at, file) in examined.host.files.iter().enumerate() {
+    for (at, file) in examined.host_files.used.iter().enumerate() {
         // Libraries such as cuBLAS hold many fatbins, each for a few GPUs. One that runs is enough, unless the library
         // is itself what is checked.
         let is_unserved = |&gpu: &Gpu| !file.placed().any(|placed| runs(placed, &examined.coverage, gpu));
@@ -128,7 +128,7 @@ fn cure_for_cmake(target: Arch) -> String {
 }
 
 fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arch) -> Finding {
-    let all = examined.host.modules().filter(is_users_relocatable);
+    let all = examined.host_files.modules().filter(is_users_relocatable);
     let all = Vec::from_iter(all);
     let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
     let option = gencode_like(codes, target);

@@ -7,22 +7,22 @@ use super::examined::Examined;
 use super::finding::{Explanation, Finding};
 use super::tried_link::TriedLink;
 use crate::foundations::diagnostics::{Bytes, Problem, demangle};
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::{HeldModule, HostFiles, offloading};
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::{HeldModule, HostFiles, offloading};
 
 /// How far code of the default model reaches.
 const REACH: u64 = 1 << 31;
 const SHF_X86_64_LARGE: u64 = 0x1000_0000;
 const MAX_QUOTED_LINES: usize = 8;
 
-pub fn findings(Examined { host, link, .. }: &Examined) -> Vec<Finding> {
+pub fn findings(Examined { host_files, link, .. }: &Examined) -> Vec<Finding> {
     let may_fail = !link.was_tried || link.failure.is_some();
     let mut findings = Vec::new();
-    findings.extend(hidden_by_lto(host));
-    findings.extend(lost_fatbins(host, link));
+    findings.extend(hidden_by_lto(host_files));
+    findings.extend(lost_fatbins(host_files, link));
     if may_fail {
-        findings.extend(too_large(host));
-        findings.extend(local_stubs(host));
+        findings.extend(too_large(host_files));
+        findings.extend(local_stubs(host_files));
     }
     findings.into_iter().map(Finding::stopping_link).collect()
 }
@@ -32,8 +32,8 @@ pub fn other_failure(link: &TriedLink) -> Option<Finding> {
     Some(Finding::new(Vec::new(), |_| Problem::HostLinkFailed, Explanation::only(&words)))
 }
 
-pub fn lost_offloading(host: &HostFiles) -> Option<Finding> {
-    let names = Vec::from_iter(offloading::lost(host.objects()).iter().map(|file| format!("'{}'", file.name)));
+pub fn lost_offloading(host_files: &HostFiles) -> Option<Finding> {
+    let names = Vec::from_iter(offloading::lost(host_files.objects()).iter().map(|file| format!("'{}'", file.name)));
     if names.is_empty() {
         return None;
     }
@@ -50,12 +50,12 @@ fn cured_without_lto(cause: &str) -> Explanation<'_> {
     }
 }
 
-fn hidden_by_lto(host: &HostFiles) -> Option<Finding> {
+fn hidden_by_lto(host_files: &HostFiles) -> Option<Finding> {
     let names = |file: &File| match file.modules.first() {
         Some(module) => HeldModule { file, module }.name(),
         None => format!("'{}'", file.name),
     };
-    let hidden: Vec<_> = host.files.iter().filter(|file| file.is_hidden_by_lto).map(names).collect();
+    let hidden: Vec<_> = host_files.used.iter().filter(|file| file.is_hidden_by_lto).map(names).collect();
     if hidden.is_empty() {
         return None;
     }
@@ -64,13 +64,13 @@ fn hidden_by_lto(host: &HostFiles) -> Option<Finding> {
 }
 
 /// Each CUDA file has its fatbin under one label in assembly, which the host's LTO may repeat or part from its user.
-fn lost_fatbins(host: &HostFiles, link: &TriedLink) -> Option<Finding> {
+fn lost_fatbins(host_files: &HostFiles, link: &TriedLink) -> Option<Finding> {
     let lacks_label = |file: &&File| file.lacks_fatbin();
     let (objects, finished): (Vec<_>, Vec<_>) =
-        host.files.iter().filter(lacks_label).partition(|file| file.kind == Kind::Object);
+        host_files.used.iter().filter(lacks_label).partition(|file| file.kind == Kind::Object);
     let is_harmed = match &link.failure {
         Some(words) => objects.len() > 1 || words.contains("fatbinData"),
-        None if link.was_tried => host.output.iter().any(|output| lacks_label(&output)),
+        None if link.was_tried => host_files.output.iter().any(|output| lacks_label(&output)),
         None => objects.len() > 1,
     };
     let mut blamed = if is_harmed { objects } else { Vec::new() };
@@ -92,9 +92,9 @@ struct NearSections {
     largest_name: String,
 }
 
-fn near_sections(host: &HostFiles) -> NearSections {
+fn near_sections(host_files: &HostFiles) -> NearSections {
     let mut near = NearSections::default();
-    for file in host.objects() {
+    for file in host_files.objects() {
         let Some(elf) = file.elf() else { continue };
         for section in elf.sections() {
             let SectionFlags::Elf { sh_flags, .. } = section.flags() else { continue };
@@ -114,8 +114,8 @@ fn near_sections(host: &HostFiles) -> NearSections {
     near
 }
 
-fn too_large(host: &HostFiles) -> Option<Finding> {
-    let NearSections { device_code, rest, largest_size, largest_name } = near_sections(host);
+fn too_large(host_files: &HostFiles) -> Option<Finding> {
+    let NearSections { device_code, rest, largest_size, largest_name } = near_sections(host_files);
     let total = device_code.saturating_add(rest);
     if device_code == 0 || total < REACH {
         return None;
@@ -139,10 +139,10 @@ fn too_large(host: &HostFiles) -> Option<Finding> {
     Some(Finding::new(vec![largest_name], |_| Problem::HostLinkTooLarge(Bytes(total).to_string()), explanation))
 }
 
-fn local_stubs(host: &HostFiles) -> Option<Finding> {
-    let all = || host.files.iter().chain(&host.unused);
+fn local_stubs(host_files: &HostFiles) -> Option<Finding> {
+    let all = || host_files.used.iter().chain(&host_files.unused);
     let defined = HashSet::from_iter(all().flat_map(|file| file.defines.iter().copied()));
-    let needs = host.objects().flat_map(|file| file.needs.iter().map(move |&name| (name, file)));
+    let needs = host_files.objects().flat_map(|file| file.needs.iter().map(move |&name| (name, file)));
     let undefined = HashMap::from_iter(needs.filter(|(name, _)| name.starts_with(b"_Z") && !defined.contains(name)));
     if undefined.is_empty() {
         return None;

@@ -7,9 +7,9 @@ use super::finding::{Cure, Explanation, Finding};
 use super::registration;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
-use crate::tools::host::coverage::{Coverage, side};
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::record::{Fingerprint, Record, RecordedLibrary};
+use crate::tools::host_files::coverage::{Coverage, side};
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::record::{Fingerprint, Record, RecordedLibrary};
 use crate::tools::libraries::{self, Compile, Decision, Goal, Obstacle, Outlines, Process, Split, Ties};
 
 /// What needs no look into device code. A link's own output gets this check.
@@ -21,11 +21,11 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
 }
 
 fn recorded<'l, 'a>(examined: &Examined<'l, 'a>) -> impl Iterator<Item = (&'l File<'a>, &'l Record)> {
-    examined.host.files.iter().filter_map(|file| Some((file, file.record.as_ref()?)))
+    examined.host_files.used.iter().filter_map(|file| Some((file, file.record.as_ref()?)))
 }
 
 fn build_of<'l, 'a>(examined: &Examined<'l, 'a>, library: &RecordedLibrary, user: &File) -> Option<&'l File<'a>> {
-    library.find(examined.host.files.iter().filter(|&file| !std::ptr::addr_eq(file, user)))
+    library.find(examined.host_files.used.iter().filter(|&file| !std::ptr::addr_eq(file, user)))
 }
 
 /// As `has_linked_code` in the registration code.
@@ -129,7 +129,7 @@ impl Rivalry<'_, '_> {
 fn two_runtimes(examined: &Examined) -> Vec<Finding> {
     let has_private_runtime = |file: &File| {
         if file.kind == Kind::Object {
-            examined.host.objects().any(libraries::has_private_runtime)
+            examined.host_files.objects().any(libraries::has_private_runtime)
         } else {
             libraries::has_private_runtime(file)
         }
@@ -170,13 +170,13 @@ fn of_split(problem: Problem, cause: &str, cures: &[String]) -> Finding {
 
 /// Finds the state that lies in two device links, which takes a look into the device code.
 pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> Result<SplitState> {
-    let host = examined.host;
-    let spare = Vec::from_iter(host.unused.iter().filter(|file| file.kind == Kind::Shared));
+    let host_files = examined.host_files;
+    let spare = Vec::from_iter(host_files.unused.iter().filter(|file| file.kind == Kind::Shared));
     let mut own = registration::uncovered(examined);
     own.retain(|held| held.file.kind == Kind::Object);
     let mut process =
-        Process::new("the output".into(), &Vec::from_iter(&host.files), &spare, &own, &HashSet::default());
-    process.exported_by_output = host.output.as_ref().map(|output| output.defines.iter().copied().collect());
+        Process::new("the output".into(), &Vec::from_iter(&host_files.used), &spare, &own, &HashSet::default());
+    process.exported_by_output = host_files.output.as_ref().map(|output| output.defines.iter().copied().collect());
     let mut outlines = Outlines::default();
     let ties = Ties::find(&process, &mut outlines, &[], compile, workers)?;
     let goal =

@@ -11,7 +11,7 @@ use crate::foundations::target::Release;
 use crate::linking::input::fatbin::{Code, CodeKind, Entry};
 use crate::linking::input::origin;
 use crate::linking::uses::Binding;
-use crate::tools::host::file::{File, MAX_LINKED_CUBIN};
+use crate::tools::host_files::file::{File, MAX_LINKED_CUBIN};
 
 const VARIABLE_SECTIONS: [&str; 3] = [".nv.global", ".nv.global.init", ".nv.constant3"];
 

@@ -12,21 +12,21 @@ use crate::foundations::target::Arch;
 use crate::linking::explain::list;
 use crate::linking::input::fatbin::{Code, CodeKind};
 use crate::linking::input::origin;
-use crate::tools::host::coverage::side;
-use crate::tools::host::file::{File, HostModule, Kind, section_data};
-use crate::tools::host::{HeldModule, HostFiles, images, targets};
+use crate::tools::host_files::coverage::side;
+use crate::tools::host_files::file::{EmbeddedModule, File, Kind, section_data};
+use crate::tools::host_files::{HeldModule, HostFiles, images, targets};
 
 pub fn findings(examined: &Examined) -> Vec<Finding> {
-    let mut findings = across_boundaries(examined.host, &registration::uncovered(examined));
-    findings.extend(mixed_toolkits(examined.host));
+    let mut findings = across_boundaries(examined.host_files, &registration::uncovered(examined));
+    findings.extend(mixed_toolkits(examined.host_files));
     findings.extend(exported_twice(examined));
     findings
 }
 
 /// A module that is device-linked already has all that it needs.
-fn across_boundaries(host: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding> {
-    let unneeded = host.unused.iter().filter(|file| file.kind == Kind::Shared);
-    let modules = host.modules().chain(unneeded.flat_map(File::placed));
+fn across_boundaries(host_files: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding> {
+    let unneeded = host_files.unused.iter().filter(|file| file.kind == Kind::Shared);
+    let modules = host_files.modules().chain(unneeded.flat_map(File::placed));
     if uncovered.is_empty() || modules.clone().all(|placed| side(placed.file) == side(uncovered[0].file)) {
         return Vec::new();
     }
@@ -63,9 +63,9 @@ fn needs_other_side(placed: &HeldModule, homes: &HashMap<Vec<u8>, Vec<&File>>) -
     Some(Finding { modules: vec![placed.name()], ..finding.with_cure(Cure::Other(cure.into())) })
 }
 
-fn mixed_toolkits(host: &HostFiles) -> Option<Finding> {
+fn mixed_toolkits(host_files: &HostFiles) -> Option<Finding> {
     // Each shared library has a runtime of its own.
-    let own = host.modules().filter(|placed| {
+    let own = host_files.modules().filter(|placed| {
         placed.file.kind != Kind::Shared && (placed.module.id.is_some() || placed.file.kind == Kind::Object)
     });
     let releases: Vec<_> =
@@ -85,13 +85,13 @@ fn mixed_toolkits(host: &HostFiles) -> Option<Finding> {
 }
 
 fn codes(file: &File) -> Vec<Code> {
-    file.modules.iter().flat_map(HostModule::codes).collect()
+    file.modules.iter().flat_map(EmbeddedModule::codes).collect()
 }
 
 /// A kernel is launched through a host function of its name. If two libraries export that, both launch the first one's.
-fn exported_twice(Examined { host, coverage, .. }: &Examined) -> Vec<Finding> {
+fn exported_twice(Examined { host_files, coverage, .. }: &Examined) -> Vec<Finding> {
     let libraries =
-        Vec::from_iter(host.files.iter().filter(|file| file.kind != Kind::Object && !file.modules.is_empty()));
+        Vec::from_iter(host_files.used.iter().filter(|file| file.kind != Kind::Object && !file.modules.is_empty()));
     let mut first_definer = HashMap::<&[u8], usize>::default();
     let mut findings = Vec::new();
     for (at, &later) in libraries.iter().enumerate() {

@@ -24,10 +24,10 @@ use foldhash::HashSet;
 use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::linking::input::MemoryInput;
 use crate::linking::output::host_object::IDS_SYMBOL;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::gather::HostReader;
-use crate::tools::host::{HostFiles, loading, trial};
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::gather::HostReader;
+use crate::tools::host_files::{HostFiles, loading, trial};
 use crate::tools::libraries::Compile;
 use examined::Examined;
 use finding::{Asker, Finding};
@@ -43,22 +43,23 @@ pub fn run<'a>(
     report: &mut Report,
 ) -> Result<String> {
     let request = Request::read(arguments, reader)?;
-    let (mut host, link) = match &request.target {
+    let (mut host_files, link) = match &request.target {
         Checkable::Files(list) => (reader.listed(list, memory)?, TriedLink::default()),
         Checkable::Command(_) if !memory.is_empty() => {
             return Err(Problem::ConflictingOptions("--check COMMAND", "inputs in memory").into());
         }
         Checkable::Command(command) => try_link(command, reader)?,
     };
-    let lacks_libraries = !host.not_examined.is_empty();
-    let unseen = unseen::device_code(&host);
-    let split_state = libraries::split_state(&Examined::new(&host, &link), compile, reader.workers)?;
-    host.not_examined.extend(unseen);
-    host.not_examined
+    let lacks_libraries = !host_files.not_examined.is_empty();
+    let unseen = unseen::device_code(&host_files);
+    let split_state = libraries::split_state(&Examined::new(&host_files, &link), compile, reader.workers)?;
+    host_files.not_examined.extend(unseen);
+    host_files
+        .not_examined
         .extend(split_state.unreadable.into_iter().map(|name| format!("what {name} shares with other files")));
-    host.not_examined.sort_unstable();
-    host.not_examined.dedup();
-    let examined = Examined { gpu: request.gpu.as_ref(), lacks_libraries, ..Examined::new(&host, &link) };
+    host_files.not_examined.sort_unstable();
+    host_files.not_examined.dedup();
+    let examined = Examined { gpu: request.gpu.as_ref(), lacks_libraries, ..Examined::new(&host_files, &link) };
     let mut findings = findings(&examined, reader)?;
     if findings.iter().all(|finding| !matches!(finding.problem, Problem::NotTakenOver(..))) {
         findings.extend(split_state.findings);
@@ -77,11 +78,11 @@ pub fn run<'a>(
 
 /// Reports what is wrong with the device code of a host link that has failed.
 pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut Report) -> Result<()> {
-    let host = reader.traced_and_loaded(&trial::run(command, reader.workers)?)?;
+    let host_files = reader.traced_and_loaded(&trial::run(command, reader.workers)?)?;
     let link = TriedLink { was_tried: true, failure: Some(String::new()), links_device_code: false };
-    let examined = Examined::new(&host, &link);
+    let examined = Examined::new(&host_files, &link);
     // Only a finished file tells which modules a table has copied or joined.
-    let has_table = host.objects().any(|file| file.defines.contains(&IDS_SYMBOL.as_bytes()));
+    let has_table = host_files.objects().any(|file| file.defines.contains(&IDS_SYMBOL.as_bytes()));
     let findings = if has_table { host_faults::findings(&examined) } else { findings(&examined, reader)? };
     for finding in findings {
         finding.report(Asker::HostLink, report);
@@ -90,8 +91,8 @@ pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut R
 }
 
 /// A library that was built against an earlier one can be why a device link has failed.
-pub fn explain_replaced_libraries(host: &HostFiles, report: &mut Report) {
-    for finding in libraries::replaced(&Examined::new(host, &TriedLink::default())) {
+pub fn explain_replaced_libraries(host_files: &HostFiles, report: &mut Report) {
+    for finding in libraries::replaced(&Examined::new(host_files, &TriedLink::default())) {
         finding.report(Asker::HostLink, report);
     }
 }
@@ -99,12 +100,17 @@ pub fn explain_replaced_libraries(host: &HostFiles, report: &mut Report) {
 /// Fails for inputs of a host link whose faults would leave no trace in the output: device code that is lost, and a
 /// device link among the objects that has older code than its modules, lacks a kernel, or has a module or a variable in
 /// common with another. With `stays_apart`, the user has said that each can do with its own variables.
-pub fn examine_inputs(host: &HostFiles, stays_apart: bool, reader: HostReader, report: &mut Report) -> Result<()> {
-    let mut findings = Vec::from_iter(host_faults::lost_offloading(host));
-    let covered = HashSet::from_iter(host.objects().flat_map(|file| &file.covered).copied());
+pub fn examine_inputs(
+    host_files: &HostFiles,
+    stays_apart: bool,
+    reader: HostReader,
+    report: &mut Report,
+) -> Result<()> {
+    let mut findings = Vec::from_iter(host_faults::lost_offloading(host_files));
+    let covered = HashSet::from_iter(host_files.objects().flat_map(|file| &file.covered).copied());
     if !covered.is_empty() {
         let link = TriedLink::default();
-        let examined = Examined { concerned: Some(covered), ..Examined::new(host, &link) };
+        let examined = Examined { concerned: Some(covered), ..Examined::new(host_files, &link) };
         findings.extend(outdated::by_code(&examined, reader.workers)?);
         findings.extend(dropped_kernels::findings(&examined));
         if !stays_apart {
@@ -130,10 +136,10 @@ pub fn examine_output<'a>(
 ) -> Result<()> {
     // What a shared library's own libraries lack, the program may yet supply.
     let concerned = if output.kind == Kind::Shared { Some(output.whole_ids().collect()) } else { None };
-    let mut host = HostFiles { files: vec![output], ..HostFiles::default() };
-    loading::follow(&mut host, libraries, &[], reader.storage)?;
+    let mut host_files = HostFiles { used: vec![output], ..HostFiles::default() };
+    loading::follow(&mut host_files, libraries, &[], reader.storage)?;
     let link = TriedLink::default();
-    let examined = Examined { concerned, ..Examined::new(&host, &link) };
+    let examined = Examined { concerned, ..Examined::new(&host_files, &link) };
     let rules = [registration::findings, libraries::findings, outdated::by_digests];
     for finding in rules.into_iter().flat_map(|rule| rule(&examined)) {
         finding.report(Asker::HostLink, report);
@@ -155,7 +161,7 @@ fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
     findings.extend(outdated::by_code(examined, reader.workers)?);
     if examined.link.was_tried {
-        findings.extend(host_faults::lost_offloading(examined.host));
+        findings.extend(host_faults::lost_offloading(examined.host_files));
     }
     Ok(findings)
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::overlay;
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::overlay;
 
 pub struct NvccLink {
     /// Without the objects that nvcc would first make.
@@ -19,8 +19,8 @@ pub fn host_link(nvcc: &HostCommand, scratch: &Path, workers: &Workers) -> Resul
     let mut dry_run = nvcc.preceded_by(["--dryrun"]);
     dry_run.surroundings.set("TMPDIR", scratch);
     let failed = |cause: String| Problem::HostLinkUnknown("nvcc".into()).with_note(cause.trim_end());
-    let finished = overlay::run_confined(dry_run, scratch, None, &|| workers.check_cancelled())?;
-    let listing = finished.map_err(|error| failed(error.to_string()))?.output;
+    let finished = overlay::run_confined(dry_run, scratch, None, &|| workers.check_cancelled());
+    let listing = finished.map_err(|failure| failure.into_stop(|error| failed(error.to_string())))?.output;
     let mut commands = listing.lines().filter_map(|line| shlex::split(line.strip_prefix("#$ ")?));
     let is_link = |words: &Vec<String>| words.iter().any(|word| word == "-Wl,--start-group");
     let words = commands.rfind(is_link).ok_or_else(|| failed(format!("it lists no host link\n{listing}")))?;

@@ -10,9 +10,9 @@ use super::examined::Examined;
 use super::finding::{Cure, Explanation, Finding};
 use super::{gpus, unseen};
 use crate::foundations::diagnostics::Problem;
-use crate::tools::host::coverage::{Coverage, side};
-use crate::tools::host::file::{File, Kind, is_device_runtime, source_key, source_name};
-use crate::tools::host::{HeldModule, HostFiles};
+use crate::tools::host_files::coverage::{Coverage, side};
+use crate::tools::host_files::file::{File, Kind, is_device_runtime, source_key, source_name};
+use crate::tools::host_files::{HeldModule, HostFiles};
 
 const RESOLVE: &str = "CUDA_RESOLVE_DEVICE_SYMBOLS";
 
@@ -21,7 +21,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings.extend(covered_twice_in_one_link(&examined.coverage));
     findings.extend(called_wrongly(examined));
     findings.extend(stale(examined));
-    findings.extend(examined.host.files.iter().filter(|file| has_lost_its_fatbin(file)).map(without_fatbin));
+    findings.extend(examined.host_files.used.iter().filter(|file| has_lost_its_fatbin(file)).map(without_fatbin));
     findings
 }
 
@@ -41,10 +41,10 @@ struct Gap<'l> {
 }
 
 fn not_covered(examined: &Examined) -> Vec<Finding> {
-    let host = examined.host;
-    let unused_coverage = Coverage::new(&host.unused);
+    let host_files = examined.host_files;
+    let unused_coverage = Coverage::new(&host_files.unused);
     let mut unused_link_by_source = HashMap::default();
-    for file in host.unused.iter().filter(|file| file.kind == Kind::Object) {
+    for file in host_files.unused.iter().filter(|file| file.kind == Kind::Object) {
         unused_link_by_source.extend(file.covered.iter().filter_map(|id| Some((source_key(id)?, &file.name))));
     }
     let mut renamed = BTreeMap::<&String, Vec<String>>::new();
@@ -70,9 +70,9 @@ fn not_covered(examined: &Examined) -> Vec<Finding> {
     for (gap, names) in gaps {
         let finding = match gap.passed_over {
             Some(link) if gap.side.is_empty() => linked_too_early(link, names),
-            _ => without_link(host, gap.side, names),
+            _ => without_link(host_files, gap.side, names),
         };
-        let is_library = host.files.iter().skip(1).any(|file| file.kind == Kind::Shared && file.name == gap.side);
+        let is_library = host_files.used.iter().skip(1).any(|file| file.kind == Kind::Shared && file.name == gap.side);
         let cure = if is_library { Cure::MakeTheLibrarysLink } else { Cure::MakeTheLink };
         findings.push(finding.stopping_link().with_cure(cure));
     }
@@ -88,9 +88,9 @@ fn linked_too_early(link: &str, modules: Vec<String>) -> Finding {
     Finding::new(modules, |names| Problem::LinkTooEarly(link.into(), names), explanation)
 }
 
-fn without_link(host: &HostFiles, own_side: &str, modules: Vec<String>) -> Finding {
-    let targets = gpus::nvcc_targets(host.modules().filter(|placed| side(placed.file) == own_side));
-    let nvcc = match host.files.iter().find(|file| side(file) == own_side && !file.covered.is_empty()) {
+fn without_link(host_files: &HostFiles, own_side: &str, modules: Vec<String>) -> Finding {
+    let targets = gpus::nvcc_targets(host_files.modules().filter(|placed| side(placed.file) == own_side));
+    let nvcc = match host_files.used.iter().find(|file| side(file) == own_side && !file.covered.is_empty()) {
         Some(file) => format!("add its object or library to the nvcc {targets} -dlink that went into '{}'", file.name),
         None => format!(
             "run nvcc {targets} -Xcompiler -fPIC -dlink on all objects and static libraries with device code, \
@@ -159,7 +159,7 @@ fn called_wrongly(examined: &Examined) -> Vec<Finding> {
         called_links.insert(&link.name);
     }
     let mut groups = BTreeMap::<Confusion, Vec<String>>::new();
-    for link in examined.host.files.iter().filter(|link| called_links.contains(&link.name)) {
+    for link in examined.host_files.used.iter().filter(|link| called_links.contains(&link.name)) {
         for &id in link.covered.iter().filter(|id| examined.concerns(id)) {
             let Some(calls) = calls_by_id.get(id) else { continue };
             let Some(other) = confused_with(link, id, calls) else { continue };
@@ -219,13 +219,13 @@ impl Confusion<'_> {
 
 /// The device links that wait for a module which never calls them.
 fn stale(examined: &Examined) -> Vec<Finding> {
-    let Examined { host, link, .. } = examined;
+    let Examined { host_files, link, .. } = examined;
     let calling = HashSet::from_iter(examined.callers.iter().filter_map(|placed| placed.module.id));
-    let present = HashSet::from_iter(host.modules().filter_map(|placed| placed.module.id));
+    let present = HashSet::from_iter(host_files.modules().filter_map(|placed| placed.module.id));
     let has_runtime =
-        link.links_device_code || !link.was_tried && host.not_examined.iter().any(|name| name == "-lcudadevrt");
+        link.links_device_code || !link.was_tried && host_files.not_examined.iter().any(|name| name == "-lcudadevrt");
     let mut findings = Vec::new();
-    for file in &host.files {
+    for file in &host_files.used {
         // A library that was not found may call a device link that is exported.
         let is_open = |id| file.exported.contains(id) || file.record.is_some();
         let is_certain = |id| file.kind == Kind::Object || !examined.lacks_libraries || !is_open(id);

@@ -1,18 +1,15 @@
 //! Reads the arguments of `--check`: our own options, and either files or a command.
-//!
-//! The parser of nvlink's options does not serve here: ours may stand anywhere in the command of another program, whose
-//! own words must pass unchanged.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 
 use crate::foundations::diagnostics::{Problem, Result, lossy};
-use crate::foundations::options::ParseError;
+use crate::foundations::options::{Item, POSITIONAL, ParseError, Parser, Spec, flags};
 use crate::foundations::target::GpuList;
 use crate::linking::input::host;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::gather::{FileList, HostReader};
-use crate::tools::host::response::expanded;
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::gather::{FileList, HostReader};
+use crate::tools::host_files::response::expanded;
 
 pub enum Checkable {
     Files(FileList),
@@ -26,26 +23,18 @@ pub struct Request {
     pub is_verbose: bool,
 }
 
-/// `earlier` are those that another option has named.
-fn gpus(earlier: Option<&GpuList>, name: &[u8]) -> Result<GpuList> {
-    let text = earlier.map_or(lossy(name), |earlier| format!("{earlier},{}", lossy(name)));
-    GpuList::parse(&text).ok_or_else(|| Problem::InvalidArgument("--gpu").with_note(GpuList::HOW_TO_WRITE))
-}
+/// CMake writes its links as `: && COMMAND && :`.
+const SEPARATORS: [&[u8]; 3] = [b":", b"&&", b"--"];
+const GPU_OPTIONS: [&str; 2] = ["arch", "gpu-architecture"];
 
-/// The value of `word` if it is one of these options, from after its `=` or from the next word.
-fn value_of(word: &OsStr, names: &[&str], rest: &mut impl Iterator<Item = OsString>) -> Result<Option<OsString>> {
-    for name in names {
-        match word.as_bytes().strip_prefix(name.as_bytes()) {
-            Some([]) => {
-                let missing = || Problem::Options(ParseError::MissingValue(name.to_string()));
-                return Ok(Some(rest.next().ok_or_else(missing)?));
-            }
-            Some(value) if name.len() == 2 => return Ok(Some(OsStr::from_bytes(value).into())),
-            Some([b'=', value @ ..]) => return Ok(Some(OsStr::from_bytes(value).into())),
-            _ => {}
-        }
+/// One list of all the GPUs that these values name.
+fn gpus(items: &[Item]) -> Result<Option<GpuList>> {
+    if items.is_empty() {
+        return Ok(None);
     }
-    Ok(None)
+    let names = Vec::from_iter(items.iter().map(|item| lossy(&item.value.to_bytes())));
+    let list = GpuList::parse(&names.join(","));
+    Ok(Some(list.ok_or_else(|| Problem::InvalidArgument("--gpu").with_note(GpuList::HOW_TO_WRITE))?))
 }
 
 /// A program with device code is a file to check, even if it is named like a compiler.
@@ -57,49 +46,54 @@ fn has_device_code(command: &HostCommand, reader: HostReader) -> bool {
 
 impl Request {
     pub fn read(arguments: Vec<OsString>, reader: HostReader) -> Result<Self> {
-        let mut request =
-            Request { target: Checkable::Files(FileList::default()), gpu: None, as_json: false, is_verbose: false };
-        let mut arguments = arguments.into_iter();
-        let mut words = Vec::<OsString>::new();
-        while let Some(word) = arguments.next() {
-            let is_passed_on = words.last().is_some_and(|last| last.as_bytes().starts_with(b"-X"));
-            match word.to_str() {
-                Some("--json") if !is_passed_on => request.as_json = true,
-                Some("-v" | "--verbose") if !is_passed_on => request.is_verbose = true,
-                // CMake writes its links as `: && COMMAND && :`.
-                Some(":" | "&&" | "--") if !is_passed_on => {}
-                _ => match value_of(&word, &["--gpu"], &mut arguments)? {
-                    Some(name) => request.gpu = Some(gpus(request.gpu.as_ref(), name.as_bytes())?),
-                    None => words.push(word),
-                },
-            }
-        }
-        request.target = match HostCommand::recognise(&words) {
+        let mut own =
+            Parser::of([Spec::switch("json", "", ""), Spec::switch("verbose", "v", ""), Spec::repeatable("gpu", "")]);
+        let arguments = arguments.into_iter().map(OsString::into_vec).collect();
+        let mut words = own.parse_among_foreign(arguments).map_err(Problem::Options)?;
+        words.retain(|word| !SEPARATORS.contains(&word.as_slice()));
+        let words = Vec::from_iter(words.into_iter().map(OsString::from_vec));
+        let mut named_gpus = own.items("gpu").to_vec();
+        let target = match HostCommand::recognise(&words) {
             Some(command) if !command.arguments.is_empty() && !has_device_code(&command, reader) => {
                 Checkable::Command(command)
             }
-            _ => Checkable::Files(request.file_list(&words)?),
-        };
-        Ok(request)
-    }
-
-    fn file_list(&mut self, words: &[OsString]) -> Result<FileList> {
-        let mut list = FileList::default();
-        let mut words = expanded(words, "".as_ref())?.into_iter();
-        while let Some(word) = words.next() {
-            if let Some(name) = value_of(&word, &["-arch", "--arch", "--gpu-architecture"], &mut words)? {
-                self.gpu = Some(gpus(self.gpu.as_ref(), name.as_bytes())?);
-            } else if let Some(directory) = value_of(&word, &["-L", "--library-path"], &mut words)? {
-                list.directories.push(directory.into());
-            } else if let Some(name) = value_of(&word, &["-l", "--library"], &mut words)? {
-                list.libraries.push(name);
-            } else if let [b'-', name @ ..] = word.as_bytes() {
-                return Err(Problem::Options(ParseError::UnknownOption(lossy(name)))
-                    .with_note("after --check come files, or a command line that starts with its compiler or linker"));
-            } else {
-                list.files.push(word.into());
+            _ => {
+                let list = parse_list(&words)?;
+                named_gpus.extend(GPU_OPTIONS.iter().flat_map(|name| list.items(name)).cloned());
+                Checkable::Files(file_list(&list))
             }
-        }
-        Ok(list)
+        };
+        Ok(Request {
+            target,
+            gpu: gpus(&named_gpus)?,
+            as_json: !own.items("json").is_empty(),
+            is_verbose: !own.items("verbose").is_empty(),
+        })
+    }
+}
+
+/// Parses a list of files, which may have nvlink's options for libraries and for the target.
+fn parse_list(words: &[OsString]) -> Result<Parser> {
+    let mut parser = Parser::of([
+        Spec::repeatable("arch", "arch"),
+        Spec::repeatable("gpu-architecture", ""),
+        Spec::repeatable("library-path", "L").flags(flags::ATTACHED),
+        Spec::repeatable("library", "l").flags(flags::ATTACHED),
+    ]);
+    let argv = [OsString::new()].into_iter().chain(expanded(words, "".as_ref())?);
+    parser.parse(argv.map(OsString::into_vec).collect()).map_err(|error| match error {
+        ParseError::UnknownOption(_) => Problem::Options(error)
+            .with_note("after --check come files, or a command line that starts with its compiler or linker"),
+        _ => Problem::Options(error).into(),
+    })?;
+    Ok(parser)
+}
+
+fn file_list(parser: &Parser) -> FileList {
+    let values = |name| parser.items(name).iter().map(Item::to_os_string);
+    FileList {
+        files: values(POSITIONAL).map(Into::into).collect(),
+        libraries: values("library").collect(),
+        directories: values("library-path").map(Into::into).collect(),
     }
 }

@@ -8,8 +8,8 @@ use crate::foundations::diagnostics::{Problem, demangle};
 use crate::linking::input::origin;
 use crate::linking::link::patterns::Patterns;
 use crate::linking::uses::{Binding, ItemKind, Outline};
-use crate::tools::host::coverage::side;
-use crate::tools::host::file::{File, MAX_LINKED_CUBIN};
+use crate::tools::host_files::coverage::side;
+use crate::tools::host_files::file::{File, MAX_LINKED_CUBIN};
 
 /// A device link's copy of a weak variable that is written.
 struct VariableCopy<'l> {
@@ -20,7 +20,7 @@ struct VariableCopy<'l> {
 
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let mut sides = IndexMap::<&str, Vec<&File>>::new();
-    for file in examined.host.files.iter().filter(|file| !file.apart.stays_apart) {
+    for file in examined.host_files.used.iter().filter(|file| !file.apart.stays_apart) {
         sides.entry(side(file)).or_default().push(file);
     }
     sides.retain(|_, files| files.iter().map(|file| file.links.len()).sum::<usize>() > 1);

@@ -11,14 +11,14 @@ use crate::foundations::diagnostics::{counted, listed, lossy, printable};
 use crate::linking::explain::list;
 use crate::linking::input::fatbin::Code;
 use crate::linking::input::origin;
-use crate::tools::host::file::{File, source_of};
-use crate::tools::host::{HeldModule, HostFiles};
+use crate::tools::host_files::file::{File, source_of};
+use crate::tools::host_files::{HeldModule, HostFiles};
 
 /// Raised only when a reader of the old form would misread the new one.
 const VERSION: u32 = 1;
 
-fn device_links<'l, 'a>(host: &'l HostFiles<'a>) -> impl Iterator<Item = &'l File<'a>> {
-    host.files.iter().filter(|file| !file.covered.is_empty())
+fn device_links<'l, 'a>(host_files: &'l HostFiles<'a>) -> impl Iterator<Item = &'l File<'a>> {
+    host_files.used.iter().filter(|file| !file.covered.is_empty())
 }
 
 fn joined(words: impl Iterator<Item = String>) -> String {
@@ -33,36 +33,36 @@ fn slimmed(HeldModule { module, .. }: HeldModule) -> String {
     }
 }
 
-pub fn text(&Examined { host, gpu, .. }: &Examined, findings: &[Finding], is_verbose: bool) -> String {
+pub fn text(&Examined { host_files, gpu, .. }: &Examined, findings: &[Finding], is_verbose: bool) -> String {
     let mut text = String::new();
     if is_verbose {
-        for placed in host.modules() {
+        for placed in host_files.modules() {
             text += &format!("{}: {}{}\n", placed.name(), list(&placed.module.codes()), slimmed(placed));
         }
-        for name in &host.not_examined {
+        for name in &host_files.not_examined {
             text += &format!("not examined: {name}\n");
         }
     }
     text += &if findings.is_empty() { "ok".into() } else { counted(findings.len(), "problem") };
-    text += &format!(": {} of device code", counted(host.modules().count(), "module"));
-    let codes: Vec<Code> = host.modules().flat_map(|placed| placed.module.codes()).collect();
+    text += &format!(": {} of device code", counted(host_files.modules().count(), "module"));
+    let codes: Vec<Code> = host_files.modules().flat_map(|placed| placed.module.codes()).collect();
     if !codes.is_empty() {
         text += &format!(" ({})", list(&codes));
     }
-    let targets = joined(device_links(host).flat_map(gpus::targets).map(|target| target.to_string()));
+    let targets = joined(device_links(host_files).flat_map(gpus::targets).map(|target| target.to_string()));
     if !targets.is_empty() {
-        let linkers = joined(device_links(host).flat_map(File::linkers));
+        let linkers = joined(device_links(host_files).flat_map(File::linkers));
         text += &format!(
             ", device-linked for {targets} by {}",
             if linkers.is_empty() { "a linker that left no name" } else { &linkers }
         );
     }
-    let slimmed_count = host.modules().filter(|placed| !placed.module.dropped.is_empty()).count();
+    let slimmed_count = host_files.modules().filter(|placed| !placed.module.dropped.is_empty()).count();
     if slimmed_count > 0 {
         text += &format!("; {slimmed_count} slimmed");
     }
-    if !host.not_examined.is_empty() {
-        text += &format!("; not examined: {}", listed(&host.not_examined));
+    if !host_files.not_examined.is_empty() {
+        text += &format!("; not examined: {}", listed(&host_files.not_examined));
     } else if let Some(gpu) = gpu
         && findings.is_empty()
         && !codes.is_empty()
@@ -72,7 +72,10 @@ pub fn text(&Examined { host, gpu, .. }: &Examined, findings: &[Finding], is_ver
     printable(&text) + "\n"
 }
 
-pub fn json<'l, 'a>(&Examined { host, ref coverage, gpu, .. }: &Examined<'l, 'a>, findings: &[Finding]) -> String {
+pub fn json<'l, 'a>(
+    &Examined { host_files, ref coverage, gpu, .. }: &Examined<'l, 'a>,
+    findings: &[Finding],
+) -> String {
     let module = |placed: HeldModule<'l, 'a>| {
         json!({
             "file": placed.file.name,
@@ -100,10 +103,10 @@ pub fn json<'l, 'a>(&Examined { host, ref coverage, gpu, .. }: &Examined<'l, 'a>
         "format": "nvlink-rs-check",
         "version": VERSION,
         "ok": findings.is_empty(),
-        "modules": Vec::from_iter(host.modules().map(module)),
-        "device_links": Vec::from_iter(device_links(host).map(device_link)),
+        "modules": Vec::from_iter(host_files.modules().map(module)),
+        "device_links": Vec::from_iter(device_links(host_files).map(device_link)),
         "findings": Vec::from_iter(findings.iter().map(finding)),
-        "not_examined": host.not_examined,
+        "not_examined": host_files.not_examined,
     });
     format!("{report:#}\n")
 }

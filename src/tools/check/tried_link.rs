@@ -2,10 +2,10 @@
 
 use super::nvcc::{self, NvccLink};
 use crate::foundations::diagnostics::{Problem, Result};
-use crate::tools::host::command::{HostCommand, HostTool};
-use crate::tools::host::gather::HostReader;
-use crate::tools::host::trial::{self, Errors};
-use crate::tools::host::{HostFiles, scratch, stand_in_names};
+use crate::tools::host_files::command::{HostCommand, HostTool};
+use crate::tools::host_files::gather::HostReader;
+use crate::tools::host_files::trial::{self, Errors};
+use crate::tools::host_files::{HostFiles, scratch, stand_in_names};
 
 /// What is known of the host link itself.
 #[derive(Default)]
@@ -38,8 +38,8 @@ pub fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result
     if tried.taken.is_empty() {
         return Err(unknown().with_note(failure.as_deref().unwrap_or("its linker named no input").trim_end()));
     }
-    let mut host = reader.traced_and_loaded(&tried)?;
-    host.not_examined.extend(compiled.iter().map(|source| format!("the source file '{}'", source.display())));
+    let mut host_files = reader.traced_and_loaded(&tried)?;
+    host_files.not_examined.extend(compiled.iter().map(|source| format!("the source file '{}'", source.display())));
     let failure = if is_whole { failure } else { None };
-    Ok((host, TriedLink { was_tried: is_whole, failure, links_device_code }))
+    Ok((host_files, TriedLink { was_tried: is_whole, failure, links_device_code }))
 }

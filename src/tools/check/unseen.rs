@@ -6,8 +6,8 @@ use object::{LittleEndian as LE, Object, ObjectSection};
 
 use crate::formats::cubin::{self, Identity, elf};
 use crate::linking::input::fatbin;
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::{HostFiles, offloading};
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::{HostFiles, offloading};
 
 const OFFLOADING_SECTIONS: [&str; 3] = [".llvm.offloading", ".omp_offloading", ".gnu.offload_"];
 const DATA_SECTIONS: [&str; 3] = [".rodata", ".data", ".lrodata"];
@@ -49,7 +49,7 @@ fn has_displaced_fatbins(file: &File) -> bool {
     has_wrappers && !file.is_hidden_by_lto && file.links.is_empty() && (file.modules.is_empty() || lacks_link)
 }
 
-pub fn device_code(host: &HostFiles) -> Vec<String> {
-    let suspects = host.files.iter().filter(|file| is_suspect(file) || has_displaced_fatbins(file));
+pub fn device_code(host_files: &HostFiles) -> Vec<String> {
+    let suspects = host_files.used.iter().filter(|file| is_suspect(file) || has_displaced_fatbins(file));
     suspects.map(|file| format!("other device code in '{}'", file.name)).collect()
 }

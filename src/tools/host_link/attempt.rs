@@ -16,10 +16,10 @@ use crate::foundations::toolkit::{self, Hints};
 use crate::linking::config::DeviceLink;
 use crate::linking::input::MemoryInput;
 use crate::linking::output::host_object;
-use crate::tools::host::file::{DEVICE_RUNTIME, File, FilePlace, is_device_runtime};
-use crate::tools::host::gather::HostReader;
-use crate::tools::host::survey::Survey;
-use crate::tools::host::{HostFiles, scratch};
+use crate::tools::host_files::file::{DEVICE_RUNTIME, File, FilePlace, is_device_runtime};
+use crate::tools::host_files::gather::HostReader;
+use crate::tools::host_files::survey::Survey;
+use crate::tools::host_files::{HostFiles, scratch};
 use crate::tools::libraries::{Decision, Goal, Member, OWN, Obstacle, Outlines, Process, Ties};
 
 /// What a device link adds to the real link.
@@ -46,7 +46,7 @@ pub struct Attempt<'t, 'c, 'l, 'a> {
     pub survey: &'t Survey,
     pub reader: HostReader<'c, 'a>,
     pub scratch: &'t Path,
-    pub host: &'l HostFiles<'a>,
+    pub host_files: &'l HostFiles<'a>,
     pub loaded: &'t Loaded<'l, 'a>,
     pub process: &'t Process<'l, 'a>,
     pub ties: &'t Ties,
@@ -100,7 +100,8 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
 
     /// A mere suspicion must not cost a GPU: one of the objects' own code, or without such code one of any library.
     fn lost_targets(&self, decision: &Decision) -> Option<Obstacle> {
-        let chosen = |members: Vec<&Member>| crate::tools::host::targets::choose(&targets::codes_of(&members)).targets;
+        let chosen =
+            |members: Vec<&Member>| crate::tools::host_files::targets::choose(&targets::codes_of(&members)).targets;
         let together = chosen(self.whole_modules(decision));
         let sides = if self.process.members_of(OWN).is_empty() { decision.joined_sides() } else { vec![OWN] };
         let mut lost = BTreeSet::from_iter(
@@ -155,7 +156,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let copied = Vec::from_iter(decision.copied.iter().map(|copied| &self.process.members[copied.member]));
         let targets = targets::choose(&self.context.request.targets, &whole, &copied, report)?;
         let codes = targets::codes_of(&[&whole[..], &copied].concat());
-        let needs_lto = |target: &_| crate::tools::host::targets::need_lto(&codes, &[*target]);
+        let needs_lto = |target: &_| crate::tools::host_files::targets::need_lto(&codes, &[*target]);
         let users = whole.iter().filter(|member| member.is_users());
         let takes_from_libraries = !decision.joined.is_empty() || !copied.is_empty();
         Ok(DeviceLink {
@@ -169,7 +170,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
             keeps_kernels: self.keeps_kernels && copied.is_empty(),
             awaits_library: self.process.members_of(OWN).iter().any(|member| !member.calls),
             registers_by_table: !goal.is_for_other_cpu && (takes_from_libraries || !goal.is_program),
-            library_paths: members::directories(self.host),
+            library_paths: members::directories(self.host_files),
             libraries: decision.uses(self.process),
         })
     }
@@ -225,7 +226,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let own = self.process.members_of(OWN).iter().filter(|member| member.is_users());
         let holders = HashSet::from_iter(own.map(|member| std::ptr::from_ref(member.held.file)));
         let (mut files, others): (Vec<_>, Vec<_>) =
-            self.host.objects().partition(|&file| holders.contains(&std::ptr::from_ref(file)));
+            self.host_files.objects().partition(|&file| holders.contains(&std::ptr::from_ref(file)));
         // The objects of earlier device links tell the linker which modules of a merged object to leave alone.
         if files.iter().any(|file| file.modules.len() > 1) {
             files.extend(others.into_iter().filter(|file| !file.covered.is_empty()));
@@ -272,7 +273,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let beside_runtime = library_paths.iter().map(|directory| directory.join(DEVICE_RUNTIME));
         let in_toolkits = toolkit::roots(&hints)
             .flat_map(|root| ["lib64", "lib"].map(|directory| root.join(directory).join(DEVICE_RUNTIME)));
-        let named = self.host.opened.iter().filter(|path| path.ends_with(DEVICE_RUNTIME)).cloned();
+        let named = self.host_files.opened.iter().filter(|path| path.ends_with(DEVICE_RUNTIME)).cloned();
         let Some(path) = named.chain(beside_runtime).chain(in_toolkits).find(|path| path.is_file()) else {
             return Ok(Vec::new());
         };

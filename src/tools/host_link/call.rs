@@ -6,8 +6,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::real_linker::{self, Caller};
-use crate::tools::host::stand_in_names::{self, ORDERS};
-use crate::tools::host::surroundings::Surroundings;
+use crate::tools::host_files::stand_in_names::{self, ORDERS};
+use crate::tools::host_files::surroundings::Surroundings;
 use crate::tools::shadow::Shadow;
 
 /// What `--host-link` tells its stand-ins.

@@ -10,9 +10,9 @@ use crate::foundations::workers::Workers;
 use crate::linking::compile::Cache;
 use crate::linking::config::{DeviceLink, HostLink, Slim};
 use crate::linking::input::MemoryInput;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::scratch;
-use crate::tools::host::survey::Survey;
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::scratch;
+use crate::tools::host_files::survey::Survey;
 use crate::tools::libraries::Uncompiled;
 
 /// Makes the host object of a device link.
@@ -62,22 +62,22 @@ impl<'c> Context<'c> {
 pub fn execute(command: &HostCommand, streams: Streams, workers: &Workers, outcome: &mut Outcome) -> Result<()> {
     let (interrupt, mut process) = (|| workers.check_cancelled(), command.to_run());
     let status = if streams == Streams::Inherited {
-        process::run_in_foreground(process, &interrupt)?
+        process::run_in_foreground(process, &interrupt)
     } else {
         let printed = process::scratch_file(&[]).map_err(scratch::failure)?;
         let status = if streams == Streams::Captured {
-            let finished = process::run_with(process, Some((Stdio::null(), &printed)), &interrupt)?;
+            let finished = process::run_with(process, Some((Stdio::null(), &printed)), &interrupt);
             outcome.stderr.extend(finished.iter().map(|finished| finished.output.as_str()));
             finished.map(|finished| finished.status)
         } else {
             process.stdout(printed.try_clone().map_err(scratch::failure)?);
-            process::run_in_foreground(process, &interrupt)?
+            process::run_in_foreground(process, &interrupt)
         };
         outcome.stdout += &lossy(&process::contents(printed).map_err(scratch::failure)?);
         status
     };
     let cannot_run = |cause: String| Problem::CannotRun(command.program[0].to_string_lossy().into()).with_note(cause);
-    let status = status.map_err(|error| cannot_run(error.to_string()))?;
+    let status = status.map_err(|failure| failure.into_stop(|error| cannot_run(error.to_string())))?;
     let status = status.ok_or_else(|| cannot_run("its status is lost, since SIGCHLD is ignored".into()))?;
     outcome.exit_code = process::exit_code(status);
     Ok(())

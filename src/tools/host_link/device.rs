@@ -1,4 +1,4 @@
-//! Plans the device link of one host link. Its modules are those that the host linker takes, the members that their
+//! Prepares the device link of one host link. Its modules are those that the host linker takes, the members that their
 //! device code needs, and what they need of shared libraries.
 
 use std::collections::BTreeSet;
@@ -12,13 +12,13 @@ use super::handing;
 use super::joining::Loaded;
 use super::members::{self, Members};
 use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result};
-use crate::linking::output::host_object::{self, Modules};
+use crate::linking::output::host_object::{self, Registration};
 use crate::tools::check;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::file::{File, FilePlace};
-use crate::tools::host::gather::HostReader;
-use crate::tools::host::survey::Survey;
-use crate::tools::host::{HostFiles, scratch, trial};
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::file::{File, FilePlace};
+use crate::tools::host_files::gather::HostReader;
+use crate::tools::host_files::survey::Survey;
+use crate::tools::host_files::{HostFiles, scratch, trial};
 use crate::tools::libraries::{OWN, Obstacle, Outlines, Process, Ties, Uncompiled};
 
 pub struct DeviceLinker<'d, 'c, 'a> {
@@ -30,9 +30,9 @@ pub struct DeviceLinker<'d, 'c, 'a> {
 }
 
 /// What the real link is to have.
-pub struct Plan<'a> {
+pub struct Preparation<'a> {
     /// With the members that are handed.
-    pub host: HostFiles<'a>,
+    pub host_files: HostFiles<'a>,
     /// The members that the host linker does not take by itself.
     pub handed: HashSet<FilePlace>,
     /// The members that give only their device code, since a library has their host code.
@@ -48,37 +48,41 @@ enum Progress<'a> {
 }
 
 impl<'a> DeviceLinker<'_, '_, 'a> {
-    /// `host` has what the linker took in a trial of the command as it was given.
-    pub fn plan(mut self, mut host: HostFiles<'a>, report: &mut Report) -> Result<Plan<'a>> {
+    /// `host_files` has what the linker took in a trial of the command as it was given.
+    pub fn prepare(mut self, mut host_files: HostFiles<'a>, report: &mut Report) -> Result<Preparation<'a>> {
         let (mut members, mut outlines) = (Members::default(), Outlines::default());
-        let mut copies = HashSet::from_iter(members.set_copies_aside(&mut host));
-        self.order_as_named(&mut host);
-        let mut plan =
-            Plan { host, handed: HashSet::default(), left_out: HashSet::default(), additions: Additions::default() };
+        let mut copies = HashSet::from_iter(members.set_copies_aside(&mut host_files));
+        self.order_as_named(&mut host_files);
+        let mut preparation = Preparation {
+            host_files,
+            handed: HashSet::default(),
+            left_out: HashSet::default(),
+            additions: Additions::default(),
+        };
         let workers = self.reader.workers;
-        let mut wanted = members.needed_by(&plan.host, workers)?;
+        let mut wanted = members.needed_by(&preparation.host_files, workers)?;
         loop {
             workers.check_cancelled()?;
-            for member in wanted.iter().map(|&at| &plan.host.unused[at]) {
-                if members::is_called_by_library(member, &plan.host) {
-                    plan.left_out.insert(member.origin.clone());
+            for member in wanted.iter().map(|&at| &preparation.host_files.unused[at]) {
+                if members::is_called_by_library(member, &preparation.host_files) {
+                    preparation.left_out.insert(member.origin.clone());
                 } else if !copies.contains(&member.origin) {
-                    plan.handed.insert(member.origin.clone());
+                    preparation.handed.insert(member.origin.clone());
                 }
             }
-            if members.take(&mut plan.host, &wanted) {
-                self.try_again(&mut plan)?;
-                copies.extend(members.set_copies_aside(&mut plan.host));
-                self.order_as_named(&mut plan.host);
-                wanted = members.needed_by(&plan.host, workers)?;
+            if members.take(&mut preparation.host_files, &wanted) {
+                self.try_again(&mut preparation)?;
+                copies.extend(members.set_copies_aside(&mut preparation.host_files));
+                self.order_as_named(&mut preparation.host_files);
+                wanted = members.needed_by(&preparation.host_files, workers)?;
                 continue;
             }
-            match self.try_link(&plan, &mut members, &mut outlines, report)? {
+            match self.try_link(&preparation, &mut members, &mut outlines, report)? {
                 Progress::Needs(more) => wanted = more,
                 Progress::Done(mut additions) => {
-                    plan.handed.extend(additions.members.iter().map(|member| member.origin.clone()));
-                    plan.host.files.append(&mut additions.members);
-                    return Ok(Plan { additions, ..plan });
+                    preparation.handed.extend(additions.members.iter().map(|member| member.origin.clone()));
+                    preparation.host_files.used.append(&mut additions.members);
+                    return Ok(Preparation { additions, ..preparation });
                 }
             }
         }
@@ -87,18 +91,19 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
     /// The process that the output will start or be part of, with every library whose state it needs.
     fn process<'l>(
         &self,
-        plan: &'l Plan<'a>,
+        preparation: &'l Preparation<'a>,
         loaded: &mut Loaded<'l, 'a>,
         outlines: &mut Outlines,
     ) -> Result<(Process<'l, 'a>, Ties)> {
-        let (host, own) = (&plan.host, members::uncovered(&plan.host));
-        let compile = |images: &[Uncompiled]| (self.context.compile)(images, &members::directories(host));
+        let (host_files, own) = (&preparation.host_files, members::uncovered(&preparation.host_files));
+        let compile = |images: &[Uncompiled]| (self.context.compile)(images, &members::directories(host_files));
         loop {
             let name = self.survey.output.display().to_string();
-            let mut process = Process::new(name, &loaded.files(), &loaded.spare(), &own, &plan.left_out);
-            process.exported_by_output = host.output.as_ref().map(|output| output.defines.iter().copied().collect());
+            let mut process = Process::new(name, &loaded.files(), &loaded.spare(), &own, &preparation.left_out);
+            process.exported_by_output =
+                host_files.output.as_ref().map(|output| output.defines.iter().copied().collect());
             if let Some(exported) = &mut process.exported_by_output {
-                let handed = host.objects().filter(|file| plan.handed.contains(&file.origin));
+                let handed = host_files.objects().filter(|file| preparation.handed.contains(&file.origin));
                 exported.extend(handed.flat_map(|file| &file.defines));
             }
             let ties = Ties::find(&process, outlines, &self.context.request.targets, &compile, self.reader.workers)?;
@@ -114,20 +119,20 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
 
     fn try_link(
         &mut self,
-        plan: &Plan<'a>,
+        preparation: &Preparation<'a>,
         members: &mut Members,
         outlines: &mut Outlines,
         report: &mut Report,
     ) -> Result<Progress<'a>> {
-        let (host, workers) = (&plan.host, self.reader.workers);
-        let handed = Vec::from_iter(host.objects().filter(|file| plan.handed.contains(&file.origin)));
-        let mut loaded = Loaded::new(host, self.survey, &handed);
-        let (process, ties) = self.process(plan, &mut loaded, outlines)?;
+        let (host_files, workers) = (&preparation.host_files, self.reader.workers);
+        let handed = Vec::from_iter(host_files.objects().filter(|file| preparation.handed.contains(&file.origin)));
+        let mut loaded = Loaded::new(host_files, self.survey, &handed);
+        let (process, ties) = self.process(preparation, &mut loaded, outlines)?;
         // An archive's definition goes before a shared library's.
         if ties.loans.iter().any(|loan| loan.borrower == OWN) {
             let items = process.members_of(OWN).iter().flat_map(|member| &outlines.of(member).items);
             let needs = items.filter(|(_, item)| item.is_needed()).map(|(name, _)| name.as_slice());
-            let wanted = members.defining(host, needs, workers)?;
+            let wanted = members.defining(host_files, needs, workers)?;
             if !wanted.is_empty() {
                 return Ok(Progress::Needs(wanted));
             }
@@ -145,27 +150,27 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             survey: self.survey,
             reader: self.reader,
             scratch: self.scratch,
-            host,
+            host_files,
             loaded: &loaded,
             process: &process,
             ties: &ties,
             outlines,
-            keeps_kernels: !process.members_of(OWN).is_empty() && members.is_used_from_outside(host, self.survey),
+            keeps_kernels: !process.members_of(OWN).is_empty() && members.is_used_from_outside(host_files, self.survey),
         };
         // Only a link can tell what PTX and LTO IR need, so its messages wait until it is the last one.
         let mut ignore = |_: &Diagnostic| {};
         let mut held_back = report.like(&mut ignore);
         let result = attempt.run(&mut held_back);
         let undefined = held_back.diagnostics.iter().filter_map(Diagnostic::undefined_symbol);
-        let wanted = members.defining(host, undefined, workers)?;
+        let wanted = members.defining(host_files, undefined, workers)?;
         if !wanted.is_empty() {
             return Ok(Progress::Needs(wanted));
         }
-        self.explain_covered_definers(&mut held_back.diagnostics, host, members)?;
-        explain_slim_libraries(&mut held_back.diagnostics, host);
+        self.explain_covered_definers(&mut held_back.diagnostics, host_files, members)?;
+        explain_slim_libraries(&mut held_back.diagnostics, host_files);
         report.adopt(held_back.diagnostics);
         if result.is_err() {
-            check::explain_replaced_libraries(host, report);
+            check::explain_replaced_libraries(host_files, report);
         }
         result.map(Progress::Done)
     }
@@ -174,12 +179,12 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
     fn explain_covered_definers(
         &self,
         diagnostics: &mut [Diagnostic],
-        host: &HostFiles,
+        host_files: &HostFiles,
         members: &mut Members,
     ) -> Result<()> {
         for diagnostic in diagnostics.iter_mut().filter(|diagnostic| !diagnostic.notes.is_empty()) {
             let Some(name) = diagnostic.undefined_symbol() else { continue };
-            if let Some(module) = members.covered_definer(host, name, self.reader.workers)? {
+            if let Some(module) = members.covered_definer(host_files, name, self.reader.workers)? {
                 diagnostic.notes.truncate(1);
                 diagnostic.notes.push(format!(
                     "{module} defines it, but an earlier device link covers that module; leave that device link out"
@@ -190,47 +195,52 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
     }
 
     /// Each linker tells of its archives in another order. One that only the linker has found comes last.
-    fn order_as_named(&self, host: &mut HostFiles) {
+    fn order_as_named(&self, host_files: &mut HostFiles) {
         let (mut ranks, mut of_archives) = (HashMap::default(), HashMap::default());
         for (rank, file) in self.survey.files.iter().enumerate() {
             ranks.entry(file.path.canonicalize().ok()).or_insert(rank);
         }
-        host.unused.sort_by_cached_key(|File { origin: FilePlace { path, .. }, .. }| {
+        host_files.unused.sort_by_cached_key(|File { origin: FilePlace { path, .. }, .. }| {
             let rank = || ranks.get(&path.canonicalize().ok()).copied().unwrap_or(usize::MAX);
             (*of_archives.entry(path.clone()).or_insert_with(rank), path.clone())
         });
     }
 
     /// The host code of the handed members needs more of the archives. The linker knows which.
-    fn try_again(&self, plan: &mut Plan<'a>) -> Result<()> {
+    fn try_again(&self, preparation: &mut Preparation<'a>) -> Result<()> {
         loop {
-            let is_handed = |file: &&File| plan.handed.contains(&file.origin);
-            let offered =
-                HashSet::from_iter(plan.host.files.iter().filter(is_handed).flat_map(|file| file.defines.clone()));
-            let competitors = plan.host.objects().filter(|file| file.defines.iter().any(|name| offered.contains(name)));
+            let is_handed = |file: &&File| preparation.handed.contains(&file.origin);
+            let offered = HashSet::from_iter(
+                preparation.host_files.used.iter().filter(is_handed).flat_map(|file| file.defines.clone()),
+            );
+            let competitors =
+                preparation.host_files.objects().filter(|file| file.defines.iter().any(|name| offered.contains(name)));
             let competitors = HashSet::from_iter(competitors.map(|file| file.origin.clone()));
-            plan.host = self.trial_with_handed(plan)?;
+            preparation.host_files = self.trial_with_handed(preparation)?;
             // The linker's own choice stands, though a handed member now has the symbol for which it was made.
-            let count = plan.handed.len();
+            let count = preparation.handed.len();
             let is_displaced =
-                |file: &mut File| competitors.contains(&file.origin) || plan.handed.contains(&file.origin);
-            let displaced = Vec::from_iter(plan.host.unused.extract_if(.., is_displaced));
-            plan.handed.extend(displaced.iter().map(|file| file.origin.clone()));
-            plan.host.files.extend(displaced);
-            plan.host.files.extend(plan.host.unused.extract_if(.., |file| plan.left_out.contains(&file.origin)));
-            if plan.handed.len() == count {
+                |file: &mut File| competitors.contains(&file.origin) || preparation.handed.contains(&file.origin);
+            let displaced = Vec::from_iter(preparation.host_files.unused.extract_if(.., is_displaced));
+            preparation.handed.extend(displaced.iter().map(|file| file.origin.clone()));
+            preparation.host_files.used.extend(displaced);
+            preparation.host_files.used.extend(
+                preparation.host_files.unused.extract_if(.., |file| preparation.left_out.contains(&file.origin)),
+            );
+            if preparation.handed.len() == count {
                 return Ok(());
             }
         }
     }
 
     /// The members that are handed as copies count as unused in the result.
-    fn trial_with_handed(&self, plan: &mut Plan<'a>) -> Result<HostFiles<'a>> {
+    fn trial_with_handed(&self, preparation: &mut Preparation<'a>) -> Result<HostFiles<'a>> {
         // In the place of our device link, this keeps the linker from seeking one for them in the archives.
-        let modules = plan.host.modules().filter(|placed| plan.handed.contains(&placed.file.origin));
+        let modules =
+            preparation.host_files.modules().filter(|placed| preparation.handed.contains(&placed.file.origin));
         let ids = Vec::from_iter(modules.clone().filter_map(|placed| placed.module.id).map(Vec::from));
         let machine = host_object::machine(modules.map(|placed| placed.file.machine).next())?;
-        let modules = Modules {
+        let modules = Registration {
             ids: &ids,
             digests: "",
             hides_symbols: true,
@@ -239,7 +249,14 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         };
         let placeholder = self.scratch.join("placeholder.o");
         scratch::write(&placeholder, &host_object::around(0, &modules, machine)?)?;
-        let handed = handing::hand(&mut plan.host, &plan.handed, &[], self.linker, self.survey, self.scratch)?;
+        let handed = handing::hand(
+            &mut preparation.host_files,
+            &preparation.handed,
+            &[],
+            self.linker,
+            self.survey,
+            self.scratch,
+        )?;
         let command = handed.command.preceded_by([placeholder]);
         let mut tried = trial::run(&command, self.reader.workers)?;
         tried.opened.retain(|path| !path.starts_with(self.scratch));
@@ -251,8 +268,9 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
 }
 
 /// Nothing tells what a slim library defined and did not use itself.
-fn explain_slim_libraries(diagnostics: &mut [Diagnostic], host: &HostFiles) {
-    let Some(library) = host.files.iter().find(|file| file.modules.iter().any(|module| module.is_slimmed())) else {
+fn explain_slim_libraries(diagnostics: &mut [Diagnostic], host_files: &HostFiles) {
+    let Some(library) = host_files.used.iter().find(|file| file.modules.iter().any(|module| module.is_slimmed()))
+    else {
         return;
     };
     let obstacle = Obstacle::Slimmed(library.name.clone());

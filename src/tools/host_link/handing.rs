@@ -18,10 +18,10 @@ use indexmap::IndexMap;
 
 use crate::foundations::diagnostics::Result;
 use crate::linking::input::host::WRAPPER_PREFIX;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::file::{File, FilePlace, Kind};
-use crate::tools::host::survey::Survey;
-use crate::tools::host::{HostFiles, response, scratch};
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::file::{File, FilePlace, Kind};
+use crate::tools::host_files::survey::Survey;
+use crate::tools::host_files::{HostFiles, response, scratch};
 
 /// A temporary file, and the input whose part it holds.
 #[derive(Clone)]
@@ -49,14 +49,14 @@ pub struct Handed {
 struct Positions(HashMap<PathBuf, RangeInclusive<usize>>);
 
 impl Positions {
-    fn new(survey: &Survey, host: &HostFiles) -> Self {
+    fn new(survey: &Survey, host_files: &HostFiles) -> Self {
         let mut by_real_path = HashMap::default();
         for file in &survey.files {
             let words = by_real_path.entry(file.path.canonicalize().ok()).or_insert(file.word..=file.word);
             *words = *words.start()..=file.word;
         }
         let words = |path: &Path| by_real_path.get(&Some(path.canonicalize().ok()?)).cloned();
-        Positions(host.opened.iter().filter_map(|path| Some((path.clone(), words(path)?))).collect())
+        Positions(host_files.opened.iter().filter_map(|path| Some((path.clone(), words(path)?))).collect())
     }
 
     /// A file that only the linker has found, or that only we have, could be anywhere.
@@ -70,10 +70,10 @@ impl Positions {
 }
 
 /// The wrappers that exactly one of the link's inputs defines.
-fn unique_wrappers<'a>(host: &HostFiles<'a>) -> HashSet<&'a [u8]> {
-    let opened = HashSet::from_iter(&host.opened);
+fn unique_wrappers<'a>(host_files: &HostFiles<'a>) -> HashSet<&'a [u8]> {
+    let opened = HashSet::from_iter(&host_files.opened);
     let (mut once, mut again) = (HashSet::default(), HashSet::default());
-    for file in host.files.iter().chain(&host.unused) {
+    for file in host_files.used.iter().chain(&host_files.unused) {
         for &name in file.defines.iter().filter(|name| name.starts_with(WRAPPER_PREFIX.as_bytes())) {
             if !once.insert(name) || !opened.contains(&file.origin.path) {
                 again.insert(name);
@@ -85,7 +85,7 @@ fn unique_wrappers<'a>(host: &HostFiles<'a>) -> HashSet<&'a [u8]> {
 
 /// For those of the link's files that have one of the `places`. One that is copied is changed to say where it now lies.
 pub fn hand(
-    host: &mut HostFiles,
+    host_files: &mut HostFiles,
     places: &HashSet<FilePlace>,
     insertions: &[Insertion],
     linker: &HostCommand,
@@ -96,11 +96,12 @@ pub fn hand(
     if places.is_empty() && insertions.is_empty() {
         return Ok(handed);
     }
-    let positions = Positions::new(survey, host);
+    let positions = Positions::new(survey, host_files);
     let mut before = vec![Vec::<OsString>::new(); survey.words.len() + 1];
-    let (mut asked, wrappers) = (needs_of_earlier_libraries(host, places, &positions), unique_wrappers(host));
+    let (mut asked, wrappers) =
+        (needs_of_earlier_libraries(host_files, places, &positions), unique_wrappers(host_files));
     let mut archives = IndexMap::<PathBuf, Vec<&mut File>>::new();
-    for file in host.files.iter_mut().filter(|file| places.contains(&file.origin)) {
+    for file in host_files.used.iter_mut().filter(|file| places.contains(&file.origin)) {
         if let Some(wrapper) = file.defines.iter().find(|name| wrappers.contains(*name)) {
             asked.push(wrapper);
         } else if file.origin.member.is_some() {
@@ -149,14 +150,14 @@ pub fn hand(
 /// What the members' host code needs, and only libraries before them define. GNU ld does not look back for that, and
 /// the build never had to order its libraries for members that it did not take.
 fn needs_of_earlier_libraries<'a>(
-    host: &HostFiles<'a>,
+    host_files: &HostFiles<'a>,
     places: &HashSet<FilePlace>,
     positions: &Positions,
 ) -> Vec<&'a [u8]> {
-    let members = host.files.iter().filter(|file| places.contains(&file.origin));
+    let members = host_files.used.iter().filter(|file| places.contains(&file.origin));
     let needed = HashSet::from_iter(members.clone().flat_map(|member| member.needs.iter().copied()));
     let mut last_definers = HashMap::<&[u8], usize>::default();
-    for file in host.files.iter().chain(&host.unused) {
+    for file in host_files.used.iter().chain(&host_files.unused) {
         let is_library = file.kind == Kind::Shared || file.origin.member.is_some() && !places.contains(&file.origin);
         let position = if is_library { positions.last(&file.origin.path) } else { usize::MAX };
         for &name in file.defines.iter().filter(|name| needed.contains(*name)) {

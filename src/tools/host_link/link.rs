@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::context::{Context, Streams};
-use super::device::{DeviceLinker, Plan};
+use super::device::{DeviceLinker, Preparation};
 use super::handing::{self, Handed};
 use super::mending::{Mending, SideOutputs};
 use super::slim::{self, Slimmed};
@@ -13,12 +13,12 @@ use crate::foundations::diagnostics::{Problem, Report, Result, Stop};
 use crate::foundations::outcome::Outcome;
 use crate::linking::input::{SharedFiles, Storage};
 use crate::tools::check;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::file::{File, FilePlace, Kind, is_host_file};
-use crate::tools::host::gather::HostReader;
-use crate::tools::host::survey::{self, Survey};
-use crate::tools::host::watched::Watched;
-use crate::tools::host::{scratch, trial};
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::file::{File, FilePlace, Kind, is_host_file};
+use crate::tools::host_files::gather::HostReader;
+use crate::tools::host_files::survey::{self, Survey};
+use crate::tools::host_files::watched::Watched;
+use crate::tools::host_files::{scratch, trial};
 use crate::tools::libraries::is_named;
 
 struct Link<'l, 'c, 'a> {
@@ -74,30 +74,40 @@ impl<'a> Link<'_, '_, 'a> {
         if tried.taken.is_empty() {
             return self.without_knowing_inputs(tried.failure.as_deref(), report, outcome);
         }
-        let host = self.reader.traced_with_needed(&tried, &self.survey.directories)?;
+        let host_files = self.reader.traced_with_needed(&tried, &self.survey.directories)?;
         drop(tried);
         let stays_apart =
             self.context.request.keep_apart.iter().any(|name| is_named(&self.survey.library_name(), name));
-        check::examine_inputs(&host, stays_apart, self.reader, report)?;
+        check::examine_inputs(&host_files, stays_apart, self.reader, report)?;
         let (linker, survey, reader, scratch) = (self.linker, self.survey, self.reader, self.scratch);
-        let mut plan = DeviceLinker { context: self.context, linker, survey, reader, scratch }.plan(host, report)?;
-        let handed = handing::hand(&mut plan.host, &plan.handed, &plan.additions.insertions, linker, survey, scratch)?;
-        let objects = plan.additions.paths().into_iter().map(OsString::from);
-        let whole = handed.command.preceded_by(objects.chain(plan.additions.options.clone()));
-        self.link_for_real(&whole, &plan, &handed, report, outcome)?;
+        let mut preparation =
+            DeviceLinker { context: self.context, linker, survey, reader, scratch }.prepare(host_files, report)?;
+        let handed = handing::hand(
+            &mut preparation.host_files,
+            &preparation.handed,
+            &preparation.additions.insertions,
+            linker,
+            survey,
+            scratch,
+        )?;
+        let objects = preparation.additions.paths().into_iter().map(OsString::from);
+        let whole = handed.command.preceded_by(objects.chain(preparation.additions.options.clone()));
+        self.link_for_real(&whole, &preparation, &handed, report, outcome)?;
         if outcome.exit_code != 0 {
             let has_device_code = |file: &File| {
                 !file.modules.is_empty() || !file.covered.is_empty() || file.is_hidden_by_lto || file.lacks_fatbin()
             };
-            if plan.host.files.iter().any(has_device_code) {
+            if preparation.host_files.used.iter().any(has_device_code) {
                 check::explain_failure(&whole, reader, report)?;
             }
             return Ok(());
         }
-        if self.context.defers(survey) || plan.additions.device_code.is_empty() && nvcc::is_nodlink(linker, survey) {
+        if self.context.defers(survey)
+            || preparation.additions.device_code.is_empty() && nvcc::is_nodlink(linker, survey)
+        {
             return Ok(());
         }
-        examine(&survey.output, plan.host.take_libraries(), reader, report)
+        examine(&survey.output, preparation.host_files.take_libraries(), reader, report)
     }
 
     /// The command is wrong, or the linker too old. It can still say so itself, or make an output that needs nothing.
@@ -129,12 +139,12 @@ impl<'a> Link<'_, '_, 'a> {
         self.context.slim_for(self.survey).is_some()
     }
 
-    fn slimmed(&self, plan: &Plan<'a>, report: &mut Report) -> Result<Option<Slimmed>> {
+    fn slimmed(&self, preparation: &Preparation<'a>, report: &mut Report) -> Result<Option<Slimmed>> {
         let Some(slim) = self.context.slim_for(self.survey) else { return Ok(None) };
         let (cache, workers) = (self.context.cache.as_ref(), self.reader.workers);
         let order = slim::Order { slim, is_shared: self.survey.is_shared(), cache, workers };
         Slimmed::make(
-            &Vec::from_iter(plan.host.objects().chain(&plan.additions.device_code)),
+            &Vec::from_iter(preparation.host_files.objects().chain(&preparation.additions.device_code)),
             &order,
             self.scratch,
             report,
@@ -144,13 +154,13 @@ impl<'a> Link<'_, '_, 'a> {
     fn link_for_real(
         &self,
         whole: &HostCommand,
-        plan: &Plan<'a>,
+        preparation: &Preparation<'a>,
         handed: &Handed,
         report: &mut Report,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let mut slimmed = self.slimmed(plan, report)?;
-        let mut made = plan.additions.paths();
+        let mut slimmed = self.slimmed(preparation, report)?;
+        let mut made = preparation.additions.paths();
         made.extend(slimmed.iter().filter_map(|slimmed| slimmed.record.clone()));
         let is_unchanged = made.is_empty() && slimmed.is_none() && handed.extracts.is_empty();
         if is_unchanged && !self.has_run {
@@ -168,7 +178,7 @@ impl<'a> Link<'_, '_, 'a> {
                 outcome.stdout.clear();
                 self.context.execute(whole, Streams::OnlyErrorsInherited, outcome)?;
             }
-            let lasting_file = plan.host.opened.iter().rfind(|path| !path.starts_with(self.scratch));
+            let lasting_file = preparation.host_files.opened.iter().rfind(|path| !path.starts_with(self.scratch));
             let mending = Mending {
                 extracts: &handed.extracts,
                 objects: &made,

@@ -10,17 +10,17 @@ use crate::foundations::diagnostics::Result;
 use crate::foundations::workers::Workers;
 use crate::linking::input::host::{LOOKUPS, REGISTER_PREFIX, is_bitcode};
 use crate::linking::link::patterns::Patterns;
-use crate::tools::host::file::{File, FilePlace, Kind, is_device_runtime};
-use crate::tools::host::images::{self, DeviceSymbol};
-use crate::tools::host::survey::Survey;
-use crate::tools::host::{HeldModule, HostFiles, callers, twins};
+use crate::tools::host_files::file::{File, FilePlace, Kind, is_device_runtime};
+use crate::tools::host_files::images::{self, DeviceSymbol};
+use crate::tools::host_files::survey::Survey;
+use crate::tools::host_files::{HeldModule, HostFiles, callers, twins};
 
 const FILES_PER_THREAD: usize = 4;
 
 /// A shared library's device link counts only if it lacks the module. Otherwise that copy is the library's own.
-pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
+pub fn uncovered<'l, 'a>(host_files: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
     let mut covered = HashSet::default();
-    for file in &host.files {
+    for file in &host_files.used {
         if file.kind == Kind::Object {
             covered.extend(file.covered.iter().copied());
         } else {
@@ -28,15 +28,15 @@ pub fn uncovered<'l, 'a>(host: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
             covered.extend(file.exported.difference(&held).copied());
         }
     }
-    let modules = host.objects().filter(|file| file.is_linkable()).flat_map(File::placed);
+    let modules = host_files.objects().filter(|file| file.is_linkable()).flat_map(File::placed);
     modules.filter(|placed| placed.module.id.is_some_and(|id| !covered.contains(id))).collect()
 }
 
 /// Whether a shared library without a device link has the same modules, and will call ours for them. The host code of
 /// this member would then call it a second time.
-pub fn is_called_by_library(member: &File, host: &HostFiles) -> bool {
+pub fn is_called_by_library(member: &File, host_files: &HostFiles) -> bool {
     let is_called = |id: &[u8]| {
-        let libraries = host.files.iter().filter(|file| file.kind == Kind::Shared);
+        let libraries = host_files.used.iter().filter(|file| file.kind == Kind::Shared);
         let mut needs = libraries.flat_map(|library| &library.needs);
         needs.any(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes()) == Some(id))
     };
@@ -44,10 +44,10 @@ pub fn is_called_by_library(member: &File, host: &HostFiles) -> bool {
 }
 
 /// Those of the link's libraries, with the CUDA runtime's first.
-pub fn directories(host: &HostFiles) -> Vec<PathBuf> {
+pub fn directories(host_files: &HostFiles) -> Vec<PathBuf> {
     let is_runtime =
         |path: &&PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcudart"));
-    let libraries = host
+    let libraries = host_files
         .opened
         .iter()
         .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lib")));
@@ -88,24 +88,24 @@ impl Members {
         placed.module.id.and_then(|id| self.symbols.get(id)).map_or(&[], Vec::as_slice)
     }
 
-    /// The places in `host.unused` of the members that the device code of the link needs.
-    pub fn needed_by(&mut self, host: &HostFiles, workers: &Workers) -> Result<Vec<usize>> {
-        if !host.unused.iter().any(is_candidate) {
+    /// The places in `host_files.unused` of the members that the device code of the link needs.
+    pub fn needed_by(&mut self, host_files: &HostFiles, workers: &Workers) -> Result<Vec<usize>> {
+        if !host_files.unused.iter().any(is_candidate) {
             return Ok(Vec::new());
         }
-        self.learn(uncovered(host), workers)?;
-        let symbols = uncovered(host).into_iter().flat_map(|placed| self.of(placed));
+        self.learn(uncovered(host_files), workers)?;
+        let symbols = uncovered(host_files).into_iter().flat_map(|placed| self.of(placed));
         let needs = Vec::from_iter(
             symbols.filter(|symbol| !symbol.is_defined && !symbol.is_weak).map(|symbol| symbol.name.clone()),
         );
-        self.defining(host, needs.iter().map(Vec::as_slice), workers)
+        self.defining(host_files, needs.iter().map(Vec::as_slice), workers)
     }
 
-    /// The first member to define each name that the link lacks, and then what those need. `host.unused` is in the
+    /// The first member to define each name that the link lacks, and then what those need. `host_files.unused` is in the
     /// order of the command line.
     pub fn defining<'n>(
         &mut self,
-        host: &HostFiles,
+        host_files: &HostFiles,
         names: impl Iterator<Item = &'n [u8]>,
         workers: &Workers,
     ) -> Result<Vec<usize>> {
@@ -114,8 +114,11 @@ impl Members {
             return Ok(Vec::new());
         }
         let is_new = |file: &File| is_candidate(file) && !file.ids().any(|id| self.taken.contains(id));
-        let candidates = Vec::from_iter(host.unused.iter().enumerate().filter(|(_, file)| is_new(file)));
-        self.learn(candidates.iter().flat_map(|(_, file)| file.placed()).chain(uncovered(host)).collect(), workers)?;
+        let candidates = Vec::from_iter(host_files.unused.iter().enumerate().filter(|(_, file)| is_new(file)));
+        self.learn(
+            candidates.iter().flat_map(|(_, file)| file.placed()).chain(uncovered(host_files)).collect(),
+            workers,
+        )?;
         let definitions =
             |placed| self.of(placed).iter().filter(|symbol| symbol.is_defined).map(|symbol| symbol.name.as_slice());
         let mut definers = HashMap::default();
@@ -124,12 +127,12 @@ impl Members {
                 definers.entry(name).or_insert(at);
             }
         }
-        let mut defined = HashSet::from_iter(uncovered(host).into_iter().flat_map(definitions));
+        let mut defined = HashSet::from_iter(uncovered(host_files).into_iter().flat_map(definitions));
         let (mut wanted, mut found) = (Vec::from_iter(names.into_iter().rev()), BTreeSet::new());
         while let Some(name) = wanted.pop() {
             if let Some(&at) = definers.get(name).filter(|&&at| !defined.contains(name) && found.insert(at)) {
-                let symbols = host.unused[at].placed().flat_map(|placed| self.of(placed));
-                defined.extend(host.unused[at].placed().flat_map(definitions));
+                let symbols = host_files.unused[at].placed().flat_map(|placed| self.of(placed));
+                defined.extend(host_files.unused[at].placed().flat_map(definitions));
                 wanted.extend(
                     symbols.filter(|symbol| !symbol.is_defined && !symbol.is_weak).map(|symbol| symbol.name.as_slice()),
                 );
@@ -140,24 +143,29 @@ impl Members {
 
     /// A device-only copy calls no device link, so it is linked only if it is needed, as if it were a member. This
     /// moves those that the host linker has taken among the unused files, and gives their places.
-    pub fn set_copies_aside(&self, host: &mut HostFiles) -> Vec<FilePlace> {
-        let uncovered = HashSet::from_iter(uncovered(host).iter().filter_map(|placed| placed.module.id));
+    pub fn set_copies_aside(&self, host_files: &mut HostFiles) -> Vec<FilePlace> {
+        let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|placed| placed.module.id));
         let is_spare_copy = |file: &mut File| {
             file.kind == Kind::Object
                 && file.is_linkable()
                 && file.ids().all(|id| uncovered.contains(id) && !self.taken.contains(id))
                 && !callers::silent_modules(file).contains(&false)
         };
-        let copies = Vec::from_iter(host.files.extract_if(.., is_spare_copy));
+        let copies = Vec::from_iter(host_files.used.extract_if(.., is_spare_copy));
         let places = copies.iter().map(|file| file.origin.clone()).collect();
-        host.unused.extend(copies);
+        host_files.unused.extend(copies);
         places
     }
 
     /// The module that defines `name`, if it is in the link but another device link covers it.
-    pub fn covered_definer(&mut self, host: &HostFiles, name: &[u8], workers: &Workers) -> Result<Option<String>> {
-        let uncovered = HashSet::from_iter(uncovered(host).iter().filter_map(|placed| placed.module.id));
-        let modules = host.objects().flat_map(File::placed);
+    pub fn covered_definer(
+        &mut self,
+        host_files: &HostFiles,
+        name: &[u8],
+        workers: &Workers,
+    ) -> Result<Option<String>> {
+        let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|placed| placed.module.id));
+        let modules = host_files.objects().flat_map(File::placed);
         let covered =
             Vec::from_iter(modules.filter(|placed| placed.module.id.is_some_and(|id| !uncovered.contains(id))));
         self.learn(covered.clone(), workers)?;
@@ -167,28 +175,30 @@ impl Members {
     }
 
     /// Moves members into the link. This tells whether the host linker may now choose other modules than before.
-    pub fn take(&mut self, host: &mut HostFiles, places: &[usize]) -> bool {
-        let (old, mut at) = (host.files.len(), 0..);
-        host.files
-            .extend(host.unused.extract_if(.., |_| at.next().is_some_and(|at| places.binary_search(&at).is_ok())));
-        let (before, added) = host.files.split_at(old);
+    pub fn take(&mut self, host_files: &mut HostFiles, places: &[usize]) -> bool {
+        let (old, mut at) = (host_files.used.len(), 0..);
+        host_files.used.extend(
+            host_files.unused.extract_if(.., |_| at.next().is_some_and(|at| places.binary_search(&at).is_ok())),
+        );
+        let (before, added) = host_files.used.split_at(old);
         self.taken.extend(added.iter().flat_map(File::ids).map(Vec::from));
-        !added.is_empty() && (may_displace(added, before) || may_bring_modules(added, host))
+        !added.is_empty() && (may_displace(added, before) || may_bring_modules(added, host_files))
     }
 
     /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
     /// them too: that of the link, by their names or through an alias, and that of other files if they are exported.
-    pub fn is_used_from_outside(&self, host: &HostFiles, link: &Survey) -> bool {
+    pub fn is_used_from_outside(&self, host_files: &HostFiles, link: &Survey) -> bool {
         // gold and mold do not say which files they have given to the host compiler's LTO.
-        let mut files = Vec::from_iter(host.files.iter().chain(host.unused.iter().filter(|file| file.has_host_ir)));
+        let mut files =
+            Vec::from_iter(host_files.used.iter().chain(host_files.unused.iter().filter(|file| file.has_host_ir)));
         if !self.taken.is_empty() {
             // No trial may have shown what the added members bring.
-            files.extend(may_be_brought_by(&host.files, host));
+            files.extend(may_be_brought_by(&host_files.used, host_files));
         }
         if files.iter().any(|file| is_bitcode(file.bytes)) {
             return true;
         }
-        let mut holders = Vec::from_iter(uncovered(host).into_iter().map(|placed| placed.file));
+        let mut holders = Vec::from_iter(uncovered(host_files).into_iter().map(|placed| placed.file));
         holders.dedup_by(|one, next| std::ptr::eq(*one, *next));
         let inside = HashSet::from_iter(holders.iter().map(|&file| std::ptr::from_ref(file)));
         let mut named = HashSet::from_iter(link.aliased.iter().map(Vec::as_slice));
@@ -221,18 +231,18 @@ fn may_displace(added: &[File], before: &[File]) -> bool {
 }
 
 /// Whether the host code of new members needs, by any way, a member with device code or a device link.
-fn may_bring_modules<'a>(added: &[File<'a>], host: &HostFiles<'a>) -> bool {
+fn may_bring_modules<'a>(added: &[File<'a>], host_files: &HostFiles<'a>) -> bool {
     let has_device_code = |file: &File| !file.modules.is_empty() || !file.covered.is_empty() || is_bitcode(file.bytes);
-    may_be_brought_by(added, host).into_iter().any(has_device_code)
+    may_be_brought_by(added, host_files).into_iter().any(has_device_code)
 }
 
 /// The unused members that the host code of these files may need, by any way.
-fn may_be_brought_by<'h, 'a>(files: &[File<'a>], host: &'h HostFiles<'a>) -> Vec<&'h File<'a>> {
+fn may_be_brought_by<'h, 'a>(files: &[File<'a>], host_files: &'h HostFiles<'a>) -> Vec<&'h File<'a>> {
     let is_ours = |name: &&[u8]| name.starts_with(REGISTER_PREFIX.as_bytes());
     let mut needs = Vec::from_iter(files.iter().flat_map(|file| &file.needs).copied().filter(|name| !is_ours(name)));
-    let mut seen = HashSet::from_iter(host.objects().flat_map(|file| &file.defines).copied());
+    let mut seen = HashSet::from_iter(host_files.objects().flat_map(|file| &file.defines).copied());
     let mut definers = HashMap::<&[u8], Vec<usize>>::default();
-    for (at, file) in host.unused.iter().enumerate() {
+    for (at, file) in host_files.unused.iter().enumerate() {
         for &name in &file.defines {
             definers.entry(name).or_default().push(at);
         }
@@ -244,9 +254,9 @@ fn may_be_brought_by<'h, 'a>(files: &[File<'a>], host: &'h HostFiles<'a>) -> Vec
         }
         for &at in definers.get(name).into_iter().flatten() {
             if brought.insert(at) {
-                needs.extend(&host.unused[at].needs);
+                needs.extend(&host_files.unused[at].needs);
             }
         }
     }
-    brought.into_iter().map(|at| &host.unused[at]).collect()
+    brought.into_iter().map(|at| &host_files.unused[at]).collect()
 }

@@ -11,9 +11,9 @@ use memchr::memmem;
 use super::handing::Extract;
 use crate::foundations::diagnostics::{Problem, Result, lossy};
 use crate::foundations::toolkit;
-use crate::tools::host::scratch;
-use crate::tools::host::survey::Survey;
-use crate::tools::host::watched::Watched;
+use crate::tools::host_files::scratch;
+use crate::tools::host_files::survey::Survey;
+use crate::tools::host_files::watched::Watched;
 
 /// The files that a link may write beside its output: all that its options name.
 pub struct SideOutputs(Vec<Watched>);

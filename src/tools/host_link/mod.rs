@@ -27,11 +27,11 @@ use std::path::Path;
 
 use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::foundations::outcome::Outcome;
-use crate::tools::host::command::{HostCommand, HostTool};
-use crate::tools::host::stand_in_names::{self, ORDERS, REAL_LINKER, RECEIPT};
-use crate::tools::host::surroundings::Surroundings;
-use crate::tools::host::survey::{self, Survey};
-use crate::tools::host::watched::Watched;
+use crate::tools::host_files::command::{HostCommand, HostTool};
+use crate::tools::host_files::stand_in_names::{self, ORDERS, REAL_LINKER, RECEIPT};
+use crate::tools::host_files::surroundings::Surroundings;
+use crate::tools::host_files::survey::{self, Survey};
+use crate::tools::host_files::watched::Watched;
 use crate::tools::shadow::Shadow;
 pub use call::LinkerCall;
 use call::Orders;
@@ -120,7 +120,7 @@ fn overrule_clang(command: &HostCommand, led: &mut HostCommand, stand_ins: &Stan
     if !command.words()?.iter().any(is_choice) {
         return Ok(());
     }
-    if let Some(linker) = real_linker::in_clangs_jobs(command, context.workers)? {
+    if let Some(linker) = real_linker::in_clangs_commands(command, context.workers)? {
         led.arguments.push(OsString::from_iter(["--ld-path=".as_ref(), stand_ins.named_like(&linker).as_os_str()]));
         led.surroundings.set(REAL_LINKER, linker);
     }

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use memchr::memmem;
 
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::survey::Survey;
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::survey::Survey;
 
 /// nvcc sets it for the programs that it runs.
 const SET_BY_NVCC: &str = "_NVVM_BRANCH_";

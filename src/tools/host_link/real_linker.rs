@@ -13,9 +13,9 @@ use super::stand_ins::{COLLECT2, REAL_LD};
 use crate::foundations::containment::process;
 use crate::foundations::diagnostics::Result;
 use crate::foundations::workers::Workers;
-use crate::tools::host::command::{HostCommand, HostTool};
-use crate::tools::host::stand_in_names::{self, REAL_LINKER, SEARCH_PATH};
-use crate::tools::host::surroundings::Surroundings;
+use crate::tools::host_files::command::{HostCommand, HostTool};
+use crate::tools::host_files::stand_in_names::{self, REAL_LINKER, SEARCH_PATH};
+use crate::tools::host_files::surroundings::Surroundings;
 
 /// The starts of the names of clang's executable, and of the drivers that are built on it.
 const CLANGS: [&str; 7] = ["clang", "flang", "amdclang", "amdflang", "armclang", "icx", "icpx"];
@@ -71,7 +71,7 @@ fn ask(driver: &HostCommand) -> Option<String> {
 }
 
 fn answer_of(driver: &HostCommand) -> Option<String> {
-    let finished = process::run_with(driver.to_run(), None, &|| Ok(())).ok()?.ok()?;
+    let finished = process::run_with(driver.to_run(), None, &|| Ok(())).ok()?;
     if finished.is_failure() { None } else { Some(finished.output) }
 }
 
@@ -164,19 +164,21 @@ fn clang_above(process: u32, surroundings: &Surroundings) -> Option<HostCommand>
     Some(HostCommand::new(HostTool::Compiler, program, &words[1..], surroundings.clone()))
 }
 
-/// The linker in the jobs that a driver lists for `-###`. `None` if it is no clang.
-pub fn in_clangs_jobs(driver: &HostCommand, workers: &Workers) -> Result<Option<PathBuf>> {
+/// The linker in the commands that a driver lists for `-###`. `None` if it is no clang.
+pub fn in_clangs_commands(driver: &HostCommand, workers: &Workers) -> Result<Option<PathBuf>> {
     let name = driver.name();
     let file = name.rsplit('/').next().unwrap_or_default();
     if !file.contains("clang") && ["gcc", "g++", "gfortran"].iter().any(|gnu| file.contains(gnu)) {
         return Ok(None);
     }
     let listing = driver.without_launchers().preceded_by([OsString::from("-###")]).to_run();
-    let Ok(finished) = process::run_with(listing, None, &|| workers.check_cancelled())? else { return Ok(None) };
+    let Some(finished) = process::if_started(process::run_with(listing, None, &|| workers.check_cancelled()))? else {
+        return Ok(None);
+    };
     if finished.is_failure() || !finished.output.contains("\nInstalledDir: ") {
         return Ok(None);
     }
-    let job = finished.output.lines().rfind(|line| line.starts_with(" \"")).and_then(shlex::split).unwrap_or_default();
-    let wrapped = job.iter().find_map(|word| word.strip_prefix("--linker-path="));
-    Ok(wrapped.or(job.first().map(String::as_str)).map(PathBuf::from).filter(|path| is_real(path)))
+    let link = finished.output.lines().rfind(|line| line.starts_with(" \"")).and_then(shlex::split).unwrap_or_default();
+    let wrapped = link.iter().find_map(|word| word.strip_prefix("--linker-path="));
+    Ok(wrapped.or(link.first().map(String::as_str)).map(PathBuf::from).filter(|path| is_real(path)))
 }

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 
 use crate::foundations::containment::process;
 use crate::foundations::diagnostics::Result;
-use crate::tools::host::scratch;
-use crate::tools::host::stand_in_names::RECEIPT;
+use crate::tools::host_files::scratch;
+use crate::tools::host_files::stand_in_names::RECEIPT;
 
 pub struct Receipt(File);
 

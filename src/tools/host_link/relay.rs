@@ -16,9 +16,9 @@ use super::real_linker::{self, Caller};
 use super::receipt::Receipt;
 use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result, Severity};
 use crate::foundations::outcome::Outcome;
-use crate::tools::host::command::{HostCommand, HostTool};
-use crate::tools::host::surroundings::Surroundings;
-use crate::tools::host::{scratch, stand_in_names};
+use crate::tools::host_files::command::{HostCommand, HostTool};
+use crate::tools::host_files::surroundings::Surroundings;
+use crate::tools::host_files::{scratch, stand_in_names};
 
 /// It holds its pipe open for writing too, so that neither side can block in opening it.
 const SCRIPT: &str = r#"call=$home/$$

@@ -8,8 +8,8 @@ use std::{env, fs, io};
 use tempfile::TempDir;
 
 use crate::foundations::diagnostics::Result;
-use crate::tools::host::scratch;
-use crate::tools::host::stand_in_names::DIRECTORY_PREFIX;
+use crate::tools::host_files::scratch;
+use crate::tools::host_files::stand_in_names::DIRECTORY_PREFIX;
 
 /// gcc runs collect2, which then finds the linker in any way that gcc was configured for. A gcc that was moved from
 /// its prefix prefers its own collect2, but that looks everywhere for `real-ld` before it looks for `ld`.

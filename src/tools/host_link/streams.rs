@@ -11,8 +11,8 @@ use memchr::memmem;
 use tempfile::TempDir;
 
 use crate::foundations::diagnostics::{Problem, Result};
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::scratch;
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::scratch;
 
 const STANDARD_INPUT: &str = "/dev/stdin";
 const DESCRIPTORS: [&str; 2] = ["/dev/fd/", "/proc/self/fd/"];

@@ -6,7 +6,7 @@ use crate::foundations::diagnostics::{Problem, Report, Result, Stop, listed};
 use crate::foundations::target::Arch;
 use crate::linking::explain::{gencode_like, list};
 use crate::linking::input::fatbin::Code;
-use crate::tools::host::targets;
+use crate::tools::host_files::targets;
 use crate::tools::libraries::Member;
 
 /// `named` are those of the command line. The `copied` modules must serve the targets, and ask for none.

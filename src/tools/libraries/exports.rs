@@ -3,8 +3,8 @@
 use super::process::{Member, Process};
 use crate::linking::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX};
 use crate::linking::uses::{ItemKind, Outline};
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::record::hash_of_symbol;
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::record::hash_of_symbol;
 use foldhash::HashSet;
 
 /// What a host linker defines in every output.

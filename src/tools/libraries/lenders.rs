@@ -2,7 +2,7 @@
 
 use super::process::{Member, OWN, Process};
 use crate::linking::uses::{Binding, Footprint, Item, ItemKind, Lenders, NoLenders, Outline, Roots, Scope, Site};
-use crate::tools::host::file::source_in_id;
+use crate::tools::host_files::file::source_in_id;
 
 /// The definitions of all sides.
 pub struct Libraries<'p, 'l, 'a, 'o> {

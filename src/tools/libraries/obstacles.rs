@@ -7,7 +7,7 @@ use crate::formats::cubin;
 use crate::linking::input::host::REGISTER_PREFIX;
 use crate::linking::input::origin;
 use crate::linking::uses::Outline;
-use crate::tools::host::file::{File, Kind};
+use crate::tools::host_files::file::{File, Kind};
 
 /// How host code and device links tell the CUDA runtime of their code.
 const RUNTIME_CALLS: [&str; 4] =

@@ -10,7 +10,7 @@ use crate::foundations::workers::Workers;
 use crate::linking::input::fatbin::{self, Code, CodeKind, Entry};
 use crate::linking::input::origin;
 use crate::linking::uses::Outline;
-use crate::tools::host::HeldModule;
+use crate::tools::host_files::HeldModule;
 
 const MODULES_PER_THREAD: usize = 2;
 const MAX_IMAGE: usize = 2 << 30;

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::tools::host::coverage::Coverage;
-use crate::tools::host::file::{File, FilePlace, Kind, is_device_runtime};
-use crate::tools::host::{HeldModule, callers};
+use crate::tools::host_files::coverage::Coverage;
+use crate::tools::host_files::file::{File, FilePlace, Kind, is_device_runtime};
+use crate::tools::host_files::{HeldModule, callers};
 
 /// The side of the objects' modules that no device link covers yet.
 pub const OWN: usize = 0;

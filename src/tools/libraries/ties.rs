@@ -15,7 +15,7 @@ use crate::foundations::diagnostics::Result;
 use crate::foundations::target::Arch;
 use crate::foundations::workers::Workers;
 use crate::linking::uses::{Binding, Footprint, ItemKind, Outline, Scope};
-use crate::tools::host::targets;
+use crate::tools::host_files::targets;
 
 /// A member that a side's link needs from another side.
 pub struct Loan {

@@ -4,7 +4,7 @@ use super::lenders::Libraries;
 use super::tie::Cause;
 use crate::linking::link::patterns::Patterns;
 use crate::linking::uses::{Binding, Footprint, ItemKind, names};
-use crate::tools::host::file::Kind;
+use crate::tools::host_files::file::Kind;
 use foldhash::HashSet;
 use indexmap::IndexMap;
 

@@ -6,7 +6,7 @@ use super::process::Process;
 use super::tie::{Cause, Tie};
 use crate::foundations::diagnostics::{Problem, demangle};
 use crate::linking::config::LibraryUse;
-use crate::tools::host::file::source_name;
+use crate::tools::host_files::file::source_name;
 
 impl Cause {
     /// What is shared.

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::facts::{DebugEntry, DebugStep, Relocation, SectionName};
+use super::facts::{DebugEntry, DebugRow, Relocation, SectionName};
 use crate::formats::cubin::{Unloaded, string_at, u32_at, u64_at};
 
 /// `None` if the section is no such table, or holds something unknown. It is then compared byte by byte.
@@ -46,17 +46,17 @@ fn take_numbers(bytes: &mut &[u8], count: u8) -> Option<()> {
     Some(())
 }
 
-fn plain(bytes: &[u8]) -> Vec<DebugStep> {
-    vec![DebugStep { address: 0, bytes: bytes.to_vec() }]
+fn plain(bytes: &[u8]) -> Vec<DebugRow> {
+    vec![DebugRow { address: 0, bytes: bytes.to_vec() }]
 }
 
 impl<'c> Table<'c> {
-    fn entry(&self, range: Range<usize>, steps: Vec<DebugStep>) -> DebugEntry<'c> {
+    fn entry(&self, range: Range<usize>, rows: Vec<DebugRow>) -> DebugEntry<'c> {
         let before = |offset: usize| self.relocations.partition_point(|entry| entry.offset < offset as u64);
         let inside = self.relocations[before(range.start)..before(range.end)].iter();
         let relocations = inside.map(|&entry| Relocation { offset: entry.offset - range.start as u64, ..entry });
         let relocations = Vec::from_iter(relocations);
-        DebugEntry { function: relocations.iter().find_map(|entry| entry.symbol.home.owner), relocations, steps }
+        DebugEntry { function: relocations.iter().find_map(|entry| entry.symbol.home.owner), relocations, rows }
     }
 
     /// An entry for each FDE, with the CIE before it.
@@ -81,7 +81,7 @@ impl<'c> Table<'c> {
                 let mut entry = self.entry(start..end, Vec::new());
                 let first = entry.relocations.iter().find(|entry| entry.offset == 20).and_then(|entry| entry.addend);
                 let head = [&self.data[common], &record[..4], &distance, record.get(20..28)?].concat();
-                entry.steps = frame_steps(head, first.unwrap_or(0) as u64, record.get(28..)?)?;
+                entry.rows = frame_rows(head, first.unwrap_or(0) as u64, record.get(28..)?)?;
                 entries.push(entry);
                 is_common_used = true;
             }
@@ -101,10 +101,10 @@ impl<'c> Table<'c> {
             let mut program = self.data.get(at..end)?;
             entries.push(self.entry(start..at, plain(header)));
             while !program.is_empty() {
-                let steps = line_steps(header, &mut program)?;
-                let mut entry = self.entry(at..end - program.len(), steps);
+                let rows = line_rows(header, &mut program)?;
+                let mut entry = self.entry(at..end - program.len(), rows);
                 // A sequence means something only with its unit's files.
-                entry.steps[0].bytes.extend(blake3::hash(header).as_bytes());
+                entry.rows[0].bytes.extend(blake3::hash(header).as_bytes());
                 entries.push(entry);
                 at = end - program.len();
             }
@@ -123,29 +123,29 @@ impl<'c> Table<'c> {
             for _ in 0..u32_at(self.data, end - 4)? {
                 end += 4 + string_at(self.data, (end + 4).try_into().ok()?)?.len() + 1 + 12;
             }
-            let steps = plain(self.data.get(start..end)?);
-            entries.push(DebugEntry { function: Some(function), ..self.entry(start..end, steps) });
+            let rows = plain(self.data.get(start..end)?);
+            entries.push(DebugEntry { function: Some(function), ..self.entry(start..end, rows) });
             start = end;
         }
         Some(entries)
     }
 }
 
-/// `rest` is the size of the code and the instructions of its FDE. The last step is at the end of the code.
-fn frame_steps(head: Vec<u8>, start: u64, rest: &[u8]) -> Option<Vec<DebugStep>> {
+/// `rest` is the size of the code and the instructions of its FDE. The last row is at the end of the code.
+fn frame_rows(head: Vec<u8>, start: u64, rest: &[u8]) -> Option<Vec<DebugRow>> {
     const ADVANCE_LOC4: u8 = 4;
     const CODE_ALIGNMENT_AT: usize = 22;
-    let unit = u64::from(*head.get(CODE_ALIGNMENT_AT)?);
+    let scale = u64::from(*head.get(CODE_ALIGNMENT_AT)?);
     let end = start.wrapping_add(u64_at(rest, 0)?);
-    let mut steps = Vec::new();
-    let mut step = DebugStep { address: start, bytes: head };
+    let mut rows = Vec::new();
+    let mut row = DebugRow { address: start, bytes: head };
     let mut program = &rest[8..];
     while !program.is_empty() {
         let before = program;
         match *program.split_off_first()? {
             ADVANCE_LOC4 => {
-                let address = step.address.wrapping_add(unit * u64::from(u32_at(program.split_off(..4)?, 0)?));
-                steps.push(std::mem::replace(&mut step, DebugStep { address, bytes: Vec::new() }));
+                let address = row.address.wrapping_add(scale * u64::from(u32_at(program.split_off(..4)?, 0)?));
+                rows.push(std::mem::replace(&mut row, DebugRow { address, bytes: Vec::new() }));
                 continue;
             }
             0x00 | 0x0a | 0x0b => {}
@@ -159,23 +159,24 @@ fn frame_steps(head: Vec<u8>, start: u64, rest: &[u8]) -> Option<Vec<DebugStep>>
             }
             _ => return None,
         }
-        step.bytes.extend(&before[..before.len() - program.len()]);
+        row.bytes.extend(&before[..before.len() - program.len()]);
     }
-    steps.extend([step, DebugStep { address: end, bytes: Vec::new() }]);
-    Some(steps)
+    rows.extend([row, DebugRow { address: end, bytes: Vec::new() }]);
+    Some(rows)
 }
 
-/// Takes a sequence off the `program`. A step is a row: its operations on all but the address and line, and its line.
-fn line_steps(header: &[u8], program: &mut &[u8]) -> Option<Vec<DebugStep>> {
+/// Takes a sequence off the `program`. A row has its operations on all but the address and line, and its line.
+fn line_rows(header: &[u8], program: &mut &[u8]) -> Option<Vec<DebugRow>> {
     const EXTENDED: u8 = 0;
     const COPY: u8 = 1;
     const ADVANCE_PC: u8 = 2;
     const ADVANCE_LINE: u8 = 3;
     const END_SEQUENCE: &[u8] = &[1];
-    let &[unit, _, line_base, line_range @ 1..=u8::MAX, opcode_base, ref operand_counts @ ..] = header.get(6..)? else {
+    let &[scale, _, line_base, line_range @ 1..=u8::MAX, opcode_base, ref operand_counts @ ..] = header.get(6..)?
+    else {
         return None;
     };
-    let mut steps = Vec::new();
+    let mut rows = Vec::new();
     let mut bytes = Vec::new();
     let mut address = 0i64;
     let mut line = 1i64;
@@ -205,11 +206,11 @@ fn line_steps(header: &[u8], program: &mut &[u8]) -> Option<Vec<DebugStep>> {
         }
         if is_row || is_last {
             bytes.extend(line.to_le_bytes());
-            let address = address.checked_mul(unit.into())? as u64;
-            steps.push(DebugStep { address, bytes: std::mem::take(&mut bytes) });
+            let address = address.checked_mul(scale.into())? as u64;
+            rows.push(DebugRow { address, bytes: std::mem::take(&mut bytes) });
         }
         if is_last {
-            return Some(steps);
+            return Some(rows);
         }
     }
 }

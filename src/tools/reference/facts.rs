@@ -100,12 +100,12 @@ pub struct DebugEntry<'c> {
     pub function: Option<Text<'c>>,
     /// Their offsets count from the start of the entry.
     pub relocations: Vec<Relocation<'c>>,
-    pub steps: Vec<DebugStep>,
+    pub rows: Vec<DebugRow>,
 }
 
 /// What holds from one offset in a function's code.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct DebugStep {
+pub struct DebugRow {
     pub address: u64,
     pub bytes: Vec<u8>,
 }

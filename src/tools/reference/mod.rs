@@ -143,7 +143,7 @@ impl<'a> Comparison<'_, 'a> {
         let path = self.nvlink.parent().map(PathBuf::from).into_iter().chain(std::env::split_paths(&inherited));
         command.env("PATH", std::env::join_paths(path).unwrap_or(inherited.clone()));
         command.arg("-o").arg(output).env_remove(VARIABLE);
-        process::run_with(command, None, &|| workers.check_cancelled())?
-            .map_err(|error| program::cannot_run(self.nvlink, error))
+        process::run_with(command, None, &|| workers.check_cancelled())
+            .map_err(|failure| failure.into_stop(|error| program::cannot_run(self.nvlink, error)))
     }
 }

@@ -30,8 +30,8 @@ pub fn cannot_run(nvlink: &Path, error: std::io::Error) -> Stop {
 
 /// What a program says to `--version`.
 fn version(nvlink: &Path, workers: &Workers) -> Result<String> {
-    let finished = process::run(nvlink, ["--version"], &|| workers.check_cancelled())?;
-    Ok(finished.map_err(|error| cannot_run(nvlink, error))?.output)
+    let finished = process::run(nvlink, ["--version"], &|| workers.check_cancelled());
+    Ok(finished.map_err(|failure| failure.into_stop(|error| cannot_run(nvlink, error)))?.output)
 }
 
 /// The first word is only the name that the program was called by.

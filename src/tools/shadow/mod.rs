@@ -85,8 +85,9 @@ fn refusal(cause: String) -> Stop {
 /// Fails unless the toolkit's nvcc runs, and is recent enough.
 fn release_of(real: &Path, workers: &Workers) -> Result<Release> {
     let place = real.display();
-    let finished = process::run(program_in(real, "nvcc"), ["--version"], &|| workers.check_cancelled())?;
-    let finished = finished.map_err(|error| refusal(format!("could not run the nvcc in '{place}': {error}")))?;
+    let finished = process::run(program_in(real, "nvcc"), ["--version"], &|| workers.check_cancelled());
+    let not_started = |error| refusal(format!("could not run the nvcc in '{place}': {error}"));
+    let finished = finished.map_err(|failure| failure.into_stop(not_started))?;
     let Some(release) = Release::of_banner(&finished.output) else {
         return Err(refusal(format!("the nvcc in '{place}' names no release")));
     };
@@ -128,8 +129,11 @@ enum DryRun {
 }
 
 fn linker_of(nvcc: &Path, workers: &Workers) -> Result<DryRun> {
-    let finished = process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], &|| workers.check_cancelled())?;
-    let output = finished.map_or_else(|error| error.to_string(), |finished| finished.output);
+    let output = match process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], &|| workers.check_cancelled()) {
+        Ok(finished) => finished.output,
+        Err(process::RunError::NotStarted(error)) => error.to_string(),
+        Err(process::RunError::Interrupted(stop)) => return Err(stop),
+    };
     let path = output.lines().find_map(|line| line.strip_prefix("#$ PATH=")).unwrap_or_default();
     let mut candidates = std::env::split_paths(path).map(|directory| directory.join(format!("nvlink{EXE_SUFFIX}")));
     Ok(match candidates.find(|candidate| candidate.is_absolute() && candidate.is_file()) {

@@ -14,8 +14,8 @@ use crate::linking::explain::list;
 use crate::linking::input::fatbin::{Code, CodeKind};
 use crate::linking::input::origin;
 use crate::linking::output::packing::Method;
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::slimming::{Cuts, Policy};
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::slimming::{Cuts, Policy};
 
 /// Compressing everything at the level of `--compress-mode=size` would take minutes.
 const SAMPLES: u64 = 12;

@@ -8,7 +8,7 @@ use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SymbolKind
 use crate::formats::cubin::Checked;
 use crate::formats::cubin::elf::STO_KERNEL;
 use crate::linking::input::fatbin::CodeKind;
-use crate::tools::host::file::source_of;
+use crate::tools::host_files::file::source_of;
 
 const OUTER_PREFIXES: [&str; 4] = [".nv.merc", ".nv.capmerc", ".rela", ".rel"];
 const FUNCTION_PREFIXES: [&str; 4] = [".text.", ".nv.info.", ".nv.constant0.", ".nv.constant2."];

@@ -7,7 +7,7 @@ use crate::formats::cubin::{self, Compression, Flaw, Identity, Packed, Unpacker}
 use crate::foundations::containment::memory;
 use crate::foundations::diagnostics::{Result, lossy};
 use crate::linking::input::fatbin::{self, Code, CodeKind, Entry};
-use crate::tools::host::file::{File, Kind, source_name};
+use crate::tools::host_files::file::{File, Kind, source_name};
 
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub enum Role {

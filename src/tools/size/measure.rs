@@ -13,9 +13,9 @@ use super::{advice, image};
 use crate::foundations::diagnostics::{Result, family_name};
 use crate::linking::compile::Progress;
 use crate::linking::input::fatbin::CodeKind;
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::gather::HostReader;
-use crate::tools::host::slimming::{Cuts, Policy};
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::gather::HostReader;
+use crate::tools::host_files::slimming::{Cuts, Policy};
 
 const HOST: &str = "host";
 
@@ -42,11 +42,11 @@ pub fn file<'a>(
     // A thin archive only names its members.
     let outside: usize = files.iter().filter(|file| file.origin.offset.is_none()).map(|file| file.bytes.len()).sum();
     let size = (bytes.len() + outside) as u64;
-    let host = Amount::uncompressed(size.saturating_sub(totals.all().disk));
+    let host_files = Amount::uncompressed(size.saturating_sub(totals.all().disk));
     let host_debug = files.iter().map(host_debug).sum();
-    let tables = tables(&listing, &totals, host, Amount::uncompressed(host_debug));
+    let tables = tables(&listing, &totals, host_files, Amount::uncompressed(host_debug));
     let mut total = totals.all();
-    total += host;
+    total += host_files;
 
     let files = Vec::from_iter(&files);
     let policy = Policy { gpus: None, keeps_lto_ir: files.iter().any(|file| file.kind == Kind::Shared) };
@@ -93,10 +93,15 @@ fn look_inside<'a>(
 }
 
 /// `host` is all that is not device code, and includes `host_debug`.
-fn tables(Listing { images, sources }: &Listing, totals: &Totals, host: Amount, host_debug: Amount) -> Vec<Table> {
+fn tables(
+    Listing { images, sources }: &Listing,
+    totals: &Totals,
+    host_files: Amount,
+    host_debug: Amount,
+) -> Vec<Table> {
     let device_kinds = totals.kinds.iter().map(|(kind, amount)| (kind.to_string(), *amount));
-    let host_kinds = [(DEBUG.into(), host_debug), (HOST.into(), host.less(host_debug))];
-    let host_row = || (format!("({HOST})"), host);
+    let host_kinds = [(DEBUG.into(), host_debug), (HOST.into(), host_files.less(host_debug))];
+    let host_row = || (format!("({HOST})"), host_files);
     let by_target = images.iter().map(|image| (image.code.to_string(), image.amount()));
     let source = |image: &Image| sources[image.fatbin].clone().unwrap_or_else(|| "(unnamed)".into());
     let by_source = images.iter().map(|image| (source(image), image.amount()));

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::linking::compile::Progress;
 use crate::linking::input::MemoryInput;
-use crate::tools::host::gather::HostReader;
+use crate::tools::host_files::gather::HostReader;
 use request::Request;
 
 pub fn run<'a>(

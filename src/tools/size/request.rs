@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::foundations::diagnostics::{Problem, Result};
-use crate::foundations::options::ParseError;
+use crate::foundations::diagnostics::{Problem, Result, Stop};
+use crate::foundations::options::{Item, POSITIONAL, ParseError, Parser, Spec};
 
 const USUAL_ROWS: usize = 10;
 
@@ -14,28 +14,41 @@ pub struct Request {
     pub most_rows: usize,
 }
 
-fn row_count(text: Option<&str>) -> Result<usize> {
-    let count = text.and_then(|text| text.parse().ok());
-    count.ok_or_else(|| Problem::InvalidArgument("--top").with_note("give a number of rows"))
+fn row_count(item: &Item) -> Result<usize> {
+    let count = item.to_os_string().to_str().and_then(|text| text.parse().ok());
+    count.ok_or_else(no_row_count)
+}
+
+fn no_row_count() -> Stop {
+    Problem::InvalidArgument("--top").with_note("give a number of rows")
+}
+
+/// The last of `--top` and `-v` decides.
+fn most_rows(parser: &Parser) -> Result<usize> {
+    let verbose_at = parser.items("verbose").last().map(|item| item.position);
+    let mut rows = if verbose_at.is_some() { usize::MAX } else { USUAL_ROWS };
+    for top in parser.items("top") {
+        let count = row_count(top)?;
+        if Some(top.position) > verbose_at {
+            rows = count;
+        }
+    }
+    Ok(rows)
 }
 
 impl Request {
     pub fn read(arguments: Vec<OsString>) -> Result<Self> {
-        let mut request = Request { paths: Vec::new(), as_json: false, most_rows: USUAL_ROWS };
-        let mut arguments = arguments.into_iter();
-        while let Some(word) = arguments.next() {
-            match word.to_str().unwrap_or_default() {
-                "--json" => request.as_json = true,
-                "-v" | "--verbose" => request.most_rows = usize::MAX,
-                "--top" => request.most_rows = row_count(arguments.next().as_ref().and_then(|text| text.to_str()))?,
-                text if text.starts_with("--top=") => request.most_rows = row_count(text.strip_prefix("--top="))?,
-                text if text.starts_with('-') => {
-                    return Err(Problem::Options(ParseError::UnknownOption(text[1..].into()))
-                        .with_note("after --size come one or two files, --json, --top COUNT and -v"));
-                }
-                _ => request.paths.push(PathBuf::from(word)),
-            }
-        }
-        Ok(request)
+        let mut parser =
+            Parser::of([Spec::switch("json", "", ""), Spec::switch("verbose", "v", ""), Spec::repeatable("top", "")]);
+        let argv = [OsString::new()].into_iter().chain(arguments);
+        parser.parse(argv.map(OsString::into_encoded_bytes).collect()).map_err(|error| match error {
+            ParseError::MissingValue(_) => no_row_count(),
+            _ => Problem::Options(error).with_note("after --size come one or two files, --json, --top COUNT and -v"),
+        })?;
+        Ok(Request {
+            paths: parser.items(POSITIONAL).iter().map(|item| item.to_os_string().into()).collect(),
+            as_json: !parser.items("json").is_empty(),
+            most_rows: most_rows(&parser)?,
+        })
     }
 }

@@ -1,7 +1,7 @@
 """same-bytes REFERENCE CANDIDATE: exit 0 if two cubins are the same file.
 
-Two things are free: the text of the linker's own entry in the tool note, though not its length, and from sm_100 the
-scheduling bits of instructions.
+The text of the linker's own entry in the tool note is free, though not its length. So are, from sm_100, the scheduling
+bits of instructions, and the room that is left for the system's shared variables, which have no contents.
 """
 
 from __future__ import annotations
@@ -9,10 +9,17 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from kit.elf import notes
+from kit.elf import Section, notes
 from kit.judging.cubin_diff import Cubin
 
 NOTE_HEADER = 24
+EMPTY_ROOM = ".nv.merc.nv.shared.reserved.0"
+
+
+def has_room(section: Section, cubin: Cubin) -> bool:
+    """From 13.5 the next section starts in its place."""
+    others = (other for other in cubin.sections if other is not section and other.data)
+    return not any(0 <= other.offset - section.offset < section.size for other in others)
 
 
 def masked(cubin: Cubin) -> bytearray:
@@ -20,6 +27,8 @@ def masked(cubin: Cubin) -> bytearray:
     for section in cubin.sections:
         if section.name in cubin.scheduling:
             image[section.offset : section.offset + section.size] = section.data
+        elif section.name == EMPTY_ROOM and has_room(section, cubin):
+            image[section.offset : section.offset + section.size] = bytes(section.size)
         elif section.name == ".note.nv.tkinfo":
             size = len(next(notes(section.data)))
             image[section.offset + NOTE_HEADER : section.offset + size] = bytes(size - NOTE_HEADER)

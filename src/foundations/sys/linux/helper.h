@@ -18,7 +18,7 @@ static void *library;
 
 static void *serve(void *unused);
 
-/* Each gives the count of bytes, or at most 0 if the host is gone. */
+/* Each gives the count of bytes, or at most 0 if the caller is gone. */
 static long send_some(const char *bytes, size_t length) { return write(SOCKET, bytes, length); }
 static long receive_some(char *bytes, size_t length) { return read(SOCKET, bytes, length); }
 
@@ -41,7 +41,7 @@ static const char *library_path(void) {
 int main(int count, char **arguments) {
     if (count != 3) return 2;
     library_name = arguments[1];
-    /* A helper can live long, and must not hold the host's files open. */
+    /* A helper can live long, and must not hold the caller's files open. */
     if (syscall(436 /* close_range, from Linux 5.9 */, 3, ~0u, 0))
         for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
 #ifdef M_TOP_PAD
@@ -51,7 +51,7 @@ int main(int count, char **arguments) {
     pthread_t thread;
     pthread_attr_init(&attributes), pthread_attr_setstacksize(&attributes, STACK_SIZE);
     if (pthread_create(&thread, &attributes, serve, NULL)) serve(NULL);
-    /* It ends with its host, even in mid-job. A copy of the host that was forked can keep the socket open. */
+    /* It ends with its caller, even in mid-job. A copy of the caller that was forked can keep the socket open. */
     struct pollfd watched = {SOCKET, POLLRDHUP, 0};
     while (poll(&watched, 1, 1000) <= 0 && getppid() == atoi(arguments[2])) {}
     _exit(0);

@@ -23,7 +23,7 @@ pub fn dynamic_loader() -> Option<PathBuf> {
     mapped(|_, path| path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"ld-")))
 }
 
-/// The one that the host uses itself. Its file's name may be longer than those that it is loaded by.
+/// The one that the caller uses itself. Its file's name may be longer than those that it is loaded by.
 pub fn nvjitlink(_names: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
     mapped(|_, path| memchr::memmem::find(path, b"/libnvJitLink.so").is_some())
 }

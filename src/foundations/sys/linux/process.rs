@@ -40,13 +40,20 @@ pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) 
 pub struct Child {
     id: Pid,
     parent: Pid,
-    /// Set once it has ended.
-    status: Option<Option<ExitStatus>>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Running,
+    Ended(ExitStatus),
+    /// The caller ignores SIGCHLD or reaps children itself, so the status is lost.
+    Gone,
 }
 
 impl Child {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        Ok(Child { id: Pid::from_child(&command.spawn()?), parent: getpid(), status: None })
+        Ok(Child { id: Pid::from_child(&command.spawn()?), parent: getpid(), state: State::Running })
     }
 
     /// In a process that was forked, it is the parent's.
@@ -55,11 +62,14 @@ impl Child {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.reap(WaitOptions::NOHANG).is_some()
+        self.reap(WaitOptions::NOHANG) != State::Running
     }
 
     pub fn wait(&mut self) -> Option<ExitStatus> {
-        self.reap(WaitOptions::empty()).flatten()
+        match self.reap(WaitOptions::empty()) {
+            State::Ended(status) => Some(status),
+            State::Running | State::Gone => None,
+        }
     }
 
     /// Returns when it ends, or after `timeout`.
@@ -74,18 +84,21 @@ impl Child {
         }
     }
 
-    fn reap(&mut self, options: WaitOptions) -> Option<Option<ExitStatus>> {
-        self.status = self.status.or_else(|| match retry_on_intr(|| waitpid(Some(self.id), options)) {
-            Ok(found) => found.map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw()))),
-            Err(_) => Some(None),
-        });
-        self.status
+    fn reap(&mut self, options: WaitOptions) -> State {
+        if self.state == State::Running {
+            self.state = match retry_on_intr(|| waitpid(Some(self.id), options)) {
+                Ok(Some((_, status))) => State::Ended(ExitStatus::from_raw(status.as_raw())),
+                Ok(None) => State::Running,
+                Err(_) => State::Gone,
+            };
+        }
+        self.state
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // If the host has reaped it, its number may be another process's by now.
+        // If the caller has reaped it, its number may be another process's by now.
         if self.is_ours() && !self.has_ended() {
             let _ = kill_process(self.id, Signal::KILL);
             self.wait();

@@ -1,5 +1,5 @@
 /* The part of compile/helper/helper.c that is Windows's. Usage: helper LIBRARY. Requests come on standard input, and
- * answers go to standard output. The host's job object ends it with the host, even in mid-job. */
+ * answers go to standard output. The caller's job object ends it with the caller, even in mid-job. */
 #define WIN32_LEAN_AND_MEAN
 #include <io.h>
 #include <stdio.h>
@@ -18,7 +18,7 @@ static void *serve(void *unused);
 
 static DWORD at_most_one_transfer(size_t length) { return length < LARGEST_TRANSFER ? (DWORD)length : LARGEST_TRANSFER; }
 
-/* Each gives the count of bytes, or at most 0 if the host is gone. */
+/* Each gives the count of bytes, or at most 0 if the caller is gone. */
 static long send_some(const char *bytes, size_t length) {
     DWORD count;
     return WriteFile(answers, bytes, at_most_one_transfer(length), &count, NULL) ? (long)count : 0;

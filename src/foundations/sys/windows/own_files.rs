@@ -39,7 +39,7 @@ pub fn dynamic_loader() -> Option<PathBuf> {
     None
 }
 
-/// The one that the host uses itself, if it has one of these names.
+/// The one that the caller uses itself, if it has one of these names.
 pub fn nvjitlink(mut names: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
     // SAFETY: the name ends with a NUL, and lasts for the call.
     names.find_map(|name| unsafe { loaded(0, wide(name).as_ptr()) })

@@ -91,7 +91,7 @@ impl Child {
         // SAFETY: the function only reads this process's state.
         let has_console = unsafe { GetConsoleCP() } != 0;
         if !has_console {
-            // Otherwise the child of a graphical host would open a window.
+            // Otherwise the child of a graphical caller would open a window.
             command.creation_flags(CREATE_NO_WINDOW);
         }
         let process = command.spawn()?;

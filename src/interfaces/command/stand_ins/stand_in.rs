@@ -1,4 +1,4 @@
-//! Stands in for nvcc in a shadow toolkit. A device link of which we understand every step is done here. All else goes
+//! Stands in for nvcc in a shadow toolkit. A device link of which we understand every command is done here. All else goes
 //! to the real nvcc, as all that is meant for ptxas goes to the real one.
 
 use std::ffi::{OsStr, OsString};
@@ -132,7 +132,7 @@ impl StandIn<'_> {
             Some(word) => self.compile_stub(&listing, word, &scratch.path().join("linked.fatbin"))?,
         };
         match &listing.host_link {
-            Some(command) if status == 0 => Ok(run_step(&listing, command)),
+            Some(command) if status == 0 => Ok(run_listed(&listing, command)),
             _ => Ok(status),
         }
     }
@@ -159,7 +159,7 @@ impl StandIn<'_> {
         let outputs =
             ["--fatbin".as_ref(), fatbin.as_os_str(), "--register-link-binaries".as_ref(), stub.ids.as_os_str()];
         let status = match self.link(listing, outputs) {
-            0 => run_step(listing, &stub.without_lto()),
+            0 => run_listed(listing, &stub.without_lto()),
             status => status,
         };
         // An option that we cannot see may have put off the assembler, and the object would then lack the fatbin.
@@ -171,7 +171,7 @@ impl StandIn<'_> {
     }
 }
 
-fn run_step(listing: &Listing, words: &[String]) -> u8 {
+fn run_listed(listing: &Listing, words: &[String]) -> u8 {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(listing.environment.iter().cloned());
     run_to_end(command)

@@ -20,7 +20,7 @@ impl<'p> Pipeline<'p, '_, '_> {
         let Compilation { products, diagnostics, log } = self.compilation(units)?;
         self.report.adopt(diagnostics);
         self.show_log(&log);
-        self.compile_times = log.steps;
+        self.compile_times = log.phases;
         let outcome = products?.install(units, storage);
         self.phases.end("compile");
         self.is_thin = matches!(outcome, Ok(LtoOutcome::ThinModules));

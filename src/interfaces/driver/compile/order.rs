@@ -91,9 +91,9 @@ impl Order<'_> {
             return Ok(products);
         }
         let storage = Storage::new(false);
-        let host = HostUses::new(self.config, &storage, units);
+        let host_uses = HostUses::new(self.config, &storage, units);
         let said_before = report.diagnostics.len();
-        compiler.optimize(units, host.as_ref(), self.is_thin, &mut products, report)?;
+        compiler.optimize(units, host_uses.as_ref(), self.is_thin, &mut products, report)?;
         if products.is_thin
             && let Some(error) = self.trial_link(&products.lto_files)?
         {
@@ -101,7 +101,7 @@ impl Order<'_> {
             if self.config.verbose {
                 report.note(Problem::Undivided(Reason::Unlinkable(error.message).as_last_resort()));
             }
-            compiler.optimize(units, host.as_ref(), false, &mut products, report)?;
+            compiler.optimize(units, host_uses.as_ref(), false, &mut products, report)?;
         }
         Ok(products)
     }

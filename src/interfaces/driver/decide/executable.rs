@@ -19,11 +19,11 @@ pub fn decide<'a>(
     memory: &[MemoryInput],
     dialect: Dialect,
     program: Program<'a>,
-    host: Option<HostUses>,
+    host_uses: Option<HostUses>,
     Services { workers, report, phases }: Services,
 ) -> Result<Linked<'a>> {
-    let has_list_of_kernels = host.as_ref().map_or(!config.use_host_info, |host| host.is_list);
-    let launched: Option<Patterns> = host.map(|host| host.kernels.into_iter().collect());
+    let has_list_of_kernels = host_uses.as_ref().map_or(!config.use_host_info, |host_uses| host_uses.is_list);
+    let launched: Option<Patterns> = host_uses.map(|host_uses| host_uses.kernels.into_iter().collect());
     let keep = if config.debug_requested {
         Keep::All
     } else if config.preserve_relocations {

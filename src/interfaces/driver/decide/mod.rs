@@ -30,8 +30,8 @@ impl Pipeline<'_, '_, '_> {
             CubinKind::Executable => {
                 // Borrowed modules bring kernels that nothing can launch.
                 let only_own = own_kernels.map(|kernels| HostUses { kernels, variables: Vec::new(), is_list: true });
-                let host = host_uses(config, units, lto, storage).or(only_own);
-                executable::decide(config, self.settings.inputs, dialect, program, host, services)?
+                let host_uses = host_uses(config, units, lto, storage).or(only_own);
+                executable::decide(config, self.settings.inputs, dialect, program, host_uses, services)?
             }
             CubinKind::Relocatable => relocatable::decide(config, dialect, program, services)?,
         };
@@ -46,7 +46,7 @@ fn host_uses<'a>(config: &Config, units: &[Unit<'a>], lto: LtoOutcome, storage: 
         // Thin LTO has removed the kernels that the default would.
         LtoOutcome::ThinModules => None,
         LtoOutcome::IncompleteProgram => {
-            HostUses::new(config, storage, units).map(|host| HostUses { is_list: true, ..host })
+            HostUses::new(config, storage, units).map(|host_uses| HostUses { is_list: true, ..host_uses })
         }
         LtoOutcome::Modules | LtoOutcome::Finished(_) => HostUses::new(config, storage, units),
     }

@@ -9,7 +9,7 @@ use crate::foundations::outcome::Outcome;
 use crate::foundations::workers::Workers;
 use crate::linking::config::{self, DeviceLink, HostLink, Task};
 use crate::linking::input::{MemoryInput, Storage};
-use crate::tools::host::gather::HostReader;
+use crate::tools::host_files::gather::HostReader;
 use crate::tools::host_link::{self, Context};
 use crate::tools::libraries::Uncompiled;
 use crate::tools::{check, size};

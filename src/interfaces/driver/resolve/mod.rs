@@ -40,7 +40,7 @@ impl Pipeline<'_, '_, '_> {
             let mut units = loader.decode_runtime(&members)?;
             let mut compiler = order.compiler();
             let products = compiler.assemble_ptx(&units);
-            self.compile_times.extend(compiler.finish().steps);
+            self.compile_times.extend(compiler.finish().phases);
             products?.install(&mut units, storage)?;
             Ok(units)
         };

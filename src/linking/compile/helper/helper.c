@@ -1,7 +1,7 @@
 /* Runs NVIDIA's nvJitLink for the linker, in a process of its own. That library can print, exit or crash, cannot be
  * cancelled, and keeps its memory. build.rs compiles this program, and the linker carries its bytes.
  *
- * Each system's helper.h in src/foundations/sys has `main`, the channel to the host and the loading of the library. A number on
+ * Each system's helper.h in src/foundations/sys has `main`, the channel to the caller and the loading of the library. A number on
  * the channel has 8 bytes, and a text is its length and its bytes.
  *
  *     request: whether a cubin is wanted; the count of options, and each; the count of inputs, and each with its name

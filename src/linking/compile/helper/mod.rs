@@ -129,7 +129,7 @@ impl Helper {
             interrupt()?;
             match self.process.read(&mut bytes[filled..]) {
                 Some(count @ 1..) => filled += count,
-                // A copy of the host that was forked just then could hold the helper's end open.
+                // A copy of the caller that was forked just then could hold the helper's end open.
                 None if !self.process.child.has_ended() => {}
                 _ => return Ok(None),
             }

@@ -1,5 +1,5 @@
 //! Has nvJitLink compile a whole program from LTO IR to a cubin. It then only runs the optimiser and its own copy of
-//! ptxas, and links no machine code. That serves a host without ptxas, and spares a small program the start of one.
+//! ptxas, and links no machine code. That serves a machine without ptxas, and spares a small program the start of one.
 
 use super::product::Product;
 use super::request::Lto;

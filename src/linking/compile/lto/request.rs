@@ -26,7 +26,7 @@ pub struct Lto<'l> {
     pub arguments: &'l ForLto,
     pub names: Vec<&'l str>,
     pub modules: Vec<&'l [u8]>,
-    pub host: Option<&'l HostUses<'l>>,
+    pub host_uses: Option<&'l HostUses<'l>>,
     /// There is other code, which may call any function.
     pub is_partial: bool,
     pub is_thin: bool,

@@ -22,8 +22,8 @@ fn lacks_definitions(ptx: &[u8]) -> bool {
 
 impl Lto<'_> {
     pub(super) fn host_uses(&self) -> Vec<Vec<u8>> {
-        match self.host {
-            Some(host) if !self.is_partial => uses(&host.kernels, &host.variables),
+        match self.host_uses {
+            Some(host_uses) if !self.is_partial => uses(&host_uses.kernels, &host_uses.variables),
             _ => Vec::new(),
         }
     }

@@ -77,12 +77,12 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         config: &'l Config,
         file_kind: &'l dyn FileKind,
         linked: &'l Linked<'a>,
-        host_file: Option<&'l [u8]>,
+        nv_host_file: Option<&'l [u8]>,
         arena: &Arena<'l>,
         workers: &Workers,
     ) -> Result<Self> {
         let program = &linked.program;
-        let mut sections = Sections::new(file_kind, linked, host_file.is_some());
+        let mut sections = Sections::new(file_kind, linked, nv_host_file.is_some());
         let ((symbols, speller), (events, is_wide)) = workers.join(
             program.is_large(),
             || (numbering::number(config, file_kind, linked, &sections), Speller::new(program)),
@@ -105,7 +105,7 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
             writer.module(ModuleId::new(index))
         };
         let mut contents = workers.map(program.modules.len(), modules_per_thread(program), write_module)?;
-        let mut own = notes::contents(config, linked, &sections, host_file, arena.storage);
+        let mut own = notes::contents(config, linked, &sections, nv_host_file, arena.storage);
         let attributes = AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols };
         let stack_sizes = arena.storage.keep(attributes.stack_sizes());
         for section in sections.attributes.into_values().flatten() {

@@ -17,7 +17,7 @@ pub fn contents<'l>(
     config: &Config,
     linked: &Linked,
     sections: &Sections,
-    host_file: Option<&'l [u8]>,
+    nv_host_file: Option<&'l [u8]>,
     storage: &'l Storage,
 ) -> Contents<'l> {
     let dialect = &linked.dialect;
@@ -41,8 +41,8 @@ pub fn contents<'l>(
     if let Some(section) = sections.actions {
         add(section, RELOCATION_ACTIONS.into());
     }
-    for section in sections.host.into_values().flatten() {
-        contents.append(section, host_file.unwrap_or_default());
+    for section in sections.nv_host.into_values().flatten() {
+        contents.append(section, nv_host_file.unwrap_or_default());
     }
     contents
 }

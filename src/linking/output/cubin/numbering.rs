@@ -180,7 +180,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         let sections = self.sections;
 
         let common = layout.pools.common_pool.map(|pool| sections.pools[pool]);
-        self.add_section(sections.host[Plane::Machine], sections.host[Plane::Mercury]);
+        self.add_section(sections.nv_host[Plane::Machine], sections.nv_host[Plane::Mercury]);
         self.add_section(common, None);
         for twins in [sections.call_graph, sections.prototypes] {
             self.add_section(twins[Plane::Machine], twins[Plane::Mercury]);

@@ -58,7 +58,11 @@ impl Placement {
                 // It has no contents, but before 13.5 the compiler leaves room for them.
                 None if section.kind == SHT_RESERVED_SHARED && section.rank != Rank::Zeroed => {
                     let has_room = section.plane() == Plane::Mercury && !dialect.compacts_names;
-                    file.place(None, if has_room { section.extent.size } else { 0 }, 1)
+                    if has_room {
+                        file.place(None, section.extent.size, section.extent.align)
+                    } else {
+                        file.place(None, 0, 1)
+                    }
                 }
                 None => file.place(area(section.rank), section.extent.size + gap_after(id), section.extent.align),
             };

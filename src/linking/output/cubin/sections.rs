@@ -54,7 +54,7 @@ pub struct Sections<'a> {
     pub prototypes: Twins,
     pub actions: Option<SectionId>,
     /// The file of `--nv-host`, in each plane.
-    pub host: Twins,
+    pub nv_host: Twins,
     pub overlay: Option<SectionId>,
     pub pools: Table<PoolId, SectionId>,
     pub(super) parts: Table<NodeId, Parts>,
@@ -81,9 +81,9 @@ impl Notes {
 
 impl<'a> Sections<'a> {
     /// The sections that exist before any contents are made. Companions are added as they turn out to be needed.
-    pub fn new(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
+    pub fn new(file_kind: &dyn FileKind, linked: &Linked<'a>, has_nv_host_file: bool) -> Self {
         let program = &linked.program;
-        let mut sections = Sections::program_wide(file_kind, linked, has_host_file);
+        let mut sections = Sections::program_wide(file_kind, linked, has_nv_host_file);
         // Most functions have code, attributes and relocations, and kernels have some more.
         let functions = program.nodes.ids().filter(|&node| linked.live.has(node)).count() + linked.live.kernels.len();
         let planes = if linked.dialect.has_mercury { 2 } else { 1 };
@@ -101,7 +101,7 @@ impl<'a> Sections<'a> {
         sections
     }
 
-    fn program_wide(file_kind: &dyn FileKind, linked: &Linked<'a>, has_host_file: bool) -> Self {
+    fn program_wide(file_kind: &dyn FileKind, linked: &Linked<'a>, has_nv_host_file: bool) -> Self {
         let Linked { dialect, program, .. } = linked;
         let mut all: Table<SectionId, Section> = Table::default();
         all.push(Section::new("", 0, Rank::Tables, 0));
@@ -123,8 +123,8 @@ impl<'a> Sections<'a> {
         let symbol_tables = twins(true, symbols, mercury(SHT_MERCURY_SYMTAB), enum_map! { _ => Some(strings) });
         let attributes = Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4);
         let attributes = twins(has_attributes(linked), attributes, mercury(SHT_MERCURY_INFO), symbol_tables);
-        let host = Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8);
-        let host = twins(has_host_file, host, mercury(SHT_HOST), Twins::default());
+        let nv_host = Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8);
+        let nv_host = twins(has_nv_host_file, nv_host, mercury(SHT_HOST), Twins::default());
         let pairs = |name, kind, align| Section { entry_size: 8, ..Section::new(name, kind, Rank::Metadata, align) };
         let calls_twin = |kind| dialect.call_graph_has_twin.then_some(kind);
         let call_graph = pairs(".nv.callgraph", SHT_CALLGRAPH, 4);
@@ -149,7 +149,7 @@ impl<'a> Sections<'a> {
             call_graph,
             prototypes,
             actions,
-            host,
+            nv_host,
             overlay: None,
             pools: Table::default(),
             companions: Table::default(),

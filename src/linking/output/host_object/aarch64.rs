@@ -17,7 +17,7 @@ pub static MACHINE: Machine = Machine {
     unregister: UNREGISTER,
     jump: b"\x5f\x24\x03\xd5\x00\x00\x00\x14", // bti c; b …
     jump_relocation: R_AARCH64_JUMP26,
-    frame_units: [4, 0x78, 30],
+    frame_factors: [4, 0x78, 30],
     // The frame starts at sp.
     entry_frame: &[0x0c, 31, 0],
     // Steps after x29 and x30 are saved, after x19 to x21 are, and before the return.

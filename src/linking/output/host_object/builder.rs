@@ -17,7 +17,7 @@ pub const WRAPPER_SYMBOL: &str = "__nvlink_rs_wrapper";
 pub const IDS_SYMBOL: &str = "__nvlink_rs_ids";
 
 /// The modules that an object registers.
-pub struct Modules<'m> {
+pub struct Registration<'m> {
     pub ids: &'m [Vec<u8>],
     /// The text of [`crate::linking::input::digest::SECTION`].
     pub digests: &'m str,
@@ -158,7 +158,7 @@ impl Builder {
 
     pub fn code(
         &mut self,
-        &Modules { ids, hides_symbols, draws_in_members, is_registered_by_table, .. }: &Modules,
+        &Registration { ids, hides_symbols, draws_in_members, is_registered_by_table, .. }: &Registration,
     ) -> Written {
         if is_registered_by_table {
             self.symbols_for_table(ids);

@@ -41,7 +41,7 @@ pub struct Machine {
     pub jump: &'static [u8],
     pub jump_relocation: RelocationType,
     /// DWARF's alignment of code and of data, and its column for the return address.
-    pub frame_units: [u8; 3],
+    pub frame_factors: [u8; 3],
     /// The call frame instructions at a function's entry, and those for the body of `record`.
     pub entry_frame: &'static [u8],
     pub record_frame: &'static [u8],

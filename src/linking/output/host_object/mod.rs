@@ -17,7 +17,7 @@ use crate::formats::cubin::note::TOOL_BUILD;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::linking::input::digest;
 use builder::Builder;
-pub use builder::{IDS_SYMBOL, Modules, WRAPPER_SYMBOL};
+pub use builder::{IDS_SYMBOL, Registration, WRAPPER_SYMBOL};
 pub use machine::Machine;
 
 /// The fatbin lies between the ELF header and the rest, so that it can be written before the rest is known.
@@ -34,7 +34,7 @@ pub fn machine(number: Option<u16>) -> Result<&'static Machine> {
 }
 
 /// The file, which goes on after the fatbin at [`FATBIN_OFFSET`] of these bytes.
-pub fn around(fatbin_size: u64, modules: &Modules, machine: &'static Machine) -> Result<Vec<u8>> {
+pub fn around(fatbin_size: u64, modules: &Registration, machine: &'static Machine) -> Result<Vec<u8>> {
     let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
     let mut section = |name: &[u8], kind| object.add_section(Vec::new(), name.into(), kind);
     let text = section(b".text", SectionKind::Text);

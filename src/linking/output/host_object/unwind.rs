@@ -24,7 +24,7 @@ pub fn table(machine: &Machine, functions: &[Function]) -> Table {
     let mut address_offsets = Vec::new();
     add_entry(
         &mut bytes,
-        &[&[0; 4], b"\x01zR\0", &machine.frame_units, &[1, POINTERS_ARE_RELATIVE_WORDS], machine.entry_frame],
+        &[&[0; 4], b"\x01zR\0", &machine.frame_factors, &[1, POINTERS_ARE_RELATIVE_WORDS], machine.entry_frame],
     );
     for Function { code, frame } in functions {
         let to_common_entry = bytes.len() as u32 + 4;

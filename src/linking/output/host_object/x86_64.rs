@@ -17,7 +17,7 @@ pub static MACHINE: Machine = Machine {
     unregister: UNREGISTER,
     jump: b"\xf3\x0f\x1e\xfa\xe9\x00\x00\x00\x00", // endbr64; jmp …
     jump_relocation: R_X86_64_PLT32,
-    frame_units: [1, 0x78, 16],
+    frame_factors: [1, 0x78, 16],
     // The frame starts at rsp + 8, below which the return address lies.
     entry_frame: &[0x0c, 7, 8, 0x90, 1],
     // One step after each push and each pop.

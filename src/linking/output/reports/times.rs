@@ -2,25 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::linking::compile::{JobRecord, TimedStep};
+use crate::linking::compile::{JobRecord, TimedPhase};
 use crate::linking::config::Config;
 
 pub const HEADER: &str =
     "source file name , phase name , phase input files , phase output file , arch , tool, metric , unit\n";
 
-pub fn rows(config: &Config, steps: &[TimedStep]) -> String {
+pub fn rows(config: &Config, phases: &[TimedPhase]) -> String {
     let field = |text: &String| {
         if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.clone() }
     };
-    let row = |step: &TimedStep| {
+    let row = |timed: &TimedPhase| {
         format!(
             "{} , {} , nvlink , {:.4} , ms\n",
-            step.columns.each_ref().map(field).join(" , "),
+            timed.columns.each_ref().map(field).join(" , "),
             config.arch,
-            step.time.as_secs_f64() * 1e3
+            timed.time.as_secs_f64() * 1e3
         )
     };
-    steps.iter().map(row).collect()
+    phases.iter().map(row).collect()
 }
 
 pub fn job_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {

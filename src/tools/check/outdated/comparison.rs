@@ -16,8 +16,8 @@ use crate::linking::input::origin;
 use crate::linking::link::patterns::Patterns;
 use crate::linking::uses::Binding;
 use crate::tools::check::linked_cubins::{Cubins, Definition, Definitions};
-use crate::tools::host::HeldModule;
-use crate::tools::host::file::{File, HostModule};
+use crate::tools::host_files::HeldModule;
+use crate::tools::host_files::file::{EmbeddedModule, File};
 
 const MODULES_PER_THREAD: usize = 4;
 
@@ -75,7 +75,7 @@ fn have_equal_constants<'v>(verdicts: impl Iterator<Item = &'v Verdict>) -> bool
 }
 
 /// `None` if the module has no cubin for the very target. `used_by_host` has what its file's host code names.
-fn compare(module: &HostModule, linked: &Linked, used_by_host: &Patterns) -> Option<Verdict> {
+fn compare(module: &EmbeddedModule, linked: &Linked, used_by_host: &Patterns) -> Option<Verdict> {
     let code = linked.code;
     let entry = fatbin::choose(&module.entries, code.arch, false).filter(|entry| entry.code == code)?;
     let image = origin::unpacked(&entry, origin::MAX_UNPACKED)?;

@@ -13,8 +13,8 @@ use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
 use crate::linking::input::digest::ImageDigest;
 use crate::linking::input::fatbin::CodeKind;
-use crate::tools::host::HeldModule;
-use crate::tools::host::file::{File, HostModule};
+use crate::tools::host_files::HeldModule;
+use crate::tools::host_files::file::{EmbeddedModule, File};
 
 /// A file with a device link, and the modules that call it.
 struct CalledLink<'l, 'a> {
@@ -24,7 +24,7 @@ struct CalledLink<'l, 'a> {
 
 fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<CalledLink<'l, 'a>> {
     let mut links = IndexMap::new();
-    for placed in examined.host.modules().filter(|placed| examined.concerns_module(placed)) {
+    for placed in examined.host_files.modules().filter(|placed| examined.concerns_module(placed)) {
         let Some(link) = examined.coverage.of(placed) else { continue };
         // A link with a record knows the libraries that it has joined by more than their images.
         let is_joined = link.record.is_some() && !std::ptr::eq(link, placed.file);
@@ -50,7 +50,7 @@ pub fn by_digests(examined: &Examined) -> Vec<Finding> {
 }
 
 /// An image that the module no longer has, as after nvprune, tells nothing.
-fn has_other_images(module: &HostModule, link: &File) -> bool {
+fn has_other_images(module: &EmbeddedModule, link: &File) -> bool {
     let recorded = module.id.and_then(|id| link.linked_images.get(id));
     recorded.into_iter().flatten().any(|linked| {
         let held = module.entries.iter().filter(|entry| entry.code == linked.code).map(ImageDigest::of);

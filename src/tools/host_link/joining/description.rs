@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::loaded::Loaded;
 use crate::foundations::diagnostics::lossy;
 use crate::linking::input::host::REGISTER_PREFIX;
-use crate::tools::host::file::{File, source_in_id};
-use crate::tools::host::record::{Apart, Fingerprint, Record, RecordedLibrary, RecordedModule, hash_of_symbol};
+use crate::tools::host_files::file::{File, source_in_id};
+use crate::tools::host_files::record::{Apart, Fingerprint, Record, RecordedLibrary, RecordedModule, hash_of_symbol};
 use crate::tools::libraries::{Decision, Goal, Joined, Member, OWN, Process, is_named};
 
 /// How a device link came about.

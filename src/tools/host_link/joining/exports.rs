@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use crate::foundations::diagnostics::Result;
-use crate::tools::host::scratch;
-use crate::tools::host::survey::VersionScript;
+use crate::tools::host_files::scratch;
+use crate::tools::host_files::survey::VersionScript;
 use crate::tools::host_link::handing::{Extract, Insertion};
 
 /// `None` if the script cannot be read, which the linker will say.

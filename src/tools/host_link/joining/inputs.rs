@@ -8,7 +8,7 @@ use object::{BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, Sym
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::linking::output::host_object::Machine;
 use crate::linking::uses::ItemKind;
-use crate::tools::host::file::source_name;
+use crate::tools::host_files::file::source_name;
 use crate::tools::libraries::{Decision, Member, OWN, Outlines, Process};
 
 /// The hidden symbols of a copied module, before its id.

@@ -3,13 +3,13 @@
 
 use foldhash::HashSet;
 
-use crate::tools::host::file::{File, Kind};
-use crate::tools::host::survey::{NamedFile, Survey};
-use crate::tools::host::{HostFiles, loading};
+use crate::tools::host_files::file::{File, Kind};
+use crate::tools::host_files::survey::{NamedFile, Survey};
+use crate::tools::host_files::{HostFiles, loading};
 use crate::tools::host_link::handing::Insertion;
 
 pub struct Loaded<'l, 'a> {
-    host: &'l HostFiles<'a>,
+    host_files: &'l HostFiles<'a>,
     /// All that the link names, and all that those need.
     libraries: Vec<&'l File<'a>>,
     /// Those that it names, in their order.
@@ -24,7 +24,7 @@ fn holds(files: &[&File], file: &File) -> bool {
 
 impl<'l, 'a> Loaded<'l, 'a> {
     /// `added` are the members that no trial of the link has had.
-    pub fn new(host: &'l HostFiles<'a>, survey: &'l Survey, added: &[&File]) -> Self {
+    pub fn new(host_files: &'l HostFiles<'a>, survey: &'l Survey, added: &[&File]) -> Self {
         // Where libraries need each other, the output's last build is among them.
         let (own_name, own_path) = (survey.library_name(), survey.output.canonicalize().ok());
         let is_output = |file: &File| {
@@ -32,8 +32,8 @@ impl<'l, 'a> Loaded<'l, 'a> {
             has_own_soname || own_path.is_some() && file.origin.path.canonicalize().ok() == own_path
         };
         let is_library = |file: &&File| file.kind == Kind::Shared && !is_output(file);
-        let libraries = Vec::from_iter(host.files.iter().filter(is_library));
-        let mut loaded = Loaded { host, libraries, named: Vec::new(), needed: Vec::new() };
+        let libraries = Vec::from_iter(host_files.used.iter().filter(is_library));
+        let mut loaded = Loaded { host_files, libraries, named: Vec::new(), needed: Vec::new() };
         if !loaded.libraries.iter().any(|file| file.ids().next().is_some()) {
             return loaded;
         }
@@ -44,7 +44,7 @@ impl<'l, 'a> Loaded<'l, 'a> {
                 loaded.named.push((loaded.libraries[at], name));
             }
         }
-        let Some(output) = &host.output else {
+        let Some(output) = &host_files.output else {
             loaded.needed = loaded.named.iter().map(|&(file, _)| file).collect();
             return loaded;
         };
@@ -60,7 +60,7 @@ impl<'l, 'a> Loaded<'l, 'a> {
 
     /// The objects, and then the libraries in the loader's order.
     pub fn files(&self) -> Vec<&'l File<'a>> {
-        self.host.objects().chain(loading::in_order(&self.needed, &self.libraries)).collect()
+        self.host_files.objects().chain(loading::in_order(&self.needed, &self.libraries)).collect()
     }
 
     pub fn spare(&self) -> Vec<&'l File<'a>> {

@@ -11,7 +11,7 @@ use super::inputs::{COPIED_FATBIN, COPIED_ID};
 use crate::foundations::diagnostics::{Problem, Result, Stop};
 use crate::linking::input::host::REGISTER_PREFIX;
 use crate::linking::output::host_object::{self, IDS_SYMBOL, Machine, WRAPPER_SYMBOL};
-use crate::tools::host::record::{NOTE_OWNER, NOTE_SECTION, NOTE_TYPE, POINTER_SIZE, Record};
+use crate::tools::host_files::record::{NOTE_OWNER, NOTE_SECTION, NOTE_TYPE, POINTER_SIZE, Record};
 
 /// `runtime.c`, compiled for the CPU of this program.
 pub const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.o"));

@@ -19,11 +19,11 @@ use crate::linking::input::Storage;
 use crate::linking::input::digest::ImageDigest;
 use crate::linking::input::fatbin::CodeKind;
 use crate::linking::output::host_object;
-use crate::tools::host::command::HostCommand;
-use crate::tools::host::file::{File, FilePlace, HostModule, SLIM_RECORD};
-use crate::tools::host::overlay::Copies;
-use crate::tools::host::scratch;
-use crate::tools::host::slimming::{Cuts, Policy, Unserved};
+use crate::tools::host_files::command::HostCommand;
+use crate::tools::host_files::file::{EmbeddedModule, File, FilePlace, SLIM_RECORD};
+use crate::tools::host_files::overlay::Copies;
+use crate::tools::host_files::scratch;
+use crate::tools::host_files::slimming::{Cuts, Policy, Unserved};
 use patches::{Changes, Patch};
 
 const ANCHOR: &str = "__nvlink_rs_slimmed";
@@ -133,7 +133,8 @@ impl Slimmed {
             self.bytes += entry.stored_size() - replacement.len();
             self.replaced.insert(ImageDigest::of(entry).hash);
         }
-        let is_changed = |module: &&HostModule| module.entries.iter().any(|entry| changes.replacement(entry).is_some());
+        let is_changed =
+            |module: &&EmbeddedModule| module.entries.iter().any(|entry| changes.replacement(entry).is_some());
         self.modules += file.modules.iter().filter(is_changed).count();
         Ok(true)
     }
@@ -182,7 +183,12 @@ impl Slimmed {
 }
 
 /// `None` if the module is as it was. The digests let `--check` still tell whether the device link was made from it.
-fn record_line(id: &[u8], module: &HostModule, changes: &Changes, linked: Option<&[ImageDigest]>) -> Option<String> {
+fn record_line(
+    id: &[u8],
+    module: &EmbeddedModule,
+    changes: &Changes,
+    linked: Option<&[ImageDigest]>,
+) -> Option<String> {
     let mut words = String::new();
     for entry in module.entries.iter().filter(|entry| changes.replacement(entry).is_some()) {
         if changes.cuts.drops(entry) {

@@ -11,8 +11,8 @@ use crate::linking::config::CompressMode;
 use crate::linking::input::fatbin::Entry;
 use crate::linking::input::origin;
 use crate::linking::output::packing::Method;
-use crate::tools::host::file::File;
-use crate::tools::host::slimming::Cuts;
+use crate::tools::host_files::file::File;
+use crate::tools::host_files::slimming::Cuts;
 
 /// The new bytes of each entry that has become smaller, by the old one's address.
 pub type PackedEntries = HashMap<usize, Vec<u8>>;

@@ -12,8 +12,8 @@ use zerocopy::IntoBytes;
 use super::packing::PackedEntries;
 use crate::linking::input::fatbin::{self, Entry, Header};
 use crate::linking::input::host::{self, WRAPPER_PREFIX};
-use crate::tools::host::file::File;
-use crate::tools::host::slimming::Cuts;
+use crate::tools::host_files::file::File;
+use crate::tools::host_files::slimming::Cuts;
 
 const SECTIONS_OF_FATBINS: [&str; 2] = ["__nv_relfatbin", ".nv_fatbin"];
 const ALIGN: usize = 8;

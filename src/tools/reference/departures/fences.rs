@@ -136,8 +136,8 @@ impl<'c> Shifts<'c> {
         for entry in &mut moved.relocations {
             *entry = self.moved(SectionName::default(), *entry);
         }
-        for step in &mut moved.steps {
-            step.address = shift.moved(step.address);
+        for row in &mut moved.rows {
+            row.address = shift.moved(row.address);
         }
         *theirs == moved
     }

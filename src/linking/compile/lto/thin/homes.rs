@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 
-use super::plan::{Plan, ThinJob};
+use super::division::{Division, ThinJob};
 use super::results::JobResult;
 use super::survey::Survey;
 use super::variables::Value;
@@ -30,12 +30,12 @@ pub struct Homes {
 }
 
 impl Homes {
-    pub fn new(survey: &Survey, plan: &Plan, results: &[JobResult]) -> Result<Self, Reason> {
+    pub fn new(survey: &Survey, division: &Division, results: &[JobResult]) -> Result<Self, Reason> {
         let item = |site: Site| &results[site.job].module.items[site.index];
         let live = results.iter().enumerate();
         let live =
             Vec::from_iter(live.flat_map(|(job, result)| result.live.iter().map(move |&index| Site { job, index })));
-        let names = names_of_variables(survey, plan, &live, item);
+        let names = names_of_variables(survey, division, &live, item);
         let mut copies = HashMap::<&str, Vec<Site>>::default();
         let mut kernels = HashSet::default();
         for &site in &live {
@@ -68,14 +68,14 @@ impl Homes {
 /// The common names are given first, so that a job's own variables give way to them.
 fn names_of_variables<'i, 't: 'i>(
     survey: &Survey,
-    plan: &Plan,
+    division: &Division,
     live: &[Site],
     item: impl Fn(Site) -> &'i Item<'t>,
 ) -> HashMap<Site, String> {
     let mut names = HashMap::default();
     let mut own = Vec::new();
     for &site in live.iter().filter(|&&site| item(site).is_data()) {
-        match common_name(survey, &plan.jobs[site.job], item(site)) {
+        match common_name(survey, &division.jobs[site.job], item(site)) {
             Some(name) => _ = names.insert(site, name),
             None => own.push(site),
         }
@@ -85,7 +85,7 @@ fn names_of_variables<'i, 't: 'i>(
     for site in own {
         let mut name = item(site).name.to_string();
         while !taken.insert(name.clone()) {
-            name = format!("{name}$in{}", plan.jobs[site.job].inputs[0]);
+            name = format!("{name}$in{}", division.jobs[site.job].inputs[0]);
         }
         names.insert(site, name);
     }

@@ -6,9 +6,9 @@
 //!
 //! The link then takes the cubins as it takes any others.
 
+mod division;
 mod homes;
 mod pieces;
-mod plan;
 mod read_only;
 mod results;
 mod survey;
@@ -24,8 +24,8 @@ use crate::formats::cubin::is_system_call;
 use crate::formats::ptx::{self, Kind, Linkage, Module};
 use crate::foundations::diagnostics::{Result, Stop};
 use crate::linking::compile::job::{Compiled, placeholder, with_names};
+use division::{Division, ThinJob};
 use homes::Homes;
-use plan::{Plan, ThinJob};
 use results::JobResult;
 use survey::Survey;
 
@@ -52,19 +52,19 @@ impl Lto<'_> {
         let survey = Survey::new(self.parse_all(&surveyed)?)?;
 
         // Most function pointers never leave their function, so at first they join no modules.
-        let plan = Plan::new(&survey, self.host, &BTreeSet::new())?;
-        let optimized = self.optimize_all(&survey, &plan, &[])?;
-        let results = JobResult::of_all(&survey, &plan, self.parse_all(&optimized)?)?;
-        let sharing = self.modules_that_share_pointers(&plan, &results)?;
+        let division = Division::new(&survey, self.host_uses, &BTreeSet::new())?;
+        let optimized = self.optimize_all(&survey, &division, &[])?;
+        let results = JobResult::of_all(&survey, &division, self.parse_all(&optimized)?)?;
+        let sharing = self.modules_that_share_pointers(&division, &results)?;
         if sharing.is_empty() {
-            return self.assemble_pieces(&survey, &plan, &optimized, &results);
+            return self.assemble_pieces(&survey, &division, &optimized, &results);
         }
 
-        let done = Vec::from_iter(plan.jobs.iter().zip(&optimized));
-        let plan = Plan::new(&survey, self.host, &sharing)?;
-        let optimized = self.optimize_all(&survey, &plan, &done)?;
-        let results = JobResult::of_all(&survey, &plan, self.parse_all(&optimized)?)?;
-        self.assemble_pieces(&survey, &plan, &optimized, &results)
+        let done = Vec::from_iter(division.jobs.iter().zip(&optimized));
+        let division = Division::new(&survey, self.host_uses, &sharing)?;
+        let optimized = self.optimize_all(&survey, &division, &done)?;
+        let results = JobResult::of_all(&survey, &division, self.parse_all(&optimized)?)?;
+        self.assemble_pieces(&survey, &division, &optimized, &results)
     }
 
     fn check_thin_is_possible(&self) -> Attempt<()> {
@@ -97,12 +97,17 @@ impl Lto<'_> {
     }
 
     /// The jobs that are among those `done` do not run again.
-    fn optimize_all(&self, survey: &Survey, plan: &Plan, done: &[(&ThinJob, &Compiled)]) -> Attempt<Vec<Compiled>> {
-        let weights = Vec::from_iter(plan.jobs.iter().map(|job| job.weight));
+    fn optimize_all(
+        &self,
+        survey: &Survey,
+        division: &Division,
+        done: &[(&ThinJob, &Compiled)],
+    ) -> Attempt<Vec<Compiled>> {
+        let weights = Vec::from_iter(division.jobs.iter().map(|job| job.weight));
         self.run_all("optimising LTO modules", &weights, |at| {
-            match done.iter().find(|(job, _)| **job == plan.jobs[at]) {
+            match done.iter().find(|(job, _)| **job == division.jobs[at]) {
                 Some(&(_, ptx)) => Ok(ptx.clone()),
-                None => self.optimize(survey, &plan.jobs[at]),
+                None => self.optimize(survey, &division.jobs[at]),
             }
         })
     }
@@ -128,8 +133,8 @@ impl Lto<'_> {
     ///
     /// A job whose result has no pointers may have lost them only because the optimiser took it for the whole program.
     /// So it is optimised again as a part of one. If it has none then either, its pointers never leave it.
-    fn modules_that_share_pointers(&self, plan: &Plan, results: &[JobResult]) -> Attempt<BTreeSet<usize>> {
-        let users = Vec::from_iter(plan.jobs.iter().zip(results).filter(|(job, _)| job.has_pointers));
+    fn modules_that_share_pointers(&self, division: &Division, results: &[JobResult]) -> Attempt<BTreeSet<usize>> {
+        let users = Vec::from_iter(division.jobs.iter().zip(results).filter(|(job, _)| job.has_pointers));
         let has_addresses = results.iter().flat_map(JobResult::live_items).any(|item| item.takes_addresses);
         if !has_addresses || users.len() < 2 {
             return Ok(BTreeSet::new());
@@ -153,14 +158,14 @@ impl Lto<'_> {
     fn assemble_pieces(
         &self,
         survey: &Survey,
-        plan: &Plan,
+        division: &Division,
         optimized: &[Compiled],
         results: &[JobResult],
     ) -> Attempt<Product> {
         self.end_optimizing();
         results::check_pointers_stay_in_one_job(results)?;
         check_runtime_needs_nothing(survey, results)?;
-        let homes = Homes::new(survey, plan, results)?;
+        let homes = Homes::new(survey, division, results)?;
         let pieces = Vec::from_iter((0..results.len()).flat_map(|job| pieces::cut(job, &results[job], &homes)));
         let weights = Vec::from_iter(pieces.iter().map(|piece| piece.weight));
         let cubins = self.run_all("compiling kernels", &weights, |at| {
@@ -170,7 +175,7 @@ impl Lto<'_> {
             is_thin: true,
             optimizer_said: distinct_lines(optimized.iter().map(|ptx| ptx.messages.as_str())),
             ptxas_said: cubins.iter().map(|cubin| cubin.messages.as_str()).collect(),
-            notes: plan.joins.iter().map(ToString::to_string).collect(),
+            notes: division.joins.iter().map(ToString::to_string).collect(),
             files: cubins.into_iter().map(|cubin| cubin.bytes).collect(),
         })
     }

@@ -114,7 +114,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
             holders.parameters.clone_from(&given);
             let mut fate = Fate::Read;
             for statement in &statements {
-                fate = fate.max(self.step(function, statement, &mut holders));
+                fate = fate.max(self.follow_statement(function, statement, &mut holders));
             }
             if fate == Fate::Escaped || holders.values.len() == known {
                 return fate;
@@ -122,7 +122,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         }
     }
 
-    fn step(&mut self, function: Place, statement: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
+    fn follow_statement(&mut self, function: Place, statement: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
         let Some((first, rest)) = statement.operands.split_first() else { return Fate::Read };
         let mut all = statement.operands.iter().flat_map(|operand| &operand.words);
         let inputs = || rest.iter().flat_map(|operand| &operand.words);

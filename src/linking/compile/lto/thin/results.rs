@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::plan::{Plan, ThinJob};
+use super::division::{Division, ThinJob};
 use super::survey::Survey;
 use crate::formats::ptx::{Item, Linkage, Module};
 use crate::linking::compile::lto::reason::Reason;
@@ -15,8 +15,8 @@ pub struct JobResult<'t> {
 }
 
 impl<'t> JobResult<'t> {
-    pub fn of_all(survey: &Survey, plan: &Plan, modules: Vec<Module<'t>>) -> Result<Vec<Self>, Reason> {
-        plan.jobs.iter().zip(modules).map(|(job, module)| Self::new(survey, job, module)).collect()
+    pub fn of_all(survey: &Survey, division: &Division, modules: Vec<Module<'t>>) -> Result<Vec<Self>, Reason> {
+        division.jobs.iter().zip(modules).map(|(job, module)| Self::new(survey, job, module)).collect()
     }
 
     fn new(survey: &Survey, job: &ThinJob, module: Module<'t>) -> Result<Self, Reason> {

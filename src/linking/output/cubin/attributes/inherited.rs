@@ -11,7 +11,8 @@ use crate::linking::link::resources::{Inherited, Needs};
 /// The stack size of a kernel that reaches a recursion.
 const UNKNOWN_SIZE: u32 = u32::MAX;
 /// What a sole kernel gains after all else.
-const SOLE_KERNELS_LAST: [u8; 3] = [attribute::NUM_BARRIERS, attribute::NUM_MBARRIERS, attribute::EXTERNS];
+const SOLE_KERNELS_LAST: [u8; 4] =
+    [attribute::NUM_BARRIERS, attribute::NUM_MBARRIERS, attribute::EXTERNS, attribute::AT_ENTRY_FRAGMENTS];
 
 /// Copies a record of `.nv.info`, but gives a kernel its final register count. [`stack_sizes`] writes the stack's anew.
 pub fn of_module(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: &mut Vec<u8>) {

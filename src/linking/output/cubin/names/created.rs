@@ -77,7 +77,7 @@ pub fn names<'l, 'a>(
             }
             Event::Overlay => namer.create_named(".nv_debug.shared", alone(sections.overlay)),
             Event::Compat => namer.create_if_written(alone(sections.compat)),
-            Event::HostFile => namer.create_if_written(sections.host),
+            Event::NvHost => namer.create_if_written(sections.nv_host),
             Event::CallTables => {
                 namer.create_if_written(sections.call_graph);
                 namer.create_named(".nv.prototype", sections.prototypes);

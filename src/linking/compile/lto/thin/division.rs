@@ -55,7 +55,7 @@ impl fmt::Display for Join {
     }
 }
 
-pub struct Plan<'s> {
+pub struct Division<'s> {
     pub jobs: Vec<ThinJob<'s>>,
     pub joins: Vec<Join>,
 }
@@ -67,7 +67,7 @@ struct Draft {
     reach: Reach,
 }
 
-struct Planner<'p, 's> {
+struct Divider<'p, 's> {
     survey: &'p Survey<'s>,
     read_only: ReadOnly<'p, 's>,
     /// For each module, what its job must keep.
@@ -79,44 +79,46 @@ struct Planner<'p, 's> {
     copied: BTreeSet<Entity<'s>>,
 }
 
-impl<'s> Plan<'s> {
+impl<'s> Division<'s> {
     /// The modules in `sharing_pointers` become one job.
     pub fn new(
         survey: &Survey<'s>,
-        host: Option<&HostUses>,
+        host_uses: Option<&HostUses>,
         sharing_pointers: &BTreeSet<usize>,
     ) -> Result<Self, Reason> {
-        let mut planner = Planner {
+        let mut divider = Divider {
             survey,
             read_only: ReadOnly::new(survey),
-            roots: used_by_host(survey, host),
+            roots: used_by_host(survey, host_uses),
             groups: Groups::apart(survey.modules.len()),
             joins: Vec::new(),
             pinned: BTreeSet::new(),
             copied: BTreeSet::new(),
         };
         loop {
-            let drafts = planner.drafts();
+            let drafts = divider.drafts();
             if drafts.is_empty() {
                 return Err(Reason::NothingUsed);
             }
-            let known_joins = planner.joins.len();
-            let has_new_roots = planner.keep_foreign_variables(&drafts);
-            planner.share_entities(&drafts);
-            planner.join_for_pointers(&drafts, sharing_pointers);
-            if !has_new_roots && planner.joins.len() == known_joins {
-                let jobs = drafts.into_iter().map(|draft| planner.job(draft)).collect();
-                return Ok(Plan { jobs, joins: planner.joins });
+            let known_joins = divider.joins.len();
+            let has_new_roots = divider.keep_foreign_variables(&drafts);
+            divider.share_entities(&drafts);
+            divider.join_for_pointers(&drafts, sharing_pointers);
+            if !has_new_roots && divider.joins.len() == known_joins {
+                let jobs = drafts.into_iter().map(|draft| divider.job(draft)).collect();
+                return Ok(Division { jobs, joins: divider.joins });
             }
         }
     }
 }
 
 /// For each module, its kernels and variables that the host may use.
-fn used_by_host(survey: &Survey, host: Option<&HostUses>) -> Vec<BTreeSet<Place>> {
+fn used_by_host(survey: &Survey, host_uses: Option<&HostUses>) -> Vec<BTreeSet<Place>> {
     // As in the optimiser, a list without any kernel keeps them all.
-    let kernels = host.filter(|host| !host.kernels.is_empty()).map(|host| host.kernels.iter().copied().collect());
-    let variables = host.map(|host| host.variables.iter().copied().collect());
+    let kernels = host_uses
+        .filter(|host_uses| !host_uses.kernels.is_empty())
+        .map(|host_uses| host_uses.kernels.iter().copied().collect());
+    let variables = host_uses.map(|host_uses| host_uses.variables.iter().copied().collect());
     let is_root = |&place: &Place| {
         let item = survey.at(place);
         let is_in = |list: &Option<Patterns>| list.as_ref().is_none_or(|list| list.matches(item.name.as_bytes()));
@@ -126,7 +128,7 @@ fn used_by_host(survey: &Survey, host: Option<&HostUses>) -> Vec<BTreeSet<Place>
     (0..survey.modules.len()).map(|module| survey.places_of(module).filter(is_root).collect()).collect()
 }
 
-impl<'s> Planner<'_, 's> {
+impl<'s> Divider<'_, 's> {
     /// One for each group of modules that has something to keep.
     fn drafts(&mut self) -> Vec<Draft> {
         let mut members = BTreeMap::<usize, Vec<usize>>::new();

@@ -106,11 +106,11 @@ impl<'a> HostReader<'_, 'a> {
                 // The linker names a member once for each time that it takes one, so a second copy of a module waits.
                 let is_new =
                     |file: &mut File<'a>| is_taken(file) && file.ids().next().is_none_or(|id| taken_ids.insert(id));
-                found.files.extend(offered[at].take_if(is_new));
+                found.used.extend(offered[at].take_if(is_new));
             }
         }
         for file in offered.into_iter().flatten() {
-            if file.kind == Kind::Object { &mut found.unused } else { &mut found.files }.push(file);
+            if file.kind == Kind::Object { &mut found.unused } else { &mut found.used }.push(file);
         }
         Ok(found)
     }
@@ -120,7 +120,7 @@ impl<'a> HostReader<'_, 'a> {
     pub fn traced_with_needed(&self, trial: &Trial, directories: &[PathBuf]) -> Result<HostFiles<'a>> {
         let mut found = self.traced(trial)?;
         loading::follow(&mut found, Vec::new(), directories, self.storage)?;
-        if found.files.iter().any(|file| file.kind == Kind::Shared && file.ids().next().is_some()) {
+        if found.used.iter().any(|file| file.kind == Kind::Shared && file.ids().next().is_some()) {
             found.output = output_of(trial, self.storage);
         }
         Ok(found)
@@ -132,7 +132,7 @@ impl<'a> HostReader<'_, 'a> {
         found.output = output_of(trial, self.storage);
         let mut offered = Vec::new();
         if let Some(output) = &found.output {
-            for file in found.files.iter_mut().filter(|file| file.kind == Kind::Object) {
+            for file in found.used.iter_mut().filter(|file| file.kind == Kind::Object) {
                 file.exported.retain(|id| output.exported.contains(id));
             }
             offered = found.take_libraries();
@@ -176,11 +176,11 @@ impl<'a> HostReader<'_, 'a> {
                     return Err(Flaw::Unsupported(cause.into()).in_file(&path.to_string_lossy()));
                 }
             };
-            if archive::is_archive(bytes) { &mut found.unused } else { &mut found.files }.extend(files);
+            if archive::is_archive(bytes) { &mut found.unused } else { &mut found.used }.extend(files);
         }
         take_needed_members(&mut found);
         let mut libraries = found.take_libraries();
-        found.files.append(&mut libraries);
+        found.used.append(&mut libraries);
         loading::follow(&mut found, Vec::new(), &list.directories, self.storage)?;
         Ok(found)
     }
@@ -200,8 +200,8 @@ fn find_library(name: &OsStr, directories: &[PathBuf]) -> Option<PathBuf> {
 
 /// A list has no order and no linker to ask. A member counts if anything needs it, and all count if there is no object.
 fn take_needed_members(found: &mut HostFiles) {
-    if found.files.iter().all(|file| file.kind == Kind::Shared) {
-        return found.files.append(&mut found.unused);
+    if found.used.iter().all(|file| file.kind == Kind::Shared) {
+        return found.used.append(&mut found.unused);
     }
     let mut definers = HashMap::default();
     for (at, file) in found.unused.iter().enumerate() {
@@ -209,9 +209,9 @@ fn take_needed_members(found: &mut HostFiles) {
             definers.entry(name).or_insert(at);
         }
     }
-    let mut defined = HashSet::from_iter(found.files.iter().flat_map(|file| file.defines.iter().copied()));
+    let mut defined = HashSet::from_iter(found.used.iter().flat_map(|file| file.defines.iter().copied()));
     let mut wanted =
-        Vec::from_iter(found.files.iter().flat_map(|file| file.needs.iter().copied()).chain([&b"main"[..]]));
+        Vec::from_iter(found.used.iter().flat_map(|file| file.needs.iter().copied()).chain([&b"main"[..]]));
     let mut offered = Vec::from_iter(found.unused.drain(..).map(Some));
     while let Some(name) = wanted.pop() {
         if !defined.contains(name)
@@ -219,7 +219,7 @@ fn take_needed_members(found: &mut HostFiles) {
         {
             defined.extend(&file.defines);
             wanted.extend(&file.needs);
-            found.files.push(file);
+            found.used.push(file);
         }
     }
     found.unused.extend(offered.into_iter().flatten());

@@ -128,7 +128,7 @@ pub fn follow<'a>(
 ) -> Result<()> {
     let rules = LoaderRules::default();
     let mut queue = VecDeque::new();
-    for file in found.output.iter().chain(&found.files) {
+    for file in found.output.iter().chain(&found.used) {
         queue.push_back(match file.kind {
             Kind::Shared => Needy::offered(file, &[], &rules),
             _ => Needy::new(file, &[], &rules),
@@ -138,12 +138,12 @@ pub fn follow<'a>(
     let environment = Surroundings::default().directories("LD_LIBRARY_PATH");
     let environment = environment.iter().map(|entry| rules.expand(&entry.to_string_lossy(), origin).into()).collect();
     let search = Search { rules, environment, last_resort, storage };
-    let mut names: HashSet<&[u8]> = found.files.iter().filter_map(|file| file.dynamic.soname).collect();
-    let mut loaded = HashSet::from_iter(found.files.iter().filter_map(|file| file.origin.path.canonicalize().ok()));
+    let mut names: HashSet<&[u8]> = found.used.iter().filter_map(|file| file.dynamic.soname).collect();
+    let mut loaded = HashSet::from_iter(found.used.iter().filter_map(|file| file.origin.path.canonicalize().ok()));
     while let Some(needy) = queue.pop_front() {
         for &name in needy.needs.iter().filter(|name| names.insert(name)) {
             let is_named = |file: &File| answers_to(file, name);
-            if found.files.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
+            if found.used.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
                 continue;
             }
             let place_among_offered = offered.iter().position(is_named);
@@ -160,7 +160,7 @@ pub fn follow<'a>(
                     Some(_) => Needy::offered(&file, &needy.inherited, &search.rules),
                     None => Needy::new(&file, &needy.inherited, &search.rules),
                 });
-                found.files.push(file);
+                found.used.push(file);
             }
         }
     }

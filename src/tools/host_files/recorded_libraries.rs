@@ -1,6 +1,6 @@
 //! Finds the libraries that a record names among the files of a process.
 
-use super::file::{File, HostModule, Kind};
+use super::file::{EmbeddedModule, File, Kind};
 use super::record::{Fingerprint, RecordedLibrary};
 use crate::foundations::diagnostics::lossy;
 use std::os::unix::ffi::OsStrExt;
@@ -42,7 +42,7 @@ impl File<'_> {
     }
 
     /// Whether a module of the file calls the device link that the record describes.
-    pub fn records(&self, module: &HostModule) -> bool {
+    pub fn records(&self, module: &EmbeddedModule) -> bool {
         self.record.as_ref().zip(module.id).is_some_and(|(record, id)| record.module(id).is_some())
     }
 }

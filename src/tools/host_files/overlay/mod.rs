@@ -14,7 +14,7 @@ use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetE
 
 use super::command::HostCommand;
 use super::scratch;
-use crate::foundations::containment::process::{self, Finished, Interrupt};
+use crate::foundations::containment::process::{self, Finished, Interrupt, RunError, RunResult};
 use crate::foundations::diagnostics::Result;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/overlay.so"));
@@ -69,18 +69,18 @@ pub fn run_confined(
     scratch: &Path,
     files: Option<(Stdio, &File)>,
     interrupt: Interrupt,
-) -> Result<io::Result<Finished>> {
+) -> RunResult<Finished> {
     preload(&mut command, scratch)?;
     command.surroundings.set("NVLINK_RS_OVERLAY_SCRATCH", scratch);
     command.surroundings.set("CCACHE_DISABLE", "1");
     // Landlock binds a thread and its children for good, so this one is not the caller's.
     let run = || match forbid_changes_outside(scratch) {
         Ok(()) => process::run_with(command.to_run(), files, interrupt),
-        Err(error) => Ok(Err(io::Error::other(error))),
+        Err(error) => Err(RunError::NotStarted(io::Error::other(error))),
     };
     std::thread::scope(|scope| match std::thread::Builder::new().spawn_scoped(scope, run) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(error) => Ok(Err(error)),
+        Err(error) => Err(RunError::NotStarted(error)),
     })
 }
 

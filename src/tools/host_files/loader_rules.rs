@@ -28,7 +28,7 @@ impl LoaderRules {
     /// Of the settings whose names start with `name`.
     fn values(&self, name: &str) -> Vec<&str> {
         let ask = || {
-            let finished = process::run(toolkit::dynamic_loader()?, ["--list-diagnostics"], &|| Ok(())).ok()?.ok()?;
+            let finished = process::run(toolkit::dynamic_loader()?, ["--list-diagnostics"], &|| Ok(())).ok()?;
             Some(finished.output)
         };
         let lines = self.diagnostics.get_or_init(|| ask().unwrap_or_default()).lines();

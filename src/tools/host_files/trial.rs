@@ -1,10 +1,10 @@
 //! Runs a host link with its outputs in a temporary directory, and reads from the linker which files it took.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::{fs, io};
 
 use foldhash::HashSet;
 use memchr::memmem;
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::command::{HostCommand, HostTool};
 use super::{overlay, scratch};
-use crate::foundations::containment::process::{self, Finished};
+use crate::foundations::containment::process::{self, Finished, RunResult};
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
 
@@ -61,7 +61,7 @@ pub fn run_confined(command: &HostCommand, errors: Errors, workers: &Workers) ->
 }
 
 /// Runs a command with its scratch directory, and the file for its standard output.
-type Runner<'r> = &'r dyn Fn(HostCommand, &Path, &fs::File) -> Result<io::Result<Finished>>;
+type Runner<'r> = &'r dyn Fn(HostCommand, &Path, &fs::File) -> RunResult<Finished>;
 
 fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Trial> {
     let directory = scratch::directory()?;
@@ -69,8 +69,9 @@ fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Tri
     let redirected = redirected(command, errors, here);
     loop {
         let trace = process::scratch_file(&[]).map_err(scratch::failure)?;
-        let finished = runner(redirected.clone(), here, &trace)?;
-        let finished = finished.map_err(|error| Problem::CannotRun(command.name()).with_note(error))?;
+        let finished = runner(redirected.clone(), here, &trace);
+        let not_started = |error| Problem::CannotRun(command.name()).with_note(error);
+        let finished = finished.map_err(|failure| failure.into_stop(not_started))?;
         // lld and mold name no input while a library is missing, so an empty one takes its place.
         let count = missing_libraries.len();
         let complaints = if errors == Errors::Tolerated { finished.output.as_str() } else { "" };

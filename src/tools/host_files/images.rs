@@ -1,6 +1,6 @@
 //! Looks into the cubins of a host file. What cannot be read gives no answer: a link of it will say why.
 
-use super::file::HostModule;
+use super::file::EmbeddedModule;
 use crate::formats::cubin::{self, elf};
 use crate::formats::ptx::{self, Linkage};
 use crate::linking::input::fatbin::{Code, CodeKind};
@@ -13,7 +13,7 @@ pub struct DeviceSymbol {
 }
 
 /// The global names of a relocatable module's first cubin and of its PTX, if it has a cubin.
-pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
+pub fn symbols(module: &EmbeddedModule) -> Option<Vec<DeviceSymbol>> {
     let image = module.id.and_then(|_| origin::first_cubin(&module.entries, origin::MAX_UNPACKED))?;
     let symbols = cubin::parse("", &image).ok()?.symbols;
     let named = symbols
@@ -29,7 +29,7 @@ pub fn symbols(module: &HostModule) -> Option<Vec<DeviceSymbol>> {
 
 /// Code can differ by `__CUDA_ARCH__`. No link of ours shows what PTX without a cubin of its target needs, but the
 /// driver's link of it does.
-fn symbols_of_other_ptx(module: &HostModule) -> Vec<DeviceSymbol> {
+fn symbols_of_other_ptx(module: &EmbeddedModule) -> Vec<DeviceSymbol> {
     let has_cubin = |arch| module.entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
     let mut symbols = Vec::new();
     for entry in module.entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {

@@ -39,7 +39,7 @@ pub enum Kind {
 
 /// The device code of one source file.
 #[derive(Default)]
-pub struct HostModule<'a> {
+pub struct EmbeddedModule<'a> {
     /// `None` if it was compiled without `-rdc`.
     pub id: Option<&'a [u8]>,
     pub fatbin: &'a [u8],
@@ -86,7 +86,7 @@ pub struct File<'a> {
     pub origin: FilePlace,
     pub bytes: &'a [u8],
     pub machine: u16,
-    pub modules: Vec<HostModule<'a>>,
+    pub modules: Vec<EmbeddedModule<'a>>,
     /// The modules that its device links register, and the fatbins of those links.
     pub covered: Vec<&'a [u8]>,
     pub links: Vec<Vec<Entry<'a>>>,
@@ -112,7 +112,7 @@ pub struct File<'a> {
     pub dynamic: Dynamic<'a>,
 }
 
-impl HostModule<'_> {
+impl EmbeddedModule<'_> {
     /// As it was compiled.
     pub fn codes(&self) -> Vec<Code> {
         self.entries.iter().map(|entry| entry.code).chain(self.dropped.iter().copied()).collect()
@@ -128,7 +128,7 @@ impl HostModule<'_> {
     }
 
     /// Whether the two have different images for some target.
-    pub fn differs_from(&self, other: &HostModule) -> bool {
+    pub fn differs_from(&self, other: &EmbeddedModule) -> bool {
         if self.fatbin == other.fatbin {
             return false;
         }
@@ -180,7 +180,7 @@ impl<'a> File<'a> {
         }
         for section in &object.fatbins {
             for (fatbin, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
-                file.modules.push(HostModule { fatbin, entries, ..HostModule::default() });
+                file.modules.push(EmbeddedModule { fatbin, entries, ..EmbeddedModule::default() });
             }
         }
         file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
@@ -198,11 +198,11 @@ impl<'a> File<'a> {
                 }
                 match kinds.get(&whole.as_ptr().addr()) {
                     Some(&wrappers::LINKED) => file.links.push(entries),
-                    found => file.modules.push(HostModule {
+                    found => file.modules.push(EmbeddedModule {
                         fatbin: whole,
                         entries,
                         is_registered: found.is_some(),
-                        ..HostModule::default()
+                        ..EmbeddedModule::default()
                     }),
                 }
             }
@@ -215,7 +215,7 @@ impl<'a> File<'a> {
     fn name_modules(&mut self, ids: &[&'a [u8]], slim_record: &'a [u8]) {
         pass_over_nameless(&mut self.modules, ids, &self.linked_images);
         self.has_unpaired_fatbins = self.modules.len() != ids.len();
-        self.modules.resize_with(ids.len(), HostModule::default);
+        self.modules.resize_with(ids.len(), EmbeddedModule::default);
         let (dropped, digests) = (record(slim_record, Code::parse), record(slim_record, ImageDigest::parse));
         let is_copy = |id| self.record.as_ref().and_then(|record| record.module(id)).is_some_and(|own| own.calls == 0);
         for (module, &id) in self.modules.iter_mut().zip(ids) {
@@ -330,7 +330,7 @@ impl<'a> File<'a> {
 
 /// Ids and fatbins pair up in their order. But `--gc-sections` can drop the id of a device-only copy and keep its fatbin.
 /// The digests of our device link then tell which fatbin is a module's.
-fn pass_over_nameless(fatbins: &mut Vec<HostModule>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
+fn pass_over_nameless(fatbins: &mut Vec<EmbeddedModule>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
     for (at, id) in ids.iter().enumerate() {
         let surplus = fatbins.len().saturating_sub(ids.len());
         if surplus == 0 {

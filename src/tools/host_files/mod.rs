@@ -29,13 +29,13 @@ mod wrappers;
 
 use std::path::PathBuf;
 
-use file::{File, HostModule, Kind, source_name};
+use file::{EmbeddedModule, File, Kind, source_name};
 
 /// The files that make one process.
 #[derive(Default)]
 pub struct HostFiles<'a> {
     /// Objects and programs, and then shared libraries in the loader's order.
-    pub files: Vec<File<'a>>,
+    pub used: Vec<File<'a>>,
     /// Members of archives that the link does not take, and shared libraries that it does not need.
     pub unused: Vec<File<'a>>,
     /// Every file that the linker opened.
@@ -50,7 +50,7 @@ pub struct HostFiles<'a> {
 #[derive(Clone, Copy)]
 pub struct HeldModule<'l, 'a> {
     pub file: &'l File<'a>,
-    pub module: &'l HostModule<'a>,
+    pub module: &'l EmbeddedModule<'a>,
 }
 
 impl HeldModule<'_, '_> {
@@ -68,15 +68,15 @@ impl<'a> File<'a> {
 
 impl<'a> HostFiles<'a> {
     pub fn modules<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
-        self.files.iter().flat_map(File::placed)
+        self.used.iter().flat_map(File::placed)
     }
 
     /// Removes the shared libraries from the files, and gives them.
     pub fn take_libraries(&mut self) -> Vec<File<'a>> {
-        self.files.extract_if(.., |file| file.kind == Kind::Shared).collect()
+        self.used.extract_if(.., |file| file.kind == Kind::Shared).collect()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &File<'a>> + Clone {
-        self.files.iter().filter(|file| file.kind == Kind::Object)
+        self.used.iter().filter(|file| file.kind == Kind::Object)
     }
 }
