@@ -49,6 +49,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
+/// For each device link, its modules whose files define a symbol that another file needs.
 fn supplied_links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<SuppliedLink<'l, 'a>> {
     let mut users = HashMap::default();
     for file in &examined.host_files.used {
@@ -73,7 +74,7 @@ fn supplied_links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<SuppliedLink<'l, '
     links.into_values().collect()
 }
 
-/// Those for the target of the linked cubins.
+/// The names of a module's kernels, for the target of the linked cubins.
 fn kernels_of(module: &EmbeddedModule, cubins: &Cubins) -> Option<HashSet<Vec<u8>>> {
     let entry = fatbin::choose(&module.entries, cubins.code.arch, false)?;
     let image = origin::unpacked(&entry, origin::MAX_UNPACKED)?;

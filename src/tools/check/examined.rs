@@ -23,9 +23,9 @@ impl<'l, 'a> Examined<'l, 'a> {
     pub fn new(host_files: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
         let mut callers = Vec::new();
         for file in host_files.used.iter().filter(|file| !file.modules.is_empty()) {
-            for (placed, is_silent) in file.placed().zip(callers::silent_modules(file)) {
+            for (held, is_silent) in file.held_modules().zip(callers::silent_modules(file)) {
                 if !is_silent {
-                    callers.push(placed);
+                    callers.push(held);
                 }
             }
         }
@@ -38,7 +38,7 @@ impl<'l, 'a> Examined<'l, 'a> {
         self.concerned.as_ref().is_none_or(|ids| ids.contains(id))
     }
 
-    /// Only a module that needs a device link has an id.
+    /// Whether the module needs a device link, and is among those that are asked about.
     pub fn concerns_module(&self, held: &HeldModule) -> bool {
         held.module.id.is_some_and(|id| self.concerns(id))
     }

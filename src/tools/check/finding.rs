@@ -20,7 +20,7 @@ pub enum Asker {
 }
 
 impl Cure {
-    /// Empty if there is nothing to say.
+    /// The cure in words. It is empty if there is nothing to say.
     pub fn text(&self, asker: Asker) -> &str {
         match (self, asker) {
             (Cure::Other(text), _) => text,
@@ -104,6 +104,7 @@ impl Finding {
         notes
     }
 
+    /// Reports it as an error, or to a link as a warning if it is only a suspicion.
     pub fn report(&self, asker: Asker, report: &mut Report) {
         let notes = || self.notes(asker);
         if self.is_suspicion && asker == Asker::HostLink {

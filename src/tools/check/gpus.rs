@@ -22,13 +22,14 @@ enum Failure {
     Pruned(Gpu),
 }
 
+/// The targets for which a file's device links have cubins.
 pub fn targets(file: &File) -> Vec<Arch> {
     let cubins = file.links.iter().flatten().filter(|entry| entry.code.kind == CodeKind::Cubin);
     cubins.map(|entry| entry.code.arch).collect()
 }
 
-fn has_code(placed: HeldModule, target: Arch) -> bool {
-    choice::serves(&placed.module.codes(), target)
+fn has_code(held: HeldModule, target: Arch) -> bool {
+    choice::serves(&held.module.codes(), target)
 }
 
 /// The target of the linked cubin that `gpu` would load.
@@ -37,39 +38,42 @@ fn loaded_target(link: &File, gpu: Gpu) -> Option<Arch> {
     fitting.max_by_key(|&target| (gpu.nearness(target), target.variant))
 }
 
-fn runs<'l, 'a>(placed: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Gpu) -> bool {
-    if let Some(target) = coverage.of(placed).and_then(|link| loaded_target(link, gpu)) {
-        return has_code(placed, target);
+/// Whether the driver finds code of the module for this GPU.
+fn runs<'l, 'a>(held: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Gpu) -> bool {
+    if let Some(target) = coverage.of(held).and_then(|link| loaded_target(link, gpu)) {
+        return has_code(held, target);
     }
     // A device link that is yet to come can use LTO IR.
-    let awaits_link = placed.module.id.is_some() && coverage.of(placed).is_none();
+    let awaits_link = held.module.id.is_some() && coverage.of(held).is_none();
     let is_usable = |code: Code| {
         code.runs_on(gpu) || awaits_link && code.kind == CodeKind::Lto && gpu.compiles_virtual_code(code.arch)
     };
-    placed.module.entries.iter().any(|entry| is_usable(entry.code))
+    held.module.entries.iter().any(|entry| is_usable(entry.code))
 }
 
+/// The GPUs of a list that must be served, as opposed to those that its `+` only allows.
 fn required(gpus: &GpuList) -> impl Iterator<Item = Gpu> {
     gpus.gpus().into_iter().filter(|listed| listed.is_required).map(|listed| listed.gpu)
 }
 
+/// The first listed GPU that cannot run the module.
 pub fn first_without_code<'l, 'a>(
-    placed: HeldModule<'l, 'a>,
+    held: HeldModule<'l, 'a>,
     coverage: &Coverage<'l, 'a>,
     gpus: &GpuList,
 ) -> Option<Gpu> {
-    required(gpus).find(|&gpu| !runs(placed, coverage, gpu))
+    required(gpus).find(|&gpu| !runs(held, coverage, gpu))
 }
 
 /// Whether it needs a device link, and is not the device runtime.
-fn is_users_relocatable(placed: &HeldModule) -> bool {
-    placed.module.id.is_some_and(|id| !is_device_runtime(id))
+fn is_users_relocatable(held: &HeldModule) -> bool {
+    held.module.id.is_some_and(|id| !is_device_runtime(id))
 }
 
 /// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
 pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>>) -> String {
     let own = modules.filter(is_users_relocatable);
-    let codes = Vec::from_iter(own.map(|placed| placed.module.codes()));
+    let codes = Vec::from_iter(own.map(|held| held.module.codes()));
     let choice::Choice { targets, left_out } = choice::choose(&codes);
     let targets = if targets.is_empty() { left_out } else { targets };
     let lto = if choice::need_lto(&codes, &targets) { " -dlto" } else { "" };
@@ -78,32 +82,34 @@ pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>
     Vec::from_iter(targets.iter().map(option)).join(" ") + lto
 }
 
-fn failure<'l, 'a>(placed: HeldModule<'l, 'a>, examined: &Examined<'l, 'a>, gpus: &[Gpu]) -> Option<Failure> {
-    let link = examined.coverage.of(placed);
+/// Why a module cannot run, be it on any GPU or on one of `gpus`.
+fn failure<'l, 'a>(held: HeldModule<'l, 'a>, examined: &Examined<'l, 'a>, gpus: &[Gpu]) -> Option<Failure> {
+    let link = examined.coverage.of(held);
     let linked = link.map(targets).unwrap_or_default();
-    if !linked.is_empty() && !linked.iter().any(|&target| has_code(placed, target)) {
+    if !linked.is_empty() && !linked.iter().any(|&target| has_code(held, target)) {
         return Some(Failure::LeftOut(linked[0]));
     }
-    let &gpu = gpus.iter().find(|&&gpu| !runs(placed, &examined.coverage, gpu))?;
+    let &gpu = gpus.iter().find(|&&gpu| !runs(held, &examined.coverage, gpu))?;
     Some(match link.and_then(|link| loaded_target(link, gpu)) {
         Some(target) => Failure::LeftOut(target),
-        None if placed.module.dropped.iter().any(|code| code.runs_on(gpu)) => Failure::Pruned(gpu),
+        None if held.module.dropped.iter().any(|code| code.runs_on(gpu)) => Failure::Pruned(gpu),
         None => Failure::NoCode(gpu),
     })
 }
 
+/// Finds the modules that lack code for their device link's target, or for a GPU of `--gpu`.
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let listed = Vec::from_iter(examined.gpu.into_iter().flat_map(required));
     let mut groups = BTreeMap::<_, Vec<String>>::new();
     for (at, file) in examined.host_files.used.iter().enumerate() {
         // Libraries such as cuBLAS hold many fatbins, each for a few GPUs. One that runs is enough, unless the library
         // is itself what is checked.
-        let is_unserved = |&gpu: &Gpu| !file.placed().any(|placed| runs(placed, &examined.coverage, gpu));
+        let is_unserved = |&gpu: &Gpu| !file.held_modules().any(|held| runs(held, &examined.coverage, gpu));
         let unserved = Vec::from_iter(listed.iter().copied().filter(is_unserved));
-        for placed in file.placed().filter(|placed| !placed.module.codes().is_empty()) {
-            let is_alternative = at > 0 && file.kind == Kind::Shared && placed.module.id.is_none();
-            if let Some(failure) = failure(placed, examined, if is_alternative { &unserved } else { &listed }) {
-                groups.entry((failure, placed.module.codes())).or_default().push(placed.name());
+        for held in file.held_modules().filter(|held| !held.module.codes().is_empty()) {
+            let is_alternative = at > 0 && file.kind == Kind::Shared && held.module.id.is_none();
+            if let Some(failure) = failure(held, examined, if is_alternative { &unserved } else { &listed }) {
+                groups.entry((failure, held.module.codes())).or_default().push(held.name());
             }
         }
     }
@@ -127,10 +133,10 @@ fn cure_for_cmake(target: Arch) -> String {
     format!("have {} in CUDA_ARCHITECTURES of every target, or the same list in all", target.number())
 }
 
+/// The finding for modules that have no code for the `target` of their device link.
 fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arch) -> Finding {
-    let all = examined.host_files.modules().filter(is_users_relocatable);
-    let all = Vec::from_iter(all);
-    let common = choice::choose(&Vec::from_iter(all.iter().map(|placed| placed.module.codes()))).targets;
+    let all = Vec::from_iter(examined.host_files.modules().filter(is_users_relocatable));
+    let common = choice::choose(&Vec::from_iter(all.iter().map(|held| held.module.codes()))).targets;
     let option = gencode_like(codes, target);
     // Where the modules have a target in common and no GPU is asked for, the device link is what is wrong.
     let is_links_fault = !common.is_empty() && examined.gpu.is_none();
@@ -147,6 +153,7 @@ fn left_out(examined: &Examined, names: Vec<String>, codes: &[Code], target: Arc
     if is_links_fault { finding.with_cure(Cure::ReplaceTheLink) } else { finding }
 }
 
+/// The finding for modules that have no code for a GPU.
 fn no_code(names: Vec<String>, codes: &[Code], gpu: Gpu) -> Finding {
     let (nvcc, cmake) = if let Gpu::Known(arch) = gpu {
         let target = Arch { variant: Variant::Plain, ..arch };
@@ -162,6 +169,7 @@ fn no_code(names: Vec<String>, codes: &[Code], gpu: Gpu) -> Finding {
     Finding::new(names, |names| Problem::NoCodeForGpu(names, gpu.to_string()), explanation)
 }
 
+/// The finding for modules whose code for a GPU `--slim` has dropped.
 fn pruned(names: Vec<String>, gpu: Gpu) -> Finding {
     let cause = "--slim has dropped its code for that GPU, which was not listed, or for which another module has none";
     let cure = "link again with that GPU in --gpu, and with code for it in every module";

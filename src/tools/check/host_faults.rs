@@ -27,11 +27,13 @@ pub fn findings(Examined { host_files, link, .. }: &Examined) -> Vec<Finding> {
     findings.into_iter().map(Finding::stopping_link).collect()
 }
 
+/// The finding for a failed host link that nothing else explains. It quotes the linker.
 pub fn other_failure(link: &TriedLink) -> Option<Finding> {
     let words = Vec::from_iter(link.failure.as_ref()?.lines().take(MAX_QUOTED_LINES)).join("\n");
     Some(Finding::new(Vec::new(), |_| Problem::HostLinkFailed, Explanation::only(&words)))
 }
 
+/// Finds objects of clang's new offload driver whose device code nothing has linked.
 pub fn lost_offloading(host_files: &HostFiles) -> Option<Finding> {
     let names = Vec::from_iter(offloading::lost(host_files.objects()).iter().map(|file| format!("'{}'", file.name)));
     if names.is_empty() {
@@ -50,6 +52,7 @@ fn cured_without_lto(cause: &str) -> Explanation<'_> {
     }
 }
 
+/// Finds the objects whose device code lies inside the host compiler's IR.
 fn hidden_by_lto(host_files: &HostFiles) -> Option<Finding> {
     let names = |file: &File| match file.modules.first() {
         Some(module) => HeldModule { file, module }.name(),
@@ -63,7 +66,8 @@ fn hidden_by_lto(host_files: &HostFiles) -> Option<Finding> {
     Some(Finding::new(hidden, Problem::HiddenByLto, cured_without_lto(cause)))
 }
 
-/// Each CUDA file has its fatbin under one label in assembly, which the host's LTO may repeat or part from its user.
+/// Finds the files that the host's LTO has harmed. Each CUDA file has its fatbin under one label in assembly, which LTO
+/// may repeat or part from its user.
 fn lost_fatbins(host_files: &HostFiles, link: &TriedLink) -> Option<Finding> {
     let lacks_label = |file: &&File| file.lacks_fatbin();
     let (objects, finished): (Vec<_>, Vec<_>) =
@@ -92,6 +96,7 @@ struct NearSections {
     largest_name: String,
 }
 
+/// Adds up the loaded sections of the objects, without those that are marked as far.
 fn near_sections(host_files: &HostFiles) -> NearSections {
     let mut near = NearSections::default();
     for file in host_files.objects() {
@@ -114,6 +119,7 @@ fn near_sections(host_files: &HostFiles) -> NearSections {
     near
 }
 
+/// Finds a link whose sections pass the reach of host code.
 fn too_large(host_files: &HostFiles) -> Option<Finding> {
     let NearSections { device_code, rest, largest_size, largest_name } = near_sections(host_files);
     let total = device_code.saturating_add(rest);
@@ -139,6 +145,7 @@ fn too_large(host_files: &HostFiles) -> Option<Finding> {
     Some(Finding::new(vec![largest_name], |_| Problem::HostLinkTooLarge(Bytes(total).to_string()), explanation))
 }
 
+/// Finds template kernels that one file launches, while their host stubs are local to another.
 fn local_stubs(host_files: &HostFiles) -> Option<Finding> {
     let all = || host_files.used.iter().chain(&host_files.unused);
     let defined = HashSet::from_iter(all().flat_map(|file| file.defines.iter().copied()));

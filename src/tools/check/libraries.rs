@@ -12,7 +12,7 @@ use crate::tools::host_files::file::{File, Kind};
 use crate::tools::host_files::record::{Fingerprint, Record, RecordedLibrary};
 use crate::tools::libraries::{self, Compile, Decision, Goal, Obstacle, Outlines, Process, Split, Ties};
 
-/// What needs no look into device code. A link's own output gets this check.
+/// The findings that need no look into device code. A link's own output gets this check.
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let mut findings = replaced(examined);
     findings.extend(not_taken_over(examined));
@@ -20,15 +20,18 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
+/// The files that have a record of `--host-link`, each with it.
 fn recorded<'l, 'a>(examined: &Examined<'l, 'a>) -> impl Iterator<Item = (&'l File<'a>, &'l Record)> {
     examined.host_files.used.iter().filter_map(|file| Some((file, file.record.as_ref()?)))
 }
 
+/// The file that the process has for a library which `user` has recorded.
 fn build_of<'l, 'a>(examined: &Examined<'l, 'a>, library: &RecordedLibrary, user: &File) -> Option<&'l File<'a>> {
     library.find(examined.host_files.used.iter().filter(|&file| !std::ptr::addr_eq(file, user)))
 }
 
-/// As `has_linked_code` in the registration code.
+/// Whether a library still has the modules that went into its user's link, and if it was joined no others. This follows
+/// `has_linked_code` in the registration code.
 fn has_linked_code(file: &File, user: &Record, library: &RecordedLibrary) -> bool {
     if library.is_unchanged(file) {
         return true;
@@ -38,6 +41,7 @@ fn has_linked_code(file: &File, user: &Record, library: &RecordedLibrary) -> boo
     library.fatbins.iter().all(|fatbin| held.contains(fatbin)) && !(library.is_joined && has_more)
 }
 
+/// Finds the files that were linked with other device code than one of their libraries has now.
 pub fn replaced(examined: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (user, record) in recorded(examined) {
@@ -69,6 +73,7 @@ struct Rivalry<'l, 'a> {
     link: &'l File<'a>,
 }
 
+/// Looks whether the modules of a `joined` library call another device link than that of their `user`.
 fn rivalry<'l, 'a>(
     examined: &Examined<'l, 'a>,
     user: &File<'a>,
@@ -82,7 +87,7 @@ fn rivalry<'l, 'a>(
     Some(Rivalry { library, link })
 }
 
-/// The joined libraries whose modules call another link than the one that waits for them.
+/// Finds the joined libraries whose modules call another link than the one that waits for them.
 fn not_taken_over(examined: &Examined) -> Vec<Finding> {
     let coverage = &examined.coverage;
     let mut findings = Vec::new();
@@ -125,7 +130,8 @@ impl Rivalry<'_, '_> {
     }
 }
 
-/// A module tells its own file's runtime of its kernels, with a handle that the link has from its file's.
+/// Finds modules that use another CUDA runtime than their device link. A module tells its own file's runtime of its
+/// kernels, with a handle that the link has from its file's.
 fn two_runtimes(examined: &Examined) -> Vec<Finding> {
     let has_private_runtime = |file: &File| {
         if file.kind == Kind::Object {

@@ -22,7 +22,7 @@ pub struct Cubins {
 }
 
 impl Cubins {
-    /// `None` if its links have no target in common, or a cubin cannot be unpacked.
+    /// Unpacks the cubins of a file. `None` if its links have no target in common, or a cubin cannot be unpacked.
     pub fn of(file: &File) -> Option<Self> {
         let mut candidates = file.links.first()?.iter().filter(|entry| entry.code.kind == CodeKind::Cubin);
         let entries: Vec<&Entry> = candidates.find_map(|first| {
@@ -37,7 +37,7 @@ impl Cubins {
         self.images.iter().any(|image| note::names_option(image, "-g"))
     }
 
-    /// `None` unless one release has made them all.
+    /// The release that has made them all, if one has.
     pub fn release(&self) -> Option<Release> {
         let first = origin::release_of(&self.images[0])?;
         self.images.iter().all(|image| origin::release_of(image) == Some(first)).then_some(first)
@@ -78,7 +78,7 @@ pub struct Definitions<'c> {
 }
 
 impl<'c> Definitions<'c> {
-    /// `None` if a cubin cannot be read.
+    /// Reads the definitions of all the cubins. `None` if a cubin cannot be read.
     pub fn of(cubins: &'c Cubins) -> Option<Self> {
         let mut definitions = Definitions::default();
         for image in &cubins.images {
@@ -92,6 +92,7 @@ impl<'c> Definitions<'c> {
         self.places.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Adds the functions and the variables of one cubin.
     fn add(&mut self, elf: &ElfFile64<'c, LE>) -> Option<()> {
         let parts = parts_by_code(elf)?;
         let mut references = HashMap::default();
@@ -144,7 +145,7 @@ fn references_in<'c>(elf: &ElfFile64<'c, LE>, section: &ElfSection64<'c, '_, LE>
     references
 }
 
-/// A part names the section of its function's code in `sh_info`.
+/// The parts of each function, by the section of its code, which a part names in `sh_info`.
 fn parts_by_code<'c>(elf: &ElfFile64<'c, LE>) -> Option<HashMap<SectionIndex, Parts<'c>>> {
     let mut parts = HashMap::<_, Parts>::default();
     for section in elf.sections() {

@@ -23,30 +23,32 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
-/// A module that is device-linked already has all that it needs.
+/// Finds the `uncovered` modules that need a device symbol of another program or library. A module that is
+/// device-linked already has all that it needs.
 fn across_boundaries(host_files: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding> {
     let unneeded = host_files.unused.iter().filter(|file| file.kind == Kind::Shared);
-    let modules = host_files.modules().chain(unneeded.flat_map(File::placed));
-    if uncovered.is_empty() || modules.clone().all(|placed| side(placed.file) == side(uncovered[0].file)) {
+    let modules = host_files.modules().chain(unneeded.flat_map(File::held_modules));
+    if uncovered.is_empty() || modules.clone().all(|held| side(held.file) == side(uncovered[0].file)) {
         return Vec::new();
     }
     let mut homes: HashMap<Vec<u8>, Vec<&File>> = HashMap::default();
-    for placed in modules {
-        let defined = images::symbols(placed.module).into_iter().flatten().filter(|symbol| symbol.is_defined);
+    for held in modules {
+        let defined = images::symbols(held.module).into_iter().flatten().filter(|symbol| symbol.is_defined);
         for symbol in defined {
-            homes.entry(symbol.name).or_default().push(placed.file);
+            homes.entry(symbol.name).or_default().push(held.file);
         }
     }
-    uncovered.iter().filter_map(|placed| needs_other_side(placed, &homes)).collect()
+    uncovered.iter().filter_map(|held| needs_other_side(held, &homes)).collect()
 }
 
-/// `homes` has the files that define each device symbol.
-fn needs_other_side(placed: &HeldModule, homes: &HashMap<Vec<u8>, Vec<&File>>) -> Option<Finding> {
+/// The finding for a module, if only other sides define one of its symbols. `homes` has the files that define each
+/// device symbol.
+fn needs_other_side(held: &HeldModule, homes: &HashMap<Vec<u8>, Vec<&File>>) -> Option<Finding> {
     let mut symbols = Vec::new();
     let mut first_home = None;
-    for symbol in images::symbols(placed.module)? {
+    for symbol in images::symbols(held.module)? {
         let Some(files) = homes.get(&symbol.name) else { continue };
-        if files.iter().all(|file| side(file) != side(placed.file)) {
+        if files.iter().all(|file| side(file) != side(held.file)) {
             symbols.push(demangle(&symbol.name));
             first_home.get_or_insert(files[0]);
         }
@@ -58,18 +60,18 @@ fn needs_other_side(placed: &HeldModule, homes: &HashMap<Vec<u8>, Vec<&File>>) -
                in a header",
         cmake: "make that library STATIC or OBJECT, with CUDA_SEPARABLE_COMPILATION and POSITION_INDEPENDENT_CODE",
     };
-    let finding = Finding::new(symbols, |symbols| Problem::AcrossBoundary(placed.name(), symbols, home), explanation);
+    let finding = Finding::new(symbols, |symbols| Problem::AcrossBoundary(held.name(), symbols, home), explanation);
     let cure = "link both with nvlink-rs --host-link, which copies code and joins state across shared libraries";
-    Some(Finding { modules: vec![placed.name()], ..finding.with_cure(Cure::Other(cure.into())) })
+    Some(Finding { modules: vec![held.name()], ..finding.with_cure(Cure::Other(cure.into())) })
 }
 
+/// Finds modules of two major releases in one program.
 fn mixed_toolkits(host_files: &HostFiles) -> Option<Finding> {
     // Each shared library has a runtime of its own.
-    let own = host_files.modules().filter(|placed| {
-        placed.file.kind != Kind::Shared && (placed.module.id.is_some() || placed.file.kind == Kind::Object)
-    });
-    let releases: Vec<_> =
-        own.filter_map(|placed| Some((origin::of_fatbin(&placed.module.entries)?, placed))).collect();
+    let own = host_files
+        .modules()
+        .filter(|held| held.file.kind != Kind::Shared && (held.module.id.is_some() || held.file.kind == Kind::Object));
+    let releases: Vec<_> = own.filter_map(|held| Some((origin::of_fatbin(&held.module.entries)?, held))).collect();
     let &(old_release, old) = releases.iter().min_by_key(|(release, _)| *release)?;
     let &(new_release, new) = releases.iter().max_by_key(|(release, _)| *release)?;
     if old_release.major() == new_release.major() {
@@ -88,14 +90,17 @@ fn codes(file: &File) -> Vec<Code> {
     file.modules.iter().flat_map(EmbeddedModule::codes).collect()
 }
 
-/// A kernel is launched through a host function of its name. If two libraries export that, both launch the first one's.
+/// Finds the kernels that two libraries for different GPUs both export. A kernel is launched through a host function of
+/// its name, so both then launch the first one's.
 fn exported_twice(Examined { host_files, coverage, .. }: &Examined) -> Vec<Finding> {
     let libraries =
         Vec::from_iter(host_files.used.iter().filter(|file| file.kind != Kind::Object && !file.modules.is_empty()));
     let mut first_definer = HashMap::<&[u8], usize>::default();
     let mut findings = Vec::new();
     for (at, &later) in libraries.iter().enumerate() {
+        // For each earlier library, a target of this one that it does not serve.
         let lacking = Vec::from_iter(libraries[..at].iter().map(|earlier| first_lacking_target(earlier, later)));
+        // The names for which the loader takes such a library's definition.
         let mut winners: HashMap<&[u8], usize> = HashMap::default();
         for &name in &later.defines {
             let winner = *first_definer.entry(name).or_insert(at);
@@ -122,6 +127,7 @@ fn first_lacking_target(earlier: &File, later: &File) -> Option<Arch> {
     codes(later).iter().map(|code| code.arch).find(|&target| !targets::serves(&held, target))
 }
 
+/// The finding for the `kernels` of `later` that the loader binds to `earlier`.
 fn bound_to_earlier(earlier: &File, later: &File, target: Arch, mut kernels: Vec<String>) -> Finding {
     kernels.sort_unstable();
     let cause = format!(
@@ -137,7 +143,8 @@ fn bound_to_earlier(earlier: &File, later: &File, target: Arch, mut kernels: Vec
     Finding::new(kernels, problem, Explanation { cause: &cause, nvcc: &nvcc, cmake })
 }
 
-/// Host code holds each kernel's name as a string, which spares us the device code of most libraries.
+/// Those of the `names` that are kernels of the file. Host code holds each kernel's name as a string, which spares us
+/// the device code of most libraries.
 fn kernels_among<'n>(file: &File, names: HashSet<&'n [u8]>) -> Vec<&'n [u8]> {
     if names.is_empty() {
         return Vec::new();

@@ -34,7 +34,7 @@ use finding::{Asker, Finding};
 use request::{Checkable, Request};
 use tried_link::{TriedLink, try_link};
 
-/// Reports each finding as an error, and gives the text for standard output.
+/// Carries out `--check`. Reports each finding as an error, and gives the text for standard output.
 pub fn run<'a>(
     arguments: Vec<OsString>,
     memory: &[MemoryInput<'a>],
@@ -51,16 +51,11 @@ pub fn run<'a>(
         Checkable::Command(command) => try_link(command, reader)?,
     };
     let lacks_libraries = !host_files.not_examined.is_empty();
-    let unseen = unseen::device_code(&host_files);
     let split_state = libraries::split_state(&Examined::new(&host_files, &link), compile, reader.workers)?;
-    host_files.not_examined.extend(unseen);
-    host_files
-        .not_examined
-        .extend(split_state.unreadable.into_iter().map(|name| format!("what {name} shares with other files")));
-    host_files.not_examined.sort_unstable();
-    host_files.not_examined.dedup();
+    list_what_is_not_examined(&mut host_files, &split_state.unreadable);
     let examined = Examined { gpu: request.gpu.as_ref(), lacks_libraries, ..Examined::new(&host_files, &link) };
     let mut findings = findings(&examined, reader)?;
+    // A library that is not taken over already explains why state is split.
     if findings.iter().all(|finding| !matches!(finding.problem, Problem::NotTakenOver(..))) {
         findings.extend(split_state.findings);
     }
@@ -74,6 +69,16 @@ pub fn run<'a>(
         return Ok(summary::json(&examined, &findings));
     }
     Ok(summary::text(&examined, &findings, request.is_verbose))
+}
+
+/// Adds device code of unknown forms, and the `unreadable` modules, to what the verdict does not cover.
+fn list_what_is_not_examined(host_files: &mut HostFiles, unreadable: &[String]) {
+    let unseen = unseen::device_code(host_files);
+    let list = &mut host_files.not_examined;
+    list.extend(unseen);
+    list.extend(unreadable.iter().map(|name| format!("what {name} shares with other files")));
+    list.sort_unstable();
+    list.dedup();
 }
 
 /// Reports what is wrong with the device code of a host link that has failed.
@@ -90,7 +95,8 @@ pub fn explain_failure(command: &HostCommand, reader: HostReader, report: &mut R
     Ok(())
 }
 
-/// A library that was built against an earlier one can be why a device link has failed.
+/// Reports the libraries that were linked against another build of one of these. That can be why a device link has
+/// failed.
 pub fn explain_replaced_libraries(host_files: &HostFiles, report: &mut Report) {
     for finding in libraries::replaced(&Examined::new(host_files, &TriedLink::default())) {
         finding.report(Asker::HostLink, report);
@@ -147,6 +153,7 @@ pub fn examine_output<'a>(
     report.check()
 }
 
+/// Applies all the rules that do not look for split state.
 fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
     let rules = [
         mixing::findings,

@@ -15,6 +15,7 @@ pub struct NvccLink {
     pub links_device_code: bool,
 }
 
+/// Asks nvcc for the host link that it would run.
 pub fn host_link(nvcc: &HostCommand, scratch: &Path, workers: &Workers) -> Result<NvccLink> {
     let mut dry_run = nvcc.preceded_by(["--dryrun"]);
     dry_run.surroundings.set("TMPDIR", scratch);

@@ -25,9 +25,10 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
+/// The modules that call a device link, and for which there is none.
 pub fn uncovered<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<HeldModule<'l, 'a>> {
-    let is_uncovered = |placed: &HeldModule<'l, 'a>| {
-        examined.concerns_module(placed) && !placed.file.is_hidden_by_lto && examined.coverage.of(*placed).is_none()
+    let is_uncovered = |held: &HeldModule<'l, 'a>| {
+        examined.concerns_module(held) && !held.file.is_hidden_by_lto && examined.coverage.of(*held).is_none()
     };
     examined.callers.iter().copied().filter(is_uncovered).collect()
 }
@@ -40,6 +41,7 @@ struct Gap<'l> {
     passed_over: Option<&'l str>,
 }
 
+/// The findings for the uncovered modules, grouped by their likely cause.
 fn not_covered(examined: &Examined) -> Vec<Finding> {
     let host_files = examined.host_files;
     let unused_coverage = Coverage::new(&host_files.unused);
@@ -49,36 +51,42 @@ fn not_covered(examined: &Examined) -> Vec<Finding> {
     }
     let mut renamed = BTreeMap::<&String, Vec<String>>::new();
     let mut gaps = BTreeMap::<Gap, Vec<String>>::new();
-    for placed in uncovered(examined) {
-        let is_in_object = placed.file.kind == Kind::Object;
+    for held in uncovered(examined) {
+        let is_in_object = held.file.kind == Kind::Object;
         if is_in_object && examined.link.links_device_code {
             continue;
         }
-        let passed_over = unused_coverage.of(placed).filter(|link| link.kind == Kind::Object);
-        let link_of_same_source = placed.module.id.and_then(source_key).and_then(|key| unused_link_by_source.get(key));
+        let passed_over = unused_coverage.of(held).filter(|link| link.kind == Kind::Object);
+        let link_of_same_source = held.module.id.and_then(source_key).and_then(|key| unused_link_by_source.get(key));
         if let Some(&link) = link_of_same_source
             && passed_over.is_none()
             && is_in_object
         {
-            renamed.entry(link).or_default().push(placed.name());
+            renamed.entry(link).or_default().push(held.name());
         } else {
-            let gap = Gap { side: side(placed.file), passed_over: passed_over.map(|link| link.name.as_str()) };
-            gaps.entry(gap).or_default().push(placed.name());
+            let gap = Gap { side: side(held.file), passed_over: passed_over.map(|link| link.name.as_str()) };
+            gaps.entry(gap).or_default().push(held.name());
         }
     }
     let mut findings = Vec::from_iter(renamed.into_iter().map(|(link, names)| of_earlier_compile(link, names)));
-    for (gap, names) in gaps {
-        let finding = match gap.passed_over {
-            Some(link) if gap.side.is_empty() => linked_too_early(link, names),
-            _ => without_link(host_files, gap.side, names),
-        };
-        let is_library = host_files.used.iter().skip(1).any(|file| file.kind == Kind::Shared && file.name == gap.side);
-        let cure = if is_library { Cure::MakeTheLibrarysLink } else { Cure::MakeTheLink };
-        findings.push(finding.stopping_link().with_cure(cure));
-    }
+    findings.extend(gaps.into_iter().map(|(gap, names)| gap.finding(host_files, names)));
     findings
 }
 
+impl Gap<'_> {
+    fn finding(&self, host_files: &HostFiles, modules: Vec<String>) -> Finding {
+        let finding = match self.passed_over {
+            Some(link) if self.side.is_empty() => linked_too_early(link, modules),
+            _ => without_link(host_files, self.side, modules),
+        };
+        // The first file is the one that is checked.
+        let is_library = host_files.used.iter().skip(1).any(|file| file.kind == Kind::Shared && file.name == self.side);
+        let cure = if is_library { Cure::MakeTheLibrarysLink } else { Cure::MakeTheLink };
+        finding.stopping_link().with_cure(cure)
+    }
+}
+
+/// The finding for modules whose device link lies in an archive that comes before them.
 fn linked_too_early(link: &str, modules: Vec<String>) -> Finding {
     let explanation = Explanation {
         cause: "it takes from an archive only what is undefined by then",
@@ -88,8 +96,9 @@ fn linked_too_early(link: &str, modules: Vec<String>) -> Finding {
     Finding::new(modules, |names| Problem::LinkTooEarly(link.into(), names), explanation)
 }
 
+/// The finding for modules of one side that no device link has.
 fn without_link(host_files: &HostFiles, own_side: &str, modules: Vec<String>) -> Finding {
-    let targets = gpus::nvcc_targets(host_files.modules().filter(|placed| side(placed.file) == own_side));
+    let targets = gpus::nvcc_targets(host_files.modules().filter(|held| side(held.file) == own_side));
     let nvcc = match host_files.used.iter().find(|file| side(file) == own_side && !file.covered.is_empty()) {
         Some(file) => format!("add its object or library to the nvcc {targets} -dlink that went into '{}'", file.name),
         None => format!(
@@ -102,6 +111,7 @@ fn without_link(host_files: &HostFiles, own_side: &str, modules: Vec<String>) ->
     Finding::new(modules, Problem::Uncovered, Explanation { cause, nvcc: &nvcc, cmake: &cmake })
 }
 
+/// The finding for modules that got another id after their device link.
 fn of_earlier_compile(link: &str, modules: Vec<String>) -> Finding {
     let explanation = Explanation {
         cause: "each compile gives that module another id, so the host linker passes the device link over",
@@ -112,6 +122,7 @@ fn of_earlier_compile(link: &str, modules: Vec<String>) -> Finding {
     finding.stopping_link().with_cure(Cure::MakeTheLink)
 }
 
+/// The findings for modules that two objects each register.
 pub fn covered_twice_in_one_link(coverage: &Coverage) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for (&id, links) in &coverage.links {
@@ -148,14 +159,14 @@ struct Confusion<'l> {
     both_hold_module: bool,
 }
 
-/// The loader can lead a module to the device link of another file. That one is then called too often, and the
-/// module's own may wait for ever.
+/// Finds the modules that the loader leads to the device link of another file. That one is then called too often, and
+/// the module's own may wait for ever.
 fn called_wrongly(examined: &Examined) -> Vec<Finding> {
     let mut calls_by_id = HashMap::<&[u8], Vec<Call>>::default();
     let mut called_links = HashSet::default();
-    for &placed in &examined.callers {
-        let Some(link) = examined.coverage.of(placed) else { continue };
-        calls_by_id.entry(placed.module.id.unwrap_or_default()).or_default().push(Call { caller: placed.file, link });
+    for &held in &examined.callers {
+        let Some(link) = examined.coverage.of(held) else { continue };
+        calls_by_id.entry(held.module.id.unwrap_or_default()).or_default().push(Call { caller: held.file, link });
         called_links.insert(&link.name);
     }
     let mut groups = BTreeMap::<Confusion, Vec<String>>::new();
@@ -217,20 +228,20 @@ impl Confusion<'_> {
     }
 }
 
-/// The device links that wait for a module which never calls them.
+/// Finds the device links that wait for a module which never calls them.
 fn stale(examined: &Examined) -> Vec<Finding> {
     let Examined { host_files, link, .. } = examined;
-    let calling = HashSet::from_iter(examined.callers.iter().filter_map(|placed| placed.module.id));
-    let present = HashSet::from_iter(host_files.modules().filter_map(|placed| placed.module.id));
-    let has_runtime =
-        link.links_device_code || !link.was_tried && host_files.not_examined.iter().any(|name| name == "-lcudadevrt");
+    let calling = HashSet::from_iter(examined.callers.iter().filter_map(|held| held.module.id));
+    let present = HashSet::from_iter(host_files.modules().filter_map(|held| held.module.id));
+    let runtime_was_not_found = !link.was_tried && host_files.not_examined.iter().any(|name| name == "-lcudadevrt");
+    let has_runtime = link.links_device_code || runtime_was_not_found;
     let mut findings = Vec::new();
     for file in &host_files.used {
         // A library that was not found may call a device link that is exported.
-        let is_open = |id| file.exported.contains(id) || file.record.is_some();
-        let is_certain = |id| file.kind == Kind::Object || !examined.lacks_libraries || !is_open(id);
-        let awaited = file.covered.iter().copied().filter(|id| !calling.contains(id) && examined.concerns(id));
-        let awaited = awaited.filter(|&id| is_certain(id) && !(has_runtime && is_device_runtime(id)));
+        let is_open = |id| file.kind != Kind::Object && (file.exported.contains(id) || file.record.is_some());
+        let may_be_called_unseen = |id| examined.lacks_libraries && is_open(id) || has_runtime && is_device_runtime(id);
+        let uncalled = file.covered.iter().copied().filter(|id| !calling.contains(id) && examined.concerns(id));
+        let awaited = uncalled.filter(|&id| !may_be_called_unseen(id));
         let (copied, absent): (Vec<_>, Vec<_>) = awaited.partition(|id| present.contains(id));
         if !absent.is_empty() {
             findings.push(lacking(file, &absent));
@@ -242,6 +253,7 @@ fn stale(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
+/// The finding for a device link whose `absent` modules are not in the host link.
 fn lacking(file: &File, absent: &[&[u8]]) -> Finding {
     let is_only_runtime = absent.iter().all(|id| is_device_runtime(id));
     let explanation = if is_only_runtime {
@@ -264,7 +276,8 @@ fn lacking(file: &File, absent: &[&[u8]]) -> Finding {
     if is_only_runtime { finding } else { finding.with_cure(Cure::ReplaceTheLink) }
 }
 
-/// Of a finished file with a device link. A linker script may have put that fatbin into any section.
+/// Whether a finished file has a device link, and no section holds its fatbin. A linker script may have put that into
+/// any section.
 fn has_lost_its_fatbin(file: &File) -> bool {
     if file.kind == Kind::Object || file.covered.is_empty() || !file.links.is_empty() {
         return false;
@@ -279,6 +292,7 @@ fn without_fatbin(file: &File) -> Finding {
     Finding::new(Vec::new(), |_| Problem::FatbinLost(file.name.clone()), Explanation::only(cause))
 }
 
+/// The finding for a device link whose `copied` modules are there without their host code.
 fn never_called(file: &File, copied: &[&[u8]]) -> Finding {
     let explanation = Explanation {
         cause: "a device link registers nothing until the host code of each of its modules has called it",

@@ -37,7 +37,7 @@ fn gpus(items: &[Item]) -> Result<Option<GpuList>> {
     Ok(Some(list.ok_or_else(|| Problem::InvalidArgument("--gpu").with_note(GpuList::HOW_TO_WRITE))?))
 }
 
-/// A program with device code is a file to check, even if it is named like a compiler.
+/// Whether the command's program has device code. It is then a file to check, even if it is named like a compiler.
 fn has_device_code(command: &HostCommand, reader: HostReader) -> bool {
     let Some(path) = command.executable() else { return false };
     let Ok((_, bytes)) = reader.open(&path) else { return false };

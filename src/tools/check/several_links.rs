@@ -27,6 +27,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     sides.values().filter_map(|files| of_side(files)).collect()
 }
 
+/// The finding for the first variable that two device links of these files both use.
 fn of_side(files: &[&File]) -> Option<Finding> {
     for (name, copies) in written_copies(files) {
         // The host reaches just one of the copies.
@@ -39,6 +40,7 @@ fn of_side(files: &[&File]) -> Option<Finding> {
     None
 }
 
+/// For each weak variable that is written, its copies in the device links of the files.
 fn written_copies<'l>(files: &[&'l File]) -> IndexMap<Vec<u8>, Vec<VariableCopy<'l>>> {
     let named_by_host = Patterns::from_iter(files.iter().flat_map(|file| &file.recorded_uses).copied());
     let mut copies = IndexMap::<_, Vec<_>>::new();

@@ -21,10 +21,12 @@ fn device_links<'l, 'a>(host_files: &'l HostFiles<'a>) -> impl Iterator<Item = &
     host_files.used.iter().filter(|file| !file.covered.is_empty())
 }
 
+/// The distinct words, sorted, with commas between them.
 fn joined(words: impl Iterator<Item = String>) -> String {
     Vec::from_iter(words.collect::<BTreeSet<_>>()).join(", ")
 }
 
+/// The remark on what `--slim` has taken from a module, if anything.
 fn slimmed(HeldModule { module, .. }: HeldModule) -> String {
     if module.dropped.is_empty() {
         String::new()
@@ -36,8 +38,8 @@ fn slimmed(HeldModule { module, .. }: HeldModule) -> String {
 pub fn text(&Examined { host_files, gpu, .. }: &Examined, findings: &[Finding], is_verbose: bool) -> String {
     let mut text = String::new();
     if is_verbose {
-        for placed in host_files.modules() {
-            text += &format!("{}: {}{}\n", placed.name(), list(&placed.module.codes()), slimmed(placed));
+        for held in host_files.modules() {
+            text += &format!("{}: {}{}\n", held.name(), list(&held.module.codes()), slimmed(held));
         }
         for name in &host_files.not_examined {
             text += &format!("not examined: {name}\n");
@@ -45,7 +47,7 @@ pub fn text(&Examined { host_files, gpu, .. }: &Examined, findings: &[Finding], 
     }
     text += &if findings.is_empty() { "ok".into() } else { counted(findings.len(), "problem") };
     text += &format!(": {} of device code", counted(host_files.modules().count(), "module"));
-    let codes: Vec<Code> = host_files.modules().flat_map(|placed| placed.module.codes()).collect();
+    let codes: Vec<Code> = host_files.modules().flat_map(|held| held.module.codes()).collect();
     if !codes.is_empty() {
         text += &format!(" ({})", list(&codes));
     }
@@ -57,7 +59,7 @@ pub fn text(&Examined { host_files, gpu, .. }: &Examined, findings: &[Finding], 
             if linkers.is_empty() { "a linker that left no name" } else { &linkers }
         );
     }
-    let slimmed_count = host_files.modules().filter(|placed| !placed.module.dropped.is_empty()).count();
+    let slimmed_count = host_files.modules().filter(|held| !held.module.dropped.is_empty()).count();
     if slimmed_count > 0 {
         text += &format!("; {slimmed_count} slimmed");
     }
@@ -76,16 +78,16 @@ pub fn json<'l, 'a>(
     &Examined { host_files, ref coverage, gpu, .. }: &Examined<'l, 'a>,
     findings: &[Finding],
 ) -> String {
-    let module = |placed: HeldModule<'l, 'a>| {
+    let module = |held: HeldModule<'l, 'a>| {
         json!({
-            "file": placed.file.name,
-            "source": placed.module.id.and_then(source_of),
-            "id": placed.module.id.map(lossy),
-            "code": Vec::from_iter(placed.module.codes().iter().map(Code::to_string)),
-            "release": origin::of_fatbin(&placed.module.entries).map(|release| release.to_string()),
-            "device_link": coverage.of(placed).map(|file| &file.name),
-            "runs": gpu.map(|gpu| gpus::first_without_code(placed, coverage, gpu).is_none()),
-            "slimmed": Vec::from_iter(placed.module.dropped.iter().map(Code::to_string)),
+            "file": held.file.name,
+            "source": held.module.id.and_then(source_of),
+            "id": held.module.id.map(lossy),
+            "code": Vec::from_iter(held.module.codes().iter().map(Code::to_string)),
+            "release": origin::of_fatbin(&held.module.entries).map(|release| release.to_string()),
+            "device_link": coverage.of(held).map(|file| &file.name),
+            "runs": gpu.map(|gpu| gpus::first_without_code(held, coverage, gpu).is_none()),
+            "slimmed": Vec::from_iter(held.module.dropped.iter().map(Code::to_string)),
         })
     };
     let device_link = |file: &File| {

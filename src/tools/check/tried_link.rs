@@ -16,6 +16,7 @@ pub struct TriedLink {
     pub links_device_code: bool,
 }
 
+/// Tries the command's host link, and reads the files that it takes.
 pub fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result<(HostFiles<'a>, TriedLink)> {
     let unknown = || Problem::HostLinkUnknown(command.name());
     let scratch = scratch::directory()?;

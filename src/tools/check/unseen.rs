@@ -12,6 +12,7 @@ use crate::tools::host_files::{HostFiles, offloading};
 const OFFLOADING_SECTIONS: [&str; 3] = [".llvm.offloading", ".omp_offloading", ".gnu.offload_"];
 const DATA_SECTIONS: [&str; 3] = [".rodata", ".data", ".lrodata"];
 
+/// Whether a cubin, a fatbin or PTX starts anywhere in the bytes.
 pub fn holds_device_code(data: &[u8]) -> bool {
     let is_cubin = |at: usize| matches!(cubin::identify(&data[at..]), Identity::Device { .. });
     let fatbin = [&fatbin::MAGIC[..], b"\x01\0\x10\0"].concat();
@@ -21,7 +22,7 @@ pub fn holds_device_code(data: &[u8]) -> bool {
         || memmem::find_iter(data, b"\n.target sm_").any(is_ptx)
 }
 
-/// NVIDIA's own libraries carry code that they load by themselves, and only where it fits.
+/// Whether it is one of NVIDIA's own libraries. They carry code that they load by themselves, and only where it fits.
 fn is_nvidias(file: &File) -> bool {
     let name = file.origin.path.file_name().unwrap_or_default().to_string_lossy();
     ["libcudart", "libcuda.", "libnvrtc", "libnvJitLink", "libnvptxcompiler"]
@@ -42,13 +43,14 @@ fn is_suspect(file: &File) -> bool {
     is_hidden || !is_nvidias(file) && file.elf().is_some_and(|elf| elf.sections().any(is_suspect_section))
 }
 
-/// A linker script or objcopy can put fatbins into sections of other names.
+/// Whether the file hands fatbins to the runtime that are not in nvcc's sections, as after a linker script or objcopy.
 fn has_displaced_fatbins(file: &File) -> bool {
     let has_wrappers = file.elf().is_some_and(|elf| elf.section_by_name(".nvFatBinSegment").is_some());
     let lacks_link = file.kind != Kind::Object && !file.covered.is_empty();
     has_wrappers && !file.is_hidden_by_lto && file.links.is_empty() && (file.modules.is_empty() || lacks_link)
 }
 
+/// Describes each file that may have such code.
 pub fn device_code(host_files: &HostFiles) -> Vec<String> {
     let suspects = host_files.used.iter().filter(|file| is_suspect(file) || has_displaced_fatbins(file));
     suspects.map(|file| format!("other device code in '{}'", file.name)).collect()

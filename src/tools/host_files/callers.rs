@@ -25,8 +25,9 @@ pub fn silent_modules(file: &File) -> Vec<bool> {
     file.modules.iter().map(|module| module.is_copy || module.id.is_some_and(is_unnamed)).collect()
 }
 
-/// A finished file may have no symbols, so its code is searched for each way to form an id's address. A chance match
-/// only makes a module pass. The result is the places of the ids in our memory; `None` for other CPUs than x86-64.
+/// Finds the ids in a finished file to which no code refers. A finished file may have no symbols, so its code is
+/// searched for each way to form an id's address. A chance match only makes a module pass. The result is the places of
+/// the ids in our memory; `None` for other CPUs than x86-64.
 fn ids_that_no_code_names(file: &File) -> Option<HashSet<usize>> {
     if file.machine != elf::EM_X86_64.0 || !file.is_linkable() {
         return None;
@@ -38,18 +39,15 @@ fn ids_that_no_code_names(file: &File) -> Option<HashSet<usize>> {
     let whole = file.modules.iter().filter(|module| !module.is_copy);
     let places = whole.filter_map(|module| Some(module.id?.as_ptr().addr()));
     let mut unnamed = HashSet::from_iter(places);
-    let table = elf.section_by_name(".got.plt").or_else(|| elf.section_by_name(".got"));
-    let mut bases = Vec::from_iter(table.map(|table| table.address() as u32));
-    if elf.kind() == ObjectKind::Executable {
-        bases.push(0);
-    }
-    for (address, code) in code_to_search(&elf) {
+    let bases = bases_of_addresses(&elf);
+    for piece in code_to_search(&elf) {
         if unnamed.is_empty() {
             break;
         }
-        for (word, next) in code.windows(4).zip(address + 4..) {
+        for (word, next_address) in piece.code.windows(4).zip(piece.address + 4..) {
             let operand = u32::from_le_bytes([word[0], word[1], word[2], word[3]]);
-            for base in bases.iter().chain([&(next as u32)]) {
+            // An operand can also be a distance from the next instruction.
+            for base in bases.iter().chain([&(next_address as u32)]) {
                 let offset = operand.wrapping_add(*base).wrapping_sub(start);
                 if offset < size {
                     unnamed.remove(&(in_memory + offset as usize));
@@ -60,21 +58,45 @@ fn ids_that_no_code_names(file: &File) -> Option<HashSet<usize>> {
     Some(unnamed)
 }
 
-/// Pieces of code with their addresses: the starts of the constructors, which mostly settle it, and then all.
-fn code_to_search<'a>(elf: &ElfFile64<'a, LE>) -> Vec<(u64, &'a [u8])> {
+/// What an operand may be added to: the address of the table of global offsets, and in a program of fixed addresses 0.
+fn bases_of_addresses(elf: &ElfFile64<LE>) -> Vec<u32> {
+    let table = elf.section_by_name(".got.plt").or_else(|| elf.section_by_name(".got"));
+    let mut bases = Vec::from_iter(table.map(|table| table.address() as u32));
+    if elf.kind() == ObjectKind::Executable {
+        bases.push(0);
+    }
+    bases
+}
+
+struct Piece<'a> {
+    address: u64,
+    code: &'a [u8],
+}
+
+/// First the starts of the constructors, which mostly settle it, and then all code.
+fn code_to_search<'a>(elf: &ElfFile64<'a, LE>) -> Vec<Piece<'a>> {
     let sections = elf.sections().filter(|section| section.kind() == SectionKind::Text);
-    let whole = Vec::from_iter(sections.filter_map(|section| Some((section.address(), section.data().ok()?))));
-    let Some(array) = elf.section_by_name(".init_array") else { return whole };
-    let relocations = elf.dynamic_relocations().into_iter().flatten();
-    let inside = relocations.filter(|(at, _)| at.wrapping_sub(array.address()) < array.size());
-    let addends = HashMap::from_iter(inside.map(|(at, relocation)| (at - array.address(), relocation.addend() as u64)));
-    let (mut pieces, pointers) = (Vec::new(), array.data().unwrap_or_default());
-    for at in (0..pointers.len()).step_by(8) {
-        let Some(address) = addends.get(&(at as u64)).copied().or(u64_at(pointers, at)) else { continue };
-        if let Some(code) = whole.iter().find_map(|(start, code)| code.get(address.checked_sub(*start)? as usize..)) {
-            pieces.push((address, &code[..code.len().min(CONSTRUCTOR_SIZE)]));
+    let whole =
+        Vec::from_iter(sections.filter_map(|text| Some(Piece { address: text.address(), code: text.data().ok()? })));
+    let mut pieces = Vec::new();
+    for address in constructors(elf) {
+        if let Some(code) = whole.iter().find_map(|text| text.code.get(address.checked_sub(text.address)? as usize..)) {
+            pieces.push(Piece { address, code: &code[..code.len().min(CONSTRUCTOR_SIZE)] });
         }
     }
     pieces.extend(whole);
     pieces
+}
+
+/// The addresses in `.init_array`. Each is in a relocation, or else in place.
+fn constructors(elf: &ElfFile64<LE>) -> Vec<u64> {
+    let Some(array) = elf.section_by_name(".init_array") else { return Vec::new() };
+    let relocations = elf.dynamic_relocations().into_iter().flatten();
+    let inside = relocations.filter(|(at, _)| at.wrapping_sub(array.address()) < array.size());
+    let addends = HashMap::from_iter(inside.map(|(at, relocation)| (at - array.address(), relocation.addend() as u64)));
+    let pointers = array.data().unwrap_or_default();
+    (0..pointers.len())
+        .step_by(8)
+        .filter_map(|at| addends.get(&(at as u64)).copied().or(u64_at(pointers, at)))
+        .collect()
 }

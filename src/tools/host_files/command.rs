@@ -7,7 +7,7 @@ use std::process::Command;
 
 use super::response;
 use super::surroundings::Surroundings;
-use crate::foundations::diagnostics::{Problem, Result};
+use crate::foundations::diagnostics::{Problem, Result, Stop};
 use crate::foundations::toolkit;
 
 const COMPILERS: &str = "cc c++ gcc g++ clang clang++ gfortran f95 flang nvc nvc++ nvfortran icx icpx ifx CC ftn \
@@ -35,20 +35,25 @@ pub struct HostCommand {
     pub surroundings: Surroundings,
 }
 
-/// The name may have a target before it and a version after it, as in `aarch64-linux-gnu-g++-12`.
+/// Which kind of tool a program's name stands for. The name may have a target before it and a version after it, as in
+/// `aarch64-linux-gnu-g++-12`.
 fn tool_named(word: &OsStr) -> Option<HostTool> {
     let name = Path::new(word).file_name()?.to_str()?;
     let name = [".mpich", ".openmpi", "-new"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
-    let mut parts =
-        name.split('-').rev().skip_while(|part| part.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'));
-    let (name, target_parts) = (parts.next()?, parts.count());
+    let is_version = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let mut parts_from_end = name.split('-').rev().skip_while(is_version);
+    let name = parts_from_end.next()?;
+    // A target has at least three parts, so `solver-cc` is no compiler.
+    if matches!(parts_from_end.count(), 1 | 2) {
+        return None;
+    }
     let tools = [(COMPILERS, HostTool::Compiler), (LINKERS, HostTool::Linker), ("nvcc", HostTool::Nvcc)];
     let (_, tool) = tools.into_iter().find(|(names, _)| names.split(' ').any(|known| known == name))?;
-    if target_parts == 0 || target_parts >= 3 { Some(tool) } else { None }
+    Some(tool)
 }
 
 impl HostCommand {
-    /// `None` unless the words start with a compiler driver or a linker.
+    /// The command of these words, if they start with a compiler driver or a linker.
     pub fn recognise(words: &[OsString]) -> Option<Self> {
         let is_launcher = |word: &&OsString| LAUNCHERS.iter().any(|name| Path::new(word).ends_with(name));
         let (program, arguments) = words.split_at_checked(words.iter().take_while(is_launcher).count() + 1)?;
@@ -65,6 +70,7 @@ impl HostCommand {
         HostCommand { tool, program: vec![program.into()], arguments: arguments.into(), surroundings }
     }
 
+    /// The tool as the command names it.
     pub fn name(&self) -> String {
         self.program.last().map(|name| name.to_string_lossy().into()).unwrap_or_default()
     }
@@ -74,7 +80,8 @@ impl HostCommand {
         response::expanded(&self.arguments, &self.surroundings.directory)
     }
 
-    pub fn unrecognised(word: &OsStr) -> crate::foundations::diagnostics::Stop {
+    /// The error for a program that is no known driver or linker.
+    pub fn unrecognised(word: &OsStr) -> Stop {
         Problem::UnknownHostLinker(word.to_string_lossy().into())
             .with_note(format!("these are known, with a target or a version in the name too: {COMPILERS} {LINKERS}"))
     }
@@ -85,19 +92,20 @@ impl HostCommand {
         if name.as_bytes().contains(&b'/') { Some(name.into()) } else { toolkit::on_path(name).next() }
     }
 
+    /// Whether it is a linker, or a driver that no option stops before the link.
     pub fn is_link(&self) -> Result<bool> {
         let words = self.words()?;
-        let stops = |(at, word): (usize, &OsString)| {
+        let stops_before_link = |(at, word): (usize, &OsString)| {
             NOT_LINKING.iter().any(|option| word == option) && (at == 0 || words[at - 1] != "-Xlinker")
         };
-        Ok(self.tool == HostTool::Linker || !words.iter().enumerate().any(stops))
+        Ok(self.tool == HostTool::Linker || !words.iter().enumerate().any(stops_before_link))
     }
 
     pub fn without_launchers(&self) -> Self {
         HostCommand { program: self.program[self.program.len() - 1..].into(), ..self.clone() }
     }
 
-    /// With `first` before all its arguments.
+    /// The same command, with `first` before all its arguments.
     pub fn preceded_by(&self, first: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let arguments = first.into_iter().map(Into::into).chain(self.arguments.iter().cloned()).collect();
         HostCommand { arguments, ..self.clone() }

@@ -10,7 +10,8 @@ use super::record::Record;
 use super::{HeldModule, loading};
 use crate::linking::input::host::REGISTER_PREFIX;
 
-/// The name of a shared library or a finished program. The objects of a link are on one side together.
+/// The name of a file's side: its own for a shared library or a program. The objects of a link are on one side
+/// together, which has no name.
 pub fn side<'l>(file: &'l File) -> &'l str {
     if file.kind == Kind::Object { "" } else { &file.name }
 }
@@ -28,8 +29,16 @@ struct Joiner<'l, 'a> {
     joined: Vec<&'l File<'a>>,
 }
 
-fn holds(files: &[&File], file: &File) -> bool {
-    files.iter().any(|&other| std::ptr::addr_eq(other, file))
+/// The files in the groups in which they are loaded, for [`Coverage::batches`].
+fn batches_of<'l, 'a>(files: &[&'l File<'a>]) -> Vec<Vec<&'l File<'a>>> {
+    let programs = Vec::from_iter(files.iter().copied().filter(|file| file.kind == Kind::Program));
+    let mut batches = vec![if programs.is_empty() { files.to_vec() } else { loading::in_order(&programs, files) }];
+    for &file in files.iter().filter(|file| file.kind == Kind::Shared) {
+        if !batches.iter().any(|batch| file.is_among(batch)) {
+            batches.push(loading::in_order(&[file], files));
+        }
+    }
+    batches
 }
 
 pub struct Coverage<'l, 'a> {
@@ -49,20 +58,18 @@ impl<'l, 'a> Coverage<'l, 'a> {
                 links.entry(id).or_default().push(file);
             }
         }
-        let joiner =
-            |&file: &&'l File<'a>| Some(Joiner { file, record: file.record.as_ref()?, joined: file.joined(&files) });
-        let programs = Vec::from_iter(files.iter().copied().filter(|file| file.kind == Kind::Program));
-        let mut batches = vec![if programs.is_empty() { files.clone() } else { loading::in_order(&programs, &files) }];
-        for &file in files.iter().filter(|file| file.kind == Kind::Shared) {
-            if !batches.iter().any(|batch| holds(batch, file)) {
-                batches.push(loading::in_order(&[file], &files));
+        let mut joiners = Vec::new();
+        for &file in &files {
+            if let Some(record) = &file.record {
+                joiners.push(Joiner { file, record, joined: file.joined(&files) });
             }
         }
-        Coverage { links, joiners: files.iter().filter_map(joiner).collect(), batches, bindings: RefCell::default() }
+        Coverage { links, joiners, batches: batches_of(&files), bindings: RefCell::default() }
     }
 
+    /// The number of the batch in which a file is loaded.
     fn batch_of(&self, file: &File) -> usize {
-        self.batches.iter().position(|batch| holds(batch, file)).unwrap_or(0)
+        self.batches.iter().position(|batch| file.is_among(batch)).unwrap_or(0)
     }
 
     /// Whether a link is loaded only after a file's modules have called theirs.
@@ -70,12 +77,14 @@ impl<'l, 'a> Coverage<'l, 'a> {
         link.record.is_some() && self.batch_of(link) > self.batch_of(caller)
     }
 
-    /// The largest link that has joined this file, as `taker_of` in the registration code finds it.
+    /// The file with the largest link that has joined this one and is loaded in time for the `caller`, as `taker_of` in
+    /// the registration code finds it.
     fn taker(&self, file: &'l File<'a>, caller: &File) -> Option<&'l File<'a>> {
         let own = self.joiners.iter().find(|joiner| std::ptr::eq(joiner.file, file))?;
         let takes = |other: &&Joiner| {
-            let yields = holds(&own.joined, other.file) && own.record.identity > other.record.identity;
-            holds(&other.joined, file) && !yields && !self.comes_too_late(other.file, caller)
+            // Of two links that have joined each other, the one with the higher identity wins.
+            let yields = other.file.is_among(&own.joined) && own.record.identity > other.record.identity;
+            file.is_among(&other.joined) && !yields && !self.comes_too_late(other.file, caller)
         };
         let takers = self.joiners.iter().filter(takes);
         takers.rev().max_by_key(|other| (other.record.calls(), other.record.libraries.len())).map(|other| other.file)
@@ -87,6 +96,7 @@ impl<'l, 'a> Coverage<'l, 'a> {
         chain.take(self.joiners.len() + 1).last().unwrap_or(file)
     }
 
+    /// Reads a file's bindings, once.
     fn bindings(&self, file: &'l File<'a>) -> Rc<Bindings<'a>> {
         let read = || Rc::new(Bindings { bound_by_loader: file.bound_by_loader(), versions: file.symbol_versions() });
         self.bindings.borrow_mut().entry(&file.name).or_insert_with(read).clone()

@@ -15,7 +15,7 @@ use crate::formats::cubin::{self, Checked, Identity, string_at};
 use crate::foundations::diagnostics::lossy;
 use crate::linking::input::digest::{self, ImageDigest};
 use crate::linking::input::fatbin::{self, Code, CodeKind, Entry};
-use crate::linking::input::host::{self, NO_ID, REGISTER_PREFIX};
+use crate::linking::input::host::{self, HostObject, NO_ID, REGISTER_PREFIX};
 use crate::linking::input::origin;
 
 pub use crate::linking::input::host::is_device_runtime;
@@ -113,7 +113,7 @@ pub struct File<'a> {
 }
 
 impl EmbeddedModule<'_> {
-    /// As it was compiled.
+    /// The kinds and targets of its images as it was compiled, before any `--slim`.
     pub fn codes(&self) -> Vec<Code> {
         self.entries.iter().map(|entry| entry.code).chain(self.dropped.iter().copied()).collect()
     }
@@ -123,6 +123,7 @@ impl EmbeddedModule<'_> {
         !self.dropped.is_empty() && self.entries.iter().all(|entry| entry.code.kind != CodeKind::Lto)
     }
 
+    /// The digests of all its images, and of those that `--slim` has dropped.
     fn digests(&self) -> Vec<ImageDigest> {
         self.entries.iter().map(ImageDigest::of).chain(self.dropped_digests.iter().copied()).collect()
     }
@@ -138,11 +139,13 @@ impl EmbeddedModule<'_> {
     }
 }
 
+/// Whether it is an ELF file for the host, or clang's bitcode.
 pub fn is_host_file(bytes: &[u8]) -> bool {
     matches!(cubin::identify(bytes), Identity::Host { .. }) || host::is_bitcode(bytes)
 }
 
 impl<'a> File<'a> {
+    /// Reads what a host file says of its symbols and of its device code.
     pub fn read(name: &str, bytes: &'a [u8], origin: FilePlace) -> Checked<Self> {
         let mut file = File { name: name.into(), bytes, origin, ..File::default() };
         if bytes.starts_with(b"\x7fELF") && bytes.get(4..6).is_some_and(|form| form != [2, 1]) {
@@ -154,61 +157,90 @@ impl<'a> File<'a> {
         let (elf, object) = (ElfFile64::<LE>::parse(bytes)?, host::parse(bytes)?);
         file.read_dynamic(&elf, bytes)?;
         file.machine = elf.elf_header().e_machine(LE).0;
+        file.kind = file.kind_of(&elf);
+        file.read_symbols(&elf, bytes)?;
+        file.add_lto_symbols(&object);
+        file.recorded_uses = [&object.kernels[..], &object.variables].concat();
+        file.read_records(&elf);
+        file.read_relocatable_modules(&elf, &object)?;
+        file.read_finished_fatbins(&elf, &object)?;
+        file.has_our_mark = memchr::memmem::find(section_data(&elf, ".comment"), TOOL_NAME.as_bytes()).is_some();
+        Ok(file)
+    }
+
+    /// Tells objects, programs and libraries apart. A position-independent program has the type of a library.
+    fn kind_of(&self, elf: &ElfFile64<LE>) -> Kind {
         let has_interpreter = elf.section_by_name(".interp").is_some();
-        file.kind = match elf.elf_header().e_type(LE) {
+        match elf.elf_header().e_type(LE) {
             ET_REL => Kind::Object,
             ET_EXEC => Kind::Program,
-            _ if file.dynamic.is_program || has_interpreter && file.dynamic.soname.is_none() => Kind::Program,
+            _ if self.dynamic.is_program || has_interpreter && self.dynamic.soname.is_none() => Kind::Program,
             _ => Kind::Shared,
-        };
-        file.read_symbols(&elf, bytes)?;
-        file.recorded_uses = [&object.kernels[..], &object.variables].concat();
-        for (name, is_defined) in host::lto_names(object.lto_symbols) {
-            file.has_host_ir = true;
-            if is_defined { &mut file.defines } else { &mut file.needs }.push(name);
         }
-        let registers = |names: &[&'a [u8]]| {
-            names.iter().filter_map(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes())).collect::<Vec<_>>()
-        };
+    }
+
+    /// Adds the symbols from gcc's own table, which an object has if it was compiled with `-flto`.
+    fn add_lto_symbols(&mut self, object: &HostObject<'a>) {
+        for (name, is_defined) in host::lto_names(object.lto_symbols) {
+            self.has_host_ir = true;
+            if is_defined {
+                self.defines.push(name);
+            } else {
+                self.needs.push(name);
+            }
+        }
+    }
+
+    /// Reads what our own device links have recorded in the file.
+    fn read_records(&mut self, elf: &ElfFile64<'a, LE>) {
+        self.linked_images = values_by_id(section_data(elf, digest::SECTION), ImageDigest::parse);
+        if self.kind != Kind::Object
+            && let Some(record) = Record::read(elf)
+        {
+            self.apart = record.apart.clone();
+            if !record.modules.is_empty() {
+                self.record = Some(record);
+            }
+        }
+    }
+
+    /// Reads the modules that need a device link, and which ones the file's own device links cover.
+    fn read_relocatable_modules(&mut self, elf: &ElfFile64<'a, LE>, object: &HostObject<'a>) -> Checked<()> {
+        self.covered =
+            if object.covered_ids.is_empty() { registered_ids(&self.defines) } else { object.covered_ids.clone() };
         let mut ids = object.module_ids.clone();
         ids.retain(|&id| id != NO_ID);
-        file.covered =
-            if object.covered_ids.is_empty() { registers(&file.defines) } else { object.covered_ids.clone() };
         if object.is_hidden_by_lto() {
-            ids = registers(&file.needs);
-            file.is_hidden_by_lto = !ids.is_empty();
+            ids = registered_ids(&self.needs);
+            self.is_hidden_by_lto = !ids.is_empty();
         }
         for section in &object.fatbins {
             for (fatbin, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
-                file.modules.push(EmbeddedModule { fatbin, entries, ..EmbeddedModule::default() });
+                self.modules.push(EmbeddedModule { fatbin, entries, ..EmbeddedModule::default() });
             }
         }
-        file.linked_images = record(section_data(&elf, digest::SECTION), ImageDigest::parse);
-        if file.kind != Kind::Object {
-            file.record = Record::read(&elf);
-            file.apart = file.record.as_ref().map(|record| record.apart.clone()).unwrap_or_default();
-            file.record.take_if(|record| record.modules.is_empty());
-        }
-        file.name_modules(&ids, section_data(&elf, SLIM_RECORD));
-        let kinds = wrappers::kinds(&elf).unwrap_or_default();
+        self.name_modules(&ids, section_data(elf, SLIM_RECORD));
+        Ok(())
+    }
+
+    /// Reads the fatbins of its device links, and of the modules that were compiled without `-rdc`.
+    fn read_finished_fatbins(&mut self, elf: &ElfFile64<'a, LE>, object: &HostObject<'a>) -> Checked<()> {
+        let kinds = wrappers::kinds(elf).unwrap_or_default();
         for section in &object.whole_program_fatbins {
-            for (whole, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
+            for (fatbin, entries) in fatbin::each(section)?.into_iter().zip(fatbin::split(section)?) {
                 if entries.is_empty() {
                     continue;
                 }
-                match kinds.get(&whole.as_ptr().addr()) {
-                    Some(&wrappers::LINKED) => file.links.push(entries),
-                    found => file.modules.push(EmbeddedModule {
-                        fatbin: whole,
-                        entries,
-                        is_registered: found.is_some(),
-                        ..EmbeddedModule::default()
-                    }),
+                let wrapper = kinds.get(&fatbin.as_ptr().addr());
+                if wrapper == Some(&wrappers::LINKED) {
+                    self.links.push(entries);
+                } else {
+                    let is_registered = wrapper.is_some();
+                    self.modules.push(EmbeddedModule { fatbin, entries, is_registered, ..EmbeddedModule::default() });
                 }
             }
         }
-        file.has_our_mark = memchr::memmem::find(section_data(&elf, ".comment"), TOOL_NAME.as_bytes()).is_some();
-        Ok(file)
+        Ok(())
     }
 
     /// Gives the relocatable fatbins their ids, and what the records say of them.
@@ -216,7 +248,8 @@ impl<'a> File<'a> {
         pass_over_nameless(&mut self.modules, ids, &self.linked_images);
         self.has_unpaired_fatbins = self.modules.len() != ids.len();
         self.modules.resize_with(ids.len(), EmbeddedModule::default);
-        let (dropped, digests) = (record(slim_record, Code::parse), record(slim_record, ImageDigest::parse));
+        let (dropped, digests) =
+            (values_by_id(slim_record, Code::parse), values_by_id(slim_record, ImageDigest::parse));
         let is_copy = |id| self.record.as_ref().and_then(|record| record.module(id)).is_some_and(|own| own.calls == 0);
         for (module, &id) in self.modules.iter_mut().zip(ids) {
             module.id = Some(id);
@@ -233,7 +266,7 @@ impl<'a> File<'a> {
         self.record.as_ref().and_then(|record| record.module(id)).map_or(1, |module| module.calls)
     }
 
-    /// `None` for the bitcode of a host compiler.
+    /// The file, parsed. `None` for the bitcode of a host compiler.
     pub fn elf(&self) -> Option<ElfFile64<'a, LE>> {
         ElfFile64::parse(self.bytes).ok()
     }
@@ -243,17 +276,18 @@ impl<'a> File<'a> {
         self.modules.iter().map(|module| &module.entries[..]).chain(self.links.iter().map(Vec::as_slice))
     }
 
+    /// As [`File::fatbins`], without those that no wrapper hands to the CUDA runtime.
     pub fn registered_fatbins(&self) -> impl Iterator<Item = &[Entry<'a>]> {
         let registered = self.modules.iter().filter(|module| module.is_registered);
         registered.map(|module| &module.entries[..]).chain(self.links.iter().map(Vec::as_slice))
     }
 
-    /// Of the modules that it holds, and of those that it covers.
+    /// The ids of the modules that it holds, and of those that it covers.
     pub fn ids(&self) -> impl Iterator<Item = &'a [u8]> + '_ {
         self.modules.iter().filter_map(|module| module.id).chain(self.covered.iter().copied())
     }
 
-    /// The same, without the modules that it has copied.
+    /// As [`File::ids`], without the modules that it has copied.
     pub fn whole_ids(&self) -> impl Iterator<Item = &'a [u8]> + '_ {
         let whole = self.modules.iter().filter(|module| !module.is_copy);
         whole.filter_map(|module| module.id).chain(self.covered.iter().copied())
@@ -264,11 +298,12 @@ impl<'a> File<'a> {
         !self.is_hidden_by_lto && self.modules.iter().any(|module| module.id.is_some())
     }
 
-    /// The host compiler's LTO has parted its code from its fatbin, or has yet to.
+    /// Whether the host compiler's LTO has parted its code from its fatbin, or has yet to.
     pub fn lacks_fatbin(&self) -> bool {
         !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
     }
 
+    /// Sorts its global symbols into those that it defines and those that it needs.
     fn read_symbols(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
         let table = elf.elf_section_table().symbols(
             LE,
@@ -328,8 +363,13 @@ impl<'a> File<'a> {
     }
 }
 
-/// Ids and fatbins pair up in their order. But `--gc-sections` can drop the id of a device-only copy and keep its fatbin.
-/// The digests of our device link then tell which fatbin is a module's.
+/// The ids in those of the `symbols` that name a `__cudaRegisterLinkedBinary` function.
+fn registered_ids<'a>(symbols: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    symbols.iter().filter_map(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes())).collect()
+}
+
+/// Removes the fatbins that have no id. Ids and fatbins pair up in their order. But `--gc-sections` can drop the id of
+/// a device-only copy and keep its fatbin. The digests of our device link then tell which fatbin is a module's.
 fn pass_over_nameless(fatbins: &mut Vec<EmbeddedModule>, ids: &[&[u8]], linked: &HashMap<&[u8], Vec<ImageDigest>>) {
     for (at, id) in ids.iter().enumerate() {
         let surplus = fatbins.len().saturating_sub(ids.len());
@@ -348,8 +388,8 @@ pub fn section_data<'a>(elf: &ElfFile64<'a, LE>, name: &str) -> &'a [u8] {
     elf.section_by_name(name).and_then(|section| section.data().ok()).unwrap_or_default()
 }
 
-/// For each id in a record, the words that `parse` knows.
-fn record<T>(text: &[u8], parse: fn(&str) -> Option<T>) -> HashMap<&[u8], Vec<T>> {
+/// For each id in a record, those of its words that `parse` knows.
+fn values_by_id<T>(text: &[u8], parse: fn(&str) -> Option<T>) -> HashMap<&[u8], Vec<T>> {
     let mut values = HashMap::<_, Vec<T>>::default();
     for (id, words) in digest::lines(text) {
         values.entry(id).or_default().extend(words.filter_map(parse));

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::file::{File, FilePlace, Kind, is_host_file};
 use super::surroundings::Surroundings;
+use super::trace::Taken;
 use super::trial::Trial;
 use super::{HostFiles, loading};
 use crate::formats::cubin::Flaw;
@@ -26,8 +27,30 @@ pub struct FileList {
     pub directories: Vec<PathBuf>,
 }
 
-/// The files that one input holds, each with the identity that tells a repeat of it.
-type FilesRead<'a> = Vec<(File<'a>, Option<FileId>)>;
+/// A file of its own, or a member of an archive.
+pub struct ReadFile<'a> {
+    pub file: File<'a>,
+    /// For a member of a thin archive, the identity that tells a repeat of it.
+    own_id: Option<FileId>,
+}
+
+/// An input as a linker names it.
+#[derive(PartialEq, Eq, Hash)]
+struct InputKey {
+    file: FileId,
+    member: Option<String>,
+}
+
+/// All that a linker has opened, from which what it has taken is then drawn.
+#[derive(Default)]
+struct Offer<'a> {
+    paths: Vec<PathBuf>,
+    ids: HashMap<PathBuf, FileId>,
+    /// `None` once it is taken.
+    files: Vec<Option<File<'a>>>,
+    /// The places in `files` of each input. An archive may have several members of one name.
+    places: HashMap<InputKey, Vec<usize>>,
+}
 
 #[derive(Clone, Copy)]
 pub struct HostReader<'r, 'a> {
@@ -36,21 +59,22 @@ pub struct HostReader<'r, 'a> {
 }
 
 impl<'a> HostReader<'_, 'a> {
+    /// Reads a file's bytes, and gives them with the identity that tells a repeat of it.
     pub fn open(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
         self.storage
             .read_and_keep(path)
             .map_err(|error| Problem::UnreadableInput(path.display().to_string()).with_note(error))
     }
 
-    /// The file itself or an archive's members, each with its id if it is a file of its own. `None` if it is neither.
-    pub fn read(&self, path: &Path, bytes: &'a [u8]) -> Result<Option<FilesRead<'a>>> {
+    /// Reads a host file, or those among an archive's members. `None` if the bytes are neither.
+    pub fn read(&self, path: &Path, bytes: &'a [u8]) -> Result<Option<Vec<ReadFile<'a>>>> {
         let read = |name: &str, bytes, origin| File::read(name, bytes, origin).map_err(|flaw| flaw.in_file(name));
         let name = path.to_string_lossy();
         if !archive::is_archive(bytes) {
             if !is_host_file(bytes) {
                 return Ok(None);
             }
-            return Ok(Some(vec![(read(&name, bytes, FilePlace::whole(path))?, None)]));
+            return Ok(Some(vec![ReadFile { file: read(&name, bytes, FilePlace::whole(path))?, own_id: None }]));
         }
         let mut members = archive::members(path, bytes, self.storage)?;
         members.retain(|member| is_host_file(member.bytes));
@@ -61,58 +85,80 @@ impl<'a> HostReader<'_, 'a> {
             let origin = FilePlace { path: path.into(), member: own_name.map(String::from), offset };
             let file = read(&member.name, member.bytes, origin)?;
             self.storage.shed_after(at + 1, member.bytes);
-            Ok((file, member.file))
+            Ok(ReadFile { file, own_id: member.file })
         };
         self.workers.map(members.len(), MEMBERS_PER_THREAD, read_member).map(Some)
     }
 
-    /// The objects that the linker took, and the shared libraries that it read, in no useful order.
-    pub fn traced(&self, trial: &Trial) -> Result<HostFiles<'a>> {
-        let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
-        let (mut offered, mut ids) = (Vec::new(), HashMap::default());
-        let (mut places, mut seen) = (HashMap::<(FileId, Option<String>), Vec<usize>>::default(), HashSet::default());
-        for path in &trial.opened {
-            if ids.contains_key(path) {
+    /// Reads each of the files that a linker has opened once.
+    fn offer(&self, opened: &[PathBuf]) -> Result<Offer<'a>> {
+        let (mut offer, mut seen) = (Offer::default(), HashSet::default());
+        for path in opened {
+            if offer.ids.contains_key(path) {
                 continue;
             }
             let (id, bytes) = self.open(path)?;
-            ids.insert(path, id);
+            offer.ids.insert(path.clone(), id);
             if !seen.insert(id) {
                 continue;
             }
-            found.opened.push(path.clone());
-            for (file, own_id) in self.read(path, bytes)?.unwrap_or_default() {
-                seen.extend(own_id);
-                places.entry((id, file.origin.member.clone())).or_default().push(offered.len());
-                own_id.inspect(|&id| _ = places.entry((id, None)).or_insert_with(|| vec![offered.len()]));
-                offered.push(Some(file));
+            offer.paths.push(path.clone());
+            for ReadFile { file, own_id } in self.read(path, bytes)?.unwrap_or_default() {
+                let place = offer.files.len();
+                offer.places.entry(InputKey { file: id, member: file.origin.member.clone() }).or_default().push(place);
+                if let Some(own_id) = own_id {
+                    seen.insert(own_id);
+                    offer.places.entry(InputKey { file: own_id, member: None }).or_insert_with(|| vec![place]);
+                }
+                offer.files.push(Some(file));
             }
         }
-        let (own_storage, linked) = (Storage::new(true), OnceCell::new());
-        let linked_ids = || Some(HashSet::from_iter(output_of(trial, &own_storage)?.ids()));
-        for (path, member) in &trial.taken {
-            let named =
-                ids.get(path).and_then(|&id| places.get(&(id, member.as_ref().map(|name| name.display().to_string()))));
-            // Some linkers give the whole path of a thin archive's member.
-            let thin = || places.get(&(self.storage.read_and_keep(member.as_ref()?.as_ref()).ok()?.0, None));
-            let namesakes = named.or_else(thin).map_or(&[][..], Vec::as_slice);
-            // An archive may have several members of one name. The output tells which modules went into it.
-            let is_taken = |file: &mut File| {
-                let is_linked = |id| linked.get_or_init(linked_ids).as_ref().is_none_or(|ids| ids.contains(id));
-                namesakes.len() == 1 || file.ids().all(is_linked)
-            };
+        Ok(offer)
+    }
+
+    /// The places in the offer of the files that a linker may mean by one name.
+    fn namesakes(&self, offer: &Offer, Taken { path, member }: &Taken) -> Option<Vec<usize>> {
+        if let Some(&file) = offer.ids.get(path)
+            && let member = member.as_ref().map(|name| name.display().to_string())
+            && let Some(places) = offer.places.get(&InputKey { file, member })
+        {
+            return Some(places.clone());
+        }
+        // Some linkers give the whole path of a thin archive's member.
+        let (file, _) = self.storage.read_and_keep(member.as_ref()?.as_ref()).ok()?;
+        offer.places.get(&InputKey { file, member: None }).cloned()
+    }
+
+    /// Reads the objects that the linker took in a trial, and the shared libraries that it read, in no useful order.
+    pub fn traced(&self, trial: &Trial) -> Result<HostFiles<'a>> {
+        let mut offer = self.offer(&trial.opened)?;
+        let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
+        let (own_storage, ids_in_output) = (Storage::new(true), OnceCell::new());
+        let read_ids = || Some(HashSet::from_iter(output_of(trial, &own_storage)?.ids()));
+        let is_in_output = |id| ids_in_output.get_or_init(read_ids).as_ref().is_none_or(|ids| ids.contains(id));
+        for taken in &trial.taken {
+            let namesakes = self.namesakes(&offer, taken).unwrap_or_default();
             let mut taken_ids = HashSet::default();
-            for &at in namesakes {
-                // The linker names a member once for each time that it takes one, so a second copy of a module waits.
-                let is_new =
-                    |file: &mut File<'a>| is_taken(file) && file.ids().next().is_none_or(|id| taken_ids.insert(id));
-                found.used.extend(offered[at].take_if(is_new));
+            for &place in &namesakes {
+                let Some(file) = &offer.files[place] else { continue };
+                // Among members of one name, the output tells which went into it.
+                if namesakes.len() > 1 && !file.ids().all(is_in_output) {
+                    continue;
+                }
+                // The linker names a member each time that it takes one, so a second copy of a module waits for that.
+                if file.ids().next().is_none_or(|id| taken_ids.insert(id)) {
+                    found.used.extend(offer.files[place].take());
+                }
             }
         }
-        for file in offered.into_iter().flatten() {
-            if file.kind == Kind::Object { &mut found.unused } else { &mut found.used }.push(file);
+        for file in offer.files.into_iter().flatten() {
+            if file.kind == Kind::Object {
+                found.unused.push(file);
+            } else {
+                found.used.push(file);
+            }
         }
-        Ok(found)
+        Ok(HostFiles { opened: offer.paths, ..found })
     }
 
     /// As [`HostReader::traced`], with all that its shared libraries need. If any of them has relocatable device code,
@@ -141,13 +187,14 @@ impl<'a> HostReader<'_, 'a> {
         Ok(found)
     }
 
+    /// Reads the files of a list, and the shared libraries that they need.
     pub fn listed(&self, list: &FileList, memory: &[MemoryInput<'a>]) -> Result<HostFiles<'a>> {
         if list.files.is_empty() && list.libraries.is_empty() && memory.is_empty() {
             return Err(Problem::NoInputs.into());
         }
-        let (mut found, mut seen) = (HostFiles::default(), HashSet::default());
-        let mut paths =
-            Vec::from_iter(list.files.iter().filter(|&path| memory.iter().all(|held| held.name != path)).cloned());
+        let mut found = HostFiles::default();
+        let on_disk = list.files.iter().filter(|&path| memory.iter().all(|held| held.name != path));
+        let mut paths = Vec::from_iter(on_disk.cloned());
         let directories = [list.directories.clone(), Surroundings::default().directories("LIBRARY_PATH")].concat();
         for name in &list.libraries {
             match find_library(name, &directories) {
@@ -156,6 +203,7 @@ impl<'a> HostReader<'_, 'a> {
             }
         }
         let mut contents = Vec::from_iter(memory.iter().map(|input| (input.name, input.bytes)));
+        let mut seen = HashSet::default();
         for path in &paths {
             let (id, bytes) = self.open(path)?;
             if seen.insert(id) {
@@ -163,20 +211,7 @@ impl<'a> HostReader<'_, 'a> {
             }
         }
         for (path, bytes) in contents {
-            let is_script =
-                || path.extension().is_some_and(|end| end == "so" || end == "a") && str::from_utf8(bytes).is_ok();
-            let files = match self.read(path, bytes)? {
-                Some(files) => files.into_iter().map(|(file, _)| file),
-                None if is_script() => {
-                    found.not_examined.push(format!("what the linker script '{}' names", path.display()));
-                    continue;
-                }
-                None => {
-                    let cause = "it is no object, archive, shared library or program";
-                    return Err(Flaw::Unsupported(cause.into()).in_file(&path.to_string_lossy()));
-                }
-            };
-            if archive::is_archive(bytes) { &mut found.unused } else { &mut found.used }.extend(files);
+            self.add_listed(path, bytes, &mut found)?;
         }
         take_needed_members(&mut found);
         let mut libraries = found.take_libraries();
@@ -184,12 +219,30 @@ impl<'a> HostReader<'_, 'a> {
         loading::follow(&mut found, Vec::new(), &list.directories, self.storage)?;
         Ok(found)
     }
+
+    /// Adds one file of a list. The members of an archive start out as unused.
+    fn add_listed(&self, path: &Path, bytes: &'a [u8], found: &mut HostFiles<'a>) -> Result<()> {
+        if let Some(files) = self.read(path, bytes)? {
+            let list = if archive::is_archive(bytes) { &mut found.unused } else { &mut found.used };
+            list.extend(files.into_iter().map(|read| read.file));
+            return Ok(());
+        }
+        let is_named_as_library = path.extension().is_some_and(|end| end == "so" || end == "a");
+        if !is_named_as_library || str::from_utf8(bytes).is_err() {
+            let cause = "it is no object, archive, shared library or program";
+            return Err(Flaw::Unsupported(cause.into()).in_file(&path.to_string_lossy()));
+        }
+        found.not_examined.push(format!("what the linker script '{}' names", path.display()));
+        Ok(())
+    }
 }
 
+/// Reads what a trial has written, if that is a host file.
 fn output_of<'a>(trial: &Trial, storage: &'a Storage) -> Option<File<'a>> {
     File::read("the output", storage.read_and_keep(&trial.output).ok()?.1, FilePlace::default()).ok()
 }
 
+/// The file that `-lNAME` means.
 fn find_library(name: &OsStr, directories: &[PathBuf]) -> Option<PathBuf> {
     let files: Vec<OsString> = match name.as_bytes().strip_prefix(b":") {
         Some(file) => vec![OsStr::from_bytes(file).into()],
@@ -198,7 +251,8 @@ fn find_library(name: &OsStr, directories: &[PathBuf]) -> Option<PathBuf> {
     directories.iter().flat_map(|directory| files.iter().map(|file| directory.join(file))).find(|path| path.is_file())
 }
 
-/// A list has no order and no linker to ask. A member counts if anything needs it, and all count if there is no object.
+/// Moves the members that a link of a list would take to the used files. A list has no order and no linker to ask. A
+/// member counts if anything needs it, and all count if there is no object.
 fn take_needed_members(found: &mut HostFiles) {
     if found.used.iter().all(|file| file.kind == Kind::Shared) {
         return found.used.append(&mut found.unused);

@@ -1,8 +1,10 @@
 //! What a module's id tells of its source file.
 
-use crate::foundations::diagnostics::lossy;
 use std::ops::Range;
 
+use crate::foundations::diagnostics::lossy;
+
+/// The name of a module's source file, or the id itself if it does not tell.
 pub fn source_name(id: &[u8]) -> String {
     source_of(id).unwrap_or_else(|| lossy(id))
 }
@@ -15,6 +17,7 @@ fn place_of_source(id: &[u8]) -> Option<Range<usize>> {
     Some(start..start + rest.get(..length.parse().ok()?)?.len())
 }
 
+/// The name of a module's source file, if its id tells.
 pub fn source_of(id: &[u8]) -> Option<String> {
     let (stem, extension) = str::from_utf8(&id[place_of_source(id)?]).ok()?.rsplit_once('_')?;
     Some(format!("{stem}.{extension}"))

@@ -27,8 +27,8 @@ pub fn symbols(module: &EmbeddedModule) -> Option<Vec<DeviceSymbol>> {
     Some(named.map(describe).chain(symbols_of_other_ptx(module)).collect())
 }
 
-/// Code can differ by `__CUDA_ARCH__`. No link of ours shows what PTX without a cubin of its target needs, but the
-/// driver's link of it does.
+/// The global names in the PTX of targets for which the module has no cubin. Code can differ by `__CUDA_ARCH__`. No
+/// link of ours shows what PTX without a cubin of its target needs, but the driver's link of it does.
 fn symbols_of_other_ptx(module: &EmbeddedModule) -> Vec<DeviceSymbol> {
     let has_cubin = |arch| module.entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
     let mut symbols = Vec::new();

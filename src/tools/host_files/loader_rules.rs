@@ -13,6 +13,10 @@ const CACHE: &str = "/etc/ld.so.cache";
 const CACHE_MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 const CACHE_HEADER_SIZE: usize = 48;
 const CACHE_ENTRY_SIZE: usize = 24;
+/// The offsets in an entry of its name, its path and the capabilities that it needs.
+const NAME_AT: usize = 4;
+const PATH_AT: usize = 8;
+const CAPABILITIES_AT: usize = 16;
 const HWCAPS: &str = "glibc-hwcaps";
 const USUAL_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
@@ -25,7 +29,7 @@ pub struct LoaderRules {
 }
 
 impl LoaderRules {
-    /// Of the settings whose names start with `name`.
+    /// The values of those of the loader's settings whose names start with `name`.
     fn values(&self, name: &str) -> Vec<&str> {
         let ask = || {
             let finished = process::run(toolkit::dynamic_loader()?, ["--list-diagnostics"], &|| Ok(())).ok()?;
@@ -44,7 +48,7 @@ impl LoaderRules {
         names.zip(0..u32::BITS).filter(|(_, bit)| active >> bit & 1 == 1).map(|(name, _)| name).collect()
     }
 
-    /// With `$ORIGIN`, `$LIB` and `$PLATFORM` replaced.
+    /// Replaces `$ORIGIN`, `$LIB` and `$PLATFORM` in an entry of a search path.
     pub fn expand(&self, text: &str, origin: &str) -> String {
         let mut text = text.to_string();
         for name in ["LIB", "PLATFORM", "ORIGIN"] {
@@ -62,7 +66,7 @@ impl LoaderRules {
         text
     }
 
-    /// Where it looks for `name` in one directory.
+    /// The paths at which the loader looks for `name` in one directory, in its order.
     pub fn places_in(&self, directory: &Path, name: &Path) -> Vec<PathBuf> {
         let better = directory.join(HWCAPS);
         let levels = if better.is_dir() { self.levels() } else { Vec::new() };
@@ -84,11 +88,12 @@ impl LoaderRules {
 
     pub fn system_directories(&self) -> Vec<PathBuf> {
         let named = self.values("path.system_dirs[");
-        if named.is_empty() { &USUAL_DIRECTORIES[..] } else { &named }.iter().map(PathBuf::from).collect()
+        let names = if named.is_empty() { &USUAL_DIRECTORIES[..] } else { &named };
+        names.iter().map(PathBuf::from).collect()
     }
 }
 
-/// A loader that cannot tell its `$LIB` lies in that directory.
+/// The value of `$LIB` for a loader that cannot tell it: the directory in which that loader lies.
 fn own_library_directory() -> String {
     let loader = toolkit::dynamic_loader().unwrap_or_default();
     let directory = loader.parent().and_then(Path::to_str).unwrap_or("/lib64");
@@ -100,14 +105,17 @@ struct CacheEntry<'c> {
     needs_capability: bool,
 }
 
-/// The entries of this name, in the cache's order. The older format may stand before the one that is read.
+/// The entries of the loader's cache for this name, in its order. The older format may stand before the one that is
+/// read.
 fn cache_entries<'c>(cache: &'c [u8], name: &[u8]) -> Vec<CacheEntry<'c>> {
     let cache = memchr::memmem::find(cache, CACHE_MAGIC).map_or(&[][..], |start| &cache[start..]);
     let count = u32_at(cache, CACHE_MAGIC.len()).unwrap_or_default() as usize;
     let read = |entry: &[u8]| {
-        string_at(cache, u32_at(entry, 4)?).filter(|&key| key == name)?;
-        let path = Path::new(OsStr::from_bytes(string_at(cache, u32_at(entry, 8)?)?));
-        Some(CacheEntry { path, needs_capability: u64_at(entry, 16)? != 0 })
+        if string_at(cache, u32_at(entry, NAME_AT)?)? != name {
+            return None;
+        }
+        let path = Path::new(OsStr::from_bytes(string_at(cache, u32_at(entry, PATH_AT)?)?));
+        Some(CacheEntry { path, needs_capability: u64_at(entry, CAPABILITIES_AT)? != 0 })
     };
     let entries = cache.get(CACHE_HEADER_SIZE..).unwrap_or_default().chunks_exact(CACHE_ENTRY_SIZE);
     entries.take(count).filter_map(read).collect()

@@ -27,13 +27,15 @@ struct Needy<'a> {
 }
 
 impl<'a> Needy<'a> {
+    /// The needs of a file at the place where the loader has found it. `from_above` is the `DT_RPATH` that it inherits.
     fn new(file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
         // The kernel resolves the symbolic links in a program's path. The loader does not in a library's.
         let path = if file.kind == Kind::Program { file.origin.path.canonicalize().ok() } else { None };
         Needy::at(path.as_ref().unwrap_or(&file.origin.path), file, from_above, rules)
     }
 
-    /// A link may name a library through a symbolic link that the loader will not use, so its real place counts too.
+    /// As [`Needy::new`], for a library that a link has named. A link may name a library through a symbolic link that
+    /// the loader will not use, so its real place counts too.
     fn offered(file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
         let mut needy = Needy::new(file, from_above, rules);
         let Ok(real_path) = file.origin.path.canonicalize() else { return needy };
@@ -45,6 +47,7 @@ impl<'a> Needy<'a> {
         needy
     }
 
+    /// The needs of a file, with `$ORIGIN` taken from `path`.
     fn at(path: &Path, file: &File<'a>, from_above: &[PathBuf], rules: &LoaderRules) -> Self {
         let origin = path.with_file_name(".").display().to_string();
         let directories =
@@ -64,6 +67,7 @@ struct Search<'s, 'a> {
 }
 
 impl<'a> Search<'_, 'a> {
+    /// Searches for a needed library, in the loader's order of directories.
     fn find(&self, name: &[u8], needy: &Needy) -> Result<Option<File<'a>>> {
         if name.contains(&b'/') {
             return self.first_library([self.rules.expand(&lossy(name), &needy.origin).into()], needy);
@@ -77,7 +81,7 @@ impl<'a> Search<'_, 'a> {
         self.first_library(self.rules.system_directories().iter().chain(self.last_resort).flat_map(places), needy)
     }
 
-    /// The loader passes over a library for another CPU.
+    /// Reads the first of the `paths` that is a shared library. The loader passes over a library for another CPU.
     fn first_library(&self, paths: impl IntoIterator<Item = PathBuf>, needy: &Needy) -> Result<Option<File<'a>>> {
         for path in paths {
             let Ok((_, bytes)) = self.storage.read_and_keep(&path) else { continue };
@@ -90,6 +94,13 @@ impl<'a> Search<'_, 'a> {
     }
 }
 
+/// The directories of `LD_LIBRARY_PATH`, for a program in `origin`.
+fn library_path(rules: &LoaderRules, origin: &str) -> Vec<PathBuf> {
+    let entries = Surroundings::default().directories("LD_LIBRARY_PATH");
+    entries.iter().map(|entry| rules.expand(&entry.to_string_lossy(), origin).into()).collect()
+}
+
+/// Whether a library is the one that a `DT_NEEDED` entry names.
 fn answers_to(file: &File, name: &[u8]) -> bool {
     match file.dynamic.soname {
         Some(own) => own == name,
@@ -110,7 +121,7 @@ pub fn in_order<'l, 'a>(first: &[&'l File<'a>], libraries: &[&'l File<'a>]) -> V
     while let Some(file) = order.get(next) {
         next += 1;
         for library in named_by(file, libraries) {
-            if !order.iter().any(|&earlier| std::ptr::eq(earlier, library)) {
+            if !library.is_among(&order) {
                 order.push(library);
             }
         }
@@ -135,31 +146,29 @@ pub fn follow<'a>(
         });
     }
     let origin = queue.front().map_or(".", |first| &first.origin);
-    let environment = Surroundings::default().directories("LD_LIBRARY_PATH");
-    let environment = environment.iter().map(|entry| rules.expand(&entry.to_string_lossy(), origin).into()).collect();
-    let search = Search { rules, environment, last_resort, storage };
-    let mut names: HashSet<&[u8]> = found.used.iter().filter_map(|file| file.dynamic.soname).collect();
+    let search = Search { environment: library_path(&rules, origin), rules, last_resort, storage };
+    let mut sought: HashSet<&[u8]> = found.used.iter().filter_map(|file| file.dynamic.soname).collect();
     let mut loaded = HashSet::from_iter(found.used.iter().filter_map(|file| file.origin.path.canonicalize().ok()));
     while let Some(needy) = queue.pop_front() {
-        for &name in needy.needs.iter().filter(|name| names.insert(name)) {
+        for &name in &needy.needs {
             let is_named = |file: &File| answers_to(file, name);
-            if found.used.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
+            if !sought.insert(name) || found.used.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
                 continue;
             }
-            let place_among_offered = offered.iter().position(is_named);
-            let file = match place_among_offered {
-                Some(at) => Some(offered.remove(at)),
-                None => search.find(name, &needy)?,
-            };
-            let Some(file) = file else {
+            let (file, its_needs) = if let Some(at) = offered.iter().position(is_named) {
+                let file = offered.remove(at);
+                let its_needs = Needy::offered(&file, &needy.inherited, &search.rules);
+                (file, its_needs)
+            } else if let Some(file) = search.find(name, &needy)? {
+                let its_needs = Needy::new(&file, &needy.inherited, &search.rules);
+                (file, its_needs)
+            } else {
                 found.not_examined.push(lossy(name));
                 continue;
             };
-            if file.origin.path.canonicalize().is_ok_and(|path| loaded.insert(path)) {
-                queue.push_back(match place_among_offered {
-                    Some(_) => Needy::offered(&file, &needy.inherited, &search.rules),
-                    None => Needy::new(&file, &needy.inherited, &search.rules),
-                });
+            let Ok(real_path) = file.origin.path.canonicalize() else { continue };
+            if loaded.insert(real_path) {
+                queue.push_back(its_needs);
                 found.used.push(file);
             }
         }

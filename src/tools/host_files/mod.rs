@@ -16,12 +16,14 @@ pub mod record;
 mod recorded_libraries;
 pub mod response;
 pub mod scratch;
+pub mod signs;
 pub mod slimming;
 pub mod stand_in_names;
 pub mod surroundings;
 pub mod survey;
 mod symbols;
 pub mod targets;
+mod trace;
 pub mod trial;
 pub mod twins;
 pub mod watched;
@@ -54,6 +56,7 @@ pub struct HeldModule<'l, 'a> {
 }
 
 impl HeldModule<'_, '_> {
+    /// Its source file and the file that holds it, for messages.
     pub fn name(&self) -> String {
         let source = self.module.id.map_or_else(|| "the code".into(), source_name);
         format!("{source} in '{}'", self.file.name)
@@ -61,14 +64,20 @@ impl HeldModule<'_, '_> {
 }
 
 impl<'a> File<'a> {
-    pub fn placed<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
+    /// Whether this very file is one of them.
+    pub fn is_among(&self, files: &[&File]) -> bool {
+        files.iter().any(|&other| std::ptr::addr_eq(other, self))
+    }
+
+    /// Its modules, each with this file.
+    pub fn held_modules<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
         self.modules.iter().map(move |module| HeldModule { file: self, module })
     }
 }
 
 impl<'a> HostFiles<'a> {
     pub fn modules<'l>(&'l self) -> impl Iterator<Item = HeldModule<'l, 'a>> + Clone {
-        self.used.iter().flat_map(File::placed)
+        self.used.iter().flat_map(File::held_modules)
     }
 
     /// Removes the shared libraries from the files, and gives them.

@@ -20,12 +20,13 @@ struct Needs {
     directories: Vec<PathBuf>,
 }
 
-/// `None` unless it starts with `$ORIGIN`.
-pub fn expanded(path: &Path, origin: &Path) -> Option<PathBuf> {
+/// The path with `origin` in place of its leading `$ORIGIN`. `None` if it has none.
+pub fn with_origin(path: &Path, origin: &Path) -> Option<PathBuf> {
     let rest = path.strip_prefix("$ORIGIN").or_else(|_| path.strip_prefix("${ORIGIN}")).ok()?;
     Some(origin.join(rest))
 }
 
+/// Reads the needed libraries and the run path from a library's dynamic section.
 fn needs_of(path: &Path) -> Option<Needs> {
     let data = &ReadCache::new(File::open(path).ok()?);
     let sections = FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
@@ -36,38 +37,49 @@ fn needs_of(path: &Path) -> Option<Needs> {
         let text = || strings.get(entry.d_val(LE) as u32).ok().map(OsStr::from_bytes);
         match entry.d_tag(LE) {
             elf::DT_NEEDED => needs.names.push(text()?.into()),
-            elf::DT_RUNPATH | elf::DT_RPATH => {
-                for directory in std::env::split_paths(text()?) {
-                    let Some(named_place) = expanded(&directory, &path.with_file_name(".")) else {
-                        needs.directories.push(directory);
-                        continue;
-                    };
-                    needs.directories.push(named_place);
-                    // The loader may come by another way than a symbolic link that the command names.
-                    needs.directories.extend(expanded(&directory, &path.canonicalize().ok()?.with_file_name(".")));
-                }
-            }
+            elf::DT_RUNPATH | elf::DT_RPATH => needs.directories.extend(run_path(text()?, path)?),
             _ => {}
         }
     }
     Some(needs)
 }
 
-/// Those that the `named` files need by any way, and that are not among them.
+/// The directories in the run path of a `library`.
+fn run_path(list: &OsStr, library: &Path) -> Option<Vec<PathBuf>> {
+    let mut directories = Vec::new();
+    for directory in std::env::split_paths(list) {
+        let Some(near_named_place) = with_origin(&directory, &library.with_file_name(".")) else {
+            directories.push(directory);
+            continue;
+        };
+        directories.push(near_named_place);
+        // The loader may come by another way than a symbolic link that the command names.
+        directories.extend(with_origin(&directory, &library.canonicalize().ok()?.with_file_name(".")));
+    }
+    Some(directories)
+}
+
+/// Finds the libraries that the `named` files need, directly or not, and that are not among them.
 pub fn libraries<'p>(named: impl Iterator<Item = &'p Path>, directories: &[PathBuf]) -> Vec<PathBuf> {
-    let is_shared = |path: &&Path| memchr::memmem::find(path.as_os_str().as_bytes(), b".so").is_some();
-    let mut all = Vec::from_iter(named.filter(is_shared).map(PathBuf::from));
-    let mut seen = HashSet::default();
-    all.retain(|path| seen.insert(PathBuf::from(path.file_name().unwrap_or_default())));
-    let (count, environment) = (all.len(), Surroundings::default().directories("LD_LIBRARY_PATH"));
-    let mut next = 0;
-    while let Some(path) = all.get(next) {
-        next += 1;
-        let needs = needs_of(path).unwrap_or_default();
-        for name in needs.names.iter().filter(|&name| seen.insert(name.clone())) {
-            let places = needs.directories.iter().chain(directories).chain(&environment);
-            all.extend(places.map(|directory| directory.join(name)).find(|path| path.is_file()));
+    let (mut queue, mut seen) = (Vec::new(), HashSet::default());
+    for path in named {
+        let is_shared = memchr::memmem::find(path.as_os_str().as_bytes(), b".so").is_some();
+        if is_shared && seen.insert(PathBuf::from(path.file_name().unwrap_or_default())) {
+            queue.push(path.to_owned());
         }
     }
-    all.split_off(count)
+    let named_count = queue.len();
+    let environment = Surroundings::default().directories("LD_LIBRARY_PATH");
+    let mut next = 0;
+    while let Some(path) = queue.get(next) {
+        next += 1;
+        let needs = needs_of(path).unwrap_or_default();
+        for name in &needs.names {
+            if seen.insert(name.clone()) {
+                let places = needs.directories.iter().chain(directories).chain(&environment);
+                queue.extend(places.map(|directory| directory.join(name)).find(|path| path.is_file()));
+            }
+        }
+    }
+    queue.split_off(named_count)
 }

@@ -5,7 +5,8 @@ use memchr::memmem;
 
 use super::file::{File, section_data};
 
-/// The name depends on clang's release and on the language.
+/// Whether a section lists the kernels and variables of such an object. The name depends on clang's release and on the
+/// language.
 pub fn is_table_of_entries(section: &[u8]) -> bool {
     section.ends_with(b"_offload_entries") || section.ends_with(b"_offloading_entries")
 }

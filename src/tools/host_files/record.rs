@@ -67,6 +67,7 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// Hashes a fatbin, eight bytes at a time.
     pub fn of(fatbin: &[u8]) -> Self {
         let mut hash = 0u64;
         for &word in fatbin.as_chunks::<8>().0 {
@@ -81,7 +82,7 @@ pub fn hash_of_symbol(name: &[u8]) -> u32 {
 }
 
 impl Record {
-    /// Of a program or a shared library.
+    /// Finds the record among the notes of a program or a shared library.
     pub fn read(elf: &ElfFile64<LE>) -> Option<Self> {
         for section in elf.elf_section_table().iter() {
             let Ok(Some(mut notes)) = section.notes(LE, elf.data()) else { continue };
@@ -101,6 +102,7 @@ impl Record {
         Some(&self.modules[at])
     }
 
+    /// How many calls the link waits for at start-up.
     pub fn calls(&self) -> usize {
         self.modules.iter().map(|module| module.calls).sum()
     }

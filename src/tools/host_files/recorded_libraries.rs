@@ -1,13 +1,14 @@
 //! Finds the libraries that a record names among the files of a process.
 
+use std::os::unix::ffi::OsStrExt;
+
 use super::file::{EmbeddedModule, File, Kind};
 use super::record::{Fingerprint, RecordedLibrary};
 use crate::foundations::diagnostics::lossy;
-use std::os::unix::ffi::OsStrExt;
 
 impl RecordedLibrary {
-    /// This library or another build of it, as `file_of` in the registration code finds it. Two files without a soname
-    /// can have one name and nothing else in common.
+    /// Finds this library or another build of it, as `file_of` in the registration code does. Two files without a
+    /// soname can have one name and nothing else in common, so among several the same code decides.
     pub fn find<'l, 'a>(&self, files: impl Iterator<Item = &'l File<'a>>) -> Option<&'l File<'a>> {
         let has_name = |file: &File| {
             let file_name = file.origin.path.file_name().unwrap_or_default();
@@ -19,17 +20,21 @@ impl RecordedLibrary {
         let builds = Vec::from_iter(
             files.filter(|file| file.kind == Kind::Shared && (self.is_unchanged(file) || has_name(file))),
         );
-        let unchanged = builds.iter().copied().find(|file| self.is_unchanged(file) || builds.len() == 1);
+        if let [only] = builds[..] {
+            return Some(only);
+        }
+        let unchanged = builds.iter().copied().find(|file| self.is_unchanged(file));
         unchanged.or_else(|| builds.iter().copied().find(has_code)).or(builds.first().copied())
     }
 
+    /// Whether the file is the very build that was recorded.
     pub fn is_unchanged(&self, file: &File) -> bool {
         file.record.as_ref().is_some_and(|record| record.identity == self.identity)
     }
 }
 
 impl File<'_> {
-    /// That by which other files ask the loader for it.
+    /// The name by which other files ask the loader for it.
     pub fn library_name(&self) -> String {
         lossy(self.dynamic.soname.unwrap_or(self.origin.path.file_name().unwrap_or_default().as_bytes()))
     }

@@ -9,7 +9,7 @@ use crate::foundations::options::{ParseError, file::MAX_SIZE};
 
 const MAX_FILES: usize = 1000;
 
-/// With the words of each `@file` in its place. One that cannot be read stays as it is.
+/// The words, with those of each `@file` in its place. One that cannot be read stays as it is.
 pub fn expanded(words: &[OsString], directory: &Path) -> Result<Vec<OsString>> {
     let (mut done, mut pending) = (Vec::new(), Vec::from_iter(words.iter().rev().cloned()));
     let (mut files, mut bytes) = (0, 0);
@@ -32,7 +32,8 @@ pub fn expanded(words: &[OsString], directory: &Path) -> Result<Vec<OsString>> {
     Ok(done)
 }
 
-/// Unlike in a shell, a backslash escapes inside either kind of quotes too, and `#` is an ordinary character.
+/// Splits a response file into words. Unlike in a shell, a backslash escapes inside either kind of quotes too, and `#`
+/// is an ordinary character.
 fn split(text: &[u8]) -> Vec<OsString> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
     let mut bytes = text.iter().copied();

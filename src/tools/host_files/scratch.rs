@@ -10,7 +10,7 @@ use crate::foundations::diagnostics::{Problem, Result, Stop};
 use crate::foundations::sys;
 pub use crate::foundations::sys::scratch::has_plain_name;
 
-/// Its path is absolute and without symbolic links.
+/// Makes a temporary directory. Its path is absolute and without symbolic links.
 pub fn directory() -> Result<TempDir> {
     sys::scratch::directory().map_err(failure)
 }

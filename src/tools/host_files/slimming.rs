@@ -59,6 +59,7 @@ fn linked(codes: &[Code], gpu: Gpu) -> Vec<Code> {
 }
 
 impl Group {
+    /// Decides which images stay.
     fn kept(&self, policy: Policy) -> Kept {
         let mut kept = match policy.gpus.map(|gpus| self.kept_for(gpus)) {
             Some(Ok(kept)) => kept,
@@ -66,16 +67,16 @@ impl Group {
             None => self.kept_for_all(policy),
         };
         // Nothing is known of code for a target that we do not know.
-        let always =
+        let stays_anyway =
             |code: &&Code| if code.kind == CodeKind::Lto { policy.keeps_lto_ir } else { !code.arch.is_known() };
-        kept.finished.extend(self.finished.iter().filter(always));
+        kept.finished.extend(self.finished.iter().filter(stays_anyway));
         for (kept, codes) in kept.modules.iter_mut().zip(&self.modules) {
-            kept.extend(codes.iter().filter(always));
+            kept.extend(codes.iter().filter(stays_anyway));
         }
         kept
     }
 
-    /// The error is a GPU that cannot be served.
+    /// The images that the driver would use on the listed GPUs. The error is a GPU that cannot be served.
     fn kept_for(&self, gpus: &GpuList) -> Result<Kept, Gpu> {
         let mut kept = Kept { modules: vec![Vec::new(); self.modules.len()], ..Kept::default() };
         for ListedGpu { gpu, is_required } in gpus.gpus() {
@@ -94,7 +95,8 @@ impl Group {
         Ok(kept)
     }
 
-    /// A module's image stays if it fits a GPU that no finished image fits, and for which each module has something.
+    /// The images that stay without a list of GPUs. A module's image stays if it fits a GPU that no finished image
+    /// fits, and for which each module has something.
     fn kept_for_all(&self, policy: Policy) -> Kept {
         // Where LTO IR stays, it is for a driver that might read it, as those of CUDA 11 did.
         let fits = |code: &Code, gpu: Gpu| match code.kind {
@@ -135,13 +137,16 @@ fn codes(entries: &[Entry]) -> Vec<Code> {
 }
 
 impl Cuts {
+    /// Decides for each fatbin of the files which images go.
     pub fn new(files: &[&File], policy: Policy) -> Self {
         let mut cuts = Cuts::default();
         let mut relocatable = HashMap::<&[u8], HeldModule>::default();
-        for placed in files.iter().flat_map(|file| file.placed()) {
-            match placed.module.id {
-                Some(id) => _ = relocatable.insert(id, placed),
-                None if placed.module.is_registered => cuts.add_finished(&placed.module.entries, placed.name(), policy),
+        for held in files.iter().flat_map(|file| file.held_modules()) {
+            match held.module.id {
+                Some(id) => {
+                    relocatable.insert(id, held);
+                }
+                None if held.module.is_registered => cuts.add_finished(&held.module.entries, held.name(), policy),
                 None => {}
             }
         }
@@ -152,25 +157,31 @@ impl Cuts {
             {
                 let kept = cuts.add_modules(codes(link), &covered, policy);
                 cuts.keep_only(link, &kept);
-                continue;
-            }
-            // Where a file has several device links, it does not say which modules are linked together.
-            let mut common = codes(&file.links[0]);
-            for link in &file.links {
-                common.retain(|code| link.iter().any(|entry| entry.code == *code));
-                cuts.add_finished(link, format!("a device link in '{}'", file.name), policy);
-            }
-            for module in covered {
-                cuts.add_modules(common.clone(), &[module], policy);
+            } else {
+                cuts.add_links_and_modules_apart(file, &covered, policy);
             }
         }
         cuts
+    }
+
+    /// Where a file has several device links, it does not say which modules are linked together. So each module is
+    /// judged alone, against the targets that all the links have.
+    fn add_links_and_modules_apart(&mut self, file: &File, covered: &[HeldModule], policy: Policy) {
+        let mut common = codes(&file.links[0]);
+        for link in &file.links {
+            common.retain(|code| link.iter().any(|entry| entry.code == *code));
+            self.add_finished(link, format!("a device link in '{}'", file.name), policy);
+        }
+        for &module in covered {
+            self.add_modules(common.clone(), &[module], policy);
+        }
     }
 
     pub fn drops(&self, entry: &Entry) -> bool {
         self.going.contains(&entry.address_in_memory())
     }
 
+    /// Marks the entries whose code is not `kept` as going.
     fn keep_only(&mut self, entries: &[Entry], kept: &[Code]) {
         for entry in entries.iter().filter(|entry| !kept.contains(&entry.code)) {
             self.going.insert(entry.address_in_memory());
@@ -178,20 +189,22 @@ impl Cuts {
         }
     }
 
+    /// Decides on a fatbin that needs no link.
     fn add_finished(&mut self, entries: &[Entry], name: String, policy: Policy) {
         let kept = Group { finished: codes(entries), modules: Vec::new() }.kept(policy);
         self.keep_only(entries, &kept.finished);
         self.unserved.extend(kept.unserved.map(|gpu| Unserved { module: name, gpu, codes: codes(entries) }));
     }
 
-    /// Gives what stays of the `finished` code that was linked from the modules.
+    /// Decides on modules that are linked together, and gives what stays of the `finished` code that was linked from
+    /// them.
     fn add_modules(&mut self, finished: Vec<Code>, modules: &[HeldModule], policy: Policy) -> Vec<Code> {
-        let group = Group { finished, modules: modules.iter().map(|placed| codes(&placed.module.entries)).collect() };
+        let group = Group { finished, modules: modules.iter().map(|held| codes(&held.module.entries)).collect() };
         let kept = group.kept(policy);
-        for ((placed, staying), codes) in modules.iter().zip(&kept.modules).zip(group.modules) {
-            self.keep_only(&placed.module.entries, staying);
+        for ((held, staying), codes) in modules.iter().zip(&kept.modules).zip(group.modules) {
+            self.keep_only(&held.module.entries, staying);
             if let Some(gpu) = kept.unserved.filter(|&gpu| linked(&codes, gpu).is_empty()) {
-                self.unserved.push(Unserved { module: placed.name(), gpu, codes });
+                self.unserved.push(Unserved { module: held.name(), gpu, codes });
             }
         }
         kept.finished

@@ -20,7 +20,7 @@ pub fn holds_stand_ins(directory: &Path) -> bool {
     directory.file_name().is_some_and(|name| name.as_bytes().starts_with(DIRECTORY_PREFIX.as_bytes()))
 }
 
-/// What runs in these surroundings meets no stand-in.
+/// Takes the stand-ins and their orders out of the environment, so that a command meets none.
 pub fn leave(surroundings: &mut Surroundings) {
     let mut directories = surroundings.directories(SEARCH_PATH);
     directories.retain(|directory| !holds_stand_ins(directory));
@@ -30,6 +30,7 @@ pub fn leave(surroundings: &mut Surroundings) {
     }
 }
 
+/// Puts one directory of stand-ins first where drivers look for their linker.
 pub fn enter(surroundings: &mut Surroundings, stand_ins: &Path) {
     leave(surroundings);
     let directories = [vec![stand_ins.into()], surroundings.directories(SEARCH_PATH)].concat();

@@ -15,6 +15,7 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
+    /// The value of an environment variable, unless it is empty.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let value = match &self.environment {
             Some(environment) => environment.get(&OsString::from(name)).cloned(),
@@ -32,7 +33,8 @@ impl Surroundings {
         self.own_environment().insert(name.into(), value.into());
     }
 
-    /// No directory means no variable, since an empty one stands for the current directory.
+    /// Sets a variable like `PATH`. No directory means no variable, since an empty one stands for the current
+    /// directory.
     pub fn set_directories(&mut self, name: &str, directories: Vec<PathBuf>) {
         if directories.is_empty() {
             return self.unset(name);
@@ -54,6 +56,7 @@ impl Surroundings {
         }
     }
 
+    /// The environment, which is first copied from this process if need be.
     fn own_environment(&mut self) -> &mut BTreeMap<OsString, OsString> {
         self.environment.get_or_insert_with(|| std::env::vars_os().collect())
     }

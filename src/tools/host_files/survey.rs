@@ -10,20 +10,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use memchr::memmem;
-use object::LittleEndian as LE;
-use object::elf::FileHeader64;
-use object::read::archive::ArchiveFile;
-use object::read::elf::{FileHeader, SectionHeader};
-use object::read::{ReadCache, ReadRef};
 
 use super::command::HostCommand;
 use super::file::DEVICE_RUNTIME;
-use super::{needed, offloading};
-use crate::formats::cubin::string_at;
+use super::needed;
+use super::signs::{has_device_code, holds};
 use crate::foundations::diagnostics::Result;
 use crate::linking::input::archive::is_archive;
-use crate::linking::input::host::{NO_ID, REGISTER_PREFIX, WRAPPER_PREFIX, is_bitcode};
 
 const RELOCATABLE: [&str; 5] = ["-r", "-i", "-Ur", "--relocatable", "-relocatable"];
 const SHARED: [&str; 3] = ["-shared", "--shared", "-Bshareable"];
@@ -77,8 +70,9 @@ struct Name {
     word: usize,
 }
 
-/// What a command line says of its inputs.
-struct Named {
+/// What a command line says, before any input is opened.
+struct CommandLine {
+    survey: Survey,
     names: Vec<Name>,
     library_directories: Vec<PathBuf>,
 }
@@ -94,9 +88,9 @@ struct Search<'s> {
 }
 
 impl Survey {
+    /// Reads the command line, and looks for device code in its files and in the libraries that those need.
     pub fn of(command: &HostCommand) -> Result<Self> {
-        let (mut survey, named) = Survey::read(command)?;
-        let Named { names, mut library_directories } = named;
+        let CommandLine { mut survey, names, mut library_directories } = Survey::read(command)?;
         library_directories.extend(BUILT_IN_DIRECTORIES.map(PathBuf::from));
         let (directory, may_be_static) = (&command.surroundings.directory, survey.has_any(&STATIC));
         let mut search =
@@ -110,12 +104,13 @@ impl Survey {
         Ok(survey)
     }
 
-    /// It opens none of the inputs.
+    /// The file that the command will write. This opens none of the inputs.
     pub fn output_of(command: &HostCommand) -> Result<PathBuf> {
-        Ok(Survey::read(command)?.0.output)
+        Ok(Survey::read(command)?.survey.output)
     }
 
-    fn read(command: &HostCommand) -> Result<(Self, Named)> {
+    /// Reads a host linker's options for its output, its inputs and their directories, in GNU ld's grammar.
+    fn read(command: &HostCommand) -> Result<CommandLine> {
         let (words, directory) = (command.words()?, &command.surroundings.directory);
         let mut survey = Survey {
             words,
@@ -132,18 +127,21 @@ impl Survey {
         let mut start_of_lib = None;
         while let Some(word) = rest.next() {
             let here = survey.words.len() - rest.len() - 1;
+            // Nothing can be put between --start-lib and --end-lib.
             let place = start_of_lib.unwrap_or(here);
             let mut add = |text: OsString| names.push(Name { text, word: place });
             let is_other_option = NOT_OUTPUTS.iter().any(|start| word.starts_with(start.as_bytes()));
-            if !is_other_option && let Some(name) = value(word, "-o", "--output", &mut rest) {
+            if !is_other_option && let Some(name) = option_value(word, "-o", "--output", &mut rest) {
                 survey.output = directory.join(name);
-            } else if let Some(name) = value(word, "-L", "--library-path", &mut rest) {
+            } else if let Some(name) = option_value(word, "-L", "--library-path", &mut rest) {
                 library_directories.push(directory.join(name));
-            } else if let Some(name) = value(word, "-l", "--library", &mut rest) {
+            } else if let Some(name) = option_value(word, "-l", "--library", &mut rest) {
                 add(OsString::from_iter(["-l".as_ref(), name]));
-            } else if let Some(name) = value(word, "-T", "--script", &mut rest) {
+            } else if let Some(name) = option_value(word, "-T", "--script", &mut rest) {
                 add(name.into());
-            } else if let Some(text) = ALIASING.iter().find_map(|(short, long)| value(word, short, long, &mut rest)) {
+            } else if let Some(text) =
+                ALIASING.iter().find_map(|(short, long)| option_value(word, short, long, &mut rest))
+            {
                 survey.aliased.extend(identifiers(text.as_bytes()));
                 survey.aliased.push([b"__wrap_", text.as_bytes()].concat());
             } else if let Some(name) = SONAME.iter().find_map(|option| separate_value(word, option, &mut rest)) {
@@ -166,16 +164,17 @@ impl Survey {
         }
         let origin = survey.output.with_file_name(".");
         for path in &mut survey.directories {
-            *path = needed::expanded(path, &origin).unwrap_or_else(|| directory.join(&path));
+            *path = needed::with_origin(path, &origin).unwrap_or_else(|| directory.join(&path));
         }
         survey.directories.extend_from_slice(&library_directories);
-        Ok((survey, Named { names, library_directories }))
+        Ok(CommandLine { survey, names, library_directories })
     }
 
     fn has_any(&self, options: &[&str]) -> bool {
         self.words.iter().any(|word| options.iter().any(|option| word == option))
     }
 
+    /// Whether some option has this text in it.
     fn mentions(&self, text: &str) -> bool {
         self.words.iter().any(|word| word.as_bytes().starts_with(b"-") && holds(word.as_bytes(), text))
     }
@@ -188,12 +187,12 @@ impl Survey {
         self.has_any(&SHARED)
     }
 
-    /// That by which other files will ask the loader for the output.
+    /// The name by which other files will ask the loader for the output.
     pub fn library_name(&self) -> String {
         self.soname.as_deref().or(self.output.file_name()).unwrap_or_default().to_string_lossy().into()
     }
 
-    /// A link that does is likely to have device code of some kind.
+    /// Whether libcudart is among the inputs. Such a link is likely to have device code of some kind.
     pub fn names_cuda_runtime(&self) -> bool {
         self.files.iter().filter_map(|file| file.path.file_name()).any(|name| name.as_bytes().starts_with(b"libcudart"))
     }
@@ -204,8 +203,13 @@ impl Survey {
     }
 }
 
-/// Of `-xVALUE`, `-x VALUE`, `--long=VALUE` and `--long VALUE`.
-fn value<'w>(word: &'w [u8], short: &str, long: &str, rest: &mut impl Iterator<Item = &'w [u8]>) -> Option<&'w OsStr> {
+/// The value of `-xVALUE`, `-x VALUE`, `--long=VALUE` or `--long VALUE`, if `word` is that option.
+fn option_value<'w>(
+    word: &'w [u8],
+    short: &str,
+    long: &str,
+    rest: &mut impl Iterator<Item = &'w [u8]>,
+) -> Option<&'w OsStr> {
     if word == short.as_bytes() || word == long.as_bytes() {
         return rest.next().map(OsStr::from_bytes);
     }
@@ -213,7 +217,7 @@ fn value<'w>(word: &'w [u8], short: &str, long: &str, rest: &mut impl Iterator<I
     assigned.or(word.strip_prefix(short.as_bytes())).map(OsStr::from_bytes)
 }
 
-/// Of `OPTION VALUE` and `OPTION=VALUE`.
+/// The value of `OPTION VALUE` or `OPTION=VALUE`, if `word` is that option.
 fn separate_value<'w>(word: &'w [u8], option: &str, rest: &mut impl Iterator<Item = &'w [u8]>) -> Option<&'w OsStr> {
     match word.strip_prefix(option.as_bytes())? {
         [] => rest.next().map(OsStr::from_bytes),
@@ -223,37 +227,46 @@ fn separate_value<'w>(word: &'w [u8], option: &str, rest: &mut impl Iterator<Ite
 }
 
 impl Search<'_> {
+    /// Finds the files for each name, in order, and adds them to the survey.
     fn follow(&mut self, mut pending: Vec<Name>) {
-        // Only the object of a device link, or --whole-archive, brings libcudadevrt's module in.
-        let takes_runtime = self.survey.mentions("-whole-archive");
         pending.reverse();
-        while let Some(Name { text: name, word }) = pending.pop() {
-            if let Some(paths) = self.seen.get(&name) {
-                self.survey.files.extend(paths.iter().map(|path| NamedFile {
-                    path: path.clone(),
-                    word,
-                    spelling: name.clone(),
-                }));
-                continue;
-            }
-            let paths = match name.as_bytes().strip_prefix(b"-l") {
-                Some(library) => self.libraries(library),
-                None => Vec::from_iter(Some(self.directory.join(&name)).filter(|path| path.is_file())),
-            };
-            self.seen.insert(name.clone(), paths.clone());
-            for path in paths {
-                let is_decided = self.survey.has_device_code || path.ends_with(DEVICE_RUNTIME) && !takes_runtime;
-                if let Some(script) = script(&path) {
-                    if script.contains(&b'=') {
-                        self.survey.aliased.extend(identifiers(&script));
-                    }
-                    pending.extend(names_in_script(&script).into_iter().rev().map(|text| Name { text, word }));
-                } else if !is_decided {
-                    self.survey.has_device_code = has_device_code(&path);
+        while let Some(Name { text, word }) = pending.pop() {
+            if !self.seen.contains_key(&text) {
+                let paths = self.files_named(&text);
+                for path in &paths {
+                    let in_script = self.look_into(path);
+                    pending.extend(in_script.into_iter().rev().map(|text| Name { text, word }));
                 }
-                self.survey.files.push(NamedFile { path, word, spelling: name.clone() });
+                self.seen.insert(text.clone(), paths);
+            }
+            for path in &self.seen[&text] {
+                self.survey.files.push(NamedFile { path: path.clone(), word, spelling: text.clone() });
             }
         }
+    }
+
+    fn files_named(&self, name: &OsStr) -> Vec<PathBuf> {
+        if let Some(library) = name.as_bytes().strip_prefix(b"-l") {
+            return self.libraries(library);
+        }
+        let path = self.directory.join(name);
+        if path.is_file() { vec![path] } else { Vec::new() }
+    }
+
+    /// Notes whether a file has device code. If it is a linker script, this gives the names in it.
+    fn look_into(&mut self, path: &Path) -> Vec<OsString> {
+        if let Some(script) = text_of_script(path) {
+            if script.contains(&b'=') {
+                self.survey.aliased.extend(identifiers(&script));
+            }
+            return names_in_script(&script);
+        }
+        // Only the object of a device link, or --whole-archive, brings libcudadevrt's module in.
+        let is_unused_runtime = path.ends_with(DEVICE_RUNTIME) && !self.survey.mentions("-whole-archive");
+        if !self.survey.has_device_code && !is_unused_runtime {
+            self.survey.has_device_code = has_device_code(path);
+        }
+        Vec::new()
     }
 
     /// Every file that `-l` may mean.
@@ -282,8 +295,8 @@ fn identifiers(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').filter(|word| !word.is_empty()).map(Vec::from)
 }
 
-/// The contents of a text file.
-fn script(path: &Path) -> Option<Vec<u8>> {
+/// The contents of a file, if it is text and small enough for a linker script.
+fn text_of_script(path: &Path) -> Option<Vec<u8>> {
     let (file, mut start) = (File::open(path).ok()?, [0; 8]);
     file.read_exact_at(&mut start, 0).ok()?;
     let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) && !is_archive(&start);
@@ -293,7 +306,7 @@ fn script(path: &Path) -> Option<Vec<u8>> {
     std::fs::read(path).ok()
 }
 
-/// The words that may name inputs. A bare name may also be found as a library is.
+/// The words of a linker script that may name inputs. A bare name may also be found as a library is.
 fn names_in_script(text: &[u8]) -> Vec<OsString> {
     let mut names = Vec::new();
     if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| holds(text, command)) {
@@ -308,67 +321,4 @@ fn names_in_script(text: &[u8]) -> Vec<OsString> {
         }
     }
     names
-}
-
-fn holds(bytes: &[u8], text: &str) -> bool {
-    memmem::find(bytes, text.as_bytes()).is_some()
-}
-
-/// Whether a file shows any sign of relocatable device code, or of a device link. It reads little of the file.
-pub fn has_device_code(path: &Path) -> bool {
-    if !path.is_file() {
-        return false;
-    }
-    let Ok(file) = File::open(path) else { return false };
-    let data = &ReadCache::new(file);
-    if data.read_bytes_at(0, 8).is_ok_and(is_archive) {
-        return archive_has_device_code(path, data).unwrap_or_default();
-    }
-    object_has_device_code(data).unwrap_or_default()
-}
-
-fn archive_has_device_code(path: &Path, data: &ReadCache<File>) -> Option<bool> {
-    const INDEX_START: u64 = 68;
-    let header = data.read_bytes_at(8, INDEX_START - 8).ok()?;
-    if header.starts_with(b"/ ") || header.starts_with(b"/SYM64/") {
-        let size = str::from_utf8(&header[48..58]).ok()?.trim_end().parse().ok()?;
-        let index = data.read_bytes_at(INDEX_START, size).ok()?;
-        return Some(holds(index, WRAPPER_PREFIX) || holds(index, REGISTER_PREFIX));
-    }
-    for member in ArchiveFile::parse(data).ok()?.members() {
-        let member = member.ok()?;
-        let (offset, size) = member.file_range();
-        let found = if member.is_thin() {
-            let file = File::open(path.with_file_name("").join(OsStr::from_bytes(member.name()))).ok();
-            file.and_then(|file| object_has_device_code(&ReadCache::new(file)))
-        } else {
-            object_has_device_code(data.range(offset, size))
-        };
-        if found == Some(true) {
-            return found;
-        }
-    }
-    Some(false)
-}
-
-fn object_has_device_code<'d>(data: impl ReadRef<'d>) -> Option<bool> {
-    if is_bitcode(data.read_bytes_at(0, 4).ok()?) {
-        return Some(holds(data.read_bytes_at(0, data.len().ok()?).ok()?, REGISTER_PREFIX));
-    }
-    let header = FileHeader64::<LE>::parse(data).ok()?;
-    let sections = header.section_headers(LE, data).ok()?;
-    let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?.data(LE, data).ok()?;
-    for section in sections {
-        let name = string_at(names, section.sh_name(LE))?;
-        let contents = || section.data(LE, data).unwrap_or_default();
-        let is_sign = match name {
-            b"__nv_module_id" => contents().split(|&byte| byte == 0).any(|id| !id.is_empty() && id != NO_ID),
-            _ if name.starts_with(b".gnu.lto_.symtab") => holds(contents(), REGISTER_PREFIX),
-            _ => offloading::is_table_of_entries(name),
-        };
-        if is_sign {
-            return Some(true);
-        }
-    }
-    Some(false)
 }

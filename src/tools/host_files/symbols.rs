@@ -1,13 +1,15 @@
 //! What a host file's symbol tables say beyond the names that it defines and needs.
 
-use super::file::{File, Kind};
-use crate::linking::input::host::{self};
 use foldhash::{HashMap, HashSet};
 use object::elf::{self, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, Object, RelocationTarget};
 
+use super::file::{File, Kind};
+use crate::linking::input::host;
+
 impl<'a> File<'a> {
+    /// The names of its local functions.
     pub fn local_functions(&self) -> Vec<&'a [u8]> {
         let Some(table) = self.elf().map(|elf| *elf.elf_symbol_table()) else { return Vec::new() };
         let locals = table.iter().filter(|symbol| symbol.is_local() && symbol.st_type() == STT_FUNC);
@@ -42,13 +44,15 @@ impl<'a> File<'a> {
         self.visible(|_| true)
     }
 
-    /// The strong ones among those, which no other module's inline code defines too. Without any, all.
+    /// The strong ones among its visible definitions, which no other module's inline code defines too. Without any, all
+    /// its visible functions.
     pub fn distinctive_definitions(&self) -> Vec<&'a [u8]> {
         let mut strong = self.visible(|symbol| symbol.st_bind() == STB_GLOBAL);
         strong.retain(|name| !name.starts_with(host::WRAPPER_PREFIX.as_bytes()));
         if strong.is_empty() { self.visible(|symbol| symbol.st_type() == STT_FUNC) } else { strong }
     }
 
+    /// The names of the wanted symbols that it defines and that other files can see.
     fn visible(&self, is_wanted: fn(&elf::Sym64<LE>) -> bool) -> Vec<&'a [u8]> {
         let Some(elf) = self.elf() else { return Vec::new() };
         let table = if self.kind == Kind::Object { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };

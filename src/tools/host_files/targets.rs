@@ -13,20 +13,29 @@ pub struct Choice {
     pub left_out: Vec<Arch>,
 }
 
+/// Whether a module with these codes can go into a link for the target.
 pub fn serves(module: &[Code], target: Arch) -> bool {
     module.iter().any(|code| code.suits(target))
 }
 
-/// Each target that some module has machine code or LTO IR for, and all can serve; or else that of the latest PTX.
+/// Chooses each target that some module has machine code or LTO IR for, and all can serve; or else that of the latest PTX.
 pub fn choose(modules: &[Vec<Code>]) -> Choice {
-    let named = |is_ptx: bool| -> BTreeSet<Arch> {
-        let codes = modules.iter().flatten().filter(|code| (code.kind == CodeKind::Ptx) == is_ptx);
-        codes.map(|code| code.arch).collect()
-    };
+    let (mut of_ptx, mut of_other_code) = (BTreeSet::new(), BTreeSet::new());
+    for code in modules.iter().flatten() {
+        let named = if code.kind == CodeKind::Ptx { &mut of_ptx } else { &mut of_other_code };
+        named.insert(code.arch);
+    }
     let suits_all = |&target: &Arch| target.is_known() && modules.iter().all(|module| serves(module, target));
-    let (mut targets, mut left_out): (Vec<_>, Vec<_>) = named(false).into_iter().partition(suits_all);
-    if let Some(latest) = named(true).pop_last().filter(|latest| targets.is_empty() && !left_out.contains(latest)) {
-        if suits_all(&latest) { &mut targets } else { &mut left_out }.push(latest);
+    let (mut targets, mut left_out): (Vec<_>, Vec<_>) = of_other_code.into_iter().partition(suits_all);
+    if targets.is_empty()
+        && let Some(latest) = of_ptx.pop_last()
+        && !left_out.contains(&latest)
+    {
+        if suits_all(&latest) {
+            targets.push(latest);
+        } else {
+            left_out.push(latest);
+        }
     }
     Choice { targets, left_out }
 }

@@ -39,23 +39,28 @@ struct Reference {
 }
 
 /// The bytes of some functions, in order.
-struct Code(Vec<(usize, Range<u64>)>);
+struct Code(Vec<Stretch>);
+
+struct Stretch {
+    section: usize,
+    offsets: Range<u64>,
+}
 
 impl Code {
-    fn of<'e, 'a: 'e>(symbols: impl Iterator<Item = Symbol<'e, 'a>>) -> Self {
-        let mut ranges = Vec::new();
-        for symbol in symbols {
+    fn of<'e, 'a: 'e>(functions: impl Iterator<Item = Symbol<'e, 'a>>) -> Self {
+        let mut stretches = Vec::new();
+        for symbol in functions {
             if let Some(Address { section, offset }) = address_of(&symbol) {
-                ranges.push((section.0, offset..offset.saturating_add(symbol.size())));
+                stretches.push(Stretch { section: section.0, offsets: offset..offset.saturating_add(symbol.size()) });
             }
         }
-        ranges.sort_by_key(|(section, range)| (*section, range.start, range.end));
-        Code(ranges)
+        stretches.sort_by_key(|stretch| (stretch.section, stretch.offsets.start, stretch.offsets.end));
+        Code(stretches)
     }
 
     fn holds(&self, Address { section, offset }: Address) -> bool {
-        let after = self.0.partition_point(|(other, range)| (*other, range.start) <= (section.0, offset));
-        self.0[..after].last().is_some_and(|(other, range)| *other == section.0 && range.contains(&offset))
+        let after = self.0.partition_point(|stretch| (stretch.section, stretch.offsets.start) <= (section.0, offset));
+        self.0[..after].last().is_some_and(|stretch| stretch.section == section.0 && stretch.offsets.contains(&offset))
     }
 }
 
@@ -67,11 +72,13 @@ fn address_of(symbol: &Symbol) -> Option<Address> {
     Some(Address { section: symbol.section_index()?, offset: symbol.address() })
 }
 
-/// Of a symbol that a relocation names. An assembler names the section in place of a local symbol, but objcopy does not.
+/// Whether a local symbol that a relocation names was global once. An assembler names the section in place of a local
+/// symbol, but objcopy does not.
 fn is_made_local(symbol: &Symbol) -> bool {
     matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data) && !name_of(symbol).starts_with(STATIC)
 }
 
+/// The references in an object's loaded sections to what it defines under a global name, or once did.
 fn references(elf: &ElfFile64<LE>) -> Vec<Reference> {
     let mut references = Vec::new();
     for section in elf.sections() {
@@ -90,36 +97,63 @@ fn references(elf: &ElfFile64<LE>) -> Vec<Reference> {
     references
 }
 
+fn is_function(symbol: &Symbol) -> bool {
+    symbol.kind() == SymbolKind::Text
+}
+
+fn has_in_name(symbol: &Symbol, part: &[u8]) -> bool {
+    memmem::find(name_of(symbol), part).is_some()
+}
+
+fn is_header_constant(symbol: &Symbol) -> bool {
+    !is_function(symbol) && HEADER_CONSTANTS.iter().any(|start| name_of(symbol).starts_with(start.as_bytes()))
+}
+
+/// What an object's callbacks hand to the CUDA runtime.
+struct Twins {
+    addresses: HashSet<Address>,
+    symbols: HashSet<SymbolIndex>,
+}
+
+impl Twins {
+    fn new(references: &[Reference], callbacks: &Code) -> Self {
+        let registered = references.iter().filter(|reference| callbacks.holds(reference.from));
+        Twins {
+            addresses: registered.clone().map(|reference| reference.to).collect(),
+            symbols: registered.map(|reference| reference.symbol).collect(),
+        }
+    }
+
+    /// Whether the symbol is a name of one, if only an alias.
+    fn have(&self, symbol: &Symbol) -> bool {
+        address_of(symbol).is_some_and(|address| self.addresses.contains(&address))
+    }
+}
+
 /// Whether a twin that `recorded` lacks is `named` elsewhere, under any of its names, or used in the object itself, as
 /// after `ld -r`. An object that hides its registration code may use any.
 pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u8]>) -> bool {
     let Some(elf) = file.elf() else { return true };
-    let has_in_name = |symbol: &Symbol, part| memmem::find(name_of(symbol), part).is_some();
-    let is_function = |symbol: &Symbol| symbol.kind() == SymbolKind::Text;
     let callbacks = Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)));
     if callbacks.0.len() < file.modules.len() {
         return true;
     }
     let references = references(&elf);
-    let registered = Vec::from_iter(references.iter().filter(|each| callbacks.holds(each.from)));
-    let twins = HashSet::from_iter(registered.iter().map(|each| each.to));
-    let twin_symbols = HashSet::from_iter(registered.iter().map(|each| each.symbol));
-    let is_twin = |symbol: &Symbol| address_of(symbol).is_some_and(|address| twins.contains(&address));
+    let twins = Twins::new(&references, &callbacks);
     let mut unrecorded = HashSet::default();
-    for symbol in elf.symbols().filter(|symbol| symbol.is_global() || twin_symbols.contains(&symbol.index())) {
+    for symbol in elf.symbols().filter(|symbol| symbol.is_global() || twins.symbols.contains(&symbol.index())) {
         let name = name_of(&symbol);
-        let is_constant =
-            !is_function(&symbol) && HEADER_CONSTANTS.iter().any(|start| name.starts_with(start.as_bytes()));
-        if (is_twin(&symbol) || name.starts_with(STATIC)) && !is_constant && !recorded.matches(name) {
-            if symbol.is_global() && named.contains(name) {
-                return true;
-            }
-            unrecorded.extend(address_of(&symbol));
+        let may_be_twin = twins.have(&symbol) || name.starts_with(STATIC);
+        if !may_be_twin || is_header_constant(&symbol) || recorded.matches(name) {
+            continue;
         }
+        if symbol.is_global() && named.contains(name) {
+            return true;
+        }
+        unrecorded.extend(address_of(&symbol));
     }
-    let is_nvccs = |symbol: &Symbol| is_function(symbol) && (is_twin(symbol) || has_in_name(symbol, STUB));
-    let stubs = Code::of(elf.symbols().filter(is_nvccs));
-    references
-        .iter()
-        .any(|each| unrecorded.contains(&each.to) && !callbacks.holds(each.from) && !stubs.holds(each.from))
+    let is_stub = |symbol: &Symbol| is_function(symbol) && (twins.have(symbol) || has_in_name(symbol, STUB));
+    let stubs = Code::of(elf.symbols().filter(is_stub));
+    let is_users_code = |from| !callbacks.holds(from) && !stubs.holds(from);
+    references.iter().any(|reference| unrecorded.contains(&reference.to) && is_users_code(reference.from))
 }

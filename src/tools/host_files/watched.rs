@@ -5,12 +5,26 @@ use std::path::{Path, PathBuf};
 
 pub struct Watched {
     pub path: PathBuf,
-    before: Option<[i64; 4]>,
+    before: Option<State>,
 }
 
-fn state(path: &Path) -> Option<[i64; 4]> {
+/// What changes when a regular file is written or replaced.
+#[derive(Clone, Copy, PartialEq)]
+struct State {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+fn state(path: &Path) -> Option<State> {
     let found = path.metadata().ok().filter(|found| found.is_file())?;
-    Some([found.ino() as i64, found.len() as i64, found.ctime(), found.ctime_nsec()])
+    Some(State {
+        inode: found.ino(),
+        size: found.len(),
+        changed_seconds: found.ctime(),
+        changed_nanoseconds: found.ctime_nsec(),
+    })
 }
 
 impl Watched {
@@ -19,7 +33,7 @@ impl Watched {
         Watched { before: state(&path), path }
     }
 
-    /// Only a regular file counts.
+    /// Whether it is a regular file, and has changed since [`Watched::new`].
     pub fn is_written(&self) -> bool {
         state(&self.path).is_some_and(|now| self.before != Some(now))
     }

@@ -1,10 +1,11 @@
 //! The wrappers by which host code hands fatbins to the CUDA runtime.
 
-use crate::formats::cubin::{u32_at, u64_at};
 use foldhash::HashMap;
 use object::elf::ET_REL;
 use object::read::elf::{ElfFile64, ElfSection64, FileHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget};
+
+use crate::formats::cubin::{u32_at, u64_at};
 
 const WRAPPER_SIZE: usize = 24;
 /// The kind of a wrapper whose fatbin a device link has made.
@@ -23,7 +24,11 @@ pub fn kinds(elf: &ElfFile64<LE>) -> Option<HashMap<usize, u32>> {
             pointers_of_output(elf, &wrappers)?
         };
         for at in (0..data.len()).step_by(WRAPPER_SIZE) {
-            kinds.extend(pointers.get(&((at + POINTER_AT) as u64)).copied().zip(u32_at(data, at + KIND_AT)));
+            if let Some(&fatbin) = pointers.get(&((at + POINTER_AT) as u64))
+                && let Some(kind) = u32_at(data, at + KIND_AT)
+            {
+                kinds.insert(fatbin, kind);
+            }
         }
     }
     Some(kinds)

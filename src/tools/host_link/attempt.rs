@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::context::Context;
 use super::handing::Insertion;
-use super::joining::{self, Loaded, Origin};
+use super::joining::{self, LibraryInputs, Loaded, Origin};
 use super::{members, targets};
 use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result, Severity, Stop, listed};
 use crate::foundations::toolkit::{self, Hints};
@@ -19,7 +19,7 @@ use crate::linking::output::host_object;
 use crate::tools::host_files::file::{DEVICE_RUNTIME, File, FilePlace, is_device_runtime};
 use crate::tools::host_files::gather::HostReader;
 use crate::tools::host_files::survey::Survey;
-use crate::tools::host_files::{HostFiles, scratch};
+use crate::tools::host_files::{HostFiles, scratch, targets as choice};
 use crate::tools::libraries::{Decision, Goal, Member, OWN, Obstacle, Outlines, Process, Ties};
 
 /// What a device link adds to the real link.
@@ -56,7 +56,8 @@ pub struct Attempt<'t, 'c, 'l, 'a> {
 }
 
 impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
-    /// Libraries that only may share state are joined if that works, and else left apart with a warning.
+    /// Decides on the libraries, and makes the device link. Libraries that only may share state are joined if that
+    /// works, and else left apart with a warning.
     pub fn run(mut self, report: &mut Report) -> Result<Additions<'a>> {
         let (request, library_name) = (self.context.request, self.survey.library_name());
         let mut goal = Goal {
@@ -88,6 +89,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         self.carry_out(&Decision::new(self.process, self.ties, &goal), &goal, report)
     }
 
+    /// The host CPU of the modules, as ELF numbers it.
     fn machine(&self) -> Option<u16> {
         self.process.members.first().map(|member| member.held.file.machine)
     }
@@ -98,23 +100,22 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         sides.flat_map(|side| self.process.members_of(side)).filter(|member| !member.held.module.is_copy).collect()
     }
 
-    /// A mere suspicion must not cost a GPU: one of the objects' own code, or without such code one of any library.
+    /// The obstacle to following a suspicion, if that would cost a GPU: one of the objects' own code, or without such
+    /// code one of any library.
     fn lost_targets(&self, decision: &Decision) -> Option<Obstacle> {
-        let chosen =
-            |members: Vec<&Member>| crate::tools::host_files::targets::choose(&targets::codes_of(&members)).targets;
+        let chosen = |members: Vec<&Member>| choice::choose(&targets::codes_of(&members)).targets;
         let together = chosen(self.whole_modules(decision));
         let sides = if self.process.members_of(OWN).is_empty() { decision.joined_sides() } else { vec![OWN] };
-        let mut lost = BTreeSet::from_iter(
-            sides.into_iter().flat_map(|side| chosen(self.process.members_of(side).iter().collect())),
-        );
-        lost.retain(|target| self.context.request.targets.is_empty() && !together.contains(target));
-        if lost.is_empty() {
+        let alone = sides.into_iter().flat_map(|side| chosen(self.process.members_of(side).iter().collect()));
+        let lost = BTreeSet::from_iter(alone.filter(|target| !together.contains(target)));
+        if lost.is_empty() || !self.context.request.targets.is_empty() {
             return None;
         }
         Some(Obstacle::LosesTarget(listed(&Vec::from_iter(lost.iter().map(ToString::to_string)))))
     }
 
-    fn carry_out(&mut self, decision: &Decision, goal: &Goal, report: &mut Report) -> Result<Additions<'a>> {
+    /// Reports what the link should do and cannot. It fails where the program would certainly be wrong.
+    fn report_problems(&self, decision: &Decision, report: &mut Report) -> Result<()> {
         for split in &decision.splits {
             if split.is_certain() {
                 report.error(split.problem(self.process), || split.notes(self.process));
@@ -130,7 +131,12 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
             let note = "PTX and LTO IR need NVIDIA's compilers, which --cuda-home names";
             report.warn(Problem::NotLookedInto(listed(&unreadable)), || vec![note.into()]);
         }
-        report.check()?;
+        report.check()
+    }
+
+    /// Makes the device link that the decision asks for, if any, and the objects that go with it.
+    fn carry_out(&mut self, decision: &Decision, goal: &Goal, report: &mut Report) -> Result<Additions<'a>> {
+        self.report_problems(decision, report)?;
         let Some(machine) = self.machine() else { return Ok(Additions::default()) };
         let mut additions = Additions::default();
         if !self.whole_modules(decision).is_empty() {
@@ -151,12 +157,13 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         Ok(additions)
     }
 
+    /// The settings of the device link.
     fn request(&self, decision: &Decision, goal: &Goal, machine: u16, report: &mut Report) -> Result<DeviceLink> {
         let whole = self.whole_modules(decision);
         let copied = Vec::from_iter(decision.copied.iter().map(|copied| &self.process.members[copied.member]));
         let targets = targets::choose(&self.context.request.targets, &whole, &copied, report)?;
         let codes = targets::codes_of(&[&whole[..], &copied].concat());
-        let needs_lto = |target: &_| crate::tools::host_files::targets::need_lto(&codes, &[*target]);
+        let needs_lto = |target: &_| choice::need_lto(&codes, &[*target]);
         let users = whole.iter().filter(|member| member.is_users());
         let takes_from_libraries = !decision.joined.is_empty() || !copied.is_empty();
         Ok(DeviceLink {
@@ -175,6 +182,8 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         })
     }
 
+    /// Runs the device link on the objects, the modules of libraries and libcudadevrt, and writes the objects that
+    /// register it.
     fn link(
         &mut self,
         decision: &Decision,
@@ -194,7 +203,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         }
         let runtime_ids = HashSet::from_iter(whole.iter().map(|member| member.id).filter(|id| is_device_runtime(id)));
         let has_runtime = link.keeps_runtime && runtime_ids.len() == 1;
-        let lent = joining::inputs(self.process, decision, self.outlines, has_runtime, self.keeps_kernels, machine)?;
+        let (process, outlines) = (self.process, self.outlines);
+        let lent = LibraryInputs { process, decision, outlines, has_runtime, keeps_own: self.keeps_kernels, machine }
+            .make()?;
         let input = |name, bytes| MemoryInput { name, bytes, kind: None };
         let own = self.own_files();
         let mut inputs = Vec::from_iter(own.iter().map(|file| input(file.name.as_ref(), file.bytes)));
@@ -217,11 +228,13 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         Ok(additions)
     }
 
+    /// Reads an object that we have written.
     fn read(&self, path: &Path, name: &str) -> Result<File<'a>> {
         let (_, bytes) = self.reader.open(path)?;
         File::read(name, bytes, FilePlace::whole(path)).map_err(|flaw| flaw.in_file(name))
     }
 
+    /// The objects that are inputs of the device link.
     fn own_files(&self) -> Vec<&'l File<'a>> {
         let own = self.process.members_of(OWN).iter().filter(|member| member.is_users());
         let holders = HashSet::from_iter(own.map(|member| std::ptr::from_ref(member.held.file)));
@@ -234,6 +247,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         files
     }
 
+    /// Adds the table and the code that register the link at load time, and the options that make libraries find them.
     fn add_registration(&self, decision: &Decision, goal: &Goal, additions: &mut Additions<'a>) -> Result<()> {
         let object = &additions.device_code[0];
         let description = joining::describe(&Origin {
@@ -279,6 +293,6 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         };
         let members = self.reader.read(&path, self.reader.open(&path)?.1)?;
         let members = members.ok_or_else(|| Stop::from(Problem::UnreadableInput(path.display().to_string())))?;
-        Ok(members.into_iter().map(|(member, _)| member).collect())
+        Ok(members.into_iter().map(|member| member.file).collect())
     }
 }

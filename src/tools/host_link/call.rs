@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::real_linker::{self, Caller};
+use super::real_linker::{self, Parent};
 use crate::tools::host_files::stand_in_names::{self, ORDERS};
 use crate::tools::host_files::surroundings::Surroundings;
 use crate::tools::shadow::Shadow;
@@ -26,7 +26,7 @@ impl Orders {
         Orders { directory, shadow, options: options.into() }
     }
 
-    /// No shell reads it; this is only a way to hold a list.
+    /// The orders as the value of an environment variable. No shell reads it; its quoting is only a way to hold a list.
     pub fn encoded(&self) -> OsString {
         let paths = [self.directory.as_os_str(), self.shadow.as_os_str()].into_iter();
         let words = paths.chain(self.options.iter().map(OsString::as_os_str)).map(OsStrExt::as_bytes);
@@ -62,10 +62,11 @@ impl LinkerCall {
         env::var_os(ORDERS).is_some()
     }
 
-    /// This may change the current directory, so that the files in our options are those that their user meant.
+    /// Finds the real linker and reads the orders. This may change the current directory, so that the files in our
+    /// options are those that their user meant.
     pub fn begin(name: &Path, arguments: &[OsString]) -> Result<Self, String> {
-        let caller = Caller { process: std::os::unix::process::parent_id(), surroundings: Surroundings::default() };
-        let linker = real_linker::find(name, arguments, &caller)?;
+        let parent = Parent { process: std::os::unix::process::parent_id(), surroundings: Surroundings::default() };
+        let linker = real_linker::find(name, arguments, &parent)?;
         let mut call = LinkerCall { linker, options: None, shadow: Shadow::default(), directory: PathBuf::new() };
         let Some(orders) = Orders::of_this_process() else { return Ok(call) };
         if !orders.shadow.as_os_str().is_empty() {
@@ -82,7 +83,7 @@ impl LinkerCall {
         Ok(call)
     }
 
-    /// Runs the real linker, with no stand-in in its way.
+    /// The command that runs the real linker, with no stand-in in its way.
     pub fn plain_command(&self, arguments: &[OsString]) -> std::process::Command {
         let (mut command, mut surroundings) = (std::process::Command::new(&self.linker), Surroundings::default());
         stand_in_names::leave(&mut surroundings);

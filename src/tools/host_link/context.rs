@@ -42,7 +42,7 @@ pub enum Streams {
 }
 
 impl<'c> Context<'c> {
-    /// `None` if this link's output is to stay whole.
+    /// The options of `--slim` for this link; `None` if its output is to stay whole.
     pub fn slim_for(&self, link: &Survey) -> Option<&'c Slim> {
         self.request.slim.as_ref().filter(|slim| !(slim.spares_libraries && link.is_shared()))
     }
@@ -52,13 +52,13 @@ impl<'c> Context<'c> {
         self.request.defers_libraries && link.is_shared()
     }
 
-    /// A library never prints, whatever the `streams`.
+    /// Runs a command. A library never prints, whatever the `streams`.
     pub fn execute(&self, command: &HostCommand, streams: Streams, outcome: &mut Outcome) -> Result<()> {
         execute(command, if self.is_command { streams } else { Streams::Captured }, self.workers, outcome)
     }
 }
 
-/// The command's status becomes that of the outcome.
+/// Runs a command, whose status becomes that of the outcome.
 pub fn execute(command: &HostCommand, streams: Streams, workers: &Workers, outcome: &mut Outcome) -> Result<()> {
     let (interrupt, mut process) = (|| workers.check_cancelled(), command.to_run());
     let status = if streams == Streams::Inherited {

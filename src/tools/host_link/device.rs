@@ -48,7 +48,8 @@ enum Progress<'a> {
 }
 
 impl<'a> DeviceLinker<'_, '_, 'a> {
-    /// `host_files` has what the linker took in a trial of the command as it was given.
+    /// Adds archive members until the device link lacks nothing, and makes that link. `host_files` has what the linker
+    /// took in a trial of the command as it was given.
     pub fn prepare(mut self, mut host_files: HostFiles<'a>, report: &mut Report) -> Result<Preparation<'a>> {
         let (mut members, mut outlines) = (Members::default(), Outlines::default());
         let mut copies = HashSet::from_iter(members.set_copies_aside(&mut host_files));
@@ -117,6 +118,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         }
     }
 
+    /// Makes the device link, or finds the members that it still needs.
     fn try_link(
         &mut self,
         preparation: &Preparation<'a>,
@@ -175,7 +177,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         result.map(Progress::Done)
     }
 
-    /// The device link never saw such a module, and would advise to add the library that is there already.
+    /// Rewrites the advice on each undefined symbol that a module of an earlier device link defines. The device link
+    /// never saw such a module, and would advise to add the library that is there already.
     fn explain_covered_definers(
         &self,
         diagnostics: &mut [Diagnostic],
@@ -194,7 +197,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         Ok(())
     }
 
-    /// Each linker tells of its archives in another order. One that only the linker has found comes last.
+    /// Sorts the unused members by the order of their archives on the command line. Each linker tells of its archives
+    /// in another order. One that only the linker has found comes last.
     fn order_as_named(&self, host_files: &mut HostFiles) {
         let (mut ranks, mut of_archives) = (HashMap::default(), HashMap::default());
         for (rank, file) in self.survey.files.iter().enumerate() {
@@ -206,7 +210,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         });
     }
 
-    /// The host code of the handed members needs more of the archives. The linker knows which.
+    /// Repeats the trial with the handed members, whose host code may need more of the archives, until the linker's
+    /// choice is stable.
     fn try_again(&self, preparation: &mut Preparation<'a>) -> Result<()> {
         loop {
             let is_handed = |file: &&File| preparation.handed.contains(&file.origin);
@@ -233,13 +238,12 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         }
     }
 
-    /// The members that are handed as copies count as unused in the result.
+    /// Tries the link with the handed members. Those that are handed as copies count as unused in the result.
     fn trial_with_handed(&self, preparation: &mut Preparation<'a>) -> Result<HostFiles<'a>> {
         // In the place of our device link, this keeps the linker from seeking one for them in the archives.
-        let modules =
-            preparation.host_files.modules().filter(|placed| preparation.handed.contains(&placed.file.origin));
-        let ids = Vec::from_iter(modules.clone().filter_map(|placed| placed.module.id).map(Vec::from));
-        let machine = host_object::machine(modules.map(|placed| placed.file.machine).next())?;
+        let modules = preparation.host_files.modules().filter(|held| preparation.handed.contains(&held.file.origin));
+        let ids = Vec::from_iter(modules.clone().filter_map(|held| held.module.id).map(Vec::from));
+        let machine = host_object::machine(modules.map(|held| held.file.machine).next())?;
         let modules = Registration {
             ids: &ids,
             digests: "",
@@ -267,7 +271,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
     }
 }
 
-/// Nothing tells what a slim library defined and did not use itself.
+/// Adds to each undefined symbol that a slim library may define it. Nothing tells what a slim library defined and did
+/// not use itself.
 fn explain_slim_libraries(diagnostics: &mut [Diagnostic], host_files: &HostFiles) {
     let Some(library) = host_files.used.iter().find(|file| file.modules.iter().any(|module| module.is_slimmed()))
     else {

@@ -7,8 +7,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +14,7 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
+use super::archive;
 use crate::foundations::diagnostics::Result;
 use crate::linking::input::host::WRAPPER_PREFIX;
 use crate::tools::host_files::command::HostCommand;
@@ -59,7 +58,8 @@ impl Positions {
         Positions(host_files.opened.iter().filter_map(|path| Some((path.clone(), words(path)?))).collect())
     }
 
-    /// A file that only the linker has found, or that only we have, could be anywhere.
+    /// The place of the first word that names a file. A file that only the linker has found, or that only we have,
+    /// could be anywhere.
     fn first(&self, path: &Path) -> usize {
         self.0.get(path).map_or(0, |words| *words.start())
     }
@@ -83,7 +83,8 @@ fn unique_wrappers<'a>(host_files: &HostFiles<'a>) -> HashSet<&'a [u8]> {
     &once - &again
 }
 
-/// For those of the link's files that have one of the `places`. One that is copied is changed to say where it now lies.
+/// Gives the link's command with the members at the `places`, and with the `insertions`. A member that is copied is
+/// changed to say where it now lies.
 pub fn hand(
     host_files: &mut HostFiles,
     places: &HashSet<FilePlace>,
@@ -97,6 +98,7 @@ pub fn hand(
         return Ok(handed);
     }
     let positions = Positions::new(survey, host_files);
+    // The words to put before each of the command's own, and after the last.
     let mut before = vec![Vec::<OsString>::new(); survey.words.len() + 1];
     let (mut asked, wrappers) =
         (needs_of_earlier_libraries(host_files, places, &positions), unique_wrappers(host_files));
@@ -113,7 +115,7 @@ pub fn hand(
     }
     for (number, (original, members)) in archives.into_iter().enumerate() {
         let path = scratch.join(format!("members-{number}")).join(original.file_name().unwrap_or_default());
-        write_archive(&path, members).map_err(scratch::failure)?;
+        archive::write(&path, members).map_err(scratch::failure)?;
         let words = ["--push-state".into(), "--whole-archive".into(), path.clone().into(), "--pop-state".into()];
         before[positions.first(&original)].extend(words);
         handed.extracts.push(Extract { path, original });
@@ -134,21 +136,30 @@ pub fn hand(
             words.extend(survey.words.get(at).cloned());
         }
     }
-    if survey.words != linker.arguments {
-        // The command had response files, perhaps since it is too long without.
-        let file = scratch.join("arguments");
-        scratch::write(&file, &response::response_file(&words))?;
-        words = vec![OsString::from_iter(["@".as_ref(), file.as_os_str()])];
-        let mut own_files = linker.arguments.iter().filter_map(|word| word.as_bytes().strip_prefix(b"@"));
-        let original = OsStr::from_bytes(own_files.next().unwrap_or_default()).into();
-        handed.extracts.push(Extract { path: file, original });
+    // If the command had response files, it may be too long without.
+    if survey.words == linker.arguments {
+        handed.command.arguments = words;
+    } else {
+        handed.pass_in_response_file(&words, scratch)?;
     }
-    handed.command.arguments = words;
     Ok(handed)
 }
 
-/// What the members' host code needs, and only libraries before them define. GNU ld does not look back for that, and
-/// the build never had to order its libraries for members that it did not take.
+impl Handed {
+    /// Replaces the command's arguments by a response file that holds the `words`.
+    fn pass_in_response_file(&mut self, words: &[OsString], scratch: &Path) -> Result<()> {
+        let path = scratch.join("arguments");
+        scratch::write(&path, &response::response_file(words))?;
+        let first_own_file = self.command.arguments.iter().find_map(|word| word.as_bytes().strip_prefix(b"@"));
+        let original = OsStr::from_bytes(first_own_file.unwrap_or_default()).into();
+        self.command.arguments = vec![OsString::from_iter(["@".as_ref(), path.as_os_str()])];
+        self.extracts.push(Extract { path, original });
+        Ok(())
+    }
+}
+
+/// The symbols that the members' host code needs, and that only libraries before them define. GNU ld does not look back
+/// for those, and the build never had to order its libraries for members that it did not take.
 fn needs_of_earlier_libraries<'a>(
     host_files: &HostFiles<'a>,
     places: &HashSet<FilePlace>,
@@ -171,44 +182,4 @@ fn needs_of_earlier_libraries<'a>(
         names.extend(member.needs.iter().filter(|name| last_definers.get(*name).is_some_and(|&last| last < position)));
     }
     names.into_iter().collect()
-}
-
-fn write_archive(path: &Path, members: Vec<&mut File>) -> io::Result<()> {
-    fs::create_dir_all(path.with_file_name(""))?;
-    let mut archive = Archive { file: io::BufWriter::new(fs::File::create(path)?), size: 0 };
-    archive.write(&object::archive::MAGIC)?;
-    // gold wants an index, though it takes all members.
-    archive.add("/", &[0; 4])?;
-    let (mut names, mut name_places) = (String::new(), Vec::new());
-    for member in &members {
-        name_places.push(names.len());
-        names.extend(member.origin.member.iter().filter_map(|name| name.rsplit('/').next()).chain(["/\n"]));
-    }
-    archive.add("//", names.as_bytes())?;
-    for (member, name_place) in members.into_iter().zip(name_places) {
-        member.origin.offset = Some(archive.add(&format!("/{name_place}"), member.bytes)?);
-        member.origin.path = path.into();
-    }
-    archive.file.flush()
-}
-
-struct Archive {
-    file: io::BufWriter<fs::File>,
-    size: usize,
-}
-
-impl Archive {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.size += bytes.len();
-        self.file.write_all(bytes)
-    }
-
-    /// Gives the offset of the contents.
-    fn add(&mut self, name: &str, contents: &[u8]) -> io::Result<usize> {
-        self.write(format!("{name:16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", 0, 0, 0, 644, contents.len()).as_bytes())?;
-        let offset = self.size;
-        self.write(contents)?;
-        self.write(&b"\n"[..contents.len() % 2])?;
-        Ok(offset)
-    }
 }

@@ -16,9 +16,9 @@ use crate::tools::check;
 use crate::tools::host_files::command::HostCommand;
 use crate::tools::host_files::file::{File, FilePlace, Kind, is_host_file};
 use crate::tools::host_files::gather::HostReader;
-use crate::tools::host_files::survey::{self, Survey};
+use crate::tools::host_files::survey::Survey;
 use crate::tools::host_files::watched::Watched;
-use crate::tools::host_files::{scratch, trial};
+use crate::tools::host_files::{scratch, signs, trial};
 use crate::tools::libraries::is_named;
 
 struct Link<'l, 'c, 'a> {
@@ -31,6 +31,7 @@ struct Link<'l, 'c, 'a> {
     has_run: bool,
 }
 
+/// Runs one host link, with a device link if it needs one.
 pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
     // A library has no streams of its own.
     let saved = if context.is_command { streams::save(linker)? } else { None };
@@ -49,8 +50,7 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
         if outcome.exit_code != 0 || !output.is_written() {
             return Ok(());
         }
-        if !survey::has_device_code(&survey.output) && !slim.is_some_and(|slim| slim::may_shrink(&survey.output, slim))
-        {
+        if !signs::has_device_code(&survey.output) && !slim.is_some_and(|slim| slim::may_shrink(&survey.output, slim)) {
             return Ok(());
         }
     }
@@ -61,7 +61,7 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     link.run(report, outcome).inspect_err(|_| remove(&survey.output))
 }
 
-/// As a linker does when it fails.
+/// Removes the output, as a linker does when it fails.
 fn remove(output: &Path) {
     if output.is_file() {
         let _ = std::fs::remove_file(output);
@@ -69,6 +69,7 @@ fn remove(output: &Path) {
 }
 
 impl<'a> Link<'_, '_, 'a> {
+    /// Tries the link, makes its device link, runs it for real, and examines its output.
     fn run(self, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
         let tried = trial::run(self.linker, self.reader.workers)?;
         if tried.taken.is_empty() {
@@ -110,7 +111,8 @@ impl<'a> Link<'_, '_, 'a> {
         examine(&survey.output, preparation.host_files.take_libraries(), reader, report)
     }
 
-    /// The command is wrong, or the linker too old. It can still say so itself, or make an output that needs nothing.
+    /// Goes on after a trial that named no input. The command is wrong, or the linker too old. It can still say so
+    /// itself, or make an output that needs nothing.
     fn without_knowing_inputs(&self, words: Option<&str>, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
         let output = Watched::new(&self.survey.output);
         if !self.has_run {
@@ -139,6 +141,7 @@ impl<'a> Link<'_, '_, 'a> {
         self.context.slim_for(self.survey).is_some()
     }
 
+    /// Makes the slim copies of the objects, if `--slim` applies and changes anything.
     fn slimmed(&self, preparation: &Preparation<'a>, report: &mut Report) -> Result<Option<Slimmed>> {
         let Some(slim) = self.context.slim_for(self.survey) else { return Ok(None) };
         let (cache, workers) = (self.context.cache.as_ref(), self.reader.workers);
@@ -151,6 +154,7 @@ impl<'a> Link<'_, '_, 'a> {
         )
     }
 
+    /// Runs the `whole` command, on slim copies if there are any, and takes our temporary names out of what it writes.
     fn link_for_real(
         &self,
         whole: &HostCommand,
@@ -194,7 +198,8 @@ impl<'a> Link<'_, '_, 'a> {
     }
 }
 
-/// An output that is no ELF file, or a device such as /dev/null, has nothing to examine.
+/// Fails if the output would not register its device code. One that is no ELF file, or a device such as /dev/null, has
+/// nothing to examine.
 fn examine<'a>(output: &Path, libraries: Vec<File<'a>>, reader: HostReader<'_, 'a>, report: &mut Report) -> Result<()> {
     if !output.is_file() {
         return Ok(());
@@ -214,7 +219,7 @@ fn examine<'a>(output: &Path, libraries: Vec<File<'a>>, reader: HostReader<'_, '
     result
 }
 
-/// For the output of a link in which we had no part. It is removed if it fails.
+/// Examines the output of a link in which we had no part, and removes it if it fails.
 pub fn examine_alone(context: &Context, output: &Path, report: &mut Report) -> Result<()> {
     let reader = HostReader { storage: &Storage::new(context.maps_inputs), workers: context.workers };
     examine(output, Vec::new(), reader, report).inspect_err(|_| remove(output))

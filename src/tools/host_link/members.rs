@@ -2,9 +2,10 @@
 //! device code needs.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexSet;
 
 use crate::foundations::diagnostics::Result;
 use crate::foundations::workers::Workers;
@@ -17,7 +18,8 @@ use crate::tools::host_files::{HeldModule, HostFiles, callers, twins};
 
 const FILES_PER_THREAD: usize = 4;
 
-/// A shared library's device link counts only if it lacks the module. Otherwise that copy is the library's own.
+/// The objects' modules that no device link covers yet. A shared library's device link counts only if it lacks the
+/// module. Otherwise that copy is the library's own.
 pub fn uncovered<'l, 'a>(host_files: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
     let mut covered = HashSet::default();
     for file in &host_files.used {
@@ -28,8 +30,8 @@ pub fn uncovered<'l, 'a>(host_files: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a
             covered.extend(file.exported.difference(&held).copied());
         }
     }
-    let modules = host_files.objects().filter(|file| file.is_linkable()).flat_map(File::placed);
-    modules.filter(|placed| placed.module.id.is_some_and(|id| !covered.contains(id))).collect()
+    let modules = host_files.objects().filter(|file| file.is_linkable()).flat_map(File::held_modules);
+    modules.filter(|held| held.module.id.is_some_and(|id| !covered.contains(id))).collect()
 }
 
 /// Whether a shared library without a device link has the same modules, and will call ours for them. The host code of
@@ -43,20 +45,19 @@ pub fn is_called_by_library(member: &File, host_files: &HostFiles) -> bool {
     member.origin.member.is_some() && member.ids().next().is_some() && member.ids().all(is_called)
 }
 
-/// Those of the link's libraries, with the CUDA runtime's first.
+/// The directories of the link's libraries, with the CUDA runtime's first.
 pub fn directories(host_files: &HostFiles) -> Vec<PathBuf> {
-    let is_runtime =
-        |path: &&PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcudart"));
-    let libraries = host_files
-        .opened
-        .iter()
-        .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lib")));
-    let mut seen = HashSet::default();
-    let paths = libraries.clone().filter(is_runtime).chain(libraries).filter_map(|path| path.parent());
-    paths.filter(|&directory| seen.insert(directory)).map(PathBuf::from).collect()
+    let named_like = |start: &'static [u8]| {
+        let is_named =
+            move |path: &&PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start));
+        host_files.opened.iter().filter(is_named)
+    };
+    let libraries = named_like(b"libcudart").chain(named_like(b"lib"));
+    IndexSet::<&Path>::from_iter(libraries.filter_map(|path| path.parent())).into_iter().map(PathBuf::from).collect()
 }
 
-/// libcudadevrt is left to the device link, which knows when it is needed.
+/// Whether a member may be taken for its device code. libcudadevrt is left to the device link, which knows when it is
+/// needed.
 fn is_candidate(file: &File) -> bool {
     file.is_linkable() && !file.ids().any(is_device_runtime)
 }
@@ -70,22 +71,33 @@ pub struct Members {
 }
 
 impl Members {
-    /// A module without machine code is known by its host code, which has a twin of each device symbol.
+    /// Reads the device symbols of the modules that are new to us. A module without machine code is known by its host
+    /// code, which has a twin of each device symbol.
     fn learn(&mut self, modules: Vec<HeldModule>, workers: &Workers) -> Result<()> {
         let new = Vec::from_iter(
-            modules.into_iter().filter(|placed| placed.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
+            modules.into_iter().filter(|held| held.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
         );
         let twin = |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false };
         let read = |HeldModule { file, module }| {
             images::symbols(module).unwrap_or_else(|| file.defines.iter().map(twin).collect())
         };
         let symbols = workers.map(new.len(), FILES_PER_THREAD, |(), at| Ok(read(new[at])))?;
-        self.symbols.extend(new.iter().filter_map(|placed| placed.module.id).map(Vec::from).zip(symbols));
+        self.symbols.extend(new.iter().filter_map(|held| held.module.id).map(Vec::from).zip(symbols));
         Ok(())
     }
 
-    fn of(&self, placed: HeldModule) -> &[DeviceSymbol] {
-        placed.module.id.and_then(|id| self.symbols.get(id)).map_or(&[], Vec::as_slice)
+    /// What [`Members::learn`] has read of a module.
+    fn symbols_of(&self, held: HeldModule) -> &[DeviceSymbol] {
+        held.module.id.and_then(|id| self.symbols.get(id)).map_or(&[], Vec::as_slice)
+    }
+
+    fn definitions_of(&self, held: HeldModule) -> impl Iterator<Item = &[u8]> + use<'_> {
+        self.symbols_of(held).iter().filter(|symbol| symbol.is_defined).map(|symbol| symbol.name.as_slice())
+    }
+
+    fn needs_of(&self, held: HeldModule) -> impl Iterator<Item = &[u8]> + use<'_> {
+        let needed = self.symbols_of(held).iter().filter(|symbol| !symbol.is_defined && !symbol.is_weak);
+        needed.map(|symbol| symbol.name.as_slice())
     }
 
     /// The places in `host_files.unused` of the members that the device code of the link needs.
@@ -94,15 +106,13 @@ impl Members {
             return Ok(Vec::new());
         }
         self.learn(uncovered(host_files), workers)?;
-        let symbols = uncovered(host_files).into_iter().flat_map(|placed| self.of(placed));
-        let needs = Vec::from_iter(
-            symbols.filter(|symbol| !symbol.is_defined && !symbol.is_weak).map(|symbol| symbol.name.clone()),
-        );
+        let needs =
+            Vec::from_iter(uncovered(host_files).into_iter().flat_map(|held| self.needs_of(held)).map(Vec::from));
         self.defining(host_files, needs.iter().map(Vec::as_slice), workers)
     }
 
-    /// The first member to define each name that the link lacks, and then what those need. `host_files.unused` is in the
-    /// order of the command line.
+    /// The places in `host_files.unused` of the first member to define each name that the link lacks, and of those that
+    /// these need. That list is in the order of the command line.
     pub fn defining<'n>(
         &mut self,
         host_files: &HostFiles,
@@ -116,26 +126,26 @@ impl Members {
         let is_new = |file: &File| is_candidate(file) && !file.ids().any(|id| self.taken.contains(id));
         let candidates = Vec::from_iter(host_files.unused.iter().enumerate().filter(|(_, file)| is_new(file)));
         self.learn(
-            candidates.iter().flat_map(|(_, file)| file.placed()).chain(uncovered(host_files)).collect(),
+            candidates.iter().flat_map(|(_, file)| file.held_modules()).chain(uncovered(host_files)).collect(),
             workers,
         )?;
-        let definitions =
-            |placed| self.of(placed).iter().filter(|symbol| symbol.is_defined).map(|symbol| symbol.name.as_slice());
         let mut definers = HashMap::default();
         for &(at, file) in &candidates {
-            for name in file.placed().flat_map(definitions) {
+            for name in file.held_modules().flat_map(|held| self.definitions_of(held)) {
                 definers.entry(name).or_insert(at);
             }
         }
-        let mut defined = HashSet::from_iter(uncovered(host_files).into_iter().flat_map(definitions));
+        let mut defined =
+            HashSet::from_iter(uncovered(host_files).into_iter().flat_map(|held| self.definitions_of(held)));
         let (mut wanted, mut found) = (Vec::from_iter(names.into_iter().rev()), BTreeSet::new());
         while let Some(name) = wanted.pop() {
-            if let Some(&at) = definers.get(name).filter(|&&at| !defined.contains(name) && found.insert(at)) {
-                let symbols = host_files.unused[at].placed().flat_map(|placed| self.of(placed));
-                defined.extend(host_files.unused[at].placed().flat_map(definitions));
-                wanted.extend(
-                    symbols.filter(|symbol| !symbol.is_defined && !symbol.is_weak).map(|symbol| symbol.name.as_slice()),
-                );
+            let Some(&at) = definers.get(name) else { continue };
+            if defined.contains(name) || !found.insert(at) {
+                continue;
+            }
+            for held in host_files.unused[at].held_modules() {
+                defined.extend(self.definitions_of(held));
+                wanted.extend(self.needs_of(held));
             }
         }
         Ok(found.into_iter().collect())
@@ -144,7 +154,7 @@ impl Members {
     /// A device-only copy calls no device link, so it is linked only if it is needed, as if it were a member. This
     /// moves those that the host linker has taken among the unused files, and gives their places.
     pub fn set_copies_aside(&self, host_files: &mut HostFiles) -> Vec<FilePlace> {
-        let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|placed| placed.module.id));
+        let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|held| held.module.id));
         let is_spare_copy = |file: &mut File| {
             file.kind == Kind::Object
                 && file.is_linkable()
@@ -164,29 +174,31 @@ impl Members {
         name: &[u8],
         workers: &Workers,
     ) -> Result<Option<String>> {
-        let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|placed| placed.module.id));
-        let modules = host_files.objects().flat_map(File::placed);
-        let covered =
-            Vec::from_iter(modules.filter(|placed| placed.module.id.is_some_and(|id| !uncovered.contains(id))));
+        let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|held| held.module.id));
+        let modules = host_files.objects().flat_map(File::held_modules);
+        let covered = Vec::from_iter(modules.filter(|held| held.module.id.is_some_and(|id| !uncovered.contains(id))));
         self.learn(covered.clone(), workers)?;
-        let defines =
-            |placed: &HeldModule| self.of(*placed).iter().any(|symbol| symbol.is_defined && symbol.name == name);
-        Ok(covered.into_iter().find(defines).map(|placed| placed.name()))
+        let defines = |held: &HeldModule| self.definitions_of(*held).any(|defined| defined == name);
+        Ok(covered.into_iter().find(defines).map(|held| held.name()))
     }
 
     /// Moves members into the link. This tells whether the host linker may now choose other modules than before.
     pub fn take(&mut self, host_files: &mut HostFiles, places: &[usize]) -> bool {
-        let (old, mut at) = (host_files.used.len(), 0..);
-        host_files.used.extend(
-            host_files.unused.extract_if(.., |_| at.next().is_some_and(|at| places.binary_search(&at).is_ok())),
-        );
+        let old = host_files.used.len();
+        for (at, file) in std::mem::take(&mut host_files.unused).into_iter().enumerate() {
+            if places.binary_search(&at).is_ok() {
+                host_files.used.push(file);
+            } else {
+                host_files.unused.push(file);
+            }
+        }
         let (before, added) = host_files.used.split_at(old);
         self.taken.extend(added.iter().flat_map(File::ids).map(Vec::from));
         !added.is_empty() && (may_displace(added, before) || may_bring_modules(added, host_files))
     }
 
-    /// The linker drops the kernels and folds the variables that no module's host code names. Other code can name
-    /// them too: that of the link, by their names or through an alias, and that of other files if they are exported.
+    /// Whether a kernel or variable may be used that no module's host code names, and that a link would thus drop or
+    /// fold. Other code of the link can name it, also through an alias, and so can other files if it is exported.
     pub fn is_used_from_outside(&self, host_files: &HostFiles, link: &Survey) -> bool {
         // gold and mold do not say which files they have given to the host compiler's LTO.
         let mut files =
@@ -198,7 +210,7 @@ impl Members {
         if files.iter().any(|file| is_bitcode(file.bytes)) {
             return true;
         }
-        let mut holders = Vec::from_iter(uncovered(host_files).into_iter().map(|placed| placed.file));
+        let mut holders = Vec::from_iter(uncovered(host_files).into_iter().map(|held| held.file));
         holders.dedup_by(|one, next| std::ptr::eq(*one, *next));
         let inside = HashSet::from_iter(holders.iter().map(|&file| std::ptr::from_ref(file)));
         let mut named = HashSet::from_iter(link.aliased.iter().map(Vec::as_slice));

@@ -1,7 +1,7 @@
 //! Takes the names of our temporary files out of the texts that a linker has written, such as a map or a dependency
 //! file. A build tool would find them missing, and link again each time.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -26,34 +26,42 @@ pub struct Mending<'m> {
     pub lasting_file: &'m Path,
 }
 
+/// What may be the value of an option: the text after its `=`, and a plain word that follows it.
+fn values_of_options(words: &[OsString]) -> Vec<&[u8]> {
+    let (mut values, mut follows_option) = (Vec::new(), false);
+    for word in words.iter().map(|word| word.as_bytes()) {
+        let is_option = word.starts_with(b"-");
+        if is_option {
+            values.extend(memchr::memchr(b'=', word).map(|at| &word[at + 1..]));
+        } else if follows_option {
+            values.push(word);
+        }
+        follows_option = is_option;
+    }
+    values
+}
+
 impl SideOutputs {
+    /// Starts to watch every file that an option of the link may name.
     pub fn before_link(survey: &Survey, directory: &Path) -> Self {
-        let (mut paths, mut follows_option) = (Vec::new(), false);
-        for word in survey.words.iter().map(|word| word.as_bytes()) {
-            let value = if word.starts_with(b"-") {
-                memchr::memchr(b'=', word).map(|at| &word[at + 1..])
-            } else if follows_option {
-                Some(word)
-            } else {
-                None
-            };
-            follows_option = word.starts_with(b"-");
-            let Some(value) = value else { continue };
+        let output = survey.output.strip_prefix(directory).unwrap_or(&survey.output);
+        let mut watched = Vec::new();
+        for value in values_of_options(&survey.words) {
             // GNU ld makes a map's name from the output's, if it is given a directory or a name with %.
-            let output = survey.output.strip_prefix(directory).unwrap_or(&survey.output);
             let named = replaced(value, b"%", output.as_os_str().as_bytes());
             let path = directory.join(OsStr::from_bytes(&named));
             if path.is_dir() || value.ends_with(b"%") {
                 let mut map = if path.is_dir() { path.join(output.file_name().unwrap_or_default()) } else { path };
                 map.as_mut_os_string().push(".map");
-                paths.push(map);
+                watched.push(Watched::new(map));
             } else if path != survey.output {
-                paths.push(path);
+                watched.push(Watched::new(path));
             }
         }
-        SideOutputs(paths.into_iter().map(Watched::new).collect())
+        SideOutputs(watched)
     }
 
+    /// Mends each of the files that the link has written, if it is text.
     pub fn mend(self, mending: &Mending) -> Result<()> {
         for Watched { path, .. } in self.0.into_iter().filter(Watched::is_written) {
             // These name our own streams.
@@ -73,10 +81,12 @@ impl SideOutputs {
 }
 
 impl Mending<'_> {
+    /// Mends what the linker has printed.
     pub fn printed(&self, text: &str) -> String {
         lossy(&self.applied_to(text.as_bytes()))
     }
 
+    /// The text with the name of an original in place of each extract, and ours in place of each object that we made.
     fn applied_to(&self, text: &[u8]) -> Vec<u8> {
         let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
         let has_rule_for = |path: &Path| memmem::find(text, &[b"\n", &bytes(path)[..], b":\n"].concat()).is_some();
@@ -100,6 +110,7 @@ impl Mending<'_> {
     }
 }
 
+/// The text with `new` in place of each `old`.
 fn replaced(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
     let (mut result, mut done) = (Vec::new(), 0);
     for at in memmem::find_iter(text, old) {

@@ -3,6 +3,7 @@
 //! Compiler drivers are led to a stand-in for their linker. It finds the real one, and `link` does the rest with a
 //! linker's command line. The command's stand-ins are the command itself. A library's pass their calls to it.
 
+mod archive;
 mod attempt;
 mod call;
 mod context;
@@ -28,9 +29,10 @@ use std::path::Path;
 use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::foundations::outcome::Outcome;
 use crate::tools::host_files::command::{HostCommand, HostTool};
+use crate::tools::host_files::signs;
 use crate::tools::host_files::stand_in_names::{self, ORDERS, REAL_LINKER, RECEIPT};
 use crate::tools::host_files::surroundings::Surroundings;
-use crate::tools::host_files::survey::{self, Survey};
+use crate::tools::host_files::survey::Survey;
 use crate::tools::host_files::watched::Watched;
 use crate::tools::shadow::Shadow;
 pub use call::LinkerCall;
@@ -45,7 +47,7 @@ use stand_ins::StandIns;
 /// With these, clang can take a linker that does not lie in the stand-ins' way.
 const CLANGS_OWN_CHOICES: [&str; 5] = ["--ld-path", "-fuse-ld=/", "-B", "--prefix", "--config"];
 
-/// With `as_linker_in`, the command is the linker for which this process stands in.
+/// Carries out `--host-link`. With `as_linker_in`, the command is the linker for which this process stands in.
 pub fn run(
     mut context: Context,
     as_linker_in: Option<&Path>,
@@ -72,6 +74,7 @@ pub fn run(
     Ok(())
 }
 
+/// Runs a driver or a whole build with the stand-ins in its way, and then looks whether a link has passed them by.
 fn run_above_stand_ins(
     context: &mut Context,
     command: &HostCommand,
@@ -127,7 +130,7 @@ fn overrule_clang(command: &HostCommand, led: &mut HostCommand, stand_ins: &Stan
     Ok(())
 }
 
-/// A driver that has found its linker elsewhere must not leave a wrong output in silence.
+/// Examines the output of a driver that has found its linker elsewhere, so that a wrong one is not left in silence.
 fn after_passing_by(
     context: &Context,
     command: &HostCommand,
@@ -140,7 +143,7 @@ fn after_passing_by(
     let is_written = output.is_written();
     let may_shrink = || context.slim_for(&survey).is_some_and(|slim| slim::may_shrink(&survey.output, slim));
     let has_device_code =
-        survey.has_device_code || is_written && (survey::has_device_code(&survey.output) || may_shrink());
+        survey.has_device_code || is_written && (signs::has_device_code(&survey.output) || may_shrink());
     if !has_device_code || survey.is_relocatable() || context.defers(&survey) || outcome.exit_code == 0 && !is_written {
         return Ok(());
     }

@@ -15,8 +15,9 @@ const ADDED_FLAGS: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 /// The option itself, and those behind which it can hide.
 const SIGNS_OF_NODLINK: [&str; 5] = ["-nodlink", "-no-device-link", "-optf", "-options-file", "\0@"];
 /// A shell, the host compiler and collect2 stand between nvcc and the linker.
-const MOST_STEPS: usize = 6;
+const MOST_ANCESTORS: usize = 6;
 
+/// Whether an nvcc runs this link, and was told to make no device link.
 pub fn is_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
     let has_word = |end: &[u8]| survey.words.iter().any(|word| word.as_bytes().ends_with(end));
     if linker.surroundings.variable(SET_BY_NVCC).is_none() || has_word(b"_dlink.o") {
@@ -33,9 +34,10 @@ pub fn is_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
     SIGNS_OF_NODLINK.iter().any(|sign| memmem::find(&flags, sign.as_bytes()).is_some())
 }
 
+/// The command line of the nvcc among this process's ancestors, with a zero after each word.
 fn command_line_of_nvcc() -> Option<Vec<u8>> {
     let mut process = std::process::id().to_string();
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MOST_ANCESTORS {
         let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         if field("Name:")? == "nvcc" {

@@ -21,18 +21,18 @@ use crate::tools::host_files::surroundings::Surroundings;
 const CLANGS: [&str; 7] = ["clang", "flang", "amdclang", "amdflang", "armclang", "icx", "icpx"];
 
 /// The process that has run a stand-in.
-pub struct Caller {
+pub struct Parent {
     pub process: u32,
     /// Those of the stand-in.
     pub surroundings: Surroundings,
 }
 
-/// The error is a message.
-pub fn find(stand_in: &Path, arguments: &[OsString], caller: &Caller) -> std::result::Result<PathBuf, String> {
-    if let Some(linker) = caller.surroundings.variable(REAL_LINKER) {
+/// Finds the linker in whose place the `stand_in` was run, as its driver would have. The error is a message.
+pub fn find(stand_in: &Path, arguments: &[OsString], parent: &Parent) -> std::result::Result<PathBuf, String> {
+    if let Some(linker) = parent.surroundings.variable(REAL_LINKER) {
         return Ok(linker.into());
     }
-    let mut surroundings = caller.surroundings.clone();
+    let mut surroundings = parent.surroundings.clone();
     stand_in_names::leave(&mut surroundings);
     let mut name = stand_in.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let found = if name == COLLECT2 {
@@ -41,9 +41,9 @@ pub fn find(stand_in: &Path, arguments: &[OsString], caller: &Caller) -> std::re
     } else if name == REAL_LD {
         name = chosen_by_gcc(&surroundings);
         as_collect2_searches(&name, &surroundings)
-    } else if let Some(clang) = clang_above(caller.process, &surroundings) {
+    } else if let Some(clang) = clang_above(parent.process, &surroundings) {
         only_one_for_clang(&name, arguments, &clang).or_else(|| {
-            let answer = ask(&clang.preceded_by([format!("-print-prog-name={name}")]))?;
+            let answer = last_line_of(&clang.preceded_by([format!("-print-prog-name={name}")]))?;
             Some(surroundings.directory.join(answer)).filter(|path| is_real(path))
         })
     } else {
@@ -52,13 +52,14 @@ pub fn find(stand_in: &Path, arguments: &[OsString], caller: &Caller) -> std::re
     found.ok_or_else(|| format!("Could not find the linker '{name}'"))
 }
 
+/// Whether it is a program, and not one of our stand-ins.
 fn is_real(path: &Path) -> bool {
     path.is_file()
         && access(path, Access::EXEC_OK).is_ok()
         && !path.parent().is_some_and(stand_in_names::holds_stand_ins)
 }
 
-/// In the directories of a variable.
+/// Looks for a real program in the directories of a variable.
 fn search(surroundings: &Surroundings, variable: &str, name: &str) -> Option<PathBuf> {
     let directories = surroundings.directories(variable).into_iter();
     let directories = directories.map(|entry| if entry.as_os_str().is_empty() { ".".into() } else { entry });
@@ -66,15 +67,17 @@ fn search(surroundings: &Surroundings, variable: &str, name: &str) -> Option<Pat
 }
 
 /// The last line that a driver prints.
-fn ask(driver: &HostCommand) -> Option<String> {
-    answer_of(driver)?.lines().last().map(String::from)
+fn last_line_of(driver: &HostCommand) -> Option<String> {
+    output_of(driver)?.lines().last().map(String::from)
 }
 
-fn answer_of(driver: &HostCommand) -> Option<String> {
+/// What a driver prints, if it succeeds.
+fn output_of(driver: &HostCommand) -> Option<String> {
     let finished = process::run_with(driver.to_run(), None, &|| Ok(())).ok()?;
     if finished.is_failure() { None } else { Some(finished.output) }
 }
 
+/// The linker's name by the last `-fuse-ld` that gcc was given.
 fn chosen_by_gcc(surroundings: &Surroundings) -> String {
     let options = surroundings.variable("COLLECT_GCC_OPTIONS").unwrap_or_default();
     let options = shlex::split(&options.to_string_lossy()).unwrap_or_default();
@@ -82,7 +85,8 @@ fn chosen_by_gcc(surroundings: &Surroundings) -> String {
     chosen.map_or_else(|| "ld".into(), |flavour| format!("ld.{flavour}"))
 }
 
-/// collect2 cannot be asked without running the linker. On `PATH`, that of a cross compiler wants its target's prefix.
+/// Searches for a linker as collect2 does, which cannot be asked without running it. On `PATH`, that of a cross
+/// compiler wants its target's prefix.
 fn as_collect2_searches(name: &str, surroundings: &Surroundings) -> Option<PathBuf> {
     let own = [REAL_LD, "collect-ld", name].into_iter().find_map(|name| search(surroundings, SEARCH_PATH, name));
     if own.is_some() {
@@ -90,36 +94,21 @@ fn as_collect2_searches(name: &str, surroundings: &Surroundings) -> Option<PathB
     }
     let gcc = surroundings.variable("COLLECT_GCC")?;
     let with = |option: &str| HostCommand::new(HostTool::Compiler, &gcc, &[option.into()], surroundings.clone());
-    if answer_of(&with("-dumpspecs"))?.contains("*cross_compile:\n1") {
-        return search(surroundings, "PATH", &format!("{}-{name}", ask(&with("-dumpmachine"))?));
+    if output_of(&with("-dumpspecs"))?.contains("*cross_compile:\n1") {
+        return search(surroundings, "PATH", &format!("{}-{name}", last_line_of(&with("-dumpmachine"))?));
     }
     search(surroundings, "PATH", name)
 }
 
-/// To ask clang takes as long as a small link. That is spared if it links for this CPU, and all the files that it
-/// could take, with any target's prefix and in any order, are one.
+/// The linker that clang must take, if it links for this CPU and all the files that it could take, with any target's
+/// prefix and in any order, are one. This spares asking clang, which takes as long as a small link.
 fn only_one_for_clang(name: &str, arguments: &[OsString], clang: &HostCommand) -> Option<PathBuf> {
     let emulation = if cfg!(target_arch = "aarch64") { "aarch64linux" } else { "elf_x86_64" };
     if !arguments.windows(2).any(|pair| pair[0] == "-m" && pair[1] == emulation) {
         return None;
     }
-    let (surroundings, program) = (&clang.surroundings, Path::new(&clang.program[0]));
-    let mut directories = vec![program.with_file_name("."), program.canonicalize().ok()?.with_file_name(".")];
-    directories.extend([SEARCH_PATH, "PATH"].iter().flat_map(|variable| surroundings.directories(variable)));
-    // It also looks in the gcc installation whose start files it has chosen: PREFIX/lib/gcc/TARGET/VERSION.
-    let start_file = arguments
-        .iter()
-        .find(|word| word.as_bytes().ends_with(b".o") && word.to_string_lossy().contains("/crtbegin"))?;
-    let installation = Path::new(start_file).parent()?;
-    let (target, prefix) = (installation.parent()?.file_name()?, installation.join("../../../.."));
-    if !installation.parent()?.parent()?.ends_with("gcc") {
-        return None;
-    }
-    directories.extend([prefix.join("bin"), prefix.join(target).join("bin")]);
-    let directories =
-        directories.iter().filter_map(|directory| surroundings.directory.join(directory).canonicalize().ok());
     let (suffix, mut candidates) = (format!("-{name}"), Vec::new());
-    for directory in IndexSet::<PathBuf>::from_iter(directories) {
+    for directory in clangs_directories(arguments, clang)? {
         for file in fs::read_dir(&directory).ok()?.flatten().map(|entry| entry.file_name()) {
             let is_prefixed =
                 file.as_bytes().starts_with(ARCH.as_bytes()) && file.as_bytes().ends_with(suffix.as_bytes());
@@ -132,6 +121,25 @@ fn only_one_for_clang(name: &str, arguments: &[OsString], clang: &HostCommand) -
     let file = chosen.canonicalize().ok()?;
     let is_only_one = candidates.iter().all(|other| other.canonicalize().is_ok_and(|other| other == file));
     if is_only_one { Some(chosen.clone()) } else { None }
+}
+
+/// All the directories in which clang may look for its linker. `None` if they are not known.
+fn clangs_directories(arguments: &[OsString], clang: &HostCommand) -> Option<IndexSet<PathBuf>> {
+    let (surroundings, program) = (&clang.surroundings, Path::new(&clang.program[0]));
+    let mut directories = vec![program.with_file_name("."), program.canonicalize().ok()?.with_file_name(".")];
+    directories.extend([SEARCH_PATH, "PATH"].iter().flat_map(|variable| surroundings.directories(variable)));
+    // It also looks in the gcc installation whose start files it has chosen: PREFIX/lib/gcc/TARGET/VERSION.
+    let is_start_file =
+        |word: &&OsString| word.as_bytes().ends_with(b".o") && word.to_string_lossy().contains("/crtbegin");
+    let installation = Path::new(arguments.iter().find(is_start_file)?).parent()?;
+    let (target, prefix) = (installation.parent()?.file_name()?, installation.join("../../../.."));
+    if !installation.parent()?.parent()?.ends_with("gcc") {
+        return None;
+    }
+    directories.extend([prefix.join("bin"), prefix.join(target).join("bin")]);
+    Some(
+        directories.iter().filter_map(|directory| surroundings.directory.join(directory).canonicalize().ok()).collect(),
+    )
 }
 
 /// The command of the clang that has run the stand-in, itself or through its linker wrapper.

@@ -17,6 +17,7 @@ impl Receipt {
         process::scratch_file(&[]).map(Receipt).map_err(scratch::failure)
     }
 
+    /// A path by which other processes can open it.
     pub fn path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
@@ -25,13 +26,15 @@ impl Receipt {
         self.0.write_all_at(&[status], 0).map_err(scratch::failure)
     }
 
+    /// What a stand-in has noted; `None` if none has run.
     pub fn status(&self) -> Option<u8> {
         let mut status = [0];
         self.0.read_exact_at(&mut status, 0).ok().map(|()| status[0])
     }
 }
 
-/// `status` is 0 unless we ourselves have failed the link. Without a receipt, the output is only examined once more.
+/// Notes a stand-in's status in the receipt that its environment names. `status` is 0 unless we ourselves have failed
+/// the link. Without a receipt, the output is only examined once more.
 pub fn sign(status: u8) {
     if let Some(path) = std::env::var_os(RECEIPT) {
         let _ = File::options().write(true).open(path).and_then(|mut file| file.write_all(&[status]));

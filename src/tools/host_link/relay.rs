@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::context::{self, Context, Streams};
 use super::link;
-use super::real_linker::{self, Caller};
+use super::real_linker::{self, Parent};
 use super::receipt::Receipt;
 use crate::foundations::diagnostics::{Diagnostic, Problem, Report, Result, Severity};
 use crate::foundations::outcome::Outcome;
@@ -42,6 +42,7 @@ impl Relay {
         Ok(Relay { home })
     }
 
+    /// Writes the script that the stand-ins lead to, and gives its path.
     pub fn script(&self) -> Result<PathBuf> {
         let home = shlex::bytes::try_quote(self.home.path().as_os_str().as_bytes()).unwrap_or_default();
         let path = self.home.path().join("stand-in");
@@ -69,8 +70,8 @@ impl Relay {
             let running = std::thread::Builder::new().spawn_scoped(scope, run);
             let running = running.map_err(|error| Problem::CannotRun(command.name()).with_note(error))?;
             for line in BufReader::new(&calls).lines().map_while(io::Result::ok) {
-                let Some((stand_in, caller)) = line.split_once(' ') else { break };
-                let reply = self.answer(stand_in, caller, context, receipt, report);
+                let Some((stand_in, parent)) = line.split_once(' ') else { break };
+                let reply = self.answer(stand_in, parent, context, receipt, report);
                 if let Err(error) = self.send(stand_in, &reply) {
                     report.add_stop(scratch::failure(error));
                 }
@@ -79,15 +80,17 @@ impl Relay {
         })
     }
 
+    /// The path of one of the files through which a stand-in's call and its answer pass.
     fn file(&self, stand_in: &str, part: &str) -> PathBuf {
         self.home.path().join(format!("{stand_in}.{part}"))
     }
 
-    /// A stand-in must get its answer even after a panic, or the command would never end.
+    /// Runs the link that a stand-in has passed on. It must get its answer even after a panic, or the command would
+    /// never end.
     fn answer(
         &self,
         stand_in: &str,
-        caller: &str,
+        parent: &str,
         context: &mut Context,
         receipt: &Receipt,
         report: &mut Report,
@@ -95,7 +98,7 @@ impl Relay {
         let (mut ignore, mut reply) = (|_: &Diagnostic| {}, Outcome::default());
         let mut own = report.like(&mut ignore);
         let link = std::panic::AssertUnwindSafe(|| {
-            let linker = self.linker(stand_in, caller)?;
+            let linker = self.linker(stand_in, parent)?;
             link::run(context, &linker, &mut own, &mut reply)
         });
         let result = std::panic::catch_unwind(link);
@@ -103,6 +106,7 @@ impl Relay {
             own.add_stop(stop);
         }
         let status = match own.diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {
+            // The linker has failed by itself.
             _ if reply.exit_code != 0 => 0,
             Some(Severity::Fatal) => 1,
             Some(Severity::Error) => 255,
@@ -116,11 +120,12 @@ impl Relay {
         reply
     }
 
-    fn linker(&self, stand_in: &str, caller: &str) -> Result<HostCommand> {
+    /// The real linker's command for a stand-in's call, with that stand-in's directory and environment.
+    fn linker(&self, stand_in: &str, parent: &str) -> Result<HostCommand> {
         let process = Path::new("/proc").join(stand_in);
-        let words = strings(&self.file(stand_in, "words"))?;
+        let words = zero_ended_strings(&self.file(stand_in, "words"))?;
         let mut surroundings = Surroundings { environment: Some(Default::default()), ..Surroundings::default() };
-        for setting in strings(&process.join("environ"))? {
+        for setting in zero_ended_strings(&process.join("environ"))? {
             if let Some(at) = memchr::memchr(b'=', setting.as_bytes()) {
                 let (name, value) = setting.as_bytes().split_at(at);
                 surroundings.set(&String::from_utf8_lossy(name), OsStr::from_bytes(&value[1..]));
@@ -130,13 +135,14 @@ impl Relay {
         if std::env::current_dir().ok().is_none_or(|own| own != directory) {
             surroundings.directory = directory;
         }
-        let mut caller = Caller { process: caller.parse().unwrap_or_default(), surroundings };
-        let linker = real_linker::find(words[0].as_ref(), &words[1..], &caller);
+        let mut parent = Parent { process: parent.parse().unwrap_or_default(), surroundings };
+        let linker = real_linker::find(words[0].as_ref(), &words[1..], &parent);
         let linker = linker.map_err(|cause| Problem::CannotRun(words[0].to_string_lossy().into()).with_note(cause))?;
-        stand_in_names::leave(&mut caller.surroundings);
-        Ok(HostCommand::new(HostTool::Linker, linker, &words[1..], caller.surroundings))
+        stand_in_names::leave(&mut parent.surroundings);
+        Ok(HostCommand::new(HostTool::Linker, linker, &words[1..], parent.surroundings))
     }
 
+    /// Gives a stand-in what it is to print, and then its status, for which it waits.
     fn send(&self, stand_in: &str, reply: &Outcome) -> io::Result<()> {
         let written = fs::write(self.file(stand_in, "output"), &reply.stdout);
         let written = written.and(fs::write(self.file(stand_in, "errors"), &reply.stderr));
@@ -145,8 +151,8 @@ impl Relay {
     }
 }
 
-/// Of a file in which a zero ends each. There is at least one.
-fn strings(path: &Path) -> Result<Vec<OsString>> {
+/// Reads a file in which a zero ends each string. There is at least one.
+fn zero_ended_strings(path: &Path) -> Result<Vec<OsString>> {
     let bytes = fs::read(path).map_err(scratch::failure)?;
     let strings = bytes.strip_suffix(b"\0").unwrap_or(&bytes).split(|&byte| byte == 0);
     Ok(strings.map(|text| OsStr::from_bytes(text).into()).collect())

@@ -23,8 +23,8 @@ pub struct StandIns {
 }
 
 impl StandIns {
-    /// They last, and their path is the same in each run: ccache hashes `COMPILER_PATH`, and a configure script may
-    /// keep the linker's path.
+    /// Makes or finds the stand-ins for this command. They last, and their path is the same in each run: ccache hashes
+    /// `COMPILER_PATH`, and a configure script may keep the linker's path.
     pub fn of_this_program() -> Result<Self> {
         let program = env::current_exe().map_err(scratch::failure)?;
         let hash = xxhash_rust::xxh3::xxh3_64(program.as_os_str().as_bytes());
@@ -37,6 +37,7 @@ impl StandIns {
         StandIns::for_one_run(&program)
     }
 
+    /// Makes stand-ins for `program` in a temporary directory.
     pub fn for_one_run(program: &Path) -> Result<Self> {
         let scratch = scratch::directory()?;
         let directory = scratch.path().join(format!("{DIRECTORY_PREFIX}once"));
@@ -44,19 +45,21 @@ impl StandIns {
         Ok(StandIns { directory, _scratch: Some(scratch) })
     }
 
-    /// clang tells lld from other linkers by its name.
+    /// The stand-in with the same name as this linker, since clang tells lld from other linkers by its name.
     pub fn named_like(&self, linker: &Path) -> PathBuf {
         self.directory.join(NAMES.into_iter().find(|name| linker.ends_with(name)).unwrap_or(NAMES[0]))
     }
 }
 
+/// The directories in which stand-ins may be kept, the best first.
 fn lasting_places() -> Vec<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let of_user = Path::new("/tmp").join(format!("nvlink-rs-of-{}", rustix::process::geteuid().as_raw()));
     cache.map(|cache| cache.join("nvlink-rs")).into_iter().chain([of_user]).collect()
 }
 
-/// Whoever owns the directory decides what the user's builds run.
+/// Makes the directory, and fails unless the user owns it. Whoever owns the directory decides what the user's builds
+/// run.
 fn make_private(home: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(home)?;
     let owners = [home.symlink_metadata()?.uid(), home.metadata()?.uid()];
@@ -66,7 +69,7 @@ fn make_private(home: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Other processes may be doing the same.
+/// Makes a symbolic link to `program` under each name. Other processes may be doing the same.
 fn fill(directory: &Path, program: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
     for link in NAMES.map(|name| directory.join(name)) {

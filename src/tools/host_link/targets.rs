@@ -9,7 +9,8 @@ use crate::linking::input::fatbin::Code;
 use crate::tools::host_files::targets;
 use crate::tools::libraries::Member;
 
-/// `named` are those of the command line. The `copied` modules must serve the targets, and ask for none.
+/// Chooses the targets of the device link, unless the command line has `named` them. The `copied` modules must serve
+/// the targets, and ask for none.
 pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mut Report) -> Result<Vec<Arch>> {
     if !named.is_empty() {
         return Ok(named.to_vec());
@@ -41,8 +42,14 @@ pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mu
             choice.targets = asked.targets;
         }
     }
+    warn_of_left_out(&choice.left_out, lacking, report);
+    Ok(choice.targets)
+}
+
+/// Gives one warning for each cause. `lacking` names the modules that cannot serve a target.
+fn warn_of_left_out(left_out: &[Arch], lacking: impl Fn(Arch) -> String, report: &mut Report) {
     let mut by_cause: IndexMap<String, Vec<String>> = IndexMap::new();
-    for target in choice.left_out {
+    for &target in left_out {
         let cause = if target.is_known() {
             format!("there is no such code from {}", lacking(target))
         } else {
@@ -51,11 +58,9 @@ pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mu
         by_cause.entry(cause).or_default().push(target.to_string());
     }
     for (cause, targets) in by_cause {
-        report.warn(Problem::TargetLeftOut(targets.join(", "), cause), || {
-            vec!["--targets names the targets yourself".into()]
-        });
+        let notes = || vec!["--targets names the targets yourself".into()];
+        report.warn(Problem::TargetLeftOut(targets.join(", "), cause), notes);
     }
-    Ok(choice.targets)
 }
 
 /// The codes that decide the targets. Those that `--slim` has dropped from a library do not count.

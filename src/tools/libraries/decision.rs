@@ -57,10 +57,17 @@ pub struct Decision {
     pub merged_copies: Option<Tie>,
 }
 
+/// Two sides that each have a module, and why one link cannot stand for both copies.
+struct Conflict {
+    tie: Tie,
+    obstacle: Obstacle,
+}
+
 /// Sides in groups, each of which goes by its lowest side.
 struct Groups(Vec<usize>);
 
 impl Groups {
+    /// Decides which sides go into the link, and which modules it copies.
     fn new(count: usize) -> Self {
         Groups((0..count).collect())
     }
@@ -92,11 +99,12 @@ struct Decider<'d, 'l, 'a> {
 }
 
 impl Decision {
+    /// Puts each side into a group of its own.
     pub fn new(process: &Process, ties: &Ties, goal: &Goal) -> Self {
         let mut decider = Decider::new(process, ties, goal);
         decider.choose_what_must_be_linked();
         decider.choose_suspects();
-        if let Some((tie, obstacle)) = decider.conflict_among_chosen(ties) {
+        if let Some(Conflict { tie, obstacle }) = decider.conflict_among_chosen(ties) {
             if decider.decision.follows_suspicion {
                 return Decision::new(process, ties, &Goal { against_suspicions: Some(obstacle), ..goal.clone() });
             }
@@ -117,6 +125,7 @@ impl Decision {
 }
 
 impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
+    /// Groups the sides by their certain ties and by the device links that they already share.
     fn new(process: &'d Process<'l, 'a>, ties: &'d Ties, goal: &'d Goal<'d>) -> Self {
         let count = process.sides.len();
         let mut decider = Decider {
@@ -129,10 +138,12 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             decision: Decision::default(),
         };
         for tie in ties.all() {
-            if tie.cause.is_need() || !decider.is_apart(tie.one) && !decider.is_apart(tie.other) {
-                decider.ties.push(tie);
+            let is_overruled = !tie.cause.is_need() && (decider.is_apart(tie.one) || decider.is_apart(tie.other));
+            if is_overruled {
+                continue;
             }
-            if tie.cause.is_certain() && decider.ties.last().is_some_and(|last| std::ptr::eq(*last, tie)) {
+            decider.ties.push(tie);
+            if tie.cause.is_certain() {
                 decider.circles.merge(tie.one, tie.other);
                 decider.groups.merge(tie.one, tie.other);
             }
@@ -148,6 +159,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         decider
     }
 
+    /// Whether `--keep-apart` has named a side's library, or for the objects the output.
     fn is_apart(&self, side: usize) -> bool {
         if self.process.sides[side].file.is_some() {
             return self.process.is_kept_apart(side, self.goal.keep_apart);
@@ -183,10 +195,12 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         if self.goal.is_for_other_cpu { Some(Obstacle::OtherCpu) } else { None }
     }
 
+    /// Whether a shared library's link leaves these sides alone, since one of them waits for the program's link.
     fn is_left_to_program(&self, sides: &[usize]) -> bool {
         !self.goal.is_program && !sides.contains(&OWN) && sides.iter().any(|&side| self.process.is_unlinked(side))
     }
 
+    /// Chooses each group that is not in one device link yet, unless something is in the way.
     fn choose_what_must_be_linked(&mut self) {
         let process = self.process;
         for group in (0..process.sides.len()).filter(|&side| !process.sides[side].is_spare) {
@@ -196,25 +210,31 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             if is_settled || self.is_left_to_program(&sides) {
                 continue;
             }
-            let Some(obstacle) = self.obstacle(&sides) else {
+            if let Some(obstacle) = self.obstacle(&sides) {
+                self.list_splits(&sides, obstacle);
+            } else {
                 self.chosen.insert(group);
-                continue;
-            };
-            let count = self.decision.splits.len();
-            for &tie in self.ties.iter().filter(|tie| tie.cause.is_certain() && sides.contains(&tie.one)) {
-                if !process.are_together(tie.one, tie.other) {
-                    self.decision.splits.push(Split::State(tie.clone(), obstacle.clone()));
-                }
-            }
-            let unlinked = sides.iter().find(|&&side| process.sides[side].file.is_some() && process.is_unlinked(side));
-            if self.decision.splits.len() == count
-                && let Some(&side) = unlinked
-            {
-                self.decision.splits.push(Split::Unlinked(side, obstacle));
             }
         }
     }
 
+    /// Notes what stays wrong since these sides cannot be linked: each certain tie, or else a side without a link.
+    fn list_splits(&mut self, sides: &[usize], obstacle: Obstacle) {
+        let process = self.process;
+        let certain = self.ties.iter().filter(|tie| tie.cause.is_certain() && sides.contains(&tie.one));
+        let broken = Vec::from_iter(certain.filter(|tie| !process.are_together(tie.one, tie.other)));
+        for &&tie in &broken {
+            self.decision.splits.push(Split::State(tie.clone(), obstacle.clone()));
+        }
+        let unlinked = sides.iter().find(|&&side| process.sides[side].file.is_some() && process.is_unlinked(side));
+        if broken.is_empty()
+            && let Some(&side) = unlinked
+        {
+            self.decision.splits.push(Split::Unlinked(side, obstacle));
+        }
+    }
+
+    /// Chooses the groups that only may share state too, unless something is in the way.
     fn choose_suspects(&mut self) {
         for tie in self.ties.clone().into_iter().filter(|tie| !tie.cause.is_certain()) {
             let groups = BTreeSet::from([self.groups.0[tie.one], self.groups.0[tie.other]]);
@@ -238,21 +258,23 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         self.chosen.contains(&self.groups.0[side])
     }
 
-    /// One cubin has one copy of a module.
-    fn conflict_among_chosen(&self, ties: &Ties) -> Option<(Tie, Obstacle)> {
+    /// Finds a module that two chosen sides have in different builds, or each for itself. One cubin has one copy of a
+    /// module.
+    fn conflict_among_chosen(&self, ties: &Ties) -> Option<Conflict> {
         let mut first_copies = HashMap::default();
         for member in self.process.members.iter().filter(|member| self.is_chosen(member.side) && member.is_users()) {
             let first = *first_copies.entry(member.id).or_insert(member);
             if first.held.module.differs_from(member.held.module) {
                 let tie = Tie { one: first.side, other: member.side, cause: Cause::HostCode(member.id.into()) };
-                return Some((tie, Obstacle::OtherBuilds(member.id.into())));
+                return Some(Conflict { tie, obstacle: Obstacle::OtherBuilds(member.id.into()) });
             }
         }
         let tie = ties.private_copies.iter().find(|tie| self.is_chosen(tie.one) && self.is_chosen(tie.other))?;
         let Cause::Module(id) = &tie.cause else { return None };
-        Some((tie.clone(), Obstacle::PrivateCopies(id.clone())))
+        Some(Conflict { tie: tie.clone(), obstacle: Obstacle::PrivateCopies(id.clone()) })
     }
 
+    /// Lists the chosen libraries, each with its firmest reason.
     fn list_joined(&mut self) {
         let served = self.ties.iter().filter(|tie| self.is_chosen(tie.one) && self.is_chosen(tie.other));
         self.decision.served = served.map(|&tie| tie.clone()).collect();
@@ -266,6 +288,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         }
     }
 
+    /// Lists the modules that the chosen sides borrow or have copied, and that the link does not have whole.
     fn list_copied(&mut self, ties: &Ties) {
         let members = &self.process.members;
         let whole = members.iter().filter(|member| self.is_chosen(member.side) && !member.held.module.is_copy);
@@ -280,7 +303,10 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             }
         }
         wanted.sort_by_key(|copied| copied.member);
-        for copied in wanted.into_iter().filter(|copied| linked.insert(members[copied.member].id)) {
+        for copied in wanted {
+            if !linked.insert(members[copied.member].id) {
+                continue;
+            }
             match self.process.obstacle_to_copying(copied.member) {
                 Some(obstacle) => self.decision.splits.push(Split::Code(copied, obstacle)),
                 None if self.goal.is_for_other_cpu => {

@@ -1,11 +1,12 @@
 //! Whether the loader binds the host code of a module that lies in two files to one copy.
 
+use foldhash::HashSet;
+
 use super::process::{Member, Process};
 use crate::linking::input::host::{REGISTER_PREFIX, WRAPPER_PREFIX};
 use crate::linking::uses::{ItemKind, Outline};
 use crate::tools::host_files::file::{File, Kind};
 use crate::tools::host_files::record::hash_of_symbol;
-use foldhash::HashSet;
 
 /// What a host linker defines in every output.
 const LINKERS_OWN: [&str; 5] = ["_init", "_fini", "_edata", "_end", "__bss_start"];
@@ -18,6 +19,7 @@ pub struct Exports<'a> {
 }
 
 impl<'a> Exports<'a> {
+    /// Gathers what a file exports, without nvcc's and the linker's own symbols.
     pub fn of(file: &File<'a>, process: &Process<'_, 'a>) -> Self {
         let mut all = HashSet::from_iter(file.visible_definitions());
         if file.kind == Kind::Object
@@ -42,7 +44,8 @@ impl<'a> Exports<'a> {
     }
 }
 
-/// A library does not say which of its symbols are a module's, unless we have linked it.
+/// Whether both files export a symbol of this module, so that the loader takes one for both. A library does not say
+/// which of its symbols are a module's, unless we have linked it.
 pub fn is_bound_to_one_copy(pair: [&Member; 2], exports: [&Exports; 2], outline: &Outline) -> bool {
     let recorded = pair.iter().find_map(|member| member.held.file.record.as_ref()?.module(member.id));
     let recorded = recorded.map(|module| HashSet::from_iter(module.host_symbols.iter().copied()));

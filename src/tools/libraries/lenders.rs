@@ -13,8 +13,8 @@ pub struct Libraries<'p, 'l, 'a, 'o> {
     pub everywhere: Scope<'o>,
 }
 
-/// A copy's variables are not the ones that the program uses, and its code may be old. So the library that it came from
-/// speaks for it, if that is at hand.
+/// The whole module from which a `member` was copied, if that is at hand, or else the member itself. A copy's variables
+/// are not the ones that the program uses, and its code may be old.
 fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize {
     let copy = &process.members[member];
     if !copy.held.module.is_copy {
@@ -37,6 +37,7 @@ fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize
     (0..process.members.len()).find(is_original).unwrap_or(member)
 }
 
+/// Whether the two have a strong definition of the same name.
 fn define_one_name(one: &Outline, other: &Outline) -> bool {
     let is_own = |item: &Item| item.is_defined && item.binding == Binding::Global;
     one.items.iter().any(|(name, item)| is_own(item) && other.items.get(name).is_some_and(is_own))
@@ -72,6 +73,7 @@ impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
         Libraries { process, outlines, at_home: (0..process.sides.len()).map(at_home).collect(), everywhere }
     }
 
+    /// What a side's kernels reach. Only a side that is yet to be linked can borrow.
     pub fn footprint(&self, side: usize) -> Footprint<'o> {
         let members = &self.process.members;
         let modules =
@@ -82,6 +84,7 @@ impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
         Footprint::new(self.at_home[side].clone(), roots, if is_unlinked { self } else { &NoLenders })
     }
 
+    /// Whether a side declares a variable that no side defines.
     pub fn lacks_variable(&self, side: usize) -> bool {
         let mut items = self.process.sides[side].members.clone().flat_map(|at| &self.outlines[at].items);
         items.any(|(name, item)| item.is_needed() && item.kind == ItemKind::Variable && self.anywhere(name).is_none())

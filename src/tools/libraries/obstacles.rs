@@ -66,6 +66,7 @@ pub fn has_private_runtime(file: &File) -> bool {
     }
 }
 
+/// Whether some module tells the CUDA runtime of a kernel or a variable. One that cannot be read is taken to.
 fn registers_something(file: &File) -> bool {
     file.modules.iter().any(|module| {
         let cubin = origin::first_cubin(&module.entries, origin::MAX_UNPACKED);
@@ -83,6 +84,7 @@ pub fn runtime_version<'a>(file: &File<'a>) -> Option<&'a [u8]> {
 }
 
 impl Process<'_, '_> {
+    /// Whether `--keep-apart` has named a library: among these `names`, or in the link of any file.
     pub(super) fn is_kept_apart(&self, side: usize, names: &[String]) -> bool {
         let Some(file) = self.sides[side].file else { return false };
         let library = file.library_name();
@@ -101,6 +103,7 @@ impl Process<'_, '_> {
         }
     }
 
+    /// What keeps a new device link from taking over all the modules of a side.
     pub(super) fn obstacle_to_joining(&self, side: usize) -> Option<Obstacle> {
         let Some(file) = self.sides[side].file else {
             return if side == COVERED { Some(Obstacle::EarlierLink) } else { None };
@@ -114,15 +117,22 @@ impl Process<'_, '_> {
         if let Some(obstacle) = needed.find_map(|at| self.obstacle_to_copying(at)) {
             return Some(obstacle);
         }
-        self.callers(side).next()?;
-        if has_private_runtime(file) {
+        let has_host_code = self.callers(side).next().is_some();
+        if has_host_code && has_private_runtime(file) {
             return Some(Obstacle::PrivateRuntime(file.name.clone()));
         }
-        let mut foreign = self.callers(side).filter(|member| !file.records(member.held.module)).peekable();
-        foreign.peek()?;
+        if self.is_sealed(side, file) { Some(Obstacle::Sealed(file.name.clone())) } else { None }
+    }
+
+    /// Whether a module of the side calls a device link that is not ours, in a way that the loader cannot divert.
+    fn is_sealed(&self, side: usize, file: &File) -> bool {
+        let foreign = Vec::from_iter(self.callers(side).filter(|member| !file.records(member.held.module)));
+        if foreign.is_empty() {
+            return false;
+        }
         let bound_by_loader = file.bound_by_loader();
         let is_open = |id| bound_by_loader.contains(&[REGISTER_PREFIX.as_bytes(), id].concat()[..]);
-        if foreign.all(|member| is_open(member.id)) { None } else { Some(Obstacle::Sealed(file.name.clone())) }
+        !foreign.iter().all(|member| is_open(member.id))
     }
 
     /// The name of a library that a side has joined, and that is not in the process.

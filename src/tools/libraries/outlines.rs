@@ -1,6 +1,7 @@
 //! Makes the outlines of modules as they come to be needed, and keeps them while a link is planned again.
 
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 
 use super::process::Member;
 use crate::formats::cubin;
@@ -30,8 +31,8 @@ pub struct Outlines {
     /// By the address of the module's fatbin.
     made: HashMap<usize, Outline>,
     empty: Outline,
-    /// The addresses and the names of the modules that could not be looked into.
-    unreadable: Vec<(usize, String)>,
+    /// The names of the modules that could not be looked into, by the same addresses.
+    unreadable: IndexMap<usize, String>,
 }
 
 /// An outline of a module's cubins, and the images that are yet to be added.
@@ -42,25 +43,28 @@ struct Draft<'a> {
     uncompiled: Vec<Uncompiled<'a>>,
 }
 
+/// The address of the module's fatbin, which stays when the link is read again.
 fn key(member: &Member) -> usize {
     member.held.module.fatbin.as_ptr().addr()
 }
 
 impl Outlines {
-    /// It is empty unless [`Outlines::make`] has been asked for it.
+    /// A module's outline. It is empty unless [`Outlines::make`] has been asked for it.
     pub fn of(&self, member: &Member) -> &Outline {
         self.made.get(&key(member)).unwrap_or(&self.empty)
     }
 
+    /// Whether a module's outline has been made, from all its images.
     pub fn is_known(&self, member: &Member) -> bool {
-        self.made.contains_key(&key(member)) && self.unreadable.iter().all(|(address, _)| *address != key(member))
+        self.made.contains_key(&key(member)) && !self.unreadable.contains_key(&key(member))
     }
 
     pub fn unreadable(&self) -> Vec<String> {
-        self.unreadable.iter().map(|(_, name)| name.clone()).collect()
+        self.unreadable.values().cloned().collect()
     }
 
-    /// `targets` are those of the link to come. Without any, each module's latest code stands for all.
+    /// Makes the outlines that these modules still lack. `targets` are those of the link to come. Without any, each
+    /// module's latest code stands for all.
     pub fn make(&mut self, members: &[Member], targets: &[Arch], compile: Compile, workers: &Workers) -> Result<()> {
         let new =
             Vec::from_iter(members.iter().filter(|member| member.is_users() && !self.made.contains_key(&key(member))));
@@ -85,7 +89,7 @@ impl Outlines {
         }
         for (member, draft) in new.into_iter().zip(drafts) {
             if draft.has_gap {
-                self.unreadable.push((key(member), member.held.name()));
+                self.unreadable.insert(key(member), member.held.name());
             }
             self.made.insert(key(member), draft.outline);
         }
@@ -93,44 +97,59 @@ impl Outlines {
     }
 }
 
+/// An image, and the target for which a link would take it.
+struct Choice<'a> {
+    entry: Entry<'a>,
+    target: Arch,
+}
+
+/// The images of a module that our link or the driver's may take. One can appear several times.
+fn images_in_use<'a>(entries: &[Entry<'a>], targets: &[Arch]) -> Vec<Choice<'a>> {
+    let mut chosen = Vec::new();
+    for &target in targets {
+        let plain = fatbin::choose(entries, target, false);
+        let is_other_code = |entry: &Entry| plain.is_none_or(|plain| plain.code.arch != entry.code.arch);
+        let with_lto = fatbin::choose(entries, target, true).filter(is_other_code);
+        chosen.extend(plain.into_iter().chain(with_lto).map(|entry| Choice { entry, target }));
+    }
+    if chosen.is_empty() {
+        let latest = entries.iter().min_by_key(|entry| (std::cmp::Reverse(entry.code.arch), entry.code.kind));
+        chosen.extend(latest.map(|&entry| Choice { entry, target: entry.code.arch }));
+    }
+    // The driver links PTX without a cubin for later GPUs, and it can differ by `__CUDA_ARCH__`.
+    let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
+    let lowest_target = targets.iter().copied().min();
+    for &entry in entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
+        if Some(entry.code.arch) >= lowest_target {
+            chosen.push(Choice { entry, target: entry.code.arch });
+        }
+    }
+    chosen
+}
+
 impl<'a> Draft<'a> {
     fn empty() -> Self {
         Draft { outline: Outline::default(), has_gap: false, uncompiled: Vec::new() }
     }
 
+    /// Outlines the cubins of a module that a link for the `targets` can take, and lists its other such images.
     fn new(held: HeldModule<'_, 'a>, targets: &[Arch]) -> Self {
-        let (entries, mut draft, mut seen) = (&held.module.entries, Draft::empty(), HashSet::default());
-        let mut chosen = Vec::new();
-        for &target in targets {
-            let plain = fatbin::choose(entries, target, false);
-            let is_other_code = |entry: &Entry| plain.is_none_or(|plain| plain.code.arch != entry.code.arch);
-            let with_lto = fatbin::choose(entries, target, true).filter(is_other_code);
-            chosen.extend(plain.into_iter().chain(with_lto).map(|entry| (entry, target)));
-        }
-        if chosen.is_empty() {
-            let latest = entries.iter().min_by_key(|entry| (std::cmp::Reverse(entry.code.arch), entry.code.kind));
-            chosen.extend(latest.map(|&entry| (entry, entry.code.arch)));
-        }
-        chosen.retain(|(entry, _)| seen.insert(entry.address_in_memory()));
-        for (entry, target) in chosen {
+        let (mut draft, mut seen) = (Draft::empty(), HashSet::default());
+        for Choice { entry, target } in images_in_use(&held.module.entries, targets) {
+            if !seen.insert(entry.address_in_memory()) {
+                continue;
+            }
             if entry.code.kind == CodeKind::Cubin {
                 draft.add(origin::unpacked(&entry, MAX_IMAGE).as_deref());
             } else {
                 draft.uncompiled.push(Uncompiled { name: held.name(), entry, target });
             }
         }
-        let lowest_target = targets.iter().copied().min();
-        // The driver links such PTX for later GPUs, and it can differ by `__CUDA_ARCH__`.
-        let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
-        for &entry in entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
-            if seen.insert(entry.address_in_memory()) && Some(entry.code.arch) >= lowest_target {
-                draft.uncompiled.push(Uncompiled { name: held.name(), entry, target: entry.code.arch });
-            }
-        }
         draft
     }
 
-    /// The linked cubin still tells what the file's kernels share. It is the outline of the first slim module.
+    /// The outline of a slim module. The linked cubin still tells what the file's kernels share, and the first slim
+    /// module stands for it.
     fn of_slim(held: HeldModule, is_first: bool) -> Self {
         let mut draft = Draft::empty();
         if !is_first {
@@ -142,6 +161,7 @@ impl<'a> Draft<'a> {
         draft
     }
 
+    /// Adds a cubin to the outline, or notes that there is none to be read.
     fn add(&mut self, cubin: Option<&[u8]>) {
         match cubin.and_then(|cubin| cubin::parse("", cubin).ok()) {
             Some(module) => self.outline.add(&module),

@@ -35,7 +35,7 @@ pub struct Member<'l, 'a> {
 }
 
 impl Member<'_, '_> {
-    /// libcudadevrt's module is never a reason to join.
+    /// Whether it is the user's module, and not libcudadevrt's, which is never a reason to join.
     pub fn is_users(&self) -> bool {
         !is_device_runtime(self.id)
     }
@@ -55,8 +55,9 @@ pub struct Process<'l, 'a> {
 }
 
 impl<'l, 'a> Process<'l, 'a> {
-    /// `loaded` are the objects and then the finished files, in the loader's order. Of the objects' modules, `own` are
-    /// those to be linked. The host code of the files in `left_out` will not be in the output.
+    /// Cuts a process into its sides, and finds which device link each module calls. `loaded` are the objects and then
+    /// the finished files, in the loader's order. Of the objects' modules, `own` are those to be linked. The host code
+    /// of the files in `left_out` will not be in the output.
     pub fn new(
         output_name: String,
         loaded: &[&'l File<'a>],
@@ -97,6 +98,7 @@ impl<'l, 'a> Process<'l, 'a> {
         process
     }
 
+    /// Adds a side with those modules of the `holders` that `belong` to it.
     fn add_side(
         &mut self,
         file: Option<&'l File<'a>>,
@@ -106,7 +108,7 @@ impl<'l, 'a> Process<'l, 'a> {
     ) {
         let (side, first) = (self.sides.len(), self.members.len());
         for holder in holders.iter().filter(|holder| holder.is_linkable()) {
-            for (held, is_silent) in holder.placed().zip(callers::silent_modules(holder)) {
+            for (held, is_silent) in holder.held_modules().zip(callers::silent_modules(holder)) {
                 if belongs(held)
                     && let Some(id) = held.module.id
                 {
@@ -118,6 +120,7 @@ impl<'l, 'a> Process<'l, 'a> {
         self.sides.push(Side { file, members: first..self.members.len(), is_spare: false, home: None });
     }
 
+    /// Notes for each module the side whose device link it calls. The objects' own modules have none yet.
     fn find_links(&mut self) {
         for at in self.sides[OWN].members.end..self.members.len() {
             let member = &self.members[at];
@@ -134,7 +137,8 @@ impl<'l, 'a> Process<'l, 'a> {
         self.sides.iter().position(|side| side.file.is_some_and(|own| std::ptr::eq(own, file)))
     }
 
-    /// A device link registers once each of its modules has called it as often as it expects.
+    /// Gives a side a home if all its modules call one device link, and that link registers. It does so once each of
+    /// its modules has called it as often as it expects.
     fn find_homes(&mut self) {
         let mut calls = HashMap::<(usize, &[u8]), usize>::default();
         for member in &self.members {
@@ -180,7 +184,7 @@ impl<'l, 'a> Process<'l, 'a> {
         self.members.iter().filter(|member| !self.sides[member.side].is_spare)
     }
 
-    /// Those that are loaded and have modules of the user's.
+    /// The sides that are loaded and have modules of the user's.
     pub fn active_sides(&self) -> Vec<usize> {
         let is_active =
             |&side: &usize| !self.sides[side].is_spare && self.members_of(side).iter().any(Member::is_users);
@@ -223,6 +227,7 @@ impl<'l, 'a> Process<'l, 'a> {
         }
     }
 
+    /// The name of a side's file; for the objects, that of the output.
     pub fn name_of(&self, side: usize) -> &str {
         self.sides[side].file.map_or(&self.output_name, |file| &file.name)
     }

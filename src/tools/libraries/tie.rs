@@ -21,6 +21,7 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether the program is wrong for certain if the two sides stay apart.
     pub fn is_certain(&self) -> bool {
         matches!(self, Cause::WrittenCopy(_)) || self.is_need()
     }

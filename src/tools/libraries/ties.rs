@@ -14,7 +14,7 @@ use super::weak_copies::{self, VariableCopy};
 use crate::foundations::diagnostics::Result;
 use crate::foundations::target::Arch;
 use crate::foundations::workers::Workers;
-use crate::linking::uses::{Binding, Footprint, ItemKind, Outline, Scope};
+use crate::linking::uses::{Binding, Footprint, Item, ItemKind, Outline, Scope};
 use crate::tools::host_files::targets;
 
 /// A member that a side's link needs from another side.
@@ -34,7 +34,7 @@ pub struct Ties {
 }
 
 impl Ties {
-    /// Looks into no more modules than it must. `named_targets` may be empty.
+    /// Finds the ties, and looks into no more modules than it must. `named_targets` may be empty.
     pub fn find(
         process: &Process,
         outlines: &mut Outlines,
@@ -82,6 +82,7 @@ impl Ties {
         self.all().map(|tie| tie.other).filter(|&side| process.sides[side].is_spare).collect()
     }
 
+    /// Ties two sides, unless they are one or have a firmer tie.
     fn add(&mut self, one: usize, other: usize, cause: Cause) {
         let pair = (one.min(other), one.max(other));
         if one != other && self.firmest.get(&pair).is_none_or(|earlier| earlier.cause < cause) {
@@ -89,7 +90,7 @@ impl Ties {
         }
     }
 
-    /// A device-only copy waits for the library that holds the whole module.
+    /// Ties the objects to each library that holds the whole module of one of their device-only copies.
     fn add_host_code(&mut self, process: &Process) {
         let mut holders = HashMap::default();
         for member in process.members.iter().filter(|member| member.calls && member.is_users()) {
@@ -102,7 +103,8 @@ impl Ties {
         }
     }
 
-    /// Says whether some unlinked side still lacks a definition, or has only a copy of one.
+    /// Adds the ties that the device code shows. This says whether some unlinked side still lacks a definition, or has
+    /// only a copy of one.
     fn add_from_outlines(&mut self, process: &Process, outlines: &Outlines) -> bool {
         let all = Vec::from_iter(process.members.iter().map(|member| outlines.of(member)));
         let libraries = Libraries::new(process, &all);
@@ -123,6 +125,8 @@ impl Ties {
         lacks_definitions
     }
 
+    /// Ties a side to those whose variables it reaches or whose functions' addresses it takes, and notes what it
+    /// borrows.
     fn add_reached(&mut self, side: usize, found: &Footprint, libraries: &Libraries) {
         let (members, scope) = (&libraries.process.members, &libraries.everywhere);
         for &site in found.reached.iter().filter(|&&site| scope.item(site).kind == ItemKind::Variable) {
@@ -139,6 +143,7 @@ impl Ties {
         }
     }
 
+    /// Ties each side that takes a function's address to the others that call a pointer of that signature.
     fn add_signatures(&mut self, footprints: &BTreeMap<usize, Footprint>, libraries: &Libraries) {
         for (&taker, found) in footprints {
             for (&caller, other) in footprints.iter().filter(|(caller, _)| **caller != taker) {
@@ -151,6 +156,7 @@ impl Ties {
         }
     }
 
+    /// Ties the sides that each have a copy of one variable.
     fn add_weak_copies(&mut self, footprints: &BTreeMap<usize, Footprint>, libraries: &Libraries) {
         let mut copies = IndexMap::<&[u8], Vec<VariableCopy>>::new();
         for (&side, found) in footprints {
@@ -175,6 +181,8 @@ impl Ties {
         }
     }
 
+    /// Ties the sides that hold one module with state, if the loader binds its host code to one copy. Otherwise the
+    /// copies are private.
     fn add_modules(&mut self, process: &Process, outlines: &[&Outline]) {
         let mut holders = IndexMap::<&[u8], Vec<usize>>::new();
         for (at, member) in process.members.iter().enumerate() {
@@ -204,7 +212,7 @@ impl Ties {
     }
 }
 
-/// Those on which all these sides can run.
+/// The targets on which all these sides can run.
 fn targets_of(process: &Process, sides: &[usize]) -> Vec<Arch> {
     let members = sides.iter().flat_map(|&side| process.members_of(side)).filter(|member| member.is_users());
     targets::choose(&Vec::from_iter(members.map(|member| member.held.module.codes()))).targets
@@ -214,7 +222,7 @@ fn targets_of(process: &Process, sides: &[usize]) -> Vec<Arch> {
 fn is_self_contained(process: &Process, outlines: &Outlines) -> bool {
     let own = Vec::from_iter(process.members_of(OWN).iter().map(|member| outlines.of(member)));
     let scope = Scope::new(&own, 0..own.len());
-    let is_private = |(name, item): (&Vec<u8>, &crate::linking::uses::Item)| {
+    let is_private = |(name, item): (&Vec<u8>, &Item)| {
         let may_be_copy = item.kind == ItemKind::Variable && item.binding != Binding::Local;
         let is_missing = item.is_needed() && scope.get(name).is_none();
         !may_be_copy && !is_missing && item.calls.is_empty() && item.takes.is_empty()

@@ -1,12 +1,13 @@
 //! Inline and template variables, of which each file has a copy, though a program is to have one.
 
+use foldhash::HashSet;
+use indexmap::IndexMap;
+
 use super::lenders::Libraries;
 use super::tie::Cause;
 use crate::linking::link::patterns::Patterns;
 use crate::linking::uses::{Binding, Footprint, ItemKind, names};
 use crate::tools::host_files::file::Kind;
-use foldhash::HashSet;
-use indexmap::IndexMap;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Usage {
@@ -27,8 +28,8 @@ pub struct VariableCopy<'a> {
 }
 
 impl VariableCopy<'_> {
-    /// For a module in two files, its host code decides. Two strong variables only have a name in common, unless the
-    /// loader makes one of their host symbols.
+    /// Why two copies of a variable tie their sides, if they do. For a module in two files, its host code decides. Two
+    /// strong variables only have a name in common, unless the loader makes one of their host symbols.
     pub fn tie_with(&self, other: &Self, name: &[u8], both_export_it: impl FnOnce() -> bool) -> Option<Cause> {
         if self.module == other.module {
             return None;

@@ -9,7 +9,7 @@ use crate::linking::config::LibraryUse;
 use crate::tools::host_files::file::source_name;
 
 impl Cause {
-    /// What is shared.
+    /// What is shared, in words.
     fn text(&self) -> String {
         match self {
             Cause::Signature(name) => format!("pointers to functions such as {}", demangle(name)),
@@ -22,6 +22,7 @@ impl Cause {
         }
     }
 
+    /// The variable, function or source file that is shared.
     fn symbol(&self) -> String {
         match self {
             Cause::Module(id) | Cause::HostCode(id) => source_name(id),
@@ -90,11 +91,12 @@ impl Tie {
         Problem::SplitState(one, other, verb, self.cause.text())
     }
 
+    /// The warning that two private copies have become one.
     pub fn merging(&self, process: &Process) -> Problem {
         Problem::MergedState(process.name_of(self.one).into(), process.name_of(self.other).into(), self.cause.text())
     }
 
-    /// `None` if the two cannot do without each other.
+    /// The advice to keep the two apart. `None` if the two cannot do without each other.
     pub fn advice_if_harmless(&self, process: &Process) -> Option<String> {
         let library = [self.other, self.one].into_iter().find_map(|side| process.sides[side].file)?;
         if self.cause.is_need() {
@@ -105,7 +107,7 @@ impl Tie {
 }
 
 impl Split {
-    /// Otherwise the program may be right as it is.
+    /// Whether the program would be wrong for certain.
     pub fn is_certain(&self) -> bool {
         match self {
             Split::State(tie, _) => tie.cause.is_certain(),
@@ -141,7 +143,7 @@ impl Split {
 }
 
 impl Decision {
-    /// For `-v` and the map.
+    /// What the link takes from each library and why, for `-v` and the map.
     pub fn uses(&self, process: &Process) -> Vec<LibraryUse> {
         let mut uses = Vec::new();
         for joined in &self.joined {

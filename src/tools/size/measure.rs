@@ -30,7 +30,7 @@ pub fn file<'a>(
     let mut listing = Listing::default();
     let mut files = Vec::new();
     if let Some(host_files) = reader.read(path, bytes)? {
-        for (file, _) in host_files {
+        for file in host_files.into_iter().map(|read| read.file) {
             listing.add_file(&file).map_err(|flaw| flaw.in_file(&file.name))?;
             files.push(file);
         }

@@ -55,8 +55,9 @@ pub fn changed_modules(link: &File, modules: &[HeldModule], workers: &Workers) -
     })?;
     let explained = HashSet::from_iter(verdicts.iter().flatten().flat_map(|verdict| &verdict.explained).copied());
     // A link can also have taken bare cubins and PTX, of which the host link knows nothing.
-    let has_strangers = (linked.definitions.all.iter().enumerate())
-        .any(|(at, definition)| definition.binding == Binding::Global && !explained.contains(&at));
+    let is_stranger =
+        |(at, definition): (usize, &Definition)| definition.binding == Binding::Global && !explained.contains(&at);
+    let has_strangers = linked.definitions.all.iter().enumerate().any(is_stranger);
     let knows_all_modules = verdicts.iter().flatten().count() == link.covered.len() && !has_strangers;
     let may_be_folded = have_equal_constants(verdicts.iter().flatten());
     let is_changed = |verdict: &Verdict| {
@@ -68,13 +69,15 @@ pub fn changed_modules(link: &File, modules: &[HeldModule], workers: &Workers) -
     Ok(changed.map(|(held, _)| held.name()).collect())
 }
 
-/// nvlink may then have folded them, and left their symbols on other bytes.
+/// Whether two modules have the same constants. nvlink may then have folded them, and left their symbols on other
+/// bytes.
 fn have_equal_constants<'v>(verdicts: impl Iterator<Item = &'v Verdict>) -> bool {
     let mut seen = HashSet::default();
     verdicts.filter(|verdict| !verdict.constants.is_empty()).any(|verdict| !seen.insert(&verdict.constants))
 }
 
-/// `None` if the module has no cubin for the very target. `used_by_host` has what its file's host code names.
+/// Compares one module with the linked cubins. `None` if the module has no cubin for the very target. `used_by_host`
+/// has what its file's host code names.
 fn compare(module: &EmbeddedModule, linked: &Linked, used_by_host: &Patterns) -> Option<Verdict> {
     let code = linked.code;
     let entry = fatbin::choose(&module.entries, code.arch, false).filter(|entry| entry.code == code)?;
@@ -144,7 +147,8 @@ impl Comparison<'_> {
         }
     }
 
-    /// Whether one of the linked definitions of the symbol's name `is_same`.
+    /// Whether one of the linked definitions of the symbol's name `is_same`. The verdict notes which are and which are
+    /// not.
     fn seek(&mut self, symbol: &Symbol, is_same: impl Fn(&Definition) -> bool) -> bool {
         let (linked, mut is_found) = (self.likeness.linked, false);
         for &at in linked.named(symbol.name) {

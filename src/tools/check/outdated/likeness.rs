@@ -32,6 +32,7 @@ pub struct Likeness<'l> {
 }
 
 impl Likeness<'_> {
+    /// Whether the two have the same instructions, name the same symbols and, for a kernel, are launched alike.
     pub fn is_same_function(&self, function: &Function, code: &Section, other: &Definition) -> bool {
         let mut relocated = code.data.to_vec();
         for entry in self.module.relocations_of(code) {
@@ -44,7 +45,8 @@ impl Likeness<'_> {
             && (!is_kernel || self.has_same_parts(function, other.parts))
     }
 
-    /// `relocations` are those of the variable's section, in the order of their offsets.
+    /// Whether the two have the same size and initial value. `relocations` are those of the variable's section, in the
+    /// order of their offsets.
     pub fn is_same_variable(&self, variable: &Symbol, relocations: &[Relocation], other: &Definition) -> bool {
         let (own, start) = (self.module.contents_of(variable), variable.value);
         let first = relocations.partition_point(|entry| entry.offset < start);
@@ -60,6 +62,7 @@ impl Likeness<'_> {
         variable.size == other.size && relocated == other.bytes
     }
 
+    /// Whether a relocation in the module's `code` leads to the same symbol in the linked code.
     fn has_same_target(&self, entry: &Relocation, code: &[u8], other: &Definition) -> bool {
         let target = &self.module.symbols[entry.symbol as usize];
         let is_constant = target.space() == Space::Constant && !matches!(target.role, Role::Part(_));
@@ -82,7 +85,8 @@ impl Likeness<'_> {
         namesakes.is_empty() || namesakes.iter().any(is_filled_for)
     }
 
-    /// `own` has the bytes that `entry` applies to.
+    /// Whether the linked definition has the same symbol and addend at this place, if it has a relocation there. `own`
+    /// has the bytes that `entry` applies to.
     fn keeps_its_symbol(&self, entry: &Relocation, own: &[u8], other: &Definition) -> bool {
         let target = &self.module.symbols[entry.symbol as usize];
         let Some(kept) = other.references.get(&entry.offset) else { return true };
@@ -94,6 +98,7 @@ impl Likeness<'_> {
         target.kind() == elf::STT_SECTION || target.name == kept.name && has_same_addend
     }
 
+    /// Whether a linked kernel has the literals of the module's, and the same attributes for its launch.
     fn has_same_parts(&self, kernel: &Function, linked: Parts) -> bool {
         // A kernel also gets the literals of the functions that it reaches.
         let linked_literals = HashSet::from_iter(words(linked.literals));
@@ -111,7 +116,7 @@ fn launch_attributes<'a>(all: impl Iterator<Item = Attribute<'a>>) -> Vec<Attrib
     attributes
 }
 
-/// Unless one of the two is too short.
+/// Copies a range of bytes, unless one of the two slices is too short.
 fn copy_range(from: &[u8], to: &mut [u8], range: Range<usize>) {
     if let (Some(from), Some(to)) = (from.get(range.clone()), to.get_mut(range)) {
         to.copy_from_slice(from);

@@ -22,25 +22,26 @@ struct CalledLink<'l, 'a> {
     modules: Vec<HeldModule<'l, 'a>>,
 }
 
+/// Groups the modules by the file whose device link they call.
 fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<CalledLink<'l, 'a>> {
     let mut links = IndexMap::new();
-    for placed in examined.host_files.modules().filter(|placed| examined.concerns_module(placed)) {
-        let Some(link) = examined.coverage.of(placed) else { continue };
+    for held in examined.host_files.modules().filter(|held| examined.concerns_module(held)) {
+        let Some(link) = examined.coverage.of(held) else { continue };
         // A link with a record knows the libraries that it has joined by more than their images.
-        let is_joined = link.record.is_some() && !std::ptr::eq(link, placed.file);
+        let is_joined = link.record.is_some() && !std::ptr::eq(link, held.file);
         if !is_joined {
             let called = links.entry(std::ptr::from_ref(link)).or_insert(CalledLink { link, modules: Vec::new() });
-            called.modules.push(placed);
+            called.modules.push(held);
         }
     }
     links.into_values().collect()
 }
 
-/// Our device links record what they were made from.
+/// Finds the outdated ones among our own device links, which record what they were made from.
 pub fn by_digests(examined: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
     for CalledLink { link, modules } in links(examined) {
-        let changed = modules.iter().filter(|placed| has_other_images(placed.module, link));
+        let changed = modules.iter().filter(|held| has_other_images(held.module, link));
         let changed = Vec::from_iter(changed.map(HeldModule::name));
         if !changed.is_empty() {
             findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
@@ -49,7 +50,8 @@ pub fn by_digests(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
-/// An image that the module no longer has, as after nvprune, tells nothing.
+/// Whether a module's images differ from those that the link has recorded. An image that the module no longer has, as
+/// after nvprune, tells nothing.
 fn has_other_images(module: &EmbeddedModule, link: &File) -> bool {
     let recorded = module.id.and_then(|id| link.linked_images.get(id));
     recorded.into_iter().flatten().any(|linked| {
@@ -60,13 +62,13 @@ fn has_other_images(module: &EmbeddedModule, link: &File) -> bool {
     })
 }
 
-/// Of other device links, the code and the data are compared with those of the modules.
+/// Finds the outdated ones among other device links, whose code and data are compared with those of the modules.
 pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for CalledLink { link, mut modules } in links(examined) {
-        modules.retain(|placed| placed.module.id.is_some_and(|id| !link.linked_images.contains_key(id)));
+        modules.retain(|held| held.module.id.is_some_and(|id| !link.linked_images.contains_key(id)));
         // LTO may have changed any function.
-        let has_lto_ir = |placed: &HeldModule| placed.module.codes().iter().any(|code| code.kind == CodeKind::Lto);
+        let has_lto_ir = |held: &HeldModule| held.module.codes().iter().any(|code| code.kind == CodeKind::Lto);
         if modules.is_empty() || modules.iter().any(has_lto_ir) {
             continue;
         }

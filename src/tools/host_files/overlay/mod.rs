@@ -20,6 +20,7 @@ use crate::foundations::diagnostics::Result;
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/overlay.so"));
 const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/tty"];
 
+/// Writes the overlay library into `directory`, and has the command load it.
 fn preload(command: &mut HostCommand, directory: &Path) -> Result<()> {
     let library = directory.join("overlay.so");
     scratch::write(&library, LIBRARY)?;
@@ -56,7 +57,8 @@ impl Copies {
         File::options().write(true).open(path)
     }
 
-    /// A linker that is linked statically still reads the originals.
+    /// Makes the command read the copies in place of their originals. A linker that is linked statically still reads
+    /// the originals.
     pub fn show_to(&self, command: &mut HostCommand) -> Result<()> {
         command.surroundings.set("NVLINK_RS_OVERLAY_COPIES", &self.directory);
         preload(command, &self.directory)
@@ -84,7 +86,7 @@ pub fn run_confined(
     })
 }
 
-/// A kernel without Landlock is no error.
+/// Keeps this thread and its children from changing anything outside `scratch`. A kernel without Landlock is no error.
 fn forbid_changes_outside(scratch: &Path) -> std::result::Result<(), RulesetError> {
     let changes = AccessFs::from_write(ABI::V3);
     let allowed = DEVICES.iter().map(Path::new).chain([scratch]);

@@ -58,7 +58,7 @@ pub struct Place {
     pub id: String,
 }
 
-/// That of an output without a device link of ours.
+/// A record with only what `--keep-apart` says, as for an output without a device link of ours.
 pub fn record_of_options(goal: &Goal) -> Record {
     let stays_apart = goal.keep_apart.iter().any(|name| is_named(goal.library_name, name));
     Record { apart: Apart { stays_apart, kept_apart: goal.keep_apart.to_vec() }, ..Record::default() }
@@ -93,6 +93,7 @@ pub fn describe(origin: &Origin) -> Description {
 }
 
 impl Description {
+    /// Adds each module of the link, with the number of calls that it will make, and the entries for those calls.
     fn add_modules(&mut self, Origin { process, decision, goal, object, added, exports_all, .. }: &Origin) {
         let mut calls = HashMap::<&[u8], usize>::default();
         let own_entry = if *exports_all { Entry::Exported } else { Entry::Hidden };
@@ -119,7 +120,8 @@ impl Description {
         }
     }
 
-    /// A copy of a copy is out of date as soon as the library that it first came from has changed.
+    /// Adds the libraries from which these members were copied in their turn. A copy of a copy is out of date as soon
+    /// as the library that it first came from has changed.
     fn add_origins_of_copies(&mut self, members: &[&Member]) {
         let copies = members.iter().filter(|member| member.held.module.is_copy);
         let copies = HashSet::from_iter(copies.map(|member| Fingerprint::of(member.held.module.fatbin)));
@@ -135,7 +137,7 @@ impl Description {
         }
     }
 
-    /// `circle` is `None` if the members are copied.
+    /// Adds a library, with the fatbins that the link has from it. `circle` is `None` if the members are copied.
     fn add_library<'m, 'l: 'm, 'a: 'l>(
         &mut self,
         origin: &Origin<'_, 'l, 'a>,
@@ -144,13 +146,14 @@ impl Description {
         circle: Option<usize>,
     ) {
         let Some(file) = origin.process.sides[side].file else { return };
-        let section = file.elf().and_then(|elf| {
+        // What turns an address in our memory into one in the library.
+        let shift = file.elf().and_then(|elf| {
             let section = elf.section_by_name("__nv_relfatbin")?;
             Some(section.address().wrapping_sub(section.data().ok()?.as_ptr().addr() as u64))
         });
         let (mut fatbins, mut places) = (Vec::new(), Vec::new());
         for Member { held, id, .. } in members {
-            let address = section.unwrap_or(0).wrapping_add(held.module.fatbin.as_ptr().addr() as u64);
+            let address = shift.unwrap_or(0).wrapping_add(held.module.fatbin.as_ptr().addr() as u64);
             fatbins.push(Fingerprint::of(held.module.fatbin));
             places.push(Place { address, id: lossy(id) });
         }
@@ -177,7 +180,8 @@ impl Description {
     }
 }
 
-/// It is never 0, which stands for a library without a record.
+/// A hash of the output's name and of all the device code that went into the link. It is never 0, which stands for a
+/// library without a record.
 fn identity(origin: &Origin, description: &Description) -> u64 {
     let mut hasher = Xxh3::new();
     hasher.update(description.name.as_bytes());

@@ -9,7 +9,8 @@ use crate::tools::host_files::scratch;
 use crate::tools::host_files::survey::VersionScript;
 use crate::tools::host_link::handing::{Extract, Insertion};
 
-/// `None` if the script cannot be read, which the linker will say.
+/// Writes a copy of the script that exports the `names` too, and gives the option for it. `None` if the script cannot
+/// be read, which the linker will say.
 pub fn in_version_script(script: &VersionScript, names: &[String], scratch: &Path) -> Result<Option<Insertion>> {
     let Some(text) = std::fs::read(&script.path).ok().and_then(|text| with_globals(&text, names)) else {
         return Ok(None);
@@ -24,6 +25,7 @@ pub fn in_version_script(script: &VersionScript, names: &[String], scratch: &Pat
     }))
 }
 
+/// The text after any white space and comments at its start.
 fn without_comments_at_start(mut text: &[u8]) -> &[u8] {
     loop {
         text = text.trim_ascii_start();
@@ -36,11 +38,12 @@ fn without_comments_at_start(mut text: &[u8]) -> &[u8] {
     }
 }
 
+/// The text after `LABEL:`, if it starts with that.
 fn after_label<'t>(text: &'t [u8], label: &str) -> Option<&'t [u8]> {
     without_comments_at_start(text.strip_prefix(label.as_bytes())?).strip_prefix(b":")
 }
 
-/// The names go first in the first version.
+/// The script with the names first among the global symbols of its first version.
 fn with_globals(script: &[u8], names: &[String]) -> Option<Vec<u8>> {
     let mut rest = without_comments_at_start(script);
     while *rest.first()? != b'{' {

@@ -31,7 +31,7 @@ struct HostUses<'u> {
 }
 
 impl<'u> HostUses<'u> {
-    /// `None` if some module could not be looked into.
+    /// All the kernels and variables of these modules. `None` if some module could not be looked into.
     fn everything(members: &[Member], outlines: &'u Outlines) -> Option<Self> {
         let mut uses = HostUses::default();
         for member in members.iter().filter(|member| member.is_users() && !member.held.module.is_copy) {
@@ -45,47 +45,80 @@ impl<'u> HostUses<'u> {
     }
 }
 
-/// `has_runtime` says that libcudadevrt's module comes from its archive. With `keeps_own`, the inputs name all the
-/// kernels and variables of the objects' own modules, so that a link keeps those and still drops the copies' kernels.
-pub fn inputs(
-    process: &Process,
-    decision: &Decision,
-    outlines: &Outlines,
-    has_runtime: bool,
-    keeps_own: bool,
-    machine: &Machine,
-) -> Result<Vec<LibraryInput>> {
-    let mut linked = HashSet::from_iter(process.members_of(OWN).iter().map(|member| member.id));
-    let mut inputs = Vec::new();
-    let mut add = |name: String, member: Option<&Member>, uses: Option<&HostUses>, is_copy| -> Result<()> {
-        inputs.push(LibraryInput { name, bytes: object(member, uses, machine)?, is_copy });
-        Ok(())
-    };
-    let name = |member: &Member| format!("{}:{}", member.held.file.name, source_name(member.id));
-    let nothing = HostUses::default();
-    for side in decision.joined_sides() {
-        let mut whole = process.members_of(side).iter().filter(|member| !member.held.module.is_copy);
-        let mut next = || whole.find(|member| (member.is_users() || !has_runtime) && linked.insert(member.id));
-        // A later build of the library may use more of its device code, and must not need this file linked again.
-        let (first, uses) = (next(), HostUses::everything(process.members_of(side), outlines));
-        if first.is_some() || process.callers(side).next().is_some() {
-            add(first.map_or_else(|| process.name_of(side).into(), name), first, uses.as_ref(), false)?;
-        }
-        while let Some(member) = next() {
-            // Nothing tells which of libcudadevrt's kernels its host code launches.
-            add(name(member), Some(member), if member.is_users() { Some(&nothing) } else { None }, false)?;
-        }
-    }
-    let own =
-        if keeps_own { HostUses::everything(process.members_of(OWN), outlines) } else { Some(HostUses::default()) };
-    for (at, copied) in decision.copied.iter().enumerate() {
-        let member = &process.members[copied.member];
-        add(name(member), Some(member), if at == 0 { own.as_ref() } else { Some(&nothing) }, true)?;
-    }
-    Ok(inputs)
+/// What decides which objects a device link gets for its libraries.
+pub struct LibraryInputs<'r, 'l, 'a> {
+    pub process: &'r Process<'l, 'a>,
+    pub decision: &'r Decision,
+    pub outlines: &'r Outlines,
+    /// libcudadevrt's module comes from its archive.
+    pub has_runtime: bool,
+    /// The inputs are to name all the kernels and variables of the objects' own modules, so that a link keeps those and
+    /// still drops the copies' kernels.
+    pub keeps_own: bool,
+    pub machine: &'r Machine,
 }
 
-/// Without `uses`, a link of the object keeps every kernel.
+fn name_of(member: &Member) -> String {
+    format!("{}:{}", member.held.file.name, source_name(member.id))
+}
+
+impl<'a> LibraryInputs<'_, '_, 'a> {
+    /// An object for each module of the joined libraries, and then for each copied one.
+    pub fn make(&self) -> Result<Vec<LibraryInput>> {
+        let mut linked = HashSet::from_iter(self.process.members_of(OWN).iter().map(|member| member.id));
+        let mut inputs = Vec::new();
+        for side in self.decision.joined_sides() {
+            inputs.extend(self.of_joined(side, &mut linked)?);
+        }
+        inputs.extend(self.of_copied()?);
+        Ok(inputs)
+    }
+
+    /// The objects for those modules of a joined side that are not yet `linked`. The first names what the host uses.
+    fn of_joined(&self, side: usize, linked: &mut HashSet<&'a [u8]>) -> Result<Vec<LibraryInput>> {
+        let mut new = Vec::new();
+        for member in self.process.members_of(side) {
+            let comes_from_archive = !member.is_users() && self.has_runtime;
+            if !member.held.module.is_copy && !comes_from_archive && linked.insert(member.id) {
+                new.push(member);
+            }
+        }
+        let mut inputs = Vec::new();
+        let first = new.first().copied();
+        if first.is_some() || self.process.callers(side).next().is_some() {
+            // A later build of the library may use more of its device code, and must not need this file linked again.
+            let uses = HostUses::everything(self.process.members_of(side), self.outlines);
+            let name = first.map_or_else(|| self.process.name_of(side).into(), name_of);
+            inputs.push(LibraryInput { name, bytes: object(first, uses.as_ref(), self.machine)?, is_copy: false });
+        }
+        for &member in new.iter().skip(1) {
+            // Nothing tells which of libcudadevrt's kernels its host code launches.
+            let uses = if member.is_users() { Some(HostUses::default()) } else { None };
+            let bytes = object(Some(member), uses.as_ref(), self.machine)?;
+            inputs.push(LibraryInput { name: name_of(member), bytes, is_copy: false });
+        }
+        Ok(inputs)
+    }
+
+    /// The objects for the copied modules. The first names what the host uses of the objects' own modules.
+    fn of_copied(&self) -> Result<Vec<LibraryInput>> {
+        let mut inputs = Vec::new();
+        for (at, copied) in self.decision.copied.iter().enumerate() {
+            let uses = if at == 0 && self.keeps_own {
+                HostUses::everything(self.process.members_of(OWN), self.outlines)
+            } else {
+                Some(HostUses::default())
+            };
+            let member = &self.process.members[copied.member];
+            let bytes = object(Some(member), uses.as_ref(), self.machine)?;
+            inputs.push(LibraryInput { name: name_of(member), bytes, is_copy: true });
+        }
+        Ok(inputs)
+    }
+}
+
+/// An object with a module's fatbin and id, and with the record of what the host `uses`. Without that record, a link of
+/// the object keeps every kernel.
 fn object(member: Option<&Member>, uses: Option<&HostUses>, machine: &Machine) -> Result<Vec<u8>> {
     let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
     let mut add = |name: &str, bytes: &[u8], align, symbol: Option<Vec<u8>>| {

@@ -8,22 +8,25 @@ use crate::tools::host_files::survey::{NamedFile, Survey};
 use crate::tools::host_files::{HostFiles, loading};
 use crate::tools::host_link::handing::Insertion;
 
+/// A library, and its place on the command line.
+#[derive(Clone, Copy)]
+struct NamedLibrary<'l, 'a> {
+    file: &'l File<'a>,
+    name: &'l NamedFile,
+}
+
 pub struct Loaded<'l, 'a> {
     host_files: &'l HostFiles<'a>,
     /// All that the link names, and all that those need.
     libraries: Vec<&'l File<'a>>,
     /// Those that it names, in their order.
-    named: Vec<(&'l File<'a>, &'l NamedFile)>,
+    named: Vec<NamedLibrary<'l, 'a>>,
     /// Those that the output itself asks for.
     needed: Vec<&'l File<'a>>,
 }
 
-fn holds(files: &[&File], file: &File) -> bool {
-    files.iter().any(|other| std::ptr::addr_eq(*other, file))
-}
-
 impl<'l, 'a> Loaded<'l, 'a> {
-    /// `added` are the members that no trial of the link has had.
+    /// Finds which libraries the output will ask for. `added` are the members that no trial of the link has had.
     pub fn new(host_files: &'l HostFiles<'a>, survey: &'l Survey, added: &[&File]) -> Self {
         // Where libraries need each other, the output's last build is among them.
         let (own_name, own_path) = (survey.library_name(), survey.output.canonicalize().ok());
@@ -41,16 +44,16 @@ impl<'l, 'a> Loaded<'l, 'a> {
         for name in &survey.files {
             let path = name.path.canonicalize().ok();
             if let Some(at) = paths.iter().position(|other| path.is_some() && *other == path) {
-                loaded.named.push((loaded.libraries[at], name));
+                loaded.named.push(NamedLibrary { file: loaded.libraries[at], name });
             }
         }
         let Some(output) = &host_files.output else {
-            loaded.needed = loaded.named.iter().map(|&(file, _)| file).collect();
+            loaded.needed = loaded.named.iter().map(|named| named.file).collect();
             return loaded;
         };
         loaded.needed = loading::named_by(output, &loaded.libraries);
         let wanted = HashSet::from_iter(added.iter().flat_map(|member| &member.needs));
-        for (file, _) in loaded.named.clone() {
+        for NamedLibrary { file, .. } in loaded.named.clone() {
             if file.defines.iter().any(|name| wanted.contains(name)) {
                 loaded.load(file);
             }
@@ -63,28 +66,32 @@ impl<'l, 'a> Loaded<'l, 'a> {
         self.host_files.objects().chain(loading::in_order(&self.needed, &self.libraries)).collect()
     }
 
+    /// The libraries that the output will not load.
     pub fn spare(&self) -> Vec<&'l File<'a>> {
         let loaded = loading::in_order(&self.needed, &self.libraries);
-        self.libraries.iter().copied().filter(|file| !holds(&loaded, file)).collect()
+        self.libraries.iter().copied().filter(|file| !file.is_among(&loaded)).collect()
     }
 
-    /// The library on the command line through which this one is loaded.
-    fn way_to(&self, library: &File) -> Option<(&'l File<'a>, &'l NamedFile)> {
-        let leads_there = |(file, _): &&(&'l File<'a>, _)| holds(&loading::in_order(&[file], &self.libraries), library);
-        let ways = self.named.iter().filter(leads_there);
-        ways.min_by_key(|(file, _)| (!holds(&self.needed, file), !std::ptr::addr_eq(*file, library))).copied()
+    /// The library on the command line through which this one is loaded. One that is loaded anyway is preferred, and
+    /// then the library itself.
+    fn way_to(&self, library: &File) -> Option<NamedLibrary<'l, 'a>> {
+        let leads_there =
+            |named: &NamedLibrary<'l, 'a>| library.is_among(&loading::in_order(&[named.file], &self.libraries));
+        let ways = self.named.iter().copied().filter(leads_there);
+        ways.min_by_key(|named| (!named.file.is_among(&self.needed), !std::ptr::addr_eq(named.file, library)))
     }
 
+    /// Counts a library as loaded from now on.
     pub fn load(&mut self, library: &'l File<'a>) {
-        let file = self.way_to(library).map_or(library, |(file, _)| file);
-        if !holds(&self.needed, file) {
+        let file = self.way_to(library).map_or(library, |named| named.file);
+        if !file.is_among(&self.needed) {
             self.needed.push(file);
         }
     }
 
-    /// Makes the output load a library, whatever `--as-needed` says.
+    /// The words that make the output load a library, whatever `--as-needed` says.
     pub fn insist_on(&self, library: &File) -> Option<Insertion> {
-        let (_, name) = self.way_to(library)?;
+        let name = self.way_to(library)?.name;
         let words = vec!["--push-state".into(), "--no-as-needed".into(), name.spelling.clone(), "--pop-state".into()];
         Some(Insertion { before_word: name.word, replaced_words: 0, words, extract: None })
     }

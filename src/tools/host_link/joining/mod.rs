@@ -8,6 +8,6 @@ mod loaded;
 mod table;
 
 pub use description::{Origin, describe, record_of_options};
-pub use inputs::inputs;
+pub use inputs::LibraryInputs;
 pub use loaded::Loaded;
 pub use table::{RUNTIME, is_for_this_cpu, record_object};

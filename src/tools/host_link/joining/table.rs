@@ -18,6 +18,7 @@ pub const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.o")
 const RUNTIME_CALLS: [&str; 3] = ["__cudaRegisterFatBinary", "__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary"];
 const WORD: u64 = 8;
 
+/// Whether [`RUNTIME`] can go into a link for this ELF machine.
 pub fn is_for_this_cpu(machine: u16) -> bool {
     match (host_object::machine(Some(machine)), host_object::machine(None)) {
         (Ok(wanted), Ok(own)) => wanted.architecture == own.architecture,
@@ -55,6 +56,7 @@ pub fn record_object(record: &Record, machine: &Machine) -> Result<Vec<u8>> {
 }
 
 impl Description {
+    /// The object with the table, the note and the entries.
     pub fn object(&self, machine: &Machine) -> Result<Vec<u8>> {
         let mut writer = Writer::new(machine);
         let link = writer.link(self).map_err(internal)?;
@@ -85,12 +87,13 @@ impl<'m> Writer<'m> {
         Writer { object, machine, data, strings, zeros }
     }
 
-    /// `link` is the place of the table in the data.
+    /// Adds the note, and gives the object's bytes. `link` is the place of the table in the data.
     fn finish(mut self, record: &Record, link: Option<u64>) -> Result<Vec<u8>> {
         self.note(link, &serde_json::to_vec(record).map_err(internal)?).map_err(internal)?;
         self.object.write().map_err(internal)
     }
 
+    /// Writes the struct that describes the whole link, and gives its place in the data.
     fn link(&mut self, description: &Description) -> Written<u64> {
         let record = &description.record;
         let mut fields =
@@ -107,6 +110,7 @@ impl<'m> Writer<'m> {
         self.fields(&fields)
     }
 
+    /// Writes the array of modules, and gives a pointer to it.
     fn modules(&mut self, description: &Description) -> Written<Field> {
         let mut fields = Vec::new();
         for module in &description.record.modules {
@@ -121,11 +125,13 @@ impl<'m> Writer<'m> {
         self.array(&fields)
     }
 
+    /// Writes the array of libraries, and gives a pointer to it.
     fn libraries(&mut self, description: &Description) -> Written<Field> {
         let (modules, mut fields) = (&description.record.modules, Vec::new());
         for (library, at_load) in description.record.libraries.iter().zip(&description.libraries) {
             let mut fatbins = Vec::new();
             for (fatbin, place) in library.fatbins.iter().zip(&at_load.places) {
+                // The number of its module, from 1; or 0 if the link lacks it.
                 let module = modules.binary_search_by(|module| module.id.cmp(&place.id)).map_or(0, |at| at + 1);
                 fatbins.extend([fatbin.size, fatbin.hash, place.address, module as u64].map(Field::Number));
             }
@@ -142,6 +148,7 @@ impl<'m> Writer<'m> {
         self.array(&fields)
     }
 
+    /// Writes the note: the distance to the table at `link`, and then the record.
     fn note(&mut self, link: Option<u64>, record: &[u8]) -> Written {
         let section = self.object.add_section(Vec::new(), NOTE_SECTION.into(), SectionKind::Note);
         self.object.section_mut(section).flags = SectionFlags::Elf { sh_type: SHT_NOTE, sh_flags: SHF_ALLOC };
@@ -156,7 +163,7 @@ impl<'m> Writer<'m> {
         self.object.add_relocation(section, Relocation { offset, symbol, addend: link as i64, flags })
     }
 
-    /// A module passes its id, so one function serves all.
+    /// Writes the `__cudaRegisterLinkedBinary` functions. A module passes its id, so they are all one jump.
     fn entries(&mut self, description: &Description) -> Written {
         let text = self.object.add_section(Vec::new(), b".text".into(), SectionKind::Text);
         self.object.append_section_data(text, self.machine.jump, self.machine.code_align);
@@ -192,30 +199,35 @@ impl<'m> Writer<'m> {
         })
     }
 
+    /// A pointer to a symbol of another object.
     fn import(&mut self, name: &str) -> Field {
         Field::Pointer { symbol: self.undefined(name), offset: 0 }
     }
 
+    /// A pointer into one of this object's sections.
     fn inside(&mut self, section: SectionId, offset: u64) -> Field {
         Field::Pointer { symbol: self.object.section_symbol(section), offset }
     }
 
+    /// Writes a string, and gives a pointer to it.
     fn text(&mut self, text: &str) -> Field {
         let offset = self.object.append_section_data(self.strings, &[text.as_bytes(), b"\0"].concat(), 1);
         self.inside(self.strings, offset)
     }
 
+    /// Sets zeroed words aside, and gives a pointer to them.
     fn zeros(&mut self, words: usize) -> Field {
         let offset = self.object.append_section_bss(self.zeros, words as u64 * WORD, WORD);
         self.inside(self.zeros, offset)
     }
 
+    /// Writes the fields, and gives a pointer to them.
     fn array(&mut self, fields: &[Field]) -> Written<Field> {
         let offset = self.fields(fields)?;
         Ok(self.inside(self.data, offset))
     }
 
-    /// Gives their place in the data.
+    /// Writes the fields with their relocations, and gives their place in the data.
     fn fields(&mut self, fields: &[Field]) -> Written<u64> {
         let start = self.object.append_section_data(self.data, &[], WORD);
         for &field in fields {

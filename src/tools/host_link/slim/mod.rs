@@ -48,6 +48,7 @@ pub struct Slimmed {
 }
 
 impl Order<'_> {
+    /// Decides which images go, and packs those that stay if that is asked for.
     fn changes(&self, files: &[&File], report: &mut Report) -> Result<Changes> {
         let policy = Policy { gpus: self.slim.gpus.as_ref(), keeps_lto_ir: self.is_shared && !self.slim.drops_lto_ir };
         let cuts = Cuts::new(files, policy);
@@ -61,7 +62,8 @@ impl Order<'_> {
     }
 }
 
-/// One warning for each GPU and set of targets, since a vendor's library can have hundreds of such modules.
+/// Warns of the modules that cannot run on a listed GPU. There is one warning for each GPU and set of targets, since a
+/// vendor's library can have hundreds of such modules.
 fn warn_of(unserved: &[Unserved], report: &mut Report) {
     let mut groups = BTreeMap::<_, Vec<String>>::new();
     for Unserved { module, gpu, codes } in unserved {
@@ -79,7 +81,7 @@ fn warn_of(unserved: &[Unserved], report: &mut Report) {
 }
 
 impl Slimmed {
-    /// `files` are the objects of one host link. `None` if nothing can change.
+    /// Makes slim copies of the objects of one host link. `None` if nothing can change.
     pub fn make(files: &[&File], order: &Order, scratch: &Path, report: &mut Report) -> Result<Option<Self>> {
         let changes = order.changes(files, report)?;
         let linked =
@@ -93,9 +95,10 @@ impl Slimmed {
                 whole_files.push(file);
                 continue;
             }
-            let with_id = file.modules.iter().filter_map(|module| Some((module.id?, module)));
-            record
-                .extend(with_id.filter_map(|(id, module)| record_line(id, module, &changes, linked.get(id).copied())));
+            for module in &file.modules {
+                let Some(id) = module.id else { continue };
+                record.extend(record_line(id, module, &changes, linked.get(id).copied()));
+            }
         }
         if slimmed.bytes == 0 {
             return Ok(None);
@@ -110,7 +113,7 @@ impl Slimmed {
         Ok(Some(slimmed))
     }
 
-    /// Says whether the file has changed.
+    /// Applies the changes to a copy of the file, and says whether it has changed.
     fn rewrite(&mut self, file: &File, changes: &Changes, report: &mut Report) -> Result<bool> {
         let entries = file.registered_fatbins().flatten();
         let changed = Vec::from_iter(entries.filter_map(|entry| Some((entry, changes.replacement(entry)?))));
@@ -139,7 +142,8 @@ impl Slimmed {
         Ok(true)
     }
 
-    /// Two modules can have the same image, as those without device code do.
+    /// Takes the images that some module keeps out of `replaced`. Two modules can have the same image, as those without
+    /// device code do.
     fn forget_images_that_stay(&mut self, files: &[&File], whole_files: &[&File], changes: &Changes) {
         let unchanged =
             files.iter().flat_map(|file| file.fatbins()).flatten().filter(|entry| changes.replacement(entry).is_none());
@@ -148,7 +152,8 @@ impl Slimmed {
         }
     }
 
-    /// This gives false if no file holds the object's bytes at a known place.
+    /// Writes the patches into the copy of the object's file. This gives false if no file holds the object's bytes at a
+    /// known place.
     fn patch(&self, file: &File, patches: &[Patch]) -> io::Result<bool> {
         let FilePlace { path, member, offset } = &file.origin;
         let (path, start) = match (offset, member) {
@@ -175,6 +180,7 @@ impl Slimmed {
         Ok(command)
     }
 
+    /// Whether the linker has read an original after all, as an image in its output shows.
     pub fn was_passed_by(&self, output: &Path) -> bool {
         with_file(output, |file| {
             file.fatbins().flatten().any(|entry| self.replaced.contains(&ImageDigest::of(entry).hash))
@@ -182,7 +188,8 @@ impl Slimmed {
     }
 }
 
-/// `None` if the module is as it was. The digests let `--check` still tell whether the device link was made from it.
+/// A module's line in the record of `--slim`. `None` if the module is as it was. The digests let `--check` still tell
+/// whether the device link was made from it.
 fn record_line(
     id: &[u8],
     module: &EmbeddedModule,
@@ -201,7 +208,7 @@ fn record_line(
     if words.is_empty() { None } else { Some(format!("{}{words}\n", lossy(id))) }
 }
 
-/// False if it is no host file.
+/// Reads a host file and tests it. This gives false if it is none.
 fn with_file(path: &Path, test: impl FnOnce(&File) -> bool) -> bool {
     let storage = Storage::new(true);
     let bytes = storage.read_and_keep(path).map(|(_, bytes)| bytes).unwrap_or_default();
@@ -216,6 +223,7 @@ pub fn may_shrink(output: &Path, slim: &Slim) -> bool {
     })
 }
 
+/// The line that `-v` prints.
 pub fn statistics(slimmed: Option<&Slimmed>) -> Problem {
     let (bytes, modules) = slimmed.map_or((0, 0), |slimmed| (slimmed.bytes, slimmed.modules));
     let amount = if bytes < 100_000 { String::new() } else { format!(" ({})", Bytes(bytes as u64)) };

@@ -23,6 +23,7 @@ struct Task<'t, 'a> {
     file: &'t str,
 }
 
+/// Packs each image that stays, and gives those that have become smaller.
 pub fn pack(
     files: &[&File],
     cuts: &Cuts,
@@ -58,7 +59,7 @@ fn unpacked(packed: Packed, file: &str) -> Result<Vec<u8>> {
 }
 
 impl Task<'_, '_> {
-    /// The whole new entry.
+    /// Packs the image, checks that it unpacks to the same bytes, and gives the whole new entry.
     fn run(&self, cache: Option<&Cache>, workers: &Workers) -> Result<Vec<u8>> {
         let blame = |flaw: Flaw| flaw.in_file(self.file);
         let whole = unpacked(self.entry.packed().map_err(blame)?, self.file)?;

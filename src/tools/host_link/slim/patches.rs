@@ -50,8 +50,8 @@ struct Patcher<'p, 'a> {
     patches: Vec<Patch>,
 }
 
-/// `None` if anything but a pointer to the start of a fatbin refers to a section that must change. The wrappers of the
-/// `hidden` modules become local.
+/// The patches that carry out the changes in an object. `None` if anything but a pointer to the start of a fatbin
+/// refers to a section that must change. The wrappers of the `hidden` modules become local.
 pub fn of(file: &File, changes: &Changes, hidden: &[&[u8]]) -> Option<Vec<Patch>> {
     let elf = file.elf()?;
     if host::is_prelinked(file.bytes).ok()? {
@@ -66,7 +66,7 @@ pub fn of(file: &File, changes: &Changes, hidden: &[&[u8]]) -> Option<Vec<Patch>
     Some(patcher.patches)
 }
 
-/// Entries of kinds that we do not know lie between the others, and are copied.
+/// One fatbin with the changes made. Entries of kinds that we do not know lie between the others, and are copied.
 fn rewritten(whole: &[u8], changes: &Changes) -> Option<Vec<u8>> {
     let (header, mut rest) = whole.split_at_checked(size_of::<Header>())?;
     let mut body = Vec::new();
@@ -85,12 +85,13 @@ fn rewritten(whole: &[u8], changes: &Changes) -> Option<Vec<u8>> {
 }
 
 impl Patcher<'_, '_> {
-    /// `place` lies in the object's bytes.
+    /// Adds a patch for the `field` at that offset from `place`, which lies in the object's bytes.
     fn put<T>(&mut self, place: &T, field: usize, bytes: &[u8]) {
         let offset = std::ptr::from_ref(place).addr() - self.object.as_ptr().addr() + field;
         self.patches.push(Patch { offset, bytes: bytes.to_vec() });
     }
 
+    /// Adds the patches for one section of fatbins: its contents, its size and what points into it.
     fn rewrite(&mut self, section: &ElfSection64<LE>, changes: &Changes) -> Option<()> {
         let old = section.data().ok()?;
         if fatbin::split(old).ok()?.iter().flatten().all(|entry| changes.replacement(entry).is_none()) {
@@ -114,6 +115,7 @@ impl Patcher<'_, '_> {
         self.move_references(section, &moves)
     }
 
+    /// Makes the symbols and relocations that point into a section follow its fatbins. `moves` is by their old offsets.
     fn move_references(&mut self, section: &ElfSection64<LE>, moves: &HashMap<u64, Moved>) -> Option<()> {
         let symbols = self.elf.elf_symbol_table();
         let is_inside =
@@ -142,7 +144,8 @@ impl Patcher<'_, '_> {
         Some(())
     }
 
-    /// Another library's device link must not bind to what is left of a module.
+    /// Hides the wrapper symbols of these modules. Another library's device link must not bind to what is left of a
+    /// module.
     fn hide_wrappers(&mut self, ids: &[&[u8]]) -> Option<()> {
         let symbols = self.elf.elf_symbol_table();
         for symbol in symbols.iter() {
