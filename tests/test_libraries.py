@@ -180,6 +180,38 @@ def test_replaced_library(make, user):
     assert "link './lib1.so' again" in link("app", "-Wl,--no-as-needed", "-l1", status=255)
 
 
+def test_library_that_lends_code_stays_needed_so_that_an_edit_is_noticed():
+    link("lib0.so", "base0.o")
+    link("app", "code1_0.o", "-Wl,--as-needed", "-l0", ours=["--keep-apart=0"])
+    assert "lib0.so" not in run("readelf", "-d", "app").stdout
+    link("app", "code1_0.o", "-Wl,--as-needed", "-l0")
+    assert len(set(launches().values())) == 2
+    link("lib0.so", compile_cuda("base0", Path("base0.cu").read_text().replace("tile[1]", "tile[2]"), *FLAGS))
+    assert "other device code than 'lib0.so'" in run("./app", status=127).stderr
+
+
+@pytest.mark.parametrize("tile", [1, 2])
+def test_join_warns_of_two_builds_of_one_template(tile):
+    shared = "inline __device__ int count; template <class T> __device__ __noinline__ T tile(T x) { return x + TILE; }"
+    link("lib0.so", module("one", shared, "count += tile(*p)", "-DTILE=1"))
+    said = link("app", module("two", shared, "count += tile(*p)", f"-DTILE={tile}"), "-Wl,--no-as-needed", "-l0")
+    assert ("different builds of int tile<int>(int)" in said) == (tile == 2)
+
+
+def test_programs_copy_of_a_variable_that_its_library_binds_itself():
+    exported = "-device-entity-has-hidden-visibility=false"
+    module("owner", "__device__ int level = 3;", "*p = level", exported)
+    Path("user.c").write_text("extern int level; int *where(void) { return &level; }")
+    run("gcc", "-fPIE", "-c", "user.c")
+    link("lib0.so", "owner.o")
+    link("app", "user.o", "-l0")
+    link("lib0.so", "owner.o", "-Wl,-Bsymbolic")
+    assert findings("app") == {"twin-not-registered"}
+    assert "names level by another address" in link("app", "user.o", "-l0", status=255)
+    run("gcc", "-fPIC", "-c", "user.c")
+    link("app", "user.o", "-l0")
+
+
 def test_plugin_that_comes_too_late():
     link("lib0.so", "base0.o", "maker0.o")
     link("lib1.so", "state1_0.o", "-l0")
@@ -469,7 +501,7 @@ def test_rebuilt_library_goes_before_an_old_copy_of_it(keeps_id):
     source = Path("base0.cu").read_text()
     link("lib0.so", compile_cuda("base0", source, *FLAGS) if keeps_id else "base0.o")
     wrap = "__device__ int pure0(int); __device__ int wrap(int x) { return pure0(x); }"
-    link("lib1.so", module("mid", wrap, "*p = pure0(*p)"), "-Wl,--as-needed", "-l0")
+    link("lib1.so", module("mid", wrap, "*p = pure0(*p)"), "-Wl,--as-needed", "-l0", ours=["--keep-apart=0"])
     link("lib0.so", compile_cuda("base0", source.replace("tile[1]", "tile[2]"), *FLAGS))
     top = module("top", "__device__ int wrap(int);", "*p = wrap(*p)")
     assert "copied base0.cu of './lib0.so'" in link("app", top, "-Wl,--as-needed", "-l1", "-l0", ours=["-v"])

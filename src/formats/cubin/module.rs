@@ -102,7 +102,7 @@ impl<'a> Module<'a> {
         if symbol.is_defined() { self.sections.get(symbol.section as usize) } else { None }
     }
 
-    /// The initial value of a variable. It is empty without one.
+    /// The code of a function, or the initial value of a variable. It is empty without one.
     pub fn contents_of(&self, symbol: &Symbol) -> &'a [u8] {
         let data = self.section_of(symbol).map_or(&[][..], |section| section.data);
         data.get(symbol.value as usize..(symbol.value + symbol.size) as usize).unwrap_or_default()

@@ -6,5 +6,5 @@ pub mod names;
 mod outline;
 mod walk;
 
-pub use outline::{Binding, Item, ItemKind, Outline};
+pub use outline::{Binding, Build, Item, ItemKind, Outline};
 pub use walk::{Footprint, Lenders, NoLenders, Roots, Scope, Site};

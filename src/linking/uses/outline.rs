@@ -6,9 +6,11 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use memchr::memmem;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::names;
 use crate::formats::cubin::{Module, NONE, Plane, PoolKind, Role, Space, Symbol, elf, is_system_call};
+use crate::foundations::target::Arch;
 
 /// Parts of the names of the functions by which device code launches a kernel, and of their inline wrappers.
 const LAUNCHES: [&str; 2] = ["GetParameterBuffer", "LaunchDevice"];
@@ -46,6 +48,15 @@ pub struct Item {
     pub calls: BTreeSet<Vec<u8>>,
     /// Its own, if its address is taken.
     pub signature: Option<Vec<u8>>,
+    /// Empty unless it is a weak function.
+    pub weak_builds: Vec<Build>,
+}
+
+/// A function's code for one target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Build {
+    pub target: Arch,
+    hash: u64,
 }
 
 impl Item {
@@ -60,6 +71,7 @@ impl Item {
             takes: BTreeSet::new(),
             calls: BTreeSet::new(),
             signature: None,
+            weak_builds: Vec::new(),
         }
     }
 
@@ -166,6 +178,9 @@ impl Outline {
             item.is_defined = true;
             item.binding = binding;
             item.size = symbol.size;
+            if symbol.is_weak() && symbol.is_function() {
+                item.weak_builds.push(Build { target: module.arch, hash: xxh3_64(module.contents_of(symbol)) });
+            }
         }
         Some(index)
     }

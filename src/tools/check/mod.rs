@@ -9,6 +9,7 @@ mod libraries;
 mod linked_cubins;
 mod mixing;
 mod nvcc;
+mod other_twins;
 mod outdated;
 mod registration;
 mod request;
@@ -146,7 +147,7 @@ pub fn examine_output<'a>(
     loading::follow(&mut host_files, libraries, &[], reader.storage)?;
     let link = TriedLink::default();
     let examined = Examined { concerned, ..Examined::new(&host_files, &link) };
-    let rules = [registration::findings, libraries::findings, outdated::by_digests];
+    let rules = [registration::findings, libraries::findings, outdated::by_digests, other_twins::findings];
     for finding in rules.into_iter().flat_map(|rule| rule(&examined)) {
         finding.report(Asker::HostLink, report);
     }
@@ -164,6 +165,7 @@ fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
         outdated::by_digests,
         dropped_kernels::findings,
         several_links::findings,
+        other_twins::findings,
     ];
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
     findings.extend(outdated::by_code(examined, reader.workers)?);

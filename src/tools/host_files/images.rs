@@ -10,6 +10,8 @@ pub struct DeviceSymbol {
     pub name: Vec<u8>,
     pub is_defined: bool,
     pub is_weak: bool,
+    /// A cubin defines it as a kernel or a variable, of which host code tells the CUDA runtime.
+    pub is_registered: bool,
 }
 
 /// The global names of a relocatable module's first cubin and of its PTX, if it has a cubin.
@@ -23,6 +25,7 @@ pub fn symbols(module: &EmbeddedModule) -> Option<Vec<DeviceSymbol>> {
         name: symbol.name.into(),
         is_defined: symbol.is_defined(),
         is_weak: symbol.is_weak(),
+        is_registered: symbol.is_defined() && (symbol.is_kernel() || !symbol.is_function()),
     };
     Some(named.map(describe).chain(symbols_of_other_ptx(module)).collect())
 }
@@ -41,6 +44,7 @@ fn symbols_of_other_ptx(module: &EmbeddedModule) -> Vec<DeviceSymbol> {
                 name: item.name.into(),
                 is_defined: !item.is_undefined(),
                 is_weak: item.linkage == Linkage::Weak,
+                is_registered: false,
             });
         }
     }

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use object::elf::{self, STB_GLOBAL, STT_FUNC, STV_DEFAULT};
 use object::read::elf::Sym;
-use object::{LittleEndian as LE, Object, RelocationTarget};
+use object::{LittleEndian as LE, Object, RelocationFlags, RelocationTarget};
 
 use super::file::{File, Kind};
 use crate::linking::input::host;
@@ -25,6 +25,26 @@ impl<'a> File<'a> {
             _ => None,
         };
         elf.dynamic_relocations().into_iter().flatten().filter_map(name).collect()
+    }
+
+    /// The names of libraries' symbols for which a program has an address of its own: a variable that it has copied, or
+    /// a function whose entry in its table of calls stands for it.
+    pub fn readdressed_names(&self) -> Vec<&'a [u8]> {
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let table = elf.elf_dynamic_symbol_table();
+        let mut symbols =
+            Vec::from_iter(table.iter().filter(|symbol| symbol.is_undefined(LE) && symbol.st_value(LE) != 0));
+        let copy = RelocationFlags::Elf {
+            r_type: if self.machine == elf::EM_AARCH64.0 { elf::R_AARCH64_COPY } else { elf::R_X86_64_COPY },
+        };
+        for (_, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+            if relocation.flags() == copy
+                && let RelocationTarget::Symbol(index) = relocation.target()
+            {
+                symbols.extend(table.symbol(index));
+            }
+        }
+        symbols.into_iter().filter_map(|symbol| table.symbol_name(LE, symbol).ok()).collect()
     }
 
     /// The version of each dynamic symbol that has one, defined or not.

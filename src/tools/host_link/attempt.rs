@@ -20,7 +20,7 @@ use crate::tools::host_files::file::{DEVICE_RUNTIME, File, FilePlace, is_device_
 use crate::tools::host_files::gather::HostReader;
 use crate::tools::host_files::survey::Survey;
 use crate::tools::host_files::{HostFiles, scratch, targets as choice};
-use crate::tools::libraries::{Decision, Goal, Member, OWN, Obstacle, Outlines, Process, Ties};
+use crate::tools::libraries::{Decision, Goal, Member, OWN, Obstacle, Outlines, Process, Ties, rival_builds};
 
 /// What a device link adds to the real link.
 #[derive(Default)]
@@ -125,6 +125,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         }
         if let Some(tie) = &decision.merged_copies {
             report.warn(tie.merging(self.process), || vec!["put that module into one shared library only".into()]);
+        }
+        if let Some(rivals) = rival_builds::find(self.process, decision, self.outlines) {
+            report.warn(rivals.problem(self.process), || rivals.notes(self.process));
         }
         let unreadable = self.outlines.unreadable();
         if !unreadable.is_empty() {
@@ -247,6 +250,13 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         files
     }
 
+    /// The libraries that the output must load: those that it joins, and those from which it copies code.
+    fn needed_sides(&self, decision: &Decision, goal: &Goal) -> BTreeSet<usize> {
+        let lenders = decision.copied.iter().map(|copied| self.process.members[copied.member].side);
+        let lenders = lenders.filter(|&side| !self.process.is_kept_apart(side, goal.keep_apart));
+        lenders.chain(decision.joined_sides()).collect()
+    }
+
     /// Adds the table and the code that register the link at load time, and the options that make libraries find them.
     fn add_registration(&self, decision: &Decision, goal: &Goal, additions: &mut Additions<'a>) -> Result<()> {
         let object = &additions.device_code[0];
@@ -264,8 +274,8 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
             scratch::write(&self.scratch.join(name), bytes)?;
             additions.registration.push(self.scratch.join(name));
         }
-        let joined = Vec::from_iter(decision.joined.iter().filter_map(|joined| self.process.sides[joined.side].file));
-        additions.insertions = joined.iter().filter_map(|library| self.loaded.insist_on(library)).collect();
+        let needed = self.needed_sides(decision, goal).into_iter().filter_map(|side| self.process.sides[side].file);
+        additions.insertions = needed.filter_map(|library| self.loaded.insist_on(library)).collect();
         let exports = Vec::from_iter(description.exports());
         if !exports.is_empty()
             && let Some(script) = &self.survey.version_script
@@ -274,7 +284,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         }
         if goal.is_program {
             additions.options.extend(exports.iter().map(|name| format!("--export-dynamic-symbol={name}").into()));
-        } else if !joined.is_empty() {
+        } else if !decision.joined.is_empty() {
             // The joined libraries can outlast a dlclose of this one, and their kernels must too.
             additions.options.extend(["-z".into(), "nodelete".into()]);
         }

@@ -89,7 +89,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         }
     }
 
-    /// The process that the output will start or be part of, with every library whose state it needs.
+    /// The process that the output will start or be part of, with every library whose state or code it needs.
     fn process<'l>(
         &self,
         preparation: &'l Preparation<'a>,
@@ -108,7 +108,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                 exported.extend(handed.flat_map(|file| &file.defines));
             }
             let ties = Ties::find(&process, outlines, &self.context.request.targets, &compile, self.reader.workers)?;
-            let spare = ties.spare_sides(&process);
+            let spare = ties.spare_sides(&process, &self.context.request.keep_apart);
             if spare.is_empty() {
                 return Ok((process, ties));
             }

@@ -77,7 +77,8 @@ impl Members {
         let new = Vec::from_iter(
             modules.into_iter().filter(|held| held.module.id.is_some_and(|id| !self.symbols.contains_key(id))),
         );
-        let twin = |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false };
+        let twin =
+            |name: &&[u8]| DeviceSymbol { name: name.to_vec(), is_defined: true, is_weak: false, is_registered: false };
         let read = |HeldModule { file, module }| {
             images::symbols(module).unwrap_or_else(|| file.defines.iter().map(twin).collect())
         };

@@ -15,6 +15,7 @@ mod lenders;
 mod obstacles;
 mod outlines;
 mod process;
+pub mod rival_builds;
 mod tie;
 mod ties;
 mod weak_copies;

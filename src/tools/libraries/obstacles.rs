@@ -85,7 +85,7 @@ pub fn runtime_version<'a>(file: &File<'a>) -> Option<&'a [u8]> {
 
 impl Process<'_, '_> {
     /// Whether `--keep-apart` has named a library: among these `names`, or in the link of any file.
-    pub(super) fn is_kept_apart(&self, side: usize, names: &[String]) -> bool {
+    pub fn is_kept_apart(&self, side: usize, names: &[String]) -> bool {
         let Some(file) = self.sides[side].file else { return false };
         let library = file.library_name();
         file.apart.stays_apart || names.iter().chain(&self.kept_apart).any(|name| is_named(&library, name))

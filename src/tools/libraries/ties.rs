@@ -77,9 +77,12 @@ impl Ties {
         self.firmest.values()
     }
 
-    /// The libraries that must be loaded after all, since their state is needed.
-    pub fn spare_sides(&self, process: &Process) -> Vec<usize> {
-        self.all().map(|tie| tie.other).filter(|&side| process.sides[side].is_spare).collect()
+    /// The libraries that must be loaded after all. Their state is needed, or their code is copied: only a loaded library
+    /// shows at start-up that the copy is out of date.
+    pub fn spare_sides(&self, process: &Process, keep_apart: &[String]) -> Vec<usize> {
+        let lenders = self.loans.iter().map(|loan| process.members[loan.member].side);
+        let lenders = lenders.filter(|&side| !process.is_kept_apart(side, keep_apart));
+        self.all().map(|tie| tie.other).chain(lenders).filter(|&side| process.sides[side].is_spare).collect()
     }
 
     /// Ties two sides, unless they are one or have a firmer tie.
