@@ -53,7 +53,7 @@ pub struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    /// `argv` starts with the program's name, which also starts each message.
+    /// Makes a link of a command line. `argv` starts with the program's name, which also starts each message.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Link {
             argv: argv.into_iter().map(|argument| argument.into().into_encoded_bytes()).collect(),
@@ -150,12 +150,14 @@ impl<'a> Link<'a> {
         self.map_inputs()
     }
 
+    /// Names the shadow toolkit through which the command was called.
     #[doc(hidden)]
     pub fn through(mut self, shadow: shadow::Shadow) -> Self {
         self.settings.shadow = shadow;
         self
     }
 
+    /// Says that the command stands in for a host linker that was called in `directory`.
     #[doc(hidden)]
     pub fn as_linker_in(mut self, directory: Option<std::path::PathBuf>) -> Self {
         self.settings.as_linker_in = directory;

@@ -47,6 +47,8 @@ pub unsafe extern "C" fn nvl_compilation_finish(
     })
 }
 
+/// Wraps the caller's C function, if there is one, as a PTX compiler for a link.
+///
 /// # Safety
 /// `callback` may be called with `context` from any thread, for as long as the result lasts.
 #[allow(clippy::type_complexity)]

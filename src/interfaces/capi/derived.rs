@@ -9,7 +9,7 @@ use super::result::nvl_result;
 use super::status_of;
 use crate::foundations::target::{Release, Variant};
 use crate::interfaces::driver::Goal;
-use crate::linking::config::{self, Config, CubinKind, Task};
+use crate::linking::config::{ApiVersion, Config, CubinKind, Task};
 use crate::linking::dialect::Dialect;
 
 /// Mode: a plain link, for a target before sm_90.
@@ -82,7 +82,7 @@ pub struct nvl_derived {
     pub stack_protector_threshold_specified: bool,
 }
 
-/// Of the first release that had it.
+/// The size of `nvl_derived` in the first release that had it.
 const FIRST_SIZE: usize = std::mem::offset_of!(nvl_derived, script_type);
 
 fn mode(config: &Config) -> u32 {
@@ -97,6 +97,17 @@ fn mode(config: &Config) -> u32 {
     }
 }
 
+/// The version of `--cuda-api-version`, which within the release's major number is at most the release's own.
+fn api_version(config: &Config, release: Release) -> ApiVersion {
+    let own = ApiVersion { major: release.major().into(), minor: (release.0 % 10).into() };
+    match config.compile.api_version.as_deref().and_then(ApiVersion::parse) {
+        Some(asked) if asked.major == own.major => asked.min(own),
+        Some(asked) => asked,
+        None => own,
+    }
+}
+
+/// The settings of the task's first link, as C sees them. The size is left at 0.
 fn derive(task: &Task) -> nvl_derived {
     let config = match task {
         Task::Link(config) => config,
@@ -109,13 +120,12 @@ fn derive(task: &Task) -> nvl_derived {
     };
     let compile = &config.compile;
     let release = config.release.unwrap_or(Release::DEFAULT);
-    let own_api = (u32::from(release.major()), u32::from(release.0 % 10));
-    let (api_major, api_minor) = match compile.api_version.as_deref().and_then(config::api_version) {
-        Some(asked) if asked.0 == own_api.0 => asked.min(own_api),
-        asked => asked.unwrap_or(own_api),
+    let api = api_version(config, release);
+    let (split, split_extended) = if compile.emit_ptx {
+        (compile.split.or(compile.split_extended), None)
+    } else {
+        (compile.split, compile.split_extended)
     };
-    let (extended, moved) =
-        if compile.emit_ptx { (None, compile.split_extended) } else { (compile.split_extended, None) };
     nvl_derived {
         size: 0,
         mode: mode(config),
@@ -129,10 +139,10 @@ fn derive(task: &Task) -> nvl_derived {
         verbose_tkinfo: config.verbose_note,
         reserve_null_pointer: config.reserve_null_pointer,
         script_type: NVL_SCRIPT_NONE,
-        api_major,
-        api_minor,
-        split_compile: compile.split.or(moved).unwrap_or(1) as i32,
-        split_compile_extended: extended.unwrap_or(1) as i32,
+        api_major: api.major,
+        api_minor: api.minor,
+        split_compile: split.unwrap_or(1) as i32,
+        split_compile_extended: split_extended.unwrap_or(1) as i32,
         mercury_mode: Dialect::new(release, config.arch).has_mercury,
         sass_mode: config.arch.has_sass_mode(),
         new_elf_style: config.arch.has_new_elf_style(),

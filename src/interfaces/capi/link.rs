@@ -12,6 +12,7 @@ use super::parser::nvl_parser;
 use super::result::{OwnedDiagnostic, nvl_diagnostic, nvl_result};
 use super::{c_bytes, c_slice, destroy, sized, status_of};
 use crate::foundations::diagnostics::Problem;
+use crate::foundations::outcome::Outcome;
 use crate::foundations::sys::text::os_str;
 use crate::interfaces::driver::{self, Goal, Settings};
 use crate::linking::compile::{Lent, PtxCompiler};
@@ -74,7 +75,7 @@ pub struct nvl_link_params {
     pub helpers: *const nvl_helpers,
 }
 
-/// Of the first release.
+/// The size of `nvl_link_params` in the first release.
 const FIRST_PARAMS_SIZE: usize = std::mem::offset_of!(nvl_link_params, input_kinds);
 
 /// # Safety
@@ -85,6 +86,8 @@ unsafe fn c_path<'a>(text: *const c_char) -> Result<Option<&'a Path>, nvl_status
     os_str(bytes).map(|name| Some(Path::new(name))).ok_or(NVL_ERROR_ARGUMENT)
 }
 
+/// The inputs in memory that `params` lists.
+///
 /// # Safety
 /// The pointers in `params` are as the header describes.
 unsafe fn memory_inputs(params: &nvl_link_params) -> Result<Vec<MemoryInput<'_>>, nvl_status> {
@@ -125,7 +128,8 @@ pub(super) unsafe fn run(
         unsafe { (memory_inputs(params)?, params.cancel.as_ref(), c_path(params.cache_dir)?) };
     let in_memory = params.flags & NVL_LINK_IN_MEMORY != 0;
     let has_nowhere_to_go = in_memory && !wants_result && matches!(goal, Goal::Perform);
-    if params.flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0 || has_nowhere_to_go {
+    let has_unknown_flags = params.flags & !(NVL_LINK_IN_MEMORY | NVL_LINK_MAP_INPUTS) != 0;
+    if has_unknown_flags || has_nowhere_to_go {
         return Err(NVL_ERROR_ARGUMENT);
     }
     let Some(parsed) = &parser.parsed else { return Err(NVL_ERROR_ORDER) };
@@ -154,20 +158,30 @@ pub(super) unsafe fn run(
             unsafe { callback(params.context, &OwnedDiagnostic::new(diagnostic).view) }
         }
     });
-    let ended_with = |problem: Problem| outcome.diagnostics.last().is_some_and(|last| last.code == problem.code());
-    let status = match outcome.exit_code {
-        0 => Ok(()),
-        _ if ended_with(Problem::Internal(String::new())) => Err(NVL_ERROR_INTERNAL),
-        _ if parsed.is_err() || matches!(goal, Goal::CheckOptions(_)) => Err(NVL_ERROR_PARSE),
-        _ if ended_with(Problem::Cancelled) => Err(NVL_ERROR_CANCELLED),
-        _ => Err(NVL_ERROR_LINK),
-    };
+    let only_parses = parsed.is_err() || matches!(goal, Goal::CheckOptions(_));
+    let status = status_of_outcome(&outcome, only_parses);
     if wants_result {
         let owned = Box::into_raw(Box::new(nvl_result::new(outcome)));
         // SAFETY: `result` is NULL or writable.
         unsafe { result.write(owned) };
     }
     status
+}
+
+/// The status for a run's outcome. `only_parses` says that the run went no further than its command line.
+fn status_of_outcome(outcome: &Outcome, only_parses: bool) -> Result<(), nvl_status> {
+    let ended_with = |problem: Problem| outcome.diagnostics.last().is_some_and(|last| last.code == problem.code());
+    if outcome.exit_code == 0 {
+        Ok(())
+    } else if ended_with(Problem::Internal(String::new())) {
+        Err(NVL_ERROR_INTERNAL)
+    } else if only_parses {
+        Err(NVL_ERROR_PARSE)
+    } else if ended_with(Problem::Cancelled) {
+        Err(NVL_ERROR_CANCELLED)
+    } else {
+        Err(NVL_ERROR_LINK)
+    }
 }
 
 /// Does what the parsed command line asks. The parser needs the linker's options; any others are ignored.

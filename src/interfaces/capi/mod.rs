@@ -77,8 +77,13 @@ pub extern "C" fn nvl_status_text(status: u32) -> *const c_char {
     TEXTS.get(status as usize).unwrap_or(&c"unknown status").as_ptr()
 }
 
+/// Runs the body of a C function, and turns its result or its panic into a status.
 fn status_of(body: impl FnOnce() -> Result<(), nvl_status>) -> nvl_status {
-    contain(body).map_or(NVL_ERROR_INTERNAL, |result| result.err().unwrap_or(NVL_OK))
+    match contain(body) {
+        Some(Ok(())) => NVL_OK,
+        Some(Err(status)) => status,
+        None => NVL_ERROR_INTERNAL,
+    }
 }
 
 /// # Safety
@@ -100,7 +105,7 @@ unsafe fn c_slice<'a, T>(items: *const T, count: usize) -> Result<&'a [T], nvl_s
     }
 }
 
-/// A copy of a struct that has grown since its `first_size`. Fields that the caller's lacks are zero.
+/// A copy of a struct that has grown since its `first_size`. Fields that the caller's version lacks are zero.
 ///
 /// # Safety
 /// `item` is NULL, or starts with its size in bytes. Zeros are a valid `T`.
@@ -126,6 +131,7 @@ unsafe fn destroy<T>(object: *mut T) {
     }
 }
 
+/// The text as a C string, without any NULs that it has.
 fn c_string(text: impl Into<Vec<u8>>) -> CString {
     let mut bytes = text.into();
     bytes.retain(|&byte| byte != 0);
@@ -137,6 +143,7 @@ fn c_string(text: impl Into<Vec<u8>>) -> CString {
 struct Strings(Vec<CString>);
 
 impl Strings {
+    /// Keeps the text as a C string, and returns its address.
     fn lend(&mut self, text: impl Into<Vec<u8>>) -> *const c_char {
         self.0.push(c_string(text));
         self.0[self.0.len() - 1].as_ptr()

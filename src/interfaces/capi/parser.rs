@@ -93,6 +93,7 @@ impl nvl_parser {
         self.views.get_or_init(|| Views::new(&self.inner, self.numbered))
     }
 
+    /// Lends one of the parser's texts, which is made when it is first asked for.
     fn text(&self, which: Text) -> *const c_char {
         let make = || match which {
             Text::Help { sorted } => c_string(self.inner.help(sorted)),
@@ -104,7 +105,7 @@ impl nvl_parser {
     }
 }
 
-/// Makes an edit that is allowed only before parsing.
+/// Makes an edit that is allowed only before parsing, and keeps its error for `nvl_parser_error`.
 fn change(parser: Option<&mut nvl_parser>, edit: impl FnOnce(&mut nvl_parser) -> Result<(), Refusal>) -> nvl_status {
     status_of(|| {
         let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;

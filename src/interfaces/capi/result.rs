@@ -49,7 +49,8 @@ pub struct nvl_diagnostic {
 /// A diagnostic for C, and the memory that it points to.
 pub(super) struct OwnedDiagnostic {
     pub view: nvl_diagnostic,
-    _owned: (Strings, Vec<*const c_char>),
+    _strings: Strings,
+    _notes: Vec<*const c_char>,
 }
 
 impl OwnedDiagnostic {
@@ -70,7 +71,7 @@ impl OwnedDiagnostic {
             note_count: notes.len(),
             text: strings.lend(diagnostic.to_string()),
         };
-        OwnedDiagnostic { view, _owned: (strings, notes) }
+        OwnedDiagnostic { view, _strings: strings, _notes: notes }
     }
 }
 

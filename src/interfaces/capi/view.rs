@@ -98,14 +98,43 @@ assert_offsets! {
 }
 const _: () = assert!(size_of::<nvl_option_entry>() == 120);
 
+/// A hash table of options by one of their names. Each bucket holds the first option of its chain.
+#[derive(Default)]
+struct Buckets(Vec<*const nvl_option_entry>);
+
+impl Buckets {
+    fn new(count: usize) -> Self {
+        Buckets(vec![null(); count])
+    }
+
+    /// The bucket of a name. An empty name is in none.
+    fn index_of(&self, name: &str) -> Option<usize> {
+        (!name.is_empty()).then(|| name_hash(name.as_bytes()) as usize % self.0.len())
+    }
+
+    fn first_for(&self, name: &str) -> *const nvl_option_entry {
+        self.index_of(name).map_or(null(), |at| self.0[at])
+    }
+
+    fn set_first_for(&mut self, name: &str, entry: *const nvl_option_entry) {
+        if let Some(at) = self.index_of(name) {
+            self.0[at] = entry;
+        }
+    }
+
+    fn view(&self) -> nvl_name_table {
+        nvl_name_table { bucket_count: self.0.len(), buckets: self.0.as_ptr() }
+    }
+}
+
 /// The views of a parser and of all its options. `Arc` keeps each at its address while others point to it.
 #[derive(Default)]
 pub struct Views {
     pub parser: Option<nvl_parser_view>,
     /// In the order of registration.
     pub entries: Vec<Arc<nvl_option_entry>>,
-    /// Of the long names, and of the short ones.
-    buckets: [Vec<*const nvl_option_entry>; 2],
+    by_long_name: Buckets,
+    by_short_name: Buckets,
     tables: Vec<nvl_name_table>,
     links: Vec<Arc<nvl_option_link>>,
     nodes: Vec<Arc<nvl_list>>,
@@ -125,27 +154,15 @@ pub fn name_hash(name: &[u8]) -> u32 {
 #[allow(clippy::arc_with_non_send_sync)]
 impl Views {
     pub fn new(parser: &Parser, numbered: bool) -> Self {
-        let bucket_count = parser.entries().len();
-        let mut views = Views { buckets: [vec![null(); bucket_count], vec![null(); bucket_count]], ..Views::default() };
+        let count = parser.entries().len();
+        let mut views =
+            Views { by_long_name: Buckets::new(count), by_short_name: Buckets::new(count), ..Views::default() };
+        // Each view points to those of later options, so the last is made first.
         for entry in parser.entries().iter().rev() {
-            let bucket = |name: &str| (!name.is_empty()).then(|| name_hash(name.as_bytes()) as usize % bucket_count);
-            let buckets = [bucket(&entry.spec.long), bucket(&entry.spec.short)];
-            let [long_chain, short_chain] =
-                [0, 1].map(|table| buckets[table].map_or(null(), |at| views.buckets[table][at]));
-            let view = Arc::new(nvl_option_entry { long_chain, short_chain, ..views.entry(entry, numbered) });
-            for (table, at) in views.buckets.iter_mut().zip(buckets) {
-                if let Some(at) = at {
-                    table[at] = Arc::as_ptr(&view);
-                }
-            }
-            let next = views.links.last().map_or(null(), Arc::as_ptr);
-            views.links.push(Arc::new(nvl_option_link { next, entry: Arc::as_ptr(&view) }));
-            views.entries.push(view);
+            views.prepend(entry, numbered);
         }
         views.entries.reverse();
-        views
-            .tables
-            .extend(views.buckets.iter().map(|buckets| nvl_name_table { bucket_count, buckets: buckets.as_ptr() }));
+        views.tables = vec![views.by_long_name.view(), views.by_short_name.view()];
         let named = |name: &str| parser.index_of(name.as_bytes()).map_or(null(), |at| Arc::as_ptr(&views.entries[at]));
         views.parser = Some(nvl_parser_view {
             long_names: &views.tables[0],
@@ -160,10 +177,20 @@ impl Views {
         views
     }
 
-    fn entry(&mut self, entry: &Entry, numbered: bool) -> nvl_option_entry {
+    /// Makes an option's view, and puts it at the head of each chain that it belongs to.
+    fn prepend(&mut self, entry: &Entry, numbered: bool) {
+        let view = Arc::new(self.entry_view(entry, numbered));
+        self.by_long_name.set_first_for(&entry.spec.long, Arc::as_ptr(&view));
+        self.by_short_name.set_first_for(&entry.spec.short, Arc::as_ptr(&view));
+        let next = self.links.last().map_or(null(), Arc::as_ptr);
+        self.links.push(Arc::new(nvl_option_link { next, entry: Arc::as_ptr(&view) }));
+        self.entries.push(view);
+    }
+
+    fn entry_view(&mut self, entry: &Entry, numbered: bool) -> nvl_option_entry {
         let spec = &entry.spec;
-        let values = if spec.count == Count::Many { self.list(entry, numbered) } else { null() };
-        let value = self.value(spec.kind, entry.value());
+        let values = if spec.count == Count::Many { self.list_view(entry, numbered) } else { null() };
+        let value = self.value_view(spec.kind, entry.value());
         let mut lend = |text: Option<&str>| text.map_or(null(), |text| self.strings.lend(text));
         fn unless_empty(text: &str) -> Option<&str> {
             Some(text).filter(|text| !text.is_empty())
@@ -184,23 +211,25 @@ impl Views {
             value,
             values,
             next: self.entries.last().map_or(null(), Arc::as_ptr),
-            long_chain: null(),
-            short_chain: null(),
+            long_chain: self.by_long_name.first_for(&spec.long),
+            short_chain: self.by_short_name.first_for(&spec.short),
         }
     }
 
-    fn list(&mut self, entry: &Entry, numbered: bool) -> *const nvl_list {
+    fn list_view(&mut self, entry: &Entry, numbered: bool) -> *const nvl_list {
         let given = entry.items.iter().map(|item| (&item.value, if numbered { item.position } else { 0 }));
         let default = if entry.specified { None } else { entry.default.as_ref().map(|value| (value, 0)) };
-        given.chain(default).rfold(null(), |next, (value, position)| {
-            let node = Arc::new(nvl_list { next, value: self.value(entry.spec.kind, Some(value)), position });
-            let address = Arc::as_ptr(&node);
+        let mut first = null();
+        for (value, position) in given.chain(default).rev() {
+            let node =
+                Arc::new(nvl_list { next: first, value: self.value_view(entry.spec.kind, Some(value)), position });
+            first = Arc::as_ptr(&node);
             self.nodes.push(node);
-            address
-        })
+        }
+        first
     }
 
-    fn value(&mut self, kind: Kind, value: Option<&Value>) -> nvl_value {
+    fn value_view(&mut self, kind: Kind, value: Option<&Value>) -> nvl_value {
         let mut view = nvl_value { integer64: 0 };
         match value {
             Some(Value::Text(text)) => view.text = self.strings.lend(text.as_slice()),

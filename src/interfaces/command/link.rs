@@ -28,12 +28,14 @@ pub fn link(argv: Vec<OsString>, role: Role) -> Outcome {
     let on_terminal = messages_take_escapes();
     let colored = on_terminal && !is_set("NO_COLOR");
     let start = Instant::now();
-    let progress = |activity: &str| match activity {
-        "" => show(CLEAR_LINE),
-        _ if start.elapsed() > QUIET_PERIOD || !activity.contains('/') => {
+    let progress = |activity: &str| {
+        // An activity that counts its jobs, as in "3/8", may be over at once.
+        let may_be_short = activity.contains('/');
+        if activity.is_empty() {
+            show(CLEAR_LINE)
+        } else if !may_be_short || start.elapsed() > QUIET_PERIOD {
             show(&format!("{CLEAR_LINE}nvlink-rs: {activity}"))
         }
-        _ => {}
     };
     interruption::watch();
     let mut link = Link::new(argv).through(role.shadow).as_linker_in(role.linker_in);

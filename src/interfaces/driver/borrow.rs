@@ -8,7 +8,7 @@ use super::state::Pipeline;
 use crate::formats::cubin::{Module, is_system_call};
 use crate::foundations::diagnostics::{Problem, Report, Result, demangle};
 use crate::linking::config::CubinKind;
-use crate::linking::input::{Image, Loader, Storage, Unit};
+use crate::linking::input::{Loader, Storage, Unit};
 use crate::linking::uses::{Footprint, ItemKind, Outline, Roots, Scope, Site};
 
 impl Pipeline<'_, '_, '_> {
@@ -21,7 +21,8 @@ impl Pipeline<'_, '_, '_> {
         storage: &'a Storage,
     ) -> Result<Option<Vec<&'a [u8]>>> {
         let is_final = matches!(self.config.kind, CubinKind::Executable);
-        if !is_final || units.iter().all(|unit| unit.lender.is_none()) || !lacks_definitions(units) {
+        let can_borrow = is_final && units.iter().any(|unit| unit.lender.is_some());
+        if !can_borrow || !lacks_definitions(units) {
             return Ok(None);
         }
         let mut lenders = loader.decode_lenders(units)?;
@@ -75,18 +76,23 @@ fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report:
     let outlines = Vec::from_iter(&outlines);
     let offered = Scope::new(&outlines, own.len()..outlines.len());
     let roots = Roots { modules: &own, has_all_functions: keeps_all };
-    let found = Footprint::new(Scope::new(&outlines, own.iter().copied()), roots, &offered);
+    let footprint = Footprint::new(Scope::new(&outlines, own.iter().copied()), roots, &offered);
     let is_state = |site: &&Site| site.module >= own.len() && offered.item(**site).kind == ItemKind::Variable;
-    for &site in found.reached.iter().filter(is_state) {
+    for &site in footprint.reached.iter().filter(is_state) {
         let note =
             "the linked kernels would have a copy of their own; pass them its address, or its value, as an argument";
         let problem = Problem::BorrowsState(demangle(offered.name(site)), lent[site.module - own.len()].name.clone());
         report.error(problem, || vec![note.into()]);
     }
-    let mut number = own.len()..;
+    // The lenders' modules are numbered in order, after the link's own.
+    let mut module = own.len();
     for lender in lenders.iter_mut() {
-        let is_needed = |_: &Image| number.next().is_some_and(|module| found.borrowed.contains_key(&module));
-        lender.images.retain(is_needed);
+        for image in std::mem::take(&mut lender.images) {
+            if footprint.borrowed.contains_key(&module) {
+                lender.images.push(image);
+            }
+            module += 1;
+        }
     }
     lenders.retain(|lender| !lender.images.is_empty());
     report.check()

@@ -6,7 +6,7 @@ use crate::formats::cubin::attribute::{self, Agreement};
 use crate::formats::cubin::compat::ISA_CLASS;
 use crate::formats::cubin::{PoolKind, Space, elf, is_system_call};
 use crate::foundations::diagnostics::{Problem, Report, Result, demangle, lossy};
-use crate::linking::config::Config;
+use crate::linking::config::{Config, CubinKind};
 use crate::linking::dialect::Dialect;
 use crate::linking::explain::why_live::Inquiry;
 use crate::linking::explain::{self, limits};
@@ -23,6 +23,7 @@ use crate::linking::link::{Linked, compat, usage};
 const MAX_TEXTURES: usize = 256;
 const MAX_SAMPLERS: usize = 32;
 
+/// Refuses an input whose code was stripped, and tells of those that give no code for the target.
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
     if let Some(unit) = units.iter().find(|unit| matches!(unit.absence, Some(Absence::Stripped))) {
@@ -50,15 +51,15 @@ pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<(
     Ok(())
 }
 
+/// Warns of each module that follows an extensible one.
 pub fn extensible(units: &[Unit], report: &mut Report) {
-    let mut others = units.iter().filter(|unit| !unit.is_runtime).flat_map(Unit::modules);
-    if others.by_ref().any(|module| module.is_extensible) {
-        for module in others {
-            report.warn(Problem::ExtensibleWithOthers(module.name.clone()), Vec::new);
-        }
+    let modules = units.iter().filter(|unit| !unit.is_runtime).flat_map(Unit::modules);
+    for module in modules.skip_while(|module| !module.is_extensible).skip(1) {
+        report.warn(Problem::ExtensibleWithOthers(module.name.clone()), Vec::new);
     }
 }
 
+/// Warns of the first module whose compatibility records name no ISA class.
 pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
     if let Some(module) =
         program.modules.iter().find(|module| module.compat.is_some() && compat::find(module, ISA_CLASS).is_none())
@@ -88,19 +89,11 @@ pub fn recompilation(dialect: &Dialect, program: &Program, live: &Liveness, repo
     }
 }
 
+/// Reports each symbol that needs a definition and has none.
 pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, report: &mut Report) {
     let Inquiry { program, live, .. } = inquiry;
-    let is_error = |&id: &SymbolId| {
-        let symbol = program.symbol(id);
-        match program.symbols[id].node {
-            _ if symbol.is_weak() || symbol.is_local() || symbol.is_image() || symbol.is_unified_table() => false,
-            Some(node) => live.has(node) && !is_system_call(symbol.name),
-            None if symbol.space() == Space::Global => !config.allow_undefined_globals,
-            None => !symbol.is_dynamic_shared() && !symbol.is_supplied(),
-        }
-    };
     let declared = program.symbols.ids().filter(|&id| !program.symbol(id).is_defined());
-    let undefined: Vec<SymbolId> = declared.filter(is_error).collect();
+    let undefined: Vec<SymbolId> = declared.filter(|&id| needs_definition(config, program, live, id)).collect();
     let explainer =
         explain::undefined::Explainer { config, memory, inquiry, undefined: &undefined, elsewhere: OnceCell::new() };
     for &id in &undefined {
@@ -110,7 +103,22 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
     }
 }
 
-/// nvlink says nothing of this, and the program then fails to find the kernel.
+/// Whether it is an error that nothing defines this symbol.
+fn needs_definition(config: &Config, program: &Program, live: &Liveness, id: SymbolId) -> bool {
+    let symbol = program.symbol(id);
+    let may_stay_undefined = symbol.is_weak() || symbol.is_local() || symbol.is_image() || symbol.is_unified_table();
+    if may_stay_undefined {
+        return false;
+    }
+    match program.symbols[id].node {
+        Some(node) => live.has(node) && !is_system_call(symbol.name),
+        None if symbol.space() == Space::Global => !config.allow_undefined_globals,
+        None => !symbol.is_dynamic_shared() && !symbol.is_supplied(),
+    }
+}
+
+/// Notes a kernel that was removed although host code looks kernels up by name. nvlink says nothing of this, and the
+/// program then fails to find the kernel.
 pub fn removed_kernels(units: &[Unit], Linked { program, live, .. }: &Linked, report: &mut Report) {
     let Some(unit) = units.iter().find(|unit| unit.looks_kernels_up && !unit.is_runtime) else { return };
     let removed = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && !live.has(node));
@@ -121,7 +129,7 @@ pub fn removed_kernels(units: &[Unit], Linked { program, live, .. }: &Linked, re
     }
 }
 
-/// The limits on memory, which hold for a part of a program too.
+/// Checks the limits on memory, which hold for a part of a program too.
 pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     constant_banks(linked, report);
     if !config.reserve_system_shared {
@@ -130,6 +138,7 @@ pub fn memory(config: &Config, linked: &Linked, report: &mut Report) {
     memory_of_kernels(config, linked, report);
 }
 
+/// Refuses constants, or address tables, that do not fit their bank.
 fn constant_banks(linked: &Linked, report: &mut Report) {
     let constants = linked.layout.pools.total(PoolKind::Constant);
     if constants > BANK_SIZE {
@@ -154,6 +163,7 @@ fn reserved_shared(Linked { program, live, needs, .. }: &Linked, report: &mut Re
     }
 }
 
+/// Refuses each kernel that has too much shared memory or too many literals.
 fn memory_of_kernels(config: &Config, linked: &Linked, report: &mut Report) {
     let Linked { program, layout, .. } = linked;
     let name = |node| lossy(program.name(node));
@@ -172,7 +182,7 @@ fn memory_of_kernels(config: &Config, linked: &Linked, report: &mut Report) {
     }
 }
 
-/// A kernel that reaches any texture, surface or sampler has a slot for all that the program has.
+/// Refuses too many textures, samplers or surfaces. A kernel that reaches any has a slot for all that the program has.
 pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<()> {
     let Some(kernel) = layout.banks.kernels.iter().rposition(|bank| bank.has_slots) else { return Ok(()) };
     for (kind, noun, limit) in [
@@ -183,7 +193,8 @@ pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<(
         let count = layout.banks.images.iter().filter(|&&image| program.symbol(image).kind() == kind).count();
         if count > limit {
             let note = format!(
-                "the program has {count}, and a kernel that uses any gets a slot for all; use objects instead of references"
+                "the program has {count}, and a kernel that uses any gets a slot for all; \
+                 use objects instead of references"
             );
             return Err(Problem::TooManyImages(limit, noun, lossy(program.name(live.kernels[kernel]))).with_note(note));
         }
@@ -191,29 +202,32 @@ pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<(
     Ok(())
 }
 
-pub fn fixed_addresses(subject: Subject, layout: &Layout, is_executable: bool, report: &mut Report) {
+/// Refuses each module in which an earlier `-r` has fixed addresses that do not suit this layout.
+pub fn fixed_addresses(subject: Subject, layout: &Layout, kind: CubinKind, report: &mut Report) {
     let program = subject.program;
+    let is_executable = matches!(kind, CubinKind::Executable);
     for Clash { module, what, kernel } in fixed::clashes(subject, layout, is_executable) {
         let cause = kernel.map(|kernel| format!("they would overlap other data in {}", demangle(program.name(kernel))));
-        let cure = "it is an output of -r, by nvlink or by nvlink-rs up to 0.2; link its objects instead, or make it again with this nvlink-rs";
+        let cure = "it is an output of -r, by nvlink or by nvlink-rs up to 0.2; link its objects instead, \
+                    or make it again with this nvlink-rs";
         report.error(Problem::FixedAddresses(program.modules[module].name.clone(), what), || {
             cause.into_iter().chain([cure.into()]).collect()
         });
     }
 }
 
-/// What follows from the calls of a whole program.
+/// Checks what each kernel inherits through its calls: attributes that exclude each other, registers and stack.
 pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     let program = &linked.program;
     let name = |node| lossy(program.name(node));
     let records = OnceCell::new();
     for (index, &kernel) in linked.live.kernels.iter().enumerate() {
         let needs = &linked.needs[index];
-        let is_excluded = |&Inherited { code, .. }: &_| match attribute::known_row(code).agreement {
+        let excludes_another = |&Inherited { code, .. }: &_| match attribute::known_row(code).agreement {
             Agreement::Excludes(other) => needs.value(other) != 0,
             _ => false,
         };
-        if needs.inherited.iter().any(is_excluded) {
+        if needs.inherited.iter().any(excludes_another) {
             report.error(Problem::MixedCtaGroups(name(kernel)), || limits::cta_groups(linked, kernel));
         }
         let limit = program.body(kernel).and_then(|body| body.function.max_registers);
@@ -230,7 +244,7 @@ pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     }
 }
 
-/// nvlink warns once for each callee that leads to a recursion.
+/// Warns that a kernel's stack has no bound. As in nvlink, it does so once for each callee that leads to a recursion.
 fn unknown_stack(linked: &Linked, kernel: NodeId, report: &mut Report) {
     let callees = linked.graph.callees(kernel).into_iter().filter(|&callee| linked.reach.leads_to_recursion(callee));
     for repeat in 0..callees.count() {

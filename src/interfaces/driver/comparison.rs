@@ -10,7 +10,7 @@ use crate::linking::output::file::PendingFile;
 use crate::tools::reference::{Comparison, Setting};
 
 impl Pipeline<'_, '_, '_> {
-    /// `linked` is `None` if LTO left nothing to link.
+    /// Compares `output` with nvlink's, if that is asked for. `linked` is `None` if LTO left nothing to link.
     pub(super) fn compare<'a>(
         &mut self,
         output: &dyn Render,

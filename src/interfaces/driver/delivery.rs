@@ -9,11 +9,16 @@ use crate::foundations::workers::Workers;
 use crate::linking::output::canvas::Render;
 use crate::linking::output::file::PendingFile;
 
+pub struct PendingOutput {
+    pub kind: OutputKind,
+    pub file: PendingFile,
+}
+
 #[derive(Default)]
 pub struct Delivery {
     pub in_memory: bool,
     pub outcome: Outcome,
-    pub files: Vec<(OutputKind, PendingFile)>,
+    pub files: Vec<PendingOutput>,
     /// The maps of a step's targets, each followed by a NUL.
     pub maps: Vec<u8>,
     /// The file that nvcc's links share, locked until this run ends.
@@ -21,6 +26,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// Starts an output, in memory or beside its place.
     pub fn begin(&self, name: &Path) -> Result<PendingFile> {
         if self.in_memory { Ok(PendingFile::in_memory(name)) } else { PendingFile::replacing(name) }
     }
@@ -28,7 +34,7 @@ impl Delivery {
     pub fn add(&mut self, kind: OutputKind, name: &Path, contents: &dyn Render, workers: &Workers) -> Result<()> {
         let file = self.begin(name)?;
         file.draw(0, contents, workers)?;
-        self.files.push((kind, file));
+        self.files.push(PendingOutput { kind, file });
         Ok(())
     }
 
@@ -38,20 +44,21 @@ impl Delivery {
             if self.in_memory { (PendingFile::in_memory(name), true) } else { PendingFile::appending(name)? };
         let text = [if is_new { header } else { "" }, rows].concat();
         file.draw(0, &with_native_lines(text.as_bytes()), workers)?;
-        self.files.insert(0, (kind, file));
+        self.files.insert(0, PendingOutput { kind, file });
         Ok(())
     }
 
+    /// Puts all the outputs in their places, or in the outcome.
     pub fn commit(&mut self, workers: &Workers) -> Result<()> {
         workers.check_cancelled()?;
         if self.in_memory {
-            self.files.sort_by_key(|&(kind, _)| kind as u32);
+            self.files.sort_by_key(|pending| pending.kind as u32);
             let keep =
-                |(kind, file): (_, PendingFile)| Output { kind, path: file.name.clone(), bytes: file.into_bytes() };
+                |PendingOutput { kind, file }| Output { kind, path: file.name.clone(), bytes: file.into_bytes() };
             self.outcome.outputs.extend(self.files.drain(..).map(keep));
         }
-        self.files.sort_by_key(|(_, file)| file.turn());
-        for (_, file) in self.files.drain(..) {
+        self.files.sort_by_key(|pending| pending.file.turn());
+        for PendingOutput { file, .. } in self.files.drain(..) {
             file.commit()?;
         }
         Ok(())

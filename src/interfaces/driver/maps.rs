@@ -7,7 +7,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use super::Delivery;
+use super::delivery::{Delivery, PendingOutput};
 use crate::foundations::containment::memory;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::outcome::OutputKind;
@@ -18,6 +18,7 @@ use crate::linking::output::reports::map::{Map, write_joined};
 use crate::tools::shadow::GATHERED_MAPS;
 
 impl Delivery {
+    /// Adds one target's map to those that [`Delivery::write_gathered_maps`] will write.
     pub fn gather_map(&mut self, map: &Map, outputs: &Outputs) -> Result<()> {
         let rendered = PendingFile::in_memory("-".as_ref());
         rendered.stream(|out| map.write(outputs.map_as_json, out).and_then(|()| out.write_all(b"\0")))?;
@@ -27,7 +28,7 @@ impl Delivery {
         Ok(())
     }
 
-    pub fn gathered_map(&mut self, outputs: &Outputs) -> Result<()> {
+    pub fn write_gathered_maps(&mut self, outputs: &Outputs) -> Result<()> {
         let gathered = std::mem::take(&mut self.maps);
         let maps: Vec<&[u8]> = gathered.split(|&byte| byte == 0).filter(|map| !map.is_empty()).collect();
         if maps.is_empty() {
@@ -36,8 +37,8 @@ impl Delivery {
         self.write_map(outputs, |mut out| write_joined(&maps, outputs.map_as_json, &mut out))
     }
 
-    /// For a link of one target.
-    pub fn map(&mut self, map: &Map, outputs: &Outputs, is_command: bool) -> Result<()> {
+    /// Writes the map of a link of one target, with those of nvcc's other links if they share a file.
+    pub fn add_map(&mut self, map: &Map, outputs: &Outputs, is_command: bool) -> Result<()> {
         let is_file = is_command && matches!(outputs.map, Some(Destination::File(_)));
         let shared_file = if is_file { std::env::var_os(GATHERED_MAPS) } else { None };
         let Some(path) = shared_file else {
@@ -46,9 +47,10 @@ impl Delivery {
         self.gather_map(map, outputs)?;
         let failed = |error: io::Error| Problem::WriteFailed(path.to_string_lossy().into(), error.to_string());
         self.exchange_maps(path.as_ref()).map_err(failed)?;
-        self.gathered_map(outputs)
+        self.write_gathered_maps(outputs)
     }
 
+    /// Appends our maps to the shared file at `path`, and takes all that it then holds. The file stays locked.
     fn exchange_maps(&mut self, path: &Path) -> io::Result<()> {
         let file = self.shared_maps.insert(OpenOptions::new().read(true).append(true).open(path)?);
         files::lock(file)?;
@@ -70,7 +72,7 @@ impl Delivery {
                 memory::check_room(2 * bytes.len())?;
                 self.outcome.stdout += &String::from_utf8_lossy(&bytes)
             }
-            Destination::File(_) => self.files.push((OutputKind::Map, file)),
+            Destination::File(_) => self.files.push(PendingOutput { kind: OutputKind::Map, file }),
         }
         Ok(())
     }

@@ -59,14 +59,21 @@ pub fn run(
         report.add_stop(stop);
         delivery.outcome.outputs.clear();
     }
-    let exit_code = match report.diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {
-        // That of a host link which has failed.
-        _ if delivery.outcome.exit_code != 0 => delivery.outcome.exit_code,
+    // A host link that has failed has set a status of its own.
+    let exit_code = match delivery.outcome.exit_code {
+        0 => exit_code_for(&report.diagnostics),
+        of_host_link => of_host_link,
+    };
+    Outcome { exit_code, diagnostics: report.diagnostics, ..delivery.outcome }
+}
+
+/// The status with which nvlink exits after these messages.
+fn exit_code_for(diagnostics: &[Diagnostic]) -> u8 {
+    match diagnostics.iter().map(|diagnostic| diagnostic.severity).max() {
         Some(Severity::Fatal) => 1,
         Some(Severity::Error) => 255,
         _ => 0,
-    };
-    Outcome { exit_code, diagnostics: report.diagnostics, ..delivery.outcome }
+    }
 }
 
 /// Reports what is wrong with the command line as far as nvlink's own parser would have read it.
@@ -91,6 +98,7 @@ fn check_parsing(
     Ok(())
 }
 
+/// Turns a panic into an error, or with `--trap-into-debugger` aborts the command.
 fn internal_error(panic: &(dyn Any + Send), parser: &Parser, settings: &Settings) -> Stop {
     if settings.is_command && parser.entry("trap-into-debugger").is_some_and(|entry| entry.specified) {
         std::process::abort();
@@ -100,6 +108,7 @@ fn internal_error(panic: &(dyn Any + Send), parser: &Parser, settings: &Settings
         .with_note("this is a fault in nvlink-rs; please report it")
 }
 
+/// Finds out which task the command line asks for, and does it.
 fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: &mut Delivery) -> Result<()> {
     let workers = |threads| settings.workers(threads);
     let presumed_release = || release::presumed(parser, settings);

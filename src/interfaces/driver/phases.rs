@@ -4,7 +4,12 @@ use std::time::{Duration, Instant};
 
 pub struct Phases {
     last: Instant,
-    times: Vec<(&'static str, Duration)>,
+    times: Vec<Phase>,
+}
+
+struct Phase {
+    name: &'static str,
+    time: Duration,
 }
 
 impl Phases {
@@ -12,14 +17,16 @@ impl Phases {
         Phases { last: Instant::now(), times: Vec::new() }
     }
 
+    /// Records the time since the last phase ended under this name.
     pub fn end(&mut self, name: &'static str) {
         let now = Instant::now();
-        self.times.push((name, now - std::mem::replace(&mut self.last, now)));
+        self.times.push(Phase { name, time: now - self.last });
+        self.last = now;
     }
 
     pub fn lines(self) -> impl Iterator<Item = String> {
-        let total = self.times.iter().map(|&(_, time)| time).sum();
-        let line = |(name, time): (&str, Duration)| format!("{name:10}{:10.2} ms", time.as_secs_f64() * 1e3);
-        self.times.into_iter().chain([("total", total)]).map(line)
+        let total = self.times.iter().map(|phase| phase.time).sum();
+        let line = |Phase { name, time }| format!("{name:10}{:10.2} ms", time.as_secs_f64() * 1e3);
+        self.times.into_iter().chain([Phase { name: "total", time: total }]).map(line)
     }
 }

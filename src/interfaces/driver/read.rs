@@ -54,7 +54,7 @@ impl<'p> Pipeline<'p, '_, '_> {
         Ok(Inputs { units, runtime, has_runtime, has_early_runtime, host_file })
     }
 
-    /// No output may be an options file, or one of the files that were `read`.
+    /// Refuses an output that is an options file, or one of the files that were `read`.
     fn refuse_to_overwrite(&self, mut read: foldhash::HashSet<FileId>) -> Result<()> {
         let options_files = self.config.inputs.options_files.iter().filter(|path| path.is_file());
         read.extend(options_files.filter_map(|path| sys::files::id_at(path).ok()));

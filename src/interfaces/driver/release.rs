@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::Settings;
+use crate::formats::cubin::Module;
 use crate::foundations::diagnostics::{Problem, Report, Result, Stop, lossy};
 use crate::foundations::options::{Item, POSITIONAL, ParseError, Parser};
 use crate::foundations::sys::text::os_str;
@@ -26,25 +27,30 @@ pub struct AbsentTarget {
     pub error: Stop,
 }
 
-/// The parser takes the targets of all releases. This gives the first that the release's own nvlink would have refused.
+/// The first target that the release's own nvlink would have refused. Our parser takes the targets of all releases.
 pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<AbsentTarget> {
     let entry = parser.entry("targets").filter(|list| list.specified).or(parser.entry("arch"))?;
     let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
     let refuse = |item: &Item| {
         let value = lossy(&item.value.to_bytes());
         let (_, target) = Arch::parse(&value)?;
-        let release = match config::named_release(parser) {
-            Some(named) if target.nearest_release(named) != named => named,
-            None if target.is_retired_in(Release::NEWEST) => {
-                presumed(parser, settings).filter(|&release| target.is_retired_in(release))?
-            }
-            _ => return None,
-        };
+        let release = release_that_lacks(target, parser, settings)?;
         let problem = Problem::Options(ParseError::NotAllowed { option: entry.spec.long.to_string(), value });
         let error = problem.with_note(explain::options::absent_target(target, release));
         Some(AbsentTarget { position: item.position, error })
     };
     earlier.chain(&entry.items).find_map(refuse)
+}
+
+/// The run's release, if it does not have `target`. Unless it is named, it is looked for only for a retired target.
+fn release_that_lacks(target: Arch, parser: &Parser, settings: &Settings) -> Option<Release> {
+    match config::named_release(parser) {
+        Some(named) if target.nearest_release(named) != named => Some(named),
+        None if target.is_retired_in(Release::NEWEST) => {
+            presumed(parser, settings).filter(|&release| target.is_retired_in(release))
+        }
+        _ => None,
+    }
 }
 
 /// The release of a link. `runtime` is that of the libcudadevrt that it was given, needed or not.
@@ -56,37 +62,46 @@ pub fn of_link(
     report: &mut Report,
 ) -> Result<Release> {
     let newest = units.iter().flat_map(Unit::modules).rev().max_by_key(|module| module.release);
-    // Within a major release newer objects are linked, since drivers accept all of its outputs.
-    let too_old_for = |release: Release| match (config.release, settings.shadow.release) {
-        (Some(named), _) => named.predates(release).then_some(named),
-        (None, shadow) => shadow.filter(|shadow| shadow.major() < release.major()),
-    };
-    if let Some(module) = newest
-        && let Some(toolkit) = too_old_for(module.release)
-    {
-        let note = format!("it is from CUDA {}, and this is a link for CUDA {toolkit}", module.release);
-        return Err(Problem::NewerThanNamed(module.name.clone(), module.release.0, toolkit.0).with_note(note));
+    if let Some(module) = newest {
+        refuse_newer_than_toolkit(module, config, settings)?;
     }
     let of_unlinked = || origin::first_release(settings.inputs, config.inputs.files.iter().map(AsRef::as_ref));
     let of_inputs = newest.map(|module| module.release).or_else(of_unlinked);
     let of_toolkit = settings.shadow.release.max(runtime).filter(|&release| !config.arch.is_retired_in(release));
     let release = config.release.or(of_inputs.max(of_toolkit)).unwrap_or(Release::DEFAULT);
-    match newest {
-        Some(module) if release.is_too_old() => {
-            let advice = format!(
-                "CUDA {} to {} are supported; link with that toolkit's own nvlink, or pass --cuda-release={} \
-                 if the driver is as new as that",
-                Release::OLDEST,
-                Release::NEWEST,
-                Release::OLDEST
-            );
-            return Err(Problem::OlderToolkit(module.name.clone(), module.release).with_note(advice));
-        }
-        Some(module) if release.is_unknown() => {
-            let note = || vec!["every section, attribute and relocation in it is known, so the link goes on".into()];
-            report.warn(Problem::NewerToolkit(module.name.clone(), module.release), note);
-        }
-        _ => {}
+    if let Some(module) = newest {
+        check_supported(release, module, report)?;
     }
     Ok(config.arch.nearest_release(release))
+}
+
+/// Refuses a module that is too new for the release which the option or else the shadow toolkit names.
+fn refuse_newer_than_toolkit(module: &Module, config: &Config, settings: &Settings) -> Result<()> {
+    let toolkit = match (config.release, settings.shadow.release) {
+        (Some(named), _) if named.predates(module.release) => named,
+        // Within a major release newer objects are linked, since drivers accept all of its outputs.
+        (None, Some(shadow)) if shadow.major() < module.release.major() => shadow,
+        _ => return Ok(()),
+    };
+    let note = format!("it is from CUDA {}, and this is a link for CUDA {toolkit}", module.release);
+    Err(Problem::NewerThanNamed(module.name.clone(), module.release.0, toolkit.0).with_note(note))
+}
+
+/// Refuses a release before all that we know, and warns of one after them. The messages name the `newest` module.
+fn check_supported(release: Release, newest: &Module, report: &mut Report) -> Result<()> {
+    if release.is_too_old() {
+        let advice = format!(
+            "CUDA {} to {} are supported; link with that toolkit's own nvlink, or pass --cuda-release={} \
+             if the driver is as new as that",
+            Release::OLDEST,
+            Release::NEWEST,
+            Release::OLDEST
+        );
+        return Err(Problem::OlderToolkit(newest.name.clone(), newest.release).with_note(advice));
+    }
+    if release.is_unknown() {
+        let note = || vec!["every section, attribute and relocation in it is known, so the link goes on".into()];
+        report.warn(Problem::NewerToolkit(newest.name.clone(), newest.release), note);
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use crate::linking::output::cubin::FileKind;
 use crate::linking::output::reports::{call_graph, map::Map, statistics};
 
 impl Pipeline<'_, '_, '_> {
-    /// Ends the link if there has been an error, but only after the reports, which may explain it.
+    /// Makes the reports that are asked for. Only then does an earlier error end the link, since they may explain it.
     pub(super) fn describe(&mut self, file_kind: &dyn FileKind, linked: &Linked) -> Result<()> {
         let config = self.config;
         let outputs = &config.outputs;
@@ -51,7 +51,7 @@ impl Pipeline<'_, '_, '_> {
         if self.step.as_ref().is_some_and(|step| step.shared_files.is_some()) {
             self.delivery.gather_map(&map, outputs)
         } else {
-            self.delivery.map(&map, outputs, self.settings.is_command)
+            self.delivery.add_map(&map, outputs, self.settings.is_command)
         }
     }
 }

@@ -55,7 +55,7 @@ impl Default for Settings<'_> {
 }
 
 impl<'s> Settings<'s> {
-    /// `threads` is the command line's limit.
+    /// The threads of a run, within the caller's limit and the command line's, which is `threads`.
     pub(super) fn workers(&self, threads: Option<usize>) -> Workers<'s> {
         let limit = threads.into_iter().chain(self.threads).min();
         Workers::new(limit, self.is_command, self.cancelled)

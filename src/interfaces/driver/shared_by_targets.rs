@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::compile::order::Compilation;
 use crate::foundations::diagnostics::lossy;
 use crate::linking::config::{Config, WholeStep};
-use crate::linking::input::{SharedFiles, Unit};
+use crate::linking::input::{ModuleDigest, SharedFiles, Unit};
 use crate::linking::output::fatbin::Fatbin;
 use crate::linking::output::registration;
 
@@ -24,6 +24,7 @@ pub struct SharedByTargets<'s> {
 }
 
 impl SharedByTargets<'_> {
+    /// Takes this link's modules as those to register, unless that would only drop libcudadevrt's.
     pub fn record_ids(&mut self, units: &[Unit]) {
         let ids = registration::ids(units);
         if !registration::adds_only_runtime(&self.ids, &ids) {
@@ -32,7 +33,7 @@ impl SharedByTargets<'_> {
     }
 
     pub fn record_digests(&mut self, units: &[Unit]) {
-        for (id, digest) in units.iter().flat_map(|unit| &unit.digests) {
+        for ModuleDigest { id, digest } in units.iter().flat_map(|unit| &unit.digests) {
             self.digests.insert(format!("{} {digest}\n", lossy(id)));
         }
     }

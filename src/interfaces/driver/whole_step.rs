@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use foldhash::HashSet;
 
+use super::delivery::PendingOutput;
 use super::shared_by_targets::SharedByTargets;
 use super::state::Pipeline;
 use super::{Delivery, Settings};
@@ -18,6 +19,7 @@ use crate::linking::output::file::PendingFile;
 use crate::linking::output::host_object::{self, FATBIN_OFFSET, Registration};
 use crate::linking::output::registration;
 
+/// Runs the `links` in turn, and then writes the outputs that they share.
 pub fn run(
     links: &[Config],
     whole_step: &WholeStep,
@@ -32,6 +34,7 @@ pub fn run(
     let is_nvccs = settings.shadow.stands_in_for_nvcc;
     let begin = |name: &PathBuf| if is_nvccs { PendingFile::replacing_links(name) } else { delivery.begin(name) };
     let object = whole_step.host_object.as_ref().map(begin).transpose()?;
+    // The fatbin is drawn into its own file, and into the object at a fixed place.
     let homes = fatbin.iter().map(|file| (file, 0)).chain(object.iter().map(|file| (file, FATBIN_OFFSET)));
     let shared_files = (links.len() > 1).then(SharedFiles::default);
     let mut step = SharedByTargets {
@@ -53,7 +56,7 @@ pub fn run(
     if let Some(name) = &links[0].outputs.registration {
         delivery.add(OutputKind::Registration, name, &registration::text(&step.ids), workers)?;
     }
-    delivery.gathered_map(&links[0].outputs)?;
+    delivery.write_gathered_maps(&links[0].outputs)?;
     let size = step.fatbin.finish(workers)?;
     if let Some((file, machine)) = object.as_ref().zip(machine) {
         let modules = Registration {
@@ -64,13 +67,14 @@ pub fn run(
             is_registered_by_table: whole_step.registers_by_table,
         };
         refuse_repeated_ids(modules.ids)?;
+        // The fatbin is in the object already, and the rest goes around it.
         let bytes = host_object::around(size, &modules, machine)?;
         let (header, rest) = bytes.split_at(FATBIN_OFFSET as usize);
         file.draw(0, &header, workers)?;
         file.draw(FATBIN_OFFSET + size, &rest, workers)?;
     }
-    delivery.files.extend(fatbin.map(|file| (OutputKind::Fatbin, file)));
-    delivery.files.extend(object.map(|file| (OutputKind::HostObject, file)));
+    delivery.files.extend(fatbin.map(|file| PendingOutput { kind: OutputKind::Fatbin, file }));
+    delivery.files.extend(object.map(|file| PendingOutput { kind: OutputKind::HostObject, file }));
     delivery.commit(workers)
 }
 

@@ -21,14 +21,15 @@ impl Pipeline<'_, '_, '_> {
         self.write_outputs(&inputs.units, Some(Member { contents: plan, dialect: &linked.dialect, compat: &compat }))
     }
 
-    /// For a virtual target, which has modules to register but no cubin.
+    /// Writes the outputs of a virtual target, which has modules to register but no cubin.
     pub(super) fn write_without_cubin(&mut self, inputs: &Inputs) -> Result<()> {
         let config = self.config;
         self.deliver_map_if_asked(|| Ok(Map::empty(config.target_name())))?;
         self.write_outputs(&inputs.units, None)
     }
 
-    /// `finished` is the cubin that LTO has made of a whole program, or with `--emit-ptx` its PTX.
+    /// Writes the outputs of a link that LTO has finished. `finished` is the cubin that LTO has made of a whole
+    /// program, or with `--emit-ptx` its PTX.
     pub(super) fn write_result_of_lto(&mut self, finished: &[u8], mut inputs: Inputs) -> Result<()> {
         let config = self.config;
         self.deliver_map_if_asked(|| {
@@ -45,6 +46,8 @@ impl Pipeline<'_, '_, '_> {
         self.write_outputs(&inputs.units, Some(Member { contents: &finished, dialect: &dialect, compat }))
     }
 
+    /// Adds the link's files to the delivery. It commits them, unless the link is one of a step, which then gets its
+    /// share.
     fn write_outputs(&mut self, units: &[Unit], cubin: Option<Member>) -> Result<()> {
         self.report.check()?;
         if let Some(cubin) = &cubin {
@@ -79,6 +82,7 @@ impl Pipeline<'_, '_, '_> {
         Ok(())
     }
 
+    /// Writes the registration file, unless that would only drop libcudadevrt's module from an earlier one.
     fn write_registration(&mut self, units: &[Unit]) -> Result<()> {
         let Some(name) = &self.config.outputs.registration else { return Ok(()) };
         // With `--emit-ptx` nvlink stops before it registers anything.

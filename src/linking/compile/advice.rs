@@ -14,23 +14,25 @@ pub struct Need {
 }
 
 impl Need {
-    /// A ptxas reads the PTX of its own release and of earlier ones.
+    /// What a ptxas needs for PTX of this major and minor version. A ptxas reads the PTX of its own release and of
+    /// earlier ones.
     pub fn of_ptx(version: Option<(u16, u16)>, target: Arch) -> Self {
         let reader = version.map_or(Some(Release::OLDEST), Release::first_to_read_ptx);
         Need { earliest: reader.unwrap_or(Release::NEWEST.next()), sure: reader, target }
     }
 
-    /// For the PTX that an nvJitLink of this release writes.
+    /// What a ptxas needs for the PTX that an nvJitLink of this release writes.
     pub fn of_writer(release: Release, target: Arch) -> Self {
         Need { earliest: release, sure: Some(release), target }
     }
 
+    /// What an nvJitLink needs for LTO IR of this major and minor version.
     pub fn of_ir(version: Option<(u16, u16)>, target: Arch) -> Self {
         let writers = Vec::from_iter(version.into_iter().flat_map(Release::writers_of_ir));
         Need { earliest: writers.first().copied().unwrap_or(Release::OLDEST), sure: writers.last().copied(), target }
     }
 
-    /// After a compiler of this release has refused the input as too new.
+    /// The need that is left after a compiler of this release has refused the input as too new.
     pub fn later_than(self, release: Release) -> Self {
         Need { earliest: release.next(), sure: self.sure.filter(|&sure| sure > release), ..self }
     }
@@ -57,6 +59,7 @@ impl Need {
         format!("{}, or name a toolkit that has nvJitLink with --cuda-home", self.pip_command("nvidia-nvjitlink"))
     }
 
+    /// The command that installs a release of `package` that meets the need, or other advice if there is none.
     fn pip_command(&self, package: &str) -> String {
         let release = self.target.nearest_release(self.sure.unwrap_or(Release::FUTURE));
         if release == Release::FUTURE {

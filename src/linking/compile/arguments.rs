@@ -33,31 +33,31 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|byte| byte.is_ascii_whitespace() || *byte == 0).filter(|word| !word.is_empty())
 }
 
-/// nvcc joins the values of `-Xptxas` and of `-Xnvvm` with spaces.
-fn passed(values: &[OsString]) -> impl Iterator<Item = &[u8]> {
+/// The words in the values of `-Xptxas` or `-Xnvvm`, which nvcc joins with spaces.
+fn passed_words(values: &[OsString]) -> impl Iterator<Item = &[u8]> {
     values.iter().flat_map(|value| words(value.as_encoded_bytes()))
 }
 
-fn name(argument: &[u8]) -> &[u8] {
+fn option_name(argument: &[u8]) -> &[u8] {
     argument.split(|&byte| byte == b'=').next().unwrap_or(argument)
 }
 
 fn is_file_option(argument: &[u8]) -> bool {
-    FILE_OPTIONS.iter().any(|option| option.as_bytes() == name(argument))
+    FILE_OPTIONS.iter().any(|option| option.as_bytes() == option_name(argument))
 }
 
 pub fn names_files(arguments: &Arguments) -> bool {
     arguments.iter().any(|argument| is_file_option(argument))
 }
 
-fn assigned<const N: usize>(options: [Option<String>; N]) -> impl Iterator<Item = Vec<u8>> {
+fn present<const N: usize>(options: [Option<String>; N]) -> impl Iterator<Item = Vec<u8>> {
     options.into_iter().flatten().map(String::into_bytes)
 }
 
-/// For ptxas: the target, the code's `own` options, and those that nvlink forwards.
+/// The options of ptxas: the target, the code's `own` options, and those that nvlink forwards.
 fn for_ptxas(config: &Config, own: Arguments) -> Arguments {
     let compile = &config.compile;
-    let forwarded = assigned([
+    let forwarded = present([
         compile.max_registers.map(|count| format!("-maxrregcount={count}")),
         compile.api_version.as_ref().map(|version| format!("-cuda-api-version={version}")),
         compile.fast_compile.as_ref().map(|level| format!("--Ofast-compile={level}")),
@@ -67,17 +67,18 @@ fn for_ptxas(config: &Config, own: Arguments) -> Arguments {
         config.debug.then(|| "-g".into()),
     ]);
     let target = [format!("-arch={}", config.arch), "-m64".into()].map(String::into_bytes);
-    target.into_iter().chain(own).chain(passed(&compile.ptxas_options).map(Vec::from)).chain(forwarded).collect()
+    target.into_iter().chain(own).chain(passed_words(&compile.ptxas_options).map(Vec::from)).chain(forwarded).collect()
 }
 
-/// For an input's PTX.
+/// The options of ptxas for an input's PTX. They have `-c`, and the recorded options that name no file.
 pub fn for_module(config: &Config, source: Source) -> Arguments {
     let mut recorded = words(source.options);
     let mut own = Vec::new();
     while let Some(word) = recorded.next() {
         if !is_file_option(word) {
             own.push(word.to_vec());
-        } else if name(word) == word {
+        } else if option_name(word) == word {
+            // The file is the next word.
             recorded.next();
         }
     }
@@ -92,47 +93,66 @@ pub struct ForLto {
     pub assembler: Arguments,
 }
 
-/// The floating-point options as a module records them, and as the optimiser takes them.
-const MATH_OPTIONS: [(&str, &str); 4] =
-    [("-ftz=", "-ftz"), ("-prec_div=", "-prec-div"), ("-prec_sqrt=", "-prec-sqrt"), ("-fmad=", "-fma")];
+/// An option of nvcc that each module's LTO IR records.
+struct RecordedOption {
+    /// What stands before its value in the record.
+    key: &'static str,
+    /// What nvcc calls it, and so do messages.
+    nvcc_name: &'static str,
+}
 
-fn recorded_value<'s>(source: &Source<'s>, key: &str) -> Option<&'s str> {
-    let (_, rest) = str::from_utf8(source.options).ok()?.split_once(key)?;
-    rest.split([' ', '\0']).next()
+const FMAD: RecordedOption = RecordedOption { key: "-fmad=", nvcc_name: "-fmad" };
+const MAX_REGISTERS: RecordedOption = RecordedOption { key: "-maxreg ", nvcc_name: "-maxrregcount" };
+const LINE_INFO: RecordedOption = RecordedOption { key: "-generate-line-info", nvcc_name: "-lineinfo" };
+
+/// The floating-point options, each after the name by which the optimiser takes it.
+const MATH_OPTIONS: [(&str, RecordedOption); 4] = [
+    ("-ftz", RecordedOption { key: "-ftz=", nvcc_name: "-ftz" }),
+    ("-prec-div", RecordedOption { key: "-prec_div=", nvcc_name: "-prec-div" }),
+    ("-prec-sqrt", RecordedOption { key: "-prec_sqrt=", nvcc_name: "-prec-sqrt" }),
+    ("-fma", FMAD),
+];
+
+/// How many files the notes on a disagreement list.
+const MOST_NOTES: usize = 20;
+
+impl RecordedOption {
+    fn value_in<'s>(&self, source: &Source<'s>) -> Option<&'s str> {
+        let (_, rest) = str::from_utf8(source.options).ok()?.split_once(self.key)?;
+        rest.split([' ', '\0']).next()
+    }
+
+    /// The value that the sources record, if any of them does. It is an error if two record different ones.
+    fn agreed_value<'s>(&self, sources: &[NamedSource<'s>]) -> Result<Option<&'s str>> {
+        let values = || sources.iter().filter_map(|named| Some((named.name, self.value_in(&named.source)?)));
+        let Some((_, first)) = values().next() else { return Ok(None) };
+        if values().all(|(_, value)| value == first) {
+            return Ok(Some(first));
+        }
+        let name = self.nvcc_name;
+        let notes = values().take(MOST_NOTES).map(|(file, value)| format!("'{file}' has {name}={value}")).collect();
+        Err(Stop::Fatal(Box::new(Problem::LtoOptionMismatch(name)), notes))
+    }
 }
 
 /// Whether LTO heeds `-fmad=false` where nvlink would not.
 pub fn avoids_fusing(config: &Config, units: &[Unit]) -> bool {
     let mut sources = units.iter().flat_map(|unit| &unit.images).filter_map(Image::lto);
-    config.compile.nvvm_options.is_empty() && sources.any(|source| recorded_value(&source, "-fmad=") == Some("0"))
+    config.compile.nvvm_options.is_empty() && sources.any(|source| FMAD.value_in(&source) == Some("0"))
 }
 
+/// The options of the optimiser and of ptxas, from the link's own and from those that the sources agree on.
 pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) -> Result<ForLto> {
     let compile = &config.compile;
-    let mut mismatch = None;
-    let mut agreed = |key: &str, name: &'static str| {
-        // Messages use nvcc's name.
-        let name = if name == "-fma" { "-fmad" } else { name };
-        let values = || sources.iter().filter_map(|each| Some((each.name, recorded_value(&each.source, key)?)));
-        let (_, first) = values().next()?;
-        if values().any(|(_, value)| value != first) {
-            let notes = values().take(20).map(|(file, value)| format!("'{file}' has {name}={value}")).collect();
-            mismatch.get_or_insert(Stop::Fatal(Box::new(Problem::LtoOptionMismatch(name)), notes));
-        }
-        Some(first)
-    };
-    let math = Vec::from_iter(MATH_OPTIONS.into_iter().filter_map(|(key, name)| Some((name, agreed(key, name)?))));
-    let recorded_registers = if compile.max_registers.is_none() { agreed("-maxreg ", "-maxrregcount") } else { None };
+    let math = recorded_math(config, sources)?;
+    let recorded_registers = if compile.max_registers.is_none() { MAX_REGISTERS.agreed_value(sources)? } else { None };
     let recorded_registers = recorded_registers.map(|count| format!("-maxrregcount={count}"));
-    let has_lines = agreed("-generate-line-info", "-lineinfo").is_some();
-    if let Some(stop) = mismatch {
-        return Err(stop);
-    }
+    let has_lines = LINE_INFO.agreed_value(sources)?.is_some();
     report.check()?;
-    if has_lines && sources.iter().any(|each| recorded_value(&each.source, "-generate-line-info").is_none()) {
+    if has_lines && sources.iter().any(|named| LINE_INFO.value_in(&named.source).is_none()) {
         report.info(Problem::MixedLineInformation);
     }
-    let own = assigned([
+    let own = present([
         Some(format!("-arch={}", config.arch)),
         recorded_registers.clone(),
         has_lines.then(|| "-lineinfo".into()),
@@ -142,13 +162,24 @@ pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) ->
         compile.nvvm_latest.then(|| "-nvvm-latest".into()),
         config.debug.then(|| "-g".into()),
     ]);
+    let given = passed_words(&compile.nvvm_options).map(|option| [b"-Xnvvm=", option].concat());
+    let optimizer = own.chain(math).chain(given).collect();
+    let assembler = for_ptxas(config, present([recorded_registers]).collect());
+    Ok(ForLto { optimizer, assembler })
+}
+
+/// The floating-point options that the sources record and that no `-Xnvvm` overrides, as the optimiser takes them.
+fn recorded_math(config: &Config, sources: &[NamedSource]) -> Result<Arguments> {
+    let given = &config.compile.nvvm_options;
+    let mut arguments = Vec::new();
+    for (name, option) in MATH_OPTIONS {
+        let Some(value) = option.agreed_value(sources)? else { continue };
+        if passed_words(given).all(|word| option_name(word) != name.as_bytes()) {
+            arguments.push(format!("-Xnvvm={name}={value}").into_bytes());
+        }
+    }
     // nvlink applies the recorded options only if there is some `-Xnvvm`. Without one it would fuse multiplies and adds
     // against `-fmad=false`, which we do not follow.
-    let given = Vec::from_iter(passed(&compile.nvvm_options));
-    let applies = !compile.nvvm_options.is_empty() || math.contains(&("-fma", "0"));
-    let is_open = |&&(option, _): &&(&str, &str)| applies && given.iter().all(|given| name(given) != option.as_bytes());
-    let recorded = math.iter().filter(is_open).map(|(option, value)| format!("-Xnvvm={option}={value}").into_bytes());
-    let optimizer = own.chain(recorded).chain(given.iter().map(|option| [b"-Xnvvm=", *option].concat())).collect();
-    let assembler = for_ptxas(config, assigned([recorded_registers]).collect());
-    Ok(ForLto { optimizer, assembler })
+    let applies = !given.is_empty() || FMAD.agreed_value(sources)? == Some("0");
+    Ok(if applies { arguments } else { Vec::new() })
 }

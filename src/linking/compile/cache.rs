@@ -33,6 +33,18 @@ fn release_key(compiler: &FileState) -> Key {
     Key::of([&b"release"[..], &compiler.0])
 }
 
+/// Reads the messages and the result out of an entry's frame.
+fn unpack(frame: &[u8]) -> Option<Compiled> {
+    const LENGTH_SIZE: usize = size_of::<u64>();
+    let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+    memory::check_room(size as usize).ok()?;
+    let mut bytes = zstd::bulk::decompress(frame, size as usize).ok()?;
+    let end_of_messages = LENGTH_SIZE + u64::from_le_bytes(*bytes.first_chunk()?) as usize;
+    let messages = str::from_utf8(bytes.get(LENGTH_SIZE..end_of_messages)?).ok()?.into();
+    bytes.drain(..end_of_messages);
+    Some(Compiled { bytes, messages })
+}
+
 /// An entry's file. The order of the fields sorts the oldest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct StoredEntry {
@@ -42,7 +54,7 @@ struct StoredEntry {
 }
 
 impl StoredEntry {
-    fn of(file: fs::DirEntry) -> Option<Self> {
+    fn from_file(file: fs::DirEntry) -> Option<Self> {
         let metadata = file.metadata().ok()?;
         Some(StoredEntry { used: metadata.modified().ok()?, size: metadata.len(), path: file.path() })
     }
@@ -61,6 +73,7 @@ impl Cache {
         self.path(key).is_file()
     }
 
+    /// Reads an entry, and marks it as just used. A damaged one counts as missing.
     pub fn get(&self, key: Key) -> Option<Compiled> {
         // Anyone can compute a checksum, so another user's entry could hold any code.
         let mut file = files::open_own(&self.path(key))?;
@@ -74,14 +87,9 @@ impl Cache {
         if checksum != Key::of([key.as_bytes(), frame]).as_bytes() {
             return None;
         }
-        let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
-        memory::check_room(size as usize).ok()?;
-        let mut bytes = zstd::bulk::decompress(frame, size as usize).ok()?;
-        let end = 8 + u64::from_le_bytes(*bytes.first_chunk()?) as usize;
-        let messages = str::from_utf8(bytes.get(8..end)?).ok()?.into();
-        bytes.drain(..end);
+        let compiled = unpack(frame)?;
         let _ = file.set_modified(SystemTime::now());
-        Some(Compiled { bytes, messages })
+        Some(compiled)
     }
 
     pub fn put(&self, key: Key, Compiled { bytes, messages }: &Compiled) {
@@ -127,6 +135,7 @@ impl Cache {
         Some(Key(hash))
     }
 
+    /// The release that was noted for a compiler's file in this state.
     pub fn release_of(&self, compiler: &FileState) -> Option<Release> {
         Release::parse(&self.get(release_key(compiler))?.messages)
     }
@@ -143,7 +152,7 @@ impl Cache {
         let listing = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let is_ours = |name: &[u8]| name.starts_with(UNFINISHED.as_bytes()) || blake3::Hash::from_hex(name).is_ok();
         let ours = listing.filter(|file| is_ours(file.file_name().as_encoded_bytes()));
-        let mut entries = Vec::from_iter(ours.filter_map(StoredEntry::of));
+        let mut entries = Vec::from_iter(ours.filter_map(StoredEntry::from_file));
         entries.sort_unstable();
         let mut kept = 0;
         for StoredEntry { size, path, .. } in entries.into_iter().rev() {

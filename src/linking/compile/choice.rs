@@ -33,12 +33,13 @@ impl Search {
 /// The compilers for LTO.
 pub struct Pair {
     pub optimizer: Found,
-    /// `None` if the link has no use for one.
+    /// The search for a ptxas, which is made only if the link has a use for one.
     pub ptxas: Option<Search>,
 }
 
 impl Tools<'_> {
-    /// The handle and the cache remember what `ask` says.
+    /// The release of the compiler at `path`. `ask` is called only if neither the helpers' handle nor the cache
+    /// remembers it.
     fn release_of(&self, path: &Path, ask: impl FnOnce() -> Result<Option<Release>>) -> Result<Option<Release>> {
         let Some(state) = FileState::of(path) else { return Ok(None) };
         let known = self.helpers().release_of(&state).or_else(|| self.cache()?.release_of(&state));
@@ -59,7 +60,8 @@ impl Tools<'_> {
         named.map(toolkit::past_shadow)
     }
 
-    /// `writer` says whose PTX it is to read, and `input` is the file to blame.
+    /// Returns the ptxas that the user names, or else the first that meets the need. For the error, `writer` says whose
+    /// PTX it is to read, and `input` is the file to blame.
     pub fn choose_ptxas(&self, need: &Need, writer: &str, input: &str) -> Result<Search> {
         if let Some(path) = self.named_ptxas() {
             return Ok(Search::Found(Found { path, release: None }));
@@ -86,10 +88,10 @@ impl Tools<'_> {
     /// The first nvJitLink that fits and has a ptxas that fits it, or else the first that fits.
     pub fn choose_for_lto(&self, need: &Need, input: &str, needs_ptxas: bool) -> Result<Pair> {
         let mut unfit = None;
-        let mut alone = None;
+        let mut without_ptxas = None;
         let mut complaint = String::new();
         for path in toolkit::nvjitlink_candidates(&self.config.toolkit_hints()) {
-            let Some(optimizer) = self.load(&path, &mut complaint)? else { continue };
+            let Some(optimizer) = self.try_nvjitlink(&path, &mut complaint)? else { continue };
             let release = optimizer.release.unwrap_or_default();
             if !need.is_met_by(release) {
                 unfit.get_or_insert(optimizer);
@@ -103,17 +105,18 @@ impl Tools<'_> {
             if let Some(Search::Found(_)) = ptxas {
                 return Ok(Pair { optimizer, ptxas });
             }
-            alone.get_or_insert(Pair { optimizer, ptxas });
+            without_ptxas.get_or_insert(Pair { optimizer, ptxas });
         }
         let problem = match unfit {
             Some(found) => found.misfit("nvJitLink", need, format!("the LTO IR of {}", need.writer(input))),
             None => Problem::CompilerMissing("nvJitLink", input.into()),
         };
-        alone.ok_or_else(|| problem.with_note(need.how_to_get_nvjitlink() + &complaint))
+        without_ptxas.ok_or_else(|| problem.with_note(need.how_to_get_nvjitlink() + &complaint))
     }
 
-    /// The nvJitLink at `path`, if it can be loaded. Only a helper can tell which file a bare name stands for.
-    fn load(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
+    /// The nvJitLink at `path`, if it can be loaded. If not, the cause may be added to `complaint`. Only a helper can
+    /// tell which file a bare name stands for.
+    fn try_nvjitlink(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
         if !path.is_absolute() {
             return self.ask_a_helper(path, complaint);
         }
@@ -122,7 +125,7 @@ impl Tools<'_> {
         Ok(Some(Found { path: path.into(), release: Some(release) }))
     }
 
-    /// The helper that is asked stays for the first job.
+    /// Starts a helper to learn the file and the release of an nvJitLink. The helper stays for the first job.
     fn ask_a_helper(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
         let helper = match Helper::start(path, &|| self.workers.check_cancelled()) {
             Ok(helper) => helper,

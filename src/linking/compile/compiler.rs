@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use super::advice::Need;
 use super::arguments::{self, ForLto, NamedSource};
 use super::choice::{Pair, Search};
+use super::found::Found;
 use super::job::{CompileJob, Tool, with_names};
-use super::lto::{Lto, Product};
+use super::lto::{Lto, Milestone, Product, Route};
 use super::products::{LTO_MODULE, Products};
 use super::schedule::Schedule;
 use super::tools::{JobRecord, Tools};
@@ -73,6 +74,7 @@ impl<'c> Compiler<'c> {
         Compiler { config, schedule, tools, log: Log::default() }
     }
 
+    /// Ends the display of progress, prunes the cache, and returns what the compilers did and said.
     pub fn finish(mut self) -> Log {
         (self.schedule.progress)("");
         if let Some(cache) = self.tools.cache() {
@@ -83,13 +85,13 @@ impl<'c> Compiler<'c> {
         Log { records: self.tools.records.into_inner(), ..self.log }
     }
 
-    /// A cubin for each image of PTX.
+    /// Compiles each image of PTX in the units to a cubin.
     pub fn assemble_ptx(&mut self, units: &[Unit]) -> Result<Products> {
         let sources = sources(units, Image::ptx);
         if self.tools.lent.ptx_compiler.is_none() {
             self.choose_assembler(&sources)?;
         }
-        let sizes = Vec::from_iter(sources.iter().map(|each| each.source.bytes.len()));
+        let sizes = Vec::from_iter(sources.iter().map(|named| named.source.bytes.len()));
         let results = self.schedule.heaviest_first("compiling PTX", &sizes, |at| {
             let NamedSource { name, source } = sources[at];
             let start = Instant::now();
@@ -110,13 +112,13 @@ impl<'c> Compiler<'c> {
         Ok(products)
     }
 
-    /// One that reads the newest PTX among the sources.
+    /// Has the tools use a ptxas that reads the newest PTX among the sources.
     fn choose_assembler(&mut self, sources: &[NamedSource]) -> Result<()> {
-        let versions = sources.iter().map(|each| (ptx::version(each.source.bytes), each.name));
+        let versions = sources.iter().map(|named| (ptx::version(named.source.bytes), named.name));
         let Some((version, name)) = versions.min_by_key(|&(version, _)| Reverse(version)) else { return Ok(()) };
         let need = Need::of_ptx(version, self.config.arch);
         let ptxas = self.tools.choose_ptxas(&need, &need.writer(name), name)?.or_stop()?;
-        self.tools.choose(Tool::Assembler, ptxas);
+        self.tools.use_ptxas(ptxas);
         Ok(())
     }
 
@@ -148,7 +150,7 @@ impl<'c> Compiler<'c> {
             is_thin,
         };
         let product = self.optimize_with_a_reader(&task)?;
-        let names = Vec::from_iter(task.sources.iter().map(|each| each.name));
+        let names = Vec::from_iter(task.sources.iter().map(|named| named.name));
         if !product.optimizer_said.trim_end().is_empty() {
             report.info(Problem::OptimizerSays(with_names(product.optimizer_said.trim_end(), &names)));
         }
@@ -164,9 +166,10 @@ impl<'c> Compiler<'c> {
         Ok(())
     }
 
-    /// Several releases write IR of one version, and none reads a later one's. Only trying tells which it takes.
+    /// Runs LTO, with a later nvJitLink each time that one refuses the IR as too new. Several releases write IR of one
+    /// version, and none reads a later one's. Only trying tells which it takes.
     fn optimize_with_a_reader(&mut self, task: &LtoTask) -> Result<Product> {
-        let versions = task.sources.iter().map(|each| (origin::version_of_ir(each.source.bytes), each.name));
+        let versions = task.sources.iter().map(|named| (origin::version_of_ir(named.source.bytes), named.name));
         let (version, newest) = versions.min_by_key(|&(version, _)| Reverse(version)).unwrap_or_default();
         let mut need = Need::of_ir(version, self.config.arch);
         let mut refusal = None;
@@ -187,36 +190,34 @@ impl<'c> Compiler<'c> {
         }
     }
 
-    fn run_lto(&mut self, task: &LtoTask, Pair { optimizer, ptxas }: Pair) -> Result<Product> {
-        let is_small = task.sources.iter().map(|each| each.source.bytes.len()).sum::<usize>() <= SMALL_IR;
+    /// Decides how the optimiser's PTX becomes a cubin, and has the tools use the ptxas that was found, if any.
+    fn choose_route(&mut self, task: &LtoTask, optimizer: &Found, ptxas: Option<Search>) -> Route {
+        let ptxas = match ptxas {
+            Some(Search::Found(ptxas)) => ptxas,
+            Some(Search::Missing(stop)) => return Route::DirectOnly(stop),
+            None => return Route::ThroughPtxas,
+        };
+        let is_small = task.sources.iter().map(|named| named.source.bytes.len()).sum::<usize>() <= SMALL_IR;
         let saves_time = is_small && !task.is_thin && self.tools.lent.helpers.is_some();
-        let mut is_direct = false;
-        let mut missing_ptxas = None;
-        match ptxas {
-            Some(Search::Found(ptxas)) => {
-                is_direct = saves_time && ptxas.release == optimizer.release;
-                self.tools.choose(Tool::Assembler, ptxas);
-            }
-            Some(Search::Missing(stop)) => {
-                is_direct = true;
-                missing_ptxas = Some(stop);
-            }
-            None => {}
-        }
-        self.tools.choose(Tool::Both, optimizer.clone());
-        self.tools.choose(Tool::Optimizer, optimizer);
+        let is_same_release = ptxas.release == optimizer.release;
+        self.tools.use_ptxas(ptxas);
+        if saves_time && is_same_release { Route::DirectIfWhole } else { Route::ThroughPtxas }
+    }
+
+    fn run_lto(&mut self, task: &LtoTask, Pair { optimizer, ptxas }: Pair) -> Result<Product> {
+        let route = self.choose_route(task, &optimizer, ptxas);
+        self.tools.use_nvjitlink(optimizer);
         let lto = Lto {
             config: self.config,
             tools: &self.tools,
             schedule: self.schedule,
             arguments: &task.arguments,
-            names: task.sources.iter().map(|each| each.name).collect(),
-            modules: task.sources.iter().map(|each| each.source.bytes).collect(),
+            names: task.sources.iter().map(|named| named.name).collect(),
+            modules: task.sources.iter().map(|named| named.source.bytes).collect(),
             host_uses: task.host_uses,
             is_partial: task.is_partial,
             is_thin: task.is_thin,
-            is_direct,
-            missing_ptxas,
+            route,
             optimized: OnceLock::new(),
         };
         let start = lto.milestone();
@@ -224,20 +225,13 @@ impl<'c> Compiler<'c> {
         let end = lto.milestone();
         let middle = lto.optimized.get().copied().unwrap_or(end);
         let records = self.tools.records.lock();
-        let is_reused = |jobs: &[JobRecord]| jobs.iter().all(|job| job.is_reused);
-        let optimizing = is_reused(&records[start.jobs_done..middle.jobs_done]);
-        self.log.phases.push(TimedPhase::new(
-            ["lto.nvvm", "cicc", "", "lto.ptx"],
-            optimizing,
-            middle.time - start.time,
-        ));
+        let timed = |columns, from: Milestone, to: Milestone| {
+            let is_reused = records[from.jobs_done..to.jobs_done].iter().all(|job| job.is_reused);
+            TimedPhase::new(columns, is_reused, to.time - from.time)
+        };
+        self.log.phases.push(timed(["lto.nvvm", "cicc", "", "lto.ptx"], start, middle));
         if !self.config.compile.emit_ptx {
-            let assembling = is_reused(&records[middle.jobs_done..]);
-            self.log.phases.push(TimedPhase::new(
-                ["lto.ptx", "ptxas", "", LTO_MODULE],
-                assembling,
-                end.time - middle.time,
-            ));
+            self.log.phases.push(timed(["lto.ptx", "ptxas", "", LTO_MODULE], middle, end));
         }
         Ok(product)
     }

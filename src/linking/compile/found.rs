@@ -18,7 +18,7 @@ impl Found {
         format!("{name} {} ('{}')", self.release.unwrap_or_default(), self.path.display())
     }
 
-    /// Why it does not meet the need. `input` says what it would have to read.
+    /// The problem that says why it does not meet the need. `input` says what it would have to read.
     pub fn misfit(&self, name: &str, need: &Need, input: String) -> Problem {
         let is_too_old = self.release.is_some_and(|release| release < need.earliest);
         Problem::CompilersDoNotFit(self.describe(name), if is_too_old { input } else { format!("for {}", need.target) })

@@ -3,21 +3,21 @@
 use super::key::Key;
 use crate::foundations::diagnostics::Stop;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, enum_map::Enum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     /// ptxas, or the caller's own compiler: PTX to a cubin.
     Assembler,
     /// nvJitLink: LTO IR to PTX.
     Optimizer,
-    /// nvJitLink: LTO IR to a cubin.
-    Both,
+    /// nvJitLink with its own copy of ptxas: LTO IR to a cubin.
+    OptimizerAndAssembler,
 }
 
 impl Tool {
     pub fn name(self) -> &'static str {
         match self {
             Tool::Assembler => "ptxas",
-            Tool::Optimizer | Tool::Both => "nvJitLink",
+            Tool::Optimizer | Tool::OptimizerAndAssembler => "nvJitLink",
         }
     }
 }
@@ -30,10 +30,11 @@ pub struct CompileJob<'j> {
 }
 
 impl CompileJob<'_> {
-    pub fn key(&self, tool: Key) -> Key {
+    /// The hash of the job, and of the file of the tool that is to do it.
+    pub fn key(&self, tool_identity: Key) -> Key {
         let count = (self.options.len() as u64).to_le_bytes();
-        let name = if self.tool == Tool::Both { "nvJitLink and its ptxas" } else { self.tool.name() };
-        let head = [name.as_bytes(), tool.as_bytes(), &count];
+        let name = if self.tool == Tool::OptimizerAndAssembler { "nvJitLink and its ptxas" } else { self.tool.name() };
+        let head = [name.as_bytes(), tool_identity.as_bytes(), &count];
         Key::of(head.into_iter().chain(self.options.iter().map(Vec::as_slice)).chain(self.inputs.iter().copied()))
     }
 }
@@ -61,10 +62,12 @@ impl From<Stop> for ToolFailure {
 
 pub type ToolResult<T> = Result<T, ToolFailure>;
 
+/// What stands for the name of a job's input in messages.
 pub fn placeholder(input: usize) -> String {
     format!("<input {input}>")
 }
 
+/// Replaces each [`placeholder`] in `messages` by its input's name.
 pub fn with_names(messages: &str, names: &[impl AsRef<str>]) -> String {
     let mut pieces = messages.split("<input ");
     let mut text = pieces.next().unwrap_or_default().to_string();

@@ -4,6 +4,7 @@
 pub struct Key(pub(super) blake3::Hash);
 
 impl Key {
+    /// Hashes the parts, each after its length.
     pub fn of<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Self {
         let mut hasher = blake3::Hasher::new();
         for part in parts {

@@ -34,6 +34,7 @@ pub enum LtoOutcome<'a> {
 }
 
 impl Products {
+    /// Replaces the units' PTX and LTO IR by the cubins that were made of them, and says what LTO leaves for the link.
     pub fn install<'a>(self, units: &mut [Unit<'a>], storage: &'a Storage) -> Result<LtoOutcome<'a>> {
         let mut cubins = self.cubins.into_iter();
         for Unit { name, images, .. } in units.iter_mut() {

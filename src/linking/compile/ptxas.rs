@@ -14,9 +14,9 @@ use crate::foundations::sys::{files, text};
 
 /// In what it says to `--version`, and so in its file, but not in that of a wrapper.
 pub const OWN_TITLE: &str = "Ptx optimizing assembler";
-/// Has glibc grow ptxas's heap in large steps, which saves a seventh of its time on a small module.
-const HEAP_STEP_VARIABLE: &str = "MALLOC_TOP_PAD_";
-const HEAP_STEP: &str = "16777216";
+/// Has glibc grow ptxas's heap by large amounts, which saves a seventh of its time on a small module.
+const HEAP_GROWTH_VARIABLE: &str = "MALLOC_TOP_PAD_";
+const HEAP_GROWTH: &str = "16777216";
 
 pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolResult<Compiled> {
     let failed = |error: io::Error| ToolFailure::Said(format!("could not run '{}': {error}", ptxas.display()));
@@ -24,8 +24,8 @@ pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolRes
     let mut command = Command::new(ptxas);
     command.args(job.options.iter().map(|option| text::os_string(option.clone())));
     command.arg(files.input_path()).arg("-o").arg(files.output_path());
-    if std::env::var_os(HEAP_STEP_VARIABLE).is_none() {
-        command.env(HEAP_STEP_VARIABLE, HEAP_STEP);
+    if std::env::var_os(HEAP_GROWTH_VARIABLE).is_none() {
+        command.env(HEAP_GROWTH_VARIABLE, HEAP_GROWTH);
     }
     let connect = |command: &mut Command, messages| files.connect(command, messages);
     let mut finished = match process::run_connected(command, connect, interrupt) {
@@ -45,7 +45,8 @@ pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolRes
     }
 }
 
-/// ptxas records the time and the size of each source file that a `.file` names. `None` if a name has an escape.
+/// The time and the size of each source file that a `.file` names, which ptxas records. `None` if a name has an escape
+/// that we do not follow.
 pub fn source_states(ptx: &[u8]) -> Option<Vec<[u8; 8]>> {
     let lines = memchr::memmem::find_iter(ptx, ".file").filter_map(|at| ptx[at..].split(|&byte| byte == b'\n').next());
     let mut states = Vec::new();
@@ -57,13 +58,16 @@ pub fn source_states(ptx: &[u8]) -> Option<Vec<[u8; 8]>> {
     Some(states)
 }
 
-/// The only escape that is followed is that of a backslash between directories.
+/// The path that a quoted name stands for. The only escape that is followed is that of a backslash between directories.
 fn source_path(quoted: &[u8]) -> Option<OsString> {
     let mut name = Vec::new();
     let mut bytes = quoted.iter().copied();
     while let Some(byte) = bytes.next() {
-        if byte == b'\\' && !(std::path::is_separator('\\') && bytes.next() == Some(b'\\')) {
-            return None;
+        if byte == b'\\' {
+            let escaped = bytes.next()?;
+            if escaped != b'\\' || !std::path::is_separator('\\') {
+                return None;
+            }
         }
         name.push(byte);
     }

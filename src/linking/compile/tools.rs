@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use enum_map::EnumMap;
 use parking_lot::Mutex;
 
 use super::cache::Cache;
@@ -68,7 +67,8 @@ pub struct Tools<'c> {
     cache: Option<&'c Cache>,
     /// For a link without a handle. It keeps no helper that has done a job.
     own_helpers: Helpers,
-    chosen: EnumMap<Tool, Option<Chosen>>,
+    ptxas: Option<Chosen>,
+    nvjitlink: Option<Chosen>,
     pub records: Mutex<Vec<JobRecord>>,
     /// With `--verbose-keep`: each job's command, and where its files are.
     pub kept: Mutex<String>,
@@ -76,8 +76,8 @@ pub struct Tools<'c> {
 
 impl<'c> Tools<'c> {
     pub fn new(config: &'c Config, workers: &'c Workers, cache: Option<&'c Cache>, lent: Lent<'c>) -> Self {
-        let (own_helpers, chosen, records, kept) = Default::default();
-        Tools { config, workers, lent, cache, own_helpers, chosen, records, kept }
+        let (own_helpers, records, kept) = Default::default();
+        Tools { config, workers, lent, cache, own_helpers, ptxas: None, nvjitlink: None, records, kept }
     }
 
     pub fn cache(&self) -> Option<&Cache> {
@@ -88,25 +88,37 @@ impl<'c> Tools<'c> {
         self.lent.helpers.unwrap_or(&self.own_helpers)
     }
 
-    pub(super) fn choose(&mut self, tool: Tool, found: Found) {
-        self.chosen[tool] = Some(Chosen { found, identity: OnceLock::new() });
+    pub(super) fn use_ptxas(&mut self, found: Found) {
+        self.ptxas = Some(Chosen { found, identity: OnceLock::new() });
     }
 
-    fn found(&self, tool: Tool) -> &Found {
-        &self.chosen[tool].as_ref().or_broken("a compiler is chosen before it runs").found
+    pub(super) fn use_nvjitlink(&mut self, found: Found) {
+        self.nvjitlink = Some(Chosen { found, identity: OnceLock::new() });
     }
 
-    /// `None` if the job's result is not to be cached. Nothing identifies a caller's compiler or a wrapper around ptxas,
-    /// and a job whose options name files reads or writes more than its key covers.
+    fn chosen(&self, tool: Tool) -> Option<&Chosen> {
+        match tool {
+            Tool::Assembler => self.ptxas.as_ref(),
+            Tool::Optimizer | Tool::OptimizerAndAssembler => self.nvjitlink.as_ref(),
+        }
+    }
+
+    fn compiler_for(&self, tool: Tool) -> &Found {
+        &self.chosen(tool).or_broken("a compiler is chosen before it runs").found
+    }
+
+    /// The cache's key for a job, or `None` if its result is not to be cached. Nothing identifies a caller's compiler
+    /// or a wrapper around ptxas, and a job whose options name files reads or writes more than its key covers.
     pub fn key(&self, job: &CompileJob) -> Option<Key> {
         let cache = self.cache?;
-        let Chosen { found, identity } = self.chosen[job.tool].as_ref()?;
+        let Chosen { found, identity } = self.chosen(job.tool)?;
         let is_ptxas = job.tool == Tool::Assembler;
         if is_ptxas && super::arguments::names_files(&job.options) {
             return None;
         }
         let mark = if is_ptxas { ptxas::OWN_TITLE } else { "nvJitLinkComplete" };
-        let key = job.key((*identity.get_or_init(|| cache.identify(&found.path, mark)))?);
+        let identity = *identity.get_or_init(|| cache.identify(&found.path, mark));
+        let key = job.key(identity?);
         let sources = if is_ptxas { ptxas::source_states(job.inputs[0])? } else { Vec::new() };
         Some(if sources.is_empty() { key } else { Key::of([key.as_bytes(), sources.as_flattened()]) })
     }
@@ -116,10 +128,11 @@ impl<'c> Tools<'c> {
     }
 
     pub fn describe_optimizer(&self) -> String {
-        self.found(Tool::Optimizer).describe(Tool::Optimizer.name())
+        self.compiler_for(Tool::Optimizer).describe(Tool::Optimizer.name())
     }
 
-    /// `names` are those of the inputs, for an error.
+    /// Returns a job's result, from the cache or from its compiler, and records it. `names` are those of the inputs,
+    /// for an error.
     pub fn run(&self, purpose: &'static str, job: &CompileJob, names: &[&str]) -> Result<Compiled> {
         let start = Instant::now();
         let blamed = names.first().copied().unwrap_or_default();
@@ -132,7 +145,9 @@ impl<'c> Tools<'c> {
                 self.keep_files(job);
                 let compiled = match self.compile(job) {
                     Ok(compiled) => compiled,
-                    Err(ToolFailure::Said(said)) => return Err(failure(job.tool, blamed, &with_names(&said, names))),
+                    Err(ToolFailure::Said(said)) => {
+                        return Err(compiler_failure(job.tool, blamed, &with_names(&said, names)));
+                    }
                     Err(ToolFailure::Stop(stop)) => return Err(stop),
                 };
                 if let Some((cache, key)) = entry {
@@ -150,17 +165,21 @@ impl<'c> Tools<'c> {
         match (job.tool, self.lent.ptx_compiler) {
             (Tool::Assembler, Some(compiler)) => call_callers_compiler(compiler, job),
             (Tool::Assembler, None) => {
-                ptxas::assemble(&self.found(job.tool).path, job, &|| self.workers.check_cancelled())
+                ptxas::assemble(&self.compiler_for(job.tool).path, job, &|| self.workers.check_cancelled())
             }
-            (Tool::Optimizer | Tool::Both, _) => self.call_nvjitlink(&self.found(job.tool).path, job),
+            (Tool::Optimizer | Tool::OptimizerAndAssembler, _) => {
+                self.call_nvjitlink(&self.compiler_for(job.tool).path, job)
+            }
         }
     }
 
-    /// LLVM keeps its options in global variables, so a helper that got a user's is not used for another job.
+    /// Whether this link's jobs make a helper unfit for others. LLVM keeps its options in global variables, so a helper
+    /// that got a user's is not used for another job.
     fn spoils_helpers(&self) -> bool {
         !self.config.compile.nvvm_options.is_empty()
     }
 
+    /// Runs a job in an idle helper, or else in a new one.
     fn call_nvjitlink(&self, library: &Path, job: &CompileJob) -> ToolResult<Compiled> {
         let state = FileState::of(library);
         let may_take_idle = !self.spoils_helpers() || self.lent.helpers.is_none();
@@ -168,18 +187,18 @@ impl<'c> Tools<'c> {
             && let Some(state) = &state
             && let Some(idle) = self.helpers().take(state)
         {
-            match self.ask(idle, job, Some(state))? {
+            match self.run_in_helper(idle, job, Some(state))? {
                 // It may have died while it was idle.
                 Reply::Ended(_) => {}
                 reply => return reply.into_result(),
             }
         }
         let helper = Helper::start(library, &|| self.workers.check_cancelled())?;
-        self.ask(helper, job, state.as_ref())?.into_result()
+        self.run_in_helper(helper, job, state.as_ref())?.into_result()
     }
 
     /// Gives `helper` the job, and then leaves it with the caller of the link if it is fit for another.
-    fn ask(&self, mut helper: Helper, job: &CompileJob, library: Option<&FileState>) -> Result<Reply> {
+    fn run_in_helper(&self, mut helper: Helper, job: &CompileJob, library: Option<&FileState>) -> Result<Reply> {
         let reply = helper.compile(job, &|| self.workers.check_cancelled())?;
         let result_size = match &reply {
             Reply::Compiled(compiled) => compiled.bytes.len(),
@@ -213,8 +232,8 @@ impl<'c> Tools<'c> {
     }
 }
 
-/// The line itself carries the first message, so that it survives -w and --no-notes.
-fn failure(tool: Tool, blamed: &str, said: &str) -> Stop {
+/// The error for a compiler that has failed. Its line carries the first message, so that it survives -w and --no-notes.
+fn compiler_failure(tool: Tool, blamed: &str, said: &str) -> Stop {
     let problem = |first: &str| Problem::CompilerFailed(tool.name(), blamed.into(), first.into());
     match said.trim().split_once('\n') {
         Some((first, rest)) => problem(first).with_note(rest),

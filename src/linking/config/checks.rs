@@ -43,6 +43,7 @@ pub fn check_system(values: &Values) -> Result<()> {
     Ok(())
 }
 
+/// Checks that a link has targets, inputs and an output, and that its options go together.
 pub fn check_request(values: &Values, has_files: bool, memory: InMemory, report: &mut Report) -> Result<Request> {
     let mut targets = Vec::new();
     for name in values.targets() {
@@ -72,13 +73,13 @@ pub fn check_request(values: &Values, has_files: bool, memory: InMemory, report:
     Ok(Request { targets, cubin })
 }
 
-/// The targets that `--host-link` is given.
+/// Checks the options of `--host-link`, and returns the targets that they name.
 pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
     if values.0.rest.iter().all(|word| word == b"--") {
         return Err(Problem::Options(ParseError::MissingValue("--host-link".into())).into());
     }
-    conflict(values.given(POSITIONAL) || values.given("library"), "--host-link", "inputs before it")?;
-    conflict(memory.inputs || memory.outputs, "--host-link", "inputs or outputs in memory")?;
+    refuse_if(values.given(POSITIONAL) || values.given("library"), "--host-link", "inputs before it")?;
+    refuse_if(memory.is_used(), "--host-link", "inputs or outputs in memory")?;
     let of_other_links = ["--output-file", "--host-object", "--relocatable-link", "--emit-ptx", "--dot-file"];
     if let Some(option) = values.first_given(&of_other_links) {
         return Err(Problem::ConflictingOptions("--host-link", option).into());
@@ -97,7 +98,7 @@ pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
 }
 
 fn check_whole_step(values: &Values, target_count: usize) -> Result<()> {
-    conflict(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
+    refuse_if(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
     if !values.asks_for_whole_step() {
         let options = ["--targets", "--compress-mode", "--compress-all", "--fatbin-ident", "--host-visibility"];
         return refuse_any(values, &options, "no --fatbin or --host-object");
@@ -109,7 +110,7 @@ fn check_whole_step(values: &Values, target_count: usize) -> Result<()> {
     Ok(())
 }
 
-/// None of `options` goes with the `circumstance`.
+/// Refuses the first of `options` that is given, as one that does not go with the `circumstance`.
 pub fn refuse_any(values: &Values, options: &[&'static str], circumstance: &'static str) -> Result<()> {
     match values.first_given(options) {
         Some(option) => Err(Problem::ConflictingOptions(option, circumstance).into()),
@@ -117,40 +118,45 @@ pub fn refuse_any(values: &Values, options: &[&'static str], circumstance: &'sta
     }
 }
 
-fn conflict(happens: bool, first: &'static str, second: &'static str) -> Result<()> {
+fn refuse_if(happens: bool, first: &'static str, second: &'static str) -> Result<()> {
     if happens { Err(Problem::ConflictingOptions(first, second).into()) } else { Ok(()) }
 }
 
 fn cross_check(values: &Values, memory: InMemory, report: &mut Report) -> Result<()> {
     let both = |first, second| values.on(first) && values.on(second);
-    conflict(both("no-opt", "optimize-data-layout"), "-no-opt", "-optimize-data-layout")?;
-    conflict(values.on("suppress-debug-info") && !values.on("debug"), "-suppress-debug-info", "no -g")?;
-    conflict(both("dump-callgraph", "dump-callgraph-no-demangle"), "-dump-callgraph", "-dump-callgraph-no-demangle")?;
-    conflict(both("use-host-info", "ignore-host-info"), "-use-host-info", "-ignore-host-info")?;
+    refuse_if(both("no-opt", "optimize-data-layout"), "-no-opt", "-optimize-data-layout")?;
+    refuse_if(values.on("suppress-debug-info") && !values.on("debug"), "-suppress-debug-info", "no -g")?;
+    refuse_if(both("dump-callgraph", "dump-callgraph-no-demangle"), "-dump-callgraph", "-dump-callgraph-no-demangle")?;
+    refuse_if(both("use-host-info", "ignore-host-info"), "-use-host-info", "-ignore-host-info")?;
     if values.on("use-host-info") && values.names_used_symbols() {
         report.info(Problem::HostInfoOverridden);
     }
-    if values.asks_for_lto() {
-        if !values.given("nvvmpath") && !memory.inputs && !memory.outputs {
-            return Err(Problem::NoNvvmPath.into());
-        }
-        let partial = values.on("force-partial-lto") || values.on("relocatable-link");
-        conflict(partial && values.on("force-whole-lto"), "-force-partial-lto", "-force-whole-lto")?;
-        if values.on("emit-ptx") && values.integer("split-compile-extended").is_some_and(|threads| threads != 1) {
-            report.info(Problem::SplitWithPtx);
-        }
-        if values.text("Ofast-compile").is_some_and(|level| !["0", "min", "mid", "max"].contains(&level.as_str())) {
-            return Err(Problem::InvalidArgument("--Ofast-compile").into());
-        }
-    } else {
-        conflict(values.on("force-partial-lto"), "-force-partial-lto", "no -dlto")?;
-        conflict(values.on("force-whole-lto"), "-force-whole-lto", "no -dlto")?;
-        conflict(values.on("emit-ptx"), "-emit-ptx", "no -dlto")?;
-        conflict(values.given("Ofast-compile"), "--Ofast-compile", "no -dlto")?;
+    if values.asks_for_lto() { check_lto_options(values, memory, report) } else { refuse_lto_options(values) }
+}
+
+fn check_lto_options(values: &Values, memory: InMemory, report: &mut Report) -> Result<()> {
+    if !values.given("nvvmpath") && !memory.is_used() {
+        return Err(Problem::NoNvvmPath.into());
+    }
+    refuse_if(values.forces_partial_lto() && values.on("force-whole-lto"), "-force-partial-lto", "-force-whole-lto")?;
+    if values.on("emit-ptx") && values.integer("split-compile-extended").is_some_and(|threads| threads != 1) {
+        report.info(Problem::SplitWithPtx);
+    }
+    if values.text("Ofast-compile").is_some_and(|level| !["0", "min", "mid", "max"].contains(&level.as_str())) {
+        return Err(Problem::InvalidArgument("--Ofast-compile").into());
     }
     Ok(())
 }
 
+/// Refuses the options that need `-dlto`, in a link without it.
+fn refuse_lto_options(values: &Values) -> Result<()> {
+    refuse_if(values.on("force-partial-lto"), "-force-partial-lto", "no -dlto")?;
+    refuse_if(values.on("force-whole-lto"), "-force-whole-lto", "no -dlto")?;
+    refuse_if(values.on("emit-ptx"), "-emit-ptx", "no -dlto")?;
+    refuse_if(values.given("Ofast-compile"), "--Ofast-compile", "no -dlto")
+}
+
+/// Checks the values of single options, for a link for `arch`.
 pub fn check_values(
     values: &Values,
     arch: Arch,
@@ -177,7 +183,7 @@ pub fn check_values(
         }
     }
     for spelling in ["--threads", "--cache-size"] {
-        if values.integer(&spelling[2..]).is_some_and(|amount| amount < 0) {
+        if values.integer(spelling.trim_start_matches('-')).is_some_and(|amount| amount < 0) {
             return Err(Problem::InvalidArgument(spelling).into());
         }
     }
@@ -191,14 +197,23 @@ fn check_api_version(
     version: &str,
     presumed_release: &dyn Fn() -> Option<Release>,
 ) -> std::result::Result<(), Problem> {
-    let (major, _) = api_version(version).ok_or(Problem::ApiVersionSyntax)?;
-    let is_toolkits = major == u32::from(presumed_release().unwrap_or(Release::DEFAULT).major());
+    let asked = ApiVersion::parse(version).ok_or(Problem::ApiVersionSyntax)?;
+    let is_toolkits = asked.major == u32::from(presumed_release().unwrap_or(Release::DEFAULT).major());
     if is_toolkits { Ok(()) } else { Err(Problem::ApiVersionMajor) }
 }
 
-/// As in nvlink, anything may follow the minor number.
-pub fn api_version(text: &str) -> Option<(u32, u32)> {
-    let (major, rest) = text.split_once('.')?;
-    let minor = rest.split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())?;
-    Some((major.trim_start().parse().ok()?, minor.parse().unwrap_or(u32::MAX)))
+/// The value of `--cuda-api-version`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ApiVersion {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl ApiVersion {
+    /// Reads `major.minor`. As in nvlink, anything may follow the minor number.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (major, rest) = text.split_once('.')?;
+        let minor = rest.split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())?;
+        Some(ApiVersion { major: major.trim_start().parse().ok()?, minor: minor.parse().unwrap_or(u32::MAX) })
+    }
 }

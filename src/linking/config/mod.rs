@@ -6,7 +6,7 @@ mod slim;
 mod table;
 mod values;
 
-pub use checks::api_version;
+pub use checks::ApiVersion;
 pub use read::{cpu_name, device_link, for_outline, named_release, read};
 pub use slim::{CompressMode, Slim};
 
@@ -15,7 +15,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::foundations::diagnostics::listed;
-use crate::foundations::options::{Parser, RegisterError};
+use crate::foundations::options::{Parser, RegisterError, Spec};
 use crate::foundations::target::{Arch, Release};
 use crate::foundations::toolkit::Hints;
 
@@ -23,7 +23,8 @@ use crate::foundations::toolkit::Hints;
 pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
     let specs = table::nvlink_options();
     for taken in parser.entries().iter().map(|entry| &entry.spec) {
-        if specs.iter().any(|spec| spec.long == taken.long || !spec.short.is_empty() && spec.short == taken.short) {
+        let has_same_short_name = |spec: &Spec| !spec.short.is_empty() && spec.short == taken.short;
+        if specs.iter().any(|spec| spec.long == taken.long || has_same_short_name(spec)) {
             return Err(RegisterError::Duplicate(taken.long.to_string()));
         }
     }
@@ -49,6 +50,12 @@ pub fn register_beside(parser: &mut Parser) -> Result<(), RegisterError> {
 pub struct InMemory {
     pub inputs: bool,
     pub outputs: bool,
+}
+
+impl InMemory {
+    fn is_used(self) -> bool {
+        self.inputs || self.outputs
+    }
 }
 
 /// What a command line asks for.
@@ -219,7 +226,7 @@ impl Config {
         }
     }
 
-    /// The GPU's driver links a virtual target's code, so it only has to exist.
+    /// Whether the GPU's driver links the code, as it does for a virtual target. The code then only has to exist.
     pub fn is_linked_at_run_time(&self) -> bool {
         self.virtual_target && !self.compile.emit_ptx
     }

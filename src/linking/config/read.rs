@@ -16,14 +16,16 @@ use crate::foundations::sys::conventions;
 use crate::foundations::sys::text::os_string;
 use crate::foundations::target::{Arch, Release, TargetPrefix};
 
+/// Each value of `--cpu-arch`, with its machine number in ELF.
 const MACHINES: [(&str, u16); 6] =
     [("X86", 3), ("PPC64LE", 21), ("ARMv7", 40), ("X86_64", 62), ("AARCH64", 183), ("RISCV64", 243)];
 
 /// The `--cpu-arch` of an ELF machine.
 pub fn cpu_name(machine: u16) -> &'static str {
-    MACHINES.iter().find(|known| known.1 == machine).map_or("unknown", |known| known.0)
+    MACHINES.iter().find(|&&(_, number)| number == machine).map_or("unknown", |&(name, _)| name)
 }
 
+/// The release that `--cuda-release` names.
 pub fn named_release(parser: &Parser) -> Option<Release> {
     Release::parse(&Values(parser).text("cuda-release")?)
 }
@@ -45,13 +47,7 @@ pub fn read(
     }
     check_system(&values)?;
     if let Some(directory) = values.os("shadow-toolkit") {
-        return Ok(Task::ShadowToolkit(ShadowRequest {
-            directory,
-            cuda_home: values.os("cuda-home"),
-            cache: values.os("cache-dir"),
-            thin_lto: values.on("thin-lto"),
-            slim: Slim::read(&values)?,
-        }));
+        return Ok(Task::ShadowToolkit(shadow_request(&values, directory)?));
     }
     if let Some(name) = values.os::<PathBuf>("tool-name") {
         report.policy.tool = name.file_stem().unwrap_or_default().to_string_lossy().into();
@@ -83,23 +79,43 @@ pub fn read(
         set_policy(&values, report);
         return Ok(Task::HostScript(host_script(&values)));
     }
+    link_task(&values, has_files, memory, presumed_release, report)
+}
+
+/// Checks the options of a device link, and returns the one link or the whole step that they ask for.
+fn link_task(
+    values: &Values,
+    has_files: bool,
+    memory: InMemory,
+    presumed_release: &dyn Fn() -> Option<Release>,
+    report: &mut Report,
+) -> Result<Task> {
     // nvlink makes these checks before the options on warnings take effect.
-    let Request { targets, cubin } = check_request(&values, has_files, memory, report)?;
-    set_policy(&values, report);
+    let Request { targets, cubin } = check_request(values, has_files, memory, report)?;
+    set_policy(values, report);
     for target in &targets {
-        check_values(&values, target.arch, presumed_release, report)?;
+        check_values(values, target.arch, presumed_release, report)?;
     }
-    let mut links = Vec::from_iter(
-        targets.iter().map(|&Target { prefix, arch }| link_config(&values, arch, prefix, cubin.clone())),
-    );
+    let mut links =
+        Vec::from_iter(targets.iter().map(|&Target { prefix, arch }| link_config(values, arch, prefix, cubin.clone())));
     Ok(if values.asks_for_whole_step() {
-        Task::WholeStep(links, whole_step(&values))
+        Task::WholeStep(links, whole_step(values))
     } else {
         Task::Link(Box::new(links.remove(0)))
     })
 }
 
-/// `--check` has a parser of its own, which also gets what stands before it.
+fn shadow_request(values: &Values, directory: PathBuf) -> Result<ShadowRequest> {
+    Ok(ShadowRequest {
+        directory,
+        cuda_home: values.os("cuda-home"),
+        cache: values.os("cache-dir"),
+        thin_lto: values.on("thin-lto"),
+        slim: Slim::read(values)?,
+    })
+}
+
+/// The arguments for `--check`'s own parser: the inputs and GPUs that stand before it, and all that follows it.
 fn arguments_of_check(values: &Values) -> Vec<OsString> {
     let flags = [(POSITIONAL, ""), ("library-path", "-L"), ("library", "-l"), ("arch", "--gpu="), ("gpu", "--gpu=")];
     let mut words = Vec::new();
@@ -149,6 +165,7 @@ fn cache_options(values: &Values) -> CacheOptions {
     CacheOptions { directory: values.os("cache-dir"), mebibytes: values.integer("cache-size").map(i64::unsigned_abs) }
 }
 
+/// Our name and our options as they were typed, without `--host-link`. An options file is replaced by its options.
 fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
     let left_out = ["host-link", "options-file"].map(|name| parser.index_of_wish(name));
     let typed = parser.typed.iter().filter(|(index, _)| !left_out.contains(&Some(*index))).map(|(_, word)| word);
@@ -165,7 +182,8 @@ fn set_policy(values: &Values, report: &mut Report) {
     };
 }
 
-/// The links of `--host-link`. The object's symbols are hidden, so no other library's modules can be bound to them.
+/// The links and the whole step that `--host-link` needs. By default the object's symbols are hidden, so no other
+/// library's modules can be bound to them.
 pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeStep) {
     let values = Values(parser);
     let link = |&arch: &Arch| {
@@ -194,7 +212,8 @@ pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeS
     (wanted.targets.iter().map(link).collect(), whole_step)
 }
 
-/// For a quick compile of one module, which keeps all that it defines. The user's options only say where the tools are.
+/// The settings for a quick compile of one module, which keeps all that it defines. The user's options say where the
+/// tools are.
 pub fn for_outline(parser: &Parser, arch: Arch, is_lto: bool, library_paths: &[PathBuf]) -> Config {
     let mut config = link_config(&Values(parser), arch, TargetPrefix::Machine, None);
     config.compile = Compile {
@@ -231,20 +250,9 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
     let relocatable = values.on("relocatable-link");
     let debug = values.on("debug") && !values.on("suppress-debug-info");
     let verbose_note = values.integer("verbose-tkinfo").map_or(values.on("debug"), |value| value == 1);
-    let nvlink_rows = nvlink_rows(parser);
-    let cpu = values.text("cpu-arch");
-    let arch_name = arch.to_string();
-    let listed_target =
-        if values.given("arch") { None } else { parser.index_of_wish("arch").zip(Some(arch_name.as_str())) };
     let mut files: Vec<PathBuf> = values.list(POSITIONAL);
-    // They follow the libraries of `-l`, and are recorded with them if there are any.
+    // On some systems a library that is named like a file is searched for, after those of `-l`.
     let searched = Vec::from_iter(files.extract_if(.., |file| conventions::is_searched_for(file)).map(OsString::from));
-    let more_values = |index| {
-        if Some(index) != parser.index_of_wish("library") {
-            return Vec::new();
-        }
-        searched.iter().map(|name| name.as_encoded_bytes().into()).collect()
-    };
     Config {
         nvlink_arguments: nvlink_arguments(parser),
         program_path: os_string(parser.program_path.clone()).into(),
@@ -252,19 +260,7 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
         virtual_target: prefix == TargetPrefix::Virtual,
         release: named_release(parser),
         kind: if relocatable { CubinKind::Relocatable } else { CubinKind::Executable },
-        inputs: Inputs {
-            files,
-            options_files: parser.files.iter().map(|name| os_string(name.clone()).into()).collect(),
-            libraries: [values.list("library"), searched.clone()].concat(),
-            library_paths: values.list("library-path"),
-            host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
-            keep_system_libraries: values.on("keep-system-libraries"),
-            skips_covered_modules: values.given("register-link-binaries") || values.given("host-object"),
-            records_digests: values.given("host-object"),
-            borrows_code: false,
-            host_section: values.os("nv-host"),
-            unified_index: values.os("uidx-file"),
-        },
+        inputs: inputs(values, files, &searched),
         outputs: outputs(values, cubin),
         compile: compile(values),
         debug,
@@ -286,23 +282,57 @@ fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<
         list_modules: values.on("verbose2") || values.integer("edbg").is_some_and(|level| level > 0),
         time_phases: values.on("time-phases"),
         threads: values.threads(),
-        recorded_options: parser
-            .recorded_options(verbose_note, listed_target, more_values, |index| nvlink_rows.contains(&Some(index))),
+        recorded_options: recorded_options(values, arch, &searched, verbose_note),
         verbose_note,
     }
 }
 
-/// The indices of the options that nvlink has too.
+fn inputs(values: &Values, files: Vec<PathBuf>, searched: &[OsString]) -> Inputs {
+    let cpu = values.text("cpu-arch");
+    Inputs {
+        files,
+        options_files: values.0.files.iter().map(|name| os_string(name.clone()).into()).collect(),
+        libraries: [&values.list("library"), searched].concat(),
+        library_paths: values.list("library-path"),
+        host_machine: MACHINES.iter().find(|(name, _)| cpu.as_deref() == Some(name)).map(|&(_, machine)| machine),
+        keep_system_libraries: values.on("keep-system-libraries"),
+        skips_covered_modules: values.given("register-link-binaries") || values.given("host-object"),
+        records_digests: values.given("host-object"),
+        borrows_code: false,
+        host_section: values.os("nv-host"),
+        unified_index: values.os("uidx-file"),
+    }
+}
+
+/// The options as nvlink would record them in the cubin's note. A target from `--targets` is recorded as `-arch`, and
+/// the `searched` libraries with those of `-l`, if there are any.
+fn recorded_options(values: &Values, arch: Arch, searched: &[OsString], verbose_note: bool) -> Vec<u8> {
+    let parser = values.0;
+    let arch_name = arch.to_string();
+    let implied_arch =
+        if values.given("arch") { None } else { parser.index_of_wish("arch").zip(Some(arch_name.as_str())) };
+    let more_values = |index| {
+        if Some(index) != parser.index_of_wish("library") {
+            return Vec::new();
+        }
+        searched.iter().map(|name| name.as_encoded_bytes().into()).collect()
+    };
+    let nvlink_rows = nvlink_rows(parser);
+    parser.recorded_options(verbose_note, implied_arch, more_values, |index| nvlink_rows.contains(&Some(index)))
+}
+
+/// The indices of the options that nvlink has too: from the first of its rows in the table to the first of our own.
 fn nvlink_rows(parser: &Parser) -> Range<Option<usize>> {
     parser.index_of_wish("suppress-stack-size-warning")..parser.index_of_wish("threads")
 }
 
+/// The value of [`Config::nvlink_arguments`].
 fn nvlink_arguments(parser: &Parser) -> Vec<OsString> {
     let nvlink_rows = nvlink_rows(parser);
-    let of_outputs =
+    let left_out =
         ["arch", "output-file", "register-link-binaries", "dot-file", "time", "options-file", "verbose-keep"];
-    let of_outputs = of_outputs.map(|name| parser.index_of_wish(name));
-    let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !of_outputs.contains(&Some(index));
+    let left_out = left_out.map(|name| parser.index_of_wish(name));
+    let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !left_out.contains(&Some(index));
 
     parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect()
 }
@@ -331,7 +361,7 @@ fn compile(values: &Values) -> Compile {
     Compile {
         lto: values.asks_for_lto(),
         thin_lto: values.on("thin-lto"),
-        force_partial: values.on("force-partial-lto") || values.on("relocatable-link"),
+        force_partial: values.forces_partial_lto(),
         force_whole: values.on("force-whole-lto"),
         emit_ptx: values.on("emit-ptx"),
         nvvm_path: values.os("nvvmpath"),

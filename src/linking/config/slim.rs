@@ -20,7 +20,7 @@ const MODES: [(&str, CompressMode); 4] = [
 ];
 
 impl CompressMode {
-    /// `None` for `none`.
+    /// The mode that a value of `--compress-mode` names. `None` for `none`.
     pub(super) fn named(name: &str) -> Option<Self> {
         MODES.into_iter().find(|&(known, _)| known == name).map(|(_, mode)| mode)
     }
@@ -38,7 +38,7 @@ pub struct Slim {
 }
 
 impl Slim {
-    /// `None` if no option asks for it.
+    /// Reads `--slim` and the options that go with it. `None` if no option asks for it.
     pub(super) fn read(values: &Values) -> Result<Option<Self>> {
         if !values.on("slim") && !values.on("slim-programs") {
             if let Some(option) = values.first_given(&["--gpu", "--drop-lto-ir"]) {
@@ -54,7 +54,8 @@ impl Slim {
         }))
     }
 
-    /// Otherwise code without `-rdc` can lose only LTO IR.
+    /// Whether it can change the machine code and PTX of any module. Otherwise code without `-rdc` can lose only LTO
+    /// IR.
     pub fn touches_every_module(&self) -> bool {
         self.gpus.is_some() || self.compression.is_some()
     }
@@ -76,6 +77,7 @@ impl Slim {
     }
 }
 
+/// The GPUs that `--gpu` lists, if it is given.
 fn gpus(values: &Values) -> Result<Option<GpuList>> {
     if !values.given("gpu") {
         return Ok(None);

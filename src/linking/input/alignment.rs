@@ -12,11 +12,15 @@ use crate::foundations::diagnostics::Result;
 use crate::foundations::target::{Arch, Release};
 
 /// What every array gets anyway.
-const USUAL: u64 = 16;
-const LARGEST: u64 = 1 << 20;
+const USUAL_ALIGNMENT: u64 = 16;
+const LARGEST_ALIGNMENT: u64 = 1 << 20;
 const FIRST_RECORDING_RELEASE: Release = Release(131);
-const STEP: u64 = 16 << 10;
+/// How much compressed PTX is unpacked at a time.
+const CHUNK: u64 = 16 << 10;
+/// The offset of the value in an ELF symbol.
 const VALUE_IN_SYMBOL: usize = 8;
+/// The name of an array is among so many words at the start of its declaration.
+const DECLARATION_WORDS: usize = 7;
 
 /// Looks through PTX for the declarations of a module's arrays.
 struct Search<'m> {
@@ -45,33 +49,27 @@ impl<'m> Search<'m> {
         Search { wanted, found: Vec::new() }
     }
 
-    /// `text` is whole statements.
+    /// Notes the alignment of each wanted array that `text` declares. `text` is whole statements.
     fn read(&mut self, text: &[u8]) {
         for at in memchr::memmem::find_iter(text, ".extern") {
             if self.wanted.is_empty() {
                 break;
             }
-            let words = text[at..]
-                .split(|byte| byte.is_ascii_whitespace() || b"[;(".contains(byte))
-                .filter(|word| !word.is_empty());
-            let words = Vec::from_iter(words.take(7));
-            let [_, b".shared", rest @ ..] = &words[..] else { continue };
-            let is_name = |word: &&&[u8]| word[0] != b'.' && !word[0].is_ascii_digit();
-            let Some(index) = rest.iter().find(is_name).and_then(|&name| self.wanted.remove(name)) else { continue };
-            let stated = rest.iter().take_while(|word| !is_name(word)).skip_while(|&&word| word != b".align").nth(1);
-            let Some(align) = stated.and_then(|word| number(str::from_utf8(word).ok()?)) else { continue };
-            if align > USUAL && align <= LARGEST && align.is_power_of_two() {
+            let Some(SharedDeclaration { name, align }) = SharedDeclaration::parse(&text[at..]) else { continue };
+            let Some(index) = self.wanted.remove(name) else { continue };
+            if let Some(align) = align.filter(|&align| is_worth_recording(align)) {
                 self.found.push(Alignment { index, align });
             }
         }
     }
 
-    /// nvcc declares the arrays near the start, so little of the text is unpacked.
+    /// As [`Search::read`], for compressed text. nvcc declares the arrays near the start, so little of the text is
+    /// unpacked.
     fn read_zstd(&mut self, packed: &[u8], size: usize, unpacker: &mut Unpacker) -> std::io::Result<()> {
         let mut stream = unpacker.zstd_stream(packed)?.take(size as u64);
         let mut text = Vec::new();
-        while !self.wanted.is_empty() && stream.by_ref().take(STEP).read_to_end(&mut text)? > 0 {
-            let new = text.len().saturating_sub(STEP as usize);
+        while !self.wanted.is_empty() && stream.by_ref().take(CHUNK).read_to_end(&mut text)? > 0 {
+            let new = text.len().saturating_sub(CHUNK as usize);
             let end = memchr::memrchr(b';', &text[new..]).map_or(0, |at| new + at + 1);
             self.read(&text[..end]);
             text.drain(..end);
@@ -80,11 +78,35 @@ impl<'m> Search<'m> {
     }
 }
 
-fn number(text: &str) -> Option<u64> {
+/// A statement such as `.extern .shared .align 64 .b8 name[];`.
+struct SharedDeclaration<'t> {
+    name: &'t [u8],
+    align: Option<u64>,
+}
+
+impl<'t> SharedDeclaration<'t> {
+    /// Reads the `.extern` statement at the start of `text`, if it declares shared memory.
+    fn parse(text: &'t [u8]) -> Option<Self> {
+        let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"[;(".contains(byte);
+        let words = Vec::from_iter(text.split(is_separator).filter(|word| !word.is_empty()).take(DECLARATION_WORDS));
+        let [_, b".shared", rest @ ..] = &words[..] else { return None };
+        let name_at = rest.iter().position(|word| word[0] != b'.' && !word[0].is_ascii_digit())?;
+        let after_align = rest[..name_at].iter().skip_while(|&&word| word != b".align").nth(1);
+        let align = after_align.and_then(|word| parse_number(str::from_utf8(word).ok()?));
+        Some(SharedDeclaration { name: rest[name_at], align })
+    }
+}
+
+fn is_worth_recording(align: u64) -> bool {
+    align.is_power_of_two() && (USUAL_ALIGNMENT + 1..=LARGEST_ALIGNMENT).contains(&align)
+}
+
+fn parse_number(text: &str) -> Option<u64> {
     text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |digits| u64::from_str_radix(digits, 16).ok())
 }
 
-/// For a module that came out of a fatbin with these entries.
+/// Gives a module's arrays the alignments that the PTX among its fatbin's `entries` declares. The PTX that is nearest
+/// to `target` is read.
 pub fn take_from_fatbin(module: &mut Module, entries: &[Entry], target: Arch, unpacker: &mut Unpacker) -> Result<()> {
     let mut search = Search::new(module);
     if search.wanted.is_empty() {
@@ -120,11 +142,16 @@ pub fn record(image: &mut [u8], ptx: &[u8]) {
     let mut search = Search::new(&module);
     search.read(ptx);
     let tables = module.sections.iter().filter(|section| matches!(section.kind, SHT_SYMTAB | SHT_MERCURY_SYMTAB));
-    let tables =
-        Vec::from_iter(tables.map(|table| (table.data.as_ptr().addr() - image.as_ptr().addr(), table.data.len())));
+    let ranges_in_image = Vec::from_iter(tables.map(|table| {
+        let start = table.data.as_ptr().addr() - image.as_ptr().addr();
+        start..start + table.data.len()
+    }));
     for Alignment { index, align } in search.found {
-        for &(start, _) in tables.iter().filter(|&&(_, size)| index * SYMBOL_SIZE < size) {
-            image[start + index * SYMBOL_SIZE + VALUE_IN_SYMBOL..][..8].copy_from_slice(&align.to_le_bytes());
+        for table in &ranges_in_image {
+            let symbol = table.start + index * SYMBOL_SIZE;
+            if table.contains(&symbol) {
+                image[symbol + VALUE_IN_SYMBOL..][..size_of::<u64>()].copy_from_slice(&align.to_le_bytes());
+            }
         }
     }
 }

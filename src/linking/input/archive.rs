@@ -1,10 +1,10 @@
 //! Lists the members of static libraries, thin ones too.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use object::archive::{Header, MAGIC, THIN_MAGIC};
-use object::read::archive::{ArchiveFile, ArchiveOffset};
+use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 
 use super::storage::{FileId, Storage};
 use crate::formats::cubin::Flaw;
@@ -30,60 +30,89 @@ pub fn is_archive(bytes: &[u8]) -> bool {
     bytes.starts_with(&MAGIC) || bytes.starts_with(&THIN_MAGIC)
 }
 
+/// Lists an archive's members in order. An archive among them is replaced by its own members.
 pub fn members<'a>(path: &Path, bytes: &'a [u8], storage: &'a Storage) -> Result<Vec<Member<'a>>> {
-    let mut members = Vec::new();
-    collect(path, bytes, storage, 0, &mut 0, &mut members)?;
+    let mut walk = Walk { storage, visited: 0, members: Vec::new() };
+    walk.add_archive(path, bytes, 0)?;
     storage.shed(bytes);
-    Ok(members)
+    Ok(walk.members)
 }
 
-fn collect<'a>(
-    path: &Path,
-    bytes: &'a [u8],
+/// A walk through an archive and those that it holds.
+struct Walk<'a> {
     storage: &'a Storage,
-    depth: usize,
-    visited: &mut usize,
-    members: &mut Vec<Member<'a>>,
-) -> Result<()> {
-    let archive_name = path.to_string_lossy();
-    let malformed = |error: object::Error| Flaw::from(error).in_file(&archive_name);
-    let Origins { listing, by_header } = split_origins(bytes);
-    let listing = listing.map_or(bytes, |listing| storage.keep(listing));
-    let archive = ArchiveFile::parse(listing).map_err(malformed)?;
-    // A `.lib` always has an index, which shows whether it was cut short before or between its members.
-    if READS_COFF && !holds_all_indexed_members(&archive, listing.len()).map_err(malformed)? {
-        return Err(Flaw::from("it is cut short").in_file(&archive_name));
-    }
-    for member in archive.members() {
-        let member = member.map_err(malformed)?;
-        *visited += 1;
-        if depth == MAX_NESTING || *visited > MAX_MEMBERS {
-            return Err(Flaw::from("it nests more than 8 deep or has more than 2^20 members").in_file(&archive_name));
+    /// How many members it has met, archives included.
+    visited: usize,
+    members: Vec<Member<'a>>,
+}
+
+impl<'a> Walk<'a> {
+    /// Adds the members of an archive that lies within `depth` others.
+    fn add_archive(&mut self, path: &Path, bytes: &'a [u8], depth: usize) -> Result<()> {
+        let archive_name = path.to_string_lossy();
+        let malformed = |error: object::Error| Flaw::from(error).in_file(&archive_name);
+        let Origins { listing, by_header } = split_origins(bytes);
+        let listing = listing.map_or(bytes, |listing| self.storage.keep(listing));
+        let archive = ArchiveFile::parse(listing).map_err(malformed)?;
+        // A `.lib` always has an index, which shows whether it was cut short before or between its members.
+        if READS_COFF && !holds_all_indexed_members(&archive, listing.len()).map_err(malformed)? {
+            return Err(Flaw::from("it is cut short").in_file(&archive_name));
         }
-        let name = format!("{archive_name}:{}", lossy(member.name()));
-        let member_path = || path.parent().unwrap_or(path).join(os_string(member.name().into()));
-        let (file, contents) = if member.is_thin() {
-            let read = storage.read_and_keep(&member_path());
-            read.map(|(id, contents)| (Some(id), contents))
-                .map_err(|error| Problem::UnreadableInput(name.clone()).with_note(error))?
-        } else {
-            (None, member.data(bytes).map_err(|error| Flaw::from(error).in_file(&name))?)
-        };
-        storage.shed_after(*visited, contents);
-        let header = member.header().map(|header| std::ptr::from_ref(header).addr() - listing.as_ptr().addr());
-        if let Some(&origin) = header.and_then(|at| by_header.get(&at)) {
-            let inner = ArchiveFile::parse(contents).and_then(|outer| outer.member(ArchiveOffset(origin)));
-            let (inner, bytes) = inner
-                .and_then(|inner| Ok((inner.name(), inner.data(contents)?)))
-                .map_err(|error| Flaw::from(error).in_file(&name))?;
-            members.push(Member { name: format!("{name}:{}", lossy(inner)), bytes, file: None, is_nested: true });
-        } else if is_archive(contents) {
-            collect(&member_path(), contents, storage, depth + 1, visited, members)?;
-        } else {
-            members.push(Member { name, bytes: contents, file, is_nested: depth > 0 });
+        for listed in archive.members() {
+            let listed = listed.map_err(malformed)?;
+            self.visited += 1;
+            if depth == MAX_NESTING || self.visited > MAX_MEMBERS {
+                let flaw = Flaw::from("it nests more than 8 deep or has more than 2^20 members");
+                return Err(flaw.in_file(&archive_name));
+            }
+            let name = format!("{archive_name}:{}", lossy(listed.name()));
+            let member = self.read_member(name, &listed, path, bytes)?;
+            self.storage.shed_after(self.visited, member.bytes);
+            if let Some(&origin) = header_position(&listed, listing).and_then(|at| by_header.get(&at)) {
+                self.members.push(inner_member(&member, origin)?);
+            } else if is_archive(member.bytes) {
+                self.add_archive(&member_path(path, &listed), member.bytes, depth + 1)?;
+            } else {
+                self.members.push(Member { is_nested: depth > 0, ..member });
+            }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Takes a member's bytes from `archive`, which lies at `path`, or from the member's own file if that is thin.
+    fn read_member(
+        &self,
+        name: String,
+        listed: &ArchiveMember<'a>,
+        path: &Path,
+        archive: &'a [u8],
+    ) -> Result<Member<'a>> {
+        if listed.is_thin() {
+            let unreadable = |error| Problem::UnreadableInput(name.clone()).with_note(error);
+            let (id, bytes) = self.storage.read_and_keep(&member_path(path, listed)).map_err(unreadable)?;
+            return Ok(Member { name, bytes, file: Some(id), is_nested: false });
+        }
+        let bytes = listed.data(archive).map_err(|error| Flaw::from(error).in_file(&name))?;
+        Ok(Member { name, bytes, file: None, is_nested: false })
+    }
+}
+
+/// A member's name as a path, which is relative to its archive's directory.
+fn member_path(archive: &Path, listed: &ArchiveMember) -> PathBuf {
+    archive.parent().unwrap_or(archive).join(os_string(listed.name().into()))
+}
+
+fn header_position(listed: &ArchiveMember, listing: &[u8]) -> Option<usize> {
+    listed.header().map(|header| std::ptr::from_ref(header).addr() - listing.as_ptr().addr())
+}
+
+/// The member at `offset` in `outer`, an ordinary archive that a thin one refers to.
+fn inner_member<'a>(outer: &Member<'a>, offset: u64) -> Result<Member<'a>> {
+    let malformed = |error: object::Error| Flaw::from(error).in_file(&outer.name);
+    let archive = ArchiveFile::parse(outer.bytes).map_err(malformed)?;
+    let inner = archive.member(ArchiveOffset(offset)).map_err(malformed)?;
+    let bytes = inner.data(outer.bytes).map_err(malformed)?;
+    Ok(Member { name: format!("{}:{}", outer.name, lossy(inner.name())), bytes, file: None, is_nested: true })
 }
 
 fn holds_all_indexed_members(archive: &ArchiveFile, size: usize) -> object::Result<bool> {
@@ -104,6 +133,7 @@ struct Origins {
     by_header: HashMap<usize, u64>,
 }
 
+/// Takes the offsets out of the member names of a thin archive. Any other archive has none.
 fn split_origins(bytes: &[u8]) -> Origins {
     const HEADER_SIZE: usize = size_of::<Header>();
     let number = |digits: &[u8]| str::from_utf8(digits).ok()?.trim_end().parse::<u64>().ok();

@@ -10,8 +10,12 @@ use crate::foundations::heap::HUGE_PAGE;
 /// A small link makes do with this, and so does not pay for a huge page.
 const FIRST_REGION: usize = 256 << 10;
 const REGION: usize = 16 * HUGE_PAGE;
+/// A larger piece gets an allocation of its own.
+const LARGEST_IN_REGION: usize = REGION / 8;
 /// What a thread takes at a time.
 const SLAB: usize = 128 << 10;
+/// No new slab is begun for a larger piece.
+const LARGEST_FOR_NEW_SLAB: usize = SLAB / 16;
 
 /// All threads fill one region, so that only one huge page is partly used.
 pub struct Arena<'a> {
@@ -32,12 +36,13 @@ impl<'a> Arena<'a> {
         Arena { storage: self.storage, free: Mutex::new(self.free.into_inner()) }
     }
 
+    /// Returns `size` bytes that nothing else uses.
     pub fn take(&self, size: usize) -> Result<&'a mut [u8]> {
         let allocate = |size| {
             let bytes = self.storage.allocate(size).map_err(|_| memory::exhausted(size))?;
             memory::check_room(0).map(|()| bytes)
         };
-        if size > REGION / 8 {
+        if size > LARGEST_IN_REGION {
             return allocate(size);
         }
         let mut free = self.free.lock();
@@ -73,9 +78,10 @@ impl<'a> Bump<'a> {
         Ok(copy)
     }
 
+    /// Returns room for a piece that does not fit the slab: in a new slab, or if it is large straight from the arena.
     #[cold]
     fn refill(&mut self, arena: &Arena<'a>, size: usize) -> Result<&'a mut [u8]> {
-        if size > SLAB / 16 {
+        if size > LARGEST_FOR_NEW_SLAB {
             return arena.take(size);
         }
         let taken;

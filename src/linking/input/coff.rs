@@ -12,6 +12,7 @@ const ORDINARY_STARTS: [&[u8]; 4] = [b"\x64\x86", b"\x64\xaa", b"\x41\xa6", b"\x
 /// A version follows it, and unless that is 0, the id of a class.
 const ANONYMOUS_START: &[u8] = b"\0\0\xff\xff";
 const CLASS_OFFSET: usize = std::mem::offset_of!(AnonObjectHeaderBigobj, class_id);
+const CLASS_SIZE: usize = 16;
 
 const HOST_LTO: &str = "the host compiler's /GL has hidden its device code; compile it with -Xcompiler /GL-";
 const UNKNOWN_CLASS: &str = "it is a kind of COFF object that has no sections, as /GL makes them";
@@ -31,7 +32,7 @@ fn form(bytes: &[u8]) -> Checked<Form> {
     if rest.starts_with(&[0, 0]) {
         return Ok(Form::Import);
     }
-    let class = bytes.get(CLASS_OFFSET..CLASS_OFFSET + 16).ok_or("its COFF header is cut short")?;
+    let class = bytes.get(CLASS_OFFSET..CLASS_OFFSET + CLASS_SIZE).ok_or("its COFF header is cut short")?;
     Ok(if class == pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID.0 { Form::Big } else { Form::Opaque })
 }
 
@@ -62,13 +63,13 @@ pub fn remark(bytes: &[u8], is_in_archive: bool) -> Option<&'static str> {
 
 pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
     match form(bytes)? {
-        Form::Ordinary => sections::<ImageFileHeader>(bytes),
-        Form::Big => sections::<AnonObjectHeaderBigobj>(bytes),
+        Form::Ordinary => read_sections::<ImageFileHeader>(bytes),
+        Form::Big => read_sections::<AnonObjectHeaderBigobj>(bytes),
         Form::Import | Form::Opaque => Ok(HostObject::default()),
     }
 }
 
-fn sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
+fn read_sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
     let mut offset = 0;
     let header = Header::parse(bytes, &mut offset)?;
     let strings = header.symbols(bytes)?.strings();
@@ -78,13 +79,15 @@ fn sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
         object.add_section(name_in_elf(section.name(strings)?), data)?;
     }
     object.fatbins.retain(|fatbin| !fatbin.is_empty());
-    if !object.fatbins.is_empty() && object.module_ids.is_empty() && object.covered_ids.is_empty() {
+    let has_ids = !object.module_ids.is_empty() || !object.covered_ids.is_empty();
+    if !object.fatbins.is_empty() && !has_ids {
         return Err(Flaw::from("it has device code but no id of a module, so nothing could register that code"));
     }
     Ok(object)
 }
 
-/// nvlink.exe knows these by the eight bytes that fit a section's header, to which some tools cut a name.
+/// The full name of one of nvcc's sections, or else `name` as it is. nvlink.exe knows them by the eight bytes that fit
+/// a section's header, to which some tools cut a name.
 fn name_in_elf(name: &[u8]) -> &[u8] {
     match name.first_chunk() {
         Some(b"__nv_rel") => b"__nv_relfatbin",
@@ -104,15 +107,16 @@ pub struct Names<'b> {
     pub source: Option<&'b [u8]>,
 }
 
+/// The names in an object's symbol table.
 pub fn names(bytes: &[u8]) -> Checked<Names<'_>> {
     match form(bytes)? {
-        Form::Ordinary => symbols::<ImageFileHeader>(bytes),
-        Form::Big => symbols::<AnonObjectHeaderBigobj>(bytes),
+        Form::Ordinary => read_names::<ImageFileHeader>(bytes),
+        Form::Big => read_names::<AnonObjectHeaderBigobj>(bytes),
         Form::Import | Form::Opaque => Ok(Names::default()),
     }
 }
 
-fn symbols<Header: CoffHeader>(bytes: &[u8]) -> Checked<Names<'_>> {
+fn read_names<Header: CoffHeader>(bytes: &[u8]) -> Checked<Names<'_>> {
     let table = Header::parse(bytes, &mut 0)?.symbols(bytes)?;
     let mut names = Names::default();
     for (index, symbol) in table.iter() {

@@ -7,11 +7,13 @@ use super::arena::{Arena, Bump};
 use super::digest::ImageDigest;
 use super::fatbin::{self, Code, CodeKind, Entry};
 use super::memory::Held;
-use super::{Absence, Image, InputKind, Source, Unit, alignment, coff, host, prelinked};
+use super::storage::Contents;
+use super::{Absence, Image, InputKind, ModuleDigest, Source, Unit, alignment, coff, host, prelinked};
 use crate::formats::cubin::{self, Compression, Flaw, Identity, Module, Packed, Unpacker};
 use crate::foundations::containment::memory;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::sys::{self, conventions};
+use crate::foundations::target::Arch;
 use crate::linking::config::Config;
 
 /// A larger image is unpacked into the arena, whose allocation can fail without ending the process.
@@ -41,15 +43,16 @@ pub struct Decoder<'a, 's> {
 }
 
 impl<'a> Decoder<'a, '_> {
-    /// As in nvlink, the extension decides for device files and the contents decide for the rest.
+    /// Decodes an input file that is no archive. As in nvlink, the extension decides for device files and the contents
+    /// decide for the rest.
     pub fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
         let identity = cubin::identify(bytes);
         let extension = path.extension().map_or(&b""[..], OsStr::as_encoded_bytes);
         let unreadable = |unit: Unit, why| Err(Problem::UnreadableInput(unit.name).with_note(why));
         match (InputKind::of_name(path), extension, identity) {
-            (_, _, Identity::Device { .. }) => self.device_code(&mut unit, InputKind::Cubin, bytes)?,
-            (Some(kind), ..) => self.device_code(&mut unit, kind, bytes)?,
+            (_, _, Identity::Device { .. }) => self.add_bare_code(&mut unit, InputKind::Cubin, bytes)?,
+            (Some(kind), ..) => self.add_bare_code(&mut unit, kind, bytes)?,
             (_, b"bc", _) => {
                 let note = format!("'{}' is LLVM bitcode; compile it to PTX or to a cubin first", unit.name);
                 return Err(Problem::WrongFormat("should never see bc files").with_note(note));
@@ -59,16 +62,21 @@ impl<'a> Decoder<'a, '_> {
                 return unreadable(unit, "it is source code; compile it with nvcc -dc");
             }
             _ => {
-                let is_stump = identity == Identity::NotElf && (1..SHORTEST_OBJECT).contains(&bytes.len());
-                if !(is_stump && coff::is_read(bytes)) {
+                let is_too_short = identity == Identity::NotElf && (1..SHORTEST_OBJECT).contains(&bytes.len());
+                if !is_too_short {
+                    return self.host_object(unit, bytes);
+                }
+                // A more specific refusal goes first, unless it would only be about COFF that is cut short.
+                if !coff::is_read(bytes) {
                     unit = self.host_object(unit, bytes)?;
                 }
-                return if is_stump { unreadable(unit, "it is too short to be an object") } else { Ok(unit) };
+                return unreadable(unit, "it is too short to be an object");
             }
         }
-        self.registered(unit, || conventions::registered_path(path).into())
+        self.with_id_from_path(unit, || conventions::registered_path(path).into())
     }
 
+    /// Decodes an input in memory that is no archive.
     pub fn held(&mut self, path: &Path, kind: InputKind, held: Held) -> Result<Unit<'a>> {
         let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
         if kind == InputKind::Object {
@@ -80,18 +88,18 @@ impl<'a> Decoder<'a, '_> {
             });
             return Ok(unit);
         }
-        self.device_code(&mut unit, kind, held.input.bytes)?;
+        self.add_bare_code(&mut unit, kind, held.input.bytes)?;
         let suffix = if held.namesakes > 0 { format!("_{}", held.namesakes + 1) } else { String::new() };
-        self.registered(unit, || [path.as_os_str(), suffix.as_ref()].into_iter().collect())
+        self.with_id_from_path(unit, || [path.as_os_str(), suffix.as_ref()].into_iter().collect())
     }
 
-    /// Device code that is in no host object.
-    fn device_code(&mut self, unit: &mut Unit<'a>, kind: InputKind, bytes: &[u8]) -> Result<()> {
+    /// Adds device code that is in no host object.
+    fn add_bare_code(&mut self, unit: &mut Unit<'a>, kind: InputKind, bytes: &[u8]) -> Result<()> {
         let wrong =
             |text| Err(Problem::WrongFormat(text).with_note(format!("'{}' is not what its extension says", unit.name)));
         match (kind, cubin::identify(bytes)) {
             (InputKind::Fatbin, _) if !bytes.starts_with(&fatbin::MAGIC) => return wrong("fatbin wrong format?"),
-            (InputKind::Fatbin, _) => _ = self.fatbins(unit, &[bytes])?,
+            (InputKind::Fatbin, _) => _ = self.add_fatbins(unit, &[bytes])?,
             (InputKind::Ptx, _) => unit.images.push(Image::Ptx(Source { bytes: self.copy(bytes)?, options: &[] })),
             (InputKind::LtoIr, _) if self.config.compile.lto => {
                 unit.images.push(Image::Lto(Source { bytes: self.copy(bytes)?, options: &[] }))
@@ -100,17 +108,17 @@ impl<'a> Decoder<'a, '_> {
             (_, Identity::NotElf) => return wrong("cubin not an elf?"),
             (_, Identity::Host { .. }) => return wrong("cubin not a device elf?"),
             (_, Identity::Device { relocatable: false }) => unit.absence = Some(Absence::NotRelocatable),
-            (_, Identity::Device { relocatable: true }) => self.bare_cubin(unit, bytes)?,
+            (_, Identity::Device { relocatable: true }) => self.add_bare_cubin(unit, bytes)?,
         }
         unit.remark = matches!(unit.absence, Some(Absence::NotRelocatable)).then_some(NOT_RELOCATABLE);
         Ok(())
     }
 
-    /// Device code without a host object is registered under its path.
-    fn registered(&mut self, mut unit: Unit<'a>, path: impl FnOnce() -> OsString) -> Result<Unit<'a>> {
-        if unit.images.iter().any(|image| image.lto().is_none())
-            || self.config.virtual_target && !unit.images.is_empty()
-        {
+    /// Gives device code without a host object the id under which it is registered, which is made of its path. LTO IR
+    /// gets none, unless the target is virtual.
+    fn with_id_from_path(&mut self, mut unit: Unit<'a>, path: impl FnOnce() -> OsString) -> Result<Unit<'a>> {
+        let is_registered = |image: &Image| self.config.virtual_target || image.lto().is_none();
+        if unit.images.iter().any(is_registered) {
             let spell = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
             unit.hides_host_references = true;
             let id = Vec::from_iter(sys::text::for_nvidia(path().as_encoded_bytes()).iter().map(spell));
@@ -119,11 +127,12 @@ impl<'a> Decoder<'a, '_> {
         Ok(unit)
     }
 
+    /// Decodes a member of an archive.
     pub fn member(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: name.to_string(), in_archive: true, ..Unit::default() };
         match cubin::identify(bytes) {
             Identity::Device { relocatable: true } => {
-                let module = self.module(name, bytes, None)?;
+                let module = self.parse_and_copy(name, bytes, None)?;
                 if self.config.arch.accepts_machine_code(module.arch) {
                     unit.on_demand = true;
                     unit.images.push(Image::Cubin(module));
@@ -148,8 +157,8 @@ impl<'a> Decoder<'a, '_> {
         texts.iter().map(|text| self.copy(text)).collect()
     }
 
-    /// `image` need not last: what the module needs of it is copied.
-    fn module(&mut self, name: &str, image: &[u8], packed: Option<Packed>) -> Result<Box<Module<'a>>> {
+    /// Parses a cubin, and copies what the module needs of it to the arena. So `image` need not last.
+    fn parse_and_copy(&mut self, name: &str, image: &[u8], packed: Option<Packed>) -> Result<Box<Module<'a>>> {
         if *self.scratch.is_memory_limited.get_or_insert_with(memory::is_limited) {
             memory::check_room(cubin::table_bytes(image))?;
         }
@@ -158,8 +167,8 @@ impl<'a> Decoder<'a, '_> {
         cubin::parse(name, image).map_err(|flaw| flaw.in_file(name))?.compacted(image, packed, keep).map(Box::new)
     }
 
-    fn bare_cubin(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
-        let module = self.module(&unit.name, bytes, None)?;
+    fn add_bare_cubin(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
+        let module = self.parse_and_copy(&unit.name, bytes, None)?;
         let target = self.config.arch;
         if !target.accepts_machine_code(module.arch) && !self.config.virtual_target {
             let advice = format!("it holds code for {0}; link with -arch={0}, or compile it for {target}", module.arch);
@@ -169,6 +178,7 @@ impl<'a> Decoder<'a, '_> {
         Ok(())
     }
 
+    /// Decodes a file that is expected to be a host object. If it is something else, the unit says why it has no code.
     fn host_object(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
         if coff::is_read(bytes) {
             unit.remark = coff::remark(bytes, unit.in_archive);
@@ -198,6 +208,7 @@ impl<'a> Decoder<'a, '_> {
         self.host_sections(unit, bytes)
     }
 
+    /// Fills the unit from nvcc's sections in a host object.
     fn host_sections(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
         let object = host::parse(bytes).map_err(|flaw| flaw.in_file(&unit.name))?;
         unit.hides_host_references = !object.has_references;
@@ -217,8 +228,8 @@ impl<'a> Decoder<'a, '_> {
             return Ok(unit);
         }
         unit.module_ids = self.copy_all(&object.module_ids)?;
-        let sources = self.fatbins(&mut unit, &object.fatbins)?;
-        unit.image_ids = sources.into_iter().map_while(|fatbin| unit.module_ids.get(fatbin).copied()).collect();
+        let fatbin_of_image = self.add_fatbins(&mut unit, &object.fatbins)?;
+        unit.image_ids = fatbin_of_image.into_iter().map_while(|fatbin| unit.module_ids.get(fatbin).copied()).collect();
         if unit.images.len() > 1 && host::is_prelinked(bytes).map_err(|flaw| flaw.in_file(&unit.name))? {
             prelinked::drop_merged_images(&mut unit);
         }
@@ -228,7 +239,8 @@ impl<'a> Decoder<'a, '_> {
         Ok(unit)
     }
 
-    /// The machine code or PTX of a finished file's modules. Its copy of libcudadevrt has state, so that stays out.
+    /// Decodes the machine code or PTX of a finished file's modules. Its copy of libcudadevrt has state, so that stays
+    /// out.
     pub fn lender(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: name.into(), ..Unit::default() };
         let blame = |flaw: Flaw| flaw.in_file(name);
@@ -247,10 +259,10 @@ impl<'a> Decoder<'a, '_> {
     }
 
     /// Adds an image from each fatbin that has one for the target, and gives the numbers of those fatbins.
-    fn fatbins<'b>(&mut self, unit: &mut Unit<'a>, sections: &[&'b [u8]]) -> Result<Vec<usize>> {
+    fn add_fatbins<'b>(&mut self, unit: &mut Unit<'a>, sections: &[&'b [u8]]) -> Result<Vec<usize>> {
         let config = self.config;
         let choose = |entries: &[Entry<'b>]| fatbin::choose(entries, config.arch, config.compile.lto);
-        let mut sources = Vec::new();
+        let mut fatbin_of_image = Vec::new();
         let mut number = 0;
         for section in sections {
             let fatbins = fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))?;
@@ -262,7 +274,7 @@ impl<'a> Decoder<'a, '_> {
                     if config.inputs.records_digests
                         && let Some(&id) = unit.module_ids.get(number)
                     {
-                        unit.digests.push((id, ImageDigest::of(&entry)));
+                        unit.digests.push(ModuleDigest { id, digest: ImageDigest::of(&entry) });
                     }
                     self.add_image(unit, entry, &entries)?;
                 } else if entries.iter().any(|entry| entry.code.suits(config.arch)) {
@@ -274,15 +286,15 @@ impl<'a> Decoder<'a, '_> {
                 } else {
                     unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()));
                 }
-                sources.resize(unit.images.len(), number);
+                fatbin_of_image.resize(unit.images.len(), number);
                 number += 1;
             }
         }
-        Ok(sources)
+        Ok(fatbin_of_image)
     }
 
+    /// Adds the image of a fatbin's `entry` to the unit. `siblings` are all the entries of that fatbin.
     fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry, siblings: &[Entry]) -> Result<()> {
-        let blame = |flaw: Flaw| flaw.in_file(&unit.name);
         let options = self.copy(entry.options())?;
         if entry.code.kind == CodeKind::Lto || self.config.is_linked_at_run_time() {
             // The driver compiles a virtual target's code, so there it only has to exist.
@@ -290,46 +302,71 @@ impl<'a> Decoder<'a, '_> {
             unit.images.push(Image::Lto(Source { bytes, options }));
             return Ok(());
         }
-        let packed = entry.packed().map_err(blame)?;
+        let target = self.config.arch;
+        let packed = entry.packed().map_err(|flaw| flaw.in_file(&unit.name))?;
         let mut buffer = std::mem::take(&mut self.scratch.unpacked);
-        let mut lasting: Option<&'a [u8]> = None;
-        let largest_in_buffer = if entry.is_debug() { MAX_REUSED_BUFFER } else { MOSTLY_CODE };
-        let bytes = if packed.compression == Compression::None {
-            packed.bytes
-        } else if packed.size > largest_in_buffer {
-            let bytes = self.arena.take(packed.size)?;
-            self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
-            *lasting.insert(bytes)
-        } else {
-            let bytes = memory::room(&mut buffer, packed.size)?;
-            self.scratch.unpacker.unpack(packed, bytes).map_err(blame)?;
-            bytes
-        };
+        let image = self.unpack(&unit.name, entry, packed, &mut buffer)?;
         if entry.code.kind == CodeKind::Ptx {
-            let target = self.config.arch;
-            let is_preferred_by_nvlink = |other: Code| {
-                other.kind == CodeKind::Cubin && other.suits(target) && other.arch.sm >= entry.code.arch.sm
-            };
-            unit.has_ptx_in_place_of_code |= siblings.iter().any(|other| is_preferred_by_nvlink(other.code));
-            unit.images.push(Image::Ptx(Source { bytes: lasting.map_or_else(|| self.copy(bytes), Ok)?, options }));
-        } else if cubin::identify(bytes) == (Identity::Device { relocatable: false }) {
+            unit.has_ptx_in_place_of_code |= nvlink_prefers_a_cubin(entry.code, siblings, target);
+            unit.images.push(Image::Ptx(Source { bytes: self.make_lasting(image)?, options }));
+        } else if cubin::identify(image.bytes()) == (Identity::Device { relocatable: false }) {
             unit.absence = Some(Absence::NotRelocatable);
         } else {
-            let mut module = match lasting {
-                Some(bytes) => {
-                    memory::check_room(cubin::table_bytes(bytes))?;
-                    Box::new(cubin::parse(&unit.name, bytes).map_err(blame)?)
-                }
-                None => self.module(&unit.name, bytes, Some(packed))?,
-            };
+            let mut module = self.parse_unpacked(&unit.name, image, packed)?;
             cubin::require(entry.code.arch.is_same_gpu(module.arch), "a cubin is not for its fatbin entry's target")
-                .map_err(blame)?;
-            alignment::take_from_fatbin(&mut module, siblings, self.config.arch, &mut self.scratch.unpacker)?;
+                .map_err(|flaw| flaw.in_file(&unit.name))?;
+            alignment::take_from_fatbin(&mut module, siblings, target, &mut self.scratch.unpacker)?;
             unit.images.push(Image::Cubin(module));
         }
         self.scratch.unpacked = buffer;
         Ok(())
     }
+
+    /// Unpacks an entry's image into `buffer`, or if it is large into the arena. One that is not compressed stays put.
+    fn unpack<'b>(
+        &mut self,
+        name: &str,
+        entry: Entry,
+        packed: Packed<'b>,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<Contents<'a, 'b>> {
+        if packed.compression == Compression::None {
+            return Ok(Contents::Buffered(packed.bytes));
+        }
+        let largest_in_buffer = if entry.is_debug() { MAX_REUSED_BUFFER } else { MOSTLY_CODE };
+        if packed.size > largest_in_buffer {
+            let bytes = self.arena.take(packed.size)?;
+            self.scratch.unpacker.unpack(packed, bytes).map_err(|flaw| flaw.in_file(name))?;
+            return Ok(Contents::Stored(bytes));
+        }
+        let bytes = memory::room(buffer, packed.size)?;
+        self.scratch.unpacker.unpack(packed, bytes).map_err(|flaw| flaw.in_file(name))?;
+        Ok(Contents::Buffered(bytes))
+    }
+
+    fn make_lasting(&mut self, image: Contents<'a, '_>) -> Result<&'a [u8]> {
+        match image {
+            Contents::Stored(bytes) => Ok(bytes),
+            Contents::Buffered(bytes) => self.copy(bytes),
+        }
+    }
+
+    /// Parses the cubin that was unpacked from `packed`. The module borrows from it if it lasts.
+    fn parse_unpacked(&mut self, name: &str, image: Contents<'a, '_>, packed: Packed) -> Result<Box<Module<'a>>> {
+        match image {
+            Contents::Stored(bytes) => {
+                memory::check_room(cubin::table_bytes(bytes))?;
+                Ok(Box::new(cubin::parse(name, bytes).map_err(|flaw| flaw.in_file(name))?))
+            }
+            Contents::Buffered(bytes) => self.parse_and_copy(name, bytes, Some(packed)),
+        }
+    }
+}
+
+/// Whether nvlink would take a cubin among `entries`, and not the `ptx` that we have chosen.
+fn nvlink_prefers_a_cubin(ptx: Code, entries: &[Entry], target: Arch) -> bool {
+    let mut cubins = entries.iter().map(|entry| entry.code).filter(|code| code.kind == CodeKind::Cubin);
+    cubins.any(|cubin| cubin.suits(target) && cubin.arch.sm >= ptx.arch.sm)
 }
 
 /// Why a file that is no object gives no code, where its user will have expected some.

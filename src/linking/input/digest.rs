@@ -32,7 +32,7 @@ impl fmt::Display for ImageDigest {
     }
 }
 
-/// The words after each id, in this record or in that of `--slim`.
+/// Splits each line of this record, or of that of `--slim`, into its id and the words after that.
 pub fn lines(record: &[u8]) -> impl Iterator<Item = (&[u8], std::str::Split<'_, char>)> {
     let lines = str::from_utf8(record).unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
     lines.map(|(id, words)| (id.as_bytes(), words.split(' ')))

@@ -20,6 +20,7 @@ const FLAG_OTHER_COMPRESSION: u64 = 0x5000;
 pub const FLAG_SPECIFIC: u64 = 0x10_0000;
 pub const FLAG_FAMILY: u64 = 0x20_0000;
 const MAX_IMAGE_SIZE: u64 = 2 << 30;
+const PAYLOAD_ALIGNMENT: usize = 8;
 /// No LZ4 block expands more than this.
 const MAX_LZ4_RATIO: u64 = 255;
 
@@ -99,10 +100,10 @@ pub struct Entry<'b> {
 pub fn split(bytes: &[u8]) -> Checked<Vec<Vec<Entry<'_>>>> {
     let header_size =
         |whole: &[u8]| Header::ref_from_prefix(whole).map_or(0, |(header, _)| header.header_size.get().into());
-    each(bytes)?.into_iter().map(|whole| entries(&whole[header_size(whole)..])).collect()
+    each(bytes)?.into_iter().map(|whole| parse_entries(&whole[header_size(whole)..])).collect()
 }
 
-/// `ld -r` lays several fatbins end to end, with zeros between them.
+/// The bytes of each fatbin in `bytes`. `ld -r` lays several fatbins end to end, with zeros between them.
 pub fn each(mut bytes: &[u8]) -> Checked<Vec<&[u8]>> {
     let mut fatbins = Vec::new();
     while let Some(start) = bytes.iter().position(|&byte| byte != 0) {
@@ -126,7 +127,7 @@ pub fn search(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
     while let Some(at) = memchr::memmem::find(bytes, start) {
         let size = Header::ref_from_prefix(&bytes[at..]).map_or(0, |(header, _)| header.size.get());
         let body = slice_at(bytes, (at + size_of::<Header>()) as u64, size);
-        match body.and_then(|body| entries(body).ok()) {
+        match body.and_then(|body| parse_entries(body).ok()) {
             Some(entries) => {
                 found.push(entries);
                 bytes = &bytes[at + size_of::<Header>() + size as usize..];
@@ -137,7 +138,7 @@ pub fn search(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
     found
 }
 
-fn entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
+fn parse_entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
     let mut entries = Vec::new();
     while !body.is_empty() {
         let cut = "a fatbin entry's header is cut short";
@@ -185,6 +186,7 @@ impl Code {
         }
     }
 
+    /// Whether a link for `target` can use it.
     pub fn suits(self, target: Arch) -> bool {
         match self.kind {
             CodeKind::Cubin => target.accepts_machine_code(self.arch),
@@ -216,14 +218,19 @@ pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Optio
 impl<'b> Entry<'b> {
     /// The options that the code was compiled with, or that PTX is to be compiled with.
     pub fn options(&self) -> &'b [u8] {
-        let find = || {
-            let at = Some(self.fixed.options_at.get()).filter(|&at| at != 0)? as usize;
-            slice_at(self.header, u32_at(self.header, at)?.into(), u32_at(self.header, at + 4)?.into())
-        };
-        find().unwrap_or_default()
+        self.find_options().unwrap_or_default()
     }
 
-    /// With its header, as it lies in the fatbin.
+    fn find_options(&self) -> Option<&'b [u8]> {
+        let at = self.fixed.options_at.get() as usize;
+        if at == 0 {
+            return None;
+        }
+        let (offset, size) = (u32_at(self.header, at)?, u32_at(self.header, at + size_of::<u32>())?);
+        slice_at(self.header, offset.into(), size.into())
+    }
+
+    /// Its size in the fatbin, with its header.
     pub fn stored_size(&self) -> usize {
         self.header.len() + self.payload.len()
     }
@@ -243,7 +250,7 @@ impl<'b> Entry<'b> {
         if self.code.kind == CodeKind::Ptx { Release::of_ptx(self.version()) } else { None }
     }
 
-    /// Of the PTX or the LTO IR.
+    /// The major and the minor version of its PTX or LTO IR.
     pub fn version(&self) -> (u16, u16) {
         (self.fixed.major.get(), self.fixed.minor.get())
     }
@@ -285,7 +292,8 @@ impl<'b> Entry<'b> {
         Ok(Packed { compression, bytes, size: size as usize })
     }
 
-    /// Whether it is a cubin or PTX that is stored in a way that we know. A reserved field that is set marks a scrambled one.
+    /// Whether it is a cubin or PTX that is stored in a way that we know. A reserved field that is set marks a
+    /// scrambled one.
     pub fn can_be_packed(&self) -> bool {
         let is_plain = self.fixed.reserved.get() == 0 && self.fixed.flags.get() & FLAG_OTHER_COMPRESSION == 0;
         self.code.kind != CodeKind::Lto
@@ -295,7 +303,7 @@ impl<'b> Entry<'b> {
 
     /// The whole entry, with a payload that the method of `flag` has packed.
     pub fn with_packed_payload(&self, payload: &[u8], flag: u64, unpacked_size: usize) -> Vec<u8> {
-        let size = payload.len().next_multiple_of(8);
+        let size = payload.len().next_multiple_of(PAYLOAD_ALIGNMENT);
         let fixed = EntryHeader {
             size: (size as u64).into(),
             compressed_size: (payload.len() as u32).into(),
@@ -308,7 +316,7 @@ impl<'b> Entry<'b> {
         whole
     }
 
-    /// It was compiled with `-G`.
+    /// Whether it was compiled with `-G`.
     pub fn is_debug(&self) -> bool {
         self.fixed.flags.get() & FLAG_DEBUG != 0
     }

@@ -15,8 +15,13 @@ pub const LOOKUPS: [&str; 3] = ["cuModuleGetFunction", "cuLibraryGetKernel", "cu
 pub const NO_ID: &[u8] = b"__NV_MODULE_ID";
 /// The prefix of the symbol of a module's own fatbin.
 pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
+/// Where an ELF header gives its class and byte order, and the only ones that a CUDA host has.
+const CLASS_AND_ORDER: std::ops::Range<usize> = 4..6;
+const LITTLE_ENDIAN_64: [u8; 2] = [2, 1];
+
 /// Each name in [`HostObject::lto_symbols`], and whether it is defined.
 pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+    // A row is two C strings, the name and its group, and then a fixed part whose first byte is the symbol's kind.
     const UNDEFINED: [u8; 2] = [2, 3];
     const FIXED_PART: usize = 14;
     std::iter::from_fn(move || {
@@ -63,7 +68,7 @@ pub fn is_device_runtime(id: &[u8]) -> bool {
     memchr::memmem::find(id, b"_cuda_device_runtime_").is_some()
 }
 
-/// What clang makes with `-flto`.
+/// Whether it is LLVM bitcode, which clang makes with `-flto`.
 pub fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(b"BC\xc0\xde")
 }
@@ -92,13 +97,19 @@ pub fn is_prelinked(bytes: &[u8]) -> Checked<bool> {
     Ok(defined_names(bytes)?.contains(&&b"__nv__fatDeviceText_dummy"[..]))
 }
 
+/// Tells by their first bytes which names are worth reading. C++ objects have thousands of sections with long names.
+fn may_name_a_wanted_section(name: &[u8]) -> bool {
+    matches!(name, [b'_', b'_', ..] | [b'.', b'n', ..] | [b'.', b'g', b'n', ..])
+}
+
+/// Finds nvcc's sections in a host object.
 pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
     if coff::is_read(bytes) {
         return coff::parse(bytes);
     }
     let mut object = HostObject::default();
-    if bytes.get(4..6) != Some(&[2, 1]) {
-        return Ok(object); // CUDA has only 64-bit little-endian hosts
+    if bytes.get(CLASS_AND_ORDER) != Some(&LITTLE_ENDIAN_64) {
+        return Ok(object);
     }
     let header = FileHeader64::<LE>::parse(bytes)?;
     let sections = header.section_headers(LE, bytes)?;
@@ -108,11 +119,7 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
     let names = sections.get(header.shstrndx(LE, bytes)? as usize).ok_or("it has no section names")?.data(LE, bytes)?;
     for section in sections {
         let name_offset = section.sh_name.get(LE);
-        // C++ objects have thousands of sections with long names; most can be told apart by two bytes.
-        if !matches!(
-            names.get(name_offset as usize..),
-            Some([b'_', b'_', ..] | [b'.', b'n', ..] | [b'.', b'g', b'n', ..])
-        ) {
+        if !names.get(name_offset as usize..).is_some_and(may_name_a_wanted_section) {
             continue;
         }
         let name = string_at(names, name_offset).ok_or("a section's name is out of range")?;

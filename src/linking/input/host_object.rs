@@ -26,7 +26,7 @@ pub struct HostObject<'b> {
 }
 
 impl<'b> HostObject<'b> {
-    /// `data` is asked only for one of nvcc's sections.
+    /// Takes note of a section if it is one that we read. Only then is `data` called.
     pub(super) fn add_section(&mut self, name: &[u8], data: impl Fn() -> Checked<&'b [u8]>) -> Checked<()> {
         let strings = || data().map(|data| data.split(|&byte| byte == 0).filter(|text| !text.is_empty()));
         match name {
@@ -41,6 +41,7 @@ impl<'b> HostObject<'b> {
                     }
                 }
             }
+            // The host's references to kernels, device variables or constants, with internal or external linkage.
             [b'.', b'n', b'v', b'H', b'R', kind @ (b'K' | b'D' | b'C'), b'I' | b'E'] => {
                 self.has_references = true;
                 let patterns = if *kind == b'K' { &mut self.kernels } else { &mut self.variables };
@@ -52,6 +53,7 @@ impl<'b> HostObject<'b> {
         Ok(())
     }
 
+    /// Whether the object has device code, but gcc's `-flto` has left no section with it.
     pub fn is_hidden_by_lto(&self) -> bool {
         self.fatbins.is_empty() && memchr::memmem::find(self.lto_symbols, REGISTER_PREFIX.as_bytes()).is_some()
     }

@@ -12,12 +12,13 @@ pub struct HostUses<'a> {
 }
 
 impl<'a> HostUses<'a> {
-    /// `None` if the host may use anything.
+    /// What the host objects record, or else what the options name. `None` if the host may use anything.
     pub fn new(config: &Config, storage: &'a Storage, units: &[Unit<'a>]) -> Option<Self> {
         if config.use_host_info { Self::recorded(units) } else { Self::named(config, storage) }
     }
 
-    /// `None` if some host code is unaccounted for, or if none names a kernel, as in a library.
+    /// The uses that the host objects record. `None` if some host code is unaccounted for, or if none names a kernel,
+    /// as in a library.
     fn recorded(units: &[Unit<'a>]) -> Option<Self> {
         let kernels: Vec<_> = units.iter().flat_map(|unit| unit.host_kernels.iter().copied()).collect();
         let variables = units.iter().flat_map(|unit| unit.host_variables.iter().copied()).collect();
@@ -29,7 +30,7 @@ impl<'a> HostUses<'a> {
         Some(HostUses { kernels, variables, is_list: false })
     }
 
-    /// The options name parts of symbols.
+    /// The uses that `--kernels-used` and `--variables-used` name, if any. They give parts of symbols.
     fn named(config: &Config, storage: &'a Storage) -> Option<Self> {
         let containing = |parts: &[Vec<u8>]| -> Vec<_> {
             parts.iter().map(|part| storage.keep([b"*", part.as_slice(), b"*"].concat())).collect()

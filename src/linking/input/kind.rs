@@ -40,10 +40,17 @@ impl InputKind {
     }
 
     pub(crate) fn extension(self) -> &'static str {
-        ["cubin", "fatbin", "ptx", "ltoir", "o", "a"][self as usize - Self::Cubin as usize]
+        match self {
+            Self::Cubin => "cubin",
+            Self::Fatbin => "fatbin",
+            Self::Ptx => "ptx",
+            Self::LtoIr => "ltoir",
+            Self::Object => "o",
+            Self::Archive => "a",
+        }
     }
 
-    /// nvlink knows these kinds by their extensions alone.
+    /// The kind of device code that a path's extension stands for. nvlink knows these kinds by their extensions alone.
     pub(crate) fn of_name(path: &Path) -> Option<Self> {
         match path.extension()?.as_encoded_bytes() {
             b"cubin" => Some(Self::Cubin),
@@ -66,7 +73,7 @@ impl InputKind {
     }
 }
 
-/// PTX starts with `.version`, after any comments.
+/// Whether the text starts with `.version`, after any comments, as PTX does.
 fn is_ptx(mut text: &[u8]) -> bool {
     loop {
         text = text.trim_ascii_start();

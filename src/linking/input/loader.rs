@@ -51,7 +51,8 @@ enum Holds<'a> {
     Members { list: Vec<Member<'a>>, is_runtime: bool },
 }
 
-/// nvlink goes by the name alone, and so drops a user's library that has "cudadevrt" in its name.
+/// Whether the archive is libcudadevrt. nvlink goes by the name alone, and so drops a user's library that has
+/// "cudadevrt" in its name.
 fn is_device_runtime(archive: &Path, members: &[Member]) -> bool {
     let has_users_module = |member: &Member| {
         host::parse(member.bytes).is_ok_and(|object| !object.module_ids.into_iter().all(host::is_device_runtime))
@@ -68,7 +69,8 @@ impl<'a> Opened<'a> {
         Opened { file, holds: Holds::Members { list, is_runtime } }
     }
 
-    /// Its modules are decoded only if the link lacks a definition.
+    /// A program or a shared library that can lend its code. Its modules are decoded only if the link lacks a
+    /// definition.
     fn lender(path: &Path, file: Option<FileId>, lender: Lender<'a>) -> Self {
         let unit = Unit { name: path.to_string_lossy().into(), lender: Some(lender), ..Unit::default() };
         Opened { file, holds: Holds::Unit(Box::new(unit)) }
@@ -97,6 +99,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         Loader { config, storage: arena.storage, arena, workers }
     }
 
+    /// Reads the files of the command line, the inputs in memory and the libraries of `-l`.
     pub fn load(&self, memory: &[MemoryInput<'a>], report: &mut Report) -> Result<Loaded<'a>> {
         let inputs = memory::arrange(&self.config.inputs.files, memory);
         let mut opened = self.workers.map(inputs.len(), FILES_PER_THREAD, |(buffer, scratch), index| {
@@ -117,6 +120,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         self.decode_archives(opened)
     }
 
+    /// As [`Loader::open`], for an input in memory.
     fn open_held(&self, path: &Path, held: Held<'a>, scratch: &mut Scratch<'a>) -> Result<Opened<'a>> {
         let bytes = held.input.bytes;
         let kind = kind_in_memory(path, held.input)?;
@@ -130,6 +134,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         Ok(Opened { file: None, holds: Holds::Unit(Box::new(unit)) })
     }
 
+    /// Decodes a file's contents, or if they are an archive only lists its members.
     fn open(
         &self,
         path: &Path,
@@ -151,12 +156,12 @@ impl<'a, 'c> Loader<'a, 'c> {
         Ok(Opened { file: Some(file), holds: Holds::Unit(Box::new(unit)) })
     }
 
-    /// The whole of a file that is not code.
+    /// Reads a whole file, without decoding it.
     pub fn read(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
         self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))
     }
 
-    /// The first library of the name on the path that is fit. As in nvlink, none is no error.
+    /// Opens the first library of this name in `directories` that is fit for the link. As in nvlink, none is no error.
     fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
         let wanted = self.config.inputs.host_machine;
         for path in library_places(name, directories) {
@@ -179,10 +184,10 @@ impl<'a, 'c> Loader<'a, 'c> {
         Ok(None)
     }
 
+    /// Decodes the archives' members, and puts all the units in link order. libcudadevrt waits, unless it is to be
+    /// linked in any case.
     fn decode_archives(&self, mut opened: Vec<Opened<'a>>) -> Result<Loaded<'a>> {
-        let mut files = HashSet::default();
-        // An archive that is named twice is read once. An object is not, and then clashes with itself.
-        opened.retain(|input| input.file.is_none_or(|id| files.insert(id)) || matches!(input.holds, Holds::Unit(_)));
+        let mut files = drop_repeated_archives(&mut opened);
         let always_link_runtime = self.config.inputs.keep_system_libraries || self.config.virtual_target;
         let mut members = Vec::new();
         for input in &opened {
@@ -238,6 +243,17 @@ impl<'a, 'c> Loader<'a, 'c> {
             Ok(Unit { is_runtime, is_in_nested_archive: *is_nested, ..unit })
         })
     }
+}
+
+/// Leaves each archive only where it is first named, and returns the ids of all the files. An object that is named
+/// twice stays twice, and then clashes with itself.
+fn drop_repeated_archives(opened: &mut Vec<Opened>) -> HashSet<FileId> {
+    let mut files = HashSet::default();
+    opened.retain(|input| {
+        let is_new = input.file.is_none_or(|id| files.insert(id));
+        is_new || matches!(input.holds, Holds::Unit(_))
+    });
+    files
 }
 
 /// The kind that the contents show, which must be the one that the caller states, if any.

@@ -28,7 +28,7 @@ pub struct Held<'a> {
 }
 
 /// One spelling for each path, found without looking at any file.
-fn plain(path: &Path, directory: &Path) -> PathBuf {
+fn plain_spelling(path: &Path, directory: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in directory.join(path).components() {
         if component == Component::ParentDir { _ = plain.pop() } else { plain.push(component) }
@@ -50,14 +50,14 @@ pub fn arrange<'n, 'a: 'n>(files: &'n [PathBuf], memory: &[MemoryInput<'a>]) -> 
     let mut by_name = HashMap::<_, VecDeque<usize>>::default();
     let mut held = Vec::new();
     for (at, &input) in memory.iter().enumerate() {
-        let namesakes = by_name.entry(plain(input.name, &directory)).or_default();
+        let namesakes = by_name.entry(plain_spelling(input.name, &directory)).or_default();
         held.push(Held { input, namesakes: namesakes.len() });
         namesakes.push_back(at);
     }
     let mut is_named = vec![false; memory.len()];
     let mut all = Vec::with_capacity(files.len());
     for path in files {
-        let found = by_name.get_mut(&plain(path, &directory)).and_then(next_or_last);
+        let found = by_name.get_mut(&plain_spelling(path, &directory)).and_then(next_or_last);
         if let Some(at) = found {
             is_named[at] = true;
         }

@@ -24,4 +24,4 @@ pub use kind::InputKind;
 pub use loader::{Loaded, Loader, UndecodedRuntime, library_places, search_path};
 pub use memory::MemoryInput;
 pub use storage::{FileId, SharedFiles, Storage};
-pub use unit::{Absence, Image, Lender, Source, Unit};
+pub use unit::{Absence, Image, Lender, ModuleDigest, Source, Unit};

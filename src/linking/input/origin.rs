@@ -25,7 +25,7 @@ pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item =
     in_memory.or_else(|| files.find_map(|path| of_input(path, storage.read_and_keep(path).ok()?.1)))
 }
 
-/// Of a cubin, a fatbin or a host object.
+/// The release that made a cubin, a fatbin or a host object.
 pub fn release_of(bytes: &[u8]) -> Option<Release> {
     let fatbins = match cubin::identify(bytes) {
         Identity::Device { .. } => return of_cubin(bytes),
@@ -38,7 +38,7 @@ pub fn release_of(bytes: &[u8]) -> Option<Release> {
     of_fatbin(fatbin::split(fatbins).ok()?.first()?)
 }
 
-/// Of bare LTO IR, or of that which is alone in this fatbin.
+/// The major and the minor version of bare LTO IR, or of that which is alone in this fatbin.
 pub fn version_of_ir(bytes: &[u8]) -> Option<(u16, u16)> {
     if let Some(&[major, minor, ..]) = bytes.strip_prefix(LTO_IR_MAGIC) {
         return Some((major.into(), minor.into()));
@@ -46,15 +46,17 @@ pub fn version_of_ir(bytes: &[u8]) -> Option<(u16, u16)> {
     Some(fatbin::split(bytes).ok()?.first()?.first()?.version())
 }
 
+/// The release that made a fatbin, as the version of its PTX or else its first cubin tells.
 pub fn of_fatbin(entries: &[Entry]) -> Option<Release> {
     entries.iter().find_map(Entry::release).or_else(|| of_cubin(&first_cubin(entries, MAX_UNPACKED)?))
 }
 
-/// Unless it has more than `limit` bytes.
+/// Unpacks the first cubin among the entries, unless it has more than `limit` bytes.
 pub fn first_cubin(entries: &[Entry], limit: usize) -> Option<Vec<u8>> {
     unpacked(entries.iter().find(|entry| entry.code.kind == CodeKind::Cubin)?, limit)
 }
 
+/// Unpacks an entry's image, unless it has more than `limit` bytes.
 pub fn unpacked(entry: &Entry, limit: usize) -> Option<Vec<u8>> {
     let packed = entry.packed().ok().filter(|packed| packed.size <= limit)?;
     let mut image = Vec::new();
@@ -62,6 +64,7 @@ pub fn unpacked(entry: &Entry, limit: usize) -> Option<Vec<u8>> {
     Some(image)
 }
 
+/// The release that made a cubin.
 fn of_cubin(bytes: &[u8]) -> Option<Release> {
     cubin::target_and_release(bytes).ok()?.1
 }

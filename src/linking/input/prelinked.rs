@@ -5,8 +5,9 @@ use foldhash::HashSet;
 use super::{Absence, Unit};
 use crate::formats::cubin::Module;
 
-/// `nvcc -dlink` makes an object that registers its modules with its own linked code. Those modules are neither
-/// linked nor registered again, wherever they and that object stand.
+/// Removes the modules that a device link's object among the units covers. `nvcc -dlink` makes an object that registers
+/// its modules with its own linked code. Those modules are neither linked nor registered again, wherever they and that
+/// object stand.
 pub fn drop_covered_modules(units: &mut [Unit]) {
     let covered: HashSet<&[u8]> = units.iter().flat_map(|unit| unit.covered_ids.iter().copied()).collect();
     if covered.is_empty() {
@@ -15,7 +16,7 @@ pub fn drop_covered_modules(units: &mut [Unit]) {
     for unit in units.iter_mut().filter(|unit| unit.module_ids.iter().any(|id| covered.contains(id))) {
         let mut ids = unit.image_ids.iter();
         unit.images.retain(|_| ids.next().is_none_or(|id| !covered.contains(id)));
-        unit.digests.retain(|(id, _)| !covered.contains(id));
+        unit.digests.retain(|module| !covered.contains(module.id));
         unit.module_ids.retain(|id| !covered.contains(id));
         if unit.module_ids.is_empty() {
             unit.absence = unit.absence.take().filter(|absence| matches!(absence, Absence::OtherTargets(_)));
@@ -23,8 +24,9 @@ pub fn drop_covered_modules(units: &mut [Unit]) {
     }
 }
 
-/// `nvcc -r` puts its linked module first in an object, followed by the modules that it came from. Only a module
-/// that adds something, as one that `ld -r` has added later would, is linked too.
+/// Removes the images that `nvcc -r` has merged into an earlier one. It puts its linked module first in an object,
+/// followed by the modules that it came from. Only a module that adds something, as one that `ld -r` has added later
+/// would, is linked too.
 pub fn drop_merged_images<'a>(unit: &mut Unit<'a>) {
     fn definitions<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = &'a [u8]> + 'm {
         let visible = module.symbols.iter().filter(|symbol| !symbol.is_local() || symbol.is_kernel());

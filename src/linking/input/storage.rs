@@ -28,10 +28,26 @@ const MAX_EXPANSION: usize = 4 << 30;
 
 /// The files that several links of one run share, so that each is read once.
 #[derive(Default, Clone)]
-pub struct SharedFiles(Arc<Mutex<foldhash::HashMap<PathBuf, (FileId, SharedFile)>>>);
+pub struct SharedFiles(Arc<Mutex<foldhash::HashMap<PathBuf, SharedFile>>>);
+
+impl SharedFiles {
+    fn get(&self, path: &Path) -> Option<SharedFile> {
+        self.0.lock().get(path).cloned()
+    }
+
+    fn insert(&self, path: &Path, file: SharedFile) {
+        self.0.lock().insert(path.into(), file);
+    }
+}
 
 #[derive(Clone)]
-enum SharedFile {
+struct SharedFile {
+    id: FileId,
+    bytes: SharedBytes,
+}
+
+#[derive(Clone)]
+enum SharedBytes {
     Mapped(Arc<Mmap>),
     Read(Arc<Vec<u8>>),
 }
@@ -47,7 +63,7 @@ pub struct Storage {
     buffers: Arena<Vec<u8>>,
 }
 
-/// A file's contents, which either last as long as the storage or lie in the caller's buffer.
+/// Bytes that either last as long as the storage, or lie in a buffer that will be used again.
 pub enum Contents<'a, 'buffer> {
     Stored(&'a [u8]),
     Buffered(&'buffer [u8]),
@@ -63,7 +79,8 @@ impl Contents<'_, '_> {
 }
 
 impl Storage {
-    /// A mapped file that shrinks raises SIGBUS, so `map_files` is for processes that can afford that.
+    /// Makes an empty storage. A mapped file that shrinks raises SIGBUS, so `map_files` is for processes that can
+    /// afford that.
     pub fn new(map_files: bool) -> Self {
         Storage {
             map_files,
@@ -77,23 +94,28 @@ impl Storage {
         }
     }
 
+    /// The same storage, but it takes files from `shared_files`, and adds those that it reads.
     pub fn sharing(self, shared_files: Option<SharedFiles>) -> Self {
         Storage { shared_files, ..self }
     }
 
-    /// Counts an image that is about to be decompressed.
+    /// Counts an image that is about to be decompressed, and refuses it if the inputs together expand too much.
     pub fn admit(&self, packed: Packed) -> Checked<()> {
         let excess = packed.size.saturating_sub(USUAL_RATIO * packed.bytes.len());
-        match self.expansion.fetch_add(excess, Relaxed) + excess {
-            ..=MAX_EXPANSION => Ok(()),
-            _ => Err(Flaw::Unsupported("the inputs would decompress to 4 GiB more than 100 times their size".into())),
+        let total = self.expansion.fetch_add(excess, Relaxed) + excess;
+        if total > MAX_EXPANSION {
+            return Err(Flaw::Unsupported(
+                "the inputs would decompress to 4 GiB more than 100 times their size".into(),
+            ));
         }
+        Ok(())
     }
 
-    fn borrow_shared(&self, shared: SharedFile) -> &[u8] {
+    /// Keeps shared bytes alive for as long as the storage.
+    fn borrow_shared(&self, shared: SharedBytes) -> &[u8] {
         match shared {
-            SharedFile::Read(bytes) => self.shared.alloc(bytes),
-            SharedFile::Mapped(map) => {
+            SharedBytes::Read(bytes) => self.shared.alloc(bytes),
+            SharedBytes::Mapped(map) => {
                 self.maps_by_address.lock().insert(map.as_ptr().addr(), map.clone());
                 self.maps.alloc(map)
             }
@@ -104,15 +126,14 @@ impl Storage {
         self.buffers.alloc(bytes)
     }
 
+    /// Returns a file's id and contents. A small file that is not shared is read into `buffer`.
     pub fn read<'buffer>(
         &self,
         path: &Path,
         buffer: &'buffer mut Vec<u8>,
     ) -> io::Result<(FileId, Contents<'_, 'buffer>)> {
-        if let Some((id, shared)) =
-            self.shared_files.as_ref().and_then(|shared_files| shared_files.0.lock().get(path).cloned())
-        {
-            return Ok((id, Contents::Stored(self.borrow_shared(shared))));
+        if let Some(SharedFile { id, bytes }) = self.shared_files.as_ref().and_then(|files| files.get(path)) {
+            return Ok((id, Contents::Stored(self.borrow_shared(bytes))));
         }
         let mut file = files::open_without_waiting(path)?;
         let metadata = file.metadata()?;
@@ -121,9 +142,9 @@ impl Storage {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let share = |shared: SharedFile| {
+        let share = |shared: SharedBytes| {
             if let Some(shared_files) = &self.shared_files {
-                shared_files.0.lock().insert(path.into(), (id, shared.clone()));
+                shared_files.insert(path, SharedFile { id, bytes: shared.clone() });
             }
             Contents::Stored(self.borrow_shared(shared))
         };
@@ -131,11 +152,11 @@ impl Storage {
             #[allow(unsafe_code)]
             // SAFETY: the map is read-only, and the caller has accepted that inputs must not change during a link.
             let map = unsafe { Mmap::map(&file)? };
-            share(SharedFile::Mapped(Arc::new(map)))
+            share(SharedBytes::Mapped(Arc::new(map)))
         } else if self.shared_files.is_some() {
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
-            share(SharedFile::Read(Arc::new(bytes)))
+            share(SharedBytes::Read(Arc::new(bytes)))
         } else if metadata.len() <= SMALL_FILE {
             let bytes = room(buffer, size).or(Err(io::ErrorKind::OutOfMemory))?;
             file.read_exact(bytes)?;

@@ -50,6 +50,12 @@ pub enum Absence {
     NoDeviceCode,
 }
 
+/// The digest of the image that was taken from the module with this id.
+pub struct ModuleDigest<'a> {
+    pub id: &'a [u8],
+    pub digest: ImageDigest,
+}
+
 /// One file or archive member.
 #[derive(Default)]
 pub struct Unit<'a> {
@@ -74,7 +80,7 @@ pub struct Unit<'a> {
     /// The id of each image, if that is known.
     pub image_ids: Vec<&'a [u8]>,
     /// Of each module's image as it was read, if the link records that.
-    pub digests: Vec<(&'a [u8], ImageDigest)>,
+    pub digests: Vec<ModuleDigest<'a>>,
     /// The modules that the device link which made this object has linked already.
     pub covered_ids: Vec<&'a [u8]>,
     pub host_kernels: Vec<&'a [u8]>,

@@ -18,7 +18,8 @@ fn search_path() -> Vec<PathBuf> {
     std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect()
 }
 
-pub fn show_launcher(nvcc: &mut Command, arguments: &[OsString], shadow: &Shadow) {
+/// Puts the shadow's launcher first on nvcc's `PATH`, if this is the run in which CMake identifies the compiler.
+pub fn put_launcher_on_path(nvcc: &mut Command, arguments: &[OsString], shadow: &Shadow) {
     if let Some(directory) = shadow.launchers()
         && has_word_ending(arguments, "CMakeCUDACompilerId.cu")
     {
@@ -26,7 +27,7 @@ pub fn show_launcher(nvcc: &mut Command, arguments: &[OsString], shadow: &Shadow
     }
 }
 
-/// The program that a launcher stands for.
+/// The program that a launcher stands for: the first other one of its name on `PATH`.
 pub fn launched(launcher: &Path) -> Option<PathBuf> {
     let name = launcher.file_name()?;
     let mut candidates = search_path().into_iter().map(|directory| directory.join(name));
@@ -38,9 +39,16 @@ pub fn may_link_without_us(arguments: &[OsString]) -> bool {
     if !has_word_ending(arguments, "/cmake_device_link.o") || LinkerCall::is_expected() {
         return false;
     }
-    let is_of_other_language = |word: &[u8]| {
-        let is_object = word.ends_with(b".o") && !word.ends_with(b"/cmake_device_link.o");
-        is_object && !word.ends_with(b".cu.o") || word.ends_with(b".a") || word.ends_with(b".rsp")
-    };
-    arguments.iter().map(|word| word.as_bytes()).any(|word| word.starts_with(b"-ccbin") || is_of_other_language(word))
+    arguments
+        .iter()
+        .map(|word| word.as_bytes())
+        .any(|word| word.starts_with(b"-ccbin") || may_bring_other_language(word))
+}
+
+/// Whether it names an object that is not made of CUDA, or an archive or a response file, which may hold one.
+fn may_bring_other_language(word: &[u8]) -> bool {
+    if word.ends_with(b".o") {
+        return !word.ends_with(b".cu.o") && !word.ends_with(b"/cmake_device_link.o");
+    }
+    word.ends_with(b".a") || word.ends_with(b".rsp")
 }

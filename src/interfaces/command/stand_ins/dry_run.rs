@@ -27,7 +27,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// nvcc was told to keep its intermediate files in `scratch`.
+    /// Reads the output of a dry run. nvcc was told to keep its intermediate files in `scratch`.
     pub fn read(text: &str, scratch: &Path) -> Understood<Listing> {
         let mut listing = Listing::default();
         let mut commands = Vec::new();
@@ -37,12 +37,13 @@ impl Listing {
                 listing.warnings += &format!("{line}\n");
                 continue;
             };
-            match assignment(line) {
+            match parse_assignment(line) {
                 Some(setting) => listing.environment.push(setting),
                 None if line.strip_prefix("rm ").is_some_and(|file| Path::new(file).starts_with(scratch)) => {}
-                None => commands.push(expanded(words(line)?, scratch)?),
+                None => commands.push(with_options_file_read(shell_words(line)?, scratch)?),
             }
         }
+        // The commands are an nvlink for each target, fatbinary, the compile of the stub, and perhaps the host link.
         let (links, rest) = commands.split_at(commands.iter().take_while(|command| command[0] == "nvlink").count());
         let ([_, ..], [fatbinary, compile, host_link @ ..]) = (links, rest) else {
             return Err(commands.first().map_or_else(String::new, |command| command[0].clone()));
@@ -59,14 +60,16 @@ impl Listing {
         Ok(listing)
     }
 
-    /// The links must differ only in their targets. This gives the option that hands each cubin to fatbinary.
+    /// Takes the options of the links, which must differ only in their targets. Returns the option that hands each
+    /// cubin to fatbinary.
     fn read_links(&mut self, links: &[Vec<String>], scratch: &Path) -> Understood<Vec<String>> {
         let mut targets = Vec::new();
         let mut images = Vec::new();
         let mut common = None;
         for link in links {
             let LinkCommand { target, cubin, rest } = LinkCommand::read(link, scratch)?;
-            require(*common.get_or_insert_with(|| rest.clone()) == rest && !targets.contains(&target), target)?;
+            let is_like_the_first = *common.get_or_insert_with(|| rest.clone()) == rest;
+            require(is_like_the_first && !targets.contains(&target), target)?;
             targets.push(target);
             if let Some(number) = target.strip_prefix("sm_") {
                 images.push(format!("--image3=kind=elf,sm={number},file={}", cubin.ok_or("nvlink")?));
@@ -77,6 +80,7 @@ impl Listing {
         Ok(images)
     }
 
+    /// Turns fatbinary's options, in that program's grammar, into ours. Its images must be just the links' `images`.
     fn read_fatbinary(&mut self, command: &[String], images: &[String], scratch: &Path) -> Understood<()> {
         let is_image = |word: &&String| word.starts_with("--image3=");
         let is_debug =
@@ -114,6 +118,8 @@ struct LinkCommand<'c> {
 }
 
 impl<'c> LinkCommand<'c> {
+    /// Splits nvlink's arguments as nvcc spells them. Our parser is not used: the rest must stay as it is spelled, and
+    /// any other spelling of a target or an output is an error here.
     fn read(command: &'c [String], scratch: &Path) -> Understood<Self> {
         let mut target = None;
         let mut cubin = None;
@@ -136,28 +142,41 @@ impl<'c> LinkCommand<'c> {
     }
 }
 
-fn assignment(line: &str) -> Option<(String, String)> {
+fn parse_assignment(line: &str) -> Option<(String, String)> {
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     line.split_once('=').filter(|(name, _)| is_name(name)).map(|(name, value)| (name.into(), value.into()))
 }
 
-/// nvcc moves the arguments of a long command into a file.
-fn expanded(command: Vec<String>, scratch: &Path) -> Understood<Vec<String>> {
+/// The command with all its arguments. nvcc moves those of a long command into a file.
+fn with_options_file_read(command: Vec<String>, scratch: &Path) -> Understood<Vec<String>> {
     match &command[..] {
         [program, option, file] if option == "-optf" && Path::new(file).starts_with(scratch) => {
-            words(&format!("{program} {}", std::fs::read_to_string(file).or(Err(file))?))
+            shell_words(&format!("{program} {}", std::fs::read_to_string(file).or(Err(file))?))
         }
         _ => Ok(command),
     }
 }
 
-/// nvcc gives each command to a shell. We do not, so the shell must have nothing to do but to split it.
-fn words(line: &str) -> Understood<Vec<String>> {
-    // With --threads, nvcc collects each command's output in files.
-    let collected = line
-        .rsplit_once(" > ")
-        .filter(|(_, files)| files.contains("_stdout 2>") && files.trim_end().ends_with("_stderr"));
-    let line = collected.map_or(line, |(command, _)| command);
+/// Splits a command into its words. nvcc gives each command to a shell. We do not, so the shell must have nothing to do
+/// but to split it.
+fn shell_words(line: &str) -> Understood<Vec<String>> {
+    let line = without_collection_of_output(line);
+    if let Some(word) = first_word_for_the_shell(line) {
+        return Err(word.into());
+    }
+    shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| line.into())
+}
+
+/// Removes the redirections with which nvcc, with `--threads`, collects a command's output in files.
+fn without_collection_of_output(line: &str) -> &str {
+    match line.rsplit_once(" > ") {
+        Some((command, files)) if files.contains("_stdout 2>") && files.trim_end().ends_with("_stderr") => command,
+        _ => line,
+    }
+}
+
+/// The first word that a POSIX shell would expand, or take for an operator or a comment.
+fn first_word_for_the_shell(line: &str) -> Option<&str> {
     let mut letters = line.char_indices();
     let mut quote = None;
     let mut start = 0;
@@ -168,12 +187,13 @@ fn words(line: &str) -> Understood<Vec<String>> {
             (_, '\\') => _ = letters.next(),
             (None, '"' | '\'') => quote = Some(letter),
             (None, ' ') => start = at + 1,
+            // These two are special only at the start of a word.
             (None, '~' | '#') if at > start => {}
             (_, '$' | '`') | (None, '*' | '?' | ';' | '&' | '|' | '<' | '>' | '(' | ')' | '[' | '{' | '~' | '#') => {
-                return Err(line[start..].split(' ').next().unwrap_or_default().into());
+                return line[start..].split(' ').next();
             }
             _ => {}
         }
     }
-    shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| line.into())
+    None
 }

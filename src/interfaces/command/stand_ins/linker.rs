@@ -10,7 +10,8 @@ use nvlink_rs::for_the_command::{LinkerCall, sign_receipt};
 use super::failure::{could_not_run, fatal};
 use crate::link::{Role, link};
 
-/// Gives the exit status, unless the real linker takes this process's place.
+/// Does the host link with the device link that it needs, or hands it to the real linker. Gives the exit status, unless
+/// the real linker takes this process's place.
 pub fn run(name: &Path, arguments: &[OsString]) -> u8 {
     sign_receipt(0);
     let call = match LinkerCall::begin(name, arguments) {

@@ -12,7 +12,7 @@ use std::ffi::OsString;
 
 use nvlink_rs::for_the_command::LinkerCall;
 
-/// Gives the exit status, or `None` if the command was called as itself.
+/// Runs the stand-in that `argv` calls for, and gives its exit status. `None` if the command was called as itself.
 pub fn run(argv: &[OsString]) -> Option<u8> {
     match argv {
         [name, arguments @ ..] if LinkerCall::is_stand_in(name.as_ref()) => Some(linker::run(name.as_ref(), arguments)),

@@ -1,4 +1,6 @@
 //! A quick look at nvcc's command line. It spares compiles the dry run, and finds what a dry run would not show.
+//!
+//! The grammar is nvcc's: an option has one dash or two, and its value follows `=` or is the next word.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -20,30 +22,44 @@ pub struct Options {
     pub may_link: bool,
 }
 
-pub fn look_at(arguments: &[OsString]) -> Options {
-    let inherited = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
+impl Options {
+    /// Reads nvcc's arguments, the flags that it inherits, and the options files that those name.
+    pub fn read(arguments: &[OsString]) -> Self {
+        let mut words = with_inherited_flags(arguments);
+        let mut obstacle = add_files_and_find_obstacle(&mut words);
+        if obstacle.is_none() && !words.iter().any(|word| suggests_link(word)) {
+            obstacle = Some(words.last().cloned().unwrap_or_default());
+        }
+        Options {
+            obstacle,
+            may_link: !arguments.iter().any(|word| STOPPING_EARLY.iter().any(|option| word == option)),
+            may_ask_for_map: words.iter().any(|word| may_lead_to_map(word)),
+        }
+    }
+}
+
+fn with_inherited_flags(arguments: &[OsString]) -> Vec<String> {
     let mut words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
-    words.extend(inherited.iter().flat_map(|flags| flags.split_whitespace()).map(String::from));
+    for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
+        words.extend(std::env::var(name).unwrap_or_default().split_whitespace().map(String::from));
+    }
+    words
+}
+
+/// Appends the words of each options file to `words`. Returns the first word that needs the real nvcc, or that names
+/// a file which was not read.
+fn add_files_and_find_obstacle(words: &mut Vec<String>) -> Option<String> {
     let given = words.len();
-    let mut at = 0;
     let mut obstacle = None;
+    let mut at = 0;
     while let Some(word) = words.get(at).cloned() {
-        at += 1;
-        let (name, value) = match word.split_once('=') {
-            Some((name, value)) => (name, Some(value)),
-            None => (word.as_str(), words.get(at).map(String::as_str)),
-        };
-        let option = if name.starts_with('-') { name.trim_start_matches('-') } else { "" };
-        let mut is_obstacle =
-            word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| known == option);
-        let files = if OPTIONS_FILE.contains(&option) { value } else { word.strip_prefix('@') };
-        for file in files.map(String::from).iter().flat_map(|files| files.split(',')) {
+        let mut is_obstacle = needs_real_nvcc(&word);
+        for file in options_files(&word, words.get(at + 1).map(String::as_str)) {
             // A file that another file names is not followed.
-            if at <= given
-                && Path::new(file).is_file()
-                && let Ok(text) = std::fs::read_to_string(file)
+            if at < given
+                && let Some(more) = words_in_file(file.as_ref())
             {
-                words.extend(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into()));
+                words.extend(more);
             } else {
                 is_obstacle = true;
             }
@@ -51,16 +67,45 @@ pub fn look_at(arguments: &[OsString]) -> Options {
         if is_obstacle {
             obstacle.get_or_insert(word);
         }
+        at += 1;
     }
-    let links = |word: &String| [".o", ".obj", ".a", "-dlink", "--device-link"].iter().any(|end| word.ends_with(end));
-    if obstacle.is_none() && !words.iter().any(links) {
-        obstacle = Some(words.last().cloned().unwrap_or_default());
+    obstacle
+}
+
+/// The name of an option without its dashes and its value, if the word is one.
+fn option_name(word: &str) -> Option<&str> {
+    word.strip_prefix('-')?.trim_start_matches('-').split('=').next()
+}
+
+fn needs_real_nvcc(word: &str) -> bool {
+    let option = option_name(word);
+    word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| Some(known) == option)
+}
+
+/// The files that a word names as `@FILES`, `-optf=FILES`, or `-optf` with the `next` word. Commas separate them.
+fn options_files(word: &str, next: Option<&str>) -> Vec<String> {
+    let list = if option_name(word).is_some_and(|name| OPTIONS_FILE.contains(&name)) {
+        word.split_once('=').map(|(_, value)| value).or(next)
+    } else {
+        word.strip_prefix('@')
+    };
+    list.map_or_else(Vec::new, |list| list.split(',').map(String::from).collect())
+}
+
+/// The words of an options file, roughly: quotes are dropped, and join nothing.
+fn words_in_file(path: &Path) -> Option<Vec<String>> {
+    if !path.is_file() {
+        return None;
     }
-    Options {
-        obstacle,
-        may_link: !arguments.iter().any(|word| STOPPING_EARLY.iter().any(|option| word == option)),
-        may_ask_for_map: words
-            .iter()
-            .any(|word| word.contains("--map") || word.contains("optf") || word.contains("options-file")),
-    }
+    let text = std::fs::read_to_string(path).ok()?;
+    Some(text.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into()).collect())
+}
+
+fn suggests_link(word: &str) -> bool {
+    [".o", ".obj", ".a", "-dlink", "--device-link"].iter().any(|end| word.ends_with(end))
+}
+
+/// Whether the word has `--map` in it, or an option that names a file which might.
+fn may_lead_to_map(word: &str) -> bool {
+    word.contains("--map") || OPTIONS_FILE.iter().any(|option| word.contains(option))
 }

@@ -42,10 +42,24 @@ fn is_harmless(word: &str) -> bool {
     let is_listed = HARMLESS.split(' ').any(|known| known == word)
         || HARMLESS_FEATURES.split(' ').any(|known| Some(known) == feature)
         || HARMLESS_STARTS.split(' ').any(|start| word.starts_with(start));
-    is_listed && !word.starts_with("-Wa,") && !word.starts_with("-Wp,")
+    let is_passed_on = word.starts_with("-Wa,") || word.starts_with("-Wp,");
+    is_listed && !is_passed_on
+}
+
+/// Whether an option could change the registration code. `whole` is `word` joined with its value, if that is the next
+/// word. `names` are all the names in the stub.
+fn could_change_stub(word: &str, whole: &str, names: &HashSet<&str>) -> bool {
+    if let Some(definition) = whole.strip_prefix("-D").or(whole.strip_prefix("-U")) {
+        let name = definition.split(['=', '(']).next().unwrap_or_default();
+        return names.contains(name) || NAMES_IN_INCLUDES.iter().any(|start| name.starts_with(start));
+    }
+    let is_usual = whole == "-xc++" || word.starts_with("-isystem") || word == "-Xlinker";
+    !is_usual && !is_harmless(whole)
 }
 
 impl Compile {
+    /// Reads the command, whose grammar is that of gcc and clang. `None` unless it compiles the toolkit's stub with
+    /// files from `scratch`.
     pub fn read(command: &[String], scratch: &Path) -> Option<Self> {
         let [_, options @ .., stub, flag, object] = command else { return None };
         let text = std::fs::read_to_string(stub).ok()?;
@@ -58,25 +72,19 @@ impl Compile {
         while let Some(word) = words.next() {
             let takes_next = ["-D", "-U", "-I", "-isystem", "-x", "-Xlinker"].contains(&word);
             let whole = format!("{word}{}", if takes_next { words.next()? } else { "" });
-            let is_harmless = match (whole.get(..2), whole.get(2..)) {
-                (Some("-D"), Some(definition)) if compile.note_nvccs_macro(definition, scratch) => true,
-                (Some("-D" | "-U"), Some(definition)) => {
-                    let name = definition.split(['=', '(']).next()?;
-                    !names.contains(name) && !NAMES_IN_INCLUDES.iter().any(|start| name.starts_with(start))
-                }
-                _ if ["-fvisibility=default", "-fvisibility=hidden"].contains(&word) => {
-                    compile.hides_symbols = word.ends_with("hidden");
-                    true
-                }
-                _ => whole == "-xc++" || word.starts_with("-isystem") || word == "-Xlinker" || is_harmless(&whole),
-            };
-            if !is_harmless {
+            if whole.strip_prefix("-D").is_some_and(|definition| compile.note_nvccs_macro(definition, scratch)) {
+                continue;
+            }
+            if let Some(visibility @ ("default" | "hidden")) = word.strip_prefix("-fvisibility=") {
+                compile.hides_symbols = visibility == "hidden";
+            } else if could_change_stub(word, &whole, &names) {
                 compile.obstacle.get_or_insert(whole);
             }
         }
         (compile.fatbin_source.starts_with(scratch) && compile.ids.starts_with(scratch)).then_some(compile)
     }
 
+    /// Returns whether this is one of nvcc's own macros for the stub, and notes the file that it names, if any.
     fn note_nvccs_macro(&mut self, definition: &str, scratch: &Path) -> bool {
         let (name, value) = definition.split_once('=').unwrap_or_default();
         let file = Path::new(value.trim_matches('"'));
@@ -88,7 +96,8 @@ impl Compile {
         true
     }
 
-    /// With `-flto` the assembler would run in the host link, when the fatbin's file is gone.
+    /// The command, with any `-flto` cancelled. Otherwise the assembler would run in the host link, when the fatbin's
+    /// file is gone.
     pub fn without_lto(&self) -> Vec<String> {
         let is_lto = self.command.iter().any(|word| word.starts_with("-flto"));
         self.command.iter().cloned().chain(is_lto.then(|| "-fno-lto".into())).collect()

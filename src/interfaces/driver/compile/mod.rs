@@ -14,6 +14,7 @@ use crate::linking::output::reports::times;
 use order::{Compilation, Order};
 
 impl<'p> Pipeline<'p, '_, '_> {
+    /// Replaces the units' PTX and LTO IR by modules, and reports what the compilers said.
     pub(super) fn compile<'a>(&mut self, units: &mut [Unit<'a>], storage: &'a Storage) -> Result<LtoOutcome<'a>> {
         self.report.policy.stand_in = explain::lto_stand_in(units);
         self.avoids_fusing = avoids_fusing(self.config, units);
@@ -41,6 +42,7 @@ impl<'p> Pipeline<'p, '_, '_> {
         }
     }
 
+    /// The order to compile for `config`, which is this link's or that of another link of its step.
     pub(super) fn order<'c>(&self, config: &'c Config) -> Order<'c>
     where
         'p: 'c,
@@ -57,9 +59,10 @@ impl<'p> Pipeline<'p, '_, '_> {
         }
     }
 
-    /// The first link of a step that has something to compile does so for the later ones too.
+    /// Compiles this link's sources, unless an earlier link of the step has done that already.
     fn compilation(&mut self, units: &[Unit]) -> Result<Compilation> {
         let mut orders = vec![self.order(self.config)];
+        // The first link of a step that has something to compile does so for the later ones too.
         let later = self.step.as_ref().map_or(&[][..], |step| step.later_links);
         let is_first = self.step.as_ref().is_some_and(|step| step.compiled_ahead.is_empty());
         if is_first && order::has_sources(units) {

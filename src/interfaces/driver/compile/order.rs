@@ -38,6 +38,7 @@ pub struct Inputs<'i> {
     pub shared_files: Option<SharedFiles>,
 }
 
+/// Whether any unit has PTX or LTO IR.
 pub fn has_sources(units: &[Unit]) -> bool {
     units.iter().flat_map(|unit| &unit.images).any(|image| image.module().is_none())
 }
@@ -65,6 +66,7 @@ impl Order<'_> {
         Compiler::new(self.config, self.schedule, tools)
     }
 
+    /// Reads the inputs for this order's target, and compiles them. Errors in reading are left for its link to find.
     fn read_and_compile(&self, inputs: &Inputs) -> Option<Compilation> {
         if self.config.virtual_target {
             return None;
@@ -76,6 +78,7 @@ impl Order<'_> {
         if has_sources(&loaded.units) { Some(self.compile(&loaded.units)) } else { None }
     }
 
+    /// Compiles the units' sources, and holds back all messages for the link.
     pub fn compile(&self, units: &[Unit]) -> Compilation {
         let mut unheard = |_: &Diagnostic| {};
         let mut report = Report::new("", &mut unheard);
@@ -85,6 +88,7 @@ impl Order<'_> {
         Compilation { products, diagnostics: report.diagnostics, log: compiler.finish() }
     }
 
+    /// Compiles the PTX, and then the LTO IR. If thin LTO's result does not link, the default takes its place.
     fn run(&self, compiler: &mut Compiler, units: &[Unit], report: &mut Report) -> Result<Products> {
         let mut products = compiler.assemble_ptx(units)?;
         if !self.config.compile.lto {
@@ -101,13 +105,15 @@ impl Order<'_> {
             if self.config.verbose {
                 report.note(Problem::Undivided(Reason::Unlinkable(error.message).as_last_resort()));
             }
-            compiler.optimize(units, host_uses.as_ref(), false, &mut products, report)?;
+            let is_thin = false;
+            compiler.optimize(units, host_uses.as_ref(), is_thin, &mut products, report)?;
         }
         Ok(products)
     }
 
-    /// Code that is compiled separately can need more registers or memory than the whole program does. This gives the
-    /// first error of that kind. What is undefined here may yet come from libcudadevrt.
+    /// Links thin LTO's cubins on trial, and gives the first error. Code that is compiled separately can need more
+    /// registers or memory than the whole program does. What is undefined does not count, since it may yet come from
+    /// libcudadevrt.
     fn trial_link(&self, cubins: &[Vec<u8>]) -> Result<Option<Diagnostic>> {
         let images = compile::lto_modules(cubins.iter().map(Vec::as_slice))?;
         let mut units = vec![Unit { images, ..Unit::default() }];

@@ -3,7 +3,7 @@
 use super::services::Services;
 use crate::foundations::diagnostics::Result;
 use crate::interfaces::driver::checks;
-use crate::linking::config::Config;
+use crate::linking::config::{Config, CubinKind};
 use crate::linking::dialect::Dialect;
 use crate::linking::explain::why_live::Inquiry;
 use crate::linking::input::{HostUses, MemoryInput};
@@ -44,7 +44,7 @@ pub fn decide<'a>(
         || resources::propagate(&dialect, &program, &graph, &live, &reach),
     );
     let layout = layout?;
-    checks::fixed_addresses(subject, &layout, true, report);
+    checks::fixed_addresses(subject, &layout, CubinKind::Executable, report);
     let linked = Linked { dialect, program, graph, live, reach, needs, layout, has_list_of_kernels };
     checks::memory(config, &linked, report);
     checks::slots(&linked)?;

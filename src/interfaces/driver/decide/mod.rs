@@ -15,7 +15,8 @@ use crate::linking::link::Linked;
 use services::Services;
 
 impl Pipeline<'_, '_, '_> {
-    /// `own_kernels` are those that are not borrowed, if the link has borrowed any module.
+    /// Runs the passes of a final or a relocatable link. `own_kernels` are those that are not borrowed, if the link has
+    /// borrowed any module.
     pub(super) fn decide<'a>(
         &mut self,
         Resolved { dialect, program }: Resolved<'a>,
@@ -40,7 +41,7 @@ impl Pipeline<'_, '_, '_> {
     }
 }
 
-/// `None` if every kernel is to stay.
+/// What the host uses, as the link is to heed it after LTO. `None` if every kernel is to stay.
 fn host_uses<'a>(config: &Config, units: &[Unit<'a>], lto: LtoOutcome, storage: &'a Storage) -> Option<HostUses<'a>> {
     match lto {
         // Thin LTO has removed the kernels that the default would.

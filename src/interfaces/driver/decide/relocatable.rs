@@ -3,7 +3,7 @@
 use super::services::Services;
 use crate::foundations::diagnostics::Result;
 use crate::interfaces::driver::checks;
-use crate::linking::config::Config;
+use crate::linking::config::{Config, CubinKind};
 use crate::linking::dialect::Dialect;
 use crate::linking::link::layout::{self, Layout, Subject};
 use crate::linking::link::program::Program;
@@ -23,7 +23,7 @@ pub fn decide<'a>(
     let pruned = layout::prune(&dialect, &program, &live, workers)?;
     let subject = Subject { dialect: &dialect, program: &program, live: &live, reach: &reach };
     let layout = Layout::relocatable(config, subject, pruned)?;
-    checks::fixed_addresses(subject, &layout, false, report);
+    checks::fixed_addresses(subject, &layout, CubinKind::Relocatable, report);
     // The output does not have these, but the map shows them.
     let needs = resources::propagate(&dialect, &program, &graph, &live, &reach);
     let linked =

@@ -34,6 +34,7 @@ pub fn run(task: Task, parser: &Parser, settings: &Settings, report: &mut Report
     }
 }
 
+/// Runs `--host-link`, and gives it the means to link and to compile device code.
 fn host_link(
     parser: &Parser,
     request: &HostLink,

@@ -15,6 +15,7 @@ use crate::tools::libraries::Uncompiled;
 
 const MAX_PTX: usize = 2 << 30;
 
+/// A cubin for each image, or `None` for one that does not compile.
 pub fn compile(
     images: &[Uncompiled],
     library_paths: &[PathBuf],

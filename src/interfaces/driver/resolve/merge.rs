@@ -9,8 +9,9 @@ use crate::linking::input::{Image, Unit};
 use crate::linking::link::program::Program;
 use crate::linking::link::resolve::Resolver;
 
-/// Moves the modules out of `units`, and removes the units that are not linked. `load_runtime` gives
-/// libcudadevrt's units, which go before the unit at `runtime_position` if a function is missing there.
+/// Resolves the symbols of all the modules that the link needs. Moves the modules out of `units`, and removes the units
+/// that are not linked. `load_runtime` gives libcudadevrt's units, which go before the unit at `runtime_position` if a
+/// function is missing there.
 pub fn resolve<'a>(
     dialect: &Dialect,
     units: &mut Vec<Unit<'a>>,
@@ -26,9 +27,13 @@ pub fn resolve<'a>(
         bound_release: None,
         report,
     };
-    let mut load_runtime = runtime_position.map(|_| load_runtime);
+    // It is loaded at most once, and only if it was given.
+    let mut load_runtime = runtime_position.is_some().then_some(load_runtime);
     let mut offer_runtime = |merger: &mut Merger<'a, '_, '_>| -> Result<()> {
-        if let Some(load) = load_runtime.take_if(|_| merger.resolver.lacks_a_function()) {
+        if load_runtime.is_some()
+            && merger.resolver.lacks_a_function()
+            && let Some(load) = load_runtime.take()
+        {
             for unit in load()? {
                 merger.add(unit)?;
             }
@@ -58,6 +63,7 @@ struct Merger<'a, 'r, 'o> {
 }
 
 impl<'a> Merger<'a, '_, '_> {
+    /// Gives a unit's modules to the resolver. The first one with a conflict ends the link.
     fn add(&mut self, mut unit: Unit<'a>) -> Result<()> {
         for image in unit.images.drain(..) {
             let Image::Cubin(module) = image else { continue };
@@ -75,7 +81,7 @@ impl<'a> Merger<'a, '_, '_> {
         Ok(())
     }
 
-    /// Says whether `module` is bound to another release than an earlier one is, which is an error.
+    /// Reports an error if `module` is bound to another release than an earlier one is, and says whether it did.
     fn report_mixed_releases(&mut self, module: &Module) -> bool {
         if !module.summary.is_release_bound {
             return false;

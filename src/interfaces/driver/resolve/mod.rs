@@ -17,7 +17,8 @@ pub struct Resolved<'a> {
 }
 
 impl Pipeline<'_, '_, '_> {
-    /// Moves the modules out of the units, and leaves only those units that are linked.
+    /// Chooses the link's release, and resolves the symbols. Moves the modules out of the units, and leaves only those
+    /// units that are linked.
     pub(super) fn resolve<'a>(
         &mut self,
         inputs: &mut Inputs<'a>,

@@ -54,8 +54,17 @@ struct Answer {
     log: Vec<u8>,
 }
 
+fn write_number(out: &mut impl Write, number: usize) -> io::Result<()> {
+    out.write_all(&(number as u64).to_ne_bytes())
+}
+
+fn write_text(out: &mut impl Write, text: &[u8]) -> io::Result<()> {
+    write_number(out, text.len())?;
+    out.write_all(text)
+}
+
 impl Helper {
-    /// `library` is a path, or a name for the dynamic loader.
+    /// Starts a helper, and waits until it has loaded `library`, which is a path or a name for the dynamic loader.
     pub fn start(library: &Path, interrupt: Interrupt) -> ToolResult<Self> {
         let start = || -> io::Result<_> {
             let printed = process::scratch_file(&[])?;
@@ -86,32 +95,35 @@ impl Helper {
         })
     }
 
+    /// Writes the request for a job, as `helper.c` describes it.
     fn send(&mut self, job: &CompileJob) {
-        let wants_cubin = job.tool == Tool::Both;
-        let modes = [("-lto", true), ("-ptx", !wants_cubin), ("-no-cache", self.release >= FIRST_WITH_CACHE)];
-        let modes = modes.into_iter().filter(|&(_, is_on)| is_on).map(|(option, _)| option.as_bytes());
-        let options = Vec::from_iter(modes.chain(job.options.iter().map(Vec::as_slice)));
+        let wants_cubin = job.tool == Tool::OptimizerAndAssembler;
+        let mut options: Vec<&[u8]> = vec![b"-lto"];
+        if !wants_cubin {
+            options.push(b"-ptx");
+        }
+        if self.release >= FIRST_WITH_CACHE {
+            options.push(b"-no-cache");
+        }
+        options.extend(job.options.iter().map(Vec::as_slice));
         let mut out = io::BufWriter::new(self.process.writer());
         // If this fails, the helper has ended, and the wait for its answer tells why.
         let _ = without_signals(move || {
-            let number = |number: usize| (number as u64).to_ne_bytes();
-            let send = |out: &mut dyn Write, text: &[u8]| {
-                out.write_all(&number(text.len())).and_then(|()| out.write_all(text))
-            };
-            out.write_all([number(wants_cubin.into()), number(options.len())].as_flattened())?;
+            write_number(&mut out, wants_cubin.into())?;
+            write_number(&mut out, options.len())?;
             for option in &options {
-                send(&mut out, option)?;
+                write_text(&mut out, option)?;
             }
-            out.write_all(&number(job.inputs.len()))?;
+            write_number(&mut out, job.inputs.len())?;
             for (at, input) in job.inputs.iter().enumerate() {
-                send(&mut out, input)?;
-                send(&mut out, placeholder(at).as_bytes())?;
+                write_text(&mut out, input)?;
+                write_text(&mut out, placeholder(at).as_bytes())?;
             }
             out.flush()
         });
     }
 
-    /// `None` if the helper has ended.
+    /// Waits for the helper's next answer. `None` if the helper has ended.
     fn answer(&mut self, interrupt: Interrupt) -> Result<Option<Answer>> {
         let Some(head) = self.receive(3 * size_of::<u64>(), interrupt)? else { return Ok(None) };
         let [status, result_size, log_size] = [0, 1, 2].map(|at| u64::from_ne_bytes(head.as_chunks().0[at]) as usize);
@@ -120,7 +132,7 @@ impl Helper {
         Ok(Some(Answer { status, result, log }))
     }
 
-    /// `None` if the helper ends before it has sent so much.
+    /// Reads `size` bytes from the helper. `None` if the helper ends before it has sent so much.
     fn receive(&mut self, size: usize, interrupt: Interrupt) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         let mut filled = 0;

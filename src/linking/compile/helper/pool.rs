@@ -12,19 +12,25 @@ const MOST_JOBS: usize = 1000;
 const LARGEST_RESULT: usize = 1 << 20;
 const MOST_RELEASES: usize = 64;
 
+struct IdleHelper {
+    /// The nvJitLink that it has loaded.
+    library: FileState,
+    helper: Helper,
+}
+
 /// Keeps the processes that run NVIDIA's optimiser ready between links, which makes a small LTO link much faster.
 ///
 /// Any number of threads may link with it at once. A helper that has died is replaced. After `fork` the child starts
 /// its own, and leaves the parent's alone. Dropping it ends its helpers.
 #[derive(Default)]
 pub struct Helpers {
-    idle: [Mutex<Option<(FileState, Helper)>>; MOST_IDLE],
+    idle: [Mutex<Option<IdleHelper>>; MOST_IDLE],
     /// Of the compilers that have been asked.
     releases: Mutex<Vec<(FileState, Release)>>,
 }
 
 impl Helpers {
-    /// Starts no process yet.
+    /// Makes a handle, and starts no process yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -38,18 +44,27 @@ impl Helpers {
         }
     }
 
+    /// Takes out an idle helper that has loaded `library`. One that was inherited through `fork` is dropped instead.
     pub(crate) fn take(&self, library: &FileState) -> Option<Helper> {
-        let suitable = self.idle.iter().filter_map(|slot| slot.try_lock().ok()?.take_if(|(state, _)| state == library));
-        suitable.map(|(_, helper)| helper).find(|helper| helper.process.child.is_ours())
+        for slot in &self.idle {
+            let idle = slot.try_lock().ok().and_then(|mut slot| slot.take_if(|idle| idle.library == *library));
+            if let Some(IdleHelper { helper, .. }) = idle
+                && helper.process.child.is_ours()
+            {
+                return Some(helper);
+            }
+        }
+        None
     }
 
+    /// Keeps a helper for a later job, or ends it if there is no room or it may hold much memory.
     pub(crate) fn keep(&self, library: FileState, helper: Helper, result_size: usize) {
         let free = self.idle.iter().find_map(|slot| slot.try_lock().ok().filter(|slot| slot.is_none()));
         if let Some(mut slot) = free
             && helper.jobs_done < MOST_JOBS
             && result_size <= LARGEST_RESULT
         {
-            *slot = Some((library, helper));
+            *slot = Some(IdleHelper { library, helper });
         }
     }
 

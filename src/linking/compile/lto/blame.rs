@@ -4,10 +4,17 @@ use super::request::Lto;
 use crate::formats::ptx::{self, Linkage};
 use crate::foundations::diagnostics::{Problem, Result, Stop, demangle};
 
-/// The optimiser's words for IR of a later release, for an option of one, and those around the name of a symbol that is defined twice.
+/// The optimiser's words for IR of a later release.
 const TOO_NEW: &str = "may need newer version of nvJitLink";
+/// Its words if it is too old for `--nvvm-latest`.
 const LACKS_LATEST: &str = "unrecognized option: -nvvm-latest";
-const DEFINED_TWICE: [&str; 2] = ["Linking globals named '", "': symbol multiply defined"];
+
+/// The symbol that the optimiser says is defined twice, if it says so.
+fn symbol_defined_twice(said: &str) -> Option<&str> {
+    let (_, rest) = said.split_once("Linking globals named '")?;
+    let (symbol, _) = rest.split_once("': symbol multiply defined")?;
+    Some(symbol)
+}
 
 /// All that a compiler said, if its failure is what stopped the link.
 fn complaint(stop: &Stop) -> Option<String> {
@@ -26,7 +33,8 @@ fn with_culprit(mut stop: Stop, name: &str) -> Stop {
 }
 
 impl Lto<'_> {
-    /// For a failure of ptxas. No one input is behind the optimiser's PTX.
+    /// Makes a compiler's failure name the whole program, or its module if it has only one. No one input is behind the
+    /// optimiser's PTX.
     pub(super) fn blame_ptx(&self, mut stop: Stop) -> Stop {
         if let Stop::Fatal(problem, _) = &mut stop
             && let Problem::CompilerFailed(tool, _, said) = &**problem
@@ -39,7 +47,8 @@ impl Lto<'_> {
         stop
     }
 
-    /// For a failure of the optimiser. It names at most the module at which it stopped, so each is surveyed alone.
+    /// Makes a failure of the optimiser name the files or the option behind it. The optimiser names at most the module
+    /// at which it stopped, so each is surveyed alone.
     pub(super) fn blame_modules(&self, stop: Stop) -> Stop {
         let Some(said) = complaint(&stop) else { return stop };
         if said.contains(LACKS_LATEST) {
@@ -48,8 +57,7 @@ impl Lto<'_> {
                 self.tools.describe_optimizer()
             ));
         }
-        let twice = said.split_once(DEFINED_TWICE[0]).and_then(|(_, rest)| rest.split_once(DEFINED_TWICE[1]));
-        if let Some((symbol, _)) = twice
+        if let Some(symbol) = symbol_defined_twice(&said)
             && let Ok(definers) = self.definers(symbol)
             && let [first, second, ..] = definers[..]
         {

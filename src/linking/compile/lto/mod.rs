@@ -17,10 +17,11 @@ use super::tools::JobRecord;
 use crate::foundations::diagnostics::{Result, Stop};
 pub use product::Product;
 pub use reason::Reason;
-pub use request::Lto;
+pub use request::{Lto, Milestone, Route};
 use thin::Setback;
 
 impl Lto<'_> {
+    /// Returns the result from the cache, or makes it and stores it there.
     pub fn compile(&self) -> Result<Product> {
         let start = Instant::now();
         let Some((cache, key)) = self.tools.cache().zip(self.key()) else { return self.compile_anew() };
@@ -48,19 +49,20 @@ impl Lto<'_> {
         }
     }
 
+    /// Compiles all the modules as one, which is the default.
     fn compile_as_nvlink(&self) -> Result<Product> {
-        if self.is_direct && self.is_whole_program() {
+        if self.route.prefers_direct() && self.is_whole_program() {
             return self.compile_directly();
         }
-        if let Some(Stop::Fatal(problem, notes)) = self.missing_ptxas.clone() {
+        if let Route::DirectOnly(Stop::Fatal(problem, notes)) = &self.route {
             let cause =
                 "the LTO IR is only a part of the program, and nvJitLink cannot compile that without linking it";
-            return Err(Stop::Fatal(problem, [vec![cause.into()], notes].concat()));
+            return Err(Stop::Fatal(problem.clone(), [vec![cause.into()], notes.clone()].concat()));
         }
         self.compile_whole()
     }
 
-    /// Of the final result, which also depends on how this release does the work.
+    /// The cache's key for the final result, if that can be cached. It also depends on how this release does the work.
     fn key(&self) -> Option<Key> {
         // What ptxas makes of line information depends on the source files, which only the PTX names.
         if self.arguments.optimizer.iter().any(|option| option == b"-lineinfo" || option == b"-g") {
@@ -68,13 +70,13 @@ impl Lto<'_> {
         }
         let compile = &self.config.compile;
         let optimizer = self.tools.key(&self.whole_job())?;
-        let assembler = if compile.emit_ptx || self.missing_ptxas.is_some() {
+        let assembler = if compile.emit_ptx || self.route.lacks_ptxas() {
             optimizer
         } else {
             self.tools.key(&self.ptxas_job(&[]))?
         };
         let options = self.ptxas_job(&[]).key(optimizer);
-        let mode = [compile.force_whole, compile.emit_ptx, self.is_thin, self.is_direct].map(u8::from);
+        let mode = [compile.force_whole, compile.emit_ptx, self.is_thin, self.route.prefers_direct()].map(u8::from);
         Some(Key::of([
             crate::foundations::version::VERSION.as_bytes(),
             options.as_bytes(),

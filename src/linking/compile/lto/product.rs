@@ -17,7 +17,7 @@ pub struct Product {
 }
 
 impl Product {
-    /// The files lie end to end, and all else is JSON in the place of the messages.
+    /// Packs it for the cache. The files lie end to end, and all else is JSON in the place of the messages.
     pub fn to_entry(&self) -> Option<Compiled> {
         let sizes = Vec::from_iter(self.files.iter().map(Vec::len));
         Some(Compiled { bytes: self.files.concat(), messages: serde_json::to_string(&(sizes, self)).ok()? })

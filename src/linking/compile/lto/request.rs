@@ -30,22 +30,41 @@ pub struct Lto<'l> {
     /// There is other code, which may call any function.
     pub is_partial: bool,
     pub is_thin: bool,
-    /// nvJitLink is to compile a whole program all the way.
-    pub is_direct: bool,
-    /// The error for work that needs ptxas, if there is none that fits.
-    pub missing_ptxas: Option<Stop>,
+    pub route: Route,
     /// Set when the optimiser's part is over, for `--time`.
     pub optimized: OnceLock<Milestone>,
 }
 
+/// How the optimiser's PTX becomes a cubin. The direct way, in which nvJitLink does that too, needs a whole program.
+pub enum Route {
+    /// By ptxas, or the caller's own compiler.
+    ThroughPtxas,
+    /// Directly if it can be, since that saves time, and else by ptxas.
+    DirectIfWhole,
+    /// Directly, since no ptxas fits. This is the error for work that needs one.
+    DirectOnly(Stop),
+}
+
+impl Route {
+    pub(super) fn prefers_direct(&self) -> bool {
+        !matches!(self, Route::ThroughPtxas)
+    }
+
+    pub(super) fn lacks_ptxas(&self) -> bool {
+        matches!(self, Route::DirectOnly(_))
+    }
+}
+
+/// A moment of the work, for `--time`.
 #[derive(Clone, Copy)]
 pub struct Milestone {
     pub time: Instant,
     pub jobs_done: usize,
 }
 
-/// Says what the host uses. nvJitLink's own options for this would also match any name that contains a pattern.
-pub fn uses(kernels: &[impl AsRef<[u8]>], variables: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
+/// The options that tell the optimiser what the host uses. nvJitLink's own options for this would also match any name
+/// that contains a pattern.
+pub fn host_use_options(kernels: &[impl AsRef<[u8]>], variables: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
     fn lists(kinds: &[&str], patterns: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
         if patterns.is_empty() {
             return Vec::new();

@@ -1,7 +1,7 @@
 //! The default: one run of the optimiser, and one run of ptxas on its unchanged PTX.
 
 use super::product::Product;
-use super::request::{Lto, NO_KERNEL, PARTIAL, UNOPTIMIZED, uses};
+use super::request::{Lto, NO_KERNEL, PARTIAL, UNOPTIMIZED, host_use_options};
 use crate::formats::cubin::is_system_call;
 use crate::formats::ptx::{self, Item, Kind};
 use crate::foundations::diagnostics::Result;
@@ -10,7 +10,7 @@ use crate::linking::compile::job::CompileJob;
 /// The optimiser itself finds out whether the IR is the whole program.
 const MAYBE_PARTIAL: &[u8] = b"-Xnvvm=--device-c";
 
-/// Whether neither its module nor the driver defines it.
+/// Whether neither the item's module nor the driver defines it.
 pub fn is_missing(item: &Item) -> bool {
     let is_drivers = item.kind == Kind::Function && is_system_call(item.name.as_bytes());
     item.is_undefined() && !is_drivers
@@ -21,26 +21,27 @@ fn lacks_definitions(ptx: &[u8]) -> bool {
 }
 
 impl Lto<'_> {
-    pub(super) fn host_uses(&self) -> Vec<Vec<u8>> {
+    /// The options that tell what the host uses, if that is known and the IR is not just a part of the program.
+    pub(super) fn known_host_use_options(&self) -> Vec<Vec<u8>> {
         match self.host_uses {
-            Some(host_uses) if !self.is_partial => uses(&host_uses.kernels, &host_uses.variables),
+            Some(host_uses) if !self.is_partial => host_use_options(&host_uses.kernels, &host_uses.variables),
             _ => Vec::new(),
         }
     }
 
     pub(super) fn whole_job(&self) -> CompileJob<'_> {
         let mode = if self.is_partial { PARTIAL } else { MAYBE_PARTIAL };
-        self.optimizer_job(self.host_uses().into_iter().chain([mode.into()]), self.modules.clone())
+        self.optimizer_job(self.known_host_use_options().into_iter().chain([mode.into()]), self.modules.clone())
     }
 
     pub(super) fn compile_whole(&self) -> Result<Product> {
         (self.schedule.progress)(&format!("optimising {} LTO modules", self.modules.len()));
         let compile = &self.config.compile;
-        let must_ask = !(self.is_partial || compile.force_whole || compile.emit_ptx);
+        let must_probe = !(self.is_partial || compile.force_whole || compile.emit_ptx);
         let (optimized, is_found_partial) = self.schedule.workers.join(
-            must_ask,
+            must_probe,
             || self.tools.run("whole program", &self.whole_job(), &self.names),
-            || must_ask && self.is_found_partial(),
+            || must_probe && self.is_found_partial(),
         );
         let ptx = optimized.map_err(|stop| self.blame_modules(stop))?;
         self.end_optimizing();
@@ -48,7 +49,8 @@ impl Lto<'_> {
             return Ok(Product { files: vec![ptx.bytes], optimizer_said: ptx.messages, ..Product::default() });
         }
         (self.schedule.progress)("compiling the program's PTX");
-        let cubin = if self.is_partial || is_found_partial || must_ask && lacks_definitions(&ptx.bytes) {
+        let is_known_partial = self.is_partial || is_found_partial;
+        let cubin = if is_known_partial || (must_probe && lacks_definitions(&ptx.bytes)) {
             self.assemble_relocatable("whole PTX", &ptx.bytes)?
         } else {
             self.assemble_executable("whole PTX", &ptx.bytes)?
@@ -61,11 +63,12 @@ impl Lto<'_> {
         !self.is_partial && (self.config.compile.force_whole || !self.is_found_partial())
     }
 
-    /// The optimiser takes the IR for a part of a program if any code, even dead code, needs what no module defines. It
-    /// tells nvlink so, but not us, and its result need not show it. So it is asked to keep nothing: of a whole program
-    /// that leaves nothing, quickly, and of a part it keeps all.
+    /// Whether the optimiser takes the IR for a part of a program, as it does if any code, even dead code, needs what
+    /// no module defines. It tells nvlink so, but not us, and its result need not show it. So it is asked to keep
+    /// nothing: of a whole program that leaves nothing, quickly, and of a part it keeps all.
     fn is_found_partial(&self) -> bool {
-        let options = uses(&[NO_KERNEL], &[""; 0]).into_iter().chain([UNOPTIMIZED, MAYBE_PARTIAL].map(Vec::from));
+        let options =
+            host_use_options(&[NO_KERNEL], &[""; 0]).into_iter().chain([UNOPTIMIZED, MAYBE_PARTIAL].map(Vec::from));
         let probe = self.optimizer_job(options, self.modules.clone());
         // It fails if nothing at all is left.
         self.tools

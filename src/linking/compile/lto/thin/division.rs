@@ -80,7 +80,8 @@ struct Divider<'p, 's> {
 }
 
 impl<'s> Division<'s> {
-    /// The modules in `sharing_pointers` become one job.
+    /// Starts with a job for each module that has something to keep, and joins jobs until nothing changes. The modules
+    /// in `sharing_pointers` become one job.
     pub fn new(
         survey: &Survey<'s>,
         host_uses: Option<&HostUses>,
@@ -105,7 +106,7 @@ impl<'s> Division<'s> {
             divider.share_entities(&drafts);
             divider.join_for_pointers(&drafts, sharing_pointers);
             if !has_new_roots && divider.joins.len() == known_joins {
-                let jobs = drafts.into_iter().map(|draft| divider.job(draft)).collect();
+                let jobs = drafts.into_iter().map(|draft| divider.finish_job(draft)).collect();
                 return Ok(Division { jobs, joins: divider.joins });
             }
         }
@@ -123,13 +124,15 @@ fn used_by_host(survey: &Survey, host_uses: Option<&HostUses>) -> Vec<BTreeSet<P
         let item = survey.at(place);
         let is_in = |list: &Option<Patterns>| list.as_ref().is_none_or(|list| list.matches(item.name.as_bytes()));
         let is_chosen = item.linkage == Linkage::Private || survey.definitions.get(item.name) == Some(&place);
-        is_chosen && (item.kind == Kind::Kernel && is_in(&kernels) || can_be_pinned(item) && is_in(&variables))
+        let is_used_kernel = || item.kind == Kind::Kernel && is_in(&kernels);
+        let is_used_variable = || can_be_pinned(item) && is_in(&variables);
+        is_chosen && (is_used_kernel() || is_used_variable())
     };
     (0..survey.modules.len()).map(|module| survey.places_of(module).filter(is_root).collect()).collect()
 }
 
 impl<'s> Divider<'_, 's> {
-    /// One for each group of modules that has something to keep.
+    /// A draft for each group of modules that has something to keep.
     fn drafts(&mut self) -> Vec<Draft> {
         let mut members = BTreeMap::<usize, Vec<usize>>::new();
         for module in 0..self.roots.len() {
@@ -145,7 +148,8 @@ impl<'s> Divider<'_, 's> {
         drafts
     }
 
-    /// The job of the module that defines a variable has to keep it for the others. Says whether that is news.
+    /// Makes the job of the module that defines a variable keep it for the other jobs that use it. Returns whether that
+    /// added a root.
     fn keep_foreign_variables(&mut self, drafts: &[Draft]) -> bool {
         let mut is_news = false;
         for &place in drafts.iter().flat_map(|draft| &draft.reach.foreign) {
@@ -164,8 +168,8 @@ impl<'s> Divider<'_, 's> {
             for &place in &reach.places {
                 let item = self.survey.at(place);
                 let has_own_state = self.has_state_of_its_copy(place);
-                if !self.survey.is_state(item) && item.kind != Kind::Kernel && !item.has_own_variables && !has_own_state
-                {
+                let holds_state = self.survey.is_state(item) || item.has_own_variables || has_own_state;
+                if !holds_state && item.kind != Kind::Kernel {
                     continue;
                 }
                 let first = *first_users.entry(self.survey.entity(place)).or_insert(user);
@@ -176,7 +180,7 @@ impl<'s> Divider<'_, 's> {
                     self.join(first, user, Reason::Unique(item.name.into()));
                 } else if can_be_pinned(item) {
                     self.pinned.insert(item.name);
-                } else if item.is_data() && self.read_only.holds(place) {
+                } else if item.is_data() && self.read_only.is_only_read(place) {
                     self.copied.insert(self.survey.entity(place));
                 } else if item.has_own_variables {
                     self.join(first, user, Reason::OwnVariables(item.name.into()));
@@ -199,27 +203,29 @@ impl<'s> Divider<'_, 's> {
             let variable = survey.at(used);
             // The other private variables that a function names are those of static functions, one for each module.
             let is_its_own = !has_global_name(variable) && (item.is_data() || is_unnamed(variable));
-            is_its_own && survey.is_state(variable) && !self.read_only.holds(used)
+            is_its_own && survey.is_state(variable) && !self.read_only.is_only_read(used)
         })
     }
 
-    /// An entry for [`ThinJob::copies`]. The optimiser renames a private variable that has a namesake in the job.
-    fn copy(&self, place: Place, inputs: &[usize]) -> Option<(&'s str, String)> {
+    /// The name that [`ThinJob::copies`] gives a variable, if it is copied and can be found again in the job's result.
+    /// The optimiser renames a private variable that has a namesake in the job.
+    fn name_of_copy(&self, place: Place, inputs: &[usize]) -> Option<String> {
         let item = self.survey.at(place);
         if !self.copied.contains(&self.survey.entity(place)) {
             return None;
         }
         if has_global_name(item) {
-            return Some((item.name, item.name.into()));
+            return Some(item.name.into());
         }
         let mut all = inputs.iter().flat_map(|&module| self.survey.places_of(module));
         let has_namesake = all.any(|other| other != place && self.survey.at(other).name == item.name);
         if has_namesake || !is_static_local(item) {
             return None;
         }
-        Some((item.name, format!("{}$of{}", item.name, place.module)))
+        Some(format!("{}$of{}", item.name, place.module))
     }
 
+    /// Joins those jobs of `modules` that use function pointers into one.
     fn join_for_pointers(&mut self, drafts: &[Draft], modules: &BTreeSet<usize>) {
         let Some(&first) = modules.first() else { return };
         for Draft { reach, .. } in drafts.iter().filter(|draft| modules.contains(&draft.reach.inputs[0])) {
@@ -237,13 +243,14 @@ impl<'s> Divider<'_, 's> {
         }
     }
 
-    fn job(&self, Draft { own_count, roots, reach }: Draft) -> ThinJob<'s> {
+    fn finish_job(&self, Draft { own_count, roots, reach }: Draft) -> ThinJob<'s> {
         let roots = Vec::from_iter(roots.into_iter().map(|place| self.survey.at(place)));
         let reached = Vec::from_iter(reach.places.iter().map(|&place| self.survey.at(place)));
         let variables = reached.iter().filter(|item| item.is_data());
         let shared = variables.clone().filter(|item| can_be_pinned(item) && self.pinned.contains(item.name));
         let literals = variables.clone().filter(|item| has_global_name(item) && self.survey.is_literal(item));
-        let copies = reach.places.iter().filter_map(|&place| self.copy(place, &reach.inputs)).collect();
+        let copy = |&place: &Place| Some((self.survey.at(place).name, self.name_of_copy(place, &reach.inputs)?));
+        let copies = reach.places.iter().filter_map(copy).collect();
         ThinJob {
             inputs: reach.inputs,
             own_count,

@@ -11,10 +11,10 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use super::division::{Division, ThinJob};
-use super::results::JobResult;
+use super::results::{JobResult, is_defined_kernel};
 use super::survey::Survey;
 use super::variables::Value;
-use crate::formats::ptx::{Item, Kind, Linkage};
+use crate::formats::ptx::{Item, Linkage};
 use crate::linking::compile::lto::reason::Reason;
 
 /// An item of a job's result.
@@ -32,30 +32,31 @@ pub struct Homes {
 impl Homes {
     pub fn new(survey: &Survey, division: &Division, results: &[JobResult]) -> Result<Self, Reason> {
         let item = |site: Site| &results[site.job].module.items[site.index];
-        let live = results.iter().enumerate();
-        let live =
-            Vec::from_iter(live.flat_map(|(job, result)| result.live.iter().map(move |&index| Site { job, index })));
+        let mut live = Vec::new();
+        for (job, result) in results.iter().enumerate() {
+            live.extend(result.live.iter().map(|&index| Site { job, index }));
+        }
         let names = names_of_variables(survey, division, &live, item);
         let mut copies = HashMap::<&str, Vec<Site>>::default();
         let mut kernels = HashSet::default();
         for &site in &live {
             if let Some(name) = names.get(&site) {
                 copies.entry(name).or_default().push(site);
-            } else if item(site).kind == Kind::Kernel && !item(site).is_undefined() && !kernels.insert(item(site).name)
-            {
+            } else if is_defined_kernel(item(site)) && !kernels.insert(item(site).name) {
+                // No kernel may be in two jobs.
                 return Err(Reason::Unforeseen(item(site).name.into()));
             }
         }
         let mut definitions = HashSet::default();
         for &site in live.iter().filter(|site| names.contains_key(site)) {
             if let Some(copies) = copies.remove(names[&site].as_str()) {
-                definitions.extend(choose(&copies, item)?);
+                definitions.extend(choose_definition(&copies, item)?);
             }
         }
         Ok(Homes { names, definitions })
     }
 
-    /// `None` for what is no variable in global or constant memory.
+    /// The name that a variable gets. `None` for what is no variable in global or constant memory.
     pub fn name(&self, site: Site) -> Option<&str> {
         self.names.get(&site).map(String::as_str)
     }
@@ -65,7 +66,7 @@ impl Homes {
     }
 }
 
-/// The common names are given first, so that a job's own variables give way to them.
+/// Names each live variable. The common names are given first, so that a job's own variables give way to them.
 fn names_of_variables<'i, 't: 'i>(
     survey: &Survey,
     division: &Division,
@@ -109,7 +110,7 @@ fn common_name(survey: &Survey, job: &ThinJob, item: &Item) -> Option<String> {
 }
 
 /// The copy that is to be the definition, unless all are declarations.
-fn choose<'i, 't: 'i>(copies: &[Site], item: impl Fn(Site) -> &'i Item<'t>) -> Result<Option<Site>, Reason> {
+fn choose_definition<'i, 't: 'i>(copies: &[Site], item: impl Fn(Site) -> &'i Item<'t>) -> Result<Option<Site>, Reason> {
     // A job may have raised the alignment of its copy, and then counts on it.
     let rank = |&site: &Site| {
         let Item { linkage, align, .. } = *item(site);

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use super::product::Product;
 use super::reason::Reason;
-use super::request::{Lto, NO_KERNEL, PARTIAL, uses};
+use super::request::{Lto, NO_KERNEL, PARTIAL, host_use_options};
 use super::whole::is_missing;
 use crate::formats::cubin::is_system_call;
 use crate::formats::ptx::{self, Kind, Linkage, Module};
@@ -44,6 +44,12 @@ impl From<Reason> for Setback {
 
 type Attempt<T> = std::result::Result<T, Setback>;
 
+/// A thin job of an earlier division, with its optimised PTX.
+struct DoneJob<'d> {
+    job: &'d ThinJob<'d>,
+    ptx: &'d Compiled,
+}
+
 impl Lto<'_> {
     pub(super) fn compile_thin(&self) -> Attempt<Product> {
         self.check_thin_is_possible()?;
@@ -60,7 +66,7 @@ impl Lto<'_> {
             return self.assemble_pieces(&survey, &division, &optimized, &results);
         }
 
-        let done = Vec::from_iter(division.jobs.iter().zip(&optimized));
+        let done = Vec::from_iter(division.jobs.iter().zip(&optimized).map(|(job, ptx)| DoneJob { job, ptx }));
         let division = Division::new(&survey, self.host_uses, &sharing)?;
         let optimized = self.optimize_all(&survey, &division, &done)?;
         let results = JobResult::of_all(&survey, &division, self.parse_all(&optimized)?)?;
@@ -72,13 +78,14 @@ impl Lto<'_> {
             Err(Reason::Partial.into())
         } else if self.config.compile.emit_ptx {
             Err(Reason::PtxOutput.into())
-        } else if self.missing_ptxas.is_some() {
+        } else if self.route.lacks_ptxas() {
             Err(Reason::NoPtxas.into())
         } else {
             Ok(())
         }
     }
 
+    /// Runs a job for each weight, the heaviest first. If one fails, the link is left to the default.
     fn run_all<T: Send>(
         &self,
         doing: &str,
@@ -96,27 +103,22 @@ impl Lto<'_> {
         parsed.into_iter().map(|module| Ok(module.map_err(Reason::from)?)).collect()
     }
 
-    /// The jobs that are among those `done` do not run again.
-    fn optimize_all(
-        &self,
-        survey: &Survey,
-        division: &Division,
-        done: &[(&ThinJob, &Compiled)],
-    ) -> Attempt<Vec<Compiled>> {
+    /// The optimised PTX of each job. Those that are among the `done` do not run again.
+    fn optimize_all(&self, survey: &Survey, division: &Division, done: &[DoneJob]) -> Attempt<Vec<Compiled>> {
         let weights = Vec::from_iter(division.jobs.iter().map(|job| job.weight));
         self.run_all("optimising LTO modules", &weights, |at| {
-            match done.iter().find(|(job, _)| **job == division.jobs[at]) {
-                Some(&(_, ptx)) => Ok(ptx.clone()),
+            match done.iter().find(|done| *done.job == division.jobs[at]) {
+                Some(done) => Ok(done.ptx.clone()),
                 None => self.optimize(survey, &division.jobs[at]),
             }
         })
     }
 
-    /// The job is a whole program to the optimiser, in which the host uses the kernels and the pinned variables.
+    /// Optimises a job as a whole program, in which the host uses the kernels and the pinned variables.
     fn optimize(&self, survey: &Survey, job: &ThinJob) -> Result<Compiled> {
         let items = job.inputs.iter().flat_map(|&at| &survey.modules[at].items);
         let kernels = items.filter(|item| item.kind == Kind::Kernel).map(|item| item.name);
-        let options = uses(&patterns(&job.kernels, kernels.collect()), &Vec::from_iter(&job.pinned));
+        let options = host_use_options(&patterns(&job.kernels, kernels.collect()), &Vec::from_iter(&job.pinned));
         let mut ptx = self.run_optimizer("thin job", job, options)?;
         let numbers = Vec::from_iter(job.inputs.iter().map(|&at| placeholder(at)));
         ptx.messages = with_names(&ptx.messages, &numbers);
@@ -155,6 +157,7 @@ impl Lto<'_> {
         Ok(sharing.into_iter().flat_map(|((job, _), _)| job.own_modules()).copied().collect())
     }
 
+    /// Cuts the jobs' results into pieces, and compiles each to a relocatable cubin.
     fn assemble_pieces(
         &self,
         survey: &Survey,
@@ -181,7 +184,8 @@ impl Lto<'_> {
     }
 }
 
-/// libcudadevrt calls functions of the driver, such as `malloc`. It would miss the program's own, which jobs keep private.
+/// Gives up if the program may need libcudadevrt, and defines a function of the driver, such as `malloc`. libcudadevrt
+/// calls those, and would miss the program's own, which jobs keep private.
 fn check_runtime_needs_nothing(survey: &Survey, results: &[JobResult]) -> Attempt<()> {
     if !results.iter().flat_map(JobResult::live_items).any(is_missing) {
         return Ok(());
@@ -193,7 +197,7 @@ fn check_runtime_needs_nothing(survey: &Survey, results: &[JobResult]) -> Attemp
     }
 }
 
-/// Several jobs may have the same function, and say the same of it.
+/// Joins the messages, with each line only once. Several jobs may have the same function, and say the same of it.
 fn distinct_lines<'m>(messages: impl Iterator<Item = &'m str>) -> String {
     let mut seen = foldhash::HashSet::default();
     messages.flat_map(|message| message.split_inclusive('\n')).filter(|line| seen.insert(*line)).collect()
@@ -207,6 +211,7 @@ fn patterns(wanted: &[&str], mut all: BTreeSet<&str>) -> Vec<String> {
     let common_start = |one: &str, other: &str| one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
     let mut patterns = BTreeSet::from([NO_KERNEL.to_string()]);
     for &name in wanted {
+        // The shortest start of the name that no other kernel has is one byte more than it shares with a neighbour.
         let neighbours = all.range(..name).next_back().into_iter().chain(all.range(name..).next());
         let common = neighbours.map(|other| common_start(name, other)).max().unwrap_or(0);
         patterns.insert(name.get(..common + 1).map_or(name.into(), |start| format!("{start}*")));

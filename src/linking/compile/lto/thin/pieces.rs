@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::homes::{Homes, Site};
-use super::results::JobResult;
+use super::results::{JobResult, is_defined_kernel};
 use crate::formats::ptx::{self, Form, Kind, Linkage, Module, Selected};
 use crate::foundations::diagnostics::StaticName;
 
@@ -30,27 +30,33 @@ impl Piece<'_> {
 pub fn cut<'p>(job: usize, result: &'p JobResult, homes: &'p Homes) -> Vec<Piece<'p>> {
     let cutter = Cutter { job, module: &result.module, homes };
     let items = &result.module.items;
-    let is_defined_kernel = |&at: &usize| items[at].kind == Kind::Kernel && !items[at].is_undefined();
-    let kernels = Vec::from_iter(result.live.iter().copied().filter(is_defined_kernel));
+    let kernels = Vec::from_iter(result.live.iter().copied().filter(|&at| is_defined_kernel(&items[at])));
 
     let mut last_roots = Vec::from_iter(result.live.iter().copied().filter(|&at| cutter.is_home_of(at)));
     last_roots.extend(kernels.iter().filter(|&&kernel| !cutter.can_stand_alone(kernel)));
-    let in_last = cutter.closure(&last_roots, true);
+    let in_last = cutter.closure(&last_roots, Position::Last);
 
     let mut pieces = Vec::new();
     let mut group = Vec::new();
     for &kernel in kernels.iter().filter(|kernel| !in_last.contains(kernel)) {
         group.push(kernel);
         // Each kernel decides by itself whether a piece ends with it, so an edit moves no other border.
-        if draw(items[kernel].name) % USUAL_WEIGHT < cutter.piece(&[kernel], false).weight {
-            pieces.push(cutter.piece(&std::mem::take(&mut group), false));
+        if lasting_hash(items[kernel].name) % USUAL_WEIGHT < cutter.piece(&[kernel], Position::Earlier).weight {
+            pieces.push(cutter.piece(&std::mem::take(&mut group), Position::Earlier));
         }
     }
     last_roots.extend(group);
     if !last_roots.is_empty() {
-        pieces.push(cutter.piece(&last_roots, true));
+        pieces.push(cutter.piece(&last_roots, Position::Last));
     }
     pieces
+}
+
+/// Where a piece stands among those of its job. Only the last one defines variables.
+#[derive(Clone, Copy, PartialEq)]
+enum Position {
+    Earlier,
+    Last,
 }
 
 struct Cutter<'p> {
@@ -64,6 +70,7 @@ impl<'p> Cutter<'p> {
         self.homes.is_definition(Site { job: self.job, index })
     }
 
+    /// Whether all that the kernel reaches can be copied into a piece of its own.
     fn can_stand_alone(&self, kernel: usize) -> bool {
         self.module.reach([kernel]).into_iter().all(|at| {
             let item = &self.module.items[at];
@@ -73,21 +80,24 @@ impl<'p> Cutter<'p> {
     }
 
     /// What a piece with these roots defines or declares.
-    fn closure(&self, roots: &[usize], is_last: bool) -> BTreeSet<usize> {
+    fn closure(&self, roots: &[usize], position: Position) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         let mut waiting = roots.to_vec();
         while let Some(at) = waiting.pop() {
-            if found.insert(at) && self.form(at, is_last).linkage != Linkage::External {
+            if found.insert(at) && self.form(at, position).linkage != Linkage::External {
                 waiting.extend(&self.module.items[at].uses);
             }
         }
         found
     }
 
-    fn form(&self, index: usize, is_last: bool) -> Form<'p> {
+    /// The name and the linkage that an item has in a piece.
+    fn form(&self, index: usize, position: Position) -> Form<'p> {
         let item = &self.module.items[index];
         match self.homes.name(Site { job: self.job, index }) {
-            Some(name) if is_last && self.is_home_of(index) => Form { name, linkage: Linkage::Visible },
+            Some(name) if position == Position::Last && self.is_home_of(index) => {
+                Form { name, linkage: Linkage::Visible }
+            }
             Some(name) => Form { name, linkage: Linkage::External },
             None if item.kind == Kind::Kernel || item.linkage == Linkage::External => {
                 Form { name: item.name, linkage: item.linkage }
@@ -96,9 +106,9 @@ impl<'p> Cutter<'p> {
         }
     }
 
-    fn piece(&self, roots: &[usize], is_last: bool) -> Piece<'p> {
+    fn piece(&self, roots: &[usize], position: Position) -> Piece<'p> {
         let selected: Selected =
-            self.closure(roots, is_last).into_iter().map(|at| (at, self.form(at, is_last))).collect();
+            self.closure(roots, position).into_iter().map(|at| (at, self.form(at, position))).collect();
         let defined = selected.iter().filter(|(_, form)| form.linkage != Linkage::External);
         let weight = defined.map(|(&at, _)| self.module.items[at].text.len()).sum();
         Piece { module: self.module, selected, weight }
@@ -111,8 +121,8 @@ fn without_module_id(name: &str) -> Option<String> {
     Some(str::from_utf8(rest).ok()?.replace(str::from_utf8(module_id).ok()?, ""))
 }
 
-/// A number that follows from a kernel's name.
-fn draw(name: &str) -> usize {
+/// A hash of a kernel's name that is the same in each compile.
+fn lasting_hash(name: &str) -> usize {
     let lasting = without_module_id(name).unwrap_or_else(|| name.into());
     let [a, b, c, d, ..] = *blake3::hash(lasting.as_bytes()).as_bytes();
     u32::from_le_bytes([a, b, c, d]) as usize

@@ -54,7 +54,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         ReadOnly { survey, users: OnceCell::new(), verdicts: HashMap::default(), calls: HashMap::default(), depth: 0 }
     }
 
-    pub fn holds(&mut self, variable: Place) -> bool {
+    pub fn is_only_read(&mut self, variable: Place) -> bool {
         let entity = self.survey.entity(variable);
         if let Some(&known) = self.verdicts.get(&entity) {
             return known;
@@ -64,7 +64,8 @@ impl<'r, 's> ReadOnly<'r, 's> {
         verdict
     }
 
-    /// The address comes from the variable's name, and then from each function that is found to return it.
+    /// Whether the variable's address escapes anywhere. It comes from the variable's name, and then from each function
+    /// that is found to return it.
     fn escapes(&mut self, variable: Place) -> bool {
         let survey = self.survey;
         let mut seen = HashSet::default();
@@ -101,7 +102,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         users.get(&survey.entity(used)).cloned().unwrap_or_default()
     }
 
-    /// Reads the function's statements until no more registers are found to hold the address.
+    /// What a function does with the address. Its statements are read until no more registers are found to hold it.
     fn follow(&mut self, function: Place, mut holders: Holders<'s>) -> Fate {
         let item = self.survey.at(function);
         if !item.is_code() || item.linkage == Linkage::External {
@@ -122,6 +123,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         }
     }
 
+    /// What one statement does with the address. Wherever it puts the address is added to `holders`.
     fn follow_statement(&mut self, function: Place, statement: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
         let Some((first, rest)) = statement.operands.split_first() else { return Fate::Read };
         let mut all = statement.operands.iter().flat_map(|operand| &operand.words);
@@ -130,7 +132,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         let reads_parameter = inputs().any(|word| holders.parameters.contains(word));
         let is_parameter = statement.modifiers.first().is_some_and(|space| space.starts_with(".param"));
         match statement.opcode {
-            "call" => return self.step_into_call(function, statement, holders),
+            "call" => return self.follow_call(function, statement, holders),
             // Each call declares its arguments anew, under the names that the last one used.
             ".param" => {
                 for name in all {
@@ -156,8 +158,8 @@ impl<'r, 's> ReadOnly<'r, 's> {
         Fate::Read
     }
 
-    /// A call is `(RESULTS), CALLEE, (ARGUMENTS)`, and either list can be missing.
-    fn step_into_call(&mut self, caller: Place, call: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
+    /// What a call does with the address. A call is `(RESULTS), CALLEE, (ARGUMENTS)`, and either list can be missing.
+    fn follow_call(&mut self, function: Place, call: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
         let Some(middle) = call.operands.iter().position(|operand| !operand.is_list) else { return Fate::Escaped };
         let Some(&name) = call.operands[middle].words.first() else { return Fate::Escaped };
         let results = call.operands[..middle].iter().flat_map(|list| &list.words);
@@ -178,7 +180,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
             return Fate::Escaped;
         }
         if !holding.is_empty() {
-            let callee = self.survey.uses(caller).find(|&used| self.survey.at(used).name == name);
+            let callee = self.survey.uses(function).find(|&used| self.survey.at(used).name == name);
             fate = fate.max(callee.map_or(Fate::Escaped, |callee| self.fate_of_arguments(callee, holding)));
         }
         if fate == Fate::Returned {
@@ -231,7 +233,7 @@ mod tests {
         let head = ".version 8.0 .target sm_90 .address_size 64 .global .align 4 .b8 t[8];";
         let text = format!("{head} {FUNCTIONS} .entry k() {{ mov.u64 %t, t; {body} }}");
         let survey = Survey::new(vec![ptx::parse(text.as_bytes()).unwrap()]).unwrap();
-        ReadOnly::new(&survey).holds(Place { module: 0, index: 0 })
+        ReadOnly::new(&survey).is_only_read(Place { module: 0, index: 0 })
     }
 
     #[test]

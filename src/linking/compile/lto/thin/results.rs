@@ -1,10 +1,10 @@
-//! Checks that the optimiser did with each job what the plan counts on.
+//! Checks that the optimiser did with each job what the division counts on.
 
 use foldhash::HashMap;
 
 use super::division::{Division, ThinJob};
 use super::survey::Survey;
-use crate::formats::ptx::{Item, Linkage, Module};
+use crate::formats::ptx::{Item, Kind, Linkage, Module};
 use crate::linking::compile::lto::reason::Reason;
 
 /// A job's optimised PTX.
@@ -15,15 +15,16 @@ pub struct JobResult<'t> {
 }
 
 impl<'t> JobResult<'t> {
+    /// Checks each job's optimised PTX, and finds what is live in it.
     pub fn of_all(survey: &Survey, division: &Division, modules: Vec<Module<'t>>) -> Result<Vec<Self>, Reason> {
         division.jobs.iter().zip(modules).map(|(job, module)| Self::new(survey, job, module)).collect()
     }
 
     fn new(survey: &Survey, job: &ThinJob, module: Module<'t>) -> Result<Self, Reason> {
-        let indices = indices(&module);
-        let found = |name: &str| indices.get(name).map(|&at| &module.items[at]);
-        let lost_kernel = job.kernels.iter().find(|name| found(name).is_none());
-        let changed_variable = job.pinned.iter().find(|name| !is_left_alone(survey, job, name, found(name)));
+        let indices = indices_by_name(&module);
+        let item_named = |name: &str| indices.get(name).map(|&at| &module.items[at]);
+        let lost_kernel = job.kernels.iter().find(|name| item_named(name).is_none());
+        let changed_variable = job.pinned.iter().find(|name| !is_left_alone(survey, job, name, item_named(name)));
         if let Some(&name) = lost_kernel.or(changed_variable) {
             return Err(Reason::Unforeseen(name.into()));
         }
@@ -41,12 +42,16 @@ impl<'t> JobResult<'t> {
     }
 }
 
-fn indices<'t>(module: &Module<'t>) -> HashMap<&'t str, usize> {
+pub fn is_defined_kernel(item: &Item) -> bool {
+    item.kind == Kind::Kernel && !item.is_undefined()
+}
+
+fn indices_by_name<'t>(module: &Module<'t>) -> HashMap<&'t str, usize> {
     module.items.iter().map(|item| item.name).zip(0..).collect()
 }
 
 fn reach_of_roots(module: &Module, job: &ThinJob) -> Vec<usize> {
-    let indices = indices(module);
+    let indices = indices_by_name(module);
     module.reach(job.kernels.iter().chain(&job.pinned).filter_map(|name| indices.get(name).copied()))
 }
 
@@ -54,14 +59,14 @@ pub fn reaches_pointers(module: &Module, job: &ThinJob) -> bool {
     reach_of_roots(module, job).into_iter().any(|at| module.items[at].uses_function_pointers())
 }
 
-/// `found` is the pinned variable as the result has it.
+/// Whether the optimiser has left a pinned variable as it was. `found` is the variable as the result has it.
 fn is_left_alone(survey: &Survey, job: &ThinJob, name: &str, found: Option<&Item>) -> bool {
     let Some(&place) = survey.definitions.get(name) else { return true };
     let Some(found) = found else { return !job.inputs.contains(&place.module) };
     let original = survey.at(place);
     // One that was made private is one that the optimiser felt free to change.
     let has_same_linkage = (found.linkage == Linkage::Private) == (original.linkage == Linkage::Private);
-    found.linkage == Linkage::External || found.size == original.size && has_same_linkage
+    found.linkage == Linkage::External || (found.size == original.size && has_same_linkage)
 }
 
 /// Whether the result has state that the survey did not show it to reach, or lacks code that the program has.
@@ -73,7 +78,8 @@ fn is_unforeseen(survey: &Survey, job: &ThinJob, item: &Item) -> bool {
     }
 }
 
-/// A function whose address is taken exists once only if no other job has pointers.
+/// Gives up if two jobs have function pointers and some address is taken. A function whose address is taken exists once
+/// only if no other job has pointers.
 pub fn check_pointers_stay_in_one_job(results: &[JobResult]) -> Result<(), Reason> {
     let has_addresses = results.iter().flat_map(JobResult::live_items).any(|item| item.takes_addresses);
     let mut users = results.iter().filter_map(|result| result.live_items().find(|item| item.uses_function_pointers()));

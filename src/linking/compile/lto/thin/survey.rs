@@ -55,7 +55,8 @@ impl<'s> Survey<'s> {
         // Such errors are the optimiser's to report, and no job might see both sides.
         for item in global.into_iter().map(|place| survey.at(place)) {
             let chosen = survey.definition(item.name).unwrap_or(item);
-            if chosen.kind != item.kind || chosen.size != item.size && item.size != 0 {
+            let has_other_size = item.size != 0 && item.size != chosen.size;
+            if chosen.kind != item.kind || has_other_size {
                 return Err(Reason::Conflict(item.name.into()));
             }
         }
@@ -107,7 +108,8 @@ impl<'s> Survey<'s> {
         modules.filter_map(|module| Some(Place { module, index: *self.copies[module].get(name)? })).collect()
     }
 
-    /// Whether a variable, of a survey or of a job's result, is a constant that may share its address with any equal one.
+    /// Whether a variable, of a survey or of a job's result, is a constant that may share its address with any equal
+    /// one.
     pub fn is_literal(&self, item: &Item) -> bool {
         let is_function_name = variables::is_unnamed(item) && self.function_names.contains(&Value::of(item));
         is_function_name || variables::is_private_literal(item) || variables::is_weak_literal(item)
@@ -118,7 +120,8 @@ impl<'s> Survey<'s> {
         item.is_data() && !self.is_literal(item) && !variables::is_virtual_table(item)
     }
 
-    /// Of an inline function, the optimiser may take any copy that its inputs have, so all of those count.
+    /// What `roots` reach in a job of the modules `own`, and which other modules that takes. Of an inline function, the
+    /// optimiser may take any copy that its inputs have, so all of those count.
     pub fn reach(&self, own: &[usize], roots: &[Place]) -> Reach {
         let mut inputs = own.to_vec();
         loop {
@@ -131,7 +134,8 @@ impl<'s> Survey<'s> {
         }
     }
 
-    /// This adds the modules that it finds a need for, but may have passed over their copies of inline functions.
+    /// One round of [`Survey::reach`]. It adds the modules that it finds a need for, but may have passed over their
+    /// copies of inline functions.
     fn reach_within(&self, inputs: Vec<usize>, roots: &[Place]) -> Reach {
         let mut reach = Reach { inputs, places: BTreeSet::new(), foreign: Vec::new() };
         let mut resolved = HashSet::default();
@@ -147,7 +151,8 @@ impl<'s> Survey<'s> {
             }
             let Some(&chosen) = self.definitions.get(item.name) else { continue };
             let copies = self.copies(item.name, reach.inputs.iter().copied());
-            if copies.contains(&chosen) || self.at(chosen).linkage == Linkage::Weak && !copies.is_empty() {
+            let any_copy_will_do = self.at(chosen).linkage == Linkage::Weak;
+            if copies.contains(&chosen) || (any_copy_will_do && !copies.is_empty()) {
                 waiting.extend(copies);
             } else if can_be_pinned(self.at(chosen)) {
                 reach.foreign.push(chosen);
@@ -160,7 +165,8 @@ impl<'s> Survey<'s> {
     }
 }
 
-/// A temporary is known by the reference that keeps it alive: some variable's initial value names it.
+/// The values of `__func__` and its like: unnamed texts that are no temporaries. A temporary is known by the reference
+/// that keeps it alive: some variable's initial value names it.
 fn function_names<'s>(modules: &[Module<'s>]) -> HashSet<Value<'s>> {
     let items = modules.iter().flat_map(|module| &module.items);
     let mut values = HashSet::from_iter(items.filter(|item| variables::is_unnamed_text(item)).map(Value::of));

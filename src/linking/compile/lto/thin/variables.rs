@@ -19,7 +19,7 @@ impl<'t> Value<'t> {
         Value { is_in_constant_memory, element: item.element, size: item.size, contents: item.contents() }
     }
 
-    /// It is the same in every job, so an edit of one job renames nothing in another.
+    /// A name that is made of the value. It is the same in every job, so an edit of one job renames nothing in another.
     pub fn name(&self) -> String {
         let Value { is_in_constant_memory, element, size, contents } = self;
         let hash = blake3::hash(format!("{is_in_constant_memory} {element} {size} {contents}").as_bytes());
