@@ -45,9 +45,10 @@ pub fn coff_entries(bytes: &[u8]) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    const MODULE: &str = ".version 8.0 .target sm_90 .address_size 64 .extern .func g ( .param .b32 a ) ; .func f ( ) ; \
-        .global .align 4 .u32 n [ 2 ] = { 1 , f } ; .func f ( ) { .loc 1 2 3 , function_name s , inlined_at 1 2 3 \
-        { .reg .b32 t < 2 > ; l : @ %p call ( r ) , g , ( n ) ; } } .file 1 \"a\" .section .debug_str { s : .b8 1 , 0 }";
+    const MODULE: &str = ".version 8.0 .target sm_90 .address_size 64 .extern .func g ( .param .b32 a ) ; \
+        .func f ( ) ; .global .align 4 .u32 n [ 2 ] = { 1 , f } ; .func f ( ) { \
+        .loc 1 2 3 , function_name s , inlined_at 1 2 3 { .reg .b32 t < 2 > ; l : @ %p call ( r ) , g , ( n ) ; } } \
+        .file 1 \"a\" .section .debug_str { s : .b8 1 , 0 }";
 
     #[test]
     fn damaged_ptx_is_refused_or_read_alike() {

@@ -90,7 +90,9 @@ pub struct nvl_parser_view {
 }
 
 macro_rules! assert_offsets {
-    ($($field:ident $offset:literal)*) => { $(const _: () = assert!(offset_of!(nvl_option_entry, $field) == $offset);)* };
+    ($($field:ident $offset:literal)*) => {
+        $(const _: () = assert!(offset_of!(nvl_option_entry, $field) == $offset);)*
+    };
 }
 assert_offsets! {
     long_name 0 short_name 8 type_code 16 multiplicity 20 flags 24 keywords 32 reserved 40 default_value 48

@@ -7,7 +7,8 @@ use crate::linking::config::Config;
 pub struct HostUses<'a> {
     pub kernels: Vec<&'a [u8]>,
     pub variables: Vec<&'a [u8]>,
-    /// nvlink has them as `--kernels-used` gives them. It makes such a list itself for the optimiser of a whole program.
+    /// nvlink has them as `--kernels-used` gives them. It makes such a list itself for the optimiser of a whole
+    /// program.
     pub is_list: bool,
 }
 

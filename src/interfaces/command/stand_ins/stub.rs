@@ -12,10 +12,10 @@ const HARMLESS_FEATURES: &str = "PIC pic PIE pie openmp openmp-simd exceptions r
     function-sections data-sections fast-math math-errno trapping-math finite-math-only plt visibility-inlines-hidden \
     semantic-interposition unroll-loops inline inline-functions permissive wrapv common signed-char unsigned-char lto \
     fat-lto-objects asynchronous-unwind-tables color-diagnostics aligned-new sized-deallocation lifetime-dse";
-const HARMLESS_STARTS: &str = "-I -L -l -O -W -std= -stdlib= -march= -mtune= -mcpu= -msse -mssse -mavx -mfpmath= -gdwarf \
-    -ftree- -fno-tree- -fdiagnostics-color -fdiagnostics-show -fmessage-length= -fmax-errors= -ftemplate- -fconstexpr- \
-    -fstack-protector -fno-stack-protector -fstack-clash -fcf-protection -ffile-prefix-map= -fdebug-prefix-map= \
-    -fmacro-prefix-map= -flto= -fuse-ld= -fopenmp= -ffp-contract= -frandom-seed= -finline-limit=";
+const HARMLESS_STARTS: &str = "-I -L -l -O -W -std= -stdlib= -march= -mtune= -mcpu= -msse -mssse -mavx -mfpmath= \
+    -gdwarf -ftree- -fno-tree- -fdiagnostics-color -fdiagnostics-show -fmessage-length= -fmax-errors= -ftemplate- \
+    -fconstexpr- -fstack-protector -fno-stack-protector -fstack-clash -fcf-protection -ffile-prefix-map= \
+    -fdebug-prefix-map= -fmacro-prefix-map= -flto= -fuse-ld= -fopenmp= -ffp-contract= -frandom-seed= -finline-limit=";
 /// The macros by which nvcc tells the stub what to include, and what to do beside.
 const FATBIN_MACRO: &str = "FATBINFILE";
 const IDS_MACRO: &str = "REGISTERLINKBINARYFILE";
