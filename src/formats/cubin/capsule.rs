@@ -8,6 +8,8 @@ use std::ops::Range;
 use super::{Checked, Flaw, u16_at, u32_at};
 
 pub const INSTRUCTION_SIZE: u64 = 16;
+/// The first word of the header is the index of the section that has its machine code.
+pub const CODE_INDEX: Range<usize> = 0..4;
 /// In the second word. If it is clear, as in CUDA 12.8, the count is in this word's low bits, not in the next word.
 const HAS_VERSION: u32 = 1 << 31;
 const COUNT_MASK: u32 = (1 << 30) - 1;
@@ -15,6 +17,7 @@ const COUNT_MASK: u32 = (1 << 30) - 1;
 /// record, and those that the next record stands for.
 const PADDING: u16 = 0x50;
 const SPAN: u16 = 0x51;
+const MARK_BITS: u32 = 7;
 
 pub struct CapsuleRecord {
     /// The machine instructions that it became.
@@ -35,13 +38,15 @@ pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
     let mut instruction = 0;
     for index in 0..count {
         let mut span = 1;
-        if bits[index / 8] >> (index % 8) & 1 == 0 {
+        let is_derived = bits[index / 8] >> (index % 8) & 1 != 0;
+        if !is_derived {
             let head = u16_at(capsule, at).ok_or(cut)?;
-            if matches!(head & 0x7f, PADDING | SPAN) {
-                span = (head >> 7).into();
+            let mark = head % (1 << MARK_BITS);
+            if matches!(mark, PADDING | SPAN) {
+                span = (head >> MARK_BITS).into();
                 at += 2;
             }
-            let size = if head & 0x7f == PADDING { 0 } else { record_size(*capsule.get(at).ok_or(cut)?)? };
+            let size = if mark == PADDING { 0 } else { record_size(*capsule.get(at).ok_or(cut)?)? };
             records.push(CapsuleRecord { instructions: instruction..instruction + span, bytes: at..at + size });
             at += size;
         }
@@ -53,6 +58,7 @@ pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
     Ok(records)
 }
 
+/// The size in bytes of the record that starts with `tag`.
 fn record_size(tag: u8) -> Checked<usize> {
     match tag {
         0x01..=0x0f => Ok(INSTRUCTION_SIZE as usize * usize::from(tag)),
@@ -78,7 +84,9 @@ mod tests {
                 if span == 1 && random.bool() {
                     capsule[12 + index / 8] |= 1 << (index % 8);
                 } else {
-                    capsule.extend((span != 1).then_some((span << 7 | SPAN).to_le_bytes()).into_iter().flatten());
+                    if span != 1 {
+                        capsule.extend((span << MARK_BITS | SPAN).to_le_bytes());
+                    }
                     let (tag, size) = [(0x01, 16), (0x02, 32), (0x41, 4)][random.usize(..3)];
                     wanted.push((instruction..instruction + u64::from(span), capsule.len()..capsule.len() + size));
                     capsule.extend((0..size).map(|at| if at == 0 { tag } else { random.u8(..) }));

@@ -11,6 +11,10 @@ use super::{Compression, Module, NONE, Packed, Part, PoolKind, Role, Section, Sy
 pub trait Keep<'a, E>: FnMut(&[u8], bool) -> Result<&'a [u8], E> {}
 impl<'a, E, F: FnMut(&[u8], bool) -> Result<&'a [u8], E>> Keep<'a, E> for F {}
 
+/// The values of that flag.
+const LIKELY_REPEATED: bool = true;
+const LIKELY_UNIQUE: bool = false;
+
 /// Whether no stage reads a section's bytes before they are written. A REL table has its addends in them.
 fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
     section.relocations[TableKind::Rel] == NONE
@@ -26,14 +30,16 @@ fn is_read_after_parsing(table_kind: u32) -> bool {
 }
 
 impl Module<'_> {
-    /// Where a third of the image is debug information, the memory saved is worth decompressing it twice.
+    /// Whether to keep the image compressed. Where a third of it is debug information, the memory saved is worth
+    /// decompressing it twice.
     fn is_worth_unpacking_again(&self, packed: &Packed) -> bool {
         let is_debug = |section: &&Section| section.unloaded().is_some() && is_only_copied(section, self.has_mercury());
         let debug_size: usize = self.sections.iter().filter(is_debug).map(|section| section.data.len()).sum();
         packed.compression != Compression::None && 3 * debug_size >= packed.size
     }
 
-    /// The module was parsed from `image`, which came out of `packed`.
+    /// The same module, with all that it still needs given to `keep`. It was parsed from `image`, which came out of
+    /// `packed`.
     pub fn compacted<'a, E>(
         self,
         image: &[u8],
@@ -41,54 +47,25 @@ impl Module<'_> {
         mut keep: impl Keep<'a, E>,
     ) -> Result<Module<'a>, E> {
         let packed = packed.filter(|packed| self.is_worth_unpacking_again(packed));
+        let mut keeper = SectionKeeper {
+            image,
+            is_packed: packed.is_some(),
+            has_mercury: self.has_mercury(),
+            kept_pools: Default::default(),
+        };
         let is_weak = |owner: u32| {
             self.functions.get(owner as usize).is_some_and(|function| self.symbols[function.symbol as usize].is_weak())
         };
-        // Mercury twins that share their bytes must go on doing so.
-        let mut pools: foldhash::HashMap<*const [u8], &'a [u8]> = Default::default();
-        let has_twins = self.has_mercury();
-        let sections = self.sections.into_iter().map(|section| {
-            let Section { name, data, size, kind, flags, align, info, role, owner, symbol, relocations, .. } = section;
-            let twin = (has_twins && matches!(role, Role::Pool(_))).then_some(data as *const [u8]);
-            let kept_twin = twin.and_then(|twin| pools.get(&twin).copied());
-            let stays_packed =
-                packed.is_some() && kept_twin.is_none() && !data.is_empty() && is_only_copied(&section, has_twins);
-            let packed_at = if stays_packed {
-                NonZeroU32::new((data.as_ptr().addr() - image.as_ptr().addr()) as u32)
-            } else {
-                None
-            };
-            let data = match (role, kept_twin) {
-                _ if packed_at.is_some() => &[],
-                (_, Some(kept)) => kept,
-                (Role::Table, _) if !is_read_after_parsing(kind) => &[],
-                (Role::Part(Part::Parameters), _) => keep(data, true)?,
-                _ => keep(data, role == Role::Part(Part::Code) && is_weak(owner))?,
-            };
-            if packed_at.is_none()
-                && let Some(twin) = twin
-            {
-                pools.insert(twin, data);
-            }
-            let name = keep(name, false)?;
-            Ok(Section { name, data, packed_at, size, kind, flags, align, info, role, owner, symbol, relocations })
-        });
+        let sections = self.sections.into_iter().map(|section| keeper.kept(section, is_weak, &mut keep));
         let sections = sections.collect::<Result<_, E>>()?;
         let symbols = self.symbols.into_iter().map(|symbol| Ok(symbol.renamed(keep(symbol.name, symbol.is_weak())?)));
         let symbols: Vec<Symbol<'a>> = symbols.collect::<Result<_, E>>()?;
         let twins = self.mercury_symbols.into_iter().enumerate().map(|(at, twin)| twin.renamed(symbols[at].name));
-        let mut signatures = |list: Vec<(u32, &[u8])>| {
-            list.into_iter().map(|(function, text)| Ok((function, keep(text, false)?))).collect::<Result<_, E>>()
-        };
-        let calls = Calls {
-            direct: self.calls.direct,
-            address_taken: signatures(self.calls.address_taken)?,
-            indirect: signatures(self.calls.indirect)?,
-            address_uses: self.calls.address_uses,
-            prototypes: signatures(self.calls.prototypes)?,
-        };
+        let calls = self.calls.kept(&mut keep)?;
         let packed = match packed {
-            Some(Packed { compression, bytes, size }) => Some(Packed { compression, bytes: keep(bytes, false)?, size }),
+            Some(Packed { compression, bytes, size }) => {
+                Some(Packed { compression, bytes: keep(bytes, LIKELY_UNIQUE)?, size })
+            }
             None => None,
         };
         Ok(Module {
@@ -104,9 +81,74 @@ impl Module<'_> {
             functions: self.functions,
             calls,
             attributes: self.attributes,
-            compat: self.compat.map(|bytes| keep(bytes, false)).transpose()?,
-            tool_notes: keep(self.tool_notes, true)?,
+            compat: self.compat.map(|bytes| keep(bytes, LIKELY_UNIQUE)).transpose()?,
+            tool_notes: keep(self.tool_notes, LIKELY_REPEATED)?,
             packed,
+        })
+    }
+}
+
+/// Moves the sections of one module out of its image.
+struct SectionKeeper<'i, 'a> {
+    image: &'i [u8],
+    /// The compressed image is kept, so a section that is only copied can stay in it.
+    is_packed: bool,
+    has_mercury: bool,
+    /// The kept bytes of each pool, by their place in the image. Mercury twins that share bytes must go on doing so.
+    kept_pools: foldhash::HashMap<*const [u8], &'a [u8]>,
+}
+
+impl<'a> SectionKeeper<'_, 'a> {
+    /// The section with its name and its needed bytes kept. `is_weak` is asked about the index of a function.
+    fn kept<E>(
+        &mut self,
+        section: Section,
+        is_weak: impl Fn(u32) -> bool,
+        keep: &mut impl Keep<'a, E>,
+    ) -> Result<Section<'a>, E> {
+        let Section { name, data, size, kind, flags, align, info, role, owner, symbol, relocations, .. } = section;
+        let may_have_twin = self.has_mercury && matches!(role, Role::Pool(_));
+        let place = data as *const [u8];
+        let kept_twin = if may_have_twin { self.kept_pools.get(&place).copied() } else { None };
+        let packed_at = if kept_twin.is_none() { self.offset_if_left_packed(&section) } else { None };
+        let data = match (role, kept_twin) {
+            _ if packed_at.is_some() => &[],
+            (_, Some(kept)) => kept,
+            (Role::Table, _) if !is_read_after_parsing(kind) => &[],
+            (Role::Part(Part::Parameters), _) => keep(data, LIKELY_REPEATED)?,
+            (Role::Part(Part::Code), _) if is_weak(owner) => keep(data, LIKELY_REPEATED)?,
+            _ => keep(data, LIKELY_UNIQUE)?,
+        };
+        if may_have_twin && packed_at.is_none() {
+            self.kept_pools.insert(place, data);
+        }
+        let name = keep(name, LIKELY_UNIQUE)?;
+        Ok(Section { name, data, packed_at, size, kind, flags, align, info, role, owner, symbol, relocations })
+    }
+
+    /// Where the section's bytes are in the image, if they can stay compressed until they are written.
+    fn offset_if_left_packed(&self, section: &Section) -> Option<NonZeroU32> {
+        if !self.is_packed || section.data.is_empty() || !is_only_copied(section, self.has_mercury) {
+            return None;
+        }
+        NonZeroU32::new((section.data.as_ptr().addr() - self.image.as_ptr().addr()) as u32)
+    }
+}
+
+impl Calls<'_> {
+    /// The same lists, with their signatures kept.
+    fn kept<'a, E>(self, keep: &mut impl Keep<'a, E>) -> Result<Calls<'a>, E> {
+        let mut signatures = |list: Vec<(u32, &[u8])>| {
+            list.into_iter()
+                .map(|(function, text)| Ok((function, keep(text, LIKELY_UNIQUE)?)))
+                .collect::<Result<_, E>>()
+        };
+        Ok(Calls {
+            direct: self.direct,
+            address_taken: signatures(self.address_taken)?,
+            indirect: signatures(self.indirect)?,
+            address_uses: self.address_uses,
+            prototypes: signatures(self.prototypes)?,
         })
     }
 }

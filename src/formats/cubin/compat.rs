@@ -41,13 +41,15 @@ const fn for_mercury(rule: Rule) -> Rule {
     Rule { is_for_mercury: true, ..rule }
 }
 
-/// The higher class, unless either has none.
+/// Merges two classes: gives the higher, or 0 if either is 0.
 fn class(one: u16, other: u16) -> u16 {
     if one == 0 || other == 0 { 0 } else { one.max(other) }
 }
 
+/// Merges values that hold one class in their two low bits, and another above them.
 fn two_classes(one: u16, other: u16) -> u16 {
-    class(one & 3, other & 3) | class(one & !3, other & !3)
+    const LOW: u16 = 0b11;
+    class(one & LOW, other & LOW) | class(one & !LOW, other & !LOW)
 }
 
 fn or(one: u16, other: u16) -> u16 {
@@ -83,6 +85,7 @@ pub fn is_known(code: u8) -> bool {
     [SPECIFIC, FAST_PATH].contains(&code) || DROPPED.contains(&code) || RULES.iter().any(|rule| rule.code == code)
 }
 
+/// The rule for each attribute in a link of this release.
 pub fn rules_of(release: Release, has_mercury: bool) -> impl Iterator<Item = &'static Rule> {
     let applies = move |rule: &&Rule| rule.since <= release && (has_mercury || !rule.is_for_mercury);
     RULES.chunk_by(|one, other| one.code == other.code).filter_map(move |rows| rows.iter().rfind(applies))

@@ -6,7 +6,7 @@ macro_rules! standard {
 }
 
 standard!(u16: ET_REL ET_EXEC ET_DYN SHN_COMMON SHN_XINDEX);
-standard!(u32: SHT_PROGBITS SHT_SYMTAB SHT_STRTAB SHT_RELA SHT_NOTE SHT_NOBITS);
+standard!(u32: SHT_NULL SHT_PROGBITS SHT_SYMTAB SHT_STRTAB SHT_RELA SHT_NOTE SHT_NOBITS);
 standard!(u32: SHT_REL SHT_SYMTAB_SHNDX SHF_WRITE SHF_ALLOC SHF_EXECINSTR SHF_INFO_LINK);
 standard!(u8: STB_LOCAL STB_GLOBAL STB_WEAK STT_NOTYPE STT_OBJECT STT_FUNC);
 standard!(u8: STT_SECTION);
@@ -69,6 +69,16 @@ pub const SHF_CUDA_NOTE: u32 = 0x100_0000;
 pub const SHF_TOOL_NOTE: u32 = 0x200_0000;
 pub const SHF_MERCURY: u32 = 0x1000_0000;
 
+/// The `sh_info` of a function's code has its symbol in this many low bits, and its count of registers above them.
+pub const FUNCTION_SYMBOL_BITS: u32 = 24;
+
+/// The numbers that open the lists of a call graph. Their entries are a caller and its callee; a function whose address
+/// is taken and its signature; a caller and the signature that it calls; and a function and one whose address it uses.
+pub const LIST_OF_DIRECT_CALLS: i32 = -1;
+pub const LIST_OF_ADDRESSES_TAKEN: i32 = -2;
+pub const LIST_OF_INDIRECT_CALLS: i32 = -3;
+pub const LIST_OF_ADDRESS_USES: i32 = -4;
+
 pub const SHN_LORESERVE: u32 = object::elf::SHN_LORESERVE as u32;
 
 pub const STT_TEXTURE: u8 = 10;
@@ -76,6 +86,7 @@ pub const STT_SAMPLER: u8 = 11;
 pub const STT_SURFACE: u8 = 12;
 /// A variable whose memory space is in `st_other`.
 pub const STT_CUDA_OBJECT: u8 = 13;
+pub const STO_VISIBILITY: u8 = 3;
 pub const STO_INTERNAL: u8 = 1;
 pub const STO_MANAGED: u8 = 4;
 pub const STO_KERNEL: u8 = 0x10;

@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, U32, U64};
 
 use super::elf::{SHN_LORESERVE, SHN_XINDEX};
 
-/// Of the ELF header, and of a section's.
+/// The size of the ELF header, and of a section's.
 pub const HEADER_SIZE: u64 = size_of::<SectionHeader64<LE>>() as u64;
 pub const SEGMENT_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 const READ_EXECUTE: ProgramFlags = ProgramFlags(elf::PF_R.0 | elf::PF_X.0);
@@ -62,7 +62,8 @@ impl FileLayout {
     /// Gives the offset of the next section. A zeroed one takes memory, and no room in the file.
     pub fn place(&mut self, area: Option<Area>, size: u64, align: u64) -> u64 {
         // The cap is far beyond the limit on an output's size, and keeps further sums from overflowing.
-        let after = |start: u64| (start.next_multiple_of(align.max(1)) + size).min(1 << 60);
+        const CAP: u64 = 1 << 60;
+        let after = |start: u64| (start.next_multiple_of(align.max(1)) + size).min(CAP);
         let offset = self.size.next_multiple_of(align.max(1));
         self.size = if area == Some(Area::Zeroed) { offset } else { after(offset) };
         if let Some(area) = area {
@@ -73,39 +74,42 @@ impl FileLayout {
         offset
     }
 
+    /// Places the tables of section and program headers after the last section.
     pub fn finish(&self, section_count: usize, align: u64, segments: Segments) -> Trailer {
         let section_headers = self.size.next_multiple_of(align);
         let segment_headers = section_headers + HEADER_SIZE * section_count as u64;
-        let segments = match segments {
-            Segments::None => Vec::new(),
-            _ => self.segments(segments == Segments::Separate, segment_headers),
-        };
+        let segments = self.program_headers(segments, segment_headers);
         Trailer { section_headers, segment_headers, segments }
     }
 
-    fn segments(&self, separates: bool, table_offset: u64) -> Vec<ProgramHeader64<LE>> {
-        let load = |flags, areas: &[Area]| {
-            let spans = areas.iter().filter_map(|&area| self.spans[area]);
-            Some(segment(elf::PT_LOAD, flags, spans.reduce(|first, last| Span { start: first.start, ..last })?))
-        };
-        let data = load(READ_WRITE, &[Area::Initialized, Area::Zeroed]);
-        let loads = if separates {
-            [
-                load(elf::PF_R, &[Area::Constant]),
-                load(READ_EXECUTE, &[Area::Code]),
+    /// The segments that load the sections, and the two for the table of program headers at `table_offset`.
+    fn program_headers(&self, style: Segments, table_offset: u64) -> Vec<ProgramHeader64<LE>> {
+        let data = self.load(READ_WRITE, &[Area::Initialized, Area::Zeroed]);
+        let loads = match style {
+            Segments::None => return Vec::new(),
+            Segments::Joined => [self.load(READ_EXECUTE, &[Area::Constant, Area::Code]), data, None, None],
+            Segments::Separate => [
+                self.load(elf::PF_R, &[Area::Constant]),
+                self.load(READ_EXECUTE, &[Area::Code]),
                 data,
-                load(elf::PF_R, &[Area::Parameters]),
-            ]
-        } else {
-            [load(READ_EXECUTE, &[Area::Constant, Area::Code]), data, None, None]
+                self.load(elf::PF_R, &[Area::Parameters]),
+            ],
         };
         let mut segments = Vec::from_iter(loads.into_iter().flatten());
-        let table =
-            Span { start: table_offset, end: table_offset + SEGMENT_SIZE * (segments.len() as u64 + 2), zeroed: 0 };
-        let (flags, position) = if separates { (elf::PF_R, 0) } else { (READ_EXECUTE, segments.len()) };
+        let table_size = SEGMENT_SIZE * (segments.len() as u64 + 2);
+        let table = Span { start: table_offset, end: table_offset + table_size, zeroed: 0 };
+        let (flags, position) =
+            if style == Segments::Separate { (elf::PF_R, 0) } else { (READ_EXECUTE, segments.len()) };
         segments.insert(position, segment(elf::PT_LOAD, flags, table));
         segments.insert(0, segment(elf::PT_PHDR, flags, table));
         segments
+    }
+
+    /// The segment that loads these neighbouring areas. `None` if they have no sections.
+    fn load(&self, flags: ProgramFlags, areas: &[Area]) -> Option<ProgramHeader64<LE>> {
+        let spans = areas.iter().filter_map(|&area| self.spans[area]);
+        let whole = spans.reduce(|first, last| Span { start: first.start, ..last })?;
+        Some(segment(elf::PT_LOAD, flags, whole))
     }
 }
 

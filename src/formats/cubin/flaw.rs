@@ -12,6 +12,7 @@ pub enum Flaw {
 }
 
 impl Flaw {
+    /// The fatal problem that blames `file` for this flaw.
     pub fn in_file(self, file: &str) -> Stop {
         match self {
             Flaw::Malformed(cause) => Problem::Malformed(file.into(), cause).into(),

@@ -45,6 +45,7 @@ pub struct Summary {
     pub has_literals: bool,
     /// It is an output of a `-r` that filled in offsets which only the final link can know.
     pub has_fixed_addresses: bool,
+    /// Its tool note names nvlink, so it is or holds an output of nvlink's `-r`.
     pub is_nvlinks: bool,
     /// It has an attribute that only modules of one release may share.
     pub is_release_bound: bool,
@@ -90,6 +91,7 @@ impl<'a> Module<'a> {
         1024 * (self.sections.len() + self.symbols.len())
     }
 
+    /// The symbol with this index in a plane. One without a Mercury twin is the same in both.
     pub fn symbol(&self, plane: Plane, index: u32) -> &Symbol<'a> {
         match (plane, self.mercury_symbols.get(index as usize)) {
             (Plane::Mercury, Some(twin)) => twin,
@@ -131,6 +133,7 @@ impl<'a> Module<'a> {
         attribute::records(self.part(function, plane, Part::Attributes).map_or(&[], |section| section.data))
     }
 
+    /// The attributes of the whole module in a plane.
     pub fn own_attributes(&self, plane: Plane) -> impl Iterator<Item = attribute::Attribute<'a>> + use<'a> {
         attribute::records(self.sections.get(self.attributes[plane] as usize).map_or(&[], |section| section.data))
     }

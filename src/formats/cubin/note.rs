@@ -1,5 +1,7 @@
 //! The two notes of a cubin: which tools made it, and for which CUDA release.
 
+use std::ops::Range;
+
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as LE, Object, ObjectSection};
 
@@ -7,7 +9,15 @@ use super::{Checked, string_at, u16_at, u32_at};
 use crate::foundations::target::Release;
 
 const OWNER: &[u8] = b"NVIDIA Corp\0";
-const HEADER_SIZE: usize = 12 + OWNER.len();
+/// An entry starts with three words: the size of its owner's name, the size of its body, and its type.
+const OWNER_SIZE_AT: usize = 0;
+const BODY_SIZE_AT: usize = 4;
+pub const TYPE_AT: usize = 8;
+const OWNER_AT: usize = 12;
+/// Those words and NVIDIA's name. The body follows.
+pub const HEADER_SIZE: usize = OWNER_AT + OWNER.len();
+/// The bytes of either CUDA note that hold the virtual architecture. In `.note.nv.cuinfo` the release follows.
+pub const VIRTUAL_SM: Range<usize> = HEADER_SIZE + 2..HEADER_SIZE + 4;
 const TOOL_NOTE: u32 = 2000;
 const CUDA_NOTE: u32 = 1000;
 /// Of both notes, from CUDA 13. Before, a tool note started with the release.
@@ -24,14 +34,25 @@ pub const TOOL_BUILD: &str = concat!("Build nvlink-rs_", env!("CARGO_PKG_VERSION
 /// How long those two are together in every release of nvlink. Our entry is padded to the same length.
 const NVLINK_NAME_AND_BUILD: usize = "nvlink".len() + "Build cuda_13.0.r13.0/compiler.00000000_0".len();
 
+/// The size that the word at `at` gives, with its padding.
+fn padded_size(entry: &[u8], at: usize) -> Option<usize> {
+    Some((u32_at(entry, at)? as usize).next_multiple_of(4))
+}
+
+/// Takes the first entry off `notes`, if it is whole.
+pub fn take_entry<'n>(notes: &mut &'n [u8]) -> Option<&'n [u8]> {
+    let size = OWNER_AT + padded_size(notes, OWNER_SIZE_AT)? + padded_size(notes, BODY_SIZE_AT)?;
+    notes.split_off(..size)
+}
+
 /// The virtual architecture in either CUDA note.
 pub fn read_virtual_sm(note: &[u8]) -> Checked<u16> {
-    Ok(u16_at(note, HEADER_SIZE + 2).ok_or("the CUDA note is cut short")?)
+    Ok(u16_at(note, VIRTUAL_SM.start).ok_or("the CUDA note is cut short")?)
 }
 
 /// The release in a `.note.nv.cuinfo`.
 pub fn read_release(note: &[u8]) -> Checked<Release> {
-    Ok(Release(u16_at(note, HEADER_SIZE + 4).ok_or("the CUDA note is cut short")?))
+    Ok(Release(u16_at(note, VIRTUAL_SM.end).ok_or("the CUDA note is cut short")?))
 }
 
 /// The release in the first entry of a tool note of CUDA 12.
@@ -39,20 +60,29 @@ pub fn read_tool_release(note: &[u8]) -> Option<Release> {
     u16_at(note, HEADER_SIZE).filter(|&word| word > FORMAT_VERSION).map(Release)
 }
 
-/// The name and the build of each tool in a checked note.
-pub fn tools(mut notes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    const STRINGS: usize = HEADER_SIZE + 24;
+/// What an entry of the tool note says of the tool that wrote it.
+pub struct Tool<'n> {
+    pub name: &'n [u8],
+    pub build: &'n [u8],
+}
+
+/// The tools that a checked note lists.
+pub fn tools(mut notes: &[u8]) -> impl Iterator<Item = Tool<'_>> {
+    // The body has a version, five offsets into its strings, and the strings.
+    const NAME_AT: usize = HEADER_SIZE + 8;
+    const BUILD_AT: usize = HEADER_SIZE + 16;
+    const STRINGS_AT: usize = HEADER_SIZE + 24;
     std::iter::from_fn(move || {
-        let entry;
-        (entry, notes) = notes.split_at_checked(HEADER_SIZE + (u32_at(notes, 4)? as usize).next_multiple_of(4))?;
-        let text = |field: usize| string_at(entry.get(STRINGS..)?, u32_at(entry, HEADER_SIZE + 4 * field)?);
-        Some((text(2).unwrap_or_default(), text(4).unwrap_or_default()))
+        let size = HEADER_SIZE + padded_size(notes, BODY_SIZE_AT)?;
+        let entry = notes.split_off(..size)?;
+        let text = |at: usize| string_at(entry.get(STRINGS_AT..)?, u32_at(entry, at)?);
+        Some(Tool { name: text(NAME_AT).unwrap_or_default(), build: text(BUILD_AT).unwrap_or_default() })
     })
 }
 
 /// The name of the tool that wrote a cubin with notes.
 pub fn writer(cubin: &[u8]) -> Option<&[u8]> {
-    Some(tools(tool_note_of(cubin)?).next()?.0)
+    Some(tools(tool_note_of(cubin)?).next()?.name)
 }
 
 /// Whether any tool that has worked on a cubin was given this option.
@@ -68,22 +98,22 @@ fn tool_note_of(cubin: &[u8]) -> Option<&[u8]> {
 /// Checks that a tool note is a run of whole entries, since others will be appended to it.
 pub fn check_tool_note(mut notes: &[u8]) -> Checked<()> {
     while !notes.is_empty() {
-        let padded = |at| u32_at(notes, at).map(|size| (size as usize).next_multiple_of(4));
-        let rest = padded(0).zip(padded(4)).and_then(|(owner, body)| notes.get(12 + owner + body..));
-        notes = rest.ok_or("the tool note is cut short")?;
+        take_entry(&mut notes).ok_or("the tool note is cut short")?;
     }
     Ok(())
 }
 
+/// The contents of `.note.nv.cuinfo`.
 pub fn info_note(virtual_sm: u16, release: Release) -> Vec<u8> {
     note(CUDA_NOTE, [FORMAT_VERSION, virtual_sm, release.0, 0].map(u16::to_le_bytes).concat())
 }
 
+/// The contents of `.note.nv.cuver`.
 pub fn version_note(virtual_sm: u16) -> Vec<u8> {
     note(CUDA_NOTE, [1, virtual_sm, 1, 0, 1, 0].map(u16::to_le_bytes).concat())
 }
 
-/// Our entry. Beside a `.note.nv.cuver` it `starts_with_release`.
+/// Our entry of the tool note. Beside a `.note.nv.cuver` it `starts_with_release`.
 pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8], options: &[u8]) -> Vec<u8> {
     let mut body = u32::from(if starts_with_release { release.0 } else { FORMAT_VERSION }).to_le_bytes().to_vec();
     let mut strings: Vec<u8> = Vec::new();
@@ -96,6 +126,7 @@ pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8]
     note(TOOL_NOTE, body)
 }
 
+/// An entry of a note: the header, NVIDIA's name, and the padded `body`.
 fn note(kind: u32, mut body: Vec<u8>) -> Vec<u8> {
     body.resize(body.len().next_multiple_of(4), 0);
     [&[OWNER.len() as u32, body.len() as u32, kind].map(u32::to_le_bytes).concat(), OWNER, &body].concat()

@@ -17,7 +17,7 @@ pub enum Compression {
 pub struct Packed<'b> {
     pub compression: Compression,
     pub bytes: &'b [u8],
-    /// Of the image. It has been checked, so it is safe to allocate.
+    /// The size of the unpacked image. It has been checked, so it is safe to allocate.
     pub size: usize,
 }
 
@@ -31,14 +31,14 @@ impl Unpacker {
         self.0.as_mut()
     }
 
-    /// For reading only the start of an image.
+    /// A reader that decompresses as it goes, for when only the start of an image is needed.
     pub fn zstd_stream(&mut self, bytes: &[u8]) -> io::Result<impl Read> {
         let context = self.zstd().ok_or(io::ErrorKind::OutOfMemory)?;
         context.reset(ResetDirective::SessionOnly).or(Err(io::ErrorKind::InvalidData))?;
         Ok(zstd::stream::read::Decoder::with_context(bytes, context))
     }
 
-    /// Fills `out`, which has the image's size.
+    /// Decompresses an image into `out`, which has the image's size.
     pub fn unpack(&mut self, packed: Packed, out: &mut [u8]) -> Checked<()> {
         let written = match packed.compression {
             Compression::Zstd => {

@@ -39,9 +39,8 @@ pub fn entries<'a>(table: &Section<'a>) -> impl DoubleEndedIterator<Item = Reloc
 impl Relocation {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(
-            [self.offset, u64::from(self.symbol) << 32 | u64::from(self.kind)].map(u64::to_le_bytes).as_flattened(),
-        );
+        let info = u64::from(self.symbol) << 32 | u64::from(self.kind);
+        out.extend_from_slice([self.offset, info].map(u64::to_le_bytes).as_flattened());
         if let Some(addend) = self.addend {
             out.extend_from_slice(&addend.to_le_bytes());
         }
@@ -77,6 +76,7 @@ impl Field {
         ((1 << self.width) - 1) << self.start
     }
 
+    /// The bytes that the field reaches, as one number.
     fn window(self, bytes: &[u8]) -> u128 {
         let mut window = [0; 16];
         window[..self.reach()].copy_from_slice(&bytes[..self.reach()]);
@@ -88,7 +88,8 @@ impl Field {
     }
 
     pub fn write(self, bytes: &mut [u8], value: u64) {
-        let window = self.window(bytes) & !self.mask() | u128::from(value) << self.start & self.mask();
+        let other_bits = self.window(bytes) & !self.mask();
+        let window = other_bits | (u128::from(value) << self.start & self.mask());
         bytes[..self.reach()].copy_from_slice(&window.to_le_bytes()[..self.reach()]);
     }
 
@@ -143,12 +144,14 @@ const TEXTURE_HEADER: u32 = 6;
 const SAMPLER_HEADER: u32 = 7;
 const SURFACE_HEADER: u32 = 52;
 const LOW_SAMPLER_HEADER: u32 = 101;
+/// Those of a sampler and of a surface follow it.
+const MERCURY_TEXTURE_HEADER: u32 = MERCURY + 11;
 
 /// The type by which the driver fills the slot of a texture, a sampler or a surface.
 pub fn slot_type(symbol_kind: u8, plane: Plane, has_low_samplers: bool) -> u32 {
     let which = usize::from(symbol_kind - STT_TEXTURE);
     if plane == Plane::Mercury {
-        MERCURY + 11 + which as u32
+        MERCURY_TEXTURE_HEADER + which as u32
     } else {
         [TEXTURE_HEADER, if has_low_samplers { LOW_SAMPLER_HEADER } else { SAMPLER_HEADER }, SURFACE_HEADER][which]
     }
@@ -169,6 +172,7 @@ static KINDS: [[Option<Kind>; TYPES]; 2] = {
     kinds
 };
 
+/// The row of a relocation type, if it is known.
 pub fn kind(number: u32) -> Option<&'static Kind> {
     KINDS.get((number / MERCURY) as usize)?.get((number % MERCURY) as usize)?.as_ref()
 }

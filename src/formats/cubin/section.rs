@@ -72,7 +72,7 @@ pub enum Unloaded {
 }
 
 impl Unloaded {
-    /// Only the name tells them apart.
+    /// The kind of an unloaded pool, which only its name tells.
     pub fn of_name(name: &[u8]) -> Unloaded {
         match name.strip_prefix(elf::MERCURY_PREFIX.as_bytes()).unwrap_or(name) {
             b".debug_frame" => Unloaded::Frames,

@@ -22,9 +22,10 @@ pub struct Symbol<'a> {
     pub size: u64,
     /// 0 if undefined, [`Symbol::COMMON`], or a section's index.
     pub section: u32,
-    /// Of the name, if the symbol is not local.
+    /// A hash of the name, if the symbol is not local.
     pub hash: u32,
-    /// Of its section; [`Role::Table`] without one. This and `owner` spare later stages a visit to the section.
+    /// The role of its section, or [`Role::Table`] without one. This and `owner` spare later stages a visit to the
+    /// section.
     pub role: Role,
     /// If its section is part of a function, that function's symbol.
     pub owner: u32,
@@ -61,7 +62,8 @@ impl Symbol<'_> {
         self.is_function() && self.other & elf::STO_KERNEL != 0
     }
 
-    /// A texture, sampler or surface. It is never undefined. A kernel's parameter has the kernel's section, and others have none.
+    /// Whether it is a texture, sampler or surface. Such a symbol is never undefined. A kernel's parameter has the
+    /// kernel's section, and others have none.
     pub fn is_image(&self) -> bool {
         (elf::STT_TEXTURE..=elf::STT_SURFACE).contains(&self.kind())
     }
@@ -79,11 +81,11 @@ impl Symbol<'_> {
     }
 
     pub fn is_internal(&self) -> bool {
-        self.other & 3 == elf::STO_INTERNAL
+        self.other & elf::STO_VISIBILITY == elf::STO_INTERNAL
     }
 
     pub fn space(&self) -> Space {
-        match (self.other & elf::STO_SPACE) >> 5 {
+        match (self.other & elf::STO_SPACE) >> elf::STO_SPACE.trailing_zeros() {
             1 => Space::Global,
             2 => Space::Shared,
             3 => Space::Local,
@@ -93,27 +95,28 @@ impl Symbol<'_> {
         }
     }
 
-    /// An `extern __shared__` array, whose size is given at the launch.
+    /// Whether it is an `extern __shared__` array, whose size is given at the launch.
     pub fn is_dynamic_shared(&self) -> bool {
         self.space() == Space::Shared && self.size == 0
     }
 
-    /// ptxas leaves these behind: a nameless symbol, or a label that debug information names and the code lost.
+    /// Whether it is one that ptxas leaves behind: a nameless symbol, or a label that debug information names and the
+    /// code lost.
     pub fn is_stray_label(&self) -> bool {
         self.info == elf::STT_NOTYPE && !self.is_defined()
     }
 
-    /// A jump table or a literal that the compiler has named.
+    /// Whether it is a jump table or a literal that the compiler has named.
     pub fn is_literal(&self) -> bool {
         self.role == Role::Part(Part::Literals) && self.is_internal()
     }
 
-    /// An entry point inside another function's code, which ptxas marks with `$`.
+    /// Whether it is an entry point inside another function's code, which ptxas marks with `$`.
     pub fn is_subroutine(&self) -> bool {
         self.is_local() && self.is_defined() && self.name.starts_with(b"$")
     }
 
-    /// The size of the parameter bank, which libcudadevrt asks for.
+    /// Whether it stands for the size of the parameter bank, which libcudadevrt asks for.
     pub fn is_bank_size(&self) -> bool {
         !self.is_defined() && self.name == b".nv.ptx.const0.size"
     }
@@ -123,13 +126,14 @@ impl Symbol<'_> {
         self.space() == Space::Shared || self.is_image()
     }
 
-    /// The bounds of the unified function and data tables, which every module declares.
+    /// Whether it is a bound of the unified function or data table, which every module declares.
     pub fn is_unified_table(&self) -> bool {
         !self.is_defined() && (self.name.starts_with(b"__UFT") || self.name.starts_with(b"__UDT"))
     }
 
-    /// A value that the driver or the link supplies, such as the size of a sampler's descriptor.
+    /// Whether the driver or the link supplies its value, such as the size of a sampler's descriptor.
     pub fn is_supplied(&self) -> bool {
-        !self.is_defined() && (self.is_weak() && self.kind() == elf::STT_OBJECT || self.name.starts_with(b".nv."))
+        let is_weak_object = self.is_weak() && self.kind() == elf::STT_OBJECT;
+        !self.is_defined() && (is_weak_object || self.name.starts_with(b".nv."))
     }
 }

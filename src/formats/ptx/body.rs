@@ -49,7 +49,7 @@ pub struct Scopes<'t> {
 }
 
 impl<'t> Scopes<'t> {
-    /// No item's name starts with `%`, so such names need no care.
+    /// Declares a name in the innermost scope. No item's name starts with `%`, so such names need no care.
     pub fn declare(&mut self, name: &'t str) {
         if !name.starts_with('%') {
             self.declared.push(Declared::Name(name));
@@ -65,6 +65,7 @@ impl<'t> Scopes<'t> {
         }
     }
 
+    /// Ends the innermost scope, and forgets what it has declared.
     fn close(&mut self) {
         let start = self.starts.pop().unwrap_or(0);
         for declared in self.declared.drain(start..) {
@@ -75,6 +76,7 @@ impl<'t> Scopes<'t> {
         }
     }
 
+    /// Whether `name` is the function's own: a register, or a name that an open scope declares.
     fn declares(&self, name: &str) -> bool {
         if name.starts_with('%') || self.names.get(name).is_some_and(|&count| count > 0) {
             return true;
@@ -84,6 +86,7 @@ impl<'t> Scopes<'t> {
         name[stem.len()..].parse::<u64>().is_ok_and(|number| number < length)
     }
 
+    /// Reads a function's body from brace to brace, and notes in `read` each name that it does not declare.
     pub fn read_body(mut self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>) -> Result<(), Unknown> {
         loop {
             let token = lexer.take()?;
@@ -105,7 +108,7 @@ impl<'t> Scopes<'t> {
                     self.declaration(lexer, read)?;
                 }
                 ".pragma" | ".callprototype" | ".calltargets" | ".branchtargets" => {
-                    self.operands(lexer, read, false)?
+                    self.operands(lexer, read, token.text)?
                 }
                 "@" => {
                     lexer.accept("!");
@@ -113,11 +116,12 @@ impl<'t> Scopes<'t> {
                 }
                 _ if !token.is_word() => return Err(lexer.unknown(token)),
                 _ if lexer.accept(":") => read.mentions.push(Mention { token, role: Role::Label }),
-                opcode => self.operands(lexer, read, opcode == "call")?,
+                opcode => self.operands(lexer, read, opcode)?,
             }
         }
     }
 
+    /// Notes a name that is not the function's own. A call through one of its own is an indirect call.
     fn mention(&self, token: Token<'t>, role: Role, read: &mut Unresolved<'t>) {
         if !self.declares(token.text) {
             read.mentions.push(Mention { token, role });
@@ -126,10 +130,11 @@ impl<'t> Scopes<'t> {
         }
     }
 
-    /// The first name of a call that is outside parentheses is what it calls.
-    fn operands(&self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>, is_call: bool) -> Result<(), Unknown> {
+    /// Reads the rest of a statement, and notes its names. The first name of a call that is outside parentheses is what
+    /// it calls.
+    fn operands(&self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>, opcode: &str) -> Result<(), Unknown> {
         let mut is_in_list = false;
-        let mut seeks_callee = is_call;
+        let mut seeks_callee = opcode == "call";
         loop {
             let token = lexer.take()?;
             match token.text {
@@ -146,6 +151,7 @@ impl<'t> Scopes<'t> {
         }
     }
 
+    /// Reads the rest of a declaration. It declares the new names, and notes those in their values.
     fn declaration(&mut self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>) -> Result<(), Unknown> {
         let mut is_in_values = false;
         let mut depth = 0;

@@ -46,10 +46,10 @@ pub struct Item<'t> {
     pub calls_indirectly: bool,
     /// Its body declares a variable in global or constant memory, as inline assembly can.
     pub has_own_variables: bool,
-    /// Of a variable, in bytes. An array of unknown length has the size 0.
+    /// A variable's size in bytes. An array of unknown length has the size 0.
     pub size: u64,
     pub align: u64,
-    /// Of a variable, such as `.b8`.
+    /// The type of a variable's elements, such as `.b8`.
     pub element: &'t str,
     /// The names of a function's parameters and results.
     pub parameters: Vec<&'t str>,
@@ -69,6 +69,7 @@ impl<'t> Item<'t> {
         matches!(self.kind, Kind::Kernel | Kind::Function)
     }
 
+    /// Whether it is a variable in global or constant memory.
     pub fn is_data(&self) -> bool {
         matches!(self.kind, Kind::Global | Kind::Constant)
     }

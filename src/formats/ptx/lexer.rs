@@ -22,7 +22,7 @@ impl Token<'_> {
         self.start..self.start + self.text.len()
     }
 
-    /// A name, a register or an opcode.
+    /// Whether it is a name, a register or an opcode.
     pub fn is_word(&self) -> bool {
         matches!(self.text.as_bytes(), [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$', ..] | [b'%', _, ..])
     }
@@ -32,7 +32,7 @@ impl Token<'_> {
 pub struct Lexer<'t> {
     pub text: &'t str,
     pub ahead: Token<'t>,
-    /// Of the last token that was taken.
+    /// Where the last token that was taken ends.
     pub end: usize,
 }
 
@@ -48,28 +48,23 @@ impl<'t> Lexer<'t> {
         loop {
             let rest = self.text.as_bytes()[start..].trim_ascii_start();
             start = self.text.len() - rest.len();
-            let length_of_word = |also: &[u8]| {
-                let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || also.contains(byte);
-                1 + rest[1..].iter().take_while(|byte| is_part(byte)).count()
-            };
-            let length_of_comment =
-                |end: &[u8]| memchr::memmem::find(&rest[2..], end).map_or(rest.len(), |at| at + 2 + end.len());
             let length = match rest {
                 [] => 0,
-                [b'/', kind @ (b'/' | b'*'), ..] => {
-                    start += length_of_comment(if *kind == b'/' { b"\n" } else { b"*/" });
+                [b'/', b'/' | b'*', ..] => {
+                    start += length_of_comment(rest);
                     continue;
                 }
                 [b'"', ..] => length_of_string(rest),
-                [b'.', ..] => length_of_word(b"_:"),
-                [b'0'..=b'9', ..] => length_of_word(b"."),
-                [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => length_of_word(b"_$"),
+                [b'.', ..] => length_of_word(rest, b"_:"),
+                [b'0'..=b'9', ..] => length_of_word(rest, b"."),
+                [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => length_of_word(rest, b"_$"),
                 _ => self.text[start..].chars().next().map_or(0, char::len_utf8),
             };
             return Token { text: &self.text[start..start + length], start };
         }
     }
 
+    /// Gives the token ahead, and moves past it. The end of the text is an error.
     pub fn take(&mut self) -> Result<Token<'t>, Unknown> {
         let token = self.ahead;
         // `#` starts a line for the preprocessor, which may change what all that follows means.
@@ -81,6 +76,7 @@ impl<'t> Lexer<'t> {
         Ok(token)
     }
 
+    /// Takes the next token if it is `text`, and says whether it was.
     pub fn accept(&mut self, text: &str) -> bool {
         self.ahead.text == text && self.take().is_ok()
     }
@@ -93,20 +89,33 @@ impl<'t> Lexer<'t> {
         if self.ahead.is_word() { self.take() } else { Err(self.unknown(self.ahead)) }
     }
 
-    /// A decimal one. A leading zero would make it octal.
+    /// Takes a decimal number. One with a leading zero would be octal, and is refused.
     pub fn number(&mut self) -> Result<u64, Unknown> {
         let token = self.take()?;
         let number = token.text.parse().ok().filter(|&number| number == 0 || !token.text.starts_with('0'));
         number.ok_or_else(|| self.unknown(token))
     }
 
+    /// The error for `token`, with its line.
     pub fn unknown(&self, token: Token) -> Unknown {
         let line = 1 + memchr::memchr_iter(b'\n', &self.text.as_bytes()[..token.start]).count();
         Unknown { word: token.text.chars().take(80).collect(), line }
     }
 }
 
-/// With both quotes, or up to the end of `text` if it is not closed.
+/// The length of the word that starts `text`. After its first byte it has letters, digits and the bytes of `also`.
+fn length_of_word(text: &[u8], also: &[u8]) -> usize {
+    1 + text[1..].iter().take_while(|byte| byte.is_ascii_alphanumeric() || also.contains(byte)).count()
+}
+
+/// The length of the comment that starts `text`, or of all `text` if it is not closed.
+fn length_of_comment(text: &[u8]) -> usize {
+    let (opening, rest) = text.split_at(2);
+    let closing: &[u8] = if opening == b"//" { b"\n" } else { b"*/" };
+    memchr::memmem::find(rest, closing).map_or(text.len(), |at| opening.len() + at + closing.len())
+}
+
+/// The length of the string that starts `text`, with both quotes, or of all `text` if it is not closed.
 fn length_of_string(text: &[u8]) -> usize {
     let mut is_escaped = false;
     for (at, &byte) in text.iter().enumerate().skip(1) {

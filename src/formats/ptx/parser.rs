@@ -48,13 +48,14 @@ pub fn parse(ptx: &[u8]) -> Result<Module<'_>, Unknown> {
 
 /// The numbers of `.version`, if the module starts with that.
 pub fn version(ptx: &[u8]) -> Option<(u16, u16)> {
-    let mut lexer = Lexer::new(ptx[..ptx.len().min(1 << 16)].utf8_chunks().next()?.valid());
+    const SEARCHED: usize = 64 << 10;
+    let mut lexer = Lexer::new(ptx[..ptx.len().min(SEARCHED)].utf8_chunks().next()?.valid());
     lexer.expect(".version").ok()?;
     let (major, minor) = lexer.take().ok()?.text.split_once('.')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-/// Only what a module declares as `.extern`. This passes over all else, known or not.
+/// The items that a module declares as `.extern`. This passes over all else, known or not.
 pub fn declarations(ptx: &[u8]) -> Vec<Item<'_>> {
     let text = ptx.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let mut parser = Parser { lexer: Lexer::new(text), ..Parser::default() };
@@ -66,8 +67,25 @@ pub fn declarations(ptx: &[u8]) -> Vec<Item<'_>> {
     }
 }
 
+/// Takes the next token if it is one of these words, and gives what that word stands for.
+fn accept_one_of<T: Copy>(lexer: &mut Lexer, words: &[(&str, T)]) -> Option<T> {
+    for &(word, meaning) in words {
+        if lexer.accept(word) {
+            return Some(meaning);
+        }
+    }
+    None
+}
+
+/// The size in bytes of a type such as `.u32`.
+fn size_of_element(element: &str) -> Option<u64> {
+    let bits = element.strip_prefix('.')?.strip_prefix(['b', 'u', 's', 'f'])?;
+    Some(bits.parse::<u64>().ok()? / 8)
+}
+
 impl<'t> Parser<'t> {
-    /// A second word in `.target` asks for debug information or another mode of textures, and is not known.
+    /// Reads the version, the target and the size of addresses. A second word in `.target` asks for debug information
+    /// or another mode of textures, and is not known.
     fn head(&mut self) -> Result<(), Unknown> {
         let start = self.lexer.ahead.start;
         for directive in [".version", ".target", ".address_size"] {
@@ -80,6 +98,7 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
+    /// Reads a `.file` directive.
     fn file(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
         let start = lexer.take()?.start;
@@ -92,6 +111,7 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
+    /// Reads the section `.debug_str`, and keeps each label with its data.
     fn strings(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
         for text in [".section", ".debug_str", "{"] {
@@ -109,11 +129,12 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
+    /// Reads a function or a variable, and adds it to those that wait to be resolved.
     fn item(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
-        let linkage = LINKAGES.into_iter().find(|(text, _)| lexer.accept(text)).map_or(Linkage::Private, |row| row.1);
+        let linkage = accept_one_of(lexer, &LINKAGES).unwrap_or(Linkage::Private);
         let start = lexer.ahead.start;
-        let Some((_, kind)) = KINDS.into_iter().find(|(text, _)| lexer.accept(text)) else {
+        let Some(kind) = accept_one_of(lexer, &KINDS) else {
             return Err(lexer.unknown(lexer.ahead));
         };
         let mut read = Unresolved { item: Item { kind, linkage, ..Item::default() }, start, mentions: Vec::new() };
@@ -188,6 +209,7 @@ impl<'t> Parser<'t> {
         Ok(names)
     }
 
+    /// Reads a variable from its attributes to its `;`, and gives its name.
     fn variable(&mut self, read: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
         let lexer = &mut self.lexer;
         let item = &mut read.item;
@@ -199,8 +221,7 @@ impl<'t> Parser<'t> {
         lexer.expect(".align")?;
         item.align = lexer.number()?;
         let element = lexer.take()?;
-        let bits = element.text.strip_prefix('.').and_then(|text| text.strip_prefix(['b', 'u', 's', 'f']));
-        item.size = bits.and_then(|bits| bits.parse::<u64>().ok()).ok_or_else(|| lexer.unknown(element))? / 8;
+        item.size = size_of_element(element.text).ok_or_else(|| lexer.unknown(element))?;
         item.element = element.text;
         let name = lexer.word()?;
         while lexer.accept("[") {

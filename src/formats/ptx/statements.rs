@@ -21,6 +21,7 @@ pub struct Operand<'t> {
     pub is_list: bool,
 }
 
+/// The statements of a function's body, without its labels, braces and line information.
 pub fn statements<'t>(function: &Item<'t>) -> Result<Vec<Statement<'t>>, Unknown> {
     let mut lexer = Lexer::new(function.contents());
     let mut statements = Vec::new();

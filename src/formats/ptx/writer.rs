@@ -15,6 +15,7 @@ pub struct Form<'n> {
 /// The items to write, by their indices. An item that they name and that is not among them keeps its name.
 pub type Selected<'n> = BTreeMap<usize, Form<'n>>;
 
+/// The text of a module that has only the `selected` items.
 pub fn write(module: &Module, selected: &Selected) -> String {
     let mut text = format!("{}\n", module.head);
     for (&at, form) in selected {
@@ -54,11 +55,7 @@ pub fn write(module: &Module, selected: &Selected) -> String {
 fn order(module: &Module, selected: &Selected) -> Vec<usize> {
     let (code, mut variables): (Vec<usize>, Vec<usize>) = selected.keys().partition(|&&at| module.items[at].is_code());
     let (declared, defined): (Vec<usize>, Vec<usize>) = code.iter().partition(|&&at| module.items[at].is_undefined());
-    let mut depths = BTreeMap::<usize, usize>::new();
-    for &at in &variables {
-        let deepest = module.items[at].uses.iter().filter_map(|used| depths.get(used)).max();
-        depths.insert(at, deepest.map_or(0, |depth| depth + 1));
-    }
+    let depths = depths_of(module, &variables);
     variables.sort_by_key(|at| {
         let Form { name, linkage } = &selected[at];
         let align = module.items[*at].align;
@@ -68,6 +65,17 @@ fn order(module: &Module, selected: &Selected) -> Vec<usize> {
     [declared, variables, defined].concat()
 }
 
+/// For each variable, the length of the longest chain of earlier variables that its value names.
+fn depths_of(module: &Module, variables: &[usize]) -> BTreeMap<usize, usize> {
+    let mut depths = BTreeMap::<usize, usize>::new();
+    for &at in variables {
+        let deepest = module.items[at].uses.iter().filter_map(|used| depths.get(used)).max();
+        depths.insert(at, deepest.map_or(0, |depth| depth + 1));
+    }
+    depths
+}
+
+/// Writes an item without its body or its initial value.
 fn declare(text: &mut String, item: &Item, linkage: Linkage, selected: &Selected) {
     // ptxas takes a kernel's launch bounds and the like only before its body.
     let end = if item.kind == Kind::Kernel { item.parameters_end } else { item.declaration_end };

@@ -12,6 +12,7 @@ pub fn exhausted(bytes: usize) -> Stop {
     Problem::OutOfMemory(bytes).into()
 }
 
+/// Fails if memory is limited, and `bytes` and some slack could not be allocated now.
 pub fn check_room(bytes: usize) -> Result<()> {
     let fits = !is_limited() || can_allocate(bytes.saturating_add(SLACK));
     if fits { Ok(()) } else { Err(exhausted(bytes)) }

@@ -8,7 +8,7 @@ thread_local! {
     static IS_QUIET: Cell<bool> = const { Cell::new(false) };
 }
 
-/// `None` if `body` panicked.
+/// Runs `body`, and catches a panic in it without printing. `None` if it panicked.
 pub fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
     static WRAP_HOOK: Once = Once::new();
     if !std::thread::panicking() {
@@ -27,7 +27,7 @@ pub fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
-/// `work`, for a new thread that is to be as quiet as this one.
+/// Wraps `work` for a new thread, so that its panics are as quiet as those of this one.
 pub fn inherited<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let is_quiet = IS_QUIET.get();
     move || {

@@ -53,7 +53,7 @@ impl From<Stop> for RunError {
 }
 
 impl RunError {
-    /// `explain` words the failure to start.
+    /// The stop for this error. `explain` words a failure to start.
     pub fn into_stop<S: Into<Stop>>(self, explain: impl FnOnce(io::Error) -> S) -> Stop {
         match self {
             RunError::Interrupted(stop) => stop,
@@ -62,7 +62,7 @@ impl RunError {
     }
 }
 
-/// For a program that need not exist: gives `None` if it could not be started.
+/// The result of a program that need not exist, or `None` if it could not be started.
 pub fn if_started<T>(result: RunResult<T>) -> Result<Option<T>> {
     match result {
         Ok(finished) => Ok(Some(finished)),
@@ -82,7 +82,8 @@ pub fn run(
     run_with(command, None, interrupt)
 }
 
-/// Its standard error is the output. Without `files` for its standard input and output, so is all that it prints.
+/// Runs a command to its end, and gathers its standard error. Without `files` for its standard input and output, it
+/// reads nothing, and its standard output is gathered too.
 pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Interrupt) -> RunResult<Finished> {
     let connect = |command: &mut Command, messages: PipeWriter| {
         let (input, output): (Stdio, Stdio) = match files {
@@ -95,12 +96,14 @@ pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Inte
     run_connected(command, connect, interrupt)
 }
 
-/// `connect` sets the program's standard streams. What it writes to the pipe is the output.
+/// Runs a command to its end, and gathers what it writes to a pipe. `connect` gets that pipe, and sets the command's
+/// standard streams.
 pub fn run_connected(
     mut command: Command,
     connect: impl FnOnce(&mut Command, PipeWriter) -> io::Result<()>,
     interrupt: Interrupt,
 ) -> RunResult<Finished> {
+    // The closure drops `command`, and with it our copy of the pipe's writing end.
     let start = move || {
         let (reader, writer) = pipe()?;
         connect(&mut command, writer)?;
@@ -110,7 +113,7 @@ pub fn run_connected(
     Ok(watch(&mut child, messages, interrupt).inspect_err(|_| child.end_family())?)
 }
 
-/// The program has the streams that `command` gives it. The status is as in [`Finished`].
+/// Runs a command to its end, with the streams that it has been given. The status is as in [`Finished`].
 pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> RunResult<Option<ExitStatus>> {
     interrupt()?;
     let mut child = Child::spawn(&mut command).map_err(RunError::NotStarted)?;

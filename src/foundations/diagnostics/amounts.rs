@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Exact below 100,000, where limits matter, and else with three digits. A kB is 1,000 bytes.
+/// A size, which is shown exactly below 100,000, where limits matter, and else with three digits. A kB is 1,000 bytes.
 pub struct Bytes(pub u64);
 
 impl fmt::Display for Bytes {
@@ -14,18 +14,23 @@ impl fmt::Display for Bytes {
             _ => ("GB", 1e9),
         };
         let amount = self.0 as f64 / scale;
-        let decimals = usize::from(amount < 99.95) + usize::from(amount < 9.995);
+        let decimals = match amount {
+            ..9.995 => 2,
+            ..99.95 => 1,
+            _ => 0,
+        };
         out.pad(&format!("{amount:.decimals$} {suffix}"))
     }
 }
 
-/// The first few, and how many more there are.
+/// Lists the first few names, and says how many more there are.
 pub fn listed(names: &[String]) -> String {
     const MOST: usize = 6;
     let more = if names.len() > MOST { format!(" and {} more", names.len() - MOST) } else { String::new() };
     names[..names.len().min(MOST)].join(", ") + &more
 }
 
+/// A count with its noun, as in "1 byte" and "2 bytes".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -59,6 +59,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// The symbol that it names, if it is about an undefined reference.
     pub(crate) fn undefined_symbol(&self) -> Option<&[u8]> {
         let is_undefined = self.code == Problem::Undefined(String::new(), String::new()).code();
         if is_undefined { self.message.split('\'').nth(1).map(str::as_bytes) } else { None }
@@ -116,6 +117,7 @@ pub struct StandIn {
 }
 
 impl Policy {
+    /// The text with the description of the stand-in in place of its name.
     pub fn in_users_terms(&self, text: String) -> String {
         match &self.stand_in {
             Some(StandIn { quoted_name, description }) => text.replace(quoted_name, description),
@@ -163,7 +165,7 @@ impl<'o> Report<'o> {
         }
     }
 
-    /// `notes` runs only if its result will be shown.
+    /// Adds a warning, or what the policy makes of one. `notes` runs only if its result will be shown.
     pub fn warn(&mut self, problem: Problem, notes: impl FnOnce() -> Vec<String>) {
         if !self.policy.warnings {
             return;
@@ -198,6 +200,7 @@ impl<'o> Report<'o> {
         self.check().map_err(|_| last_words.into())
     }
 
+    /// Counts one more problem, and makes its notes unless they are off or too many have been explained.
     fn notes_if_shown(&mut self, notes: impl FnOnce() -> Vec<String>) -> Vec<String> {
         self.explained += 1;
         if self.policy.notes && self.explained <= MAX_EXPLAINED { notes() } else { Vec::new() }

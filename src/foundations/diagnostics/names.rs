@@ -2,17 +2,17 @@
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+pub use crate::foundations::options::lossy;
+
 /// The demangler recurses, and a caller's stack may be small.
 const MAX_NESTING: u32 = 64;
 const MAX_NAME: usize = 4096;
 /// Substitutions let a short name expand exponentially.
 const MAX_DEMANGLED: usize = 16384;
+/// The most letters that a shortened name has.
+const WIDTH: usize = 90;
 
-pub fn lossy(name: &[u8]) -> String {
-    String::from_utf8_lossy(name).into_owned()
-}
-
-/// Names come from files, and a terminal would obey the control characters in them. Lines and tabs stay.
+/// Replaces the control characters but for lines and tabs. Names come from files, and a terminal would obey them.
 pub fn printable(text: &str) -> String {
     let is_command = |letter: char| letter.is_control() && letter != '\n' && letter != '\t';
     text.replace("\r\n", "\n").replace(is_command, "\u{fffd}")
@@ -38,10 +38,13 @@ pub fn family_name(name: &[u8]) -> String {
     template_name(without_static_prefix(name)).unwrap_or_else(|| demangle(name))
 }
 
-/// A mangled name spells each scope as its length and its text. `I` begins the arguments of a template.
+/// The name of a template with `<…>` for its arguments, or `None` for any other name. A mangled name spells each scope
+/// as its length and its text, and `I` begins the arguments.
 fn template_name(mangled: &[u8]) -> Option<String> {
     let mangled = mangled.strip_prefix(b"_Z")?;
-    let mut rest = &mangled[mangled.iter().position(|byte| !b"NKL".contains(byte))?..];
+    // These mark a name as nested, constant or internal.
+    let first_scope = mangled.iter().position(|byte| !b"NKL".contains(byte))?;
+    let mut rest = &mangled[first_scope..];
     let mut parts = Vec::new();
     while let digits @ 1.. = rest.iter().take_while(|byte| byte.is_ascii_digit()).count() {
         let length = str::from_utf8(&rest[..digits]).ok()?.parse().ok()?;
@@ -55,7 +58,8 @@ fn template_name(mangled: &[u8]) -> Option<String> {
     Some(parts.join("::") + "<…>")
 }
 
-/// ptxas calls a variable that is declared inside a function `$__<name>__<n>`.
+/// The `<name>` in `$__<name>__<n>`, as ptxas calls a variable that is declared inside a function. Others stay as they
+/// are.
 fn without_scope_marks(name: &[u8]) -> &[u8] {
     let strip = || {
         let rest = name.strip_prefix(b"$__")?;
@@ -87,6 +91,7 @@ fn without_static_prefix(name: &[u8]) -> &[u8] {
     StaticName::parse(name).and_then(|parts| parts.rest.get(1..)).unwrap_or(name)
 }
 
+/// A text that refuses to grow once it is past [`MAX_DEMANGLED`].
 struct Bounded(String);
 
 impl std::fmt::Write for Bounded {
@@ -98,16 +103,20 @@ impl std::fmt::Write for Bounded {
 
 /// A demangled name that fits a line: the innermost template arguments go first, and then the middle.
 pub fn shortened(name: &str) -> String {
-    const WIDTH: usize = 90;
     let cut_at = |limit| without_arguments_below(name, limit);
     let fitting = [usize::MAX, 2, 1].into_iter().map(cut_at).find(|text| text.chars().count() <= WIDTH);
-    fitting.unwrap_or_else(|| {
-        let letters = Vec::from_iter(cut_at(0).chars());
-        match letters.len().checked_sub(WIDTH) {
-            None | Some(0) => String::from_iter(letters),
-            Some(excess) => letters[..WIDTH - 20].iter().chain(&['…']).chain(&letters[WIDTH - 19 + excess..]).collect(),
-        }
-    })
+    fitting.unwrap_or_else(|| without_middle(&cut_at(0)))
+}
+
+/// Puts `…` for as much of the middle as makes `text` fit [`WIDTH`].
+fn without_middle(text: &str) -> String {
+    const TAIL: usize = 19;
+    const HEAD: usize = WIDTH - TAIL - 1;
+    let letters = Vec::from_iter(text.chars());
+    if letters.len() <= WIDTH {
+        return text.into();
+    }
+    letters[..HEAD].iter().chain(&['…']).chain(&letters[letters.len() - TAIL..]).collect()
 }
 
 /// Puts `…` for the template arguments that nest more than `limit` deep.

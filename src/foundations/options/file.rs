@@ -11,10 +11,11 @@ use super::{MAX_VALUES, ParseError, lossy};
 use crate::foundations::sys;
 use crate::foundations::sys::conventions::{BACKSLASH_ESCAPES, END_OF_TEXT, TRIMS_ARGUMENTS};
 
-/// Of all options files together, each counted as often as it is named.
+/// The limit on the bytes of all options files together, each counted as often as it is named.
 pub const MAX_SIZE: u64 = 64 << 20;
 
-/// `left` is how many more bytes may be read.
+/// Reads the arguments in an options file. `left` is how many more bytes may be read, and is lowered by the file's
+/// size.
 pub fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, ParseError> {
     let bad = |reason| ParseError::BadFile(lossy(path), reason);
     let mut bytes = Vec::new();
@@ -30,7 +31,8 @@ pub fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, Parse
     split(&sys::text::from_native(text))
 }
 
-/// Acts on a byte-order mark. Without one, or after UTF-8's, the bytes stay as they are: paths need not be UTF-8.
+/// The text without its byte-order mark, and turned from UTF-16 into UTF-8. Without a mark, or after UTF-8's, the bytes
+/// stay as they are: paths need not be UTF-8.
 fn decode(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     if encoding == UTF_8 {
@@ -40,6 +42,7 @@ fn decode(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     Some(text.into_owned().into_bytes().into())
 }
 
+/// Splits the text of an options file into arguments, with nvlink's rules for quotes and backslashes.
 fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
     let mut arguments = Vec::new();
     let mut argument: Option<Vec<u8>> = None;
@@ -89,7 +92,8 @@ pub fn text_of(arguments: &[OsString]) -> Vec<u8> {
     let mut text = Vec::new();
     for argument in arguments.iter().map(|argument| argument.as_encoded_bytes()) {
         // Where a backslash cannot be escaped, one at the end must stand after the closing quote.
-        let trailing = argument.iter().rev().take_while(|&&byte| byte == b'\\' && !BACKSLASH_ESCAPES).count();
+        let final_backslashes = argument.iter().rev().take_while(|&&byte| byte == b'\\').count();
+        let trailing = if BACKSLASH_ESCAPES { 0 } else { final_backslashes };
         let (inside, after) = argument.split_at(argument.len() - trailing);
         text.push(b'"');
         for &byte in inside {

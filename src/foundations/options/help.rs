@@ -18,15 +18,21 @@ impl Parser {
     }
 }
 
-fn describe(spec: &Spec) -> String {
+/// The line with an option's names and its placeholder.
+fn heading(spec: &Spec) -> String {
     let mut usage = format!("--{}", spec.long);
     if !spec.placeholder.is_empty() {
         usage += &format!(" {}{}", spec.placeholder, if spec.count == Count::Many { ",..." } else { "" });
     }
-    let mut text = match spec.short.as_ref() {
+    match spec.short.as_ref() {
         "" => format!("{usage}\n"),
         short => format!("{:SHORT_NAME_COLUMN$}{:2$}\n", usage + " ", format!("(-{short})"), WIDTH - SHORT_NAME_COLUMN),
-    };
+    }
+}
+
+/// The help of one option: its heading, its text, its allowed values and its default.
+fn describe(spec: &Spec) -> String {
+    let mut text = heading(spec);
     for paragraph in spec.help.lines() {
         wrap(&mut text, paragraph, ' ');
     }
@@ -43,6 +49,7 @@ fn describe(spec: &Spec) -> String {
     text + "\n"
 }
 
+/// Appends `paragraph` as indented lines, which break only after a `separator`.
 fn wrap(text: &mut String, paragraph: &str, separator: char) {
     let mut line = String::new();
     let mut words = paragraph.split_inclusive(separator).peekable();

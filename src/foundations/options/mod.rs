@@ -9,19 +9,18 @@ mod spec;
 mod text;
 mod value;
 
-pub use entry::Entry;
+pub use entry::{Entry, POSITIONAL};
 pub use error::{ParseError, RegisterError};
 pub use spec::{Count, Kind, Spec, flags};
+pub use text::lossy;
 pub use value::{Item, Value};
 
 use foldhash::HashMap;
 
 use crate::foundations::sys::{self, conventions};
 use error::MAX_VALUES;
-use text::{base_name, lossy};
+use text::base_name;
 
-/// The entry that collects arguments without a dash.
-pub const POSITIONAL: &str = " ";
 /// The entry that collects unknown options, once [`Parser::collect_unknown`] is set.
 pub const UNKNOWN: &str = "__internal_unknown_opt";
 
@@ -53,7 +52,7 @@ pub struct Parser {
 pub struct Redefinition {
     pub option: String,
     pub earlier: Item,
-    /// Of the new value.
+    /// The position of the new value.
     pub position: u32,
 }
 
@@ -95,6 +94,7 @@ impl Parser {
         self.entry(long_name).map_or(&[], |entry| &entry.items)
     }
 
+    /// Checks an option and adds it. An earlier one that yields its long name gets another.
     pub fn register(&mut self, spec: Spec) -> Result<(), RegisterError> {
         let invalid = |reason: String| RegisterError::Invalid(spec.long.to_string(), reason);
         spec.check().map_err(|reason| invalid(reason.into()))?;
@@ -128,6 +128,7 @@ impl Parser {
         self.entries[index].spec.long = long.into();
     }
 
+    /// `wanted`, with `prefix` before it as often as it takes to get a long name that no option has.
     fn free_name(&self, wanted: &str, prefix: &str) -> String {
         let mut name = wanted.to_string();
         while self.by_long_name.contains_key(name.as_bytes()) {
@@ -177,7 +178,7 @@ impl Parser {
         self.by_long_name.get(long_name).copied()
     }
 
-    /// By the name that the option asked for, even if it has been displaced since.
+    /// The option that asked for this long name, even if it has been displaced since.
     pub fn entry(&self, long_name: &str) -> Option<&Entry> {
         self.index_of_wish(long_name).map(|index| &self.entries[index])
     }
@@ -202,24 +203,11 @@ impl Parser {
             if !entry.specified {
                 continue;
             }
-            let spec = &entry.spec;
-            let positional = spec.long == POSITIONAL;
-            let names_files = positional || spec.placeholder.contains("file");
-            let is_left_out = !positional && (spec.is_hidden() || !chosen(index));
-            let is_unwanted_file = names_files && !verbose;
-            if is_left_out || is_unwanted_file {
-                continue;
+            let is_left_out = !entry.is_positional() && (entry.spec.is_hidden() || !chosen(index));
+            let is_unwanted_file = entry.names_files() && !verbose;
+            if !is_left_out && !is_unwanted_file {
+                entry.record(more_values(index), &mut text);
             }
-            if !positional {
-                text.extend(format!("-{} ", entry.recorded_name).bytes());
-            }
-            let items = if spec.count == Count::None { &[][..] } else { &entry.items };
-            let values = items.iter().map(|item| {
-                let value = item.value.to_bytes();
-                if names_files { base_name(&value).to_vec() } else { value }
-            });
-            text.extend(values.chain(more_values(index)).collect::<Vec<_>>().join(&b','));
-            text.push(b' ');
         }
         sys::text::for_nvidia(&text).into_owned()
     }

@@ -19,6 +19,12 @@ struct Scanner<'p> {
     values_read: usize,
 }
 
+/// The option that an argument names, and the value that the same argument gives it.
+struct Named<'t> {
+    index: usize,
+    given: Option<&'t [u8]>,
+}
+
 impl Parser {
     /// Parses a whole `argv`, the program's name included.
     pub fn parse(&mut self, argv: Vec<Vec<u8>>) -> Result<(), ParseError> {
@@ -48,16 +54,17 @@ impl Parser {
     }
 }
 
+fn names_existing_file(argument: &[u8]) -> bool {
+    Path::new(&sys::text::os_string(argument.to_vec())).exists()
+}
+
 impl Scanner<'_> {
+    /// Reads arguments that are `depth` options files deep. After an error the rest are kept as unread.
     fn scan(&mut self, mut arguments: std::vec::IntoIter<Vec<u8>>, depth: usize) -> Result<(), ParseError> {
         while let Some(argument) = arguments.next() {
             let result = match argument.as_slice() {
                 [b'-', _, ..] => self.option(&argument, &mut arguments, depth),
-                [b'@', path @ ..]
-                    if !path.is_empty() && !Path::new(&sys::text::os_string(argument.clone())).exists() =>
-                {
-                    self.include(path, depth)
-                }
+                [b'@', path @ ..] if !path.is_empty() && !names_existing_file(&argument) => self.include(path, depth),
                 _ => {
                     self.store(POSITIONAL_INDEX, Value::Text(argument));
                     continue;
@@ -71,6 +78,7 @@ impl Scanner<'_> {
         Ok(())
     }
 
+    /// Reads the option in `argument`. It takes its value from `rest` if it needs one and has none attached.
     fn option(
         &mut self,
         argument: &[u8],
@@ -81,8 +89,8 @@ impl Scanner<'_> {
             Some(at) => (&argument[..at], Some(&argument[at + 1..])),
             None => (argument, None),
         };
-        let named = self.find(name).map(|index| (index, assigned));
-        let Some((index, given)) = named.or_else(|| self.find_attached(argument)) else {
+        let named = self.find(name).map(|index| Named { index, given: assigned });
+        let Some(Named { index, given }) = named.or_else(|| self.find_attached(argument)) else {
             if !self.parser.collect_unknown {
                 return Err(ParseError::UnknownOption(lossy(&name[1..])));
             }
@@ -106,9 +114,15 @@ impl Scanner<'_> {
         if rest.len() < unread {
             self.parser.typed.push((index, text.clone()));
         }
+        self.store_values(index, text, depth)
+    }
+
+    /// Gives an option the value or the list in `text`. Options files are read at once.
+    fn store_values(&mut self, index: usize, text: Vec<u8>, depth: usize) -> Result<(), ParseError> {
+        let spec = &self.parser.entries[index].spec;
         let texts =
             if spec.count == Count::Many && spec.splits_at_commas { value::split_list(&text)? } else { vec![text] };
-        self.count(texts.len().saturating_sub(1))?;
+        self.count_values(texts.len().saturating_sub(1))?;
         self.parser.entries[index].specified = true;
         for text in texts {
             let spec = &self.parser.entries[index].spec;
@@ -122,45 +136,52 @@ impl Scanner<'_> {
         Ok(())
     }
 
+    /// The index of the option that `-short` or `--long` names, if a command line may give it.
     fn find(&self, name: &[u8]) -> Option<usize> {
         let index = match name {
             [b'-', b'-', long @ ..] => self.parser.by_long_name.get(long),
             _ => self.parser.by_short_name.get(name.get(1..)?),
         };
-        let index = index.copied().filter(|&index| !self.parser.entries[index].spec.is_absent);
-        index.filter(|&index| self.parser.internal || !self.has_flag(index, flags::INTERNAL))
+        let index = *index?;
+        let is_locked = self.has_flag(index, flags::INTERNAL) && !self.parser.internal;
+        if is_locked || self.parser.entries[index].spec.is_absent { None } else { Some(index) }
     }
 
-    fn find_attached<'t>(&self, argument: &'t [u8]) -> Option<(usize, Option<&'t [u8]>)> {
+    /// Reads an argument such as `-lfoo` as a one-letter option and its value.
+    fn find_attached<'t>(&self, argument: &'t [u8]) -> Option<Named<'t>> {
         let (name, text) = argument.split_at(2);
         let index = self.find(name).filter(|&index| self.has_flag(index, flags::ATTACHED))?;
-        Some((index, Some(text)))
+        Some(Named { index, given: Some(text) })
     }
 
     fn has_flag(&self, index: usize, flag: u32) -> bool {
         self.parser.entries[index].spec.flags & flag != 0
     }
 
+    /// Reads the arguments of an options file.
     fn include(&mut self, path: &[u8], depth: usize) -> Result<(), ParseError> {
         self.parser.files.push(path.into());
         if depth == MAX_NESTING || self.parser.files.len() > MAX_FILES {
             return Err(ParseError::TooManyFiles(lossy(path)));
         }
         let arguments = file::read_arguments(path, &mut self.bytes_left)?;
-        self.count(arguments.len())?;
+        self.count_values(arguments.len())?;
         self.scan(arguments.into_iter(), depth + 1)
     }
 
-    fn count(&mut self, values: usize) -> Result<(), ParseError> {
+    /// Counts further values, and fails once there are too many.
+    fn count_values(&mut self, values: usize) -> Result<(), ParseError> {
         self.values_read += values;
         if self.values_read > MAX_VALUES { Err(ParseError::TooManyValues) } else { Ok(()) }
     }
 
+    /// Gives an option a value. Unless it is a list, this replaces an earlier value, and notes if that was another.
     fn store(&mut self, index: usize, value: Value) {
         let entry = &mut self.parser.entries[index];
         self.position = self.position.saturating_add(1);
         if entry.spec.count != Count::Many
-            && let Some(earlier) = entry.items.pop().filter(|earlier| earlier.value != value)
+            && let Some(earlier) = entry.items.pop()
+            && earlier.value != value
         {
             let (option, position) = (entry.spec.long.to_string(), self.position);
             self.parser.redefined.push(Redefinition { option, earlier, position });

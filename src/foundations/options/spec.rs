@@ -64,6 +64,7 @@ pub struct Spec {
 type Literal = &'static str;
 
 impl Spec {
+    /// An option that takes no value.
     pub fn switch(long: Literal, short: Literal, help: Literal) -> Self {
         Spec { count: Count::None, ..Spec::single(Kind::Boolean, long, short, "", help) }
     }
@@ -104,6 +105,7 @@ impl Spec {
         Spec { keywords: keywords.into(), ..self }
     }
 
+    /// The same option, with a value for when it is absent.
     pub fn or(self, default: Literal) -> Self {
         Spec { default: Some(default.into()), ..self }
     }
@@ -116,6 +118,7 @@ impl Spec {
         self.keywords.split(',').filter(|keyword| !keyword.is_empty())
     }
 
+    /// Checks that the names, the flags and the count make sense. The error is the reason why not.
     pub(super) fn check(&self) -> Result<(), &'static str> {
         if self.long.is_empty() {
             Err("the long name is empty")

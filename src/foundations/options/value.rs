@@ -46,6 +46,7 @@ impl Item {
     }
 }
 
+/// Reads `text` as a value of the option, and checks that it is an allowed one.
 pub(super) fn convert(spec: &Spec, text: &[u8]) -> Result<Value, ParseError> {
     let value = read(spec.kind, text)?;
     let is_value = |keyword: &str| match &value {
@@ -59,17 +60,19 @@ pub(super) fn convert(spec: &Spec, text: &[u8]) -> Result<Value, ParseError> {
     }
 }
 
+/// Reads `text` as a value of this kind, and checks a number's range.
 fn read(kind: Kind, text: &[u8]) -> Result<Value, ParseError> {
-    let (name, range, hex) = match kind {
+    let (name, range) = match kind {
         Kind::Text | Kind::FileList => return Ok(Value::Text(text.to_vec())),
         Kind::Boolean if text == b"true" || text == b"false" => return Ok(Value::Boolean(text == b"true")),
         Kind::Boolean => return Err(ParseError::NotABoolean(lossy(text))),
-        Kind::Integer => ("32-bit integer", i32::MIN.into()..=i32::MAX.into(), false),
-        Kind::Integer64 => ("64-bit integer", i64::MIN.into()..=i64::MAX.into(), false),
-        Kind::Hex => ("32-bit hex", 0..=u32::MAX.into(), true),
-        Kind::Hex64 => ("64-bit hex", 0..=i128::from(u64::MAX), true),
+        Kind::Integer => ("32-bit integer", i32::MIN.into()..=i32::MAX.into()),
+        Kind::Integer64 => ("64-bit integer", i64::MIN.into()..=i64::MAX.into()),
+        Kind::Hex => ("32-bit hex", 0..=u32::MAX.into()),
+        Kind::Hex64 => ("64-bit hex", 0..=i128::from(u64::MAX)),
     };
-    match c_integer(text, hex) {
+    let is_hex = matches!(kind, Kind::Hex | Kind::Hex64);
+    match c_integer(text, is_hex) {
         Some(number) if range.contains(&number) => Ok(Value::Integer(number as i64)),
         Some(_) => Err(ParseError::OutOfRange(name, lossy(text))),
         None => Err(ParseError::NotANumber(lossy(text))),
@@ -77,7 +80,7 @@ fn read(kind: Kind, text: &[u8]) -> Result<Value, ParseError> {
 }
 
 /// Reads all of `text` as C's `strtol` does: leading blanks, a sign, and `0x` or `0` for the base. Empty text is 0.
-fn c_integer(text: &[u8], hex: bool) -> Option<i128> {
+fn c_integer(text: &[u8], is_hex: bool) -> Option<i128> {
     if text.is_empty() {
         return Some(0);
     }
@@ -87,7 +90,7 @@ fn c_integer(text: &[u8], hex: bool) -> Option<i128> {
     };
     let (base, digits) = match unsigned {
         [b'0', b'x' | b'X', digits @ ..] => (16, digits),
-        _ if hex => (16, unsigned),
+        _ if is_hex => (16, unsigned),
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };

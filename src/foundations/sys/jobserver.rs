@@ -15,6 +15,7 @@ pub enum Allowance {
 }
 
 impl Allowance {
+    /// What the make that runs us allows. `None` if it has no jobserver, or there is no make.
     pub fn from_environment() -> Option<Self> {
         #[allow(unsafe_code)]
         // SAFETY: the inherited descriptors are checked to be pipes, and are opened anew, not taken over.
@@ -24,15 +25,15 @@ impl Allowance {
             Err(error) if matches!(error.kind(), FromEnvErrorKind::NoEnvVar | FromEnvErrorKind::NoJobserver) => None,
             Err(_) => {
                 let flags = found.var.map(|(_, flags)| flags.to_string_lossy().into_owned()).unwrap_or_default();
-                Some(Allowance::Jobs(
-                    flags.split(' ').find_map(|flag| flag.strip_prefix("-j")?.parse().ok()).unwrap_or(1),
-                ))
+                let jobs = flags.split(' ').find_map(|flag| flag.strip_prefix("-j")?.parse().ok());
+                Some(Allowance::Jobs(jobs.unwrap_or(1)))
             }
         }
     }
 }
 
 impl Jobserver {
+    /// Takes up to `wanted` tokens, as many as are free now.
     pub fn take(&self, wanted: usize) -> Vec<Token> {
         std::iter::from_fn(|| self.0.try_acquire().ok()?).take(wanted).collect()
     }

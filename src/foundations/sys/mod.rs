@@ -1,4 +1,4 @@
-//! All that differs between operating systems. Each has a directory with the same modules, whose names say the effect.
+//! All that differs between operating systems. Each has a directory with the same files, whose names say the effect.
 
 pub mod jobserver;
 

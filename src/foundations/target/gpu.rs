@@ -32,7 +32,8 @@ struct Row {
     /// The most shared memory that a block can be given, in KiB.
     shared_kib: u64,
     /// The first and the last release that has it.
-    releases: (Release, Release),
+    first_release: Release,
+    last_release: Release,
     /// Its number in earlier releases.
     formerly: Option<u32>,
     /// Its instructions need other waits than those of the earlier members of its family.
@@ -48,28 +49,28 @@ const fn row(sm: u32, generation: Generation, family: u32, shared_kib: u64) -> R
         Generation::Hopper => &["", "a"],
         Generation::Blackwell => &["", "a", "f"],
     };
-    let (releases, fast_path) = ((Release::OLDEST, Release::FUTURE), FastPath { mask: 0, if_portable: None });
     Row {
         sm,
         generation,
         family,
         suffixes,
         shared_kib,
-        releases,
+        first_release: Release::OLDEST,
+        last_release: Release::FUTURE,
         formerly: None,
         has_own_schedule: false,
-        fast_path,
+        fast_path: FastPath { mask: 0, if_portable: None },
         is_embedded: false,
     }
 }
 
 impl Row {
     const fn since(self, release: u16) -> Row {
-        Row { releases: (Release(release), self.releases.1), ..self }
+        Row { first_release: Release(release), ..self }
     }
 
     const fn until(self, release: u16) -> Row {
-        Row { releases: (self.releases.0, Release(release)), ..self }
+        Row { last_release: Release(release), ..self }
     }
 
     const fn embedded(self) -> Row {
@@ -150,6 +151,7 @@ impl Arch {
         values
     }
 
+    /// Reads a name such as `sm_90a` or `compute_80`. The GPU need not be in the table.
     pub fn parse(name: &str) -> Option<(TargetPrefix, Arch)> {
         let (prefix, rest) = PREFIXES.iter().find_map(|&(text, prefix)| Some((prefix, name.strip_prefix(text)?)))?;
         let variant = match rest.chars().last()? {
@@ -217,7 +219,7 @@ impl Arch {
 
     /// The release nearest to `wanted` that has this target.
     pub fn nearest_release(self, wanted: Release) -> Release {
-        self.row().map_or(wanted, |row| wanted.clamp(row.releases.0, row.releases.1))
+        self.row().map_or(wanted, |row| wanted.clamp(row.first_release, row.last_release))
     }
 
     /// Whether the compilers of `release` know this target.
@@ -227,7 +229,7 @@ impl Arch {
 
     /// Whether releases up to some one had this target, and `release` no longer does.
     pub fn is_retired_in(self, release: Release) -> bool {
-        self.row().is_some_and(|row| release > row.releases.1)
+        self.row().is_some_and(|row| release > row.last_release)
     }
 
     /// Whether it is older than every target in the table.
@@ -286,6 +288,7 @@ pub enum Gpu {
 }
 
 impl Gpu {
+    /// Every known GPU, one of a new family, and a later one for each known one.
     pub fn all() -> impl Iterator<Item = Gpu> {
         // A GPU runs the code that is specific to it too.
         let known = ROWS.iter().map(|row| Arch { sm: row.sm, variant: Variant::Specific });

@@ -11,7 +11,19 @@ struct Entry {
     and_later: bool,
 }
 
-/// Such as `sm_86,sm_90+`.
+impl Entry {
+    fn parse(word: &str) -> Option<Self> {
+        let word = word.trim();
+        let (prefix, arch) = Arch::parse(word.strip_suffix('+').unwrap_or(word))?;
+        if prefix != TargetPrefix::Machine || arch.is_too_old() {
+            return None;
+        }
+        // A GPU runs the code that is specific to it too.
+        Some(Entry { arch: Arch { variant: Variant::Specific, ..arch }, and_later: word.ends_with('+') })
+    }
+}
+
+/// A list of GPUs, such as `sm_86,sm_90+`.
 #[derive(Clone, PartialEq)]
 pub struct GpuList(Vec<Entry>);
 
@@ -27,28 +39,20 @@ impl GpuList {
     pub const HOW_TO_WRITE: &str = "name GPUs as in --gpu=sm_86,sm_90+, where + adds all later ones";
 
     pub fn parse(text: &str) -> Option<Self> {
-        let entry = |word: &str| {
-            let word = word.trim();
-            let (prefix, arch) = Arch::parse(word.strip_suffix('+').unwrap_or(word))?;
-            if prefix != TargetPrefix::Machine || arch.is_too_old() {
-                return None;
-            }
-            // A GPU runs the code that is specific to it too.
-            Some(Entry { arch: Arch { variant: Variant::Specific, ..arch }, and_later: word.ends_with('+') })
-        };
-        text.split(',').map(entry).collect::<Option<_>>().map(GpuList)
+        text.split(',').map(Entry::parse).collect::<Option<_>>().map(GpuList)
     }
 
+    /// The list of this one GPU.
     pub fn of(arch: Arch) -> Self {
         GpuList(vec![Entry { arch: Arch { variant: Variant::Specific, ..arch }, and_later: false }])
     }
 
-    /// The first that it names and that our table lacks. Nothing tells which machine code such a GPU runs.
+    /// The first GPU that it names and that our table lacks. Nothing tells which machine code such a GPU runs.
     pub fn unknown(&self) -> Option<Gpu> {
         self.0.iter().find(|entry| !entry.arch.is_known()).map(|entry| Gpu::Known(entry.arch))
     }
 
-    /// The named ones come first.
+    /// Every GPU that it takes in. The named ones come first.
     pub fn gpus(&self) -> Vec<ListedGpu> {
         let mut gpus =
             Vec::from_iter(self.0.iter().map(|entry| ListedGpu { gpu: Gpu::Known(entry.arch), is_required: true }));

@@ -46,7 +46,7 @@ impl Release {
     pub fn parse(text: &str) -> Option<Release> {
         let (major, minor) = text.split_once('.')?;
         let (major, minor) = (major.parse::<u8>().ok()?, minor.parse::<u8>().ok()?);
-        (minor < 10).then(|| Release(10 * u16::from(major) + u16::from(minor)))
+        if minor < 10 { Some(Release(10 * u16::from(major) + u16::from(minor))) } else { None }
     }
 
     /// Reads what one of NVIDIA's tools says to `--version`.
@@ -73,7 +73,7 @@ impl Release {
         ROWS.iter().filter(move |row| row.ir == version).map(|row| row.release)
     }
 
-    /// No release lies between the two, though this one need not exist.
+    /// The next number. No release lies between the two, though this one need not exist.
     pub fn next(self) -> Release {
         Release(self.0.saturating_add(1))
     }
@@ -86,6 +86,7 @@ impl Release {
         self < Release::OLDEST
     }
 
+    /// Whether it is newer than every release in the table.
     pub fn is_unknown(self) -> bool {
         self > Release::NEWEST
     }

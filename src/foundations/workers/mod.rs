@@ -3,10 +3,12 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::iter::Peekable;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 use std::thread::{self, Scope, ScopedJoinHandle};
+use std::vec;
 
 use parking_lot::Mutex;
 
@@ -80,23 +82,8 @@ impl<'c> Workers<'c> {
             return (0..count).map(|index| checked(&mut state, index)).collect();
         }
         let next = AtomicUsize::new(0);
-        let drain = || {
-            let mut state = State::default();
-            let mut done = Vec::new();
-            loop {
-                let index = next.fetch_add(1, Relaxed);
-                if index >= count {
-                    break;
-                }
-                let result = checked(&mut state, index);
-                if result.is_err() {
-                    next.fetch_max(count, Relaxed);
-                }
-                done.push((index, result));
-            }
-            done.into_iter().peekable()
-        };
-        let mut batches = thread::scope(|scope| {
+        let drain = || take_items(&next, count, &checked);
+        let batches = thread::scope(|scope| {
             let help = move || {
                 if tunes_heap {
                     heap::HELPER.apply();
@@ -108,12 +95,7 @@ impl<'c> Workers<'c> {
             let own = drain();
             threads.into_iter().map(finish).chain([own]).collect::<Vec<_>>()
         });
-        let mut results = Vec::with_capacity(count);
-        while let Some((_, result)) = batches.iter_mut().find_map(|batch| batch.next_if(|item| item.0 == results.len()))
-        {
-            results.push(result?);
-        }
-        Ok(results)
+        results_in_order(batches, count)
     }
 
     /// As [`Workers::map`], for items that each take long. A core that becomes free later is put to work too, and
@@ -139,6 +121,7 @@ impl<'c> Workers<'c> {
         })
     }
 
+    /// Takes the number of threads from our limit, or else from the cores and what make allows.
     fn find_machine(&self) -> Machine {
         if let Some(threads) = self.limit {
             return Machine { threads, jobserver: None };
@@ -152,6 +135,7 @@ impl<'c> Workers<'c> {
         }
     }
 
+    /// Reserves up to `wanted` more cores: as many as are free, have memory, and get a token from make.
     pub fn reserve_cores(&self, wanted: usize) -> Reservation<'_> {
         if wanted == 0 {
             return Reservation { count: 0, busy: &self.busy, _tokens: Vec::new() };
@@ -168,6 +152,46 @@ impl<'c> Workers<'c> {
     }
 }
 
+/// The result of the work on one item.
+struct Done<T> {
+    index: usize,
+    result: Result<T>,
+}
+
+/// What one thread has done, in the order of the items.
+type Batch<T> = Peekable<vec::IntoIter<Done<T>>>;
+
+/// Works on the `next` item until none is left. After a failure no thread starts another.
+fn take_items<State: Default, T>(
+    next: &AtomicUsize,
+    count: usize,
+    work: &impl Fn(&mut State, usize) -> Result<T>,
+) -> Batch<T> {
+    let mut state = State::default();
+    let mut done = Vec::new();
+    loop {
+        let index = next.fetch_add(1, Relaxed);
+        if index >= count {
+            return done.into_iter().peekable();
+        }
+        let result = work(&mut state, index);
+        if result.is_err() {
+            next.fetch_max(count, Relaxed);
+        }
+        done.push(Done { index, result });
+    }
+}
+
+/// Merges the threads' batches, or gives the error of the lowest item that failed.
+fn results_in_order<T>(mut batches: Vec<Batch<T>>, count: usize) -> Result<Vec<T>> {
+    let mut results = Vec::with_capacity(count);
+    while let Some(done) = batches.iter_mut().find_map(|batch| batch.next_if(|done| done.index == results.len())) {
+        results.push(done.result?);
+    }
+    Ok(results)
+}
+
+/// The items of one call of [`Workers::map_slow`].
 struct SlowQueue<'q, Work, T> {
     workers: &'q Workers<'q>,
     count: usize,
@@ -183,6 +207,7 @@ enum Ending<T> {
 }
 
 impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
+    /// Works on items until none is left or one fails. Before each but the last, it starts a thread if a core is free.
     fn drain<'s>(&'s self, scope: &'s Scope<'s, '_>) {
         loop {
             let index = self.next.fetch_add(1, Relaxed);
@@ -206,7 +231,7 @@ impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
     }
 }
 
-/// `None` if no thread can be created.
+/// Starts a thread for `work`. `None` if none can be created.
 fn spawn<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,
@@ -214,7 +239,7 @@ fn spawn<'s, T: Send + 's>(
     thread::Builder::new().spawn_scoped(scope, panics::inherited(work)).ok()
 }
 
-/// The thread's result. Its panic goes on in the caller.
+/// The thread's result. Its panic goes on in this thread.
 fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }

@@ -41,7 +41,7 @@ impl Arguments<'_> {
         Ok(words)
     }
 
-    /// A link of inputs in memory has settings that nobody has typed.
+    /// The options for the settings that a link of inputs in memory has, though nobody has typed them.
     fn implied_options(&self) -> Vec<&'static str> {
         let config = self.config;
         let mut options = Vec::new();
@@ -54,13 +54,14 @@ impl Arguments<'_> {
         if config.inputs.keep_system_libraries {
             options.push("--keep-system-libraries");
         }
-        if !config.use_host_info && config.kernels_used.is_empty() && config.variables_used.is_empty() {
+        let names_what_is_used = !config.kernels_used.is_empty() || !config.variables_used.is_empty();
+        if !config.use_host_info && !names_what_is_used {
             options.push("--ignore-host-info");
         }
         options
     }
 
-    /// Those that are in memory are saved in `folder`.
+    /// The path of each input. Those that are in memory are saved in `folder` first.
     fn input_files(&self, folder: &Path) -> Result<Vec<OsString>> {
         let mut files = Vec::new();
         for (at, input) in memory::arrange(&self.config.inputs.files, self.memory).into_iter().enumerate() {

@@ -80,7 +80,7 @@ pub struct Causes<'a> {
     pub is_lto_without_runtime: bool,
     /// Some input is an output of `-r`.
     pub is_relink: bool,
-    /// For the name of each live function.
+    /// The sites in the code of each live function, by its name.
     pub sites: HashMap<Text<'a>, Vec<Site>>,
     callers: HashMap<Text<'a>, Vec<Text<'a>>>,
     /// Some dynamic array, or some kernel's shared memory, is aligned to more than nvlink would align it.
@@ -111,7 +111,7 @@ pub struct Causes<'a> {
 }
 
 impl<'a> Causes<'a> {
-    /// `linked` is `None` if LTO left nothing to link.
+    /// Gathers the causes of one link. `linked` is `None` if LTO left nothing to link.
     pub fn new(setting: Setting<'_, 'a>, linked: Option<&Linked<'a>>) -> Self {
         let config = setting.config;
         let mut causes = Causes {
@@ -126,6 +126,7 @@ impl<'a> Causes<'a> {
             causes.has_mercury = linked.dialect.has_mercury;
             causes.fast_path = linked.dialect.arch.fast_path();
             causes.add_modules(setting, linked);
+            causes.add_repeated_functions(&linked.program);
             causes.add_functions(setting, linked);
             causes.add_calls(linked);
             causes.add_layout(linked);
@@ -133,7 +134,7 @@ impl<'a> Causes<'a> {
         causes
     }
 
-    /// The functions with a relocation for this.
+    /// The functions that have a relocation for `target`.
     pub fn users_of(&self, target: Target) -> Names<'a> {
         let users = self.sites.iter().filter(|(_, sites)| sites.iter().any(|site| site.target == target));
         users.map(|(&name, _)| name).collect()
@@ -151,22 +152,14 @@ impl<'a> Causes<'a> {
         found
     }
 
+    /// Notes the modules' releases and dynamic arrays, and which modules nvlink would leave out.
     fn add_modules(&mut self, setting: Setting<'_, 'a>, Linked { program, dialect, .. }: &Linked<'a>) {
         let units: HashMap<&str, &Unit> = setting.units.iter().map(|unit| (unit.name.as_str(), unit)).collect();
-        let mut local = Names::default();
-        let mut global = Names::default();
         let mut seen_files = HashSet::default();
         for (id, module) in program.modules.entries() {
             self.newest_input = self.newest_input.max(module.release);
             self.is_relink |= module.summary.is_nvlinks
-                || note::tools(module.tool_notes).any(|(tool, _)| tool == TOOL_NAME.as_bytes());
-            for symbol in module.functions.iter().map(|function| &module.symbols[function.symbol as usize]) {
-                if symbol.is_local() && !local.insert(symbol.name) {
-                    self.namesakes.insert(symbol.name);
-                } else if !symbol.is_local() && !global.insert(symbol.name) {
-                    self.weak_copies.insert(symbol.name);
-                }
-            }
+                || note::tools(module.tool_notes).any(|tool| tool.name == TOOL_NAME.as_bytes());
             for (symbol, index) in module.symbols.iter().zip(0..).filter(|(symbol, _)| symbol.is_dynamic_shared()) {
                 self.dynamic_arrays.insert(symbol.name);
                 self.has_wide_alignment |= symbol.value > USUAL_ALIGNMENT;
@@ -185,6 +178,25 @@ impl<'a> Causes<'a> {
         }
     }
 
+    /// Notes the functions that are defined more than once.
+    fn add_repeated_functions(&mut self, program: &Program<'a>) {
+        let mut local = Names::default();
+        let mut global = Names::default();
+        for module in program.modules.iter() {
+            for symbol in module.functions.iter().map(|function| &module.symbols[function.symbol as usize]) {
+                let (seen, repeated) = if symbol.is_local() {
+                    (&mut local, &mut self.namesakes)
+                } else {
+                    (&mut global, &mut self.weak_copies)
+                };
+                if !seen.insert(symbol.name) {
+                    repeated.insert(symbol.name);
+                }
+            }
+        }
+    }
+
+    /// Notes the sites and the aliases of the live functions, and which of them nvlink would generate anew.
     fn add_functions(&mut self, setting: Setting<'_, 'a>, Linked { program, live, dialect, .. }: &Linked<'a>) {
         let recompiled = setting.units.iter().filter(|unit| unit.has_ptx_in_place_of_code);
         let recompiled = HashSet::from_iter(recompiled.map(|unit| unit.name.as_str()));
@@ -221,6 +233,7 @@ impl<'a> Causes<'a> {
         }
     }
 
+    /// Notes each function's callers, and the functions that nvlink would remove though they can be reached.
     fn add_calls(&mut self, linked: &Linked<'a>) {
         let Linked { program, graph, live, .. } = linked;
         // An indirect call is an edge to its signature, which no function's name can equal.
@@ -245,6 +258,7 @@ impl<'a> Causes<'a> {
         self.reached_by_spared = with_callees(live.spared_kernels.iter().copied().collect());
     }
 
+    /// Notes wide alignments, the constants that nvlink would fold, and the literals of losing copies.
     fn add_layout(&mut self, Linked { program, layout, .. }: &Linked<'a>) {
         self.has_wide_alignment |= layout.shared.kernels.iter().flatten().any(|extent| extent.align > USUAL_ALIGNMENT);
         self.folds = folds(program, &layout.pools);
@@ -256,6 +270,7 @@ impl<'a> Causes<'a> {
     }
 }
 
+/// The bits that relocations fill in a function's code, in each plane.
 fn sites(program: &Program, body: Body) -> Vec<Site> {
     let mut sites = Vec::new();
     for &plane in body.module.planes() {
@@ -274,6 +289,7 @@ fn sites(program: &Program, body: Body) -> Vec<Site> {
     sites
 }
 
+/// What a relocation is for, by the definition chosen for its symbol. `own` is that symbol as the module has it.
 fn target(program: &Program, module: ModuleId, own: &Symbol, index: u32) -> Target {
     let chosen = program.symbol(program.id(module, index));
     match chosen.space() {

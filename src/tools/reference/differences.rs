@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 
-use super::facts::{Contents, Fact, SectionName, Statement, Text};
+use super::facts::{Contents, Fact, SectionBytes, SectionName, Statement, Text};
 use crate::formats::cubin::elf::*;
-use crate::formats::cubin::instruction;
 use crate::formats::cubin::relocation::Field;
+use crate::formats::cubin::{capsule, instruction};
 use crate::foundations::diagnostics::{demangle, lossy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +39,11 @@ impl<'c> Mismatch<'c> {
     pub fn excuse_bytes(&mut self, range: std::ops::Range<usize>) {
         let end = range.end.min(self.open.len());
         self.open[range.start.min(end)..end].fill(0);
+    }
+
+    /// Excuses the 32-bit word with this index.
+    pub fn excuse_word(&mut self, index: usize) {
+        self.excuse_bytes(4 * index..4 * index + 4);
     }
 
     pub fn excuse_field(&mut self, offset: u64, field: Field) {
@@ -75,7 +80,8 @@ pub struct Differences<'c> {
 }
 
 impl<'c> Differences<'c> {
-    /// If nvlink has `rescheduled` the code, the scheduling bits do not count.
+    /// Finds all that differs, with no departure excused yet. If nvlink's code `is_rescheduled`, the scheduling bits do
+    /// not count.
     pub fn new(theirs: &Contents<'c>, ours: &'c Contents<'c>, is_rescheduled: bool) -> Self {
         let mut differences = Differences {
             facts: Vec::new(),
@@ -89,17 +95,19 @@ impl<'c> Differences<'c> {
         differences.add_surplus(Side::Nvlink, &theirs.facts, &ours.facts);
         differences.add_surplus(Side::Ours, &ours.facts, &theirs.facts);
         let mut own = HashMap::<SectionName, VecDeque<&[u8]>>::default();
-        for &(section, bytes) in &ours.bytes {
+        for &SectionBytes { section, bytes } in &ours.bytes {
             own.entry(section).or_default().push_back(bytes);
         }
-        for &(section, wanted) in &theirs.bytes {
-            if let Some(got) = own.get_mut(&section).and_then(VecDeque::pop_front).filter(|&got| got != wanted) {
+        for &SectionBytes { section, bytes: wanted } in &theirs.bytes {
+            let Some(got) = own.get_mut(&section).and_then(VecDeque::pop_front) else { continue };
+            if got != wanted {
                 differences.add_mismatch(Mismatch::new(section, wanted, got), is_rescheduled);
             }
         }
         differences
     }
 
+    /// Adds the facts that `own` states more often than `other`.
     fn add_surplus(&mut self, side: Side, own: &[Fact<'c>], other: &[Fact<'c>]) {
         let mut counts = HashMap::<&Fact, usize>::default();
         for fact in other {
@@ -113,10 +121,11 @@ impl<'c> Differences<'c> {
         }
     }
 
+    /// Adds a section with other bytes, unless only those differ that never count.
     fn add_mismatch(&mut self, mut mismatch: Mismatch<'c>, is_rescheduled: bool) {
         if mismatch.section.kind == SHT_CAPSULE {
             // The index of its code, which is a fact of its own.
-            mismatch.excuse_bytes(0..4);
+            mismatch.excuse_bytes(capsule::CODE_INDEX);
         } else if is_rescheduled && mismatch.section.is_code() {
             let before = mismatch.open_bits();
             for offset in (0..mismatch.theirs.len().min(mismatch.ours.len())).step_by(instruction::SIZE) {
@@ -129,11 +138,12 @@ impl<'c> Differences<'c> {
         }
     }
 
-    /// How much has no excuse. It only falls.
+    /// How many facts and bits have no excuse. The count only falls.
     pub fn open_count(&self) -> usize {
         self.facts.len() + self.mismatches.iter().map(Mismatch::open_bits).sum::<usize>()
     }
 
+    /// The facts that only one cubin states, and that have no excuse so far.
     pub fn open_facts(&self) -> impl Iterator<Item = (Side, &Fact<'c>)> {
         self.facts.iter().map(|surplus| (surplus.side, &surplus.fact))
     }
@@ -148,13 +158,16 @@ impl<'c> Differences<'c> {
         self.mismatches.iter().filter(|mismatch| mismatch.open_bits() > 0).map(|mismatch| mismatch.section)
     }
 
+    /// Excuses each open fact that `is_explained` accepts.
     pub fn excuse(&mut self, is_explained: impl Fn(Side, &Fact<'c>) -> bool) {
         self.excused.extend(self.facts.extract_if(.., |surplus| is_explained(surplus.side, &surplus.fact)));
     }
 
-    /// Excuses pairs of a fact of nvlink's and one of ours. Both are about one function, if about any.
+    /// Excuses each pair of a fact of nvlink's and one of ours that `is_change` accepts. The two have sections of one
+    /// name, and are about one function, if about any.
     pub fn excuse_changes(&mut self, is_change: impl Fn(&Fact<'c>, &Fact<'c>) -> bool) {
         let group = |fact: &Fact<'c>| (fact.section.text, fact.owner());
+        // Each list runs backwards, so that the earliest fact is cheap to remove.
         let mut candidates = HashMap::<_, Vec<usize>>::default();
         for (at, fact) in self.numbered_facts(Side::Ours).rev() {
             candidates.entry(group(fact)).or_default().push(at);
@@ -167,11 +180,12 @@ impl<'c> Differences<'c> {
                 is_paired[at] = true;
             }
         }
-        let mut is_paired = is_paired.into_iter();
-        self.facts.retain(|_| is_paired.next() == Some(false));
+        let facts = std::mem::take(&mut self.facts).into_iter().zip(is_paired);
+        self.facts = facts.filter(|(_, is_paired)| !is_paired).map(|(surplus, _)| surplus).collect();
     }
 
-    /// A table that only one cubin has follows from its entries, and a segment from its sections.
+    /// Excuses the tables and segments that only one cubin has, where something in them is excused. A table follows
+    /// from its entries, and a segment from its sections.
     pub fn excuse_containers(&mut self) {
         let mut tables = HashSet::default();
         let mut segments = HashSet::default();

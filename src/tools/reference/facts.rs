@@ -45,6 +45,10 @@ impl SectionName<'_> {
         memchr::memmem::find(self.text, part.as_bytes()).is_some()
     }
 
+    pub fn is_machine_code(&self) -> bool {
+        self.is_code() && !self.is_mercury
+    }
+
     pub fn is_about_literals(&self) -> bool {
         self.mentions(".nv.constant2.") || self.mentions(".nv.constant.optimizer.")
     }
@@ -66,7 +70,7 @@ pub struct SymbolName<'c> {
 }
 
 impl<'c> SymbolName<'c> {
-    /// To ask what its `info` and `other` mean.
+    /// A symbol with its name, `info` and `other`, which can say what those mean.
     pub fn traits(&self) -> Symbol<'c> {
         Symbol { name: self.text, info: self.info, other: self.other, ..Symbol::NULL }
     }
@@ -200,9 +204,18 @@ impl<'c> Fact<'c> {
         if let Statement::Relocation(entry) = &self.statement { Some(entry) } else { None }
     }
 
+    pub fn is_attribute(&self, code: u8) -> bool {
+        self.attribute().is_some_and(|attribute| attribute.code == code)
+    }
+
     pub fn attribute(&self) -> Option<&Attribute<'c>> {
         if let Statement::Attribute(attribute) = &self.statement { Some(attribute) } else { None }
     }
+}
+
+pub struct SectionBytes<'c> {
+    pub section: SectionName<'c>,
+    pub bytes: &'c [u8],
 }
 
 /// All that is in a cubin.
@@ -210,15 +223,15 @@ impl<'c> Fact<'c> {
 pub struct Contents<'c> {
     pub facts: Vec<Fact<'c>>,
     /// The sections that are compared byte by byte.
-    pub bytes: Vec<(SectionName<'c>, &'c [u8])>,
+    pub bytes: Vec<SectionBytes<'c>>,
     /// A bank of literals lacked its function's name.
     pub has_nameless_banks: bool,
 }
 
 impl<'c> Contents<'c> {
-    /// Those that have code.
+    /// The names of the functions that have code.
     pub fn functions(&self) -> HashSet<Text<'c>> {
-        let code = self.bytes.iter().filter(|(section, _)| section.is_code());
-        code.filter_map(|(section, _)| section.owner).collect()
+        let code = self.bytes.iter().map(|stored| stored.section).filter(SectionName::is_code);
+        code.filter_map(|section| section.owner).collect()
     }
 }

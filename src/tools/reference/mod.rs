@@ -59,8 +59,16 @@ fn errors(finished: &Finished) -> Vec<&str> {
     finished.output.lines().filter(is_error).collect()
 }
 
+/// Adds our cubin and nvlink's arguments to `folder`, and keeps it from being removed.
+fn keep_for_bug_report(folder: tempfile::TempDir, ours: &[u8], arguments: &[OsString]) -> Result<PathBuf> {
+    scratch::save(folder.path(), "nvlink-rs.cubin", ours)?;
+    scratch::save(folder.path(), "arguments", &options_file(arguments))?;
+    Ok(folder.keep())
+}
+
 impl<'a> Comparison<'_, 'a> {
-    /// Prints one line, and fails if the outputs differ in a way that is not listed.
+    /// Makes the same link with nvlink, and compares its output with `ours`. Prints one line, and fails if the outputs
+    /// differ in a way that is not listed.
     pub fn run(&self, ours: &[u8], workers: &Workers, report: &mut Report) -> Result<()> {
         let name = self.nvlink.display().to_string();
         if self.is_thin {
@@ -89,13 +97,11 @@ impl<'a> Comparison<'_, 'a> {
                 Ok(())
             }
             Verdict::Failed(cause) => {
-                scratch::save(folder.path(), "nvlink-rs.cubin", ours)?;
-                scratch::save(folder.path(), "arguments", &options_file(&arguments))?;
+                let folder = keep_for_bug_report(folder, ours, &arguments)?;
                 let (problem, kept) = match theirs {
                     Some(_) => (Problem::DiffersFromReference(name, cause), "both cubins"),
                     None => (Problem::ReferenceFails(name, cause), "our cubin"),
                 };
-                let folder = folder.keep();
                 let folder = folder.display();
                 Err(problem.with_note(format!(
                     "{kept} and nvlink's arguments are in '{folder}'; please send them with a bug report"
@@ -108,6 +114,7 @@ impl<'a> Comparison<'_, 'a> {
         Causes::new(self.setting, self.linked)
     }
 
+    /// Compares the two outputs, which are PTX or cubins.
     fn judge(&self, theirs: &[u8], ours: &[u8]) -> Result<Verdict> {
         let config = self.setting.config;
         if config.compile.emit_ptx {
@@ -118,7 +125,7 @@ impl<'a> Comparison<'_, 'a> {
         }
         // A script may answer `--version` in its own way.
         if note::writer(theirs) == Some(TOOL_NAME.as_bytes()) {
-            return Err(program::is_ourselves(self.nvlink));
+            return Err(program::names_ourselves(self.nvlink));
         }
         let has_ignored_r = cubin::identify(theirs) == Identity::Device { relocatable: false }
             && cubin::identify(ours) == Identity::Device { relocatable: true };

@@ -19,7 +19,8 @@ pub enum Reference {
     Searched,
 }
 
-pub fn is_ourselves(name: &Path) -> Stop {
+/// The error for a reference that is nvlink-rs itself.
+pub fn names_ourselves(name: &Path) -> Stop {
     Problem::CannotRun(name.display().to_string())
         .with_note(format!("{VARIABLE} must name NVIDIA's nvlink, and this is nvlink-rs"))
 }
@@ -34,13 +35,14 @@ fn version(nvlink: &Path, workers: &Workers) -> Result<String> {
     Ok(finished.map_err(|failure| failure.into_stop(|error| cannot_run(nvlink, error)))?.output)
 }
 
-/// The first word is only the name that the program was called by.
+/// Whether this answer to `--version` is ours. Its first word is only the name that the program was called by.
 fn is_our_version(said: &str) -> bool {
     said.contains(&format!(": {TOOL_NAME} "))
 }
 
 impl Reference {
-    /// `None` if no comparison is asked for. A named program is checked at once, whether or not a link will need it.
+    /// Reads the variable. `None` if no comparison is asked for. A named program is checked at once, whether or not a
+    /// link will need it.
     pub fn from_environment(workers: &Workers) -> Result<Option<Self>> {
         let value = std::env::var_os(VARIABLE).unwrap_or_default();
         if value.is_empty() || value == "0" {
@@ -51,13 +53,14 @@ impl Reference {
         }
         let named = PathBuf::from(value);
         if is_our_version(&version(&named, workers)?) {
-            Err(is_ourselves(&named))
+            Err(names_ourselves(&named))
         } else {
             Ok(Some(Reference::Named(named)))
         }
     }
 
-    /// The search prefers the nvlink of the link's own release. `shadowed` is the real toolkit of a shadow.
+    /// The path of the nvlink to compare with. The search prefers the nvlink of the link's own release. `shadowed` is
+    /// the real toolkit of a shadow.
     pub fn nvlink(
         &self,
         config: &Config,

@@ -1,23 +1,28 @@
 //! Reads a linked cubin as [`Contents`]. It may be damaged in any way, and then gives `None`.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use object::LittleEndian as LE;
-use object::elf::{FileHeader64, SectionHeader64, Sym64};
+use object::elf::{FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
 use super::debug_tables;
-use super::facts::{Attribute, Contents, Fact, Info, Relocation, SectionName, Statement, SymbolName, Text};
+use super::facts::{
+    Attribute, Contents, Fact, Info, Relocation, SectionBytes, SectionName, Statement, SymbolName, Text,
+};
 use crate::formats::cubin::attribute::{self, Form, Refers};
 use crate::formats::cubin::elf::*;
-use crate::formats::cubin::note::TOOL_NOTE_NAME;
+use crate::formats::cubin::note::{self, TOOL_NOTE_NAME};
 use crate::formats::cubin::{HasHeader, relocation, string_at, u32_at, u64_at, words};
 
-/// `sh_info` of a function's code has its symbol in these bits, and its registers above them.
-const FUNCTION_BITS: u32 = 24;
 /// The names that `nvlink -r` can leave without their function's.
 const NAMELESS_BANKS: [&[u8]; 2] = [b".nv.constant2.", b".rela.nv.constant2."];
 /// The lists of the call graph whose entries end with a signature.
-const LISTS_OF_SIGNATURES: [i32; 2] = [-2, -3];
+const LISTS_OF_SIGNATURES: [i32; 2] = [LIST_OF_ADDRESSES_TAKEN, LIST_OF_INDIRECT_CALLS];
+/// The parts of the ELF header that are compared: from the magic number to the entry point, and the flags.
+const HEADER_START: Range<usize> = 0..32;
+const HEADER_FLAGS: Range<usize> = 48..52;
 
 /// A symbol as its table has it.
 struct RawSymbol<'c> {
@@ -46,7 +51,7 @@ pub fn contents(cubin: &[u8]) -> Option<Contents<'_>> {
     let file = FileHeader64::<LE>::parse(cubin).ok()?;
     let headers = file.section_headers(LE, cubin).ok()?;
     let data_of = |header: &SectionHeader64<LE>| {
-        let has_bytes = header.has_bytes() && header.kind() != 0;
+        let has_bytes = header.has_bytes() && header.kind() != SHT_NULL;
         if has_bytes { header.data(LE, cubin).ok() } else { Some(&[][..]) }
     };
     let mut reader = Reader {
@@ -67,16 +72,16 @@ pub fn contents(cubin: &[u8]) -> Option<Contents<'_>> {
 }
 
 /// The entries of a tool note, without the first, which is that of the tool that wrote the file.
-pub fn later_notes(mut note: &[u8]) -> Option<Vec<&[u8]>> {
+fn later_notes(mut notes: &[u8]) -> Option<Vec<&[u8]>> {
     let mut entries = Vec::new();
-    while !note.is_empty() {
-        let padded = |at| u32_at(note, at).map(|size| (size as usize).next_multiple_of(4));
-        entries.push(note.split_off(..12 + padded(0)? + padded(4)?)?);
+    while !notes.is_empty() {
+        entries.push(note::take_entry(&mut notes)?);
     }
     Some(entries.get(1..)?.to_vec())
 }
 
 impl<'c> Reader<'c> {
+    /// Adds a fact about `section`.
     fn state(&mut self, section: SectionName<'c>, statement: Statement<'c>) {
         self.contents.facts.push(Fact { section, statement });
     }
@@ -117,7 +122,7 @@ impl<'c> Reader<'c> {
     }
 
     fn function_index(&self, code: usize) -> usize {
-        self.headers[code].info() % (1 << FUNCTION_BITS)
+        self.headers[code].info() % (1 << FUNCTION_SYMBOL_BITS)
     }
 
     fn function_name(&self, code: usize) -> Option<Text<'c>> {
@@ -125,6 +130,7 @@ impl<'c> Reader<'c> {
         Some(symbols.get(self.function_index(code))?.name)
     }
 
+    /// Gives each section a name that does not depend on its index. `names` is the section that has their texts.
     fn name_sections(&mut self, names: usize) -> Option<()> {
         let mut counts = HashMap::<Text, u32>::default();
         for (at, header) in self.headers.iter().enumerate() {
@@ -141,18 +147,23 @@ impl<'c> Reader<'c> {
         for at in 0..self.sections.len() {
             let Some(code) = self.code_of(at) else { continue };
             self.sections[at].namesakes = self.sections[code].namesakes;
-            // A bank is known by its function anyway.
-            let text = self.sections[at].text;
-            if let Some(&stem) = NAMELESS_BANKS.iter().find(|stem| text.starts_with(stem)) {
-                self.contents.has_nameless_banks |= text == stem;
-                if text == stem || Some(&text[stem.len()..]) == self.sections[at].owner {
-                    self.sections[at].text = stem;
-                }
-            }
+            self.drop_function_from_bank_name(at);
         }
         Some(())
     }
 
+    /// Cuts the name of a bank of literals down to the stem that `nvlink -r` can leave. Its owner names it anyway.
+    fn drop_function_from_bank_name(&mut self, at: usize) {
+        let section = &mut self.sections[at];
+        let Some(&stem) = NAMELESS_BANKS.iter().find(|stem| section.text.starts_with(stem)) else { return };
+        let function = &section.text[stem.len()..];
+        self.contents.has_nameless_banks |= function.is_empty();
+        if function.is_empty() || Some(function) == section.owner {
+            section.text = stem;
+        }
+    }
+
+    /// Gives each symbol a name that does not depend on its index. Namesakes are counted in the order of their values.
     fn name_symbols(&mut self) {
         for (&table, raw) in &self.raw_symbols {
             let mut names = vec![SymbolName::default(); raw.len()];
@@ -178,57 +189,62 @@ impl<'c> Reader<'c> {
         self.symbols.get(&self.headers[section].linked_section())?.get(index as usize).copied()
     }
 
+    /// States the ELF header and the segments.
     fn state_file(&mut self, file: &FileHeader64<LE>) -> Option<()> {
-        // From the magic number to the entry point, and the flags.
-        let header = [self.cubin.get(..32)?, self.cubin.get(48..52)?].concat();
+        let header = [self.cubin.get(HEADER_START)?, self.cubin.get(HEADER_FLAGS)?].concat();
         self.state(SectionName::default(), Statement::FileHeader(header));
         for segment in file.program_headers(LE, self.cubin).ok()? {
-            let (start, stored) = segment.file_range(LE);
-            let end = start.checked_add(stored)?;
-            let flags = segment.p_flags(LE).0;
-            let mut needed = stored;
-            for (at, header) in self.headers.iter().enumerate() {
-                let offset = header.sh_offset(LE);
-                let is_inside = if header.has_bytes() {
-                    start <= offset && offset.checked_add(header.size())? <= end
-                } else {
-                    (start..=end).contains(&offset) && segment.p_memsz(LE) > stored
-                };
-                if is_inside && header.has_flag(SHF_ALLOC) && header.size() > 0 && start != file.e_phoff(LE) {
-                    self.state(self.sections[at], Statement::Loaded(flags));
-                    if !header.has_bytes() && !header.has_flag(SHF_MERCURY) {
-                        needed = needed.checked_add(header.size())?;
-                    }
-                }
-            }
-            let has_room = needed <= segment.p_memsz(LE) && end <= self.cubin.len() as u64;
-            let (kind, address, align) = (segment.p_type(LE).0, segment.p_vaddr(LE), segment.p_align(LE));
-            self.state(SectionName::default(), Statement::Segment { kind, flags, address, align, has_room });
+            self.state_segment(segment, file.e_phoff(LE))?;
         }
         Some(())
     }
 
-    fn state_sections(&mut self) -> Option<()> {
+    /// States which sections a segment loads, and whether it has room for them.
+    fn state_segment(&mut self, segment: &ProgramHeader64<LE>, program_headers_at: u64) -> Option<()> {
+        let (start, stored) = segment.file_range(LE);
+        let end = start.checked_add(stored)?;
+        let flags = segment.p_flags(LE).0;
+        let is_of_headers = start == program_headers_at;
+        let mut needed = stored;
+        for (at, header) in self.headers.iter().enumerate() {
+            let offset = header.sh_offset(LE);
+            let is_inside = if header.has_bytes() {
+                start <= offset && offset.checked_add(header.size())? <= end
+            } else {
+                (start..=end).contains(&offset) && segment.p_memsz(LE) > stored
+            };
+            let takes_memory = header.has_flag(SHF_ALLOC) && header.size() > 0;
+            if is_inside && takes_memory && !is_of_headers {
+                self.state(self.sections[at], Statement::Loaded(flags));
+                if !header.has_bytes() && !header.has_flag(SHF_MERCURY) {
+                    needed = needed.checked_add(header.size())?;
+                }
+            }
+        }
+        let has_room = needed <= segment.p_memsz(LE) && end <= self.cubin.len() as u64;
+        let (kind, address, align) = (segment.p_type(LE).0, segment.p_vaddr(LE), segment.p_align(LE));
+        self.state(SectionName::default(), Statement::Segment { kind, flags, address, align, has_room });
+        Some(())
+    }
+
+    /// The relocations, by the index of the section that they apply to.
+    fn relocations_by_section(&self) -> Option<HashMap<usize, Vec<Listed<'c>>>> {
         let mut relocations = HashMap::<usize, Vec<Listed>>::default();
         for at in (1..self.headers.len()).filter(|&at| self.sections[at].is_relocations()) {
             let entries = self.relocations(at)?.into_iter().map(|entry| Listed { table: at, entry });
             relocations.entry(self.headers[at].info()).or_default().extend(entries);
         }
+        Some(relocations)
+    }
+
+    /// States each section's header, its contents and its relocations.
+    fn state_sections(&mut self) -> Option<()> {
+        let mut relocations = self.relocations_by_section()?;
         for at in 0..self.headers.len() {
-            let section = self.sections[at];
             let mut own = relocations.remove(&at).unwrap_or_default();
-            if at > 0 && section.kind != SHT_SYMTAB_SHNDX {
+            if at > 0 && self.sections[at].kind != SHT_SYMTAB_SHNDX {
                 self.state_header(at)?;
-                let pending = own.iter().filter(|listed| !self.sections[listed.table].is_applied_relocations());
-                match debug_tables::entries(section, self.data[at], pending.map(|listed| listed.entry).collect()) {
-                    Some(entries) => {
-                        for entry in entries {
-                            self.state(section, Statement::Debug(entry));
-                        }
-                        own.retain(|listed| self.sections[listed.table].is_applied_relocations());
-                    }
-                    None => self.state_contents(at)?,
-                }
+                self.state_debug_entries_or_contents(at, &mut own)?;
             }
             for Listed { table, entry } in own {
                 self.state(self.sections[table], Statement::Relocation(entry));
@@ -238,13 +254,29 @@ impl<'c> Reader<'c> {
         if relocations.is_empty() { Some(()) } else { None }
     }
 
+    /// States a debug table entry by entry, and any other section as a whole. The entries take the relocations that
+    /// are yet to be applied out of `relocations`.
+    fn state_debug_entries_or_contents(&mut self, at: usize, relocations: &mut Vec<Listed<'c>>) -> Option<()> {
+        let section = self.sections[at];
+        let is_applied = |listed: &Listed| self.sections[listed.table].is_applied_relocations();
+        let pending = relocations.iter().filter(|listed| !is_applied(listed)).map(|listed| listed.entry);
+        let Some(entries) = debug_tables::entries(section, self.data[at], pending.collect()) else {
+            return self.state_contents(at);
+        };
+        relocations.retain(is_applied);
+        for entry in entries {
+            self.state(section, Statement::Debug(entry));
+        }
+        Some(())
+    }
+
     fn state_header(&mut self, at: usize) -> Option<()> {
         let (header, section) = (&self.headers[at], self.sections[at]);
         let info = if self.is_code(at) {
-            self.state(section, Statement::Registers(header.info() as u32 >> FUNCTION_BITS));
+            self.state(section, Statement::Registers(header.info() as u32 >> FUNCTION_SYMBOL_BITS));
             Info::Function(self.symbol(at, self.function_index(at) as u32)?)
         } else if header.is_symbol_table() {
-            // It counts the local symbols.
+            // It counts the local symbols, which depends on their order. So only whether it is in range is stated.
             Info::Number(u32::from(header.info() <= self.raw_symbols[&at].len()))
         } else {
             self.parent(at).map_or(Info::Number(header.info() as u32), |parent| Info::Section(self.sections[parent]))
@@ -256,6 +288,7 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
+    /// States what a section holds: a table entry by entry, and anything else as a size and bytes.
     fn state_contents(&mut self, at: usize) -> Option<()> {
         let section = self.sections[at];
         let mut data = self.data[at];
@@ -265,7 +298,7 @@ impl<'c> Reader<'c> {
             SHT_SYMTAB | SHT_MERCURY_SYMTAB => self.definitions(at),
             SHT_INFO | SHT_MERCURY_INFO | SHT_COMPAT => self.attributes(at)?,
             SHT_CALLGRAPH | SHT_MERCURY_CALLGRAPH => self.calls(at, 0)?,
-            SHT_PROTOTYPE | SHT_MERCURY_PROTOTYPE => self.calls(at, LISTS_OF_SIGNATURES[0])?,
+            SHT_PROTOTYPE | SHT_MERCURY_PROTOTYPE => self.calls(at, LIST_OF_ADDRESSES_TAKEN)?,
             _ if section.text == TOOL_NOTE_NAME.as_bytes() => {
                 later_notes(data)?.into_iter().map(Statement::Note).collect()
             }
@@ -278,7 +311,7 @@ impl<'c> Reader<'c> {
                 if !self.headers[at].has_bytes() {
                     data = &[];
                 }
-                self.contents.bytes.push((section, data));
+                self.contents.bytes.push(SectionBytes { section, bytes: data });
                 statements
             }
         };
@@ -288,6 +321,7 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
+    /// A statement for each symbol of a table.
     fn definitions(&self, table: usize) -> Vec<Statement<'c>> {
         let state = |(raw, &symbol): (&RawSymbol, _)| Statement::Symbol {
             symbol,
@@ -301,27 +335,30 @@ impl<'c> Reader<'c> {
     fn relocations(&self, table: usize) -> Option<Vec<Relocation<'c>>> {
         let entries = self.data[table].chunks(relocation::entry_size(self.headers[table].kind()));
         let read = |entry: &[u8]| {
+            let (offset, kind, symbol_index) = (u64_at(entry, 0)?, u32_at(entry, 8)?, u32_at(entry, 12)?);
             let addend = if self.headers[table].kind() == SHT_REL { None } else { Some(u64_at(entry, 16)? as i64) };
-            let symbol = self.symbol(table, u32_at(entry, 12)?)?;
-            Some(Relocation { offset: u64_at(entry, 0)?, kind: u32_at(entry, 8)?, symbol, addend })
+            Some(Relocation { offset, kind, symbol: self.symbol(table, symbol_index)?, addend })
         };
         entries.map(read).collect()
     }
 
+    /// A statement for each attribute of a section, with names in place of its symbols' indices.
     fn attributes(&self, at: usize) -> Option<Vec<Statement<'c>>> {
         attribute::visit(self.data[at], |_| Ok(())).ok()?;
         let mut statements = Vec::new();
         for found in attribute::records(self.data[at]) {
             let (code, form) = (found.code, found.form as u8);
             let mut values = Vec::from_iter(words(found.payload));
-            values.extend(found.payload.as_chunks::<4>().1.iter().map(|&byte| u32::from(byte)));
+            let (_, odd_bytes) = found.payload.as_chunks::<4>();
+            values.extend(odd_bytes.iter().map(|&byte| u32::from(byte)));
             let row = if self.headers[at].kind() == SHT_COMPAT { None } else { attribute::row(code) };
-            let count = match row.map(|row| row.refers) {
+            let symbol_count = match row.map(|row| row.refers) {
                 Some(Refers::EveryWord) => values.len(),
                 Some(Refers::FirstWord) => values.len().min(1),
                 _ => 0,
             };
-            let mut symbols = values.drain(..count).map(|index| self.symbol(at, index)).collect::<Option<Vec<_>>>()?;
+            let mut symbols =
+                values.drain(..symbol_count).map(|index| self.symbol(at, index)).collect::<Option<Vec<_>>>()?;
             symbols.sort_by_key(|symbol| symbol.text);
             if found.form != Form::Sized {
                 values.push(found.short.into());
@@ -331,9 +368,11 @@ impl<'c> Reader<'c> {
         Some(statements)
     }
 
-    /// An entry `(0, -n)` opens the next list.
+    /// A statement for each entry of a call graph or a table of prototypes. The first entries belong to `list`, and an
+    /// entry `(0, -n)` opens the list `-n`.
     fn calls(&self, at: usize, mut list: i32) -> Option<Vec<Statement<'c>>> {
-        let strings = *self.data.get(self.headers.get(self.headers[at].linked_section())?.linked_section())?;
+        let symbol_table = self.headers.get(self.headers[at].linked_section())?;
+        let strings = *self.data.get(symbol_table.linked_section())?;
         let mut statements = Vec::new();
         for entry in self.data[at].chunks(8) {
             let (first, second) = (u32_at(entry, 0)?, u32_at(entry, 4)?);

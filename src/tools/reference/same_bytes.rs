@@ -6,11 +6,9 @@ use object::LittleEndian as LE;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader};
 
-use crate::formats::cubin::note::TOOL_NOTE_NAME;
-use crate::formats::cubin::{HasHeader, instruction, u32_at};
-
-/// The sizes, the type and the owner of a note's entry.
-const NOTE_HEADER: usize = 24;
+use crate::formats::cubin::elf::SHT_NULL;
+use crate::formats::cubin::note::{self, TOOL_NOTE_NAME};
+use crate::formats::cubin::{HasHeader, instruction};
 
 #[derive(PartialEq)]
 pub enum Sameness {
@@ -35,9 +33,9 @@ struct Part<'c> {
     is_code: bool,
 }
 
+/// Compares two cubins. The scheduling bits may differ only if nvlink's code `is_rescheduled`.
 pub fn sameness(theirs: &[u8], ours: &[u8], is_rescheduled: bool) -> Sameness {
     let (Some(wanted), Some(own)) = (Parts::of(theirs), Parts::of(ours)) else { return Sameness::Different };
-    let pairs = || wanted.sections.iter().zip(&own.sections);
     // With other options in it, the note has another length, and moves all that follows it.
     let has_same_frame = if wanted.note_size == own.note_size {
         theirs.len() == ours.len() && wanted.surroundings(theirs) == own.surroundings(ours)
@@ -45,19 +43,19 @@ pub fn sameness(theirs: &[u8], ours: &[u8], is_rescheduled: bool) -> Sameness {
         wanted.headers == own.headers
     };
     if !has_same_frame {
-        Sameness::Different
-    } else if pairs().all(|(wanted, own)| wanted.bytes == own.bytes) {
-        Sameness::Same
-    } else if pairs()
-        .all(|(wanted, own)| instruction::are_alike(wanted.bytes, own.bytes, is_rescheduled && own.is_code))
-    {
-        Sameness::OtherSchedule
-    } else {
-        Sameness::Different
+        return Sameness::Different;
     }
+    let pairs = || wanted.sections.iter().zip(&own.sections);
+    if pairs().all(|(wanted, own)| wanted.bytes == own.bytes) {
+        return Sameness::Same;
+    }
+    let are_alike =
+        |(wanted, own): (&Part, &Part)| instruction::are_alike(wanted.bytes, own.bytes, is_rescheduled && own.is_code);
+    if pairs().all(are_alike) { Sameness::OtherSchedule } else { Sameness::Different }
 }
 
 impl<'c> Parts<'c> {
+    /// Takes a cubin apart. `None` if it is damaged.
     fn of(cubin: &'c [u8]) -> Option<Self> {
         let mut file = *FileHeader64::<LE>::parse(cubin).ok()?;
         let mut parts = Parts { sections: Vec::new(), note_size: 0, note_text: 0..0, headers: Vec::new() };
@@ -65,15 +63,11 @@ impl<'c> Parts<'c> {
         for &(mut header) in table.iter() {
             let name = table.section_name(LE, &header).ok()?;
             let start = header.sh_offset(LE) as usize;
-            let has_bytes = header.has_bytes() && header.kind() != 0;
-            let mut bytes = if has_bytes { header.data(LE, cubin).ok()? } else { &[] };
+            let has_bytes = header.has_bytes() && header.kind() != SHT_NULL;
+            let bytes = if has_bytes { header.data(LE, cubin).ok()? } else { &[] };
             if name == TOOL_NOTE_NAME.as_bytes() {
-                parts.note_size = NOTE_HEADER + u32_at(bytes, 4)? as usize;
-                parts.headers.extend(bytes.get(8..NOTE_HEADER)?);
-                bytes = bytes.get(parts.note_size..)?;
+                parts.add_tool_note(start, bytes)?;
                 header.sh_size.set(LE, 0);
-                parts.sections.push(Part { start: start + parts.note_size, bytes, is_code: false });
-                parts.note_text = start + NOTE_HEADER..start + parts.note_size;
             } else {
                 parts.sections.push(Part { start, bytes, is_code: name.starts_with(b".text.") });
             }
@@ -93,6 +87,15 @@ impl<'c> Parts<'c> {
         file.e_shoff.set(LE, 0);
         parts.headers.extend(object::bytes_of(&file));
         Some(parts)
+    }
+
+    /// Adds the tool note that lies at `start`. Of the linker's own entry only the type and the owner are to be compared.
+    fn add_tool_note(&mut self, start: usize, mut entries: &'c [u8]) -> Option<()> {
+        self.headers.extend(entries.get(note::TYPE_AT..note::HEADER_SIZE)?);
+        self.note_size = note::take_entry(&mut entries)?.len();
+        self.note_text = start + note::HEADER_SIZE..start + self.note_size;
+        self.sections.push(Part { start: start + self.note_size, bytes: entries, is_code: false });
+        Some(())
     }
 
     /// The file with zeros in place of its sections and of the linker's note.

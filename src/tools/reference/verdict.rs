@@ -36,7 +36,7 @@ fn exceptions(has_other_schedule: bool, names: &BTreeSet<&str>) -> String {
     if names.is_empty() { format!("but for {free}") } else { format!("but for {free}, and {}", listed(names)) }
 }
 
-/// `causes` runs only if the bytes differ.
+/// Compares two cubins, first by their bytes and then by their contents. `causes` runs only if the bytes differ.
 pub fn of_cubins<'a>(cubins: Cubins, causes: impl FnOnce() -> Causes<'a>) -> Verdict {
     let mut names = BTreeSet::new();
     if cubins.avoids_fusing {
@@ -95,7 +95,7 @@ fn excuse_departures<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>,
     }
 }
 
-/// For a reference that gave no cubin. Each of its `errors` needs a departure that explains it.
+/// Judges a reference that gave no cubin. Each of its `errors` needs a departure that explains it.
 pub fn of_refusal(errors: &[&str], causes: &Causes) -> Verdict {
     let mut names = BTreeSet::new();
     for &line in errors {

@@ -28,13 +28,10 @@ fn walk(root: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(found)
 }
 
+/// Makes the shadow, with a copy of our program as its nvlink.
 pub fn make(tree: &Tree) -> io::Result<()> {
     let linker = program_in(Path::new(""), "nvlink");
-    let real_files = walk(tree.real)?;
-    let bin =
-        real_files.iter().find(|path| is_same_name(path, Path::new("bin"))).cloned().unwrap_or_else(|| "bin".into());
-    let listed = real_files.into_iter().chain([bin.join(linker.file_name().unwrap_or_default())]);
-    let list = String::from_iter(listed.map(|path| format!("{}\n", path.display())));
+    let list = list_of_files(tree.real, &linker)?;
     tree.begin()?;
     write_marker(list, &tree.directory.join(LIST_MARKER))?;
     mirror(tree, Path::new(""), &linker)?;
@@ -43,27 +40,38 @@ pub fn make(tree: &Tree) -> io::Result<()> {
     io::copy(&mut fs::File::open(tree.linker)?, &mut own).map(drop)
 }
 
+/// The text of [`LIST_MARKER`]: a line for each path in the real toolkit, and one for our `linker`.
+fn list_of_files(real: &Path, linker: &Path) -> io::Result<String> {
+    let mut paths = walk(real)?;
+    // The toolkit may spell it in another case.
+    let bin = paths.iter().find(|path| is_same_name(path, Path::new("bin"))).cloned().unwrap_or_else(|| "bin".into());
+    paths.push(bin.join(linker.file_name().unwrap_or_default()));
+    Ok(paths.iter().map(|path| format!("{}\n", path.display())).collect())
+}
+
 fn is_same_name(one: &Path, other: &Path) -> bool {
     one.iter().map(name_key).eq(other.iter().map(name_key))
 }
 
+/// Links or else copies all in the toolkit's `folder` but its `linker`. `bin` is always made anew.
 fn mirror(tree: &Tree, folder: &Path, linker: &Path) -> io::Result<()> {
     for relative in entries(&tree.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
         let real = tree.real.join(&relative);
         let own = tree.directory.join(&relative);
         if real.is_dir() {
-            if is_same_name(&relative, Path::new("bin")) || link_directory(&real, &own).is_err() {
+            let is_linked = !is_same_name(&relative, Path::new("bin")) && link_directory(&real, &own).is_ok();
+            if !is_linked {
                 fs::create_dir(own)?;
                 mirror(tree, &relative, linker)?;
             }
-        } else if !is_same_name(&relative, linker) && fs::hard_link(&real, &own).is_err() {
-            fs::copy(real, own)?;
+        } else if !is_same_name(&relative, linker) {
+            fs::hard_link(&real, &own).or_else(|_| fs::copy(&real, &own).map(drop))?;
         }
     }
     Ok(())
 }
 
-/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+/// Empties `directory` if it holds a shadow or nothing. Otherwise this changes nothing and gives `false`.
 pub fn remove(directory: &Path) -> io::Result<bool> {
     let found = walk(directory)?;
     if read_marker(&directory.join(SHADOW_MARKER)).is_none() {

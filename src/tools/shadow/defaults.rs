@@ -17,7 +17,7 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    /// Of the shadow in `directory`.
+    /// Reads the markers of the shadow in `directory`.
     pub(super) fn read(directory: &Path) -> Self {
         let marker = |name| read_marker(&directory.join(name));
         Defaults {
@@ -56,7 +56,7 @@ impl Defaults {
     }
 }
 
-/// A marker that holds no options asks for plain `--slim`.
+/// The options in the marker of `--slim`. One that holds no options asks for plain `--slim`.
 fn slim_words(marker: &str) -> Vec<String> {
     let options = if marker.starts_with("--") { marker } else { "--slim" };
     options.split(' ').map(String::from).collect()

@@ -23,6 +23,7 @@ pub struct Shadow {
 }
 
 impl Shadow {
+    /// The shadow in whose `bin` the program lies, or the default if there is none.
     pub(crate) fn of_program(program: &Path) -> Self {
         let directory = program.with_file_name("..");
         let Some(real) = read_marker(&directory.join(SHADOW_MARKER)) else { return Shadow::default() };
@@ -39,7 +40,7 @@ impl Shadow {
         Shadow::of_program(&own_files::started_as())
     }
 
-    /// Of the stand-in `script`.
+    /// The shadow that the stand-in `script` belongs to.
     pub fn of_script(script: &Path) -> Self {
         Shadow { stands_in_for_nvcc: true, ..Shadow::of_program(script) }
     }
@@ -51,8 +52,10 @@ impl Shadow {
 
     /// Its nvlink, if there is a shadow.
     pub(crate) fn linker(&self) -> Option<PathBuf> {
-        self.real.as_ref()?;
-        Some(self.directory.canonicalize().ok()?.join("bin/nvlink"))
+        match self.real {
+            Some(_) => Some(self.directory.canonicalize().ok()?.join("bin/nvlink")),
+            None => None,
+        }
     }
 
     /// The options for the host links of its nvcc. There are none unless those are to be slim.
@@ -65,7 +68,7 @@ impl Shadow {
         self.directory.join(tree::LAUNCHERS).canonicalize().ok()
     }
 
-    /// With it, each link of a CMake project runs under this shadow's `--host-link`.
+    /// The option with which each link of a CMake project runs under this shadow's `--host-link`.
     pub fn cmake_option(&self) -> String {
         tree::cmake_option(&self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone()))
     }
@@ -80,12 +83,13 @@ impl Shadow {
         self.release.is_some_and(|release| !release.is_unknown())
     }
 
-    /// Fails with what has happened to the real toolkit, and how to renew the shadow.
+    /// Checks that the real toolkit is unchanged, and links any library that pip has added to it. The error says what
+    /// has happened to the toolkit, and how to renew the shadow.
     pub fn check(&self) -> Result<(), String> {
         let Some(real) = &self.real else { return Ok(()) };
         let record = read_marker(&self.directory.join(IDENTITY_MARKER));
         let is_there = toolkit::program_in(real, "nvcc").exists();
-        if is_there && record.iter().all(|record| identity::holds(&record.to_string_lossy(), real)) {
+        if is_there && record.is_none_or(|record| identity::holds(&record.to_string_lossy(), real)) {
             if conventions::SHADOW_IS_LINKED {
                 tree::add_new_libraries(&self.directory, real);
             }

@@ -17,6 +17,7 @@ const COMPILER_FILES: [&str; 7] = [
     "bin/crt/link.stub",
 ];
 
+/// A hash of what `add` takes from each of the compiler's files, and of which of them exist.
 fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Result<()>) -> String {
     let mut hasher = blake3::Hasher::new();
     for name in COMPILER_FILES {
@@ -27,7 +28,7 @@ fn digest(real: &Path, add: impl Fn(&mut blake3::Hasher, &Path) -> std::io::Resu
     hasher.finalize().to_hex()[..32].into()
 }
 
-/// Of the sizes and times, in whole seconds, which is what a container's image keeps.
+/// A hash of the files' sizes and times. The times are in whole seconds, which is what a container's image keeps.
 fn stamp(real: &Path) -> String {
     digest(real, |hasher, path| {
         let metadata = path.metadata()?;
@@ -37,15 +38,18 @@ fn stamp(real: &Path) -> String {
     })
 }
 
+/// A hash of the contents of the compiler's files.
 pub fn of_contents(real: &Path) -> String {
     digest(real, |hasher, path| hasher.update_reader(File::open(path)?).map(drop))
 }
 
+/// The text that a shadow keeps: the files' stamp, and the hash of their `contents`.
 pub fn record(real: &Path, contents: &str) -> String {
     format!("{}-{contents}", stamp(real))
 }
 
-/// The contents are read only if the sizes or the times have changed.
+/// Whether the toolkit is still the one of the `record`. The contents are read only if the sizes or the times have
+/// changed.
 pub fn holds(record: &str, real: &Path) -> bool {
     record.split_once('-').is_some_and(|(stamped, contents)| stamped == stamp(real) || contents == of_contents(real))
 }

@@ -56,20 +56,7 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     } else {
         ""
     };
-    let ours = files::id_at(&program_in(&directory, "nvlink")).map_err(failed)?;
-    let proof = match linker_of(&program_in(&directory, "nvcc"), workers)? {
-        DryRun::Uses(found) if files::id_at(&found).is_ok_and(|found| found == ours) => {
-            "A dry run of its nvcc uses nvlink-rs.".into()
-        }
-        DryRun::Uses(found) => {
-            remove(&directory).map_err(failed)?;
-            let advice = format!("the PATH in '{}' leads out of the shadow", real.join("bin/nvcc.profile").display());
-            return Err(Problem::Shadow(format!("its nvcc would still run '{}'", found.display())).with_note(advice));
-        }
-        DryRun::Failed(output) => {
-            format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}")
-        }
-    };
+    let proof = check_by_dry_run(&directory, &real, &failed, workers)?;
     let usage = if SHADOW_IS_LINKED { usage(&directory, slim.is_some()) } else { copies::usage(&directory) };
     Ok(format!(
         "{} now mirrors CUDA {release} in {}, with nvlink-rs as its nvlink.\n{proof}\n{scope}{usage}",
@@ -78,11 +65,35 @@ pub fn make(request: &ShadowRequest, linker: &Path, workers: &Workers) -> Result
     ))
 }
 
+/// Tries which linker the new shadow's nvcc runs, and gives the sentence that says so. If it is not ours, this removes
+/// the shadow and fails. `failed` words an error of the file system.
+fn check_by_dry_run(
+    directory: &Path,
+    real: &Path,
+    failed: &dyn Fn(io::Error) -> Stop,
+    workers: &Workers,
+) -> Result<String> {
+    let ours = files::id_at(&program_in(directory, "nvlink")).map_err(failed)?;
+    match linker_of(&program_in(directory, "nvcc"), workers)? {
+        DryRun::Uses(found) if files::id_at(&found).is_ok_and(|found| found == ours) => {
+            Ok("A dry run of its nvcc uses nvlink-rs.".into())
+        }
+        DryRun::Uses(found) => {
+            remove(directory).map_err(failed)?;
+            let advice = format!("the PATH in '{}' leads out of the shadow", real.join("bin/nvcc.profile").display());
+            Err(Problem::Shadow(format!("its nvcc would still run '{}'", found.display())).with_note(advice))
+        }
+        DryRun::Failed(output) => {
+            Ok(format!("WARNING: it is not known which linker its nvcc uses, since a dry run failed: {output}"))
+        }
+    }
+}
+
 fn refusal(cause: String) -> Stop {
     Problem::Shadow(cause).into()
 }
 
-/// Fails unless the toolkit's nvcc runs, and is recent enough.
+/// Asks the toolkit's nvcc for its release. Fails unless it runs, and is recent enough.
 fn release_of(real: &Path, workers: &Workers) -> Result<Release> {
     let place = real.display();
     let finished = process::run(program_in(real, "nvcc"), ["--version"], &|| workers.check_cancelled());
@@ -108,12 +119,13 @@ fn usage(directory: &Path, is_slim: bool) -> String {
     )
 }
 
-/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+/// Empties `directory` if it holds a shadow or nothing. Otherwise this changes nothing and gives `false`.
 fn remove(directory: &Path) -> io::Result<bool> {
     if SHADOW_IS_LINKED { tree::remove(directory) } else { copies::remove(directory) }
 }
 
-/// A build cache may know a compiler by its size and its time in whole seconds, so a new script needs a later second.
+/// Sleeps until `script` is more than a second old. A build cache may know a compiler by its size and its time in whole
+/// seconds, so a new script needs a later second.
 fn outlast_second_of(script: &Path) {
     let Ok(made) = script.symlink_metadata().and_then(|found| found.modified()) else { return };
     if let Ok(age) = SystemTime::now().duration_since(made) {
@@ -128,6 +140,7 @@ enum DryRun {
     Failed(String),
 }
 
+/// Finds the nvlink that is first on the `PATH` which a dry run of `nvcc` prints.
 fn linker_of(nvcc: &Path, workers: &Workers) -> Result<DryRun> {
     let output = match process::run(nvcc, ["--dryrun", "-dlink", "probe.o"], &|| workers.check_cancelled()) {
         Ok(finished) => finished.output,
@@ -142,6 +155,7 @@ fn linker_of(nvcc: &Path, workers: &Workers) -> Result<DryRun> {
     })
 }
 
+/// The real toolkit: that of `--cuda-home`, or else the first of the search that has an nvcc.
 fn find_toolkit(cuda_home: Option<&Path>) -> Result<PathBuf> {
     let mut roots = toolkit::roots(&Hints { cuda_home, ..Hints::default() });
     let has_nvcc = |root: &PathBuf| program_in(root, "nvcc").is_file();

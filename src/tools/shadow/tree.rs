@@ -34,7 +34,8 @@ pub(super) fn cmake_option(directory: &Path) -> String {
     format!("-DCMAKE_PROJECT_INCLUDE={}", quoted(&directory.join(CMAKE_FILE)))
 }
 
-/// NVIDIA's wheels have their libraries in `lib`, under names with versions only. Their nvcc looks in `lib64`.
+/// Whether the toolkit is from NVIDIA's wheels. They have their libraries in `lib`, under names with versions only, and
+/// their nvcc looks in `lib64`.
 fn is_wheel(real: &Path) -> bool {
     let has = |name| real.join(name).exists();
     has("lib/libcudart_static.a") && !has("lib/libcudart.so") && !has("targets")
@@ -50,6 +51,7 @@ fn is_stand_in(relative: &Path) -> bool {
     STAND_INS.iter().chain([&LAUNCHER]).any(|name| relative == Path::new(name))
 }
 
+/// The names in a directory. One that does not exist has none.
 pub(super) fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -58,7 +60,8 @@ pub(super) fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Tree<'_> {
-    /// A stand-in runs the linker, but is no link to it, since tools resolve such links. It differs for each toolkit.
+    /// The shell script of the stand-ins. A stand-in runs the linker, but is no link to it, since tools resolve such
+    /// links. It differs for each toolkit.
     fn script(&self, identity: &str) -> io::Result<Vec<u8>> {
         let word = |text: &[u8]| shlex::bytes::try_quote(text).map(Vec::from).map_err(io::Error::other);
         let complaint = format!(
@@ -75,7 +78,8 @@ impl Tree<'_> {
         Ok([start.as_bytes(), &linker, middle.as_bytes(), &complaint, b" >&2\nexit 127\n"].concat())
     }
 
-    /// On a hit ccache runs no compiler, but it compares each file that the preprocessor has named.
+    /// The text of a header that names the real nvcc. On a hit ccache runs no compiler, but it compares each file that
+    /// the preprocessor has named.
     fn header_for_ccache(&self) -> String {
         let nvcc = self.real.join("bin/nvcc");
         let escaped = String::from_iter(nvcc.as_os_str().as_encoded_bytes().iter().map(|&byte| match byte {
@@ -85,6 +89,7 @@ impl Tree<'_> {
         format!("#line 1 \"{escaped}\"\n")
     }
 
+    /// The text of [`CMAKE_FILE`].
     fn cmake_file(&self) -> String {
         let slim = self.defaults.slim_text();
         let linker = "\\\"${CMAKE_CURRENT_LIST_DIR}/bin/nvlink\\\"";
@@ -120,6 +125,7 @@ impl Tree<'_> {
         symlink(self.linker, self.directory.join(LINKER))
     }
 
+    /// Fills the shadow's `folder` with links to the real one's entries, and with `script` for each stand-in.
     fn mirror(&self, folder: &Path, script: &[u8]) -> io::Result<()> {
         for relative in entries(&self.real.join(folder))?.into_iter().map(|name| folder.join(name)) {
             let real = self.real.join(&relative);
@@ -140,6 +146,7 @@ impl Tree<'_> {
 /// Gives each library of a wheel its own name and, for `-l` and CMake, the name without a version.
 fn link_libraries(directory: &Path, real: &Path) -> io::Result<()> {
     let mut names = entries(&real.join("lib"))?;
+    // The last name, which has the latest version, is the first to ask for the name without one.
     names.sort_by(|one, other| other.cmp(one));
     let link = |own: &Path, name: &Path| match symlink(real.join("lib").join(name), directory.join("lib").join(own)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
@@ -161,11 +168,16 @@ fn without_version(library: &Path) -> Option<PathBuf> {
     Some(format!("{stem}.so").into())
 }
 
-/// pip may have added a library to the toolkit. A shadow that cannot be written gets it when it is renewed.
+/// Links the libraries that pip may have added to the toolkit. A shadow that cannot be written gets them when it is
+/// renewed.
 pub fn add_new_libraries(directory: &Path, real: &Path) {
-    let changed =
-        |home: &Path| home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?.modified().ok();
-    if changed(directory).is_some_and(|own| Some(own) <= changed(real)) {
+    let changed = |home: &Path| {
+        let folder = home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?;
+        folder.modified().ok()
+    };
+    if let (Some(ours), Some(theirs)) = (changed(directory), changed(real))
+        && ours <= theirs
+    {
         let _ = link_libraries(directory, real);
     }
 }
@@ -177,6 +189,7 @@ enum Found {
     Foreign,
 }
 
+/// Tells whether an entry of a shadow is one that we have made.
 fn identify(directory: &Path, relative: &Path, real: &Path) -> io::Result<Found> {
     let path = directory.join(relative);
     let is_one_of = |names: &[&str]| names.iter().any(|name| relative == Path::new(name));
@@ -192,7 +205,7 @@ fn identify(directory: &Path, relative: &Path, real: &Path) -> io::Result<Found>
     Ok(if is_script || is_one_of(&[CCACHE_HEADER, CMAKE_FILE]) { Found::OwnFile } else { Found::Foreign })
 }
 
-/// Empties `directory` if it holds a shadow or nothing. If it holds anything else, this says so and changes nothing.
+/// Empties `directory` if it holds a shadow or nothing. Otherwise this changes nothing and gives `false`.
 pub fn remove(directory: &Path) -> io::Result<bool> {
     let marker = directory.join(MARKER);
     let Ok(real) = marker.read_link() else { return Ok(entries(directory)?.is_empty()) };

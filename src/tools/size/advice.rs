@@ -1,4 +1,4 @@
-//! What would make a file smaller, and by how much. Each gain is that of one step alone, so they do not add up.
+//! What would make a file smaller, and by how much. Each gain is that of one change alone, so they do not add up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +25,7 @@ pub struct Facts<'f, 'a> {
     pub name: &'f str,
     pub files: &'f [&'f File<'a>],
     pub images: &'f [Image<'a>],
-    /// Of each fatbin.
+    /// The source file of each fatbin, where it is known.
     pub sources: &'f [Option<String>],
     pub totals: &'f Totals,
     /// What plain `--slim` would do.
@@ -44,6 +44,7 @@ impl Advice {
     }
 }
 
+/// Every piece of advice that saves something, with the largest gain first.
 pub fn all(facts: &Facts, workers: &Workers) -> Result<Vec<Advice>> {
     let mut all = vec![
         Advice::exact(
@@ -75,7 +76,8 @@ impl Facts<'_, '_> {
     }
 }
 
-/// Only the user knows the GPUs, so this is for an example: the latest that has machine code and runs every module.
+/// Advises to name the GPUs. Only the user knows them, so the gain is for an example: the latest GPU that has machine
+/// code and runs every module.
 fn one_gpu(facts: &Facts) -> Option<Advice> {
     if !facts.is_output() {
         return None;
@@ -95,6 +97,7 @@ fn one_gpu(facts: &Facts) -> Option<Advice> {
     None
 }
 
+/// Advises to drop the LTO IR, if that saves more than plain `--slim`.
 fn without_lto_ir(facts: &Facts) -> Option<Advice> {
     let cuts = Cuts::new(facts.files, Policy { keeps_lto_ir: false, ..facts.policy });
     if cuts.bytes <= facts.cuts.bytes {
@@ -104,6 +107,7 @@ fn without_lto_ir(facts: &Facts) -> Option<Advice> {
     Some(Advice::exact("lto-ir", cuts.bytes, action))
 }
 
+/// Advises to keep one copy of the templates' instances that several modules have.
 fn repeated_kernels(Totals { repeats, .. }: &Totals) -> Option<Advice> {
     let (name, _) = repeats.iter().max_by_key(|&(name, size)| (size, name))?;
     let count = counted(repeats.len(), "function");
@@ -118,14 +122,16 @@ fn repeated_kernels(Totals { repeats, .. }: &Totals) -> Option<Advice> {
 /// What the fatbins have of one target.
 #[derive(Default)]
 struct TargetUse {
-    /// Of the images whose GPUs can all use an earlier target of the same fatbin, and those targets.
+    /// The size of the images whose GPUs can all use an earlier target of the same fatbin.
     spare_bytes: u64,
+    /// Those earlier targets.
     substitutes: BTreeSet<Code>,
     /// The sources of the fatbins that have no such substitute, or none with all the kernels.
     needed_by: Vec<String>,
 }
 
 impl TargetUse {
+    /// Advises to drop the target `code`, and says where it has to stay.
     fn advice(mut self, code: Code) -> Advice {
         let substitutes = list(&Vec::from_iter(self.substitutes));
         let mut action =
@@ -144,7 +150,7 @@ impl TargetUse {
 
 /// The earliest code in the `fatbin` that runs where `image` does, and has all its kernels.
 fn substitute_for(image: &Image, fatbin: &[Image], totals: &Totals) -> Option<Code> {
-    let kernels = |code: Code| &totals.kernels[&(image.fatbin, code)];
+    let kernels = |code: Code| totals.kernels_of(image.fatbin, code);
     let serves = |code: &Code| {
         code.kind == image.code.kind
             && code.arch.sm < image.code.arch.sm
@@ -154,6 +160,7 @@ fn substitute_for(image: &Image, fatbin: &[Image], totals: &Totals) -> Option<Co
     fatbin.iter().map(|other| other.code).filter(serves).min()
 }
 
+/// For each plain target, the advice to drop it where an earlier target serves its GPUs.
 fn served_targets(facts: &Facts) -> Vec<Advice> {
     let mut targets = BTreeMap::<Code, TargetUse>::new();
     for fatbin in facts.images.chunk_by(|one, next| one.fatbin == next.fatbin) {
@@ -174,7 +181,8 @@ fn served_targets(facts: &Facts) -> Vec<Advice> {
     targets.into_iter().map(|(code, target)| target.advice(code)).collect()
 }
 
-/// An output is packed at its link, which serves vendors' libraries too. An object has to be compiled so.
+/// Advises to compress harder. An output is packed at its link, which serves vendors' libraries too. An object has to
+/// be compiled so.
 fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
     let is_packable = |image: &&Image| image.code.kind != CodeKind::Lto && image.role != Role::Unregistered;
     let images = facts.images.iter().filter(is_packable);
@@ -191,7 +199,8 @@ fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
     Ok(Advice::estimated("compression", gain, "link with nvlink-rs --slim --compress-mode=size --host-link"))
 }
 
-/// From samples at even steps through the stored bytes. A sample compresses worse than its whole image, so this is low.
+/// Estimates what `method` would save on these images, from samples spread evenly through their stored bytes. A sample
+/// compresses worse than its whole image, so the estimate is low.
 fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers) -> Result<u64> {
     let mut ends = Vec::new();
     let mut total = 0;
@@ -199,17 +208,25 @@ fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers
         total += image.packed.bytes.len() as u64;
         ends.push(total);
     }
-    let saved = workers.map(if total == 0 { 0 } else { SAMPLES as usize }, 1, |scratch, sample| {
+    let sample_count = if total == 0 { 0 } else { SAMPLES as usize };
+    let saved = workers.map(sample_count, 1, |scratch, sample| {
+        // The middle of this sample's share of the stored bytes.
         let point = total * (2 * sample as u64 + 1) / (2 * SAMPLES);
         let at = ends.partition_point(|&end| end <= point);
         let whole = images[at].unpack(scratch, file)?;
         let stored = images[at].packed.bytes.len() as f64;
         let part_before_point = 1.0 - (ends[at] - point) as f64 / stored;
-        let start = (part_before_point * whole.len().saturating_sub(SAMPLE_SIZE) as f64) as usize;
-        let sample = &whole[start..][..whole.len().min(SAMPLE_SIZE)];
+        let sample = sample_of(whole, part_before_point);
         let packed = method.pack(sample, workers)?;
+        let new_size_over_stored = (packed.len() * whole.len()) as f64 / (sample.len() as f64 * stored);
         // An image that would grow stays as it is.
-        Ok((1.0 - (packed.len() * whole.len()) as f64 / (sample.len() as f64 * stored)).max(0.0))
+        Ok((1.0 - new_size_over_stored).max(0.0))
     })?;
     Ok((saved.iter().sum::<f64>() * (total / SAMPLES) as f64) as u64)
+}
+
+/// At most `SAMPLE_SIZE` bytes of `image`. `position` runs from 0 for its start to 1 for its end.
+fn sample_of(image: &[u8], position: f64) -> &[u8] {
+    let start = (position * image.len().saturating_sub(SAMPLE_SIZE) as f64) as usize;
+    &image[start..][..image.len().min(SAMPLE_SIZE)]
 }

@@ -10,7 +10,9 @@ use crate::formats::cubin::elf::STO_KERNEL;
 use crate::linking::input::fatbin::CodeKind;
 use crate::tools::host_files::file::source_of;
 
+/// What the names of Mercury twins and of relocations have before the name of their section.
 const OUTER_PREFIXES: [&str; 4] = [".nv.merc", ".nv.capmerc", ".rela", ".rel"];
+/// A function's sections have its name after one of these.
 const FUNCTION_PREFIXES: [&str; 4] = [".text.", ".nv.info.", ".nv.constant0.", ".nv.constant2."];
 /// Static and anonymous names hold the id of their module after one of these.
 const ID_MARKS: [&str; 2] = ["_INTERNAL", "_GLOBAL__N_"];
@@ -24,6 +26,7 @@ pub struct Contents<'i> {
     pub private: HashSet<&'i [u8]>,
 }
 
+/// What an unpacked image holds. Nothing is known of LTO IR.
 pub fn contents(kind: CodeKind, image: &[u8]) -> Checked<Contents<'_>> {
     match kind {
         CodeKind::Cubin => of_cubin(image),
@@ -32,37 +35,20 @@ pub fn contents(kind: CodeKind, image: &[u8]) -> Checked<Contents<'_>> {
     }
 }
 
-pub fn source(image: &[u8]) -> Option<String> {
-    let named = |mark: &str| {
+/// The source file that a static or anonymous name in the image gives away.
+pub fn source_file(image: &[u8]) -> Option<String> {
+    let named_after = |mark: &str| {
         let rest = &image[memmem::find(image, mark.as_bytes())? + mark.len()..];
-        source_of(&rest[..rest.iter().position(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')?])
+        let name_end = rest.iter().position(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')?;
+        source_of(&rest[..name_end])
     };
-    ID_MARKS.into_iter().find_map(named)
+    ID_MARKS.into_iter().find_map(named_after)
 }
 
 fn of_cubin(image: &[u8]) -> Checked<Contents<'_>> {
     let elf = ElfFile64::<LE>::parse(image)?;
     let mut contents = Contents::default();
-    let mut counted_to = 0;
-    let mut sections =
-        Vec::from_iter(elf.sections().filter_map(|section| Some((section.file_range()?, section.name_bytes().ok()?))));
-    sections.sort_unstable();
-    for ((start, size), name) in sections {
-        let name =
-            OUTER_PREFIXES.iter().fold(name, |name, prefix| name.strip_prefix(prefix.as_bytes()).unwrap_or(name));
-        let function = FUNCTION_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix.as_bytes()));
-        // All code has frames, with or without line information.
-        let is_debug = (name.starts_with(b".debug_") || name.starts_with(b".nv_debug_")) && name != b".debug_frame";
-        // Two sections may share their bytes.
-        let end = start.saturating_add(size).min(image.len() as u64);
-        let size = end.saturating_sub(start.max(counted_to));
-        match function {
-            Some(function) => *contents.functions.entry(function).or_default() += size,
-            None if is_debug => contents.debug += size,
-            None => continue,
-        }
-        counted_to = counted_to.max(end);
-    }
+    count_sections(&elf, image.len() as u64, &mut contents);
     for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined()) {
         let name = symbol.name_bytes()?;
         if symbol.elf_symbol().st_other.0 & STO_KERNEL != 0 {
@@ -75,7 +61,30 @@ fn of_cubin(image: &[u8]) -> Checked<Contents<'_>> {
     Ok(contents)
 }
 
-/// A kernel reaches from its `.entry` to the last brace before the next function.
+/// Adds the size of each section to its function, or to the debug information. Bytes that sections share count once.
+fn count_sections<'i>(elf: &ElfFile64<'i, LE>, image_size: u64, contents: &mut Contents<'i>) {
+    let mut counted_to = 0;
+    let mut sections =
+        Vec::from_iter(elf.sections().filter_map(|section| Some((section.file_range()?, section.name_bytes().ok()?))));
+    sections.sort_unstable();
+    for ((start, size), name) in sections {
+        let name =
+            OUTER_PREFIXES.iter().fold(name, |name, prefix| name.strip_prefix(prefix.as_bytes()).unwrap_or(name));
+        let function = FUNCTION_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix.as_bytes()));
+        // All code has frames, with or without line information.
+        let is_debug = (name.starts_with(b".debug_") || name.starts_with(b".nv_debug_")) && name != b".debug_frame";
+        let end = start.saturating_add(size).min(image_size);
+        let size = end.saturating_sub(start.max(counted_to));
+        match function {
+            Some(function) => *contents.functions.entry(function).or_default() += size,
+            None if is_debug => contents.debug += size,
+            None => continue,
+        }
+        counted_to = counted_to.max(end);
+    }
+}
+
+/// The kernels of a PTX text. Each reaches from its `.entry` to the last brace before the next function.
 fn of_ptx(text: &[u8]) -> Contents<'_> {
     let mut starts = Vec::from_iter([".entry ", ".func "].iter().flat_map(|word| memmem::find_iter(text, word)));
     starts.sort_unstable();

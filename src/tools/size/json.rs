@@ -29,6 +29,7 @@ fn change(Change { name, old, new }: &Change) -> Value {
     })
 }
 
+/// Adds the name and the version of its format to a report.
 fn name_format(report: &mut Value, format: &str) {
     report["format"] = format.into();
     report["version"] = VERSION.into();

@@ -45,16 +45,18 @@ impl Image<'_> {
         Ok(room)
     }
 
+    /// Its size with the header of its entry, as it is stored and unpacked.
     pub fn amount(&self) -> Amount {
         Amount { disk: self.disk, unpacked: self.disk - self.packed.bytes.len() as u64 + self.packed.size as u64 }
     }
 
-    /// A part of a compressed image gets its share of the stored bytes.
+    /// The amount of a part that has `unpacked` bytes. On disk it gets its share of the stored bytes.
     pub fn share(&self, unpacked: u64) -> Amount {
         let disk = u128::from(unpacked) * self.packed.bytes.len() as u128 / self.packed.size.max(1) as u128;
         Amount { disk: disk as u64, unpacked }
     }
 
+    /// The name of its row in the table of kinds.
     pub fn kind(&self) -> &'static str {
         match self.code.kind {
             _ if self.role == Role::Unregistered => "fatbins that no module registers",
@@ -74,7 +76,8 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    fn add(&mut self, entries: &[Entry<'a>], role: Role, source: Option<String>) -> cubin::Checked<()> {
+    /// Adds the images of one fatbin. Without a `source`, it takes the name that an entry records.
+    fn add_fatbin(&mut self, entries: &[Entry<'a>], role: Role, source: Option<String>) -> cubin::Checked<()> {
         for entry in entries {
             let is_stored_its_own_way = || role == Role::Unregistered && !entry.can_be_packed();
             let packed = if entry.code.kind == CodeKind::Lto || is_stored_its_own_way() {
@@ -93,9 +96,10 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
+    /// Adds all fatbins of a host file.
     pub fn add_file(&mut self, file: &File<'a>) -> cubin::Checked<()> {
         for entries in &file.links {
-            self.add(entries, Role::Linked, Some("(device link)".into()))?;
+            self.add_fatbin(entries, Role::Linked, Some("(device link)".into()))?;
         }
         let is_alone = file.kind == Kind::Object && file.modules.len() == 1;
         let own_name = if is_alone { file.origin.member.clone() } else { None };
@@ -106,14 +110,15 @@ impl<'a> Listing<'a> {
                 None if module.is_registered => Role::Linked,
                 None => Role::Unregistered,
             };
-            self.add(&module.entries, role, source(module.id))?;
+            self.add_fatbin(&module.entries, role, source(module.id))?;
         }
         for entries in fatbins_among_data(file) {
-            self.add(&entries, Role::Unregistered, None)?;
+            self.add_fatbin(&entries, Role::Unregistered, None)?;
         }
         Ok(())
     }
 
+    /// Adds a bare cubin, or a file of fatbins.
     pub fn add_device_file(&mut self, bytes: &'a [u8]) -> cubin::Checked<()> {
         match cubin::identify(bytes) {
             Identity::Device { relocatable } => {
@@ -132,7 +137,7 @@ impl<'a> Listing<'a> {
             }
             _ if bytes.starts_with(&fatbin::MAGIC) => {
                 for entries in fatbin::split(bytes)? {
-                    self.add(&entries, Role::Linked, None)?;
+                    self.add_fatbin(&entries, Role::Linked, None)?;
                 }
                 Ok(())
             }

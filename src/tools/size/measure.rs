@@ -19,10 +19,18 @@ use crate::tools::host_files::slimming::{Cuts, Policy};
 
 const HOST: &str = "host";
 
+/// Whether to work out the advice too, which takes time.
+#[derive(Clone, Copy)]
+pub enum Advising {
+    Wanted,
+    Skipped,
+}
+
+/// Measures one host file, archive, fatbin or cubin.
 pub fn file<'a>(
     path: &Path,
     bytes: &'a [u8],
-    advises: bool,
+    advising: Advising,
     reader: HostReader<'_, 'a>,
     progress: Progress,
 ) -> Result<Sizes> {
@@ -37,16 +45,16 @@ pub fn file<'a>(
     } else {
         listing.add_device_file(bytes).map_err(|flaw| flaw.in_file(&name))?;
     }
-    let totals = look_inside(&mut listing, &name, reader, progress)?;
+    let totals = sum_up_images(&mut listing, &name, reader, progress)?;
 
     // A thin archive only names its members.
     let outside: usize = files.iter().filter(|file| file.origin.offset.is_none()).map(|file| file.bytes.len()).sum();
     let size = (bytes.len() + outside) as u64;
-    let host_files = Amount::uncompressed(size.saturating_sub(totals.all().disk));
-    let host_debug = files.iter().map(host_debug).sum();
-    let tables = tables(&listing, &totals, host_files, Amount::uncompressed(host_debug));
+    let host_amount = Amount::uncompressed(size.saturating_sub(totals.all().disk));
+    let host_debug = files.iter().map(debug_section_bytes).sum();
+    let tables = tables(&listing, &totals, host_amount, Amount::uncompressed(host_debug));
     let mut total = totals.all();
-    total += host_files;
+    total += host_amount;
 
     let files = Vec::from_iter(&files);
     let policy = Policy { gpus: None, keeps_lto_ir: files.iter().any(|file| file.kind == Kind::Shared) };
@@ -55,12 +63,15 @@ pub fn file<'a>(
     let Listing { images, sources } = &listing;
     let facts =
         advice::Facts { name: &name, files: &files, images, sources, totals: &totals, policy, cuts, host_debug };
-    let advice = if advises { advice::all(&facts, reader.workers)? } else { Vec::new() };
+    let advice = match advising {
+        Advising::Wanted => advice::all(&facts, reader.workers)?,
+        Advising::Skipped => Vec::new(),
+    };
     Ok(Sizes { total, file: name, tables, droppable, advice })
 }
 
 /// Sums up what the images hold. A fatbin without a source gets the first that one of its images names.
-fn look_inside<'a>(
+fn sum_up_images<'a>(
     listing: &mut Listing<'a>,
     name: &str,
     reader: HostReader<'_, 'a>,
@@ -69,7 +80,7 @@ fn look_inside<'a>(
     let Listing { images, sources } = listing;
     let totals = Mutex::new(Totals::default());
     let done = AtomicUsize::new(0);
-    let named = reader.workers.map(images.len(), 1, |scratch, at| {
+    let found_sources = reader.workers.map(images.len(), 1, |scratch, at| {
         let image = &images[at];
         if image.role == Role::Unregistered {
             totals.lock().add(image, image::Contents::default());
@@ -78,13 +89,13 @@ fn look_inside<'a>(
         let contents = if image.code.kind == CodeKind::Lto { &[][..] } else { image.unpack(scratch, name)? };
         let parts = image::contents(image.code.kind, contents).map_err(|flaw| flaw.in_file(name))?;
         totals.lock().add(image, parts);
-        let source = if sources[image.fatbin].is_none() { image::source(contents) } else { None };
+        let source = if sources[image.fatbin].is_none() { image::source_file(contents) } else { None };
         reader.storage.shed_after(at + 1, image.packed.bytes);
         progress(&format!("measuring {name}: {}/{} images", done.fetch_add(1, Relaxed) + 1, images.len()));
         Ok(source)
     });
     progress("");
-    for (image, source) in images.iter().zip(named?) {
+    for (image, source) in images.iter().zip(found_sources?) {
         if sources[image.fatbin].is_none() {
             sources[image.fatbin] = source;
         }
@@ -92,16 +103,16 @@ fn look_inside<'a>(
     Ok(totals.into_inner())
 }
 
-/// `host` is all that is not device code, and includes `host_debug`.
+/// The four tables of a report. `host_amount` is all that is not device code, and includes `host_debug`.
 fn tables(
     Listing { images, sources }: &Listing,
     totals: &Totals,
-    host_files: Amount,
+    host_amount: Amount,
     host_debug: Amount,
 ) -> Vec<Table> {
     let device_kinds = totals.kinds.iter().map(|(kind, amount)| (kind.to_string(), *amount));
-    let host_kinds = [(DEBUG.into(), host_debug), (HOST.into(), host_files.less(host_debug))];
-    let host_row = || (format!("({HOST})"), host_files);
+    let host_kinds = [(DEBUG.into(), host_debug), (HOST.into(), host_amount.less(host_debug))];
+    let host_row = || (format!("({HOST})"), host_amount);
     let by_target = images.iter().map(|image| (image.code.to_string(), image.amount()));
     let source = |image: &Image| sources[image.fatbin].clone().unwrap_or_else(|| "(unnamed)".into());
     let by_source = images.iter().map(|image| (source(image), image.amount()));
@@ -115,7 +126,7 @@ fn tables(
     ]
 }
 
-fn host_debug(file: &File) -> u64 {
+fn debug_section_bytes(file: &File) -> u64 {
     let Some(elf) = file.elf() else { return 0 };
     let is_debug = |name: &str| name.trim_start_matches(".rela").starts_with(".debug_");
     let sections = elf.sections().filter(|section| section.name().is_ok_and(is_debug));

@@ -17,8 +17,10 @@ use crate::foundations::diagnostics::{Problem, Result};
 use crate::linking::compile::Progress;
 use crate::linking::input::MemoryInput;
 use crate::tools::host_files::gather::HostReader;
+use measure::Advising;
 use request::Request;
 
+/// Gives the report of `--size`: on one file, or on the change between two.
 pub fn run<'a>(
     arguments: Vec<OsString>,
     memory: &[MemoryInput<'a>],
@@ -29,21 +31,21 @@ pub fn run<'a>(
     let in_memory = memory.iter().map(|input| PathBuf::from(input.name));
     let unnamed = Vec::from_iter(in_memory.filter(|name| !paths.contains(name)));
     paths.extend(unnamed);
-    let measure = |path: &PathBuf, advises: bool| {
+    let measure = |path: &PathBuf, advising: Advising| {
         let bytes = match memory.iter().find(|input| input.name == path) {
             Some(input) => input.bytes,
             None => reader.open(path).map(|(_, bytes)| bytes)?,
         };
-        measure::file(path, bytes, advises, reader, progress)
+        measure::file(path, bytes, advising, reader, progress)
     };
     match &paths[..] {
         [] => Err(Problem::NoInputs.into()),
         [path] => {
-            let sizes = measure(path, true)?;
+            let sizes = measure(path, Advising::Wanted)?;
             Ok(if as_json { json::report(&sizes) } else { text::report(&sizes, most_rows) })
         }
         [old, new] => {
-            let (old, new) = (measure(old, false)?, measure(new, false)?);
+            let (old, new) = (measure(old, Advising::Skipped)?, measure(new, Advising::Skipped)?);
             Ok(if as_json { json::comparison(&old, &new) } else { text::comparison(&old, &new, most_rows) })
         }
         _ => Err(Problem::InvalidArgument("--size").with_note("name one file, or an old and a new one")),

@@ -23,13 +23,13 @@ fn no_row_count() -> Stop {
     Problem::InvalidArgument("--top").with_note("give a number of rows")
 }
 
-/// The last of `--top` and `-v` decides.
+/// How many rows of each table to show. The last of `--top` and `-v` decides.
 fn most_rows(parser: &Parser) -> Result<usize> {
     let verbose_at = parser.items("verbose").last().map(|item| item.position);
     let mut rows = if verbose_at.is_some() { usize::MAX } else { USUAL_ROWS };
     for top in parser.items("top") {
         let count = row_count(top)?;
-        if Some(top.position) > verbose_at {
+        if verbose_at.is_none_or(|verbose_at| top.position > verbose_at) {
             rows = count;
         }
     }

@@ -16,6 +16,7 @@ impl Amount {
         Amount { disk: size, unpacked: size }
     }
 
+    /// What is left without `part`, and at least nothing.
     pub fn less(self, part: Amount) -> Amount {
         Amount { disk: self.disk.saturating_sub(part.disk), unpacked: self.unpacked.saturating_sub(part.unpacked) }
     }
@@ -38,7 +39,7 @@ impl<'s> Sum<&'s Amount> for Amount {
     }
 }
 
-/// Its rows add up to the whole file.
+/// One way of dividing a file. Its rows add up to the whole file.
 pub struct Table {
     pub json_name: &'static str,
     pub heading: &'static str,
@@ -60,7 +61,7 @@ impl Change<'_> {
 }
 
 impl Table {
-    /// Amounts of one name make one row.
+    /// A table in which the amounts of one name make one row. Empty amounts are left out.
     pub fn new(
         json_name: &'static str,
         heading: &'static str,

@@ -13,6 +13,12 @@ use crate::linking::input::fatbin::Code;
 
 pub const DEBUG: &str = "debug information";
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ImageKey {
+    fatbin: usize,
+    code: Code,
+}
+
 /// What is known only after unpacking.
 #[derive(Default)]
 pub struct Totals {
@@ -22,17 +28,23 @@ pub struct Totals {
     seen: foldhash::HashSet<u64>,
     /// The bytes of the later copies of each template's instance that modules could share.
     pub repeats: HashMap<Vec<u8>, u64>,
-    /// Hashes of the names of each image's kernels, by its fatbin and its code.
-    pub kernels: BTreeMap<(usize, Code), BTreeSet<u64>>,
+    /// Hashes of the names of each image's kernels.
+    kernels: BTreeMap<ImageKey, BTreeSet<u64>>,
     pub device_debug: u64,
 }
 
 impl Totals {
-    /// Of all device code.
+    /// The amount of all device code.
     pub fn all(&self) -> Amount {
         self.kinds.values().sum()
     }
 
+    /// Hashes of the names of the kernels in the image that `fatbin` has for `code`.
+    pub fn kernels_of(&self, fatbin: usize, code: Code) -> &BTreeSet<u64> {
+        &self.kernels[&ImageKey { fatbin, code }]
+    }
+
+    /// Adds what one image holds to each of the sums.
     pub fn add(&mut self, image: &Image, contents: image::Contents) {
         let debug = image.share(contents.debug);
         *self.kinds.entry(DEBUG).or_default() += debug;
@@ -41,15 +53,22 @@ impl Totals {
         let code_size = u128::from(contents.functions.values().sum::<u64>().max(1));
         let hasher = foldhash::quality::FixedState::default();
         let kernels = contents.kernels.iter().map(|name| hasher.hash_one(name));
-        self.kernels.entry((image.fatbin, image.code)).or_default().extend(kernels);
+        self.kernels.entry(ImageKey { fatbin: image.fatbin, code: image.code }).or_default().extend(kernels);
         for (name, size) in contents.functions {
             *self.functions.entry(name.into()).or_default() += image.share(size);
-            let key = hasher.hash_one((name, image.code.to_string(), image.role));
-            if !contents.private.contains(name) && !self.seen.insert(key) && family_name(name).ends_with("<…>") {
+            if contents.private.contains(name) {
+                continue;
+            }
+            let is_first_copy = self.seen.insert(hasher.hash_one((name, image.code.to_string(), image.role)));
+            if !is_first_copy && is_template_instance(name) {
                 // Its part of the debug information would go with it.
                 let described = u128::from(debug.disk) * u128::from(size) / code_size;
                 *self.repeats.entry(name.into()).or_default() += image.share(size).disk + described as u64;
             }
         }
     }
+}
+
+fn is_template_instance(name: &[u8]) -> bool {
+    family_name(name).ends_with("<…>")
 }

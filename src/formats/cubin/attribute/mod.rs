@@ -25,6 +25,7 @@ pub struct Attribute<'a> {
 }
 
 impl<'a> Attribute<'a> {
+    /// A record without a payload.
     pub fn small(form: Form, code: u8, short: u16) -> Self {
         Attribute { form, code, short, payload: &[] }
     }
@@ -38,6 +39,7 @@ impl<'a> Attribute<'a> {
         }
     }
 
+    /// A word of the payload, or 0 past its end.
     pub fn word(&self, index: usize) -> u32 {
         u32_at(self.payload, 4 * index).unwrap_or(0)
     }
@@ -67,6 +69,7 @@ impl<'a> Attribute<'a> {
 /// The most words that one record holds.
 const MAX_WORDS: usize = 0xffff / 4;
 
+/// Appends `words` as records with this code: as many as they need, and none for no words.
 pub fn write_words(out: &mut Vec<u8>, code: u8, words: &[u32]) {
     for record in words.chunks(MAX_WORDS) {
         Attribute::small(Form::Sized, code, 4 * record.len() as u16).write(out);

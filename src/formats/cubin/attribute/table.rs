@@ -64,24 +64,27 @@ pub enum Agreement {
 
 const ALWAYS: u16 = 0;
 
-/// It describes its own function or module, by values that no link changes.
+/// The row of an attribute that describes its own function or module, by values that no link changes.
 const fn own() -> Row {
     Row { name: "", refers: Refers::Nothing, inheritance: None, agreement: Agreement::None }
 }
 
+/// The row of an attribute whose first word is a symbol.
 const fn about_symbol() -> Row {
     Row { refers: Refers::FirstWord, ..own() }
 }
 
+/// The row of an attribute that is a list of symbols.
 const fn symbols() -> Row {
     Row { refers: Refers::EveryWord, ..own() }
 }
 
-/// `since` is the first release in which kernels inherit it: 130 is CUDA 13.0.
+/// The row of an attribute that kernels inherit from the release `since` on: 130 is CUDA 13.0.
 const fn inherited(merge: Merge, form: Form, since: u16) -> Row {
     Row { inheritance: Some(Inheritance { merge, form, since: Release(since), needs_recompiling: false }), ..own() }
 }
 
+/// As [`inherited`], for an attribute that nvlink finds only when it compiles Mercury code again.
 const fn recomputed(merge: Merge, form: Form, since: u16) -> Row {
     Row { inheritance: Some(Inheritance { merge, form, since: Release(since), needs_recompiling: true }), ..own() }
 }

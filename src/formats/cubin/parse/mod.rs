@@ -70,10 +70,11 @@ pub fn target_and_release(bytes: &[u8]) -> Checked<(Arch, Option<Release>)> {
     let section = |name| elf.section_by_name(name)?.data().ok();
     let in_info_note = || note::read_release(section(note::INFO_NOTE_NAME)?).ok();
     let in_tool_note = || note::read_tool_release(section(note::TOOL_NOTE_NAME)?);
-    let in_header = (release != Release::default()).then_some(release);
+    let in_header = if release == Release::default() { None } else { Some(release) };
     Ok((arch, in_info_note().or_else(in_tool_note).or(in_header)))
 }
 
+/// Decodes and checks a cubin. `name` is what messages call it.
 pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     require(matches!(identify(bytes), Identity::Device { .. }), "a device image is not a cubin")?;
     let header = FileHeader64::<LE>::parse(bytes)?;
@@ -122,5 +123,7 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
 
 /// A generous guess at the memory that the tables of this cubin will take.
 pub fn table_bytes(image: &[u8]) -> usize {
-    (3 * image.len()).min((48 << 20) + image.len() / 2)
+    let if_small = 3 * image.len();
+    let if_large = (48 << 20) + image.len() / 2;
+    if_small.min(if_large)
 }

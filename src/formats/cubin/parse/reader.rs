@@ -1,4 +1,4 @@
-//! What the steps of parsing share.
+//! What the parts of the parser share.
 
 use object::LittleEndian as LE;
 use object::elf::SectionHeader64;

@@ -11,10 +11,10 @@ use crate::formats::cubin::{
 };
 use crate::foundations::diagnostics::lossy;
 
-const SYMBOL_INDEX_MASK: u32 = 0xff_ffff;
-
+/// What a section of this type and with these flags is to the link. `None` if it is unknown.
 fn role(kind: u32, flags: u32) -> Option<Role> {
-    Some(match (kind, flags & SHF_INFO_LINK != 0) {
+    let belongs_to_function = flags & SHF_INFO_LINK != 0;
+    Some(match (kind, belongs_to_function) {
         (SHT_PROGBITS, _) if flags & SHF_EXECINSTR != 0 => Role::Part(Part::Code),
         (SHT_CAPSULE, _) => Role::Part(Part::Code),
         (SHT_BANK0, _) => Role::Part(Part::Parameters),
@@ -30,7 +30,7 @@ fn role(kind: u32, flags: u32) -> Option<Role> {
         (SHT_PROGBITS | SHT_METADATA | SHT_HOST, false) if flags & SHF_ALLOC == 0 => {
             Role::Pool(PoolKind::Unloaded(Unloaded::Metadata))
         }
-        (0 | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_NOTE | SHT_REL | SHT_SYMTAB_SHNDX, _) => Role::Table,
+        (SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_NOTE | SHT_REL | SHT_SYMTAB_SHNDX, _) => Role::Table,
         (SHT_INFO | SHT_CALLGRAPH | SHT_PROTOTYPE | SHT_REL_ACTION | SHT_RESOLVED_RELA | SHT_COMPAT, _) => Role::Table,
         (
             SHT_MERCURY_RELA | SHT_MERCURY_INFO | SHT_MERCURY_SYMTAB | SHT_MERCURY_CALLGRAPH | SHT_MERCURY_PROTOTYPE,
@@ -55,7 +55,10 @@ impl<'a> Reader<'a> {
         }
         // Only Mercury twins share bytes. More sharing would let a small file ask for unbounded work.
         require(stored <= 2 * self.bytes.len(), "its sections overlap")?;
-        require(self.module.sections.first().is_some_and(|first| first.kind == 0), "its first section is not null")
+        require(
+            self.module.sections.first().is_some_and(|first| first.kind == SHT_NULL),
+            "its first section is not null",
+        )
     }
 
     fn read_section(&self, header: &SectionHeader64<LE>) -> Checked<Section<'a>> {
@@ -75,12 +78,13 @@ impl<'a> Reader<'a> {
         };
         // A second -r link takes the offset of dynamic shared memory, such as 48, for an alignment.
         let is_shared = matches!(role, Role::SharedVariables | Role::Part(Part::Shared));
+        let is_offset = is_shared && align.is_multiple_of(16);
         require(
-            (align.is_power_of_two() || is_shared && align.is_multiple_of(16)) && align <= MAX_ALIGNMENT,
+            (align.is_power_of_two() || is_offset) && align <= MAX_ALIGNMENT,
             "a section's alignment is not a power of two up to 1 MiB",
         )?;
         require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;
-        let empty = matches!(kind, 0 | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
+        let empty = matches!(kind, SHT_NULL | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
         let data = if empty { &[] } else { contents(self.bytes, header)? };
         let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
         let role = match role {
@@ -105,20 +109,21 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Makes a function for each section of machine code.
     pub(super) fn find_functions(&mut self) -> Checked<()> {
         let Module { sections, symbols, functions, .. } = &mut self.module;
         let is_code = |section: &Section| section.role == Role::Part(Part::Code) && section.plane() == Plane::Machine;
         functions.reserve_exact(sections.iter().filter(|section| is_code(section)).count());
         for (index, section) in sections.iter_mut().enumerate() {
             if is_code(section) {
-                let symbol = section.info & SYMBOL_INDEX_MASK;
+                let symbol = section.info % (1 << FUNCTION_SYMBOL_BITS);
                 let names_it =
                     symbols.get(symbol as usize).is_some_and(|s| s.is_function() && s.section as usize == index);
                 require(names_it, "a code section does not name its function")?;
                 section.owner = functions.len() as u32;
                 let mut parts = enum_map! { _ => enum_map! { _ => NONE } };
                 parts[Plane::Machine][Part::Code] = index as u32;
-                let registers = section.info >> 24;
+                let registers = section.info >> FUNCTION_SYMBOL_BITS;
                 functions.push(Function { symbol, parts, registers, frame: 0, max_registers: None });
             }
         }
@@ -127,33 +132,37 @@ impl<'a> Reader<'a> {
 
     /// Gives each function its other sections. Capsules come first, since Mercury's parts hang on them.
     pub(super) fn attach_parts(&mut self) -> Checked<()> {
-        let Module { sections, functions, .. } = &mut self.module;
-        for capsules in [true, false] {
-            for index in 0..sections.len() {
-                let section = &sections[index];
-                let Role::Part(part) = section.role else { continue };
-                if section.owner != NONE || capsules != (section.kind == SHT_CAPSULE) {
-                    continue;
-                }
-                let code = if capsules { u32_at(section.data, 0).unwrap_or(NONE) } else { section.info };
-                let code = sections
-                    .get(code as usize)
-                    .filter(|code| code.role == Role::Part(Part::Code) && code.owner != NONE);
-                let owner = code.ok_or("a function's section does not name its code")?.owner;
-                let is_mercury = matches!(section.kind, SHT_CAPSULE | SHT_MERCURY_INFO | SHT_MERCURY_LITERALS);
-                require(
-                    is_mercury == (section.plane() == Plane::Mercury),
-                    "a section's Mercury flag does not suit its type",
-                )?;
-                let slot = &mut functions[owner as usize].parts[section.plane()][part];
-                require(std::mem::replace(slot, index as u32) == NONE, "a function has two sections of one kind")?;
-                sections[index].owner = owner;
-            }
-        }
+        self.attach_parts_where(|section| section.kind == SHT_CAPSULE)?;
+        self.attach_parts_where(|section| section.kind != SHT_CAPSULE)?;
         self.check_twins()
     }
 
-    /// Either every function has its Mercury twin, or nothing has.
+    /// Gives each part that `is_chosen`, and has no owner yet, to the function whose code it names.
+    fn attach_parts_where(&mut self, is_chosen: impl Fn(&Section) -> bool) -> Checked<()> {
+        let Module { sections, functions, .. } = &mut self.module;
+        for index in 0..sections.len() {
+            let section = &sections[index];
+            let Role::Part(part) = section.role else { continue };
+            if section.owner != NONE || !is_chosen(section) {
+                continue;
+            }
+            let code = if section.kind == SHT_CAPSULE { u32_at(section.data, 0).unwrap_or(NONE) } else { section.info };
+            let code =
+                sections.get(code as usize).filter(|code| code.role == Role::Part(Part::Code) && code.owner != NONE);
+            let owner = code.ok_or("a function's section does not name its code")?.owner;
+            let is_mercury = matches!(section.kind, SHT_CAPSULE | SHT_MERCURY_INFO | SHT_MERCURY_LITERALS);
+            require(
+                is_mercury == (section.plane() == Plane::Mercury),
+                "a section's Mercury flag does not suit its type",
+            )?;
+            let slot = &mut functions[owner as usize].parts[section.plane()][part];
+            require(std::mem::replace(slot, index as u32) == NONE, "a function has two sections of one kind")?;
+            sections[index].owner = owner;
+        }
+        Ok(())
+    }
+
+    /// Checks that either every function has its Mercury twin, or nothing has.
     fn check_twins(&self) -> Checked<()> {
         let Module { sections, functions, .. } = &self.module;
         let has_mercury = self.module.has_mercury();

@@ -13,8 +13,11 @@ use crate::formats::cubin::{
 use crate::foundations::diagnostics::lossy;
 
 const MAX_NAME: usize = 1 << 24;
+/// Names can share their bytes. All together may be this many times as long as the cubin, which bounds the work.
+const MAX_NAMES_PER_BYTE: usize = 16;
 
 impl<'a> Reader<'a> {
+    /// Reads the table of each plane, and notes the sections' symbols and the shared variables.
     pub(super) fn read_symbols(&mut self) -> Checked<()> {
         let find = |kind| self.module.sections.iter().position(|section| section.kind == kind);
         let machine = find(SHT_SYMTAB).ok_or("it has no symbol table")?;
@@ -36,7 +39,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// A Mercury table takes its names from its `twins`.
+    /// Decodes the symbols in the section `table`. A Mercury table takes its names from its `twins`.
     fn symbol_table(&self, table: usize, twins: Option<&[Symbol<'a>]>) -> Checked<Vec<Symbol<'a>>> {
         let sections = &self.module.sections;
         let entries: &[Sym64<LE>] =
@@ -49,14 +52,7 @@ impl<'a> Reader<'a> {
         for (index, entry) in entries.iter().enumerate() {
             let info = entry.st_info.0;
             let other = entry.st_other.0;
-            let section = match entry.st_shndx.get(LE).0 {
-                SHN_COMMON if info & 0xf == STT_CUDA_OBJECT => Symbol::COMMON,
-                SHN_XINDEX => u32_at(wide, 4 * index)
-                    .filter(|&at| (at as usize) < sections.len())
-                    .ok_or("a symbol's section is missing")?,
-                at if u32::from(at) < SHN_LORESERVE && usize::from(at) < sections.len() => at.into(),
-                _ => return Err("a symbol's section does not exist".into()),
-            };
+            let section = section_of(entry, index, wide, sections.len())?;
             let value = entry.st_value.get(LE);
             let size = entry.st_size.get(LE);
             let mut symbol = Symbol { value, size, section, info, other, ..Symbol::NULL };
@@ -68,7 +64,7 @@ impl<'a> Reader<'a> {
                     string_at(self.strings, entry.st_name.get(LE)).ok_or("a symbol's name is out of range")?;
                 name_bytes += symbol.name.len();
                 require(
-                    symbol.name.len() <= MAX_NAME && name_bytes <= 16 * self.bytes.len(),
+                    symbol.name.len() <= MAX_NAME && name_bytes <= MAX_NAMES_PER_BYTE * self.bytes.len(),
                     "its names are too long",
                 )?;
                 if !symbol.is_local() {
@@ -92,6 +88,7 @@ impl<'a> Reader<'a> {
         self.take_shared_align_from_variables();
     }
 
+    /// Where dynamic arrays lie among the shared variables, takes the module's alignment from those with a size.
     fn take_shared_align_from_variables(&mut self) {
         let Module { symbols, summary, .. } = &mut self.module;
         let shared = summary.shared_variables.iter().map(|&index| &symbols[index as usize]);
@@ -103,6 +100,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Checks each symbol, and that Mercury twins lie in the same kind of place.
     pub(super) fn check_symbols(&self) -> Checked<()> {
         let module = &self.module;
         for symbol in module.symbols.iter().chain(&module.mercury_symbols) {
@@ -114,6 +112,20 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// The section of the symbol at `index`, as [`Symbol::section`] has it. `wide` is the table of wide indices.
+fn section_of(entry: &Sym64<LE>, index: usize, wide: &[u8], section_count: usize) -> Checked<u32> {
+    match entry.st_shndx.get(LE).0 {
+        SHN_COMMON if entry.st_type().0 == STT_CUDA_OBJECT => Ok(Symbol::COMMON),
+        SHN_XINDEX => {
+            let section = u32_at(wide, 4 * index).filter(|&at| (at as usize) < section_count);
+            Ok(section.ok_or("a symbol's section is missing")?)
+        }
+        at if u32::from(at) < SHN_LORESERVE && usize::from(at) < section_count => Ok(at.into()),
+        _ => Err("a symbol's section does not exist".into()),
+    }
+}
+
+/// Checks that a symbol's value, size and section suit its type.
 fn check_symbol(module: &Module, symbol: &Symbol) -> Checked<()> {
     require(
         (symbol.value <= MAX_SIZE || !symbol.is_defined()) && symbol.size <= MAX_SIZE,

@@ -10,6 +10,7 @@ use crate::foundations::diagnostics::lossy;
 use crate::foundations::target::Variant;
 
 impl<'a> Reader<'a> {
+    /// Reads the section at `index`, if it is one of these tables.
     pub(super) fn read_table(&mut self, index: usize) -> Checked<()> {
         let section = self.module.sections[index];
         match section.kind {
@@ -43,7 +44,7 @@ impl<'a> Reader<'a> {
                 module.tool_notes = section.data;
                 module.release = module.release.max(note::read_tool_release(section.data).unwrap_or_default());
                 note::check_tool_note(section.data)?;
-                for (name, build) in note::tools(section.data) {
+                for note::Tool { name, build } in note::tools(section.data) {
                     let is_early_own =
                         build.starts_with(b"Build nvlink-rs_0.1.") || build.starts_with(b"Build nvlink-rs_0.2.");
                     module.summary.is_nvlinks |= name == b"nvlink";
@@ -64,6 +65,7 @@ impl<'a> Reader<'a> {
         (if plane == Plane::Machine { self.module.symbols.len() } else { self.module.mercury_symbols.len() }) as u32
     }
 
+    /// Checks the table of relocations at `index`, and gives it to the section that it applies to.
     fn attach_relocations(&mut self, index: usize, table: &Section) -> Checked<()> {
         let target = self.module.sections.get(table.info as usize).filter(|target| target.role != Role::Table);
         let target = *target.ok_or("a relocation section has no target")?;
@@ -75,7 +77,7 @@ impl<'a> Reader<'a> {
         require(target.role != Role::Part(Part::Attributes), "attributes have relocations")?;
         let count = self.symbol_count(target.plane());
         let is_code = target.role == Role::Part(Part::Code) && target.plane() == Plane::Machine;
-        let user = is_code.then(|| self.module.functions[target.owner as usize].symbol);
+        let user = if is_code { Some(self.module.functions[target.owner as usize].symbol) } else { None };
         for entry in relocation::entries(table) {
             let Some(kind) = relocation::kind(entry.kind) else {
                 return Err(Flaw::Unsupported(format!("relocation type {:#x} is unknown", entry.kind)));
@@ -87,13 +89,8 @@ impl<'a> Reader<'a> {
                 kind.field.within(room.saturating_sub(entry.offset)).is_some(),
                 "a relocation is outside its section",
             )?;
-            if let Some(user) = user
-                && self.module.symbols[entry.symbol as usize].is_placed_by_use()
-            {
-                let uses = &mut self.module.summary.placed_uses;
-                if uses.last() != Some(&(user, entry.symbol)) {
-                    uses.push((user, entry.symbol));
-                }
+            if let Some(user) = user {
+                self.note_if_placed_by_use(user, entry.symbol);
             }
         }
         let kind = if table.kind == SHT_REL { TableKind::Rel } else { TableKind::Rela };
@@ -101,6 +98,15 @@ impl<'a> Reader<'a> {
         require(std::mem::replace(slot, index as u32) == NONE, "a section has two relocation tables of one kind")
     }
 
+    /// Notes that the function `user` refers to `symbol`, if that decides the symbol's place.
+    fn note_if_placed_by_use(&mut self, user: u32, symbol: u32) {
+        let uses = &mut self.module.summary.placed_uses;
+        if self.module.symbols[symbol as usize].is_placed_by_use() && uses.last() != Some(&(user, symbol)) {
+            uses.push((user, symbol));
+        }
+    }
+
+    /// Checks the attributes in the section at `index`, and notes what those of machine code mean.
     fn read_attributes(&mut self, index: usize, section: &Section<'a>) -> Checked<()> {
         if section.owner == NONE {
             let earlier = std::mem::replace(&mut self.module.attributes[section.plane()], index as u32);
@@ -129,17 +135,10 @@ impl<'a> Reader<'a> {
 
     /// Notes what an attribute of the function `owner`, or of the whole module, means to the link.
     fn note_attribute(&mut self, owner: u32, attribute: Attribute, row: &Row) {
-        let Module { sections, symbols, functions, summary, .. } = &mut self.module;
         if row.refers == Refers::FirstWord {
-            let subject = attribute.word(0);
-            let section = sections.get(symbols[subject as usize].section as usize);
-            let function = section.and_then(|section| functions.get_mut(section.owner as usize));
-            match (attribute.code, function.filter(|function| function.symbol == subject)) {
-                (attribute::REGCOUNT, Some(function)) => function.registers = attribute.word(1),
-                (attribute::FRAME_SIZE, Some(function)) => function.frame = attribute.word(1),
-                _ => {}
-            }
+            self.note_registers_or_frame(attribute);
         }
+        let Module { functions, summary, .. } = &mut self.module;
         summary.is_release_bound |= row.agreement == Agreement::SameRelease;
         let Some(function) = functions.get_mut(owner as usize) else { return };
         let heritable = |word| Heritable { function: function.symbol, code: attribute.code, word };
@@ -152,6 +151,21 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Notes a count of registers or the size of a frame for the function that the attribute's first word names.
+    fn note_registers_or_frame(&mut self, attribute: Attribute) {
+        let Module { sections, symbols, functions, .. } = &mut self.module;
+        let subject = attribute.word(0);
+        let section = sections.get(symbols[subject as usize].section as usize);
+        let function = section.and_then(|section| functions.get_mut(section.owner as usize));
+        let Some(function) = function.filter(|function| function.symbol == subject) else { return };
+        match attribute.code {
+            attribute::REGCOUNT => function.registers = attribute.word(1),
+            attribute::FRAME_SIZE => function.frame = attribute.word(1),
+            _ => {}
+        }
+    }
+
+    /// Notes the barrier counts in the flags of code as if they were attributes.
     pub(super) fn note_flagged_barriers(&mut self) {
         for function in &self.module.functions {
             if let count @ 1.. = self.module.flagged_barriers(function) {
@@ -161,6 +175,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Gives back `index`, once it is known to be a function's symbol.
     fn function_symbol(&self, index: u32) -> Checked<u32> {
         let is_function = self.module.symbols.get(index as usize).is_some_and(Symbol::is_function);
         require(is_function, "the call graph names something that is not a function")?;
@@ -180,11 +195,11 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Four lists, each opened by `(0, -n)`.
+    /// Reads the four lists of the call graph. An entry `(0, -n)` opens the list `-n`.
     fn read_call_graph(&mut self, bytes: &[u8]) -> Checked<()> {
         let mut calls = std::mem::take(&mut self.module.calls);
         calls.direct.reserve_exact(pairs(bytes)?.len());
-        let mut list = -1;
+        let mut list = LIST_OF_DIRECT_CALLS;
         for (source, target) in pairs(bytes)? {
             if source == 0 {
                 list = target as i32;
@@ -192,10 +207,10 @@ impl<'a> Reader<'a> {
             }
             let source = self.function_symbol(source)?;
             match list {
-                -1 => calls.direct.push((source, self.function_symbol(target)?)),
-                -2 => calls.address_taken.push((source, self.signature(target)?)),
-                -3 => calls.indirect.push((source, self.signature(target)?)),
-                -4 => calls.address_uses.push((source, self.function_symbol(target)?)),
+                LIST_OF_DIRECT_CALLS => calls.direct.push((source, self.function_symbol(target)?)),
+                LIST_OF_ADDRESSES_TAKEN => calls.address_taken.push((source, self.signature(target)?)),
+                LIST_OF_INDIRECT_CALLS => calls.indirect.push((source, self.signature(target)?)),
+                LIST_OF_ADDRESS_USES => calls.address_uses.push((source, self.function_symbol(target)?)),
                 _ => return Err(Flaw::Unsupported(format!("list {list} of the call graph is unknown"))),
             }
         }
@@ -204,6 +219,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// The entries of a call graph or a table of prototypes, which have two words each.
 fn pairs(bytes: &[u8]) -> Checked<impl ExactSizeIterator<Item = (u32, u32)>> {
     let (pairs, []) = bytes.as_chunks::<8>() else { return Err("the call graph is cut short".into()) };
     Ok(pairs.iter().map(|&pair| u64::from_le_bytes(pair)).map(|pair| (pair as u32, (pair >> 32) as u32)))

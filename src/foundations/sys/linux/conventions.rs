@@ -12,13 +12,13 @@ pub const SHADOW_IS_LINKED: bool = true;
 
 /// Those of the option table that nvlink does not have here.
 pub const ABSENT_OPTIONS: [&str; 0] = [];
-/// In an options file. Otherwise it separates directories.
+/// A backslash in an options file escapes the next byte. Otherwise it separates directories.
 pub const BACKSLASH_ESCAPES: bool = true;
 /// In an options file an argument loses its outer blanks even inside quotes, and an empty one is dropped.
 pub const TRIMS_ARGUMENTS: bool = false;
 /// What some editors put at the end of a text file.
 pub const END_OF_TEXT: &[u8] = b"";
-/// Otherwise the command prints them on standard error.
+/// The command prints its messages on standard output. Otherwise they go to standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = false;
 /// After CUDA 12 too, nvlink takes `-r` and writes an executable.
 pub const NVLINK_IGNORES_R: bool = false;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// For removing their temporary files.
+/// The time that they get for removing their temporary files.
 const GRACE: Duration = Duration::from_secs(1);
 const LOOK_UP_EVERY: Duration = Duration::from_millis(1);
 
@@ -28,21 +28,35 @@ fn wait_until(deadline: Instant, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-pub fn end(child: Pid) {
-    let (mut family, mut visited, start) = (vec![child], 0, Instant::now());
-    // A stopped process starts no more, so none is missed.
+/// Stops `child` and all its descendants, and gives them. A stopped process starts no more, so none is missed.
+fn stop_family(child: Pid, deadline: Instant) -> Vec<Pid> {
+    const STOPPED_OR_GONE: &[u8] = b"TtZ";
+    let mut family = vec![child];
+    let mut visited = 0;
     while let Some(&member) = family.get(visited) {
         visited += 1;
         let _ = kill_process(member, Signal::STOP);
-        wait_until(start + GRACE / 10, || b"TtZ".contains(&state(member)));
+        wait_until(deadline, || STOPPED_OR_GONE.contains(&state(member)));
         family.extend(children(member));
     }
-    for signal in [Signal::TERM, Signal::CONT] {
-        family.iter().for_each(|&member| _ = kill_process(member, signal));
+    family
+}
+
+fn signal_all(family: &[Pid], signal: Signal) {
+    for &member in family {
+        let _ = kill_process(member, signal);
     }
+}
+
+/// Asks `child` and all its descendants to end, and kills those that are left after [`GRACE`].
+pub fn end(child: Pid) {
+    let start = Instant::now();
+    let mut family = stop_family(child, start + GRACE / 10);
+    signal_all(&family, Signal::TERM);
+    signal_all(&family, Signal::CONT);
     wait_until(start + GRACE, || {
         family.retain(|&member| state(member) != b'Z');
         family.is_empty()
     });
-    family.iter().for_each(|&member| _ = kill_process(member, Signal::KILL));
+    signal_all(&family, Signal::KILL);
 }

@@ -19,7 +19,7 @@ pub fn id_of(_file: &File, metadata: &Metadata) -> io::Result<FileId> {
     Ok((metadata.dev(), metadata.ino()))
 }
 
-/// Of a file or a directory.
+/// The id of the file or the directory at `path`.
 pub fn id_at(path: &Path) -> io::Result<FileId> {
     path.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }
@@ -40,12 +40,12 @@ pub fn has_hard_links(_path: &Path, metadata: &Metadata) -> bool {
     metadata.nlink() > 1
 }
 
-/// Equal for two names that mean one file in a directory.
+/// A key that is equal for two names that mean one file in a directory.
 pub fn name_key(name: &OsStr) -> OsString {
     name.into()
 }
 
-/// Absolute and without links, in a form that other programs take.
+/// The path made absolute and without links, in a form that other programs take.
 pub fn canonical(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
 }
@@ -60,24 +60,24 @@ pub fn holds_descriptors(directory: &Path) -> bool {
     statfs(directory).is_ok_and(|found| found.f_type == PROC_SUPER_MAGIC)
 }
 
-/// For reading. A named pipe would otherwise make it wait for a writer.
+/// Opens a file for reading, and does not wait for a writer if it is a named pipe.
 pub fn open_without_waiting(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
-/// For reading and for setting its time. `None` if it is a link, or if another user could have written it.
+/// Opens a file for reading and for setting its time. `None` if it is a link, or if another user could have written it.
 pub fn open_own(path: &Path) -> Option<File> {
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
     let metadata = file.metadata().ok()?;
     let is_own = metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & WRITABLE_BY_OTHERS == 0;
-    is_own.then_some(file)
+    if is_own { Some(file) } else { None }
 }
 
 pub fn create_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(path)
 }
 
-/// It has the permissions of an ordinary new file.
+/// Makes a temporary file that has the permissions of an ordinary new file.
 pub fn temporary_in(directory: &Path, prefix: &str) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(directory)
 }
@@ -93,12 +93,12 @@ pub fn reserve(file: &File, start: u64, size: u64) -> io::Result<()> {
     Ok(fallocate(file, FallocateFlags::empty(), start, size)?)
 }
 
-/// Several threads may do so at once.
+/// Writes `bytes` at `offset`. Several threads may do so at once.
 pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     file.write_all_at(bytes, offset)
 }
 
-/// Waits until no other process has the file locked. The lock ends when it is closed.
+/// Locks the file, and waits for that if another process has it locked. The lock ends when it is closed.
 pub fn lock(file: &File) -> io::Result<()> {
     Ok(flock(file, FlockOperation::LockExclusive)?)
 }

@@ -19,8 +19,8 @@ const NAME: &str = "nvlink-rs-helper";
 const DIRECTORY: &str = "NVLINK_RS_HELPER_DIR";
 const BUSY_TRIES: usize = 100;
 const BETWEEN_TRIES: Duration = Duration::from_millis(10);
-pub const WAY_OUT: &str = "it is run from memory, through /proc; where the system forbids that, set NVLINK_RS_HELPER_DIR \
-    to a directory in which this user can write a program and run it";
+pub const WAY_OUT: &str = "it is run from memory, through /proc; where the system forbids that, set \
+    NVLINK_RS_HELPER_DIR to a directory in which this user can write a program and run it";
 
 pub struct HelperProcess {
     pub child: Child,
@@ -28,7 +28,7 @@ pub struct HelperProcess {
 }
 
 impl HelperProcess {
-    /// What it prints goes to `printed`, and a read waits for at most `timeout`.
+    /// Starts the helper for `library`. What it prints goes to `printed`, and a read waits for at most `timeout`.
     pub fn start(library: &Path, printed: &File, timeout: Duration) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(timeout))?;
@@ -44,7 +44,7 @@ impl HelperProcess {
         &self.socket
     }
 
-    /// How many bytes were read, which is 0 at the end. `None` if nothing came in time.
+    /// Reads some of its answer, and gives the count of bytes, which is 0 at the end. `None` if nothing came in time.
     pub fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
         match self.socket.read(buffer) {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => None,
@@ -55,26 +55,33 @@ impl HelperProcess {
 
 /// Gives `start` a path from which the program can be executed, and which is good only while `start` runs.
 fn with_program<T>(start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
-    let Some(directory) = std::env::var_os(DIRECTORY).filter(|directory| !directory.is_empty()) else {
-        // Kernels before 6.3 do not know the flag, and later ones may require it.
-        let create = |flags| memfd_create(NAME, MemfdFlags::CLOEXEC | flags);
-        let mut file = File::from(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?);
-        without_signals(|| file.write_all(PROGRAM))?;
-        // The new process's standard streams replace the lowest descriptors before it looks at this one.
-        let file = rustix::io::fcntl_dupfd_cloexec(file, 3)?;
-        return start(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref());
-    };
+    match std::env::var_os(DIRECTORY).filter(|directory| !directory.is_empty()) {
+        Some(directory) => with_program_in(directory.as_ref(), start),
+        None => with_program_in_memory(start),
+    }
+}
+
+fn with_program_in_memory<T>(start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    // Kernels before 6.3 do not know the flag, and later ones may require it.
+    let create = |flags| memfd_create(NAME, MemfdFlags::CLOEXEC | flags);
+    let mut file = File::from(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?);
+    without_signals(|| file.write_all(PROGRAM))?;
+    // The new process's standard streams replace the lowest descriptors before it looks at this one.
+    let file = rustix::io::fcntl_dupfd_cloexec(file, 3)?;
+    start(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
+}
+
+fn with_program_in<T>(directory: &Path, start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     let mut file =
         tempfile::Builder::new().prefix(NAME).permissions(Permissions::from_mode(0o700)).tempfile_in(directory)?;
     without_signals(|| file.write_all(PROGRAM))?;
-    let (path, mut tries) = (file.into_temp_path(), 0..BUSY_TRIES);
-    loop {
+    let path = file.into_temp_path();
+    for _ in 0..BUSY_TRIES {
         match start(&path) {
             // A process that another thread was starting has the file open for writing, for a moment.
-            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy && tries.next().is_some() => {
-                std::thread::sleep(BETWEEN_TRIES)
-            }
+            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => std::thread::sleep(BETWEEN_TRIES),
             result => return result,
         }
     }
+    start(&path)
 }

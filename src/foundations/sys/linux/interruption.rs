@@ -15,6 +15,7 @@ const GRACE_SECONDS: u32 = 3;
 pub static REQUESTED: AtomicBool = AtomicBool::new(false);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 
+/// The handler of the signals. The first of them sets the flag and the alarm.
 extern "C" fn request(signal: i32) {
     if SIGNAL.compare_exchange(0, signal, Relaxed, Relaxed).is_ok() {
         REQUESTED.store(true, Relaxed);
@@ -30,7 +31,7 @@ extern "C" fn end_now(_: i32) {
     end_if_requested();
 }
 
-/// A signal that is ignored, as under nohup, stays so.
+/// Gives each of the signals this handler. One that is ignored, as under nohup, stays so.
 fn handle_with(handler: libc::sighandler_t) {
     for signal in SIGNALS {
         // SAFETY: calls into the C library, with a handler that only sets flags and an alarm.
@@ -43,12 +44,13 @@ fn handle_with(handler: libc::sighandler_t) {
     }
 }
 
-/// From now on such a signal sets [`REQUESTED`].
+/// Makes each of the signals set [`REQUESTED`] from now on.
 pub fn watch() {
     handle_with(request as *const () as libc::sighandler_t);
 }
 
-/// Before another program takes this process's place, which would lose a request.
+/// Gives the signals their default action again, and acts on a request. It is called before another program takes this
+/// process's place, which would lose the request.
 pub fn stop_watching() {
     handle_with(libc::SIG_DFL);
     end_if_requested();

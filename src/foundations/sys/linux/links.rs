@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 pub use std::os::unix::fs::symlink;
 
-/// Any user can make it.
+/// Makes a link to a directory, in a way that any user can.
 pub fn link_directory(target: &Path, link: &Path) -> io::Result<()> {
     symlink(target, link)
 }
 
-/// A marker holds one short text, here as a symbolic link.
+/// Makes a marker, which holds one short text. Here it is a symbolic link.
 pub fn write_marker(text: impl AsRef<OsStr>, marker: &Path) -> io::Result<()> {
     symlink(text.as_ref(), marker)
 }
@@ -27,6 +27,7 @@ pub fn through_marker(marker: PathBuf) -> PathBuf {
     marker
 }
 
+/// Makes a new file that can be executed.
 pub fn write_script(path: &Path, script: &[u8]) -> io::Result<()> {
     File::options().write(true).create_new(true).mode(0o777).open(path)?.write_all(script)
 }

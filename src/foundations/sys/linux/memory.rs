@@ -5,7 +5,7 @@ use rustix::process::{Resource, getrlimit};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
-/// Without such a limit, Linux grants any allocation of a plausible size.
+/// Whether this process has a limit on its memory. Without one, Linux grants any allocation of a plausible size.
 pub fn is_limited() -> bool {
     [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some())
 }
@@ -14,7 +14,7 @@ pub fn can_allocate(bytes: usize) -> bool {
     MmapMut::map_anon(bytes).is_ok()
 }
 
-/// This is only advice, so a refusal is harmless.
+/// Asks for huge pages. This is only advice, so a refusal is harmless.
 pub fn prefer_huge_pages(memory: &MmapMut) {
     let _ = memory.advise(Advice::HugePage);
 }
@@ -47,9 +47,11 @@ pub fn give_heap_huge_pages(size: usize, small_pages: usize) {
         let start = reserve.map_addr(|address| (address + small_pages).next_multiple_of(HUGE_PAGE));
         libc::madvise(start, size - small_pages - HUGE_PAGE, libc::MADV_HUGEPAGE);
         // What lies before the first huge page stays allocated and untouched, unless small pages are wanted.
-        match start.addr() - reserve.addr() {
-            gap @ 1.. if small_pages == 0 => _ = std::hint::black_box(libc::realloc(reserve, gap)),
-            _ => libc::free(reserve),
+        let gap = start.addr() - reserve.addr();
+        if gap > 0 && small_pages == 0 {
+            std::hint::black_box(libc::realloc(reserve, gap));
+        } else {
+            libc::free(reserve);
         }
     }
 }

@@ -9,7 +9,8 @@ fn mapped(is_wanted: impl Fn(std::ops::Range<usize>, &[u8]) -> bool) -> Option<P
     std::fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(|line| {
         let (fields, path) = line.split_at(memchr::memchr(b'/', line)?);
         let mut addresses = str::from_utf8(fields).ok()?.split(['-', ' ']).map(|text| usize::from_str_radix(text, 16));
-        is_wanted(addresses.next()?.ok()?..addresses.next()?.ok()?, path).then(|| OsStr::from_bytes(path).into())
+        let (start, end) = (addresses.next()?.ok()?, addresses.next()?.ok()?);
+        if is_wanted(start..end, path) { Some(OsStr::from_bytes(path).into()) } else { None }
     })
 }
 
@@ -18,12 +19,12 @@ pub fn ours() -> Option<PathBuf> {
     mapped(|addresses, _| addresses.contains(&(ours as *const ()).addr()))
 }
 
-/// The one that has loaded this process.
+/// The dynamic loader that has loaded this process.
 pub fn dynamic_loader() -> Option<PathBuf> {
     mapped(|_, path| path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"ld-")))
 }
 
-/// The one that the caller uses itself. Its file's name may be longer than those that it is loaded by.
+/// The nvJitLink that the caller has loaded itself. Its file's name may be longer than those that it is loaded by.
 pub fn nvjitlink(_names: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
     mapped(|_, path| memchr::memmem::find(path, b"/libnvJitLink.so").is_some())
 }

@@ -14,7 +14,7 @@ use super::family;
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell gives them.
 const STATUSES_OF_CRASHES: [u8; 5] = [132, 134, 135, 136, 139];
 
-/// As a shell would give it.
+/// The status as a shell would give it: the exit code, or 128 and the signal.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
@@ -27,7 +27,7 @@ pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
     io::pipe()
 }
 
-/// How many bytes were read, which is 0 at the end. `None` if nothing came in time.
+/// Reads what comes within `timeout`, and gives the count of bytes, which is 0 at the end. `None` if nothing came.
 pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) -> Option<usize> {
     let timeout = Timespec::try_from(timeout).unwrap_or_default();
     match poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&timeout)) {
@@ -36,7 +36,7 @@ pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) 
     }
 }
 
-/// It is killed if it is dropped before it has ended.
+/// A child process. It is killed if it is dropped before it has ended.
 pub struct Child {
     id: Pid,
     parent: Pid,
@@ -56,7 +56,7 @@ impl Child {
         Ok(Child { id: Pid::from_child(&command.spawn()?), parent: getpid(), state: State::Running })
     }
 
-    /// In a process that was forked, it is the parent's.
+    /// Whether this process has started it. After a fork it is still the parent's.
     pub fn is_ours(&self) -> bool {
         self.parent == getpid()
     }
@@ -65,6 +65,7 @@ impl Child {
         self.reap(WaitOptions::NOHANG) != State::Running
     }
 
+    /// Waits for its end. `None` if its status is lost.
     pub fn wait(&mut self) -> Option<ExitStatus> {
         match self.reap(WaitOptions::empty()) {
             State::Ended(status) => Some(status),
@@ -74,16 +75,20 @@ impl Child {
 
     /// Returns when it ends, or after `timeout`.
     pub fn wait_at_most(&self, timeout: Duration) {
-        let (end, timeout) = (pidfd_open(self.id, PidfdFlags::empty()), Timespec::try_from(timeout).ok());
-        let _ = poll(&mut Vec::from_iter(end.iter().map(|end| PollFd::new(end, PollFlags::IN))), timeout.as_ref());
+        // Where there is no descriptor for a process, nothing is watched, and this only sleeps.
+        let end = pidfd_open(self.id, PidfdFlags::empty());
+        let mut watched = Vec::from_iter(end.iter().map(|end| PollFd::new(end, PollFlags::IN)));
+        let _ = poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
     }
 
+    /// Ends it, and all that it has started.
     pub fn end_family(&mut self) {
         if !self.has_ended() {
             family::end(self.id);
         }
     }
 
+    /// Asks the system whether it has ended, unless that is known, and gives its state.
     fn reap(&mut self, options: WaitOptions) -> State {
         if self.state == State::Running {
             self.state = match retry_on_intr(|| waitpid(Some(self.id), options)) {

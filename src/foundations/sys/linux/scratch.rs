@@ -21,6 +21,7 @@ pub fn file(contents: &[u8]) -> io::Result<File> {
     file.rewind().map(|()| file)
 }
 
+/// Reads a file from its start.
 pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // A file that has reached the limit may have been cut short.
@@ -29,7 +30,8 @@ pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
     file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-/// `LD_PRELOAD` and `COMPILER_PATH` cannot quote a name, and some linkers' outputs would.
+/// Whether the path needs no quoting. `LD_PRELOAD` and `COMPILER_PATH` cannot quote a name, and some linkers' outputs
+/// would.
 pub fn has_plain_name(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| byte.is_ascii_whitespace() || b":,$#\\".contains(byte))
 }
@@ -38,7 +40,7 @@ fn allows_programs(path: &Path) -> bool {
     statvfs(path).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
-/// Its path is absolute, and if possible one that any program can take.
+/// Makes a temporary directory. Its path is absolute, and if possible one that any program can take.
 pub fn directory() -> io::Result<TempDir> {
     let places = [std::env::temp_dir()].into_iter().chain(OTHER_PLACES.map(PathBuf::from));
     let mut places = Vec::from_iter(places.filter_map(|place| place.canonicalize().ok()));

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-/// `None` if no name on this system has these bytes.
+/// The bytes as a name. `None` if no name on this system has them.
 pub fn os_str(bytes: &[u8]) -> Option<&OsStr> {
     Some(OsStr::from_bytes(bytes))
 }
@@ -14,7 +14,7 @@ pub fn os_string(bytes: Vec<u8>) -> OsString {
     OsString::from_vec(bytes)
 }
 
-/// In the encoding in which NVIDIA's programs see their arguments.
+/// The text in the encoding in which NVIDIA's programs see their arguments.
 pub fn for_nvidia(text: &[u8]) -> Cow<'_, [u8]> {
     text.into()
 }
@@ -24,7 +24,7 @@ pub fn from_native(text: &[u8]) -> Cow<'_, [u8]> {
     text.into()
 }
 
-/// With this system's ends of lines.
+/// The text with this system's ends of lines.
 pub fn with_native_lines(text: &[u8]) -> Cow<'_, [u8]> {
     text.into()
 }

@@ -12,13 +12,13 @@ pub const SHADOW_IS_LINKED: bool = false;
 
 /// Those of the option table that nvlink does not have here.
 pub const ABSENT_OPTIONS: [&str; 3] = ["gen-host-linker-script", "shared", "host-ccbin"];
-/// In an options file. Otherwise it separates directories.
+/// A backslash in an options file escapes the next byte. Otherwise it separates directories.
 pub const BACKSLASH_ESCAPES: bool = false;
 /// In an options file an argument loses its outer blanks even inside quotes, and an empty one is dropped.
 pub const TRIMS_ARGUMENTS: bool = true;
 /// What some editors put at the end of a text file.
 pub const END_OF_TEXT: &[u8] = b"\x1a";
-/// Otherwise the command prints them on standard error.
+/// The command prints its messages on standard output. Otherwise they go to standard error.
 pub const MESSAGES_GO_TO_STDOUT: bool = true;
 /// After CUDA 12 too, nvlink takes `-r` and writes an executable.
 pub const NVLINK_IGNORES_R: bool = true;
@@ -70,7 +70,8 @@ pub fn library_places(file: &OsStr, directories: &[PathBuf]) -> Vec<PathBuf> {
     directories.iter().map(place).collect()
 }
 
-/// nvlink.exe heeds neither `LIBRARY_PATH` nor `LIB`.
+/// The directories in which `-l` looks after those of `-L`: none, since nvlink.exe heeds neither `LIBRARY_PATH` nor
+/// `LIB`.
 pub fn inherited_library_path() -> Vec<PathBuf> {
     Vec::new()
 }

@@ -23,7 +23,7 @@ use super::{checked, owner};
 /// A file's volume, and its number there. On ReFS 64 bits do not tell files apart.
 pub type FileId = (u64, u128);
 
-/// Only to ask about it, which disturbs no other process and works for a directory too.
+/// Opens a file only to ask about it, which disturbs no other process and works for a directory too.
 fn open_for_asking(path: &Path) -> io::Result<File> {
     File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
 }
@@ -51,7 +51,7 @@ pub fn id_of(file: &File, _metadata: &Metadata) -> io::Result<FileId> {
     id(file)
 }
 
-/// Of a file or a directory.
+/// The id of the file or the directory at `path`.
 pub fn id_at(path: &Path) -> io::Result<FileId> {
     if names_device(path) {
         return Err(ErrorKind::InvalidInput.into());
@@ -83,12 +83,12 @@ pub fn has_hard_links(path: &Path, _metadata: &Metadata) -> bool {
     open_for_asking(path).and_then(|file| information(&file)).is_ok_and(|found| found.nNumberOfLinks > 1)
 }
 
-/// Equal for two names that mean one file in a directory.
+/// A key that is equal for two names that mean one file in a directory.
 pub fn name_key(name: &OsStr) -> OsString {
     name.to_string_lossy().trim_end_matches(['.', ' ']).to_lowercase().into()
 }
 
-/// Absolute and without links, in a form that other programs take.
+/// The path made absolute and without links, in a form that other programs take.
 pub fn canonical(path: &Path) -> io::Result<PathBuf> {
     dunce::canonicalize(path)
 }
@@ -106,29 +106,29 @@ pub fn holds_descriptors(_directory: &Path) -> bool {
     false
 }
 
-/// For reading. Nothing makes it wait here.
+/// Opens a file for reading. Nothing makes it wait here.
 pub fn open_without_waiting(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// For reading and for setting its time. `None` if it is a link, or if another user has made it.
+/// Opens a file for reading and for setting its time. `None` if it is a link, or if another user has made it.
 pub fn open_own(path: &Path) -> Option<File> {
     let mut options = File::options();
     options.access_mode(FILE_GENERIC_READ | FILE_WRITE_ATTRIBUTES).custom_flags(FILE_FLAG_OPEN_REPARSE_POINT);
     options.open(path).ok().filter(|file| owner::is_ours(file).unwrap_or(false))
 }
 
-/// It has the access list of its parent, which is private in a user's profile.
+/// Makes a directory with the access list of its parent, which is private in a user's profile.
 pub fn create_private_directory(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(path)
 }
 
-/// It has the permissions of an ordinary new file.
+/// Makes a temporary file that has the permissions of an ordinary new file.
 pub fn temporary_in(directory: &Path, prefix: &str) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(prefix).tempfile_in(directory)
 }
 
-/// The file that replaces another has the access list of their directory, as the other mostly had.
+/// Does nothing: the file that replaces another has the access list of their directory, as the other mostly had.
 pub fn make_like(_file: &File, _existing: &Metadata) -> io::Result<()> {
     Ok(())
 }
@@ -144,7 +144,7 @@ pub fn reserve(file: &File, start: u64, size: u64) -> io::Result<()> {
     })
 }
 
-/// Several threads may do so at once.
+/// Writes `bytes` at `offset`. Several threads may do so at once.
 pub fn write_all_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
     while !bytes.is_empty() {
         let count = file.seek_write(bytes, offset)?;
@@ -157,7 +157,7 @@ pub fn write_all_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Resul
     Ok(())
 }
 
-/// Waits until no other process has the file locked. The lock ends when it is closed.
+/// Locks the file, and waits for that if another process has it locked. The lock ends when it is closed.
 pub fn lock(file: &File) -> io::Result<()> {
     let mut start = OVERLAPPED::default();
     // SAFETY: the handle is open and synchronous, so the record is not used after the call.

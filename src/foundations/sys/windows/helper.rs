@@ -25,7 +25,7 @@ pub struct HelperProcess {
 }
 
 impl HelperProcess {
-    /// What it prints goes to `printed`, and a read waits for at most `timeout`.
+    /// Starts the helper for `library`. What it prints goes to `printed`, and a read waits for at most `timeout`.
     pub fn start(library: &Path, printed: &File, timeout: Duration) -> io::Result<Self> {
         // Windows looks for libraries beside a program, so it gets a directory to itself.
         let home = SharedDirectory(match std::env::var_os(DIRECTORY).filter(|directory| !directory.is_empty()) {
@@ -45,7 +45,7 @@ impl HelperProcess {
         &self.requests
     }
 
-    /// How many bytes were read, which is 0 at the end. `None` if nothing came in time.
+    /// Reads some of its answer, and gives the count of bytes, which is 0 at the end. `None` if nothing came in time.
     pub fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
         process::read_within(&mut self.answers, buffer, self.timeout)
     }

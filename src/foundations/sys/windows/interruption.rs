@@ -14,7 +14,8 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Whether the link is to end.
 pub static REQUESTED: AtomicBool = AtomicBool::new(false);
 
-/// It runs on a thread of its own. When it returns, the system's handler ends the process.
+/// The handler of the events, which sets the flag. It runs on a thread of its own, and when it returns, the system's
+/// handler ends the process.
 extern "system" fn request(_event: u32) -> BOOL {
     REQUESTED.store(true, Relaxed);
     std::thread::sleep(GRACE);

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// Only a privileged user can make it.
+/// Makes a symbolic link, which only a privileged user can do.
 pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
     if target.as_ref().is_dir() {
         std::os::windows::fs::symlink_dir(target, link)
@@ -13,13 +13,13 @@ pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<(
     }
 }
 
-/// Any user can make it, but not on every file system.
+/// Makes a junction to a directory. Any user can, but not on every file system.
 pub fn link_directory(target: &Path, link: &Path) -> io::Result<()> {
     // A junction starts as an empty directory, which a failure leaves behind.
     junction::create(target, link).inspect_err(|_| _ = fs::remove_dir(link))
 }
 
-/// A marker holds one short text, here as a file.
+/// Makes a marker, which holds one short text. Here it is a file.
 pub fn write_marker(text: impl AsRef<OsStr>, marker: &Path) -> io::Result<()> {
     fs::write(marker, text.as_ref().as_encoded_bytes())
 }

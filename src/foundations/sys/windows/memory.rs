@@ -9,7 +9,7 @@ use windows_sys::Win32::System::Memory::{
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
-/// Windows never promises more memory than it has, so any allocation can fail.
+/// Whether an allocation can fail. Any can, since Windows never promises more memory than it has.
 pub fn is_limited() -> bool {
     true
 }

@@ -18,12 +18,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::windows::ffi::OsStrExt;
 
-/// For a function that gives zero when it fails.
+/// Turns the result of a function that gives zero when it fails into the system's last error.
 fn checked(succeeded: i32) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// With a final NUL.
+/// The text in UTF-16, with a final NUL.
 fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
     text.as_ref().encode_wide().chain([0]).collect()
 }

@@ -34,12 +34,12 @@ pub fn ours() -> Option<PathBuf> {
     unsafe { loaded(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, ours as *const u16) }
 }
 
-/// No file does that work here.
+/// Always `None`, since no file does the work of a dynamic loader here.
 pub fn dynamic_loader() -> Option<PathBuf> {
     None
 }
 
-/// The one that the caller uses itself, if it has one of these names.
+/// The nvJitLink that the caller has loaded itself, if it has one of these names.
 pub fn nvjitlink(mut names: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
     // SAFETY: the name ends with a NUL, and lasts for the call.
     names.find_map(|name| unsafe { loaded(0, wide(name).as_ptr()) })

@@ -40,7 +40,8 @@ unsafe fn token_names(token: &OwnedHandle, class: TOKEN_INFORMATION_CLASS, sid: 
     }
 }
 
-/// An elevated process makes files in the name of the administrators, which its token gives as the owner.
+/// Whether this process's user owns the file. An elevated process makes files in the name of the administrators, which
+/// its token gives as the owner.
 pub fn is_ours(file: &File) -> io::Result<bool> {
     let token = process_token()?;
     let (mut owner, mut descriptor) = (null_mut(), null_mut());

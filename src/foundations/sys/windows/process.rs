@@ -25,12 +25,12 @@ const PEEK_EVERY: Duration = Duration::from_millis(1);
 /// The statuses from here on are those of exceptions.
 const FIRST_EXCEPTION: u32 = 0xC000_0000;
 
-/// Cut to the range that other systems have, so that a failure stays one.
+/// The status, cut to the range that other systems have so that a failure stays one.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX)
 }
 
-/// nvlink.exe ends with -1 after ordinary errors.
+/// Whether an exception has ended it. nvlink.exe ends with -1 after ordinary errors.
 pub fn is_crash(status: ExitStatus) -> bool {
     status.code().is_some_and(|code| code != -1 && code as u32 >= FIRST_EXCEPTION)
 }
@@ -44,7 +44,7 @@ pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
     }
 }
 
-/// How many bytes were read, which is 0 at the end. `None` if nothing came in time.
+/// Reads what comes within `timeout`, and gives the count of bytes, which is 0 at the end. `None` if nothing came.
 pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) -> Option<usize> {
     let start = Instant::now();
     loop {
@@ -65,7 +65,8 @@ pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) 
     }
 }
 
-/// Its processes end when it is closed, as it is however this process ends. They show no dialog if they crash.
+/// Makes a job object whose processes end when it is closed, as it is however this process ends. They show no dialog if
+/// they crash.
 fn new_job() -> io::Result<OwnedHandle> {
     // SAFETY: the function gives NULL, or a new handle that nothing else owns.
     let created = unsafe { HandleOrNull::from_raw_handle(CreateJobObjectW(null(), null())) };
@@ -79,7 +80,7 @@ fn new_job() -> io::Result<OwnedHandle> {
     Ok(job)
 }
 
-/// It is killed, with all that it has started, if it is dropped before it has ended.
+/// A child process. It is killed, with all that it has started, if it is dropped before it has ended.
 pub struct Child {
     process: std::process::Child,
     job: OwnedHandle,
@@ -100,7 +101,7 @@ impl Child {
         Ok(Child { process, job })
     }
 
-    /// No process is a copy of another here.
+    /// Whether this process has started it, which is always so: no process is a copy of another here.
     pub fn is_ours(&self) -> bool {
         true
     }
@@ -119,6 +120,7 @@ impl Child {
         unsafe { WaitForSingleObject(self.process.as_raw_handle(), timeout.as_millis() as u32) };
     }
 
+    /// Ends it, and all that it has started.
     pub fn end_family(&mut self) {
         // SAFETY: the handle is open.
         unsafe { TerminateJobObject(self.job.as_raw_handle(), 1) };

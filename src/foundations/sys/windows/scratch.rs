@@ -17,6 +17,7 @@ use super::{text, wide};
 const REMOVAL_TRIES: usize = 20;
 const BETWEEN_TRIES: Duration = Duration::from_millis(10);
 
+/// Words an error as a failure to make a file in the temporary directory.
 fn in_temporary_directory(error: io::Error) -> io::Error {
     let place = std::env::temp_dir();
     io::Error::new(error.kind(), format!("no file can be made in '{}': {}", place.display(), error.kind()))
@@ -29,12 +30,14 @@ pub fn file(contents: &[u8]) -> io::Result<File> {
     file.rewind().map(|()| file)
 }
 
+/// Reads a file from its start.
 pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
+/// Whether the code page of NVIDIA's programs can spell the path.
 fn suits_nvidia(path: &Path) -> bool {
     let name = path.as_os_str().as_encoded_bytes();
     text::from_code_page(&text::for_nvidia(name)).as_bytes() == name
@@ -49,7 +52,7 @@ fn short_form(path: &Path) -> Option<PathBuf> {
     (1..short.len()).contains(&length).then(|| OsString::from_wide(&short[..length]).into())
 }
 
-/// Its path is absolute, and if possible one that any program can take.
+/// Makes a temporary directory. Its path is absolute, and if possible one that any program can take.
 pub fn directory() -> io::Result<TempDir> {
     let mut place = std::env::temp_dir();
     if !suits_nvidia(&place) {
@@ -105,8 +108,9 @@ impl ToolFiles {
     }
 }
 
-/// ptxas.exe reads its input in C's text mode, which drops a CR before each LF and stops at a Ctrl+Z. To nvlink.exe the
-/// CR is part of the text, whose hash names a section, and the Ctrl+Z is a blank.
+/// The bytes of a file in which ptxas.exe finds `text`. ptxas.exe reads its input in C's text mode, which drops a CR
+/// before each LF and stops at a Ctrl+Z. To nvlink.exe the CR is part of the text, whose hash names a section, and the
+/// Ctrl+Z is a blank.
 fn for_text_mode(text: &[u8]) -> Vec<u8> {
     const CTRL_Z: u8 = 0x1a;
     let mut file = Vec::with_capacity(text.len());

@@ -10,7 +10,7 @@ use std::ptr::{null, null_mut};
 use windows_sys::Win32::Globalization::{CP_ACP, MultiByteToWideChar, WideCharToMultiByte};
 use windows_sys::Win32::System::Console::{ENABLE_VIRTUAL_TERMINAL_PROCESSING, GetConsoleMode};
 
-/// `None` if no name on this system has these bytes.
+/// The bytes as a name. `None` if no name on this system has them.
 pub fn os_str(bytes: &[u8]) -> Option<&OsStr> {
     str::from_utf8(bytes).ok().map(OsStr::new)
 }
@@ -23,7 +23,7 @@ fn length_of<T>(items: &[T]) -> i32 {
     items.len().try_into().unwrap_or(i32::MAX)
 }
 
-/// In the encoding in which NVIDIA's programs see their arguments. A letter that it lacks becomes another.
+/// The text in the encoding in which NVIDIA's programs see their arguments. A letter that it lacks becomes another.
 pub fn for_nvidia(text: &[u8]) -> Cow<'_, [u8]> {
     if text.is_ascii() {
         return text.into();
@@ -53,7 +53,7 @@ pub fn from_native(text: &[u8]) -> Cow<'_, [u8]> {
     text.replace("\r\n", "\n").into_bytes().into()
 }
 
-/// With this system's ends of lines.
+/// The text with this system's ends of lines.
 pub fn with_native_lines(text: &[u8]) -> Cow<'_, [u8]> {
     Vec::from_iter(text.split(|&byte| byte == b'\n')).join(&b"\r\n"[..]).into()
 }

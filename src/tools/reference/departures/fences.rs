@@ -33,7 +33,7 @@ struct Counterparts {
 }
 
 impl Shift {
-    /// `None` unless nvlink's code is ours without some preludes.
+    /// The shift that turns our code into nvlink's. `None` unless nvlink's code is ours without some preludes.
     fn find(theirs: &[u8], ours: &[u8]) -> Option<Self> {
         let mut shift = Shift { dropped: Vec::new(), our_size: ours.len() as u64, their_size: theirs.len() as u64 };
         let (wanted, own) = (unpadded(theirs)?, unpadded(ours)?);
@@ -52,27 +52,31 @@ impl Shift {
         if is_explained { Some(shift) } else { None }
     }
 
+    /// The offset in nvlink's code for this one in ours.
     fn moved(&self, offset: u64) -> u64 {
         if offset == self.our_size {
             return self.their_size;
         }
-        offset - SIZE * self.dropped.partition_point(|&dropped| dropped + SIZE <= offset) as u64
+        let dropped_before = self.dropped.partition_point(|&dropped| dropped + SIZE <= offset);
+        offset - SIZE * dropped_before as u64
     }
 
-    /// They are the same, or one branch with its target moved.
+    /// Whether the two are the same, or one branch with its target moved.
     fn explains_instruction(&self, &Counterparts { our_offset, ours, theirs }: &Counterparts) -> bool {
-        ours == theirs
-            || ours
-                .retargeted(our_offset, self.moved(our_offset), |target| self.moved(target))
-                .any(|branch| branch == theirs)
+        if ours == theirs {
+            return true;
+        }
+        let mut branches = ours.retargeted(our_offset, self.moved(our_offset), |target| self.moved(target));
+        branches.any(|branch| branch == theirs)
     }
 
-    /// For a number that may or may not be an offset.
+    /// Whether two numbers are the same, or one offset before and after the shift.
     fn explains(&self, theirs: u32, ours: u32) -> bool {
         theirs == ours || u64::from(ours) <= self.our_size && u64::from(theirs) == self.moved(ours.into())
     }
 }
 
+/// The instructions without the NOPs at their end. `None` if the code is not padded as usual.
 fn unpadded(code: &[u8]) -> Option<Vec<Instruction>> {
     let mut instructions = Vec::from_iter(instruction::each(code));
     while instructions.pop_if(|last| last.is_nop()).is_some() {}
@@ -80,15 +84,23 @@ fn unpadded(code: &[u8]) -> Option<Vec<Instruction>> {
     if code.len().is_multiple_of(CODE_ALIGNMENT) && padding < 2 * CODE_ALIGNMENT { Some(instructions) } else { None }
 }
 
-/// By each function's name and the count of its earlier namesakes.
-struct Shifts<'c>(HashMap<(Text<'c>, u32), Shift>);
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionName<'c> {
+    text: Text<'c>,
+    /// How many earlier functions have this name.
+    namesakes: u32,
+}
+
+/// The shift of each function whose fences nvlink has shortened.
+struct Shifts<'c>(HashMap<FunctionName<'c>, Shift>);
 
 impl<'c> Shifts<'c> {
+    /// The shift of the function that `section` belongs to.
     fn of(&self, section: SectionName<'c>) -> Option<&Shift> {
-        self.0.get(&(section.owner?, section.namesakes))
+        self.0.get(&FunctionName { text: section.owner?, namesakes: section.namesakes })
     }
 
-    /// `holder` is the section that the relocation applies to, or its table.
+    /// One of our relocations as nvlink would have it. `holder` is the section that it applies to, or its table.
     fn moved(&self, holder: SectionName<'c>, mut entry: Relocation<'c>) -> Relocation<'c> {
         if let Some(shift) = self.of(holder)
             && holder.mentions(".text.")
@@ -98,14 +110,14 @@ impl<'c> Shifts<'c> {
         }
         let home = entry.symbol.home;
         if let Some(shift) = self.of(home)
-            && home.is_code()
-            && !home.is_mercury
+            && home.is_machine_code()
         {
             entry.addend = entry.addend.map(|addend| shift.moved(addend as u64) as i64);
         }
         entry
     }
 
+    /// Whether the shifts turn our fact into nvlink's.
     fn explain(&self, theirs: &Fact<'c>, ours: &Fact<'c>) -> bool {
         if theirs.section != ours.section {
             return false;
@@ -130,6 +142,7 @@ impl<'c> Shifts<'c> {
         }
     }
 
+    /// Whether its function's shift turns our debug entry into nvlink's.
     fn explain_debug(&self, theirs: &DebugEntry<'c>, ours: &DebugEntry<'c>) -> bool {
         let Some(shift) = ours.relocations.iter().find_map(|entry| self.of(entry.symbol.home)) else { return false };
         let mut moved = ours.clone();
@@ -143,35 +156,42 @@ impl<'c> Shifts<'c> {
     }
 }
 
-/// Its records are the same, and stand for the same instructions.
+/// Whether the two capsules have the same records, which stand for the same instructions.
 fn explains_capsule(shift: &Shift, Mismatch { theirs, ours, .. }: &Mismatch) -> bool {
     let (Ok(wanted), Ok(own)) = (capsule::records(theirs, shift.their_size), capsule::records(ours, shift.our_size))
     else {
         return false;
     };
-    let head = |capsule: &[u8]| capsule.get(4..12).map(<[u8]>::to_vec);
+    const VERSION_AND_COUNT: std::ops::Range<usize> = 4..12;
+    let has_same_head = theirs.get(VERSION_AND_COUNT) == ours.get(VERSION_AND_COUNT);
     let is_same = |(wanted, own): (&capsule::CapsuleRecord, &capsule::CapsuleRecord)| {
         let moved = |instruction: u64| shift.moved(instruction * SIZE) / SIZE;
         theirs[wanted.bytes.clone()] == ours[own.bytes.clone()]
             && wanted.instructions == (moved(own.instructions.start)..moved(own.instructions.end))
     };
-    head(theirs) == head(ours) && wanted.len() == own.len() && wanted.iter().zip(&own).all(is_same)
+    has_same_head && wanted.len() == own.len() && wanted.iter().zip(&own).all(is_same)
 }
 
-pub fn excuse<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
+/// Excuses each function's code in which nvlink has only shortened fences, and gives how its offsets have moved.
+fn excuse_shifted_code<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) -> Shifts<'c> {
     let mut shifts = Shifts(HashMap::default());
-    for mismatch in &mut differences.mismatches {
-        let section = mismatch.section;
-        if causes.has_mercury
-            && section.is_code()
-            && !section.is_mercury
-            && let Some(function) = section.owner
-            && let Some(shift) = Shift::find(mismatch.theirs, mismatch.ours)
+    if !causes.has_mercury {
+        return shifts;
+    }
+    for code in differences.mismatches.iter_mut().filter(|mismatch| mismatch.section.is_machine_code()) {
+        if let Some(text) = code.section.owner
+            && let Some(shift) = Shift::find(code.theirs, code.ours)
         {
-            mismatch.excuse_all();
-            shifts.0.insert((function, section.namesakes), shift);
+            code.excuse_all();
+            shifts.0.insert(FunctionName { text, namesakes: code.section.namesakes }, shift);
         }
     }
+    shifts
+}
+
+/// Excuses the code in which nvlink has shortened fences, and each offset that has moved with it.
+pub fn excuse<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
+    let shifts = excuse_shifted_code(causes, differences);
     for mismatch in &mut differences.mismatches {
         if mismatch.section.kind == SHT_CAPSULE {
             if shifts.of(mismatch.section).is_some_and(|shift| explains_capsule(shift, mismatch)) {
@@ -184,16 +204,17 @@ pub fn excuse<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     differences.excuse_changes(|theirs, ours| shifts.explain(theirs, ours));
 }
 
-/// A kernel's bank has the tables of all the functions that it reaches.
+/// Excuses the words of a kernel's bank that a shift explains. The bank has the tables of all the functions that the
+/// kernel reaches.
 fn excuse_jump_tables<'c>(causes: &Causes<'c>, shifts: &Shifts<'c>, bank: &mut Mismatch<'c>) {
     let Some(kernel) = bank.section.owner else { return };
-    for (&(function, _), shift) in &shifts.0 {
-        if !causes.with_callers(&[function].into_iter().collect()).contains(kernel) {
+    for (function, shift) in &shifts.0 {
+        if !causes.with_callers(&[function.text].into_iter().collect()).contains(kernel) {
             continue;
         }
         for (at, (theirs, ours)) in words(bank.theirs).zip(words(bank.ours)).enumerate() {
             if shift.explains(theirs, ours) {
-                bank.excuse_bytes(4 * at..4 * at + 4);
+                bank.excuse_word(at);
             }
         }
     }

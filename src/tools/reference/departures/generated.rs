@@ -2,6 +2,7 @@
 
 use super::{DEPARTURES, Group};
 
+/// Checks that a file has the text which `wanted` makes of it, or under `UPDATE_DOCS` writes that text.
 fn keep_current(path: &str, wanted: impl FnOnce(&str) -> String) {
     let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
     let stored = std::fs::read_to_string(&path).unwrap_or_default();

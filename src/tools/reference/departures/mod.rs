@@ -58,10 +58,12 @@ impl Departure {
         Departure { excuse: Some(excuse), ..self }
     }
 
+    /// Adds the rule for the errors with which nvlink refuses such a link.
     const fn refusing(self, refusal: Refusal) -> Self {
         Departure { refusal: Some(refusal), ..self }
     }
 
+    /// Adds the pattern for the messages that may differ.
     const fn saying(self, pattern: &'static str) -> Self {
         Departure { messages: Some(pattern), ..self }
     }
@@ -91,7 +93,8 @@ pub const DEPARTURES: &[Departure] = &[
          it.")
         .excusing(rules::mixed_texture_modes),
     row("r-of-cuda-12", Mended, "corpus/calls 12.9 sm_90 : -r",
-        "CUDA 12's nvlink, and on Windows CUDA 13.0's, ignores -r and writes an executable. We write a relocatable file.")
+        "CUDA 12's nvlink, and on Windows CUDA 13.0's, ignores -r and writes an executable. We write a relocatable \
+         file.")
         .refusing(refusals::r_of_cuda_12),
     row("local-kernels-of-one-name", Mended, "ptx/local-kernels-of-one-name 13.0 sm_90",
         "Before sm_100 nvlink joins the parameter banks of local kernels with one name. nvcc makes no such kernels.")

@@ -1,17 +1,23 @@
 //! What each departure excuses in a cubin. A rule names the fields, entries or sections that its cause explains.
+//! Each public rule has the name of its row in [`super::DEPARTURES`], which describes the departure.
 
 use foldhash::{HashMap, HashSet};
 
 use crate::formats::cubin::attribute::{self, EXTERNS, KPARAM_INFO, MAX_STACK_SIZE, MIN_STACK_SIZE, REGCOUNT};
 use crate::formats::cubin::compat::FAST_PATH;
-use crate::formats::cubin::elf::{SHT_COMPAT, STT_SAMPLER};
-use crate::formats::cubin::{Space, Unloaded, relocation, slice_at, u64_at, words};
+use crate::formats::cubin::elf::{MERCURY_PREFIX, SHT_COMPAT, STT_SAMPLER};
+use crate::formats::cubin::{Space, Unloaded, note, relocation, slice_at, u64_at, words};
 use crate::foundations::target::Release;
 use crate::tools::reference::causes::{Causes, LosingLiterals, Names, Omission, Target};
 use crate::tools::reference::differences::{Differences, Side};
-use crate::tools::reference::facts::{Attribute, Fact, SectionName, Statement, SymbolName, Text};
+use crate::tools::reference::facts::{Attribute, Fact, Relocation, SectionName, Statement, SymbolName, Text};
 
 const SHARED: [Target; 2] = [Target::StaticShared, Target::DynamicShared];
+
+struct OpenRelocation<'c> {
+    table: SectionName<'c>,
+    entry: Relocation<'c>,
+}
 
 fn is_in(names: &Names, function: Option<Text>) -> bool {
     function.is_some_and(|name| names.contains(name))
@@ -20,9 +26,8 @@ fn is_in(names: &Names, function: Option<Text>) -> bool {
 /// Excuses the fields that relocations for these targets fill, in the code of the functions that `counts` accepts.
 fn excuse_fields(causes: &Causes, differences: &mut Differences, targets: &[Target], counts: impl Fn(Text) -> bool) {
     for code in differences.mismatches.iter_mut().filter(|mismatch| mismatch.section.is_code()) {
-        let Some(sites) = code.section.owner.filter(|name| counts(name)).and_then(|name| causes.sites.get(name)) else {
-            continue;
-        };
+        let Some(function) = code.section.owner.filter(|name| counts(name)) else { continue };
+        let Some(sites) = causes.sites.get(function) else { continue };
         let plane = code.section.plane();
         for site in sites.iter().filter(|site| site.plane == plane && targets.contains(&site.target)) {
             code.excuse_field(site.offset, site.field);
@@ -59,10 +64,14 @@ fn is_need(fact: &Fact) -> bool {
     matches!(fact.statement, Statement::Registers(_)) || fact.attribute().is_some_and(|found| is_summary(found.code))
 }
 
+/// Whether it is the shared memory of one of these kernels, or that which all kernels have in common.
+fn is_shared_memory_of(kernels: &Names, section: SectionName) -> bool {
+    section.is_shared_memory() && section.owner.is_none_or(|name| kernels.contains(name))
+}
+
 /// Excuses another layout of shared memory: in these kernels, and in the section that all kernels have in common.
 fn excuse_shared_memory(differences: &mut Differences, kernels: &Names) {
-    let counts =
-        |section: SectionName| section.is_shared_memory() && section.owner.is_none_or(|name| kernels.contains(name));
+    let counts = |section: SectionName| is_shared_memory_of(kernels, section);
     differences.excuse_changes(|theirs, ours| is_moved(theirs, ours, |symbol| counts(symbol.home)));
     differences.excuse(|_, fact| match fact.statement {
         Statement::Symbol { symbol, .. } => counts(symbol.home) && symbol.text == symbol.home.text,
@@ -89,9 +98,8 @@ fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Na
     });
 }
 
-/// Debug information has the place of a dynamic array after a `DW_OP_addr`. It moves as far as the array's symbol.
-fn excuse_described_arrays(causes: &Causes, differences: &mut Differences) {
-    const OP_ADDR: u8 = 3;
+/// The distances from nvlink's symbols of dynamic arrays to ours, where they differ.
+fn moves_of_dynamic_arrays(causes: &Causes, differences: &Differences) -> HashSet<u64> {
     let places = |wanted: Side| {
         let facts = differences.open_facts().filter(move |&(side, _)| side == wanted);
         facts.filter_map(|(_, fact)| match fact.statement {
@@ -102,8 +110,14 @@ fn excuse_described_arrays(causes: &Causes, differences: &mut Differences) {
         })
     };
     let theirs = HashMap::from_iter(places(Side::Nvlink));
-    let moves = places(Side::Ours).filter_map(|(name, own)| Some(own.wrapping_sub(*theirs.get(name)?)));
-    let moves = HashSet::from_iter(moves);
+    places(Side::Ours).filter_map(|(name, own)| Some(own.wrapping_sub(*theirs.get(name)?))).collect()
+}
+
+/// Excuses the places of dynamic arrays in debug information. Each follows a `DW_OP_addr`, and moves as far as the
+/// array's symbol.
+fn excuse_described_arrays(causes: &Causes, differences: &mut Differences) {
+    const OP_ADDR: u8 = 3;
+    let moves = moves_of_dynamic_arrays(causes, differences);
     for info in differences.mismatches.iter_mut().filter(|mismatch| mismatch.section.mentions(".debug_info")) {
         for at in (1..info.ours.len()).filter(|at| info.ours[at - 1] == OP_ADDR) {
             if let (Some(wanted), Some(own)) = (u64_at(info.theirs, at), u64_at(info.ours, at))
@@ -115,6 +129,15 @@ fn excuse_described_arrays(causes: &Causes, differences: &mut Differences) {
     }
 }
 
+/// The relocations among the open facts that `counts` accepts, each with the table that lists it.
+fn open_relocations<'c>(
+    differences: &Differences<'c>,
+    counts: impl Fn(Side, &Fact) -> bool,
+) -> Vec<OpenRelocation<'c>> {
+    let facts = differences.open_facts().filter(|&(side, fact)| counts(side, fact));
+    facts.filter_map(|(_, fact)| Some(OpenRelocation { table: fact.section, entry: *fact.relocation()? })).collect()
+}
+
 pub fn misaligned_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if !causes.has_wide_alignment {
         return;
@@ -123,7 +146,7 @@ pub fn misaligned_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Diff
     excuse_fields(causes, differences, &[Target::DynamicShared], |_| true);
     excuse_described_arrays(causes, differences);
     differences.excuse_changes(|theirs, ours| {
-        let counts = ours.section.is_shared_memory() && ours.section.owner.is_none_or(|name| kernels.contains(name));
+        let counts = is_shared_memory_of(&kernels, ours.section);
         match (&theirs.statement, &ours.statement) {
             (Statement::Size(wanted), Statement::Size(own)) | (Statement::Align(wanted), Statement::Align(own)) => {
                 counts && own > wanted
@@ -146,11 +169,10 @@ fn excuse_kept_relocations<'c>(
     excuse_fields(causes, differences, targets, |_| true);
     let is_kept =
         |side: Side, fact: &Fact| side == Side::Ours && fact.relocation().is_some_and(|entry| is_target(&entry.symbol));
-    let kept = differences.open_facts().filter(|&(side, fact)| is_kept(side, fact));
-    let kept = Vec::from_iter(kept.filter_map(|(_, fact)| Some((fact.section, *fact.relocation()?))));
+    let kept = open_relocations(differences, is_kept);
     for data in differences.mismatches.iter_mut().filter(|mismatch| !mismatch.section.is_code()) {
-        let name = data.section.text.strip_prefix(b".nv.merc").unwrap_or(data.section.text);
-        for (_, entry) in kept.iter().filter(|(table, _)| table.text.ends_with(name)) {
+        let name = data.section.text.strip_prefix(MERCURY_PREFIX.as_bytes()).unwrap_or(data.section.text);
+        for OpenRelocation { entry, .. } in kept.iter().filter(|kept| kept.table.text.ends_with(name)) {
             if let Some(kind) = relocation::kind(entry.kind) {
                 data.excuse_field(entry.offset, kind.field);
             }
@@ -189,13 +211,15 @@ pub fn mixed_texture_modes<'c>(_: &Causes<'c>, differences: &mut Differences<'c>
     });
 }
 
+/// Excuses nvlink's one large bank of parameters in place of our bank for each namesake.
 pub fn local_kernels_of_one_name<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let is_bank = |section: SectionName| section.is_about_parameters() && is_in(&causes.namesakes, section.owner);
     if causes.has_mercury {
         return;
     }
     for bank in differences.mismatches.iter_mut().filter(|bank| is_bank(bank.section)) {
-        if bank.theirs.len() > bank.ours.len() && bank.theirs.iter().chain(bank.ours).all(|&byte| byte == 0) {
+        let are_blank = bank.theirs.iter().chain(bank.ours).all(|&byte| byte == 0);
+        if bank.theirs.len() > bank.ours.len() && are_blank {
             bank.excuse_all();
         }
     }
@@ -217,26 +241,27 @@ pub fn null_pointers_to_weak_copies<'c>(causes: &Causes<'c>, differences: &mut D
     excuse_extra_functions(differences, &causes.overlooked);
 }
 
+/// Excuses nvlink's further relocations in a bank of literals, the words that they fill, and that bank's zeros.
 pub fn jump_tables_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let kernels = causes.with_callers(&causes.weak_copies);
     let is_surplus = |side: Side, fact: &Fact| {
         let is_to_copy = fact.relocation().is_some_and(|entry| causes.weak_copies.contains(entry.symbol.text));
-        side == Side::Nvlink && is_to_copy && fact.section.is_mercury && fact.section.is_about_literals()
+        let is_in_mercury_bank = fact.section.is_mercury && fact.section.is_about_literals();
+        side == Side::Nvlink && is_to_copy && is_in_mercury_bank
     };
-    let surplus = differences.open_facts().filter(|&(side, fact)| is_surplus(side, fact));
-    let surplus = Vec::from_iter(surplus.filter_map(|(_, fact)| Some((fact.section.owner, fact.relocation()?.offset))));
+    let surplus = open_relocations(differences, is_surplus);
     for bank in &mut differences.mismatches {
         let owner = bank.section.owner;
         if !bank.section.is_about_literals() || !is_in(&kernels, owner) {
             continue;
         }
-        let offsets =
-            Vec::from_iter(surplus.iter().filter(|&&(kernel, _)| kernel == owner).map(|&(_, offset)| offset as usize));
+        let in_this_bank = surplus.iter().filter(|surplus| surplus.table.owner == owner);
+        let offsets = Vec::from_iter(in_this_bank.map(|surplus| surplus.entry.offset as usize));
         if offsets.is_empty() {
             continue;
         }
         for (at, _) in words(bank.theirs).enumerate().filter(|&(_, word)| word == 0) {
-            bank.excuse_bytes(4 * at..4 * at + 4);
+            bank.excuse_word(at);
         }
         for offset in offsets {
             bank.excuse_bytes(offset..offset.saturating_add(4));
@@ -259,7 +284,8 @@ pub fn jump_tables_of_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Dif
     }
 }
 
-/// For modules that nvlink leaves out, where it needs nothing of them. Data after theirs would move, and has no excuse.
+/// Excuses the functions of the modules that nvlink leaves out, where it needs nothing of them. Data after theirs would
+/// move, and has no excuse.
 pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let Some(names) = causes.omitted.get(&omission) else { return };
     let before = differences.open_count();
@@ -273,20 +299,20 @@ pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Di
         Statement::Debug(ref entry) => side == Side::Ours && entry.function.is_none(),
         _ => fact.section.kind == SHT_COMPAT && fact.attribute().is_some(),
     });
-    for note in differences.mismatches.iter_mut().filter(|mismatch| mismatch.section.text == b".note.nv.cuinfo") {
-        const VIRTUAL_TARGET: std::ops::Range<usize> = 26..28;
-        note.excuse_bytes(VIRTUAL_TARGET);
+    for mismatch in &mut differences.mismatches {
+        if mismatch.section.text == note::INFO_NOTE_NAME.as_bytes() {
+            mismatch.excuse_bytes(note::VIRTUAL_SM);
+        }
     }
 }
 
+/// Excuses the functions that only we keep for a spared kernel, and what they add to its banks and its needs.
 pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let spared = &causes.spared_kernels;
-    let lacks_stack = |(side, fact): (Side, &Fact)| {
-        side == Side::Ours
-            && is_in(spared, fact.owner())
-            && fact.attribute().is_some_and(|found| found.code == MIN_STACK_SIZE)
+    let is_stack_that_nvlink_lacks = |(side, fact): (Side, &Fact)| {
+        side == Side::Ours && is_in(spared, fact.owner()) && fact.is_attribute(MIN_STACK_SIZE)
     };
-    if !differences.open_facts().any(lacks_stack) {
+    if !differences.open_facts().any(is_stack_that_nvlink_lacks) {
         return;
     }
     excuse_extra_functions(differences, &causes.reached_by_spared);
@@ -298,13 +324,14 @@ pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Di
         }
     }
     differences.excuse(|side, fact| {
-        let is_import = fact.attribute().is_some_and(|found| found.code == EXTERNS);
         let is_more = side == Side::Ours && (is_bank(fact.subject()) || fact.symbol().is_some());
         let is_size = is_bank(fact.section) && matches!(fact.statement, Statement::Size(_) | Statement::Align(_));
-        is_import || is_in(spared, fact.owner()) && (is_need(fact) || is_more || is_size)
+        let follows_from_callees = is_need(fact) || is_more || is_size;
+        fact.is_attribute(EXTERNS) || is_in(spared, fact.owner()) && follows_from_callees
     });
 }
 
+/// Excuses the namesakes' relocations and attributes, and their callers' shared memory and needs.
 pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let namesakes = &causes.namesakes;
     if !causes.has_mercury || !causes.is_relink || namesakes.is_empty() {
@@ -316,31 +343,37 @@ pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences
     excuse_fields(causes, differences, &SHARED, |_| true);
     excuse_shared_memory(differences, &callers);
     // An attribute that nvlink gives to a function must be one of a namesake.
-    let own = differences.our_facts.iter().filter(|fact| fact.attribute().is_some());
-    let own = HashSet::from_iter(own.filter_map(|fact| Some((fact.section.owner?, &fact.statement))));
+    let attributes = differences.our_facts.iter().filter(|fact| fact.attribute().is_some());
+    let our_attributes = HashSet::from_iter(attributes.filter_map(|fact| Some((fact.section.owner?, &fact.statement))));
     differences.excuse(|_, fact| {
         let function = fact.section.owner.filter(|name| namesakes.contains(name));
-        let is_confused =
-            function.is_some_and(|name| fact.relocation().is_some() || own.contains(&(name, &fact.statement)));
+        let is_confused = function
+            .is_some_and(|name| fact.relocation().is_some() || our_attributes.contains(&(name, &fact.statement)));
         is_confused || is_need(fact) && is_in(&callers, fact.owner())
     });
 }
 
+/// Our bank of constants as nvlink would have it, with equal sections folded into `size` bytes.
+fn folded_bank(causes: &Causes, ours: &[u8], size: u64) -> Vec<u8> {
+    let mut folded = vec![0; size as usize];
+    for fold in &causes.folds {
+        if let Some(offset) = fold.folded_offset
+            && let Some(bytes) = slice_at(ours, fold.offset, fold.size)
+        {
+            folded[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+    folded
+}
+
 pub fn constants_past_the_bank<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let is_bank = |section: SectionName| section.mentions(".nv.constant3") || section.mentions(".nv.constant.user");
-    let size = causes.folds.iter().filter_map(|fold| Some(fold.folded_offset? + fold.size)).max().unwrap_or(0);
     if causes.folds.iter().all(|fold| fold.folded_offset.is_some()) {
         return;
     }
+    let size = causes.folds.iter().filter_map(|fold| Some(fold.folded_offset? + fold.size)).max().unwrap_or(0);
     for bank in differences.mismatches.iter_mut().filter(|bank| is_bank(bank.section)) {
-        let mut folded = vec![0; size as usize];
-        for fold in &causes.folds {
-            let own = slice_at(bank.ours, fold.offset, fold.size);
-            if let Some((offset, own)) = fold.folded_offset.zip(own) {
-                folded[offset as usize..][..own.len()].copy_from_slice(own);
-            }
-        }
-        if bank.theirs == folded {
+        if bank.theirs == folded_bank(causes, bank.ours, size) {
             bank.excuse_all();
         }
     }
@@ -374,9 +407,10 @@ fn is_frame(fact: &Fact) -> bool {
 }
 
 pub fn frames_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
-    differences.excuse(|side, fact| {
-        causes.has_mercury && side == Side::Nvlink && is_frame(fact) && is_in(&causes.weak_copies, fact.owner())
-    });
+    if causes.has_mercury {
+        let is_frame_of_copy = |fact: &Fact| is_frame(fact) && is_in(&causes.weak_copies, fact.owner());
+        differences.excuse(|side, fact| side == Side::Nvlink && is_frame_of_copy(fact));
+    }
 }
 
 pub fn alias_after_its_user<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
@@ -388,7 +422,8 @@ pub fn alias_after_its_user<'c>(causes: &Causes<'c>, differences: &mut Differenc
     }
 }
 
-/// Nothing can be said of code that nvlink generates anew, or of what follows from it. Its symbols and calls must agree.
+/// Excuses the code of those `functions` that nvlink has generated anew, and what follows from it, and notes them as
+/// unproved. Their symbols and calls must still agree.
 pub fn generated_anew<'c>(causes: &Causes<'c>, functions: &Names<'c>, differences: &mut Differences<'c>) {
     let open = differences.open_sections().filter(SectionName::is_code).filter_map(|section| section.owner);
     let anew = Names::from_iter(open.filter(|name| functions.contains(name)));
@@ -398,9 +433,9 @@ pub fn generated_anew<'c>(causes: &Causes<'c>, functions: &Names<'c>, difference
     let callers = causes.with_callers(&anew);
     for mismatch in &mut differences.mismatches {
         let section = mismatch.section;
-        if section.is_code() && is_in(&anew, section.owner)
-            || section.is_about_literals() && is_in(&callers, section.owner)
-        {
+        let is_new_code = section.is_code() && is_in(&anew, section.owner);
+        let has_its_literals = section.is_about_literals() && is_in(&callers, section.owner);
+        if is_new_code || has_its_literals {
             mismatch.excuse_all();
         }
     }
@@ -473,7 +508,7 @@ pub fn applied_relocations_of_cuda_12<'c>(causes: &Causes<'c>, differences: &mut
     });
 }
 
-/// nvlink finds the code portable, and we do not know it to be.
+/// Excuses the mask where nvlink finds the code portable, and we do not know it to be.
 pub fn fast_path_mask<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let Some(portable) = causes.fast_path.if_portable else { return };
     let is_mask = |fact: &Fact, mask: u64| {
