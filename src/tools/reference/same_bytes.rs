@@ -89,7 +89,7 @@ impl<'c> Parts<'c> {
         Some(parts)
     }
 
-    /// Adds the tool note that lies at `start`. Of the linker's own entry only the type and the owner are to be compared.
+    /// Adds the tool note that lies at `start`. Of the linker's own entry only the type and the owner count.
     fn add_tool_note(&mut self, start: usize, mut entries: &'c [u8]) -> Option<()> {
         self.headers.extend(entries.get(note::TYPE_AT..note::HEADER_SIZE)?);
         self.note_size = note::take_entry(&mut entries)?.len();
