@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::body::{Mention, Role, Scopes, Unresolved};
 use super::item::{Item, Kind, Linkage, Module, Naming};
 use super::lexer::{Lexer, Token, Unknown};
+use crate::foundations::target::FormatVersion;
 
 const LINKAGES: [(&str, Linkage); 3] =
     [(".extern", Linkage::External), (".weak", Linkage::Weak), (".visible", Linkage::Visible)];
@@ -47,12 +48,12 @@ pub fn parse(ptx: &[u8]) -> Result<Module<'_>, Unknown> {
 }
 
 /// The numbers of `.version`, if the module starts with that.
-pub fn version(ptx: &[u8]) -> Option<(u16, u16)> {
+pub fn version(ptx: &[u8]) -> Option<FormatVersion> {
     const SEARCHED: usize = 64 << 10;
     let mut lexer = Lexer::new(ptx[..ptx.len().min(SEARCHED)].utf8_chunks().next()?.valid());
     lexer.expect(".version").ok()?;
     let (major, minor) = lexer.take().ok()?.text.split_once('.')?;
-    Some((major.parse().ok()?, minor.parse().ok()?))
+    Some(FormatVersion { major: major.parse().ok()?, minor: minor.parse().ok()? })
 }
 
 /// The items that a module declares as `.extern`. This passes over all else, known or not.

@@ -6,4 +6,4 @@ mod release;
 
 pub use gpu::{Arch, FastPath, Generation, Gpu, TargetPrefix, Variant};
 pub use gpu_list::{GpuList, ListedGpu};
-pub use release::Release;
+pub use release::{FormatVersion, Release};

@@ -6,17 +6,26 @@ use std::fmt;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(pub u16);
 
+/// A version of PTX or of LTO IR.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FormatVersion {
+    pub major: u16,
+    pub minor: u16,
+}
+
 struct Row {
     release: Release,
     /// The last part of the version of the nvlink that was measured.
     patch: u16,
     /// The version of the PTX that its nvcc writes.
-    ptx: (u16, u16),
+    ptx: FormatVersion,
     /// The same of LTO IR, as a fatbin's entry gives it.
-    ir: (u16, u16),
+    ir: FormatVersion,
 }
 
 const fn row(release: u16, patch: u16, ptx: (u16, u16), ir: (u16, u16)) -> Row {
+    let ptx = FormatVersion { major: ptx.0, minor: ptx.1 };
+    let ir = FormatVersion { major: ir.0, minor: ir.1 };
     Row { release: Release(release), patch, ptx, ir }
 }
 
@@ -60,16 +69,16 @@ impl Release {
     }
 
     /// The first release whose nvcc writes this version of PTX.
-    pub fn of_ptx(version: (u16, u16)) -> Option<Release> {
+    pub fn of_ptx(version: FormatVersion) -> Option<Release> {
         ROWS.iter().find(|row| row.ptx == version).map(|row| row.release)
     }
 
-    pub fn first_to_read_ptx(version: (u16, u16)) -> Option<Release> {
+    pub fn first_to_read_ptx(version: FormatVersion) -> Option<Release> {
         ROWS.iter().find(|row| row.ptx >= version).map(|row| row.release)
     }
 
     /// The releases whose nvcc writes this version of LTO IR, in order.
-    pub fn writers_of_ir(version: (u16, u16)) -> impl Iterator<Item = Release> {
+    pub fn writers_of_ir(version: FormatVersion) -> impl Iterator<Item = Release> {
         ROWS.iter().filter(move |row| row.ir == version).map(|row| row.release)
     }
 

@@ -1,7 +1,7 @@
 //! Which releases of a compiler can do a job, and how to get one.
 
 use crate::foundations::sys::conventions::SHELL_QUOTE;
-use crate::foundations::target::{Arch, Release};
+use crate::foundations::target::{Arch, FormatVersion, Release};
 
 /// What a compiler must be able to do.
 #[derive(Clone, Copy)]
@@ -14,9 +14,9 @@ pub struct Need {
 }
 
 impl Need {
-    /// What a ptxas needs for PTX of this major and minor version. A ptxas reads the PTX of its own release and of
+    /// What a ptxas needs for PTX of this version. A ptxas reads the PTX of its own release and of
     /// earlier ones.
-    pub fn of_ptx(version: Option<(u16, u16)>, target: Arch) -> Self {
+    pub fn of_ptx(version: Option<FormatVersion>, target: Arch) -> Self {
         let reader = version.map_or(Some(Release::OLDEST), Release::first_to_read_ptx);
         Need { earliest: reader.unwrap_or(Release::NEWEST.next()), sure: reader, target }
     }
@@ -26,8 +26,8 @@ impl Need {
         Need { earliest: release, sure: Some(release), target }
     }
 
-    /// What an nvJitLink needs for LTO IR of this major and minor version.
-    pub fn of_ir(version: Option<(u16, u16)>, target: Arch) -> Self {
+    /// What an nvJitLink needs for LTO IR of this version.
+    pub fn of_ir(version: Option<FormatVersion>, target: Arch) -> Self {
         let writers = Vec::from_iter(version.into_iter().flat_map(Release::writers_of_ir));
         Need { earliest: writers.first().copied().unwrap_or(Release::OLDEST), sure: writers.last().copied(), target }
     }

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Arena;
 use crate::formats::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
-use crate::foundations::target::{Arch, Gpu, Release, TargetPrefix, Variant};
+use crate::foundations::target::{Arch, FormatVersion, Gpu, Release, TargetPrefix, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 const KIND_PTX: u16 = 1;
@@ -250,9 +250,9 @@ impl<'b> Entry<'b> {
         if self.code.kind == CodeKind::Ptx { Release::of_ptx(self.version()) } else { None }
     }
 
-    /// The major and the minor version of its PTX or LTO IR.
-    pub fn version(&self) -> (u16, u16) {
-        (self.fixed.major.get(), self.fixed.minor.get())
+    /// The version of its PTX or LTO IR.
+    pub fn version(&self) -> FormatVersion {
+        FormatVersion { major: self.fixed.major.get(), minor: self.fixed.minor.get() }
     }
 
     /// A fatbin that holds only this entry.

@@ -7,7 +7,7 @@ use super::kind::LTO_IR_MAGIC;
 use super::{MemoryInput, Storage, archive, coff, host};
 use crate::formats::cubin::{self, Identity, Unpacker};
 use crate::foundations::containment::memory;
-use crate::foundations::target::Release;
+use crate::foundations::target::{FormatVersion, Release};
 
 /// A larger cubin is not unpacked just to ask.
 pub const MAX_UNPACKED: usize = 64 << 20;
@@ -38,10 +38,10 @@ pub fn release_of(bytes: &[u8]) -> Option<Release> {
     of_fatbin(fatbin::split(fatbins).ok()?.first()?)
 }
 
-/// The major and the minor version of bare LTO IR, or of that which is alone in this fatbin.
-pub fn version_of_ir(bytes: &[u8]) -> Option<(u16, u16)> {
+/// The version of bare LTO IR, or of that which is alone in this fatbin.
+pub fn version_of_ir(bytes: &[u8]) -> Option<FormatVersion> {
     if let Some(&[major, minor, ..]) = bytes.strip_prefix(LTO_IR_MAGIC) {
-        return Some((major.into(), minor.into()));
+        return Some(FormatVersion { major: major.into(), minor: minor.into() });
     }
     Some(fatbin::split(bytes).ok()?.first()?.first()?.version())
 }
