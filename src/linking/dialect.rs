@@ -3,8 +3,7 @@
 use crate::formats::cubin::attribute::{self, Merge};
 use crate::formats::cubin::compat::{self, Rule};
 use crate::formats::cubin::{Compression, Plane, elf};
-use crate::foundations::target::{Arch, Release, Variant};
-use crate::foundations::target::{FastPath, Generation};
+use crate::foundations::target::{Arch, FastPath, Generation, Release, Variant};
 
 /// Where a cubin says for which GPU and by which release it was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,10 +73,10 @@ pub struct Dialect {
     /// The compiler writes the string tables anew, and does not align the section headers.
     pub compacts_names: bool,
     pub table_symbols: TableSymbols,
-    /// The version that a function gets if it states none.
+    /// The Mercury version that a function gets if it states none.
     pub default_mercury_version: Option<u16>,
     pub fast_path: Option<FastPath>,
-    /// The mask of a program without code.
+    /// The fast-path mask of a program without code.
     pub empty_fast_path: u64,
     /// `.nv.compat` passes on the fast-path masks that the inputs state.
     pub merges_stated_fast_paths: bool,
@@ -96,7 +95,7 @@ pub struct Dialect {
     pub barriers_in_section_flags: bool,
     /// A program's only kernel keeps its own sparse MMA mask, whatever its callees have.
     pub sole_kernel_keeps_mma_mask: bool,
-    /// It lists its externs from the last to the first.
+    /// A program's only kernel lists its externs from the last to the first.
     pub sole_kernel_reverses_externs: bool,
     /// The sparse MMA mask that a function gets if it states none, as an alias does not.
     pub unknown_mma_mask: Option<u16>,
@@ -106,9 +105,9 @@ pub struct Dialect {
     pub reports_banks: bool,
 
     // Shared memory.
-    /// The bytes at its start that are set aside for the system.
+    /// The bytes at the start of shared memory that are set aside for the system.
     pub reserved_shared: u64,
-    /// They are added after empty sections have been removed, and so to every section that stays.
+    /// Those bytes are added after empty sections have been removed, and so to every section that stays.
     pub reserves_after_removal: bool,
     /// Where the system's own variables start in machine code.
     pub reserved_variables_start: u64,

@@ -5,6 +5,9 @@ use crate::foundations::diagnostics::{Problem, demangle, lossy};
 use crate::linking::link::program::{Program, Site};
 use crate::linking::link::resolve::{Conflict, ConflictKind};
 
+const ONE_HEADER: &str = "declare it once, in a header that both files include";
+
+/// The error that reports a conflict.
 pub fn problem(program: &Program, conflict: &Conflict) -> Problem {
     let file = |site: Site| program.modules[site.module].name.clone();
     let (name, new, old) = (lossy(program.at(conflict.new).name), file(conflict.new), file(conflict.old));
@@ -26,51 +29,25 @@ pub fn problem(program: &Program, conflict: &Conflict) -> Problem {
     }
 }
 
+/// The notes on a conflict: what each file has, and what to do.
 pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
     let name = demangle(program.at(conflict.new).name);
-    let place = |site: Site, what: String| {
-        let verb = if program.at(site).is_defined() { "defines" } else { "declares" };
-        format!("\n'{}' {verb} it as {what}", program.modules[site.module].name)
-    };
-    let both = place(conflict.old, describe(program.at(conflict.old)))
-        + &place(conflict.new, describe(program.at(conflict.new)));
-    let one_header = "declare it once, in a header that both files include";
+    let both = file_line(program, conflict.old, &describe(program.at(conflict.old)))
+        + &file_line(program, conflict.new, &describe(program.at(conflict.new)));
     vec![match conflict.kind {
-        ConflictKind::Duplicate
-            if program.modules[conflict.old.module].name == program.modules[conflict.new.module].name =>
-        {
-            format!("{name} is defined twice{both}\nthe same file seems to be on the command line twice")
-        }
-        ConflictKind::Duplicate => {
-            let files = [conflict.old, conflict.new].map(|site| archive_of(&program.modules[site.module].name));
-            let header =
-                "if a header defines it, make it inline or static, or move the definition into one source file";
-            let flavours = match files {
-                [Some(one), Some(other)] if one != other => {
-                    format!("if '{one}' and '{other}' are two builds of one library, link only one of them")
-                }
-                _ => "if one source file was compiled into both, link only one of them".into(),
-            };
-            format!("{name} is defined twice{both}\n{flavours}\n{header}")
-        }
+        ConflictKind::Duplicate => format!("{name} is defined twice{both}\n{}", duplicate_cure(program, conflict)),
         ConflictKind::Kernel => format!(
-            "the files disagree about {name}{both}\nif their declarations differ, {one_header}\n\
-             if clang -fgpu-rdc compiled the file that only declares it, that is clang's doing: take the kernel's address, \
-             or launch it from device code, only in the file that defines it"
+            "the files disagree about {name}{both}\nif their declarations differ, {ONE_HEADER}\n\
+             if clang -fgpu-rdc compiled the file that only declares it, that is clang's doing: \
+             take the kernel's address, or launch it from device code, only in the file that defines it"
         ),
         ConflictKind::Prototype { new, old } => {
             let first = first_prototype(program, conflict.new);
-            let blocks = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
-            let cure = if blocks(old).ne(blocks(new)) {
-                "a struct that it takes or returns by value has another size in each file\n\
-                    define that struct once, and compile both files with the same macros and packing"
-            } else {
-                one_header
-            };
             format!(
-                "{name} has two signatures{}{}\n{cure}",
-                place(first.unwrap_or(conflict.old), signature(old)),
-                place(conflict.new, signature(new))
+                "{name} has two signatures{}{}\n{}",
+                file_line(program, first.unwrap_or(conflict.old), &signature(old)),
+                file_line(program, conflict.new, &signature(new)),
+                prototype_cure(old, new)
             )
         }
         ConflictKind::ParameterBank => {
@@ -80,11 +57,42 @@ pub fn notes(program: &Program, conflict: &Conflict) -> Vec<String> {
                  if each file has a type of its own with one name, put each type in a namespace"
             )
         }
-        _ => format!("the files disagree about {name}{both}\n{one_header}"),
+        _ => format!("the files disagree about {name}{both}\n{ONE_HEADER}"),
     }]
 }
 
-/// The first module that gives a signature for the function at `site`.
+/// A line which says that the file of `site` defines or declares the symbol as `what`.
+fn file_line(program: &Program, site: Site, what: &str) -> String {
+    let verb = if program.at(site).is_defined() { "defines" } else { "declares" };
+    format!("\n'{}' {verb} it as {what}", program.modules[site.module].name)
+}
+
+fn duplicate_cure(program: &Program, conflict: &Conflict) -> String {
+    let files = [conflict.old, conflict.new].map(|site| program.modules[site.module].name.as_str());
+    if files[0] == files[1] {
+        return "the same file seems to be on the command line twice".into();
+    }
+    let header = "if a header defines it, make it inline or static, or move the definition into one source file";
+    let flavours = match files.map(archive_of) {
+        [Some(one), Some(other)] if one != other => {
+            format!("if '{one}' and '{other}' are two builds of one library, link only one of them")
+        }
+        _ => "if one source file was compiled into both, link only one of them".into(),
+    };
+    format!("{flavours}\n{header}")
+}
+
+fn prototype_cure(old: &[u8], new: &[u8]) -> &'static str {
+    let structs = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
+    if structs(old).ne(structs(new)) {
+        "a struct that it takes or returns by value has another size in each file\n\
+         define that struct once, and compile both files with the same macros and packing"
+    } else {
+        ONE_HEADER
+    }
+}
+
+/// The symbol of the function at `site` in the first module that gives a signature for it.
 fn first_prototype(program: &Program, site: Site) -> Option<Site> {
     let id = program.id(site.module, site.index);
     program.modules.entries().find_map(|(module, found)| {
@@ -93,6 +101,7 @@ fn first_prototype(program: &Program, site: Site) -> Option<Site> {
     })
 }
 
+/// What a symbol is, in words, as in "a __shared__ variable of 4 bytes".
 fn describe(symbol: &Symbol) -> String {
     let kind = match symbol.space() {
         _ if symbol.is_kernel() => "a kernel",
@@ -106,7 +115,8 @@ fn describe(symbol: &Symbol) -> String {
     if symbol.size == 0 { kind.into() } else { format!("{kind} of {} bytes", symbol.size) }
 }
 
-/// ptxas spells a signature as `#`, the result and the parameters, by size alone.
+/// The types of a signature in words, the result first. ptxas spells one as `#`, the result and the parameters, by size
+/// alone.
 fn types(encoded: &[u8]) -> Vec<String> {
     let text = lossy(encoded);
     let mut rest = text.trim_start_matches('#').split('|').next().unwrap_or_default();
@@ -127,6 +137,7 @@ fn types(encoded: &[u8]) -> Vec<String> {
     types
 }
 
+/// A signature for people to read, as in `(32-bit, 64-bit) -> void`.
 fn signature(encoded: &[u8]) -> String {
     match types(encoded).split_first() {
         Some((result, parameters)) => format!("({}) -> {result}", parameters.join(", ")),
@@ -134,7 +145,7 @@ fn signature(encoded: &[u8]) -> String {
     }
 }
 
-/// Of a module whose name is `archive:member`.
+/// The archive in a name of the form `archive:member`.
 fn archive_of(name: &str) -> Option<&str> {
     let (start, ending) = [".a:", ".lib:"].into_iter().find_map(|ending| Some((name.rfind(ending)?, ending)))?;
     Some(&name[..start + ending.len() - 1])

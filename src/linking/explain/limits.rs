@@ -1,20 +1,32 @@
 //! Explains why a kernel needs more than it may have.
 
 use super::chain;
-use crate::formats::cubin::{Space, attribute};
+use crate::formats::cubin::{Space, Symbol, attribute};
 use crate::foundations::diagnostics::demangle;
 use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::{Linked, usage};
 
 const MAX_CONTRIBUTORS: usize = 8;
 
-fn total_size(sizes: &[(SymbolId, u64)]) -> u64 {
-    sizes.iter().map(|&(_, size)| size).fold(0, u64::saturating_add)
+/// A symbol, and the bytes that it takes of some limited memory.
+struct Contributor {
+    symbol: SymbolId,
+    size: u64,
+}
+
+impl Contributor {
+    fn variable(linked: &Linked, symbol: SymbolId) -> Self {
+        Contributor { symbol, size: linked.program.symbol(symbol).size }
+    }
+}
+
+fn total_size(sizes: &[Contributor]) -> u64 {
+    sizes.iter().map(|each| each.size).fold(0, u64::saturating_add)
 }
 
 /// A table of sizes and symbols, which come largest first.
-fn contributors(linked: &Linked, sizes: &[(SymbolId, u64)]) -> String {
-    let row = |&(symbol, size): &(SymbolId, u64)| {
+fn contributors(linked: &Linked, sizes: &[Contributor]) -> String {
+    let row = |&Contributor { symbol, size }: &Contributor| {
         format!(
             "\n{size:>8} bytes  {} in '{}'",
             demangle(linked.program.symbol(symbol).name),
@@ -53,6 +65,7 @@ fn by_pointer(
     ))
 }
 
+/// The notes for a kernel that may have `limit` registers, and reaches a `function` that needs more.
 pub fn registers(linked: &Linked, kernel: NodeId, function: NodeId, limit: u32, needed: u32) -> Vec<String> {
     let path = linked.graph.path(kernel, |node| node == function).unwrap_or_default();
     let note = format!(
@@ -64,9 +77,10 @@ pub fn registers(linked: &Linked, kernel: NodeId, function: NodeId, limit: u32, 
     [note].into_iter().chain(by_pointer(linked, kernel, [function].into_iter())).collect()
 }
 
+/// The notes for a kernel whose `total` of shared memory is too large.
 pub fn shared(linked: &Linked, uses: &usage::SharedUses, kernel: usize, total: u64) -> Vec<String> {
     let variables = uses.of_kernel(kernel);
-    let sizes: Vec<_> = variables.iter().map(|&(symbol, _)| (symbol, linked.program.symbol(symbol).size)).collect();
+    let sizes: Vec<_> = variables.iter().map(|each| Contributor::variable(linked, each.symbol)).collect();
     let mut note = format!(
         "the largest __shared__ variables that {} reaches:{}",
         demangle(linked.program.name(linked.live.kernels[kernel])),
@@ -77,40 +91,43 @@ pub fn shared(linked: &Linked, uses: &usage::SharedUses, kernel: usize, total: u
         note += &format!("\n{gaps:>8} bytes  of gaps, from alignment and from variables that other kernels place");
     }
     note += "\nshrink them, or use extern __shared__ memory and cudaFuncAttributeMaxDynamicSharedMemorySize";
-    let users = variables.iter().take(MAX_CONTRIBUTORS).map(|&(_, user)| user);
+    let users = variables.iter().take(MAX_CONTRIBUTORS).map(|each| each.user);
     [note].into_iter().chain(by_pointer(linked, linked.live.kernels[kernel], users)).collect()
 }
 
+/// The notes for a program whose constants overflow their bank.
 pub fn constants(linked: &Linked) -> Vec<String> {
     let program = &linked.program;
-    let is_constant = |symbol: &crate::formats::cubin::Symbol| {
-        symbol.space() == Space::Constant && symbol.is_defined() && !symbol.is_internal()
-    };
+    let is_constant =
+        |symbol: &Symbol| symbol.space() == Space::Constant && symbol.is_defined() && !symbol.is_internal();
     let mut sizes: Vec<_> = program
         .symbols
         .ids()
         .filter(|&id| is_constant(program.symbol(id)))
-        .map(|id| (id, program.symbol(id).size))
+        .map(|id| Contributor::variable(linked, id))
         .collect();
-    sizes.sort_by_key(|&(_, size)| std::cmp::Reverse(size));
+    sizes.sort_by_key(|each| std::cmp::Reverse(each.size));
     vec![format!(
         "all files share one bank; its largest __constant__ variables:{}\nmake some of them `__device__ const` instead",
         contributors(linked, &sizes)
     )]
 }
 
+/// The notes for a kernel whose functions' literals overflow their bank.
 pub fn literals(linked: &Linked, kernel: usize) -> Vec<String> {
     let sizes: Vec<_> = usage::literals(linked, kernel)
         .into_iter()
-        .map(|(node, size)| (linked.program.nodes[node].symbol, size))
+        .map(|each| Contributor { symbol: linked.program.nodes[each.function].symbol, size: each.size })
         .collect();
     let total = linked.layout.banks.kernels[kernel].literals.size;
     vec![format!(
-        "its functions' literals take {total} bytes of a 65536-byte bank; the largest:{}\nthe option is needed only for their files",
+        "its functions' literals take {total} bytes of a 65536-byte bank; the largest:{}\n\
+         the option is needed only for their files",
         contributors(linked, &sizes)
     )]
 }
 
+/// The notes for a kernel whose stack has no bound: the way to a recursion, and its cycle.
 pub fn unknown_stack(linked: &Linked, kernel: NodeId) -> Vec<String> {
     let Linked { program, graph, .. } = linked;
     let Some(start) = usage::first_recursive(linked, kernel) else { return Vec::new() };
@@ -124,11 +141,12 @@ pub fn unknown_stack(linked: &Linked, kernel: NodeId) -> Vec<String> {
     ]
 }
 
+/// The notes for a kernel that mixes both kinds of `.cta_group`: the way to a use of each.
 pub fn cta_groups(Linked { program, graph, .. }: &Linked, kernel: NodeId) -> Vec<String> {
-    let user = |(code, group): (u8, u8)| {
+    let note = |code: u8, group: u8| {
         let uses = |node| program.body(node).is_some_and(|body| body.attribute(code).is_some());
         let path = if uses(kernel) { vec![kernel] } else { graph.path(kernel, uses)? };
         Some(format!(".cta_group::{group} is used here:{}", chain(program, graph, &path)))
     };
-    [(attribute::TCGEN05_1CTA_USED, 1), (attribute::TCGEN05_2CTA_USED, 2)].into_iter().filter_map(user).collect()
+    [note(attribute::TCGEN05_1CTA_USED, 1), note(attribute::TCGEN05_2CTA_USED, 2)].into_iter().flatten().collect()
 }

@@ -49,6 +49,7 @@ fn chain(program: &Program, graph: &Graph, nodes: &[NodeId]) -> String {
     text
 }
 
+/// The distinct `codes`, sorted and joined by commas.
 pub fn list(codes: &[Code]) -> String {
     let mut codes = codes.to_vec();
     codes.sort_unstable();
@@ -56,7 +57,8 @@ pub fn list(codes: &[Code]) -> String {
     codes.iter().map(Code::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// No user has the file that LTO makes, so notes name its sources.
+/// What notes say in place of the name of the file that LTO makes, which no user has: its sources. `None` without LTO
+/// IR.
 pub fn lto_stand_in(units: &[Unit]) -> Option<StandIn> {
     let mut sources =
         units.iter().filter(|unit| !unit.is_runtime && unit.images.iter().any(|image| image.lto().is_some()));
@@ -81,6 +83,7 @@ fn gencode(target: Arch) -> String {
     format!("-gencode arch=compute_{},code={target}", target.number())
 }
 
+/// The notes for a file that has the `held` code, and none for `target`.
 pub fn missing_arch(held: &[Code], target: Arch) -> Vec<String> {
     let Some(first) = held.first() else {
         return vec![format!("its fatbin is empty; compile it with {}", gencode(target))];
@@ -94,6 +97,7 @@ pub fn missing_arch(held: &[Code], target: Arch) -> Vec<String> {
     vec![note]
 }
 
+/// The notes for machine code for `held` that nvlink would compile again for `target`.
 pub fn rescheduling(held: Arch, target: Arch) -> Vec<String> {
     vec![format!(
         "nvlink would compile it again, and nvlink-rs links machine code only as it is\n\

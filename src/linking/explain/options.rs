@@ -3,8 +3,11 @@
 use crate::foundations::options::{ParseError, Parser, Spec, flags};
 use crate::foundations::target::{Arch, Release, TargetPrefix};
 
+const TOO_LONG_TO_COMPARE: usize = 256;
+
+/// The candidate that is spelled most like `wrong`, if at most about a third of the letters differ.
 fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<String> {
-    if wrong.len() >= 256 {
+    if wrong.len() >= TOO_LONG_TO_COMPARE {
         return None;
     }
     let distance = |candidate: &str| {
@@ -20,6 +23,7 @@ fn nearest(wrong: &str, candidates: impl Iterator<Item = String>) -> Option<Stri
         .map(|(_, candidate)| candidate)
 }
 
+/// The notes on an error in the command line.
 pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
     let note = match error {
         ParseError::UnknownOption(name) => unknown_option(parser, name),
@@ -32,6 +36,7 @@ pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
     note.into_iter().collect()
 }
 
+/// A note on an unknown option: that it is an internal one, or which one was probably meant.
 fn unknown_option(parser: &Parser, name: &str) -> Option<String> {
     let specs = parser.entries().iter().map(|entry| &entry.spec).filter(|spec| !spec.long.starts_with([' ', '_']));
     let (internal, known): (Vec<_>, Vec<_>) =
@@ -44,6 +49,7 @@ fn unknown_option(parser: &Parser, name: &str) -> Option<String> {
     Some(format!("did you mean '{meant}'?"))
 }
 
+/// A note on a value that an option does not allow: which one was probably meant, or else which are allowed.
 fn refused_value(spec: &Spec, value: &str) -> String {
     let target = Arch::parse(value);
     if let Some((_, arch)) = target
@@ -66,7 +72,7 @@ fn refused_value(spec: &Spec, value: &str) -> String {
     format!("the allowed values are {}", summary(allowed()))
 }
 
-/// Targets are listed without their `compute_` and `lto_` forms.
+/// The `values` joined by commas, without the `compute_` and `lto_` forms of targets.
 fn summary(values: impl Iterator<Item = String>) -> String {
     let is_listed = |value: &String| Arch::parse(value).is_none_or(|(prefix, _)| prefix == TargetPrefix::Machine);
     values.filter(is_listed).collect::<Vec<_>>().join(", ")

@@ -10,6 +10,7 @@ use crate::foundations::diagnostics::lossy;
 use crate::foundations::sys::conventions::{SKIPS_UNFIT_LIBRARIES, library_file, library_name};
 use crate::linking::config::{self, Config};
 use crate::linking::input::fatbin::{self, Code, CodeKind};
+use crate::linking::input::host::HostObject;
 use crate::linking::input::{self, FileId, MemoryInput, Storage, archive, coff, host, origin};
 
 /// Bounds the time and memory that a failed link spends on other libraries.
@@ -59,11 +60,11 @@ pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u
     };
     let storage = Storage::new(false);
     for input in memory {
-        search.file(input.name, input.bytes, true, &storage);
+        search.search_file(input.name, input.bytes, None, &storage);
     }
     for path in &config.inputs.files {
         if memory.iter().all(|input| input.name != path) {
-            search.file_on_disk(path, true);
+            search.search_on_disk(path, None);
         }
     }
     let is_linked = |path: &Path| {
@@ -72,13 +73,14 @@ pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u
     };
     for directory in input::search_path(config) {
         for path in libraries(&directory) {
-            search.file_on_disk(&path, is_linked(&path));
+            let unlinked_as = if is_linked(&path) { None } else { library_name(&path) };
+            search.search_on_disk(&path, unlinked_as);
         }
     }
     search.found
 }
 
-/// The smallest first, so that the budget covers the most.
+/// The libraries in a directory, the smallest first, so that the budget covers the most.
 fn libraries(directory: &Path) -> Vec<PathBuf> {
     let listing = std::fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> =
@@ -88,8 +90,8 @@ fn libraries(directory: &Path) -> Vec<PathBuf> {
 }
 
 impl Search<'_> {
-    /// Passes over a file that has been seen, or that the budget does not cover.
-    fn file_on_disk(&mut self, path: &Path, linked: bool) {
+    /// Reads a file and searches it, unless it has been seen or the budget does not cover it.
+    fn search_on_disk(&mut self, path: &Path, unlinked_as: Option<&str>) {
         let Ok(metadata) = path.metadata() else { return };
         let Some(left) = self.budget.checked_sub(metadata.len() as usize) else { return };
         let storage = Storage::new(false);
@@ -97,21 +99,23 @@ impl Search<'_> {
         if self.seen.insert(id) {
             self.budget = left;
             self.is_library = !self.config.inputs.files.iter().any(|named| named == path);
-            self.file(path, bytes, linked, &storage);
+            self.search_file(path, bytes, unlinked_as, &storage);
         }
     }
 
-    fn file(&mut self, path: &Path, bytes: &[u8], linked: bool, storage: &Storage) {
-        let unlinked_as = if linked { None } else { library_name(path) };
+    /// Searches an object, or each member of an archive. `unlinked_as` is the `-l` name of a library that is not
+    /// linked.
+    fn search_file(&mut self, path: &Path, bytes: &[u8], unlinked_as: Option<&str>, storage: &Storage) {
         if !archive::is_archive(bytes) {
-            return self.object(&path.to_string_lossy(), bytes, unlinked_as);
+            return self.search_object(&path.to_string_lossy(), bytes, unlinked_as);
         }
         for member in archive::members(path, bytes, storage).unwrap_or_default() {
-            self.object(&member.name, member.bytes, unlinked_as);
+            self.search_object(&member.name, member.bytes, unlinked_as);
         }
     }
 
-    fn object(&mut self, name: &str, bytes: &[u8], unlinked_as: Option<&str>) {
+    /// Notes each wanted name that a host object defines, with why that did not help the link.
+    fn search_object(&mut self, name: &str, bytes: &[u8], unlinked_as: Option<&str>) {
         let (is_shared, machine) = match cubin::identify(bytes) {
             cubin::Identity::Host { is_shared, machine } => (is_shared, Some(machine)),
             _ if coff::is_read(bytes) => (false, None),
@@ -138,6 +142,13 @@ impl Search<'_> {
             Some(library) => Finding::NotLinked(library.into()),
             None => Finding::HostOnly, // its device code was linked, and did not have the name
         };
+        for found in self.defined_names(bytes, &object, &finding) {
+            self.found.entry(found).or_default().push(Definer { file: name.into(), finding: finding.clone() });
+        }
+    }
+
+    /// The distinct wanted names that an object defines, in its host code or in its device code.
+    fn defined_names(&mut self, bytes: &[u8], object: &HostObject, finding: &Finding) -> Vec<Vec<u8>> {
         // nvcc leaves a stub in the host code for each device function, even one whose device code it drops.
         let mut names = self.wanted_in(bytes);
         let in_lto_code =
@@ -145,14 +156,12 @@ impl Search<'_> {
         names.extend(in_lto_code.map(|(name, _)| name.to_vec()));
         if !matches!(finding, Finding::HostOnly) {
             for section in object.fatbins.iter().chain(&object.whole_program_fatbins) {
-                self.device_names(section, &mut names);
+                self.add_device_names(section, &mut names);
             }
         }
         names.sort_unstable();
         names.dedup();
-        for found in names {
-            self.found.entry(found).or_default().push(Definer { file: name.into(), finding: finding.clone() });
-        }
+        names
     }
 
     /// The wanted names that an object or a cubin defines.
@@ -161,7 +170,8 @@ impl Search<'_> {
         names.filter(|name| self.wanted.contains(name)).map(<[u8]>::to_vec).collect()
     }
 
-    fn device_names(&mut self, section: &[u8], names: &mut Vec<Vec<u8>>) {
+    /// Adds the wanted names that the first cubin of each fatbin in `section` defines.
+    fn add_device_names(&mut self, section: &[u8], names: &mut Vec<Vec<u8>>) {
         for entries in fatbin::split(section).unwrap_or_default() {
             let Some(cubin) = origin::first_cubin(&entries, self.budget / 4) else { continue };
             self.budget -= cubin.len();

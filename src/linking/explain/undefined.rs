@@ -13,6 +13,8 @@ use crate::linking::input::{MemoryInput, library_places, search_path};
 use crate::linking::link::ids::SymbolId;
 
 const MAX_SUGGESTIONS: usize = 3;
+/// Bounds the names that are demangled in search of near misses.
+const MAX_CANDIDATES: usize = 10_000;
 const DEVICE_RUNTIME: &str = "cudadevrt";
 
 pub struct Explainer<'e, 'a> {
@@ -31,6 +33,7 @@ fn base_name(demangled: &str) -> &str {
 }
 
 impl Explainer<'_, '_> {
+    /// The notes on an undefined symbol: what needs it, and where it may be.
     pub fn notes(&self, id: SymbolId) -> Vec<String> {
         let program = self.inquiry.program;
         let name = program.symbol(id).name;
@@ -76,6 +79,7 @@ impl Explainer<'_, '_> {
         libraries.filter(is_absent).collect()
     }
 
+    /// The advice for a name that no file defines, and that no definition resembles.
     fn last_resort(&self, name: &str) -> String {
         let absent = self.absent_libraries();
         if name.starts_with("__cudaCDP") || name.starts_with("cudaLaunchDevice") {
@@ -94,19 +98,22 @@ impl Explainer<'_, '_> {
         })
     }
 
+    /// What to do about a file that defines the name and did not help.
     fn advice(&self, Definer { file, finding }: &Definer) -> String {
         match finding {
             Finding::NotLinked(library) => {
                 format!("'{file}' defines it and is on the search path, but is not linked; add -l{library}")
             }
             Finding::SharedLibrary => format!(
-                "'{file}' defines it, but is a shared library; use a static library, or name this one in a host link under nvlink-rs --host-link"
+                "'{file}' defines it, but is a shared library; use a static library, \
+                 or name this one in a host link under nvlink-rs --host-link"
             ),
             Finding::NotRelocatable => {
                 format!("'{file}' defines it, but was compiled without -rdc=true; compile it with -dc")
             }
             Finding::OtherTargets(codes) if file.contains(DEVICE_RUNTIME) => format!(
-                "'{file}' defines it, but for {} only; NVIDIA supplies that library, so drop {} from the targets, or build it without launches from device code",
+                "'{file}' defines it, but for {} only; NVIDIA supplies that library, \
+                 so drop {} from the targets, or build it without launches from device code",
                 list(codes),
                 self.config.arch
             ),
@@ -119,7 +126,8 @@ impl Explainer<'_, '_> {
                 "'{file}' defines it, but is for another CPU ({cpu}) than -cpu-arch names; build it for this host"
             ),
             Finding::HiddenByLto => format!(
-                "'{file}' defines it, but the host compiler's -flto has hidden its device code; compile it with -Xcompiler -fno-lto"
+                "'{file}' defines it, but the host compiler's -flto has hidden its device code; \
+                 compile it with -Xcompiler -fno-lto"
             ),
             Finding::HostSource(source) => format!(
                 "'{file}' defines it for the host only, since {source} was compiled as host code\n\
@@ -131,7 +139,7 @@ impl Explainer<'_, '_> {
         }
     }
 
-    /// Definitions whose names differ only in signature, scope or language linkage.
+    /// Notes on the definitions whose names differ only in signature, scope or language linkage.
     fn near_misses(&self, name: &[u8], readable: &str) -> Vec<String> {
         let program = self.inquiry.program;
         let base = base_name(readable);
@@ -145,7 +153,10 @@ impl Explainer<'_, '_> {
         };
         let suggest = |id: SymbolId| {
             let symbol = program.symbol(id);
-            let other = Some(demangle(symbol.name)).filter(|other| base_name(other) == base)?;
+            let other = demangle(symbol.name);
+            if base_name(&other) != base {
+                return None;
+            }
             let why = match (name.starts_with(b"_Z"), symbol.name.starts_with(b"_Z")) {
                 _ if symbol.is_local() => "which is static; remove `static` to share it",
                 (true, false) if symbol.is_function() => "with C linkage; declare it extern \"C\" where it is used",
@@ -156,6 +167,13 @@ impl Explainer<'_, '_> {
             };
             Some(format!("'{}' defines {other}, {why}", program.module_of(id).name))
         };
-        program.symbols.ids().filter(is_candidate).take(10_000).filter_map(suggest).take(MAX_SUGGESTIONS).collect()
+        program
+            .symbols
+            .ids()
+            .filter(is_candidate)
+            .take(MAX_CANDIDATES)
+            .filter_map(suggest)
+            .take(MAX_SUGGESTIONS)
+            .collect()
     }
 }

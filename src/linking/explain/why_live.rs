@@ -3,7 +3,7 @@
 use super::chain;
 use crate::formats::cubin::{Part, Plane, Space, elf};
 use crate::foundations::diagnostics::{demangle, lossy};
-use crate::linking::link::graph::Graph;
+use crate::linking::link::graph::{AddressUse, Graph};
 use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::liveness::{Liveness, Reason};
 use crate::linking::link::program::Program;
@@ -28,13 +28,15 @@ impl Inquiry<'_, '_> {
         named.map(|id| self.answer(id).replace('\n', "\n    ") + "\n").collect()
     }
 
+    /// Says whether a symbol is kept or removed, and why.
     fn answer(&self, id: SymbolId) -> String {
         let symbol = self.program.symbol(id);
         let subject = format!("{} ('{}')", demangle(symbol.name), self.program.module_of(id).name);
         match self.need(id) {
             Some(need) => format!("{subject} is kept: {need}"),
             None if symbol.is_kernel() => format!(
-                "{subject} is removed: no host code names it\nif the driver API launches it, link with --ignore-host-info"
+                "{subject} is removed: no host code names it\n\
+                 if the driver API launches it, link with --ignore-host-info"
             ),
             None if symbol.is_function() || symbol.space() == Space::Shared => {
                 format!("{subject} is removed: no kernel that the host uses reaches it")
@@ -43,17 +45,18 @@ impl Inquiry<'_, '_> {
         }
     }
 
-    /// The chain from a root to `id`, if live code needs it.
+    /// Says why live code needs `id`, with the chain of calls from a root; `None` if none does.
     pub fn need(&self, id: SymbolId) -> Option<String> {
         let (function, ending) = match self.program.symbols[id].node {
-            Some(node) => (Some(node).filter(|&node| self.live.has(node))?, String::new()),
+            Some(node) if !self.live.has(node) => return None,
+            Some(node) => (node, String::new()),
             None => (self.user(id)?, format!("\nuses {}", demangle(self.program.symbol(id).name))),
         };
         let nodes = self.live.chain(function);
         let root = match self.live.reasons[nodes[0]] {
             Reason::Kernel => "it is reached from a kernel that the host may launch".to_string(),
-            Reason::AddressTaken => match self.graph.address_uses.iter().find(|&&(_, used)| used == nodes[0]) {
-                Some(&(user, _)) => {
+            Reason::AddressTaken => match self.graph.address_uses.iter().find(|each| each.used == nodes[0]) {
+                Some(&AddressUse { user, .. }) => {
                     format!("{} takes the address of the first function here", demangle(self.program.name(user)))
                 }
                 None => "a variable holds the address of the first function here".to_string(),

@@ -7,11 +7,12 @@ use crate::formats::cubin::{Module, u64_at};
 use crate::foundations::target::Variant;
 use crate::linking::dialect::Header;
 
+/// The record with this code in a module's `.nv.compat`.
 pub fn find<'a>(module: &Module<'a>, code: u8) -> Option<Attribute<'a>> {
     attribute::records(module.compat?).find(|found| found.code == code)
 }
 
-/// The output's section.
+/// Merges the modules' sections, and gives the bytes of the output's.
 pub fn merge(linked: &Linked) -> Vec<u8> {
     let Linked { dialect, program, .. } = linked;
     // Most modules have the very same section, and merging a value with itself changes nothing.
@@ -36,11 +37,10 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
     if let Some(mask) = &mask {
         merged_records.push(Attribute { form: Form::Sized, code: FAST_PATH, short: 8, payload: mask });
     }
-    // Each stands where the inputs first have it.
-    let codes = || distinct.iter().flat_map(|module| attribute::records(module.compat.unwrap_or_default()));
-    merged_records.sort_by_key(|record| {
-        (record.code != SPECIFIC, codes().position(|found| found.code == record.code).unwrap_or(usize::MAX))
-    });
+    // `SPECIFIC` comes first, and each other record stands where the inputs first have it.
+    let input_records = || distinct.iter().flat_map(|module| attribute::records(module.compat.unwrap_or_default()));
+    let first_position = |code| input_records().position(|found| found.code == code).unwrap_or(usize::MAX);
+    merged_records.sort_by_key(|record| (record.code != SPECIFIC, first_position(record.code)));
     let mut out = Vec::new();
     for record in &merged_records {
         record.write(&mut out);
@@ -48,14 +48,17 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
     out
 }
 
+/// The output's fast-path mask: the bits that the masks of all modules have. `None` if it gets no such record.
 fn fast_path_mask(Linked { dialect, program, live, .. }: &Linked) -> Option<u64> {
     let stated = |id| find(&program.modules[id], FAST_PATH).and_then(|found| u64_at(found.payload, 0));
     let both = |one, other| one & other;
     match dialect.fast_path {
         Some(usual) => {
             // A mask that was stated for another GPU says nothing about this one.
-            let own = |id| if dialect.arch.is_same_gpu(program.modules[id].arch) { stated(id) } else { None };
-            let masks = program.modules.ids().filter_map(|id| fast_path::mask(program, live, id, usual, own(id)));
+            let stated_for_target =
+                |id| if dialect.arch.is_same_gpu(program.modules[id].arch) { stated(id) } else { None };
+            let masks =
+                program.modules.ids().filter_map(|id| fast_path::mask(program, live, id, usual, stated_for_target(id)));
             Some(masks.reduce(both).unwrap_or(dialect.empty_fast_path))
         }
         None if dialect.merges_stated_fast_paths => program.modules.ids().filter_map(stated).reduce(both),

@@ -17,12 +17,14 @@ struct Frame {
     earliest: u32,
 }
 
-/// Tarjan's algorithm with an explicit stack. Gives each node's component, and their number.
+/// Gives each node's component, or [`NONE`] if no root reaches it, and the number of components. This is Tarjan's
+/// algorithm with an explicit stack, so a component's number is above those of the others that it reaches.
 pub fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize) {
     let mut component_of = vec![NONE; graph.node_count()];
     let mut visit_order = vec![NONE; graph.node_count()];
     let mut visits = 0;
     let mut count = 0;
+    // The visited nodes that have no component yet.
     let mut open: Vec<NodeId> = Vec::new();
     let mut frames: Vec<Frame> = Vec::new();
     for &root in roots {
@@ -44,6 +46,7 @@ pub fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize
                 }
                 continue;
             }
+            // All successors are done. A node that reaches no earlier open one closes its component.
             let node = *node;
             let earliest = *earliest;
             frames.pop();
@@ -53,8 +56,8 @@ pub fn components(graph: &impl Successors, roots: &[NodeId]) -> (Vec<u32>, usize
                     component_of[member.index()] = count;
                 }
                 count += 1;
-            } else if let Some(caller) = frames.last_mut() {
-                caller.earliest = caller.earliest.min(earliest);
+            } else if let Some(parent) = frames.last_mut() {
+                parent.earliest = parent.earliest.min(earliest);
             }
         }
     }

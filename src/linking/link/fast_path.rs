@@ -2,6 +2,7 @@
 
 use super::ids::ModuleId;
 use super::liveness::Liveness;
+use super::opcodes::{is_reciprocal, opcode};
 use super::program::{Body, Program};
 use crate::formats::cubin::{Part, Plane};
 use crate::foundations::target::FastPath;
@@ -16,15 +17,11 @@ const PORTABLE_OPCODES: &[u16] = &[
     0x184, 0x185, 0x186, 0x187, 0x188, 0x189, 0x18a, 0x18c, 0x18f, 0x192, 0x199, 0x19d, 0x1a1, 0x1a3, 0x1a6, 0x1a9,
     0x1aa, 0x1ab, 0x1ac, 0x1ae, 0x1af, 0x1c3, 0x1c4, 0x1c7,
 ];
-/// The reciprocal, which integer division uses, is portable too: its opcode, and its function in bits 74 to 77.
-const RECIPROCAL: (u16, u8) = (0x108, 4);
 
+/// Whether a function has only instructions that do not bar the fast path.
 fn is_portable(body: Body) -> bool {
-    let instructions = body.part(Plane::Machine, Part::Code).map_or(&[][..], |code| code.data.as_chunks::<16>().0);
-    instructions.iter().all(|instruction| {
-        let opcode = u16::from_le_bytes([instruction[0], instruction[1]]) & 0x1ff;
-        PORTABLE_OPCODES.binary_search(&opcode).is_ok() || (opcode, instruction[9] >> 2 & 0xf) == RECIPROCAL
-    })
+    let instructions = body.part(Plane::Machine, Part::Code).map_or(&[][..], |code| code.data.as_chunks().0);
+    instructions.iter().all(|each| PORTABLE_OPCODES.binary_search(&opcode(each)).is_ok() || is_reciprocal(each))
 }
 
 /// The mask for a module's live code; `None` if it has none. nvlink gets it by compiling. The one that the module
@@ -35,8 +32,8 @@ pub fn mask(program: &Program, live: &Liveness, id: ModuleId, usual: FastPath, s
     if count == 0 {
         return None;
     }
-    let may_be_too_strict =
-        stated.is_none() || stated == Some(usual.mask) && count < program.modules[id].functions.len();
+    let has_lost_functions = count < program.modules[id].functions.len();
+    let may_be_too_strict = stated.is_none_or(|stated| stated == usual.mask && has_lost_functions);
     Some(match usual.if_portable {
         Some(mask) if may_be_too_strict && functions.all(|(_, body)| is_portable(body)) => mask,
         _ => stated.unwrap_or(usual.mask),

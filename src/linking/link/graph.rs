@@ -15,58 +15,126 @@ pub struct Graph<'a> {
     pub address_taken: Vec<(NodeId, NodeId)>,
     is_taken: Vec<bool>,
     /// The functions whose addresses a module takes without that being noted.
-    pub overlooked: Vec<(ModuleId, NodeId)>,
-    /// Which function takes which function's address, in the order of the former.
-    pub address_uses: Vec<(NodeId, NodeId)>,
+    pub overlooked: Vec<Overlooked>,
+    /// Sorted by the user.
+    pub address_uses: Vec<AddressUse>,
+}
+
+/// The code of `user` takes the address of `used`.
+#[derive(Clone, Copy)]
+pub struct AddressUse {
+    pub user: NodeId,
+    pub used: NodeId,
+}
+
+/// `module` takes the address of `function`, and nvlink does not notice.
+pub struct Overlooked {
+    pub module: ModuleId,
+    pub function: NodeId,
+}
+
+struct Edge {
+    from: NodeId,
+    to: NodeId,
+}
+
+/// Gathers a [`Graph`], a module at a time.
+#[derive(Default)]
+struct Builder<'a> {
+    function_count: usize,
+    edges: Vec<Edge>,
+    signatures: Vec<&'a [u8]>,
+    signature_nodes: HashMap<&'a [u8], NodeId>,
+    address_taken: Vec<(NodeId, NodeId)>,
+    is_taken: Vec<bool>,
+    overlooked: Vec<Overlooked>,
+    address_uses: Vec<AddressUse>,
+}
+
+impl<'a> Builder<'a> {
+    /// The node of a signature, which is made if there is none yet.
+    fn signature_node(&mut self, signature: &'a [u8]) -> NodeId {
+        *self.signature_nodes.entry(signature).or_insert_with(|| {
+            self.signatures.push(signature);
+            NodeId::new(self.function_count + self.signatures.len() - 1)
+        })
+    }
+
+    /// Adds a module's calls, except those of beaten copies. As in nvlink, a weak function that is replaced later
+    /// leaves its edges behind.
+    fn add_calls(&mut self, program: &Program<'a>, id: ModuleId) {
+        let calls = &program.modules[id].calls;
+        for &(caller, callee) in &calls.direct {
+            if !program.is_beaten(id, caller) {
+                self.edges.push(Edge { from: program.node(id, caller), to: program.node(id, callee) });
+            }
+        }
+        for &(caller, signature) in &calls.indirect {
+            if !program.is_beaten(id, caller) {
+                let to = self.signature_node(signature);
+                self.edges.push(Edge { from: program.node(id, caller), to });
+            }
+        }
+    }
+
+    /// Notes the functions whose addresses a module takes, and which of its functions take them.
+    fn add_addresses(&mut self, program: &Program<'a>, id: ModuleId, rescued: &HashSet<NodeId>) {
+        let calls = &program.modules[id].calls;
+        let first_use = self.address_uses.len();
+        for &(user, used) in &calls.address_uses {
+            if !program.is_beaten(id, user) {
+                self.address_uses.push(AddressUse { user: program.node(id, user), used: program.node(id, used) });
+            }
+        }
+        let used_by_code: HashSet<NodeId> = self.address_uses[first_use..].iter().map(|each| each.used).collect();
+        for &(index, signature) in &calls.address_taken {
+            let function = program.node(id, index);
+            // nvlink overlooks that a beaten copy's address is taken, unless some function's code takes it.
+            let is_overlooked = program.is_beaten(id, index) && !used_by_code.contains(&function);
+            if is_overlooked && !rescued.contains(&function) {
+                self.overlooked.push(Overlooked { module: id, function });
+            } else if !self.is_taken[function.index()] {
+                self.is_taken[function.index()] = true;
+                let signature = self.signature_node(signature);
+                self.address_taken.push((function, signature));
+            }
+        }
+    }
+
+    /// Leads each signature to the functions that a call through a pointer may reach, and gives the graph.
+    fn finish(self, program: &Program) -> Graph<'a> {
+        let Builder {
+            function_count,
+            mut edges,
+            signatures,
+            address_taken,
+            is_taken,
+            overlooked,
+            mut address_uses,
+            ..
+        } = self;
+        for &(function, signature) in &address_taken {
+            if !program.nodes[function].is_kernel {
+                edges.push(Edge { from: signature, to: function });
+            }
+        }
+        let edges =
+            Lists::group(function_count + signatures.len(), edges.iter().map(|edge| (edge.from.index(), edge.to)));
+        address_uses.sort_by_key(|each| each.user);
+        Graph { edges, function_count, signatures, address_taken, is_taken, overlooked, address_uses }
+    }
 }
 
 impl<'a> Graph<'a> {
-    /// The addresses of the `rescued` functions count as taken even where nvlink overlooks that.
+    /// Builds the graph. The addresses of the `rescued` functions count as taken even where nvlink overlooks that.
     pub fn new(program: &Program<'a>, rescued: &HashSet<NodeId>) -> Self {
         let function_count = program.nodes.len();
-        let mut signatures = Vec::new();
-        let mut by_text = HashMap::default();
-        let mut signature_node = |text: &'a [u8]| {
-            *by_text.entry(text).or_insert_with(|| {
-                signatures.push(text);
-                NodeId::new(function_count + signatures.len() - 1)
-            })
-        };
-        let mut edges = Vec::new();
-        let mut address_taken = Vec::new();
-        let mut address_uses = Vec::new();
-        let mut overlooked = Vec::new();
-        let mut is_taken = vec![false; function_count];
-        for (id, module) in program.modules.entries() {
-            // As in nvlink, a weak function that is replaced later leaves its edges behind.
-            let counts = |caller: u32| !program.is_beaten(id, caller);
-            let nodes = |&(caller, callee): &(u32, u32)| {
-                counts(caller).then(|| (program.node(id, caller), program.node(id, callee)))
-            };
-            edges.extend(module.calls.direct.iter().filter_map(nodes));
-            let first_use = address_uses.len();
-            address_uses.extend(module.calls.address_uses.iter().filter_map(nodes));
-            for &(caller, signature) in &module.calls.indirect {
-                if counts(caller) {
-                    edges.push((program.node(id, caller), signature_node(signature)));
-                }
-            }
-            // nvlink overlooks that a beaten copy's address is taken, unless some function's code takes it.
-            let used_by_code: HashSet<NodeId> = address_uses[first_use..].iter().map(|&(_, used)| used).collect();
-            for &(index, signature) in &module.calls.address_taken {
-                let function = program.node(id, index);
-                if !counts(index) && !used_by_code.contains(&function) && !rescued.contains(&function) {
-                    overlooked.push((id, function));
-                } else if !std::mem::replace(&mut is_taken[function.index()], true) {
-                    address_taken.push((function, signature_node(signature)));
-                }
-            }
+        let mut builder = Builder { function_count, is_taken: vec![false; function_count], ..Builder::default() };
+        for id in program.modules.ids() {
+            builder.add_calls(program, id);
+            builder.add_addresses(program, id, rescued);
         }
-        let candidates = address_taken.iter().filter(|&&(function, _)| !program.nodes[function].is_kernel);
-        edges.extend(candidates.map(|&(function, signature)| (signature, function)));
-        let edges = Lists::group(function_count + signatures.len(), edges.iter().map(|&(from, to)| (from.index(), to)));
-        address_uses.sort_by_key(|&(user, _)| user);
-        Graph { edges, function_count, signatures, address_taken, is_taken, overlooked, address_uses }
+        builder.finish(program)
     }
 
     pub fn node_count(&self) -> usize {
@@ -74,24 +142,29 @@ impl<'a> Graph<'a> {
     }
 
     pub fn addresses_used_by(&self, user: NodeId) -> impl Iterator<Item = NodeId> {
-        let from_user = &self.address_uses[self.address_uses.partition_point(|&(other, _)| other < user)..];
-        from_user.iter().take_while(move |&&(other, _)| other == user).map(|&(_, used)| used)
+        let first = self.address_uses.partition_point(|each| each.user < user);
+        self.address_uses[first..].iter().take_while(move |each| each.user == user).map(|each| each.used)
+    }
+
+    pub fn functions_with_address_taken(&self) -> impl Iterator<Item = NodeId> {
+        self.address_taken.iter().map(|&(function, _)| function)
     }
 
     pub fn is_address_taken(&self, function: NodeId) -> bool {
         self.is_taken[function.index()]
     }
 
-    /// A successor can appear more than once.
+    /// The nodes that `node` has edges to. One can appear more than once.
     pub fn successors(&self, node: NodeId) -> &[NodeId] {
         self.edges.get(node.index())
     }
 
+    /// The signature that a node stands for; `None` for a function.
     pub fn signature(&self, node: NodeId) -> Option<&'a [u8]> {
         node.index().checked_sub(self.function_count).map(|at| self.signatures[at])
     }
 
-    /// In nvlink's order: a function's direct callees, the last first, and then its signatures.
+    /// The successors in nvlink's order: a function's direct callees, the last first, and then its signatures.
     fn ordered_successors(&self, node: NodeId) -> Vec<NodeId> {
         let (indirect, mut direct): (Vec<NodeId>, Vec<NodeId>) =
             self.successors(node).iter().partition(|&&next| self.signature(next).is_some());

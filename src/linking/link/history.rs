@@ -5,7 +5,7 @@
 //! the relocations. A module with a kernel `k` that calls `f` and uses a variable `n` gives:
 //!
 //! ```text
-//! k .text.k .nv.info.k .nv.shared.k   f .text.f   .nv.global n   .debug_frame .nv.constant0.k   .nv.info.f .rela.text.k
+//! k .text.k .nv.info.k .nv.shared.k  f .text.f  .nv.global n  .debug_frame .nv.constant0.k  .nv.info.f .rela.text.k
 //! ```
 //!
 //! From sm_100 it reads only the Mercury plane.
@@ -37,11 +37,14 @@ pub enum Event {
     CallTables,
 }
 
+/// One for a section itself, and one for each of its two tables.
+const BITS_PER_SECTION: u32 = 3;
+
 struct Replay<'r, 'a> {
     linked: &'r Linked<'a>,
     plane: Plane,
     events: Vec<Event>,
-    /// Three bits for each part or pool: itself and its two tables.
+    /// What exists so far, in [`BITS_PER_SECTION`] bits for each part or pool.
     created_parts: Table<NodeId, u32>,
     created_pools: Table<PoolId, u32>,
     has_mercury_twin: Table<PoolId, bool>,
@@ -52,6 +55,7 @@ struct Replay<'r, 'a> {
     forces_rela: bool,
 }
 
+/// What nvlink would create in this link, in its order.
 pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
     let program = &linked.program;
     let pools = &linked.layout.pools;
@@ -84,12 +88,13 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
 }
 
 impl Replay<'_, '_> {
+    /// Notes that a section, or one of its tables, is created, unless it exists already or is a dead function's.
     fn create(&mut self, target: Target, table: Option<TableKind>) {
         let shift = table.map_or(0, |table| 1 + table as u32);
         let (created, bit) = match target {
             // Removing a kernel leaves the name of its shared memory behind.
             Target::Part(node, part) if !self.linked.live.has(node) && part != Part::Shared => return,
-            Target::Part(node, part) => (&mut self.created_parts[node], 1 << (3 * part as u32 + shift)),
+            Target::Part(node, part) => (&mut self.created_parts[node], 1 << (BITS_PER_SECTION * part as u32 + shift)),
             Target::Pool(pool) => (&mut self.created_pools[pool], 1 << shift),
         };
         if *created & bit != 0 {
@@ -110,6 +115,7 @@ impl Replay<'_, '_> {
         }
     }
 
+    /// Creates the section that a module's section `index` goes into.
     fn create_from(&mut self, id: ModuleId, module: &Module, index: u32) {
         if module.sections.get(index as usize).is_some_and(|section| section.role == Role::SharedVariables) {
             self.create_overlay();
@@ -118,7 +124,7 @@ impl Replay<'_, '_> {
         }
     }
 
-    /// `None` for a section that the link passes over.
+    /// The section that a module's section `index` goes into; `None` if the link passes over it.
     fn target_of(&self, id: ModuleId, module: &Module, index: u32) -> Option<Target> {
         let Linked { program, layout, .. } = self.linked;
         let section = module.sections.get(index as usize)?;
@@ -137,6 +143,7 @@ impl Replay<'_, '_> {
         }
     }
 
+    /// Notes what merging a symbol creates. `has_declared` says whether the module has had its [`Event::Declaration`].
     fn merge_symbol(&mut self, id: ModuleId, module: &Module, index: u32, has_declared: &mut bool) {
         let program = &self.linked.program;
         let symbol = module.symbol(self.plane, index);
@@ -147,8 +154,10 @@ impl Replay<'_, '_> {
             self.create_from(id, module, symbol.section);
         }
         let merged = program.id(id, index);
-        if !std::mem::replace(&mut self.is_met[merged], true) {
-            if program.is_function_first_declared_by(id, merged) && !std::mem::replace(has_declared, true) {
+        if !self.is_met[merged] {
+            self.is_met[merged] = true;
+            if program.is_function_first_declared_by(id, merged) && !*has_declared {
+                *has_declared = true;
                 self.events.push(Event::Declaration(id));
             }
             self.events.push(Event::Symbol(merged));
@@ -169,6 +178,7 @@ impl Replay<'_, '_> {
         }
     }
 
+    /// Notes what merging a module's sections creates. Attributes and tables come after the others.
     fn merge_sections(&mut self, id: ModuleId, module: &Module) {
         let is_table =
             |(_, section): &(u32, &Section)| matches!(section.role, Role::Table | Role::Part(Part::Attributes));
@@ -182,7 +192,7 @@ impl Replay<'_, '_> {
         }
     }
 
-    /// A table appears with its first entry.
+    /// Notes the tables that merging a table of relocations creates. A table appears with its first entry.
     fn merge_relocations(&mut self, id: ModuleId, module: &Module, table: &Section) {
         let Some(target) = self.target_of(id, module, table.info) else { return };
         let Linked { dialect, program, .. } = self.linked;
@@ -190,9 +200,10 @@ impl Replay<'_, '_> {
         let is_data = matches!(target, Target::Pool(_)) && section.flags & SHF_ALLOC != 0;
         let beaten = if is_data { program.beaten_ranges(id, section.plane(), table.info) } else { Default::default() };
         let has_lines = section.unloaded() == Some(Unloaded::Lines);
-        let mut entries = relocation::entries(table).filter(|entry| {
-            !(program.drops_relocation(id, section, &beaten, entry) || has_lines && program.is_beaten(id, entry.symbol))
-        });
+        let is_dropped = |entry: &relocation::Relocation| {
+            program.drops_relocation(id, section, &beaten, entry) || has_lines && program.is_beaten(id, entry.symbol)
+        };
+        let mut entries = relocation::entries(table).filter(|entry| !is_dropped(entry));
         let Some(first) = entries.next() else { return };
         self.create(target, Some(TableKind::for_addend(first.addend)));
         if self.forces_rela {
@@ -203,6 +214,7 @@ impl Replay<'_, '_> {
         }
     }
 
+    /// Notes the sections that nvlink creates as it lays out memory, after all modules are merged.
     fn lay_out(&mut self) {
         let Linked { program, live, layout, .. } = self.linked;
         if let Some(pool) = layout.pools.common_pool {

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
-use std::ops::{Deref, Index, IndexMut};
+use std::ops::{Deref, Index, IndexMut, Range};
 
 pub trait Id: Copy {
     fn new(index: usize) -> Self;
@@ -107,12 +107,13 @@ pub struct Lists<T> {
 }
 
 impl<T: Copy> Lists<T> {
-    /// Each list keeps the order that its items have in `pairs`.
+    /// Makes `count` lists from `pairs` of a list and an item. Each list keeps the order that its items have there.
     pub fn group(count: usize, pairs: impl Iterator<Item = (usize, T)> + Clone) -> Self {
         let mut ends = vec![0u32; count];
         for (list, _) in pairs.clone() {
             ends[list] += 1;
         }
+        // The sizes become the starts, and filling the lists moves those to the ends.
         let mut total = 0;
         for size in &mut ends {
             total += std::mem::replace(size, total);
@@ -129,16 +130,21 @@ impl<T: Copy> Lists<T> {
         self.ends.len()
     }
 
-    pub fn get(&self, list: usize) -> &[T] {
+    fn range(&self, list: usize) -> Range<usize> {
         let start = list.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.items[start as usize..self.ends[list] as usize]
+        start as usize..self.ends[list] as usize
+    }
+
+    pub fn get(&self, list: usize) -> &[T] {
+        &self.items[self.range(list)]
     }
 
     pub fn get_mut(&mut self, list: usize) -> &mut [T] {
-        let start = list.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &mut self.items[start as usize..self.ends[list] as usize]
+        let range = self.range(list);
+        &mut self.items[range]
     }
 
+    /// The items of all lists, one list after another.
     pub fn flat(&self) -> &[T] {
         &self.items
     }

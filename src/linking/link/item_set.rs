@@ -21,9 +21,11 @@ impl ItemSet {
         self.0.is_none()
     }
 
+    /// The items, the lowest first.
     pub fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.words().iter().flat_map(|&(index, word)| {
-            let rest = std::iter::successors(Some(word), |word| Some(word & (word - 1)).filter(|&rest| rest != 0));
+            let without_lowest_bit = |word: &u64| Some(word & (word - 1)).filter(|&rest| rest != 0);
+            let rest = std::iter::successors(Some(word), without_lowest_bit);
             rest.map(move |bits| 64 * index as usize + bits.trailing_zeros() as usize)
         })
     }
@@ -43,7 +45,9 @@ pub fn holders(sets: &[ItemSet], count: usize) -> Lists<u32> {
 
 /// Joins sets, in buffers that it reuses.
 pub struct Union {
+    /// A plain bit set, all zeros between calls.
     dense: Vec<u64>,
+    /// The indices of its words that are not zero.
     used: Vec<u32>,
 }
 
@@ -52,6 +56,7 @@ impl Union {
         Union { dense: vec![0; highest_item / 64 + 1], used: Vec::new() }
     }
 
+    /// The set of `items` and of all that `sets` hold, none of which may be empty. A lone set is shared, not copied.
     pub fn of<'s>(&mut self, items: &[usize], sets: impl Iterator<Item = &'s ItemSet> + Clone) -> ItemSet {
         let first = sets.clone().next();
         if items.is_empty() && sets.clone().nth(1).is_none() {

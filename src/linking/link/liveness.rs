@@ -77,7 +77,7 @@ pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep: Kee
     let (graph, live) = attempt(&HashSet::default());
     // Here nvlink would remove a function that a variable points to, and leave the pointer null.
     let mut modules: Vec<ModuleId> =
-        graph.overlooked.iter().filter(|&&(_, function)| !live.has(function)).map(|&(module, _)| module).collect();
+        graph.overlooked.iter().filter(|each| !live.has(each.function)).map(|each| each.module).collect();
     modules.dedup();
     let rescued: HashSet<NodeId> = modules
         .into_iter()
@@ -113,14 +113,14 @@ impl Liveness {
             follows_host: false,
         };
         live.mark(program, graph, launched.iter().copied(), Reason::Kernel);
-        let taken = || graph.address_taken.iter().map(|&(function, _)| function);
         if keep != Keep::Reached {
             let is_kept = |&node: &NodeId| keep == Keep::All || !program.nodes[node].is_kernel;
             live.mark(program, graph, program.nodes.ids().filter(is_kept), Reason::Kept);
         }
         // Kernels whose addresses are taken count as launched, but nvlink treats a lone kernel as the whole program.
         if launched.len() != 1 {
-            live.mark(program, graph, taken().filter(|&function| program.nodes[function].is_kernel), Reason::Kernel);
+            let kernels = graph.functions_with_address_taken().filter(|&function| program.nodes[function].is_kernel);
+            live.mark(program, graph, kernels, Reason::Kernel);
         }
         if keep == Keep::Code {
             for node in program.nodes.ids() {
@@ -135,10 +135,11 @@ impl Liveness {
         live
     }
 
-    /// No live call has the signature of some functions. They stay for their addresses, but the code that they call goes.
+    /// Keeps the functions whose addresses are taken and whose signatures no live call has. The code that they call
+    /// goes.
     fn keep_uncalled(&mut self, program: &Program, graph: &Graph) {
-        let taken = graph.address_taken.iter().map(|&(function, _)| function);
-        let uncalled: Vec<NodeId> = taken.filter(|&function| !self.has(function)).collect();
+        let uncalled: Vec<NodeId> =
+            graph.functions_with_address_taken().filter(|&function| !self.has(function)).collect();
         for &function in &uncalled {
             let owner = program.owner(program.nodes[function].symbol).map(|owner| owner.function);
             for node in owner.into_iter().chain([function]) {
@@ -154,6 +155,7 @@ impl Liveness {
         }
     }
 
+    /// Fills in the fields about kernels, once it is known which of them stay.
     fn list_kernels(&mut self, program: &Program, launched: &[NodeId], keep: Keep) {
         self.kernels = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && self.has(node)).collect();
         if keep != Keep::All {
@@ -176,7 +178,8 @@ impl Liveness {
         }
     }
 
-    /// Breadth first, so that the reasons spell shortest chains.
+    /// Makes the dead ones among `roots` live for `reason`, and then all that they reach. It goes breadth first, so
+    /// that the reasons spell shortest chains.
     fn mark(&mut self, program: &Program, graph: &Graph, roots: impl Iterator<Item = NodeId>, reason: Reason) {
         let mut queue: Vec<NodeId> = roots.filter(|&root| !self.has(root)).collect();
         for &root in &queue {
@@ -196,8 +199,15 @@ impl Liveness {
         }
     }
 
+    /// Whether a node stays in the output.
     pub fn has(&self, node: NodeId) -> bool {
         self.reasons[node] != Reason::Dead
+    }
+
+    /// How many live aliases a function has.
+    pub fn alias_count(&self, function: NodeId) -> usize {
+        let first = self.aliases.partition_point(|&(target, _)| target < function);
+        self.aliases[first..].iter().take_while(|&&(target, _)| target == function).count()
     }
 
     /// A module's functions that go into the output: the live ones whose copy was chosen.

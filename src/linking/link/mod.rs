@@ -9,6 +9,7 @@ pub mod ids;
 mod item_set;
 pub mod layout;
 pub mod liveness;
+mod opcodes;
 pub mod patterns;
 pub mod program;
 pub mod reach;
@@ -47,7 +48,8 @@ impl<'a> Linked<'a> {
         self.program.modules.iter().map(|module| module.virtual_sm).min().unwrap_or(self.dialect.arch.sm as u16)
     }
 
-    /// A live function's entry in `.nv.prototype`. If its address is taken, the call graph has the signature.
+    /// The signature that `.nv.prototype` lists for a live function. If its address is taken, the call graph has the
+    /// signature instead.
     pub fn listed_prototype(&self, function: NodeId) -> Option<&'a [u8]> {
         let is_listed = self.live.has(function) && !self.graph.is_address_taken(function);
         if is_listed { self.program.nodes[function].prototype } else { None }

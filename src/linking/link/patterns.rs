@@ -28,6 +28,7 @@ impl<'p> FromIterator<&'p [u8]> for Patterns<'p> {
 }
 
 impl Patterns<'_> {
+    /// Whether any of the patterns matches the whole of `name`.
     pub fn matches(&self, name: &[u8]) -> bool {
         self.lengths.iter().map_while(|&length| name.split_at_checked(length)).any(|(head, rest)| {
             self.tails.get(head).is_some_and(|tails| tails.iter().any(|tail| tail_matches(tail, rest)))
@@ -35,7 +36,7 @@ impl Patterns<'_> {
     }
 }
 
-/// `tail` is empty or starts with `*`.
+/// Whether `text` matches the `tail` of a pattern, which is empty or starts with `*`.
 fn tail_matches(tail: &[u8], mut text: &[u8]) -> bool {
     let Some(last_star) = memchr::memrchr(b'*', tail) else { return text.is_empty() };
     for piece in tail[..last_star].split(|&byte| byte == b'*').filter(|piece| !piece.is_empty()) {

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::ids::{Id, ModuleId, NodeId, SymbolId, Table};
 use crate::formats::cubin::relocation::Relocation;
-use crate::formats::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Summary, Symbol, attribute};
+use crate::formats::cubin::{Function, Module, NONE, Part, Plane, PoolKind, Role, Section, Symbol, attribute};
 use crate::foundations::invariant::Invariant;
 
 /// A symbol as one module has it.
@@ -21,7 +21,8 @@ pub struct Resolved<'a> {
     /// A copy of the symbol at `site`. With it, a pass over all symbols reads memory in order.
     pub symbol: Symbol<'a>,
     pub node: Option<NodeId>,
-    /// nvlink lists a symbol among the local ones if it first met it as a local or, in some releases, a weak definition.
+    /// nvlink lists a symbol among the local ones if it first met it as a local or, in some releases, a weak
+    /// definition.
     pub listed_as_local: bool,
 }
 
@@ -70,6 +71,7 @@ impl<'p, 'a> Body<'p, 'a> {
         self.module.part(self.function, plane, part)
     }
 
+    /// How many barriers the function uses itself, whether an attribute or the flags of its code say so.
     pub fn barriers(&self) -> u32 {
         self.attribute(attribute::NUM_BARRIERS).unwrap_or(0).max(self.module.flagged_barriers(self.function))
     }
@@ -83,6 +85,7 @@ impl<'p, 'a> Body<'p, 'a> {
     }
 }
 
+/// Ranges of offsets, sorted by their starts.
 #[derive(Default)]
 pub struct Ranges(Vec<std::ops::Range<u64>>);
 
@@ -118,6 +121,7 @@ impl<'a> Program<'a> {
         self.symbols.len() > 20_000
     }
 
+    /// The program's symbol that a module's symbol `index` stands for.
     pub fn id(&self, module: ModuleId, index: u32) -> SymbolId {
         self.ids[self.starts[module] + index as usize]
     }
@@ -142,7 +146,8 @@ impl<'a> Program<'a> {
         self.symbols[self.id(module, index)].site.module <= module
     }
 
-    /// For a symbol that `module` was the first to have: whether it had it as a device function's mere declaration.
+    /// Whether `module` had `id` as the mere declaration of a device function. It must be the first module that had
+    /// `id`.
     pub fn is_function_first_declared_by(&self, module: ModuleId, id: SymbolId) -> bool {
         let Resolved { site, symbol, listed_as_local, .. } = &self.symbols[id];
         symbol.is_function()
@@ -161,7 +166,8 @@ impl<'a> Program<'a> {
         Ranges(ranges)
     }
 
-    /// A beaten variable's bytes stay and its relocations go; in a constant bank, only those to beaten symbols.
+    /// Whether the link drops `entry` of a section that has these `beaten` ranges. A beaten variable's bytes stay and
+    /// its relocations go; in a constant bank, only those to beaten symbols.
     pub fn drops_relocation(&self, module: ModuleId, section: &Section, beaten: &Ranges, entry: &Relocation) -> bool {
         let is_bank = matches!(section.role, Role::Pool(PoolKind::Constant | PoolKind::Addresses));
         beaten.contains(entry.offset) && (!is_bank || self.is_beaten(module, entry.symbol))
@@ -173,6 +179,7 @@ impl<'a> Program<'a> {
         Some(Body { id: site.module, module, function: module.owner_of(self.at(site))? })
     }
 
+    /// The symbol as its own module has it, chosen or not.
     pub fn at(&self, site: Site) -> &Symbol<'a> {
         &self.modules[site.module].symbols[site.index as usize]
     }
@@ -181,6 +188,7 @@ impl<'a> Program<'a> {
         &self.symbols[id].symbol
     }
 
+    /// The chosen symbol as one plane has it.
     pub fn symbol_in(&self, plane: Plane, id: SymbolId) -> &Symbol<'a> {
         let Resolved { site, symbol, .. } = &self.symbols[id];
         if plane == Plane::Machine { symbol } else { self.modules[site.module].symbol(plane, site.index) }
@@ -194,7 +202,7 @@ impl<'a> Program<'a> {
         self.symbol(self.nodes[node].symbol).name
     }
 
-    /// `None` for a signature's node too.
+    /// Where the chosen code of a node is; `None` for an alias, a declaration or a signature.
     pub fn code(&self, node: NodeId) -> Option<Code> {
         self.nodes.get(node.index())?.code
     }
@@ -205,6 +213,7 @@ impl<'a> Program<'a> {
         Some(Body { id, module, function: &module.functions[function as usize] })
     }
 
+    /// The function in one of whose parts a symbol is defined.
     pub fn owner(&self, id: SymbolId) -> Option<Owner> {
         let Resolved { site: Site { module, .. }, symbol: Symbol { owner, .. }, .. } = self.symbols[id];
         (owner != NONE).then(|| Owner { function: self.node(module, owner), is_chosen: self.is_chosen(module, owner) })
@@ -225,6 +234,7 @@ impl<'a> Program<'a> {
         })
     }
 
+    /// The symbol of an alias's target; for any other symbol, itself.
     #[inline]
     pub fn without_alias(&self, id: SymbolId) -> SymbolId {
         let target = self.symbols[id].node.and_then(|node| self.alias_target(node));
@@ -235,20 +245,5 @@ impl<'a> Program<'a> {
     pub fn parameters_size(&self, kernel: NodeId) -> Option<u64> {
         let own = self.body(kernel)?.part(Plane::Machine, Part::Parameters)?.size;
         Some(self.joined_banks.get(&kernel).copied().unwrap_or(own))
-    }
-
-    /// The entries of one of the modules' lists that are about chosen functions, in the order of the nodes.
-    pub fn gather<T: Copy, U>(
-        &self,
-        list: impl Fn(&Summary) -> &[(u32, T)],
-        convert: impl Fn(ModuleId, T) -> Option<U>,
-    ) -> Vec<(NodeId, U)> {
-        let mut entries = Vec::new();
-        for (id, module) in self.modules.entries() {
-            let chosen = list(&module.summary).iter().filter(|&&(function, _)| self.is_chosen(id, function));
-            entries.extend(chosen.filter_map(|&(function, item)| Some((self.node(id, function), convert(id, item)?))));
-        }
-        entries.sort_by_key(|&(node, _)| node);
-        entries
     }
 }

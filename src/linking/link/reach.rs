@@ -1,7 +1,8 @@
 //! Answers "what does each kernel reach?" in one pass over the call graph's strongly connected components.
 //!
-//! To walk the graph from each kernel would take kernels times calls. So each cycle becomes one node, which leaves a graph
-//! without cycles, and the nodes are taken callees first: each joins its own value with the results of those it calls.
+//! To walk the graph from each kernel would take kernels times calls. So each cycle becomes one node, which leaves a
+//! graph without cycles, and the nodes are taken callees first: each joins its own value with the results of those it
+//! calls.
 //!
 //! ```text
 //! k1 -> a -> b -> c, and c -> b      k2 -> c      components: {b, c}, {a}, {k1}, {k2}
@@ -32,7 +33,7 @@ impl Reach {
     pub fn of_first(calls: &[&[usize]]) -> Self {
         let graph =
             Vec::from_iter(calls.iter().map(|callees| Vec::from_iter(callees.iter().copied().map(NodeId::new))));
-        Reach::of(&graph, &[NodeId::new(0)])
+        Reach::from_kernels(&graph, &[NodeId::new(0)])
     }
 }
 
@@ -57,26 +58,29 @@ impl Successors for LiveGraph<'_, '_> {
 
 impl Reach {
     pub fn new(graph: &Graph, live: &Liveness) -> Self {
-        Reach::of(&LiveGraph { graph, live, follows_pointers: true }, &live.kernels)
+        Reach::from_kernels(&LiveGraph { graph, live, follows_pointers: true }, &live.kernels)
     }
 
+    /// As [`Reach::new`], without following calls through pointers.
     pub fn by_direct_calls(graph: &Graph, live: &Liveness) -> Self {
-        Reach::of(&LiveGraph { graph, live, follows_pointers: false }, &live.kernels)
+        Reach::from_kernels(&LiveGraph { graph, live, follows_pointers: false }, &live.kernels)
     }
 
-    fn of(graph: &impl Successors, kernels: &[NodeId]) -> Self {
+    fn from_kernels(graph: &impl Successors, kernels: &[NodeId]) -> Self {
         let (component_of, count) = components(graph, kernels);
         let reached = || component_of.iter().enumerate().filter(|&(_, &component)| component != NONE);
         let members = Lists::group(count, reached().map(|(node, &component)| (component as usize, NodeId::new(node))));
         let mut edges = Vec::new();
         let mut recursive = vec![false; count];
+        // It keeps an edge from being listed twice.
         let mut last_caller = vec![usize::MAX; count];
         for (component, is_recursive) in recursive.iter_mut().enumerate() {
             for callee in members.get(component).iter().flat_map(|&node| graph.successors(node)) {
                 let callee = component_of[callee.index()];
                 if callee as usize == component {
                     *is_recursive = true;
-                } else if std::mem::replace(&mut last_caller[callee as usize], component) != component {
+                } else if last_caller[callee as usize] != component {
+                    last_caller[callee as usize] = component;
                     edges.push((component, callee));
                 }
             }
@@ -112,8 +116,9 @@ impl Reach {
         self.unbounded.get(self.component_of[node.index()] as usize).is_some_and(|&unbounded| unbounded)
     }
 
-    /// For each kernel, `enter(own, below)`: `own` joins the values of a component's nodes, and `below`
-    /// joins the results of the components that it calls.
+    /// Combines the `value`s of all that each kernel reaches, and gives one result for each kernel. A component's
+    /// result is `enter(own, below)`: `own` joins the values of its nodes, and `below` joins the results of the
+    /// components that it calls.
     pub fn fold<T: Clone + Default>(
         &self,
         value: impl Fn(NodeId) -> T,
@@ -124,7 +129,7 @@ impl Reach {
         self.kernel_components.iter().map(|&component| results[component as usize].clone()).collect()
     }
 
-    /// The same for every node.
+    /// As [`Reach::fold`], but gives the result of any node. That is 0 for one that no kernel reaches.
     pub fn fold_each(
         &self,
         value: impl Fn(NodeId) -> u64,
@@ -216,7 +221,7 @@ mod tests {
                 .map(|_| (0..random.usize(..3)).map(|_| NodeId::new(random.usize(..count))).collect())
                 .collect();
             let kernels = Vec::from_iter((0..count).filter(|_| random.u8(..4) == 0).map(NodeId::new));
-            let reach = Reach::of(&graph, &kernels);
+            let reach = Reach::from_kernels(&graph, &kernels);
             let sets = reach.collect(&Vec::from_iter((0..count).map(|node| (NodeId::new(node), 5 * node))));
             let most = reach.fold(|node| node.index(), usize::max, usize::max);
             for (at, &kernel) in kernels.iter().enumerate() {

@@ -6,7 +6,9 @@ use super::ids::{ModuleId, NodeId};
 
 #[derive(Clone, Copy)]
 struct RegisterRecord {
-    place: (ModuleId, u32),
+    module: ModuleId,
+    /// The index of its symbol there.
+    symbol: u32,
     node: NodeId,
     registers: u32,
 }
@@ -15,9 +17,10 @@ struct RegisterRecord {
 /// more, so these lists are all that a caller needs of its callees.
 type Records = Vec<RegisterRecord>;
 
+/// Joins two lists, and keeps the functions that still need more than any before them.
 fn merge(mut records: Records, more: Records) -> Records {
     records.extend(more);
-    records.sort_by_key(|record| record.place);
+    records.sort_by_key(|record| (record.module, record.symbol));
     records.dedup_by(|later, record| later.registers <= record.registers);
     records
 }
@@ -30,7 +33,8 @@ impl RegisterRecords {
         let own = |node| {
             let body = program.body(node)?;
             Some(RegisterRecord {
-                place: (body.id, body.function.symbol),
+                module: body.id,
+                symbol: body.function.symbol,
                 node,
                 registers: program.code(node)?.registers,
             })
@@ -38,6 +42,7 @@ impl RegisterRecords {
         RegisterRecords(reach.fold(|node| own(node).into_iter().collect(), merge, merge))
     }
 
+    /// The functions among a kernel's records that need more than `limit` registers, each with its count.
     pub fn above(&self, kernel_index: usize, limit: u32) -> impl Iterator<Item = (NodeId, u32)> {
         let counts = self.0[kernel_index].iter().map(|record| (record.node, record.registers));
         counts.filter(move |&(_, count)| count > limit)

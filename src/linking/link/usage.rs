@@ -3,48 +3,58 @@
 use foldhash::HashSet;
 
 use super::Linked;
-use super::ids::{Id, NodeId, SymbolId};
+use super::ids::{Id, NodeId};
 use super::item_set::ItemSet;
-use super::layout::placed_symbol_uses;
+use super::layout::{SymbolUse, placed_symbol_uses};
 use crate::formats::cubin::Space;
 
 pub struct SharedUses {
-    uses: Vec<(NodeId, SymbolId)>,
+    /// Those of the largest variables come first.
+    uses: Vec<SymbolUse>,
+    /// For each kernel, the indices of the uses that it reaches.
     sets: Vec<ItemSet>,
 }
 
+/// Finds the uses of shared variables that each kernel reaches.
 pub fn shared_variables(linked: &Linked) -> SharedUses {
     let mut uses = placed_symbol_uses(&linked.program);
-    uses.retain(|&(_, symbol)| linked.program.symbol(symbol).space() == Space::Shared);
-    uses.sort_by_key(|&(_, symbol)| std::cmp::Reverse(linked.program.symbol(symbol).size));
-    let items = Vec::from_iter(uses.iter().enumerate().map(|(item, &(node, _))| (node, item)));
+    uses.retain(|each| linked.program.symbol(each.symbol).space() == Space::Shared);
+    uses.sort_by_key(|each| std::cmp::Reverse(linked.program.symbol(each.symbol).size));
+    let items = Vec::from_iter(uses.iter().enumerate().map(|(item, each)| (each.user, item)));
     let sets = linked.reach.collect(&items);
     SharedUses { uses, sets }
 }
 
 impl SharedUses {
-    /// Summed over the kernels.
+    /// How many uses the kernels reach, summed over the kernels.
     pub fn count(&self) -> usize {
         self.sets.iter().map(ItemSet::len).sum()
     }
 
     /// The variables that a kernel reaches, the largest first, each with a function that uses it.
-    pub fn of_kernel(&self, kernel: usize) -> Vec<(SymbolId, NodeId)> {
+    pub fn of_kernel(&self, kernel: usize) -> Vec<SymbolUse> {
         let mut seen = HashSet::default();
-        self.sets[kernel]
-            .iter()
-            .map(|item| self.uses[item])
-            .filter(|&(_, symbol)| seen.insert(symbol))
-            .map(|(user, symbol)| (symbol, user))
-            .collect()
+        let mut firsts = Vec::new();
+        for item in self.sets[kernel].iter() {
+            if seen.insert(self.uses[item].symbol) {
+                firsts.push(self.uses[item]);
+            }
+        }
+        firsts
     }
 }
 
+pub struct LiteralsSize {
+    pub function: NodeId,
+    pub size: u64,
+}
+
 /// The functions whose literals fill a kernel's bank 2, with their sizes, the largest first.
-pub fn literals(linked: &Linked, kernel: usize) -> Vec<(NodeId, u64)> {
-    let size = |&node: &NodeId| Some((node, linked.layout.banks.literals.get(&node)?.extent.size));
-    let mut sizes: Vec<_> = linked.layout.banks.kernels[kernel].functions.iter().filter_map(size).collect();
-    sizes.sort_by_key(|&(_, size)| std::cmp::Reverse(size));
+pub fn literals(linked: &Linked, kernel: usize) -> Vec<LiteralsSize> {
+    let banks = &linked.layout.banks;
+    let size = |&function: &NodeId| Some(LiteralsSize { function, size: banks.literals.get(&function)?.extent.size });
+    let mut sizes: Vec<_> = banks.kernels[kernel].functions.iter().filter_map(size).collect();
+    sizes.sort_by_key(|literals| std::cmp::Reverse(literals.size));
     sizes
 }
 
@@ -70,8 +80,8 @@ impl StackChains {
         StackChains(nodes.map(|node| if makes_calls(node) { deepest(node) } else { None }).collect())
     }
 
-    /// Each function from `kernel` on. A cycle ends with its first again.
-    pub fn from(&self, linked: &Linked, kernel: NodeId) -> impl Iterator<Item = Call> {
+    /// The chain of calls that takes the most stack, from `kernel` on. A cycle ends with its first function again.
+    pub fn of_kernel(&self, linked: &Linked, kernel: NodeId) -> impl Iterator<Item = Call> {
         let mut seen = HashSet::default();
         let first = Call { function: kernel, through_pointer: false };
         std::iter::successors(Some(first), move |caller| {

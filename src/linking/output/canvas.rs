@@ -44,7 +44,7 @@ type Store<'s> = &'s (dyn Fn(u64, &[u8]) -> Result<()> + Sync);
 /// Passes every part of `contents` to `store`, from several threads.
 pub fn draw(contents: &dyn Render, workers: &Workers, store: Store) -> Result<()> {
     let count = contents.part_count();
-    let grain = (count as u64 * BYTES_PER_THREAD / contents.size().max(1)).max(1) as usize;
+    let parts_per_thread = (count as u64 * BYTES_PER_THREAD / contents.size().max(1)).max(1) as usize;
     let draw_part = |(buffer, scratch): &mut (Vec<u8>, Scratch), part| {
         buffer.reserve(CHUNK_SIZE + CHUNK_SIZE / 16);
         let mut canvas = Canvas { buffer, start: 0, store, failure: None };
@@ -52,7 +52,7 @@ pub fn draw(contents: &dyn Render, workers: &Workers, store: Store) -> Result<()
         canvas.flush();
         canvas.failure.map_or(Ok(()), Err)
     };
-    workers.map(count, grain, draw_part).map(drop)
+    workers.map(count, parts_per_thread, draw_part).map(drop)
 }
 
 /// Gathers consecutive bytes into large writes. It holds back an error until the part is done.
@@ -76,6 +76,7 @@ impl Canvas<'_> {
         self.buffer.resize((offset - self.start) as usize, 0);
     }
 
+    /// Appends `bytes` at the current offset.
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
         if self.buffer.len() >= CHUNK_SIZE {
@@ -98,7 +99,8 @@ impl Canvas<'_> {
         }
     }
 
-    /// A write that ends on a round offset lets the kernel cache the file in large pages.
+    /// Writes the buffer up to the last round offset. A write that ends on one lets the system cache the file in large
+    /// pages.
     fn flush_whole_chunks(&mut self) {
         let excess = (self.start + self.buffer.len() as u64) % CHUNK_SIZE as u64;
         self.flush_first(self.buffer.len() - excess as usize);
@@ -115,6 +117,7 @@ impl Canvas<'_> {
         *self.buffer = buffer;
     }
 
+    /// Stores `bytes` at the current offset, unless an earlier write has failed, and moves past them.
     fn send(&mut self, bytes: &[u8]) {
         if self.failure.is_none() && !bytes.is_empty() {
             self.failure = (self.store)(self.start, bytes).err();

@@ -41,10 +41,12 @@ pub struct Fatbin<'f> {
 }
 
 impl<'f> Fatbin<'f> {
+    /// An empty fatbin. `homes` has each file, with the offset at which the fatbin starts there.
     pub fn new(whole_step: &'f WholeStep, homes: Vec<(&'f PendingFile, u64)>) -> Self {
         Fatbin { whole_step, homes, size: size_of::<Header>() as u64 }
     }
 
+    /// Writes `contents` at an offset of the fatbin, in each of its files.
     fn put(&self, offset: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
         for (file, start) in &self.homes {
             file.draw(start + offset, contents, workers)?;
@@ -58,6 +60,7 @@ impl<'f> Fatbin<'f> {
         Ok(())
     }
 
+    /// Appends an entry for a cubin, which is compressed if it is large or an option asks for that.
     pub fn add(&mut self, config: &Config, member: Member, workers: &Workers) -> Result<()> {
         let mut fixed = EntryHeader::default();
         let mut flags = FLAGS_64_BIT_LINUX | if config.debug_requested { FLAG_DEBUG } else { 0 };
@@ -78,27 +81,29 @@ impl<'f> Fatbin<'f> {
         self.append(&&[0; ALIGN][..padding as usize], workers)
     }
 
-    /// Gives the size.
+    /// Writes the fatbin's header, and gives the fatbin's size.
     pub fn finish(self, workers: &Workers) -> Result<u64> {
         let header = Header::new(self.size - size_of::<Header>() as u64);
         self.put(0, &header.as_bytes(), workers).map(|()| self.size)
     }
 }
 
+/// The bytes of an entry's header: the `fixed` part, then `ident` and the cubin's `.nv.compat`, where it has them.
 fn entry_header(mut fixed: EntryHeader, mut flags: u64, member: &Member, ident: &[u8]) -> Vec<u8> {
     let Member { dialect, compat, .. } = member;
     let mut header = vec![0; size_of::<EntryHeader>()];
-    let end_part = |header: &mut Vec<u8>| header.resize((header.len() + 1).next_multiple_of(ALIGN), 0);
     if !ident.is_empty() || dialect.fatbin_always_has_ident {
         fixed.name_offset.set(header.len() as u32);
         fixed.name_size.set(ident.len() as u32);
         header.extend(ident);
-        end_part(&mut header);
+        header.push(0);
+        header.resize(header.len().next_multiple_of(ALIGN), 0);
     }
     if dialect.has_mercury && !compat.is_empty() {
         flags |= FLAG_COMPAT;
         let start = header.len() as u32;
         fixed.options_at.set(start);
+        // Two words give an offset, which is just past them, and a size.
         header.extend([start + 8, compat.len() as u32].into_iter().flat_map(u32::to_le_bytes));
         header.push(0);
         header.extend(*compat);

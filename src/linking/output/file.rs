@@ -18,6 +18,7 @@ use crate::foundations::workers::Workers;
 use crate::linking::input::FileId;
 
 const MAX_SYMBOLIC_LINKS: usize = 40;
+
 /// An output that is not yet in its place.
 pub struct PendingFile {
     pub name: PathBuf,
@@ -55,6 +56,7 @@ fn follow_links(name: &Path) -> PathBuf {
 pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &HashSet<FileId>) -> Result<()> {
     let mut seen = HashSet::default();
     for name in names {
+        // A file that exists goes by its id, and a new one by its directory's id and its name.
         let place = match files::id_at(name) {
             Ok(id) if inputs.contains(&id) => {
                 return Err(Problem::OutputIsInput(name.to_string_lossy().into()).into());
@@ -66,7 +68,9 @@ pub fn refuse_clashes<'n>(names: impl Iterator<Item = &'n PathBuf>, inputs: &Has
                 files::id_at(directory_of(&path)).ok().map(|folder| (folder, path.file_name().map(files::name_key)))
             }
         };
-        if place.is_some_and(|place| !seen.insert(place)) {
+        if let Some(place) = place
+            && !seen.insert(place)
+        {
             return Err(Problem::OutputTwice(name.to_string_lossy().into()).into());
         }
     }
@@ -77,6 +81,7 @@ fn temporary_beside(name: &Path) -> io::Result<NamedTempFile> {
     files::temporary_in(directory_of(name), ".nvlink-rs-")
 }
 
+/// Chooses how the file `name` is written, and opens or creates what that takes.
 fn route_to(name: &Path) -> io::Result<Route> {
     let open = || OpenOptions::new().write(true).open(name);
     if files::names_device(name) {
@@ -112,11 +117,13 @@ impl PendingFile {
         PendingFile::new(name, Route::Memory)
     }
 
+    /// An output that takes the place of the file `name`, if there is one.
     pub fn replacing(name: &Path) -> Result<Self> {
         Ok(PendingFile::new(name, route_to(name).map_err(|error| unwritable(name, error))?))
     }
 
-    /// As an assembler does, this replaces a link to a regular file, and leaves the other file alone.
+    /// As [`PendingFile::replacing`], but as an assembler does, it replaces a link to a regular file and leaves the
+    /// other file alone.
     pub fn replacing_links(name: &Path) -> Result<Self> {
         let is_link = |found: Metadata| found.is_file() && (files::has_hard_links(name, &found) || name.is_symlink());
         if !name.metadata().is_ok_and(is_link) || follow_links(name).is_symlink() {
@@ -126,7 +133,8 @@ impl PendingFile {
         Ok(PendingFile::new(name, Route::Rename(temporary, name.into())))
     }
 
-    /// It is added in one write, since several links may share the file. This also tells whether that is empty.
+    /// An output that is added to the end of `name`, and whether that file is empty so far. It is added in one write,
+    /// since several links may share the file.
     pub fn appending(name: &Path) -> Result<(Self, bool)> {
         let file = OpenOptions::new().append(true).create(true).open(name).map_err(|error| unwritable(name, error))?;
         let is_empty = file.metadata().is_ok_and(|metadata| metadata.len() == 0);
@@ -137,6 +145,7 @@ impl PendingFile {
         Problem::WriteFailed(name.to_string_lossy().into(), error.to_string()).into()
     }
 
+    /// Writes `bytes` at an offset of the temporary file or of the buffer.
     fn store(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         if let Route::Rename(temporary, _) = &self.route {
             let written = without_signals(|| files::write_all_at(temporary.as_file(), bytes, offset));
@@ -146,6 +155,7 @@ impl PendingFile {
         Ok(())
     }
 
+    /// Writes `contents` from the offset `start` on.
     pub fn draw(&self, start: u64, contents: &dyn Render, workers: &Workers) -> Result<()> {
         if let Route::Rename(temporary, _) = &self.route {
             // With its blocks reserved, ext4 writes faster and does not flush the file when it replaces another.
@@ -157,7 +167,7 @@ impl PendingFile {
         canvas::draw(contents, workers, &|offset, part| self.store(start + offset, part))
     }
 
-    /// For contents whose size is not known beforehand.
+    /// Lets `write` fill the file from its start, for contents whose size is not known beforehand.
     pub fn stream(&self, write: impl FnOnce(&mut io::BufWriter<Appender>) -> io::Result<()>) -> Result<()> {
         let mut out = io::BufWriter::with_capacity(canvas::CHUNK_SIZE, Appender { file: self, end: 0, failure: None });
         let written = write(&mut out).and_then(|()| out.flush());
@@ -168,7 +178,8 @@ impl PendingFile {
         self.buffer.into_inner()
     }
 
-    /// What is likeliest to fail goes first, and what cannot be undone last.
+    /// The key by which files are sorted to be committed. What is likeliest to fail goes first, and what cannot be
+    /// undone last.
     pub fn turn(&self) -> u8 {
         match self.route {
             Route::Stream(_) => 0,
@@ -177,6 +188,7 @@ impl PendingFile {
         }
     }
 
+    /// Puts the output in its place.
     pub fn commit(self) -> Result<()> {
         let bytes = self.buffer.into_inner();
         let result = without_signals(|| match self.route {
@@ -191,7 +203,7 @@ impl PendingFile {
     }
 }
 
-/// Leaves the file as it was if there is no room.
+/// Replaces a file's contents with `bytes`. It leaves the file as it was if there is no room.
 fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
     let size = bytes.len() as u64;
     let earlier_size = file.metadata()?.len();

@@ -7,10 +7,12 @@ use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
 use crate::linking::config::HostScript;
 
-const ADDITION: &str = "SECTIONS\n{\n\t.nvFatBinSegment : { *(.nvFatBinSegment) }\n\t__nv_relfatbin : { *(__nv_relfatbin) } \n\t.nv_fatbin : { *(.nv_fatbin) }\n}\n";
+const ADDITION: &str = "SECTIONS\n{\n\t.nvFatBinSegment : { *(.nvFatBinSegment) }\n\
+    \t__nv_relfatbin : { *(__nv_relfatbin) } \n\t.nv_fatbin : { *(.nv_fatbin) }\n}\n";
 /// `ld --verbose` prints its script between two of these lines.
 const RULE: &str = "==================================================\n";
 
+/// The script: our addition, which follows ld's own script if the whole one is asked for.
 pub fn text(request: &HostScript, workers: &Workers) -> Result<String> {
     if !request.whole {
         return Ok(ADDITION.into());

@@ -1,4 +1,5 @@
-//! Everything that a run writes: the cubin, the fatbin and its host object, the registration file, reports, and the host linker script.
+//! Everything that a run writes: the cubin, the fatbin and its host object, the registration file, reports, and the
+//! host linker script.
 
 pub mod canvas;
 pub mod cubin;

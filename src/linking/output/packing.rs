@@ -12,9 +12,9 @@ use crate::linking::input::fatbin::{FLAG_LZ4, FLAG_ZSTD};
 
 /// Zstandard's output depends on whether it uses threads, though not on how many. So the size alone decides.
 const THREADED_SIZE: usize = 2 << 20;
-/// Each job forgets much of what came before it, so there are few.
-const JOBS: usize = 4;
-const LARGEST_JOB: usize = 32 << 20;
+/// Zstandard's threads each take a slice, and forget much of what came before it. So there are few.
+const SLICES: usize = 4;
+const LARGEST_SLICE: usize = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Method {
@@ -24,7 +24,7 @@ pub enum Method {
 }
 
 impl Method {
-    /// As fatbinary chooses. `usual` is what the toolkit takes when it is given no mode.
+    /// The method that fatbinary chooses for `mode`. `usual` is what the toolkit takes when it is given no mode.
     pub fn of(mode: CompressMode, usual: Compression) -> Self {
         match (mode, usual) {
             (CompressMode::Speed, _) | (CompressMode::Default, Compression::Lz4) => Method::Lz4,
@@ -33,7 +33,7 @@ impl Method {
         }
     }
 
-    /// For code of this release. The oldest drivers of CUDA 12 cannot read Zstandard.
+    /// The method by which `--slim` packs code of this release. The oldest drivers of CUDA 12 cannot read Zstandard.
     pub fn for_slim(mode: CompressMode, release: Option<Release>) -> Self {
         if release.is_some_and(|release| release.major() >= 13) {
             Method::of(mode, Compression::Zstd)
@@ -42,7 +42,7 @@ impl Method {
         }
     }
 
-    /// What names it in an entry's header.
+    /// The flag that names it in an entry's header.
     pub fn flag(self) -> u64 {
         if self == Method::Lz4 { FLAG_LZ4 } else { FLAG_ZSTD }
     }
@@ -54,14 +54,14 @@ impl Method {
         };
         let helpers = workers.reserve_cores(whole.len() / THREADED_SIZE);
         let threads = if whole.len() < THREADED_SIZE { 0 } else { helpers.count as u32 + 1 };
-        let job_size = whole.len().div_ceil(JOBS).min(LARGEST_JOB) as u32;
+        let slice_size = whole.len().div_ceil(SLICES).min(LARGEST_SLICE) as u32;
         let mut packed = Vec::new();
         let bound = compress_bound(whole.len());
         packed.try_reserve_exact(bound).map_err(|_| memory::exhausted(bound))?;
         let mut context = CCtx::try_create().ok_or_else(|| memory::exhausted(bound))?;
         let failed = |code| Problem::Limit(format!("Could not compress an image: {}", get_error_name(code)));
         for parameter in
-            [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(job_size)]
+            [CParameter::CompressionLevel(level), CParameter::NbWorkers(threads), CParameter::JobSize(slice_size)]
         {
             context.set_parameter(parameter).map_err(failed)?;
         }

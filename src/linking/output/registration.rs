@@ -5,12 +5,13 @@ use crate::linking::input::{Unit, host};
 
 const ENTRY_START: &[u8] = b"DEFINE_REGISTER_FUNC(";
 
-/// An id becomes part of a C identifier, so nothing else in it may reach the compiler.
+/// The ids of the units' modules. An id becomes part of a C identifier, so each byte that cannot be in one becomes `_`.
 pub fn ids(units: &[Unit]) -> Vec<Vec<u8>> {
     let plain = |&byte: &u8| if byte.is_ascii_alphanumeric() || byte == b'$' { byte } else { b'_' };
     units.iter().flat_map(|unit| &unit.module_ids).map(|id| id.iter().map(plain).collect()).collect()
 }
 
+/// The file that lists `ids`.
 pub fn text(ids: &[Vec<u8>]) -> Vec<u8> {
     let mut text = format!("#define NUM_PRELINKED_OBJECTS {}\n", ids.len()).into_bytes();
     for id in ids {
@@ -19,6 +20,7 @@ pub fn text(ids: &[Vec<u8>]) -> Vec<u8> {
     sys::text::with_native_lines(&text).into_owned()
 }
 
+/// The ids that such a file lists.
 pub fn parse(text: &[u8]) -> Vec<Vec<u8>> {
     sys::text::from_native(text)
         .split(|&byte| byte == b'\n')

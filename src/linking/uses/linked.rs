@@ -15,7 +15,7 @@ const ADDRESS_TAKEN: i32 = -2;
 const INDIRECT_CALLS: i32 = -3;
 
 impl Outline {
-    /// `None` if the cubin cannot be read.
+    /// Adds the items of a finished cubin, and one made-up kernel for all its code. `None` if the cubin cannot be read.
     pub fn add_linked(&mut self, cubin: &[u8]) -> Option<()> {
         let elf = ElfFile64::<LE>::parse(cubin).ok()?;
         let mut all_code = Item::new(ItemKind::Kernel, Binding::Local, true);
@@ -29,6 +29,14 @@ impl Outline {
                 all_code.uses.extend(self.items.get_index_of(name));
             }
         }
+        self.add_linked_pointers(&elf, &mut all_code)?;
+        // The number keeps the made-up kernels of several cubins apart.
+        self.items.insert(format!("code {}", self.items.len()).into(), all_code);
+        Some(())
+    }
+
+    /// Gives `all_code` the indirect calls and the taken addresses that the cubin's call graph lists.
+    fn add_linked_pointers(&mut self, elf: &ElfFile64<LE>, all_code: &mut Item) -> Option<()> {
         let strings = elf.section_by_name(".strtab")?.data().ok()?;
         let graph = elf.section_by_name(".nv.callgraph").and_then(|section| section.data().ok()).unwrap_or_default();
         let mut list = 0;
@@ -39,17 +47,16 @@ impl Outline {
             } else if list == INDIRECT_CALLS {
                 all_code.calls.insert(string_at(strings, target)?.into());
             } else if list == ADDRESS_TAKEN {
-                let Some(function) = self.add_linked_symbol(&elf, SymbolIndex(source as usize)) else { continue };
+                let Some(function) = self.add_linked_symbol(elf, SymbolIndex(source as usize)) else { continue };
                 self.items[function].signature = Some(string_at(strings, target)?.into());
                 all_code.uses.insert(function);
                 all_code.takes.insert(function);
             }
         }
-        // The number keeps the made-up kernels of several cubins apart.
-        self.items.insert(format!("code {}", self.items.len()).into(), all_code);
         Some(())
     }
 
+    /// The item of a defined symbol, which is added if it is new.
     fn add_linked_symbol(&mut self, elf: &ElfFile64<LE>, index: SymbolIndex) -> Option<usize> {
         let symbol = elf.symbol_by_index(index).ok()?;
         let (name, section) = (symbol.name_bytes().ok()?, elf.section_by_index(symbol.section_index()?).ok()?);

@@ -14,12 +14,12 @@ fn starts_with_any(name: &[u8], starts: &[&str]) -> bool {
     starts.iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
-/// For a variable that is private to its module.
+/// Whether a variable that is private to its module is a literal.
 pub fn is_private_literal(name: &[u8]) -> bool {
     starts_with_any(name, &LITERALS)
 }
 
-/// A literal of an inline function goes by that function's name, a `$` and a number.
+/// Whether this is a literal of an inline function, which goes by that function's name, a `$` and a number.
 pub fn is_weak_literal(name: &[u8]) -> bool {
     let last_letter = name.iter().rfind(|byte| !byte.is_ascii_digit());
     name.starts_with(b"_Z") && last_letter == Some(&b'$')

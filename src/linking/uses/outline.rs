@@ -63,7 +63,8 @@ impl Item {
         }
     }
 
-    /// A variable without a value is of no use unless it is written, or is an empty object.
+    /// Whether it is a variable that is of no use unless it is written: it has no initial value, and is no empty
+    /// object.
     pub fn must_be_written(&self) -> bool {
         self.is_zeroed && self.size > 1
     }
@@ -101,7 +102,8 @@ impl Outline {
         self.items.values().enumerate().any(|(at, item)| {
             let is_variable = item.kind == ItemKind::Variable && item.is_defined;
             let matters = item.size > 1 || item.binding == Binding::Global || used.contains(&at);
-            is_variable && matters || !item.takes.is_empty() || !item.calls.is_empty()
+            let uses_function_pointers = !item.takes.is_empty() || !item.calls.is_empty();
+            is_variable && matters || uses_function_pointers
         })
     }
 
@@ -111,6 +113,7 @@ impl Outline {
         self.defined(ItemKind::Kernel).next().is_some() || self.defined(ItemKind::Variable).any(has_twin)
     }
 
+    /// Adds a cubin's functions and variables, and their references.
     pub fn add(&mut self, module: &Module) {
         let items = Vec::from_iter(module.symbols.iter().map(|symbol| self.add_symbol(module, symbol)));
         let mut reader = Reader { outline: self, module, items };
@@ -119,8 +122,9 @@ impl Outline {
         self.add_kernel_pointers();
     }
 
-    /// Code that launches a kernel and names none does so through a pointer. Whatever names one and launches none hands
-    /// that pointer on. These count as calls and addresses of one signature.
+    /// Notes the launches through pointers to kernels. Code that launches a kernel and names none does so through a
+    /// pointer. Whatever names one and launches none hands that pointer on. These count as calls and addresses of one
+    /// signature.
     fn add_kernel_pointers(&mut self) {
         let is_launch =
             |(name, _): (&Vec<u8>, _)| LAUNCHES.iter().any(|part| memmem::find(name, part.as_bytes()).is_some());
@@ -141,7 +145,7 @@ impl Outline {
         }
     }
 
-    /// `None` for a symbol that is no item.
+    /// The number of a symbol's item, which is added if it is new; `None` for a symbol that is no item.
     fn add_symbol(&mut self, module: &Module, symbol: &Symbol) -> Option<usize> {
         let is_drivers = !symbol.is_defined() && (symbol.is_supplied() || is_system_call(symbol.name));
         if symbol.kind() == elf::STT_SECTION || symbol.is_stray_label() || symbol.is_dynamic_shared() || is_drivers {
@@ -195,6 +199,13 @@ fn kind_of(module: &Module, symbol: &Symbol) -> ItemKind {
     }
 }
 
+/// How one item names another.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Plain,
+    TakesAddress,
+}
+
 /// Adds the references of one cubin to an outline. Its numbers are those of the cubin's symbols.
 struct Reader<'r, 'a> {
     outline: &'r mut Outline,
@@ -209,13 +220,13 @@ impl Reader<'_, '_> {
         Some(&mut self.outline.items[index])
     }
 
-    fn add_use(&mut self, user: u32, used: u32, takes_address: bool) {
+    fn add_use(&mut self, user: u32, used: u32, how: Use) {
         let is_function = self.module.symbols[used as usize].is_function();
         let is_kernel = self.module.symbols[used as usize].is_kernel();
         let Some(used) = self.items[used as usize] else { return };
         let Some(user) = self.item(user) else { return };
         user.uses.insert(used);
-        if takes_address && is_function && !is_kernel {
+        if how == Use::TakesAddress && is_function && !is_kernel {
             user.takes.insert(used);
         }
     }
@@ -223,10 +234,10 @@ impl Reader<'_, '_> {
     fn read_call_graph(&mut self) {
         let module = self.module;
         for &(caller, callee) in &module.calls.direct {
-            self.add_use(caller, callee, false);
+            self.add_use(caller, callee, Use::Plain);
         }
         for &(user, function) in &module.calls.address_uses {
-            self.add_use(user, function, true);
+            self.add_use(user, function, Use::TakesAddress);
         }
         for &(caller, signature) in &module.calls.indirect {
             if let Some(caller) = self.item(caller) {
@@ -241,7 +252,7 @@ impl Reader<'_, '_> {
         // An alias or a subroutine lies in another function's code.
         for (symbol, index) in module.symbols.iter().zip(0..) {
             if symbol.is_function() && symbol.owner != NONE && symbol.owner != index {
-                self.add_use(index, symbol.owner, false);
+                self.add_use(index, symbol.owner, Use::Plain);
             }
         }
     }
@@ -255,15 +266,15 @@ impl Reader<'_, '_> {
         variables
     }
 
-    /// A reference to a whole pool may mean any of its variables.
-    fn add_reference(&mut self, user: u32, used: u32, takes_address: bool) {
+    /// Adds the use that a relocation stands for. A reference to a whole pool may mean any of its variables.
+    fn add_reference(&mut self, user: u32, used: u32, how: Use) {
         let symbol = self.module.symbols[used as usize];
         if symbol.kind() == elf::STT_SECTION && matches!(symbol.role, Role::Pool(_)) {
             for variable in self.variables_in(symbol.section) {
-                self.add_use(user, variable, false);
+                self.add_use(user, variable, Use::Plain);
             }
         } else {
-            self.add_use(user, used, takes_address);
+            self.add_use(user, used, how);
         }
     }
 
@@ -277,7 +288,7 @@ impl Reader<'_, '_> {
                 Role::Part(_) => {
                     let Some(function) = module.functions.get(section.owner as usize) else { continue };
                     for entry in module.relocations_of(section) {
-                        self.add_reference(function.symbol, entry.symbol, false);
+                        self.add_reference(function.symbol, entry.symbol, Use::Plain);
                     }
                 }
                 Role::Pool(PoolKind::Initialized | PoolKind::Constant) => {
@@ -285,7 +296,7 @@ impl Reader<'_, '_> {
                     for entry in module.relocations_of(section) {
                         let starts_before = |&variable: &u32| module.symbols[variable as usize].value <= entry.offset;
                         if let Some(&holder) = variables[..variables.partition_point(starts_before)].last() {
-                            self.add_reference(holder, entry.symbol, true);
+                            self.add_reference(holder, entry.symbol, Use::TakesAddress);
                         }
                     }
                 }
@@ -293,7 +304,7 @@ impl Reader<'_, '_> {
                 Role::Pool(PoolKind::Addresses) => {
                     for entry in module.relocations_of(section) {
                         for function in &module.functions {
-                            self.add_reference(function.symbol, entry.symbol, false);
+                            self.add_reference(function.symbol, entry.symbol, Use::Plain);
                         }
                     }
                 }

@@ -34,6 +34,7 @@ impl<'o> Scope<'o> {
         scope
     }
 
+    /// Takes a module's definitions, where they are the first of their names or replace weak ones.
     fn add(&mut self, module: usize) {
         for (at, (name, item)) in self.outlines[module].items.iter().enumerate() {
             if !item.is_defined || item.binding == Binding::Local {
@@ -64,8 +65,9 @@ impl<'o> Scope<'o> {
 
 /// Where definitions can be borrowed.
 pub trait Lenders {
-    /// The one that a borrowed module was linked with.
+    /// The definition of `name` that the borrowed `module` was linked with.
     fn beside(&self, module: usize, name: &[u8]) -> Option<Site>;
+    /// A definition of `name` in any lender.
     fn anywhere(&self, name: &[u8]) -> Option<Site>;
 }
 
@@ -81,7 +83,7 @@ impl Lenders for NoLenders {
     }
 }
 
-/// One program or library.
+/// The lender is one program or library.
 impl Lenders for Scope<'_> {
     fn beside(&self, _: usize, name: &[u8]) -> Option<Site> {
         self.get(name)
@@ -95,9 +97,9 @@ impl Lenders for Scope<'_> {
 /// Where a walk starts.
 #[derive(Clone, Copy)]
 pub struct Roots<'r> {
-    /// Their kernels, and the pointers in their variables, which the host can read.
+    /// It starts at their kernels, and at the pointers in their variables, which the host can read.
     pub modules: &'r [usize],
-    /// Their other functions too, as with `-g`.
+    /// It starts at their other functions too, as with `-g`.
     pub has_all_functions: bool,
 }
 
@@ -121,7 +123,8 @@ struct Walk<'w, 'o> {
 }
 
 impl<'o> Footprint<'o> {
-    /// `scope` has the modules that are linked with the roots in any case.
+    /// Walks from `roots`, and gives all that they reach and borrow. `scope` has the modules that are linked with them
+    /// in any case.
     pub fn new(scope: Scope<'o>, roots: Roots, lenders: &dyn Lenders) -> Self {
         let mut walk = Walk { scope, lenders, found: Footprint::default() };
         // A borrowed module can replace a weak function that the walk has been through.
@@ -129,7 +132,7 @@ impl<'o> Footprint<'o> {
             let count = walk.found.borrowed.len();
             walk.start_at(roots);
             walk.follow_references();
-            walk.complete(roots);
+            walk.borrow_for_dead_code(roots);
             if walk.found.borrowed.len() == count {
                 return walk.found;
             }
@@ -174,6 +177,7 @@ impl<'o> Walk<'_, 'o> {
         }
     }
 
+    /// Notes the definition of `reference` as reached and gives it, or notes that a needed one is missing.
     fn reach(&mut self, reference: Site) -> Option<Site> {
         let target = self.resolve(reference);
         if let Some(target) = target {
@@ -184,9 +188,9 @@ impl<'o> Walk<'_, 'o> {
         target
     }
 
-    /// A link fails for an undefined variable even in dead code. The driver, which may have to link the modules again
-    /// for a later GPU, keeps all kernels of the borrowed ones.
-    fn complete(&mut self, roots: Roots) {
+    /// Borrows what a link needs though nothing reaches it. A link fails for an undefined variable even in dead code.
+    /// The driver, which may have to link the modules again for a later GPU, keeps all kernels of the borrowed ones.
+    fn borrow_for_dead_code(&mut self, roots: Roots) {
         for &module in roots.modules {
             self.resolve_needs(module, |item| item.kind == ItemKind::Variable);
         }
@@ -197,6 +201,7 @@ impl<'o> Walk<'_, 'o> {
         }
     }
 
+    /// Borrows definitions for those undefined items of a module that `matters` accepts.
     fn resolve_needs(&mut self, module: usize, matters: fn(&Item) -> bool) {
         for (at, item) in self.scope.outlines[module].items.values().enumerate() {
             if item.is_needed() && matters(item) {
@@ -205,7 +210,7 @@ impl<'o> Walk<'_, 'o> {
         }
     }
 
-    /// Borrows the module of the definition, if need be.
+    /// The definition that `reference` stands for. Its module is borrowed, if need be.
     fn resolve(&mut self, reference: Site) -> Option<Site> {
         let (item, name) = (self.scope.item(reference), self.scope.name(reference));
         if item.binding == Binding::Local || item.binding == Binding::Global && item.is_defined {

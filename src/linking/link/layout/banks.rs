@@ -2,8 +2,8 @@
 //!
 //! A function's code is shared by its kernels, so its literals must have one offset in all their banks.
 //!
-//! They therefore start where the fullest of those banks ends so far, and each of the banks gets a copy. That can leave a
-//! gap in the others.
+//! They therefore start where the fullest of those banks ends so far, and each of the banks gets a copy. That can leave
+//! a gap in the others.
 //!
 //! ```text
 //! k1 has 8 bytes of its own, and k2 has 24; both call f, which has 16
@@ -15,8 +15,8 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::order::merge_sort;
-use super::{Extent, Subject};
-use crate::formats::cubin::{Module, Part, Plane, Role, elf};
+use super::{Extent, Subject, SymbolUse};
+use crate::formats::cubin::{Module, Part, Plane, Role, Section, elf};
 use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::item_set::holders;
 use crate::linking::link::program::{Program, Site};
@@ -48,6 +48,20 @@ pub struct Literals {
     pub stands_alone: bool,
 }
 
+impl Literals {
+    /// Appends the `section` of the copy at `site`, whose named literals are `tables`.
+    fn append_copy(&mut self, program: &Program, site: Site, section: &Section, tables: &[Range<u64>]) {
+        let size = match tables.iter().map(|table| table.end).max() {
+            Some(end) if program.is_chosen(site.module, site.index) => end.min(section.size),
+            _ => section.size,
+        };
+        let offset = self.extent.append(Extent { size, ..section.into() });
+        self.copies.push((site, offset..offset + size));
+        self.starts.extend(tables.iter().map(|table| offset + table.start));
+        self.starts.sort();
+    }
+}
+
 /// A function's literals go into a kernel's bank.
 pub struct CopyOfLiterals {
     pub kernel: NodeId,
@@ -76,8 +90,8 @@ pub struct Banks {
     slots_start: u64,
 }
 
-/// By function symbol, the named literals. Of the chosen copy nvlink takes no more than these: in a -r output, what
-/// follows is from copies that lost in that link.
+/// The ranges of a module's named literals, by the symbol of their function. Of the chosen copy nvlink takes no more
+/// than these: in a -r output, what follows is from copies that lost in that link.
 fn named_literals(module: &Module) -> HashMap<u32, Vec<Range<u64>>> {
     let mut named: HashMap<u32, Vec<_>> = HashMap::default();
     for symbol in module.symbols.iter().filter(|symbol| symbol.role == Role::Part(Part::Literals) && symbol.size > 0) {
@@ -87,7 +101,7 @@ fn named_literals(module: &Module) -> HashMap<u32, Vec<Range<u64>>> {
 }
 
 impl Banks {
-    pub fn new(subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
+    pub fn new(subject: Subject, uses: &[SymbolUse]) -> Self {
         let Subject { program, live, reach, .. } = subject;
         let (mut banks, mut functions) = Banks::with_own_literals(program, &live.kernels);
         functions.retain(|&node| {
@@ -112,7 +126,7 @@ impl Banks {
         (banks, functions)
     }
 
-    /// Gives the functions that have literals, in the order in which nvlink meets their sections.
+    /// Fills `self.literals`. Gives the functions that have any, in the order in which nvlink meets their sections.
     fn gather_literals(&mut self, program: &Program) -> Vec<NodeId> {
         let mut functions = Vec::new();
         for (id, module) in program.modules.entries().filter(|(_, module)| module.summary.has_literals) {
@@ -129,15 +143,8 @@ impl Banks {
                 });
                 literals.stands_alone &= !program.is_chosen(id, index);
                 if program.outlasts_choice(id, index) {
-                    let tables = named.get(&index).into_iter().flatten();
-                    let size = match tables.clone().map(|table| table.end).max() {
-                        Some(end) if program.is_chosen(id, index) => end.min(section.size),
-                        _ => section.size,
-                    };
-                    let offset = literals.extent.append(Extent { size, ..section.into() });
-                    literals.copies.push((Site { module: id, index }, offset..offset + size));
-                    literals.starts.extend(tables.map(|table| offset + table.start));
-                    literals.starts.sort();
+                    let tables = named.get(&index).map_or(&[][..], Vec::as_slice);
+                    literals.append_copy(program, Site { module: id, index }, section, tables);
                 }
             }
         }
@@ -146,13 +153,14 @@ impl Banks {
         functions
     }
 
+    /// Gives the literals of each of `functions` one offset in the banks of all the kernels that reach it.
     fn place_literals(&mut self, reach: &Reach, kernels: &[NodeId], functions: &[NodeId]) {
         let items = Vec::from_iter(functions.iter().copied().zip(0..));
-        let callers = holders(&reach.collect(&items), functions.len());
+        let kernels_reaching = holders(&reach.collect(&items), functions.len());
         for (item, function) in functions.iter().enumerate() {
             let Some(literals) = self.literals.get_mut(function) else { continue };
             let mut all_banks = Extent::default();
-            for &kernel in callers.get(item) {
+            for &kernel in kernels_reaching.get(item) {
                 all_banks.cover(0, self.kernels[kernel as usize].literals);
             }
             literals.offset =
@@ -160,7 +168,7 @@ impl Banks {
             if let [_, .., (_, last)] = &literals.copies[..] {
                 self.last_losing_copy = literals.offset + last.start;
             }
-            for &kernel in callers.get(item).iter().rev() {
+            for &kernel in kernels_reaching.get(item).iter().rev() {
                 let bank = &mut self.kernels[kernel as usize];
                 self.copies_of_literals.push(CopyOfLiterals { kernel: kernels[kernel as usize], function: *function });
                 bank.functions.push(*function);
@@ -169,14 +177,16 @@ impl Banks {
         }
     }
 
-    fn place_textures(&mut self, Subject { dialect, program, live, reach }: Subject, uses: &[(NodeId, SymbolId)]) {
+    /// Numbers the slots of all textures, samplers and surfaces, and decides which kernels have them.
+    fn place_textures(&mut self, Subject { dialect, program, live, reach }: Subject, uses: &[SymbolUse]) {
         let users: Vec<_> =
-            uses.iter().filter(|&&(_, symbol)| program.symbol(symbol).is_image()).map(|&(node, _)| (node, 0)).collect();
+            uses.iter().filter(|each| program.symbol(each.symbol).is_image()).map(|each| (each.user, 0)).collect();
         if users.is_empty() {
             return;
         }
         let of_kind = |kind| program.symbols.ids().rev().filter(move |&symbol| program.symbol(symbol).kind() == kind);
         let images = [elf::STT_TEXTURE, elf::STT_SAMPLER, elf::STT_SURFACE].into_iter().flat_map(of_kind).collect();
+        // nvlink's sort shuffles them, though it finds them all equal.
         self.images = merge_sort(images, |_, _| true);
         self.slot_numbers = self.images.iter().copied().zip(0..).collect();
         let parameters = live.kernels.iter().filter_map(|&kernel| program.parameters_size(kernel));
@@ -189,11 +199,12 @@ impl Banks {
         }
     }
 
-    /// Mercury keeps the slots in a section of their own.
+    /// The offset of the first slot. Mercury keeps the slots in a section of their own.
     fn slots_start(&self, plane: Plane) -> u64 {
         if plane == Plane::Machine { self.slots_start } else { 0 }
     }
 
+    /// The offset of the slot of a texture, a sampler or a surface.
     pub fn slot(&self, image: SymbolId, plane: Plane) -> Option<u64> {
         Some(self.slots_start(plane) + SLOT_SIZE * self.slot_numbers.get(&image)?)
     }
@@ -204,6 +215,7 @@ impl Banks {
         images.iter().zip(offsets).map(|(&image, offset)| Slot { image, offset })
     }
 
+    /// The offset after a kernel's last slot; 0 if it has none.
     pub fn slots_end(&self, kernel: usize, plane: Plane) -> u64 {
         self.slots(kernel, plane).last().map_or(0, |slot| slot.offset + SLOT_SIZE)
     }

@@ -19,7 +19,7 @@ struct Use {
     declared_align: u64,
 }
 
-/// In the order of the inputs' relocations.
+/// The chosen functions' uses of the dynamic `arrays`, in the order of the inputs' relocations.
 fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
     let mut uses = Vec::new();
     for (id, module) in program.modules.entries() {
@@ -28,7 +28,7 @@ fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
             if arrays.contains(&array) && program.is_chosen(id, user) {
                 // The value of a -r link's internal symbol is an offset, of which only the alignment counts.
                 let value = module.symbols[index as usize].value;
-                let declared_align = value & value.wrapping_neg();
+                let declared_align = value & value.wrapping_neg(); // its lowest set bit
                 uses.push(Use { function: program.node(id, user), array, declared_align });
             }
         }
@@ -79,7 +79,8 @@ fn mend(
 }
 
 impl Shared {
-    /// Gives the kernels that reach one of the `arrays`.
+    /// Decides where dynamic memory starts, for each kernel and for each function that uses one of the `arrays`. Gives
+    /// the kernels that reach one.
     pub(super) fn place_dynamic(
         &mut self,
         config: &Config,
@@ -108,6 +109,7 @@ impl Shared {
         let nvlink_starts = Vec::from_iter((0..uses.len()).map(nvlink_start));
         let mended = mend(program, &uses, &nvlink_starts, &mut groups, self.reserve);
 
+        // Each kernel's memory grows up to its group's start.
         let mut users = Vec::new();
         let mut aligns = HashMap::default();
         for (kernel, set) in sets.iter().enumerate() {
@@ -123,6 +125,7 @@ impl Shared {
             users.push(kernel);
         }
 
+        // Each use gets its group's start.
         let unplaced = if config.debug { 0 } else { UNPLACED };
         self.has_dynamic = true;
         self.places.extend(arrays.iter().map(|&array| (array, Place::in_overlay(unplaced))));

@@ -3,12 +3,13 @@
 //! When it removes unused kernels, nvlink also folds the modules' constant sections of certain small sizes
 //! that have equal bytes, except a lone word of zeros, yet leaves every symbol where it was. It notes the last offset
 //! in the null symbol.
-//! We do the same where every variable stays in the bank and keeps its initial value, and otherwise keep the bank whole.
+//! We do the same where every variable stays in the bank and keeps its initial value, and otherwise keep the bank
+//! whole.
 
 use foldhash::HashSet;
 
 use super::{BANK_SIZE, Extent, Pools};
-use crate::formats::cubin::{Plane, PoolKind, Role};
+use crate::formats::cubin::{Plane, PoolKind, Role, Section};
 use crate::linking::link::ids::ModuleId;
 use crate::linking::link::program::Program;
 
@@ -25,6 +26,25 @@ pub struct Fold {
     is_foldable: bool,
 }
 
+impl Fold {
+    fn input<'p, 'a>(&self, program: &'p Program<'a>) -> &'p Section<'a> {
+        &program.modules[self.module].sections[self.section as usize]
+    }
+
+    /// Whether its variables, whose symbols do not move, still find their initial values in the `folded` bank.
+    fn keeps_its_values(&self, program: &Program, folded: &[u8]) -> bool {
+        if self.folded_offset == Some(self.offset) {
+            return true;
+        }
+        let input = self.input(program);
+        let beaten = program.beaten_ranges(self.module, Plane::Machine, self.section);
+        let is_same =
+            |(at, byte): (u64, &u8)| folded.get((self.offset + at) as usize) == Some(byte) || beaten.contains(at);
+        !input.has_relocations() && (0..).zip(input.data).all(is_same)
+    }
+}
+
+/// What nvlink's folding would do with each module's constants.
 pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
     let mut folds = Vec::new();
     let mut bank = Extent::default();
@@ -59,24 +79,15 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
         return None;
     }
     let folds = folds(program, pools);
-    let section = |fold: &Fold| &program.modules[fold.module].sections[fold.section as usize];
     let mut bytes = vec![0; whole_size as usize];
     let mut size = 0;
     for fold in &folds {
         if let Some(offset) = fold.folded_offset {
             size = offset + fold.size;
-            bytes.get_mut(offset as usize..size as usize)?.copy_from_slice(section(fold).data);
+            bytes.get_mut(offset as usize..size as usize)?.copy_from_slice(fold.input(program).data);
         }
     }
-    let keeps_its_values = |fold: &Fold| {
-        let beaten = program.beaten_ranges(fold.module, Plane::Machine, fold.section);
-        let is_same = |(at, byte): (u64, &u8)| {
-            fold.offset + at < size && bytes[(fold.offset + at) as usize] == *byte || beaten.contains(at)
-        };
-        fold.folded_offset == Some(fold.offset)
-            || !section(fold).has_relocations() && (0..).zip(section(fold).data).all(is_same)
-    };
-    if folds.iter().all(keeps_its_values) {
+    if folds.iter().all(|fold| fold.keeps_its_values(program, &bytes[..size as usize])) {
         for fold in &folds {
             pools.move_constants(fold.module, fold.folded_offset, size);
         }

@@ -21,7 +21,7 @@ pub use folding::{Fold, folds};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Place, Shared, SharedHome};
 pub use starts::Groups;
-pub use subject::{Subject, placed_symbol_uses};
+pub use subject::{Subject, SymbolUse, placed_symbol_uses};
 
 use super::ids::SymbolId;
 use super::program::Program;
@@ -39,6 +39,7 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
+    /// The layout of a final link.
     pub fn executable(config: &Config, subject: Subject<'_, 'a>, pruned: PrunedTables) -> Result<Self> {
         let Subject { dialect, program, live, .. } = subject;
         let uses = placed_symbol_uses(program);
@@ -48,7 +49,8 @@ impl<'a> Layout<'a> {
         let folds = dialect.folds_constants && live.follows_host && !config.debug && !pools.is_reordered;
         let last_folded = if folds { folding::fold(program, &mut pools) } else { None };
         let moved = if shared.has_nameless_variables && !dialect.reserves_after_removal { shared.reserve } else { 0 };
-        Ok(Layout { pools, null_symbol_value: last_folded.unwrap_or(banks.last_losing_copy) + moved, shared, banks })
+        let null_symbol_value = last_folded.unwrap_or(banks.last_losing_copy) + moved;
+        Ok(Layout { pools, shared, banks, null_symbol_value })
     }
 
     /// What nvlink writes for `.nv.ptx.const0.size`: the size of the user's constant bank, if there is one.

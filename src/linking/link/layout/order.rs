@@ -21,7 +21,7 @@ impl Variable {
     }
 }
 
-/// The order within one section: the most aligned first, and among those the smallest.
+/// Sorts variables as they lie in one section: the most aligned first, and among those the smallest.
 pub fn by_alignment(variables: Vec<Variable>) -> Vec<Variable> {
     let key = |variable: &Variable| (Reverse(variable.extent.align), variable.extent.size);
     merge_sort(variables, |one, other| key(one) <= key(other))

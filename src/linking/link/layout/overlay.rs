@@ -1,7 +1,7 @@
 //! Finds the shared variables that may lie on top of each other, since no kernel reaches two of them.
 //!
 //! A variable has one offset in every kernel, because the code that uses it is shared. That is graph colouring: two
-//! variables clash if some kernel reaches both. Like nvlink we colour greedily, in the order that the caller gives.
+//! variables clash if some kernel reaches both. Like nvlink we colour greedily, in the order that is given.
 //!
 //! ```text
 //! k1 reaches a (64 bytes) and b (16)      k2 reaches b and c (32)      k3 reaches c and a
@@ -15,7 +15,7 @@ use crate::linking::link::ids::Lists;
 use crate::linking::link::item_set::{ItemSet, holders};
 
 /// Kernels that reach the same variables form a class. Working with classes keeps thousands of kernels
-/// that call into one library from costing a step for each kernel and variable.
+/// that call into one library from costing work for each kernel and variable.
 pub struct Users {
     /// The class of each kernel.
     pub class_of: Vec<u32>,
@@ -34,13 +34,17 @@ pub struct Group {
 }
 
 impl Group {
+    fn add_class(&mut self, class: u32) {
+        self.classes[class as usize / 64] |= 1 << (class % 64);
+    }
+
     fn is_reached_by(&self, class: u32) -> bool {
         self.classes[class as usize / 64] >> (class % 64) & 1 != 0
     }
 }
 
 impl Users {
-    /// `sets` has the variables that each kernel reaches.
+    /// Finds the classes. `sets` has the variables that each kernel reaches.
     pub fn new(sets: &[ItemSet], variable_count: usize) -> Self {
         let mut numbers = HashMap::default();
         let mut distinct = Vec::new();
@@ -90,7 +94,7 @@ impl Users {
             groups[at].extent.cover(0, extent(item));
             groups[at].members.push(item);
             for &class in classes {
-                groups[at].classes[class as usize / 64] |= 1 << (class % 64);
+                groups[at].add_class(class);
                 let filled = &mut filled[class as usize];
                 *filled += groups[*filled..].iter().take_while(|group| group.is_reached_by(class)).count();
             }

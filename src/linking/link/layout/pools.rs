@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::debug::{Pruned, PrunedTables};
+use super::debug::{Pruned, PrunedSection, PrunedTables};
 use super::order::{Variable, by_alignment};
 use super::{Extent, fixed};
 use crate::formats::cubin::{Flaw, Module, Plane, PoolKind, Role, Section, Space, Symbol, elf};
@@ -29,7 +29,8 @@ impl Pool<'_> {
         Plane::of_flags(self.flags)
     }
 
-    /// It shares its bytes only as long as each of its sections has a `twin` at the same offset of one pool.
+    /// Notes that a section with contents joins at `offset`. The pool shares its bytes only as long as each such
+    /// section has a `twin` at the same offset of one pool.
     fn note_contents(&mut self, offset: u64, twin: Option<&Contribution>) {
         let still_shares = |twin: &&Contribution| {
             twin.offset == offset && (!self.has_contents || self.shares_bytes_with == Some(twin.pool))
@@ -50,6 +51,13 @@ pub struct Contribution {
     pub pruned: Option<Box<Pruned>>,
 }
 
+/// The start of a pool is kept for this module's section.
+#[derive(PartialEq)]
+struct KeptStart {
+    pool: PoolId,
+    module: ModuleId,
+}
+
 #[derive(Default)]
 pub struct Pools<'a> {
     pub pools: Table<PoolId, Pool<'a>>,
@@ -59,7 +67,7 @@ pub struct Pools<'a> {
     /// The variables that are placed one by one, not with their sections: common and reserved ones.
     singles: HashMap<SymbolId, u64>,
     reserved_start: u64,
-    first_modules: Vec<(PoolId, ModuleId)>,
+    kept_starts: Vec<KeptStart>,
     /// Some constants stand before those of earlier modules.
     pub is_reordered: bool,
 }
@@ -91,7 +99,7 @@ impl<'a> Pools<'a> {
         for section in module.sections.iter().filter(is_bank) {
             let pool = self.pool(section.name, kind, section.kind, section.flags);
             self.pools[pool].extent.append(section.into());
-            self.first_modules.push((pool, id));
+            self.kept_starts.push(KeptStart { pool, module: id });
         }
     }
 
@@ -112,25 +120,29 @@ impl<'a> Pools<'a> {
         }
     }
 
-    fn add_module(&mut self, program: &Program<'a>, id: ModuleId, pruned: Vec<(u32, Pruned)>) -> Result<()> {
+    /// Appends a module's sections to their pools.
+    fn add_module(&mut self, program: &Program<'a>, id: ModuleId, pruned: Vec<PrunedSection>) -> Result<()> {
         let module = &program.modules[id];
         let mut pruned = pruned.into_iter().peekable();
         let mut contributions: Vec<Contribution> = Vec::new();
         for (index, section) in module.sections.iter().enumerate() {
             let Role::Pool(kind) = section.role else { continue };
-            if kind == PoolKind::Zeroed && is_all_beaten(program, id, index as u32)
-                || kind == PoolKind::ReservedShared && module.is_extensible && section.size == 0
-            {
+            let is_left_out = match kind {
+                PoolKind::Zeroed => is_all_beaten(program, id, index as u32),
+                PoolKind::ReservedShared => module.is_extensible && section.size == 0,
+                _ => false,
+            };
+            if is_left_out {
                 continue;
             }
             let pool_id = self.pool(section.name, kind, section.kind, section.flags);
-            let comes_first = self.first_modules.contains(&(pool_id, id));
+            let comes_first = self.kept_starts.contains(&KeptStart { pool: pool_id, module: id });
             let pool = &mut self.pools[pool_id];
             if pool.kind != kind || pool.flags != section.flags {
                 let cause = format!("section '{}' is of another kind in other inputs", lossy(section.name));
                 return Err(Flaw::Malformed(cause).in_file(&module.name));
             }
-            let pruned = pruned.next_if(|(at, _)| *at as usize == index).map(|(_, pruned)| Box::new(pruned));
+            let pruned = pruned.next_if(|next| next.index as usize == index).map(|next| Box::new(next.table));
             let size = pruned.as_ref().map_or(section.size, |pruned| pruned.bytes.len() as u64);
             let has_room_already = kind == PoolKind::ReservedShared || comes_first;
             let offset = if has_room_already { 0 } else { pool.extent.append(Extent { size, ..section.into() }) };
@@ -163,7 +175,7 @@ impl<'a> Pools<'a> {
         *self.by_name.entry(name).or_insert_with(|| self.pools.push(new))
     }
 
-    /// Common variables follow all the others, the last to appear first.
+    /// Places the common variables. They follow all the others, the last to appear first.
     fn add_commons(&mut self, dialect: &Dialect, program: &Program) {
         let is_zeroed = |symbol: &Symbol| {
             symbol.is_common() || dialect.commons_displace_zeros && symbol.role == Role::Pool(PoolKind::Zeroed)
@@ -178,7 +190,7 @@ impl<'a> Pools<'a> {
         }
     }
 
-    /// The system's own shared variables. In machine code from sm_100 they follow 64 bytes that the driver uses.
+    /// Places the system's own shared variables. In machine code from sm_100 they follow 64 bytes that the driver uses.
     fn add_reserved(&mut self, dialect: &Dialect, program: &Program) {
         if !self.pools.iter().any(|pool| pool.kind == PoolKind::ReservedShared) {
             return;
@@ -198,6 +210,7 @@ impl<'a> Pools<'a> {
         }
     }
 
+    /// The offset of the system's first shared variable.
     pub fn reserved_start(&self, plane: Plane) -> u64 {
         if plane == Plane::Machine { self.reserved_start } else { 0 }
     }
@@ -222,6 +235,7 @@ impl<'a> Pools<'a> {
         contributions.binary_search_by_key(&section, |part| part.section).ok().map(|at| &contributions[at])
     }
 
+    /// The offset of a variable that is placed by itself: a common or a reserved one.
     pub fn single_offset(&self, symbol: SymbolId) -> Option<u64> {
         self.singles.get(&symbol).copied()
     }
@@ -233,7 +247,7 @@ impl<'a> Pools<'a> {
     }
 }
 
-/// Zeroed variables that were all beaten take no room. Initialised ones do.
+/// Whether all variables of a module's section are beaten. Zeroed ones then take no room, though initialised ones do.
 fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
     let symbols = (0..).zip(&program.modules[id].symbols);
     let mut inside = symbols.filter(|(_, symbol)| symbol.section == section && symbol.kind() != elf::STT_SECTION);

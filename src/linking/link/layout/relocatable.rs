@@ -6,11 +6,11 @@ use super::order::Variable;
 use super::shared::{DYNAMIC, Variables, find_variables};
 use super::starts::Groups;
 use super::{
-    Banks, DYNAMIC_ALIGN, Extent, Layout, Place, Pools, PrunedTables, Shared, SharedHome, Subject, placed_symbol_uses,
+    Banks, DYNAMIC_ALIGN, Extent, Layout, Place, Pools, PrunedTables, Shared, SharedHome, Subject, SymbolUse,
+    placed_symbol_uses,
 };
 use crate::foundations::diagnostics::Result;
 use crate::linking::config::Config;
-use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::program::Program;
 
 impl<'a> Layout<'a> {
@@ -24,7 +24,8 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Sections as large as their variables, whose values stay their alignments.
+/// The shared memory of a `-r` output. Each section is as large as the sum of its variables, whose values stay their
+/// alignments.
 fn summed_shared(config: &Config, subject: Subject) -> Shared {
     let Subject { dialect, program, live, .. } = subject;
     let kernels = &live.kernels;
@@ -49,7 +50,7 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
         shared.overlay.get_or_insert_default().cover(0, DYNAMIC);
     }
     // Where nvlink honours an array's alignment, that stands in for its offset too.
-    for (user, array) in dynamic_uses(program) {
+    for SymbolUse { user, symbol: array } in dynamic_uses(program) {
         shared.dynamic_offsets.entry(user).or_insert(align_of(array));
     }
     // Every release takes the offset of an earlier -r link's instance for an alignment.
@@ -70,27 +71,33 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
         append_instances(&mut shared, subject);
     }
     for extent in shared.kernels.iter_mut().flatten() {
-        outgrow_alignment(extent, false);
+        outgrow_alignment(extent);
     }
     if let Some(overlay) = &mut shared.overlay {
-        outgrow_alignment(overlay, dynamic_align > Some(0));
+        let stays_though_empty = overlay.size == 0 && dynamic_align > Some(0);
+        if stays_though_empty {
+            overlay.size = overlay.align;
+        } else {
+            outgrow_alignment(overlay);
+        }
     }
     shared
 }
 
-/// Each function that names a dynamic array, with that array.
-fn dynamic_uses(program: &Program) -> impl Iterator<Item = (NodeId, SymbolId)> {
-    placed_symbol_uses(program).into_iter().filter(|&(_, symbol)| program.symbol(symbol).is_dynamic_shared())
+/// The uses of dynamic arrays.
+fn dynamic_uses(program: &Program) -> impl Iterator<Item = SymbolUse> {
+    placed_symbol_uses(program).into_iter().filter(|each| program.symbol(each.symbol).is_dynamic_shared())
 }
 
-/// As ptxas does, nvlink makes every section that it keeps larger than its alignment.
-fn outgrow_alignment(extent: &mut Extent, stays_if_empty: bool) {
-    if (1..=extent.align).contains(&extent.size) || extent.size == 0 && (stays_if_empty || *extent == DYNAMIC) {
+/// Adds its alignment to the size of a section that is no larger, as ptxas and nvlink do. An empty one stays empty
+/// unless it looks like dynamic memory.
+fn outgrow_alignment(extent: &mut Extent) {
+    if (1..=extent.align).contains(&extent.size) || *extent == DYNAMIC {
         extent.size += extent.align;
     }
 }
 
-/// Each kernel that names a dynamic array gets an instance of its own, past its variables.
+/// Gives each kernel that names a dynamic array an instance of its own, past its variables.
 fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject) {
     for (kernel, extent) in live.kernels.iter().zip(&mut shared.kernels) {
         let Some(offset) = shared.dynamic_offsets.get_mut(kernel) else { continue };
@@ -104,10 +111,11 @@ fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject)
     }
 }
 
-/// For the debugger each dynamic array gets its one offset now, past the variables of the kernels that name it.
+/// Gives each dynamic array its one offset now, for the debugger. It lies past the variables of the kernels that name
+/// it.
 fn fix_arrays(shared: &mut Shared, Subject { dialect, program, live, .. }: Subject) {
     let uses: Vec<_> =
-        dynamic_uses(program).filter_map(|(user, array)| Some((live.kernel_index(user)?, array))).collect();
+        dynamic_uses(program).filter_map(|each| Some((live.kernel_index(each.user)?, each.symbol))).collect();
     let mut groups = Groups::apart(live.kernels.len());
     let mut first_users = HashMap::default();
     for &(kernel, array) in &uses {

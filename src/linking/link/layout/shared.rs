@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use super::fixed::FixedShared;
 use super::order::{Variable, by_alignment, merge_sort};
 use super::overlay::Users;
-use super::{Extent, Subject, UNPLACED};
+use super::{Extent, Subject, SymbolUse, UNPLACED};
 use crate::formats::cubin::{Part, Plane, Role};
 use crate::linking::config::Config;
 use crate::linking::link::ids::{NodeId, SymbolId};
@@ -46,7 +46,8 @@ impl Place {
 pub(super) struct Variables {
     /// For each kernel, those in its own section.
     pub own: Vec<Vec<Variable>>,
-    /// Those that any function may use. Dynamic arrays are among them only because they change how the others are sorted.
+    /// Those that any function may use. Dynamic arrays are among them only because they change how the others are
+    /// sorted.
     pub others: Vec<Variable>,
 }
 
@@ -74,7 +75,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: &Config, subject: Subject, uses: &[(NodeId, SymbolId)]) -> Self {
+    pub fn new(config: &Config, subject: Subject, uses: &[SymbolUse]) -> Self {
         let Subject { dialect, program, live, reach } = subject;
         let reserve = if config.reserve_system_shared { dialect.reserved_shared } else { 0 };
         let mut shared = Shared { reserve, has_fixed_arrays: config.debug, ..Shared::default() };
@@ -112,14 +113,14 @@ impl Shared {
         &mut self,
         config: &Config,
         reach: &Reach,
-        uses: &[(NodeId, SymbolId)],
+        uses: &[SymbolUse],
         variables: &[Variable],
         own: &mut [Vec<Variable>],
         start: Extent,
     ) -> bool {
         let sized = variables.iter().zip(0..).filter(|(variable, _)| variable.extent.size > 0);
         let numbers: HashMap<SymbolId, usize> = sized.map(|(variable, item)| (variable.symbol, item)).collect();
-        let items: Vec<_> = uses.iter().filter_map(|(node, symbol)| Some((*node, *numbers.get(symbol)?))).collect();
+        let items: Vec<_> = uses.iter().filter_map(|each| Some((each.user, *numbers.get(&each.symbol)?))).collect();
         let users = Users::new(&reach.collect(&items), variables.len());
         let mut is_named = vec![false; variables.len()];
         for &(_, item) in &items {
@@ -165,6 +166,7 @@ impl Shared {
         }
     }
 
+    /// Makes room at the start of each kernel's memory for the variables whose offsets an earlier link has filled in.
     fn place_fixed(&mut self, Subject { program, live, .. }: Subject) {
         for (&kernel, variables) in &self.fixed.of_kernel {
             let Some(extent) = self.fixed.extent(program, kernel) else { continue };
@@ -178,7 +180,7 @@ impl Shared {
         }
     }
 
-    /// The kernels of an extensible whole program have their shared memory laid out already.
+    /// Takes over the shared memory of the kernels of an extensible whole program, which is laid out already.
     fn adopt_finished_sections(&mut self, program: &Program, live: &Liveness) {
         for (id, module) in program.modules.entries().filter(|(_, module)| module.is_extensible) {
             for (node, body) in live.written_functions(program, id) {
@@ -195,14 +197,15 @@ impl Shared {
         }
     }
 
-    /// Once there is an overlay, nvlink aligns every kernel's memory for all the variables outside kernels.
-    /// It takes an alignment like that of dynamic memory as a sign that a kernel needs a section, even an empty one,
-    /// unless `--kernels-used` leaves it out.
+    /// Aligns the overlay and every kernel's memory for all the variables outside kernels, and to `least`, as nvlink
+    /// does once there is an overlay. It takes an alignment like that of dynamic memory as a sign that a kernel needs a
+    /// section, even an empty one, unless `--kernels-used` leaves it out.
     pub(super) fn align_to_overlay(&mut self, config: &Config, Subject { program, live, .. }: Subject, least: u64) {
         let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(least, u64::max);
+        let looks_dynamic = self.has_dynamic && align >= DYNAMIC_ALIGN;
         let is_root = live.kernels.iter().map(|kernel| config.use_host_info || !live.spared_kernels.contains(kernel));
         for (extent, is_root) in self.kernels.iter_mut().zip(is_root).chain([(&mut self.overlay, true)]) {
-            if extent.is_some() || is_root && self.has_dynamic && align >= DYNAMIC_ALIGN {
+            if extent.is_some() || is_root && looks_dynamic {
                 extent.get_or_insert_default().cover(0, Extent { size: 0, align });
             }
         }
@@ -216,10 +219,12 @@ impl Shared {
         !self.has_fixed_arrays && self.dynamic_offsets.contains_key(&function)
     }
 
+    /// Where dynamic memory starts for a function; [`UNPLACED`] if it uses none.
     pub fn dynamic_offset(&self, function: NodeId) -> u64 {
         self.dynamic_offsets.get(&function).copied().unwrap_or(UNPLACED)
     }
 
+    /// The offset of a dynamic array in a function's code.
     pub fn array_offset(&self, function: NodeId, array: SymbolId) -> u64 {
         match self.place(array) {
             Some(place) if self.has_fixed_arrays => place.offset,
@@ -228,6 +233,7 @@ impl Shared {
     }
 }
 
+/// Sorts the chosen shared variables into each live kernel's own and the others.
 pub(super) fn find_variables(program: &Program, live: &Liveness) -> Variables {
     let mut own = vec![Vec::new(); live.kernels.len()];
     let mut others = Vec::new();

@@ -6,15 +6,19 @@ use crate::linking::link::item_set::ItemSet;
 pub struct Groups(Vec<usize>);
 
 impl Groups {
+    /// Groups of one item each.
     pub fn apart(count: usize) -> Self {
         Groups((0..count).collect())
     }
 
-    /// `sets` has the uses that each kernel reaches, and these are joined.
+    /// Groups in which the uses that one kernel reaches are joined. `sets` has those of each kernel.
     pub fn new(sets: &[ItemSet], use_count: usize) -> Self {
         let mut groups = Groups::apart(use_count);
         let mut seen = foldhash::HashSet::default();
-        for set in sets.iter().filter(|&set| seen.insert(set)) {
+        for set in sets {
+            if !seen.insert(set) {
+                continue;
+            }
             let mut items = set.iter();
             if let Some(first) = items.next() {
                 for item in items {
@@ -25,7 +29,7 @@ impl Groups {
         groups
     }
 
-    /// The lowest use of an item's group.
+    /// The lowest item of an item's group, which stands for the group.
     pub fn first(&mut self, mut item: usize) -> usize {
         while self.0[item] != item {
             self.0[item] = self.0[self.0[item]];
@@ -40,7 +44,8 @@ impl Groups {
         self.0[one.max(other)] = one.min(other);
     }
 
-    /// For each use that is tied to a kernel, the latest of its group's kernels' `earliest` starts.
+    /// Where the region starts for each use: at the highest of the `earliest` starts of its group's kernels. `None` if
+    /// the group has no kernel.
     pub fn starts(&mut self, sets: &[ItemSet], earliest: impl Iterator<Item = u64>) -> Vec<Option<u64>> {
         let mut starts = vec![None; self.0.len()];
         for (start, item) in earliest.zip(sets).filter_map(|(start, set)| Some((start, set.iter().next()?))) {

@@ -6,7 +6,7 @@ use crate::linking::link::liveness::Liveness;
 use crate::linking::link::program::Program;
 use crate::linking::link::reach::Reach;
 
-/// What the stages before the layout have decided.
+/// What is decided before the layout.
 #[derive(Clone, Copy)]
 pub struct Subject<'s, 'a> {
     pub dialect: &'s Dialect,
@@ -15,9 +15,24 @@ pub struct Subject<'s, 'a> {
     pub reach: &'s Reach,
 }
 
-/// Each use of a shared variable or a texture by a function, dead or alive.
-pub fn placed_symbol_uses(program: &Program) -> Vec<(NodeId, SymbolId)> {
-    let mut uses = program.gather(|summary| &summary.placed_uses, |module, index| Some(program.id(module, index)));
+/// The code of `user` refers to `symbol`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SymbolUse {
+    pub user: NodeId,
+    pub symbol: SymbolId,
+}
+
+/// Each use of a shared variable or a texture by a chosen function, dead or alive, in the order of the functions.
+pub fn placed_symbol_uses(program: &Program) -> Vec<SymbolUse> {
+    let mut uses = Vec::new();
+    for (id, module) in program.modules.entries() {
+        for &(user, index) in &module.summary.placed_uses {
+            if program.is_chosen(id, user) {
+                uses.push(SymbolUse { user: program.node(id, user), symbol: program.id(id, index) });
+            }
+        }
+    }
+    uses.sort_by_key(|each| each.user);
     uses.dedup();
     uses
 }

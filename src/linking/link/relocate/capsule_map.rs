@@ -22,6 +22,7 @@ impl Use {
     }
 }
 
+/// A capsule's records, and its function's relocations in both planes.
 pub struct CapsuleMap {
     records: Vec<capsule::CapsuleRecord>,
     machine: Vec<Use>,

@@ -36,6 +36,7 @@ impl<'d, 'a> Decider<'d, 'a> {
         Decider { linked, deferral, placed, drops_losing_copies }
     }
 
+    /// Says what becomes of `entry`, which is of this `kind` and refers to the symbol `id`.
     pub fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let resolved = &self.linked.program.symbols[id];
         if let Some(node) = resolved.node {
@@ -71,12 +72,13 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
     }
 
-    /// A beaten copy loses all its debug relocations, and a replaced one at most those of RELA tables.
+    /// Whether a debug relocation goes because its copy of the function lost. A beaten copy loses all its debug
+    /// relocations, and a replaced one at most those of RELA tables.
     fn is_discarded_copy(&self, entry: &Relocation, node: NodeId) -> bool {
         let program = &self.linked.program;
         let module = self.placed.module;
-        program.is_beaten(module, entry.symbol)
-            || entry.addend.is_some() && !program.is_chosen(module, entry.symbol) && program.purged.contains(&node)
+        let is_purged = || !program.is_chosen(module, entry.symbol) && program.purged.contains(&node);
+        program.is_beaten(module, entry.symbol) || entry.addend.is_some() && is_purged()
     }
 
     fn defers(&self, kind: &Kind, id: SymbolId) -> bool {
@@ -92,18 +94,18 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
     }
 
-    /// `None` if only the driver knows.
+    /// Where the link has put a symbol; `None` if only the driver knows.
     fn locate(&self, id: SymbolId) -> Result<Option<Location>> {
         let Linked { program, layout, .. } = self.linked;
         let symbol = program.symbol(id);
         let plane = self.placed.section.plane();
-        let is_described = self.placed.section.unloaded().is_some();
+        let is_debug_information = self.placed.section.unloaded().is_some();
         let (offset, bank) = match (symbol.space(), symbol.role) {
             _ if symbol.is_image() => {
                 return Ok(layout.banks.slot(id, plane).map(|offset| Location { offset, bank: 0 }));
             }
             _ if symbol.is_bank_size() => (Some(layout.bank_size()), 0),
-            (Space::Shared, _) if symbol.is_dynamic_shared() && !is_described => {
+            (Space::Shared, _) if symbol.is_dynamic_shared() && !is_debug_information => {
                 (Some(self.placed.function.map_or(UNPLACED, |function| layout.shared.array_offset(function, id))), 0)
             }
             (Space::Shared | Space::Local, _) => (layout.offset(program, id, Plane::Machine), 0),
@@ -118,7 +120,7 @@ impl<'d, 'a> Decider<'d, 'a> {
         match offset {
             Some(offset) => Ok(Some(Location { offset, bank })),
             // Debug information also describes what no code uses, and nvlink gives that the offset 0.
-            None if is_described => Ok(Some(Location { offset: 0, bank })),
+            None if is_debug_information => Ok(Some(Location { offset: 0, bank })),
             None => {
                 let cause = format!("a relocation needs the place of '{}', which has none", lossy(symbol.name));
                 Err(Flaw::Unsupported(cause).in_file(&program.modules[self.placed.module].name))
@@ -126,6 +128,7 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
     }
 
+    /// Decides for a relocation whose symbol is at `location`: it is filled in, unless its kind is left to the driver.
     fn fill(&self, entry: &Relocation, kind: &Kind, symbol: &Symbol, location: Location) -> Result<Decision> {
         let code_takes_address = matches!(kind.action, Action::Slice(_)) && self.placed.function.is_some();
         if code_takes_address && symbol.space() == Space::Constant {

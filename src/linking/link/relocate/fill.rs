@@ -19,7 +19,8 @@ pub struct Bits {
 #[derive(Debug, PartialEq)]
 pub struct Overflow(pub i64);
 
-/// `section` has the bytes that `entry` applies to. `None` for a kind that the linker does not fill.
+/// The bits for the field of `entry`, whose symbol is at `location`; `None` for a kind that the linker does not fill.
+/// `section` has the bytes that it applies to.
 #[inline]
 pub fn bits(entry: &Relocation, kind: &Kind, location: Location, section: &[u8]) -> Result<Option<Bits>, Overflow> {
     // Only a REL entry asks for this, and the parser has checked that it lies in its section.
@@ -39,6 +40,7 @@ pub fn bits(entry: &Relocation, kind: &Kind, location: Location, section: &[u8])
     Ok(Some(Bits { field: kind.filled_field(), value }))
 }
 
+/// `value` cut to the width of `field`, if that holds it.
 fn fitted(field: Field, value: i64) -> Result<u64, Overflow> {
     if !field.holds(value) {
         return Err(Overflow(value));

@@ -56,6 +56,7 @@ pub struct Relocated {
 }
 
 impl Relocated {
+    /// The kept REL entries, the kept RELA entries, and the applied ones.
     pub fn lists(&mut self) -> [&mut Vec<Outgoing>; 3] {
         let [rel, rela] = self.kept.as_mut_array();
         [rel, rela, &mut self.applied]
@@ -66,6 +67,7 @@ impl Relocated {
     }
 }
 
+/// Decides on each relocation of a section, and adds the results to `out`.
 pub fn relocate(
     config: &Config,
     linked: &Linked,
@@ -120,10 +122,12 @@ struct Relocator<'r, 'a> {
 }
 
 impl Relocator<'_, '_> {
+    /// Carries out the decision on one relocation.
     fn apply(&mut self, mut entry: Relocation, out: &mut Relocated) -> Result<()> {
-        let Linked { program, layout, .. } = self.linked;
+        let program = &self.linked.program;
         let placed = self.placed;
         let mut kind = relocation::known_kind(entry.kind);
+        // A 64-bit field with room for only one word in its section is narrowed to that.
         let narrowed;
         if placed.contribution.is_some() && entry.offset + kind.field.reach() as u64 > placed.section.size {
             let field = kind.field.within(placed.section.size.saturating_sub(entry.offset));
@@ -132,33 +136,28 @@ impl Relocator<'_, '_> {
         }
         let symbol = program.id(placed.module, entry.symbol);
         let table = TableKind::for_addend(entry.addend);
-        let is_section = program.symbol(symbol).kind() == elf::STT_SECTION;
         let mut offset = entry.offset;
         if let Some(pruned) = placed.pruned() {
             let Some(moved) = pruned.translate(offset, kind.field.reach()) else { return Ok(()) };
             offset = moved.offset;
             // This is an FDE's pointer to its CIE, which starts the piece.
-            if pruned.is_frame_table && is_section {
+            if pruned.is_frame_table && program.symbol(symbol).kind() == elf::STT_SECTION {
                 entry.addend = Some(moved.piece_start as i64);
             }
         }
-        let outgoing = |kind, needs_addend: bool| {
-            // The output has one symbol for a joined section, so the addend must skip the earlier modules' parts.
-            let start = if is_section { layout.offset(program, symbol, placed.section.plane()) } else { None };
-            let base = start.unwrap_or(0) as i64;
-            let addend = match entry.addend {
-                Some(addend) => Some(addend.wrapping_add(base)),
-                None if base != 0 || needs_addend => Some(base),
-                None => None,
-            };
-            Outgoing { offset: placed.offset + offset, kind, symbol: program.without_alias(symbol), addend }
-        };
+        let outgoing = |kind| Outgoing { offset: placed.offset + offset, kind, symbol, addend: entry.addend };
         match self.decider.decide(&entry, kind, symbol)? {
             Decision::Drop => {}
-            Decision::Keep(kind) => out.keep(outgoing(kind, self.config.force_rela)),
+            Decision::Keep(kind) => {
+                let mut kept = self.retargeted(outgoing(kind));
+                if self.config.force_rela {
+                    kept.addend.get_or_insert(0);
+                }
+                out.keep(kept);
+            }
             Decision::Fill(Bits { field, value }) => {
                 let stored_at = if placed.section.kind == elf::SHT_CAPSULE {
-                    self.in_capsule(&entry, field)?
+                    self.offset_in_capsule(&entry, field)?
                 } else {
                     Some(offset)
                 };
@@ -166,13 +165,32 @@ impl Relocator<'_, '_> {
                     out.patches.push(Patch { offset: offset as u32, field, value });
                 }
                 if self.is_preserved(kind, symbol) {
-                    self.applied[table].push(outgoing(entry.kind, true));
+                    let mut applied = self.retargeted(outgoing(entry.kind));
+                    applied.addend.get_or_insert(0);
+                    self.applied[table].push(applied);
                 }
             }
         }
         Ok(())
     }
 
+    /// Makes a relocation refer to what the output has: an alias's target, or its module's part of a joined section.
+    #[inline]
+    fn retargeted(&self, entry: Outgoing) -> Outgoing {
+        let Linked { program, layout, .. } = self.linked;
+        // The output has one symbol for a joined section, so the addend must skip the earlier modules' parts.
+        let is_section = program.symbol(entry.symbol).kind() == elf::STT_SECTION;
+        let start = if is_section { layout.offset(program, entry.symbol, self.placed.section.plane()) } else { None };
+        let base = start.unwrap_or(0) as i64;
+        let addend = match entry.addend {
+            Some(addend) => Some(addend.wrapping_add(base)),
+            None if base != 0 => Some(base),
+            None => None,
+        };
+        Outgoing { symbol: program.without_alias(entry.symbol), addend, ..entry }
+    }
+
+    /// Whether `--preserve-relocs` lists a relocation that was applied.
     fn is_preserved(&self, kind: &Kind, symbol: SymbolId) -> bool {
         let symbol = self.linked.program.symbol(symbol);
         self.config.preserve_relocations
@@ -183,7 +201,7 @@ impl Relocator<'_, '_> {
     }
 
     /// Where the capsule stores a relocation's field, if it does.
-    fn in_capsule(&mut self, entry: &Relocation, field: Field) -> Result<Option<u64>> {
+    fn offset_in_capsule(&mut self, entry: &Relocation, field: Field) -> Result<Option<u64>> {
         let module = &self.linked.program.modules[self.placed.module];
         let blame = |flaw: Flaw| flaw.in_file(&module.name);
         let map = match &mut self.capsule_map {

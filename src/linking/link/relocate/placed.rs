@@ -1,4 +1,4 @@
-//! What the caller says about a section that is to be relocated.
+//! A section that is to be relocated, and where it goes.
 
 use crate::formats::cubin::Section;
 use crate::formats::cubin::relocation::Kind;

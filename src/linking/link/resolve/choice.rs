@@ -35,7 +35,7 @@ pub enum Winner {
     BetterCopy,
 }
 
-/// `old` is what the name stands for so far.
+/// Says which of two symbols of one name counts, or why they conflict. `old` is what the name stands for so far.
 pub fn choose(new: &Symbol, old: &Symbol, commons_displace_zeros: bool) -> Result<Winner, ConflictKind<'static>> {
     check_same_kind(new, old)?;
     let comes_too_late = commons_displace_zeros && new.is_common() && old.role == Role::Pool(PoolKind::Zeroed);
@@ -53,7 +53,8 @@ pub fn choose(new: &Symbol, old: &Symbol, commons_displace_zeros: bool) -> Resul
         check_common_fits(old, new)?;
         return Ok(Winner::New);
     }
-    if !new.is_function() && new.size != old.size && new.size != 0 && old.size != 0 {
+    let sizes_differ = new.size != old.size && new.size != 0 && old.size != 0;
+    if sizes_differ && !new.is_function() {
         return Err(ConflictKind::Size);
     }
     Ok(if !new.is_defined() {

@@ -1,8 +1,8 @@
 //! Gives each global name one definition, a module at a time.
 //!
-//! The first symbol of a name gets a new id. Each later one is compared with what the name stands for so far, and either
-//! takes its place, loses to it, or conflicts with it. A definition wins over a declaration, and a strong one over a weak
-//! one. Of two weak copies of a function, the one with fewer registers wins. Local symbols never meet.
+//! The first symbol of a name gets a new id. Each later one is compared with what the name stands for so far, and
+//! either takes its place, loses to it, or conflicts with it. A definition wins over a declaration, and a strong one
+//! over a weak one. Of two weak copies of a function, the one with fewer registers wins. Local symbols never meet.
 //!
 //! ```text
 //! a.cubin declares f                      f is a's declaration
@@ -33,7 +33,7 @@ use order::Turn;
 #[derive(Default)]
 pub struct Resolver<'a> {
     pub program: Program<'a>,
-    names: HashTable<(u32, SymbolId)>,
+    names: HashTable<GlobalName>,
     /// Each common variable's place in `Program::commons`.
     commons: HashMap<SymbolId, usize>,
     order: MergeOrder,
@@ -44,12 +44,18 @@ pub struct Resolver<'a> {
     commons_displace_zeros: bool,
 }
 
-/// The table takes its tag from the top bits, so a 32-bit hash must fill both halves.
+struct GlobalName {
+    hash: u32,
+    symbol: SymbolId,
+}
+
+/// Makes a hash for the table of names. That takes its tag from the top bits, so a 32-bit hash must fill both halves.
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl<'a> Resolver<'a> {
+    /// A resolver with room for this many `symbols`.
     pub fn new(dialect: &Dialect, symbols: usize) -> Self {
         let mut resolver = Resolver {
             names: HashTable::with_capacity(symbols / 4),
@@ -66,7 +72,8 @@ impl<'a> Resolver<'a> {
         resolver
     }
 
-    /// Merges `module`. After any conflict the program is good only for explaining it.
+    /// Merges `module`, and gives the conflicts that it brings. After any conflict the program is good only for
+    /// explaining it.
     pub fn add(&mut self, module: Box<Module<'a>>) -> Vec<Conflict<'a>> {
         let program = &mut self.program;
         let start = program.ids.len();
@@ -97,9 +104,11 @@ impl<'a> Resolver<'a> {
         std::mem::take(&mut self.conflicts)
     }
 
+    /// The global symbol with this symbol's name, if the program has one yet.
     fn find(&self, symbol: &Symbol) -> Option<SymbolId> {
-        let same = |&(hash, id): &(u32, SymbolId)| hash == symbol.hash && self.program.symbol(id).name == symbol.name;
-        self.names.find(widen(symbol.hash), same).map(|&(_, id)| id)
+        let same =
+            |known: &GlobalName| known.hash == symbol.hash && self.program.symbol(known.symbol).name == symbol.name;
+        self.names.find(widen(symbol.hash), same).map(|known| known.symbol)
     }
 
     fn will_be_beaten(&self, site: Site) -> bool {
@@ -107,6 +116,7 @@ impl<'a> Resolver<'a> {
         symbol.is_weak() && self.find(symbol).is_some_and(|id| matches!(self.replaces(site, id), Ok(false)))
     }
 
+    /// Gives the symbol at `site` its id: a new one, or that of its name, whose definition it may then replace.
     fn merge(&mut self, site: Site) {
         let symbol = *self.program.at(site);
         let known = if symbol.is_local() { None } else { self.find(&symbol) };
@@ -129,7 +139,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// A common variable gets the largest alignment that any module asks for.
+    /// Lists a common variable, with the largest alignment that any module asks for.
     fn note_common(&mut self, id: SymbolId, asked_align: u64) {
         let commons = &mut self.program.commons;
         let at = *self.commons.entry(id).or_insert(commons.len());
@@ -139,7 +149,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Compares a function with what its name stands for so far, if either is a kernel.
+    /// Compares a function with what its name stands for so far, if either is a kernel, and joins their parameter banks
+    /// where nvlink does.
     fn merge_kernels(&mut self, site: Site, id: SymbolId) -> Result<(), ConflictKind<'a>> {
         let program = &mut self.program;
         let new = program.at(site);
@@ -165,6 +176,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
+    /// Makes the symbol at `site` the one that `id` stands for.
     fn replace(&mut self, id: SymbolId, site: Site, mut symbol: Symbol<'a>) {
         let Resolved { site: old_site, node, .. } = self.program.symbols[id];
         if let Some(node) = node
@@ -174,7 +186,7 @@ impl<'a> Resolver<'a> {
         }
         let resolved = &mut self.program.symbols[id];
         if resolved.symbol.is_common() {
-            symbol.info = resolved.symbol.info & 0xf0 | symbol.kind(); // it stays global
+            symbol.info = resolved.symbol.binding() << 4 | symbol.kind(); // it stays global
         }
         resolved.site = site;
         resolved.symbol = symbol;
@@ -184,14 +196,16 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Once nvlink replaces a copy whose code has RELA relocations or, for a kernel, any, it removes the debug
-    /// relocations of all that function's replaced copies, earlier and later.
+    /// Whether replacing this copy makes nvlink remove the debug relocations of all the function's replaced copies,
+    /// earlier and later. It does if the copy's code has RELA relocations or, for a kernel, any.
     fn purges_debug_relocations(&self, replaced: Site) -> bool {
         let Some(copy) = self.program.copy_at(replaced) else { return false };
-        copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)).is_some_and(|code| {
-            let rela = copy.module.sections.get(code.relocations[TableKind::Rela] as usize);
-            self.program.at(replaced).is_kernel() && code.has_relocations() || rela.is_some_and(|table| table.size > 0)
-        })
+        let Some(code) = copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)) else {
+            return false;
+        };
+        let rela = copy.module.sections.get(code.relocations[TableKind::Rela] as usize);
+        let has_rela = rela.is_some_and(|table| table.size > 0);
+        has_rela || self.program.at(replaced).is_kernel() && code.has_relocations()
     }
 
     /// Gives the functions that are chosen from a module, so far, to their nodes.
@@ -208,6 +222,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// Adds a local symbol, or the first of a global name. A function gets a node too.
     fn create(&mut self, site: Site, symbol: Symbol<'a>) -> SymbolId {
         let program = &mut self.program;
         let id = SymbolId::new(program.symbols.len());
@@ -217,7 +232,8 @@ impl<'a> Resolver<'a> {
         let listed_as_local = symbol.is_local() || self.lists_weak_as_local && symbol.is_weak() && symbol.is_defined();
         program.symbols.push(Resolved { site, symbol, node, listed_as_local });
         if !symbol.is_local() {
-            self.names.insert_unique(widen(symbol.hash), (symbol.hash, id), |&(hash, _)| widen(hash));
+            let name = GlobalName { hash: symbol.hash, symbol: id };
+            self.names.insert_unique(widen(symbol.hash), name, |name| widen(name.hash));
         }
         id
     }
@@ -232,12 +248,13 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Of two weak copies of a function, nvlink takes the one with fewer registers, then the newer one.
+    /// Whether the `new` weak copy of a function wins over the `old`. nvlink takes the one with fewer registers, then
+    /// the one for the later virtual target.
     fn is_better(&self, new: Site, old: Site) -> bool {
         let cost = |site: Site| {
             let module = &self.program.modules[site.module];
             let registers = if self.compares_header_registers {
-                module.section_of(self.program.at(site))?.info >> 24
+                module.section_of(self.program.at(site))?.info >> 24 // its top byte
             } else {
                 module.owner_of(self.program.at(site))?.registers
             };
@@ -246,6 +263,8 @@ impl<'a> Resolver<'a> {
         cost(new) < cost(old)
     }
 
+    /// Records the signatures that a module states. One that differs from an earlier one is a conflict, which is noted
+    /// if it is the module's first.
     fn merge_prototypes(&mut self, module: ModuleId) {
         for at in 0..self.program.modules[module].calls.prototypes.len() {
             let (index, new) = self.program.modules[module].calls.prototypes[at];

@@ -10,7 +10,7 @@ pub struct Turn {
     pub section: Option<u32>,
 }
 
-/// Its vectors are reused for the next module.
+/// The turns of one module's symbols. Its vectors are reused for the next module.
 #[derive(Default)]
 pub struct MergeOrder {
     functions: Vec<Turn>,
@@ -19,11 +19,12 @@ pub struct MergeOrder {
 }
 
 impl MergeOrder {
-    /// Those of functions and variables. The other sections follow.
+    /// The turns of the functions and the variables. Those of the other sections follow.
     pub fn symbols(&self) -> impl Iterator<Item = &Turn> {
         self.functions.iter().chain(&self.variables)
     }
 
+    /// Replaces the turns with those of `module`.
     pub fn arrange(&mut self, module: &Module) {
         self.functions.clear();
         self.variables.clear();

@@ -17,7 +17,8 @@ pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
     !symbol.is_defined() || symbol.is_kernel()
 }
 
-/// A kernel's own entries come first, unless its list is made anew.
+/// Fills in each kernel's list of externs from the `listed` ones that it reaches. Its own entries come first, unless
+/// its list is made anew.
 pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed], needs: &mut [Needs]) {
     let external = || listed.iter().filter(|entry| stays_external(program, entry.symbol));
     // A sole kernel collects the entries of all functions, if they add anything to its own.
@@ -37,7 +38,9 @@ pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed],
     }
     let mut held: HashMap<NodeId, Vec<_>> = HashMap::default();
     for entry in external() {
-        held.entry(collector.unwrap_or(entry.function)).or_default().push((entry.symbol, entry.position));
+        held.entry(collector.unwrap_or(entry.function))
+            .or_default()
+            .push(Mention { symbol: entry.symbol, position: entry.position });
     }
     if held.is_empty() {
         return;
@@ -47,20 +50,28 @@ pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed],
     let firsts = first_positions(program, reach, listed.iter().map(|entry| (entry.function, entry.position)));
     for (kernel, (reached, Needs { externs, .. })) in reached.iter().zip(needs).enumerate() {
         let mut reached = reached.as_deref().unwrap_or_default().to_vec();
-        reached.sort_unstable_by_key(|&(_, position)| position);
+        reached.sort_unstable_by_key(|mention| mention.position);
         externs.position = firsts[kernel];
         externs.is_made_anew = collector.is_some();
-        let gained = reached.iter().map(|&(symbol, _)| symbol).filter(|&symbol| !seen.contains(&(kernel, symbol)));
+        let gained = reached.iter().map(|mention| mention.symbol).filter(|&symbol| !seen.contains(&(kernel, symbol)));
         externs.symbols.extend(gained);
     }
 }
 
-/// Symbols in their own order, each with the first position at which it is listed.
-type Earliest = Rc<[(SymbolId, u32)]>;
+/// A symbol, and a position at which it is listed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Mention {
+    symbol: SymbolId,
+    position: u32,
+}
 
-fn earliest(mut listed: Vec<(SymbolId, u32)>) -> Earliest {
+/// Symbols in their own order, each with the first position at which it is listed.
+type Earliest = Rc<[Mention]>;
+
+/// Keeps the first mention of each symbol.
+fn earliest(mut listed: Vec<Mention>) -> Earliest {
     listed.sort();
-    listed.dedup_by_key(|&mut (symbol, _)| symbol);
+    listed.dedup_by_key(|mention| mention.symbol);
     listed.into()
 }
 

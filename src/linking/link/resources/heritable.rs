@@ -34,6 +34,7 @@ pub struct Words {
     pub externs: Vec<Listed>,
 }
 
+/// Gathers the heritable words of the live, chosen functions.
 pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
     let sole_kernel_or = |node| live.sole_kernel.unwrap_or(node);
@@ -77,7 +78,8 @@ pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
     words
 }
 
-/// A sole kernel keeps its own value of two attributes. The mask is merged before unused kernels are removed.
+/// Drops the values of the two attributes for which a sole kernel keeps its own. The mask is merged before unused
+/// kernels are removed.
 fn drop_overridden(dialect: &Dialect, program: &Program, sole_kernel: NodeId, values: &mut Vec<Held>) {
     let keeps_mask =
         dialect.sole_kernel_keeps_mma_mask && program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
@@ -86,6 +88,7 @@ fn drop_overridden(dialect: &Dialect, program: &Program, sole_kernel: NodeId, va
     values.retain(|value| !(keeps_own(value.code) && has_own(value.code)));
 }
 
+/// Whether nvlink gets this attribute by compiling the Mercury code again.
 pub fn is_recomputed(code: u8) -> bool {
     attribute::known_row(code).inheritance.is_some_and(|how| how.needs_recompiling)
 }

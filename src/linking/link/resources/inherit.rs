@@ -11,6 +11,7 @@ use crate::linking::link::liveness::Liveness;
 use crate::linking::link::program::Program;
 use crate::linking::link::reach::Reach;
 
+/// Adds to each kernel's needs the attributes that it inherits, merged from the `values` that it reaches.
 pub fn add_attributes(
     program: &Program,
     graph: &Graph,

@@ -1,9 +1,9 @@
 //! What each kernel needs because of the functions that it reaches: registers, stack, barriers and more.
 //!
-//! The driver launches a kernel by the kernel's figures alone, and the compiler knew only each function's own. Functions
-//! use the same registers in turn, so a kernel needs the most that any has. Frames lie on top of each other, so its stack
-//! is the largest sum along a chain of calls; with a recursion there is none. The table of attributes says how each of
-//! the others is merged.
+//! The driver launches a kernel by the kernel's figures alone, and the compiler knew only each function's own.
+//! Functions use the same registers in turn, so a kernel needs the most that any has. Frames lie on top of each other,
+//! so its stack is the largest sum along a chain of calls; with a recursion there is no bound. The table of attributes
+//! says how each of the others is merged.
 //!
 //! ```text
 //! k calls f and g, and g calls h        k    f    g    h

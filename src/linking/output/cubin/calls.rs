@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use super::file_kind::FileKind;
 use super::symbols::Symbols;
 use crate::linking::link::Linked;
+use crate::linking::link::graph::AddressUse;
 use crate::linking::link::ids::NodeId;
 
 pub struct Calls {
@@ -13,7 +14,7 @@ pub struct Calls {
     pub prototypes: Vec<u8>,
 }
 
-fn pair(out: &mut Vec<u8>, first: u32, second: u32) {
+fn write_pair(out: &mut Vec<u8>, first: u32, second: u32) {
     out.extend_from_slice([first, second].map(u32::to_le_bytes).as_flattened());
 }
 
@@ -25,65 +26,99 @@ enum List {
     AddressUses,
 }
 
+/// Starts a list, with 0 and its number negated.
 fn open_list(out: &mut Vec<u8>, list: List) {
-    pair(out, 0, -(list as i32) as u32);
+    write_pair(out, 0, -(list as i32) as u32);
+}
+
+struct IndirectCall<'a> {
+    caller: NodeId,
+    signature: &'a [u8],
 }
 
 impl Calls {
-    /// `offset_of` finds a signature in the string table.
+    /// Makes both sections. `offset_of` finds a signature in the string table.
     pub fn new<'a>(
         file_kind: &dyn FileKind,
         symbols: &Symbols<'_, 'a>,
         mut offset_of: impl FnMut(&'a [u8]) -> u32,
     ) -> Self {
-        let linked @ Linked { program, graph, .. } = symbols.linked;
-        let index = |node: NodeId| symbols.function_index(node);
-        let functions = || program.nodes.ids().filter(|&node| index(node) != 0);
-        let mut calls = Vec::new();
-        let mut indirect = Vec::new();
+        let mut graph = Vec::new();
+        open_list(&mut graph, List::Direct);
+        let indirect = write_direct_calls(file_kind, symbols, &mut graph);
+        open_list(&mut graph, List::AddressTaken);
+        write_taken_addresses(symbols, &mut offset_of, &mut graph);
+        open_list(&mut graph, List::Indirect);
+        for IndirectCall { caller, signature } in indirect {
+            write_pair(&mut graph, symbols.function_index(caller), offset_of(signature));
+        }
+        open_list(&mut graph, List::AddressUses);
+        write_address_uses(symbols, &mut graph);
+
         let mut prototypes = Vec::new();
-        let mut listed = HashSet::default();
-        let repeats = file_kind.is_executable();
-        open_list(&mut calls, List::Direct);
-        for caller in functions() {
-            for &callee in graph.successors(caller).iter().rev() {
-                match graph.signature(callee) {
-                    Some(text) => indirect.push((caller, text)),
-                    // Only a final link lists a call again that a replaced weak copy left behind.
-                    None if index(callee) == 0 || !repeats && !listed.insert((caller, callee)) => {}
-                    None => pair(&mut calls, index(caller), index(callee)),
-                }
+        for function in functions_with_symbols(symbols) {
+            if let Some(text) = symbols.linked.listed_prototype(function) {
+                write_pair(&mut prototypes, symbols.function_index(function), offset_of(text));
             }
         }
-        open_list(&mut calls, List::AddressTaken);
-        let mut taken = Vec::from_iter(graph.address_taken.iter().filter(|&&(function, _)| index(function) != 0));
-        taken.sort_unstable();
-        let stated = with_stated_empty_signature(linked);
-        for &(function, node) in taken {
-            let text = graph.signature(node).filter(|text| !text.is_empty() || stated.contains(&function));
-            pair(&mut calls, index(function), text.map_or(0, &mut offset_of));
-        }
-        open_list(&mut calls, List::Indirect);
-        for (caller, text) in indirect {
-            pair(&mut calls, index(caller), offset_of(text));
-        }
-        open_list(&mut calls, List::AddressUses);
-        let uses = graph.address_uses.chunk_by(|one, next| one.0 == next.0).flat_map(|uses| uses.iter().rev());
-        for &(user, used) in uses {
-            if index(user) != 0 && index(used) != 0 {
-                pair(&mut calls, index(user), index(used));
-            }
-        }
-        for function in functions() {
-            if let Some(text) = linked.listed_prototype(function) {
-                pair(&mut prototypes, index(function), offset_of(text));
-            }
-        }
-        Calls { graph: calls, prototypes }
+        Calls { graph, prototypes }
     }
 }
 
-/// A kernel's signature is empty. It has an entry in the string table, unless only a beaten copy states it.
+fn functions_with_symbols(symbols: &Symbols) -> impl Iterator<Item = NodeId> {
+    symbols.linked.program.nodes.ids().filter(|&node| symbols.function_index(node) != 0)
+}
+
+/// Writes the direct calls, and gives the indirect ones that it meets on the way.
+fn write_direct_calls<'a>(
+    file_kind: &dyn FileKind,
+    symbols: &Symbols<'_, 'a>,
+    out: &mut Vec<u8>,
+) -> Vec<IndirectCall<'a>> {
+    let graph = &symbols.linked.graph;
+    let index = |node| symbols.function_index(node);
+    // Only a final link lists a call again that a replaced weak copy left behind.
+    let repeats = file_kind.is_executable();
+    let mut listed = HashSet::default();
+    let mut indirect = Vec::new();
+    for caller in functions_with_symbols(symbols) {
+        for &callee in graph.successors(caller).iter().rev() {
+            if let Some(signature) = graph.signature(callee) {
+                indirect.push(IndirectCall { caller, signature });
+            } else if index(callee) != 0 && (repeats || listed.insert((caller, callee))) {
+                write_pair(out, index(caller), index(callee));
+            }
+        }
+    }
+    indirect
+}
+
+/// Writes each function whose address is taken, with its signature.
+fn write_taken_addresses<'a>(symbols: &Symbols<'_, 'a>, mut offset_of: impl FnMut(&'a [u8]) -> u32, out: &mut Vec<u8>) {
+    let graph = &symbols.linked.graph;
+    let index = |node| symbols.function_index(node);
+    let mut taken = Vec::from_iter(graph.address_taken.iter().filter(|&&(function, _)| index(function) != 0));
+    taken.sort_unstable();
+    let stated = with_stated_empty_signature(symbols.linked);
+    for &(function, signature) in taken {
+        let text = graph.signature(signature).filter(|text| !text.is_empty() || stated.contains(&function));
+        write_pair(out, index(function), text.map_or(0, &mut offset_of));
+    }
+}
+
+fn write_address_uses(symbols: &Symbols, out: &mut Vec<u8>) {
+    let index = |node| symbols.function_index(node);
+    for of_one_user in symbols.linked.graph.address_uses.chunk_by(|one, next| one.user == next.user) {
+        for &AddressUse { user, used } in of_one_user.iter().rev() {
+            if index(user) != 0 && index(used) != 0 {
+                write_pair(out, index(user), index(used));
+            }
+        }
+    }
+}
+
+/// The functions whose signature is empty, as a kernel's is, and still has an entry in the string table. It has none if
+/// only a beaten copy states it, or if the names are compacted.
 fn with_stated_empty_signature(Linked { dialect, program, .. }: &Linked) -> HashSet<NodeId> {
     let mut stated = HashSet::default();
     if dialect.compacts_names {

@@ -2,10 +2,9 @@
 //! Modules are independent here, so they are done in parallel.
 
 use super::attributes::AttributeWriter;
-use super::contents::{Bytes, Contents, Piece};
+use super::contents::{Bytes, Contents, PackedCubin, Piece};
 use super::file_kind::FileKind;
-use super::section::Companion;
-use super::section::Name;
+use super::section::{Companion, Name};
 use super::sections::Sections;
 use super::symbols::Symbols;
 use crate::formats::cubin::relocation::{self, Relocation};
@@ -42,6 +41,14 @@ impl<'l> Buffers<'l> {
     }
 }
 
+/// Whether a section gets a RELA table that has no entries. nvlink gives machine code one whenever its Mercury twin has
+/// relocations.
+#[derive(Clone, Copy, PartialEq)]
+enum EmptyTable {
+    Written,
+    Omitted,
+}
+
 pub struct ContentWriter<'w, 'l, 'a> {
     pub config: &'l Config,
     pub file_kind: &'l dyn FileKind,
@@ -54,7 +61,8 @@ pub struct ContentWriter<'w, 'l, 'a> {
 }
 
 impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
-    pub fn module(mut self, id: ModuleId) -> Result<Contents<'l>> {
+    /// Gives all that a module adds to the output.
+    pub fn write_module(mut self, id: ModuleId) -> Result<Contents<'l>> {
         let Linked { program, live, layout, .. } = self.linked;
         let module = &program.modules[id];
         for contribution in layout.pools.of_module(id) {
@@ -64,7 +72,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             let placed =
                 Placed { module: id, section, offset, cut: None, function: None, contribution: Some(contribution) };
             self.copy(target, &placed)?;
-            self.flush_relocations(id, None, target, false)?;
+            self.flush_relocations(id, None, target, EmptyTable::Omitted)?;
         }
         let writer = AttributeWriter {
             is_executable: self.file_kind.is_executable(),
@@ -73,36 +81,37 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         };
         for &plane in module.planes() {
             if let Some(section) = self.sections.attributes[plane] {
-                self.out.prepend(self.arena, section, None, |out| writer.module(id, plane, out))?;
+                self.out.prepend(self.arena, section, None, |out| writer.write_module(id, plane, out))?;
             }
         }
         for (node, body) in live.written_functions(program, id) {
             for &plane in module.planes().iter().filter(|&&plane| body.part(plane, Part::Attributes).is_some()) {
                 if let Some(code) = self.sections.part(node, plane, Part::Code) {
                     self.out.prepend(self.arena, code, Some(Companion::Attributes), |out| {
-                        writer.function(node, plane, out)
+                        writer.write_function(node, plane, out)
                     })?;
                 }
             }
             for part in [Part::Code, Part::Literals, Part::Parameters] {
-                self.part(id, node, part)?;
+                self.add_part(id, node, part)?;
             }
         }
         if let Some(notes) = &self.sections.notes
             && (self.file_kind.is_executable() || module.summary.has_fixed_addresses)
         {
-            self.out.contents.append(notes.tools, module.tool_notes);
+            self.out.contents.append(notes.tools, None, module.tool_notes);
         }
         Ok(self.out.contents.take())
     }
 
-    fn part(&mut self, id: ModuleId, node: NodeId, part: Part) -> Result<()> {
+    /// Adds one part of a function, with its relocations. Mercury's goes first, since it decides about an empty table.
+    fn add_part(&mut self, id: ModuleId, node: NodeId, part: Part) -> Result<()> {
         let program = &self.linked.program;
-        let mut twin_has_relocations = false;
+        let mut empty_table = EmptyTable::Omitted;
         for &plane in program.modules[id].planes().iter().rev() {
             let Some(target) = self.sections.own_part(node, plane, part) else { continue };
             if part == Part::Literals {
-                self.bank_of_literals(target, node, plane)?;
+                self.add_bank_of_literals(target, node, plane)?;
             } else if let Some(section) = program.body(node).and_then(|body| body.part(plane, part)) {
                 self.copy(
                     target,
@@ -113,15 +122,15 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 self.relocate_slots(node, plane);
             }
             let has_relocations = self.relocated.kept.values().any(|entries| !entries.is_empty());
-            self.flush_relocations(id, Some(node), target, twin_has_relocations)?;
-            twin_has_relocations = has_relocations;
+            self.flush_relocations(id, Some(node), target, empty_table)?;
+            empty_table = if has_relocations { EmptyTable::Written } else { EmptyTable::Omitted };
         }
         Ok(())
     }
 
-    /// Bank 2 of a kernel, or the literals of a function that keeps its own. nvlink lists the functions in their order,
-    /// but their tables and relocations from the last to the first.
-    fn bank_of_literals(&mut self, target: SectionId, node: NodeId, plane: Plane) -> Result<()> {
+    /// Adds bank 2 of a kernel, or the literals of a function that keeps its own. nvlink lists the functions in their
+    /// order, but their tables and relocations from the last to the first.
+    fn add_bank_of_literals(&mut self, target: SectionId, node: NodeId, plane: Plane) -> Result<()> {
         let Linked { live, layout, .. } = self.linked;
         let functions = match live.kernel_index(node) {
             Some(kernel) => &layout.banks.kernels[kernel].functions[..],
@@ -129,7 +138,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         };
         for &function in functions {
             let starts = self.relocated.lists().map(|list| list.len());
-            self.literals(target, function, plane)?;
+            self.add_literals(target, function, plane)?;
             let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
             let table_of = |entry: &Outgoing| tables.partition_point(|table| offset + table <= entry.offset);
             for (list, start) in self.relocated.lists().into_iter().zip(starts) {
@@ -159,7 +168,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         }
     }
 
-    fn literals(&mut self, target: SectionId, function: NodeId, plane: Plane) -> Result<()> {
+    /// Adds the literals of each copy of `function` to the bank `target`.
+    fn add_literals(&mut self, target: SectionId, function: NodeId, plane: Plane) -> Result<()> {
         let Linked { program, layout, .. } = self.linked;
         let literals = &layout.banks.literals[&function];
         for &(site, ref bytes) in &literals.copies {
@@ -181,6 +191,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         Ok(())
     }
 
+    /// Relocates an input section, and adds its bytes and their patches to `section`.
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
         relocate(self.config, self.linked, self.file_kind, placed, self.relocated)?;
         let data = placed.section.data;
@@ -188,7 +199,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             (Some(pruned), _) => Bytes::Ready(&pruned.bytes),
             (None, Some(start)) => {
                 let module = &self.linked.program.modules[placed.module];
-                self.out.contents.packed = module.packed.map(|packed| (module.name.as_str(), packed));
+                self.out.contents.packed = module.packed.map(|image| PackedCubin { file: &module.name, image });
                 Bytes::Packed { start: start.get(), size: placed.cut.unwrap_or(placed.section.size) as u32 }
             }
             (None, None) => Bytes::Ready(placed.cut.and_then(|cut| data.get(..cut as usize)).unwrap_or(data)),
@@ -206,23 +217,26 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         Ok(())
     }
 
-    /// Writes the relocations gathered for `section`. nvlink gives machine code a table, even an empty
-    /// one, whenever its Mercury twin has one.
+    /// Whether this is a line table whose relocations the compiler writes anew, from first to last, as from sm_100.
+    fn is_rewritten_line_table(&self, section: SectionId) -> bool {
+        let is_named = |name| self.sections.all[section].name == Name::from(name);
+        let is_rewritten = self.linked.dialect.has_mercury && self.file_kind.is_executable();
+        is_rewritten && (is_named(".debug_line") || is_named(".nv_debug_line_sass"))
+    }
+
+    /// Writes the relocations gathered for `section` into its tables. It fails if one needs a symbol that the output
+    /// lacks.
     fn flush_relocations(
         &mut self,
         module: ModuleId,
         function: Option<NodeId>,
         section: SectionId,
-        even_if_empty: bool,
+        empty_table: EmptyTable,
     ) -> Result<()> {
+        let is_line_table = self.is_rewritten_line_table(section);
         let Relocated { kept, applied, .. } = &mut *self.relocated;
         let symbols = self.symbols;
         let mut lost = None;
-        // From sm_100 the compiler writes these anew, from first to last.
-        let own = &self.sections.all[section];
-        let is_line_table = self.linked.dialect.has_mercury
-            && self.file_kind.is_executable()
-            && [&b".debug_line"[..], b".nv_debug_line_sass"].into_iter().any(|name| own.name == Name::plain(name));
         let mut write = |entry: &Outgoing, out: &mut Vec<u8>| {
             let symbol = symbols.index_from(function, entry.symbol);
             if symbol == 0 {
@@ -242,8 +256,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 for entry in entries.drain(..) {
                     write(&entry, &mut self.out.table);
                 }
-                self.out.contents.extend(section, Some(companion), self.out.bump.copy(self.arena, &self.out.table)?);
-            } else if !entries.is_empty() || companion == Companion::Rela && even_if_empty {
+                self.out.contents.append(section, Some(companion), self.out.bump.copy(self.arena, &self.out.table)?);
+            } else if !entries.is_empty() || companion == Companion::Rela && empty_table == EmptyTable::Written {
                 let write_all = |out: &mut Vec<u8>| {
                     for entry in entries.drain(..).rev() {
                         write(&entry, out);

@@ -26,7 +26,8 @@ impl Bytes<'_> {
     }
 }
 
-/// nvlink lists attributes and relocations from the last that it read to the first.
+/// The end of its section at which a piece joins. nvlink lists attributes and relocations from the last that it read to
+/// the first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Front,
@@ -50,19 +51,24 @@ pub struct Piece<'l> {
 pub struct Contents<'l> {
     pub pieces: Vec<Piece<'l>>,
     pub patches: Vec<Patch>,
-    /// The module's name and its compressed cubin, if a piece is in there.
-    pub packed: Option<(&'l str, Packed<'l>)>,
+    /// The module's compressed cubin, if a piece is in there.
+    pub packed: Option<PackedCubin<'l>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct PackedCubin<'l> {
+    /// The name by which an error speaks of it.
+    pub file: &'l str,
+    pub image: Packed<'l>,
 }
 
 impl<'l> Contents<'l> {
-    pub fn append(&mut self, section: SectionId, bytes: &'l [u8]) {
-        self.add(End::Back, section, None, bytes);
-    }
-
-    pub fn extend(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
+    /// Adds `bytes` at the end of a section or of its companion.
+    pub fn append(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
         self.add(End::Back, section, companion, bytes);
     }
 
+    /// Adds `bytes` at the start of a section or of its companion.
     pub fn prepend(&mut self, section: SectionId, companion: Option<Companion>, bytes: &'l [u8]) {
         self.add(End::Front, section, companion, bytes);
     }

@@ -1,7 +1,6 @@
 //! The file of a final link, as the driver loads it.
 
-use super::file_kind::FileKind;
-use super::file_kind::placed;
+use super::file_kind::{FileKind, placed};
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::relocation::Kind;
 use crate::formats::cubin::{Plane, Space, Symbol};
@@ -53,7 +52,7 @@ impl FileKind for Executable<'_> {
         false
     }
 
-    /// The driver expects plain ELF objects, without memory spaces.
+    /// A symbol as the driver expects it: a variable is a plain ELF object, without a memory space.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let input = linked.program.symbol_in(plane, id);
         let mut symbol = placed(linked, id, plane);
@@ -76,8 +75,8 @@ impl FileKind for Executable<'_> {
                 symbol.other |= STO_INTERNAL;
             }
         }
-        if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && (!input.is_supplied() || input.is_bank_size())
-        {
+        let keeps_its_type = || input.is_supplied() && !input.is_bank_size();
+        if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && !keeps_its_type() {
             symbol.info = symbol.binding() << 4 | STT_OBJECT;
             symbol.other &= !STO_SPACE;
         }

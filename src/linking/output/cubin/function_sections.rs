@@ -2,7 +2,7 @@
 
 use super::file_kind::FileKind;
 use super::section::{Companion, Info, Name, Prefix, Rank, Section};
-use super::sections::{Sections, shared_extent};
+use super::sections::{Sections, SharedSection, shared_extent};
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::{Part, Plane, attribute};
 use crate::linking::link::Linked;
@@ -10,7 +10,16 @@ use crate::linking::link::ids::{NodeId, SectionId};
 use crate::linking::link::layout::{Extent, SLOT_SIZE};
 use crate::linking::link::program::Body;
 
+/// The section of a function's code in one plane.
+#[derive(Clone, Copy)]
+struct Code {
+    node: NodeId,
+    plane: Plane,
+    section: SectionId,
+}
+
 impl<'a> Sections<'a> {
+    /// Adds a function's sections in one plane: its code, and the banks and the memory that go with it.
     pub(super) fn add_function(
         &mut self,
         file_kind: &dyn FileKind,
@@ -20,48 +29,72 @@ impl<'a> Sections<'a> {
         plane: Plane,
     ) {
         let Some(input) = body.part(plane, Part::Code) else { return };
-        let is_mercury = plane == Plane::Mercury;
+        let (outer, rank) = match plane {
+            Plane::Machine => (Prefix::None, Rank::Code),
+            Plane::Mercury => (Prefix::Capsule, Rank::Mercury),
+        };
         let stem = body.module.symbols[body.function.symbol as usize].name;
-        let name = |outer, middle| Name { outer: if is_mercury { outer } else { Prefix::None }, middle, stem };
-        let rank = if is_mercury { Rank::Mercury } else { Rank::Code };
-        let code = self.all.push(Section {
+        let section = self.all.push(Section {
             flags: input.flags & !SHF_BARRIERS | barrier_flags(file_kind, linked, node, body),
             extent: input.into(),
             link: self.symbol_tables[plane],
             info: Info::Function(node, (input.info >> 24) as u8),
-            ..Section::new(name(Prefix::Capsule, Prefix::Code), input.kind, rank, 1)
+            ..Section::new(Name { outer, middle: Prefix::Code, stem }, input.kind, rank, 1)
         });
-        self.parts[node][plane][Part::Code] = Some(code);
-        let mut add = |part: Part, middle, input_kind, rank, extent: Option<Extent>| {
-            let Some(extent) = extent else { return };
-            let (write_flag, plain_kind) =
-                if rank == Rank::Zeroed { (SHF_WRITE, SHT_NOBITS) } else { (0, SHT_PROGBITS) };
-            let kind = if is_mercury { input_kind } else { file_kind.section_kind(input_kind, plain_kind) };
-            self.parts[node][plane][part] = Some(self.all.push(Section {
-                flags: SHF_ALLOC | SHF_INFO_LINK | input.flags & SHF_MERCURY | write_flag,
-                extent,
-                info: Info::Section(code),
-                ..Section::new(name(Prefix::Mercury, middle), kind, rank, 1)
-            }));
-        };
-        let kernel = linked.live.kernel_index(node);
-        let banks = &linked.layout.banks;
-        let literals = literals_extent(linked, node);
-        let slots_end = kernel.map_or(0, |kernel| banks.slots_end(kernel, plane));
-        if is_mercury {
-            let slots = (slots_end > 0).then_some(Extent { size: slots_end, align: SLOT_SIZE });
-            add(Part::Parameters, Prefix::MercurySlots, SHT_MERCURY_SLOTS, Rank::Mercury, slots);
-            return add(Part::Literals, Prefix::MercuryLiterals, SHT_MERCURY_LITERALS, Rank::Mercury, literals);
+        self.parts[node][plane][Part::Code] = Some(section);
+        let code = Code { node, plane, section };
+        match plane {
+            Plane::Machine => self.add_machine_parts(file_kind, linked, code, body),
+            Plane::Mercury => self.add_mercury_parts(linked, code),
         }
-        add(Part::Literals, Prefix::Literals, SHT_BANK2, Rank::Constant, literals);
-        let own = |part| body.part(plane, part).map(Extent::from);
-        let parameters = own(Part::Parameters)
-            .map(|extent| Extent { size: linked.program.parameters_size(node).unwrap_or(0).max(slots_end), ..extent });
-        let rank = if linked.dialect.separates_segments && slots_end == 0 { Rank::Parameters } else { Rank::Constant };
-        add(Part::Parameters, Prefix::Parameters, SHT_BANK0, rank, parameters);
-        let shared = kernel.and_then(|kernel| linked.layout.shared.kernels[kernel]);
-        add(Part::Shared, Prefix::Shared, SHT_SHARED, Rank::Zeroed, shared_extent(linked, shared, true));
-        add(Part::Local, Prefix::Local, SHT_LOCAL, Rank::Zeroed, own(Part::Local));
+    }
+
+    /// Adds a function's literals, parameters, shared memory and local memory, where it has them.
+    fn add_machine_parts(&mut self, file_kind: &dyn FileKind, linked: &Linked, code: Code, body: Body) {
+        let bank_kind = |input_kind| file_kind.section_kind(input_kind, SHT_PROGBITS);
+        let memory_kind = |input_kind| file_kind.section_kind(input_kind, SHT_NOBITS);
+        if let Some(extent) = literals_extent(linked, code.node) {
+            self.add_part(code, Part::Literals, bank_kind(SHT_BANK2), Rank::Constant, extent);
+        }
+        if let Some(input) = body.part(Plane::Machine, Part::Parameters) {
+            let slots_end = slots_end(linked, code);
+            let size = linked.program.parameters_size(code.node).unwrap_or(0).max(slots_end);
+            let rank =
+                if linked.dialect.separates_segments && slots_end == 0 { Rank::Parameters } else { Rank::Constant };
+            self.add_part(code, Part::Parameters, bank_kind(SHT_BANK0), rank, Extent { size, ..input.into() });
+        }
+        let shared = linked.live.kernel_index(code.node).and_then(|kernel| linked.layout.shared.kernels[kernel]);
+        if let Some(extent) = shared.and_then(|shared| shared_extent(linked, shared, SharedSection::InUse)) {
+            self.add_part(code, Part::Shared, memory_kind(SHT_SHARED), Rank::Zeroed, extent);
+        }
+        if let Some(input) = body.part(Plane::Machine, Part::Local) {
+            self.add_part(code, Part::Local, memory_kind(SHT_LOCAL), Rank::Zeroed, input.into());
+        }
+    }
+
+    /// Adds a function's texture slots and literals in Mercury, where it has them.
+    fn add_mercury_parts(&mut self, linked: &Linked, code: Code) {
+        let slots = Extent { size: slots_end(linked, code), align: SLOT_SIZE };
+        if slots.size > 0 {
+            self.add_part(code, Part::Parameters, SHT_MERCURY_SLOTS, Rank::Mercury, slots);
+        }
+        if let Some(extent) = literals_extent(linked, code.node) {
+            self.add_part(code, Part::Literals, SHT_MERCURY_LITERALS, Rank::Mercury, extent);
+        }
+    }
+
+    /// Adds one section that goes with `code`.
+    fn add_part(&mut self, code: Code, part: Part, kind: u32, rank: Rank, extent: Extent) {
+        let Section { name, flags, .. } = self.all[code.section];
+        let outer = if code.plane == Plane::Mercury { Prefix::Mercury } else { Prefix::None };
+        let name = Name { outer, middle: Prefix::of_part(part, code.plane), stem: name.stem };
+        let write_flag = if rank == Rank::Zeroed { SHF_WRITE } else { 0 };
+        self.parts[code.node][code.plane][part] = Some(self.all.push(Section {
+            flags: SHF_ALLOC | SHF_INFO_LINK | flags & SHF_MERCURY | write_flag,
+            extent,
+            info: Info::Section(code.section),
+            ..Section::new(name, kind, rank, 1)
+        }));
     }
 
     /// Adds the attributes of a function, or the relocations of any section.
@@ -96,7 +129,12 @@ impl<'a> Sections<'a> {
     }
 }
 
-/// A kernel's bank 2, or the literals of a function that keeps its own.
+/// The offset after a kernel's last texture slot; 0 for a function that has none.
+fn slots_end(Linked { live, layout, .. }: &Linked, code: Code) -> u64 {
+    live.kernel_index(code.node).map_or(0, |kernel| layout.banks.slots_end(kernel, code.plane))
+}
+
+/// The extent of a kernel's bank 2, or of the literals of a function that keeps its own.
 fn literals_extent(Linked { live, layout, .. }: &Linked, node: NodeId) -> Option<Extent> {
     if let Some(kernel) = live.kernel_index(node) {
         let bank = &layout.banks.kernels[kernel];
@@ -106,7 +144,8 @@ fn literals_extent(Linked { live, layout, .. }: &Linked, node: NodeId) -> Option
     literals.stands_alone.then_some(literals.extent)
 }
 
-/// A kernel's count covers its callees'.
+/// The flags of a code section that hold its barrier count, where the dialect has it there. A kernel's count covers its
+/// callees'.
 fn barrier_flags(file_kind: &dyn FileKind, linked: &Linked, node: NodeId, body: Body) -> u32 {
     if !linked.dialect.barriers_in_section_flags {
         return 0;

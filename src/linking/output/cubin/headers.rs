@@ -63,6 +63,7 @@ impl CubinPlan<'_, '_> {
         }
     }
 
+    /// The ELF header's flags: the target and its variant, and either the virtual target or the index of the CUDA note.
     fn file_flags(&self) -> u32 {
         let dialect = &self.linked.dialect;
         let if_specific = |flag| if dialect.arch.variant == Variant::Specific { flag } else { 0 };
@@ -75,10 +76,8 @@ impl CubinPlan<'_, '_> {
             NoteIndex::Saturates => self.placement.indices[notes.cuda].min(0xff),
         };
         let specific = if dialect.header == Header::VersionNote { if_specific(EF_SPECIFIC) } else { 0 };
-        note_index << 24
-            | dialect.arch.sm << 8
-            | specific
-            | if dialect.has_mercury { EF_MERCURY } else { EF_MACHINE_CODE }
+        let form = if dialect.has_mercury { EF_MERCURY } else { EF_MACHINE_CODE };
+        note_index << 24 | dialect.arch.sm << 8 | specific | form
     }
 
     fn section_header(&self, id: SectionId) -> SectionHeader64<LE> {

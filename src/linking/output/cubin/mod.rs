@@ -73,6 +73,7 @@ pub struct CubinPlan<'l, 'a> {
 }
 
 impl<'l, 'a> CubinPlan<'l, 'a> {
+    /// Plans the cubin: it chooses the sections and symbols, works out their contents and names, and places them.
     pub fn new(
         config: &'l Config,
         file_kind: &'l dyn FileKind,
@@ -102,16 +103,16 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
                 arena,
                 out,
             };
-            writer.module(ModuleId::new(index))
+            writer.write_module(ModuleId::new(index))
         };
         let mut contents = workers.map(program.modules.len(), modules_per_thread(program), write_module)?;
-        let mut own = notes::contents(config, linked, &sections, nv_host_file, arena.storage);
+        let mut program_wide = notes::contents(config, linked, &sections, nv_host_file, arena.storage);
         let attributes = AttributeWriter { is_executable: file_kind.is_executable(), linked, symbols: &symbols };
         let stack_sizes = arena.storage.keep(attributes.stack_sizes());
         for section in sections.attributes.into_values().flatten() {
-            own.prepend(section, None, stack_sizes);
+            program_wide.prepend(section, None, stack_sizes);
         }
-        contents.insert(0, own);
+        contents.insert(0, program_wide);
         let mut pieces = Pieces::new(contents, &mut sections);
         sections.add_wide_tables(&linked.dialect, is_wide);
 
@@ -128,7 +129,7 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
         Ok(CubinPlan { file_kind, linked, sections, symbols, calls, pieces, placement, names, tasks })
     }
 
-    /// Goes on at the start of `section`.
+    /// Moves `canvas` to the start of `section`.
     fn enter<'s, 'c>(&self, section: SectionId, canvas: &'s mut Canvas<'c>) -> &'s mut Canvas<'c> {
         canvas.move_to(self.placement.offsets[section]);
         canvas
@@ -174,7 +175,7 @@ fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, names:
     }
 }
 
-/// Tables take long to make and pieces long to write, so they are spread among each other.
+/// Lists the tasks of writing. Tables take long to make and pieces long to write, so they are spread among each other.
 fn schedule(batches: Vec<Batch>) -> Vec<WriteTask> {
     let symbols = [Plane::Machine, Plane::Mercury].map(WriteTask::Symbols);
     let tables: Vec<_> = symbols

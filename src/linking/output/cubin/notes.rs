@@ -12,7 +12,7 @@ use crate::linking::link::{Linked, compat};
 /// Describes relocation type 115 to drivers that predate it: 17 bits at bit 37, then 5 bits at bit 54.
 const RELOCATION_ACTIONS: [u8; 16] = [115, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 17, 37, 0, 5, 54];
 
-/// These go before the modules' contents, since our entry is the first of the tool note.
+/// Makes the contents of these sections. They go before the modules', since our entry is the first of the tool note.
 pub fn contents<'l>(
     config: &Config,
     linked: &Linked,
@@ -22,7 +22,7 @@ pub fn contents<'l>(
 ) -> Contents<'l> {
     let dialect = &linked.dialect;
     let mut contents = Contents::default();
-    let mut add = |section, bytes: Vec<u8>| contents.append(section, storage.keep(bytes));
+    let mut add = |section, bytes: Vec<u8>| contents.append(section, None, storage.keep(bytes));
     if let Some(notes) = &sections.notes {
         let output_name = match &config.outputs.cubin {
             Some(path) if config.verbose_note => path.file_name().unwrap_or_default(),
@@ -42,7 +42,7 @@ pub fn contents<'l>(
         add(section, RELOCATION_ACTIONS.into());
     }
     for section in sections.nv_host.into_values().flatten() {
-        contents.append(section, nv_host_file.unwrap_or_default());
+        contents.append(section, None, nv_host_file.unwrap_or_default());
     }
     contents
 }

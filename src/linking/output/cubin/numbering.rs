@@ -67,13 +67,15 @@ struct Numbering<'n, 'l, 'a> {
     /// 0 for a section that has no symbol yet.
     section_indices: Table<SectionId, u32>,
     globals: Vec<SymbolId>,
-    /// The symbols of the parameter banks that Mercury lacks. They come last, since the two tables must agree on the rest.
+    /// The symbols of the parameter banks that Mercury lacks. They come last, since the two tables must agree on the
+    /// rest.
     last: Vec<SymbolId>,
     /// The symbols of the parameter banks whose twins the layout creates, for texture slots.
     slot_banks: Vec<SymbolId>,
 }
 
 impl<'l, 'a> Numbering<'_, 'l, 'a> {
+    /// Appends a symbol, and gives its index.
     fn add(&mut self, entry: Entry) -> u32 {
         self.symbols.entries.push(entry);
         self.symbols.entries.len() as u32 - 1
@@ -95,7 +97,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.symbols.home(self.sections, id, plane)
     }
 
-    /// `ids` are the symbols that this module was the first to have.
+    /// Adds `ids`, the symbols that this module was the first to have, and those of its debug sections.
     fn add_module(&mut self, module: ModuleId, ids: Range<usize>, marks_declarations: bool) {
         let program = &self.linked.program;
         let mut lacks_mark = marks_declarations;
@@ -113,6 +115,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.add_debug_sections(module, u32::MAX);
     }
 
+    /// Numbers a local symbol that the output keeps. A global one waits until all the local ones have their numbers.
     fn add_input_symbol(&mut self, id: SymbolId) {
         let program = &self.linked.program;
         let sections = self.sections;
@@ -130,6 +133,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
+    /// Numbers the symbol of an input's section. With Mercury, that of a parameter bank waits.
     fn add_input_section(&mut self, id: SymbolId) {
         let Linked { dialect, program, .. } = self.linked;
         let sections = self.sections;
@@ -160,7 +164,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// A module's empty debug table has no symbol, but it can get one if another module fills it.
+    /// Adds symbols for a module's debug sections with indices below `before`, where they lack one. A module's empty
+    /// debug table has no symbol, but it can get one if another module fills it.
     fn add_debug_sections(&mut self, module: ModuleId, before: u32) {
         let pools = &self.linked.layout.pools;
         let sections = self.sections;
@@ -174,7 +179,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// The local symbols that no input had.
+    /// Adds the local symbols that no input had.
     fn add_created(&mut self) {
         let Linked { layout, live, .. } = self.linked;
         let sections = self.sections;
@@ -209,10 +214,12 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         banks
     }
 
+    /// The index of the symbol of a function's code section.
     fn code_symbol(&self, function: NodeId) -> Option<u32> {
         self.sections.own_part(function, Plane::Machine, Part::Code).map(|code| self.section_indices[code])
     }
 
+    /// Numbers the global symbols, and then the parameter banks that come last.
     fn finish(mut self) -> Symbols<'l, 'a> {
         let locals = self.symbols.entries.len() as u32;
         for id in std::mem::take(&mut self.globals) {
@@ -230,7 +237,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.symbols
     }
 
-    /// Whether the output has a symbol that is not a section's.
+    /// Whether the output keeps this symbol, which is not a section's.
     fn keeps(&self, id: SymbolId) -> bool {
         let Linked { dialect, program, live, .. } = self.linked;
         let file_kind = self.file_kind;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::contents::{Bytes, Contents, End, Piece};
+use super::contents::{Bytes, Contents, End, PackedCubin, Piece};
 use super::placement::Placement;
 use super::section::Info;
 use super::sections::Sections;
@@ -57,18 +57,18 @@ impl<'l> Pieces<'l> {
                 piece.section = companion.unwrap_or_else(|| sections.add_companion(piece.section, kind));
             }
         }
-        let mut add = |piece: &mut Piece| {
+        let mut give_offset = |piece: &mut Piece| {
             let size = &mut sections.all[piece.section].extent.size;
             piece.offset = std::mem::replace(size, *size + piece.bytes.len() as u64);
         };
         for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces) {
             if piece.end == Some(End::Back) {
-                add(piece);
+                give_offset(piece);
             }
         }
         for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces).rev() {
             if piece.end == Some(End::Front) {
-                add(piece);
+                give_offset(piece);
             }
         }
         Pieces { contents, order: Lists::default() }
@@ -78,8 +78,8 @@ impl<'l> Pieces<'l> {
         &self.contents[contents as usize].pieces[piece as usize]
     }
 
-    /// Sorts the pieces, and divides them into batches.
-    pub fn arrange(&mut self, sections: &Sections, placement: &Placement) -> Vec<Batch> {
+    /// Puts the pieces in the file's order.
+    fn sort(&mut self, sections: &Sections, placement: &Placement) {
         let all = self.contents.iter().enumerate().flat_map(|(outer, contents)| {
             let address = move |inner| Address { contents: outer as u32, piece: inner as u32 };
             contents.pieces.iter().enumerate().map(move |(inner, piece)| (piece, address(inner)))
@@ -94,7 +94,11 @@ impl<'l> Pieces<'l> {
                 |address: &Address| self.contents[address.contents as usize].pieces[address.piece as usize].offset;
             self.order.get_mut(placement.indices[pool] as usize).sort_by_key(offset);
         }
+    }
 
+    /// Sorts the pieces, and divides them into batches.
+    pub fn arrange(&mut self, sections: &Sections, placement: &Placement) -> Vec<Batch> {
+        self.sort(sections, placement);
         let (mut batches, batch_of) = self.packed_batches();
         for Run { pieces, batch } in self.runs(sections, placement, &batch_of) {
             match batch {
@@ -106,7 +110,8 @@ impl<'l> Pieces<'l> {
         batches
     }
 
-    /// A run's gaps are written as zeros, so it must not reach across a generated section.
+    /// Divides the sorted pieces into runs. A run's gaps are written as zeros, so it must not reach across a generated
+    /// section.
     fn runs(&self, sections: &Sections, placement: &Placement, batch_of: &[usize]) -> Vec<Run> {
         let generated = sections.all.entries().filter(|(_, section)| section.is_generated);
         let barriers: Vec<u64> = generated.map(|(id, _)| placement.offsets[id]).collect();
@@ -138,7 +143,7 @@ impl<'l> Pieces<'l> {
                 batches.push(Batch { runs: Vec::new(), packed: at..at });
                 filled = 0;
             }
-            filled += contents.packed.map_or(0, |(_, packed)| packed.size);
+            filled += contents.packed.map_or(0, |packed| packed.image.size);
             let last = batches.len() - 1;
             batches[last].packed.end = at + 1;
             batch_of.push(last);
@@ -152,15 +157,16 @@ impl<'l> Pieces<'l> {
         let mut start = 0;
         for contents in &self.contents[batch.packed.clone()] {
             starts.push(start);
-            if let Some((name, packed)) = contents.packed {
+            if let Some(PackedCubin { file, image: packed }) = contents.packed {
                 let image = &mut memory::room(&mut scratch.unpacked, start + packed.size)?[start..];
-                scratch.unpacker.unpack(packed, image).map_err(|flaw| flaw.in_file(name))?;
+                scratch.unpacker.unpack(packed, image).map_err(|flaw| flaw.in_file(file))?;
                 start += packed.size;
             }
         }
         Ok(starts)
     }
 
+    /// Writes a batch's pieces, with their patches.
     pub fn render(
         &self,
         batch: &Batch,
@@ -195,7 +201,7 @@ impl<'l> Pieces<'l> {
     }
 }
 
-/// A capsule starts with the index of the code that it describes.
+/// The patch that starts a capsule with the index of the code that it describes; `None` for another section.
 fn capsule_patch(id: SectionId, sections: &Sections, placement: &Placement) -> Option<Patch> {
     let (elf::SHT_CAPSULE, Info::Function(node, _)) = (sections.all[id].kind, sections.all[id].info) else {
         return None;

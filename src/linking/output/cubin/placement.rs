@@ -12,7 +12,8 @@ use crate::formats::cubin::file_layout::{Area, FileLayout, SEGMENT_SIZE, Segment
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{Lists, SectionId, Table};
 
-/// The file ends with the section headers and then the segments' headers.
+/// The order, the indices and the offsets of the sections. The file ends with the section headers and then the
+/// segments' headers.
 pub struct Placement {
     pub order: Lists<SectionId>,
     pub indices: Table<SectionId, u32>,
@@ -20,6 +21,7 @@ pub struct Placement {
     pub trailer: Trailer,
 }
 
+/// The area of memory that the sections of a rank are loaded into, if they are loaded.
 fn area(rank: Rank) -> Option<Area> {
     match rank {
         Rank::Constant => Some(Area::Constant),
@@ -74,7 +76,8 @@ impl Placement {
         } else {
             Segments::Joined
         };
-        let trailer = file.finish(sections.all.len(), if dialect.compacts_names { 1 } else { 8 }, segments);
+        let headers_align = if dialect.compacts_names { 1 } else { 8 };
+        let trailer = file.finish(sections.all.len(), headers_align, segments);
         Placement { order, indices, offsets, trailer }
     }
 

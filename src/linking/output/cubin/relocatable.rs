@@ -1,7 +1,6 @@
 //! The file of a `-r` link: an input for another link, which is left to do whatever depends on the whole program.
 
-use super::file_kind::FileKind;
-use super::file_kind::placed;
+use super::file_kind::{FileKind, placed};
 use crate::formats::cubin::elf::*;
 use crate::formats::cubin::relocation::{Action, Kind};
 use crate::formats::cubin::{Part, Plane, PoolKind, Role, Space, Symbol, Unloaded};
@@ -14,13 +13,14 @@ use crate::linking::link::resources::Needs;
 pub struct Relocatable;
 
 impl Deferral for Relocatable {
-    /// nvlink fills in the offsets of constant and shared data, which are wrong once the output meets other modules.
+    /// Whether a relocation is left to the next link. nvlink fills in the offsets of constant and shared data, which
+    /// are wrong once the output meets other modules.
     fn defers(&self, Linked { program, dialect, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
         let symbol = program.symbol(id);
         match symbol.role {
             _ if symbol.is_function() => matches!(kind.action, Action::Unified(_)),
             Role::Pool(PoolKind::Constant | PoolKind::Addresses) | Role::Part(Part::Literals) => true,
-            // From sm_100 nvlink writes the table of lines anew, so it leaves a unit's offset into it open.
+            // From sm_100 nvlink writes the table of lines anew, so it leaves a DWARF unit's offset into it open.
             Role::Pool(PoolKind::Unloaded(Unloaded::Lines)) => {
                 dialect.has_mercury && placed.section.plane() == Plane::Machine
             }
@@ -68,11 +68,10 @@ impl FileKind for Relocatable {
         let mut symbol = placed(linked, id, plane);
         let has_own_value =
             input.is_dynamic_shared() || input.is_bank_size() || input.is_supplied() || input.is_unified_table();
+        let is_fixed_array = input.is_dynamic_shared() && linked.layout.shared.has_fixed_arrays;
         if !input.is_defined() && input.kind() == STT_CUDA_OBJECT && !has_own_value {
             symbol.value = UNPLACED;
-        } else if input.space() == Space::Shared
-            && !(input.is_dynamic_shared() && linked.layout.shared.has_fixed_arrays)
-        {
+        } else if input.space() == Space::Shared && !is_fixed_array {
             let least =
                 if input.is_dynamic_shared() && linked.dialect.aligns_dynamic_shared { DYNAMIC_ALIGN } else { 0 };
             symbol.value = input.value.max(least); // its alignment

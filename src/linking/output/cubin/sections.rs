@@ -14,13 +14,21 @@ use crate::linking::link::ids::{Id, NodeId, PoolId, SectionId, Table};
 use crate::linking::link::layout::{DYNAMIC_ALIGN, Extent, Pool};
 use crate::linking::link::program::Body;
 
+/// The state of a section of shared memory when nvlink removes the empty ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SharedSection {
+    InUse,
+    /// Its variables are gone, and it has no reserve for the system yet.
+    Emptied,
+}
+
 /// The extent of a section of shared memory, if it is written. nvlink removes an empty one unless it looks
 /// like dynamic memory.
-pub fn shared_extent(linked: &Linked, extent: Option<Extent>, is_in_use: bool) -> Option<Extent> {
-    let extent = extent?;
+pub fn shared_extent(linked: &Linked, extent: Extent, state: SharedSection) -> Option<Extent> {
     let shared = &linked.layout.shared;
     let reserves_late = linked.dialect.reserves_after_removal;
-    let size_at_removal = extent.size + if is_in_use && !reserves_late { shared.reserve } else { 0 };
+    let size_at_removal =
+        extent.size + if state == SharedSection::InUse && !reserves_late { shared.reserve } else { 0 };
     let looks_dynamic = shared.has_dynamic && extent.align == DYNAMIC_ALIGN;
     if size_at_removal == 0 && !looks_dynamic {
         return None;
@@ -48,7 +56,7 @@ pub struct Sections<'a> {
     pub wide_tables: Twins,
     pub notes: Option<Notes>,
     pub compat: Option<SectionId>,
-    /// The module-wide attributes of each plane.
+    /// The program-wide attributes of each plane.
     pub attributes: Twins,
     pub call_graph: Twins,
     pub prototypes: Twins,
@@ -62,6 +70,7 @@ pub struct Sections<'a> {
 }
 
 impl Notes {
+    /// Adds the tool note and the CUDA note, unless `header` has no notes.
     fn add(all: &mut Table<SectionId, Section>, header: Header, compat: Option<SectionId>) -> Option<Notes> {
         let name = match header {
             Header::Bare => return None,
@@ -101,42 +110,40 @@ impl<'a> Sections<'a> {
         sections
     }
 
+    /// The sections that belong to no function and no pool: the tables, the notes and the like.
     fn program_wide(file_kind: &dyn FileKind, linked: &Linked<'a>, has_nv_host_file: bool) -> Self {
         let Linked { dialect, program, .. } = linked;
         let mut all: Table<SectionId, Section> = Table::default();
         all.push(Section::new("", 0, Rank::Tables, 0));
         let section_names = all.push(Section::new(".shstrtab", SHT_STRTAB, Rank::Tables, 1));
         let strings = all.push(Section::new(".strtab", SHT_STRTAB, Rank::Tables, 1));
-        // Adds a section, if it is `wanted`; and with a `mercury_kind` its twin.
-        let mut twins = |wanted: bool, section: Section<'a>, mercury_kind: Option<u32>, links: Twins| {
-            let name = Name { outer: Prefix::Mercury, ..section.name };
-            let link = links[Plane::Mercury];
-            let twin = |kind| Section { name, kind, flags: SHF_MERCURY, rank: Rank::Mercury, link, ..section.clone() };
-            let sections = enum_map! {
-                Plane::Machine => Some(Section { link: links[Plane::Machine], ..section.clone() }),
-                Plane::Mercury => mercury_kind.map(twin),
-            };
-            if wanted { sections.map(|_, section| Some(all.push(section?))) } else { Twins::default() }
-        };
         let mercury = |kind| dialect.has_mercury.then_some(kind);
         let symbols = Section { entry_size: SYMBOL_SIZE as u8, ..Section::new(".symtab", SHT_SYMTAB, Rank::Tables, 8) };
-        let symbol_tables = twins(true, symbols, mercury(SHT_MERCURY_SYMTAB), enum_map! { _ => Some(strings) });
-        let attributes = Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4);
-        let attributes = twins(has_attributes(linked), attributes, mercury(SHT_MERCURY_INFO), symbol_tables);
-        let nv_host = Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8);
-        let nv_host = twins(has_nv_host_file, nv_host, mercury(SHT_HOST), Twins::default());
-        let pairs = |name, kind, align| Section { entry_size: 8, ..Section::new(name, kind, Rank::Metadata, align) };
+        let symbol_tables = add_twins(&mut all, symbols, mercury(SHT_MERCURY_SYMTAB), enum_map! { _ => Some(strings) });
+        let mut attributes = Twins::default();
+        if has_attributes(linked) {
+            let section = Section::new(".nv.info", SHT_INFO, Rank::Metadata, 4);
+            attributes = add_twins(&mut all, section, mercury(SHT_MERCURY_INFO), symbol_tables);
+        }
+        let mut nv_host = Twins::default();
+        if has_nv_host_file {
+            let section = Section::new(".nv.host", SHT_HOST, Rank::Metadata, 8);
+            nv_host = add_twins(&mut all, section, mercury(SHT_HOST), Twins::default());
+        }
         let calls_twin = |kind| dialect.call_graph_has_twin.then_some(kind);
-        let call_graph = pairs(".nv.callgraph", SHT_CALLGRAPH, 4);
-        let call_graph = twins(true, call_graph, calls_twin(SHT_MERCURY_CALLGRAPH), symbol_tables);
-        let has_prototypes = program.nodes.ids().any(|node| linked.listed_prototype(node).is_some());
-        let prototypes = pairs(".nv.prototype", SHT_PROTOTYPE, 4);
-        let prototypes = twins(has_prototypes, prototypes, calls_twin(SHT_MERCURY_PROTOTYPE), symbol_tables);
+        let section = table_of_pairs(".nv.callgraph", SHT_CALLGRAPH, 4);
+        let call_graph = add_twins(&mut all, section, calls_twin(SHT_MERCURY_CALLGRAPH), symbol_tables);
+        let mut prototypes = Twins::default();
+        if program.nodes.ids().any(|node| linked.listed_prototype(node).is_some()) {
+            let section = table_of_pairs(".nv.prototype", SHT_PROTOTYPE, 4);
+            prototypes = add_twins(&mut all, section, calls_twin(SHT_MERCURY_PROTOTYPE), symbol_tables);
+        }
         let compat =
             dialect.has_compat_section.then(|| all.push(Section::new(".nv.compat", SHT_COMPAT, Rank::Metadata, 4)));
         let notes = Notes::add(&mut all, dialect.header, compat);
-        let actions =
-            file_kind.has_relocation_actions(linked).then(|| all.push(pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
+        let actions = file_kind
+            .has_relocation_actions(linked)
+            .then(|| all.push(table_of_pairs(".nv.rel.action", SHT_REL_ACTION, 8)));
         Sections {
             all,
             section_names,
@@ -183,14 +190,13 @@ impl<'a> Sections<'a> {
         self.pools.push(section);
     }
 
-    /// `.nv_debug.shared` gives the debugger a home for the variables of several kernels.
+    /// Adds `.nv_debug.shared`, which gives the debugger a home for the variables of several kernels.
     fn add_overlay(&mut self, file_kind: &dyn FileKind, linked: &Linked) {
-        let overlay = linked.layout.shared.overlay;
-        let emptied = overlay.map(|overlay| Extent { size: 0, ..overlay });
+        let Some(overlay) = linked.layout.shared.overlay else { return };
         let extent = if file_kind.keeps_shared_symbols() {
-            shared_extent(linked, overlay, true)
+            shared_extent(linked, overlay, SharedSection::InUse)
         } else {
-            shared_extent(linked, emptied, false)
+            shared_extent(linked, Extent { size: 0, ..overlay }, SharedSection::Emptied)
         };
         let Some(extent) = extent else { return };
         let kind = file_kind.section_kind(SHT_SHARED, SHT_NOBITS);
@@ -212,6 +218,7 @@ impl<'a> Sections<'a> {
         });
     }
 
+    /// The section that holds a function's part in this very plane.
     pub fn own_part(&self, function: NodeId, plane: Plane, part: Part) -> Option<SectionId> {
         self.parts[function][plane][part]
     }
@@ -242,6 +249,29 @@ impl<'a> Sections<'a> {
     }
 }
 
+/// Adds `section` and, with a `mercury_kind`, its twin of that type. Each links to the one of `links` in its plane.
+fn add_twins<'a>(
+    all: &mut Table<SectionId, Section<'a>>,
+    section: Section<'a>,
+    mercury_kind: Option<u32>,
+    links: Twins,
+) -> Twins {
+    let mut twins = Twins::default();
+    twins[Plane::Machine] = Some(all.push(Section { link: links[Plane::Machine], ..section.clone() }));
+    if let Some(kind) = mercury_kind {
+        let name = Name { outer: Prefix::Mercury, ..section.name };
+        let link = links[Plane::Mercury];
+        let twin = Section { name, kind, flags: SHF_MERCURY, rank: Rank::Mercury, link, ..section };
+        twins[Plane::Mercury] = Some(all.push(twin));
+    }
+    twins
+}
+
+/// A section whose entries are pairs of words.
+fn table_of_pairs<'a>(name: &'static str, kind: u32, align: u64) -> Section<'a> {
+    Section { entry_size: 8, ..Section::new(name, kind, Rank::Metadata, align) }
+}
+
 /// Whether `.nv.info` has anything to hold.
 fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
     let mut of_modules = program.modules.iter().flat_map(|module| module.own_attributes(Plane::Machine));
@@ -262,7 +292,7 @@ pub fn is_wide_before_removal(linked: &Linked) -> bool {
     total >= SHN_LORESERVE as usize
 }
 
-/// A function's parts in both planes, and their tables of relocations.
+/// How many sections a function has: its parts in both planes, and their tables of relocations.
 fn section_count(body: Body) -> usize {
     let indices = body.function.parts.values().flat_map(EnumMap::values);
     let parts = indices.filter_map(|&at| body.module.sections.get(at as usize));

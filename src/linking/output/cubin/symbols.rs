@@ -46,11 +46,13 @@ pub struct Symbols<'l, 'a> {
 }
 
 impl Symbols<'_, '_> {
+    /// A symbol's index in the output; 0 if it is left out.
     pub fn index(&self, id: SymbolId) -> u32 {
         self.indices[id]
     }
 
-    /// The index of a symbol that `function` refers to.
+    /// The index of a symbol that `function` refers to. For a dynamic array, that is the function's own instance if it
+    /// has one.
     #[inline]
     pub fn index_from(&self, function: Option<NodeId>, id: SymbolId) -> u32 {
         match function.and_then(|function| self.instances.get(&function)) {

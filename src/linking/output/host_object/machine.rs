@@ -2,7 +2,9 @@
 
 use object::Architecture;
 use object::elf::{GnuPropertyType, RelocationType};
+use object::write::Object;
 
+/// What an instruction refers to.
 #[derive(Clone, Copy)]
 pub enum Place {
     Import(&'static str),
@@ -20,8 +22,14 @@ pub enum Place {
 #[derive(Clone, Copy)]
 pub struct Instruction {
     pub bytes: &'static [u8],
-    /// It applies to the last four bytes.
-    pub operand: Option<(RelocationType, Place)>,
+    pub operand: Option<Operand>,
+}
+
+/// A relocation of an instruction's last four bytes.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    pub relocation: RelocationType,
+    pub place: Place,
 }
 
 pub struct Machine {
@@ -47,10 +55,20 @@ pub struct Machine {
     pub record_frame: &'static [u8],
 }
 
+impl Machine {
+    /// Says in `object` that its code is fit for the branch protection.
+    pub fn declare_protection(&self, object: &mut Object) {
+        let (property, features) = self.protection;
+        object.add_elf_gnu_property_u32(property, features);
+    }
+}
+
+/// An instruction without a relocation.
 pub const fn plain(bytes: &'static [u8]) -> Instruction {
     Instruction { bytes, operand: None }
 }
 
+/// An instruction that refers to `place`.
 pub const fn with(bytes: &'static [u8], relocation: RelocationType, place: Place) -> Instruction {
-    Instruction { bytes, operand: Some((relocation, place)) }
+    Instruction { bytes, operand: Some(Operand { relocation, place }) }
 }

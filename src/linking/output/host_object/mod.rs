@@ -24,6 +24,7 @@ pub use machine::Machine;
 pub const FATBIN_OFFSET: u64 = size_of::<FileHeader64<LE>>() as u64;
 const FATBIN_SECTION: &[u8] = b".nv_fatbin";
 
+/// The CPU with this ELF number or, without one, the CPU that we run on.
 pub fn machine(number: Option<u16>) -> Result<&'static Machine> {
     let own = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
     match number.map_or(own, elf::Machine) {
@@ -33,7 +34,7 @@ pub fn machine(number: Option<u16>) -> Result<&'static Machine> {
     }
 }
 
-/// The file, which goes on after the fatbin at [`FATBIN_OFFSET`] of these bytes.
+/// The bytes of a host object without its fatbin, which belongs at [`FATBIN_OFFSET`] of them.
 pub fn around(fatbin_size: u64, modules: &Registration, machine: &'static Machine) -> Result<Vec<u8>> {
     let mut object = Object::new(BinaryFormat::Elf, machine.architecture, Endianness::Little);
     let mut section = |name: &[u8], kind| object.add_section(Vec::new(), name.into(), kind);
@@ -48,9 +49,9 @@ pub fn around(fatbin_size: u64, modules: &Registration, machine: &'static Machin
         let record = object.add_section(Vec::new(), digest::SECTION.into(), SectionKind::Other);
         object.append_section_data(record, modules.digests.as_bytes(), 1);
     }
-    object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
+    machine.declare_protection(&mut object);
     let mut builder = Builder { object, machine, text, state, wrapper, count: modules.ids.len() as u64 };
-    let built = builder.data(fatbin).and_then(|()| builder.code(modules)).and_then(|()| builder.object.write());
+    let built = builder.add_data(fatbin).and_then(|()| builder.add_code(modules)).and_then(|()| builder.object.write());
     let mut bytes = built.map_err(|error| Problem::Internal(error.to_string()))?;
     make_room(&mut bytes, fatbin_size)
         .ok_or_else(|| Problem::Internal("the host object cannot be read back".into()))?;
@@ -75,7 +76,7 @@ pub fn with_text(section: &str, text: &str, anchor: &str, machine: &Machine) -> 
         flags: SymbolFlags::None,
     });
     object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
-    object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
+    machine.declare_protection(&mut object);
     object.write().map_err(|error| Problem::Internal(error.to_string()).into())
 }
 

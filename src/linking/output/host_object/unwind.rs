@@ -19,9 +19,11 @@ pub struct Table {
     pub address_offsets: Vec<u64>,
 }
 
+/// Makes the section: a common entry (CIE), and an entry (FDE) for each function.
 pub fn table(machine: &Machine, functions: &[Function]) -> Table {
     let mut bytes = Vec::new();
     let mut address_offsets = Vec::new();
+    // Its id, its version and augmentation, the factors, the augmentation's data, and its instructions.
     add_entry(
         &mut bytes,
         &[&[0; 4], b"\x01zR\0", &machine.frame_factors, &[1, POINTERS_ARE_RELATIVE_WORDS], machine.entry_frame],
@@ -30,12 +32,13 @@ pub fn table(machine: &Machine, functions: &[Function]) -> Table {
         let to_common_entry = bytes.len() as u32 + 4;
         let size = (code.end - code.start) as u32;
         address_offsets.push(u64::from(to_common_entry) + 4);
+        // The zeros are room for the address, and an empty augmentation.
         add_entry(&mut bytes, &[&to_common_entry.to_le_bytes(), &[0; 4], &size.to_le_bytes(), &[0], frame]);
     }
     Table { bytes, address_offsets }
 }
 
-/// Its length, its `parts`, and padding.
+/// Appends an entry: its length, its `parts`, and padding.
 fn add_entry(table: &mut Vec<u8>, parts: &[&[u8]]) {
     let body = parts.concat();
     let start = table.len();

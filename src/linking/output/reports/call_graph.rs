@@ -29,6 +29,7 @@ fn dumped_name(mangled: &[u8]) -> String {
     format!("{name}{}", if mangled.ends_with(b"D0Ev") && name.contains('~') { " [deleting]" } else { "" })
 }
 
+/// The call graph as nvlink prints it, and then the register counts that pass up to kernels.
 pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
     let program = &linked.program;
     let mut text = format!("callgraph for {}:\n", linked.dialect.arch);
@@ -43,6 +44,12 @@ pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
         text.extend(callees(linked, node).iter().map(|callee| format!(" {}", callee.index() + 1)));
         text.push('\n');
     }
+    write_propagated_registers(file_kind, linked, &mut text);
+    text
+}
+
+fn write_propagated_registers(file_kind: &dyn FileKind, linked: &Linked, text: &mut String) {
+    let program = &linked.program;
     let records = RegisterRecords::new(linked);
     let kernels = linked.live.kernels.iter().enumerate();
     for (index, &kernel) in kernels.filter(|&(index, _)| file_kind.needs(linked, index).is_some()) {
@@ -52,7 +59,6 @@ pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
             let _ = writeln!(text, "regcount {count} for {function} propagated to entry {kernel}");
         }
     }
-    text
 }
 
 /// A name as Graphviz takes it, in quotes where it needs them.
@@ -68,6 +74,7 @@ fn dot_identifier(name: String) -> String {
     }
 }
 
+/// The call graph for Graphviz.
 pub fn dot(linked: &Linked) -> String {
     let identifier = |node| dot_identifier(lossy(linked.program.name(node)));
     let mut text = String::from("digraph callgraph {\n");

@@ -11,24 +11,27 @@ use crate::linking::output::cubin::FileKind;
 const IMAGES: [(u8, &str); 3] =
     [(elf::STT_TEXTURE, "textures"), (elf::STT_SURFACE, "surfaces"), (elf::STT_SAMPLER, "samplers")];
 
+/// The program's global and constant memory, and then two lines for each kernel, from the last to the first.
 pub fn lines(file_kind: &dyn FileKind, linked: &Linked) -> Vec<String> {
     let Linked { program, layout, .. } = linked;
     let globals = layout.pools.total(PoolKind::Zeroed) + layout.pools.total(PoolKind::Initialized);
-    let mut lines = vec![format!("{globals} bytes gmem{}", bank(linked, 3, layout.pools.total(PoolKind::Constant)))];
+    let mut lines =
+        vec![format!("{globals} bytes gmem{}", bank_clause(linked, 3, layout.pools.total(PoolKind::Constant)))];
     for (index, &node) in linked.live.kernels.iter().enumerate().rev() {
         if let Some(body) = program.body(node) {
             lines.push(format!("Function properties for '{}':", lossy(program.name(node))));
-            lines.push(kernel(file_kind, linked, index, body));
+            lines.push(kernel_line(file_kind, linked, index, body));
         }
     }
     lines
 }
 
-fn bank(linked: &Linked, number: u8, size: u64) -> String {
+/// What a line says of a constant bank; nothing if it is empty or the dialect reports no banks.
+fn bank_clause(linked: &Linked, number: u8, size: u64) -> String {
     if size == 0 || !linked.dialect.reports_banks { String::new() } else { format!(", {size} bytes cmem[{number}]") }
 }
 
-fn kernel(file_kind: &dyn FileKind, linked: &Linked, index: usize, body: Body) -> String {
+fn kernel_line(file_kind: &dyn FileKind, linked: &Linked, index: usize, body: Body) -> String {
     let Linked { dialect, program, layout, .. } = linked;
     let frame = body.function.frame.into();
     let (registers, barriers, stack) = match file_kind.needs(linked, index) {
@@ -43,8 +46,8 @@ fn kernel(file_kind: &dyn FileKind, linked: &Linked, index: usize, body: Body) -
     let shared = layout.shared.kernels[index].map_or(0, |extent| extent.size + reserve);
     let size = |part| body.part(Plane::Machine, part).map_or(0, |section| section.size);
     let mut line = format!("used {registers} registers,{barriers} {stack} stack, {shared} bytes smem");
-    line += &bank(linked, 0, size(Part::Parameters).max(layout.banks.slots_end(index, Plane::Machine)));
-    line += &bank(linked, 2, layout.banks.kernels[index].literals.size);
+    line += &bank_clause(linked, 0, size(Part::Parameters).max(layout.banks.slots_end(index, Plane::Machine)));
+    line += &bank_clause(linked, 2, layout.banks.kernels[index].literals.size);
     line += &format!(", {} bytes lmem", size(Part::Local));
     if !dialect.reports_banks {
         return line;

@@ -8,6 +8,7 @@ use crate::linking::config::Config;
 pub const HEADER: &str =
     "source file name , phase name , phase input files , phase output file , arch , tool, metric , unit\n";
 
+/// A CSV row for each phase.
 pub fn rows(config: &Config, phases: &[TimedPhase]) -> String {
     let field = |text: &String| {
         if text.contains([',', '"', '\n', '\r']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.clone() }
@@ -23,6 +24,7 @@ pub fn rows(config: &Config, phases: &[TimedPhase]) -> String {
     phases.iter().map(row).collect()
 }
 
+/// A line for each job, with its time.
 pub fn job_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
     records.iter().map(|JobRecord { purpose, subject, time, is_reused }| {
         let of = if subject.is_empty() { String::new() } else { format!(" ({subject})") };
@@ -30,6 +32,7 @@ pub fn job_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
     })
 }
 
+/// A line for each purpose of jobs, with how many were taken from the cache and how many were compiled.
 pub fn reuse_lines(records: &[JobRecord]) -> impl Iterator<Item = String> {
     #[derive(Default)]
     struct Counts {

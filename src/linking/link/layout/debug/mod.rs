@@ -29,16 +29,23 @@ use crate::linking::link::program::Program;
 
 const MODULES_PER_THREAD: usize = 32;
 
-/// For each module, what is left of its machine code's debug tables, each with its section's index.
-pub type PrunedTables = Vec<Vec<(u32, Pruned)>>;
+/// For each module, what is left of its machine code's debug tables.
+pub type PrunedTables = Vec<Vec<PrunedSection>>;
 
-/// From sm_100 nvlink writes these tables anew, and so leaves removed functions out. Before, nothing is cut.
+pub struct PrunedSection {
+    /// Its index in its module.
+    pub index: u32,
+    pub table: Pruned,
+}
+
+/// Cuts the removed functions out of each module's tables. From sm_100 nvlink writes these tables anew, and so leaves
+/// removed functions out. Before, nothing is cut.
 pub fn prune(dialect: &Dialect, program: &Program, live: &Liveness, workers: &Workers) -> Result<PrunedTables> {
     if !dialect.prunes_debug_tables {
         return Ok(Vec::new());
     }
     let pruner = Pruner { program, live, first_of_name: OnceLock::new() };
-    workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.module(ModuleId::new(index)))
+    workers.map(program.modules.len(), MODULES_PER_THREAD, |(), index| pruner.prune_module(ModuleId::new(index)))
 }
 
 /// The first module with a function of some name, and whether any function of that name is written.
@@ -59,15 +66,17 @@ impl<'a> Pruner<'_, 'a> {
         self.program.is_chosen(module, function) && self.live.has(self.program.node(module, function))
     }
 
-    fn module(&self, id: ModuleId) -> Result<Vec<(u32, Pruned)>> {
+    fn prune_module(&self, id: ModuleId) -> Result<Vec<PrunedSection>> {
         let module = &self.program.modules[id];
         let mut tables = Vec::new();
         for (index, section) in (0..).zip(&module.sections).filter(|(_, section)| section.is_prunable()) {
             let table = match section.unloaded() {
-                Some(Unloaded::Registers) => self.registers(id, section),
-                _ => self.frames_or_lines(id, section).map(Some),
+                Some(Unloaded::Registers) => self.prune_registers(id, section),
+                _ => self.prune_frames_or_lines(id, section).map(Some),
             };
-            tables.extend(table.map_err(|flaw| flaw.in_file(&module.name))?.map(|table| (index, table)));
+            if let Some(table) = table.map_err(|flaw| flaw.in_file(&module.name))? {
+                tables.push(PrunedSection { index, table });
+            }
         }
         Ok(tables)
     }
@@ -89,9 +98,9 @@ impl<'a> Pruner<'_, 'a> {
         firsts
     }
 
-    /// nvlink finds a function's entry by its name, so of several local functions with one name only the first
-    /// has ranges. `None` if the table stays as it is.
-    fn registers(&self, id: ModuleId, section: &Section) -> Checked<Option<Pruned>> {
+    /// Empties the register ranges of the functions that are not written. nvlink finds a function's entry by its name,
+    /// so of several local functions with one name only the first has ranges. `None` if the table stays as it is.
+    fn prune_registers(&self, id: ModuleId, section: &Section) -> Checked<Option<Pruned>> {
         let first_of_name = self.first_of_name.get_or_init(|| self.find_first_of_each_name());
         let keeps_ranges =
             |name: &[u8]| first_of_name.get(name).is_some_and(|first| first.module == id && first.any_is_written);
@@ -104,13 +113,13 @@ impl<'a> Pruner<'_, 'a> {
         Ok(Some(table.ok_or("a register table is damaged")?))
     }
 
-    fn frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {
+    fn prune_frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {
         let program = self.program;
         let module = &self.program.modules[id];
         let mentions = mentions(module, section);
         let function_in = |piece: &Range<usize>| {
-            let first = mentions.get(mentions.partition_point(|&(at, _)| at < piece.start));
-            first.filter(|(at, _)| *at < piece.end).map(|&(_, symbol)| symbol)
+            let first = mentions.get(mentions.partition_point(|mention| mention.offset < piece.start));
+            first.filter(|mention| mention.offset < piece.end).map(|mention| mention.symbol)
         };
         let stays = |piece: &Range<usize>| function_in(piece).is_none_or(|symbol| self.is_written(id, symbol));
         if section.unloaded() == Some(Unloaded::Frames) {
@@ -129,7 +138,8 @@ impl<'a> Pruner<'_, 'a> {
     }
 }
 
-/// An input that has been linked before has its CIE pointers filled in, but cutting moves their targets.
+/// Makes relocations for a frame table's CIE `pointers`, if it has none. An input that has been linked before has its
+/// CIE pointers filled in, but cutting moves their targets.
 fn pointer_relocations(module: &Module, section: &Section, pointers: &[u64]) -> Vec<Relocation> {
     let has_own = module.relocations_of(section).any(|entry| entry.symbol == section.symbol);
     if has_own || section.symbol == NONE {
@@ -140,7 +150,8 @@ fn pointer_relocations(module: &Module, section: &Section, pointers: &[u64]) -> 
     pointers.iter().map(relocation).collect()
 }
 
-/// A line table's header points into `.debug_str`, but only its Mercury twin has the relocation for that.
+/// Makes the relocations that a line table's header lacks. It points into `.debug_str`, but only its Mercury twin has
+/// the relocation for that.
 fn header_relocations(module: &Module, section: &Section) -> Vec<Relocation> {
     let twin = module
         .sections
@@ -153,11 +164,19 @@ fn header_relocations(module: &Module, section: &Section) -> Vec<Relocation> {
     to_sections.map(|entry| Relocation { kind: relocation::WORD, ..entry }).collect()
 }
 
-/// Where `section` names functions, in order, with their symbols.
-fn mentions(module: &Module, section: &Section) -> Vec<(usize, u32)> {
+/// A place in a table that names a function.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Mention {
+    offset: usize,
+    symbol: u32,
+}
+
+/// The places where `section` names functions, in order.
+fn mentions(module: &Module, section: &Section) -> Vec<Mention> {
     let of_functions =
         module.relocations_of(section).filter(|entry| module.symbols[entry.symbol as usize].is_function());
-    let mut mentions: Vec<_> = of_functions.map(|entry| (entry.offset as usize, entry.symbol)).collect();
+    let mut mentions: Vec<_> =
+        of_functions.map(|entry| Mention { offset: entry.offset as usize, symbol: entry.symbol }).collect();
     mentions.sort_unstable();
     mentions
 }

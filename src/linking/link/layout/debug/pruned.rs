@@ -29,6 +29,7 @@ pub struct Moved {
 }
 
 impl Pruned {
+    /// Appends a `piece` of the input `data`, and notes where it went.
     pub(super) fn keep(&mut self, data: &[u8], piece: Range<usize>) {
         self.pieces.push(Piece { input: piece.start as u64..piece.end as u64, start: self.bytes.len() as u64 });
         self.bytes.extend_from_slice(&data[piece]);

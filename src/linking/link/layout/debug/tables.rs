@@ -5,8 +5,15 @@ use std::ops::Range;
 use super::pruned::Pruned;
 use crate::formats::cubin::{Checked, require, string_at, u16_at, u32_at, u64_at};
 
-/// Each function has a name, a count, and for each register a kind, a name, a place and a range of code.
-/// Entries are never cut out, only given empty ranges.
+/// The size of a field in the register and line tables.
+const WORD: usize = 4;
+/// An entry of a frame table starts with DWARF's mark of 64-bit lengths, and then the length of its rest.
+const FRAME_HEADER_SIZE: usize = 12;
+/// What follows that header in a CIE. An FDE has the pointer to its CIE there.
+const CIE_ID: u64 = u64::MAX;
+
+/// Copies a register table, with empty ranges for the functions whose names `is_emptied` accepts. `None` if it is
+/// damaged. Each function has a name, a count, and for each register a kind, a name, a place and a range of code.
 pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Pruned> {
     let mut pruned = Pruned::default();
     pruned.keep(data, 0..data.len());
@@ -15,10 +22,13 @@ pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Prun
         let function = string_at(data, at.try_into().ok()?)?;
         let is_emptied = is_emptied(function);
         let count = u32_at(data, at + function.len() + 1)?;
-        at += function.len() + 5;
+        at += function.len() + 1 + WORD;
         for _ in 0..count {
-            at += 4 + string_at(data, (at + 4).try_into().ok()?)?.len() + 1 + 12;
-            let range = pruned.bytes.get_mut(at - 8..at)?;
+            let name_at = at + WORD;
+            let place_at = name_at + string_at(data, name_at.try_into().ok()?)?.len() + 1;
+            let range_at = place_at + WORD;
+            at = range_at + 2 * WORD;
+            let range = pruned.bytes.get_mut(range_at..at)?;
             if is_emptied {
                 range.fill(0);
             }
@@ -27,7 +37,8 @@ pub fn registers(data: &[u8], is_emptied: impl Fn(&[u8]) -> bool) -> Option<Prun
     Some(pruned)
 }
 
-/// ptxas gives each function a CIE of its own, followed by its FDEs. These stay or go together.
+/// Copies the pieces of a frame table that `stays` accepts. A piece is one function's CIE with the FDEs that follow it,
+/// as ptxas writes them.
 pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pruned> {
     let mut pruned = Pruned { is_frame_table: true, ..Pruned::default() };
     let mut start = 0;
@@ -35,10 +46,10 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
     while at < data.len() {
         let length = frame_entry_length(data, at).ok_or("a frame table's entry is damaged")?;
         if at != start {
-            pruned.cie_pointers.push(at as u64 + 12);
+            pruned.cie_pointers.push((at + FRAME_HEADER_SIZE) as u64);
         }
-        at += 12 + length as usize;
-        if at == data.len() || u64_at(data, at + 12) == Some(u64::MAX) {
+        at += FRAME_HEADER_SIZE + length as usize;
+        if at == data.len() || u64_at(data, at + FRAME_HEADER_SIZE) == Some(CIE_ID) {
             if stays(&(start..at)) {
                 pruned.keep(data, start..at);
             }
@@ -48,35 +59,59 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
     Ok(pruned)
 }
 
-/// An entry starts with DWARF's mark of 64-bit lengths, and then the length of its rest.
+/// The length of the entry at `at`, without its header; `None` if it is damaged.
 fn frame_entry_length(data: &[u8], at: usize) -> Option<u64> {
     let length = u64_at(data, at + 4)?;
-    let room = (data.len() - at - 12) as u64;
+    let room = (data.len() - at - FRAME_HEADER_SIZE) as u64;
     (u32_at(data, at) == Some(u32::MAX) && (8..=room).contains(&length)).then_some(length)
 }
 
-/// Each unit keeps its header, and the sequences of the functions that stay, in the order of their symbols.
+const DAMAGED_LINES: &str = "a line table is damaged";
+
+/// A DWARF unit of a line table.
+struct LineUnit<'d> {
+    /// The whole table up to the unit's end, so that the table's offsets apply.
+    data: &'d [u8],
+    header_end: usize,
+    /// How many operands each standard opcode has, from opcode 1 on.
+    operand_counts: &'d [u8],
+}
+
+impl<'d> LineUnit<'d> {
+    fn read(table: &'d [u8], start: usize) -> Checked<Self> {
+        const VERSION_AT: usize = 4;
+        const HEADER_LENGTH_AT: usize = 6;
+        const OPCODE_BASE_AT: usize = 14;
+        let length = u32_at(table, start).ok_or(DAMAGED_LINES)? as usize;
+        let data = table.get(..start + WORD + length).ok_or(DAMAGED_LINES)?;
+        let version = u16_at(data, start + VERSION_AT).ok_or(DAMAGED_LINES)?;
+        require((2..=3).contains(&version), "a line table is not of DWARF version 2 or 3")?;
+        let header_length = u32_at(data, start + HEADER_LENGTH_AT).ok_or(DAMAGED_LINES)? as usize;
+        let header_end = start + HEADER_LENGTH_AT + WORD + header_length;
+        require(header_end <= data.len(), DAMAGED_LINES)?;
+        let base_at = start + OPCODE_BASE_AT;
+        let opcode_base = usize::from(*data.get(base_at).ok_or(DAMAGED_LINES)?);
+        let operand_counts = data.get(base_at + 1..base_at + opcode_base).ok_or(DAMAGED_LINES)?;
+        Ok(LineUnit { data, header_end, operand_counts })
+    }
+}
+
+/// Copies a line table. Each DWARF unit keeps its header, and the sequences that `stays` accepts, sorted by `order`.
 pub fn lines<Key: Ord>(
     data: &[u8],
     stays: impl Fn(&Range<usize>) -> bool,
     order: impl Fn(&Range<usize>) -> Key,
 ) -> Checked<Pruned> {
-    let damaged = "a line table is damaged";
     let mut pruned = Pruned::default();
     let mut start = 0;
     while start < data.len() {
-        let unit = u32_at(data, start).and_then(|length| data.get(..start + 4 + length as usize)).ok_or(damaged)?;
-        let version = u16_at(unit, start + 4).ok_or(damaged)?;
-        require((2..=3).contains(&version), "a line table is not of DWARF version 2 or 3")?;
-        let mut at = start + 10 + u32_at(unit, start + 6).ok_or(damaged)? as usize;
-        require(at <= unit.len(), damaged)?;
-        let opcode_base = usize::from(*unit.get(start + 14).ok_or(damaged)?);
-        let operand_counts = unit.get(start + 15..start + 14 + opcode_base).ok_or(damaged)?;
+        let LineUnit { data: unit, header_end, operand_counts } = LineUnit::read(data, start)?;
+        let mut at = header_end;
         let length_at = pruned.bytes.len();
         pruned.keep(data, start..at);
         let mut sequences = Vec::new();
         while at < unit.len() {
-            let sequence = at..end_of_sequence(unit, at, operand_counts).ok_or(damaged)?;
+            let sequence = at..end_of_sequence(unit, at, operand_counts).ok_or(DAMAGED_LINES)?;
             at = sequence.end;
             if stays(&sequence) {
                 sequences.push(sequence);
@@ -86,28 +121,33 @@ pub fn lines<Key: Ord>(
         for sequence in sequences {
             pruned.keep(data, sequence);
         }
-        let length = (pruned.bytes.len() - length_at - 4) as u32;
-        pruned.bytes[length_at..length_at + 4].copy_from_slice(&length.to_le_bytes());
+        let length = (pruned.bytes.len() - length_at - WORD) as u32;
+        pruned.bytes[length_at..length_at + WORD].copy_from_slice(&length.to_le_bytes());
         start = unit.len();
     }
     pruned.pieces.sort_unstable_by_key(|piece| piece.input.start);
     Ok(pruned)
 }
 
+/// Reads the unsigned LEB128 number at `at`, and moves `at` past it.
+fn read_leb128(data: &[u8], at: &mut usize) -> Option<usize> {
+    const HAS_MORE: u8 = 0x80;
+    let rest = data.get(*at..)?;
+    let digits = &rest[..=rest.iter().position(|byte| byte & HAS_MORE == 0)?];
+    *at += digits.len();
+    Some(digits.iter().rev().fold(0usize, |value, digit| value << 7 | usize::from(digit & !HAS_MORE)))
+}
+
+/// The offset after the sequence that starts at `at`; `None` if it is damaged.
 fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<usize> {
     const EXTENDED: u8 = 0;
     const END_SEQUENCE: u8 = 1;
     const FIXED_ADVANCE_PC: u8 = 9;
-    let leb128 = |at: &mut usize| {
-        let digits = &unit.get(*at..)?[..=unit.get(*at..)?.iter().position(|byte| byte & 0x80 == 0)?];
-        *at += digits.len();
-        Some(digits.iter().rev().fold(0usize, |value, digit| value << 7 | usize::from(digit & 0x7f)))
-    };
     while let Some(&opcode) = unit.get(at) {
         at += 1;
         match opcode {
             EXTENDED => {
-                let length = leb128(&mut at)?;
+                let length = read_leb128(unit, &mut at)?;
                 let operation = unit.get(at..)?.get(..length)?;
                 at += length;
                 if operation == [END_SEQUENCE] {
@@ -117,7 +157,7 @@ fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<
             FIXED_ADVANCE_PC => at += 2,
             _ => {
                 for _ in 0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0) {
-                    leb128(&mut at)?;
+                    read_leb128(unit, &mut at)?;
                 }
             }
         }

@@ -3,9 +3,10 @@
 use foldhash::HashSet;
 
 use super::symbols::{OPEN_SHARED_SINCE, fixed_symbols, has_fixed_pool};
-use crate::formats::cubin::{Part, Plane, PoolKind, Role, Space, Symbol};
+use crate::formats::cubin::{Module, Part, Plane, PoolKind, Role, Space, Symbol};
 use crate::linking::link::ids::{ModuleId, NodeId};
 use crate::linking::link::layout::{Layout, Subject};
+use crate::linking::link::program::Body;
 
 /// A module whose code would not find its data.
 pub struct Clash {
@@ -14,6 +15,7 @@ pub struct Clash {
     pub kernel: Option<NodeId>,
 }
 
+/// The modules whose code would not find its data in `layout`.
 pub fn clashes(subject: Subject, layout: &Layout, is_executable: bool) -> Vec<Clash> {
     let mut clashes = Vec::new();
     for (id, module) in subject.program.modules.entries() {
@@ -35,7 +37,7 @@ fn misplaced_data(
     is_executable: bool,
 ) -> Option<&'static str> {
     let module = &program.modules[id];
-    let mut functions = live.written_functions(program, id);
+    let functions = live.written_functions(program, id);
     let has_data_pointers = module.sections.iter().any(|section| section.role == Role::Pool(PoolKind::Initialized));
     if functions.clone().next().is_none() && !has_data_pointers {
         return None;
@@ -44,18 +46,8 @@ fn misplaced_data(
         let mut parts = layout.pools.of_module(id).iter().filter(|part| layout.pools.pools[part.pool].kind == kind);
         parts.any(|part| part.offset != 0) && has_fixed_pool(module, kind)
     };
-    let fixed_literals: HashSet<u32> =
-        fixed_symbols(module).filter(|(_, symbol)| symbol.is_literal()).map(|(_, symbol)| symbol.owner).collect();
-    let moves_literals = functions.any(|(node, body)| {
-        let is_fixed =
-            fixed_literals.contains(&body.function.symbol) && body.part(Plane::Machine, Part::Literals).is_some();
-        is_fixed && layout.banks.literals.get(&node).is_some_and(|literals| literals.offset != 0)
-    });
-    let is_foreign = |symbol: &Symbol| {
-        let is_fixed =
-            symbol.space() == Space::Constant || symbol.space() == Space::Shared && module.release < OPEN_SHARED_SINCE;
-        is_fixed && !symbol.is_defined() && symbol.size > 0 && !symbol.is_supplied()
-    };
+    let moves_literals = moves_fixed_literals(module, layout, functions);
+    let is_foreign = |symbol: &Symbol| is_foreign_variable(module, symbol);
     let has_fixed = |is_wanted: &dyn Fn(&Symbol) -> bool| fixed_symbols(module).any(|(_, symbol)| is_wanted(symbol));
     let is_data = |symbol: &Symbol| matches!(symbol.space(), Space::Shared | Space::Constant);
     if is_moved(PoolKind::Constant) || is_moved(PoolKind::Addresses) {
@@ -74,6 +66,30 @@ fn misplaced_data(
     }
 }
 
+/// Whether the literals of one of a module's `functions` must start at 0, and do not.
+fn moves_fixed_literals<'p, 'a: 'p>(
+    module: &Module,
+    layout: &Layout,
+    mut functions: impl Iterator<Item = (NodeId, Body<'p, 'a>)>,
+) -> bool {
+    let owners: HashSet<u32> =
+        fixed_symbols(module).filter(|(_, symbol)| symbol.is_literal()).map(|(_, symbol)| symbol.owner).collect();
+    functions.any(|(node, body)| {
+        let is_fixed = owners.contains(&body.function.symbol) && body.part(Plane::Machine, Part::Literals).is_some();
+        is_fixed && layout.banks.literals.get(&node).is_some_and(|literals| literals.offset != 0)
+    })
+}
+
+/// Whether `module` only declares this variable, which is of a kind whose offsets nvlink's `-r` fills in.
+fn is_foreign_variable(module: &Module, symbol: &Symbol) -> bool {
+    let is_filled_in = match symbol.space() {
+        Space::Constant => true,
+        Space::Shared => module.release < OPEN_SHARED_SINCE,
+        _ => false,
+    };
+    is_filled_in && !symbol.is_defined() && symbol.size > 0 && !symbol.is_supplied()
+}
+
 /// The first kernel in whose shared memory a fixed variable would meet another.
 fn first_shared_clash(Subject { program, live, .. }: Subject, layout: &Layout) -> Option<Clash> {
     let shared = &layout.shared;
@@ -85,10 +101,9 @@ fn first_shared_clash(Subject { program, live, .. }: Subject, layout: &Layout) -
         sized.sort_by_key(|symbol| symbol.value);
         let overlaps = sized.windows(2).any(|pair| pair[0].value + pair[0].size > pair[1].value);
         let has_static = shared.kernels[kernel].is_some_and(|extent| extent.size > 0);
-        if overlaps
-            || !sized.is_empty() && shared.kernels_with_overlay.contains(&kernel)
-            || !arrays.is_empty() && has_static
-        {
+        let meets_overlay = !sized.is_empty() && shared.kernels_with_overlay.contains(&kernel);
+        let array_meets_static = !arrays.is_empty() && has_static;
+        if overlaps || meets_overlay || array_meets_static {
             let module = program.symbols[variables[0]].site.module;
             return Some(Clash { module, what: "shared variables", kernel: Some(live.kernels[kernel]) });
         }

@@ -4,19 +4,17 @@ use foldhash::{HashMap, HashSet};
 
 use super::symbols::{OPEN_SHARED_SINCE, fixed_symbols};
 use crate::formats::cubin::{Part, Plane, Role, Space, Symbol};
-use crate::linking::link::ids::SymbolId;
+use crate::linking::link::ids::{ModuleId, SymbolId};
 use crate::linking::link::layout::{Extent, Subject};
+use crate::linking::link::liveness::Liveness;
+use crate::linking::link::opcodes::reads_cga_cta_id;
 use crate::linking::link::program::{Body, Owner, Program};
 
-/// From sm_90 a function that has the address of a shared variable reads the special register `SR_CgaCtaId`.
+/// Whether a function may use shared memory, for all that its code tells. From sm_90 a function that has the address of
+/// a shared variable reads the special register `SR_CgaCtaId`.
 fn may_use_shared(body: Body) -> bool {
-    const READS_OF_SPECIAL_REGISTERS: [u16; 2] = [0x119, 0x1c3];
-    let reads_it = |instruction: &[u8; 16]| {
-        READS_OF_SPECIAL_REGISTERS.contains(&(u16::from_le_bytes([instruction[0], instruction[1]]) & 0x1ff))
-            && instruction[9] == 0x88
-    };
     let Some(code) = body.part(Plane::Machine, Part::Code) else { return true };
-    body.module.arch.sm < 90 || code.data.is_empty() || code.data.as_chunks().0.iter().any(reads_it)
+    body.module.arch.sm < 90 || code.data.is_empty() || code.data.as_chunks().0.iter().any(reads_cga_cta_id)
 }
 
 fn is_shared_variable(symbol: &Symbol) -> bool {
@@ -43,22 +41,7 @@ impl FixedShared {
             if !module.summary.has_fixed_addresses || module.release >= OPEN_SHARED_SINCE {
                 continue;
             }
-            let mut outside_kernels = Vec::new();
-            for (index, symbol) in fixed_symbols(module).filter(|(_, symbol)| is_shared_variable(symbol)) {
-                let variable = program.id(id, index);
-                if symbol.size > 0 {
-                    fixed.all.insert(variable);
-                }
-                match program.owner(variable) {
-                    Some(Owner { function, is_chosen: true }) => {
-                        if let Some(kernel) = live.kernel_index(function) {
-                            fixed.of_kernel.entry(kernel).or_default().push(variable);
-                        }
-                    }
-                    Some(_) => {}
-                    None => outside_kernels.push(variable),
-                }
-            }
+            let outside_kernels = fixed.add_variables(program, live, id);
             if !outside_kernels.is_empty() {
                 let functions = live.written_functions(program, id).filter(|&(_, body)| may_use_shared(body));
                 users.extend(functions.map(|(node, _)| (node, variables.len())));
@@ -77,6 +60,27 @@ impl FixedShared {
             });
         }
         fixed
+    }
+
+    /// Notes a module's fixed variables, and those of each kernel with it. Gives the ones that no function owns.
+    fn add_variables(&mut self, program: &Program, live: &Liveness, id: ModuleId) -> Vec<SymbolId> {
+        let mut outside_kernels = Vec::new();
+        for (index, symbol) in fixed_symbols(&program.modules[id]).filter(|(_, symbol)| is_shared_variable(symbol)) {
+            let variable = program.id(id, index);
+            if symbol.size > 0 {
+                self.all.insert(variable);
+            }
+            match program.owner(variable) {
+                Some(Owner { function, is_chosen: true }) => {
+                    if let Some(kernel) = live.kernel_index(function) {
+                        self.of_kernel.entry(kernel).or_default().push(variable);
+                    }
+                }
+                Some(_) => {}
+                None => outside_kernels.push(variable),
+            }
+        }
+        outside_kernels
     }
 
     /// What a kernel's fixed variables take, from the start of its shared memory.

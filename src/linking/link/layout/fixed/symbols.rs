@@ -23,6 +23,7 @@ pub fn fixed_symbols<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = (u3
         .filter(move |(index, symbol)| !open.contains(index) && !symbol.is_weak() && !symbol.name.is_empty())
 }
 
+/// Whether a module's code holds offsets into its pool of this kind already.
 pub fn has_fixed_pool(module: &Module, kind: PoolKind) -> bool {
     fixed_symbols(module).any(|(_, symbol)| symbol.role == Role::Pool(kind))
 }

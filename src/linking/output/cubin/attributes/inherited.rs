@@ -15,7 +15,7 @@ const SOLE_KERNELS_LAST: [u8; 4] =
     [attribute::NUM_BARRIERS, attribute::NUM_MBARRIERS, attribute::EXTERNS, attribute::AT_ENTRY_FRAGMENTS];
 
 /// Copies a record of `.nv.info`, but gives a kernel its final register count. [`stack_sizes`] writes the stack's anew.
-pub fn of_module(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: &mut Vec<u8>) {
+pub fn write_module_record(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: &mut Vec<u8>) {
     let Linked { program, live, needs, .. } = writer.linked;
     let subject = || program.id(id, found.word(0));
     match found.code {
@@ -30,6 +30,7 @@ pub fn of_module(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: 
     }
 }
 
+/// The records of `.nv.info` that give each launchable kernel's stack size, in the order of their symbols.
 pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     let Linked { live, needs, .. } = writer.linked;
     let size =
@@ -44,15 +45,17 @@ pub fn stack_sizes(writer: &AttributeWriter) -> Vec<u8> {
     out
 }
 
-pub fn function(writer: &AttributeWriter, node: NodeId, plane: Plane, records: Records, out: &mut Vec<u8>) {
+/// Writes a function's `records` as a final link has them.
+pub fn write_function(writer: &AttributeWriter, node: NodeId, plane: Plane, records: Records, out: &mut Vec<u8>) {
     match writer.linked.live.launchable_index(node) {
-        Some(kernel) => of_kernel(writer, node, &writer.linked.needs[kernel], plane, records, out),
-        None => of_other_function(writer, node, records, out),
+        Some(kernel) => write_kernel(writer, node, &writer.linked.needs[kernel], plane, records, out),
+        None => write_other_function(writer, node, records, out),
     }
 }
 
-/// It loses the records that move to its kernels, and gains one for each of its aliases.
-fn of_other_function(writer: &AttributeWriter, node: NodeId, records: Records, out: &mut Vec<u8>) {
+/// Writes the records of a function that cannot be launched. It loses those that move to its kernels, and gains one for
+/// each of its aliases.
+fn write_other_function(writer: &AttributeWriter, node: NodeId, records: Records, out: &mut Vec<u8>) {
     let Linked { dialect, live, .. } = writer.linked;
     let module = writer.body(node).id;
     for found in records.linked {
@@ -61,8 +64,7 @@ fn of_other_function(writer: &AttributeWriter, node: NodeId, records: Records, o
         }
     }
     if let Some(mask) = dialect.unknown_mma_mask {
-        let aliases = &live.aliases[live.aliases.partition_point(|&(target, _)| target < node)..];
-        for _ in aliases.iter().take_while(|&&(target, _)| target == node) {
+        for _ in 0..live.alias_count(node) {
             Attribute::small(Form::Half, attribute::SPARSE_MMA_MASK, mask).write(out);
         }
     }
@@ -71,8 +73,15 @@ fn of_other_function(writer: &AttributeWriter, node: NodeId, records: Records, o
     }
 }
 
-/// What a kernel gains takes the place of its own record, or follows them all.
-fn of_kernel(writer: &AttributeWriter, node: NodeId, needs: &Needs, plane: Plane, records: Records, out: &mut Vec<u8>) {
+/// Writes a kernel's records. What it gains takes the place of its own record, or follows them all.
+fn write_kernel(
+    writer: &AttributeWriter,
+    node: NodeId,
+    needs: &Needs,
+    plane: Plane,
+    records: Records,
+    out: &mut Vec<u8>,
+) {
     let module = writer.body(node).id;
     let (regenerated_gains, linked_gains): (Vec<_>, Vec<_>) =
         gains(writer.linked, node, needs, plane).into_iter().partition(Gain::is_regenerated);
@@ -83,7 +92,10 @@ fn of_kernel(writer: &AttributeWriter, node: NodeId, needs: &Needs, plane: Plane
                 continue;
             }
             match gains.iter().position(|gain| gain.code == found.code) {
-                Some(at) if std::mem::take(&mut is_pending[at]) => gains[at].write(writer, needs, out),
+                Some(at) if is_pending[at] => {
+                    is_pending[at] = false;
+                    gains[at].write(writer, needs, out);
+                }
                 // The gain has replaced an earlier record with this code.
                 Some(_) => {}
                 None => writer.copy(module, found, out),
@@ -125,7 +137,7 @@ fn inheritance(code: u8) -> Inheritance {
     attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited")
 }
 
-/// As [`Inherited`]. The list of externs has no words here, since they are symbols.
+/// A record that a kernel gains, as in [`Inherited`]. The list of externs has no words here, since they are symbols.
 struct Gain<'n> {
     code: u8,
     words: &'n [u32],

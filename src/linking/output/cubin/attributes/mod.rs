@@ -11,23 +11,28 @@ use crate::linking::link::Linked;
 use crate::linking::link::ids::{ModuleId, NodeId};
 
 impl AttributeWriter<'_, '_> {
-    /// A module's part of the program-wide `.nv.info`.
-    pub fn module(&self, id: ModuleId, plane: Plane, out: &mut Vec<u8>) {
-        for found in Vec::from_iter(self.of_module(id, plane)).into_iter().rev() {
-            if self.is_executable { inherited::of_module(self, id, found, out) } else { self.copy(id, found, out) }
+    /// Writes a module's part of the program-wide `.nv.info`, from its last record to its first.
+    pub fn write_module(&self, id: ModuleId, plane: Plane, out: &mut Vec<u8>) {
+        for found in Vec::from_iter(self.module_records(id, plane)).into_iter().rev() {
+            if self.is_executable {
+                inherited::write_module_record(self, id, found, out)
+            } else {
+                self.copy(id, found, out)
+            }
         }
     }
 
-    /// What follows all modules there.
+    /// The records of the program-wide `.nv.info` that give the kernels' stack sizes. Only a final link has them.
     pub fn stack_sizes(&self) -> Vec<u8> {
         if self.is_executable { inherited::stack_sizes(self) } else { Vec::new() }
     }
 
-    pub fn function(&self, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
+    /// Writes a function's own `.nv.info` section.
+    pub fn write_function(&self, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
         let body = self.body(node);
         let records = self.records(body, plane);
         if self.is_executable {
-            inherited::function(self, node, plane, records, out);
+            inherited::write_function(self, node, plane, records, out);
         } else {
             for found in records.linked.into_iter().chain(records.regenerated) {
                 self.copy(body.id, found, out);

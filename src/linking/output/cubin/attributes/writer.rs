@@ -9,6 +9,9 @@ use crate::linking::link::program::Body;
 use crate::linking::link::resources::stays_external;
 use crate::linking::output::cubin::symbols::Symbols;
 
+/// A record's form, code and size, which its words follow.
+const RECORD_HEADER_SIZE: usize = 4;
+
 /// A function's records, in the output's order.
 pub struct Records<'a> {
     /// Those that nvlink links.
@@ -24,12 +27,13 @@ pub struct AttributeWriter<'w, 'a> {
 }
 
 impl<'w, 'a> AttributeWriter<'w, 'a> {
+    /// Reads a function's records, and puts them in the output's order.
     pub(super) fn records(&self, body: Body<'_, 'a>, plane: Plane) -> Records<'a> {
-        let mut linked = Vec::from_iter(self.of_function(body, plane));
+        let mut linked = Vec::from_iter(self.function_records(body, plane));
         let mut regenerated = Vec::new();
         if plane == Plane::Machine && self.linked.dialect.has_mercury {
             let mut is_in_mercury = [false; 256];
-            for found in self.of_function(body, Plane::Mercury) {
+            for found in self.function_records(body, Plane::Mercury) {
                 is_in_mercury[usize::from(found.code)] = true;
             }
             let is_inherited = |code| {
@@ -48,7 +52,7 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
     }
 
     /// A module's records, without those on symbols that the output lacks or takes from elsewhere.
-    pub(super) fn of_module(&self, id: ModuleId, plane: Plane) -> impl Iterator<Item = Attribute<'a>> {
+    pub(super) fn module_records(&self, id: ModuleId, plane: Plane) -> impl Iterator<Item = Attribute<'a>> {
         let program = &self.linked.program;
         let module = &program.modules[id];
         let is_written = move |index: u32| {
@@ -61,7 +65,7 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
     }
 
     /// A function's records, after those that code from an earlier release lacks.
-    fn of_function(&self, body: Body<'_, 'a>, plane: Plane) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
+    fn function_records(&self, body: Body<'_, 'a>, plane: Plane) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
         let dialect = &self.linked.dialect;
         let own = body.module.attributes_of(body.function, plane);
         let version = match dialect.default_mercury_version {
@@ -75,11 +79,13 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
         version.into_iter().chain(barriers).chain(own)
     }
 
+    /// Writes a list of externs, without the symbols that the output lacks.
     pub(super) fn write_externs(&self, externs: impl Iterator<Item = SymbolId>, out: &mut Vec<u8>) {
         let indices = externs.map(|symbol| self.symbols.index(symbol)).filter(|&index| index != 0);
         write_words(out, attribute::EXTERNS, &indices.collect::<Vec<_>>());
     }
 
+    /// Writes a record of `module`, with the output's indices for the symbols that it names.
     pub(super) fn copy(&self, module: ModuleId, found: Attribute, out: &mut Vec<u8>) {
         let program = &self.linked.program;
         match attribute::known_row(found.code).refers {
@@ -88,7 +94,7 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
                 self.write_externs(symbols.filter(|&symbol| stays_external(program, symbol)), out);
             }
             Refers::FirstWord => {
-                let at = out.len() + 4;
+                let at = out.len() + RECORD_HEADER_SIZE;
                 found.write(out);
                 out[at..at + 4].copy_from_slice(&self.symbols.index(program.id(module, found.word(0))).to_le_bytes());
             }

@@ -1,5 +1,5 @@
-//! The string tables as the compiler of 13.5 writes them anew from sm_100: only the names that are used, in the order of
-//! the sections and of the symbols. The signatures follow as the call graph needs them.
+//! The string tables as the compiler of 13.5 writes them anew from sm_100: only the names that are used, in the order
+//! of the sections and of the symbols. The signatures follow as the call graph needs them.
 
 use enum_map::EnumMap;
 
@@ -11,6 +11,7 @@ use crate::linking::output::cubin::section::Prefix;
 use crate::linking::output::cubin::sections::Sections;
 use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
 
+/// Makes both tables anew. The sections keep the order that they have in `created`, within each rank.
 pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created: Names<'l, 'a>) -> Names<'l, 'a> {
     let mut order = created.order;
     let mut names = Names::new(created.speller, sections, symbols);

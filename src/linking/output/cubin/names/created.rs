@@ -20,13 +20,14 @@ use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
 /// The compiler sets aside room for the names of both tables of wide indices.
 pub const ROOM_FOR_WIDE_TABLES: u8 = (".symtab_shndx\0".len() + ".nv.merc.symtab_shndx\0".len()) as u8;
 
-/// The name and the output's section in each plane.
+/// A section that nvlink creates: its name, and the output's section, in each plane.
 #[derive(Clone, Copy)]
 struct Created {
     keys: EnumMap<Plane, Key>,
     twins: Twins,
 }
 
+/// A section that has no Mercury twin.
 fn alone(section: impl Into<Option<SectionId>>) -> Twins {
     Twins::from_array([section.into(), None])
 }
@@ -39,10 +40,17 @@ struct Namer<'n, 'l, 'a> {
     names: Names<'l, 'a>,
     /// The offset of each section's name among the symbols' names.
     of_section_symbols: Table<SectionId, u32>,
-    /// Each with the rank of its twin.
-    mercury_sections: Vec<(SectionId, Rank)>,
+    /// Those that the history mentions. They get their own names last.
+    mercury_sections: Vec<MercurySection>,
 }
 
+struct MercurySection {
+    id: SectionId,
+    /// That of its twin in the machine plane.
+    rank: Rank,
+}
+
+/// Fills `names` by going through the `events` of nvlink's history.
 pub fn names<'l, 'a>(
     sections: &Sections<'a>,
     symbols: &Symbols<'l, 'a>,
@@ -65,7 +73,7 @@ pub fn names<'l, 'a>(
             }
             Event::Section(target, table) => {
                 let Some(created) = namer.find(target, table) else { continue };
-                namer.place(created);
+                namer.name_section(created);
                 // A parameter bank gets its table before it gets its symbol.
                 if let (Target::Part(_, Part::Parameters), None) = (target, table)
                     && let Some(&Event::Section(target, table)) = events.next()
@@ -93,6 +101,7 @@ pub fn names<'l, 'a>(
 }
 
 impl Namer<'_, '_, '_> {
+    /// Adds the signatures, and the sections that nvlink creates before it reads any module.
     fn start(&mut self) {
         let Linked { dialect, program, .. } = self.linked;
         let sections = self.sections;
@@ -119,7 +128,8 @@ impl Namer<'_, '_, '_> {
         }
     }
 
-    /// `None` for a function's literals, which nvlink deletes once they are in the banks of its kernels.
+    /// The name and the output's sections for `target`, or for its `table`. `None` for a function's literals, which
+    /// nvlink deletes once they are in the banks of its kernels.
     fn find(&self, target: Target, table: Option<TableKind>) -> Option<Created> {
         let Linked { program, layout, .. } = self.linked;
         let sections = self.sections;
@@ -153,7 +163,9 @@ impl Namer<'_, '_, '_> {
         Some(Created { keys: keys.map(|_, key| Key { outer, ..key }), twins })
     }
 
-    fn place(&mut self, Created { keys, twins }: Created) {
+    /// Adds a name to the sections' names, and gives its machine section the next place in the order. From sm_100 a
+    /// machine section's name is padded to the length of its Mercury name.
+    fn name_section(&mut self, Created { keys, twins }: Created) {
         let Names { speller, section_table, symbol_table, .. } = &mut self.names;
         let machine = twins[Plane::Machine];
         let mut key = keys[self.plane];
@@ -170,10 +182,11 @@ impl Namer<'_, '_, '_> {
         }
         let rank = machine.map_or(Rank::Relocations, |machine| self.sections.all[machine].rank);
         if let Some(twin) = twins[Plane::Mercury] {
-            self.mercury_sections.push((twin, rank));
+            self.mercury_sections.push(MercurySection { id: twin, rank });
         }
     }
 
+    /// Adds a section's name to the symbols' names.
     fn name_section_symbol(&mut self, Created { keys, twins }: Created) {
         let offset = self.names.add_symbol_name(keys[self.plane], self.sections);
         for section in twins.into_values().flatten() {
@@ -181,16 +194,19 @@ impl Namer<'_, '_, '_> {
         }
     }
 
+    /// Adds a section's name to both tables.
     fn create(&mut self, created: Created) {
-        self.place(created);
+        self.name_section(created);
         self.name_section_symbol(created);
     }
 
+    /// Adds `name` to both tables, even if the output lacks the section.
     fn create_named(&mut self, name: &'static str, twins: Twins) {
         let keys = EnumMap::from_array([self.names.speller.text(name.as_bytes()); 2]);
         self.create(Created { keys, twins });
     }
 
+    /// Adds a section's name to both tables, if the output has the section and it has no name yet.
     fn create_if_written(&mut self, twins: Twins) {
         if let Some(id) = twins[Plane::Machine].filter(|&id| self.names.of_sections[id] == 0) {
             self.create(Created {
@@ -200,7 +216,7 @@ impl Namer<'_, '_, '_> {
         }
     }
 
-    /// The nameless symbol of a module that has one gets the empty name.
+    /// Gives the empty name to a module's nameless symbol, if it has one.
     fn name_mark(&mut self, module: ModuleId) {
         let mark = self.symbols.index(self.linked.program.id(module, 0));
         if mark != 0 {
@@ -208,7 +224,8 @@ impl Namer<'_, '_, '_> {
         }
     }
 
-    /// Of the symbols that the output lacks, only the bounds of the unified tables keep their names.
+    /// Adds the name of an input's symbol. Of the symbols that the output lacks, only the bounds of the unified tables
+    /// keep their names.
     fn name_symbol(&mut self, id: SymbolId) {
         let symbol = self.linked.program.symbol(id);
         let index = self.symbols.index(id) as usize;
@@ -225,7 +242,7 @@ impl Namer<'_, '_, '_> {
         self.names.section_table.gap = if self.linked.dialect.has_mercury { ROOM_FOR_WIDE_TABLES.into() } else { 0 };
     }
 
-    /// Those of sections, and the instances of dynamic shared memory.
+    /// Names the symbols of sections, and the instances of dynamic shared memory.
     fn name_remaining_symbols(&mut self) {
         let sections = self.sections;
         for (index, &entry) in self.symbols.entries.iter().enumerate() {
@@ -242,7 +259,7 @@ impl Namer<'_, '_, '_> {
         }
     }
 
-    /// The machine sections that the history does not mention, and then Mercury's in the compiler's order.
+    /// Names the machine sections that the history does not mention, and then Mercury's in the compiler's order.
     fn append_remaining_sections(&mut self) {
         let dialect = &self.linked.dialect;
         let sections = self.sections;
@@ -251,18 +268,19 @@ impl Namer<'_, '_, '_> {
             self.append(id);
         }
         let mut mercury = std::mem::take(&mut self.mercury_sections);
-        mercury.sort_by_key(|&(id, rank)| match rank {
+        mercury.sort_by_key(|&MercurySection { id, rank }| match rank {
             Rank::Code if !dialect.compacts_names => 0,
             Rank::Tables if Some(id) == sections.wide_tables[Plane::Mercury] => Rank::Debug as u8,
             Rank::Tables if !dialect.compacts_names => u8::MAX,
             rank => rank as u8,
         });
-        for id in mercury.into_iter().map(|(id, _)| id).chain(rest()) {
+        for id in mercury.into_iter().map(|section| section.id).chain(rest()) {
             self.append(id);
         }
     }
 
-    /// The compiler adds names without looking for them in the tables.
+    /// Names a section that has no name yet. As the compiler does, it adds the name without looking for it in the
+    /// tables.
     fn append(&mut self, id: SectionId) {
         if self.names.of_sections[id] != 0 {
             return;
@@ -276,6 +294,7 @@ impl Namer<'_, '_, '_> {
         }
     }
 
+    /// Gives a section's symbol a new name, out of the room that was set aside, and gives its offset.
     fn rename_symbol(&mut self, section: SectionId) -> u32 {
         let key = self.names.key_of_section(self.sections, section);
         let Names { symbol_table, speller, .. } = &mut self.names;

@@ -64,6 +64,7 @@ impl<'l, 'a> Speller<'l, 'a> {
         Speller { program, texts: Vec::new(), namesakes }
     }
 
+    /// Stores a name that no symbol or section has, and gives its key.
     pub fn text(&mut self, text: impl Into<Cow<'a, [u8]>>) -> Key {
         self.texts.push(text.into());
         Key::plain(Stem::Text(self.texts.len() as u32 - 1))
@@ -91,6 +92,7 @@ pub struct StringTable {
 }
 
 impl StringTable {
+    /// Adds a name at the end, and gives its offset.
     pub fn append(&mut self, key: Key, speller: &Speller, sections: &Sections) -> u32 {
         self.keys.push(key);
         let offset = self.size as u32;

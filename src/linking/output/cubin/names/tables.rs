@@ -56,7 +56,7 @@ impl<'l, 'a> Names<'l, 'a> {
         Key { outer: name.outer, middle: name.middle, ..Key::plain(stem) }
     }
 
-    /// Some releases name a jump table after its function and its number in its module.
+    /// The key of a symbol's name. Some releases name a jump table after its function and its number in its module.
     pub(super) fn key_of_symbol(&mut self, id: SymbolId) -> Key {
         let Linked { dialect, program, .. } = self.linked;
         if dialect.table_symbols != TableSymbols::Numbered || !program.symbol(id).is_literal() {

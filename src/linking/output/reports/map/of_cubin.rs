@@ -25,7 +25,7 @@ struct Section<'m> {
     data: &'m [u8],
 }
 
-/// By name. A missing one counts as empty.
+/// A cubin's sections by name. A missing one counts as empty.
 struct Sections<'m>(HashMap<&'m [u8], Section<'m>>);
 
 impl<'m> Sections<'m> {
@@ -68,7 +68,7 @@ impl<'m> Map<'m> {
             let name = symbol.name_bytes()?;
             let entry = symbol.elf_symbol();
             let home = symbol.section_index().and_then(|index| file.section_by_index(index).ok()?.name().ok());
-            let kind = match (entry.st_info.0 & 0xf, home.unwrap_or_default()) {
+            let kind = match (entry.st_type().0, home.unwrap_or_default()) {
                 (elf::STT_FUNC, _) if entry.st_other.0 & elf::STO_KERNEL != 0 => "kernel",
                 (elf::STT_FUNC, _) => "function",
                 (elf::STT_OBJECT, ".nv.constant3") => "constant",
@@ -80,7 +80,9 @@ impl<'m> Map<'m> {
                 map.kernels.code_sizes.push(symbol.size());
             }
             // A function inside a kernel's code is named `$kernel$function`.
-            let demangled = demangle(name.rsplit(|&byte| byte == b'$' && kind == "function").next().unwrap_or(name));
+            let own_name =
+                if kind == "function" { name.rsplit(|&byte| byte == b'$').next().unwrap_or(name) } else { name };
+            let demangled = demangle(own_name);
             map.symbols.push(Symbol {
                 demangled,
                 file: FILE,
@@ -96,6 +98,7 @@ impl<'m> Map<'m> {
     }
 }
 
+/// Describes a kernel from the cubin's sections and attributes.
 fn kernel<'m>(sections: &Sections, needs: &Needs, KernelSymbol { index, name }: KernelSymbol<'m>) -> Kernel<'m> {
     let need = |code| needs.get(&(code, index)).copied();
     let size = |prefix| sections.size(prefix, name);

@@ -5,9 +5,10 @@ use crate::formats::cubin::{Part, Plane, PoolKind, Space, attribute, elf};
 use crate::foundations::diagnostics::{Problem, Result, demangle};
 use crate::linking::link::Linked;
 use crate::linking::link::ids::SymbolId;
+use crate::linking::link::layout::SymbolUse;
 use crate::linking::link::usage::{self, Call, SharedUses, StackChains};
 
-/// Of shared variables and functions with literals, summed over the kernels.
+/// The most shared variables and functions with literals that a map lists, summed over the kernels.
 const MAX_ROWS: usize = 10_000_000;
 const MAX_FRAMES: usize = 40;
 
@@ -31,7 +32,7 @@ impl<'m> Map<'m> {
                     None => found.space() != Space::Shared || layout.shared.place(id).is_some(),
                 };
                 let list = if stays { &mut symbols } else { &mut removed };
-                list.push(symbol(linked, id));
+                list.push(describe_symbol(linked, id));
             }
         }
         let total = |kind| layout.pools.total(kind);
@@ -41,7 +42,7 @@ impl<'m> Map<'m> {
             global_bytes: total(PoolKind::Initialized) + total(PoolKind::Zeroed),
             kernels: Kernels {
                 code_sizes: live.kernels.iter().map(|&node| program.symbol(program.nodes[node].symbol).size).collect(),
-                describe: Box::new(move |index| kernel(linked, &shared_uses, &chains, index)),
+                describe: Box::new(move |index| describe_kernel(linked, &shared_uses, &chains, index)),
             },
             removed,
             symbols,
@@ -50,7 +51,7 @@ impl<'m> Map<'m> {
     }
 }
 
-fn symbol<'m>(linked: &'m Linked, id: SymbolId) -> Symbol<'m> {
+fn describe_symbol<'m>(linked: &'m Linked, id: SymbolId) -> Symbol<'m> {
     let symbol = linked.program.symbol(id);
     let kind = match symbol.space() {
         _ if symbol.is_kernel() => "kernel",
@@ -65,30 +66,22 @@ fn symbol<'m>(linked: &'m Linked, id: SymbolId) -> Symbol<'m> {
     Symbol { demangled: demangle(symbol.name), file, kind, name, size: symbol.size }
 }
 
-fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains, index: usize) -> Kernel<'m> {
+fn describe_kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains, index: usize) -> Kernel<'m> {
     let Linked { program, layout, .. } = linked;
     let name = |node| String::from_utf8_lossy(program.name(node));
     let node = linked.live.kernels[index];
     let needs = &linked.needs[index];
     let shared = layout.shared.kernels[index];
-    let variables = shared_uses.of_kernel(index).into_iter().map(|(variable, user)| {
-        let variable = program.symbol(variable);
+    let variables = shared_uses.of_kernel(index).into_iter().map(|SymbolUse { user, symbol }| {
+        let variable = program.symbol(symbol);
         Variable { name: String::from_utf8_lossy(variable.name), size: variable.size, used_by: name(user) }
     });
     let literals = usage::literals(linked, index).into_iter();
     let parameters = program.body(node).and_then(|body| body.part(Plane::Machine, Part::Parameters));
-    // A stack without a bound is put down to a recursive function, any other to the largest frame on its chain.
-    let stack_user = needs.stack.map_or_else(|| usage::first_recursive(linked, node), |stack| stack.function);
-    let frame = |Call { function: node, through_pointer }| Frame {
-        bytes: program.code(node).map_or(0, |code| code.frame.into()),
-        function: name(node),
-        through_pointer,
-    };
-    let mut calls = chains.from(linked, node);
     Kernel {
         barriers: needs.value(attribute::NUM_BARRIERS).into(),
         constant: Constant {
-            functions: literals.map(|(function, size)| Literals { function: name(function), size }).collect(),
+            functions: literals.map(|each| Literals { function: name(each.function), size: each.size }).collect(),
             literals: layout.banks.kernels[index].literals.size,
             parameters: parameters.map_or(0, |bank| bank.size),
         },
@@ -101,11 +94,27 @@ fn kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &StackChains
             reserved: if shared.is_some() { layout.shared.reserve } else { 0 },
             variables: variables.collect(),
         },
-        stack: Stack {
-            bytes: needs.stack.map(|stack| stack.amount),
-            chain: calls.by_ref().take(MAX_FRAMES).map(frame).collect(),
-            chain_is_whole: calls.next().is_none(),
-            set_by: stack_user.map(name),
-        },
+        stack: describe_stack(linked, chains, index),
+    }
+}
+
+fn describe_stack<'m>(linked: &'m Linked, chains: &StackChains, index: usize) -> Stack<'m> {
+    let program = &linked.program;
+    let name = |node| String::from_utf8_lossy(program.name(node));
+    let kernel = linked.live.kernels[index];
+    let stack = linked.needs[index].stack;
+    // A stack without a bound is put down to a recursive function, any other to the largest frame on its chain.
+    let user = stack.map_or_else(|| usage::first_recursive(linked, kernel), |stack| stack.function);
+    let frame = |Call { function, through_pointer }| Frame {
+        bytes: program.code(function).map_or(0, |code| code.frame.into()),
+        function: name(function),
+        through_pointer,
+    };
+    let mut calls = chains.of_kernel(linked, kernel);
+    Stack {
+        bytes: stack.map(|stack| stack.amount),
+        chain: calls.by_ref().take(MAX_FRAMES).map(frame).collect(),
+        chain_is_whole: calls.next().is_none(),
+        set_by: user.map(name),
     }
 }

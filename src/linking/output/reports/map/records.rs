@@ -107,7 +107,7 @@ impl Serialize for Kernels<'_> {
 }
 
 impl Map<'_> {
-    /// Of a target for which no machine code is made.
+    /// A map with nothing in it, as for a target for which no machine code is made.
     pub fn empty(target: String) -> Self {
         Map {
             constant_bytes: 0,

@@ -9,12 +9,12 @@ use foldhash::HashMap;
 use super::records::{Kernel, Map, Stack, Symbol};
 use crate::foundations::diagnostics::{Bytes, counted, demangle, shortened};
 
-/// Many kernels name the same functions and variables.
+/// Keeps the readable form of each name, since many kernels name the same functions and variables.
 #[derive(Default)]
 struct Names(HashMap<String, Rc<str>>);
 
 impl Names {
-    fn of(&mut self, name: &str) -> Rc<str> {
+    fn readable(&mut self, name: &str) -> Rc<str> {
         match self.0.get(name) {
             Some(text) => text.clone(),
             None => self.0.entry(name.into()).or_insert(shortened(&demangle(name.as_bytes())).into()).clone(),
@@ -22,7 +22,7 @@ impl Names {
     }
 }
 
-fn plain(file: &str) -> String {
+fn printable(file: &str) -> String {
     file.replace(char::is_control, " ")
 }
 
@@ -33,7 +33,7 @@ pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "\nShared libraries")?;
     }
     for used in &map.libraries {
-        writeln!(out, "  {}", plain(&used.to_string()))?;
+        writeln!(out, "  {}", printable(&used.to_string()))?;
     }
     let mut names = Names::default();
     let sizes = &map.kernels.code_sizes;
@@ -47,7 +47,7 @@ pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
         symbols.sort_by_key(|symbol| Reverse(symbol.size));
         writeln!(out, "\n{title}{}", if symbols.is_empty() { ": none" } else { "" })?;
         for Symbol { size, kind, demangled, file, .. } in symbols {
-            writeln!(out, "  {:>11}  {kind:8}  {}  ({})", Bytes(*size), shortened(demangled), plain(file))?;
+            writeln!(out, "  {:>11}  {kind:8}  {}  ({})", Bytes(*size), shortened(demangled), printable(file))?;
         }
     }
     Ok(())
@@ -78,17 +78,17 @@ fn write_totals(map: &Map, out: &mut impl Write) -> io::Result<()> {
 
 fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
     let Kernel { shared, constant, registers, .. } = kernel;
-    writeln!(out, "\nKernel {} in {}", shortened(&kernel.demangled), plain(kernel.file))?;
+    writeln!(out, "\nKernel {} in {}", shortened(&kernel.demangled), printable(kernel.file))?;
     writeln!(out, "  code       {}", Bytes(code_size))?;
-    let user = registers.set_by.as_ref().map(|name| format!(", set by {}", names.of(name)));
+    let user = registers.set_by.as_ref().map(|name| format!(", set by {}", names.readable(name)));
     writeln!(out, "  registers  {} per thread{}", registers.count, user.unwrap_or_default())?;
     writeln!(out, "  barriers   {} per block", kernel.barriers)?;
     write_stack(&kernel.stack, names, out)?;
     let reserved = (shared.reserved > 0).then(|| format!(", and {} for the system", Bytes(shared.reserved)));
     writeln!(out, "  shared     {} per block{}", Bytes(shared.bytes), reserved.unwrap_or_default())?;
     for variable in &shared.variables {
-        let name = names.of(&variable.name);
-        let user = names.of(&variable.used_by);
+        let name = names.readable(&variable.name);
+        let user = names.readable(&variable.used_by);
         writeln!(out, "    {:>11}  {name}, used by {user}", Bytes(variable.size))?;
     }
     writeln!(
@@ -98,7 +98,7 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
         Bytes(constant.literals)
     )?;
     for each in &constant.functions {
-        writeln!(out, "    {:>11}  {}", Bytes(each.size), names.of(&each.function))?;
+        writeln!(out, "    {:>11}  {}", Bytes(each.size), names.readable(&each.function))?;
     }
     Ok(())
 }
@@ -117,7 +117,7 @@ fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Re
         };
         let is_again = stack.chain[..at].iter().any(|earlier| earlier.function == frame.function);
         let again = if is_again && stack.bytes.is_none() { " again" } else { "" };
-        writeln!(out, "    {:>11}  {call}{}{again}", Bytes(frame.bytes), names.of(&frame.function))?;
+        writeln!(out, "    {:>11}  {call}{}{again}", Bytes(frame.bytes), names.readable(&frame.function))?;
     }
     if stack.chain_is_whole { Ok(()) } else { writeln!(out, "    {:>11}  and further calls", "") }
 }
