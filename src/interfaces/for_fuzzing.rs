@@ -26,7 +26,7 @@ pub fn ptx_round_trip(text: &[u8]) {
 /// Reads a COFF object or a `.lib` as a link on Windows does, on any system. Gives the count of its fatbins' entries,
 /// or `None` if it is refused.
 pub fn coff_entries(bytes: &[u8]) -> Option<usize> {
-    let storage = Storage::new(false);
+    let storage = Storage::reading();
     let mut objects = vec![bytes];
     if bytes.starts_with(&object::archive::MAGIC) {
         let members = archive::members("a.lib".as_ref(), bytes, &storage).ok()?;

@@ -63,6 +63,8 @@ pub struct Dialect {
     pub names_unused_rel_tables: bool,
     /// A table of wide section indices comes after the debug sections. Without Mercury its earlier place stays empty.
     pub wide_table_follows_debug: bool,
+    /// A Mercury section that shares its twin's bytes takes no room, but what follows it gets its alignment.
+    pub aligns_after_shared_bytes: bool,
     /// Weak definitions stand among the local symbols, not the global ones.
     pub lists_weak_as_local: bool,
 
@@ -169,6 +171,7 @@ impl Dialect {
             counts_late_locals: since(130),
             names_unused_rel_tables: !since(135),
             wide_table_follows_debug: since(133),
+            aligns_after_shared_bytes: mercury && !since(129),
             lists_weak_as_local: !since(134),
             has_mercury: mercury,
             call_graph_has_twin: mercury && since(134),

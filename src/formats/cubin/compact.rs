@@ -4,7 +4,7 @@
 use std::num::NonZeroU32;
 
 use super::elf::*;
-use super::module::Calls;
+use super::module::{Calls, Signed};
 use super::{Compression, Module, NONE, Packed, Part, PoolKind, Role, Section, Symbol, TableKind};
 
 /// Gives bytes a lasting home. The flag says that other modules are likely to have the same.
@@ -138,9 +138,11 @@ impl<'a> SectionKeeper<'_, 'a> {
 impl Calls<'_> {
     /// The same lists, with their signatures kept.
     fn kept<'a, E>(self, keep: &mut impl Keep<'a, E>) -> Result<Calls<'a>, E> {
-        let mut signatures = |list: Vec<(u32, &[u8])>| {
+        let mut signatures = |list: Vec<Signed>| {
             list.into_iter()
-                .map(|(function, text)| Ok((function, keep(text, LIKELY_UNIQUE)?)))
+                .map(|Signed { function, signature }| {
+                    Ok(Signed { function, signature: keep(signature, LIKELY_UNIQUE)? })
+                })
                 .collect::<Result<_, E>>()
         };
         Ok(Calls {

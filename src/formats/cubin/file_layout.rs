@@ -126,12 +126,26 @@ fn segment(kind: elf::ProgramType, flags: ProgramFlags, Span { start, end, zeroe
     }
 }
 
+/// A number as ELF stores it: in a field of 16 bits, or if it is too large for that, in a wide one elsewhere.
+pub struct Stored<Short, Wide> {
+    pub short: Short,
+    pub wide: Wide,
+}
+
 /// A symbol's `st_shndx`, and its entry in the table of wide indices.
-pub fn section_index(index: u32) -> (SymbolSection, u32) {
-    if index < SHN_LORESERVE { (SymbolSection(index as u16), 0) } else { (SymbolSection(SHN_XINDEX), index) }
+pub fn section_index(index: u32) -> Stored<SymbolSection, u32> {
+    if index < SHN_LORESERVE {
+        Stored { short: SymbolSection(index as u16), wide: 0 }
+    } else {
+        Stored { short: SymbolSection(SHN_XINDEX), wide: index }
+    }
 }
 
 /// `e_shnum`, and the size of the null section, which holds a count that is too large for that.
-pub fn section_count(count: usize) -> (u16, u64) {
-    if count < SHN_LORESERVE as usize { (count as u16, 0) } else { (0, count as u64) }
+pub fn section_count(count: usize) -> Stored<u16, u64> {
+    if count < SHN_LORESERVE as usize {
+        Stored { short: count as u16, wide: 0 }
+    } else {
+        Stored { short: 0, wide: count as u64 }
+    }
 }

@@ -38,7 +38,7 @@ pub struct Summary {
     /// The alignment of the sections with [`super::Role::SharedVariables`]; 0 without any.
     pub shared_align: u32,
     /// Where code refers to a symbol that [`Symbol::is_placed_by_use`].
-    pub placed_uses: Vec<(u32, u32)>,
+    pub placed_uses: Vec<Mention>,
     /// The attributes that kernels inherit, unless they could not change theirs, and the lists of externs, in the
     /// file's order.
     pub heritable: Vec<Heritable>,
@@ -51,14 +51,28 @@ pub struct Summary {
     pub is_release_bound: bool,
 }
 
-/// The lists of `.nv.callgraph` and `.nv.prototype`. Numbers are symbol indices; bytes are signatures.
+/// A function calls or names a symbol. Both are indices of symbols.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Mention {
+    pub user: u32,
+    pub used: u32,
+}
+
+/// The index of a function's symbol, with its own signature or that of a pointer which it calls.
+#[derive(Debug, Clone, Copy)]
+pub struct Signed<'a> {
+    pub function: u32,
+    pub signature: &'a [u8],
+}
+
+/// The lists of `.nv.callgraph` and `.nv.prototype`.
 #[derive(Debug, Default)]
 pub struct Calls<'a> {
-    pub direct: Vec<(u32, u32)>,
-    pub address_taken: Vec<(u32, &'a [u8])>,
-    pub indirect: Vec<(u32, &'a [u8])>,
-    pub address_uses: Vec<(u32, u32)>,
-    pub prototypes: Vec<(u32, &'a [u8])>,
+    pub direct: Vec<Mention>,
+    pub address_taken: Vec<Signed<'a>>,
+    pub indirect: Vec<Signed<'a>>,
+    pub address_uses: Vec<Mention>,
+    pub prototypes: Vec<Signed<'a>>,
 }
 
 #[derive(Debug)]

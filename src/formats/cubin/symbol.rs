@@ -64,7 +64,7 @@ impl Symbol<'_> {
 
     /// Whether it is a texture, sampler or surface. Such a symbol is never undefined. A kernel's parameter has the
     /// kernel's section, and others have none.
-    pub fn is_image(&self) -> bool {
+    pub fn is_texture_like(&self) -> bool {
         (elf::STT_TEXTURE..=elf::STT_SURFACE).contains(&self.kind())
     }
 
@@ -123,7 +123,7 @@ impl Symbol<'_> {
 
     /// Whether its place in the output depends on which functions use it.
     pub fn is_placed_by_use(&self) -> bool {
-        self.space() == Space::Shared || self.is_image()
+        self.space() == Space::Shared || self.is_texture_like()
     }
 
     /// Whether it is a bound of the unified function or data table, which every module declares.

@@ -82,15 +82,15 @@ pub fn run(
     run_with(command, None, interrupt)
 }
 
-/// Runs a command to its end, and gathers its standard error. Without `files` for its standard input and output, it
-/// reads nothing, and its standard output is gathered too.
-pub fn run_with(command: Command, files: Option<(Stdio, &File)>, interrupt: Interrupt) -> RunResult<Finished> {
+/// Runs a command to its end, and gathers its standard error. Its standard output goes to `output`, or without that
+/// file is gathered too.
+pub fn run_with(command: Command, output: Option<&File>, interrupt: Interrupt) -> RunResult<Finished> {
     let connect = |command: &mut Command, messages: PipeWriter| {
-        let (input, output): (Stdio, Stdio) = match files {
-            Some((input, output)) => (input, output.try_clone()?.into()),
-            None => (Stdio::null(), messages.try_clone()?.into()),
+        let output: Stdio = match output {
+            Some(file) => file.try_clone()?.into(),
+            None => messages.try_clone()?.into(),
         };
-        command.stdin(input).stdout(output).stderr(messages);
+        command.stdin(Stdio::null()).stdout(output).stderr(messages);
         Ok(())
     };
     run_connected(command, connect, interrupt)

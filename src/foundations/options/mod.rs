@@ -45,8 +45,15 @@ pub struct Parser {
     pub files: Vec<Vec<u8>>,
     /// The options that gave way to an earlier one, by the long name that they asked for.
     displaced: HashMap<String, usize>,
-    /// Each option as it was typed, with its value, after the index of its entry.
-    pub typed: Vec<(usize, Vec<u8>)>,
+    /// Each option as it was typed, with its value.
+    pub typed: Vec<Typed>,
+}
+
+/// One argument of an option, as it was typed.
+pub struct Typed {
+    /// The index of the option.
+    pub entry: usize,
+    pub word: Vec<u8>,
 }
 
 pub struct Redefinition {

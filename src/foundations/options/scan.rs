@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Count, Item, Kind, MAX_VALUES, ParseError, Parser, Redefinition, Value, file, flags, lossy, value};
+use super::{Count, Item, Kind, MAX_VALUES, ParseError, Parser, Redefinition, Typed, Value, file, flags, lossy, value};
 use crate::foundations::sys;
 
 /// How deep options files may nest. A cycle ends here too.
@@ -110,9 +110,9 @@ impl Scanner<'_> {
             (_, None, Some(keyword)) if !next_is_value => keyword.as_bytes().to_vec(),
             (_, None, _) => rest.next().ok_or_else(|| ParseError::MissingValue(lossy(name)))?,
         };
-        self.parser.typed.push((index, argument.into()));
+        self.parser.typed.push(Typed { entry: index, word: argument.into() });
         if rest.len() < unread {
-            self.parser.typed.push((index, text.clone()));
+            self.parser.typed.push(Typed { entry: index, word: text.clone() });
         }
         self.store_values(index, text, depth)
     }

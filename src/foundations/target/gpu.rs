@@ -121,6 +121,13 @@ pub enum TargetPrefix {
     Lto,
 }
 
+/// A target as an option names it.
+#[derive(Debug, Clone, Copy)]
+pub struct TargetName {
+    pub prefix: TargetPrefix,
+    pub arch: Arch,
+}
+
 /// The suffix of a target's name, from the most portable to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Variant {
@@ -152,14 +159,14 @@ impl Arch {
     }
 
     /// Reads a name such as `sm_90a` or `compute_80`. The GPU need not be in the table.
-    pub fn parse(name: &str) -> Option<(TargetPrefix, Arch)> {
+    pub fn parse(name: &str) -> Option<TargetName> {
         let (prefix, rest) = PREFIXES.iter().find_map(|&(text, prefix)| Some((prefix, name.strip_prefix(text)?)))?;
         let variant = match rest.chars().last()? {
             'a' => Variant::Specific,
             'f' => Variant::Family,
             _ => Variant::Plain,
         };
-        Some((prefix, Arch { sm: rest.trim_end_matches(['a', 'f']).parse().ok()?, variant }))
+        Some(TargetName { prefix, arch: Arch { sm: rest.trim_end_matches(['a', 'f']).parse().ok()?, variant } })
     }
 
     /// The name without its prefix, such as `90a`.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::gpu::{Arch, Gpu, TargetPrefix, Variant};
+use super::gpu::{Arch, Gpu, TargetName, TargetPrefix, Variant};
 
 #[derive(Clone, Copy, PartialEq)]
 struct Entry {
@@ -14,7 +14,7 @@ struct Entry {
 impl Entry {
     fn parse(word: &str) -> Option<Self> {
         let word = word.trim();
-        let (prefix, arch) = Arch::parse(word.strip_suffix('+').unwrap_or(word))?;
+        let TargetName { prefix, arch } = Arch::parse(word.strip_suffix('+').unwrap_or(word))?;
         if prefix != TargetPrefix::Machine || arch.is_too_old() {
             return None;
         }

@@ -4,6 +4,6 @@ mod gpu;
 mod gpu_list;
 mod release;
 
-pub use gpu::{Arch, FastPath, Generation, Gpu, TargetPrefix, Variant};
+pub use gpu::{Arch, FastPath, Generation, Gpu, TargetName, TargetPrefix, Variant};
 pub use gpu_list::{GpuList, ListedGpu};
 pub use release::{FormatVersion, Release};

@@ -106,7 +106,8 @@ pub fn undefined(config: &Config, memory: &[MemoryInput], inquiry: Inquiry, repo
 /// Whether it is an error that nothing defines this symbol.
 fn needs_definition(config: &Config, program: &Program, live: &Liveness, id: SymbolId) -> bool {
     let symbol = program.symbol(id);
-    let may_stay_undefined = symbol.is_weak() || symbol.is_local() || symbol.is_image() || symbol.is_unified_table();
+    let may_stay_undefined =
+        symbol.is_weak() || symbol.is_local() || symbol.is_texture_like() || symbol.is_unified_table();
     if may_stay_undefined {
         return false;
     }

@@ -5,7 +5,7 @@ use super::state::Pipeline;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::sys;
 use crate::foundations::target::Release;
-use crate::linking::input::{FileId, Loaded, Loader, UndecodedRuntime, Unit, origin};
+use crate::linking::input::{FileId, KeptFile, Loaded, Loader, UndecodedRuntime, Unit, origin};
 use crate::linking::output::file;
 
 /// All that a link has read. Later stages change the units in place.
@@ -36,7 +36,7 @@ impl<'p> Pipeline<'p, '_, '_> {
         let Loaded { units, runtime, mut files } = loader.load(self.settings.inputs, self.report)?;
         let mut host_file = None;
         if let Some(path) = &config.inputs.host_section {
-            let (id, bytes) = loader.read(path)?;
+            let KeptFile { id, bytes } = loader.read(path)?;
             files.insert(id);
             host_file = Some(bytes);
         }

@@ -33,7 +33,7 @@ pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<AbsentTarge
     let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
     let refuse = |item: &Item| {
         let value = lossy(&item.value.to_bytes());
-        let (_, target) = Arch::parse(&value)?;
+        let target = Arch::parse(&value)?.arch;
         let release = release_that_lacks(target, parser, settings)?;
         let problem = Problem::Options(ParseError::NotAllowed { option: entry.spec.long.to_string(), value });
         let error = problem.with_note(explain::options::absent_target(target, release));

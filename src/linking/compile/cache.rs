@@ -125,8 +125,8 @@ impl Cache {
         if let Some(known) = self.get(memo).and_then(|known| blake3::Hash::from_slice(&known.bytes).ok()) {
             return Some(Key(known));
         }
-        let storage = Storage::new(false);
-        let (_, bytes) = storage.read_and_keep(path).ok()?;
+        let storage = Storage::reading();
+        let bytes = storage.read_and_keep(path).ok()?.bytes;
         if !bytes.starts_with(PROGRAM_MAGIC) || memchr::memmem::find(bytes, mark.as_bytes()).is_none() {
             return None;
         }

@@ -7,7 +7,7 @@ use super::values::Values;
 use crate::foundations::diagnostics::{Problem, Report, Result};
 use crate::foundations::options::{POSITIONAL, ParseError};
 use crate::foundations::sys::conventions;
-use crate::foundations::target::{Arch, Release, TargetPrefix};
+use crate::foundations::target::{Arch, Release, TargetName, TargetPrefix};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Target {
@@ -47,7 +47,7 @@ pub fn check_system(values: &Values) -> Result<()> {
 pub fn check_request(values: &Values, has_files: bool, memory: InMemory, report: &mut Report) -> Result<Request> {
     let mut targets = Vec::new();
     for name in values.targets() {
-        let (prefix, arch) = Arch::parse(&name).ok_or(Problem::MissingArch)?;
+        let TargetName { prefix, arch } = Arch::parse(&name).ok_or(Problem::MissingArch)?;
         if prefix == TargetPrefix::Lto {
             return Err(Problem::LtoTarget(name).into());
         }
@@ -86,7 +86,7 @@ pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
     }
     let mut targets = Vec::new();
     for name in values.targets() {
-        let Some((TargetPrefix::Machine, arch)) = Arch::parse(&name) else {
+        let Some(TargetName { prefix: TargetPrefix::Machine, arch }) = Arch::parse(&name) else {
             let note = "--host-link makes machine code, so name sm_ targets";
             return Err(Problem::InvalidArgument("--targets").with_note(note));
         };

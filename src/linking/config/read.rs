@@ -168,7 +168,7 @@ fn cache_options(values: &Values) -> CacheOptions {
 /// Our name and our options as they were typed, without `--host-link`. An options file is replaced by its options.
 fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
     let left_out = ["host-link", "options-file"].map(|name| parser.index_of_wish(name));
-    let typed = parser.typed.iter().filter(|(index, _)| !left_out.contains(&Some(*index))).map(|(_, word)| word);
+    let typed = parser.typed.iter().filter(|typed| !left_out.contains(&Some(typed.entry))).map(|typed| &typed.word);
     [&parser.program_path].into_iter().chain(typed).cloned().map(os_string).collect()
 }
 
@@ -334,7 +334,7 @@ fn nvlink_arguments(parser: &Parser) -> Vec<OsString> {
     let left_out = left_out.map(|name| parser.index_of_wish(name));
     let is_passed_on = |&index: &usize| nvlink_rows.contains(&Some(index)) && !left_out.contains(&Some(index));
 
-    parser.typed.iter().filter(|(index, _)| is_passed_on(index)).map(|(_, word)| os_string(word.clone())).collect()
+    parser.typed.iter().filter(|typed| is_passed_on(&typed.entry)).map(|typed| os_string(typed.word.clone())).collect()
 }
 
 fn outputs(values: &Values, cubin: Option<PathBuf>) -> Outputs {

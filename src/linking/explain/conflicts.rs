@@ -13,7 +13,7 @@ pub fn problem(program: &Program, conflict: &Conflict) -> Problem {
     let (name, new, old) = (lossy(program.at(conflict.new).name), file(conflict.new), file(conflict.old));
     match conflict.kind {
         // nvlink does not keep track of where a texture comes from.
-        ConflictKind::Duplicate if program.at(conflict.old).is_image() => {
+        ConflictKind::Duplicate if program.at(conflict.old).is_texture_like() => {
             Problem::MultipleDefinition(name, new, "<input>".into())
         }
         ConflictKind::Duplicate => Problem::MultipleDefinition(name, new, old),
@@ -96,7 +96,7 @@ fn prototype_cure(old: &[u8], new: &[u8]) -> &'static str {
 fn first_prototype(program: &Program, site: Site) -> Option<Site> {
     let id = program.id(site.module, site.index);
     program.modules.entries().find_map(|(module, found)| {
-        let mut sites = found.calls.prototypes.iter().map(|&(index, _)| Site { module, index });
+        let mut sites = found.calls.prototypes.iter().map(|prototype| Site { module, index: prototype.function });
         sites.find(|site| program.id(module, site.index) == id)
     })
 }
@@ -107,7 +107,7 @@ fn describe(symbol: &Symbol) -> String {
         _ if symbol.is_kernel() => "a kernel",
         _ if symbol.is_function() => "a function",
         _ if symbol.is_managed() => "a __managed__ variable",
-        _ if symbol.is_image() => "a texture or a surface",
+        _ if symbol.is_texture_like() => "a texture or a surface",
         Space::Shared => "a __shared__ variable",
         Space::Constant => "a __constant__ variable",
         _ => "a __device__ variable",

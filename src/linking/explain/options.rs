@@ -52,7 +52,7 @@ fn unknown_option(parser: &Parser, name: &str) -> Option<String> {
 /// A note on a value that an option does not allow: which one was probably meant, or else which are allowed.
 fn refused_value(spec: &Spec, value: &str) -> String {
     let target = Arch::parse(value);
-    if let Some((_, arch)) = target
+    if let Some(arch) = target.map(|name| name.arch)
         && arch.is_too_old()
     {
         return format!(
@@ -74,7 +74,7 @@ fn refused_value(spec: &Spec, value: &str) -> String {
 
 /// The `values` joined by commas, without the `compute_` and `lto_` forms of targets.
 fn summary(values: impl Iterator<Item = String>) -> String {
-    let is_listed = |value: &String| Arch::parse(value).is_none_or(|(prefix, _)| prefix == TargetPrefix::Machine);
+    let is_listed = |value: &String| Arch::parse(value).is_none_or(|name| name.prefix == TargetPrefix::Machine);
     values.filter(is_listed).collect::<Vec<_>>().join(", ")
 }
 

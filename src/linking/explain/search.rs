@@ -11,7 +11,7 @@ use crate::foundations::sys::conventions::{SKIPS_UNFIT_LIBRARIES, library_file, 
 use crate::linking::config::{self, Config};
 use crate::linking::input::fatbin::{self, Code, CodeKind};
 use crate::linking::input::host::HostObject;
-use crate::linking::input::{self, FileId, MemoryInput, Storage, archive, coff, host, origin};
+use crate::linking::input::{self, FileId, KeptFile, MemoryInput, Storage, archive, coff, host, origin};
 
 /// Bounds the time and memory that a failed link spends on other libraries.
 const BUDGET: usize = 1 << 30;
@@ -58,7 +58,7 @@ pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u
         seen: HashSet::default(),
         is_library: false,
     };
-    let storage = Storage::new(false);
+    let storage = Storage::reading();
     for input in memory {
         search.search_file(input.name, input.bytes, None, &storage);
     }
@@ -94,8 +94,8 @@ impl Search<'_> {
     fn search_on_disk(&mut self, path: &Path, unlinked_as: Option<&str>) {
         let Ok(metadata) = path.metadata() else { return };
         let Some(left) = self.budget.checked_sub(metadata.len() as usize) else { return };
-        let storage = Storage::new(false);
-        let Ok((id, bytes)) = storage.read_and_keep(path) else { return };
+        let storage = Storage::reading();
+        let Ok(KeptFile { id, bytes }) = storage.read_and_keep(path) else { return };
         if self.seen.insert(id) {
             self.budget = left;
             self.is_library = !self.config.inputs.files.iter().any(|named| named == path);
@@ -152,8 +152,8 @@ impl Search<'_> {
         // nvcc leaves a stub in the host code for each device function, even one whose device code it drops.
         let mut names = self.wanted_in(bytes);
         let in_lto_code =
-            host::lto_names(object.lto_symbols).filter(|&(name, is_defined)| is_defined && self.wanted.contains(name));
-        names.extend(in_lto_code.map(|(name, _)| name.to_vec()));
+            host::lto_names(object.lto_symbols).filter(|symbol| symbol.is_defined && self.wanted.contains(symbol.name));
+        names.extend(in_lto_code.map(|symbol| symbol.name.to_vec()));
         if !matches!(finding, Finding::HostOnly) {
             for section in object.fatbins.iter().chain(&object.whole_program_fatbins) {
                 self.add_device_names(section, &mut names);

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use object::archive::{Header, MAGIC, THIN_MAGIC};
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 
-use super::storage::{FileId, Storage};
+use super::storage::{FileId, KeptFile, Storage};
 use crate::formats::cubin::Flaw;
 use crate::foundations::diagnostics::{Problem, Result, lossy};
 use crate::foundations::sys::conventions::READS_COFF;
@@ -89,7 +89,7 @@ impl<'a> Walk<'a> {
     ) -> Result<Member<'a>> {
         if listed.is_thin() {
             let unreadable = |error| Problem::UnreadableInput(name.clone()).with_note(error);
-            let (id, bytes) = self.storage.read_and_keep(&member_path(path, listed)).map_err(unreadable)?;
+            let KeptFile { id, bytes } = self.storage.read_and_keep(&member_path(path, listed)).map_err(unreadable)?;
             return Ok(Member { name, bytes, file: Some(id), is_nested: false });
         }
         let bytes = listed.data(archive).map_err(|error| Flaw::from(error).in_file(&name))?;

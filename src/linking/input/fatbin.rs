@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Arena;
 use crate::formats::cubin::{Checked, Compression, Flaw, Packed, require, slice_at, u32_at};
-use crate::foundations::target::{Arch, FormatVersion, Gpu, Release, TargetPrefix, Variant};
+use crate::foundations::target::{Arch, FormatVersion, Gpu, Release, TargetName, TargetPrefix, Variant};
 
 pub const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 const KIND_PTX: u16 = 1;
@@ -168,7 +168,7 @@ fn parse_entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
 
 impl Code {
     pub fn parse(name: &str) -> Option<Code> {
-        let (prefix, arch) = Arch::parse(name)?;
+        let TargetName { prefix, arch } = Arch::parse(name)?;
         let kind = match prefix {
             TargetPrefix::Machine => CodeKind::Cubin,
             TargetPrefix::Virtual => CodeKind::Ptx,

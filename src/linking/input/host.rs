@@ -19,8 +19,13 @@ pub const WRAPPER_PREFIX: &str = "__fatbinwrap";
 const CLASS_AND_ORDER: std::ops::Range<usize> = 4..6;
 const LITTLE_ENDIAN_64: [u8; 2] = [2, 1];
 
-/// Each name in [`HostObject::lto_symbols`], and whether it is defined.
-pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+pub struct LtoSymbol<'t> {
+    pub name: &'t [u8],
+    pub is_defined: bool,
+}
+
+/// Reads the rows of [`HostObject::lto_symbols`].
+pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = LtoSymbol<'_>> {
     // A row is two C strings, the name and its group, and then a fixed part whose first byte is the symbol's kind.
     const UNDEFINED: [u8; 2] = [2, 3];
     const FIXED_PART: usize = 14;
@@ -28,7 +33,7 @@ pub fn lto_names(mut table: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
         let mut parts = table.splitn(3, |&byte| byte == 0);
         let (name, _group, rest) = (parts.next()?, parts.next()?, parts.next()?);
         table = rest.get(FIXED_PART..)?;
-        Some((name, !UNDEFINED.contains(&rest[0])))
+        Some(LtoSymbol { name, is_defined: !UNDEFINED.contains(&rest[0]) })
     })
 }
 

@@ -9,7 +9,7 @@ use super::archive::{self, Member};
 use super::arena::Arena;
 use super::decode::{Decoder, Scratch};
 use super::memory::{self, Held, MemoryInput, Named};
-use super::storage::{Contents, FileId, Storage};
+use super::storage::{Contents, FileId, KeptFile, Storage};
 use super::{InputKind, Lender, Unit, host, prelinked};
 use crate::formats::cubin::{self, Identity};
 use crate::foundations::diagnostics::{Problem, Report, Result, Stop};
@@ -157,7 +157,7 @@ impl<'a, 'c> Loader<'a, 'c> {
     }
 
     /// Reads a whole file, without decoding it.
-    pub fn read(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
+    pub fn read(&self, path: &Path) -> Result<KeptFile<'a>> {
         self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))
     }
 
@@ -165,7 +165,7 @@ impl<'a, 'c> Loader<'a, 'c> {
     fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
         let wanted = self.config.inputs.host_machine;
         for path in library_places(name, directories) {
-            let (id, bytes) = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
+            let KeptFile { id, bytes } = self.storage.read_and_keep(&path).map_err(|error| unreadable(&path, error))?;
             if !conventions::SKIPS_UNFIT_LIBRARIES {
                 return self.open(&path, id, Contents::Stored(bytes), &mut Scratch::default()).map(Some);
             }
@@ -220,7 +220,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         let mut decoded = Vec::new();
         for unit in units {
             let bytes = match &unit.lender {
-                Some(Lender::File(path)) => self.read(path)?.1,
+                Some(Lender::File(path)) => self.read(path)?.bytes,
                 Some(Lender::Memory(bytes)) => bytes,
                 None => continue,
             };

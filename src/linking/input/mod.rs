@@ -23,5 +23,5 @@ pub use host_uses::HostUses;
 pub use kind::InputKind;
 pub use loader::{Loaded, Loader, UndecodedRuntime, library_places, search_path};
 pub use memory::MemoryInput;
-pub use storage::{FileId, SharedFiles, Storage};
+pub use storage::{FileId, KeptFile, SharedFiles, Storage};
 pub use unit::{Absence, Image, Lender, ModuleDigest, Source, Unit};

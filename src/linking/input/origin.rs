@@ -14,7 +14,7 @@ pub const MAX_UNPACKED: usize = 64 << 20;
 
 /// The release of the first input that tells.
 pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item = &'p Path>) -> Option<Release> {
-    let storage = Storage::new(false);
+    let storage = Storage::reading();
     let of_input = |path: &Path, bytes| {
         if !archive::is_archive(bytes) {
             return release_of(bytes);
@@ -22,7 +22,7 @@ pub fn first_release<'p>(memory: &[MemoryInput], mut files: impl Iterator<Item =
         archive::members(path, bytes, &storage).ok()?.iter().find_map(|member| release_of(member.bytes))
     };
     let in_memory = memory.iter().find_map(|input| of_input(input.name, input.bytes));
-    in_memory.or_else(|| files.find_map(|path| of_input(path, storage.read_and_keep(path).ok()?.1)))
+    in_memory.or_else(|| files.find_map(|path| of_input(path, storage.read_and_keep(path).ok()?.bytes)))
 }
 
 /// The release that made a cubin, a fatbin or a host object.
@@ -66,5 +66,5 @@ pub fn unpacked(entry: &Entry, limit: usize) -> Option<Vec<u8>> {
 
 /// The release that made a cubin.
 fn of_cubin(bytes: &[u8]) -> Option<Release> {
-    cubin::target_and_release(bytes).ok()?.1
+    cubin::provenance(bytes).ok()?.release
 }

@@ -78,6 +78,12 @@ impl Contents<'_, '_> {
     }
 }
 
+/// A file's bytes, and the identity that tells a repeat of it.
+pub struct KeptFile<'s> {
+    pub id: FileId,
+    pub bytes: &'s [u8],
+}
+
 impl Storage {
     /// Makes an empty storage. A mapped file that shrinks raises SIGBUS, so `map_files` is for processes that can
     /// afford that.
@@ -169,8 +175,19 @@ impl Storage {
         Ok((id, contents))
     }
 
-    pub fn read_and_keep(&self, path: &Path) -> io::Result<(FileId, &[u8])> {
-        self.read(path, &mut Vec::new()).map(|(id, contents)| (id, self.hold(contents)))
+    /// A storage that reads each file into memory.
+    pub fn reading() -> Self {
+        Storage::new(false)
+    }
+
+    /// A storage that maps large files.
+    pub fn mapping() -> Self {
+        Storage::new(true)
+    }
+
+    /// Reads a file, whose bytes then last as long as the storage.
+    pub fn read_and_keep(&self, path: &Path) -> io::Result<KeptFile<'_>> {
+        self.read(path, &mut Vec::new()).map(|(id, contents)| KeptFile { id, bytes: self.hold(contents) })
     }
 
     /// Makes `contents` last as long as the storage.

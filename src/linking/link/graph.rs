@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::ids::{Id, Lists, ModuleId, NodeId};
 use super::program::Program;
+use crate::formats::cubin::{Mention, Signed};
 
 pub struct Graph<'a> {
     /// The successors of each node.
@@ -11,13 +12,20 @@ pub struct Graph<'a> {
     pub function_count: usize,
     /// The signature of each node after the functions.
     pub signatures: Vec<&'a [u8]>,
-    /// Each function whose address is taken, once, with its signature's node.
-    pub address_taken: Vec<(NodeId, NodeId)>,
+    /// Each function whose address is taken, once.
+    pub address_taken: Vec<TakenAddress>,
     is_taken: Vec<bool>,
     /// The functions whose addresses a module takes without that being noted.
     pub overlooked: Vec<Overlooked>,
     /// Sorted by the user.
     pub address_uses: Vec<AddressUse>,
+}
+
+/// A function whose address is taken, and the node of its signature.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct TakenAddress {
+    pub function: NodeId,
+    pub signature: NodeId,
 }
 
 /// The code of `user` takes the address of `used`.
@@ -45,7 +53,7 @@ struct Builder<'a> {
     edges: Vec<Edge>,
     signatures: Vec<&'a [u8]>,
     signature_nodes: HashMap<&'a [u8], NodeId>,
-    address_taken: Vec<(NodeId, NodeId)>,
+    address_taken: Vec<TakenAddress>,
     is_taken: Vec<bool>,
     overlooked: Vec<Overlooked>,
     address_uses: Vec<AddressUse>,
@@ -64,12 +72,12 @@ impl<'a> Builder<'a> {
     /// leaves its edges behind.
     fn add_calls(&mut self, program: &Program<'a>, id: ModuleId) {
         let calls = &program.modules[id].calls;
-        for &(caller, callee) in &calls.direct {
+        for &Mention { user: caller, used: callee } in &calls.direct {
             if !program.is_beaten(id, caller) {
                 self.edges.push(Edge { from: program.node(id, caller), to: program.node(id, callee) });
             }
         }
-        for &(caller, signature) in &calls.indirect {
+        for &Signed { function: caller, signature } in &calls.indirect {
             if !program.is_beaten(id, caller) {
                 let to = self.signature_node(signature);
                 self.edges.push(Edge { from: program.node(id, caller), to });
@@ -81,13 +89,13 @@ impl<'a> Builder<'a> {
     fn add_addresses(&mut self, program: &Program<'a>, id: ModuleId, rescued: &HashSet<NodeId>) {
         let calls = &program.modules[id].calls;
         let first_use = self.address_uses.len();
-        for &(user, used) in &calls.address_uses {
+        for &Mention { user, used } in &calls.address_uses {
             if !program.is_beaten(id, user) {
                 self.address_uses.push(AddressUse { user: program.node(id, user), used: program.node(id, used) });
             }
         }
         let used_by_code: HashSet<NodeId> = self.address_uses[first_use..].iter().map(|each| each.used).collect();
-        for &(index, signature) in &calls.address_taken {
+        for &Signed { function: index, signature } in &calls.address_taken {
             let function = program.node(id, index);
             // nvlink overlooks that a beaten copy's address is taken, unless some function's code takes it.
             let is_overlooked = program.is_beaten(id, index) && !used_by_code.contains(&function);
@@ -96,7 +104,7 @@ impl<'a> Builder<'a> {
             } else if !self.is_taken[function.index()] {
                 self.is_taken[function.index()] = true;
                 let signature = self.signature_node(signature);
-                self.address_taken.push((function, signature));
+                self.address_taken.push(TakenAddress { function, signature });
             }
         }
     }
@@ -113,7 +121,7 @@ impl<'a> Builder<'a> {
             mut address_uses,
             ..
         } = self;
-        for &(function, signature) in &address_taken {
+        for &TakenAddress { function, signature } in &address_taken {
             if !program.nodes[function].is_kernel {
                 edges.push(Edge { from: signature, to: function });
             }
@@ -147,7 +155,7 @@ impl<'a> Graph<'a> {
     }
 
     pub fn functions_with_address_taken(&self) -> impl Iterator<Item = NodeId> {
-        self.address_taken.iter().map(|&(function, _)| function)
+        self.address_taken.iter().map(|taken| taken.function)
     }
 
     pub fn is_address_taken(&self, function: NodeId) -> bool {

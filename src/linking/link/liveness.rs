@@ -47,6 +47,13 @@ pub enum Keep {
     All,
 }
 
+/// `alias` is another name for the function `target`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Alias {
+    pub target: NodeId,
+    pub alias: NodeId,
+}
+
 pub struct Liveness {
     pub reasons: Table<NodeId, Reason>,
     /// The kernels that stay, in the order of the nodes.
@@ -55,8 +62,8 @@ pub struct Liveness {
     pub spared_kernels: HashSet<NodeId>,
     /// The one kernel that can run, if there is just one. nvlink takes it for the whole program.
     pub sole_kernel: Option<NodeId>,
-    /// Each live alias after its target, in the order of the targets.
-    pub aliases: Vec<(NodeId, NodeId)>,
+    /// The live aliases, in the order of their targets.
+    pub aliases: Vec<Alias>,
     /// Each function's place in `kernels`, or [`NONE`].
     kernel_indices: Table<NodeId, u32>,
     /// Whether it is known which kernels the host uses.
@@ -130,7 +137,8 @@ impl Liveness {
         live.keep_uncalled(program, graph);
         live.list_kernels(program, launched, keep);
         let aliases = program.nodes.ids().filter(|&node| live.has(node));
-        live.aliases = aliases.filter_map(|alias| Some((program.alias_target(alias)?, alias))).collect();
+        live.aliases =
+            aliases.filter_map(|alias| Some(Alias { target: program.alias_target(alias)?, alias })).collect();
         live.aliases.sort_unstable();
         live
     }
@@ -206,8 +214,8 @@ impl Liveness {
 
     /// How many live aliases a function has.
     pub fn alias_count(&self, function: NodeId) -> usize {
-        let first = self.aliases.partition_point(|&(target, _)| target < function);
-        self.aliases[first..].iter().take_while(|&&(target, _)| target == function).count()
+        let first = self.aliases.partition_point(|each| each.target < function);
+        self.aliases[first..].iter().take_while(|each| each.target == function).count()
     }
 
     /// A module's functions that go into the output: the live ones whose copy was chosen.

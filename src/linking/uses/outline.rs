@@ -9,6 +9,7 @@ use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::names;
+use crate::formats::cubin::{Mention, Signed};
 use crate::formats::cubin::{Module, NONE, Plane, PoolKind, Role, Space, Symbol, elf, is_system_call};
 use crate::foundations::target::Arch;
 
@@ -175,7 +176,7 @@ impl Outline {
         let index = entry.index();
         let item = entry.or_insert(Item::new(kind, binding, false));
         item.kind = item.kind.max(kind);
-        if symbol.is_defined() || symbol.is_image() {
+        if symbol.is_defined() || symbol.is_texture_like() {
             let bytes = module.contents_of(symbol);
             item.is_zeroed = symbol.role == Role::Pool(PoolKind::Zeroed) || symbol.is_common();
             item.is_zeroed |= symbol.role == Role::Pool(PoolKind::Constant) && bytes.iter().all(|&byte| byte == 0);
@@ -248,18 +249,18 @@ impl Reader<'_, '_> {
 
     fn read_call_graph(&mut self) {
         let module = self.module;
-        for &(caller, callee) in &module.calls.direct {
+        for &Mention { user: caller, used: callee } in &module.calls.direct {
             self.add_use(caller, callee, Use::Plain);
         }
-        for &(user, function) in &module.calls.address_uses {
+        for &Mention { user, used: function } in &module.calls.address_uses {
             self.add_use(user, function, Use::TakesAddress);
         }
-        for &(caller, signature) in &module.calls.indirect {
+        for &Signed { function: caller, signature } in &module.calls.indirect {
             if let Some(caller) = self.item(caller) {
                 caller.calls.insert(signature.into());
             }
         }
-        for &(function, signature) in &module.calls.address_taken {
+        for &Signed { function, signature } in &module.calls.address_taken {
             if let Some(function) = self.item(function) {
                 function.signature = Some(signature.into());
             }

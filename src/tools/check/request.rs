@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use crate::foundations::diagnostics::{Problem, Result, lossy};
 use crate::foundations::options::{Item, POSITIONAL, ParseError, Parser, Spec, flags};
 use crate::foundations::target::GpuList;
+use crate::linking::input::KeptFile;
 use crate::linking::input::host;
 use crate::tools::host_files::command::HostCommand;
 use crate::tools::host_files::gather::{FileList, HostReader};
@@ -40,7 +41,7 @@ fn gpus(items: &[Item]) -> Result<Option<GpuList>> {
 /// Whether the command's program has device code. It is then a file to check, even if it is named like a compiler.
 fn has_device_code(command: &HostCommand, reader: HostReader) -> bool {
     let Some(path) = command.executable() else { return false };
-    let Ok((_, bytes)) = reader.open(&path) else { return false };
+    let Ok(KeptFile { bytes, .. }) = reader.open(&path) else { return false };
     host::parse(bytes).is_ok_and(|found| found.has_wrapper)
 }
 

@@ -181,7 +181,7 @@ impl<'a> File<'a> {
 
     /// Adds the symbols from gcc's own table, which an object has if it was compiled with `-flto`.
     fn add_lto_symbols(&mut self, object: &HostObject<'a>) {
-        for (name, is_defined) in host::lto_names(object.lto_symbols) {
+        for host::LtoSymbol { name, is_defined } in host::lto_names(object.lto_symbols) {
             self.has_host_ir = true;
             if is_defined {
                 self.defines.push(name);

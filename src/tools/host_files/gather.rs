@@ -15,7 +15,7 @@ use super::{HostFiles, loading};
 use crate::formats::cubin::Flaw;
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
-use crate::linking::input::{FileId, MemoryInput, Storage, archive};
+use crate::linking::input::{FileId, KeptFile, MemoryInput, Storage, archive};
 
 const MEMBERS_PER_THREAD: usize = 16;
 
@@ -59,8 +59,7 @@ pub struct HostReader<'r, 'a> {
 }
 
 impl<'a> HostReader<'_, 'a> {
-    /// Reads a file's bytes, and gives them with the identity that tells a repeat of it.
-    pub fn open(&self, path: &Path) -> Result<(FileId, &'a [u8])> {
+    pub fn open(&self, path: &Path) -> Result<KeptFile<'a>> {
         self.storage
             .read_and_keep(path)
             .map_err(|error| Problem::UnreadableInput(path.display().to_string()).with_note(error))
@@ -97,7 +96,7 @@ impl<'a> HostReader<'_, 'a> {
             if offer.ids.contains_key(path) {
                 continue;
             }
-            let (id, bytes) = self.open(path)?;
+            let KeptFile { id, bytes } = self.open(path)?;
             offer.ids.insert(path.clone(), id);
             if !seen.insert(id) {
                 continue;
@@ -125,7 +124,7 @@ impl<'a> HostReader<'_, 'a> {
             return Some(places.clone());
         }
         // Some linkers give the whole path of a thin archive's member.
-        let (file, _) = self.storage.read_and_keep(member.as_ref()?.as_ref()).ok()?;
+        let file = self.storage.read_and_keep(member.as_ref()?.as_ref()).ok()?.id;
         offer.places.get(&InputKey { file, member: None }).cloned()
     }
 
@@ -133,7 +132,7 @@ impl<'a> HostReader<'_, 'a> {
     pub fn traced(&self, trial: &Trial) -> Result<HostFiles<'a>> {
         let mut offer = self.offer(&trial.opened)?;
         let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
-        let (own_storage, ids_in_output) = (Storage::new(true), OnceCell::new());
+        let (own_storage, ids_in_output) = (Storage::mapping(), OnceCell::new());
         let read_ids = || Some(HashSet::from_iter(output_of(trial, &own_storage)?.ids()));
         let is_in_output = |id| ids_in_output.get_or_init(read_ids).as_ref().is_none_or(|ids| ids.contains(id));
         for taken in &trial.taken {
@@ -205,7 +204,7 @@ impl<'a> HostReader<'_, 'a> {
         let mut contents = Vec::from_iter(memory.iter().map(|input| (input.name, input.bytes)));
         let mut seen = HashSet::default();
         for path in &paths {
-            let (id, bytes) = self.open(path)?;
+            let KeptFile { id, bytes } = self.open(path)?;
             if seen.insert(id) {
                 contents.push((path.as_path(), bytes));
             }
@@ -239,7 +238,7 @@ impl<'a> HostReader<'_, 'a> {
 
 /// Reads what a trial has written, if that is a host file.
 fn output_of<'a>(trial: &Trial, storage: &'a Storage) -> Option<File<'a>> {
-    File::read("the output", storage.read_and_keep(&trial.output).ok()?.1, FilePlace::default()).ok()
+    File::read("the output", storage.read_and_keep(&trial.output).ok()?.bytes, FilePlace::default()).ok()
 }
 
 /// The file that `-lNAME` means.

@@ -13,7 +13,7 @@ use super::loader_rules::LoaderRules;
 use super::surroundings::Surroundings;
 use crate::formats::cubin::{self, Identity};
 use crate::foundations::diagnostics::{Result, lossy};
-use crate::linking::input::Storage;
+use crate::linking::input::{KeptFile, Storage};
 
 /// A file whose needs are yet to be met.
 struct Needy<'a> {
@@ -84,7 +84,7 @@ impl<'a> Search<'_, 'a> {
     /// Reads the first of the `paths` that is a shared library. The loader passes over a library for another CPU.
     fn first_library(&self, paths: impl IntoIterator<Item = PathBuf>, needy: &Needy) -> Result<Option<File<'a>>> {
         for path in paths {
-            let Ok((_, bytes)) = self.storage.read_and_keep(&path) else { continue };
+            let Ok(KeptFile { bytes, .. }) = self.storage.read_and_keep(&path) else { continue };
             if cubin::identify(bytes) == (Identity::Host { machine: needy.machine, is_shared: true }) {
                 let name = path.to_string_lossy();
                 return File::read(&name, bytes, FilePlace::whole(&path)).map(Some).map_err(|flaw| flaw.in_file(&name));

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use tempfile::TempDir;
 
@@ -43,16 +42,14 @@ pub struct Trial {
 pub fn run(command: &HostCommand, workers: &Workers) -> Result<Trial> {
     let interrupt = || workers.check_cancelled();
     try_link(command, Errors::Tolerated, &|command, _, trace| {
-        process::run_with(command.to_run(), Some((Stdio::null(), trace)), &interrupt)
+        process::run_with(command.to_run(), Some(trace), &interrupt)
     })
 }
 
 /// Tries a link so that it changes no file.
 pub fn run_confined(command: &HostCommand, errors: Errors, workers: &Workers) -> Result<Trial> {
     let interrupt = || workers.check_cancelled();
-    try_link(command, errors, &|command, here, trace| {
-        overlay::run_confined(command, here, Some((Stdio::null(), trace)), &interrupt)
-    })
+    try_link(command, errors, &|command, here, trace| overlay::run_confined(command, here, Some(trace), &interrupt))
 }
 
 /// Runs a command with its scratch directory, and the file for its standard output.

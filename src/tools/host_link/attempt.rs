@@ -214,7 +214,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let mut inputs = Vec::from_iter(own.iter().map(|file| input(file.name.as_ref(), file.bytes)));
         inputs.extend(lent.iter().map(|lent| input(lent.name.as_ref(), &lent.bytes)));
         if let Some(File { origin: FilePlace { path, .. }, .. }) = runtime.first() {
-            inputs.push(input(path, self.reader.open(path)?.1));
+            inputs.push(input(path, self.reader.open(path)?.bytes));
         }
         (self.context.link_device)(&link, &inputs, report)?;
         let object = self.read(&link.object, "the device link")?;
@@ -233,7 +233,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
 
     /// Reads an object that we have written.
     fn read(&self, path: &Path, name: &str) -> Result<File<'a>> {
-        let (_, bytes) = self.reader.open(path)?;
+        let bytes = self.reader.open(path)?.bytes;
         File::read(name, bytes, FilePlace::whole(path)).map_err(|flaw| flaw.in_file(name))
     }
 
@@ -301,7 +301,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         let Some(path) = named.chain(beside_runtime).chain(in_toolkits).find(|path| path.is_file()) else {
             return Ok(Vec::new());
         };
-        let members = self.reader.read(&path, self.reader.open(&path)?.1)?;
+        let members = self.reader.read(&path, self.reader.open(&path)?.bytes)?;
         let members = members.ok_or_else(|| Stop::from(Problem::UnreadableInput(path.display().to_string())))?;
         Ok(members.into_iter().map(|member| member.file).collect())
     }

@@ -1,7 +1,6 @@
 //! What all the links below one `--host-link` have in common, and how they run the host's programs.
 
 use std::path::PathBuf;
-use std::process::Stdio;
 
 use crate::foundations::containment::process;
 use crate::foundations::diagnostics::{Problem, Report, Result, lossy};
@@ -66,7 +65,7 @@ pub fn execute(command: &HostCommand, streams: Streams, workers: &Workers, outco
     } else {
         let printed = process::scratch_file(&[]).map_err(scratch::failure)?;
         let status = if streams == Streams::Captured {
-            let finished = process::run_with(process, Some((Stdio::null(), &printed)), &interrupt);
+            let finished = process::run_with(process, Some(&printed), &interrupt);
             outcome.stderr.extend(finished.iter().map(|finished| finished.output.as_str()));
             finished.map(|finished| finished.status)
         } else {

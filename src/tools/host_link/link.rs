@@ -204,7 +204,7 @@ fn examine<'a>(output: &Path, libraries: Vec<File<'a>>, reader: HostReader<'_, '
     if !output.is_file() {
         return Ok(());
     }
-    let ((_, bytes), name) = (reader.open(output)?, output.display().to_string());
+    let (bytes, name) = (reader.open(output)?.bytes, output.display().to_string());
     if !is_host_file(bytes) {
         return Ok(());
     }

@@ -14,6 +14,7 @@ use crate::linking::input::Unit;
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{Id, ModuleId, NodeId};
 use crate::linking::link::layout::{Fold, folds};
+use crate::linking::link::liveness::Alias;
 use crate::linking::link::program::{Body, Program};
 use crate::linking::link::relocate::CapsuleMap;
 
@@ -228,7 +229,7 @@ impl<'a> Causes<'a> {
                 self.of_earlier_major.insert(name);
             }
         }
-        for &(target, alias) in &live.aliases {
+        for &Alias { target, alias } in &live.aliases {
             self.aliases.extend([program.name(target), program.name(alias)]);
         }
     }
@@ -252,7 +253,7 @@ impl<'a> Causes<'a> {
             }
             Names::from_iter(seen.into_iter().map(name))
         };
-        let taken = graph.address_taken.iter().map(|&(function, _)| function);
+        let taken = graph.functions_with_address_taken();
         self.overlooked = with_callees(taken.filter(|&function| self.weak_copies.contains(name(function))).collect());
         self.spared_kernels = live.spared_kernels.iter().map(|&kernel| name(kernel)).collect();
         self.reached_by_spared = with_callees(live.spared_kernels.iter().copied().collect());
@@ -263,8 +264,8 @@ impl<'a> Causes<'a> {
         self.has_wide_alignment |= layout.shared.kernels.iter().flatten().any(|extent| extent.align > USUAL_ALIGNMENT);
         self.folds = folds(program, &layout.pools);
         for (&function, literals) in &layout.banks.literals {
-            let losing = literals.copies.iter().filter(|(site, _)| !program.is_chosen(site.module, site.index));
-            let ranges = losing.map(|(_, range)| literals.offset + range.start..literals.offset + range.end);
+            let losing = literals.copies.iter().filter(|copy| !program.is_chosen(copy.site.module, copy.site.index));
+            let ranges = losing.map(|copy| literals.offset + copy.bytes.start..literals.offset + copy.bytes.end);
             self.losing_literals.extend(ranges.map(|range| LosingLiterals { function: program.name(function), range }));
         }
     }
@@ -293,7 +294,7 @@ fn sites(program: &Program, body: Body) -> Vec<Site> {
 fn target(program: &Program, module: ModuleId, own: &Symbol, index: u32) -> Target {
     let chosen = program.symbol(program.id(module, index));
     match chosen.space() {
-        _ if chosen.is_image() => Target::Image,
+        _ if chosen.is_texture_like() => Target::Image,
         Space::Shared if own.is_dynamic_shared() => Target::DynamicShared,
         Space::Shared => Target::StaticShared,
         Space::Constant => Target::Constant,

@@ -11,7 +11,7 @@ use crate::formats::cubin::{capsule, instruction};
 use crate::foundations::diagnostics::{demangle, lossy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Side {
+pub enum Maker {
     Nvlink,
     Ours,
 }
@@ -61,7 +61,7 @@ impl<'c> Mismatch<'c> {
 
 /// A fact that only one cubin states.
 struct Surplus<'c> {
-    side: Side,
+    maker: Maker,
     fact: Fact<'c>,
 }
 
@@ -92,8 +92,8 @@ impl<'c> Differences<'c> {
             has_other_schedule: false,
             unproved: BTreeSet::new(),
         };
-        differences.add_surplus(Side::Nvlink, &theirs.facts, &ours.facts);
-        differences.add_surplus(Side::Ours, &ours.facts, &theirs.facts);
+        differences.add_surplus(Maker::Nvlink, &theirs.facts, &ours.facts);
+        differences.add_surplus(Maker::Ours, &ours.facts, &theirs.facts);
         let mut own = HashMap::<SectionName, VecDeque<&[u8]>>::default();
         for &SectionBytes { section, bytes } in &ours.bytes {
             own.entry(section).or_default().push_back(bytes);
@@ -108,7 +108,7 @@ impl<'c> Differences<'c> {
     }
 
     /// Adds the facts that `own` states more often than `other`.
-    fn add_surplus(&mut self, side: Side, own: &[Fact<'c>], other: &[Fact<'c>]) {
+    fn add_surplus(&mut self, maker: Maker, own: &[Fact<'c>], other: &[Fact<'c>]) {
         let mut counts = HashMap::<&Fact, usize>::default();
         for fact in other {
             *counts.entry(fact).or_default() += 1;
@@ -116,7 +116,7 @@ impl<'c> Differences<'c> {
         for fact in own {
             match counts.get_mut(fact) {
                 Some(count @ 1..) => *count -= 1,
-                _ => self.facts.push(Surplus { side, fact: fact.clone() }),
+                _ => self.facts.push(Surplus { maker, fact: fact.clone() }),
             }
         }
     }
@@ -144,13 +144,13 @@ impl<'c> Differences<'c> {
     }
 
     /// The facts that only one cubin states, and that have no excuse so far.
-    pub fn open_facts(&self) -> impl Iterator<Item = (Side, &Fact<'c>)> {
-        self.facts.iter().map(|surplus| (surplus.side, &surplus.fact))
+    pub fn open_facts(&self) -> impl Iterator<Item = (Maker, &Fact<'c>)> {
+        self.facts.iter().map(|surplus| (surplus.maker, &surplus.fact))
     }
 
-    /// The open facts of one side, with their places among all.
-    fn numbered_facts(&self, side: Side) -> impl DoubleEndedIterator<Item = (usize, &Fact<'c>)> {
-        let own = self.facts.iter().enumerate().filter(move |(_, surplus)| surplus.side == side);
+    /// The open facts of one maker, with their places among all.
+    fn numbered_facts(&self, maker: Maker) -> impl DoubleEndedIterator<Item = (usize, &Fact<'c>)> {
+        let own = self.facts.iter().enumerate().filter(move |(_, surplus)| surplus.maker == maker);
         own.map(|(at, surplus)| (at, &surplus.fact))
     }
 
@@ -159,8 +159,8 @@ impl<'c> Differences<'c> {
     }
 
     /// Excuses each open fact that `is_explained` accepts.
-    pub fn excuse(&mut self, is_explained: impl Fn(Side, &Fact<'c>) -> bool) {
-        self.excused.extend(self.facts.extract_if(.., |surplus| is_explained(surplus.side, &surplus.fact)));
+    pub fn excuse(&mut self, is_explained: impl Fn(Maker, &Fact<'c>) -> bool) {
+        self.excused.extend(self.facts.extract_if(.., |surplus| is_explained(surplus.maker, &surplus.fact)));
     }
 
     /// Excuses each pair of a fact of nvlink's and one of ours that `is_change` accepts. The two have sections of one
@@ -169,11 +169,11 @@ impl<'c> Differences<'c> {
         let group = |fact: &Fact<'c>| (fact.section.text, fact.owner());
         // Each list runs backwards, so that the earliest fact is cheap to remove.
         let mut candidates = HashMap::<_, Vec<usize>>::default();
-        for (at, fact) in self.numbered_facts(Side::Ours).rev() {
+        for (at, fact) in self.numbered_facts(Maker::Ours).rev() {
             candidates.entry(group(fact)).or_default().push(at);
         }
         let mut is_paired = vec![false; self.facts.len()];
-        for (at, theirs) in self.numbered_facts(Side::Nvlink) {
+        for (at, theirs) in self.numbered_facts(Maker::Nvlink) {
             let Some(candidates) = candidates.get_mut(&group(theirs)) else { continue };
             if let Some(found) = candidates.iter().rposition(|&own| is_change(theirs, &self.facts[own].fact)) {
                 is_paired[candidates.remove(found)] = true;
@@ -189,24 +189,24 @@ impl<'c> Differences<'c> {
     pub fn excuse_containers(&mut self) {
         let mut tables = HashSet::default();
         let mut segments = HashSet::default();
-        for Surplus { side, fact } in &self.excused {
+        for Surplus { maker, fact } in &self.excused {
             match fact.statement {
-                Statement::Relocation(_) | Statement::Call { .. } => _ = tables.insert((*side, fact.section)),
-                Statement::Loaded(flags) => _ = segments.insert((*side, flags)),
+                Statement::Relocation(_) | Statement::Call { .. } => _ = tables.insert((*maker, fact.section)),
+                Statement::Loaded(flags) => _ = segments.insert((*maker, flags)),
                 _ => {}
             }
         }
         // A table that both have would show a changed header on both sides.
         let is_header = |fact: &Fact| matches!(fact.statement, Statement::Header { .. });
         let headers = HashSet::from_iter(
-            self.open_facts().filter(|(_, fact)| is_header(fact)).map(|(side, fact)| (side, fact.section)),
+            self.open_facts().filter(|(_, fact)| is_header(fact)).map(|(maker, fact)| (maker, fact.section)),
         );
         tables.retain(|table| headers.contains(table));
-        self.excuse(|side, fact| match fact.statement {
+        self.excuse(|maker, fact| match fact.statement {
             Statement::Header { .. } | Statement::Align(_) | Statement::Symbol { .. } => {
-                tables.contains(&(side, fact.subject()))
+                tables.contains(&(maker, fact.subject()))
             }
-            Statement::Segment { flags, has_room, .. } => has_room && segments.contains(&(side, flags)),
+            Statement::Segment { flags, has_room, .. } => has_room && segments.contains(&(maker, flags)),
             _ => false,
         });
     }

@@ -23,7 +23,7 @@ pub fn standardized(cubin: &[u8]) -> Option<Vec<u8>> {
             let in_symbol = symbol.st_shndx.get(LE);
             let in_table = u32_at(indices, 4 * at)?;
             let section = if in_symbol == SHN_XINDEX { in_table } else { in_symbol.0.into() };
-            let (short, long) = file_layout::section_index(section);
+            let file_layout::Stored { short, wide: long } = file_layout::section_index(section);
             symbol.st_shndx.set(LE, short);
             out[table.sh_offset(LE) as usize + SYMBOL_SIZE * at..][..SYMBOL_SIZE].copy_from_slice(bytes_of(&symbol));
             out[wide.sh_offset(LE) as usize + 4 * at..][..4].copy_from_slice(&long.to_le_bytes());

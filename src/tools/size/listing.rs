@@ -122,7 +122,7 @@ impl<'a> Listing<'a> {
     pub fn add_device_file(&mut self, bytes: &'a [u8]) -> cubin::Checked<()> {
         match cubin::identify(bytes) {
             Identity::Device { relocatable } => {
-                let code = Code { kind: CodeKind::Cubin, arch: cubin::target_and_release(bytes)?.0 };
+                let code = Code { kind: CodeKind::Cubin, arch: cubin::provenance(bytes)?.target };
                 let packed = Packed { compression: Compression::None, bytes, size: bytes.len() };
                 self.images.push(Image {
                     code,

@@ -34,7 +34,7 @@ pub fn run<'a>(
     let measure = |path: &PathBuf, advising: Advising| {
         let bytes = match memory.iter().find(|input| input.name == path) {
             Some(input) => input.bytes,
-            None => reader.open(path).map(|(_, bytes)| bytes)?,
+            None => reader.open(path).map(|file| file.bytes)?,
         };
         measure::file(path, bytes, advising, reader, progress)
     };

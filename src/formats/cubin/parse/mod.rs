@@ -63,15 +63,20 @@ fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
     }
 }
 
-/// The target and the release of any cubin, a finished one too.
-pub fn target_and_release(bytes: &[u8]) -> Checked<(Arch, Option<Release>)> {
+/// What any cubin says of its making, a finished one too.
+pub struct Provenance {
+    pub target: Arch,
+    pub release: Option<Release>,
+}
+
+pub fn provenance(bytes: &[u8]) -> Checked<Provenance> {
     let elf = object::read::elf::ElfFile64::<LE>::parse(bytes)?;
     let Origin { arch, release, .. } = origin(elf.elf_header())?;
     let section = |name| elf.section_by_name(name)?.data().ok();
     let in_info_note = || note::read_release(section(note::INFO_NOTE_NAME)?).ok();
     let in_tool_note = || note::read_tool_release(section(note::TOOL_NOTE_NAME)?);
     let in_header = if release == Release::default() { None } else { Some(release) };
-    Ok((arch, in_info_note().or_else(in_tool_note).or(in_header)))
+    Ok(Provenance { target: arch, release: in_info_note().or_else(in_tool_note).or(in_header) })
 }
 
 /// Decodes and checks a cubin. `name` is what messages call it.

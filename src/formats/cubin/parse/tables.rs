@@ -4,6 +4,7 @@ use super::reader::Reader;
 use crate::formats::cubin::attribute::{self, Agreement, Attribute, Merge, Refers, Row};
 use crate::formats::cubin::compat;
 use crate::formats::cubin::elf::*;
+use crate::formats::cubin::module::{Mention, Signed};
 use crate::formats::cubin::{Checked, Flaw, Heritable, Module, NONE, Part, Plane, Role, Section, Symbol, TableKind};
 use crate::formats::cubin::{note, relocation, require, string_at, words};
 use crate::foundations::diagnostics::lossy;
@@ -101,8 +102,10 @@ impl<'a> Reader<'a> {
     /// Notes that the function `user` refers to `symbol`, if that decides the symbol's place.
     fn note_if_placed_by_use(&mut self, user: u32, symbol: u32) {
         let uses = &mut self.module.summary.placed_uses;
-        if self.module.symbols[symbol as usize].is_placed_by_use() && uses.last() != Some(&(user, symbol)) {
-            uses.push((user, symbol));
+        if self.module.symbols[symbol as usize].is_placed_by_use()
+            && uses.last() != Some(&Mention { user, used: symbol })
+        {
+            uses.push(Mention { user, used: symbol });
         }
     }
 
@@ -189,7 +192,7 @@ impl<'a> Reader<'a> {
     fn read_prototypes(&mut self, bytes: &[u8]) -> Checked<()> {
         self.module.calls.prototypes.reserve_exact(pairs(bytes)?.len());
         for (function, signature) in pairs(bytes)? {
-            let prototype = (self.function_symbol(function)?, self.signature(signature)?);
+            let prototype = Signed { function: self.function_symbol(function)?, signature: self.signature(signature)? };
             self.module.calls.prototypes.push(prototype);
         }
         Ok(())
@@ -207,10 +210,18 @@ impl<'a> Reader<'a> {
             }
             let source = self.function_symbol(source)?;
             match list {
-                LIST_OF_DIRECT_CALLS => calls.direct.push((source, self.function_symbol(target)?)),
-                LIST_OF_ADDRESSES_TAKEN => calls.address_taken.push((source, self.signature(target)?)),
-                LIST_OF_INDIRECT_CALLS => calls.indirect.push((source, self.signature(target)?)),
-                LIST_OF_ADDRESS_USES => calls.address_uses.push((source, self.function_symbol(target)?)),
+                LIST_OF_DIRECT_CALLS => {
+                    calls.direct.push(Mention { user: source, used: self.function_symbol(target)? })
+                }
+                LIST_OF_ADDRESSES_TAKEN => {
+                    calls.address_taken.push(Signed { function: source, signature: self.signature(target)? })
+                }
+                LIST_OF_INDIRECT_CALLS => {
+                    calls.indirect.push(Signed { function: source, signature: self.signature(target)? })
+                }
+                LIST_OF_ADDRESS_USES => {
+                    calls.address_uses.push(Mention { user: source, used: self.function_symbol(target)? })
+                }
                 _ => return Err(Flaw::Unsupported(format!("list {list} of the call graph is unknown"))),
             }
         }

@@ -82,14 +82,17 @@ impl Listing {
 
     /// Turns fatbinary's options, in that program's grammar, into ours. Its images must be just the links' `images`.
     fn read_fatbinary(&mut self, command: &[String], images: &[String], scratch: &Path) -> Understood<()> {
-        let is_image = |word: &&String| word.starts_with("--image3=");
+        let is_texture_like = |word: &&String| word.starts_with("--image3=");
         let is_debug =
             |words: &[String]| words.iter().any(|word| word == "-g" || word == "--debug" || word == "-debug");
         require(command[0] == "fatbinary", &command[0])?;
-        require(command.iter().filter(is_image).eq(images), command.iter().rfind(is_image).unwrap_or(&command[0]))?;
+        require(
+            command.iter().filter(is_texture_like).eq(images),
+            command.iter().rfind(is_texture_like).unwrap_or(&command[0]),
+        )?;
         require(is_debug(command) == is_debug(&self.link), "-g")?;
         let mut mode = None;
-        for word in command[1..].iter().filter(|word| !is_image(word)) {
+        for word in command[1..].iter().filter(|word| !is_texture_like(word)) {
             match word.split_once('=').unwrap_or((word, "")) {
                 ("-64" | "-link" | "-g", "") | ("--cmdline", _) => {}
                 ("--create" | "--embedded-fatbin", file) if Path::new(file).starts_with(scratch) => {}

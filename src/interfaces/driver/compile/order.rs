@@ -94,7 +94,7 @@ impl Order<'_> {
         if !self.config.compile.lto {
             return Ok(products);
         }
-        let storage = Storage::new(false);
+        let storage = Storage::reading();
         let host_uses = HostUses::new(self.config, &storage, units);
         let said_before = report.diagnostics.len();
         compiler.optimize(units, host_uses.as_ref(), self.is_thin, &mut products, report)?;

@@ -46,7 +46,7 @@ pub fn compile(
 }
 
 fn compile_one(Uncompiled { name, entry, .. }: &Uncompiled, order: &Order) -> Option<Vec<u8>> {
-    let storage = Storage::new(false);
+    let storage = Storage::reading();
     let options = entry.options();
     let image = if entry.code.kind == CodeKind::Lto {
         Image::Lto(Source { bytes: entry.alone(&Arena::new(&storage)).ok()?, options })

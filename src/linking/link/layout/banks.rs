@@ -37,8 +37,7 @@ pub struct KernelBanks {
 /// A function's literals. nvlink appends those of each weak copy that loses to the chosen one.
 #[derive(Default)]
 pub struct Literals {
-    /// Each copy's function symbol, and its bytes among those of all copies.
-    pub copies: Vec<(Site, Range<u64>)>,
+    pub copies: Vec<LiteralsPart>,
     /// Where each named table starts among them.
     pub starts: Vec<u64>,
     pub extent: Extent,
@@ -46,6 +45,14 @@ pub struct Literals {
     pub offset: u64,
     /// They keep a section of their own, and join no kernel's.
     pub stands_alone: bool,
+}
+
+/// What one copy of a function adds to its literals.
+pub struct LiteralsPart {
+    /// The copy's function symbol.
+    pub site: Site,
+    /// Its bytes among those of all copies.
+    pub bytes: Range<u64>,
 }
 
 impl Literals {
@@ -56,7 +63,7 @@ impl Literals {
             _ => section.size,
         };
         let offset = self.extent.append(Extent { size, ..section.into() });
-        self.copies.push((site, offset..offset + size));
+        self.copies.push(LiteralsPart { site, bytes: offset..offset + size });
         self.starts.extend(tables.iter().map(|table| offset + table.start));
         self.starts.sort();
     }
@@ -165,8 +172,8 @@ impl Banks {
             }
             literals.offset =
                 all_banks.append(Extent { align: all_banks.align.max(literals.extent.align), ..literals.extent });
-            if let [_, .., (_, last)] = &literals.copies[..] {
-                self.last_losing_copy = literals.offset + last.start;
+            if let [_, .., last] = &literals.copies[..] {
+                self.last_losing_copy = literals.offset + last.bytes.start;
             }
             for &kernel in kernels_reaching.get(item).iter().rev() {
                 let bank = &mut self.kernels[kernel as usize];
@@ -179,8 +186,11 @@ impl Banks {
 
     /// Numbers the slots of all textures, samplers and surfaces, and decides which kernels have them.
     fn place_textures(&mut self, Subject { dialect, program, live, reach }: Subject, uses: &[SymbolUse]) {
-        let users: Vec<_> =
-            uses.iter().filter(|each| program.symbol(each.symbol).is_image()).map(|each| (each.user, 0)).collect();
+        let users: Vec<_> = uses
+            .iter()
+            .filter(|each| program.symbol(each.symbol).is_texture_like())
+            .map(|each| (each.user, 0))
+            .collect();
         if users.is_empty() {
             return;
         }

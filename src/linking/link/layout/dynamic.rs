@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use super::shared::DYNAMIC;
 use super::starts::Groups;
 use super::{DYNAMIC_ALIGN, Extent, Place, Shared, Subject, UNPLACED};
+use crate::formats::cubin::Mention;
 use crate::linking::config::Config;
 use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::item_set::ItemSet;
@@ -23,7 +24,7 @@ struct Use {
 fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
     let mut uses = Vec::new();
     for (id, module) in program.modules.entries() {
-        for &(user, index) in &module.summary.placed_uses {
+        for &Mention { user, used: index } in &module.summary.placed_uses {
             let array = program.id(id, index);
             if arrays.contains(&array) && program.is_chosen(id, user) {
                 // The value of a -r link's internal symbol is an offset, of which only the alignment counts.

@@ -14,7 +14,7 @@ mod shared;
 mod starts;
 mod subject;
 
-pub use banks::{BANK_SIZE, Banks, Literals, SLOT_SIZE, Slot};
+pub use banks::{BANK_SIZE, Banks, Literals, LiteralsPart, SLOT_SIZE, Slot};
 pub use debug::{Pruned, PrunedTables, prune};
 pub use extent::{Extent, UNPLACED};
 pub use folding::{Fold, folds};

@@ -1,5 +1,6 @@
 //! What every part of the layout starts from.
 
+use crate::formats::cubin::Mention;
 use crate::linking::dialect::Dialect;
 use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::liveness::Liveness;
@@ -26,7 +27,7 @@ pub struct SymbolUse {
 pub fn placed_symbol_uses(program: &Program) -> Vec<SymbolUse> {
     let mut uses = Vec::new();
     for (id, module) in program.modules.entries() {
-        for &(user, index) in &module.summary.placed_uses {
+        for &Mention { user, used: index } in &module.summary.placed_uses {
             if program.is_chosen(id, user) {
                 uses.push(SymbolUse { user: program.node(id, user), symbol: program.id(id, index) });
             }

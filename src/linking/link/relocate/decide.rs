@@ -55,7 +55,7 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
         match (self.locate(id)?, kind.action) {
             (Some(location), _) => self.fill(entry, kind, symbol, location),
-            (None, Action::Unified(plain)) if !symbol.is_image() => Ok(Decision::Keep(plain)),
+            (None, Action::Unified(plain)) if !symbol.is_texture_like() => Ok(Decision::Keep(plain)),
             (None, _) => Ok(Decision::Keep(entry.kind)),
         }
     }
@@ -87,7 +87,7 @@ impl<'d, 'a> Decider<'d, 'a> {
 
     /// Whether the driver must resolve it, though the symbol has a place already.
     fn is_for_driver(&self, kind: &Kind, symbol: &Symbol) -> bool {
-        if symbol.is_image() {
+        if symbol.is_texture_like() {
             kind.action == Action::Driver
         } else {
             symbol.space() == Space::Reserved && self.placed.section.kind == elf::SHT_CAPSULE
@@ -101,7 +101,7 @@ impl<'d, 'a> Decider<'d, 'a> {
         let plane = self.placed.section.plane();
         let is_debug_information = self.placed.section.unloaded().is_some();
         let (offset, bank) = match (symbol.space(), symbol.role) {
-            _ if symbol.is_image() => {
+            _ if symbol.is_texture_like() => {
                 return Ok(layout.banks.slot(id, plane).map(|offset| Location { offset, bank: 0 }));
             }
             _ if symbol.is_bank_size() => (Some(layout.bank_size()), 0),

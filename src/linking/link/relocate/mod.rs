@@ -197,7 +197,7 @@ impl Relocator<'_, '_> {
             && (self.linked.dialect.lists_all_applied_relocations || symbol.space() == Space::Shared)
             && kind.action != Action::ClearIfRemoved
             && !symbol.is_dynamic_shared()
-            && !symbol.is_image()
+            && !symbol.is_texture_like()
     }
 
     /// Where the capsule stores a relocation's field, if it does.

@@ -73,7 +73,7 @@ fn is_strong(symbol: &Symbol) -> bool {
 }
 
 fn check_same_kind(new: &Symbol, old: &Symbol) -> Result<(), ConflictKind<'static>> {
-    if (new.is_image() || old.is_image()) && new.kind() != old.kind() {
+    if (new.is_texture_like() || old.is_texture_like()) && new.kind() != old.kind() {
         return Err(ConflictKind::Duplicate);
     }
     if new.space() != old.space() || new.is_function() != old.is_function() {

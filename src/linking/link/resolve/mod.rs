@@ -25,7 +25,7 @@ use hashbrown::HashTable;
 
 use super::ids::{Id, ModuleId, SymbolId};
 use super::program::{Code, Common, Node, Program, Resolved, Site};
-use crate::formats::cubin::{Function, Module, NONE, Part, Plane, Symbol, TableKind, is_system_call};
+use crate::formats::cubin::{Function, Module, NONE, Part, Plane, Signed, Symbol, TableKind, is_system_call};
 use crate::linking::dialect::Dialect;
 use choice::Winner;
 use order::Turn;
@@ -267,7 +267,7 @@ impl<'a> Resolver<'a> {
     /// if it is the module's first.
     fn merge_prototypes(&mut self, module: ModuleId) {
         for at in 0..self.program.modules[module].calls.prototypes.len() {
-            let (index, new) = self.program.modules[module].calls.prototypes[at];
+            let Signed { function: index, signature: new } = self.program.modules[module].calls.prototypes[at];
             let Resolved { site: defined, node: Some(node), .. } = self.program.symbols[self.program.id(module, index)]
             else {
                 continue;

@@ -6,7 +6,7 @@ use crate::formats::cubin::Heritable;
 use crate::formats::cubin::attribute::{self, Merge};
 use crate::linking::dialect::Dialect;
 use crate::linking::link::ids::{Id, NodeId, SymbolId};
-use crate::linking::link::liveness::Liveness;
+use crate::linking::link::liveness::{Alias, Liveness};
 use crate::linking::link::program::Program;
 use crate::linking::link::reach::Reach;
 
@@ -65,7 +65,7 @@ pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
         drop_overridden(dialect, program, only, &mut words.values);
     }
     if let Some(mask) = dialect.unknown_mma_mask {
-        for &(_, alias) in &live.aliases {
+        for &Alias { alias, .. } in &live.aliases {
             words.values.push(Held {
                 code: attribute::SPARSE_MMA_MASK,
                 merge: Merge::Or,

@@ -5,8 +5,9 @@ use foldhash::HashSet;
 
 use super::file_kind::FileKind;
 use super::symbols::Symbols;
+use crate::formats::cubin::Signed;
 use crate::linking::link::Linked;
-use crate::linking::link::graph::AddressUse;
+use crate::linking::link::graph::{AddressUse, TakenAddress};
 use crate::linking::link::ids::NodeId;
 
 pub struct Calls {
@@ -97,10 +98,10 @@ fn write_direct_calls<'a>(
 fn write_taken_addresses<'a>(symbols: &Symbols<'_, 'a>, mut offset_of: impl FnMut(&'a [u8]) -> u32, out: &mut Vec<u8>) {
     let graph = &symbols.linked.graph;
     let index = |node| symbols.function_index(node);
-    let mut taken = Vec::from_iter(graph.address_taken.iter().filter(|&&(function, _)| index(function) != 0));
+    let mut taken = Vec::from_iter(graph.address_taken.iter().filter(|taken| index(taken.function) != 0));
     taken.sort_unstable();
     let stated = with_stated_empty_signature(symbols.linked);
-    for &(function, signature) in taken {
+    for &TakenAddress { function, signature } in taken {
         let text = graph.signature(signature).filter(|text| !text.is_empty() || stated.contains(&function));
         write_pair(out, index(function), text.map_or(0, &mut offset_of));
     }
@@ -125,7 +126,7 @@ fn with_stated_empty_signature(Linked { dialect, program, .. }: &Linked) -> Hash
         return stated;
     }
     for (id, module) in program.modules.entries() {
-        for &(index, text) in &module.calls.address_taken {
+        for &Signed { function: index, signature: text } in &module.calls.address_taken {
             if text.is_empty() && !program.is_beaten(id, index) {
                 stated.insert(program.node(id, index));
             }

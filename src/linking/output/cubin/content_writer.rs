@@ -14,7 +14,7 @@ use crate::linking::config::Config;
 use crate::linking::input::{Arena, Bump};
 use crate::linking::link::Linked;
 use crate::linking::link::ids::{ModuleId, NodeId, SectionId};
-use crate::linking::link::layout::{Literals, Slot};
+use crate::linking::link::layout::{Literals, LiteralsPart, Slot};
 use crate::linking::link::relocate::{Outgoing, Placed, Relocated, relocate};
 
 /// One thread's output for the current module, and the buffers that it reuses.
@@ -172,7 +172,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
     fn add_literals(&mut self, target: SectionId, function: NodeId, plane: Plane) -> Result<()> {
         let Linked { program, layout, .. } = self.linked;
         let literals = &layout.banks.literals[&function];
-        for &(site, ref bytes) in &literals.copies {
+        for &LiteralsPart { site, ref bytes } in &literals.copies {
             let Some(section) = program.copy_at(site).and_then(|copy| copy.part(plane, Part::Literals)) else {
                 continue;
             };

@@ -14,7 +14,8 @@ use crate::linking::output::canvas::Canvas;
 
 impl CubinPlan<'_, '_> {
     pub(super) fn write_headers(&self, canvas: &mut Canvas) {
-        let (short_count, wide_count) = file_layout::section_count(self.sections.all.len());
+        let file_layout::Stored { short: short_count, wide: wide_count } =
+            file_layout::section_count(self.sections.all.len());
         canvas.put(bytes_of(&self.file_header(short_count)));
         canvas.move_to(self.placement.trailer.section_headers);
         for (index, &id) in self.placement.order.flat().iter().enumerate() {

@@ -56,7 +56,12 @@ impl Placement {
             let section = &sections.all[id];
             indices[id] = index;
             offsets[id] = match section.alias {
-                Some(twin) => offsets[twin],
+                Some(twin) => {
+                    if dialect.aligns_after_shared_bytes {
+                        file.place(None, 0, section.extent.align);
+                    }
+                    offsets[twin]
+                }
                 // It has no contents, but before 13.5 the compiler leaves room for them.
                 None if section.kind == SHT_RESERVED_SHARED && section.rank != Rank::Zeroed => {
                     let has_room = section.plane() == Plane::Mercury && !dialect.compacts_names;

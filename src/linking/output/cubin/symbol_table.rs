@@ -21,7 +21,7 @@ impl<'a> CubinPlan<'_, 'a> {
         for (&entry, names) in entries.iter().zip(&self.names.of_symbols) {
             let (symbol, home) = self.symbol(entry, plane);
             let section = home.map_or(0, |home| self.placement.indices[home]);
-            let (short, wide) = file_layout::section_index(section);
+            let file_layout::Stored { short, wide } = file_layout::section_index(section);
             canvas.put(bytes_of(&Sym64 {
                 st_name: U32::new(LE, names[plane]),
                 st_info: SymbolInfo(symbol.info),

@@ -3,11 +3,14 @@
 use object::Architecture;
 use object::elf::*;
 
-use super::machine::{Instruction, Machine, Place::*, plain, with};
+use super::machine::{Instruction, Machine, Place::*, Protection, plain, with};
 
 pub static MACHINE: Machine = Machine {
     architecture: Architecture::Aarch64,
-    protection: (GNU_PROPERTY_AARCH64_FEATURE_1_AND, GNU_PROPERTY_AARCH64_FEATURE_1_BTI),
+    protection: Protection {
+        property: GNU_PROPERTY_AARCH64_FEATURE_1_AND,
+        features: GNU_PROPERTY_AARCH64_FEATURE_1_BTI,
+    },
     code_align: 4,
     pointer: R_AARCH64_ABS64,
     relative_word: R_AARCH64_PREL32,

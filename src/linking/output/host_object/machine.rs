@@ -32,10 +32,16 @@ pub struct Operand {
     pub place: Place,
 }
 
+/// A GNU property, and the features that it states.
+pub struct Protection {
+    pub property: GnuPropertyType,
+    pub features: u32,
+}
+
 pub struct Machine {
     pub architecture: Architecture,
     /// The branch protection that the code is fit for. A program has it only if all of its objects say so.
-    pub protection: (GnuPropertyType, u32),
+    pub protection: Protection,
     pub code_align: u64,
     pub pointer: RelocationType,
     pub relative_word: RelocationType,
@@ -58,7 +64,7 @@ pub struct Machine {
 impl Machine {
     /// Says in `object` that its code is fit for the branch protection.
     pub fn declare_protection(&self, object: &mut Object) {
-        let (property, features) = self.protection;
+        let Protection { property, features } = self.protection;
         object.add_elf_gnu_property_u32(property, features);
     }
 }

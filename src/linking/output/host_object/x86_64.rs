@@ -3,11 +3,14 @@
 use object::Architecture;
 use object::elf::*;
 
-use super::machine::{Instruction, Machine, Place::*, plain, with};
+use super::machine::{Instruction, Machine, Place::*, Protection, plain, with};
 
 pub static MACHINE: Machine = Machine {
     architecture: Architecture::X86_64,
-    protection: (GNU_PROPERTY_X86_FEATURE_1_AND, GNU_PROPERTY_X86_FEATURE_1_IBT | GNU_PROPERTY_X86_FEATURE_1_SHSTK),
+    protection: Protection {
+        property: GNU_PROPERTY_X86_FEATURE_1_AND,
+        features: GNU_PROPERTY_X86_FEATURE_1_IBT | GNU_PROPERTY_X86_FEATURE_1_SHSTK,
+    },
     code_align: 1,
     pointer: R_X86_64_64,
     relative_word: R_X86_64_PC32,

@@ -165,7 +165,7 @@ impl Comparison<'_> {
 
 fn is_variable(symbol: &Symbol) -> bool {
     let is_in_pool = matches!(symbol.role, Role::Pool(PoolKind::Initialized | PoolKind::Zeroed | PoolKind::Constant));
-    is_in_pool && symbol.kind() != elf::STT_SECTION && !symbol.is_image()
+    is_in_pool && symbol.kind() != elf::STT_SECTION && !symbol.is_texture_like()
 }
 
 fn sorted_relocations(module: &Module, section: &Section) -> Vec<Relocation> {

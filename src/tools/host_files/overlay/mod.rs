@@ -8,7 +8,6 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, path_beneath_rules};
 
@@ -69,7 +68,7 @@ impl Copies {
 pub fn run_confined(
     mut command: HostCommand,
     scratch: &Path,
-    files: Option<(Stdio, &File)>,
+    output: Option<&File>,
     interrupt: Interrupt,
 ) -> RunResult<Finished> {
     preload(&mut command, scratch)?;
@@ -77,7 +76,7 @@ pub fn run_confined(
     command.surroundings.set("CCACHE_DISABLE", "1");
     // Landlock binds a thread and its children for good, so this one is not the caller's.
     let run = || match forbid_changes_outside(scratch) {
-        Ok(()) => process::run_with(command.to_run(), files, interrupt),
+        Ok(()) => process::run_with(command.to_run(), output, interrupt),
         Err(error) => Err(RunError::NotStarted(io::Error::other(error))),
     };
     std::thread::scope(|scope| match std::thread::Builder::new().spawn_scoped(scope, run) {

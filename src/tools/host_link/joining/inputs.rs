@@ -151,6 +151,6 @@ fn object(member: Option<&Member>, uses: Option<&HostUses>, machine: &Machine) -
         object.add_section(Vec::new(), b".nvFatBinSegment".into(), SectionKind::Data);
     }
     object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
-    object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
+    machine.declare_protection(&mut object);
     object.write().map_err(|error| Problem::Internal(error.to_string()).into())
 }

@@ -83,7 +83,7 @@ impl<'m> Writer<'m> {
         let strings = object.add_section(Vec::new(), b".rodata".into(), SectionKind::ReadOnlyData);
         let zeros = object.add_section(Vec::new(), b".bss".into(), SectionKind::UninitializedData);
         object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
-        object.add_elf_gnu_property_u32(machine.protection.0, machine.protection.1);
+        machine.declare_protection(&mut object);
         Writer { object, machine, data, strings, zeros }
     }
 

@@ -210,8 +210,8 @@ fn record_line(
 
 /// Reads a host file and tests it. This gives false if it is none.
 fn with_file(path: &Path, test: impl FnOnce(&File) -> bool) -> bool {
-    let storage = Storage::new(true);
-    let bytes = storage.read_and_keep(path).map(|(_, bytes)| bytes).unwrap_or_default();
+    let storage = Storage::mapping();
+    let bytes = storage.read_and_keep(path).map(|file| file.bytes).unwrap_or_default();
     File::read("", bytes, FilePlace::default()).is_ok_and(|file| test(&file))
 }
 

@@ -9,7 +9,7 @@ use crate::formats::cubin::elf::{MERCURY_PREFIX, SHT_COMPAT, STT_SAMPLER};
 use crate::formats::cubin::{Space, Unloaded, note, relocation, slice_at, u64_at, words};
 use crate::foundations::target::Release;
 use crate::tools::reference::causes::{Causes, LosingLiterals, Names, Omission, Target};
-use crate::tools::reference::differences::{Differences, Side};
+use crate::tools::reference::differences::{Differences, Maker};
 use crate::tools::reference::facts::{Attribute, Fact, Relocation, SectionName, Statement, SymbolName, Text};
 
 const SHARED: [Target; 2] = [Target::StaticShared, Target::DynamicShared];
@@ -86,11 +86,11 @@ fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Na
         return;
     }
     let is_import = |symbol: SymbolName| symbol.home.text.is_empty() && candidates.contains(symbol.text);
-    differences.excuse(|side, fact| match (side, &fact.statement) {
+    differences.excuse(|maker, fact| match (maker, &fact.statement) {
         // What is left of a removed function's debug entry.
-        (Side::Nvlink, Statement::Debug(entry)) => entry.function.is_none_or(|name| extra.contains(name)),
-        (Side::Nvlink, _) => false,
-        (Side::Ours, statement) => {
+        (Maker::Nvlink, Statement::Debug(entry)) => entry.function.is_none_or(|name| extra.contains(name)),
+        (Maker::Nvlink, _) => false,
+        (Maker::Ours, statement) => {
             let leads_there = fact.symbol().is_some_and(|symbol| is_in(&extra, symbol.home.owner) || is_import(symbol));
             let is_prototype_of_import = matches!(*statement, Statement::Call { from, .. } if is_import(from));
             is_in(&extra, fact.owner()) || leads_there || is_prototype_of_import
@@ -100,8 +100,8 @@ fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Na
 
 /// The distances from nvlink's symbols of dynamic arrays to ours, where they differ.
 fn moves_of_dynamic_arrays(causes: &Causes, differences: &Differences) -> HashSet<u64> {
-    let places = |wanted: Side| {
-        let facts = differences.open_facts().filter(move |&(side, _)| side == wanted);
+    let places = |wanted: Maker| {
+        let facts = differences.open_facts().filter(move |&(maker, _)| maker == wanted);
         facts.filter_map(|(_, fact)| match fact.statement {
             Statement::Symbol { symbol, value, .. } if causes.dynamic_arrays.contains(symbol.text) => {
                 Some((symbol.text, value))
@@ -109,8 +109,8 @@ fn moves_of_dynamic_arrays(causes: &Causes, differences: &Differences) -> HashSe
             _ => None,
         })
     };
-    let theirs = HashMap::from_iter(places(Side::Nvlink));
-    places(Side::Ours).filter_map(|(name, own)| Some(own.wrapping_sub(*theirs.get(name)?))).collect()
+    let theirs = HashMap::from_iter(places(Maker::Nvlink));
+    places(Maker::Ours).filter_map(|(name, own)| Some(own.wrapping_sub(*theirs.get(name)?))).collect()
 }
 
 /// Excuses the places of dynamic arrays in debug information. Each follows a `DW_OP_addr`, and moves as far as the
@@ -132,9 +132,9 @@ fn excuse_described_arrays(causes: &Causes, differences: &mut Differences) {
 /// The relocations among the open facts that `counts` accepts, each with the table that lists it.
 fn open_relocations<'c>(
     differences: &Differences<'c>,
-    counts: impl Fn(Side, &Fact) -> bool,
+    counts: impl Fn(Maker, &Fact) -> bool,
 ) -> Vec<OpenRelocation<'c>> {
-    let facts = differences.open_facts().filter(|&(side, fact)| counts(side, fact));
+    let facts = differences.open_facts().filter(|&(maker, fact)| counts(maker, fact));
     facts.filter_map(|(_, fact)| Some(OpenRelocation { table: fact.section, entry: *fact.relocation()? })).collect()
 }
 
@@ -167,8 +167,9 @@ fn excuse_kept_relocations<'c>(
         return;
     }
     excuse_fields(causes, differences, targets, |_| true);
-    let is_kept =
-        |side: Side, fact: &Fact| side == Side::Ours && fact.relocation().is_some_and(|entry| is_target(&entry.symbol));
+    let is_kept = |maker: Maker, fact: &Fact| {
+        maker == Maker::Ours && fact.relocation().is_some_and(|entry| is_target(&entry.symbol))
+    };
     let kept = open_relocations(differences, is_kept);
     for data in differences.mismatches.iter_mut().filter(|mismatch| !mismatch.section.is_code()) {
         let name = data.section.text.strip_prefix(MERCURY_PREFIX.as_bytes()).unwrap_or(data.section.text);
@@ -194,7 +195,7 @@ pub fn addresses_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<
 }
 
 pub fn texture_slots_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
-    excuse_kept_relocations(causes, differences, &[Target::Image], |symbol| symbol.traits().is_image());
+    excuse_kept_relocations(causes, differences, &[Target::Image], |symbol| symbol.traits().is_texture_like());
 }
 
 pub fn dynamic_and_static_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
@@ -205,9 +206,9 @@ pub fn dynamic_and_static_shared<'c>(causes: &Causes<'c>, differences: &mut Diff
 }
 
 pub fn mixed_texture_modes<'c>(_: &Causes<'c>, differences: &mut Differences<'c>) {
-    differences.excuse(|side, fact| {
+    differences.excuse(|maker, fact| {
         let is_for_sampler = fact.relocation().is_some_and(|entry| entry.symbol.traits().kind() == STT_SAMPLER);
-        side == Side::Ours && is_for_sampler && fact.section.mentions(".nv.constant")
+        maker == Maker::Ours && is_for_sampler && fact.section.mentions(".nv.constant")
     });
 }
 
@@ -223,9 +224,9 @@ pub fn local_kernels_of_one_name<'c>(causes: &Causes<'c>, differences: &mut Diff
             bank.excuse_all();
         }
     }
-    differences.excuse(|side, fact| match fact.statement {
+    differences.excuse(|maker, fact| match fact.statement {
         Statement::Size(_) => is_bank(fact.section),
-        _ => side == Side::Ours && is_bank(fact.subject()) && fact.subject().namesakes > 0,
+        _ => maker == Maker::Ours && is_bank(fact.subject()) && fact.subject().namesakes > 0,
     });
     // Each kernel's attribute names the one bank.
     differences.excuse_changes(|theirs, ours| match (theirs.attribute(), ours.attribute()) {
@@ -244,10 +245,10 @@ pub fn null_pointers_to_weak_copies<'c>(causes: &Causes<'c>, differences: &mut D
 /// Excuses nvlink's further relocations in a bank of literals, the words that they fill, and that bank's zeros.
 pub fn jump_tables_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let kernels = causes.with_callers(&causes.weak_copies);
-    let is_surplus = |side: Side, fact: &Fact| {
+    let is_surplus = |maker: Maker, fact: &Fact| {
         let is_to_copy = fact.relocation().is_some_and(|entry| causes.weak_copies.contains(entry.symbol.text));
         let is_in_mercury_bank = fact.section.is_mercury && fact.section.is_about_literals();
-        side == Side::Nvlink && is_to_copy && is_in_mercury_bank
+        maker == Maker::Nvlink && is_to_copy && is_in_mercury_bank
     };
     let surplus = open_relocations(differences, is_surplus);
     for bank in &mut differences.mismatches {
@@ -294,9 +295,9 @@ pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Di
         return;
     }
     // These sum up all modules.
-    differences.excuse(|side, fact| match fact.statement {
-        Statement::Note(_) => side == Side::Ours,
-        Statement::Debug(ref entry) => side == Side::Ours && entry.function.is_none(),
+    differences.excuse(|maker, fact| match fact.statement {
+        Statement::Note(_) => maker == Maker::Ours,
+        Statement::Debug(ref entry) => maker == Maker::Ours && entry.function.is_none(),
         _ => fact.section.kind == SHT_COMPAT && fact.attribute().is_some(),
     });
     for mismatch in &mut differences.mismatches {
@@ -309,8 +310,8 @@ pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Di
 /// Excuses the functions that only we keep for a spared kernel, and what they add to its banks and its needs.
 pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let spared = &causes.spared_kernels;
-    let is_stack_that_nvlink_lacks = |(side, fact): (Side, &Fact)| {
-        side == Side::Ours && is_in(spared, fact.owner()) && fact.is_attribute(MIN_STACK_SIZE)
+    let is_stack_that_nvlink_lacks = |(maker, fact): (Maker, &Fact)| {
+        maker == Maker::Ours && is_in(spared, fact.owner()) && fact.is_attribute(MIN_STACK_SIZE)
     };
     if !differences.open_facts().any(is_stack_that_nvlink_lacks) {
         return;
@@ -323,8 +324,8 @@ pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Di
             bank.excuse_bytes(bank.theirs.len()..bank.ours.len());
         }
     }
-    differences.excuse(|side, fact| {
-        let is_more = side == Side::Ours && (is_bank(fact.subject()) || fact.symbol().is_some());
+    differences.excuse(|maker, fact| {
+        let is_more = maker == Maker::Ours && (is_bank(fact.subject()) || fact.symbol().is_some());
         let is_size = is_bank(fact.section) && matches!(fact.statement, Statement::Size(_) | Statement::Align(_));
         let follows_from_callees = is_need(fact) || is_more || is_size;
         fact.is_attribute(EXTERNS) || is_in(spared, fact.owner()) && follows_from_callees
@@ -409,7 +410,7 @@ fn is_frame(fact: &Fact) -> bool {
 pub fn frames_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.has_mercury {
         let is_frame_of_copy = |fact: &Fact| is_frame(fact) && is_in(&causes.weak_copies, fact.owner());
-        differences.excuse(|side, fact| side == Side::Nvlink && is_frame_of_copy(fact));
+        differences.excuse(|maker, fact| maker == Maker::Nvlink && is_frame_of_copy(fact));
     }
 }
 
@@ -465,17 +466,17 @@ pub fn alignment_in_extensible_debug_links<'c>(causes: &Causes<'c>, differences:
 }
 
 pub fn applied_relocations_of_dead_code<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
-    differences.excuse(|side, fact| {
+    differences.excuse(|maker, fact| {
         let is_to_array = fact.relocation().is_some_and(|entry| causes.dynamic_arrays.contains(entry.symbol.text));
-        side == Side::Nvlink && fact.section.is_applied_relocations() && is_to_array
+        maker == Maker::Nvlink && fact.section.is_applied_relocations() && is_to_array
     });
 }
 
 pub fn relinked_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
-    differences.excuse(|side, fact| {
+    differences.excuse(|maker, fact| {
         let is_instance =
             matches!(fact.statement, Statement::Symbol { symbol, .. } if symbol.text == b"externsharedinstance");
-        side == Side::Nvlink && causes.is_relink && is_instance
+        maker == Maker::Nvlink && causes.is_relink && is_instance
     });
 }
 
@@ -494,9 +495,9 @@ pub fn applied_relocations_of_cuda_12<'c>(causes: &Causes<'c>, differences: &mut
     if !causes.has_mercury || causes.release.major() != 12 || !causes.preserves_relocations {
         return;
     }
-    differences.excuse(|side, fact| match &fact.statement {
+    differences.excuse(|maker, fact| match &fact.statement {
         Statement::Symbol { symbol, .. } => symbol.traits().is_internal(),
-        Statement::Relocation(_) => side == Side::Ours && fact.section.is_applied_relocations(),
+        Statement::Relocation(_) => maker == Maker::Ours && fact.section.is_applied_relocations(),
         _ => false,
     });
     // It names the parameter's internal symbol.

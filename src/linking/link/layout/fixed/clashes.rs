@@ -54,7 +54,7 @@ fn misplaced_data(
         Some("constants")
     } else if moves_literals {
         Some("literals")
-    } else if module.summary.is_nvlinks && has_fixed(&|symbol| symbol.is_image()) {
+    } else if module.summary.is_nvlinks && has_fixed(&|symbol| symbol.is_texture_like()) {
         Some("texture references")
     } else if module.summary.is_nvlinks && has_fixed(&is_foreign) {
         Some("uses of other files' variables")

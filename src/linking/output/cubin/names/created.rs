@@ -8,7 +8,7 @@ use enum_map::{EnumMap, enum_map};
 
 use super::table::{Key, Stem};
 use super::tables::Names;
-use crate::formats::cubin::{Part, Plane, TableKind};
+use crate::formats::cubin::{Part, Plane, Signed, TableKind};
 use crate::linking::dialect::Header;
 use crate::linking::link::Linked;
 use crate::linking::link::history::{Event, Target};
@@ -108,7 +108,7 @@ impl Namer<'_, '_, '_> {
         for (id, module) in program.modules.entries() {
             let stated =
                 module.calls.address_taken.iter().chain(&module.calls.indirect).chain(&module.calls.prototypes);
-            for &(function, text) in stated {
+            for &Signed { function, signature: text } in stated {
                 if !program.is_beaten(id, function) {
                     self.names.intern(text, sections);
                 }
