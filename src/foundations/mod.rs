@@ -2,6 +2,7 @@
 
 pub mod containment;
 pub mod diagnostics;
+pub mod groups;
 pub mod heap;
 pub mod invariant;
 pub mod options;

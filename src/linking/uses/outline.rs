@@ -19,7 +19,7 @@ const KERNEL_SIGNATURE: &[u8] = b"kernel";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ItemKind {
-    /// A literal or a `__shared__` variable. A copy of it serves as well.
+    /// A literal, or data that lasts for one launch, such as a `__shared__` variable. A copy of it serves as well.
     Stateless,
     Function,
     Kernel,
@@ -40,7 +40,7 @@ pub struct Item {
     pub binding: Binding,
     pub is_defined: bool,
     pub size: u64,
-    /// It is a variable without an initial value.
+    /// It is a variable without an initial value, or a constant that is all zeros.
     pub is_zeroed: bool,
     pub uses: BTreeSet<usize>,
     /// The functions among those whose addresses it takes.
@@ -104,7 +104,7 @@ impl Outline {
         found.map(|(name, _)| name.as_slice())
     }
 
-    /// The numbers of the items that others name.
+    /// The numbers of the items that some item names.
     pub fn used_items(&self) -> HashSet<usize> {
         self.items.values().flat_map(|item| &item.uses).copied().collect()
     }
@@ -135,24 +135,23 @@ impl Outline {
         self.add_kernel_pointers();
     }
 
-    /// Notes the launches through pointers to kernels. Code that launches a kernel and names none does so through a
-    /// pointer. Whatever names one and launches none hands that pointer on. These count as calls and addresses of one
-    /// signature.
+    /// Notes the launches through pointers. An item that names kernels without launching takes their addresses. One
+    /// that launches without naming a kernel makes an indirect call. Both use [`KERNEL_SIGNATURE`].
     fn add_kernel_pointers(&mut self) {
-        let is_launch =
-            |(name, _): (&Vec<u8>, _)| LAUNCHES.iter().any(|part| memmem::find(name, part.as_bytes()).is_some());
-        let launches = Vec::from_iter(self.items.iter().map(is_launch));
-        for at in (0..self.items.len()).filter(|&at| !launches[at]) {
+        let has_launch_in_name =
+            |name: &Vec<u8>| LAUNCHES.iter().any(|part| memmem::find(name, part.as_bytes()).is_some());
+        let is_launch_function = Vec::from_iter(self.items.keys().map(has_launch_in_name));
+        for at in (0..self.items.len()).filter(|&at| !is_launch_function[at]) {
             let uses = &self.items[at].uses;
-            let kernels = Vec::from_iter(
-                uses.iter().copied().filter(|&used| used != at && self.items[used].kind == ItemKind::Kernel),
-            );
-            if !uses.iter().any(|&used| launches[used]) {
-                for &kernel in &kernels {
+            let is_other_kernel = |&used: &usize| used != at && self.items[used].kind == ItemKind::Kernel;
+            let named_kernels = Vec::from_iter(uses.iter().copied().filter(is_other_kernel));
+            let launches_a_kernel = uses.iter().any(|&used| is_launch_function[used]);
+            if !launches_a_kernel {
+                for &kernel in &named_kernels {
                     self.items[kernel].signature = Some(KERNEL_SIGNATURE.into());
                 }
-                self.items[at].takes.extend(kernels);
-            } else if kernels.is_empty() {
+                self.items[at].takes.extend(named_kernels);
+            } else if named_kernels.is_empty() {
                 self.items[at].calls.insert(KERNEL_SIGNATURE.into());
             }
         }

@@ -8,6 +8,7 @@ use super::obstacles::{Obstacle, has_private_runtime, is_named, runtime_version}
 use super::process::{OWN, Process};
 use super::tie::{Cause, Tie};
 use super::ties::Ties;
+use crate::foundations::groups::Groups;
 
 /// What the link is to make.
 #[derive(Clone)]
@@ -63,36 +64,15 @@ struct Conflict {
     obstacle: Obstacle,
 }
 
-/// Sides in groups, each of which goes by its lowest side.
-struct Groups(Vec<usize>);
-
-impl Groups {
-    /// Decides which sides go into the link, and which modules it copies.
-    fn new(count: usize) -> Self {
-        Groups((0..count).collect())
-    }
-
-    fn merge(&mut self, one: usize, other: usize) {
-        let (low, high) = (self.0[one].min(self.0[other]), self.0[one].max(self.0[other]));
-        for group in self.0.iter_mut().filter(|group| **group == high) {
-            *group = low;
-        }
-    }
-
-    fn sides(&self, group: usize) -> Vec<usize> {
-        (0..self.0.len()).filter(|&side| self.0[side] == group).collect()
-    }
-}
-
 struct Decider<'d, 'l, 'a> {
     process: &'d Process<'l, 'a>,
     goal: &'d Goal<'d>,
     /// Without those that `--keep-apart` overrules.
     ties: Vec<&'d Tie>,
-    /// By the certain ties alone.
-    circles: Groups,
-    /// By those and by the device links that there are. A link takes a whole group or nothing of it.
-    groups: Groups,
+    /// For each side, the lowest of those that certain ties connect it with.
+    circles: Vec<usize>,
+    /// The same, by those ties and by the device links that there are. A link takes a whole group or nothing of it.
+    groups: Vec<usize>,
     /// The groups that go into the link.
     chosen: BTreeSet<usize>,
     decision: Decision,
@@ -128,12 +108,13 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
     /// Groups the sides by their certain ties and by the device links that they already share.
     fn new(process: &'d Process<'l, 'a>, ties: &'d Ties, goal: &'d Goal<'d>) -> Self {
         let count = process.sides.len();
+        let (mut circles, mut groups) = (Groups::apart(count), Groups::apart(count));
         let mut decider = Decider {
             process,
             goal,
             ties: Vec::new(),
-            circles: Groups::new(count),
-            groups: Groups::new(count),
+            circles: Vec::new(),
+            groups: Vec::new(),
             chosen: BTreeSet::from([OWN]),
             decision: Decision::default(),
         };
@@ -144,19 +125,23 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             }
             decider.ties.push(tie);
             if tie.cause.is_certain() {
-                decider.circles.merge(tie.one, tie.other);
-                decider.groups.merge(tie.one, tie.other);
+                circles.join(tie.one, tie.other);
+                groups.join(tie.one, tie.other);
             }
         }
         for side in (0..count).filter(|&side| !process.sides[side].is_spare) {
             let called = process.callers(side).filter_map(|member| member.link);
             for other in BTreeSet::from_iter(called.chain(process.linked_with(side))) {
                 if !process.sides[other].is_spare {
-                    decider.groups.merge(side, other);
+                    groups.join(side, other);
                 }
             }
         }
-        decider
+        Decider { circles: circles.into_firsts(), groups: groups.into_firsts(), ..decider }
+    }
+
+    fn sides_in(&self, group: usize) -> Vec<usize> {
+        (0..self.groups.len()).filter(|&side| self.groups[side] == group).collect()
     }
 
     /// Whether `--keep-apart` has named a side's library, or for the objects the output.
@@ -204,7 +189,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
     fn choose_what_must_be_linked(&mut self) {
         let process = self.process;
         for group in (0..process.sides.len()).filter(|&side| !process.sides[side].is_spare) {
-            let sides = self.groups.sides(group);
+            let sides = self.sides_in(group);
             let calling = Vec::from_iter(sides.iter().copied().filter(|&side| process.callers(side).next().is_some()));
             let is_settled = group != OWN && calling.iter().all(|&side| process.are_together(side, calling[0]));
             if is_settled || self.is_left_to_program(&sides) {
@@ -237,8 +222,8 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
     /// Chooses the groups that only may share state too, unless something is in the way.
     fn choose_suspects(&mut self) {
         for tie in self.ties.clone().into_iter().filter(|tie| !tie.cause.is_certain()) {
-            let groups = BTreeSet::from([self.groups.0[tie.one], self.groups.0[tie.other]]);
-            let sides = Vec::from_iter(groups.iter().flat_map(|&group| self.groups.sides(group)));
+            let groups = BTreeSet::from([self.groups[tie.one], self.groups[tie.other]]);
+            let sides = Vec::from_iter(groups.iter().flat_map(|&group| self.sides_in(group)));
             let obstacle = self.obstacle(&sides);
             let is_served = groups.is_subset(&self.chosen) && obstacle.is_none();
             if is_served || self.process.are_together(tie.one, tie.other) || self.is_left_to_program(&sides) {
@@ -255,7 +240,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
     }
 
     fn is_chosen(&self, side: usize) -> bool {
-        self.chosen.contains(&self.groups.0[side])
+        self.chosen.contains(&self.groups[side])
     }
 
     /// Finds a module that two chosen sides have in different builds, or each for itself. One cubin has one copy of a
@@ -284,7 +269,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             }
             let reasons = self.decision.served.iter().filter(|tie| tie.one == side || tie.other == side);
             let tie = reasons.min_by_key(|tie| !tie.cause.is_certain()).cloned();
-            self.decision.joined.push(Joined { side, circle: self.circles.0[side], tie });
+            self.decision.joined.push(Joined { side, circle: self.circles[side], tie });
         }
     }
 

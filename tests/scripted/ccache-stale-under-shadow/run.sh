@@ -1,5 +1,5 @@
 # A toolkit is upgraded in place, with ccache's default settings. Needs ccache, and another release's toolkit in $OTHER_CUDA.
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
+. "$TOOLS/prelude.sh"
 OLD=$(dirname "$(command -v nvcc)")/..; NEW=${OTHER_CUDA:-$("$PROJECT/tools/cuda-toolkit" 13.5)}
 put() { rm -rf tk; mkdir tk; cp -rL "$1/bin" tk/; ln -s "$1/nvvm" "$OLD/include" "$OLD/lib" tk/; }   # only the compilers change
 export CCACHE_DIR=$PWD/cache; echo 'int minor_release=__CUDACC_VER_MINOR__;' > v.cu

@@ -1,7 +1,5 @@
 # --check must write nothing. mold's part needs mold 2.33 or later on PATH.
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
+. "$TOOLS/prelude.sh"
 echo 'int main(){}' > m.cpp; g++ -g -c m.cpp
 if mold --help 2>/dev/null | grep -q separate-debug-file; then
   C="g++ -fuse-ld=mold m.o -Wl,--separate-debug-file=app.dbg,--no-detach -o app"; $C; readelf -S app.dbg 2>/dev/null | grep -q debug_info

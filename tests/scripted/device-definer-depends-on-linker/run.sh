@@ -1,8 +1,6 @@
 # Two archives define a device function. The first must win, as for a host symbol, or the link must fail, as with nvcc.
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
-g++ -shared -fPIC "$TOOLS/recording-runtime.cpp" -o libmockrt.so; RT=./libmockrt.so
+. "$TOOLS/prelude.sh"
+make_runtime
 
 echo 'extern __device__ int hook(); void other(); __global__ void k(int*p){*p=hook();} int main(){other(); k<<<1,1>>>(nullptr);}' > p.cu
 echo '__device__ int hook(){return 1;}' > override.cu; echo '__device__ int hook(){return 2;}' > fallback.cu; echo 'void other(){}' > other.cpp

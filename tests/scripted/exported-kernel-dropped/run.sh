@@ -1,8 +1,6 @@
 # A library of .cu and .cpp objects exports a kernel (the default in CUDA 12).
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
-g++ -shared -fPIC "$TOOLS/recording-runtime.cpp" -o libmockrt.so; RT=./libmockrt.so
+. "$TOOLS/prelude.sh"
+make_runtime
 
 cat > k.cu <<'E'
 extern "C" __global__ void inner(int*p){*p=1;}

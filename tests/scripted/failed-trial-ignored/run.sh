@@ -1,10 +1,7 @@
 # The trial fails. The wrapper acts as GNU ld before 2.35 does (seen with the real 2.34 too).
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
-g++ -shared -fPIC "$TOOLS/recording-runtime.cpp" -o libmockrt.so; RT=./libmockrt.so
-echo '__global__ void k(int*p){*p=1;} extern "C" int run(){k<<<1,1>>>(nullptr);return 0;}' > k.cu; $NV -dc k.cu
-echo 'extern "C" int run(); int main(){return run();}' > m.cpp; g++ -fPIC -c m.cpp
+. "$TOOLS/prelude.sh"
+make_runtime
+make_objects
 
 mkdir -p old; cat > old/ld <<E
 #!/bin/sh

@@ -1,8 +1,6 @@
 # A .cpp file names a __constant__ variable, as for cudaMemcpyToSymbol. Its module has both LTO IR and machine code.
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
-g++ -shared -fPIC "$TOOLS/recording-runtime.cpp" -o libmockrt.so; RT=./libmockrt.so
+. "$TOOLS/prelude.sh"
+make_runtime
 
 echo '__constant__ int gain=0x4321; __global__ void k(int*p){*p=gain;} void run(){k<<<1,1>>>(nullptr);}' > v.cu
 echo '__device__ int helper(){return 1;}' > h.cu

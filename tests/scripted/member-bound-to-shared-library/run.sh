@@ -1,8 +1,6 @@
 # A program and its shared library both use a device function of one static library, in the order that CMake gives.
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
-g++ -shared -fPIC "$TOOLS/recording-runtime.cpp" -o libmockrt.so; RT=./libmockrt.so
+. "$TOOLS/prelude.sh"
+make_runtime
 
 echo '__device__ int scale(int x){return 3*x;}' > scale.cu
 echo 'extern __device__ int scale(int); __global__ void pk(int*p){*p=scale(*p);} void plugin(){pk<<<1,1>>>(nullptr);}' > plugin.cu

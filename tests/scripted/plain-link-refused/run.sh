@@ -1,7 +1,5 @@
 # 'A link without relocatable device code runs unchanged.'
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
+. "$TOOLS/prelude.sh"
 echo 'int main(){}' > m.c; echo 'int z;' > z.c; gcc -c m.c z.c; cp z.o gone.o; rm -f libt.a; ar rcsT libt.a z.o gone.o; rm gone.o
 gcc m.o libt.a -o ref; TMPDIR=/nonexistent gcc m.o -o ref; bad=
 "$LINKER" --host-link gcc m.o libt.a -o app 2>/dev/null || bad="an unneeded thin member that is gone;"

@@ -1,8 +1,6 @@
 # Device code needs a member whose host code needs a member whose device code needs ..., 30 deep.
-set -eE; trap 'echo "set-up or control failed at line $LINENO"; exit 2' ERR
-fault() { echo "$*"; exit 1; }
-NV="nvcc -arch=sm_90 -Xcompiler -fPIC"
-g++ -shared -fPIC "$TOOLS/recording-runtime.cpp" -o libmockrt.so; RT=./libmockrt.so
+. "$TOOLS/prelude.sh"
+make_runtime
 
 echo 'void hQQQQ(); __device__ int dQQQQ(){return 1;} void gQQQQ(){hQQQQ();}' > dQQQQ.cu; echo '__device__ int dQQQQ(){return 1;}' > eQQQQ.cu
 echo 'extern __device__ int dZZZZ(); __global__ void kQQQQ(int*p){*p=dZZZZ();} void hQQQQ(){kQQQQ<<<1,1>>>(nullptr);}' > hQQQQ.cu

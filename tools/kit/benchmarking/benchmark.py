@@ -37,7 +37,7 @@ from kit.places import CACHE, ROOT, TOOLS, toolkit
 OURS = ROOT / "target/release/nvlink-rs"
 SHAPES = ["app", "templates", "dispatch", "archive", "debug"]
 NCCL_TARGETS = [75, 80, 90, 100, 110, 120]
-HEADER = "| Job | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Our share of the memory | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
+HEADER = "| Workload | NVIDIA, ms | Ours, ms | Floor, ms | Times faster | NVIDIA, MB | Ours, MB | Our share of the memory | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|"
 # The jobs of a thin LTO link. Each stage waits for the one before.
 LTO_STAGES = ["survey of a module", "thin job", "piece of a thin job"]
 # What CMake gives to the device link in a Release build.
@@ -350,7 +350,7 @@ def from_python(name: str, work: Path, sm: int, inputs: list[str], is_lto: bool 
 
 def jit() -> Lines:
     work, home, sources = CACHE / "jobs", toolkit(), [*(ROOT / "examples/cuda").glob("*.cu")]
-    yield "| Job | nvJitLink, ms | Ours, ms | Times faster | Kernels and their needs |\n|---|--:|--:|--:|---|"
+    yield "| Workload | nvJitLink, ms | Ours, ms | Times faster | Kernels and their needs |\n|---|--:|--:|--:|---|"
     nvshmem = real("nvshmem")
     for sm in (90, 100):
         yield from_python(f"A kernel with NVSHMEM's device library, sm_{sm}", nvshmem.directory, sm, nvshmem.arguments)

@@ -1,4 +1,4 @@
-"""Draws how many times faster each job is, on a logarithmic axis, as SVG."""
+"""Draws how many times faster each link is, on a logarithmic axis, as SVG."""
 
 from html import escape
 from math import log10

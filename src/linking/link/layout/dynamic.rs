@@ -4,9 +4,10 @@
 use foldhash::{HashMap, HashSet};
 
 use super::shared::DYNAMIC;
-use super::starts::Groups;
+use super::starts;
 use super::{DYNAMIC_ALIGN, Extent, Place, Shared, Subject, UNPLACED};
 use crate::formats::cubin::Mention;
+use crate::foundations::groups::Groups;
 use crate::linking::config::Config;
 use crate::linking::link::ids::{NodeId, SymbolId};
 use crate::linking::link::item_set::ItemSet;
@@ -39,7 +40,7 @@ fn uses(program: &Program, arrays: &HashSet<SymbolId>) -> Vec<Use> {
 
 /// Groups the uses that must agree on their start. `sets` has those that each kernel reaches.
 fn group(config: &Config, uses: &[Use], sets: &[ItemSet]) -> Groups {
-    let mut groups = Groups::new(sets, uses.len());
+    let mut groups = starts::groups_by_kernel(sets, uses.len());
     if config.debug {
         // The debugger needs one address for each array.
         let mut first_by_array = HashMap::default();
@@ -104,7 +105,7 @@ impl Shared {
             }
         };
         let ends = self.kernels.iter().map(|extent| extent.map_or(0, |extent| extent.size));
-        let starts = groups.starts(&sets, ends);
+        let starts = starts::of_uses(&mut groups, &sets, ends);
         // nvlink aligns a group's start for its first use alone.
         let nvlink_start = |item: usize| Some(starts[item]?.next_multiple_of(align_of(groups.first(item))));
         let nvlink_starts = Vec::from_iter((0..uses.len()).map(nvlink_start));

@@ -20,7 +20,6 @@ pub use extent::{Extent, UNPLACED};
 pub use folding::{Fold, folds};
 pub use pools::{Contribution, Pool, Pools};
 pub use shared::{DYNAMIC_ALIGN, Place, Shared, SharedHome};
-pub use starts::Groups;
 pub use subject::{Subject, SymbolUse, placed_symbol_uses};
 
 use super::ids::SymbolId;

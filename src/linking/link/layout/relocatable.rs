@@ -4,12 +4,12 @@ use foldhash::HashMap;
 
 use super::order::Variable;
 use super::shared::{DYNAMIC, Variables, find_variables};
-use super::starts::Groups;
 use super::{
     Banks, DYNAMIC_ALIGN, Extent, Layout, Place, Pools, PrunedTables, Shared, SharedHome, Subject, SymbolUse,
     placed_symbol_uses,
 };
 use crate::foundations::diagnostics::Result;
+use crate::foundations::groups::Groups;
 use crate::linking::config::Config;
 use crate::linking::link::program::Program;
 

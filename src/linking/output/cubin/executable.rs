@@ -19,6 +19,29 @@ impl Deferral for Executable<'_> {
     }
 }
 
+impl Executable<'_> {
+    /// Moves a shared variable past the system's reserve, makes it local if it is one kernel's own, and marks it as
+    /// internal unless the link is for debugging.
+    fn finish_shared_variable(&self, linked: &Linked, id: SymbolId, plane: Plane, symbol: &mut Symbol) {
+        let shared = &linked.layout.shared;
+        // Before sm_100, nvlink moves a dynamic array only if static variables lie before it.
+        let lies_past_reserve = !linked.program.symbol_in(plane, id).is_dynamic_shared()
+            || linked.dialect.reserves_after_removal
+            || shared.overlay.is_some_and(|overlay| overlay.size > 0);
+        if lies_past_reserve && plane == Plane::Machine {
+            symbol.value = symbol.value.wrapping_add(shared.reserve);
+        }
+        let is_one_kernels = || matches!(shared.place(id), Some(Place { home: SharedHome::Kernel(_), .. }));
+        if linked.dialect.localizes_kernel_variables && is_one_kernels() {
+            // As in nvlink, it keeps its place among the global symbols, which ELF forbids.
+            symbol.info = STB_LOCAL << 4 | symbol.kind();
+        }
+        if !self.0.debug {
+            symbol.other |= STO_INTERNAL;
+        }
+    }
+}
+
 impl FileKind for Executable<'_> {
     fn is_executable(&self) -> bool {
         true
@@ -57,23 +80,7 @@ impl FileKind for Executable<'_> {
         let input = linked.program.symbol_in(plane, id);
         let mut symbol = placed(linked, id, plane);
         if input.space() == Space::Shared {
-            let shared = &linked.layout.shared;
-            // nvlink moves the symbols past the reserve only in a section that has variables.
-            let has_variables = !input.is_dynamic_shared()
-                || linked.dialect.reserves_after_removal
-                || shared.overlay.is_some_and(|overlay| overlay.size > 0);
-            if has_variables && plane == Plane::Machine {
-                symbol.value = symbol.value.wrapping_add(shared.reserve);
-            }
-            // It keeps its place among the global symbols, which ELF forbids.
-            if linked.dialect.localizes_kernel_variables
-                && matches!(shared.place(id), Some(Place { home: SharedHome::Kernel(_), .. }))
-            {
-                symbol.info = symbol.kind();
-            }
-            if !self.0.debug {
-                symbol.other |= STO_INTERNAL;
-            }
+            self.finish_shared_variable(linked, id, plane, &mut symbol);
         }
         let keeps_its_type = || input.is_supplied() && !input.is_bank_size();
         if symbol.kind() == STT_CUDA_OBJECT && plane == Plane::Machine && !keeps_its_type() {

@@ -23,7 +23,7 @@ struct Task<'t, 'a> {
     file: &'t str,
 }
 
-/// Packs each image that stays, and gives those that have become smaller.
+/// Packs each image that stays and can be packed, and gives those that have become smaller.
 pub fn pack(
     files: &[&File],
     cuts: &Cuts,

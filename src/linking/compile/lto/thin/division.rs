@@ -11,10 +11,10 @@ use super::read_only::ReadOnly;
 use super::survey::{Entity, Place, Reach, Survey};
 use super::variables::{can_be_pinned, has_global_name, is_static_local, is_unnamed};
 use crate::formats::ptx::{Kind, Linkage};
+use crate::foundations::groups::Groups;
 use crate::linking::compile::job::placeholder;
 use crate::linking::compile::lto::reason::Reason;
 use crate::linking::input::HostUses;
-use crate::linking::link::layout::Groups;
 use crate::linking::link::patterns::Patterns;
 
 #[derive(PartialEq)]

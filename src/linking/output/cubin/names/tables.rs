@@ -49,6 +49,7 @@ impl<'l, 'a> Names<'l, 'a> {
         names
     }
 
+    /// The key that spells a section's name: its prefixes, and then its function's name or else its own stem.
     pub(super) fn key_of_section(&self, sections: &Sections, id: SectionId) -> Key {
         let name = sections.all[id].name;
         let function = sections.function_of(id);
