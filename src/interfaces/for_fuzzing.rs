@@ -13,6 +13,7 @@ pub fn ptx_round_trip(text: &[u8]) {
     let forms = module.items.iter().map(|item| Form { name: item.name, linkage: item.linkage });
     let written = ptx::write(&module, &Selected::from_iter(forms.enumerate()));
     let again = ptx::parse(written.as_bytes()).unwrap_or_else(|unknown| panic!("{unknown}:\n{written}"));
+    // Two modules are alike if their items have the same texts and linkages, and use the same names.
     let described = |module: &Module| {
         let uses = |item: &Item| Vec::from_iter(item.uses.iter().map(|&at| module.items[at].name.to_string()));
         BTreeSet::from_iter(module.items.iter().map(|item| (item.text.to_string(), item.linkage, uses(item))))

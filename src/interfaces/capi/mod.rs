@@ -86,6 +86,8 @@ fn status_of(body: impl FnOnce() -> Result<(), nvl_status>) -> nvl_status {
     }
 }
 
+/// The bytes of a C string without its NUL, or `None` for NULL.
+///
 /// # Safety
 /// `text` is NULL, or a C string that outlives `'a`.
 unsafe fn c_bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
@@ -93,6 +95,8 @@ unsafe fn c_bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
 }
 
+/// A C array as a slice. NULL is an error unless `count` is 0, and so is a size that no slice can have.
+///
 /// # Safety
 /// `items` is NULL, or points to `count` items that outlive `'a`.
 unsafe fn c_slice<'a, T>(items: *const T, count: usize) -> Result<&'a [T], nvl_status> {
@@ -105,7 +109,8 @@ unsafe fn c_slice<'a, T>(items: *const T, count: usize) -> Result<&'a [T], nvl_s
     }
 }
 
-/// A copy of a struct that has grown since its `first_size`. Fields that the caller's version lacks are zero.
+/// Copies the caller's struct, which may be of an earlier and smaller version, and zeroes the fields that it lacks.
+/// `None` for NULL. A size that is below `first_size`, above ours or misaligned is an error.
 ///
 /// # Safety
 /// `item` is NULL, or starts with its size in bytes. Zeros are a valid `T`.
@@ -122,6 +127,8 @@ unsafe fn sized<T>(item: *const T, first_size: usize) -> Result<Option<T>, nvl_s
     }
 }
 
+/// Frees a boxed object unless it is NULL, and contains any panic in that.
+///
 /// # Safety
 /// `object` is NULL, or came from `Box::into_raw` and is not used again.
 unsafe fn destroy<T>(object: *mut T) {

@@ -105,7 +105,8 @@ impl nvl_parser {
     }
 }
 
-/// Makes an edit that is allowed only before parsing, and keeps its error for `nvl_parser_error`.
+/// Makes an edit that is allowed only before parsing, and keeps its error for `nvl_parser_error`. The views and texts
+/// that the parser has lent are dropped first.
 fn change(parser: Option<&mut nvl_parser>, edit: impl FnOnce(&mut nvl_parser) -> Result<(), Refusal>) -> nvl_status {
     status_of(|| {
         let parser = parser.ok_or(NVL_ERROR_ARGUMENT)?;
@@ -279,6 +280,7 @@ pub unsafe extern "C" fn nvl_get_value(
         }
         let index = parser.inner.index_of(name).ok_or(NVL_ERROR_NOT_FOUND)?;
         let spec = &parser.inner.entries()[index].spec;
+        // This is the size in bytes of the option's value.
         let wanted = match (spec.count, spec.kind) {
             (Count::None | Count::One, Kind::Boolean) => 1,
             (Count::One, Kind::Integer | Kind::Hex) => 4,

@@ -155,6 +155,7 @@ pub fn name_hash(name: &[u8]) -> u32 {
 
 #[allow(clippy::arc_with_non_send_sync)]
 impl Views {
+    /// Builds the C views of the parser and of each of its options, with the chains and tables that connect them.
     pub fn new(parser: &Parser, numbered: bool) -> Self {
         let count = parser.entries().len();
         let mut views =
@@ -172,6 +173,7 @@ impl Views {
             positional: named(POSITIONAL),
             numbered,
             padding: [0; 7],
+            // The links were made from last to first, and are not reversed.
             head: views.links.last().map_or(null(), Arc::as_ptr),
             tail: &views.links[0].next,
             unknown: named(UNKNOWN),
@@ -189,6 +191,7 @@ impl Views {
         self.entries.push(view);
     }
 
+    /// Makes an option's view, whose chains go on to the views that were made before it.
     fn entry_view(&mut self, entry: &Entry, numbered: bool) -> nvl_option_entry {
         let spec = &entry.spec;
         let values = if spec.count == Count::Many { self.list_view(entry, numbered) } else { null() };
@@ -218,6 +221,7 @@ impl Views {
         }
     }
 
+    /// Builds the linked list of an option's values, or else of its default, and returns its first node or NULL.
     fn list_view(&mut self, entry: &Entry, numbered: bool) -> *const nvl_list {
         let given = entry.items.iter().map(|item| (&item.value, if numbered { item.position } else { 0 }));
         let default = if entry.specified { None } else { entry.default.as_ref().map(|value| (value, 0)) };
@@ -231,6 +235,7 @@ impl Views {
         first
     }
 
+    /// The value in the member of the union that `kind` calls for. Without a value it is all zeros.
     fn value_view(&mut self, kind: Kind, value: Option<&Value>) -> nvl_value {
         let mut view = nvl_value { integer64: 0 };
         match value {

@@ -23,6 +23,8 @@ pub struct Role {
     pub linker_in: Option<PathBuf>,
 }
 
+/// Runs the command line, shows its progress and its messages, prints its text, and returns its outcome. It starts to
+/// watch for signals, which cancel the link.
 pub fn link(argv: Vec<OsString>, role: Role) -> Outcome {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let on_terminal = messages_take_escapes();

@@ -21,6 +21,7 @@ pub fn show(text: &str) {
     let _ = if MESSAGES_GO_TO_STDOUT { print(io::stdout(), text) } else { print(io::stderr(), text) };
 }
 
+/// The text of a diagnostic. If `colored`, the labels of its severity and of its notes get a terminal's colours.
 pub fn render(diagnostic: &Diagnostic, colored: bool) -> String {
     let text = diagnostic.to_string();
     if !colored {

@@ -67,7 +67,8 @@ fn own_kernels<'a>(units: &[Unit<'a>]) -> Vec<&'a [u8]> {
     symbols.filter(|symbol| symbol.is_kernel() && symbol.is_defined()).map(|symbol| symbol.name).collect()
 }
 
-/// Leaves in `lenders` the modules that the `units` need. With `keeps_all`, dead code needs its definitions too.
+/// Leaves in `lenders` only the modules that the `units` need, and fails if the `units` reach a lender's variable. With
+/// `keeps_all`, dead code needs its definitions too.
 fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report: &mut Report) -> Result<()> {
     let mut outlines = Vec::from_iter(units.iter().flat_map(Unit::modules).map(outline));
     let own = Vec::from_iter(0..outlines.len());
@@ -77,8 +78,8 @@ fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report:
     let offered = Scope::new(&outlines, own.len()..outlines.len());
     let roots = Roots { modules: &own, has_all_functions: keeps_all };
     let footprint = Footprint::new(Scope::new(&outlines, own.iter().copied()), roots, &offered);
-    let is_state = |site: &&Site| site.module >= own.len() && offered.item(**site).kind == ItemKind::Variable;
-    for &site in footprint.reached.iter().filter(is_state) {
+    let is_lent_variable = |site: &&Site| site.module >= own.len() && offered.item(**site).kind == ItemKind::Variable;
+    for &site in footprint.reached.iter().filter(is_lent_variable) {
         let note =
             "the linked kernels would have a copy of their own; pass them its address, or its value, as an argument";
         let problem = Problem::BorrowsState(demangle(offered.name(site)), lent[site.module - own.len()].name.clone());

@@ -125,6 +125,7 @@ pub fn removed_kernels(units: &[Unit], Linked { program, live, .. }: &Linked, re
     let removed = program.nodes.ids().filter(|&node| program.nodes[node].is_kernel && !live.has(node));
     let named = removed.map(|node| program.symbol(program.nodes[node].symbol)).filter(|symbol| !symbol.is_local());
     // Kernels that are looked up mostly have C linkage.
+    // False sorts first, so a name that is not mangled is preferred, and then one that is not weak.
     if let Some(symbol) = named.min_by_key(|symbol| (symbol.name.starts_with(b"_Z"), symbol.is_weak())) {
         report.note(Problem::LookedUpKernel(demangle(symbol.name), unit.name.clone()));
     }

@@ -31,6 +31,7 @@ impl Delivery {
         if self.in_memory { Ok(PendingFile::in_memory(name)) } else { PendingFile::replacing(name) }
     }
 
+    /// Writes `contents` as a pending output, which [`Delivery::commit`] later puts in its place.
     pub fn add(&mut self, kind: OutputKind, name: &Path, contents: &dyn Render, workers: &Workers) -> Result<()> {
         let file = self.begin(name)?;
         file.draw(0, contents, workers)?;
@@ -38,7 +39,7 @@ impl Delivery {
         Ok(())
     }
 
-    /// Adds `rows` to a table, which starts with `header`.
+    /// Adds a pending output that appends `rows` to the table in the file `name`. A new table first gets the `header`.
     pub fn append(&mut self, kind: OutputKind, name: &Path, header: &str, rows: &str, workers: &Workers) -> Result<()> {
         let (file, is_new) =
             if self.in_memory { (PendingFile::in_memory(name), true) } else { PendingFile::appending(name)? };

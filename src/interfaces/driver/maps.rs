@@ -28,6 +28,7 @@ impl Delivery {
         Ok(())
     }
 
+    /// Takes the maps that were gathered, if any, and writes them joined as the map output.
     pub fn write_gathered_maps(&mut self, outputs: &Outputs) -> Result<()> {
         let gathered = std::mem::take(&mut self.maps);
         let maps: Vec<&[u8]> = gathered.split(|&byte| byte == 0).filter(|map| !map.is_empty()).collect();
@@ -59,6 +60,7 @@ impl Delivery {
         file.read_to_end(&mut self.maps).map(drop)
     }
 
+    /// Has `write` make the map, and adds that to standard output or to the pending files, as `--map` asks.
     fn write_map(&mut self, outputs: &Outputs, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let Some(destination) = &outputs.map else { return Ok(()) };
         let file = match destination {

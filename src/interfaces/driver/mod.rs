@@ -84,6 +84,7 @@ fn check_parsing(
     report: &mut Report,
 ) -> Result<()> {
     let absent_target = release::absent_target(parser, settings);
+    // nvlink stops at a target that it lacks, so it warns only of the repeated options before that.
     for again in &parser.redefined {
         if absent_target.as_ref().is_none_or(|target| again.position < target.position) {
             report.warn(Problem::Redefined(again.option.clone()), Vec::new);

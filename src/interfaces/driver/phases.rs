@@ -24,6 +24,7 @@ impl Phases {
         self.last = now;
     }
 
+    /// A line with the milliseconds of each phase, and a last one with their total.
     pub fn lines(self) -> impl Iterator<Item = String> {
         let total = self.times.iter().map(|phase| phase.time).sum();
         let line = |Phase { name, time }| format!("{name:10}{:10.2} ms", time.as_secs_f64() * 1e3);

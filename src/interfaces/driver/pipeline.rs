@@ -7,6 +7,7 @@ use crate::linking::input::{Arena, Loader, Storage};
 use crate::tools::reference::Reference;
 
 impl<'p> Pipeline<'p, '_, '_> {
+    /// Runs the link with a storage of its own, and then reports the times of its phases if they are asked for.
     pub fn run(mut self) -> Result<()> {
         let shared_files = self.step.as_ref().and_then(|step| step.shared_files.clone());
         let storage = Storage::new(self.settings.map_inputs).sharing(shared_files);

@@ -15,6 +15,7 @@ impl<'p> Pipeline<'p, '_, '_> {
         }
     }
 
+    /// Describes the output cubin in full, with each relocation applied or kept.
     pub(super) fn plan<'l, 'a>(
         &mut self,
         file_kind: &'l dyn FileKind,

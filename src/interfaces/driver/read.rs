@@ -28,6 +28,8 @@ impl Inputs<'_> {
 }
 
 impl<'p> Pipeline<'p, '_, '_> {
+    /// Loads the inputs for the target. It refuses an output that would overwrite one of them, and reports those that
+    /// give no code.
     pub(super) fn read<'a>(&mut self, loader: &Loader<'a, '_>) -> Result<Inputs<'a>>
     where
         'p: 'a,
@@ -44,6 +46,7 @@ impl<'p> Pipeline<'p, '_, '_> {
             self.refuse_to_overwrite(files)?;
         }
         if let Some(path) = &config.inputs.unified_index {
+            // The option is refused either way, but a file that cannot be read is reported first.
             loader.read(path)?;
             return Err(Problem::Refused("--uidx-file", "unified function tables").into());
         }

@@ -31,6 +31,7 @@ pub struct AbsentTarget {
 pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<AbsentTarget> {
     let entry = parser.entry("targets").filter(|list| list.specified).or(parser.entry("arch"))?;
     let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
+    // This gives the error for one value, if it names a target that the release lacks.
     let refuse = |item: &Item| {
         let value = lossy(&item.value.to_bytes());
         let target = Arch::parse(&value)?.arch;
@@ -53,7 +54,9 @@ fn release_that_lacks(target: Arch, parser: &Parser, settings: &Settings) -> Opt
     }
 }
 
-/// The release of a link. `runtime` is that of the libcudadevrt that it was given, needed or not.
+/// Chooses the release that a link follows, and refuses modules that are too new or too old for it. It is the named
+/// one, or else the later of the inputs' and the toolkit's, moved to the nearest that has the target. `runtime` is the
+/// release of the libcudadevrt that the link was given, needed or not.
 pub fn of_link(
     config: &Config,
     settings: &Settings,
@@ -65,6 +68,7 @@ pub fn of_link(
     if let Some(module) = newest {
         refuse_newer_than_toolkit(module, config, settings)?;
     }
+    // Without any module for the target, the first input that tells its release counts.
     let of_unlinked = || origin::first_release(settings.inputs, config.inputs.files.iter().map(AsRef::as_ref));
     let of_inputs = newest.map(|module| module.release).or_else(of_unlinked);
     let of_toolkit = settings.shadow.release.max(runtime).filter(|&release| !config.arch.is_retired_in(release));

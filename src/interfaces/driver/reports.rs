@@ -40,6 +40,7 @@ impl Pipeline<'_, '_, '_> {
         self.report.check()
     }
 
+    /// With `--map`, calls `make` and adds its map to the delivery. A step of several targets only gathers it for now.
     pub(super) fn deliver_map_if_asked<'m>(&mut self, make: impl FnOnce() -> Result<Map<'m>>) -> Result<()> {
         let outputs = &self.config.outputs;
         if outputs.map.is_none() {

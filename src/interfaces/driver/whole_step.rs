@@ -31,6 +31,7 @@ pub fn run(
     let machine =
         whole_step.host_object.as_ref().map(|_| host_object::machine(links[0].inputs.host_machine)).transpose()?;
     let fatbin = whole_step.fatbin.as_ref().map(|name| delivery.begin(name)).transpose()?;
+    // In nvcc's place, the object replaces a link to another file, as the assembler's output would.
     let is_nvccs = settings.shadow.stands_in_for_nvcc;
     let begin = |name: &PathBuf| if is_nvccs { PendingFile::replacing_links(name) } else { delivery.begin(name) };
     let object = whole_step.host_object.as_ref().map(begin).transpose()?;

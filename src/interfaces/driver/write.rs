@@ -15,6 +15,7 @@ use crate::linking::output::registration;
 use crate::linking::output::reports::{map::Map, times};
 
 impl Pipeline<'_, '_, '_> {
+    /// Compares the planned cubin with nvlink's if that is asked for, and then writes the link's outputs.
     pub(super) fn write<'a>(&mut self, plan: &CubinPlan, linked: &Linked<'a>, inputs: &Inputs<'a>) -> Result<()> {
         self.compare(plan, inputs, Some(linked), linked.dialect.release)?;
         let compat = if linked.dialect.has_compat_section { compat::merge(linked) } else { Vec::new() };
@@ -70,6 +71,7 @@ impl Pipeline<'_, '_, '_> {
         Ok(())
     }
 
+    /// With `--time`, adds the compilers' times to standard output, or appends them to the named file.
     fn write_times(&mut self) -> Result<()> {
         let Some(destination) = &self.config.outputs.times else { return Ok(()) };
         let rows = times::rows(self.config, &self.compile_times);

@@ -41,7 +41,7 @@ impl Need {
         release >= self.earliest && self.target.is_in(release)
     }
 
-    /// Whose input this is, for a message.
+    /// Says for a message which CUDA wrote the input, as in "CUDA 12.8 in 'a.o'".
     pub fn writer(&self, file: &str) -> String {
         match self.sure {
             Some(sure) if sure == self.earliest => format!("CUDA {sure} in '{file}'"),

@@ -50,6 +50,7 @@ pub fn names_files(arguments: &Arguments) -> bool {
     arguments.iter().any(|argument| is_file_option(argument))
 }
 
+/// Those of the options that are `Some`, as bytes.
 fn present<const N: usize>(options: [Option<String>; N]) -> impl Iterator<Item = Vec<u8>> {
     options.into_iter().flatten().map(String::into_bytes)
 }
@@ -117,6 +118,7 @@ const MATH_OPTIONS: [(&str, RecordedOption); 4] = [
 const MOST_NOTES: usize = 20;
 
 impl RecordedOption {
+    /// The text after the option's key in the source's recorded options, up to a space. `None` if it is not there.
     fn value_in<'s>(&self, source: &Source<'s>) -> Option<&'s str> {
         let (_, rest) = str::from_utf8(source.options).ok()?.split_once(self.key)?;
         rest.split([' ', '\0']).next()
@@ -169,6 +171,7 @@ pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) ->
 }
 
 /// The floating-point options that the sources record and that no `-Xnvvm` overrides, as the optimiser takes them.
+/// There are none unless some `-Xnvvm` is given or the sources record `-fmad=false`.
 fn recorded_math(config: &Config, sources: &[NamedSource]) -> Result<Arguments> {
     let given = &config.compile.nvvm_options;
     let mut arguments = Vec::new();

@@ -92,6 +92,7 @@ impl Cache {
         Some(compiled)
     }
 
+    /// Stores a result under `key`, compressed and after its checksum. A failure is ignored.
     pub fn put(&self, key: Key, Compiled { bytes, messages }: &Compiled) {
         let write = || -> io::Result<()> {
             memory::check_room(3 * bytes.len()).or(Err(io::ErrorKind::OutOfMemory))?;
@@ -144,7 +145,7 @@ impl Cache {
         self.put(release_key(compiler), &Compiled { bytes: Vec::new(), messages: release.to_string() });
     }
 
-    /// Removes the entries that were used longest ago, until the rest fit.
+    /// Removes the entries that were used longest ago, until the rest fit. It does nothing unless one was just added.
     pub fn prune(&self) {
         if !self.has_grown.swap(false, Relaxed) {
             return;

@@ -85,7 +85,8 @@ impl Tools<'_> {
         Ok(Search::Missing(problem.with_note(need.how_to_get_ptxas())))
     }
 
-    /// The first nvJitLink that fits and has a ptxas that fits it, or else the first that fits.
+    /// Chooses the first nvJitLink that meets the need and, if `needs_ptxas`, has a ptxas that fits it. Failing that,
+    /// it takes the first that meets the need. If none does, the error blames `input`.
     pub fn choose_for_lto(&self, need: &Need, input: &str, needs_ptxas: bool) -> Result<Pair> {
         let mut unfit = None;
         let mut without_ptxas = None;

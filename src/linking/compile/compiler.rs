@@ -45,6 +45,7 @@ pub struct Log {
     pub has_cache: bool,
 }
 
+/// The images of the units that `select` accepts, each with its unit's name.
 fn sources<'s, 'a: 's>(units: &'s [Unit<'a>], select: fn(&Image<'a>) -> Option<Source<'a>>) -> Vec<NamedSource<'s>> {
     let mut sources = Vec::new();
     for unit in units {
@@ -122,7 +123,7 @@ impl<'c> Compiler<'c> {
         Ok(())
     }
 
-    /// Gives `products` what LTO makes of the units' IR.
+    /// Runs LTO on the units' IR, puts its files into `products`, and reports what the compilers said.
     pub fn optimize(
         &mut self,
         units: &[Unit],
@@ -204,6 +205,7 @@ impl<'c> Compiler<'c> {
         if saves_time && is_same_release { Route::DirectIfWhole } else { Route::ThroughPtxas }
     }
 
+    /// Runs LTO once with this pair of compilers, and logs the times of the optimiser and of ptxas.
     fn run_lto(&mut self, task: &LtoTask, Pair { optimizer, ptxas }: Pair) -> Result<Product> {
         let route = self.choose_route(task, &optimizer, ptxas);
         self.tools.use_nvjitlink(optimizer);

@@ -51,7 +51,7 @@ impl Products {
             }
             _ => {}
         }
-        // They take the place of the last of their sources.
+        // All the LTO IR goes, and the last unit that had any gets the modules, since `append` leaves none for others.
         let mut modules = lto_modules(files)?;
         let is_lto = |image: &Image| image.lto().is_some();
         for unit in units.iter_mut().rev().filter(|unit| unit.images.iter().any(is_lto)) {
@@ -68,6 +68,7 @@ impl Products {
     }
 }
 
+/// Parses LTO's cubins, each as a module of the name [`LTO_MODULE`].
 pub fn lto_modules<'a>(cubins: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Image<'a>>> {
     let parse = |cubin| cubin::parse(LTO_MODULE, cubin).map_err(|flaw| flaw.in_file(LTO_MODULE));
     cubins.into_iter().map(|cubin| Ok(Image::Cubin(Box::new(parse(cubin)?)))).collect()

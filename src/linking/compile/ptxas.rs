@@ -18,6 +18,7 @@ pub const OWN_TITLE: &str = "Ptx optimizing assembler";
 const HEAP_GROWTH_VARIABLE: &str = "MALLOC_TOP_PAD_";
 const HEAP_GROWTH: &str = "16777216";
 
+/// Runs `ptxas` on the job's PTX, and returns the cubin and the messages, with a placeholder for the input's path.
 pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolResult<Compiled> {
     let failed = |error: io::Error| ToolFailure::Said(format!("could not run '{}': {error}", ptxas.display()));
     let files = ToolFiles::new(job.inputs[0]).map_err(failed)?;

@@ -214,7 +214,7 @@ impl<'c> Tools<'c> {
         Ok(reply)
     }
 
-    /// With `--verbose-keep`, writes the job's inputs to a folder that stays, and notes its command.
+    /// With `--verbose-keep`, writes the job's inputs to a new folder that stays, and notes its command.
     fn keep_files(&self, job: &CompileJob) {
         if !self.config.compile.keep_files {
             return;

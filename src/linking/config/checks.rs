@@ -97,6 +97,7 @@ pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
     Ok(targets)
 }
 
+/// Refuses the options of the whole step in a link that is none, and those that a whole step cannot take.
 fn check_whole_step(values: &Values, target_count: usize) -> Result<()> {
     refuse_if(values.given("targets") && values.given("arch"), "--targets", "--arch")?;
     if !values.asks_for_whole_step() {
@@ -118,10 +119,12 @@ pub fn refuse_any(values: &Values, options: &[&'static str], circumstance: &'sta
     }
 }
 
+/// Fails with a conflict between `first` and `second` if `happens` is true.
 fn refuse_if(happens: bool, first: &'static str, second: &'static str) -> Result<()> {
     if happens { Err(Problem::ConflictingOptions(first, second).into()) } else { Ok(()) }
 }
 
+/// Refuses the options that contradict each other, and checks those of LTO.
 fn cross_check(values: &Values, memory: InMemory, report: &mut Report) -> Result<()> {
     let both = |first, second| values.on(first) && values.on(second);
     refuse_if(both("no-opt", "optimize-data-layout"), "-no-opt", "-optimize-data-layout")?;
@@ -134,6 +137,7 @@ fn cross_check(values: &Values, memory: InMemory, report: &mut Report) -> Result
     if values.asks_for_lto() { check_lto_options(values, memory, report) } else { refuse_lto_options(values) }
 }
 
+/// Checks the options of a link with LTO: it needs `--nvvmpath` unless it is in memory, and the rest must be valid.
 fn check_lto_options(values: &Values, memory: InMemory, report: &mut Report) -> Result<()> {
     if !values.given("nvvmpath") && !memory.is_used() {
         return Err(Problem::NoNvvmPath.into());
@@ -193,6 +197,7 @@ pub fn check_values(
     Ok(())
 }
 
+/// Refuses a `--cuda-api-version` that is malformed, or of another major release than the link's.
 fn check_api_version(
     version: &str,
     presumed_release: &dyn Fn() -> Option<Release>,

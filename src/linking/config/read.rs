@@ -30,8 +30,8 @@ pub fn named_release(parser: &Parser) -> Option<Release> {
     Release::parse(&Values(parser).text("cuda-release")?)
 }
 
-/// Checks the options against each other, in nvlink's order, and sets how `report` treats messages.
-/// `presumed_release` may read inputs, so it is asked only if an option depends on it.
+/// Returns the task that the options ask for. It checks them against each other, in nvlink's order, and sets how
+/// `report` treats messages. `presumed_release` may read inputs, so it is asked only if an option depends on it.
 pub fn read(
     parser: &Parser,
     memory: InMemory,
@@ -245,6 +245,7 @@ fn whole_step(values: &Values) -> WholeStep {
     }
 }
 
+/// The settings that the options give a link for one target, whose output is `cubin`.
 fn link_config(values: &Values, arch: Arch, prefix: TargetPrefix, cubin: Option<PathBuf>) -> Config {
     let parser = values.0;
     let relocatable = values.on("relocatable-link");
@@ -326,7 +327,7 @@ fn nvlink_rows(parser: &Parser) -> Range<Option<usize>> {
     parser.index_of_wish("suppress-stack-size-warning")..parser.index_of_wish("threads")
 }
 
-/// The value of [`Config::nvlink_arguments`].
+/// The options that nvlink has too, as they were typed, without the target, options files and those that make files.
 fn nvlink_arguments(parser: &Parser) -> Vec<OsString> {
     let nvlink_rows = nvlink_rows(parser);
     let left_out =

@@ -73,7 +73,7 @@ struct Rivalry<'l, 'a> {
     link: &'l File<'a>,
 }
 
-/// Looks whether the modules of a `joined` library call another device link than that of their `user`.
+/// The device link that the modules of a `joined` library call in place of their `user`'s, if there is one.
 fn rivalry<'l, 'a>(
     examined: &Examined<'l, 'a>,
     user: &File<'a>,
@@ -97,6 +97,7 @@ fn not_taken_over(examined: &Examined) -> Vec<Finding> {
         let served_circles = HashSet::from_iter(taken_over.map(|library| library.circle));
         for library in joined {
             let Some(rivalry) = rivalry(examined, user, record, library) else { continue };
+            // The fault is certain if the join is needed, or if another library of its circle was taken over.
             let is_suspicion = !library.is_needed && !served_circles.contains(&library.circle);
             findings.push(Finding { is_suspicion, ..rivalry.finding(user, coverage) });
         }
@@ -105,6 +106,7 @@ fn not_taken_over(examined: &Examined) -> Vec<Finding> {
 }
 
 impl Rivalry<'_, '_> {
+    /// The finding that `user` cannot take over the library, with the cause and the cure that fit the rival link.
     fn finding(&self, user: &File, coverage: &Coverage) -> Finding {
         let Rivalry { library, link } = *self;
         let comes_too_late = coverage.comes_too_late(user, library);
@@ -113,8 +115,8 @@ impl Rivalry<'_, '_> {
         } else {
             format!("its modules call the device link in '{}'", link.name)
         };
-        let is_sealed = std::ptr::eq(link, library) && !comes_too_late;
-        let cure = if is_sealed {
+        let calls_its_own_link = std::ptr::eq(link, library) && !comes_too_late;
+        let cure = if calls_its_own_link {
             format!(
                 "link '{}' with nvlink-rs --host-link, or let '{}' come first and export __cudaRegisterLinkedBinary*",
                 library.name, user.name
@@ -170,6 +172,7 @@ pub struct SplitState {
     pub unreadable: Vec<String>,
 }
 
+/// The finding for a problem of split state, with its cause and all its cures.
 fn of_split(problem: Problem, cause: &str, cures: &[String]) -> Finding {
     Finding::new(Vec::new(), |_| problem, Explanation::only(cause)).with_cure(Cure::Other(cures.join("; ")))
 }

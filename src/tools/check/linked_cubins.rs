@@ -25,6 +25,7 @@ impl Cubins {
     /// Unpacks the cubins of a file. `None` if its links have no target in common, or a cubin cannot be unpacked.
     pub fn of(file: &File) -> Option<Self> {
         let mut candidates = file.links.first()?.iter().filter(|entry| entry.code.kind == CodeKind::Cubin);
+        // Take the first target for which every link has a cubin.
         let entries: Vec<&Entry> = candidates.find_map(|first| {
             file.links.iter().map(|link| link.iter().find(|entry| entry.code == first.code)).collect()
         })?;
@@ -130,6 +131,7 @@ fn binding_of(symbol: &ElfSymbol64<LE>) -> Binding {
     }
 }
 
+/// The section's relocations that name a symbol other than a section's, by their offsets.
 fn references_in<'c>(elf: &ElfFile64<'c, LE>, section: &ElfSection64<'c, '_, LE>) -> BTreeMap<u64, Reference<'c>> {
     let mut references = BTreeMap::new();
     for (offset, relocation) in section.relocations() {

@@ -90,8 +90,8 @@ fn codes(file: &File) -> Vec<Code> {
     file.modules.iter().flat_map(EmbeddedModule::codes).collect()
 }
 
-/// Finds the kernels that two libraries for different GPUs both export. A kernel is launched through a host function of
-/// its name, so both then launch the first one's.
+/// Finds the kernels that two libraries both export, where the first lacks a GPU that the second has. A kernel is
+/// launched through a host function of its name, so both then launch the first one's.
 fn exported_twice(Examined { host_files, coverage, .. }: &Examined) -> Vec<Finding> {
     let libraries =
         Vec::from_iter(host_files.used.iter().filter(|file| file.kind != Kind::Object && !file.modules.is_empty()));
@@ -158,6 +158,7 @@ fn kernels_among<'n>(file: &File, names: HashSet<&'n [u8]>) -> Vec<&'n [u8]> {
         }
         let entry = module.entries.iter().find(|entry| entry.code.kind != CodeKind::Lto);
         let Some(image) = entry.and_then(|entry| origin::unpacked(entry, origin::MAX_UNPACKED)) else { continue };
+        // A cubin has a section of constants for each kernel, and PTX has an `.entry`.
         let holds = |parts: [&[u8]; 3]| memchr::memmem::find(&image, &parts.concat()).is_some();
         kernels.extend(
             names.extract_if(|name| holds([b".nv.constant0.", name, b"\0"]) || holds([b".entry ", name, b"("])),

@@ -25,6 +25,7 @@ pub fn host_link(nvcc: &HostCommand, scratch: &Path, workers: &Workers) -> Resul
     let mut commands = listing.lines().filter_map(|line| shlex::split(line.strip_prefix("#$ ")?));
     let is_link = |words: &Vec<String>| words.iter().any(|word| word == "-Wl,--start-group");
     let words = commands.rfind(is_link).ok_or_else(|| failed(format!("it lists no host link\n{listing}")))?;
+    // The files in `scratch` are objects that nvcc would make first, so they do not exist.
     let (made, words): (Vec<_>, Vec<_>) = words.into_iter().partition(|word| Path::new(word).starts_with(scratch));
     let words = Vec::from_iter(words.into_iter().map(OsString::from));
     let command = HostCommand::recognise(&words).ok_or_else(|| HostCommand::unrecognised(&words[0]))?;

@@ -11,6 +11,7 @@ use crate::foundations::diagnostics::{Problem, demangle};
 use crate::tools::host_files::file::{File, Kind};
 use crate::tools::host_files::images;
 
+/// Finds each library that registers a kernel or a variable under another address than a program uses for it.
 pub fn findings(Examined { host_files, .. }: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
     for program in host_files.used.iter().chain(&host_files.output).filter(|file| file.kind == Kind::Program) {

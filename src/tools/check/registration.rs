@@ -74,6 +74,7 @@ fn not_covered(examined: &Examined) -> Vec<Finding> {
 }
 
 impl Gap<'_> {
+    /// The finding for these modules: their device link comes too early in the host link, or they have none.
     fn finding(&self, host_files: &HostFiles, modules: Vec<String>) -> Finding {
         let finding = match self.passed_over {
             Some(link) if self.side.is_empty() => linked_too_early(link, modules),
@@ -175,6 +176,7 @@ fn called_wrongly(examined: &Examined) -> Vec<Finding> {
             let Some(calls) = calls_by_id.get(id) else { continue };
             let Some(other) = confused_with(link, id, calls) else { continue };
             let both_hold_module = calls.iter().any(|call| side(call.caller) == side(link));
+            // If both hold the module, the pair is sorted, so that it gives one finding and not two.
             let (one, other) = if both_hold_module && other.name < link.name { (other, link) } else { (link, other) };
             let confusion = Confusion { one: &one.name, other: &other.name, both_hold_module };
             groups.entry(confusion).or_default().push(source_name(id));
@@ -198,6 +200,7 @@ fn confused_with<'l, 'a>(link: &'l File<'a>, id: &'a [u8], calls: &[Call<'l, 'a>
 }
 
 impl Confusion<'_> {
+    /// The finding for the `modules` whose calls go to the wrong one of the two files.
     fn finding(&self, mut modules: Vec<String>) -> Finding {
         modules.sort_unstable();
         modules.dedup();

@@ -46,6 +46,8 @@ fn has_device_code(command: &HostCommand, reader: HostReader) -> bool {
 }
 
 impl Request {
+    /// Takes our options out of the arguments, and reads the rest as a compiler's or linker's command, or else as
+    /// files.
     pub fn read(arguments: Vec<OsString>, reader: HostReader) -> Result<Self> {
         let mut own =
             Parser::of([Spec::switch("json", "", ""), Spec::switch("verbose", "v", ""), Spec::repeatable("gpu", "")]);

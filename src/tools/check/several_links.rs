@@ -18,6 +18,7 @@ struct VariableCopy<'l> {
     is_used_by_code: bool,
 }
 
+/// For each side with several device links, finds the first weak variable of which two use their own copies.
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let mut sides = IndexMap::<&str, Vec<&File>>::new();
     for file in examined.host_files.used.iter().filter(|file| !file.apart.stays_apart) {

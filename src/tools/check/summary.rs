@@ -35,6 +35,7 @@ fn slimmed(HeldModule { module, .. }: HeldModule) -> String {
     }
 }
 
+/// The verdict in one line. If `is_verbose`, a line for each module and for each thing not examined comes first.
 pub fn text(&Examined { host_files, gpu, .. }: &Examined, findings: &[Finding], is_verbose: bool) -> String {
     let mut text = String::new();
     if is_verbose {
@@ -74,6 +75,7 @@ pub fn text(&Examined { host_files, gpu, .. }: &Examined, findings: &[Finding], 
     printable(&text) + "\n"
 }
 
+/// The verdict as JSON, with each module, device link and finding.
 pub fn json<'l, 'a>(
     &Examined { host_files, ref coverage, gpu, .. }: &Examined<'l, 'a>,
     findings: &[Finding],

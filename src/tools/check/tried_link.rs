@@ -33,6 +33,7 @@ pub fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result
     let errors = if is_whole { Errors::AsInTheRealLink } else { Errors::Tolerated };
     let mut tried = trial::run_confined(&host_command, errors, reader.workers)?;
     let failure = tried.failure.take();
+    // A link that fails may not name all its inputs, so it is tried again with its errors tolerated.
     if is_whole && failure.is_some() {
         tried = trial::run_confined(&host_command, Errors::Tolerated, reader.workers)?;
     }

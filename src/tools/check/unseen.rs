@@ -15,7 +15,9 @@ const DATA_SECTIONS: [&str; 3] = [".rodata", ".data", ".lrodata"];
 /// Whether a cubin, a fatbin or PTX starts anywhere in the bytes.
 pub fn holds_device_code(data: &[u8]) -> bool {
     let is_cubin = |at: usize| matches!(cubin::identify(&data[at..]), Identity::Device { .. });
+    // A fatbin's magic number is followed by its version, 1, and the size of its header, 16.
     let fatbin = [&fatbin::MAGIC[..], b"\x01\0\x10\0"].concat();
+    // A digit must follow the 12 bytes that are sought below.
     let is_ptx = |at: usize| data.get(at + 12).is_some_and(u8::is_ascii_digit);
     memmem::find_iter(data, &elf::MAGIC).any(is_cubin)
         || memmem::find(data, &fatbin).is_some()
@@ -30,6 +32,7 @@ fn is_nvidias(file: &File) -> bool {
         .any(|start| name.starts_with(start))
 }
 
+/// Whether the section belongs to a compiler's offloading, or is one of data that holds device code.
 fn is_suspect_section(section: ElfSection64<LE>) -> bool {
     let name = section.name().unwrap_or_default();
     let is_one_of = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
@@ -38,6 +41,7 @@ fn is_suspect_section(section: ElfSection64<LE>) -> bool {
         || is_one_of(&DATA_SECTIONS) && section.data().is_ok_and(holds_device_code)
 }
 
+/// Whether the file is an object parted from its fatbin, or has a suspect section and is not NVIDIA's own.
 fn is_suspect(file: &File) -> bool {
     let is_hidden = file.kind == Kind::Object && file.lacks_fatbin();
     is_hidden || !is_nvidias(file) && file.elf().is_some_and(|elf| elf.sections().any(is_suspect_section))
@@ -50,7 +54,7 @@ fn has_displaced_fatbins(file: &File) -> bool {
     has_wrappers && !file.is_hidden_by_lto && file.links.is_empty() && (file.modules.is_empty() || lacks_link)
 }
 
-/// Describes each file that may have such code.
+/// A phrase for each used file that may have device code outside nvcc's fatbins.
 pub fn device_code(host_files: &HostFiles) -> Vec<String> {
     let suspects = host_files.used.iter().filter(|file| is_suspect(file) || has_displaced_fatbins(file));
     suspects.map(|file| format!("other device code in '{}'", file.name)).collect()

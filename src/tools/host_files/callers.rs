@@ -12,7 +12,7 @@ use crate::linking::input::host::REGISTER_PREFIX;
 /// The constructor of a module is shorter than this, unless it was instrumented or merged.
 const CONSTRUCTOR_SIZE: usize = 128;
 
-/// For each module of the file, whether it is known to lack that constructor.
+/// For each module of the file, whether it is known to lack the constructor that calls a device link.
 pub fn silent_modules(file: &File) -> Vec<bool> {
     let names = file.needs.iter().chain(&file.defines).filter_map(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes()));
     let ids = file.modules.iter().map(|module| module.id);
@@ -44,6 +44,7 @@ fn ids_that_no_code_names(file: &File) -> Option<HashSet<usize>> {
         if unnamed.is_empty() {
             break;
         }
+        // Any four bytes may be an operand. One that leads into the section of ids names the id at that place.
         for (word, next_address) in piece.code.windows(4).zip(piece.address + 4..) {
             let operand = u32::from_le_bytes([word[0], word[1], word[2], word[3]]);
             // An operand can also be a distance from the next instruction.
@@ -73,7 +74,7 @@ struct Piece<'a> {
     code: &'a [u8],
 }
 
-/// First the starts of the constructors, which mostly settle it, and then all code.
+/// The code in which to seek the ids: first the starts of the constructors, which mostly settle it, and then all.
 fn code_to_search<'a>(elf: &ElfFile64<'a, LE>) -> Vec<Piece<'a>> {
     let sections = elf.sections().filter(|section| section.kind() == SectionKind::Text);
     let whole =

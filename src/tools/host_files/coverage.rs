@@ -29,7 +29,8 @@ struct Joiner<'l, 'a> {
     joined: Vec<&'l File<'a>>,
 }
 
-/// The files in the groups in which they are loaded, for [`Coverage::batches`].
+/// Groups the files as they are loaded: first a program with all that it needs, then each other library with its own
+/// needs. Without a program, all are one group.
 fn batches_of<'l, 'a>(files: &[&'l File<'a>]) -> Vec<Vec<&'l File<'a>>> {
     let programs = Vec::from_iter(files.iter().copied().filter(|file| file.kind == Kind::Program));
     let mut batches = vec![if programs.is_empty() { files.to_vec() } else { loading::in_order(&programs, files) }];
@@ -51,6 +52,7 @@ pub struct Coverage<'l, 'a> {
 }
 
 impl<'l, 'a> Coverage<'l, 'a> {
+    /// Indexes which of the files cover each module, which have joined others, and in which groups they are loaded.
     pub fn new(files: impl IntoIterator<Item = &'l File<'a>>) -> Self {
         let (files, mut links) = (Vec::from_iter(files), HashMap::<_, Vec<_>>::default());
         for &file in &files {
@@ -92,6 +94,7 @@ impl<'l, 'a> Coverage<'l, 'a> {
 
     /// The file whose device link gets the calls to this file's.
     pub fn winner(&self, file: &'l File<'a>) -> &'l File<'a> {
+        // Follow the takeovers to their end. The limit ends a circle of them.
         let chain = std::iter::successors(Some(file), |next| self.taker(next, file));
         chain.take(self.joiners.len() + 1).last().unwrap_or(file)
     }
@@ -137,6 +140,7 @@ impl<'l, 'a> Coverage<'l, 'a> {
         let name = [REGISTER_PREFIX.as_bytes(), id].concat();
         let mut offered = links.filter(|link| link.exported.contains(&id) && !self.comes_too_late(link, file));
         match own {
+            // A side with a link of its own keeps that, unless the loader puts an exported one in its place.
             Some(_) => offered.find(|link| self.gives_way(file, &name, link)).or(own),
             None => offered.find(|link| self.has_fitting_version(file, &name, link)),
         }

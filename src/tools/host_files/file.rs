@@ -128,7 +128,7 @@ impl EmbeddedModule<'_> {
         self.entries.iter().map(ImageDigest::of).chain(self.dropped_digests.iter().copied()).collect()
     }
 
-    /// Whether the two have different images for some target.
+    /// Whether there is a kind and target of which both have images, but no image in common.
     pub fn differs_from(&self, other: &EmbeddedModule) -> bool {
         if self.fatbin == other.fatbin {
             return false;
@@ -243,7 +243,8 @@ impl<'a> File<'a> {
         Ok(())
     }
 
-    /// Gives the relocatable fatbins their ids, and what the records say of them.
+    /// Gives the relocatable fatbins their ids, and what the records say of them. It leaves one module for each id, and
+    /// takes the copied modules out of `covered`.
     fn name_modules(&mut self, ids: &[&'a [u8]], slim_record: &'a [u8]) {
         pass_over_nameless(&mut self.modules, ids, &self.linked_images);
         self.has_unpaired_fatbins = self.modules.len() != ids.len();
@@ -303,7 +304,7 @@ impl<'a> File<'a> {
         !self.is_hidden_by_lto && self.needs.contains(&FATBIN_LABEL)
     }
 
-    /// Sorts its global symbols into those that it defines and those that it needs.
+    /// Sorts its global symbols into those that it defines, needs and weakly needs, and notes the ids that it exports.
     fn read_symbols(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
         let table = elf.elf_section_table().symbols(
             LE,
@@ -326,6 +327,7 @@ impl<'a> File<'a> {
         Ok(())
     }
 
+    /// Fills `self.dynamic` from the dynamic section, if there is one.
     fn read_dynamic(&mut self, elf: &ElfFile64<'a, LE>, bytes: &'a [u8]) -> Checked<()> {
         let Some((entries, strings)) = elf.elf_section_table().dynamic(LE, bytes)? else { return Ok(()) };
         let strings = elf.section_by_index(strings)?.data()?;
@@ -378,6 +380,7 @@ fn pass_over_nameless(fatbins: &mut Vec<EmbeddedModule>, ids: &[&[u8]], linked: 
         }
         let Some(digests) = linked.get(id) else { continue };
         let was_linked = |entry: &Entry| digests.iter().any(|digest| digest.hash == ImageDigest::of(entry).hash);
+        // This id's fatbin is at most `surplus` places on, and those before it have no id.
         if let Some(nameless) = fatbins[at..=at + surplus].iter().position(|each| each.entries.iter().any(was_linked)) {
             fatbins.drain(at..at + nameless);
         }

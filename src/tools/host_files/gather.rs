@@ -80,6 +80,7 @@ impl<'a> HostReader<'_, 'a> {
         let read_member = |(): &mut (), at: usize| {
             let member = &members[at];
             let own_name = member.name.strip_prefix(&*name).and_then(|rest| rest.strip_prefix(':'));
+            // A thin archive's member lies outside the archive's bytes, and so has no offset.
             let offset = member.bytes.as_ptr().addr().checked_sub(bytes.as_ptr().addr()).filter(|&at| at < bytes.len());
             let origin = FilePlace { path: path.into(), member: own_name.map(String::from), offset };
             let file = read(&member.name, member.bytes, origin)?;
@@ -89,7 +90,7 @@ impl<'a> HostReader<'_, 'a> {
         self.workers.map(members.len(), MEMBERS_PER_THREAD, read_member).map(Some)
     }
 
-    /// Reads each of the files that a linker has opened once.
+    /// Reads each file that a linker has opened, once, and indexes it and its members by the ways a linker names them.
     fn offer(&self, opened: &[PathBuf]) -> Result<Offer<'a>> {
         let (mut offer, mut seen) = (Offer::default(), HashSet::default());
         for path in opened {
@@ -128,7 +129,8 @@ impl<'a> HostReader<'_, 'a> {
         offer.places.get(&InputKey { file, member: None }).cloned()
     }
 
-    /// Reads the objects that the linker took in a trial, and the shared libraries that it read, in no useful order.
+    /// Reads a trial's files. The objects that the linker took and the shared libraries that it read count as used, in
+    /// no useful order, and the other objects as unused.
     pub fn traced(&self, trial: &Trial) -> Result<HostFiles<'a>> {
         let mut offer = self.offer(&trial.opened)?;
         let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
@@ -177,6 +179,7 @@ impl<'a> HostReader<'_, 'a> {
         found.output = output_of(trial, self.storage);
         let mut offered = Vec::new();
         if let Some(output) = &found.output {
+            // An object's device link counts as exported only if the output does export it.
             for file in found.used.iter_mut().filter(|file| file.kind == Kind::Object) {
                 file.exported.retain(|id| output.exported.contains(id));
             }

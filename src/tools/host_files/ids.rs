@@ -9,7 +9,8 @@ pub fn source_name(id: &[u8]) -> String {
     source_of(id).unwrap_or_else(|| lossy(id))
 }
 
-/// nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for each dot in the name. This is where the name stands.
+/// Where the name of the source file stands in an id. nvcc's ids read `_HASH_LENGTH_NAME_…`, with an underscore for
+/// each dot in the name.
 fn place_of_source(id: &[u8]) -> Option<Range<usize>> {
     let (_, rest) = str::from_utf8(id).ok()?.strip_prefix('_')?.split_once('_')?;
     let (length, rest) = rest.split_once('_')?;

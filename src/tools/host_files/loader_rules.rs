@@ -45,6 +45,7 @@ impl LoaderRules {
         let active = self.values("dl_hwcaps_subdirs_active=").pop().unwrap_or_default();
         let active = u32::from_str_radix(active.trim_start_matches("0x"), 16).unwrap_or_default();
         let names = self.values("dl_hwcaps_subdirs=").pop().unwrap_or_default().split(':');
+        // Bit n of `active` says whether the nth name suits this CPU.
         names.zip(0..u32::BITS).filter(|(_, bit)| active >> bit & 1 == 1).map(|(name, _)| name).collect()
     }
 

@@ -129,8 +129,9 @@ pub fn in_order<'l, 'a>(first: &[&'l File<'a>], libraries: &[&'l File<'a>]) -> V
     order
 }
 
-/// Adds the shared libraries that the files or the output need, in the order in which the loader seeks symbols. Those
-/// that a link has `offered` count for their names, and go to the unused files if nothing needs them.
+/// Adds to `found.used` the shared libraries that the files or the output need, in the order in which the loader seeks
+/// symbols. One that a link has `offered` is taken without a search, or goes to the unused files if nothing needs it.
+/// One that is not found is listed as not examined.
 pub fn follow<'a>(
     found: &mut HostFiles<'a>,
     mut offered: Vec<File<'a>>,

@@ -13,6 +13,7 @@ pub fn is_table_of_entries(section: &[u8]) -> bool {
 
 /// Those of `objects` whose code for NVIDIA's GPUs is lost, since the wrapper's own object is not among them.
 pub fn lost<'l, 'a>(objects: impl Iterator<Item = &'l File<'a>> + Clone) -> Vec<&'l File<'a>> {
+    // The wrapper's object is known by the `__start` symbol with which it finds the table of entries.
     let walks_entries = |name: &&[u8]| name.strip_prefix(b"__start").is_some_and(is_table_of_entries);
     let is_wrappers =
         |file: &File| [&file.needs, &file.weak_needs, &file.defines].into_iter().flatten().any(walks_entries);

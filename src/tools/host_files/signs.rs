@@ -40,7 +40,8 @@ pub fn has_device_code(path: &Path) -> bool {
     object_has_device_code(data).unwrap_or_default()
 }
 
-/// Asks the archive's index of symbols, or without one each member. `None` if it cannot be read.
+/// Whether an archive has signs of device code, by its index of symbols or else by its members. `None` if it cannot be
+/// read.
 fn archive_has_device_code(path: &Path, data: &ReadCache<File>) -> Option<bool> {
     let header = data.read_bytes_at(MAGIC_SIZE, MEMBER_HEADER_SIZE).ok()?;
     let starts_with_index = header.starts_with(b"/ ") || header.starts_with(b"/SYM64/");

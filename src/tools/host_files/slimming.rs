@@ -44,7 +44,7 @@ fn best(codes: &[Code], kind: CodeKind, gpu: Gpu) -> Vec<Code> {
     fitting.filter(|code| Some(gpu.nearness(code.arch)) == nearest).copied().collect()
 }
 
-/// What the driver loads from a finished fatbin.
+/// The images that the driver loads from a finished fatbin: the best cubins for the GPU, or else the best PTX.
 fn loaded(codes: &[Code], gpu: Gpu) -> Vec<Code> {
     let cubins = best(codes, CodeKind::Cubin, gpu);
     if cubins.is_empty() { best(codes, CodeKind::Ptx, gpu) } else { cubins }
@@ -140,6 +140,7 @@ impl Cuts {
     /// Decides for each fatbin of the files which images go.
     pub fn new(files: &[&File], policy: Policy) -> Self {
         let mut cuts = Cuts::default();
+        // A module without an id is judged at once. The others wait here for the link that covers them.
         let mut relocatable = HashMap::<&[u8], HeldModule>::default();
         for held in files.iter().flat_map(|file| file.held_modules()) {
             match held.module.id {

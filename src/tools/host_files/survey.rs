@@ -227,7 +227,8 @@ fn separate_value<'w>(word: &'w [u8], option: &str, rest: &mut impl Iterator<Ite
 }
 
 impl Search<'_> {
-    /// Finds the files for each name, in order, and adds them to the survey.
+    /// Finds the files for each name, in order, and adds them to the survey. It looks into each for device code, and
+    /// follows the names in a linker script too.
     fn follow(&mut self, mut pending: Vec<Name>) {
         pending.reverse();
         while let Some(Name { text, word }) = pending.pop() {
@@ -269,7 +270,8 @@ impl Search<'_> {
         Vec::new()
     }
 
-    /// Every file that `-l` may mean.
+    /// Every file that `-lNAME` may mean. That is the first one found, or in a link that may be static, each shared
+    /// library up to the first archive, and that archive.
     fn libraries(&self, name: &[u8]) -> Vec<PathBuf> {
         let file = |end: &[u8]| OsStr::from_bytes(&[b"lib", name, end].concat()).to_owned();
         let (shared, archive) = match name.strip_prefix(b":") {
@@ -291,6 +293,7 @@ impl Search<'_> {
     }
 }
 
+/// The runs of letters, digits and underscores in the text.
 fn identifiers(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').filter(|word| !word.is_empty()).map(Vec::from)
 }

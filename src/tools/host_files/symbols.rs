@@ -32,6 +32,7 @@ impl<'a> File<'a> {
     pub fn readdressed_names(&self) -> Vec<&'a [u8]> {
         let Some(elf) = self.elf() else { return Vec::new() };
         let table = elf.elf_dynamic_symbol_table();
+        // An undefined symbol with a value is a function whose entry in the table of calls stands for it.
         let mut symbols =
             Vec::from_iter(table.iter().filter(|symbol| symbol.is_undefined(LE) && symbol.st_value(LE) != 0));
         let copy = RelocationFlags::Elf {

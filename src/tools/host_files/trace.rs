@@ -57,6 +57,7 @@ impl Names<'_> {
             }
             if let Some(name) = name_from_mold {
                 let mapped = mapped.get_or_insert_with(|| files_in_map(map));
+                // Without a map, a file of its own counts as taken, and an archive's member does not.
                 let is_taken = if mapped.is_empty() { input.member.is_none() } else { mapped.contains(name) };
                 if !is_taken {
                     continue;
@@ -85,7 +86,7 @@ fn files_in_map(map: &[u8]) -> HashSet<&[u8]> {
     map.split(|&byte| byte == b'\n').filter_map(file_in_line).collect()
 }
 
-/// A line of mold's map has an address, a size, an alignment and `FILE:(SECTION)`.
+/// The file that a line of mold's map names. Such a line has an address, a size, an alignment and `FILE:(SECTION)`.
 fn file_in_line(line: &[u8]) -> Option<&[u8]> {
     const NUMBERS: usize = 3;
     let mut rest = line.trim_ascii_start();

@@ -71,6 +71,7 @@ fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Tri
         if errors == Errors::Tolerated {
             missing_libraries.extend(supply_missing_libraries(&finished.output, here)?);
         }
+        // No library had to be supplied, so this run was the last.
         if missing_libraries.len() == count {
             let read = |name| fs::read(here.join(name)).unwrap_or_default();
             let traced = process::contents(trace).map_err(scratch::failure)?;

@@ -47,6 +47,7 @@ struct Stretch {
 }
 
 impl Code {
+    /// The ranges of bytes that these functions take up, sorted.
     fn of<'e, 'a: 'e>(functions: impl Iterator<Item = Symbol<'e, 'a>>) -> Self {
         let mut stretches = Vec::new();
         for symbol in functions {
@@ -58,6 +59,7 @@ impl Code {
         Code(stretches)
     }
 
+    /// Whether the address lies in one of the functions.
     fn holds(&self, Address { section, offset }: Address) -> bool {
         let after = self.0.partition_point(|stretch| (stretch.section, stretch.offsets.start) <= (section.0, offset));
         self.0[..after].last().is_some_and(|stretch| stretch.section == section.0 && stretch.offsets.contains(&offset))
@@ -124,14 +126,15 @@ impl Twins {
         }
     }
 
-    /// Whether the symbol is a name of one, if only an alias.
+    /// Whether the symbol has the address of a twin, as an alias of one does too.
     fn have(&self, symbol: &Symbol) -> bool {
         address_of(symbol).is_some_and(|address| self.addresses.contains(&address))
     }
 }
 
-/// Whether a twin that `recorded` lacks is `named` elsewhere, under any of its names, or used in the object itself, as
-/// after `ld -r`. An object that hides its registration code may use any.
+/// Whether the object has a kernel or a variable that is used although `recorded` lacks it. It is used if one of its
+/// names is `named` elsewhere, or if the object's own code refers to it, as after `ld -r`. An object that hides its
+/// registration code may use any.
 pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u8]>) -> bool {
     let Some(elf) = file.elf() else { return true };
     let callbacks = Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)));
@@ -152,6 +155,7 @@ pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u
         }
         unrecorded.extend(address_of(&symbol));
     }
+    // References from the code that nvcc generates to register and to launch are no uses.
     let is_stub = |symbol: &Symbol| is_function(symbol) && (twins.have(symbol) || has_in_name(symbol, STUB));
     let stubs = Code::of(elf.symbols().filter(is_stub));
     let is_users_code = |from| !callbacks.holds(from) && !stubs.holds(from);

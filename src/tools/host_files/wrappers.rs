@@ -45,7 +45,8 @@ fn pointers_of_object(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> HashMap
     holder.relocations().filter_map(|(at, relocation)| Some((at, target(&relocation)?))).collect()
 }
 
-/// The same for a program or a library, whose pointers are in its relocations or else in place.
+/// For each offset in a section of a program or a library, the address in our memory that its word would mean as a
+/// pointer into `.nv_fatbin`. The pointers are in the relocations, or else in place.
 fn pointers_of_output(elf: &ElfFile64<LE>, holder: &ElfSection64<LE>) -> Option<HashMap<u64, usize>> {
     let (fatbins, data) = (elf.section_by_name(".nv_fatbin")?, holder.data().ok()?);
     let start = fatbins.data().ok()?.as_ptr().addr();

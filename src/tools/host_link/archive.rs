@@ -13,6 +13,7 @@ pub fn write(path: &Path, members: Vec<&mut File>) -> io::Result<()> {
     archive.write(&object::archive::MAGIC)?;
     // gold wants an index, though it takes all members.
     archive.add("/", &[0; 4])?;
+    // The member `//` holds the names, and each other member is called `/N` after the offset of its name there.
     let (mut names, mut name_places) = (String::new(), Vec::new());
     for member in &members {
         name_places.push(names.len());
@@ -41,6 +42,7 @@ impl Archive {
 
     /// Appends a member with its header and its padding, and gives the offset of its contents.
     fn add(&mut self, name: &str, contents: &[u8]) -> io::Result<usize> {
+        // The header has the name, the time, the owner, the group, the mode and the size.
         self.write(format!("{name:16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", 0, 0, 0, 644, contents.len()).as_bytes())?;
         let offset = self.size;
         self.write(contents)?;

@@ -73,6 +73,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         }
         goal.against_suspicions = self.lost_targets(&decision);
         if goal.against_suspicions.is_none() {
+            // Try with the suspected libraries joined, and show the messages only if that works.
             let mut ignore = |_: &Diagnostic| {};
             let mut held_back = report.like(&mut ignore);
             match self.carry_out(&decision, &goal, &mut held_back) {
@@ -100,8 +101,8 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         sides.flat_map(|side| self.process.members_of(side)).filter(|member| !member.held.module.is_copy).collect()
     }
 
-    /// The obstacle to following a suspicion, if that would cost a GPU: one of the objects' own code, or without such
-    /// code one of any library.
+    /// The obstacle to joining the suspected libraries, if the link would then lose a target. That is a target of the
+    /// objects' own code, or without such code one of any joined library. `None` if the user has named the targets.
     fn lost_targets(&self, decision: &Decision) -> Option<Obstacle> {
         let chosen = |members: Vec<&Member>| choice::choose(&targets::codes_of(&members)).targets;
         let together = chosen(self.whole_modules(decision));
@@ -160,7 +161,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         Ok(additions)
     }
 
-    /// The settings of the device link.
+    /// Chooses the targets of the device link, reports on that choice, and returns all the link's settings.
     fn request(&self, decision: &Decision, goal: &Goal, machine: u16, report: &mut Report) -> Result<DeviceLink> {
         let whole = self.whole_modules(decision);
         let copied = Vec::from_iter(decision.copied.iter().map(|copied| &self.process.members[copied.member]));
@@ -218,6 +219,7 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         }
         (self.context.link_device)(&link, &inputs, report)?;
         let object = self.read(&link.object, "the device link")?;
+        // The host link gains libcudadevrt's member only if the device link took it and no file has it yet.
         runtime.retain(|file| runtime_ids.is_empty() && file.ids().any(|id| object.covered.contains(&id)));
         let mut additions = Additions { device_code: vec![object], members: runtime, ..Additions::default() };
         if link.registers_by_table {

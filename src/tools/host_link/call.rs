@@ -33,6 +33,7 @@ impl Orders {
         OsString::from_vec(shlex::bytes::try_join(words).unwrap_or_default())
     }
 
+    /// Decodes the orders in this process's environment, if it has any.
     fn of_this_process() -> Option<Self> {
         let mut words = shlex::bytes::split(env::var_os(ORDERS)?.as_bytes())?.into_iter().map(OsString::from_vec);
         Some(Orders { directory: words.next()?.into(), shadow: words.next()?.into(), options: words.collect() })

@@ -64,6 +64,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         let mut wanted = members.needed_by(&preparation.host_files, workers)?;
         loop {
             workers.check_cancelled()?;
+            // A wanted member is handed to the host linker, unless a library has its host code or it is a mere copy.
             for member in wanted.iter().map(|&at| &preparation.host_files.unused[at]) {
                 if members::is_called_by_library(member, &preparation.host_files) {
                     preparation.left_out.insert(member.origin.clone());
@@ -71,6 +72,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                     preparation.handed.insert(member.origin.clone());
                 }
             }
+            // If the new members may change what the host linker takes, the trial is repeated first.
             if members.take(&mut preparation.host_files, &wanted) {
                 self.try_again(&mut preparation)?;
                 copies.extend(members.set_copies_aside(&mut preparation.host_files));
@@ -109,6 +111,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             }
             let ties = Ties::find(&process, outlines, &self.context.request.targets, &compile, self.reader.workers)?;
             let spare = ties.spare_sides(&process, &self.context.request.keep_apart);
+            // Libraries that are needed but would not be loaded are added, and the process is then made again.
             if spare.is_empty() {
                 return Ok((process, ties));
             }
@@ -215,6 +218,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
     fn try_again(&self, preparation: &mut Preparation<'a>) -> Result<()> {
         loop {
             let is_handed = |file: &&File| preparation.handed.contains(&file.origin);
+            // The competitors are the objects that define a symbol which a handed member defines too.
             let offered = HashSet::from_iter(
                 preparation.host_files.used.iter().filter(is_handed).flat_map(|file| file.defines.clone()),
             );

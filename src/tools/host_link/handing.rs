@@ -64,6 +64,7 @@ impl Positions {
         self.0.get(path).map_or(0, |words| *words.start())
     }
 
+    /// The place of the last word that names a file, or `usize::MAX` if none does.
     fn last(&self, path: &Path) -> usize {
         self.0.get(path).map_or(usize::MAX, |words| *words.end())
     }
@@ -83,8 +84,8 @@ fn unique_wrappers<'a>(host_files: &HostFiles<'a>) -> HashSet<&'a [u8]> {
     &once - &again
 }
 
-/// Gives the link's command with the members at the `places`, and with the `insertions`. A member that is copied is
-/// changed to say where it now lies.
+/// Returns the link's command, changed to take the members at the `places` and to have the `insertions`. A member that
+/// must be copied goes to an archive in `scratch`, and is changed to say where it now lies.
 pub fn hand(
     host_files: &mut HostFiles,
     places: &HashSet<FilePlace>,
@@ -100,6 +101,7 @@ pub fn hand(
     let positions = Positions::new(survey, host_files);
     // The words to put before each of the command's own, and after the last.
     let mut before = vec![Vec::<OsString>::new(); survey.words.len() + 1];
+    // `asked` has the symbols that get a `-u`, so that the linker takes the members which define them.
     let (mut asked, wrappers) =
         (needs_of_earlier_libraries(host_files, places, &positions), unique_wrappers(host_files));
     let mut archives = IndexMap::<PathBuf, Vec<&mut File>>::new();
@@ -167,6 +169,8 @@ fn needs_of_earlier_libraries<'a>(
 ) -> Vec<&'a [u8]> {
     let members = host_files.used.iter().filter(|file| places.contains(&file.origin));
     let needed = HashSet::from_iter(members.clone().flat_map(|member| member.needs.iter().copied()));
+    // For each needed name, this is the place of its last definer. An object is seen from anywhere, so it counts as
+    // last.
     let mut last_definers = HashMap::<&[u8], usize>::default();
     for file in host_files.used.iter().chain(&host_files.unused) {
         let is_library = file.kind == Kind::Shared || file.origin.member.is_some() && !places.contains(&file.origin);

@@ -43,6 +43,7 @@ pub fn run(context: &mut Context, linker: &HostCommand, report: &mut Report, out
     }
     let slim = context.slim_for(&survey);
     let will_shrink = slim.is_some_and(|slim| slim.touches_every_module()) && survey.names_cuda_runtime();
+    // A link that seems to need nothing of ours runs as it was given, and its output shows whether that was right.
     let has_run = !survey.has_device_code && !will_shrink;
     if has_run {
         let output = Watched::new(&survey.output);
@@ -111,8 +112,9 @@ impl<'a> Link<'_, '_, 'a> {
         examine(&survey.output, preparation.host_files.take_libraries(), reader, report)
     }
 
-    /// Goes on after a trial that named no input. The command is wrong, or the linker too old. It can still say so
-    /// itself, or make an output that needs nothing.
+    /// Runs the link as it was given, unless it has run, after a trial that named no input. That is accepted if the
+    /// output needs no device link, or if the linker has itself said what is wrong with the command. Otherwise it
+    /// fails, since the linker is too old. `words` is the trial's complaint.
     fn without_knowing_inputs(&self, words: Option<&str>, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
         let output = Watched::new(&self.survey.output);
         if !self.has_run {
@@ -155,6 +157,8 @@ impl<'a> Link<'_, '_, 'a> {
     }
 
     /// Runs the `whole` command, on slim copies if there are any, and takes our temporary names out of what it writes.
+    /// If the linker passes the copies by, it warns and links again without them. A link that we do not change is not
+    /// run a second time.
     fn link_for_real(
         &self,
         whole: &HostCommand,

@@ -152,8 +152,8 @@ impl Members {
         Ok(found.into_iter().collect())
     }
 
-    /// A device-only copy calls no device link, so it is linked only if it is needed, as if it were a member. This
-    /// moves those that the host linker has taken among the unused files, and gives their places.
+    /// Moves the device-only copies that the host linker has taken to the unused files, and gives their places. Such a
+    /// copy calls no device link, so it is linked only if it is needed, as if it were a member.
     pub fn set_copies_aside(&self, host_files: &mut HostFiles) -> Vec<FilePlace> {
         let uncovered = HashSet::from_iter(uncovered(host_files).iter().filter_map(|held| held.module.id));
         let is_spare_copy = |file: &mut File| {
@@ -183,7 +183,8 @@ impl Members {
         Ok(covered.into_iter().find(defines).map(|held| held.name()))
     }
 
-    /// Moves members into the link. This tells whether the host linker may now choose other modules than before.
+    /// Moves the unused members at the sorted `places` into the link. Returns whether the host linker may now choose
+    /// other modules than before.
     pub fn take(&mut self, host_files: &mut HostFiles, places: &[usize]) -> bool {
         let old = host_files.used.len();
         for (at, file) in std::mem::take(&mut host_files.unused).into_iter().enumerate() {
@@ -211,6 +212,7 @@ impl Members {
         if files.iter().any(|file| is_bitcode(file.bytes)) {
             return true;
         }
+        // These are the files whose modules go into the device link.
         let mut holders = Vec::from_iter(uncovered(host_files).into_iter().map(|held| held.file));
         holders.dedup_by(|one, next| std::ptr::eq(*one, *next));
         let inside = HashSet::from_iter(holders.iter().map(|&file| std::ptr::from_ref(file)));

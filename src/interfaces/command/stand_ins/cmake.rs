@@ -39,6 +39,7 @@ pub fn may_link_without_us(arguments: &[OsString]) -> bool {
     if !has_word_ending(arguments, "/cmake_device_link.o") || LinkerCall::is_expected() {
         return false;
     }
+    // With a named host compiler, or an object of another language, CMake may not link with our `g++`.
     arguments
         .iter()
         .map(|word| word.as_bytes())

@@ -10,6 +10,7 @@ const FOR_ONE_LINK: &str = "arch o output-file register-link-binaries regfile cp
 
 type Understood<T> = Result<T, String>;
 
+/// Fails with `word`, as the one that we do not understand, unless the condition holds.
 fn require(holds: bool, word: &str) -> Understood<()> {
     if holds { Ok(()) } else { Err(word.into()) }
 }
@@ -39,6 +40,7 @@ impl Listing {
             };
             match parse_assignment(line) {
                 Some(setting) => listing.environment.push(setting),
+                // The removal of an intermediate file needs no action.
                 None if line.strip_prefix("rm ").is_some_and(|file| Path::new(file).starts_with(scratch)) => {}
                 None => commands.push(with_options_file_read(shell_words(line)?, scratch)?),
             }
@@ -82,17 +84,14 @@ impl Listing {
 
     /// Turns fatbinary's options, in that program's grammar, into ours. Its images must be just the links' `images`.
     fn read_fatbinary(&mut self, command: &[String], images: &[String], scratch: &Path) -> Understood<()> {
-        let is_texture_like = |word: &&String| word.starts_with("--image3=");
+        let is_image = |word: &&String| word.starts_with("--image3=");
         let is_debug =
             |words: &[String]| words.iter().any(|word| word == "-g" || word == "--debug" || word == "-debug");
         require(command[0] == "fatbinary", &command[0])?;
-        require(
-            command.iter().filter(is_texture_like).eq(images),
-            command.iter().rfind(is_texture_like).unwrap_or(&command[0]),
-        )?;
+        require(command.iter().filter(is_image).eq(images), command.iter().rfind(is_image).unwrap_or(&command[0]))?;
         require(is_debug(command) == is_debug(&self.link), "-g")?;
         let mut mode = None;
-        for word in command[1..].iter().filter(|word| !is_texture_like(word)) {
+        for word in command[1..].iter().filter(|word| !is_image(word)) {
             match word.split_once('=').unwrap_or((word, "")) {
                 ("-64" | "-link" | "-g", "") | ("--cmdline", _) => {}
                 ("--create" | "--embedded-fatbin", file) if Path::new(file).starts_with(scratch) => {}
@@ -145,6 +144,7 @@ impl<'c> LinkCommand<'c> {
     }
 }
 
+/// The name and the value of a line of the form `NAME=VALUE`, or `None` for any other line.
 fn parse_assignment(line: &str) -> Option<(String, String)> {
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     line.split_once('=').filter(|(name, _)| is_name(name)).map(|(name, value)| (name.into(), value.into()))

@@ -28,6 +28,7 @@ impl Options {
         let mut words = with_inherited_flags(arguments);
         let mut obstacle = add_files_and_find_obstacle(&mut words);
         if obstacle.is_none() && !words.iter().any(|word| suggests_link(word)) {
+            // No word suggests a link, so the command is left to nvcc, and its last word is given as the reason.
             obstacle = Some(words.last().cloned().unwrap_or_default());
         }
         Options {
@@ -49,6 +50,7 @@ fn with_inherited_flags(arguments: &[OsString]) -> Vec<String> {
 /// Appends the words of each options file to `words`. Returns the first word that needs the real nvcc, or that names
 /// a file which was not read.
 fn add_files_and_find_obstacle(words: &mut Vec<String>) -> Option<String> {
+    // The words from this index on come from files.
     let given = words.len();
     let mut obstacle = None;
     let mut at = 0;

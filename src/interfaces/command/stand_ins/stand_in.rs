@@ -69,7 +69,8 @@ pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
 }
 
 impl StandIn<'_> {
-    /// Does the device-link step if it can, and otherwise hands the command to the real nvcc.
+    /// Does the device-link step if it can, and otherwise hands the command to the real nvcc. In a slim shadow, a
+    /// command that may link is first started again below `--host-link`.
     fn run_as_nvcc(&self) -> u8 {
         let options = nvcc_options::Options::read(self.arguments);
         if !self.shadow.slim_options().is_empty() {

@@ -106,6 +106,7 @@ impl Compile {
 
 /// What the stub includes in place of fatbinary's text. The assembler takes the fatbin's bytes from their file.
 pub fn fatbin_source(fatbin: &Path) -> String {
+    // Each byte of the path becomes an octal escape for the assembler, whose backslash is doubled for C++.
     let escaped: String = fatbin.as_os_str().as_encoded_bytes().iter().map(|byte| format!("\\\\{byte:03o}")).collect();
     format!(
         r#"asm(".pushsection .nv_fatbin, \"a\"\n.balign 8\nfatbinData:\n.incbin \"{escaped}\"\n.popsection\n.ident \"nvlink-rs {}\"");

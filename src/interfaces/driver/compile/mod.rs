@@ -28,6 +28,7 @@ impl<'p> Pipeline<'p, '_, '_> {
         outcome
     }
 
+    /// Adds the compilers' messages to the outcome, and reports the jobs' times and reuse if the options ask for them.
     fn show_log(&mut self, log: &Log) {
         if conventions::MESSAGES_GO_TO_STDOUT && self.settings.is_command {
             self.delivery.outcome.stdout += &log.messages;
@@ -74,6 +75,7 @@ impl<'p> Pipeline<'p, '_, '_> {
             let inputs = order::Inputs { memory, maps_files, shared_files: step.shared_files.clone() };
             step.compiled_ahead = order::side_by_side(&orders, units, &inputs)?.into();
         }
+        // The front of the queue is this link's result, if that was compiled ahead.
         Ok(step.compiled_ahead.pop_front().flatten().unwrap_or_else(|| orders[0].compile(units)))
     }
 }

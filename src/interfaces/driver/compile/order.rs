@@ -131,7 +131,7 @@ impl Order<'_> {
         if let Err(stop) = linked {
             report.add_stop(stop);
         }
-        let is_limit = |found: &Diagnostic| found.severity >= Severity::Error && found.undefined_symbol().is_none();
-        Ok(report.diagnostics.into_iter().find(is_limit))
+        let counts = |found: &Diagnostic| found.severity >= Severity::Error && found.undefined_symbol().is_none();
+        Ok(report.diagnostics.into_iter().find(counts))
     }
 }

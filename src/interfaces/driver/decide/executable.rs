@@ -14,6 +14,8 @@ use crate::linking::link::program::Program;
 use crate::linking::link::reach::Reach;
 use crate::linking::link::{Linked, liveness, resources};
 
+/// Finds what is live in a final link and what each kernel needs, lays out memory, and reports what is undefined or
+/// over a limit.
 pub fn decide<'a>(
     config: &Config,
     memory: &[MemoryInput],

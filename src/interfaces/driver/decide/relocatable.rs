@@ -10,6 +10,7 @@ use crate::linking::link::program::Program;
 use crate::linking::link::reach::Reach;
 use crate::linking::link::{Linked, liveness, resources};
 
+/// Lays out a `-r` link with all its functions, finds what each kernel needs, and checks the limits on memory.
 pub fn decide<'a>(
     config: &Config,
     dialect: Dialect,

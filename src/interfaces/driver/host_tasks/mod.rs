@@ -14,6 +14,7 @@ use crate::tools::host_link::{self, Context};
 use crate::tools::libraries::Uncompiled;
 use crate::tools::{check, size};
 
+/// Carries out `--check`, `--size` or `--host-link`, and leaves what it prints in `outcome`.
 pub fn run(task: Task, parser: &Parser, settings: &Settings, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
     match task {
         Task::Check(arguments) => {

@@ -45,6 +45,7 @@ pub fn compile(
     })
 }
 
+/// Compiles one image of PTX or LTO IR to a cubin. `None` if it cannot be unpacked or does not compile.
 fn compile_one(Uncompiled { name, entry, .. }: &Uncompiled, order: &Order) -> Option<Vec<u8>> {
     let storage = Storage::reading();
     let options = entry.options();

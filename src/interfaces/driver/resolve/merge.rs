@@ -98,12 +98,14 @@ impl<'a> Merger<'a, '_, '_> {
     /// Loads the first member that defines each undefined symbol, and so on for what those members declare.
     fn add_needed_members(&mut self) -> Result<()> {
         let mut providers = foldhash::HashMap::default();
+        // In reverse, so that the first member to define a name overwrites the later ones.
         for (at, unit) in self.waiting.iter().enumerate().rev() {
             let symbols = unit.iter().flat_map(Unit::modules).flat_map(|module| &module.symbols);
             providers.extend(
                 symbols.filter(|symbol| symbol.is_defined() && !symbol.is_local()).map(|symbol| (symbol.name, at)),
             );
         }
+        // The list of symbols grows while it is walked, since each member that is added brings its own.
         let mut next = 0;
         while !providers.is_empty()
             && let Some(resolved) = self.resolver.program.symbols.get(next)

@@ -72,6 +72,7 @@ impl Helper {
             Ok(Helper { process, printed, release: Release::default(), library: library.into(), jobs_done: 0 })
         };
         let mut helper = start().map_err(|error| Problem::NoHelper(error.to_string()).with_note(WAY_OUT))?;
+        // A helper's first answer has the library's release as its result, and the library's file as its log.
         let Some(Answer { result, log, .. }) = helper.answer(interrupt)? else {
             return Err(ToolFailure::Said(helper.last_words()));
         };
@@ -81,6 +82,7 @@ impl Helper {
         Ok(helper)
     }
 
+    /// Sends the helper a job, and waits for its result, its refusal or its end.
     pub fn compile(&mut self, job: &CompileJob, interrupt: Interrupt) -> Result<Reply> {
         self.send(job);
         self.jobs_done += 1;
@@ -155,6 +157,7 @@ impl Helper {
         Finished { status, output: self.take_printed() }.complaint()
     }
 
+    /// Returns what the helper has printed since the last call, and empties the file that holds it.
     fn take_printed(&self) -> String {
         let mut file = &self.printed;
         let mut said = Vec::new();

@@ -23,6 +23,7 @@ fn complaint(stop: &Stop) -> Option<String> {
     Some([first.clone(), rest.concat()].join("\n"))
 }
 
+/// Makes a compiler's failure blame the file `name`. Any other stop stays as it is.
 fn with_culprit(mut stop: Stop, name: &str) -> Stop {
     if let Stop::Fatal(problem, _) = &mut stop
         && let Problem::CompilerFailed(_, blamed, _) = &mut **problem
@@ -84,8 +85,8 @@ impl Lto<'_> {
         Ok(self.names.iter().zip(defines).filter(|&(_, defines)| defines).map(|(&name, _)| name).collect())
     }
 
-    /// The first file on which the optimiser fails in the same way when it is alone. If it does so on all, the cause
-    /// may as well be an option.
+    /// The first file on which the optimiser fails in the same way when it is alone. `None` if it does so on all, since
+    /// the cause may then be an option, unless it says that the IR is too new.
     fn first_unreadable(&self, said: &str) -> Option<&str> {
         let fails = self.schedule.workers.map_slow(self.modules.len(), |at| {
             let own = self.survey(at).err().and_then(|stop| complaint(&stop));

@@ -7,6 +7,7 @@ use crate::foundations::diagnostics::Result;
 use crate::linking::compile::job::{CompileJob, Tool};
 
 impl Lto<'_> {
+    /// Has nvJitLink make the cubin in one job, and splits its messages into the optimiser's and those of ptxas.
     pub(super) fn compile_directly(&self) -> Result<Product> {
         let for_ptxas = self.arguments.assembler.iter().filter(|option| !option.starts_with(b"-arch="));
         let options = self

@@ -36,6 +36,7 @@ impl Lto<'_> {
         Ok(product)
     }
 
+    /// Compiles without looking for the final result in the cache. If thin LTO gives up, the default takes over.
     fn compile_anew(&self) -> Result<Product> {
         if !self.is_thin {
             return self.compile_as_nvlink();
@@ -70,6 +71,7 @@ impl Lto<'_> {
         }
         let compile = &self.config.compile;
         let optimizer = self.tools.key(&self.whole_job())?;
+        // A job without PTX gives a key that stands for ptxas itself and its options.
         let assembler = if compile.emit_ptx || self.route.lacks_ptxas() {
             optimizer
         } else {

@@ -23,6 +23,7 @@ impl Product {
         Some(Compiled { bytes: self.files.concat(), messages: serde_json::to_string(&(sizes, self)).ok()? })
     }
 
+    /// Unpacks what [`Product::to_entry`] has packed. `None` if the entry is malformed.
     pub fn from_entry(entry: Compiled) -> Option<Self> {
         let (sizes, mut product): (Vec<usize>, Product) = serde_json::from_str(&entry.messages).ok()?;
         let mut rest = &entry.bytes[..];

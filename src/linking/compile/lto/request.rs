@@ -65,6 +65,7 @@ pub struct Milestone {
 /// The options that tell the optimiser what the host uses. nvJitLink's own options for this would also match any name
 /// that contains a pattern.
 pub fn host_use_options(kernels: &[impl AsRef<[u8]>], variables: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
+    /// One option for each of the `kinds`, each with all the patterns. There are none without a pattern.
     fn lists(kinds: &[&str], patterns: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
         if patterns.is_empty() {
             return Vec::new();
@@ -82,6 +83,7 @@ impl Lto<'_> {
         Milestone { time: Instant::now(), jobs_done: self.tools.records.lock().len() }
     }
 
+    /// Notes for `--time` that the optimiser's part is over, unless that is noted already.
     pub(super) fn end_optimizing(&self) {
         self.optimized.get_or_init(|| self.milestone());
     }
@@ -117,6 +119,7 @@ impl Lto<'_> {
         Ok(cubin)
     }
 
+    /// Runs a job of ptxas on the optimiser's PTX, which its messages call `lto.ptx`. A failure blames the program.
     fn assemble(&self, purpose: &'static str, job: &CompileJob) -> Result<Compiled> {
         let mut cubin = self.tools.run(purpose, job, &[PTX_NAME]).map_err(|stop| self.blame_ptx(stop))?;
         cubin.messages = with_names(&cubin.messages, &[PTX_NAME]);

@@ -29,11 +29,14 @@ impl Lto<'_> {
         }
     }
 
+    /// The optimiser's job for all the modules together.
     pub(super) fn whole_job(&self) -> CompileJob<'_> {
         let mode = if self.is_partial { PARTIAL } else { MAYBE_PARTIAL };
         self.optimizer_job(self.known_host_use_options().into_iter().chain([mode.into()]), self.modules.clone())
     }
 
+    /// Optimises all the modules as one, and compiles the PTX to a cubin, which is relocatable if the IR is only a part
+    /// of the program. With `--emit-ptx` the PTX is the result.
     pub(super) fn compile_whole(&self) -> Result<Product> {
         (self.schedule.progress)(&format!("optimising {} LTO modules", self.modules.len()));
         let compile = &self.config.compile;
@@ -59,6 +62,7 @@ impl Lto<'_> {
         Ok(Product { files: vec![cubin.bytes], optimizer_said, ptxas_said, ..Product::default() })
     }
 
+    /// Whether the IR is the whole program. Unless that is known or forced, the optimiser is run to find out.
     pub(super) fn is_whole_program(&self) -> bool {
         !self.is_partial && (self.config.compile.force_whole || !self.is_found_partial())
     }

@@ -60,6 +60,7 @@ pub fn changed_modules(link: &File, modules: &[HeldModule], workers: &Workers) -
     let has_strangers = linked.definitions.all.iter().enumerate().any(is_stranger);
     let knows_all_modules = verdicts.iter().flatten().count() == link.covered.len() && !has_strangers;
     let may_be_folded = have_equal_constants(verdicts.iter().flatten());
+    // Other constants count unless they may be folded, and an unexplained definition if all modules are known.
     let is_changed = |verdict: &Verdict| {
         verdict.differs
             || verdict.has_other_constants && !may_be_folded
@@ -103,6 +104,8 @@ struct Comparison<'c> {
 }
 
 impl Comparison<'_> {
+    /// Compares the module's functions with the linked ones. The verdict differs if a strong global one has changed, or
+    /// if a kernel that the host uses is absent.
     fn compare_functions(&mut self) {
         let (module, likeness) = (self.likeness.module, self.likeness);
         for function in &module.functions {
@@ -127,6 +130,8 @@ impl Comparison<'_> {
         }
     }
 
+    /// Compares the module's variables with the linked ones. The verdict differs if one that the host uses is absent,
+    /// or if one that is not weak has changed. A changed constant is only noted, since it may have been folded.
     fn compare_variables(&mut self) {
         let (module, likeness) = (self.likeness.module, self.likeness);
         let mut relocations = HashMap::default();

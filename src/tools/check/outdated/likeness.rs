@@ -34,6 +34,7 @@ pub struct Likeness<'l> {
 impl Likeness<'_> {
     /// Whether the two have the same instructions, name the same symbols and, for a kernel, are launched alike.
     pub fn is_same_function(&self, function: &Function, code: &Section, other: &Definition) -> bool {
+        // The link may change each instruction that has a relocation, so those are taken from the linked code.
         let mut relocated = code.data.to_vec();
         for entry in self.module.relocations_of(code) {
             let start = entry.offset as usize / SIZE * SIZE;
@@ -49,6 +50,7 @@ impl Likeness<'_> {
     /// order of their offsets.
     pub fn is_same_variable(&self, variable: &Symbol, relocations: &[Relocation], other: &Definition) -> bool {
         let (own, start) = (self.module.contents_of(variable), variable.value);
+        // The bytes under the variable's relocations are taken from the linked copy, so only the rest can differ.
         let first = relocations.partition_point(|entry| entry.offset < start);
         let mut relocated = own.to_vec();
         for entry in relocations[first..].iter().take_while(|entry| entry.offset < start + variable.size) {
@@ -69,6 +71,7 @@ impl Likeness<'_> {
         if other.references.contains_key(&entry.offset) || !is_constant {
             return self.keeps_its_symbol(entry, code, other);
         }
+        // This tells whether the linked code holds the offset of the constant at `place`. In doubt, it does.
         let is_filled_for = |&place: &usize| {
             let location = Location { offset: self.linked.all[place].offset, bank: USERS_BANK };
             let filled = other.bytes.get(entry.offset as usize..).unwrap_or_default();
@@ -90,6 +93,7 @@ impl Likeness<'_> {
     fn keeps_its_symbol(&self, entry: &Relocation, own: &[u8], other: &Definition) -> bool {
         let target = &self.module.symbols[entry.symbol as usize];
         let Some(kept) = other.references.get(&entry.offset) else { return true };
+        // A relocation without an addend of its own has it in the field that it fills.
         let stored_in = |bytes: &[u8]| {
             let rest = bytes.get(entry.offset as usize..)?;
             Some(relocation::known_kind(entry.kind).field.within(rest.len() as u64)?.read(rest) as i64)

@@ -64,6 +64,7 @@ pub fn record_of_options(goal: &Goal) -> Record {
     Record { apart: Apart { stays_apart, kept_apart: goal.keep_apart.to_vec() }, ..Record::default() }
 }
 
+/// Describes a device link: its modules, the libraries that it has joined or copied from, and its identity.
 pub fn describe(origin: &Origin) -> Description {
     let Origin { process, decision, goal, .. } = *origin;
     let joined = decision.joined_sides();

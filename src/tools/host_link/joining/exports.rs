@@ -45,11 +45,13 @@ fn after_label<'t>(text: &'t [u8], label: &str) -> Option<&'t [u8]> {
 
 /// The script with the names first among the global symbols of its first version.
 fn with_globals(script: &[u8], names: &[String]) -> Option<Vec<u8>> {
+    // Move to just after the first opening brace that is not in a comment.
     let mut rest = without_comments_at_start(script);
     while *rest.first()? != b'{' {
         rest = without_comments_at_start(&rest[1..]);
     }
     rest = without_comments_at_start(&rest[1..]);
+    // A version that starts with `local:` needs a `global:` before the names. One that has that label keeps it.
     let label = if after_label(rest, "local").is_some() { "global:" } else { "" };
     rest = after_label(rest, "global").unwrap_or(rest);
     let added = format!("{label} {}; ", names.join("; "));

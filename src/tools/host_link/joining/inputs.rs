@@ -74,7 +74,8 @@ impl<'a> LibraryInputs<'_, '_, 'a> {
         Ok(inputs)
     }
 
-    /// The objects for those modules of a joined side that are not yet `linked`. The first names what the host uses.
+    /// The objects for those modules of a joined side that are not yet `linked`, to which it adds them. The first
+    /// object names what the host uses, and is made even without a new module if some module of the side calls a link.
     fn of_joined(&self, side: usize, linked: &mut HashSet<&'a [u8]>) -> Result<Vec<LibraryInput>> {
         let mut new = Vec::new();
         for member in self.process.members_of(side) {

@@ -37,6 +37,7 @@ impl<'l, 'a> Loaded<'l, 'a> {
         let is_library = |file: &&File| file.kind == Kind::Shared && !is_output(file);
         let libraries = Vec::from_iter(host_files.used.iter().filter(is_library));
         let mut loaded = Loaded { host_files, libraries, named: Vec::new(), needed: Vec::new() };
+        // Without relocatable device code in any library, it does not matter which ones are loaded.
         if !loaded.libraries.iter().any(|file| file.ids().next().is_some()) {
             return loaded;
         }
@@ -52,6 +53,7 @@ impl<'l, 'a> Loaded<'l, 'a> {
             return loaded;
         };
         loaded.needed = loading::named_by(output, &loaded.libraries);
+        // The trial's output does not show the libraries that only the added members need.
         let wanted = HashSet::from_iter(added.iter().flat_map(|member| &member.needs));
         for NamedLibrary { file, .. } in loaded.named.clone() {
             if file.defines.iter().any(|name| wanted.contains(name)) {

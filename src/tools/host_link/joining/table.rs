@@ -156,6 +156,7 @@ impl<'m> Writer<'m> {
         self.object.append_section_data(section, header.map(u32::to_le_bytes).as_flattened(), 4);
         self.object.append_section_data(section, &[NOTE_OWNER.as_bytes(), b"\0"].concat(), 1);
         let offset = self.object.append_section_data(section, &[&[0; POINTER_SIZE], record].concat(), 4);
+        // This pads the note to a multiple of four bytes.
         self.object.append_section_data(section, &[], 4);
         let Some(link) = link else { return Ok(()) };
         let (symbol, flags) =
@@ -168,6 +169,7 @@ impl<'m> Writer<'m> {
         let text = self.object.add_section(Vec::new(), b".text".into(), SectionKind::Text);
         self.object.append_section_data(text, self.machine.jump, self.machine.code_align);
         let relocation = Relocation {
+            // The relocation applies to the last four bytes of the jump.
             offset: self.machine.jump.len() as u64 - 4,
             symbol: self.undefined("__nvlink_rs_arrive"),
             addend: self.machine.operand_bias,

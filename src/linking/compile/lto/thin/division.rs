@@ -123,6 +123,7 @@ fn used_by_host(survey: &Survey, host_uses: Option<&HostUses>) -> Vec<BTreeSet<P
     let is_root = |&place: &Place| {
         let item = survey.at(place);
         let is_in = |list: &Option<Patterns>| list.as_ref().is_none_or(|list| list.matches(item.name.as_bytes()));
+        // Of the copies of a global name, only the one that defines it for the program counts.
         let is_chosen = item.linkage == Linkage::Private || survey.definitions.get(item.name) == Some(&place);
         let is_used_kernel = || item.kind == Kind::Kernel && is_in(&kernels);
         let is_used_variable = || can_be_pinned(item) && is_in(&variables);
@@ -151,11 +152,11 @@ impl<'s> Divider<'_, 's> {
     /// Makes the job of the module that defines a variable keep it for the other jobs that use it. Returns whether that
     /// added a root.
     fn keep_foreign_variables(&mut self, drafts: &[Draft]) -> bool {
-        let mut is_news = false;
+        let mut has_new_root = false;
         for &place in drafts.iter().flat_map(|draft| &draft.reach.foreign) {
-            is_news |= self.roots[place.module].insert(place);
+            has_new_root |= self.roots[place.module].insert(place);
         }
-        is_news
+        has_new_root
     }
 
     /// Decides on all that must exist once and that two jobs reach: it is pinned or copied, or it joins them.
@@ -164,6 +165,7 @@ impl<'s> Divider<'_, 's> {
         self.copied.clear();
         let mut first_users = BTreeMap::<Entity, usize>::new();
         for Draft { reach, .. } in drafts {
+            // A job is known by its first module.
             let user = reach.inputs[0];
             for &place in &reach.places {
                 let item = self.survey.at(place);
@@ -243,6 +245,7 @@ impl<'s> Divider<'_, 's> {
         }
     }
 
+    /// Turns a final draft into a job, with the names of its kernels and of its pinned, literal and copied variables.
     fn finish_job(&self, Draft { own_count, roots, reach }: Draft) -> ThinJob<'s> {
         let roots = Vec::from_iter(roots.into_iter().map(|place| self.survey.at(place)));
         let reached = Vec::from_iter(reach.places.iter().map(|&place| self.survey.at(place)));

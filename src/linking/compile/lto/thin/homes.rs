@@ -30,6 +30,8 @@ pub struct Homes {
 }
 
 impl Homes {
+    /// Names each live variable of the jobs' results, and chooses one definition for each name. It fails if two jobs
+    /// have one kernel, or if the copies of a variable do not agree.
     pub fn new(survey: &Survey, division: &Division, results: &[JobResult]) -> Result<Self, Reason> {
         let item = |site: Site| &results[site.job].module.items[site.index];
         let mut live = Vec::new();
@@ -109,7 +111,8 @@ fn common_name(survey: &Survey, job: &ThinJob, item: &Item) -> Option<String> {
     job.copies.get(item.name).map(|name| format!("{name}{}", Value::of(item).name()))
 }
 
-/// The copy that is to be the definition, unless all are declarations.
+/// Chooses the copy that is to be the definition, unless all are declarations. A visible one goes first, then the most
+/// aligned, then the earliest. It fails if another copy is more aligned or of another kind.
 fn choose_definition<'i, 't: 'i>(copies: &[Site], item: impl Fn(Site) -> &'i Item<'t>) -> Result<Option<Site>, Reason> {
     // A job may have raised the alignment of its copy, and then counts on it.
     let rank = |&site: &Site| {

@@ -51,6 +51,7 @@ struct DoneJob<'d> {
 }
 
 impl Lto<'_> {
+    /// Surveys the modules, divides them into jobs, optimises each job, and compiles the results in pieces.
     pub(super) fn compile_thin(&self) -> Attempt<Product> {
         self.check_thin_is_possible()?;
         let sizes = Vec::from_iter(self.modules.iter().map(|module| module.len()));
@@ -66,6 +67,7 @@ impl Lto<'_> {
             return self.assemble_pieces(&survey, &division, &optimized, &results);
         }
 
+        // Divide again with the modules that share pointers in one job, and reuse the jobs that stay the same.
         let done = Vec::from_iter(division.jobs.iter().zip(&optimized).map(|(job, ptx)| DoneJob { job, ptx }));
         let division = Division::new(&survey, self.host_uses, &sharing)?;
         let optimized = self.optimize_all(&survey, &division, &done)?;
@@ -120,6 +122,7 @@ impl Lto<'_> {
         let kernels = items.filter(|item| item.kind == Kind::Kernel).map(|item| item.name);
         let options = host_use_options(&patterns(&job.kernels, kernels.collect()), &Vec::from_iter(&job.pinned));
         let mut ptx = self.run_optimizer("thin job", job, options)?;
+        // The messages number the job's own inputs. They get the numbers of the link's modules instead.
         let numbers = Vec::from_iter(job.inputs.iter().map(|&at| placeholder(at)));
         ptx.messages = with_names(&ptx.messages, &numbers);
         Ok(ptx)
@@ -203,7 +206,8 @@ fn distinct_lines<'m>(messages: impl Iterator<Item = &'m str>) -> String {
     messages.flat_map(|message| message.split_inclusive('\n')).filter(|line| seen.insert(*line)).collect()
 }
 
-/// Few patterns that match the `wanted` kernels among `all`. The optimiser tries each pattern on each function.
+/// Makes few patterns that match the `wanted` kernels and no other one of `all`. The optimiser tries each pattern on
+/// each function.
 fn patterns(wanted: &[&str], mut all: BTreeSet<&str>) -> Vec<String> {
     for name in wanted {
         all.remove(*name);

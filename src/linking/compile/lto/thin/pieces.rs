@@ -27,6 +27,7 @@ impl Piece<'_> {
     }
 }
 
+/// Divides the live kernels and the variables of the job numbered `job` into pieces.
 pub fn cut<'p>(job: usize, result: &'p JobResult, homes: &'p Homes) -> Vec<Piece<'p>> {
     let cutter = Cutter { job, module: &result.module, homes };
     let items = &result.module.items;
@@ -41,6 +42,7 @@ pub fn cut<'p>(job: usize, result: &'p JobResult, homes: &'p Homes) -> Vec<Piece
     for &kernel in kernels.iter().filter(|kernel| !in_last.contains(kernel)) {
         group.push(kernel);
         // Each kernel decides by itself whether a piece ends with it, so an edit moves no other border.
+        // The hash serves as a random number, so the chance of an end is the kernel's weight over `USUAL_WEIGHT`.
         if lasting_hash(items[kernel].name) % USUAL_WEIGHT < cutter.piece(&[kernel], Position::Earlier).weight {
             pieces.push(cutter.piece(&std::mem::take(&mut group), Position::Earlier));
         }
@@ -106,6 +108,7 @@ impl<'p> Cutter<'p> {
         }
     }
 
+    /// Makes the piece that has these roots and all that they need.
     fn piece(&self, roots: &[usize], position: Position) -> Piece<'p> {
         let selected: Selected =
             self.closure(roots, position).into_iter().map(|at| (at, self.form(at, position))).collect();

@@ -88,6 +88,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         false
     }
 
+    /// The items, in all modules, that name this function or variable. The first call builds an index of all uses.
     fn users_of(&self, used: Place) -> Vec<Place> {
         let survey = self.survey;
         let users = self.users.get_or_init(|| {
@@ -140,6 +141,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
                 }
             }
             ".reg" => {}
+            // The address moves from a parameter into a register, or in the next arm the other way.
             "ld" if is_parameter && reads_parameter => holders.values.extend(&first.words),
             "st" if is_parameter && reads_value => {
                 holders.parameters.extend(&first.words);
@@ -148,7 +150,9 @@ impl<'r, 's> ReadOnly<'r, 's> {
                 }
             }
             "ld" | "st" if is_parameter => {}
+            // Any other use of a parameter that holds the address cannot be followed.
             _ if all.clone().any(|word| holders.parameters.contains(word)) => return Fate::Escaped,
+            // Loads through the address, and comparisons of it, do no harm.
             "ld" | "ldu" | "setp" => {}
             opcode if ARITHMETIC.contains(&opcode) && reads_value => holders.values.extend(&first.words),
             opcode if ARITHMETIC.contains(&opcode) => {}
@@ -164,6 +168,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         let Some(&name) = call.operands[middle].words.first() else { return Fate::Escaped };
         let results = call.operands[..middle].iter().flat_map(|list| &list.words);
         let arguments = call.operands[middle + 1..].iter().filter(|list| list.is_list).flat_map(|list| &list.words);
+        // These are the positions of the arguments that hold the address.
         let mut holding = Vec::new();
         for (position, argument) in arguments.enumerate() {
             if holders.values.contains(argument) {
@@ -174,6 +179,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
             }
         }
         let mut fate = Fate::Read;
+        // The callee may be known to return the address, or be reached through a value that holds it.
         if holders.source == Some(name) {
             fate = Fate::Returned;
         } else if holders.values.contains(name) {
@@ -183,6 +189,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
             let callee = self.survey.uses(function).find(|&used| self.survey.at(used).name == name);
             fate = fate.max(callee.map_or(Fate::Escaped, |callee| self.fate_of_arguments(callee, holding)));
         }
+        // What the callee returns is only held by the call's results, and does not yet leave this function.
         if fate == Fate::Returned {
             holders.parameters.extend(results);
             return Fate::Read;
@@ -204,7 +211,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
             Entity::Global(name) => survey.copies(name, 0..survey.modules.len()),
             Entity::Private(place) => vec![place],
         };
-        // This is what a recursion finds.
+        // A recursive call finds this entry, and so counts as an escape.
         self.calls.insert(call.clone(), Fate::Escaped);
         self.depth += 1;
         let fates = copies.into_iter().map(|copy| {

@@ -20,6 +20,8 @@ impl<'t> JobResult<'t> {
         division.jobs.iter().zip(modules).map(|(job, module)| Self::new(survey, job, module)).collect()
     }
 
+    /// Finds what is live in a job's optimised PTX. It fails if a kernel is lost, a pinned variable has changed, or the
+    /// result has something that the survey did not foresee.
     fn new(survey: &Survey, job: &ThinJob, module: Module<'t>) -> Result<Self, Reason> {
         let indices = indices_by_name(&module);
         let item_named = |name: &str| indices.get(name).map(|&at| &module.items[at]);
@@ -50,6 +52,7 @@ fn indices_by_name<'t>(module: &Module<'t>) -> HashMap<&'t str, usize> {
     module.items.iter().map(|item| item.name).zip(0..).collect()
 }
 
+/// The indices of the items that the job's kernels and pinned variables reach in `module`.
 fn reach_of_roots(module: &Module, job: &ThinJob) -> Vec<usize> {
     let indices = indices_by_name(module);
     module.reach(job.kernels.iter().chain(&job.pinned).filter_map(|name| indices.get(name).copied()))

@@ -41,6 +41,7 @@ pub struct Reach {
 }
 
 impl<'s> Survey<'s> {
+    /// Indexes the modules' global definitions. It fails if a name has two strong ones, or differs in kind or size.
     pub fn new(modules: Vec<Module<'s>>) -> Result<Self, Reason> {
         let mut survey = Survey {
             copies: vec![HashMap::default(); modules.len()],
@@ -63,6 +64,8 @@ impl<'s> Survey<'s> {
         Ok(survey)
     }
 
+    /// Records the item as its module's copy of a global name, and chooses it if it is the first or beats a weak one. A
+    /// declaration is ignored, and a second strong definition is an error.
     fn add_definition(&mut self, place: Place) -> Result<(), Reason> {
         let Item { name, linkage, .. } = *self.at(place);
         if linkage == Linkage::External {
@@ -152,6 +155,7 @@ impl<'s> Survey<'s> {
             let Some(&chosen) = self.definitions.get(item.name) else { continue };
             let copies = self.copies(item.name, reach.inputs.iter().copied());
             let any_copy_will_do = self.at(chosen).linkage == Linkage::Weak;
+            // The job has a definition, or leaves a variable to another job, or else takes in the defining module.
             if copies.contains(&chosen) || (any_copy_will_do && !copies.is_empty()) {
                 waiting.extend(copies);
             } else if can_be_pinned(self.at(chosen)) {
