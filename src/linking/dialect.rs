@@ -145,7 +145,9 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// Works out each setting from the link's CUDA release and target.
     pub fn new(release: Release, arch: Arch) -> Self {
+        // A release's number is its version without the dot, so `since(130)` means from CUDA 13.0 on.
         let since = |first| release >= Release(first);
         let generation = arch.generation();
         let fast_path = arch.fast_path();

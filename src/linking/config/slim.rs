@@ -60,6 +60,7 @@ impl Slim {
         self.gpus.is_some() || self.compression.is_some()
     }
 
+    /// The option that asked for the slimming.
     pub fn option(&self) -> &'static str {
         if self.spares_libraries { "--slim-programs" } else { "--slim" }
     }

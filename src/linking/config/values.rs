@@ -39,6 +39,7 @@ impl Values<'_> {
         self.entry(name)?.value().map(|value| os_string(value.to_bytes()).into())
     }
 
+    /// As [`Values::os`], as text in which bytes that are not UTF-8 are replaced.
     pub fn text(&self, name: &str) -> Option<String> {
         self.os::<OsString>(name).map(|text| text.to_string_lossy().into_owned())
     }
@@ -48,6 +49,7 @@ impl Values<'_> {
         self.entry(name).iter().flat_map(|entry| &entry.items).map(|item| Value::to_bytes(&item.value)).collect()
     }
 
+    /// As [`Values::bytes`], as paths or strings of the system.
     pub fn list<T: From<OsString>>(&self, name: &str) -> Vec<T> {
         self.bytes(name).into_iter().map(|bytes| os_string(bytes).into()).collect()
     }

@@ -67,6 +67,7 @@ fn file_line(program: &Program, site: Site, what: &str) -> String {
     format!("\n'{}' {verb} it as {what}", program.modules[site.module].name)
 }
 
+/// The advice for a symbol that is defined twice, chosen by the names of the two files.
 fn duplicate_cure(program: &Program, conflict: &Conflict) -> String {
     let files = [conflict.old, conflict.new].map(|site| program.modules[site.module].name.as_str());
     if files[0] == files[1] {
@@ -82,6 +83,7 @@ fn duplicate_cure(program: &Program, conflict: &Conflict) -> String {
     format!("{flavours}\n{header}")
 }
 
+/// The advice for two signatures that differ, which depends on whether their structs do.
 fn prototype_cure(old: &[u8], new: &[u8]) -> &'static str {
     let structs = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
     if structs(old).ne(structs(new)) {

@@ -40,12 +40,14 @@ fn contributors(linked: &Linked, sizes: &[Contributor]) -> String {
     text
 }
 
-/// A note on the first of `functions` that `kernel` reaches through pointers alone.
+/// A note on the first of `functions` that `kernel` reaches only through a function pointer; `None` if it has no such
+/// one.
 fn by_pointer(
     Linked { program, graph, .. }: &Linked,
     kernel: NodeId,
     mut functions: impl Iterator<Item = NodeId>,
 ) -> Option<String> {
+    // Gathers what the kernel reaches by direct calls alone, by never entering a signature's node.
     let mut direct = foldhash::HashSet::from_iter([kernel]);
     let mut pending = vec![kernel];
     while let Some(node) = pending.pop() {

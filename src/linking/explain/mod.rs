@@ -20,9 +20,10 @@ use crate::linking::link::program::Program;
 /// A longer chain is shown by its two ends.
 const MAX_CHAIN: usize = 24;
 
-/// A chain of calls, one function a line, each with its file.
+/// Spells out a chain of calls, one function a line, each with its file. A long chain loses its middle.
 fn chain(program: &Program, graph: &Graph, nodes: &[NodeId]) -> String {
     let mut text = String::new();
+    // How the next function is reached, which starts its line.
     let mut verb = "";
     let hidden = MAX_CHAIN / 2..nodes.len().saturating_sub(MAX_CHAIN / 2);
     for (at, &node) in nodes.iter().enumerate() {

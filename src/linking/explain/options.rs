@@ -63,6 +63,7 @@ fn refused_value(spec: &Spec, value: &str) -> String {
     let allowed = || spec.allowed_values().map(String::from);
     // A target or a release with a similar number is another thing, not a misspelling.
     if target.is_none() && Release::parse(value).is_none() {
+        // A value that lacks only `sm_`, or has the wrong case, goes before the other near ones.
         let spellings = [value.to_string(), format!("sm_{value}")];
         let exact = spellings.into_iter().find(|spelling| allowed().any(|value| value.eq_ignore_ascii_case(spelling)));
         if let Some(meant) = nearest(exact.as_deref().unwrap_or(value), allowed()) {

@@ -130,6 +130,7 @@ impl Search<'_> {
         let suits =
             |code: &Code| (code.kind != CodeKind::Lto || self.config.compile.lto) && code.suits(self.config.arch);
         let has_device_code = !codes.is_empty() || !object.whole_program_fatbins.is_empty();
+        // The first reason that applies is the finding. An unlinked library's object without device code has none.
         let finding = match unlinked_as {
             _ if object.is_hidden_by_lto() => Finding::HiddenByLto,
             Some(_) if !has_device_code => return,

@@ -51,6 +51,7 @@ impl Explainer<'_, '_> {
         notes
     }
 
+    /// The files that define each undefined symbol. The first call searches for them.
     fn definitions(&self) -> &search::Definitions {
         self.elsewhere.get_or_init(|| {
             let wanted = self.undefined.iter().map(|&id| self.inquiry.program.symbol(id).name).collect();

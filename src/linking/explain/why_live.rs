@@ -15,7 +15,8 @@ pub struct Inquiry<'p, 'a> {
 }
 
 impl Inquiry<'_, '_> {
-    /// The answer for each symbol that has this mangled name, or this C++ name with or without parameters.
+    /// Says whether and why each symbol named `wanted` is kept. That is a mangled name, or a C++ name with or without
+    /// parameters.
     pub fn by_name(&self, wanted: &[u8]) -> String {
         let text = lossy(wanted);
         let is_wanted = |name: &[u8]| {
@@ -47,6 +48,7 @@ impl Inquiry<'_, '_> {
 
     /// Says why live code needs `id`, with the chain of calls from a root; `None` if none does.
     pub fn need(&self, id: SymbolId) -> Option<String> {
+        // The chain ends at the function itself or, for a variable, at a live function that uses it.
         let (function, ending) = match self.program.symbols[id].node {
             Some(node) if !self.live.has(node) => return None,
             Some(node) => (node, String::new()),

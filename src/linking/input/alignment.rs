@@ -36,6 +36,7 @@ struct Alignment {
 }
 
 impl<'m> Search<'m> {
+    /// A search for the module's dynamic shared arrays. It wants none if the module's release records their alignments.
     fn new(module: &Module<'m>) -> Self {
         let mut wanted = HashMap::default();
         if module.release < FIRST_RECORDING_RELEASE {
@@ -69,6 +70,7 @@ impl<'m> Search<'m> {
         let mut stream = unpacker.zstd_stream(packed)?.take(size as u64);
         let mut text = Vec::new();
         while !self.wanted.is_empty() && stream.by_ref().take(CHUNK).read_to_end(&mut text)? > 0 {
+            // Only whole statements are read. What follows the last `;` waits for the next chunk.
             let new = text.len().saturating_sub(CHUNK as usize);
             let end = memchr::memrchr(b';', &text[new..]).map_or(0, |at| new + at + 1);
             self.read(&text[..end]);
@@ -90,6 +92,7 @@ impl<'t> SharedDeclaration<'t> {
         let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"[;(".contains(byte);
         let words = Vec::from_iter(text.split(is_separator).filter(|word| !word.is_empty()).take(DECLARATION_WORDS));
         let [_, b".shared", rest @ ..] = &words[..] else { return None };
+        // The name is the first word that is neither a directive nor a number.
         let name_at = rest.iter().position(|word| word[0] != b'.' && !word[0].is_ascii_digit())?;
         let after_align = rest[..name_at].iter().skip_while(|&&word| word != b".align").nth(1);
         let align = after_align.and_then(|word| parse_number(str::from_utf8(word).ok()?));

@@ -68,6 +68,7 @@ impl<'a> Walk<'a> {
             let name = format!("{archive_name}:{}", lossy(listed.name()));
             let member = self.read_member(name, &listed, path, bytes)?;
             self.storage.shed_after(self.visited, member.bytes);
+            // A name with an offset stands for just one member of the archive that it names.
             if let Some(&origin) = header_position(&listed, listing).and_then(|at| by_header.get(&at)) {
                 self.members.push(inner_member(&member, origin)?);
             } else if is_archive(member.bytes) {
@@ -102,6 +103,7 @@ fn member_path(archive: &Path, listed: &ArchiveMember) -> PathBuf {
     archive.parent().unwrap_or(archive).join(os_string(listed.name().into()))
 }
 
+/// The offset of a member's header in `listing`, the bytes that its archive was parsed from.
 fn header_position(listed: &ArchiveMember, listing: &[u8]) -> Option<usize> {
     listed.header().map(|header| std::ptr::from_ref(header).addr() - listing.as_ptr().addr())
 }
@@ -115,6 +117,7 @@ fn inner_member<'a>(outer: &Member<'a>, offset: u64) -> Result<Member<'a>> {
     Ok(Member { name: format!("{}:{}", outer.name, lossy(inner.name())), bytes, file: None, is_nested: true })
 }
 
+/// Whether each member that the archive's index of symbols names starts within its `size` bytes.
 fn holds_all_indexed_members(archive: &ArchiveFile, size: usize) -> object::Result<bool> {
     for symbol in archive.symbols()?.into_iter().flatten() {
         if symbol?.offset().0 >= size as u64 {
@@ -133,7 +136,8 @@ struct Origins {
     by_header: HashMap<usize, u64>,
 }
 
-/// Takes the offsets out of the member names of a thin archive. Any other archive has none.
+/// Finds the `:OFFSET` endings of a thin archive's member names, and gives them with a copy of the archive in which
+/// they are blanked. Any other archive has none.
 fn split_origins(bytes: &[u8]) -> Origins {
     const HEADER_SIZE: usize = size_of::<Header>();
     let number = |digits: &[u8]| str::from_utf8(digits).ok()?.trim_end().parse::<u64>().ok();

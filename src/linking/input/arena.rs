@@ -65,6 +65,7 @@ pub struct Bump<'a> {
 }
 
 impl<'a> Bump<'a> {
+    /// Copies `bytes` into the arena, and returns the copy.
     #[inline]
     pub fn copy(&mut self, arena: &Arena<'a>, bytes: &[u8]) -> Result<&'a [u8]> {
         if bytes.is_empty() {

@@ -27,6 +27,7 @@ enum Form {
     Opaque,
 }
 
+/// Tells from its header which form of COFF an object has.
 fn form(bytes: &[u8]) -> Checked<Form> {
     let Some(rest) = bytes.strip_prefix(ANONYMOUS_START) else { return Ok(Form::Ordinary) };
     if rest.starts_with(&[0, 0]) {
@@ -50,7 +51,8 @@ pub fn is_program(bytes: &[u8]) -> bool {
     bytes.starts_with(b"MZ")
 }
 
-/// Why the object gives no code, where its user will have expected some.
+/// Why an object that only Microsoft's linker can read gives no code. `None` for any other object, and for an archive's
+/// member that shows no sign of device code.
 pub fn remark(bytes: &[u8], is_in_archive: bool) -> Option<&'static str> {
     if !form(bytes).is_ok_and(|form| form == Form::Opaque) {
         return None;
@@ -69,6 +71,8 @@ pub fn parse(bytes: &[u8]) -> Checked<HostObject<'_>> {
     }
 }
 
+/// Finds nvcc's sections in an object with this kind of header. It refuses relocatable device code without any module's
+/// id.
 fn read_sections<Header: CoffHeader>(bytes: &[u8]) -> Checked<HostObject<'_>> {
     let mut offset = 0;
     let header = Header::parse(bytes, &mut offset)?;
@@ -116,6 +120,7 @@ pub fn names(bytes: &[u8]) -> Checked<Names<'_>> {
     }
 }
 
+/// As [`names`], for an object with this kind of header.
 fn read_names<Header: CoffHeader>(bytes: &[u8]) -> Checked<Names<'_>> {
     let table = Header::parse(bytes, &mut 0)?.symbols(bytes)?;
     let mut names = Names::default();

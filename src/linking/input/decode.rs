@@ -76,7 +76,8 @@ impl<'a> Decoder<'a, '_> {
         self.with_id_from_path(unit, || conventions::registered_path(path).into())
     }
 
-    /// Decodes an input in memory that is no archive.
+    /// Decodes an input in memory that is no archive. Bare device code is registered under its path, with a number if
+    /// an earlier input has that name.
     pub fn held(&mut self, path: &Path, kind: InputKind, held: Held) -> Result<Unit<'a>> {
         let mut unit = Unit { name: path.to_string_lossy().into_owned(), ..Unit::default() };
         if kind == InputKind::Object {
@@ -93,7 +94,8 @@ impl<'a> Decoder<'a, '_> {
         self.with_id_from_path(unit, || [path.as_os_str(), suffix.as_ref()].into_iter().collect())
     }
 
-    /// Adds device code that is in no host object.
+    /// Adds a cubin, a fatbin, PTX or LTO IR that is in no host object to the unit, or notes there why it gives no
+    /// code. It fails if `bytes` are not of this `kind`.
     fn add_bare_code(&mut self, unit: &mut Unit<'a>, kind: InputKind, bytes: &[u8]) -> Result<()> {
         let wrong =
             |text| Err(Problem::WrongFormat(text).with_note(format!("'{}' is not what its extension says", unit.name)));
@@ -167,6 +169,8 @@ impl<'a> Decoder<'a, '_> {
         cubin::parse(name, image).map_err(|flaw| flaw.in_file(name))?.compacted(image, packed, keep).map(Box::new)
     }
 
+    /// Parses a relocatable cubin and adds it to the unit. It fails if the cubin does not suit the target, unless that
+    /// is virtual.
     fn add_bare_cubin(&mut self, unit: &mut Unit<'a>, bytes: &[u8]) -> Result<()> {
         let module = self.parse_and_copy(&unit.name, bytes, None)?;
         let target = self.config.arch;
@@ -239,8 +243,8 @@ impl<'a> Decoder<'a, '_> {
         Ok(unit)
     }
 
-    /// Decodes the machine code or PTX of a finished file's modules. Its copy of libcudadevrt has state, so that stays
-    /// out.
+    /// Decodes the machine code or PTX of the modules in a finished program or library, so that a link can borrow them.
+    /// The file's copy of libcudadevrt has state, so that stays out.
     pub fn lender(&mut self, name: &str, bytes: &[u8]) -> Result<Unit<'a>> {
         let mut unit = Unit { name: name.into(), ..Unit::default() };
         let blame = |flaw: Flaw| flaw.in_file(name);
@@ -258,7 +262,9 @@ impl<'a> Decoder<'a, '_> {
         Ok(unit)
     }
 
-    /// Adds an image from each fatbin that has one for the target, and gives the numbers of those fatbins.
+    /// Adds to the unit the best image for the target from each fatbin in `sections`, with its digest if the link
+    /// records those. Returns, for each image, the number of its fatbin. A fatbin for other targets is noted as an
+    /// absence, and one that needs `-dlto` is an error.
     fn add_fatbins<'b>(&mut self, unit: &mut Unit<'a>, sections: &[&'b [u8]]) -> Result<Vec<usize>> {
         let config = self.config;
         let choose = |entries: &[Entry<'b>]| fatbin::choose(entries, config.arch, config.compile.lto);
@@ -266,6 +272,7 @@ impl<'a> Decoder<'a, '_> {
         let mut number = 0;
         for section in sections {
             let fatbins = fatbin::split(section).map_err(|flaw| flaw.in_file(&unit.name))?;
+            // The limit on expansion is checked before any image of the section is unpacked.
             for packed in fatbins.iter().filter_map(|entries| choose(entries)?.packed().ok()) {
                 self.arena.storage.admit(packed).map_err(|flaw| flaw.in_file(&unit.name))?;
             }
@@ -286,6 +293,7 @@ impl<'a> Decoder<'a, '_> {
                 } else {
                     unit.absence = Some(Absence::OtherTargets(entries.iter().map(|entry| entry.code).collect()));
                 }
+                // This notes the fatbin's number only if it gave an image.
                 fatbin_of_image.resize(unit.images.len(), number);
                 number += 1;
             }
@@ -344,6 +352,7 @@ impl<'a> Decoder<'a, '_> {
         Ok(Contents::Buffered(bytes))
     }
 
+    /// The image's bytes for as long as the link lasts. They are copied to the arena unless they are stored already.
     fn make_lasting(&mut self, image: Contents<'a, '_>) -> Result<&'a [u8]> {
         match image {
             Contents::Stored(bytes) => Ok(bytes),

@@ -20,6 +20,7 @@ impl ImageDigest {
         ImageDigest { code: entry.code, hash: xxhash_rust::xxh3::xxh3_128(entry.opaque().bytes) }
     }
 
+    /// Reads a word of the form `CODE=DIGEST`.
     pub fn parse(word: &str) -> Option<Self> {
         let (code, hash) = word.split_once('=')?;
         Some(ImageDigest { code: Code::parse(code)?, hash: u128::from_str_radix(hash, 16).ok()? })

@@ -34,7 +34,7 @@ pub struct Header {
 }
 
 impl Header {
-    /// `size` is that of the entries.
+    /// The header of a fatbin whose entries take `size` bytes.
     pub fn new(size: u64) -> Self {
         Header { magic: MAGIC, version: 1.into(), header_size: (size_of::<Header>() as u16).into(), size: size.into() }
     }
@@ -119,10 +119,11 @@ pub fn each(mut bytes: &[u8]) -> Checked<Vec<&[u8]>> {
     Ok(fatbins)
 }
 
-/// The entries of each whole fatbin that lies among other data.
+/// Scans `bytes` for fatbins that lie among other data, and gives the entries of each that is whole.
 pub fn search(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
     let mut found = Vec::new();
     let empty = Header::new(0);
+    // Every fatbin starts with the same bytes, up to its size.
     let start = &empty.as_bytes()[..std::mem::offset_of!(Header, size)];
     while let Some(at) = memchr::memmem::find(bytes, start) {
         let size = Header::ref_from_prefix(&bytes[at..]).map_or(0, |(header, _)| header.size.get());
@@ -138,6 +139,7 @@ pub fn search(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
     found
 }
 
+/// Reads the entries that follow a fatbin's header, and passes over those of unknown kinds.
 fn parse_entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
     let mut entries = Vec::new();
     while !body.is_empty() {
@@ -167,6 +169,7 @@ fn parse_entries(mut body: &[u8]) -> Checked<Vec<Entry<'_>>> {
 }
 
 impl Code {
+    /// Reads a name such as `sm_90`, `compute_90` or `lto_90`.
     pub fn parse(name: &str) -> Option<Code> {
         let TargetName { prefix, arch } = Arch::parse(name)?;
         let kind = match prefix {
@@ -201,6 +204,7 @@ pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Optio
     let best = |kinds: &[CodeKind]| {
         let suitable = entries.iter().filter(|entry| kinds.contains(&entry.code.kind) && entry.code.suits(target));
         let rank = |Code { kind, arch }| (target.nearness(arch), kind == CodeKind::Cubin, arch.variant);
+        // `max_by_key` takes the last of equals, so reversing makes the first one win.
         suitable.rev().max_by_key(|entry| rank(entry.code)).copied()
     };
     if wants_lto && let Some(ir) = best(&[CodeKind::Lto]) {
@@ -221,6 +225,7 @@ impl<'b> Entry<'b> {
         self.find_options().unwrap_or_default()
     }
 
+    /// The options, by the offset and the size that lie at `options_at` in the header; `None` without any.
     fn find_options(&self) -> Option<&'b [u8]> {
         let at = self.fixed.options_at.get() as usize;
         if at == 0 {
@@ -241,6 +246,7 @@ impl<'b> Entry<'b> {
             .unwrap_or_default()
     }
 
+    /// The address at which its header lies in this process.
     pub fn address_in_memory(&self) -> usize {
         self.header.as_ptr().addr()
     }
@@ -270,7 +276,8 @@ impl<'b> Entry<'b> {
         Packed { compression: Compression::None, bytes: self.payload, size: self.payload.len() }
     }
 
-    /// The contents as they are stored.
+    /// The payload with its method of compression and its unpacked size. It fails if the method is unknown or the sizes
+    /// cannot be right.
     pub fn packed(&self) -> Checked<Packed<'b>> {
         let flags = self.fixed.flags.get();
         if flags & FLAG_OTHER_COMPRESSION != 0 {
@@ -292,8 +299,8 @@ impl<'b> Entry<'b> {
         Ok(Packed { compression, bytes, size: size as usize })
     }
 
-    /// Whether it is a cubin or PTX that is stored in a way that we know. A reserved field that is set marks a
-    /// scrambled one.
+    /// Whether we can compress it anew: it is a cubin or PTX that is stored in a way that we know. A reserved field
+    /// that is set marks a scrambled one.
     pub fn can_be_packed(&self) -> bool {
         let is_plain = self.fixed.reserved.get() == 0 && self.fixed.flags.get() & FLAG_OTHER_COMPRESSION == 0;
         self.code.kind != CodeKind::Lto

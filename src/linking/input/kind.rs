@@ -61,6 +61,7 @@ impl InputKind {
         }
     }
 
+    /// The kind that the bytes show by how they start, if any.
     pub(crate) fn of_contents(bytes: &[u8]) -> Option<Self> {
         match cubin::identify(bytes) {
             Identity::Device { .. } => Some(Self::Cubin),

@@ -51,8 +51,8 @@ enum Holds<'a> {
     Members { list: Vec<Member<'a>>, is_runtime: bool },
 }
 
-/// Whether the archive is libcudadevrt. nvlink goes by the name alone, and so drops a user's library that has
-/// "cudadevrt" in its name.
+/// Whether the archive is libcudadevrt: it has that very name, or has "cudadevrt" in its name and no module of the
+/// user's. nvlink goes by the name alone, and so drops a user's library that is named so.
 fn is_device_runtime(archive: &Path, members: &[Member]) -> bool {
     let has_users_module = |member: &Member| {
         host::parse(member.bytes).is_ok_and(|object| !object.module_ids.into_iter().all(host::is_device_runtime))
@@ -134,7 +134,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         Ok(Opened { file: None, holds: Holds::Unit(Box::new(unit)) })
     }
 
-    /// Decodes a file's contents, or if they are an archive only lists its members.
+    /// Decodes a file's contents. Of an archive it only lists the members, and a file that can lend code is only noted.
     fn open(
         &self,
         path: &Path,
@@ -161,7 +161,8 @@ impl<'a, 'c> Loader<'a, 'c> {
         self.storage.read_and_keep(path).map_err(|error| unreadable(path, error))
     }
 
-    /// Opens the first library of this name in `directories` that is fit for the link. As in nvlink, none is no error.
+    /// Opens the first library of this name in `directories` that is fit for the link, and warns of each that it passes
+    /// over. As in nvlink, finding none is no error.
     fn find_library(&self, name: &OsStr, directories: &[PathBuf], report: &mut Report) -> Result<Option<Opened<'a>>> {
         let wanted = self.config.inputs.host_machine;
         for path in library_places(name, directories) {
@@ -215,7 +216,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         Ok(loaded)
     }
 
-    /// A unit with all the modules of each [`Unit::lender`].
+    /// Decodes each program or library that is a [`Unit::lender`] of `units`, into a unit with its modules.
     pub fn decode_lenders(&self, units: &[Unit<'a>]) -> Result<Vec<Unit<'a>>> {
         let mut decoded = Vec::new();
         for unit in units {
@@ -235,6 +236,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         self.decode_members(&Vec::from_iter(members.iter().map(|member| MemberToDecode { member, is_runtime: true })))
     }
 
+    /// Decodes archive members in parallel, into one unit each.
     fn decode_members(&self, members: &[MemberToDecode]) -> Result<Vec<Unit<'a>>> {
         self.workers.map(members.len(), FILES_PER_THREAD, |scratch, index| {
             let MemberToDecode { member: Member { name, bytes, is_nested, .. }, is_runtime } = members[index];

@@ -27,7 +27,7 @@ pub struct Held<'a> {
     pub namesakes: usize,
 }
 
-/// One spelling for each path, found without looking at any file.
+/// Joins `path` to `directory` and resolves each `..`, without looking at any file, so that names can be compared.
 fn plain_spelling(path: &Path, directory: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in directory.join(path).components() {
@@ -36,6 +36,7 @@ fn plain_spelling(path: &Path, directory: &Path) -> PathBuf {
     plain
 }
 
+/// Takes the first item out of the queue, but leaves the last one there to be given again.
 fn next_or_last(queue: &mut VecDeque<usize>) -> Option<usize> {
     if queue.len() > 1 { queue.pop_front() } else { queue.front().copied() }
 }

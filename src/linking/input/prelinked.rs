@@ -32,6 +32,7 @@ pub fn drop_merged_images<'a>(unit: &mut Unit<'a>) {
         let visible = module.symbols.iter().filter(|symbol| !symbol.is_local() || symbol.is_kernel());
         visible.filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name)
     }
+    // An image stays if it is the first, or defines a name that no earlier one does.
     let mut defined = HashSet::default();
     let mut stays = Vec::with_capacity(unit.images.len());
     for (at, image) in unit.images.iter().enumerate() {

@@ -128,11 +128,13 @@ impl Storage {
         }
     }
 
+    /// Keeps `bytes` for as long as the storage lasts, and lends them back.
     pub fn keep(&self, bytes: Vec<u8>) -> &[u8] {
         self.buffers.alloc(bytes)
     }
 
-    /// Returns a file's id and contents. A small file that is not shared is read into `buffer`.
+    /// Reads or maps a file, and returns its id and contents. A small file that is not shared is read into `buffer`.
+    /// With shared files, it takes the file from them or adds it to them.
     pub fn read<'buffer>(
         &self,
         path: &Path,
@@ -198,7 +200,8 @@ impl Storage {
         }
     }
 
-    /// If `bytes` lie in a mapped file, takes its pages out of this process's memory until they are read again.
+    /// If `bytes` lie in a mapped file, takes all that file's pages out of this process's memory until they are read
+    /// again.
     pub fn shed(&self, bytes: &[u8]) {
         let nearest =
             self.maps_by_address.lock().range(..=bytes.as_ptr().addr()).next_back().map(|(_, map)| map.clone());

@@ -12,7 +12,7 @@ pub fn find<'a>(module: &Module<'a>, code: u8) -> Option<Attribute<'a>> {
     attribute::records(module.compat?).find(|found| found.code == code)
 }
 
-/// Merges the modules' sections, and gives the bytes of the output's.
+/// Merges the modules' `.nv.compat` sections, each record by its rule, and gives the bytes of the output's.
 pub fn merge(linked: &Linked) -> Vec<u8> {
     let Linked { dialect, program, .. } = linked;
     // Most modules have the very same section, and merging a value with itself changes nothing.

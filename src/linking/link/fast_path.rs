@@ -24,8 +24,9 @@ fn is_portable(body: Body) -> bool {
     instructions.iter().all(|each| PORTABLE_OPCODES.binary_search(&opcode(each)).is_ok() || is_reciprocal(each))
 }
 
-/// The mask for a module's live code; `None` if it has none. nvlink gets it by compiling. The one that the module
-/// has `stated` covers removed functions too, and CUDA 12 wrote none.
+/// The fast-path mask for a module's live code; `None` if no function of it is written. That is the portable mask where
+/// the code allows it, or else the `stated` or the usual one. nvlink gets it by compiling. A stated mask covers removed
+/// functions too, and CUDA 12 wrote none.
 pub fn mask(program: &Program, live: &Liveness, id: ModuleId, usual: FastPath, stated: Option<u64>) -> Option<u64> {
     let mut functions = live.written_functions(program, id);
     let count = functions.clone().count();

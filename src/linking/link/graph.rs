@@ -85,7 +85,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Notes the functions whose addresses a module takes, and which of its functions take them.
+    /// Notes the functions whose addresses a module takes, and which of its functions take them. An address that nvlink
+    /// misses is noted as overlooked instead, unless its function is `rescued`.
     fn add_addresses(&mut self, program: &Program<'a>, id: ModuleId, rescued: &HashSet<NodeId>) {
         let calls = &program.modules[id].calls;
         let first_use = self.address_uses.len();
@@ -149,6 +150,7 @@ impl<'a> Graph<'a> {
         self.edges.len()
     }
 
+    /// The functions whose addresses the code of `user` takes.
     pub fn addresses_used_by(&self, user: NodeId) -> impl Iterator<Item = NodeId> {
         let first = self.address_uses.partition_point(|each| each.user < user);
         self.address_uses[first..].iter().take_while(move |each| each.user == user).map(|each| each.used)

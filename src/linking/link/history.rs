@@ -88,8 +88,10 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
 }
 
 impl Replay<'_, '_> {
-    /// Notes that a section, or one of its tables, is created, unless it exists already or is a dead function's.
+    /// Notes that a section, or one of its tables, is created, unless it exists already or is a dead function's. A
+    /// parameter bank brings its table of relocations with it.
     fn create(&mut self, target: Target, table: Option<TableKind>) {
+        // A section's first bit stands for itself, and the next two for its tables.
         let shift = table.map_or(0, |table| 1 + table as u32);
         let (created, bit) = match target {
             // Removing a kernel leaves the name of its shared memory behind.
@@ -143,7 +145,8 @@ impl Replay<'_, '_> {
         }
     }
 
-    /// Notes what merging a symbol creates. `has_declared` says whether the module has had its [`Event::Declaration`].
+    /// Notes the events of merging a module's symbol: the symbol if it is new, and the sections that it brings.
+    /// `has_declared` says whether the module has had its [`Event::Declaration`], and is set when it gets it.
     fn merge_symbol(&mut self, id: ModuleId, module: &Module, index: u32, has_declared: &mut bool) {
         let program = &self.linked.program;
         let symbol = module.symbol(self.plane, index);
@@ -224,6 +227,7 @@ impl Replay<'_, '_> {
         for (&kernel, _) in live.kernels.iter().zip(&layout.banks.kernels).filter(|(_, banks)| banks.has_slots) {
             self.create(Target::Part(kernel, Part::Parameters), None);
         }
+        // A function's literals create its kernels' banks, and then their tables if the literals have relocations.
         for copies in layout.banks.copies_of_literals.chunk_by(|one, next| one.function == next.function) {
             let banks = || copies.iter().map(|copy| Target::Part(copy.kernel, Part::Literals));
             for bank in banks() {

@@ -118,6 +118,7 @@ impl<T: Copy> Lists<T> {
         for size in &mut ends {
             total += std::mem::replace(size, total);
         }
+        // Any item serves as a filler, since every place is overwritten below.
         let mut items = pairs.clone().next().map_or_else(Vec::new, |(_, any)| vec![any; total as usize]);
         for (list, item) in pairs {
             items[ends[list] as usize] = item;
@@ -130,6 +131,7 @@ impl<T: Copy> Lists<T> {
         self.ends.len()
     }
 
+    /// Where a list's items lie in `items`.
     fn range(&self, list: usize) -> Range<usize> {
         let start = list.checked_sub(1).map_or(0, |before| self.ends[before]);
         start as usize..self.ends[list] as usize

@@ -24,6 +24,7 @@ impl ItemSet {
     /// The items, the lowest first.
     pub fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.words().iter().flat_map(|&(index, word)| {
+            // Each step clears the lowest set bit, whose position is the next item.
             let without_lowest_bit = |word: &u64| Some(word & (word - 1)).filter(|&rest| rest != 0);
             let rest = std::iter::successors(Some(word), without_lowest_bit);
             rest.map(move |bits| 64 * index as usize + bits.trailing_zeros() as usize)

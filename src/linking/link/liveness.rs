@@ -70,7 +70,8 @@ pub struct Liveness {
     pub follows_host: bool,
 }
 
-/// The call graph and what is alive in it. `launched` matches the kernels that the host uses; without it, all may be.
+/// Builds the call graph and finds what is alive in it. `launched` matches the kernels that the host uses; without it,
+/// all may be. If a function that a variable points to comes out dead, both are made again with it rescued.
 pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep: Keep) -> (Graph<'a>, Liveness) {
     let is_launched = |&node: &NodeId| {
         program.nodes[node].is_kernel && launched.is_none_or(|patterns| patterns.matches(program.name(node)))
@@ -109,6 +110,7 @@ fn pointed_to(program: &Program, id: ModuleId) -> Vec<NodeId> {
 }
 
 impl Liveness {
+    /// Marks what stays, starting from the `launched` kernels, and lists the kernels and the aliases among that.
     fn new(program: &Program, graph: &Graph, launched: &[NodeId], keep: Keep) -> Self {
         let mut live = Liveness {
             reasons: vec![Reason::Dead; graph.node_count()].into(),
@@ -143,8 +145,8 @@ impl Liveness {
         live
     }
 
-    /// Keeps the functions whose addresses are taken and whose signatures no live call has. The code that they call
-    /// goes.
+    /// Keeps, as idle, the dead functions whose addresses are taken, and those whose code they lie in. The code that
+    /// they call goes, but the undefined functions that they call stay.
     fn keep_uncalled(&mut self, program: &Program, graph: &Graph) {
         let uncalled: Vec<NodeId> =
             graph.functions_with_address_taken().filter(|&function| !self.has(function)).collect();

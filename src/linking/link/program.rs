@@ -141,13 +141,14 @@ impl<'a> Program<'a> {
         self.symbols[self.id(module, index)].site == Site { module, index }
     }
 
-    /// Whether this is the chosen definition or one that lost to it. nvlink keeps some data of both kinds.
+    /// Whether no later module has replaced this definition: it is the chosen one, or one that lost to it. nvlink keeps
+    /// some data of both kinds.
     pub fn outlasts_choice(&self, module: ModuleId, index: u32) -> bool {
         self.symbols[self.id(module, index)].site.module <= module
     }
 
-    /// Whether `module` had `id` as the mere declaration of a device function. It must be the first module that had
-    /// `id`.
+    /// Whether `id` is a device function that `module` only declared. The caller must know that `module` is the first
+    /// that had `id`.
     pub fn is_function_first_declared_by(&self, module: ModuleId, id: SymbolId) -> bool {
         let Resolved { site, symbol, listed_as_local, .. } = &self.symbols[id];
         symbol.is_function()
@@ -184,6 +185,7 @@ impl<'a> Program<'a> {
         &self.modules[site.module].symbols[site.index as usize]
     }
 
+    /// The chosen definition of a symbol or, without one, its first declaration.
     pub fn symbol(&self, id: SymbolId) -> &Symbol<'a> {
         &self.symbols[id].symbol
     }
@@ -207,6 +209,7 @@ impl<'a> Program<'a> {
         self.nodes.get(node.index())?.code
     }
 
+    /// The chosen code of a node, with its module; `None` where [`Program::code`] is.
     pub fn body(&self, node: NodeId) -> Option<Body<'_, 'a>> {
         let Code { module: id, function, .. } = self.code(node)?;
         let module = &self.modules[id];

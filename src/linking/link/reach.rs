@@ -66,6 +66,7 @@ impl Reach {
         Reach::from_kernels(&LiveGraph { graph, live, follows_pointers: false }, &live.kernels)
     }
 
+    /// Condenses what `kernels` reach into components, and finds the calls and the recursions among those.
     fn from_kernels(graph: &impl Successors, kernels: &[NodeId]) -> Self {
         let (component_of, count) = components(graph, kernels);
         let reached = || component_of.iter().enumerate().filter(|&(_, &component)| component != NONE);
@@ -86,6 +87,7 @@ impl Reach {
             }
         }
         let kernel_components = kernels.iter().map(|kernel| component_of[kernel.index()]).collect();
+        // Callees come first, so one pass carries a recursion up to all its callers.
         let mut unbounded = recursive.clone();
         for &(caller, callee) in &edges {
             unbounded[caller] |= unbounded[callee as usize];
@@ -104,6 +106,7 @@ impl Reach {
         self.component_of[node.index()] != NONE
     }
 
+    /// Whether a kernel reaches the node, and it lies on a cycle.
     pub fn is_recursive(&self, node: NodeId) -> bool {
         self.recursive.get(self.component_of[node.index()] as usize).is_some_and(|&recursive| recursive)
     }
@@ -112,6 +115,7 @@ impl Reach {
         self.component_of[one.index()] == self.component_of[other.index()]
     }
 
+    /// Whether a kernel reaches the node, and it lies on a cycle or reaches one.
     pub fn leads_to_recursion(&self, node: NodeId) -> bool {
         self.unbounded.get(self.component_of[node.index()] as usize).is_some_and(|&unbounded| unbounded)
     }
@@ -129,7 +133,8 @@ impl Reach {
         self.kernel_components.iter().map(|&component| results[component as usize].clone()).collect()
     }
 
-    /// As [`Reach::fold`], but gives the result of any node. That is 0 for one that no kernel reaches.
+    /// As [`Reach::fold`], but gives a function that looks up the result of any node. That is 0 for one that no kernel
+    /// reaches.
     pub fn fold_each(
         &self,
         value: impl Fn(NodeId) -> u64,
@@ -140,6 +145,7 @@ impl Reach {
         move |node| results.get(self.component_of[node.index()] as usize).copied().unwrap_or_default()
     }
 
+    /// As [`Reach::fold`], but gives the result of each component.
     fn fold_components<T: Clone + Default>(
         &self,
         value: impl Fn(NodeId) -> T,
@@ -156,7 +162,8 @@ impl Reach {
         results
     }
 
-    /// For each kernel, the items of the nodes that it reaches, itself included.
+    /// For each kernel, the set of the items of the nodes that it reaches, itself included. Each of `items` pairs a
+    /// node with a number that it holds.
     pub fn collect(&self, items: &[(NodeId, usize)]) -> Vec<ItemSet> {
         let Some(highest) = items.iter().map(|&(_, item)| item).max() else {
             return vec![ItemSet::default(); self.kernel_components.len()];

@@ -29,6 +29,7 @@ fn merge(mut records: Records, more: Records) -> Records {
 pub struct RegisterRecords(Vec<Records>);
 
 impl RegisterRecords {
+    /// Finds the records of each live kernel among the functions that it reaches.
     pub fn new(Linked { program, reach, .. }: &Linked) -> Self {
         let own = |node| {
             let body = program.body(node)?;

@@ -67,6 +67,7 @@ pub fn first_recursive(linked: &Linked, kernel: NodeId) -> Option<NodeId> {
 pub struct StackChains(Vec<Option<NodeId>>);
 
 impl StackChains {
+    /// Finds for each node the callee that leads to the deepest stack. Among equals, one in its own cycle wins.
     pub fn new(Linked { program, graph, reach, live, .. }: &Linked) -> Self {
         let frame = |node| program.code(node).map_or(0, |code| u64::from(code.frame));
         let own = |node| if reach.is_recursive(node) { u64::MAX } else { frame(node) };
@@ -90,6 +91,7 @@ impl StackChains {
                 return None;
             }
             let through_pointer = linked.graph.signature(next).is_some();
+            // A signature's node is no function, so the chain goes on to its deepest candidate.
             let function = if through_pointer { self.0[next.index()]? } else { next };
             Some(Call { function, through_pointer })
         })

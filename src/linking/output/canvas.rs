@@ -17,6 +17,7 @@ pub trait Render: Sync {
         1
     }
 
+    /// Draws one of the parts on `canvas`.
     fn render(&self, part: usize, canvas: &mut Canvas, scratch: &mut Scratch) -> Result<()>;
 }
 
@@ -110,6 +111,7 @@ impl Canvas<'_> {
         self.flush_first(self.buffer.len());
     }
 
+    /// Stores the first `count` bytes of the buffer, and keeps the rest.
     fn flush_first(&mut self, count: usize) {
         let mut buffer = std::mem::take(self.buffer);
         self.send(&buffer[..count]);

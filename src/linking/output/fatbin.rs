@@ -29,6 +29,7 @@ pub struct Member<'m> {
     pub compat: &'m [u8],
 }
 
+/// The bytes of a cubin's `.nv.compat`, if it has one.
 pub fn compat_section(cubin: &[u8]) -> Option<&[u8]> {
     ElfFile64::<LittleEndian>::parse(cubin).ok()?.section_by_name(".nv.compat")?.data().ok()
 }
@@ -134,6 +135,7 @@ struct Compressed {
     flag: u64,
 }
 
+/// Renders a cubin into memory, and compresses it by the method for `mode`.
 fn compress(member: &Member, mode: CompressMode, workers: &Workers) -> Result<Compressed> {
     let whole = PendingFile::in_memory("".as_ref());
     whole.draw(0, member.contents, workers)?;

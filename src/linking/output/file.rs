@@ -97,6 +97,7 @@ fn route_to(name: &Path) -> io::Result<Route> {
     if files::has_hard_links(name, &existing) || destination.is_symlink() {
         return open().map(Route::InPlace);
     }
+    // A rename will do if the temporary file can be given the old file's owner and mode.
     let twin = temporary().and_then(|twin| files::make_like(twin.as_file(), &existing).map(|()| twin));
     if let Ok(twin) = twin {
         return Ok(Route::Rename(twin, destination));
@@ -122,8 +123,8 @@ impl PendingFile {
         Ok(PendingFile::new(name, route_to(name).map_err(|error| unwritable(name, error))?))
     }
 
-    /// As [`PendingFile::replacing`], but as an assembler does, it replaces a link to a regular file and leaves the
-    /// other file alone.
+    /// As [`PendingFile::replacing`], but if `name` is a hard or symbolic link to a regular file, the link itself is
+    /// replaced and the other file is left alone. An assembler does the same.
     pub fn replacing_links(name: &Path) -> Result<Self> {
         let is_link = |found: Metadata| found.is_file() && (files::has_hard_links(name, &found) || name.is_symlink());
         if !name.metadata().is_ok_and(is_link) || follow_links(name).is_symlink() {
@@ -167,13 +168,15 @@ impl PendingFile {
         canvas::draw(contents, workers, &|offset, part| self.store(start + offset, part))
     }
 
-    /// Lets `write` fill the file from its start, for contents whose size is not known beforehand.
+    /// Lets `write` fill the file from its start, for contents whose size is not known beforehand. If storing fails,
+    /// that failure is returned in place of the error that `write` saw.
     pub fn stream(&self, write: impl FnOnce(&mut io::BufWriter<Appender>) -> io::Result<()>) -> Result<()> {
         let mut out = io::BufWriter::with_capacity(canvas::CHUNK_SIZE, Appender { file: self, end: 0, failure: None });
         let written = write(&mut out).and_then(|()| out.flush());
         written.map_err(|error| out.into_parts().0.failure.unwrap_or_else(|| Self::failed(&self.name, error)))
     }
 
+    /// What has been written to the buffer. That is nothing for an output that has a temporary file.
     pub fn into_bytes(self) -> Vec<u8> {
         self.buffer.into_inner()
     }
@@ -225,6 +228,7 @@ pub struct Appender<'d> {
 }
 
 impl Write for Appender<'_> {
+    /// Stores `bytes` at the end. A failure is kept in `self.failure`, and a bare error stands for it.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.failure = self.file.store(self.end, bytes).err();
         self.end += bytes.len() as u64;

@@ -47,6 +47,7 @@ impl Method {
         if self == Method::Lz4 { FLAG_LZ4 } else { FLAG_ZSTD }
     }
 
+    /// Compresses `whole`. Zstandard uses threads for a large image.
     pub fn pack(self, whole: &[u8], workers: &Workers) -> Result<Vec<u8>> {
         let Method::Zstd(level) = self else {
             memory::check_room(2 * whole.len())?;

@@ -25,6 +25,7 @@ pub fn is_weak_literal(name: &[u8]) -> bool {
     name.starts_with(b"_Z") && last_letter == Some(&b'$')
 }
 
+/// Whether the compiler has made the name up, as for `__func__` or a temporary.
 pub fn is_unnamed(name: &[u8]) -> bool {
     name.starts_with(UNNAMED.as_bytes())
 }

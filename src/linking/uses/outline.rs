@@ -109,7 +109,8 @@ impl Outline {
         self.items.values().flat_map(|item| &item.uses).copied().collect()
     }
 
-    /// Whether two copies of the module could be told apart. Headers define many empty objects that nothing uses.
+    /// Whether two copies of the module could be told apart: it defines a variable, or takes or calls a function
+    /// pointer. An empty object that is not global and that nothing uses does not count, since headers define many.
     pub fn has_state(&self) -> bool {
         let used = self.used_items();
         self.items.values().enumerate().any(|(at, item)| {
@@ -157,7 +158,8 @@ impl Outline {
         }
     }
 
-    /// The number of a symbol's item, which is added if it is new; `None` for a symbol that is no item.
+    /// Adds a symbol's item, or updates the item of its name, and gives its number; `None` for a symbol that is no
+    /// item.
     fn add_symbol(&mut self, module: &Module, symbol: &Symbol) -> Option<usize> {
         let is_drivers = !symbol.is_defined() && (symbol.is_supplied() || is_system_call(symbol.name));
         if symbol.kind() == elf::STT_SECTION || symbol.is_stray_label() || symbol.is_dynamic_shared() || is_drivers {
@@ -190,6 +192,7 @@ impl Outline {
     }
 }
 
+/// The kind of item that a symbol is. Literals, data of one launch and a function's own data are stateless.
 fn kind_of(module: &Module, symbol: &Symbol) -> ItemKind {
     if symbol.is_kernel() {
         return ItemKind::Kernel;
@@ -230,11 +233,13 @@ struct Reader<'r, 'a> {
 }
 
 impl Reader<'_, '_> {
+    /// The outline's item for a symbol, if it has one.
     fn item(&mut self, symbol: u32) -> Option<&mut Item> {
         let index = (*self.items.get(symbol as usize)?)?;
         Some(&mut self.outline.items[index])
     }
 
+    /// Notes that `user` names `used`, if both are items. A taken address is noted too, if it is a device function's.
     fn add_use(&mut self, user: u32, used: u32, how: Use) {
         let is_function = self.module.symbols[used as usize].is_function();
         let is_kernel = self.module.symbols[used as usize].is_kernel();
@@ -246,6 +251,8 @@ impl Reader<'_, '_> {
         }
     }
 
+    /// Adds the calls, the taken addresses and the signatures that the cubin lists. An alias or a subroutine uses the
+    /// function that it lies in.
     fn read_call_graph(&mut self) {
         let module = self.module;
         for &Mention { user: caller, used: callee } in &module.calls.direct {
@@ -293,6 +300,7 @@ impl Reader<'_, '_> {
         }
     }
 
+    /// Adds a use for each relocation in the machine plane, by the function or the variable that holds it.
     fn read_relocations(&mut self) {
         let module = self.module;
         for (section, index) in module.sections.iter().zip(0..) {

@@ -142,6 +142,8 @@ impl<'o> Footprint<'o> {
 }
 
 impl<'o> Walk<'_, 'o> {
+    /// Marks the roots as reached: the modules' kernels, their variables with pointers other than virtual tables, and
+    /// if asked for, their functions.
     fn start_at(&mut self, roots: Roots) {
         for &module in roots.modules {
             for (at, (name, item)) in self.scope.outlines[module].items.iter().enumerate() {
@@ -158,6 +160,8 @@ impl<'o> Walk<'_, 'o> {
         }
     }
 
+    /// Reaches all that the reached items use, until nothing is new, and notes their indirect calls and taken
+    /// addresses.
     fn follow_references(&mut self) {
         let mut next = 0;
         while let Some(&site) = self.found.reached.get_index(next) {
@@ -210,7 +214,8 @@ impl<'o> Walk<'_, 'o> {
         }
     }
 
-    /// The definition that `reference` stands for. Its module is borrowed, if need be.
+    /// The definition that `reference` stands for: itself, one in the scope, or else a lender's. A lender's module is
+    /// borrowed for it, and joins the scope. `None` if there is no definition.
     fn resolve(&mut self, reference: Site) -> Option<Site> {
         let (item, name) = (self.scope.item(reference), self.scope.name(reference));
         if item.binding == Binding::Local || item.binding == Binding::Global && item.is_defined {

@@ -28,6 +28,7 @@ struct SuppliedLink<'l, 'a> {
     suppliers: Vec<Supplier<'l, 'a>>,
 }
 
+/// Finds the kernels that a file names and a device link has dropped, with one finding for each such link and file.
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let mut findings = Vec::new();
     for SuppliedLink { link, suppliers } in supplied_links(examined) {
@@ -88,6 +89,7 @@ fn kernels_of(module: &EmbeddedModule, cubins: &Cubins) -> Option<HashSet<Vec<u8
     )
 }
 
+/// The finding for the `kernels` that `link` has dropped, though the file `user` names them.
 fn finding(link: &File, user: &str, kernels: Vec<String>) -> Finding {
     let explanation = Explanation {
         cause: &format!("'{user}' names it, but a device link keeps only the kernels that its own inputs name"),

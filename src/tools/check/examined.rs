@@ -20,6 +20,7 @@ pub struct Examined<'l, 'a> {
 }
 
 impl<'l, 'a> Examined<'l, 'a> {
+    /// Prepares to examine all modules of `host_files`, for no GPU in particular.
     pub fn new(host_files: &'l HostFiles<'a>, link: &'l TriedLink) -> Self {
         let mut callers = Vec::new();
         for file in host_files.used.iter().filter(|file| !file.modules.is_empty()) {
@@ -34,6 +35,7 @@ impl<'l, 'a> Examined<'l, 'a> {
         Examined { host_files, coverage, gpu: None, link, callers, concerned: None, lacks_libraries }
     }
 
+    /// Whether the module with this id is among those that are asked about.
     pub fn concerns(&self, id: &[u8]) -> bool {
         self.concerned.as_ref().is_none_or(|ids| ids.contains(id))
     }

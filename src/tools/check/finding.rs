@@ -71,7 +71,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// `problem` is given the list of the `modules`, as its message shows it.
+    /// A finding about `modules`. `problem` makes its message from the list of them, as that is shown.
     pub fn new(modules: Vec<String>, problem: impl FnOnce(String) -> Problem, explanation: Explanation) -> Self {
         Finding {
             problem: problem(listed(&modules)),
@@ -89,10 +89,12 @@ impl Finding {
         Finding { host_link: Some(cure), ..self }
     }
 
+    /// The same finding, marked as one that can make a host link fail.
     pub fn stopping_link(self) -> Self {
         Finding { stops_link: true, ..self }
     }
 
+    /// The notes that follow its message: the cause, and then each cure that it has.
     fn notes(&self, asker: Asker) -> Vec<String> {
         let ours = self.host_link.as_ref().map_or("", |cure| cure.text(asker));
         let mut notes = vec![self.cause.clone()];

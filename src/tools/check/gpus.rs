@@ -28,6 +28,7 @@ pub fn targets(file: &File) -> Vec<Arch> {
     cubins.map(|entry| entry.code.arch).collect()
 }
 
+/// Whether the module has code that a device link for `target` can use.
 fn has_code(held: HeldModule, target: Arch) -> bool {
     choice::serves(&held.module.codes(), target)
 }
@@ -82,7 +83,8 @@ pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>
     Vec::from_iter(targets.iter().map(option)).join(" ") + lto
 }
 
-/// Why a module cannot run, be it on any GPU or on one of `gpus`.
+/// Why a module cannot run: its device link has nothing of it for any target, or else one of `gpus` finds no code of
+/// it. `None` if it can.
 fn failure<'l, 'a>(held: HeldModule<'l, 'a>, examined: &Examined<'l, 'a>, gpus: &[Gpu]) -> Option<Failure> {
     let link = examined.coverage.of(held);
     let linked = link.map(targets).unwrap_or_default();

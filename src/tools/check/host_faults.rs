@@ -15,6 +15,8 @@ const REACH: u64 = 1 << 31;
 const SHF_X86_64_LARGE: u64 = 0x1000_0000;
 const MAX_QUOTED_LINES: usize = 8;
 
+/// Finds the faults that can make a host link fail. Those of size and of local stubs are not looked for if the link has
+/// succeeded.
 pub fn findings(Examined { host_files, link, .. }: &Examined) -> Vec<Finding> {
     let may_fail = !link.was_tried || link.failure.is_some();
     let mut findings = Vec::new();
@@ -44,6 +46,7 @@ pub fn lost_offloading(host_files: &HostFiles) -> Option<Finding> {
     Some(Finding::new(names, Problem::OffloadNotLinked, Explanation::only(cause)))
 }
 
+/// An explanation with this cause, whose cure is to compile CUDA files without the host's `-flto`.
 fn cured_without_lto(cause: &str) -> Explanation<'_> {
     Explanation {
         cause,
@@ -72,6 +75,7 @@ fn lost_fatbins(host_files: &HostFiles, link: &TriedLink) -> Option<Finding> {
     let lacks_label = |file: &&File| file.lacks_fatbin();
     let (objects, finished): (Vec<_>, Vec<_>) =
         host_files.used.iter().filter(lacks_label).partition(|file| file.kind == Kind::Object);
+    // The objects are blamed only if the link shows the harm or, unless it succeeded, there are several.
     let is_harmed = match &link.failure {
         Some(words) => objects.len() > 1 || words.contains("fatbinData"),
         None if link.was_tried => host_files.output.iter().any(|output| lacks_label(&output)),

@@ -56,7 +56,8 @@ pub struct LiteralsPart {
 }
 
 impl Literals {
-    /// Appends the `section` of the copy at `site`, whose named literals are `tables`.
+    /// Appends the `section` of the copy at `site`, and notes where its named literals, the `tables`, start. The chosen
+    /// copy is cut after its last table.
     fn append_copy(&mut self, program: &Program, site: Site, section: &Section, tables: &[Range<u64>]) {
         let size = match tables.iter().map(|table| table.end).max() {
             Some(end) if program.is_chosen(site.module, site.index) => end.min(section.size),
@@ -108,6 +109,7 @@ fn named_literals(module: &Module) -> HashMap<u32, Vec<Range<u64>>> {
 }
 
 impl Banks {
+    /// Lays out each live kernel's bank of literals and its texture slots.
     pub fn new(subject: Subject, uses: &[SymbolUse]) -> Self {
         let Subject { program, live, reach, .. } = subject;
         let (mut banks, mut functions) = Banks::with_own_literals(program, &live.kernels);
@@ -120,7 +122,7 @@ impl Banks {
         banks
     }
 
-    /// Banks that hold only the kernels' own literals; and all the functions that have any.
+    /// Makes banks that hold only the kernels' own literals. Gives them, and all the functions that have literals.
     pub(super) fn with_own_literals(program: &Program, kernels: &[NodeId]) -> (Self, Vec<NodeId>) {
         let mut banks = Banks { kernels: vec![KernelBanks::default(); kernels.len()], ..Banks::default() };
         let functions = banks.gather_literals(program);
@@ -160,18 +162,21 @@ impl Banks {
         functions
     }
 
-    /// Gives the literals of each of `functions` one offset in the banks of all the kernels that reach it.
+    /// Gives the literals of each of `functions` one offset in the banks of all the kernels that reach it. It grows
+    /// those banks, and lists each copy that goes into one.
     fn place_literals(&mut self, reach: &Reach, kernels: &[NodeId], functions: &[NodeId]) {
         let items = Vec::from_iter(functions.iter().copied().zip(0..));
         let kernels_reaching = holders(&reach.collect(&items), functions.len());
         for (item, function) in functions.iter().enumerate() {
             let Some(literals) = self.literals.get_mut(function) else { continue };
+            // This takes the largest size and alignment among those banks, so that the literals follow them all.
             let mut all_banks = Extent::default();
             for &kernel in kernels_reaching.get(item) {
                 all_banks.cover(0, self.kernels[kernel as usize].literals);
             }
             literals.offset =
                 all_banks.append(Extent { align: all_banks.align.max(literals.extent.align), ..literals.extent });
+            // Any copy after the first is one that lost.
             if let [_, .., last] = &literals.copies[..] {
                 self.last_losing_copy = literals.offset + last.bytes.start;
             }
@@ -186,6 +191,7 @@ impl Banks {
 
     /// Numbers the slots of all textures, samplers and surfaces, and decides which kernels have them.
     fn place_textures(&mut self, Subject { dialect, program, live, reach }: Subject, uses: &[SymbolUse]) {
+        // All uses are the one item 0, since it only matters whether a kernel reaches any.
         let users: Vec<_> = uses
             .iter()
             .filter(|each| program.symbol(each.symbol).is_texture_like())
@@ -219,6 +225,7 @@ impl Banks {
         Some(self.slots_start(plane) + SLOT_SIZE * self.slot_numbers.get(&image)?)
     }
 
+    /// The texture slots of a kernel, in order; none if it has no slots.
     pub fn slots(&self, kernel: usize, plane: Plane) -> impl Iterator<Item = Slot> {
         let images = if self.kernels[kernel].has_slots { self.images.as_slice() } else { &[] };
         let offsets = (self.slots_start(plane)..).step_by(SLOT_SIZE as usize);

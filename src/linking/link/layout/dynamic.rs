@@ -58,7 +58,8 @@ struct Mended {
     align: u64,
 }
 
-/// The starts that must be mended, by the first use of their group. `nvlink_starts` has one for each use.
+/// Finds the groups whose start in nvlink is misaligned for one of their uses, and gives an aligned start for each, by
+/// the group's first use. `nvlink_starts` has one for each use, and counts from the end of the system's `reserve`.
 fn mend(
     program: &Program,
     uses: &[Use],
@@ -81,8 +82,9 @@ fn mend(
 }
 
 impl Shared {
-    /// Decides where dynamic memory starts, for each kernel and for each function that uses one of the `arrays`. Gives
-    /// the kernels that reach one.
+    /// Decides where dynamic memory starts, for each kernel and for each function that uses one of the `arrays`. It
+    /// grows the kernels' memory up to there, places the arrays in the overlay, and notes what it had to realign. Gives
+    /// the kernels that reach an array.
     pub(super) fn place_dynamic(
         &mut self,
         config: &Config,

@@ -27,6 +27,7 @@ pub struct Fold {
 }
 
 impl Fold {
+    /// The module's section that holds these constants.
     fn input<'p, 'a>(&self, program: &'p Program<'a>) -> &'p Section<'a> {
         &program.modules[self.module].sections[self.section as usize]
     }
@@ -79,6 +80,7 @@ pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
         return None;
     }
     let folds = folds(program, pools);
+    // Builds the bank as folding would leave it, to see whether each variable keeps its value.
     let mut bytes = vec![0; whole_size as usize];
     let mut size = 0;
     for fold in &folds {

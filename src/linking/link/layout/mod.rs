@@ -47,6 +47,7 @@ impl<'a> Layout<'a> {
         let mut pools = Pools::new(dialect, program, pruned)?;
         let folds = dialect.folds_constants && live.follows_host && !config.debug && !pools.is_reordered;
         let last_folded = if folds { folding::fold(program, &mut pools) } else { None };
+        // The null symbol stands for the nameless shared variables, and so moves past the reserve with them.
         let moved = if shared.has_nameless_variables && !dialect.reserves_after_removal { shared.reserve } else { 0 };
         let null_symbol_value = last_folded.unwrap_or(banks.last_losing_copy) + moved;
         Ok(Layout { pools, shared, banks, null_symbol_value })

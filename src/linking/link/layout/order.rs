@@ -14,6 +14,7 @@ pub struct Variable {
 }
 
 impl Variable {
+    /// The size and alignment of a shared variable. A defined one has its alignment as its symbol's value.
     pub fn of(program: &Program, id: SymbolId) -> Self {
         let symbol = program.symbol(id);
         let align = if symbol.is_defined() { symbol.value.max(1) } else { 1 };
@@ -27,8 +28,8 @@ pub fn by_alignment(variables: Vec<Variable>) -> Vec<Variable> {
     merge_sort(variables, |one, other| key(one) <= key(other))
 }
 
-/// Deals the items into two lists, reversing both, sorts each and merges them. `precedes` is asked whether
-/// the first list's head goes first. The recursion is only logarithmic.
+/// Sorts `items` exactly as nvlink does, equal ones included. It deals them into two lists, reversing both, sorts each
+/// and merges them. `precedes` is asked whether the first list's head goes first. The recursion is only logarithmic.
 pub fn merge_sort<T: Copy>(items: Vec<T>, precedes: impl Fn(&T, &T) -> bool + Copy) -> Vec<T> {
     if items.len() < 2 {
         return items;

@@ -67,6 +67,7 @@ impl Users {
         self.sole_kernels.len()
     }
 
+    /// The classes of the kernels that reach a variable.
     pub fn classes_of(&self, variable: usize) -> &[u32] {
         self.classes.get(variable)
     }
@@ -76,7 +77,8 @@ impl Users {
         if let &[class] = self.classes_of(variable) { self.sole_kernels[class as usize] } else { None }
     }
 
-    /// Puts each of `items` in the first group that none of its kernels reaches or, without `overlay`, in its own.
+    /// Divides the variables `items` into groups that can share one offset. Each joins the first group that none of its
+    /// kernels reaches or, without `overlay`, gets its own.
     pub fn group(&self, extent: impl Fn(usize) -> Extent, items: &[usize], overlay: bool) -> Vec<Group> {
         let mut groups: Vec<Group> = Vec::new();
         // For each class, how many of the first groups it is known to reach.

@@ -29,8 +29,8 @@ impl Pool<'_> {
         Plane::of_flags(self.flags)
     }
 
-    /// Notes that a section with contents joins at `offset`. The pool shares its bytes only as long as each such
-    /// section has a `twin` at the same offset of one pool.
+    /// Updates `shares_bytes_with` for a section with contents that joins at `offset`. The pool shares its bytes only
+    /// as long as each such section has a `twin` at the same offset of one pool.
     fn note_contents(&mut self, offset: u64, twin: Option<&Contribution>) {
         let still_shares = |twin: &&Contribution| {
             twin.offset == offset && (!self.has_contents || self.shares_bytes_with == Some(twin.pool))
@@ -73,6 +73,7 @@ pub struct Pools<'a> {
 }
 
 impl<'a> Pools<'a> {
+    /// Joins all the modules' sections into pools, and then places the common and the reserved variables.
     pub fn new(dialect: &Dialect, program: &Program<'a>, pruned: PrunedTables) -> Result<Self> {
         let mut pruned = pruned.into_iter();
         let mut pools = Pools::default();
@@ -120,7 +121,8 @@ impl<'a> Pools<'a> {
         }
     }
 
-    /// Appends a module's sections to their pools.
+    /// Appends a module's sections to their pools, in their `pruned` form if they have one, and records where each
+    /// went. It fails if a section is of another kind than its pool.
     fn add_module(&mut self, program: &Program<'a>, id: ModuleId, pruned: Vec<PrunedSection>) -> Result<()> {
         let module = &program.modules[id];
         let mut pruned = pruned.into_iter().peekable();
@@ -247,7 +249,8 @@ impl<'a> Pools<'a> {
     }
 }
 
-/// Whether all variables of a module's section are beaten. Zeroed ones then take no room, though initialised ones do.
+/// Whether all variables of a module's section are beaten, or it has none. Zeroed ones then take no room, though
+/// initialised ones do.
 fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
     let symbols = (0..).zip(&program.modules[id].symbols);
     let mut inside = symbols.filter(|(_, symbol)| symbol.section == section && symbol.kind() != elf::STT_SECTION);

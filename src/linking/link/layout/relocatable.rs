@@ -14,6 +14,7 @@ use crate::linking::config::Config;
 use crate::linking::link::program::Program;
 
 impl<'a> Layout<'a> {
+    /// The layout of a `-r` link, in which each function's literals keep a section of their own.
     pub fn relocatable(config: &Config, subject: Subject<'_, 'a>, pruned: PrunedTables) -> Result<Self> {
         let (mut banks, _) = Banks::with_own_literals(subject.program, &subject.live.kernels);
         for literals in banks.literals.values_mut() {
@@ -31,6 +32,7 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
     let kernels = &live.kernels;
     let mut shared = Shared::default();
     let Variables { own, others } = find_variables(program, live);
+    // Gives the variables their home, and returns their total; `None` if there are none.
     let mut sum = |home, variables: &[Variable]| {
         let mut total = Extent::default();
         for variable in variables {
@@ -56,6 +58,7 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
     // Every release takes the offset of an earlier -r link's instance for an alignment.
     let instances = arrays.clone().map(|array| program.symbol(array.symbol)).filter(|symbol| symbol.is_internal());
     let dynamic_align = instances.map(|instance| instance.value).max().max(dynamic_align);
+    // With an aligned array or a sized variable in the overlay, all sections get the overlay's alignment.
     if dynamic_align > Some(0) || others.iter().any(|variable| variable.extent.size > 0) {
         for (kernel, extent) in kernels.iter().zip(&mut shared.kernels) {
             if shared.dynamic_offsets.contains_key(kernel) {
@@ -97,7 +100,8 @@ fn outgrow_alignment(extent: &mut Extent) {
     }
 }
 
-/// Gives each kernel that names a dynamic array an instance of its own, past its variables.
+/// Gives each kernel that names a dynamic array an instance of its own, past its variables. The kernel's entry in
+/// `dynamic_offsets` changes from an alignment to that instance's offset.
 fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject) {
     for (kernel, extent) in live.kernels.iter().zip(&mut shared.kernels) {
         let Some(offset) = shared.dynamic_offsets.get_mut(kernel) else { continue };
@@ -116,6 +120,7 @@ fn append_instances(shared: &mut Shared, Subject { dialect, live, .. }: Subject)
 fn fix_arrays(shared: &mut Shared, Subject { dialect, program, live, .. }: Subject) {
     let uses: Vec<_> =
         dynamic_uses(program).filter_map(|each| Some((live.kernel_index(each.user)?, each.symbol))).collect();
+    // Kernels that name the same array form a group, whose arrays start past the largest of them.
     let mut groups = Groups::apart(live.kernels.len());
     let mut first_users = HashMap::default();
     for &(kernel, array) in &uses {

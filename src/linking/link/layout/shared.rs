@@ -75,6 +75,8 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// Lays out the shared memory of a final link: the overlaid variables, the fixed ones, each kernel's own, and last
+    /// the dynamic arrays.
     pub fn new(config: &Config, subject: Subject, uses: &[SymbolUse]) -> Self {
         let Subject { dialect, program, live, reach } = subject;
         let reserve = if config.reserve_system_shared { dialect.reserved_shared } else { 0 };
@@ -107,8 +109,9 @@ impl Shared {
         shared
     }
 
-    /// Places the variables of several kernels or of none, and tells if there are any.
-    /// Those of one kernel join its `own`.
+    /// Places the used variables that several kernels or none reach in the overlay, and tells if there are any. It sets
+    /// each kernel's extent to cover those that it reaches. A variable that just one kernel reaches joins that kernel's
+    /// `own`.
     fn place_overlaid(
         &mut self,
         config: &Config,
@@ -138,6 +141,7 @@ impl Shared {
                 None => overlaid.push(item),
             }
         }
+        // Kernels of one class reach the same variables, so their extent is worked out once.
         let mut extents: Vec<Option<Extent>> = vec![None; users.class_count()];
         for group in users.group(|at| variables[at].extent, &overlaid, config.optimize_layout) {
             let offset = self.overlay.get_or_insert(start).append(group.extent);
@@ -166,7 +170,8 @@ impl Shared {
         }
     }
 
-    /// Makes room at the start of each kernel's memory for the variables whose offsets an earlier link has filled in.
+    /// Makes room at the start of each kernel's memory for the variables whose offsets an earlier link has filled in,
+    /// and places those that a function owns. It notes the kernels that have overlaid variables there too.
     fn place_fixed(&mut self, Subject { program, live, .. }: Subject) {
         for (&kernel, variables) in &self.fixed.of_kernel {
             let Some(extent) = self.fixed.extent(program, kernel) else { continue };
@@ -215,6 +220,7 @@ impl Shared {
         self.places.get(&symbol).copied()
     }
 
+    /// Whether a function uses dynamic memory at an offset of its own, and not at one that is fixed for each array.
     pub fn has_own_dynamic_offset(&self, function: NodeId) -> bool {
         !self.has_fixed_arrays && self.dynamic_offsets.contains_key(&function)
     }

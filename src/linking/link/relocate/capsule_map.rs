@@ -30,6 +30,7 @@ pub struct CapsuleMap {
 }
 
 impl CapsuleMap {
+    /// Reads the records of the capsule `section`, and sorts its function's relocations in both planes.
     pub fn new(module: &Module, section: &Section) -> Checked<Self> {
         let uses = |section: Option<&Section>| {
             let entries = section.into_iter().flat_map(|section| module.relocations_of(section));

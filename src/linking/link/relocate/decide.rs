@@ -60,6 +60,8 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
     }
 
+    /// As [`Decider::decide`], for a relocation that refers to a function. That of a live function stays, unless it is
+    /// only a hint or a mark for its removal. That of a dead one is dropped, or clears its field if its kind says so.
     fn decide_for_function(&self, entry: &Relocation, kind: &Kind, id: SymbolId, node: NodeId) -> Decision {
         if self.drops_losing_copies && self.is_discarded_copy(entry, node) {
             return Decision::Drop;
@@ -81,6 +83,7 @@ impl<'d, 'a> Decider<'d, 'a> {
         program.is_beaten(module, entry.symbol) || entry.addend.is_some() && is_purged()
     }
 
+    /// Whether the relocation is left for another link.
     fn defers(&self, kind: &Kind, id: SymbolId) -> bool {
         self.deferral.defers(self.linked, self.placed, kind, id)
     }

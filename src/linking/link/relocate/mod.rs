@@ -62,6 +62,7 @@ impl Relocated {
         [rel, rela, &mut self.applied]
     }
 
+    /// Adds a relocation that stays to the REL table or, if it has an addend, to the RELA table.
     pub fn keep(&mut self, entry: Outgoing) {
         self.kept[TableKind::for_addend(entry.addend)].push(entry);
     }
@@ -122,7 +123,8 @@ struct Relocator<'r, 'a> {
 }
 
 impl Relocator<'_, '_> {
-    /// Carries out the decision on one relocation.
+    /// Decides on one relocation and carries that out: it adds a patch or a kept relocation to `out`, or nothing. One
+    /// in a piece that was pruned away is dropped. A filled one that is to be preserved is noted in `self.applied`.
     fn apply(&mut self, mut entry: Relocation, out: &mut Relocated) -> Result<()> {
         let program = &self.linked.program;
         let placed = self.placed;

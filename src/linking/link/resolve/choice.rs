@@ -68,10 +68,12 @@ pub fn choose(new: &Symbol, old: &Symbol, commons_displace_zeros: bool) -> Resul
     })
 }
 
+/// Whether it is a definition that allows no second one: not weak, common or a dynamic shared array.
 fn is_strong(symbol: &Symbol) -> bool {
     symbol.is_defined() && !symbol.is_weak() && !symbol.is_common() && !symbol.is_dynamic_shared()
 }
 
+/// Fails if the two differ in their type of texture, their memory space, or in being a function or managed.
 fn check_same_kind(new: &Symbol, old: &Symbol) -> Result<(), ConflictKind<'static>> {
     if (new.is_texture_like() || old.is_texture_like()) && new.kind() != old.kind() {
         return Err(ConflictKind::Duplicate);
@@ -85,6 +87,7 @@ fn check_same_kind(new: &Symbol, old: &Symbol) -> Result<(), ConflictKind<'stati
     Ok(())
 }
 
+/// Fails if a common variable is larger than its definition, or differs in size from a zeroed one.
 fn check_common_fits(common: &Symbol, definition: &Symbol) -> Result<(), ConflictKind<'static>> {
     if definition.role == Role::Pool(PoolKind::Zeroed) && common.size != definition.size {
         return Err(ConflictKind::Size);

@@ -87,6 +87,7 @@ impl<'a> Resolver<'a> {
         order.arrange(&self.program.modules[id]);
         for &Turn { symbol: index, section } in order.symbols().chain(&order.sections) {
             let is_new = |resolver: &Self, index| resolver.program.id(id, index) == unset;
+            // A section's symbol goes first, unless the symbol that brings it is about to lose.
             if let Some(section) = section
                 && is_new(self, section)
                 && !self.will_be_beaten(Site { module: id, index })
@@ -111,12 +112,14 @@ impl<'a> Resolver<'a> {
         self.names.find(widen(symbol.hash), same).map(|known| known.symbol)
     }
 
+    /// Whether the symbol at `site`, which is not merged yet, is weak and will lose to what its name stands for so far.
     fn will_be_beaten(&self, site: Site) -> bool {
         let symbol = self.program.at(site);
         symbol.is_weak() && self.find(symbol).is_some_and(|id| matches!(self.replaces(site, id), Ok(false)))
     }
 
-    /// Gives the symbol at `site` its id: a new one, or that of its name, whose definition it may then replace.
+    /// Gives the symbol at `site` its id: a new one, or that of its name, whose definition it may then replace. It
+    /// notes whether the symbol is beaten or common, and any conflict.
     fn merge(&mut self, site: Site) {
         let symbol = *self.program.at(site);
         let known = if symbol.is_local() { None } else { self.find(&symbol) };
@@ -149,8 +152,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Compares a function with what its name stands for so far, if either is a kernel, and joins their parameter banks
-    /// where nvlink does.
+    /// Fails if a kernel meets a device function of its name. Where nvlink merges parameter banks, it also fails if
+    /// those of two weak copies differ in size, and adds up the sizes if either copy is strong.
     fn merge_kernels(&mut self, site: Site, id: SymbolId) -> Result<(), ConflictKind<'a>> {
         let program = &mut self.program;
         let new = program.at(site);
@@ -176,7 +179,8 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    /// Makes the symbol at `site` the one that `id` stands for.
+    /// Makes the symbol at `site` the one that `id` stands for. A function loses its code until that is attached anew,
+    /// and is noted if its debug relocations are purged.
     fn replace(&mut self, id: SymbolId, site: Site, mut symbol: Symbol<'a>) {
         let Resolved { site: old_site, node, .. } = self.program.symbols[id];
         if let Some(node) = node

@@ -26,6 +26,7 @@ pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed],
         let own = HashSet::from_iter(listed.iter().filter(|entry| entry.function == only).map(|entry| entry.symbol));
         external().any(|entry| !own.contains(&entry.symbol))
     });
+    // Without a collector, each kernel first gets its own entries.
     let mut seen = HashSet::default();
     if collector.is_none() {
         for entry in external() {
@@ -36,6 +37,7 @@ pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed],
             }
         }
     }
+    // Then it gains those of all that it reaches, in the order of the inputs.
     let mut held: HashMap<NodeId, Vec<_>> = HashMap::default();
     for entry in external() {
         held.entry(collector.unwrap_or(entry.function))
@@ -75,6 +77,7 @@ fn earliest(mut listed: Vec<Mention>) -> Earliest {
     listed.into()
 }
 
+/// Joins two lists, and keeps the first mention of each symbol.
 fn join_earliest(one: Option<Earliest>, other: Option<Earliest>) -> Option<Earliest> {
     match (one, other) {
         (Some(one), Some(other)) if !Rc::ptr_eq(&one, &other) => Some(earliest([one, other].concat())),

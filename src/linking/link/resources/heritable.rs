@@ -78,8 +78,8 @@ pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
     words
 }
 
-/// Drops the values of the two attributes for which a sole kernel keeps its own. The mask is merged before unused
-/// kernels are removed.
+/// Drops all values of `VRC_CTA_INIT_COUNT` and of `SPARSE_MMA_MASK`, where the sole kernel keeps its own. For the mask
+/// it must be the only kernel even among the dead ones, since that is merged before they are removed.
 fn drop_overridden(dialect: &Dialect, program: &Program, sole_kernel: NodeId, values: &mut Vec<Held>) {
     let keeps_mask =
         dialect.sole_kernel_keeps_mma_mask && program.nodes.iter().filter(|node| node.is_kernel).count() == 1;
@@ -93,7 +93,8 @@ pub fn is_recomputed(code: u8) -> bool {
     attribute::known_row(code).inheritance.is_some_and(|how| how.needs_recompiling)
 }
 
-/// For each kernel, the position of the first value that it reaches.
+/// For each kernel, the lowest position among the `values` that it reaches, or `u32::MAX`. Each value is a function and
+/// a position.
 pub fn first_positions(program: &Program, reach: &Reach, values: impl Iterator<Item = (NodeId, u32)>) -> Vec<u32> {
     // The default of 0 must lose, so the positions are inverted.
     let mut own = vec![0; program.nodes.len()];

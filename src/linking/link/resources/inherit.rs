@@ -23,6 +23,7 @@ pub fn add_attributes(
     values.sort_by_key(|value| value.code);
     for same_code in values.chunk_by(|one, other| one.code == other.code) {
         let code = same_code[0].code;
+        // What nvlink gets by compiling again passes only along direct calls.
         let is_direct = is_recomputed(code) && same_code.iter().any(|value| value.word != 0);
         let reach = if is_direct { &Reach::by_direct_calls(graph, live) } else { reach };
         let firsts = first_positions(program, reach, same_code.iter().map(|value| (value.holder, value.position)));
@@ -34,7 +35,8 @@ pub fn add_attributes(
     }
 }
 
-/// The merged words of one attribute for each kernel; none where it does not apply.
+/// For each kernel, the `values` of one attribute that it reaches, merged by that attribute's rule. A kernel gets no
+/// words if it reaches none, or they merge to the number 0.
 fn merged_words(program: &Program, reach: &Reach, values: &[Held]) -> Vec<Vec<u32>> {
     let fold = |join: fn(u32, u32) -> u32, enter: fn(u32, u32) -> u32| {
         let mut own = vec![0; program.nodes.len()];

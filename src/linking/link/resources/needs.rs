@@ -10,6 +10,7 @@ pub struct Peak {
 }
 
 impl Peak {
+    /// The peak with the larger amount. `self` wins a tie, but one without a function always loses to `other`.
     pub(super) fn higher(self, other: Peak) -> Peak {
         if other.amount > self.amount || self.function.is_none() { other } else { self }
     }
@@ -44,7 +45,7 @@ pub struct Externs {
 }
 
 impl Needs {
-    /// The merged value of an attribute that holds one number.
+    /// The merged value of an attribute that holds one number; 0 if the kernel inherits none.
     pub fn value(&self, code: u8) -> u32 {
         self.inherited.iter().find(|found| found.code == code).map_or(0, |found| found.words[0])
     }

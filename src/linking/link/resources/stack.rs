@@ -14,11 +14,13 @@ struct Chain {
 }
 
 impl Chain {
+    /// The deeper of two chains. `self` wins a tie, unless it has no function.
     fn deeper(self, other: Chain) -> Chain {
         let is_empty = self.largest_frame.function.is_none();
         if other.depth > self.depth || is_empty { other } else { self }
     }
 
+    /// This chain with that of its callees at its end.
     fn followed_by(self, callees: Chain) -> Chain {
         Chain {
             depth: self.depth.saturating_add(callees.depth),
@@ -27,7 +29,8 @@ impl Chain {
     }
 }
 
-/// Each kernel's [`super::Needs::stack`], given each function's own `frame`.
+/// For each kernel, the depth of its deepest chain of calls and the function with the largest frame on it; `None` if it
+/// reaches a recursion. `frame` gives each function's own.
 pub fn of_kernels(reach: &Reach, frame: impl Fn(NodeId) -> Peak) -> impl Iterator<Item = Option<Peak>> {
     let alone = |node| {
         let frame = frame(node);

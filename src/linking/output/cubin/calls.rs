@@ -107,6 +107,7 @@ fn write_taken_addresses<'a>(symbols: &Symbols<'_, 'a>, mut offset_of: impl FnMu
     }
 }
 
+/// Writes each pair of a function and one whose address it takes, if both are in the output.
 fn write_address_uses(symbols: &Symbols, out: &mut Vec<u8>) {
     let index = |node| symbols.function_index(node);
     for of_one_user in symbols.linked.graph.address_uses.chunk_by(|one, next| one.user == next.user) {
@@ -118,8 +119,8 @@ fn write_address_uses(symbols: &Symbols, out: &mut Vec<u8>) {
     }
 }
 
-/// The functions whose signature is empty, as a kernel's is, and still has an entry in the string table. It has none if
-/// only a beaten copy states it, or if the names are compacted.
+/// The address-taken functions whose empty signature, such as a kernel's, gets an entry in the string table. It gets
+/// none if only a beaten copy states it, or if the names are compacted.
 fn with_stated_empty_signature(Linked { dialect, program, .. }: &Linked) -> HashSet<NodeId> {
     let mut stated = HashSet::default();
     if dialect.compacts_names {

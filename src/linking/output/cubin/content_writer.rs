@@ -140,6 +140,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             let starts = self.relocated.lists().map(|list| list.len());
             self.add_literals(target, function, plane)?;
             let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
+            // The number of the named table in which a relocation lies.
             let table_of = |entry: &Outgoing| tables.partition_point(|table| offset + table <= entry.offset);
             for (list, start) in self.relocated.lists().into_iter().zip(starts) {
                 if function != node {
@@ -148,6 +149,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 list[start..].reverse();
             }
         }
+        // Each function's entries were reversed above, so this reverses only the order of the functions.
         for list in self.relocated.lists() {
             list.reverse();
         }
@@ -191,7 +193,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         Ok(())
     }
 
-    /// Relocates an input section, and adds its bytes and their patches to `section`.
+    /// Relocates an input section, and adds its bytes and their patches to `section`. The relocations that stay gather
+    /// in `self.relocated`. No bytes are added if folding has dropped them, or `section` shares its twin's.
     fn copy(&mut self, section: SectionId, placed: &Placed<'l, 'a>) -> Result<()> {
         relocate(self.config, self.linked, self.file_kind, placed, self.relocated)?;
         let data = placed.section.data;
@@ -224,8 +227,8 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         is_rewritten && (is_named(".debug_line") || is_named(".nv_debug_line_sass"))
     }
 
-    /// Writes the relocations gathered for `section` into its tables. It fails if one needs a symbol that the output
-    /// lacks.
+    /// Moves the relocations gathered for `section` into its tables: at the front and reversed or, for a rewritten line
+    /// table, at the end and by offset. It fails if a kept one needs a symbol that the output lacks.
     fn flush_relocations(
         &mut self,
         module: ModuleId,

@@ -78,7 +78,8 @@ impl<'l> Contents<'l> {
         self.pieces.push(Piece { section, offset: 0, bytes, patches: 0..0, end: Some(end), companion });
     }
 
-    /// Moves everything into vectors of the exact size, and keeps the grown ones for the next module.
+    /// Returns the contents in vectors of the exact size, and empties `self`, whose grown vectors serve the next
+    /// module.
     pub fn take(&mut self) -> Self {
         let taken = self.clone();
         self.pieces.clear();

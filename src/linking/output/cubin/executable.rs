@@ -55,6 +55,7 @@ impl FileKind for Executable<'_> {
         linked.dialect.has_relocation_actions
     }
 
+    /// The system's reserve where that is added even to an empty section, and otherwise 0.
     fn empty_shared_size(&self, linked: &Linked, _: Extent) -> u64 {
         if linked.dialect.reserves_after_removal { linked.layout.shared.reserve } else { 0 }
     }

@@ -39,7 +39,8 @@ pub trait FileKind: Deferral + Sync {
     fn needs<'l>(&self, linked: &'l Linked, kernel: usize) -> Option<&'l Needs>;
 }
 
-/// A symbol at its place in the output, as both forms start from it. One without a place has no section and no value.
+/// A symbol with its offset in the output as its value, or 0 if it has no place. The bank's size, the unified tables
+/// and the supplied symbols also get their output type. Both kinds of file start from this.
 pub fn placed<'a>(linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
     let Linked { dialect, program, layout, .. } = linked;
     let value = layout.offset(program, id, plane).unwrap_or(0);

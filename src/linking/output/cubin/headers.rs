@@ -13,6 +13,7 @@ use crate::linking::link::ids::SectionId;
 use crate::linking::output::canvas::Canvas;
 
 impl CubinPlan<'_, '_> {
+    /// Writes the ELF header at the file's start, and the section and program headers at its end.
     pub(super) fn write_headers(&self, canvas: &mut Canvas) {
         let file_layout::Stored { short: short_count, wide: wide_count } =
             file_layout::section_count(self.sections.all.len());
@@ -20,6 +21,7 @@ impl CubinPlan<'_, '_> {
         canvas.move_to(self.placement.trailer.section_headers);
         for (index, &id) in self.placement.order.flat().iter().enumerate() {
             let mut header = self.section_header(id);
+            // The null section holds a count that is too large for the ELF header.
             if index == 0 {
                 header.sh_size.set(LE, wide_count);
             }

@@ -136,6 +136,7 @@ impl<'l, 'a> CubinPlan<'l, 'a> {
     }
 }
 
+/// How many modules are worth a thread: fewer if their sections are large in all.
 fn modules_per_thread(program: &Program) -> usize {
     let mut total = 0;
     for section in program.modules.iter().flat_map(|module| &module.sections) {
@@ -147,7 +148,8 @@ fn modules_per_thread(program: &Program) -> usize {
     MODULES_PER_THREAD
 }
 
-/// Sizes the sections that have no pieces.
+/// Sizes the sections that have no pieces, and marks them as generated. Each symbol table also gets its count of local
+/// symbols.
 fn size_tables(sections: &mut Sections, symbols: &Symbols, calls: &Calls, names: &Names) {
     let mut generate = |id: SectionId, size| {
         sections.all[id].is_generated = true;

@@ -12,7 +12,8 @@ use crate::linking::link::{Linked, compat};
 /// Describes relocation type 115 to drivers that predate it: 17 bits at bit 37, then 5 bits at bit 54.
 const RELOCATION_ACTIONS: [u8; 16] = [115, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 17, 37, 0, 5, 54];
 
-/// Makes the contents of these sections. They go before the modules', since our entry is the first of the tool note.
+/// Makes the contents of the notes, `.nv.compat`, `.nv.rel.action` and `.nv.host`. They go before the modules', since
+/// our entry is the first of the tool note.
 pub fn contents<'l>(
     config: &Config,
     linked: &Linked,

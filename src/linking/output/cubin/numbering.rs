@@ -16,6 +16,8 @@ use crate::linking::link::Linked;
 use crate::linking::link::ids::{Id, ModuleId, NodeId, SectionId, SymbolId, Table};
 use crate::linking::link::layout::UNPLACED;
 
+/// Chooses the output's symbols and gives each its index: the local ones module by module, then those that the link
+/// creates, and then the global ones.
 pub fn number<'l, 'a>(
     config: &Config,
     file_kind: &dyn FileKind,
@@ -93,11 +95,13 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.section_indices[machine]
     }
 
+    /// The output section in which a symbol lies.
     fn home(&self, id: SymbolId, plane: Plane) -> Option<SectionId> {
         self.symbols.home(self.sections, id, plane)
     }
 
-    /// Adds `ids`, the symbols that this module was the first to have, and those of its debug sections.
+    /// Adds `ids`, the symbols that this module was the first to have, and those of its debug sections. With
+    /// `marks_declarations`, a nameless symbol goes before the first function that it only declares.
     fn add_module(&mut self, module: ModuleId, ids: Range<usize>, marks_declarations: bool) {
         let program = &self.linked.program;
         let mut lacks_mark = marks_declarations;
@@ -115,7 +119,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.add_debug_sections(module, u32::MAX);
     }
 
-    /// Numbers a local symbol that the output keeps. A global one waits until all the local ones have their numbers.
+    /// Numbers a local symbol or a section's, if the output keeps it. A global one waits until all the local ones have
+    /// their numbers. A dynamic array may bring the overlay's symbol before it.
     fn add_input_symbol(&mut self, id: SymbolId) {
         let program = &self.linked.program;
         let sections = self.sections;
@@ -133,7 +138,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// Numbers the symbol of an input's section. With Mercury, that of a parameter bank waits.
+    /// Numbers the symbol of an input's section, and then that of its function's shared memory. With Mercury, that of a
+    /// parameter bank is put aside for later.
     fn add_input_section(&mut self, id: SymbolId) {
         let Linked { dialect, program, .. } = self.linked;
         let sections = self.sections;
@@ -208,7 +214,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// Sorts the symbols of parameter banks.
+    /// Sorts the symbols of parameter banks by the symbols of their kernels' code sections.
     fn in_order_of_kernels(&self, mut banks: Vec<SymbolId>) -> Vec<SymbolId> {
         banks.sort_by_cached_key(|&id| self.linked.program.owner(id).map(|kernel| self.code_symbol(kernel.function)));
         banks
@@ -219,7 +225,8 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.sections.own_part(function, Plane::Machine, Part::Code).map(|code| self.section_indices[code])
     }
 
-    /// Numbers the global symbols, and then the parameter banks that come last.
+    /// Numbers the global symbols, and then the parameter banks that come last. Gives all the symbols, with each
+    /// plane's counts.
     fn finish(mut self) -> Symbols<'l, 'a> {
         let locals = self.symbols.entries.len() as u32;
         for id in std::mem::take(&mut self.globals) {

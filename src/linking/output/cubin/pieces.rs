@@ -85,6 +85,7 @@ impl<'l> Pieces<'l> {
             contents.pieces.iter().enumerate().map(move |(inner, piece)| (piece, address(inner)))
         });
         let is_in_front = |(piece, _): &(&Piece, _)| piece.end == Some(End::Front);
+        // The pieces that join at the front follow the others, from the last to the first, as their offsets do.
         let in_order = all.clone().filter(|each| !is_in_front(each)).chain(all.rev().filter(is_in_front));
         let by_index = in_order.map(|(piece, address)| (placement.indices[piece.section] as usize, address));
         self.order = Lists::group(placement.indices.len(), by_index);
@@ -116,6 +117,7 @@ impl<'l> Pieces<'l> {
         let generated = sections.all.entries().filter(|(_, section)| section.is_generated);
         let barriers: Vec<u64> = generated.map(|(id, _)| placement.offsets[id]).collect();
         let mut runs: Vec<Run> = Vec::new();
+        // The offset in the file that the current run must not pass.
         let mut limit = 0;
         for (at, &address) in self.order.flat().iter().enumerate() {
             let piece = self.at(address);
@@ -133,7 +135,8 @@ impl<'l> Pieces<'l> {
         runs
     }
 
-    /// Empty batches that cover all the contents, and the batch of each.
+    /// Divides the contents into batches whose packed images unpack to about [`BATCH_SIZE`] bytes. Gives the batches,
+    /// as yet without runs, and for each of the contents the number of its batch.
     fn packed_batches(&self) -> (Vec<Batch>, Vec<usize>) {
         let mut batches = vec![Batch::default()];
         let mut filled = 0;
@@ -151,7 +154,7 @@ impl<'l> Pieces<'l> {
         (batches, batch_of)
     }
 
-    /// Unpacks the batch's images one after another, and gives the start of each.
+    /// Unpacks the batch's images one after another into `scratch.unpacked`, and gives the start of each there.
     fn unpack(&self, batch: &Batch, scratch: &mut Scratch) -> Result<Vec<usize>> {
         let mut starts = Vec::with_capacity(batch.packed.len());
         let mut start = 0;

@@ -34,6 +34,7 @@ fn area(rank: Rank) -> Option<Area> {
 }
 
 impl Placement {
+    /// Orders the sections by rank, gives each its index and its offset, and places the headers after them.
     pub fn new(file_kind: &dyn FileKind, linked: &Linked, sections: &Sections, names: &Names) -> Self {
         let ranks = names.order.iter().map(|&id| (sections.all[id].rank as usize, id));
         let order = Lists::group(Rank::LENGTH, ranks);
@@ -42,6 +43,7 @@ impl Placement {
         let dialect = &linked.dialect;
         let mut file = FileLayout::default();
         let wide_table_has_moved = dialect.wide_table_follows_debug && !dialect.has_mercury;
+        // The room that the wide table leaves empty after the symbol table, where it has moved away.
         let vacated = match sections.wide_tables[Plane::Machine] {
             Some(table) if wide_table_has_moved => sections.all[table].extent.size,
             _ => 0,

@@ -63,6 +63,8 @@ impl FileKind for Relocatable {
         true
     }
 
+    /// A symbol as the next link expects it. An undefined variable is marked as unplaced, and a shared one has its
+    /// alignment for a value, unless it is an array with a fixed offset.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let input = linked.program.symbol_in(plane, id);
         let mut symbol = placed(linked, id, plane);

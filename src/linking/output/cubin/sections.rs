@@ -164,6 +164,7 @@ impl<'a> Sections<'a> {
         }
     }
 
+    /// Adds the output section of a pool. A Mercury pool with the same bytes as its twin shares them.
     fn add_pool(&mut self, file_kind: &dyn FileKind, linked: &Linked, pool: &Pool<'a>) {
         let (kind, rank) = match pool.kind {
             _ if pool.plane() == Plane::Mercury => (pool.section_kind, Rank::Mercury),
@@ -205,7 +206,8 @@ impl<'a> Sections<'a> {
         self.overlay = Some(self.all.push(section));
     }
 
-    /// Adds the tables of wide section indices, if they are needed. No section may be added after this.
+    /// Adds the tables of wide section indices, if the sections are too many for 16 bits, or were so before dead code
+    /// was removed. No section may be added after this.
     pub fn add_wide_tables(&mut self, dialect: &Dialect, is_wide_before_removal: bool) {
         if self.all.len() < SHN_LORESERVE as usize && !is_wide_before_removal {
             return;
@@ -223,11 +225,12 @@ impl<'a> Sections<'a> {
         self.parts[function][plane][part]
     }
 
-    /// As [`Sections::own_part`], but sections without contents serve both planes.
+    /// As [`Sections::own_part`], but where this plane lacks the part, the machine plane's section serves.
     pub fn part(&self, function: NodeId, plane: Plane, part: Part) -> Option<SectionId> {
         self.own_part(function, plane, part).or(self.own_part(function, Plane::Machine, part))
     }
 
+    /// The section of this kind that describes `target`, if it has been added.
     pub fn companion(&self, target: SectionId, companion: Companion) -> Option<SectionId> {
         self.companions.get(target.index())?[companion]
     }

@@ -61,6 +61,7 @@ impl Symbols<'_, '_> {
         }
     }
 
+    /// The index of a function's symbol in the output; 0 if it is left out.
     pub fn function_index(&self, node: NodeId) -> u32 {
         self.indices[self.linked.program.nodes[node].symbol]
     }

@@ -99,6 +99,7 @@ impl Builder {
         Target { symbol: self.object.section_symbol(section), offset }
     }
 
+    /// Adds a relocation at `offset` of `section` that points to `target`, with `bias` added to its addend.
     fn relocate(
         &mut self,
         section: SectionId,
@@ -180,7 +181,8 @@ impl Builder {
         }
     }
 
-    /// Adds the code that registers the modules, unless another object has it.
+    /// Adds the code that registers the modules, with their ids and its unwind table. If another object has the code,
+    /// it adds only the ids and the symbols which that object needs.
     pub fn add_code(
         &mut self,
         &Registration { ids, hides_symbols, draws_in_members, is_registered_by_table, .. }: &Registration,
@@ -205,6 +207,7 @@ impl Builder {
         };
         let entry =
             Vec::from_iter(machine.entry.iter().copied().filter(|each| draws_in_members || !names_wrapper(each)));
+        // Each module gets its `__cudaRegisterLinkedBinary<id>`, which jumps to `record`.
         for (id, index) in ids.iter().zip(0..) {
             let name = self.add_id(names, id);
             let mut wrapper = None;
@@ -226,6 +229,7 @@ impl Builder {
         ])
     }
 
+    /// Adds `.eh_frame` for `functions`, with a relocation to the code of each.
     fn add_unwind_table(&mut self, functions: &[unwind::Function]) -> Written {
         let table = unwind::table(self.machine, functions);
         let frames = self.object.add_section(Vec::new(), b".eh_frame".into(), SectionKind::ReadOnlyData);

@@ -80,8 +80,9 @@ pub fn with_text(section: &str, text: &str, anchor: &str, machine: &Machine) -> 
     object.write().map_err(|error| Problem::Internal(error.to_string()).into())
 }
 
-/// Moves all that follows the ELF header by `size`, and gives the gap to the fatbin's section, the only empty one
-/// that is loaded and constant.
+/// Changes the offsets in an object's headers as if `size` bytes lay after the ELF header, and gives that gap to the
+/// fatbin's section, the only empty one that is loaded and constant. No bytes move. `None` if the headers cannot be
+/// read.
 fn make_room(bytes: &mut [u8], size: u64) -> Option<()> {
     let (header, _) = pod::from_bytes_mut::<FileHeader64<LE>>(bytes).ok()?;
     let table = header.e_shoff.get(LE);

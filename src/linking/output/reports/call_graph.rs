@@ -8,7 +8,7 @@ use crate::linking::link::ids::{Id, NodeId};
 use crate::linking::link::register_records::RegisterRecords;
 use crate::linking::output::cubin::FileKind;
 
-/// The functions that `caller` may call, each once, with indirect calls spelled out.
+/// The live functions that `caller` may call, each once, with indirect calls spelled out.
 fn callees(linked: &Linked, caller: NodeId) -> Vec<NodeId> {
     let mut callees = linked.graph.callees(caller);
     callees.retain(|&callee| linked.live.has(callee));
@@ -23,6 +23,7 @@ fn live_functions(linked: &Linked) -> impl Iterator<Item = NodeId> {
 
 /// A function's name as nvlink's demangler spells it.
 fn dumped_name(mangled: &[u8]) -> String {
+    // nvlink puts a space before a pointer's `*`, and leaves out an `_INTERNAL_` namespace.
     let name = demangle(mangled).replace('*', " *").replace("* *", "**").replace("( *", "(*");
     let name =
         name.strip_prefix("_INTERNAL_").and_then(|rest| rest.split_once("::")).map_or(&name[..], |(_, rest)| rest);
@@ -48,6 +49,7 @@ pub fn text(file_kind: &dyn FileKind, linked: &Linked) -> String {
     text
 }
 
+/// Appends a line for each function that raises a kernel's register count. A `-r` link has none.
 fn write_propagated_registers(file_kind: &dyn FileKind, linked: &Linked, text: &mut String) {
     let program = &linked.program;
     let records = RegisterRecords::new(linked);

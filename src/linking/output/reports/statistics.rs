@@ -31,6 +31,7 @@ fn bank_clause(linked: &Linked, number: u8, size: u64) -> String {
     if size == 0 || !linked.dialect.reports_banks { String::new() } else { format!(", {size} bytes cmem[{number}]") }
 }
 
+/// The line that gives a kernel's registers, barriers, stack, memory and texture slots.
 fn kernel_line(file_kind: &dyn FileKind, linked: &Linked, index: usize, body: Body) -> String {
     let Linked { dialect, program, layout, .. } = linked;
     let frame = body.function.frame.into();

@@ -62,10 +62,12 @@ struct Pruner<'p, 'a> {
 }
 
 impl<'a> Pruner<'_, 'a> {
+    /// Whether this copy of a function goes into the output: it is the chosen one, and live.
     fn is_written(&self, module: ModuleId, function: u32) -> bool {
         self.program.is_chosen(module, function) && self.live.has(self.program.node(module, function))
     }
 
+    /// Prunes each of a module's debug tables that can be, and gives what is left of them.
     fn prune_module(&self, id: ModuleId) -> Result<Vec<PrunedSection>> {
         let module = &self.program.modules[id];
         let mut tables = Vec::new();
@@ -87,6 +89,7 @@ impl<'a> Pruner<'_, 'a> {
         module.functions.iter().map(|function| (function.symbol, module.symbols[function.symbol as usize].name))
     }
 
+    /// For each name of a chosen function, the first module that has one, and whether any of them is written.
     fn find_first_of_each_name(&self) -> HashMap<&'a [u8], FirstOfName> {
         let mut firsts = HashMap::default();
         for id in self.program.modules.ids() {
@@ -113,10 +116,13 @@ impl<'a> Pruner<'_, 'a> {
         Ok(Some(table.ok_or("a register table is damaged")?))
     }
 
+    /// Cuts the functions that are not written out of a frame table or a line table, and adds the relocations that it
+    /// lacks. A line table's sequences are sorted by their functions' symbols, the local ones first.
     fn prune_frames_or_lines(&self, id: ModuleId, section: &Section) -> Checked<Pruned> {
         let program = self.program;
         let module = &self.program.modules[id];
         let mentions = mentions(module, section);
+        // A piece belongs to the first function that a relocation inside it names.
         let function_in = |piece: &Range<usize>| {
             let first = mentions.get(mentions.partition_point(|mention| mention.offset < piece.start));
             first.filter(|mention| mention.offset < piece.end).map(|mention| mention.symbol)

@@ -45,10 +45,12 @@ pub fn frames(data: &[u8], stays: impl Fn(&Range<usize>) -> bool) -> Checked<Pru
     let mut at = 0;
     while at < data.len() {
         let length = frame_entry_length(data, at).ok_or("a frame table's entry is damaged")?;
+        // Each entry after a piece's first is an FDE.
         if at != start {
             pruned.cie_pointers.push((at + FRAME_HEADER_SIZE) as u64);
         }
         at += FRAME_HEADER_SIZE + length as usize;
+        // A piece ends with the table, or where the next CIE starts.
         if at == data.len() || u64_at(data, at + FRAME_HEADER_SIZE) == Some(CIE_ID) {
             if stays(&(start..at)) {
                 pruned.keep(data, start..at);
@@ -78,6 +80,7 @@ struct LineUnit<'d> {
 }
 
 impl<'d> LineUnit<'d> {
+    /// Reads the header of the unit at `start` of the table.
     fn read(table: &'d [u8], start: usize) -> Checked<Self> {
         const VERSION_AT: usize = 4;
         const HEADER_LENGTH_AT: usize = 6;
@@ -121,6 +124,7 @@ pub fn lines<Key: Ord>(
         for sequence in sequences {
             pruned.keep(data, sequence);
         }
+        // The unit starts with its length, which the cuts have changed.
         let length = (pruned.bytes.len() - length_at - WORD) as u32;
         pruned.bytes[length_at..length_at + WORD].copy_from_slice(&length.to_le_bytes());
         start = unit.len();

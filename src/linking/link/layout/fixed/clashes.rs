@@ -29,7 +29,7 @@ pub fn clashes(subject: Subject, layout: &Layout, is_executable: bool) -> Vec<Cl
     clashes
 }
 
-/// The first kind of a module's data that is not where its code expects it.
+/// Names the first kind of a module's data that is not where its code expects it; `None` if all of it is.
 fn misplaced_data(
     Subject { program, live, .. }: Subject,
     layout: &Layout,
@@ -90,7 +90,7 @@ fn is_foreign_variable(module: &Module, symbol: &Symbol) -> bool {
     is_filled_in && !symbol.is_defined() && symbol.size > 0 && !symbol.is_supplied()
 }
 
-/// The first kernel in whose shared memory a fixed variable would meet another.
+/// The clash of the first kernel in whose shared memory a fixed variable would overlap other memory.
 fn first_shared_clash(Subject { program, live, .. }: Subject, layout: &Layout) -> Option<Clash> {
     let shared = &layout.shared;
     let mut kernels = Vec::from_iter(&shared.fixed.of_kernel);

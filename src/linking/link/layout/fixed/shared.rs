@@ -17,6 +17,8 @@ fn may_use_shared(body: Body) -> bool {
     body.module.arch.sm < 90 || code.data.is_empty() || code.data.as_chunks().0.iter().any(reads_cga_cta_id)
 }
 
+/// Whether it is a shared variable that its module defines, and not an internal symbol. One without a size counts only
+/// outside a function's own section.
 fn is_shared_variable(symbol: &Symbol) -> bool {
     symbol.space() == Space::Shared
         && symbol.is_defined()
@@ -32,6 +34,7 @@ pub struct FixedShared {
 }
 
 impl FixedShared {
+    /// Finds the shared variables with fixed offsets, and the kernels that may reach each.
     pub fn new(Subject { program, live, reach, .. }: Subject) -> Self {
         let mut fixed = FixedShared::default();
         // For each module that has any, its variables outside kernels; and each function that may use such a list.
@@ -54,6 +57,7 @@ impl FixedShared {
         // A kernel's own uses of dynamic memory stay open.
         let helpers = Vec::from_iter(users.into_iter().filter(|&(node, _)| !program.nodes[node].is_kernel));
         let reached = reach.collect(&helpers);
+        // So a variable without a size stays only if a function other than a kernel may use it.
         for (&kernel, own) in &mut fixed.of_kernel {
             own.retain(|&id| {
                 fixed.all.contains(&id) || reached[kernel].iter().any(|item| variables[item].contains(&id))
@@ -62,7 +66,8 @@ impl FixedShared {
         fixed
     }
 
-    /// Notes a module's fixed variables, and those of each kernel with it. Gives the ones that no function owns.
+    /// Adds a module's fixed variables that have a size to `all`, and lists those that a live kernel owns under that
+    /// kernel. Gives the ones that no function owns.
     fn add_variables(&mut self, program: &Program, live: &Liveness, id: ModuleId) -> Vec<SymbolId> {
         let mut outside_kernels = Vec::new();
         for (index, symbol) in fixed_symbols(&program.modules[id]).filter(|(_, symbol)| is_shared_variable(symbol)) {

@@ -14,7 +14,8 @@ const UNKNOWN_SIZE: u32 = u32::MAX;
 const SOLE_KERNELS_LAST: [u8; 4] =
     [attribute::NUM_BARRIERS, attribute::NUM_MBARRIERS, attribute::EXTERNS, attribute::AT_ENTRY_FRAGMENTS];
 
-/// Copies a record of `.nv.info`, but gives a kernel its final register count. [`stack_sizes`] writes the stack's anew.
+/// Copies a record of `.nv.info`, but gives a launchable kernel its final register count. It drops the records of stack
+/// sizes, which [`stack_sizes`] writes anew.
 pub fn write_module_record(writer: &AttributeWriter, id: ModuleId, found: Attribute, out: &mut Vec<u8>) {
     let Linked { program, live, needs, .. } = writer.linked;
     let subject = || program.id(id, found.word(0));
@@ -133,6 +134,7 @@ fn gains<'n>(linked: &Linked, node: NodeId, needs: &'n Needs, plane: Plane) -> V
     gains
 }
 
+/// How kernels inherit an attribute that is known to be heritable.
 fn inheritance(code: u8) -> Inheritance {
     attribute::known_row(code).inheritance.or_broken("a merged attribute is inherited")
 }
@@ -145,10 +147,12 @@ struct Gain<'n> {
 }
 
 impl Gain<'_> {
+    /// Whether it belongs among [`Records::regenerated`], and not the linked ones.
     fn is_regenerated(&self) -> bool {
         self.code != attribute::EXTERNS && inheritance(self.code).needs_recompiling
     }
 
+    /// Writes the record in its attribute's form. The list of externs is taken from `needs`.
     fn write(&self, writer: &AttributeWriter, needs: &Needs, out: &mut Vec<u8>) {
         let Gain { code, words, .. } = *self;
         if code == attribute::EXTERNS {

@@ -27,7 +27,8 @@ impl AttributeWriter<'_, '_> {
         if self.is_executable { inherited::stack_sizes(self) } else { Vec::new() }
     }
 
-    /// Writes a function's own `.nv.info` section.
+    /// Writes a function's own `.nv.info` section. Where the dialect asks for it, a kernel with texture slots also
+    /// names their bank.
     pub fn write_function(&self, node: NodeId, plane: Plane, out: &mut Vec<u8>) {
         let body = self.body(node);
         let records = self.records(body, plane);

@@ -27,7 +27,7 @@ pub struct AttributeWriter<'w, 'a> {
 }
 
 impl<'w, 'a> AttributeWriter<'w, 'a> {
-    /// Reads a function's records, and puts them in the output's order.
+    /// Reads a function's records, and splits them into the linked ones, which are reversed, and the regenerated ones.
     pub(super) fn records(&self, body: Body<'_, 'a>, plane: Plane) -> Records<'a> {
         let mut linked = Vec::from_iter(self.function_records(body, plane));
         let mut regenerated = Vec::new();
@@ -64,7 +64,8 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
         })
     }
 
-    /// A function's records, after those that code from an earlier release lacks.
+    /// A function's records. Its Mercury version and its barrier count go before them, where code from an earlier
+    /// release lacks those records.
     fn function_records(&self, body: Body<'_, 'a>, plane: Plane) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
         let dialect = &self.linked.dialect;
         let own = body.module.attributes_of(body.function, plane);

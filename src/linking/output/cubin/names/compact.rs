@@ -22,6 +22,7 @@ pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created
     let room = Key { padding: ROOM_FOR_WIDE_TABLES - 1, ..names.speller.text(&b""[..]) };
     names.section_table.append(room, &names.speller, sections);
     names.order = order;
+    // The key of a section symbol's name, which is the section's without its outer prefix.
     let inner = |names: &Names, id| Key { outer: Prefix::None, ..names.key_of_section(sections, id) };
     // A bank of literals goes by its Mercury name in both tables.
     let named_as =
@@ -41,6 +42,7 @@ pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created
         names.of_symbols[index] = EnumMap::from_array([offset; 2]);
     }
     for (index, &entry) in symbols.entries.iter().enumerate() {
+        // A Mercury twin that has another name gets it now, after all the other names.
         if let Entry::Section { machine, mercury } = entry
             && sections.all[named_as(machine, mercury)].name.inner() != sections.all[mercury].name.inner()
         {

@@ -164,7 +164,7 @@ impl Namer<'_, '_, '_> {
     }
 
     /// Adds a name to the sections' names, and gives its machine section the next place in the order. From sm_100 a
-    /// machine section's name is padded to the length of its Mercury name.
+    /// machine section's name is padded to the length of its Mercury name. The Mercury twin is noted, to be named last.
     fn name_section(&mut self, Created { keys, twins }: Created) {
         let Names { speller, section_table, symbol_table, .. } = &mut self.names;
         let machine = twins[Plane::Machine];
@@ -186,7 +186,7 @@ impl Namer<'_, '_, '_> {
         }
     }
 
-    /// Adds a section's name to the symbols' names.
+    /// Adds a section's name to the symbols' names, and notes its offset for both twins.
     fn name_section_symbol(&mut self, Created { keys, twins }: Created) {
         let offset = self.names.add_symbol_name(keys[self.plane], self.sections);
         for section in twins.into_values().flatten() {
@@ -236,6 +236,8 @@ impl Namer<'_, '_, '_> {
         }
     }
 
+    /// Names the symbols and the sections that the history has left out, and with Mercury leaves room for the names of
+    /// the wide tables.
     fn finish(&mut self) {
         self.name_remaining_symbols();
         self.append_remaining_sections();
@@ -268,6 +270,7 @@ impl Namer<'_, '_, '_> {
             self.append(id);
         }
         let mut mercury = std::mem::take(&mut self.mercury_sections);
+        // By rank, but the wide table goes with debug data. Without compact names, code is first and tables last.
         mercury.sort_by_key(|&MercurySection { id, rank }| match rank {
             Rank::Code if !dialect.compacts_names => 0,
             Rank::Tables if Some(id) == sections.wide_tables[Plane::Mercury] => Rank::Debug as u8,
@@ -279,7 +282,8 @@ impl Namer<'_, '_, '_> {
         }
     }
 
-    /// Names a section that has no name yet. As the compiler does, it adds the name without looking for it in the
+    /// Adds a section's name to the sections' names and gives it the next place in the order, unless it has a name. A
+    /// machine section's goes into the symbols' names too. As the compiler does, it does not look for the name in the
     /// tables.
     fn append(&mut self, id: SectionId) {
         if self.names.of_sections[id] != 0 {

@@ -12,6 +12,7 @@ use super::sections::Sections;
 use super::symbols::Symbols;
 use crate::linking::link::history::Event;
 
+/// Orders the sections, and makes both string tables from nvlink's `events`. They are compacted if the dialect says so.
 pub fn assign<'l, 'a>(
     sections: &Sections<'a>,
     symbols: &Symbols<'l, 'a>,

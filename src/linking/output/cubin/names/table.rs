@@ -42,6 +42,7 @@ pub struct Speller<'l, 'a> {
 }
 
 impl<'l, 'a> Speller<'l, 'a> {
+    /// Makes a speller, and finds the symbols that share a name with a local one.
     pub fn new(program: &'l Program<'a>) -> Self {
         let named = program
             .symbols
@@ -70,6 +71,7 @@ impl<'l, 'a> Speller<'l, 'a> {
         Key::plain(Stem::Text(self.texts.len() as u32 - 1))
     }
 
+    /// The name that `key` stands for, without its padding.
     pub fn name<'n>(&'n self, key: Key, sections: &Sections<'n>) -> Name<'n> {
         let stem = match key.stem {
             Stem::Symbol(id) => self.program.symbol(id).name,
@@ -100,7 +102,7 @@ impl StringTable {
         offset
     }
 
-    /// As [`StringTable::append`], unless a namesake has added the name.
+    /// Gives the offset of a name. It is appended, unless a symbol of the same name has added it already.
     pub fn add(&mut self, key: Key, speller: &Speller, sections: &Sections) -> u32 {
         let first = if let Stem::Symbol(id) = key.stem { speller.namesakes.get(&id) } else { None };
         let Some(key) = first.map(|&first| Key { stem: Stem::Symbol(first), ..key }) else {
@@ -114,6 +116,7 @@ impl StringTable {
         offset
     }
 
+    /// Writes each name, with its NUL and its padding.
     pub fn write(&self, speller: &Speller, sections: &Sections, canvas: &mut Canvas) {
         for &key in &self.keys {
             let Name { outer, middle, stem } = speller.name(key, sections);

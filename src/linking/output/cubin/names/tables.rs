@@ -29,6 +29,7 @@ pub struct Names<'l, 'a> {
 }
 
 impl<'l, 'a> Names<'l, 'a> {
+    /// Tables that hold only the empty name, with only the null section in the order.
     pub(super) fn new(speller: Speller<'l, 'a>, sections: &Sections, symbols: &Symbols<'l, 'a>) -> Self {
         let mut names = Names {
             linked: symbols.linked,
@@ -70,11 +71,13 @@ impl<'l, 'a> Names<'l, 'a> {
             self.literals =
                 (0..).zip(symbols).filter(|(_, symbol)| symbol.is_literal()).map(|(index, _)| index).collect();
         }
+        // Its place among its module's literals, counted from 1.
         let number = format!(".{}", self.literals.partition_point(|&index| index <= site.index));
         let stem = [symbols[program.symbol(id).owner as usize].name, number.as_bytes()].concat();
         Key { middle: Prefix::MercuryLiterals, ..self.speller.text(stem) }
     }
 
+    /// Adds a name to the symbols' names, unless a namesake has, and gives its offset.
     pub(super) fn add_symbol_name(&mut self, key: Key, sections: &Sections) -> u32 {
         self.symbol_table.add(key, &self.speller, sections)
     }

@@ -24,6 +24,7 @@ impl Map<'_> {
 pub fn write_joined(maps: &[&[u8]], as_json: bool, out: &mut impl Write) -> io::Result<()> {
     match maps {
         [others @ .., last] if as_json && !others.is_empty() => {
+            // The last object is left open, to take one more member.
             out.write_all(last.strip_suffix(b"\n}\n").unwrap_or(last))?;
             out.write_all(b",\n  \"other_targets\": [\n")?;
             out.write_all(&others.join(&b','))?;

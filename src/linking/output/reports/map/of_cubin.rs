@@ -41,6 +41,7 @@ impl<'m> Sections<'m> {
         Sections(sections)
     }
 
+    /// The section whose name is `prefix` followed by `name`.
     fn get(&self, prefix: &str, name: &[u8]) -> Section<'m> {
         self.0.get(&*[prefix.as_bytes(), name].concat()).copied().unwrap_or_default()
     }
@@ -55,6 +56,7 @@ impl<'m> Sections<'m> {
 }
 
 impl<'m> Map<'m> {
+    /// Makes the map of a finished cubin from its symbols, its sections and its attributes.
     pub fn of_cubin(target: String, cubin: &'m [u8]) -> Checked<Self> {
         let file = ElfFile64::<LE>::parse(cubin)?;
         let sections = Sections::of(&file);

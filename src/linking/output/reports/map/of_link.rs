@@ -13,6 +13,8 @@ const MAX_ROWS: usize = 10_000_000;
 const MAX_FRAMES: usize = 40;
 
 impl<'m> Map<'m> {
+    /// Makes the map of a link. Its kernels are described only as it is written. It fails if they would list more than
+    /// [`MAX_ROWS`] uses.
     pub fn of_link(linked: &'m Linked) -> Result<Self> {
         let Linked { program, layout, live, .. } = linked;
         let shared_uses = usage::shared_variables(linked);
@@ -98,6 +100,8 @@ fn describe_kernel<'m>(linked: &'m Linked, shared_uses: &SharedUses, chains: &St
     }
 }
 
+/// Describes the stack of the kernel with this index: its size, the start of its deepest chain of calls, and the
+/// function that it is put down to.
 fn describe_stack<'m>(linked: &'m Linked, chains: &StackChains, index: usize) -> Stack<'m> {
     let program = &linked.program;
     let name = |node| String::from_utf8_lossy(program.name(node));

@@ -14,6 +14,7 @@ use crate::foundations::diagnostics::{Bytes, counted, demangle, shortened};
 struct Names(HashMap<String, Rc<str>>);
 
 impl Names {
+    /// The demangled and shortened form of `name`, which is worked out only once.
     fn readable(&mut self, name: &str) -> Rc<str> {
         match self.0.get(name) {
             Some(text) => text.clone(),
@@ -26,6 +27,7 @@ fn printable(file: &str) -> String {
     file.replace(char::is_control, " ")
 }
 
+/// Writes the map as text: the totals, the shared libraries, each kernel, and the kept and the removed symbols.
 pub fn write(map: &Map, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Link map for {}\n", map.target)?;
     write_totals(map, out)?;
@@ -103,6 +105,7 @@ fn write_kernel(kernel: &Kernel, code_size: u64, names: &mut Names, out: &mut im
     Ok(())
 }
 
+/// Writes a kernel's stack size and, unless that is 0, the chain of calls that sets it.
 fn write_stack(stack: &Stack, names: &mut Names, out: &mut impl Write) -> io::Result<()> {
     match stack.bytes {
         Some(bytes) => writeln!(out, "  stack      {} per thread", Bytes(bytes)),
