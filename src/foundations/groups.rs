@@ -22,6 +22,7 @@ impl Groups {
         item
     }
 
+    /// Makes one group of the groups of these two items.
     pub fn join(&mut self, one: usize, other: usize) {
         let one = self.first(one);
         let other = self.first(other);

@@ -16,6 +16,7 @@ pub fn u64_at(bytes: &[u8], at: usize) -> Option<u64> {
     bytes_at(bytes, at).map(u64::from_le_bytes)
 }
 
+/// The little-endian 32-bit words of `bytes`. A partial word at the end is left out.
 pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> + '_ {
     bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
 }

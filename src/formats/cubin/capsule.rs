@@ -25,7 +25,8 @@ pub struct CapsuleRecord {
     pub bytes: Range<usize>,
 }
 
-/// The records of `capsule`, which describes `code_size` bytes of machine code.
+/// Finds where each record of `capsule` lies, and which machine instructions it stands for. Fails unless they add up to
+/// the whole capsule and to `code_size` bytes of machine code.
 pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
     let cut = "a Mercury capsule is cut short";
     let (count, bits_offset) = match u32_at(capsule, 4).ok_or(cut)? {
@@ -41,6 +42,7 @@ pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
         let is_derived = bits[index / 8] >> (index % 8) & 1 != 0;
         if !is_derived {
             let head = u16_at(capsule, at).ok_or(cut)?;
+            // A mark may come first. The bits above it then count the machine instructions.
             let mark = head % (1 << MARK_BITS);
             if matches!(mark, PADDING | SPAN) {
                 span = (head >> MARK_BITS).into();

@@ -38,8 +38,8 @@ impl Module<'_> {
         packed.compression != Compression::None && 3 * debug_size >= packed.size
     }
 
-    /// The same module, with all that it still needs given to `keep`. It was parsed from `image`, which came out of
-    /// `packed`.
+    /// The same module, with each name and all bytes that it still needs copied out of `image` by `keep`. `packed` is
+    /// the compressed form of `image`, which is kept too if that saves enough memory.
     pub fn compacted<'a, E>(
         self,
         image: &[u8],
@@ -111,6 +111,7 @@ impl<'a> SectionKeeper<'_, 'a> {
         let place = data as *const [u8];
         let kept_twin = if may_have_twin { self.kept_pools.get(&place).copied() } else { None };
         let packed_at = if kept_twin.is_none() { self.offset_if_left_packed(&section) } else { None };
+        // Bytes that stay compressed, and those of tables that only the parser reads, are not copied.
         let data = match (role, kept_twin) {
             _ if packed_at.is_some() => &[],
             (_, Some(kept)) => kept,
@@ -156,6 +157,7 @@ impl Calls<'_> {
 }
 
 impl Symbol<'_> {
+    /// The same symbol with another name, whose lifetime it takes.
     fn renamed(self, name: &[u8]) -> Symbol<'_> {
         let Symbol { value, size, section, hash, role, owner, info, other, .. } = self;
         Symbol { name, value, size, section, hash, role, owner, info, other }

@@ -85,7 +85,7 @@ pub fn is_known(code: u8) -> bool {
     [SPECIFIC, FAST_PATH].contains(&code) || DROPPED.contains(&code) || RULES.iter().any(|rule| rule.code == code)
 }
 
-/// The rule for each attribute in a link of this release.
+/// The rule for each attribute in a link of this release: the last of its rows that applies.
 pub fn rules_of(release: Release, has_mercury: bool) -> impl Iterator<Item = &'static Rule> {
     let applies = move |rule: &&Rule| rule.since <= release && (has_mercury || !rule.is_for_mercury);
     RULES.chunk_by(|one, other| one.code == other.code).filter_map(move |rows| rows.iter().rfind(applies))

@@ -59,17 +59,18 @@ impl Default for FileLayout {
 }
 
 impl FileLayout {
-    /// Gives the offset of the next section. A zeroed one takes memory, and no room in the file.
+    /// Places the next section, extends its `area` over it, and gives its offset in the file. A zeroed one takes
+    /// memory, and no room in the file.
     pub fn place(&mut self, area: Option<Area>, size: u64, align: u64) -> u64 {
         // The cap is far beyond the limit on an output's size, and keeps further sums from overflowing.
         const CAP: u64 = 1 << 60;
-        let after = |start: u64| (start.next_multiple_of(align.max(1)) + size).min(CAP);
+        let end_from = |start: u64| (start.next_multiple_of(align.max(1)) + size).min(CAP);
         let offset = self.size.next_multiple_of(align.max(1));
-        self.size = if area == Some(Area::Zeroed) { offset } else { after(offset) };
+        self.size = if area == Some(Area::Zeroed) { offset } else { end_from(offset) };
         if let Some(area) = area {
             let span = self.spans[area].get_or_insert(Span { start: offset, end: 0, zeroed: 0 });
             span.end = self.size;
-            span.zeroed = if area == Area::Zeroed { after(span.zeroed) } else { 0 };
+            span.zeroed = if area == Area::Zeroed { end_from(span.zeroed) } else { 0 };
         }
         offset
     }
@@ -98,6 +99,7 @@ impl FileLayout {
         let mut segments = Vec::from_iter(loads.into_iter().flatten());
         let table_size = SEGMENT_SIZE * (segments.len() as u64 + 2);
         let table = Span { start: table_offset, end: table_offset + table_size, zeroed: 0 };
+        // The segment that loads the table itself comes before separate segments, and after joined ones.
         let (flags, position) =
             if style == Segments::Separate { (elf::PF_R, 0) } else { (READ_EXECUTE, segments.len()) };
         segments.insert(position, segment(elf::PT_LOAD, flags, table));

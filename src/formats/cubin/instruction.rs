@@ -39,6 +39,7 @@ impl Encoding {
         let mut value = 0;
         let mut width = 0;
         for &Field { start, width: length } in self.runs {
+            // Each run's bits go above those gathered so far.
             value |= ((bits >> start) as i64 & ((1 << length) - 1)) << width;
             width += length;
         }
@@ -51,6 +52,7 @@ impl Encoding {
         let mut rest = value / self.scale;
         for &Field { start, width: length } in self.runs {
             let mask = ((1 << length) - 1) << start;
+            // Each run takes the lowest bits that are left.
             bits = (bits & !mask) | ((rest as u128) << start & mask);
             rest >>= length;
         }
@@ -67,8 +69,9 @@ impl Instruction {
         self == NOP
     }
 
-    /// What it may become when it goes from one offset to another, and `moved` says where its target has gone. There
-    /// is an answer for each way in which its opcode could hold a target.
+    /// The forms that a branch, or a load of a return address, may take when it goes from the offset `from` to `to`,
+    /// and `moved` gives the new offset of its target. There is one for each way in which its opcode could hold a
+    /// target, and none for other instructions.
     pub fn retargeted(self, from: u64, to: u64, moved: impl Fn(u64) -> u64) -> impl Iterator<Item = Instruction> {
         let mut answers = Vec::new();
         if CONTROL.contains(&(self.0 & LOW_OPCODE)) {
@@ -103,7 +106,9 @@ pub fn has_fence(code: &[u8]) -> bool {
 pub fn is_prelude_of_fence(code: &[Instruction]) -> bool {
     let is_fence = |instruction: Option<&Instruction>| instruction.is_some_and(|found| found.0 & OPCODE == MEMBAR);
     match code {
+        // A few idle loads, and then the fence.
         [IDLE_LOAD, ..] => is_fence(code.iter().take(IDLE_LOADS + 1).find(|&&instruction| instruction != IDLE_LOAD)),
+        // A barrier for the block, with any guard, right before the fence.
         [first, rest @ ..] => first.0 & !GUARD == BLOCK_BARRIER && is_fence(rest.first()),
         [] => false,
     }

@@ -113,7 +113,8 @@ pub fn version_note(virtual_sm: u16) -> Vec<u8> {
     note(CUDA_NOTE, [1, virtual_sm, 1, 0, 1, 0].map(u16::to_le_bytes).concat())
 }
 
-/// Our entry of the tool note. Beside a `.note.nv.cuver` it `starts_with_release`.
+/// Makes our entry of the tool note. With `starts_with_release`, as beside a `.note.nv.cuver`, its first word is the
+/// release and not the format's version.
 pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8], options: &[u8]) -> Vec<u8> {
     let mut body = u32::from(if starts_with_release { release.0 } else { FORMAT_VERSION }).to_le_bytes().to_vec();
     let mut strings: Vec<u8> = Vec::new();
@@ -122,6 +123,7 @@ pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8]
         strings.extend(text.iter().chain(&[0]));
     }
     body.extend(&strings);
+    // The padding makes the entry as long as nvlink's.
     body.resize(body.len() + NVLINK_NAME_AND_BUILD - TOOL_NAME.len() - TOOL_BUILD.len(), 0);
     note(TOOL_NOTE, body)
 }

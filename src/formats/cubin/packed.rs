@@ -26,6 +26,7 @@ pub struct Packed<'b> {
 pub struct Unpacker(Option<DCtx<'static>>);
 
 impl Unpacker {
+    /// The zstd context, which this makes if there is none yet. `None` if there is no memory for it.
     fn zstd(&mut self) -> Option<&mut DCtx<'static>> {
         self.0 = self.0.take().or_else(DCtx::try_create);
         self.0.as_mut()

@@ -23,6 +23,7 @@ pub fn entry_size(section_kind: u32) -> usize {
     if section_kind == SHT_REL { size_of::<Rel64<LE>>() } else { size_of::<Rela64<LE>>() }
 }
 
+/// Decodes the entries of a REL or RELA section.
 pub fn entries<'a>(table: &Section<'a>) -> impl DoubleEndedIterator<Item = Relocation> + use<'a> {
     table.data.chunks_exact(entry_size(table.kind)).map(|entry| {
         let (head, addend): (&Rel64<LE>, _) = object::from_bytes(entry).ok().or_broken("an entry holds a Rel64");
@@ -37,6 +38,7 @@ pub fn entries<'a>(table: &Section<'a>) -> impl DoubleEndedIterator<Item = Reloc
 }
 
 impl Relocation {
+    /// Appends it to `out` as a RELA entry, or without an addend as a REL entry.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         let info = u64::from(self.symbol) << 32 | u64::from(self.kind);
@@ -72,6 +74,7 @@ impl Field {
         }
     }
 
+    /// A number in which just the field's bits are set.
     fn mask(self) -> u128 {
         ((1 << self.width) - 1) << self.start
     }
@@ -83,10 +86,12 @@ impl Field {
         u128::from_le_bytes(window)
     }
 
+    /// The field's value in `bytes`, which start at the relocation's offset.
     pub fn read(self, bytes: &[u8]) -> u64 {
         ((self.window(bytes) & self.mask()) >> self.start) as u64
     }
 
+    /// Puts the low bits of `value` into the field, and leaves the other bits of `bytes` as they are.
     pub fn write(self, bytes: &mut [u8], value: u64) {
         let other_bits = self.window(bytes) & !self.mask();
         let window = other_bits | (u128::from(value) << self.start & self.mask());
@@ -174,6 +179,7 @@ static KINDS: [[Option<Kind>; TYPES]; 2] = {
 
 /// The row of a relocation type, if it is known.
 pub fn kind(number: u32) -> Option<&'static Kind> {
+    // The quotient is the plane, and the remainder is the type within it.
     KINDS.get((number / MERCURY) as usize)?.get((number % MERCURY) as usize)?.as_ref()
 }
 
@@ -183,6 +189,7 @@ pub fn known_kind(number: u32) -> &'static Kind {
     kind(number).or_broken("a parsed relocation has a row")
 }
 
+/// The name, the action and the field of each known relocation type.
 const fn describe(number: u32) -> Option<Kind> {
     use Action::{Address, ClearIfRemoved, Constant, Driver, Slice, Slot, Unified, Yield};
 

@@ -38,10 +38,12 @@ impl Symbol<'_> {
     pub const NULL: Symbol<'static> =
         Symbol { name: &[], value: 0, size: 0, section: 0, hash: 0, role: Role::Table, owner: NONE, info: 0, other: 0 };
 
+    /// Its `STT_` type.
     pub fn kind(&self) -> u8 {
         self.info & 0xf
     }
 
+    /// Its `STB_` binding.
     pub fn binding(&self) -> u8 {
         self.info >> 4
     }
@@ -84,6 +86,7 @@ impl Symbol<'_> {
         self.other & elf::STO_VISIBILITY == elf::STO_INTERNAL
     }
 
+    /// The memory space that the top bits of `st_other` name.
     pub fn space(&self) -> Space {
         match (self.other & elf::STO_SPACE) >> elf::STO_SPACE.trailing_zeros() {
             1 => Space::Global,

@@ -57,10 +57,12 @@ impl<'t> Scopes<'t> {
         }
     }
 
+    /// Declares `stem<length>`, the names from `stem0` up, in the innermost scope. A stem with `%` needs no care.
     fn declare_range(&mut self, stem: &'t str, length: u64) {
         if !stem.starts_with('%') {
             self.declared.push(Declared::Range(stem));
             let lengths = self.ranges.entry(stem).or_default();
+            // A shorter range does not hide the rest of a longer one around it.
             lengths.push(length.max(lengths.last().copied().unwrap_or(0)));
         }
     }
@@ -86,7 +88,8 @@ impl<'t> Scopes<'t> {
         name[stem.len()..].parse::<u64>().is_ok_and(|number| number < length)
     }
 
-    /// Reads a function's body from brace to brace, and notes in `read` each name that it does not declare.
+    /// Reads a function's body from brace to brace. It notes in `read` each label and each name that the function does
+    /// not declare, and whether it calls through a register or has variables of its own.
     pub fn read_body(mut self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>) -> Result<(), Unknown> {
         loop {
             let token = lexer.take()?;

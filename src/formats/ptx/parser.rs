@@ -29,6 +29,7 @@ struct Parser<'t> {
     strings: HashMap<&'t str, usize>,
 }
 
+/// Parses a whole module, and finds which items each item names. Fails at the first thing that is not known.
 pub fn parse(ptx: &[u8]) -> Result<Module<'_>, Unknown> {
     let text = str::from_utf8(ptx).or(Err(Unknown { word: "a byte that is not UTF-8".into(), line: 1 }))?;
     let mut parser = Parser { lexer: Lexer::new(text), ..Parser::default() };
@@ -130,7 +131,8 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
-    /// Reads a function or a variable, and adds it to those that wait to be resolved.
+    /// Reads a function or a variable, and adds it to those that wait to be resolved. Of a prototype that is not
+    /// `.extern` only the name is noted. A name that is taken, or starts with `%`, is refused.
     fn item(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
         let linkage = accept_one_of(lexer, &LINKAGES).unwrap_or(Linkage::Private);
@@ -161,13 +163,14 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
-    /// Reads a definition or a prototype, and gives its name.
+    /// Reads a definition or a prototype into `read`, from its results to its end, and gives its name.
     fn function(&mut self, read: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
         read.item.results = self.parameters()?;
         let name = self.lexer.word()?;
         read.item.parameters = self.parameters()?;
         let lexer = &mut self.lexer;
         read.item.parameters_end = lexer.end - read.start;
+        // This passes over directives such as `.maxntid`. A pragma among them has a `;` of its own.
         while !matches!(lexer.ahead.text, "{" | ";") {
             let token = lexer.take()?;
             if token.is_word() {
@@ -197,6 +200,7 @@ impl<'t> Parser<'t> {
         let mut names = Vec::new();
         let mut goes_on = lexer.accept("(") && !lexer.accept(")");
         while goes_on {
+            // A parameter's name is its last word.
             let mut name = None;
             while !matches!(lexer.ahead.text, "," | ")") {
                 let token = lexer.take()?;
@@ -210,7 +214,7 @@ impl<'t> Parser<'t> {
         Ok(names)
     }
 
-    /// Reads a variable from its attributes to its `;`, and gives its name.
+    /// Reads a variable into `read`, from its attributes to its `;`, and gives its name.
     fn variable(&mut self, read: &mut Unresolved<'t>) -> Result<Token<'t>, Unknown> {
         let lexer = &mut self.lexer;
         let item = &mut read.item;
@@ -226,8 +230,8 @@ impl<'t> Parser<'t> {
         item.element = element.text;
         let name = lexer.word()?;
         while lexer.accept("[") {
-            let is_open = lexer.ahead.text == "]" && item.linkage == Linkage::External;
-            item.size = item.size.saturating_mul(if is_open { 0 } else { lexer.number()? });
+            let has_no_length = lexer.ahead.text == "]" && item.linkage == Linkage::External;
+            item.size = item.size.saturating_mul(if has_no_length { 0 } else { lexer.number()? });
             lexer.expect("]")?;
         }
         item.declaration_end = lexer.end - read.start;
@@ -243,7 +247,8 @@ impl<'t> Parser<'t> {
         Ok(name)
     }
 
-    /// Looks up the names that an item mentions, and notes its use of function pointers.
+    /// Finishes an item by looking up the names that it mentions. It notes which items and strings those are, where the
+    /// items' names stand in its text, and its use of function pointers.
     fn resolve(&self, Unresolved { mut item, start, mentions }: Unresolved<'t>) -> Result<Item<'t>, Unknown> {
         let mut used = HashSet::default();
         for Mention { token, role } in mentions {

@@ -33,6 +33,7 @@ pub fn statements<'t>(function: &Item<'t>) -> Result<Vec<Statement<'t>>, Unknown
                 lexer.accept("!");
                 lexer.word()?;
             }
+            // A label.
             _ if lexer.accept(":") => {}
             opcode => statements.push(rest_of_statement(opcode, &mut lexer)?),
         }
@@ -40,6 +41,7 @@ pub fn statements<'t>(function: &Item<'t>) -> Result<Vec<Statement<'t>>, Unknown
     Ok(statements)
 }
 
+/// Reads the modifiers and the operands that follow `opcode`, and the closing `;`.
 fn rest_of_statement<'t>(opcode: &'t str, lexer: &mut Lexer<'t>) -> Result<Statement<'t>, Unknown> {
     let mut statement = Statement { opcode, modifiers: Vec::new(), operands: Vec::new() };
     while lexer.ahead.text.starts_with('.') {

@@ -4,6 +4,7 @@ use super::*;
 
 const HEAD: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
 
+/// Parses a module of a variable `n`, a function `f` and a kernel with this `body`, and gives the result to `look`.
 fn with_body<T>(body: &str, look: impl Fn(Result<Module, Unknown>) -> T) -> T {
     let text = format!("{HEAD}.global .align 4 .u32 n;\n.func f() {{ ret; }}\n.visible .entry k() {{ {body} }}");
     look(parse(text.as_bytes()))

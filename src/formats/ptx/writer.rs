@@ -27,6 +27,7 @@ pub fn write(module: &Module, selected: &Selected) -> String {
     for at in order(module, selected) {
         let item = &module.items[at];
         let form = &selected[&at];
+        // A definition that is to become external loses its body or its value.
         if form.linkage == Linkage::External && item.linkage != Linkage::External {
             declare(&mut text, item, form.linkage, selected);
         } else {
@@ -48,10 +49,9 @@ pub fn write(module: &Module, selected: &Selected) -> String {
     text
 }
 
-/// The declarations of functions, the variables, and then the code. Of variables that get one name, one is written.
-///
-/// The optimiser's order of variables varies from run to run. So they go by their names, each after those that its value
-/// names.
+/// The selected items in the order of writing: declared functions, variables, and then defined code. Of variables that
+/// get one name, only one is kept. The optimiser's order of variables varies from run to run, so they go by their
+/// names, each after those that its value names.
 fn order(module: &Module, selected: &Selected) -> Vec<usize> {
     let (code, mut variables): (Vec<usize>, Vec<usize>) = selected.keys().partition(|&&at| module.items[at].is_code());
     let (declared, defined): (Vec<usize>, Vec<usize>) = code.iter().partition(|&&at| module.items[at].is_undefined());
@@ -59,6 +59,7 @@ fn order(module: &Module, selected: &Selected) -> Vec<usize> {
     variables.sort_by_key(|at| {
         let Form { name, linkage } = &selected[at];
         let align = module.items[*at].align;
+        // Among namesakes the strongest linkage and then the widest alignment comes first, and so is kept.
         (depths[at], name, Reverse((linkage, align)))
     });
     variables.dedup_by_key(|at| selected[at].name);

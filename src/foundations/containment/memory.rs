@@ -18,7 +18,7 @@ pub fn check_room(bytes: usize) -> Result<()> {
     if fits { Ok(()) } else { Err(exhausted(bytes)) }
 }
 
-/// The first `size` bytes of a buffer that is reused, and so never shrinks.
+/// Grows `buffer` to at least `size` bytes, and gives the first `size`. Fails if there is no memory for that.
 pub fn room(buffer: &mut Vec<u8>, size: usize) -> Result<&mut [u8]> {
     if buffer.len() < size {
         let more = size - buffer.len();

@@ -11,6 +11,7 @@ thread_local! {
 /// Runs `body`, and catches a panic in it without printing. `None` if it panicked.
 pub fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
     static WRAP_HOOK: Once = Once::new();
+    // The hook is wrapped once, to be silent on quiet threads. A thread that is panicking may not change it.
     if !std::thread::panicking() {
         WRAP_HOOK.call_once(|| {
             let earlier = take_hook();

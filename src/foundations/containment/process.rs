@@ -124,19 +124,20 @@ pub fn run_in_foreground(mut command: Command, interrupt: Interrupt) -> RunResul
     Ok(child.wait())
 }
 
-/// Gathers a child's messages until it ends.
+/// Gathers a child's messages until it ends, and gives them with its status. An error of `interrupt` ends the wait.
 fn watch(child: &mut Child, mut messages: PipeReader, interrupt: Interrupt) -> Result<Finished> {
     let mut output = Vec::new();
     let mut buffer = [0; 1 << 14];
-    let mut is_over = false;
+    let mut has_ended = false;
     loop {
-        let timeout = if is_over { Duration::ZERO } else { LOOK_UP_EVERY };
+        // Once the child has ended, only what is already in the pipe is read.
+        let timeout = if has_ended { Duration::ZERO } else { LOOK_UP_EVERY };
         let count = match read_within(&mut messages, &mut buffer, timeout) {
             Some(count) => count,
-            None if is_over => 0,
+            None if has_ended => 0,
             // Some other process may hold the pipe open, so its end is not waited for.
             None => {
-                is_over = child.has_ended();
+                has_ended = child.has_ended();
                 interrupt()?;
                 continue;
             }

@@ -206,6 +206,7 @@ impl<'o> Report<'o> {
         if self.policy.notes && self.explained <= MAX_EXPLAINED { notes() } else { Vec::new() }
     }
 
+    /// Words a problem and its notes as the policy asks, and adds them as a diagnostic.
     fn push(&mut self, severity: Severity, problem: &Problem, notes: Vec<String>) {
         let message = match &self.policy.target {
             Some(target) => format!("{problem} (target: {target})"),
@@ -215,6 +216,7 @@ impl<'o> Report<'o> {
         self.add(Diagnostic { severity, code: problem.code(), message, notes, tool: self.policy.tool.clone() });
     }
 
+    /// Shows a diagnostic to the observer and keeps it. An error marks the link as failed.
     fn add(&mut self, diagnostic: Diagnostic) {
         self.failed |= diagnostic.severity >= Severity::Error;
         (self.observer)(&diagnostic);

@@ -23,6 +23,7 @@ pub fn demangle(name: &[u8]) -> String {
     cpp_spelling(without_static_prefix(without_scope_marks(name))).unwrap_or_else(|| lossy(name))
 }
 
+/// Demangles a C++ name. `None` if it is none, or is too long or too deeply nested.
 fn cpp_spelling(mangled: &[u8]) -> Option<String> {
     if !mangled.starts_with(b"_Z") || mangled.len() > MAX_NAME {
         return None;
@@ -78,6 +79,7 @@ pub struct StaticName<'n> {
 impl<'n> StaticName<'n> {
     pub const PREFIX: &'static str = "__nv_static_";
 
+    /// Splits such a name into the module's id and the rest. `None` for any other name.
     pub fn parse(name: &'n [u8]) -> Option<Self> {
         let name = name.strip_prefix(Self::PREFIX.as_bytes())?;
         let digits = name.iter().position(|&byte| byte == b'_')?;
@@ -87,6 +89,7 @@ impl<'n> StaticName<'n> {
     }
 }
 
+/// The `<name>` of a [`StaticName`]. Other names stay as they are.
 fn without_static_prefix(name: &[u8]) -> &[u8] {
     StaticName::parse(name).and_then(|parts| parts.rest.get(1..)).unwrap_or(name)
 }
@@ -119,7 +122,7 @@ fn without_middle(text: &str) -> String {
     letters[..HEAD].iter().chain(&['…']).chain(&letters[letters.len() - TAIL..]).collect()
 }
 
-/// Puts `…` for the template arguments that nest more than `limit` deep.
+/// Puts `…` for the template arguments that nest more than `limit` deep, and a space for each control character.
 fn without_arguments_below(name: &str, limit: usize) -> String {
     let mut text = String::new();
     let mut depth = 0usize;

@@ -33,6 +33,7 @@ impl Entry {
         self.spec.long == POSITIONAL
     }
 
+    /// Whether its values are files: it collects the arguments without a dash, or its placeholder says so.
     pub(super) fn names_files(&self) -> bool {
         self.is_positional() || self.spec.placeholder.contains("file")
     }

@@ -26,6 +26,7 @@ fn heading(spec: &Spec) -> String {
     }
     match spec.short.as_ref() {
         "" => format!("{usage}\n"),
+        // The short name starts at its column, and is padded to the width of a line.
         short => format!("{:SHORT_NAME_COLUMN$}{:2$}\n", usage + " ", format!("(-{short})"), WIDTH - SHORT_NAME_COLUMN),
     }
 }

@@ -159,11 +159,12 @@ impl Parser {
         Ok(())
     }
 
-    /// The last option that asked for this long name, whether or not it got it.
+    /// The index of the option that asked for this long name and had to take another, or else of the one that has it.
     pub fn index_of_wish(&self, long_name: &str) -> Option<usize> {
         self.displaced.get(long_name).copied().or_else(|| self.index_of(long_name.as_bytes()))
     }
 
+    /// Adds an option under its long and its short name, without any check.
     fn insert(&mut self, entry: Entry) {
         self.by_long_name.insert(entry.spec.long.as_bytes().to_vec(), self.entries.len());
         if !entry.spec.short.is_empty() {
@@ -190,9 +191,10 @@ impl Parser {
         self.index_of_wish(long_name).map(|index| &self.entries[index])
     }
 
-    /// The options as NVIDIA's tools record them in `.note.nv.tkinfo`, among those that `chosen` accepts.
-    /// Options that name files appear only when `verbose`, and then without their directories.
-    /// `implied` is an option that counts as given, with its value. `more_values` follow those of a given option.
+    /// The given options as NVIDIA's tools record them in `.note.nv.tkinfo`, without hidden ones and those whose index
+    /// `chosen` refuses. Options that name files appear only when `verbose`, and then without their directories.
+    /// `implied` is the index and the value of an option that counts as given. `more_values` gives further values to
+    /// put after those of a given option.
     pub fn recorded_options(
         &self,
         verbose: bool,

@@ -78,7 +78,8 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Reads the option in `argument`. It takes its value from `rest` if it needs one and has none attached.
+    /// Reads the option in `argument`, notes how it was typed, and stores its values. It takes its value from `rest` if
+    /// it needs one and has none attached. An unknown option is collected or refused.
     fn option(
         &mut self,
         argument: &[u8],
@@ -102,7 +103,7 @@ impl Scanner<'_> {
             self.parser.rest.extend(&mut *rest);
         }
         let next_is_value = rest.as_slice().first().is_some_and(|next| !next.starts_with(b"-"));
-        let unread = rest.len();
+        let count_before = rest.len();
         let text = match (spec.count, given, &spec.default_keyword) {
             (Count::None, Some(_), _) => return Err(ParseError::UnexpectedValue(lossy(name))),
             (Count::None, None, _) => b"true".to_vec(),
@@ -111,7 +112,8 @@ impl Scanner<'_> {
             (_, None, _) => rest.next().ok_or_else(|| ParseError::MissingValue(lossy(name)))?,
         };
         self.parser.typed.push(Typed { entry: index, word: argument.into() });
-        if rest.len() < unread {
+        // A value that was an argument of its own is noted as typed too.
+        if rest.len() < count_before {
             self.parser.typed.push(Typed { entry: index, word: text.clone() });
         }
         self.store_values(index, text, depth)

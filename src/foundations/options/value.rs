@@ -49,11 +49,11 @@ impl Item {
 /// Reads `text` as a value of the option, and checks that it is an allowed one.
 pub(super) fn convert(spec: &Spec, text: &[u8]) -> Result<Value, ParseError> {
     let value = read(spec.kind, text)?;
-    let is_value = |keyword: &str| match &value {
+    let equals_value = |keyword: &str| match &value {
         Value::Text(text) => keyword.as_bytes() == text,
         _ => read(spec.kind, keyword.as_bytes()).is_ok_and(|allowed| allowed == value),
     };
-    if spec.keywords.is_empty() || spec.allowed_values().any(is_value) {
+    if spec.keywords.is_empty() || spec.allowed_values().any(equals_value) {
         Ok(value)
     } else {
         Err(ParseError::NotAllowed { option: spec.long.to_string(), value: lossy(text) })
@@ -108,6 +108,7 @@ pub(super) fn split_list(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
     let mut items = Vec::new();
     let mut item = Vec::new();
     let mut quoted = false;
+    // The added comma ends the last item.
     for &byte in text.iter().chain(b",") {
         match byte {
             b'"' => quoted = !quoted,

@@ -196,6 +196,7 @@ impl Arch {
         code.sm == self.sm || self.row().is_some_and(|row| row.formerly == Some(code.sm))
     }
 
+    /// Whether this is the GPU of `code`, or a later one of its family.
     fn is_later_in_family_of(self, code: Arch) -> bool {
         code.sm <= self.sm && self.row().zip(code.row()).is_some_and(|(own, other)| own.family == other.family)
     }

@@ -12,6 +12,7 @@ struct Entry {
 }
 
 impl Entry {
+    /// Reads a word such as `sm_86` or `sm_90+`. `None` unless it is an `sm_` target that is not too old.
     fn parse(word: &str) -> Option<Self> {
         let word = word.trim();
         let TargetName { prefix, arch } = Arch::parse(word.strip_suffix('+').unwrap_or(word))?;

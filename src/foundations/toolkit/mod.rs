@@ -128,7 +128,7 @@ fn shadowed_by(root: &Path) -> PathBuf {
     links::through_marker(root.join(SHADOW_MARKER))
 }
 
-/// The files that exist, each once.
+/// The paths that are files, without those that lead to the same file as an earlier one.
 fn distinct(paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
     let mut seen = Vec::new();
     paths.filter(move |path| {
@@ -141,6 +141,7 @@ fn distinct(paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBu
     })
 }
 
+/// The programs that may be ptxas, the best first: that of each toolkit, and then those on `PATH`.
 pub fn ptxas_candidates<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
     distinct(roots(hints).map(|root| program_in(&root, "ptxas")).chain(on_path("ptxas").map(past_shadow)))
 }

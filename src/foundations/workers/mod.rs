@@ -63,8 +63,9 @@ impl<'c> Workers<'c> {
         if self.cancelled.is_some_and(|flag| flag.load(Relaxed)) { Err(Problem::Cancelled.into()) } else { Ok(()) }
     }
 
-    /// The results of `work` for `0..count` in order, or the error of the lowest item that failed.
-    /// A thread is started for each `grain` items. Each has a `State` of its own, for buffers.
+    /// Runs `work` for `0..count` in parallel, and gives the results in order, or the error of the lowest item that
+    /// failed. It uses at most one thread for each `grain` items, and each has a `State` of its own, for buffers. With
+    /// many items, the command's heaps get huge pages.
     pub fn map<State: Default, T: Send>(
         &self,
         count: usize,
@@ -145,6 +146,7 @@ impl<'c> Workers<'c> {
         let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(*busy);
         let fits = |&count: &usize| memory::check_room(count * ROOM_PER_THREAD).is_ok();
         let wanted = (1..=wanted.min(free)).rfind(fits).unwrap_or(0);
+        // Without a jobserver no tokens are needed.
         let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted));
         let count = tokens.as_ref().map_or(wanted, Vec::len);
         *busy += count;
@@ -185,6 +187,7 @@ fn take_items<State: Default, T>(
 /// Merges the threads' batches, or gives the error of the lowest item that failed.
 fn results_in_order<T>(mut batches: Vec<Batch<T>>, count: usize) -> Result<Vec<T>> {
     let mut results = Vec::with_capacity(count);
+    // The next item in order is at the front of one of the batches.
     while let Some(done) = batches.iter_mut().find_map(|batch| batch.next_if(|done| done.index == results.len())) {
         results.push(done.result?);
     }

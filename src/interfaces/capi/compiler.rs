@@ -57,10 +57,12 @@ pub(super) unsafe fn adapt(
     context: *mut c_void,
 ) -> Option<impl Fn(&[u8], &[&str], &mut String) -> Option<Vec<u8>> + Sync> {
     let callback = callback?;
+    // Unlike a raw pointer, this can be shared between threads.
     let context = AtomicPtr::new(context);
     Some(move |ptx: &[u8], options: &[&str], messages: &mut String| {
         let mut strings = Strings::default();
         let options: Vec<_> = options.iter().map(|&option| strings.lend(option)).collect();
+        // The callback gets a copy of the PTX with a NUL after it.
         let mut text = Vec::new();
         memory::room(&mut text, ptx.len() + 1).ok()?[..ptx.len()].copy_from_slice(ptx);
         let mut compilation = nvl_compilation::default();

@@ -78,6 +78,8 @@ pub struct nvl_link_params {
 /// The size of `nvl_link_params` in the first release.
 const FIRST_PARAMS_SIZE: usize = std::mem::offset_of!(nvl_link_params, input_kinds);
 
+/// A C string as a path, or `None` for NULL. Fails if no name on this system has these bytes.
+///
 /// # Safety
 /// `text` is NULL, or a C string that outlives `'a`.
 unsafe fn c_path<'a>(text: *const c_char) -> Result<Option<&'a Path>, nvl_status> {
@@ -105,7 +107,8 @@ unsafe fn memory_inputs(params: &nvl_link_params) -> Result<Vec<MemoryInput<'_>>
     (0..params.input_count).map(convert).collect()
 }
 
-/// Runs a command line for `goal`, and gives the caller the result.
+/// Checks the caller's arguments, runs the parsed command line for `goal`, and leaves the outcome in `*result`, unless
+/// `result` is NULL. The error is the status for a wrong call or a failed run.
 ///
 /// # Safety
 /// As for `nvl_link`.

@@ -86,7 +86,8 @@ impl Mending<'_> {
         lossy(&self.applied_to(text.as_bytes()))
     }
 
-    /// The text with the name of an original in place of each extract, and ours in place of each object that we made.
+    /// The text with the name of an original in place of each extract. An object that we made becomes
+    /// `nvlink-rs(NAME)`, or in a dependency file for make, a file that lasts.
     fn applied_to(&self, text: &[u8]) -> Vec<u8> {
         let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
         let has_rule_for = |path: &Path| memmem::find(text, &[b"\n", &bytes(path)[..], b":\n"].concat()).is_some();

@@ -47,7 +47,8 @@ use stand_ins::StandIns;
 /// With these, clang can take a linker that does not lie in the stand-ins' way.
 const CLANGS_OWN_CHOICES: [&str; 5] = ["--ld-path", "-fuse-ld=/", "-B", "--prefix", "--config"];
 
-/// Carries out `--host-link`. With `as_linker_in`, the command is the linker for which this process stands in.
+/// Carries out `--host-link`: links at once if the command is a linker, and else runs it with stand-ins for its linker.
+/// With `as_linker_in`, the command is the linker for which this process stands in, and runs in that directory.
 pub fn run(
     mut context: Context,
     as_linker_in: Option<&Path>,
@@ -56,10 +57,10 @@ pub fn run(
     outcome: &mut Outcome,
 ) -> Result<()> {
     let words = &context.request.command;
-    let unknown = |tool| HostCommand::new(tool, &words[0], &words[1..], Surroundings::default());
+    let taken_as = |tool| HostCommand::new(tool, &words[0], &words[1..], Surroundings::default());
     let mut command = match as_linker_in {
-        Some(_) => unknown(HostTool::Linker),
-        None => HostCommand::recognise(words).unwrap_or_else(|| unknown(HostTool::Other)),
+        Some(_) => taken_as(HostTool::Linker),
+        None => HostCommand::recognise(words).unwrap_or_else(|| taken_as(HostTool::Other)),
     };
     command.surroundings.directory = as_linker_in.map(Path::to_owned).unwrap_or_default();
     stand_in_names::leave(&mut command.surroundings);
@@ -74,7 +75,8 @@ pub fn run(
     Ok(())
 }
 
-/// Runs a driver or a whole build with the stand-ins in its way, and then looks whether a link has passed them by.
+/// Runs a driver or a whole build with the stand-ins in place of its linker. If a link has run none of them, its output
+/// is examined. If a stand-in has failed a driver's link, the stand-in's status becomes the exit code.
 fn run_above_stand_ins(
     context: &mut Context,
     command: &HostCommand,
@@ -116,7 +118,8 @@ fn run_above_stand_ins(
     }
 }
 
-/// Makes clang run a stand-in, which is told of the linker that clang would have run.
+/// Where the options of `command` may lead clang past the stand-ins, adds an `--ld-path` of a stand-in to `led`, and
+/// names the linker that clang would have run in the environment of `led`.
 fn overrule_clang(command: &HostCommand, led: &mut HostCommand, stand_ins: &StandIns, context: &Context) -> Result<()> {
     let is_choice =
         |word: &OsString| CLANGS_OWN_CHOICES.iter().any(|start| word.as_bytes().starts_with(start.as_bytes()));
@@ -130,7 +133,8 @@ fn overrule_clang(command: &HostCommand, led: &mut HostCommand, stand_ins: &Stan
     Ok(())
 }
 
-/// Examines the output of a driver that has found its linker elsewhere, so that a wrong one is not left in silence.
+/// Reports that a driver has linked device code without running a stand-in. That is an error if the output is wrong, a
+/// warning if the link failed or was to be slim, and else passes in silence.
 fn after_passing_by(
     context: &Context,
     command: &HostCommand,
@@ -144,6 +148,7 @@ fn after_passing_by(
     let may_shrink = || context.slim_for(&survey).is_some_and(|slim| slim::may_shrink(&survey.output, slim));
     let has_device_code =
         survey.has_device_code || is_written && (signs::has_device_code(&survey.output) || may_shrink());
+    // Either the link had no work for us, or the driver succeeded without writing an output.
     if !has_device_code || survey.is_relocatable() || context.defers(&survey) || outcome.exit_code == 0 && !is_written {
         return Ok(());
     }

@@ -23,6 +23,7 @@ pub fn is_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
     if linker.surroundings.variable(SET_BY_NVCC).is_none() || has_word(b"_dlink.o") {
         return false;
     }
+    // nvcc links the device runtime, yet no object of a device link.
     if has_word(b"-lcudadevrt") {
         return true;
     }

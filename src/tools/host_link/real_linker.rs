@@ -100,8 +100,9 @@ fn as_collect2_searches(name: &str, surroundings: &Surroundings) -> Option<PathB
     search(surroundings, "PATH", name)
 }
 
-/// The linker that clang must take, if it links for this CPU and all the files that it could take, with any target's
-/// prefix and in any order, are one. This spares asking clang, which takes as long as a small link.
+/// The linker that clang must take, where there is no choice: it links for this CPU, and every candidate in its
+/// directories, with or without a target's prefix, is the same file. This spares asking clang, which takes as long as a
+/// small link.
 fn only_one_for_clang(name: &str, arguments: &[OsString], clang: &HostCommand) -> Option<PathBuf> {
     let emulation = if cfg!(target_arch = "aarch64") { "aarch64linux" } else { "elf_x86_64" };
     if !arguments.windows(2).any(|pair| pair[0] == "-m" && pair[1] == emulation) {
@@ -186,6 +187,7 @@ pub fn in_clangs_commands(driver: &HostCommand, workers: &Workers) -> Result<Opt
     if finished.is_failure() || !finished.output.contains("\nInstalledDir: ") {
         return Ok(None);
     }
+    // Each command is a line of quoted words, and the last is the link. A wrapper names its linker in an option.
     let link = finished.output.lines().rfind(|line| line.starts_with(" \"")).and_then(shlex::split).unwrap_or_default();
     let wrapped = link.iter().find_map(|word| word.strip_prefix("--linker-path="));
     Ok(wrapped.or(link.first().map(String::as_str)).map(PathBuf::from).filter(|path| is_real(path)))

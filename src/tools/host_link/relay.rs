@@ -51,7 +51,7 @@ impl Relay {
         Ok(path)
     }
 
-    /// Runs `command`, and meanwhile its links, one at a time.
+    /// Runs `command` on another thread, and meanwhile makes each link that its stand-ins pass on, one at a time.
     pub fn serve(
         &self,
         command: &HostCommand,
@@ -64,12 +64,14 @@ impl Relay {
         let (calls, workers) = (calls.map_err(scratch::failure)?, context.workers);
         let run = || {
             let result = context::execute(command, Streams::Captured, workers, outcome);
+            // An empty line ends the loop below.
             (&calls).write_all(b"\n").map_err(scratch::failure).and(result)
         };
         std::thread::scope(|scope| {
             let running = std::thread::Builder::new().spawn_scoped(scope, run);
             let running = running.map_err(|error| Problem::CannotRun(command.name()).with_note(error))?;
             for line in BufReader::new(&calls).lines().map_while(io::Result::ok) {
+                // A call is the process ids of a stand-in and of its parent.
                 let Some((stand_in, parent)) = line.split_once(' ') else { break };
                 let reply = self.answer(stand_in, parent, context, receipt, report);
                 if let Err(error) = self.send(stand_in, &reply) {
@@ -85,7 +87,8 @@ impl Relay {
         self.home.path().join(format!("{stand_in}.{part}"))
     }
 
-    /// Runs the link that a stand-in has passed on. It must get its answer even after a panic, or the command would
+    /// Runs the link that a stand-in has passed on, and gives what the stand-in is to print and exit with. The messages
+    /// go to `report`, and our own status to `receipt`. A panic is caught, since without an answer the command would
     /// never end.
     fn answer(
         &self,

@@ -74,6 +74,7 @@ fn fill(directory: &Path, program: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
     for link in NAMES.map(|name| directory.join(name)) {
         let made = symlink(program, &link);
+        // It is no failure if the right link is there already.
         if made.is_err() && link.read_link().ok().is_none_or(|target| target != program) {
             return made;
         }

@@ -9,8 +9,8 @@ use crate::linking::input::fatbin::Code;
 use crate::tools::host_files::targets;
 use crate::tools::libraries::Member;
 
-/// Chooses the targets of the device link, unless the command line has `named` them. The `copied` modules must serve
-/// the targets, and ask for none.
+/// Chooses the targets that all modules can serve, unless the command line has `named` some. It warns of those left
+/// out, and fails if none is left. The `copied` modules must serve the targets, but only the `whole` ones ask for any.
 pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mut Report) -> Result<Vec<Arch>> {
     if !named.is_empty() {
         return Ok(named.to_vec());
@@ -20,6 +20,7 @@ pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mu
         members.retain(|member| member.is_users());
     }
     let codes = codes_of(&members);
+    // This lists the modules that cannot serve a target, each with the codes that it has.
     let lacking = |target: Arch| {
         let lacking = members.iter().zip(&codes).filter(|(_, codes)| !targets::serves(codes, target));
         listed(&Vec::from_iter(lacking.map(|(member, codes)| format!("{} ({})", member.held.name(), list(codes)))))
@@ -35,6 +36,7 @@ pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mu
         };
         return Err(Stop::Fatal(Box::new(Problem::NoCommonTarget), choice.left_out.iter().map(note).collect()));
     }
+    // A target that only copied modules have gets no warning, and is dropped if all that are asked for can be had.
     if !copied.is_empty() {
         let asked = targets::choose(&codes_of(whole));
         choice.left_out.retain(|target| asked.targets.contains(target) || asked.left_out.contains(target));
@@ -63,7 +65,8 @@ fn warn_of_left_out(left_out: &[Arch], lacking: impl Fn(Arch) -> String, report:
     }
 }
 
-/// The codes that decide the targets. Those that `--slim` has dropped from a library do not count.
+/// The codes of each module that decides the targets: the user's modules, or all if there are none of those. Codes that
+/// `--slim` has dropped from a library do not count.
 pub fn codes_of(members: &[&Member]) -> Vec<Vec<Code>> {
     let has_users = members.iter().any(|member| member.is_users());
     let deciding = members.iter().filter(|member| member.is_users() || !has_users);

@@ -79,12 +79,13 @@ struct Decider<'d, 'l, 'a> {
 }
 
 impl Decision {
-    /// Puts each side into a group of its own.
+    /// Decides which libraries the link joins, which modules it copies, and what it should do and cannot.
     pub fn new(process: &Process, ties: &Ties, goal: &Goal) -> Self {
         let mut decider = Decider::new(process, ties, goal);
         decider.choose_what_must_be_linked();
         decider.choose_suspects();
         if let Some(Conflict { tie, obstacle }) = decider.conflict_among_chosen(ties) {
+            // The conflict may come from sides that only may share state, so it decides again with those kept apart.
             if decider.decision.follows_suspicion {
                 return Decision::new(process, ties, &Goal { against_suspicions: Some(obstacle), ..goal.clone() });
             }
@@ -105,7 +106,8 @@ impl Decision {
 }
 
 impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
-    /// Groups the sides by their certain ties and by the device links that they already share.
+    /// A decider that has chosen only the objects' group. It drops the ties that `--keep-apart` overrules, and groups
+    /// the sides by their certain ties and by the device links that they already share.
     fn new(process: &'d Process<'l, 'a>, ties: &'d Ties, goal: &'d Goal<'d>) -> Self {
         let count = process.sides.len();
         let (mut circles, mut groups) = (Groups::apart(count), Groups::apart(count));
@@ -152,7 +154,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         self.goal.keep_apart.iter().any(|name| is_named(self.goal.library_name, name))
     }
 
-    /// What keeps these sides from one new link.
+    /// The first thing that keeps these sides from one new device link, if anything does.
     fn obstacle(&self, sides: &[usize]) -> Option<Obstacle> {
         let process = self.process;
         if sides == [OWN] {
@@ -185,9 +187,11 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         !self.goal.is_program && !sides.contains(&OWN) && sides.iter().any(|&side| self.process.is_unlinked(side))
     }
 
-    /// Chooses each group that is not in one device link yet, unless something is in the way.
+    /// Chooses each group that is not in one device link yet. Where something is in the way, it notes the splits
+    /// instead.
     fn choose_what_must_be_linked(&mut self) {
         let process = self.process;
+        // A group has the number of its lowest side. Other numbers have no sides, and so count as settled.
         for group in (0..process.sides.len()).filter(|&side| !process.sides[side].is_spare) {
             let sides = self.sides_in(group);
             let calling = Vec::from_iter(sides.iter().copied().filter(|&side| process.callers(side).next().is_some()));
@@ -219,7 +223,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         }
     }
 
-    /// Chooses the groups that only may share state too, unless something is in the way.
+    /// Chooses the two groups of each tie that is not certain. Where something is in the way, it notes a split instead.
     fn choose_suspects(&mut self) {
         for tie in self.ties.clone().into_iter().filter(|tie| !tie.cause.is_certain()) {
             let groups = BTreeSet::from([self.groups[tie.one], self.groups[tie.other]]);
@@ -259,7 +263,8 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         Some(Conflict { tie: tie.clone(), obstacle: Obstacle::PrivateCopies(id.clone()) })
     }
 
-    /// Lists the chosen libraries, each with its firmest reason.
+    /// Lists the ties between chosen sides, and the chosen libraries, each with a certain tie as its reason if it has
+    /// one.
     fn list_joined(&mut self) {
         let served = self.ties.iter().filter(|tie| self.is_chosen(tie.one) && self.is_chosen(tie.other));
         self.decision.served = served.map(|&tie| tie.clone()).collect();
@@ -273,7 +278,8 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         }
     }
 
-    /// Lists the modules that the chosen sides borrow or have copied, and that the link does not have whole.
+    /// Lists the modules that the chosen sides borrow or have copied, and that the link does not have whole. One that
+    /// cannot be copied becomes a split.
     fn list_copied(&mut self, ties: &Ties) {
         let members = &self.process.members;
         let whole = members.iter().filter(|member| self.is_chosen(member.side) && !member.held.module.is_copy);

@@ -53,6 +53,7 @@ pub fn is_bound_to_one_copy(pair: [&Member; 2], exports: [&Exports; 2], outline:
         Some(hashes) => hashes.contains(&hash_of_symbol(name)),
         None => exports[0].distinctive.contains(name),
     };
+    // A kernel or a variable has a host symbol of the same name.
     let is_twin =
         |name: &[u8]| outline.items.get(name).is_some_and(|item| item.is_defined && item.kind != ItemKind::Function);
     exports[0].all.intersection(&exports[1].all).any(|name| is_modules(name) || is_twin(name))

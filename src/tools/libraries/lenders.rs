@@ -54,8 +54,10 @@ impl Lenders for Libraries<'_, '_, '_, '_> {
 }
 
 impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
+    /// Gathers the definitions that each side's own device link has, and those that the objects and all libraries can
+    /// lend.
     pub fn new(process: &'p Process<'l, 'a>, outlines: &'o [&'o Outline]) -> Self {
-        let at_home = |side: usize| {
+        let scope_of = |side: usize| {
             let sides = [side].into_iter().chain(process.linked_with(side));
             let mut members = Vec::from_iter(sides.flat_map(|side| process.sides[side].members.clone()));
             // A weak variable that a whole module has too is the side's own, and not that of a copy's original.
@@ -70,7 +72,7 @@ impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
         lenders
             .sort_by_key(|&at| (process.members[at].held.module.is_slimmed(), process.members[at].held.module.is_copy));
         let everywhere = Scope::new(outlines, lenders);
-        Libraries { process, outlines, at_home: (0..process.sides.len()).map(at_home).collect(), everywhere }
+        Libraries { process, outlines, at_home: (0..process.sides.len()).map(scope_of).collect(), everywhere }
     }
 
     /// What a side's kernels reach. Only a side that is yet to be linked can borrow.

@@ -41,6 +41,7 @@ pub enum Obstacle {
 /// Whether `--keep-apart=NAME` means this library: by its file's name, with or without a version, or as `-l` names it.
 pub fn is_named(library: &str, name: &str) -> bool {
     let name = name.strip_prefix("-l").unwrap_or(name);
+    // This drops a directory, or the colon of `-l:FILE`.
     let name = name.rsplit(['/', ':']).next().unwrap_or(name);
     let stem = library.split_once(".so").map_or(library, |(stem, _)| stem);
     let has_version = library.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
@@ -57,6 +58,7 @@ pub fn has_private_runtime(file: &File) -> bool {
         let defines_call = file.defines.iter().any(|name| is_runtime_call(name));
         return defines_call && !file.visible_definitions().into_iter().any(is_runtime_call);
     }
+    // A finished file that imports or exports these calls shares its runtime.
     if file.needs.iter().chain(&file.defines).any(|name| is_runtime_call(name)) {
         return false;
     }
@@ -143,7 +145,8 @@ impl Process<'_, '_> {
         absent.next().map(|library| library.name.clone())
     }
 
-    /// Whether a link of these sides must call the CUDA runtime from the output itself.
+    /// Whether a link of these sides must call the CUDA runtime from the output itself: the objects have modules that
+    /// call a device link, or no library among the sides can lend its runtime.
     pub fn needs_own_runtime(&self, sides: &[usize]) -> bool {
         let lends_runtime = |&side: &usize| {
             let record = self.sides[side].file.and_then(|file| file.record.as_ref());

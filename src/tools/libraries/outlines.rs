@@ -77,6 +77,7 @@ impl Outlines {
                 Draft::new(held, targets)
             })
         })?;
+        // All images are compiled in one call. `owners` has the index of each one's draft.
         let (mut owners, mut uncompiled) = (Vec::new(), Vec::new());
         for (at, draft) in drafts.iter_mut().enumerate() {
             uncompiled.append(&mut draft.uncompiled);
@@ -103,7 +104,8 @@ struct Choice<'a> {
     target: Arch,
 }
 
-/// The images of a module that our link or the driver's may take. One can appear several times.
+/// The images of a module that our link or the driver's may take: the best for each target, with and without LTO, or
+/// failing that the latest; and any PTX without a cubin from the lowest target on. One can appear several times.
 fn images_in_use<'a>(entries: &[Entry<'a>], targets: &[Arch]) -> Vec<Choice<'a>> {
     let mut chosen = Vec::new();
     for &target in targets {
@@ -148,8 +150,8 @@ impl<'a> Draft<'a> {
         draft
     }
 
-    /// The outline of a slim module. The linked cubin still tells what the file's kernels share, and the first slim
-    /// module stands for it.
+    /// The outline of a slim module. It is empty unless the module `is_first`, which stands for the file's linked
+    /// cubins, since those still tell what its kernels share.
     fn of_slim(held: HeldModule, is_first: bool) -> Self {
         let mut draft = Draft::empty();
         if !is_first {

@@ -80,6 +80,7 @@ impl<'l, 'a> Process<'l, 'a> {
         let own = HashSet::from_iter(own.iter().map(|held| std::ptr::from_ref(held.module)));
         let is_own = |held: HeldModule| own.contains(&std::ptr::from_ref(held.module).cast());
         let objects = process.objects.clone();
+        // The first two sides are `OWN` and `COVERED`.
         process.add_side(None, &objects, is_own, left_out);
         process.add_side(None, &objects, |held| !is_own(held), left_out);
         let has_device_code = |file: &&File| file.kind != Kind::Object && file.ids().next().is_some();
@@ -130,6 +131,7 @@ impl<'l, 'a> Process<'l, 'a> {
         }
     }
 
+    /// The side of a file that has a device link. For any object that is [`COVERED`].
     pub fn side_of(&self, file: &File) -> Option<usize> {
         if file.kind == Kind::Object {
             return Some(COVERED);
@@ -140,6 +142,7 @@ impl<'l, 'a> Process<'l, 'a> {
     /// Gives a side a home if all its modules call one device link, and that link registers. It does so once each of
     /// its modules has called it as often as it expects.
     fn find_homes(&mut self) {
+        // This counts the calls that each side's link gets for each module id.
         let mut calls = HashMap::<(usize, &[u8]), usize>::default();
         for member in &self.members {
             if let Some(link) = member.link {
@@ -202,7 +205,8 @@ impl<'l, 'a> Process<'l, 'a> {
         self.sides[one].home.is_some() && self.sides[one].home == self.sides[other].home
     }
 
-    /// The other sides whose modules a side's own device link was made from.
+    /// The other sides whose modules a side's own device link was made from. Its record names them, and without a
+    /// record they are those with a module that the link covers and the side lacks.
     pub fn linked_with(&self, side: usize) -> Vec<usize> {
         if side == OWN {
             return Vec::new();

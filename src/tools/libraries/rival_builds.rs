@@ -27,13 +27,14 @@ fn builds_of<'o>(process: &Process, side: usize, outlines: &'o Outlines) -> Inde
     builds
 }
 
-/// Whether both have code for some target, and none in common.
+/// Whether both have a build for the same target, yet no build in common.
 fn differ(one: &[Build], other: &[Build]) -> bool {
     let have_common_target = one.iter().any(|build| other.iter().any(|rival| rival.target == build.target));
     have_common_target && !one.iter().any(|build| other.contains(build))
 }
 
-/// The first such function among the sides that this link is the first to bring together.
+/// Finds a weak function that two sides have built differently, among the sides that this link is the first to bring
+/// together.
 pub fn find(process: &Process, decision: &Decision, outlines: &Outlines) -> Option<Rivals> {
     if decision.joined.is_empty() {
         return None;

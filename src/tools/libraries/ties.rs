@@ -34,7 +34,8 @@ pub struct Ties {
 }
 
 impl Ties {
-    /// Finds the ties, and looks into no more modules than it must. `named_targets` may be empty.
+    /// Finds the ties and the loans, and makes no more outlines than it must for that. Without `named_targets` it takes
+    /// those that the modules have in common.
     pub fn find(
         process: &Process,
         outlines: &mut Outlines,
@@ -49,6 +50,7 @@ impl Ties {
         ties.add_host_code(process);
         let libraries = Vec::from_iter(active.iter().copied().filter(|&side| side != OWN));
         let is_settled = libraries.iter().all(|&side| process.are_together(side, libraries[0]));
+        // The libraries have one link already, and either nothing waits for a link or there is no library at all.
         if is_settled && (unlinked.is_empty() || libraries.is_empty() && spare.is_empty()) {
             return Ok(ties);
         }
@@ -62,6 +64,7 @@ impl Ties {
             outlines.make(process.members_of(side), &targets, compile, workers)?;
         }
         let lacks_definitions = ties.add_from_outlines(process, outlines);
+        // A library that is named but not loaded may have what is missing, so the search is repeated with those.
         if lacks_definitions && !spare.is_empty() {
             for &side in &spare {
                 outlines.make(process.members_of(side), &targets, compile, workers)?;
@@ -77,8 +80,8 @@ impl Ties {
         self.firmest.values()
     }
 
-    /// The libraries that must be loaded after all. Their state is needed, or their code is copied: only a loaded library
-    /// shows at start-up that the copy is out of date.
+    /// The spare libraries that must be loaded after all, perhaps with repeats. Their state is needed, or their code is
+    /// copied: only a loaded library shows at start-up that the copy is out of date.
     pub fn spare_sides(&self, process: &Process, keep_apart: &[String]) -> Vec<usize> {
         let lenders = self.loans.iter().map(|loan| process.members[loan.member].side);
         let lenders = lenders.filter(|&side| !process.is_kept_apart(side, keep_apart));
@@ -184,8 +187,8 @@ impl Ties {
         }
     }
 
-    /// Ties the sides that hold one module with state, if the loader binds its host code to one copy. Otherwise the
-    /// copies are private.
+    /// Ties the sides that hold one module with state, if the loader binds its host code to one copy. Otherwise it adds
+    /// the pair to `private_copies`.
     fn add_modules(&mut self, process: &Process, outlines: &[&Outline]) {
         let mut holders = IndexMap::<&[u8], Vec<usize>>::new();
         for (at, member) in process.members.iter().enumerate() {
@@ -221,7 +224,8 @@ fn targets_of(process: &Process, sides: &[usize]) -> Vec<Arch> {
     targets::choose(&Vec::from_iter(members.map(|member| member.held.module.codes()))).targets
 }
 
-/// Whether the objects' modules can have nothing to do with those of any library.
+/// Whether the objects' modules can have nothing to do with those of any library: they lack no definition, have only
+/// local variables, use no function pointers, and no other side has one of them.
 fn is_self_contained(process: &Process, outlines: &Outlines) -> bool {
     let own = Vec::from_iter(process.members_of(OWN).iter().map(|member| outlines.of(member)));
     let scope = Scope::new(&own, 0..own.len());

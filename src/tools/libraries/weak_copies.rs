@@ -46,7 +46,8 @@ impl VariableCopy<'_> {
     }
 }
 
-/// A side's variables that another side can have too.
+/// A side's variables that another side can have too, by name: those that it defines, that are not local, and that its
+/// kernels or its host code use or may use.
 pub fn of_side<'o, 'a>(
     libraries: &Libraries<'_, '_, 'a, 'o>,
     side: usize,

@@ -153,7 +153,8 @@ impl<'a> Causes<'a> {
         found
     }
 
-    /// Notes the modules' releases and dynamic arrays, and which modules nvlink would leave out.
+    /// Notes the modules' newest release and dynamic arrays, whether any is an output of `-r`, and the symbols of those
+    /// that nvlink would leave out.
     fn add_modules(&mut self, setting: Setting<'_, 'a>, Linked { program, dialect, .. }: &Linked<'a>) {
         let units: HashMap<&str, &Unit> = setting.units.iter().map(|unit| (unit.name.as_str(), unit)).collect();
         let mut seen_files = HashSet::default();
@@ -197,7 +198,8 @@ impl<'a> Causes<'a> {
         }
     }
 
-    /// Notes the sites and the aliases of the live functions, and which of them nvlink would generate anew.
+    /// Notes the sites and the aliases of the live functions, which of them are from `-ewp`, and which nvlink would
+    /// generate anew.
     fn add_functions(&mut self, setting: Setting<'_, 'a>, Linked { program, live, dialect, .. }: &Linked<'a>) {
         let recompiled = setting.units.iter().filter(|unit| unit.has_ptx_in_place_of_code);
         let recompiled = HashSet::from_iter(recompiled.map(|unit| unit.name.as_str()));

@@ -44,7 +44,9 @@ enum Sign {
 fn take_leb128(bytes: &mut &[u8], sign: Sign) -> Option<i64> {
     let length = bytes.iter().take(9).position(|byte| byte & CONTINUES == 0)? + 1;
     let digits = bytes.split_off(..length)?;
+    // The lowest digit comes first.
     let value = digits.iter().rev().fold(0, |value, digit| value << 7 | i64::from(digit & !CONTINUES));
+    // Shifting up and down by the unused bits extends the sign.
     let unused = 64 - 7 * length;
     Some(if sign == Sign::Signed { value << unused >> unused } else { value })
 }
@@ -81,7 +83,8 @@ impl<'c> Table<'c> {
         DebugEntry { function: relocations.iter().find_map(|entry| entry.symbol.home.owner), relocations, rows }
     }
 
-    /// An entry for each FDE, with the CIE before it.
+    /// Splits a table of frames into an entry for each FDE, the record of one function. Each entry includes the CIE,
+    /// the common record, that came last before it.
     fn frames(&self) -> Option<Vec<DebugEntry<'c>>> {
         let mut entries = Vec::new();
         let mut common: Option<Range<usize>> = None;
@@ -101,6 +104,7 @@ impl<'c> Table<'c> {
                 is_common_used = false;
             } else {
                 let common = common.clone()?;
+                // The pointer is compared relative to that CIE, so that the place in the table does not count.
                 let distance = pointer.wrapping_sub(common.start as u64).to_le_bytes();
                 let mut entry = self.entry(start..end, Vec::new());
                 let to_code = entry.relocations.iter().find(|entry| entry.offset == CODE_ADDRESS_AT as u64);
@@ -116,7 +120,7 @@ impl<'c> Table<'c> {
         if is_common_used { Some(entries) } else { None }
     }
 
-    /// An entry for each unit's header, and one for each sequence.
+    /// Splits a table of lines into an entry for each unit's header, and one for each sequence.
     fn lines(&self) -> Option<Vec<DebugEntry<'c>>> {
         // A unit starts with its length, its version and the length of its header. Each length counts from its own end.
         const VERSION_AT: usize = 4;
@@ -143,8 +147,8 @@ impl<'c> Table<'c> {
         Some(entries)
     }
 
-    /// An entry for each function. In the table it has a name, a count, and for each register a kind, a name, a place
-    /// and a range of code.
+    /// Splits a table of registers into an entry for each function. There a function has a name, a count, and for each
+    /// register a kind, a name, a place and a range of code.
     fn registers(&self) -> Option<Vec<DebugEntry<'c>>> {
         const COUNT_SIZE: usize = 4;
         const KIND_SIZE: usize = 4;
@@ -187,6 +191,7 @@ fn frame_rows(head: Vec<u8>, start: u64, rest: &[u8]) -> Option<Vec<DebugRow>> {
             continue;
         }
         skip_frame_operands(opcode, &mut program)?;
+        // The whole instruction that was just passed over goes into the row.
         row.bytes.extend(&before[..before.len() - program.len()]);
     }
     rows.extend([row, DebugRow { address: end, bytes: Vec::new() }]);
@@ -218,8 +223,8 @@ fn skip_expression(program: &mut &[u8]) -> Option<()> {
     program.split_off(..length as usize).map(drop)
 }
 
-/// Takes a sequence off the `program`, and gives its rows. A row's bytes are its operations on all but the address and
-/// the line, and then its line.
+/// Takes one sequence off a DWARF line `program`, runs it, and gives its rows. A row's bytes are its operations on all
+/// but the address and the line, and then its line.
 fn line_rows(header: &[u8], program: &mut &[u8]) -> Option<Vec<DebugRow>> {
     const EXTENDED: u8 = 0;
     const COPY: u8 = 1;

@@ -46,6 +46,7 @@ impl<'c> Mismatch<'c> {
         self.excuse_bytes(4 * index..4 * index + 4);
     }
 
+    /// Excuses the bits of `field`, counted from the byte at `offset`, as far as the section has them.
     pub fn excuse_field(&mut self, offset: u64, field: Field) {
         for bit in (0..field.width).map(|bit| usize::from(field.start + bit)) {
             if let Some(byte) = self.open.get_mut((offset as usize).saturating_add(bit / 8)) {
@@ -94,6 +95,7 @@ impl<'c> Differences<'c> {
         };
         differences.add_surplus(Maker::Nvlink, &theirs.facts, &ours.facts);
         differences.add_surplus(Maker::Ours, &ours.facts, &theirs.facts);
+        // Sections of one name are paired in their order.
         let mut own = HashMap::<SectionName, VecDeque<&[u8]>>::default();
         for &SectionBytes { section, bytes } in &ours.bytes {
             own.entry(section).or_default().push_back(bytes);
@@ -121,7 +123,8 @@ impl<'c> Differences<'c> {
         }
     }
 
-    /// Adds a section with other bytes, unless only those differ that never count.
+    /// Adds a section with other bytes, unless only those differ that never count: a capsule's index of its code, and
+    /// the scheduling bits of code that `is_rescheduled`. It notes if the latter differ.
     fn add_mismatch(&mut self, mut mismatch: Mismatch<'c>, is_rescheduled: bool) {
         if mismatch.section.kind == SHT_CAPSULE {
             // The index of its code, which is a fact of its own.

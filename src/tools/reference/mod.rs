@@ -137,6 +137,7 @@ impl<'a> Comparison<'_, 'a> {
         Ok(verdict::of_cubins(cubins, || self.causes()))
     }
 
+    /// Runs nvlink with these arguments, through an options file if they are long, and has it write `output`.
     fn run_nvlink(&self, arguments: &[OsString], output: &Path, workers: &Workers) -> Result<Finished> {
         let mut command = Command::new(self.nvlink);
         if arguments.iter().map(|word| word.len()).sum::<usize>() > LONG_COMMAND {

@@ -86,6 +86,7 @@ impl<'c> Reader<'c> {
         self.contents.facts.push(Fact { section, statement });
     }
 
+    /// Reads each symbol table into `raw_symbols`, with the wide section indices looked up.
     fn read_symbols(&mut self) -> Option<()> {
         for (at, header) in self.headers.iter().enumerate().filter(|(_, header)| header.is_symbol_table()) {
             let strings = *self.data.get(header.linked_section())?;
@@ -116,11 +117,13 @@ impl<'c> Reader<'c> {
         if names_one && !self.is_code(at) && parent < self.headers.len() { Some(parent) } else { None }
     }
 
-    /// The code of the function that a section belongs to: relocations may lead there by way of a bank.
+    /// The code section of the function that a section belongs to. It is at most two parents up, as from a bank's
+    /// relocations by way of the bank.
     fn code_of(&self, at: usize) -> Option<usize> {
         std::iter::successors(Some(at), |&at| self.parent(at)).take(3).find(|&at| self.is_code(at))
     }
 
+    /// The index of the symbol of the function whose code is the section `code`.
     fn function_index(&self, code: usize) -> usize {
         self.headers[code].info() % (1 << FUNCTION_SYMBOL_BITS)
     }
@@ -144,6 +147,7 @@ impl<'c> Reader<'c> {
             self.sections.push(SectionName { text, namesakes: *count, kind: header.kind(), is_mercury, owner });
             *count += 1;
         }
+        // A function's sections are told from those of its namesakes by the count of its code.
         for at in 0..self.sections.len() {
             let Some(code) = self.code_of(at) else { continue };
             self.sections[at].namesakes = self.sections[code].namesakes;
@@ -152,7 +156,8 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
-    /// Cuts the name of a bank of literals down to the stem that `nvlink -r` can leave. Its owner names it anyway.
+    /// Cuts the name of a bank of literals down to the stem that `nvlink -r` can leave, and notes if it was only that
+    /// already. Its owner names it anyway.
     fn drop_function_from_bank_name(&mut self, at: usize) {
         let section = &mut self.sections[at];
         let Some(&stem) = NAMELESS_BANKS.iter().find(|stem| section.text.starts_with(stem)) else { return };
@@ -199,7 +204,7 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
-    /// States which sections a segment loads, and whether it has room for them.
+    /// States which sections a segment loads, and then its own header, with whether it has room for them.
     fn state_segment(&mut self, segment: &ProgramHeader64<LE>, program_headers_at: u64) -> Option<()> {
         let (start, stored) = segment.file_range(LE);
         let end = start.checked_add(stored)?;
@@ -270,6 +275,7 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
+    /// States a section's header and its alignment, and for code its count of registers.
     fn state_header(&mut self, at: usize) -> Option<()> {
         let (header, section) = (&self.headers[at], self.sections[at]);
         let info = if self.is_code(at) {
@@ -332,6 +338,7 @@ impl<'c> Reader<'c> {
         self.raw_symbols[&table].iter().zip(&self.symbols[&table]).map(state).collect()
     }
 
+    /// Decodes a section of relocations, with names in place of its symbols' indices.
     fn relocations(&self, table: usize) -> Option<Vec<Relocation<'c>>> {
         let entries = self.data[table].chunks(relocation::entry_size(self.headers[table].kind()));
         let read = |entry: &[u8]| {

@@ -55,7 +55,8 @@ pub fn sameness(theirs: &[u8], ours: &[u8], is_rescheduled: bool) -> Sameness {
 }
 
 impl<'c> Parts<'c> {
-    /// Takes a cubin apart. `None` if it is damaged.
+    /// Takes a cubin apart into its sections' bytes and its headers, from which it clears all that depends on the
+    /// length of the linker's note. `None` if it is damaged.
     fn of(cubin: &'c [u8]) -> Option<Self> {
         let mut file = *FileHeader64::<LE>::parse(cubin).ok()?;
         let mut parts = Parts { sections: Vec::new(), note_size: 0, note_text: 0..0, headers: Vec::new() };

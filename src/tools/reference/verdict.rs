@@ -30,7 +30,7 @@ fn listed(names: &BTreeSet<&str>) -> String {
     format!("the listed departure{plural} {}", Vec::from_iter(names.iter().copied()).join(", "))
 }
 
-/// What was left out of a comparison.
+/// The words "but for …", which list what was left out of a comparison. `names` are those of departures.
 fn exceptions(has_other_schedule: bool, names: &BTreeSet<&str>) -> String {
     let free = if has_other_schedule { "the linker's note and scheduling bits" } else { "the linker's note" };
     if names.is_empty() { format!("but for {free}") } else { format!("but for {free}, and {}", listed(names)) }

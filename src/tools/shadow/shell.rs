@@ -11,6 +11,7 @@ pub fn quoted(path: &Path) -> String {
     if is_plain {
         return text.into_owned();
     }
+    // A quote in the path closes the quoting, stands escaped, and opens it again.
     let quote = SHELL_QUOTE;
     format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}\\{quote}{quote}")))
 }

@@ -82,6 +82,7 @@ impl Tree<'_> {
     /// the preprocessor has named.
     fn header_for_ccache(&self) -> String {
         let nvcc = self.real.join("bin/nvcc");
+        // A byte that is not plain in a C string is written in octal.
         let escaped = String::from_iter(nvcc.as_os_str().as_encoded_bytes().iter().map(|&byte| match byte {
             b'"' | b'\\' | b'?' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
             _ => char::from(byte).to_string(),
@@ -107,6 +108,8 @@ impl Tree<'_> {
         Ok(identity)
     }
 
+    /// Makes the whole shadow: its markers, the links into the real toolkit, the stand-ins, the files for ccache and
+    /// CMake, and the link to our program as its nvlink.
     pub fn make(&self) -> io::Result<()> {
         let identity = self.begin()?;
         if is_wheel(self.real) {
@@ -171,11 +174,11 @@ fn without_version(library: &Path) -> Option<PathBuf> {
 /// Links the libraries that pip may have added to the toolkit. A shadow that cannot be written gets them when it is
 /// renewed.
 pub fn add_new_libraries(directory: &Path, real: &Path) {
-    let changed = |home: &Path| {
+    let lib_time = |home: &Path| {
         let folder = home.join("lib").symlink_metadata().ok().filter(|found| found.is_dir())?;
         folder.modified().ok()
     };
-    if let (Some(ours), Some(theirs)) = (changed(directory), changed(real))
+    if let (Some(ours), Some(theirs)) = (lib_time(directory), lib_time(real))
         && ours <= theirs
     {
         let _ = link_libraries(directory, real);

@@ -202,6 +202,7 @@ fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
 /// Estimates what `method` would save on these images, from samples spread evenly through their stored bytes. A sample
 /// compresses worse than its whole image, so the estimate is low.
 fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers) -> Result<u64> {
+    // With the stored images laid end to end, `ends` has where each one stops.
     let mut ends = Vec::new();
     let mut total = 0;
     for image in images {
@@ -209,7 +210,7 @@ fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers
         ends.push(total);
     }
     let sample_count = if total == 0 { 0 } else { SAMPLES as usize };
-    let saved = workers.map(sample_count, 1, |scratch, sample| {
+    let fractions_saved = workers.map(sample_count, 1, |scratch, sample| {
         // The middle of this sample's share of the stored bytes.
         let point = total * (2 * sample as u64 + 1) / (2 * SAMPLES);
         let at = ends.partition_point(|&end| end <= point);
@@ -222,7 +223,7 @@ fn packing_gain(images: &[&Image], method: Method, file: &str, workers: &Workers
         // An image that would grow stays as it is.
         Ok((1.0 - new_size_over_stored).max(0.0))
     })?;
-    Ok((saved.iter().sum::<f64>() * (total / SAMPLES) as f64) as u64)
+    Ok((fractions_saved.iter().sum::<f64>() * (total / SAMPLES) as f64) as u64)
 }
 
 /// At most `SAMPLE_SIZE` bytes of `image`. `position` runs from 0 for its start to 1 for its end.

@@ -45,6 +45,7 @@ pub fn source_file(image: &[u8]) -> Option<String> {
     ID_MARKS.into_iter().find_map(named_after)
 }
 
+/// The sizes of a cubin's functions and of its debug information, and which functions are kernels or local.
 fn of_cubin(image: &[u8]) -> Checked<Contents<'_>> {
     let elf = ElfFile64::<LE>::parse(image)?;
     let mut contents = Contents::default();
@@ -74,6 +75,7 @@ fn count_sections<'i>(elf: &ElfFile64<'i, LE>, image_size: u64, contents: &mut C
         // All code has frames, with or without line information.
         let is_debug = (name.starts_with(b".debug_") || name.starts_with(b".nv_debug_")) && name != b".debug_frame";
         let end = start.saturating_add(size).min(image_size);
+        // Only what lies past the sections counted so far is new.
         let size = end.saturating_sub(start.max(counted_to));
         match function {
             Some(function) => *contents.functions.entry(function).or_default() += size,

@@ -36,6 +36,7 @@ pub struct Scratch {
 }
 
 impl Image<'_> {
+    /// The image's bytes, decompressed into `scratch` if they are compressed. An error blames `file`.
     pub fn unpack<'b>(&'b self, scratch: &'b mut Scratch, file: &str) -> Result<&'b [u8]> {
         if self.packed.compression == Compression::None {
             return Ok(self.packed.bytes);

@@ -44,7 +44,8 @@ impl Totals {
         &self.kernels[&ImageKey { fatbin, code }]
     }
 
-    /// Adds what one image holds to each of the sums.
+    /// Adds one image to the sums by kind and by function, and notes its kernels. A template's instance that an earlier
+    /// image had for the same target counts as a repeat.
     pub fn add(&mut self, image: &Image, contents: image::Contents) {
         let debug = image.share(contents.debug);
         *self.kinds.entry(DEBUG).or_default() += debug;

@@ -44,6 +44,7 @@ impl<'a> Attribute<'a> {
         u32_at(self.payload, 4 * index).unwrap_or(0)
     }
 
+    /// Appends the record to `out`, as a section stores it.
     pub fn write(&self, out: &mut Vec<u8>) {
         let [low, high] = self.short.to_le_bytes();
         out.extend_from_slice(&[self.form as u8, self.code, low, high]);

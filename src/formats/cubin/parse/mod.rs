@@ -44,6 +44,8 @@ struct Origin {
     release: Release,
 }
 
+/// Reads the target and the release from the ELF header. That of a cubin with notes has no release, so the default
+/// stands in.
 fn origin(header: &FileHeader64<LE>) -> Checked<Origin> {
     let flags = header.e_flags.get(LE).0;
     let arch = |sm: u8, specific_flag: u32| Arch {
@@ -69,6 +71,7 @@ pub struct Provenance {
     pub release: Option<Release>,
 }
 
+/// Reads any cubin's target, and its release: from the info note, else the tool note, else the header.
 pub fn provenance(bytes: &[u8]) -> Checked<Provenance> {
     let elf = object::read::elf::ElfFile64::<LE>::parse(bytes)?;
     let Origin { arch, release, .. } = origin(elf.elf_header())?;

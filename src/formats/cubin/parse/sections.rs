@@ -41,6 +41,7 @@ fn role(kind: u32, flags: u32) -> Option<Role> {
 }
 
 impl<'a> Reader<'a> {
+    /// Adds every section to the module, and notes in its summary any literals and the alignment of shared variables.
     pub(super) fn read_sections(&mut self) -> Checked<()> {
         let mut stored = 0;
         for header in self.headers {
@@ -61,6 +62,7 @@ impl<'a> Reader<'a> {
         )
     }
 
+    /// Decodes one section's header, finds its role, and checks its size and alignment. It has no owner yet.
     fn read_section(&self, header: &SectionHeader64<LE>) -> Checked<Section<'a>> {
         let kind = header.sh_type.get(LE).0;
         let flags = header.sh_flags.get(LE).0 as u32;
@@ -84,8 +86,8 @@ impl<'a> Reader<'a> {
             "a section's alignment is not a power of two up to 1 MiB",
         )?;
         require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;
-        let empty = matches!(kind, SHT_NULL | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
-        let data = if empty { &[] } else { contents(self.bytes, header)? };
+        let has_no_bytes = matches!(kind, SHT_NULL | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
+        let data = if has_no_bytes { &[] } else { contents(self.bytes, header)? };
         let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
         let role = match role {
             Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),
@@ -146,6 +148,7 @@ impl<'a> Reader<'a> {
             if section.owner != NONE || !is_chosen(section) {
                 continue;
             }
+            // A capsule names its code in its first word, and any other part in its header.
             let code = if section.kind == SHT_CAPSULE { u32_at(section.data, 0).unwrap_or(NONE) } else { section.info };
             let code =
                 sections.get(code as usize).filter(|code| code.role == Role::Part(Part::Code) && code.owner != NONE);
@@ -162,7 +165,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Checks that either every function has its Mercury twin, or nothing has.
+    /// Checks that either every function has a Mercury twin with as many bytes of literals, or no section is Mercury's.
     fn check_twins(&self) -> Checked<()> {
         let Module { sections, functions, .. } = &self.module;
         let has_mercury = self.module.has_mercury();

@@ -39,7 +39,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Decodes the symbols in the section `table`. A Mercury table takes its names from its `twins`.
+    /// Decodes the symbols in the section `table`, and hashes the names that are not local. A Mercury table takes its
+    /// names from its `twins`, and must agree with them.
     fn symbol_table(&self, table: usize, twins: Option<&[Symbol<'a>]>) -> Checked<Vec<Symbol<'a>>> {
         let sections = &self.module.sections;
         let entries: &[Sym64<LE>] =
@@ -76,7 +77,7 @@ impl<'a> Reader<'a> {
         Ok(symbols)
     }
 
-    /// Gives each symbol the role and the owner of its section.
+    /// Gives each symbol the role and the owner of its section, and then corrects the alignment of shared variables.
     pub(super) fn locate_symbols(&mut self) {
         let Module { sections, functions, symbols, mercury_symbols, .. } = &mut self.module;
         for symbol in symbols.iter_mut().chain(mercury_symbols) {

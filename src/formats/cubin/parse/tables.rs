@@ -25,6 +25,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Keeps `.nv.compat`, refuses an unknown attribute in it, and notes if the code is for one GPU only.
     fn read_compat(&mut self, bytes: &'a [u8]) -> Checked<()> {
         self.module.compat = Some(bytes);
         attribute::visit(bytes, |attribute| {
@@ -38,6 +39,8 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Takes the release and the virtual architecture from a note. A tool note is kept, and tells whether nvlink or an
+    /// early nvlink-rs has worked on the module. An unknown note is refused.
     fn read_note(&mut self, section: &Section<'a>) -> Checked<()> {
         let module = &mut self.module;
         match str::from_utf8(section.name) {
@@ -66,7 +69,8 @@ impl<'a> Reader<'a> {
         (if plane == Plane::Machine { self.module.symbols.len() } else { self.module.mercury_symbols.len() }) as u32
     }
 
-    /// Checks the table of relocations at `index`, and gives it to the section that it applies to.
+    /// Checks the table of relocations at `index`, and gives it to the section that it applies to. For machine code it
+    /// also notes the uses of shared variables and textures.
     fn attach_relocations(&mut self, index: usize, table: &Section) -> Checked<()> {
         let target = self.module.sections.get(table.info as usize).filter(|target| target.role != Role::Table);
         let target = *target.ok_or("a relocation section has no target")?;
@@ -109,7 +113,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Checks the attributes in the section at `index`, and notes what those of machine code mean.
+    /// Checks the attributes in the section at `index`, and notes what those of machine code mean. A section without an
+    /// owner becomes the module-wide one of its plane.
     fn read_attributes(&mut self, index: usize, section: &Section<'a>) -> Checked<()> {
         if section.owner == NONE {
             let earlier = std::mem::replace(&mut self.module.attributes[section.plane()], index as u32);
@@ -136,7 +141,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Notes what an attribute of the function `owner`, or of the whole module, means to the link.
+    /// Notes what the link needs from an attribute of the function `owner`, or of the whole module: registers and their
+    /// limit, the frame, externs, what kernels inherit, and whether it binds the module to its release.
     fn note_attribute(&mut self, owner: u32, attribute: Attribute, row: &Row) {
         if row.refers == Refers::FirstWord {
             self.note_registers_or_frame(attribute);
@@ -146,6 +152,7 @@ impl<'a> Reader<'a> {
         let Some(function) = functions.get_mut(owner as usize) else { return };
         let heritable = |word| Heritable { function: function.symbol, code: attribute.code, word };
         match (row.inheritance.map(|inheritance| inheritance.merge), attribute.code) {
+            // An inherited list is noted word by word, and an inherited number only if it is not 0.
             (Some(Merge::Union | Merge::Move), _) => summary.heritable.extend(words(attribute.payload).map(heritable)),
             (Some(_), _) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
             (_, attribute::EXTERNS) => summary.heritable.extend(words(attribute.payload).map(heritable)),

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 const GRACE: Duration = Duration::from_secs(1);
 const LOOK_UP_EVERY: Duration = Duration::from_millis(1);
 
+/// The processes that any thread of `parent` has started.
 fn children(parent: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{}/task", parent.as_raw_pid())).into_iter().flatten().flatten();
     let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
@@ -19,6 +20,7 @@ fn children(parent: Pid) -> Vec<Pid> {
 /// The letter that `ps` shows, or `Z` if the process is gone.
 fn state(process: Pid) -> u8 {
     let line = fs::read(format!("/proc/{}/stat", process.as_raw_pid())).unwrap_or_default();
+    // The letter follows the program's name, which stands in parentheses, and a space.
     memchr::memrchr(b')', &line).and_then(|end| line.get(end + 2).copied()).unwrap_or(b'Z')
 }
 

@@ -61,6 +61,7 @@ fn with_program<T>(start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     }
 }
 
+/// Writes the program to a file in memory, and gives `start` that file's path in `/proc`.
 fn with_program_in_memory<T>(start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     // Kernels before 6.3 do not know the flag, and later ones may require it.
     let create = |flags| memfd_create(NAME, MemfdFlags::CLOEXEC | flags);
@@ -71,6 +72,7 @@ fn with_program_in_memory<T>(start: impl Fn(&Path) -> io::Result<T>) -> io::Resu
     start(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
 }
 
+/// Writes the program to a temporary file in `directory`, and gives `start` its path, again while the file is busy.
 fn with_program_in<T>(directory: &Path, start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     let mut file =
         tempfile::Builder::new().prefix(NAME).permissions(Permissions::from_mode(0o700)).tempfile_in(directory)?;

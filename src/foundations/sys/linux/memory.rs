@@ -29,7 +29,8 @@ pub fn shed(file: &Mmap) {
 #[cfg(not(target_env = "gnu"))]
 pub fn give_heap_huge_pages(_size: usize, _small_pages: usize) {}
 
-/// Grows the calling thread's heap by `size` at once, and marks all of that but the first `small_pages` bytes.
+/// Grows the calling thread's heap by `size` at once, and asks for huge pages in all of that but the first
+/// `small_pages` bytes. Does nothing if memory is limited.
 #[cfg(target_env = "gnu")]
 #[allow(unsafe_code)]
 pub fn give_heap_huge_pages(size: usize, small_pages: usize) {
@@ -38,6 +39,7 @@ pub fn give_heap_huge_pages(size: usize, small_pages: usize) {
     }
     // SAFETY: these calls into the C library change how memory is obtained, and never its contents.
     unsafe {
+        // From now on large blocks come from the heap too, and the heap never shrinks.
         libc::mallopt(libc::M_MMAP_MAX, 0);
         libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
         let reserve = std::hint::black_box(libc::malloc(size));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 /// The first file for which `is_wanted` holds, given the addresses of a mapping and the file's path.
 fn mapped(is_wanted: impl Fn(std::ops::Range<usize>, &[u8]) -> bool) -> Option<PathBuf> {
     std::fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(|line| {
+        // A line is `START-END`, further fields, and the file's path.
         let (fields, path) = line.split_at(memchr::memchr(b'/', line)?);
         let mut addresses = str::from_utf8(fields).ok()?.split(['-', ' ']).map(|text| usize::from_str_radix(text, 16));
         let (start, end) = (addresses.next()?.ok()?, addresses.next()?.ok()?);

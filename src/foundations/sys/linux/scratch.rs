@@ -44,6 +44,7 @@ fn allows_programs(path: &Path) -> bool {
 pub fn directory() -> io::Result<TempDir> {
     let places = [std::env::temp_dir()].into_iter().chain(OTHER_PLACES.map(PathBuf::from));
     let mut places = Vec::from_iter(places.filter_map(|place| place.canonicalize().ok()));
+    // Places with plain names come first, and among equals those that allow programs to run.
     places.sort_by_cached_key(|place| (!has_plain_name(place), !allows_programs(place)));
     let mut first_error = None;
     for place in places {

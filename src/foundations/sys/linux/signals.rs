@@ -6,7 +6,8 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::process::{Resource, getrlimit};
 
-/// Runs `write` so that it only fails in those cases. No handler and no other thread is affected.
+/// Runs `write` with SIGPIPE and SIGXFSZ blocked, and discards the one that it raises, so that it only fails. No
+/// handler and no other thread is affected.
 pub fn without_signals<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let earlier = (Signal::SIGPIPE | Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let result = write();

@@ -35,6 +35,7 @@ fn information(file: &File) -> io::Result<BY_HANDLE_FILE_INFORMATION> {
     Ok(found)
 }
 
+/// The id of an open file, with its 128-bit number where the file system has one.
 fn id(file: &File) -> io::Result<FileId> {
     let mut long = FILE_ID_INFO::default();
     let size = size_of_val(&long) as u32;

@@ -15,6 +15,8 @@ use super::{checked, wide};
 
 const LONGEST_PATH: usize = 32_768;
 
+/// The path of the loaded program or library that has the name `key`, or holds that address.
+///
 /// # Safety
 /// `key` is a name with a final NUL, or with `GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS` any address.
 unsafe fn loaded(flags: u32, key: *const u16) -> Option<PathBuf> {

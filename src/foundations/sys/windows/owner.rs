@@ -28,6 +28,8 @@ fn process_token() -> io::Result<OwnedHandle> {
     }
 }
 
+/// Whether `sid` is the token's user or its owner, whichever `class` asks for.
+///
 /// # Safety
 /// `sid` points to a SID.
 unsafe fn token_names(token: &OwnedHandle, class: TOKEN_INFORMATION_CLASS, sid: PSID) -> bool {

@@ -87,6 +87,7 @@ pub struct Child {
 }
 
 impl Child {
+    /// Starts the command in a job object of its own, so that it ends with this process.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let job = new_job()?;
         // SAFETY: the function only reads this process's state.

@@ -39,6 +39,7 @@ pub fn for_nvidia(text: &[u8]) -> Cow<'_, [u8]> {
     narrow.into()
 }
 
+/// Decodes text that is in the system's ANSI code page.
 pub(super) fn from_code_page(text: &[u8]) -> String {
     let mut units = vec![0; text.len()];
     let length = length_of(text);

@@ -81,7 +81,8 @@ fn warn_of(unserved: &[Unserved], report: &mut Report) {
 }
 
 impl Slimmed {
-    /// Makes slim copies of the objects of one host link. `None` if nothing can change.
+    /// Makes slim copies of the objects of one host link, and an object that records what has changed in their modules.
+    /// `None` if no byte can be saved.
     pub fn make(files: &[&File], order: &Order, scratch: &Path, report: &mut Report) -> Result<Option<Self>> {
         let changes = order.changes(files, report)?;
         let linked =
@@ -113,15 +114,16 @@ impl Slimmed {
         Ok(Some(slimmed))
     }
 
-    /// Applies the changes to a copy of the file, and says whether it has changed.
+    /// Applies the changes to a copy of the file, counts what they save, and says whether it has changed. A file that
+    /// cannot be patched gets a note.
     fn rewrite(&mut self, file: &File, changes: &Changes, report: &mut Report) -> Result<bool> {
         let entries = file.registered_fatbins().flatten();
         let changed = Vec::from_iter(entries.filter_map(|entry| Some((entry, changes.replacement(entry)?))));
         if changed.is_empty() {
             return Ok(false);
         }
-        let cut = file.modules.iter().filter(|module| module.entries.iter().any(|entry| changes.cuts.drops(entry)));
-        let Some(patches) = patches::of(file, changes, &Vec::from_iter(cut.filter_map(|module| module.id))) else {
+        let pruned = file.modules.iter().filter(|module| module.entries.iter().any(|entry| changes.cuts.drops(entry)));
+        let Some(patches) = patches::of(file, changes, &Vec::from_iter(pruned.filter_map(|module| module.id))) else {
             report.note(Problem::NotSlimmed(
                 file.name.clone(),
                 "nvcc -r or an unknown tool has laid out its device code",
@@ -156,6 +158,7 @@ impl Slimmed {
     /// known place.
     fn patch(&self, file: &File, patches: &[Patch]) -> io::Result<bool> {
         let FilePlace { path, member, offset } = &file.origin;
+        // A member without an offset is a file of its own, which a thin archive names relative to itself.
         let (path, start) = match (offset, member) {
             (Some(offset), _) => (path.clone(), *offset),
             (None, member) => (path.with_file_name("").join(member.as_deref().unwrap_or_default()), 0),
@@ -188,8 +191,9 @@ impl Slimmed {
     }
 }
 
-/// A module's line in the record of `--slim`. `None` if the module is as it was. The digests let `--check` still tell
-/// whether the device link was made from it.
+/// A module's line in the record of `--slim`: its id, each dropped code, and the digest of each changed image whose
+/// code is among the `linked` ones. `None` if there is neither. The digests let `--check` still tell whether the device
+/// link was made from it.
 fn record_line(
     id: &[u8],
     module: &EmbeddedModule,

@@ -66,12 +66,14 @@ pub fn of(file: &File, changes: &Changes, hidden: &[&[u8]]) -> Option<Vec<Patch>
     Some(patcher.patches)
 }
 
-/// One fatbin with the changes made. Entries of kinds that we do not know lie between the others, and are copied.
+/// One fatbin with the changes made. `None` if it is damaged, or its header is not as we would write it. Entries of
+/// kinds that we do not know lie between the others, and are copied.
 fn rewritten(whole: &[u8], changes: &Changes) -> Option<Vec<u8>> {
     let (header, mut rest) = whole.split_at_checked(size_of::<Header>())?;
     let mut body = Vec::new();
     for entry in fatbin::split(whole).ok()?.pop()? {
         if let Some(replacement) = changes.replacement(&entry) {
+            // This copies all up to the entry, adds the replacement, and passes over the entry itself.
             body.extend_from_slice(rest.split_off(..entry.address_in_memory().checked_sub(rest.as_ptr().addr())?)?);
             body.extend_from_slice(replacement);
             rest.split_off(..entry.stored_size())?;
@@ -115,7 +117,9 @@ impl Patcher<'_, '_> {
         self.move_references(section, &moves)
     }
 
-    /// Makes the symbols and relocations that point into a section follow its fatbins. `moves` is by their old offsets.
+    /// Adds patches so that the symbols and relocations that point into a section follow its fatbins. `moves` is by
+    /// their old offsets. `None` if one points elsewhere than to a fatbin's start, or the section has relocations
+    /// itself.
     fn move_references(&mut self, section: &ElfSection64<LE>, moves: &HashMap<u64, Moved>) -> Option<()> {
         let symbols = self.elf.elf_symbol_table();
         let is_inside =

@@ -37,6 +37,7 @@ impl Shift {
     fn find(theirs: &[u8], ours: &[u8]) -> Option<Self> {
         let mut shift = Shift { dropped: Vec::new(), our_size: ours.len() as u64, their_size: theirs.len() as u64 };
         let (wanted, own) = (unpadded(theirs)?, unpadded(ours)?);
+        // Each of our instructions is either a dropped part of a prelude, or is paired with nvlink's next one.
         let mut pairs = Vec::new();
         for (at, &instruction) in own.iter().enumerate() {
             let &next = wanted.get(pairs.len())?;
@@ -102,12 +103,14 @@ impl<'c> Shifts<'c> {
 
     /// One of our relocations as nvlink would have it. `holder` is the section that it applies to, or its table.
     fn moved(&self, holder: SectionName<'c>, mut entry: Relocation<'c>) -> Relocation<'c> {
+        // The offset moves if the relocation lies in shifted machine code.
         if let Some(shift) = self.of(holder)
             && holder.mentions(".text.")
             && !holder.is_mercury
         {
             entry.offset = shift.moved(entry.offset);
         }
+        // The addend moves if it points into such code.
         let home = entry.symbol.home;
         if let Some(shift) = self.of(home)
             && home.is_machine_code()
@@ -204,8 +207,8 @@ pub fn excuse<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     differences.excuse_changes(|theirs, ours| shifts.explain(theirs, ours));
 }
 
-/// Excuses the words of a kernel's bank that a shift explains. The bank has the tables of all the functions that the
-/// kernel reaches.
+/// Excuses the words of a kernel's bank of literals that the shift of a function which it reaches explains. The bank
+/// has the jump tables of all those functions.
 fn excuse_jump_tables<'c>(causes: &Causes<'c>, shifts: &Shifts<'c>, bank: &mut Mismatch<'c>) {
     let Some(kernel) = bank.section.owner else { return };
     for (function, shift) in &shifts.0 {

@@ -29,6 +29,7 @@ fn the_manual_is_current() {
             for departure in DEPARTURES.iter().filter(|departure| departure.group == group) {
                 wanted += &format!("| {} | {} |\n", departure.name, departure.reason);
             }
+            // The old rows of this table go, and the text after them stays.
             wanted.extend(parts.next().unwrap().split_inclusive('\n').skip_while(|line| line.starts_with('|')));
         }
         wanted

@@ -18,6 +18,7 @@ pub fn crash(_: &Causes, line: &str) -> bool {
     line == CRASHED || line.contains("Internal error") || line.contains("Internal FNLZR error")
 }
 
+/// Whether the line shows that an nvlink which ignores `-r` has tried a final link.
 pub fn r_of_cuda_12(causes: &Causes, line: &str) -> bool {
     let nvlink_ignores_r = causes.release.major() == 12 || NVLINK_IGNORES_R;
     let shows_a_final_link = line == IGNORED_R || line.contains("Undefined reference to");

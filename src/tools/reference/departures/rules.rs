@@ -19,6 +19,7 @@ struct OpenRelocation<'c> {
     entry: Relocation<'c>,
 }
 
+/// Whether there is a function, and it is one of `names`.
 fn is_in(names: &Names, function: Option<Text>) -> bool {
     function.is_some_and(|name| names.contains(name))
 }
@@ -39,6 +40,7 @@ fn excuse_fields(causes: &Causes, differences: &mut Differences, targets: &[Targ
 fn is_moved(theirs: &Fact, ours: &Fact, counts: impl Fn(&SymbolName) -> bool) -> bool {
     match (&theirs.statement, &ours.statement) {
         (&Statement::Symbol { value, .. }, &Statement::Symbol { symbol, special_index, size, .. }) => {
+            // With nvlink's value, our symbol must equal nvlink's.
             counts(&symbol) && theirs.statement == Statement::Symbol { symbol, special_index, value, size }
         }
         _ => false,
@@ -79,7 +81,8 @@ fn excuse_shared_memory(differences: &mut Differences, kernels: &Names) {
     });
 }
 
-/// Excuses all that we state of these functions, which nvlink lacks, and the pointers to them.
+/// Excuses all that we state of those `candidates` that nvlink lacks, the pointers to them, our undefined symbols among
+/// the candidates, and what nvlink leaves of their debug entries.
 fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Names<'c>) {
     let extra = &differences.extra_functions & candidates;
     if extra.is_empty() {
@@ -138,6 +141,8 @@ fn open_relocations<'c>(
     facts.filter_map(|(_, fact)| Some(OpenRelocation { table: fact.section, entry: *fact.relocation()? })).collect()
 }
 
+/// Where something is widely aligned, excuses the places of dynamic arrays in code, symbols and debug information, and
+/// our larger size and alignment of their kernels' shared memory.
 pub fn misaligned_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if !causes.has_wide_alignment {
         return;
@@ -171,6 +176,7 @@ fn excuse_kept_relocations<'c>(
         maker == Maker::Ours && fact.relocation().is_some_and(|entry| is_target(&entry.symbol))
     };
     let kept = open_relocations(differences, is_kept);
+    // Outside code, a section's relocations are those whose table's name ends with its own.
     for data in differences.mismatches.iter_mut().filter(|mismatch| !mismatch.section.is_code()) {
         let name = data.section.text.strip_prefix(MERCURY_PREFIX.as_bytes()).unwrap_or(data.section.text);
         for OpenRelocation { entry, .. } in kept.iter().filter(|kept| kept.table.text.ends_with(name)) {
@@ -182,6 +188,7 @@ fn excuse_kept_relocations<'c>(
     differences.excuse(is_kept);
 }
 
+/// Excuses the relocations for shared and constant data that only we keep under `-r`, and their fields.
 pub fn addresses_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let is_target = |symbol: &SymbolName| {
         matches!(symbol.traits().space(), Space::Shared | Space::Constant) || symbol.traits().is_bank_size()
@@ -194,10 +201,13 @@ pub fn addresses_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<
     );
 }
 
+/// Excuses the relocations for textures, samplers and surfaces that only we keep under `-r`, and their fields.
 pub fn texture_slots_under_r<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     excuse_kept_relocations(causes, differences, &[Target::Image], |symbol| symbol.traits().is_texture_like());
 }
 
+/// Where a dynamic array has a size in another module, excuses the dynamic arrays' offsets in code, and the shared
+/// memory of the kernels that reach them.
 pub fn dynamic_and_static_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.has_sized_dynamic_array {
         excuse_fields(causes, differences, &[Target::DynamicShared], |_| true);
@@ -205,6 +215,7 @@ pub fn dynamic_and_static_shared<'c>(causes: &Causes<'c>, differences: &mut Diff
     }
 }
 
+/// Excuses the relocations for samplers that only we have in a constant bank.
 pub fn mixed_texture_modes<'c>(_: &Causes<'c>, differences: &mut Differences<'c>) {
     differences.excuse(|maker, fact| {
         let is_for_sampler = fact.relocation().is_some_and(|entry| entry.symbol.traits().kind() == STT_SAMPLER);
@@ -238,6 +249,7 @@ pub fn local_kernels_of_one_name<'c>(causes: &Causes<'c>, differences: &mut Diff
     });
 }
 
+/// Excuses the functions that only we keep, because nvlink overlooks a pointer to a weak copy.
 pub fn null_pointers_to_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     excuse_extra_functions(differences, &causes.overlooked);
 }
@@ -271,6 +283,7 @@ pub fn jump_tables_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut
     differences.excuse(is_surplus);
 }
 
+/// With Mercury, excuses the literals of each losing copy, in the banks of the kernels that reach its function.
 pub fn jump_tables_of_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if !causes.has_mercury {
         return;
@@ -367,6 +380,7 @@ fn folded_bank(causes: &Causes, ours: &[u8], size: u64) -> Vec<u8> {
     folded
 }
 
+/// Excuses the bytes and the size of nvlink's bank of constants, if it is ours with equal sections folded.
 pub fn constants_past_the_bank<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let is_bank = |section: SectionName| section.mentions(".nv.constant3") || section.mentions(".nv.constant.user");
     if causes.folds.iter().all(|fold| fold.folded_offset.is_some()) {
@@ -385,6 +399,7 @@ pub fn constants_past_the_bank<'c>(causes: &Causes<'c>, differences: &mut Differ
     });
 }
 
+/// Excuses the applied relocations that nvlink lists under another namesake, and the headers of those tables.
 pub fn applied_relocations_of_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let counts = |fact: &Fact| fact.section.is_applied_relocations() && is_in(&causes.namesakes, fact.section.owner);
     differences.excuse_changes(|theirs, ours| {
@@ -394,6 +409,7 @@ pub fn applied_relocations_of_namesakes<'c>(causes: &Causes<'c>, differences: &m
         .excuse(|_, fact| counts(fact) && matches!(fact.statement, Statement::Header { .. } | Statement::Align(_)));
 }
 
+/// In a debug link with Mercury and weak copies, excuses the debug entries of those copies and of no function.
 pub fn debug_tables_of_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.has_mercury && causes.is_debug && !causes.weak_copies.is_empty() {
         differences.excuse(|_, fact| match &fact.statement {
@@ -407,6 +423,7 @@ fn is_frame(fact: &Fact) -> bool {
     matches!(fact.statement, Statement::Debug(_)) && Unloaded::of_name(fact.section.text) == Unloaded::Frames
 }
 
+/// With Mercury, excuses the debug frames that only nvlink has for functions with weak copies.
 pub fn frames_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.has_mercury {
         let is_frame_of_copy = |fact: &Fact| is_frame(fact) && is_in(&causes.weak_copies, fact.owner());
@@ -414,6 +431,7 @@ pub fn frames_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Diff
     }
 }
 
+/// With Mercury, excuses the value and the size of an alias, and the debug frames of aliases and their targets.
 pub fn alias_after_its_user<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.has_mercury {
         let is_alias =
@@ -450,6 +468,7 @@ pub fn generated_anew<'c>(causes: &Causes<'c>, functions: &Names<'c>, difference
     differences.unproved.extend(anew);
 }
 
+/// Where we compiled PTX in place of an earlier GPU's code, excuses that code and the entries of the tool note.
 pub fn code_of_an_earlier_gpu<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if !causes.of_earlier_gpu.is_empty() {
         generated_anew(causes, &causes.of_earlier_gpu, differences);
@@ -458,6 +477,7 @@ pub fn code_of_an_earlier_gpu<'c>(causes: &Causes<'c>, differences: &mut Differe
     }
 }
 
+/// Excuses nvlink's alignment of 1 for the shared memory of a kernel from `-ewp`.
 pub fn alignment_in_extensible_debug_links<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     differences.excuse_changes(|theirs, ours| {
         let counts = ours.section.is_shared_memory() && is_in(&causes.extensible, ours.section.owner);
@@ -465,6 +485,7 @@ pub fn alignment_in_extensible_debug_links<'c>(causes: &Causes<'c>, differences:
     });
 }
 
+/// Excuses the applied relocations for dynamic arrays that only nvlink lists.
 pub fn applied_relocations_of_dead_code<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     differences.excuse(|maker, fact| {
         let is_to_array = fact.relocation().is_some_and(|entry| causes.dynamic_arrays.contains(entry.symbol.text));
@@ -472,6 +493,7 @@ pub fn applied_relocations_of_dead_code<'c>(causes: &Causes<'c>, differences: &m
     });
 }
 
+/// Where a `-r` output is linked again, excuses the symbol `externsharedinstance` that only nvlink has.
 pub fn relinked_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     differences.excuse(|maker, fact| {
         let is_instance =
@@ -480,6 +502,8 @@ pub fn relinked_dynamic_shared<'c>(causes: &Causes<'c>, differences: &mut Differ
     });
 }
 
+/// Where a `-r` output is linked again from 13.4 on, excuses the layout of shared memory, and its offsets in code and
+/// in symbols.
 pub fn relinked_shared_sections<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if causes.is_relink && causes.release >= Release(134) {
         let users = &causes.users_of(Target::StaticShared) | &causes.users_of(Target::DynamicShared);
@@ -491,6 +515,8 @@ pub fn relinked_shared_sections<'c>(causes: &Causes<'c>, differences: &mut Diffe
     }
 }
 
+/// For `--preserve-relocs` in CUDA 12 with Mercury, excuses the internal symbols, the applied relocations that only we
+/// list, and which symbol a parameter's attribute names.
 pub fn applied_relocations_of_cuda_12<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     if !causes.has_mercury || causes.release.major() != 12 || !causes.preserves_relocations {
         return;
