@@ -192,9 +192,9 @@ def test_library_that_lends_code_stays_needed_so_that_an_edit_is_noticed():
 
 @pytest.mark.parametrize("tile", [1, 2])
 def test_join_warns_of_two_builds_of_one_template(tile):
-    shared = "inline __device__ int count; template <class T> __device__ __noinline__ T tile(T x) { return x + TILE; }"
-    link("lib0.so", module("one", shared, "count += tile(*p)", "-DTILE=1"))
-    said = link("app", module("two", shared, "count += tile(*p)", f"-DTILE={tile}"), "-Wl,--no-as-needed", "-l0")
+    shared = "inline __device__ int total; template <class T> __device__ __noinline__ T tile(T x) { return x + TILE; }"
+    link("lib0.so", module("one", shared, "total += tile(*p)", "-DTILE=1"))
+    said = link("app", module("two", shared, "total += tile(*p)", f"-DTILE={tile}"), "-Wl,--no-as-needed", "-l0")
     assert ("different builds of int tile<int>(int)" in said) == (tile == 2)
 
 
@@ -404,7 +404,7 @@ def test_libraries_with_one_name_are_told_apart():
         link(f"{directory}/libext.so", f"base{number}.o", f"-Wl,-rpath,{Path.cwd()}")
     link("app", "state4_0.o", "-Wl,--no-as-needed", "y/libext.so", "x/libext.so")
     assert len(launches()) == 3 and findings("app") == set()
-    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "x/libext.so")
+    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "x/libext.so", ours=["--keep-apart=libext.so"])
     link_plainly("app")
     done = run("./app", "y/libext.so", "./lib2.so")
     assert done.stdout.count("launch code2_0") == 1 and "warning: 'lib2.so' has copied device code" in done.stderr
@@ -438,8 +438,8 @@ def test_nvcc_without_a_runtime_gets_a_device_link_unless_it_is_told_not_to():
 
 def test_copy_of_a_copy_knows_where_it_came_from():
     link("lib0.so", "base0.o")
-    link("lib1.so", "code1_0.o", "-Wl,--as-needed", "-l0")
-    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "-l1")
+    link("lib1.so", "code1_0.o", "-Wl,--as-needed", "-l0", ours=["--keep-apart=0"])
+    link("lib2.so", "code2_0.o", "-Wl,--as-needed", "-l1", ours=["--keep-apart=1"])
     link("app", "-Wl,--no-as-needed", "-l2", "-l0")
     assert len(launches()) == 2
     link("lib0.so", compile_cuda("base0", Path("base0.cu").read_text().replace("tile[1]", "tile[2]"), *FLAGS))
