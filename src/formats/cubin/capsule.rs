@@ -13,8 +13,8 @@ pub const CODE_INDEX: Range<usize> = 0..4;
 /// In the second word. If it is clear, as in CUDA 12.8, the count is in this word's low bits, not in the next word.
 const HAS_VERSION: u32 = 1 << 31;
 const COUNT_MASK: u32 = (1 << 30) - 1;
-/// Two bytes whose upper nine bits count machine instructions: the padding at the end, which has no
-/// record, and those that the next record stands for.
+/// Two bytes whose upper nine bits count machine instructions: the padding at the end, for which the file
+/// has no record, and those that the next record stands for.
 const PADDING: u16 = 0x50;
 const SPAN: u16 = 0x51;
 const MARK_BITS: u32 = 7;

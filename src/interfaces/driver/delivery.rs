@@ -1,4 +1,4 @@
-//! Takes the outputs to files or into the outcome: all of them, or none.
+//! Takes the outputs to files or into the outcome. No file takes its place before all are written.
 
 use std::path::Path;
 

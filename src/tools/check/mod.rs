@@ -104,9 +104,9 @@ pub fn explain_replaced_libraries(host_files: &HostFiles, report: &mut Report) {
     }
 }
 
-/// Fails for inputs of a host link whose faults would leave no trace in the output: device code that is lost, and a
-/// device link among the objects that has older code than its modules, lacks a kernel, or has a module or a variable in
-/// common with another. With `stays_apart`, the user has said that each can do with its own variables.
+/// Reports the faults of a host link's inputs that would leave no trace in its output, and fails for them. One is
+/// device code that clang's wrapper has not linked. The others are those of a device link that the build has made
+/// itself.
 pub fn examine_inputs(
     host_files: &HostFiles,
     stays_apart: bool,
@@ -114,24 +114,32 @@ pub fn examine_inputs(
     report: &mut Report,
 ) -> Result<()> {
     let mut findings = Vec::from_iter(host_faults::lost_offloading(host_files));
-    let covered = HashSet::from_iter(host_files.objects().flat_map(|file| &file.covered).copied());
-    if !covered.is_empty() {
-        let link = TriedLink::default();
-        let examined = Examined { concerned: Some(covered), ..Examined::new(host_files, &link) };
-        findings.extend(outdated::by_code(&examined, reader.workers)?);
-        findings.extend(dropped_kernels::findings(&examined));
-        if !stays_apart {
-            findings.extend(several_links::findings(&examined));
-        }
-        // With --allow-multiple-definition the host linker has no objection.
-        findings.extend(registration::covered_twice_in_one_link(&examined.coverage));
-        // The driver may yet link such a module itself.
-        findings.extend(gpus::findings(&examined).into_iter().map(|finding| Finding { is_suspicion: true, ..finding }));
-    }
+    findings.extend(of_earlier_device_links(host_files, stays_apart, reader)?);
     for finding in findings {
         finding.report(Asker::HostLink, report);
     }
     report.check()
+}
+
+/// The faults of the device links among the objects: old code, a dropped kernel, a variable or a module that two of them
+/// have, and a module that one has left out. `stays_apart` accepts the doubled variables.
+fn of_earlier_device_links(host_files: &HostFiles, stays_apart: bool, reader: HostReader) -> Result<Vec<Finding>> {
+    let linked_ids = HashSet::from_iter(host_files.objects().flat_map(|file| &file.covered).copied());
+    if linked_ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let link = TriedLink::default();
+    let examined = Examined { concerned: Some(linked_ids), ..Examined::new(host_files, &link) };
+    let mut findings = outdated::by_code(&examined, reader.workers)?;
+    findings.extend(dropped_kernels::findings(&examined));
+    if !stays_apart {
+        findings.extend(several_links::findings(&examined));
+    }
+    // With --allow-multiple-definition the host linker has no objection.
+    findings.extend(registration::covered_twice_in_one_link(&examined.coverage));
+    // The driver may yet link a module that was left out, so that is only a warning.
+    findings.extend(gpus::findings(&examined).into_iter().map(|finding| Finding { is_suspicion: true, ..finding }));
+    Ok(findings)
 }
 
 /// Fails if what a host link has made would not register its device code. `libraries` are those that the link read.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::LittleEndian as LE;
-use object::elf::FileHeader64;
+use object::elf::{FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 
 use crate::formats::cubin::elf::SHT_NULL;
@@ -54,6 +54,17 @@ pub fn sameness(theirs: &[u8], ours: &[u8], is_rescheduled: bool) -> Sameness {
     if pairs().all(are_alike) { Sameness::OtherSchedule } else { Sameness::Different }
 }
 
+/// Replaces a segment's start and size in the file by the numbers of sections before its start and before its end, and
+/// its size in memory by the part that is not in the file. These stay when the file's padding changes.
+fn without_offsets(mut segment: ProgramHeader64<LE>, section_starts: &[u64]) -> ProgramHeader64<LE> {
+    let (start, size) = (segment.p_offset.get(LE), segment.p_filesz.get(LE));
+    let sections_before = |place: u64| section_starts.iter().filter(|&&section| section < place).count() as u64;
+    segment.p_offset.set(LE, sections_before(start));
+    segment.p_filesz.set(LE, sections_before(start.saturating_add(size)));
+    segment.p_memsz.set(LE, segment.p_memsz.get(LE).wrapping_sub(size));
+    segment
+}
+
 impl<'c> Parts<'c> {
     /// Takes a cubin apart into its sections' bytes and its headers, from which it clears all that depends on the
     /// length of the linker's note. `None` if it is damaged.
@@ -75,14 +86,9 @@ impl<'c> Parts<'c> {
             header.sh_offset.set(LE, 0);
             parts.headers.extend(object::bytes_of(&header));
         }
-        for &(mut segment) in file.program_headers(LE, cubin).ok()? {
-            // Its padding depends on where it starts, so its place is given by the sections that start before its ends.
-            let (start, size) = (segment.p_offset.get(LE), segment.p_filesz.get(LE));
-            let before = |end: u64| table.iter().filter(|header| header.sh_offset(LE) < end).count() as u64;
-            segment.p_offset.set(LE, before(start));
-            segment.p_filesz.set(LE, before(start.saturating_add(size)));
-            segment.p_memsz.set(LE, segment.p_memsz.get(LE).wrapping_sub(size));
-            parts.headers.extend(object::bytes_of(&segment));
+        let section_starts = Vec::from_iter(table.iter().map(|header| header.sh_offset(LE)));
+        for &segment in file.program_headers(LE, cubin).ok()? {
+            parts.headers.extend(object::bytes_of(&without_offsets(segment, &section_starts)));
         }
         file.e_phoff.set(LE, 0);
         file.e_shoff.set(LE, 0);
@@ -99,7 +105,7 @@ impl<'c> Parts<'c> {
         Some(())
     }
 
-    /// The file with zeros in place of its sections and of the linker's note.
+    /// The file with zeros in place of its sections and of the text of the linker's note.
     fn surroundings(&self, cubin: &[u8]) -> Vec<u8> {
         let mut rest = cubin.to_vec();
         let contents = self.sections.iter().map(|part| part.start..part.start + part.bytes.len());

@@ -30,7 +30,8 @@ fn wait_until(deadline: Instant, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-/// Stops `child` and all its descendants, and gives them. A stopped process starts no more, so none is missed.
+/// Stops `child` and all its descendants, and gives them. A stopped process starts no more, so none is missed, unless
+/// one has not stopped by the `deadline`.
 fn stop_family(child: Pid, deadline: Instant) -> Vec<Pid> {
     const STOPPED_OR_GONE: &[u8] = b"TtZ";
     let mut family = vec![child];

@@ -128,8 +128,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         Ok(())
     }
 
-    /// Adds bank 2 of a kernel, or the literals of a function that keeps its own. nvlink lists the functions in their
-    /// order, but their tables and relocations from the last to the first.
+    /// Adds bank 2 of a kernel, or the literals of a function that keeps its own. Its relocations are left with the
+    /// last function's first, and each function's in their own order. [`Self::flush_relocations`] reverses all that,
+    /// which gives nvlink's order.
     fn add_bank_of_literals(&mut self, target: SectionId, node: NodeId, plane: Plane) -> Result<()> {
         let Linked { live, layout, .. } = self.linked;
         let functions = match live.kernel_index(node) {
@@ -137,16 +138,18 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
             None => &[node],
         };
         for &function in functions {
-            let starts = self.relocated.lists().map(|list| list.len());
+            let lengths_before = self.relocated.lists().map(|list| list.len());
             self.add_literals(target, function, plane)?;
-            let Literals { offset, starts: tables, .. } = &layout.banks.literals[&function];
-            // The number of the named table in which a relocation lies.
-            let table_of = |entry: &Outgoing| tables.partition_point(|table| offset + table <= entry.offset);
-            for (list, start) in self.relocated.lists().into_iter().zip(starts) {
-                if function != node {
-                    list[start..].sort_by_key(table_of);
+            let Literals { offset, starts, .. } = &layout.banks.literals[&function];
+            let number_of_literal = |entry: &Outgoing| starts.partition_point(|start| offset + start <= entry.offset);
+            let is_callee = function != node;
+            for (list, length_before) in self.relocated.lists().into_iter().zip(lengths_before) {
+                let added = &mut list[length_before..];
+                // nvlink copies a callee's literals into the bank one by one, each with its relocations.
+                if is_callee {
+                    added.sort_by_key(number_of_literal);
                 }
-                list[start..].reverse();
+                added.reverse();
             }
         }
         // Each function's entries were reversed above, so this reverses only the order of the functions.
