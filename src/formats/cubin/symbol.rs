@@ -64,7 +64,7 @@ impl Symbol<'_> {
         self.is_function() && self.other & elf::STO_KERNEL != 0
     }
 
-    /// Whether it is a texture, sampler or surface. Such a symbol is never undefined. A kernel's parameter has the
+    /// Whether it is a texture, sampler or surface. Such a symbol is never reported as undefined. A kernel's parameter has the
     /// kernel's section, and others have none.
     pub fn is_texture_like(&self) -> bool {
         (elf::STT_TEXTURE..=elf::STT_SURFACE).contains(&self.kind())

@@ -37,7 +37,8 @@ pub fn register(parser: &mut Parser) -> Result<(), RegisterError> {
     Ok(())
 }
 
-/// Adds all of the linker's options. Where the driver has taken a name, it keeps it.
+/// Adds all of the linker's options beside the caller's own. On a clash the caller keeps the name: our long name gets a
+/// prefix, and our short one is dropped.
 pub fn register_beside(parser: &mut Parser) -> Result<(), RegisterError> {
     for spec in table::nvlink_options().into_iter().chain(table::own_options()) {
         parser.register_yielding(spec, table::PREFIX)?;

@@ -104,13 +104,15 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     let listed = Vec::from_iter(examined.gpu.into_iter().flat_map(required));
     let mut groups = BTreeMap::<_, Vec<String>>::new();
     for (at, file) in examined.host_files.used.iter().enumerate() {
-        // Libraries such as cuBLAS hold many fatbins, each for a few GPUs. One that runs is enough, unless the library
-        // is itself what is checked.
-        let is_unserved = |&gpu: &Gpu| !file.held_modules().any(|held| runs(held, &examined.coverage, gpu));
-        let unserved = Vec::from_iter(listed.iter().copied().filter(is_unserved));
+        let is_needed_library = at > 0 && file.kind == Kind::Shared;
+        let runs_none_of_file = |&gpu: &Gpu| !file.held_modules().any(|held| runs(held, &examined.coverage, gpu));
+        let unserved_by_file = Vec::from_iter(listed.iter().copied().filter(runs_none_of_file));
         for held in file.held_modules().filter(|held| !held.module.codes().is_empty()) {
-            let is_alternative = at > 0 && file.kind == Kind::Shared && held.module.id.is_none();
-            if let Some(failure) = failure(held, examined, if is_alternative { &unserved } else { &listed }) {
+            // Libraries such as cuBLAS hold alternative modules, compiled without -rdc, each for a few GPUs. One that
+            // runs is enough, unless the library is the first file, which is the one that is checked.
+            let is_alternative = is_needed_library && held.module.id.is_none();
+            let gpus_to_serve = if is_alternative { &unserved_by_file } else { &listed };
+            if let Some(failure) = failure(held, examined, gpus_to_serve) {
                 groups.entry((failure, held.module.codes())).or_default().push(held.name());
             }
         }

@@ -137,7 +137,8 @@ fn codes(entries: &[Entry]) -> Vec<Code> {
 }
 
 impl Cuts {
-    /// Decides for each fatbin of the files which images go.
+    /// Decides which images go from the files' fatbins. One that no wrapper registers stays whole, and so does a
+    /// relocatable module that no device link covers.
     pub fn new(files: &[&File], policy: Policy) -> Self {
         let mut cuts = Cuts::default();
         // A module without an id is judged at once. The others wait here for the link that covers them.
@@ -270,7 +271,7 @@ mod tests {
     }
 
     #[test]
-    fn exactly_the_images_go_that_the_driver_never_chooses_from() {
+    fn exactly_those_images_of_modules_go_that_the_driver_never_chooses_from() {
         let mut random = fastrand::Rng::with_seed(26);
         for (linked, first) in (0..32).flat_map(|linked| (0..256).map(move |first| (linked, first))) {
             let (linked, modules) = (subset(linked), [subset(first), subset(random.usize(..256))]);
@@ -278,7 +279,8 @@ mod tests {
             for at in 0..2 {
                 let is_needed = |name: &&str| {
                     let mut all = GPUS.iter().map(|&gpu| choices(&linked, &modules, gpu));
-                    all.any(|choices| choices.len() == 2 && choices[at].contains(name))
+                    // There is a list for each module only where the driver links the two itself.
+                    all.any(|choices| choices.len() == modules.len() && choices[at].contains(name))
                 };
                 let needed = Vec::from_iter(modules[at].iter().copied().filter(is_needed));
                 assert_eq!(staying(&modules[at], &kept.modules[at]), needed, "{modules:?}, linked for {linked:?}");
@@ -307,12 +309,15 @@ mod tests {
             let after = Vec::from_iter(modules.iter().zip(&kept.modules).map(|(names, kept)| staying(names, kept)));
             let is_listed = |gpu: &(u32, u32)| named.contains(&gpu.0) || and_later && gpu.0 >= named[1];
             let mut used = Vec::new();
+            // Each listed GPU gets the same images as before. If one of them is unserved, every GPU does.
             for gpu in GPUS.into_iter().filter(|gpu| kept.unserved.is_some() || is_listed(gpu)) {
                 let before = taken(&linked, &modules, gpu);
                 assert_eq!(taken(&linked_after, &after, gpu), before, "{gpu:?}: {modules:?}, linked for {linked:?}");
-                assert!(!before.is_empty() || kept.unserved.is_some() || !named.contains(&gpu.0));
+                let is_named_without_code = before.is_empty() && named.contains(&gpu.0);
+                assert!(!is_named_without_code || kept.unserved.is_some(), "such a GPU must be reported");
                 used.extend(before);
             }
+            // Of the linked images, only those stay that a named GPU uses.
             if kept.unserved.is_none() && !and_later {
                 assert!(linked_after.iter().all(|name| used.contains(name)), "{named:?}: {linked_after:?}");
                 pruned += usize::from(linked_after.len() < linked.len());

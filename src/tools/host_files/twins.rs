@@ -74,8 +74,8 @@ fn address_of(symbol: &Symbol) -> Option<Address> {
     Some(Address { section: symbol.section_index()?, offset: symbol.address() })
 }
 
-/// Whether a local symbol that a relocation names was global once. An assembler names the section in place of a local
-/// symbol, but objcopy does not.
+/// Whether a local symbol that a relocation names is taken to have been global before objcopy. That holds for any
+/// function or variable without the name of a C++ static, since an assembler would have named its section.
 fn is_made_local(symbol: &Symbol) -> bool {
     matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data) && !name_of(symbol).starts_with(STATIC)
 }
@@ -132,32 +132,39 @@ impl Twins {
     }
 }
 
-/// Whether the object has a kernel or a variable that is used although `recorded` lacks it. It is used if one of its
-/// names is `named` elsewhere, or if the object's own code refers to it, as after `ld -r`. An object that hides its
-/// registration code may use any.
+/// The symbols that may be twins, and that nvcc has not `recorded` as used. objcopy can make a static kernel's twin
+/// global, and the callback then names only its section, so each global symbol with a static's name counts too.
+fn unrecorded_twins<'e, 'a>(elf: &'e ElfFile64<'a, LE>, twins: &Twins, recorded: &Patterns) -> Vec<Symbol<'e, 'a>> {
+    let may_be_twin = |symbol: &Symbol| {
+        if symbol.is_global() {
+            twins.have(symbol) || name_of(symbol).starts_with(STATIC)
+        } else {
+            twins.symbols.contains(&symbol.index())
+        }
+    };
+    let is_unrecorded = |symbol: &Symbol| !is_header_constant(symbol) && !recorded.matches(name_of(symbol));
+    elf.symbols().filter(may_be_twin).filter(is_unrecorded).collect()
+}
+
+/// Whether a twin that `recorded` lacks is `named` elsewhere, under any of its names, or used in the object itself, as
+/// after `ld -r`. An object that hides its registration code may use any.
 pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u8]>) -> bool {
     let Some(elf) = file.elf() else { return true };
     let callbacks = Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)));
-    if callbacks.0.len() < file.modules.len() {
+    let hides_registration = callbacks.0.len() < file.modules.len();
+    if hides_registration {
         return true;
     }
     let references = references(&elf);
     let twins = Twins::new(&references, &callbacks);
-    let mut unrecorded = HashSet::default();
-    for symbol in elf.symbols().filter(|symbol| symbol.is_global() || twins.symbols.contains(&symbol.index())) {
-        let name = name_of(&symbol);
-        let may_be_twin = twins.have(&symbol) || name.starts_with(STATIC);
-        if !may_be_twin || is_header_constant(&symbol) || recorded.matches(name) {
-            continue;
-        }
-        if symbol.is_global() && named.contains(name) {
-            return true;
-        }
-        unrecorded.extend(address_of(&symbol));
+    let unrecorded = unrecorded_twins(&elf, &twins, recorded);
+    let is_named_elsewhere = unrecorded.iter().any(|symbol| symbol.is_global() && named.contains(name_of(symbol)));
+    if is_named_elsewhere {
+        return true;
     }
-    // References from the code that nvcc generates to register and to launch are no uses.
+    let addresses = HashSet::from_iter(unrecorded.iter().filter_map(address_of));
     let is_stub = |symbol: &Symbol| is_function(symbol) && (twins.have(symbol) || has_in_name(symbol, STUB));
     let stubs = Code::of(elf.symbols().filter(is_stub));
     let is_users_code = |from| !callbacks.holds(from) && !stubs.holds(from);
-    references.iter().any(|reference| unrecorded.contains(&reference.to) && is_users_code(reference.from))
+    references.iter().any(|reference| addresses.contains(&reference.to) && is_users_code(reference.from))
 }

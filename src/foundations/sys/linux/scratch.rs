@@ -75,7 +75,7 @@ impl ToolFiles {
         "/proc/self/fd/1".into()
     }
 
-    /// Sets the program's standard streams so that the paths hold, and all that it says goes to `messages`.
+    /// Sets the program's standard streams so that the paths hold, and its standard error goes to `messages`.
     pub fn connect(&self, command: &mut Command, messages: io::PipeWriter) -> io::Result<()> {
         command.stdin(self.input.try_clone()?).stdout(self.output.try_clone()?).stderr(messages);
         Ok(())
