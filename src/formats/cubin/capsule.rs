@@ -33,11 +33,13 @@ pub fn records(capsule: &[u8], code_size: u64) -> Checked<Vec<CapsuleRecord>> {
         word if word & HAS_VERSION == 0 => ((word & COUNT_MASK) as usize, 8),
         _ => (u32_at(capsule, 8).ok_or(cut)? as usize, 12),
     };
+    // The bits fill whole words, and the records follow them.
     let mut at = bits_offset + 4 * count.div_ceil(32);
     let bits = capsule.get(bits_offset..at).ok_or(cut)?;
     let mut records = Vec::new();
     let mut instruction = 0;
     for index in 0..count {
+        // How many machine instructions this Mercury instruction stands for.
         let mut span = 1;
         let is_derived = bits[index / 8] >> (index % 8) & 1 != 0;
         if !is_derived {
@@ -77,9 +79,11 @@ mod tests {
     fn records_are_found_where_they_were_put() {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..300 {
+            // A header, and a clear bit for each Mercury instruction.
             let count = random.usize(1..80);
             let mut capsule = [0, HAS_VERSION, count as u32].map(u32::to_le_bytes).concat();
             capsule.resize(12 + 4 * count.div_ceil(32), 0);
+            // Each instruction is marked as derived, or gets a record whose place is noted in `wanted`.
             let (mut wanted, mut instruction) = (Vec::new(), 0);
             for index in 0..count {
                 let span = if random.bool() { 1 } else { random.u16(2..300) };
@@ -97,6 +101,7 @@ mod tests {
             }
             let found = records(&capsule, instruction * INSTRUCTION_SIZE).unwrap();
             assert_eq!(Vec::from_iter(found.into_iter().map(|record| (record.instructions, record.bytes))), wanted);
+            // A wrong size of the code is refused, and so is a capsule that is cut short.
             assert!(records(&capsule, (instruction + 1) * INSTRUCTION_SIZE).is_err());
             assert!(records(&capsule[..random.usize(..capsule.len())], instruction * INSTRUCTION_SIZE).is_err());
         }

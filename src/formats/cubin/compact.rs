@@ -15,7 +15,9 @@ impl<'a, E, F: FnMut(&[u8], bool) -> Result<&'a [u8], E>> Keep<'a, E> for F {}
 const LIKELY_REPEATED: bool = true;
 const LIKELY_UNIQUE: bool = false;
 
-/// Whether no stage reads a section's bytes before they are written. A REL table has its addends in them.
+/// Whether no stage reads a section's bytes before they are written. That holds for code and unloaded pools, with two
+/// exceptions. One is a section with a REL table, whose addends lie in those bytes. The other is the code and the
+/// prunable debug tables of a module with Mercury.
 fn is_only_copied(section: &Section, has_mercury: bool) -> bool {
     section.relocations[TableKind::Rel] == NONE
         && match section.role {
@@ -30,8 +32,8 @@ fn is_read_after_parsing(table_kind: u32) -> bool {
 }
 
 impl Module<'_> {
-    /// Whether to keep the image compressed. Where a third of it is debug information, the memory saved is worth
-    /// decompressing it twice.
+    /// Whether to keep the image compressed: it is compressed, and at least a third of it is unloaded pools that are
+    /// only copied, such as debug information. The memory saved is then worth decompressing it twice.
     fn is_worth_unpacking_again(&self, packed: &Packed) -> bool {
         let is_debug = |section: &&Section| section.unloaded().is_some() && is_only_copied(section, self.has_mercury());
         let debug_size: usize = self.sections.iter().filter(is_debug).map(|section| section.data.len()).sum();
@@ -60,6 +62,7 @@ impl Module<'_> {
         let sections = sections.collect::<Result<_, E>>()?;
         let symbols = self.symbols.into_iter().map(|symbol| Ok(symbol.renamed(keep(symbol.name, symbol.is_weak())?)));
         let symbols: Vec<Symbol<'a>> = symbols.collect::<Result<_, E>>()?;
+        // A Mercury symbol shares the kept name of its machine twin.
         let twins = self.mercury_symbols.into_iter().enumerate().map(|(at, twin)| twin.renamed(symbols[at].name));
         let calls = self.calls.kept(&mut keep)?;
         let packed = match packed {
@@ -99,7 +102,8 @@ struct SectionKeeper<'i, 'a> {
 }
 
 impl<'a> SectionKeeper<'_, 'a> {
-    /// The section with its name and its needed bytes kept. `is_weak` is asked about the index of a function.
+    /// The section with its name and its needed bytes copied by `keep`. A pool whose twin has been copied shares that
+    /// copy. `is_weak` says whether the function with a given index is weak, so that other modules may have its code.
     fn kept<E>(
         &mut self,
         section: Section,

@@ -64,6 +64,7 @@ impl FileLayout {
     pub fn place(&mut self, area: Option<Area>, size: u64, align: u64) -> u64 {
         // The cap is far beyond the limit on an output's size, and keeps further sums from overflowing.
         const CAP: u64 = 1 << 60;
+        // Where this section ends if it is put at the first aligned place from `start` on.
         let end_from = |start: u64| (start.next_multiple_of(align.max(1)) + size).min(CAP);
         let offset = self.size.next_multiple_of(align.max(1));
         self.size = if area == Some(Area::Zeroed) { offset } else { end_from(offset) };
@@ -83,7 +84,8 @@ impl FileLayout {
         Trailer { section_headers, segment_headers, segments }
     }
 
-    /// The segments that load the sections, and the two for the table of program headers at `table_offset`.
+    /// The table of program headers, which will lie at `table_offset`. It has a `PT_PHDR`, the segments that load the
+    /// sections, and one that loads the table itself. It is empty for [`Segments::None`].
     fn program_headers(&self, style: Segments, table_offset: u64) -> Vec<ProgramHeader64<LE>> {
         let data = self.load(READ_WRITE, &[Area::Initialized, Area::Zeroed]);
         let loads = match style {

@@ -69,13 +69,14 @@ impl Instruction {
         self == NOP
     }
 
-    /// The forms that a branch, or a load of a return address, may take when it goes from the offset `from` to `to`,
-    /// and `moved` gives the new offset of its target. There is one for each way in which its opcode could hold a
-    /// target, and none for other instructions.
+    /// The forms that this instruction may take when it moves from the offset `from` to `to`. `moved` gives the new
+    /// offset of its target. A branch has one form for each encoding of a distance. A move of an immediate has one,
+    /// with that number taken as a return address. Other instructions have none.
     pub fn retargeted(self, from: u64, to: u64, moved: impl Fn(u64) -> u64) -> impl Iterator<Item = Instruction> {
         let mut answers = Vec::new();
         if CONTROL.contains(&(self.0 & LOW_OPCODE)) {
             for encoding in &DISTANCES {
+                // A distance counts from the next instruction, both before and after the move.
                 let target = (from + SIZE as u64).wrapping_add_signed(encoding.read(self));
                 answers.push(encoding.written(self, moved(target).wrapping_sub(to + SIZE as u64) as i64));
             }

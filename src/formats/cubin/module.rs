@@ -152,6 +152,7 @@ impl<'a> Module<'a> {
         attribute::records(self.sections.get(self.attributes[plane] as usize).map_or(&[], |section| section.data))
     }
 
+    /// The relocations that apply to `section`: those of its REL table, and then those of its RELA table.
     pub fn relocations_of(&self, section: &Section) -> impl Iterator<Item = Relocation> {
         section
             .relocations

@@ -55,7 +55,7 @@ pub fn read_release(note: &[u8]) -> Checked<Release> {
     Ok(Release(u16_at(note, VIRTUAL_SM.end).ok_or("the CUDA note is cut short")?))
 }
 
-/// The release in the first entry of a tool note of CUDA 12.
+/// The release that starts a tool note of CUDA 12. `None` for a later note, which starts with the format's version.
 pub fn read_tool_release(note: &[u8]) -> Option<Release> {
     u16_at(note, HEADER_SIZE).filter(|&word| word > FORMAT_VERSION).map(Release)
 }
@@ -117,6 +117,7 @@ pub fn version_note(virtual_sm: u16) -> Vec<u8> {
 /// release and not the format's version.
 pub fn tool_note(release: Release, starts_with_release: bool, output_name: &[u8], options: &[u8]) -> Vec<u8> {
     let mut body = u32::from(if starts_with_release { release.0 } else { FORMAT_VERSION }).to_le_bytes().to_vec();
+    // The body gets the offset of each string, and then all the strings, each with a NUL.
     let mut strings: Vec<u8> = Vec::new();
     for text in [output_name, TOOL_NAME.as_bytes(), release.banner().as_bytes(), TOOL_BUILD.as_bytes(), options] {
         body.extend((strings.len() as u32).to_le_bytes());

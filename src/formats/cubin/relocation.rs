@@ -64,8 +64,8 @@ impl Field {
         usize::from(self.start + self.width).div_ceil(8)
     }
 
-    /// The field, if it lies within `room` bytes. ptxas gives a 32-bit pointer a 64-bit relocation, even at the end of
-    /// a section, so half of such a field may be missing.
+    /// The field, if it lies within `room` bytes. A 64-bit field with room for only 32 bits gives [`Field::WORD`],
+    /// since ptxas gives a 32-bit pointer a 64-bit relocation, even at the end of a section. Otherwise it is `None`.
     pub fn within(self, room: u64) -> Option<Field> {
         match self.reach() as u64 {
             reach if reach <= room => Some(self),
@@ -154,6 +154,7 @@ const MERCURY_TEXTURE_HEADER: u32 = MERCURY + 11;
 
 /// The type by which the driver fills the slot of a texture, a sampler or a surface.
 pub fn slot_type(symbol_kind: u8, plane: Plane, has_low_samplers: bool) -> u32 {
+    // This is 0 for a texture, 1 for a sampler and 2 for a surface.
     let which = usize::from(symbol_kind - STT_TEXTURE);
     if plane == Plane::Mercury {
         MERCURY_TEXTURE_HEADER + which as u32
@@ -288,10 +289,12 @@ mod tests {
             let before = random.u128(..).to_le_bytes();
             let mut after = before;
             field.write(&mut after[..field.reach()], value);
+            // Each bit inside the field is the value's, and each bit outside it is unchanged.
             for at in 0..128u8 {
                 let own = at.checked_sub(field.start).filter(|&own| own < width);
                 assert_eq!(bit(&after, at), own.map_or(bit(&before, at), |own| bit(&value.to_le_bytes(), own)));
             }
+            // Reading gives back the low `width` bits of the value.
             assert_eq!(field.read(&after), value & u64::MAX >> (64 - width));
         }
     }

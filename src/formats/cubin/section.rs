@@ -96,7 +96,7 @@ pub enum Role {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Section<'a> {
-    /// Empty for a function's parts, which are named after the function.
+    /// Empty but for pools and notes. A function's parts are named after the function.
     pub name: &'a [u8],
     /// Empty if the section has no bytes in the file, or has them at `packed_at`.
     pub data: &'a [u8],

@@ -64,8 +64,8 @@ impl Symbol<'_> {
         self.is_function() && self.other & elf::STO_KERNEL != 0
     }
 
-    /// Whether it is a texture, sampler or surface. Such a symbol is never reported as undefined. A kernel's parameter has the
-    /// kernel's section, and others have none.
+    /// Whether it is a texture, sampler or surface. Such a symbol is never reported as undefined. A kernel's parameter
+    /// has the kernel's section, and others have none.
     pub fn is_texture_like(&self) -> bool {
         (elf::STT_TEXTURE..=elf::STT_SURFACE).contains(&self.kind())
     }
@@ -103,8 +103,8 @@ impl Symbol<'_> {
         self.space() == Space::Shared && self.size == 0
     }
 
-    /// Whether it is one that ptxas leaves behind: a nameless symbol, or a label that debug information names and the
-    /// code lost.
+    /// Whether it is an undefined local symbol without a type. ptxas leaves those behind: nameless symbols, and labels
+    /// that debug information names and the code has lost.
     pub fn is_stray_label(&self) -> bool {
         self.info == elf::STT_NOTYPE && !self.is_defined()
     }

@@ -83,6 +83,7 @@ impl<'t> Scopes<'t> {
         if name.starts_with('%') || self.names.get(name).is_some_and(|&count| count > 0) {
             return true;
         }
+        // Otherwise it may be in a range: `r3` is declared by `r<4>` or a longer one.
         let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
         let Some(&length) = self.ranges.get(stem).and_then(|lengths| lengths.last()) else { return false };
         name[stem.len()..].parse::<u64>().is_ok_and(|number| number < length)
@@ -113,6 +114,7 @@ impl<'t> Scopes<'t> {
                 ".pragma" | ".callprototype" | ".calltargets" | ".branchtargets" => {
                     self.operands(lexer, read, token.text)?
                 }
+                // A guard, `@p` or `@!p`.
                 "@" => {
                     lexer.accept("!");
                     self.mention(lexer.word()?, Role::Operand, read);
@@ -168,8 +170,9 @@ impl<'t> Scopes<'t> {
                 "}" | ")" | "]" => depth -= 1,
                 _ if !token.is_word() => {}
                 _ if is_in_values || depth > 0 => self.mention(token, Role::Operand, read),
+                // A range, such as `r<4>`.
                 stem if lexer.accept("<") => {
-                    // With such a stem it is not plain where a register's number starts.
+                    // If the stem ends in a digit, it is not plain where a register's number starts.
                     if !stem.starts_with('%') && stem.ends_with(|letter: char| letter.is_ascii_digit()) {
                         return Err(lexer.unknown(token));
                     }
@@ -181,7 +184,8 @@ impl<'t> Scopes<'t> {
     }
 }
 
-/// Reads `FILE LINE COLUMN`, perhaps with `, function_name STRING, inlined_at FILE LINE COLUMN`. Gives the strings.
+/// Reads the operands of `.loc`: `FILE LINE COLUMN`, and any number of `, function_name LABEL, inlined_at FILE LINE
+/// COLUMN`. Gives the labels, which name strings of `.debug_str`.
 pub fn location<'t>(lexer: &mut Lexer<'t>) -> Result<Vec<Token<'t>>, Unknown> {
     let mut strings = Vec::new();
     loop {

@@ -55,6 +55,7 @@ impl<'t> Lexer<'t> {
                     continue;
                 }
                 [b'"', ..] => length_of_string(rest),
+                // A directive or a modifier; then a number; then a name or a register; and else a single character.
                 [b'.', ..] => length_of_word(rest, b"_:"),
                 [b'0'..=b'9', ..] => length_of_word(rest, b"."),
                 [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'%', ..] => length_of_word(rest, b"_$"),

@@ -62,6 +62,7 @@ pub fn declarations(ptx: &[u8]) -> Vec<Item<'_>> {
     let text = ptx.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let mut parser = Parser { lexer: Lexer::new(text), ..Parser::default() };
     loop {
+        // Where no item can be read, one token is skipped. The end of the text, or a `#`, ends the search.
         let has_read_item = parser.lexer.ahead.text == ".extern" && parser.item().is_ok();
         if !has_read_item && parser.lexer.take().is_err() {
             return parser.read.into_iter().map(|read| read.item).collect();
@@ -100,7 +101,7 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
-    /// Reads a `.file` directive.
+    /// Reads a `.file` directive, and keeps its text. It has a number, a path, and perhaps more values after commas.
     fn file(&mut self) -> Result<(), Unknown> {
         let lexer = &mut self.lexer;
         let start = lexer.take()?.start;
@@ -181,6 +182,7 @@ impl<'t> Parser<'t> {
             }
         }
         read.item.declaration_end = lexer.end - read.start;
+        // A prototype ends here, and its declaration reaches up to the `;`.
         if lexer.ahead.text == ";" {
             read.item.declaration_end = lexer.take()?.start - read.start;
             return Ok(name);
@@ -198,6 +200,7 @@ impl<'t> Parser<'t> {
     fn parameters(&mut self) -> Result<Vec<&'t str>, Unknown> {
         let lexer = &mut self.lexer;
         let mut names = Vec::new();
+        // There is a first parameter if a list opens and does not close at once.
         let mut goes_on = lexer.accept("(") && !lexer.accept(")");
         while goes_on {
             // A parameter's name is its last word.
@@ -229,12 +232,14 @@ impl<'t> Parser<'t> {
         item.size = size_of_element(element.text).ok_or_else(|| lexer.unknown(element))?;
         item.element = element.text;
         let name = lexer.word()?;
+        // Each dimension multiplies the size. An external array may leave its length out, and then has the size 0.
         while lexer.accept("[") {
             let has_no_length = lexer.ahead.text == "]" && item.linkage == Linkage::External;
             item.size = item.size.saturating_mul(if has_no_length { 0 } else { lexer.number()? });
             lexer.expect("]")?;
         }
         item.declaration_end = lexer.end - read.start;
+        // Each name in the initial value is noted as a mention.
         if lexer.accept("=") {
             while lexer.ahead.text != ";" {
                 let token = lexer.take()?;
@@ -248,7 +253,8 @@ impl<'t> Parser<'t> {
     }
 
     /// Finishes an item by looking up the names that it mentions. It notes which items and strings those are, where the
-    /// items' names stand in its text, and its use of function pointers.
+    /// items' names stand in its text, and its use of function pointers. It refuses an unknown string, a function that
+    /// is declared and never defined, and a label with an item's name.
     fn resolve(&self, Unresolved { mut item, start, mentions }: Unresolved<'t>) -> Result<Item<'t>, Unknown> {
         let mut used = HashSet::default();
         for Mention { token, role } in mentions {
@@ -261,6 +267,7 @@ impl<'t> Parser<'t> {
                 if self.prototypes.contains(token.text) {
                     return Err(self.lexer.unknown(token));
                 }
+                // Any other name is no item, so a call of it goes through a pointer.
                 item.calls_indirectly |= role == Role::Callee;
                 continue;
             };

@@ -29,6 +29,7 @@ pub fn statements<'t>(function: &Item<'t>) -> Result<Vec<Statement<'t>>, Unknown
         match lexer.take()?.text {
             "{" | "}" | ";" => {}
             ".loc" => _ = location(&mut lexer)?,
+            // A guard, `@p` or `@!p`.
             "@" => {
                 lexer.accept("!");
                 lexer.word()?;

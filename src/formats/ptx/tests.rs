@@ -12,6 +12,7 @@ fn with_body<T>(body: &str, look: impl Fn(Result<Module, Unknown>) -> T) -> T {
 
 #[test]
 fn a_name_is_a_use_only_where_it_means_the_item() {
+    // The items that the kernel uses: 0 is `n`, and 1 is `f`.
     let uses = |body| with_body(body, |module| module.unwrap().items[2].uses.clone());
     assert_eq!(uses("ld.global.u32 %r1, [n+4]; call.uni f, ();"), [0, 1]);
     assert_eq!(uses("// n\n /* f } */ .pragma \"n } \\\" f\"; mov.b32 %r1, %tid.n;"), [0; 0]);
@@ -42,11 +43,13 @@ fn what_is_not_known_is_named() {
     }
     let whole = format!("{HEAD}.entry k(.param .u32 a) .maxntid 1, 1, 1 {{ .loc 1 2 3\nret; }}\n.file 1 \"a\"");
     assert!(parse(whole.as_bytes()).is_ok());
+    // Cut anywhere inside the kernel, the module is refused.
     assert!((HEAD.len() + 1..whole.find('}').unwrap()).all(|end| parse(&whole.as_bytes()[..end]).is_err()));
 }
 
 #[test]
 fn a_range_of_registers_hides_only_its_own_names() {
+    // This is 1 if the kernel uses the variable `t1`, and 0 if a register hides it.
     let uses = |body: &str| {
         let text = format!("{HEAD}.global .align 4 .u32 t1;\n.entry k() {{ {body} }}");
         parse(text.as_bytes()).unwrap().items[1].uses.len()
@@ -61,6 +64,7 @@ fn the_writer_changes_only_names_and_linkage() {
     let body = "{ // n\n { .reg .u32 n; mov.u32 n, 1; } $L__BB7_1: ld.u32 %r1, [NAME]; }";
     let text = format!("{HEAD}.weak .global .align 4 .u32 n = 3;\n.visible .func f() {}", body.replace("NAME", "n"));
     let module = parse(text.as_bytes()).unwrap();
+    // The variable `n` becomes the external `other`, and `f` becomes private.
     let selected = Selected::from([
         (0, Form { name: "other", linkage: Linkage::External }),
         (1, Form { name: "f", linkage: Linkage::Private }),

@@ -15,7 +15,8 @@ pub struct Form<'n> {
 /// The items to write, by their indices. An item that they name and that is not among them keeps its name.
 pub type Selected<'n> = BTreeMap<usize, Form<'n>>;
 
-/// The text of a module that has only the `selected` items.
+/// The text of a module that has only the `selected` items. After the head come the prototypes, the items, all `.file`
+/// directives, and the strings that the items' line information names.
 pub fn write(module: &Module, selected: &Selected) -> String {
     let mut text = format!("{}\n", module.head);
     for (&at, form) in selected {
@@ -49,9 +50,9 @@ pub fn write(module: &Module, selected: &Selected) -> String {
     text
 }
 
-/// The selected items in the order of writing: declared functions, variables, and then defined code. Of variables that
-/// get one name, only one is kept. The optimiser's order of variables varies from run to run, so they go by their
-/// names, each after those that its value names.
+/// The selected items in the order of writing: undefined functions, variables, and then defined code. A variable comes
+/// after those that its value names. Otherwise variables go by name, since the optimiser's order varies from run to
+/// run. Of neighbouring variables that get one name, only the first is kept.
 fn order(module: &Module, selected: &Selected) -> Vec<usize> {
     let (code, mut variables): (Vec<usize>, Vec<usize>) = selected.keys().partition(|&&at| module.items[at].is_code());
     let (declared, defined): (Vec<usize>, Vec<usize>) = code.iter().partition(|&&at| module.items[at].is_undefined());
@@ -66,7 +67,8 @@ fn order(module: &Module, selected: &Selected) -> Vec<usize> {
     [declared, variables, defined].concat()
 }
 
-/// For each variable, the length of the longest chain of earlier variables that its value names.
+/// The depth of each variable. It is 0 if its value names no earlier variable, and else one more than the greatest
+/// depth among those that it names.
 fn depths_of(module: &Module, variables: &[usize]) -> BTreeMap<usize, usize> {
     let mut depths = BTreeMap::<usize, usize>::new();
     for &at in variables {

@@ -23,6 +23,7 @@ pub fn room(buffer: &mut Vec<u8>, size: usize) -> Result<&mut [u8]> {
     if buffer.len() < size {
         let more = size - buffer.len();
         buffer.try_reserve(more).or_else(|_| buffer.try_reserve_exact(more)).map_err(|_| exhausted(size))?;
+        // The slack for small allocations must still be left.
         check_room(0)?;
         buffer.resize(size, 0);
     }

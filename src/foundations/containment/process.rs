@@ -135,13 +135,14 @@ fn watch(child: &mut Child, mut messages: PipeReader, interrupt: Interrupt) -> R
         let count = match read_within(&mut messages, &mut buffer, timeout) {
             Some(count) => count,
             None if has_ended => 0,
-            // Some other process may hold the pipe open, so its end is not waited for.
+            // Nothing came. Another process may hold the pipe open, so this asks whether the child has ended.
             None => {
                 has_ended = child.has_ended();
                 interrupt()?;
                 continue;
             }
         };
+        // The pipe is closed, or the child has ended and the pipe is empty.
         if count == 0 {
             return Ok(Finished { status: child.wait(), output: lossy(&text::from_native(&output)) });
         }

@@ -62,6 +62,7 @@ impl Diagnostic {
     /// The symbol that it names, if it is about an undefined reference.
     pub(crate) fn undefined_symbol(&self) -> Option<&[u8]> {
         let is_undefined = self.code == Problem::Undefined(String::new(), String::new()).code();
+        // The symbol is the message's first quoted text.
         if is_undefined { self.message.split('\'').nth(1).map(str::as_bytes) } else { None }
     }
 }

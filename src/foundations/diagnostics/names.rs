@@ -47,6 +47,7 @@ fn template_name(mangled: &[u8]) -> Option<String> {
     let first_scope = mangled.iter().position(|byte| !b"NKL".contains(byte))?;
     let mut rest = &mangled[first_scope..];
     let mut parts = Vec::new();
+    // Each round reads one scope: its length in digits, its text, and an `L` if the next one is internal.
     while let digits @ 1.. = rest.iter().take_while(|byte| byte.is_ascii_digit()).count() {
         let length = str::from_utf8(&rest[..digits]).ok()?.parse().ok()?;
         let (part, after) = rest[digits..].split_at_checked(length)?;
@@ -104,7 +105,8 @@ impl std::fmt::Write for Bounded {
     }
 }
 
-/// A demangled name that fits a line: the innermost template arguments go first, and then the middle.
+/// A demangled name cut to fit one line. If it is too long, it keeps two levels of template arguments, or one, or
+/// none. If that is not enough, it loses its middle too.
 pub fn shortened(name: &str) -> String {
     let cut_at = |limit| without_arguments_below(name, limit);
     let fitting = [usize::MAX, 2, 1].into_iter().map(cut_at).find(|text| text.chars().count() <= WIDTH);

@@ -44,6 +44,7 @@ impl Entry {
             text.extend(format!("-{} ", self.recorded_name).bytes());
         }
         let names_files = self.names_files();
+        // A switch's `true` is not written.
         let items = if self.spec.count == Count::None { &[][..] } else { &self.items };
         let values = items.iter().map(|item| {
             let value = item.value.to_bytes();

@@ -20,6 +20,7 @@ pub fn read_arguments(path: &[u8], left: &mut u64) -> Result<Vec<Vec<u8>>, Parse
     let bad = |reason| ParseError::BadFile(lossy(path), reason);
     let mut bytes = Vec::new();
     File::open(sys::text::os_string(path.into()))
+        // One byte more than is allowed shows that the file is too large.
         .and_then(|file| file.take(*left + 1).read_to_end(&mut bytes))
         .map_err(|_| ParseError::UnreadableFile(lossy(path)))?;
     *left = left.checked_sub(bytes.len() as u64).ok_or_else(|| bad("takes the options files past 64 MiB in all"))?;
@@ -45,6 +46,7 @@ fn decode(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
 /// Splits the text of an options file into arguments, with nvlink's rules for quotes and backslashes.
 fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
     let mut arguments = Vec::new();
+    // The argument being read. It is `None` between arguments, so that `""` can give an empty one.
     let mut argument: Option<Vec<u8>> = None;
     let mut quoted = false;
     let mut bytes = text.iter().copied().peekable();

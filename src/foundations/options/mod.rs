@@ -101,7 +101,8 @@ impl Parser {
         self.entry(long_name).map_or(&[], |entry| &entry.items)
     }
 
-    /// Checks an option and adds it. An earlier one that yields its long name gets another.
+    /// Checks an option and its defaults, and adds it. A name that is taken is an error, unless it is the long name of
+    /// an option that yields. That option then gets another.
     pub fn register(&mut self, spec: Spec) -> Result<(), RegisterError> {
         let invalid = |reason: String| RegisterError::Invalid(spec.long.to_string(), reason);
         spec.check().map_err(|reason| invalid(reason.into()))?;
@@ -126,7 +127,7 @@ impl Parser {
         Ok(())
     }
 
-    /// Moves a yielding option to a prefixed name, to free its own.
+    /// Gives the option at `index` a prefixed long name, to free its own, and notes which name it had asked for.
     fn displace(&mut self, index: usize) {
         let held = &self.entries[index].spec;
         let long = self.free_name(&held.long, held.yields_with.unwrap_or_default());
@@ -144,7 +145,9 @@ impl Parser {
         name
     }
 
-    /// As [`Parser::register`], but a long name that is taken gets `prefix`, and a short one is given up.
+    /// Registers an option as [`Parser::register`] does, but gives way to earlier ones. If its long name is taken, it
+    /// gets `prefix` before that. If its short name is taken, it has none, though the tool note still records that
+    /// name.
     pub fn register_yielding(&mut self, mut spec: Spec, prefix: &str) -> Result<(), RegisterError> {
         let (index, short) = (self.entries.len(), spec.short.clone());
         if self.by_long_name.contains_key(spec.long.as_bytes()) {

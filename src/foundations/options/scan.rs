@@ -64,6 +64,7 @@ impl Scanner<'_> {
         while let Some(argument) = arguments.next() {
             let result = match argument.as_slice() {
                 [b'-', _, ..] => self.option(&argument, &mut arguments, depth),
+                // `@path` names an options file, unless a file has that very name, with the `@`.
                 [b'@', path @ ..] if !path.is_empty() && !names_existing_file(&argument) => self.include(path, depth),
                 _ => {
                     self.store(POSITIONAL_INDEX, Value::Text(argument));
@@ -104,6 +105,8 @@ impl Scanner<'_> {
         }
         let next_is_value = rest.as_slice().first().is_some_and(|next| !next.starts_with(b"-"));
         let count_before = rest.len();
+        // The value is `true` for a switch. Otherwise it is the attached text or the next argument. An option with a
+        // default keyword takes that keyword if no value follows.
         let text = match (spec.count, given, &spec.default_keyword) {
             (Count::None, Some(_), _) => return Err(ParseError::UnexpectedValue(lossy(name))),
             (Count::None, None, _) => b"true".to_vec(),
@@ -124,6 +127,7 @@ impl Scanner<'_> {
         let spec = &self.parser.entries[index].spec;
         let texts =
             if spec.count == Count::Many && spec.splits_at_commas { value::split_list(&text)? } else { vec![text] };
+        // The first value stands for the argument itself, so only the further ones are counted here.
         self.count_values(texts.len().saturating_sub(1))?;
         self.parser.entries[index].specified = true;
         for text in texts {

@@ -49,6 +49,7 @@ impl Item {
 /// Reads `text` as a value of the option, and checks that it is an allowed one.
 pub(super) fn convert(spec: &Spec, text: &[u8]) -> Result<Value, ParseError> {
     let value = read(spec.kind, text)?;
+    // Numbers and booleans are compared by value, so `0x10` matches the keyword `16`.
     let equals_value = |keyword: &str| match &value {
         Value::Text(text) => keyword.as_bytes() == text,
         _ => read(spec.kind, keyword.as_bytes()).is_ok_and(|allowed| allowed == value),

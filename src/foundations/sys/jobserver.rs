@@ -23,6 +23,7 @@ impl Allowance {
         match found.client {
             Ok(client) => Some(Allowance::Tokens(Jobserver(client))),
             Err(error) if matches!(error.kind(), FromEnvErrorKind::NoEnvVar | FromEnvErrorKind::NoJobserver) => None,
+            // There is a jobserver, but it is closed to us, so the `-j` in make's flags is the limit.
             Err(_) => {
                 let flags = found.var.map(|(_, flags)| flags.to_string_lossy().into_owned()).unwrap_or_default();
                 let jobs = flags.split(' ').find_map(|flag| flag.strip_prefix("-j")?.parse().ok());

@@ -220,7 +220,8 @@ impl Arch {
         !self.is_same_gpu(code) && self.row().is_some_and(|row| row.has_own_schedule)
     }
 
-    /// Orders the code that this target accepts: the later the GPU, the better.
+    /// A rank for code that this target accepts, the higher the better. It is the number of the code's GPU, and an
+    /// earlier name of this GPU counts as its present one.
     pub fn nearness(self, code: Arch) -> u32 {
         if self.is_same_gpu(code) { self.sm } else { code.sm }
     }
@@ -235,7 +236,7 @@ impl Arch {
         self.nearest_release(release) == release
     }
 
-    /// Whether releases up to some one had this target, and `release` no longer does.
+    /// Whether `release` is later than the last release that has this target.
     pub fn is_retired_in(self, release: Release) -> bool {
         self.row().is_some_and(|row| release > row.last_release)
     }

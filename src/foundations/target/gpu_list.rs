@@ -53,7 +53,8 @@ impl GpuList {
         self.0.iter().find(|entry| !entry.arch.is_known()).map(|entry| Gpu::Known(entry.arch))
     }
 
-    /// Every GPU that it takes in. The named ones come first.
+    /// Every GPU that it takes in. The named ones come first. With a `+`, all GPUs from the earliest such entry on
+    /// follow, future ones too, so a GPU may appear twice.
     pub fn gpus(&self) -> Vec<ListedGpu> {
         let mut gpus =
             Vec::from_iter(self.0.iter().map(|entry| ListedGpu { gpu: Gpu::Known(entry.arch), is_required: true }));

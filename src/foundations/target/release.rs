@@ -82,7 +82,7 @@ impl Release {
         ROWS.iter().filter(move |row| row.ir == version).map(|row| row.release)
     }
 
-    /// The next number. No release lies between the two, though this one need not exist.
+    /// The release with the next number, which need not exist.
     pub fn next(self) -> Release {
         Release(self.0.saturating_add(1))
     }

@@ -77,6 +77,7 @@ pub fn roots<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
         .chain(in_active_environments())
         .chain(installed_by_pip())
         .chain(places::system_toolkits(newest_first));
+    // A shadow stands for its real toolkit, and a directory that does not exist is dropped.
     all.filter_map(|root| files::canonical(&shadowed_by(&root)).or_else(|_| files::canonical(&root)).ok())
 }
 
@@ -86,6 +87,7 @@ fn above(path: &Path) -> PathBuf {
 
 /// The roots that the command line suggests: `--cuda-home`, and those around NVVM, the program and each libcudadevrt.
 fn hinted_at<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
+    // The directory in `argv[0]`, unless that is a bare name.
     let invoked_as = hints.program.filter(|path| path.components().count() > 1).and_then(Path::parent);
     let runtime = conventions::library_file("cudadevrt".as_ref());
     let runtimes = hints.library_paths.iter().filter(move |directory| directory.join(&runtime).exists());
@@ -98,6 +100,7 @@ fn hinted_at<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> + use<'h> {
 /// site-packages/nvlink_rs/lib.
 fn beside_our_wheel() -> impl Iterator<Item = PathBuf> {
     std::iter::once_with(own_files::ours).flatten().flat_map(|file| {
+        // For the command this is the environment, and for the library it is site-packages/nvlink_rs.
         let Some(prefix) = file.parent().map(above) else { return Vec::new() };
         newest_first(prefix.join("../nvidia")).into_iter().chain(wheels_in(prefix)).collect()
     })
@@ -148,6 +151,7 @@ pub fn ptxas_candidates<'h>(hints: &Hints<'h>) -> impl Iterator<Item = PathBuf> 
 
 /// The real ptxas if this one is a shadow's, which only runs that. Any other is given back as it is.
 pub fn past_shadow(ptxas: PathBuf) -> PathBuf {
+    // Its toolkit is the directory above its `bin`. Only in a shadow does that have the marker.
     let real = files::canonical(&ptxas).map(|path| program_in(&shadowed_by(&path.with_file_name("..")), "ptxas"));
     real.ok().filter(|real| real.is_file()).unwrap_or(ptxas)
 }

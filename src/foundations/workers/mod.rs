@@ -77,6 +77,7 @@ impl<'c> Workers<'c> {
         if tunes_heap {
             self.large_heap.call_once(|| heap::LARGE_LINK.apply());
         }
+        // The calling thread works too, so it needs one helper fewer.
         let helpers = self.reserve_cores((count / grain).saturating_sub(1));
         if helpers.count == 0 {
             let mut state = State::default();
@@ -104,6 +105,7 @@ impl<'c> Workers<'c> {
     pub fn map_slow<T: Send>(&self, count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
         let queue = SlowQueue { workers: self, count, work, next: AtomicUsize::new(0), done: Mutex::default() };
         thread::scope(|scope| queue.drain(scope));
+        // The endings are in the order of the items, so the lowest failure or panic is the one that goes on.
         let done = queue.done.into_inner().into_values();
         done.map(|ending| match ending {
             Ending::Returned(result) => result,
@@ -114,10 +116,12 @@ impl<'c> Workers<'c> {
 
     /// Runs both, at once if a thread is to be had and the work is `large` enough to pay for it.
     pub fn join<A, B: Send>(&self, large: bool, first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+        // One core if the work is large, and else none.
         let helpers = self.reserve_cores(large.into());
         thread::scope(|scope| {
             let thread = if helpers.count > 0 { spawn(scope, &second) } else { None };
             let own = first();
+            // Without a thread, `second` runs here, after `first`.
             (own, thread.map_or_else(&second, finish))
         })
     }
@@ -143,8 +147,10 @@ impl<'c> Workers<'c> {
         }
         let Machine { threads, jobserver } = self.machine.get_or_init(|| self.find_machine());
         let mut busy = self.busy.lock();
+        // The calling thread has one of the cores.
         let free = ((*threads).clamp(1, MAX_THREADS) - 1).saturating_sub(*busy);
         let fits = |&count: &usize| memory::check_room(count * ROOM_PER_THREAD).is_ok();
+        // The largest count of free cores whose threads have room in memory.
         let wanted = (1..=wanted.min(free)).rfind(fits).unwrap_or(0);
         // Without a jobserver no tokens are needed.
         let tokens = jobserver.as_ref().map(|jobserver| jobserver.take(wanted));
@@ -178,6 +184,7 @@ fn take_items<State: Default, T>(
         }
         let result = work(&mut state, index);
         if result.is_err() {
+            // This leaves no item for any thread to take.
             next.fetch_max(count, Relaxed);
         }
         done.push(Done { index, result });
@@ -227,6 +234,7 @@ impl<Work: Fn(usize) -> Result<T> + Sync, T: Send> SlowQueue<'_, Work, T> {
             let work = || self.workers.check_cancelled().and_then(|()| (self.work)(index));
             let ending = catch_unwind(AssertUnwindSafe(work)).map_or_else(Ending::Panicked, Ending::Returned);
             if !matches!(ending, Ending::Returned(Ok(_))) {
+                // After an error or a panic, no item is left for any thread to take.
                 self.next.fetch_max(self.count, Relaxed);
             }
             self.done.lock().insert(index, ending);

@@ -72,6 +72,7 @@ pub(super) unsafe fn adapt(
             callback(context, text.as_ptr().cast(), ptx.len(), options.as_ptr(), options.len(), &mut compilation)
         };
         *messages = compilation.messages;
+        // An empty cubin means that the compiler has failed.
         Some(compilation.cubin).filter(|cubin| !cubin.is_empty())
     })
 }

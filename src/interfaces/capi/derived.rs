@@ -97,7 +97,8 @@ fn mode(config: &Config) -> u32 {
     }
 }
 
-/// The version of `--cuda-api-version`, which within the release's major number is at most the release's own.
+/// The version of `--cuda-api-version`, or without it that of `release`. If both have the same major number, it is the
+/// lower of the two.
 fn api_version(config: &Config, release: Release) -> ApiVersion {
     let own = ApiVersion { major: release.major().into(), minor: (release.0 % 10).into() };
     match config.compile.api_version.as_deref().and_then(ApiVersion::parse) {
@@ -178,6 +179,7 @@ pub unsafe extern "C" fn nvl_check_options(
         }
         let found = Cell::default();
         link::run(parser, params, Goal::CheckOptions(&|task| found.set(derive(task))), result)?;
+        // Only `size` bytes are copied, since the caller's record may be the shorter one of the first release.
         if let Some(size) = size {
             let found = nvl_derived { size, ..found.take() };
             derived.cast::<u8>().copy_from((&raw const found).cast(), size);

@@ -135,6 +135,7 @@ pub(super) unsafe fn run(
     if has_unknown_flags || has_nowhere_to_go {
         return Err(NVL_ERROR_ARGUMENT);
     }
+    // The parser must have parsed a command line, and must have the linker's options.
     let Some(parsed) = &parser.parsed else { return Err(NVL_ERROR_ORDER) };
     if !parser.has_link_options {
         return Err(NVL_ERROR_ORDER);

@@ -86,6 +86,7 @@ pub fn provenance(bytes: &[u8]) -> Checked<Provenance> {
 pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
     require(matches!(identify(bytes), Identity::Device { .. }), "a device image is not a cubin")?;
     let header = FileHeader64::<LE>::parse(bytes)?;
+    // This refuses a big-endian file.
     header.endian()?;
     let Origin { arch, virtual_sm, release } = origin(header)?;
     let headers = header.section_headers(LE, bytes)?;
@@ -123,7 +124,8 @@ pub fn parse<'a>(name: &str, bytes: &'a [u8]) -> Checked<Module<'a>> {
         reader.read_table(index)?;
     }
     reader.note_flagged_barriers();
-    // Without notes, only the order of the section names tells our releases up to 0.2 from ptxas and from later ones.
+    // An output of nvlink-rs up to 0.2 has fixed addresses. Without notes it shows only in the section names, which
+    // ptxas and our later releases start with `.shstrtab`.
     reader.module.summary.has_fixed_addresses |=
         reader.module.tool_notes.is_empty() && !names.starts_with(b"\0.shstrtab\0");
     Ok(reader.module)

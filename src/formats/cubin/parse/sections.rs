@@ -28,6 +28,7 @@ fn role(kind: u32, flags: u32) -> Option<Role> {
         (SHT_BANK4 | SHT_MERCURY_ADDRESS_BANK, false) => Role::Pool(PoolKind::Addresses),
         (SHT_RESERVED_SHARED, false) => Role::Pool(PoolKind::ReservedShared),
         (SHT_PROGBITS | SHT_METADATA | SHT_HOST, false) if flags & SHF_ALLOC == 0 => {
+            // The caller finds the exact kind from the name.
             Role::Pool(PoolKind::Unloaded(Unloaded::Metadata))
         }
         (SHT_NULL | SHT_SYMTAB | SHT_STRTAB | SHT_RELA | SHT_NOTE | SHT_REL | SHT_SYMTAB_SHNDX, _) => Role::Table,
@@ -70,6 +71,7 @@ impl<'a> Reader<'a> {
         let align = header.sh_addralign.get(LE).max(1);
         let info = header.sh_info.get(LE);
         let role = match role(kind, flags) {
+            // Attributes whose `sh_info` names a section of code belong to that function.
             _ if matches!(kind, SHT_INFO | SHT_MERCURY_INFO) && info != 0 => Role::Part(Part::Attributes),
             Some(role) => role,
             None if matches!(kind, SHT_UNIFIED_FUNCTIONS | SHT_UNIFIED_VARIABLES) => return Err(Flaw::Unified),
@@ -88,6 +90,7 @@ impl<'a> Reader<'a> {
         require(size <= MAX_SIZE, "a section is larger than 1 TiB")?;
         let has_no_bytes = matches!(kind, SHT_NULL | SHT_GLOBAL | SHT_LOCAL | SHT_SHARED | SHT_RESERVED_SHARED);
         let data = if has_no_bytes { &[] } else { contents(self.bytes, header)? };
+        // Only pools and notes are told apart by their names.
         let name = if matches!(role, Role::Pool(_)) || kind == SHT_NOTE { self.name_of(header)? } else { &[] };
         let role = match role {
             Role::Pool(PoolKind::Unloaded(_)) => Role::Pool(PoolKind::Unloaded(Unloaded::of_name(name))),
@@ -118,6 +121,7 @@ impl<'a> Reader<'a> {
         functions.reserve_exact(sections.iter().filter(|section| is_code(section)).count());
         for (index, section) in sections.iter_mut().enumerate() {
             if is_code(section) {
+                // The low bits of `sh_info` are the function's symbol, and the high bits its count of registers.
                 let symbol = section.info % (1 << FUNCTION_SYMBOL_BITS);
                 let names_it =
                     symbols.get(symbol as usize).is_some_and(|s| s.is_function() && s.section as usize == index);
@@ -139,7 +143,8 @@ impl<'a> Reader<'a> {
         self.check_twins()
     }
 
-    /// Gives each part that `is_chosen`, and has no owner yet, to the function whose code it names.
+    /// Gives each part that `is_chosen`, and has no owner yet, to the function whose code it names. Fails if it names
+    /// no code, if its Mercury flag does not suit its type, or if the function has such a part already.
     fn attach_parts_where(&mut self, is_chosen: impl Fn(&Section) -> bool) -> Checked<()> {
         let Module { sections, functions, .. } = &mut self.module;
         for index in 0..sections.len() {

@@ -45,6 +45,7 @@ impl<'a> Reader<'a> {
         let sections = &self.module.sections;
         let entries: &[Sym64<LE>] =
             object::slice_from_all_bytes(sections[table].data).or(Err("a symbol is cut short"))?;
+        // Section indices that do not fit 16 bits lie in a second table, which links to this one.
         let is_wide_table =
             |&at: &usize| sections[at].kind == SHT_SYMTAB_SHNDX && self.headers[at].sh_link.get(LE) as usize == table;
         let wide = (0..sections.len()).find(is_wide_table).map_or(&[][..], |at| sections[at].data);
@@ -89,7 +90,8 @@ impl<'a> Reader<'a> {
         self.take_shared_align_from_variables();
     }
 
-    /// Where dynamic arrays lie among the shared variables, takes the module's alignment from those with a size.
+    /// Sets the module's `shared_align` to the largest alignment of its sized shared variables outside kernels. It does
+    /// so only if a dynamic array lies among those variables.
     fn take_shared_align_from_variables(&mut self) {
         let Module { symbols, summary, .. } = &mut self.module;
         let shared = summary.shared_variables.iter().map(|&index| &symbols[index as usize]);
@@ -97,6 +99,7 @@ impl<'a> Reader<'a> {
         // A -r link aligns their section for dynamic arrays too, which says nothing about the variables.
         if outside_kernels.clone().any(Symbol::is_dynamic_shared) {
             let sized = outside_kernels.filter(|symbol| symbol.size > 0);
+            // A shared variable's value is its alignment.
             summary.shared_align = sized.map(|symbol| symbol.value as u32).fold(0, u32::max);
         }
     }
@@ -135,9 +138,9 @@ fn check_symbol(module: &Module, symbol: &Symbol) -> Checked<()> {
     require(symbol.binding() <= STB_WEAK, "a symbol has an unknown binding")?;
     let role = module.section_of(symbol).map(|section| section.role);
     // In an extensible program the values of shared and local variables are offsets already, not alignments.
-    let holds_shared =
+    let is_placed_by_link =
         (!module.is_extensible || symbol.space() == Space::Reserved) && role.is_some_and(is_laid_out_by_link);
-    let value_is_alignment = symbol.is_common() || holds_shared || symbol.is_dynamic_shared();
+    let value_is_alignment = symbol.is_common() || is_placed_by_link || symbol.is_dynamic_shared();
     match symbol.kind() {
         STT_SECTION => require(symbol.is_local() && symbol.is_defined(), "a section symbol has no section")?,
         STT_FUNC => require(role.is_none_or(|role| role == Role::Part(Part::Code)), "a function is outside the code")?,
@@ -150,11 +153,13 @@ fn check_symbol(module: &Module, symbol: &Symbol) -> Checked<()> {
                 "a variable's alignment is not a power of two up to 1 MiB",
             )?;
         }
+        // Any other variable's value is an offset. It must lie within its section, if it has one that is not code.
         STT_NOTYPE | STT_OBJECT | STT_CUDA_OBJECT => {
             let inside = |section: &Section| section.role != Role::Table && symbol.value + symbol.size <= section.size;
             let in_code = role == Some(Role::Part(Part::Code));
             require(in_code || module.section_of(symbol).is_none_or(inside), "a variable is outside its section")?;
         }
+        // A global texture has no section, and a kernel's parameter has that of the kernel's code.
         STT_TEXTURE..=STT_SURFACE => require(
             role.is_none_or(|role| role == Role::Part(Part::Code)),
             "a texture is neither global nor a parameter",

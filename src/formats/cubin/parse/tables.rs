@@ -103,7 +103,8 @@ impl<'a> Reader<'a> {
         require(std::mem::replace(slot, index as u32) == NONE, "a section has two relocation tables of one kind")
     }
 
-    /// Notes that the function `user` refers to `symbol`, if that decides the symbol's place.
+    /// Notes that the function `user` refers to `symbol`, if that decides the symbol's place. A use that repeats the
+    /// last one is left out.
     fn note_if_placed_by_use(&mut self, user: u32, symbol: u32) {
         let uses = &mut self.module.summary.placed_uses;
         if self.module.symbols[symbol as usize].is_placed_by_use()
@@ -125,6 +126,7 @@ impl<'a> Reader<'a> {
             let Some(row) = attribute::row(attribute.code) else {
                 return Err(Flaw::Unsupported(format!("attribute {:#x} is unknown", attribute.code)));
             };
+            // The bytes of the payload that are indices of symbols.
             let symbols = match row.refers {
                 Refers::Nothing => &[],
                 Refers::FirstWord => attribute
@@ -149,6 +151,7 @@ impl<'a> Reader<'a> {
         }
         let Module { functions, summary, .. } = &mut self.module;
         summary.is_release_bound |= row.agreement == Agreement::SameRelease;
+        // The rest applies only to a function's attribute, and a module-wide one has no owner.
         let Some(function) = functions.get_mut(owner as usize) else { return };
         let heritable = |word| Heritable { function: function.symbol, code: attribute.code, word };
         match (row.inheritance.map(|inheritance| inheritance.merge), attribute.code) {
@@ -156,6 +159,7 @@ impl<'a> Reader<'a> {
             (Some(Merge::Union | Merge::Move), _) => summary.heritable.extend(words(attribute.payload).map(heritable)),
             (Some(_), _) if attribute.value() != 0 => summary.heritable.push(heritable(attribute.value())),
             (_, attribute::EXTERNS) => summary.heritable.extend(words(attribute.payload).map(heritable)),
+            // Of several limits, the first counts.
             (_, attribute::MAXREG_COUNT) => _ = function.max_registers.get_or_insert(attribute.value()),
             _ => {}
         }
@@ -167,6 +171,7 @@ impl<'a> Reader<'a> {
         let subject = attribute.word(0);
         let section = sections.get(symbols[subject as usize].section as usize);
         let function = section.and_then(|section| functions.get_mut(section.owner as usize));
+        // A symbol that only lies in a function's section, such as a subroutine's, is passed over.
         let Some(function) = function.filter(|function| function.symbol == subject) else { return };
         match attribute.code {
             attribute::REGCOUNT => function.registers = attribute.word(1),

@@ -56,6 +56,7 @@ pub fn end(child: Pid) {
     let start = Instant::now();
     let mut family = stop_family(child, start + GRACE / 10);
     signal_all(&family, Signal::TERM);
+    // A stopped process acts on the request only once it runs again.
     signal_all(&family, Signal::CONT);
     wait_until(start + GRACE, || {
         family.retain(|&member| state(member) != b'Z');

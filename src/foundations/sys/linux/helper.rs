@@ -72,7 +72,8 @@ fn with_program_in_memory<T>(start: impl Fn(&Path) -> io::Result<T>) -> io::Resu
     start(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
 }
 
-/// Writes the program to a temporary file in `directory`, and gives `start` its path, again while the file is busy.
+/// Writes the program to a temporary file in `directory`, and calls `start` with its path. While that fails because the
+/// file is busy, it tries again, up to [`BUSY_TRIES`] times.
 fn with_program_in<T>(directory: &Path, start: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     let mut file =
         tempfile::Builder::new().prefix(NAME).permissions(Permissions::from_mode(0o700)).tempfile_in(directory)?;

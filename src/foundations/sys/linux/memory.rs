@@ -42,6 +42,7 @@ pub fn give_heap_huge_pages(size: usize, small_pages: usize) {
         // From now on large blocks come from the heap too, and the heap never shrinks.
         libc::mallopt(libc::M_MMAP_MAX, 0);
         libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
+        // Allocating one large block grows the heap. The advice stays with its pages when the block is given back.
         let reserve = std::hint::black_box(libc::malloc(size));
         if reserve.is_null() {
             return;

@@ -31,6 +31,7 @@ pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
 pub fn read_within(pipe: &mut PipeReader, buffer: &mut [u8], timeout: Duration) -> Option<usize> {
     let timeout = Timespec::try_from(timeout).unwrap_or_default();
     match poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&timeout)) {
+        // The one descriptor is ready.
         Ok(1) => Some(pipe.read(buffer).unwrap_or(0)),
         _ => None,
     }

@@ -58,7 +58,8 @@ pub fn library_name(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()?.strip_suffix(LIBRARY_ENDING)
 }
 
-/// Where `-l` looks for `file`, in order and as messages spell it.
+/// Where `-l` looks for `file`, in order and as messages spell it: in each directory, joined by one `/`. A path with a
+/// root is looked for only as it is.
 pub fn library_places(file: &OsStr, directories: &[PathBuf]) -> Vec<PathBuf> {
     if Path::new(file).has_root() {
         return vec![file.into()];

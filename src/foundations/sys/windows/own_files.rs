@@ -27,6 +27,7 @@ unsafe fn loaded(flags: u32, key: *const u16) -> Option<PathBuf> {
         checked(GetModuleHandleExW(flags | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, key, &mut module)).ok()?;
         GetModuleFileNameW(module, path.as_mut_ptr(), LONGEST_PATH as u32) as usize
     };
+    // A length of 0 is a failure.
     (length > 0).then(|| OsString::from_wide(&path[..length]).into())
 }
 

@@ -49,6 +49,7 @@ fn short_form(path: &Path) -> Option<PathBuf> {
     let mut short = [0; 1024];
     // SAFETY: the name ends with a NUL, and the buffer has the stated length.
     let length = unsafe { GetShortPathNameW(wide(path).as_ptr(), short.as_mut_ptr(), short.len() as u32) } as usize;
+    // A length of 0 is a failure, and one that fills the buffer means that the buffer is too small.
     (1..short.len()).contains(&length).then(|| OsString::from_wide(&short[..length]).into())
 }
 
@@ -108,9 +109,9 @@ impl ToolFiles {
     }
 }
 
-/// The bytes of a file in which ptxas.exe finds `text`. ptxas.exe reads its input in C's text mode, which drops a CR
-/// before each LF and stops at a Ctrl+Z. To nvlink.exe the CR is part of the text, whose hash names a section, and the
-/// Ctrl+Z is a blank.
+/// Prepares `text` for ptxas.exe: a CR before an LF is doubled, and a Ctrl+Z becomes a blank. ptxas.exe reads in C's
+/// text mode, which drops a CR before each LF and stops at a Ctrl+Z. To nvlink.exe the CR is part of the text, whose
+/// hash names a section, and the Ctrl+Z is a blank.
 fn for_text_mode(text: &[u8]) -> Vec<u8> {
     const CTRL_Z: u8 = 0x1a;
     let mut file = Vec::with_capacity(text.len());
