@@ -7,6 +7,7 @@ use crate::linking::input::{Storage, archive, coff, fatbin};
 
 /// Panics unless PTX is refused, or is read alike after all its items have been written again.
 pub fn ptx_round_trip(text: &[u8]) {
+    // These two are called only to see that they do not panic.
     ptx::version(text);
     ptx::declarations(text);
     let Ok(module) = ptx::parse(text) else { return };
@@ -58,6 +59,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..5000 {
             let mut damaged = words.clone();
+            // One or two words are each dropped, or replaced by another of the module.
             for _ in 0..random.usize(1..3) {
                 damaged[random.usize(..words.len())] =
                     if random.bool() { "" } else { words[random.usize(..words.len())] };

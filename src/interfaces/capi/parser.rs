@@ -246,6 +246,7 @@ pub unsafe extern "C" fn nvl_parse_argv(
         let pointers = unsafe { c_slice(argv, argc.max(0) as usize) }.ok().filter(|pointers| !pointers.is_empty());
         // SAFETY: each is a C string or NULL.
         let copy = |&argument| unsafe { c_bytes(argument) }.map(<[u8]>::to_vec);
+        // This is `None` if there is no argument, or if any is NULL.
         let arguments = pointers.and_then(|pointers| pointers.iter().map(copy).collect());
         let parsed = parser.inner.parse(arguments.ok_or_else(|| invalid("argv is empty or holds NULL"))?);
         parser.parsed.insert(parsed).clone().map_err(|error| Refusal::new(NVL_ERROR_PARSE, error))

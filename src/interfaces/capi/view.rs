@@ -173,7 +173,7 @@ impl Views {
             positional: named(POSITIONAL),
             numbered,
             padding: [0; 7],
-            // The links were made from last to first, and are not reversed.
+            // `links` is still in reverse, so its last is the first option's, and its first ends the chain.
             head: views.links.last().map_or(null(), Arc::as_ptr),
             tail: &views.links[0].next,
             unknown: named(UNKNOWN),
@@ -226,6 +226,7 @@ impl Views {
         let given = entry.items.iter().map(|item| (&item.value, if numbered { item.position } else { 0 }));
         let default = if entry.specified { None } else { entry.default.as_ref().map(|value| (value, 0)) };
         let mut first = null();
+        // The list is built from its end, so it comes out in the order of the command line.
         for (value, position) in given.chain(default).rev() {
             let node =
                 Arc::new(nvl_list { next: first, value: self.value_view(entry.spec.kind, Some(value)), position });

@@ -12,8 +12,9 @@ use crate::linking::input::{Loader, Storage, Unit};
 use crate::linking::uses::{Footprint, ItemKind, Outline, Roots, Scope, Site};
 
 impl Pipeline<'_, '_, '_> {
-    /// Adds the modules that the others need from a program or a shared library. If there are any, this gives the
-    /// names of the other modules' kernels.
+    /// Appends to `units` the modules that they need from a program or a shared library, if this is a final link that
+    /// lacks definitions. If it appends any, it calls off the comparison with nvlink and returns the names of the
+    /// link's own kernels. Otherwise it returns `None`.
     pub(super) fn borrow<'a>(
         &mut self,
         units: &mut Vec<Unit<'a>>,
@@ -70,11 +71,13 @@ fn own_kernels<'a>(units: &[Unit<'a>]) -> Vec<&'a [u8]> {
 /// Leaves in `lenders` only the modules that the `units` need, and fails if the `units` reach a lender's variable. With
 /// `keeps_all`, dead code needs its definitions too.
 fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report: &mut Report) -> Result<()> {
+    // Each module gets an outline. The link's own come first, and the lenders' follow.
     let mut outlines = Vec::from_iter(units.iter().flat_map(Unit::modules).map(outline));
     let own = Vec::from_iter(0..outlines.len());
     let lent = Vec::from_iter(lenders.iter().flat_map(Unit::modules));
     outlines.extend(lent.iter().copied().map(outline));
     let outlines = Vec::from_iter(&outlines);
+    // Find what the link's own modules reach in the lenders', and refuse each variable among that.
     let offered = Scope::new(&outlines, own.len()..outlines.len());
     let roots = Roots { modules: &own, has_all_functions: keeps_all };
     let footprint = Footprint::new(Scope::new(&outlines, own.iter().copied()), roots, &offered);
@@ -85,7 +88,7 @@ fn keep_needed(units: &[Unit], lenders: &mut Vec<Unit>, keeps_all: bool, report:
         let problem = Problem::BorrowsState(demangle(offered.name(site)), lent[site.module - own.len()].name.clone());
         report.error(problem, || vec![note.into()]);
     }
-    // The lenders' modules are numbered in order, after the link's own.
+    // Keep only the borrowed modules. The lenders' modules are numbered in order, after the link's own.
     let mut module = own.len();
     for lender in lenders.iter_mut() {
         for image in std::mem::take(&mut lender.images) {

@@ -23,7 +23,8 @@ use crate::linking::link::{Linked, compat, usage};
 const MAX_TEXTURES: usize = 256;
 const MAX_SAMPLERS: usize = 32;
 
-/// Refuses an input whose code was stripped, and tells of those that give no code for the target.
+/// Fails if loading has reported an error, or an input's code was stripped. Otherwise it notes why inputs are not
+/// linked, and may warn of those outside archives that have code only for other targets.
 pub fn targets(config: &Config, units: &[Unit], report: &mut Report) -> Result<()> {
     report.check_or(Problem::LoadFailed)?;
     if let Some(unit) = units.iter().find(|unit| matches!(unit.absence, Some(Absence::Stripped))) {
@@ -68,7 +69,8 @@ pub fn compatibility(config: &Config, program: &Program, report: &mut Report) {
     }
 }
 
-/// Refuses live code that is right only after nvlink has compiled it again. Data and dead code do no harm.
+/// Refuses each module whose live code nvlink would have to compile again: code that must be rescheduled for the
+/// target, or an older release's code that uses tensor memory. Data and dead code do no harm.
 pub fn recompilation(dialect: &Dialect, program: &Program, live: &Liveness, report: &mut Report) {
     for (id, module) in program.modules.entries() {
         let mut functions = live.written_functions(program, id);
@@ -111,6 +113,7 @@ fn needs_definition(config: &Config, program: &Program, live: &Liveness, id: Sym
     if may_stay_undefined {
         return false;
     }
+    // A function has a node, and needs a definition only if it is live. The other two arms are for variables.
     match program.symbols[id].node {
         Some(node) => live.has(node) && !is_system_call(symbol.name),
         None if symbol.space() == Space::Global => !config.allow_undefined_globals,
@@ -186,6 +189,7 @@ fn memory_of_kernels(config: &Config, linked: &Linked, report: &mut Report) {
 
 /// Refuses too many textures, samplers or surfaces. A kernel that reaches any has a slot for all that the program has.
 pub fn slots(Linked { dialect, program, live, layout, .. }: &Linked) -> Result<()> {
+    // The error names the last kernel that has slots.
     let Some(kernel) = layout.banks.kernels.iter().rposition(|bank| bank.has_slots) else { return Ok(()) };
     for (kind, noun, limit) in [
         (elf::STT_TEXTURE, "textures", MAX_TEXTURES),
@@ -218,7 +222,8 @@ pub fn fixed_addresses(subject: Subject, layout: &Layout, kind: CubinKind, repor
     }
 }
 
-/// Checks what each kernel inherits through its calls: attributes that exclude each other, registers and stack.
+/// Checks what each kernel inherits through its calls. It refuses attributes that exclude each other, and functions
+/// that need more registers than the kernel's limit. It may also warn of a stack without a bound.
 pub fn calls(config: &Config, linked: &Linked, report: &mut Report) {
     let program = &linked.program;
     let name = |node| lossy(program.name(node));

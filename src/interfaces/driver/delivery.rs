@@ -58,6 +58,7 @@ impl Delivery {
                 |PendingOutput { kind, file }| Output { kind, path: file.name.clone(), bytes: file.into_bytes() };
             self.outcome.outputs.extend(self.files.drain(..).map(keep));
         }
+        // Files take their places in the order of their turns. None is left here if the outputs stay in memory.
         self.files.sort_by_key(|pending| pending.file.turn());
         for PendingOutput { file, .. } in self.files.drain(..) {
             file.commit()?;

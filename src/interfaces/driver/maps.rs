@@ -23,6 +23,7 @@ impl Delivery {
         let rendered = PendingFile::in_memory("-".as_ref());
         rendered.stream(|out| map.write(outputs.map_as_json, out).and_then(|()| out.write_all(b"\0")))?;
         let bytes = rendered.into_bytes();
+        // A vector that grows may briefly hold both its old buffer and one of twice the size.
         memory::check_room(3 * (self.maps.len() + bytes.len()))?;
         self.maps.extend(bytes);
         Ok(())

@@ -76,7 +76,7 @@ fn exit_code_for(diagnostics: &[Diagnostic]) -> u8 {
     }
 }
 
-/// Reports what is wrong with the command line as far as nvlink's own parser would have read it.
+/// Warns of repeated options, and then fails on a target that the release lacks, or else on the parser's `failure`.
 fn check_parsing(
     parser: &Parser,
     failure: Option<&ParseError>,
@@ -122,6 +122,7 @@ fn perform(parser: &Parser, settings: &Settings, report: &mut Report, delivery: 
     if !settings.shadow.stands_in_for_nvcc && !matches!(task, Task::ShadowToolkit(_)) {
         settings.shadow.check().map_err(Problem::StaleShadow)?;
     }
+    // A task either returns from here, or gives the text for standard output.
     let text = match task {
         Task::Link(mut config) => {
             config.inputs.borrows_code = !settings.is_command;

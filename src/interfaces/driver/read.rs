@@ -22,6 +22,7 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    /// The release of libcudadevrt, by the first of its members that tells one.
     pub fn runtime_release(&self) -> Option<Release> {
         self.runtime.as_ref()?.members.iter().find_map(|member| origin::release_of(member.bytes))
     }

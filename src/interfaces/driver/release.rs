@@ -30,6 +30,7 @@ pub struct AbsentTarget {
 /// The first target that the release's own nvlink would have refused. Our parser takes the targets of all releases.
 pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<AbsentTarget> {
     let entry = parser.entry("targets").filter(|list| list.specified).or(parser.entry("arch"))?;
+    // Values that a repeat of the option has replaced count too, and come first.
     let earlier = parser.redefined.iter().filter(|again| again.option == entry.spec.long).map(|again| &again.earlier);
     // This gives the error for one value, if it names a target that the release lacks.
     let refuse = |item: &Item| {
@@ -43,7 +44,8 @@ pub fn absent_target(parser: &Parser, settings: &Settings) -> Option<AbsentTarge
     earlier.chain(&entry.items).find_map(refuse)
 }
 
-/// The run's release, if it does not have `target`. Unless it is named, it is looked for only for a retired target.
+/// The run's release, if it lacks `target`. A release that `--cuda-release` names is always checked. A presumed one
+/// counts only if it has retired the target, and is looked for only if the newest release has.
 fn release_that_lacks(target: Arch, parser: &Parser, settings: &Settings) -> Option<Release> {
     match config::named_release(parser) {
         Some(named) if target.nearest_release(named) != named => Some(named),
@@ -64,6 +66,7 @@ pub fn of_link(
     runtime: Option<Release>,
     report: &mut Report,
 ) -> Result<Release> {
+    // Of several modules of the newest release, this is the first.
     let newest = units.iter().flat_map(Unit::modules).rev().max_by_key(|module| module.release);
     if let Some(module) = newest {
         refuse_newer_than_toolkit(module, config, settings)?;

@@ -32,6 +32,7 @@ impl SharedByTargets<'_> {
         }
     }
 
+    /// Adds a line with the id and the digest of each of the units' modules to the record of what was linked.
     pub fn record_digests(&mut self, units: &[Unit]) {
         for ModuleDigest { id, digest } in units.iter().flat_map(|unit| &unit.digests) {
             self.digests.insert(format!("{} {digest}\n", lossy(id)));

@@ -19,7 +19,8 @@ use crate::linking::output::file::PendingFile;
 use crate::linking::output::host_object::{self, FATBIN_OFFSET, Registration};
 use crate::linking::output::registration;
 
-/// Runs the `links` in turn, and then writes the outputs that they share.
+/// Runs the `links` in turn, and then writes the outputs that they share: the registration file, the map, the fatbin
+/// and the host object, as far as each is asked for. It commits all files at the end.
 pub fn run(
     links: &[Config],
     whole_step: &WholeStep,

@@ -47,8 +47,8 @@ impl Pipeline<'_, '_, '_> {
         self.write_outputs(&inputs.units, Some(Member { contents: &finished, dialect: &dialect, compat }))
     }
 
-    /// Adds the link's files to the delivery. It commits them, unless the link is one of a step, which then gets its
-    /// share.
+    /// Adds the cubin and the times to the delivery, unless an error was reported. A link of a step then gives the step
+    /// its cubin, digests and module ids. A link on its own adds the registration file, and commits all files.
     fn write_outputs(&mut self, units: &[Unit], cubin: Option<Member>) -> Result<()> {
         self.report.check()?;
         if let Some(cubin) = &cubin {

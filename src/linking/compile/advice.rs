@@ -61,6 +61,7 @@ impl Need {
 
     /// The command that installs a release of `package` that meets the need, or other advice if there is none.
     fn pip_command(&self, package: &str) -> String {
+        // Take the release that is sure to read the input, moved to the nearest one that has the target.
         let release = self.target.nearest_release(self.sure.unwrap_or(Release::FUTURE));
         if release == Release::FUTURE {
             return format!("pip install --upgrade {package}");

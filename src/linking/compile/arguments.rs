@@ -143,7 +143,8 @@ pub fn avoids_fusing(config: &Config, units: &[Unit]) -> bool {
     config.compile.nvvm_options.is_empty() && sources.any(|source| FMAD.value_in(&source) == Some("0"))
 }
 
-/// The options of the optimiser and of ptxas, from the link's own and from those that the sources agree on.
+/// The options of the optimiser and of ptxas, from the link's own and from those that the sources record. It fails if
+/// the sources disagree, and reports it if only some of them have line information.
 pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) -> Result<ForLto> {
     let compile = &config.compile;
     let math = recorded_math(config, sources)?;
@@ -166,6 +167,7 @@ pub fn for_lto(config: &Config, sources: &[NamedSource], report: &mut Report) ->
     ]);
     let given = passed_words(&compile.nvvm_options).map(|option| [b"-Xnvvm=", option].concat());
     let optimizer = own.chain(math).chain(given).collect();
+    // Of the recorded options, ptxas gets only the limit on registers.
     let assembler = for_ptxas(config, present([recorded_registers]).collect());
     Ok(ForLto { optimizer, assembler })
 }

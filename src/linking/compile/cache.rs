@@ -155,6 +155,7 @@ impl Cache {
         let ours = listing.filter(|file| is_ours(file.file_name().as_encoded_bytes()));
         let mut entries = Vec::from_iter(ours.filter_map(StoredEntry::from_file));
         entries.sort_unstable();
+        // Go from the newest to the oldest, and remove each entry from the one at which the sum passes the limit.
         let mut kept = 0;
         for StoredEntry { size, path, .. } in entries.into_iter().rev() {
             kept += size;

@@ -89,6 +89,7 @@ impl Tools<'_> {
     /// it takes the first that meets the need. If none does, the error blames `input`.
     pub fn choose_for_lto(&self, need: &Need, input: &str, needs_ptxas: bool) -> Result<Pair> {
         let mut unfit = None;
+        // This is the first nvJitLink that meets the need but has no ptxas.
         let mut without_ptxas = None;
         let mut complaint = String::new();
         for path in toolkit::nvjitlink_candidates(&self.config.toolkit_hints()) {
@@ -108,6 +109,7 @@ impl Tools<'_> {
             }
             without_ptxas.get_or_insert(Pair { optimizer, ptxas });
         }
+        // This problem is used only if no nvJitLink has met the need.
         let problem = match unfit {
             Some(found) => found.misfit("nvJitLink", need, format!("the LTO IR of {}", need.writer(input))),
             None => Problem::CompilerMissing("nvJitLink", input.into()),
@@ -126,7 +128,8 @@ impl Tools<'_> {
         Ok(Some(Found { path: path.into(), release: Some(release) }))
     }
 
-    /// Starts a helper to learn the file and the release of an nvJitLink. The helper stays for the first job.
+    /// Starts a helper to learn the file and the release of an nvJitLink, and keeps it for the first job. `None` if the
+    /// library does not load. For an absolute path, the cause is then added to `complaint`.
     fn ask_a_helper(&self, path: &Path, complaint: &mut String) -> Result<Option<Found>> {
         let helper = match Helper::start(path, &|| self.workers.check_cancelled()) {
             Ok(helper) => helper,

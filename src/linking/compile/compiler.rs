@@ -96,6 +96,7 @@ impl<'c> Compiler<'c> {
         let results = self.schedule.heaviest_first("compiling PTX", &sizes, |at| {
             let NamedSource { name, source } = sources[at];
             let start = Instant::now();
+            // The text of PTX ends at the first NUL.
             let text = source.bytes.split(|&byte| byte == 0).next().unwrap_or_default();
             let options = arguments::for_module(self.config, source);
             let job = CompileJob { tool: Tool::Assembler, options, inputs: vec![text] };
@@ -116,6 +117,7 @@ impl<'c> Compiler<'c> {
     /// Has the tools use a ptxas that reads the newest PTX among the sources.
     fn choose_assembler(&mut self, sources: &[NamedSource]) -> Result<()> {
         let versions = sources.iter().map(|named| (ptx::version(named.source.bytes), named.name));
+        // This is the first source of the highest version.
         let Some((version, name)) = versions.min_by_key(|&(version, _)| Reverse(version)) else { return Ok(()) };
         let need = Need::of_ptx(version, self.config.arch);
         let ptxas = self.tools.choose_ptxas(&need, &need.writer(name), name)?.or_stop()?;
@@ -171,6 +173,7 @@ impl<'c> Compiler<'c> {
     /// version, and none reads a later one's. Only trying tells which it takes.
     fn optimize_with_a_reader(&mut self, task: &LtoTask) -> Result<Product> {
         let versions = task.sources.iter().map(|named| (origin::version_of_ir(named.source.bytes), named.name));
+        // This is the first source of the highest version.
         let (version, newest) = versions.min_by_key(|&(version, _)| Reverse(version)).unwrap_or_default();
         let mut need = Need::of_ir(version, self.config.arch);
         let mut refusal = None;
@@ -178,6 +181,7 @@ impl<'c> Compiler<'c> {
             let needs_ptxas = self.tools.lent.ptx_compiler.is_none() && !self.config.compile.emit_ptx;
             let pair = match self.tools.choose_for_lto(&need, newest, needs_ptxas) {
                 Ok(pair) => pair,
+                // When no later nvJitLink is left, the last refusal is the better error.
                 Err(stop) => return Err(refusal.unwrap_or(stop)),
             };
             let release = pair.optimizer.release.unwrap_or(Release::NEWEST);
@@ -196,6 +200,7 @@ impl<'c> Compiler<'c> {
         let ptxas = match ptxas {
             Some(Search::Found(ptxas)) => ptxas,
             Some(Search::Missing(stop)) => return Route::DirectOnly(stop),
+            // No ptxas was looked for, since the caller has a compiler or only PTX is wanted.
             None => return Route::ThroughPtxas,
         };
         let is_small = task.sources.iter().map(|named| named.source.bytes.len()).sum::<usize>() <= SMALL_IR;
@@ -225,6 +230,7 @@ impl<'c> Compiler<'c> {
         let start = lto.milestone();
         let product = lto.compile()?;
         let end = lto.milestone();
+        // The optimiser's part lasts from `start` to `middle`, and that of ptxas from there to `end`.
         let middle = lto.optimized.get().copied().unwrap_or(end);
         let records = self.tools.records.lock();
         let timed = |columns, from: Milestone, to: Milestone| {

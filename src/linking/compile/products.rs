@@ -44,6 +44,7 @@ impl Products {
             }
         }
         let files = Vec::from_iter(self.lto_files.into_iter().map(|file| storage.keep(file)));
+        // A single file that is no relocatable cubin is the finished output.
         match files[..] {
             [] => return Ok(LtoOutcome::Modules),
             [only] if cubin::identify(only) != (Identity::Device { relocatable: true }) => {

@@ -51,6 +51,7 @@ pub fn assemble(ptxas: &Path, job: &CompileJob, interrupt: Interrupt) -> ToolRes
 pub fn source_states(ptx: &[u8]) -> Option<Vec<[u8; 8]>> {
     let lines = memchr::memmem::find_iter(ptx, ".file").filter_map(|at| ptx[at..].split(|&byte| byte == b'\n').next());
     let mut states = Vec::new();
+    // The name stands between the first two quotes of its line. A missing file has zeros as its state.
     for name in lines.filter_map(|line| line.split(|&byte| byte == b'"').nth(1)) {
         let file = std::fs::metadata(source_path(name)?);
         let state = file.map_or([0; 2], |file| [files::modified_second(&file) as u64, file.len()]);

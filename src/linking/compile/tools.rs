@@ -119,6 +119,7 @@ impl<'c> Tools<'c> {
         let mark = if is_ptxas { ptxas::OWN_TITLE } else { "nvJitLinkComplete" };
         let identity = *identity.get_or_init(|| cache.identify(&found.path, mark));
         let key = job.key(identity?);
+        // ptxas records the time and the size of the source files, so those are a part of the key.
         let sources = if is_ptxas { ptxas::source_states(job.inputs[0])? } else { Vec::new() };
         Some(if sources.is_empty() { key } else { Key::of([key.as_bytes(), sources.as_flattened()]) })
     }
@@ -182,6 +183,7 @@ impl<'c> Tools<'c> {
     /// Runs a job in an idle helper, or else in a new one.
     fn call_nvjitlink(&self, library: &Path, job: &CompileJob) -> ToolResult<Compiled> {
         let state = FileState::of(library);
+        // Without a lent handle, an idle helper is this link's own, and may be spoiled.
         let may_take_idle = !self.spoils_helpers() || self.lent.helpers.is_none();
         if may_take_idle
             && let Some(state) = &state

@@ -43,7 +43,8 @@ pub fn check_system(values: &Values) -> Result<()> {
     Ok(())
 }
 
-/// Checks that a link has targets, inputs and an output, and that its options go together.
+/// Checks that a link has targets, inputs and an output, and that its options go together. Returns the targets without
+/// repeats, and the name of the cubin.
 pub fn check_request(values: &Values, has_files: bool, memory: InMemory, report: &mut Report) -> Result<Request> {
     let mut targets = Vec::new();
     for name in values.targets() {
@@ -75,6 +76,7 @@ pub fn check_request(values: &Values, has_files: bool, memory: InMemory, report:
 
 /// Checks the options of `--host-link`, and returns the targets that they name.
 pub fn check_host_link(values: &Values, memory: InMemory) -> Result<Vec<Arch>> {
+    // The rest of the command line must hold a command, not just `--`.
     if values.0.rest.iter().all(|word| word == b"--") {
         return Err(Problem::Options(ParseError::MissingValue("--host-link".into())).into());
     }

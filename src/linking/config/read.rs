@@ -172,6 +172,7 @@ fn options_for_each_link(parser: &Parser) -> Vec<OsString> {
     [&parser.program_path].into_iter().chain(typed).cloned().map(os_string).collect()
 }
 
+/// Sets from the options whether `report` shows warnings and notes, and whether warnings are errors.
 fn set_policy(values: &Values, report: &mut Report) {
     report.policy = Policy {
         warnings_are_errors: values.on("warning-as-error"),
@@ -182,8 +183,8 @@ fn set_policy(values: &Values, report: &mut Report) {
     };
 }
 
-/// The links and the whole step that `--host-link` needs. By default the object's symbols are hidden, so no other
-/// library's modules can be bound to them.
+/// The links and the whole step that `--host-link` needs: what the options say, amended by what is `wanted`. By default
+/// the object's symbols are hidden, so no other library's modules can be bound to them.
 pub fn device_link(parser: &Parser, wanted: &DeviceLink) -> (Vec<Config>, WholeStep) {
     let values = Values(parser);
     let link = |&arch: &Arch| {
@@ -305,8 +306,8 @@ fn inputs(values: &Values, files: Vec<PathBuf>, searched: &[OsString]) -> Inputs
     }
 }
 
-/// The options as nvlink would record them in the cubin's note. A target from `--targets` is recorded as `-arch`, and
-/// the `searched` libraries with those of `-l`, if there are any.
+/// The options as nvlink would record them in the cubin's note, without those that only we have. A target from
+/// `--targets` is recorded as `-arch`. If `-l` is given, the `searched` libraries are added to its values.
 fn recorded_options(values: &Values, arch: Arch, searched: &[OsString], verbose_note: bool) -> Vec<u8> {
     let parser = values.0;
     let arch_name = arch.to_string();

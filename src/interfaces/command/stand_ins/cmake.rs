@@ -34,7 +34,8 @@ pub fn launched(launcher: &Path) -> Option<PathBuf> {
     candidates.find(|path| path.canonicalize().is_ok_and(|path| path != launcher))
 }
 
-/// Whether these are the arguments of a device link whose host link may not come through the launcher.
+/// Whether this is CMake's device link of a target whose host link may bypass the launcher. That is so if a host
+/// compiler is named or an input may be in another language, unless a `--host-link` stands above this process.
 pub fn may_link_without_us(arguments: &[OsString]) -> bool {
     if !has_word_ending(arguments, "/cmake_device_link.o") || LinkerCall::is_expected() {
         return false;

@@ -28,11 +28,13 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Reads the output of a dry run. nvcc was told to keep its intermediate files in `scratch`.
+    /// Reads the output of a dry run into nvcc's environment, its messages and the commands of the step. It fails on
+    /// any other line or command. nvcc was told to keep its intermediate files in `scratch`.
     pub fn read(text: &str, scratch: &Path) -> Understood<Listing> {
         let mut listing = Listing::default();
         let mut commands = Vec::new();
         for line in text.lines() {
+            // Settings and commands start with `#$ `. Any other line must be a message of nvcc's.
             let Some(line) = line.strip_prefix("#$ ") else {
                 require(line.starts_with("nvcc "), line)?;
                 listing.warnings += &format!("{line}\n");
@@ -54,6 +56,7 @@ impl Listing {
         listing.read_fatbinary(fatbinary, &images, scratch)?;
         listing.stub = stub::Compile::read(compile, scratch).ok_or(&compile[0])?;
         let object = &listing.stub.object;
+        // At most one command may follow, and it must link the stub's temporary object.
         listing.host_link = match host_link {
             [] => None,
             [command] if command.contains(object) && Path::new(object).starts_with(scratch) => Some(command.clone()),
@@ -73,6 +76,7 @@ impl Listing {
             let is_like_the_first = *common.get_or_insert_with(|| rest.clone()) == rest;
             require(is_like_the_first && !targets.contains(&target), target)?;
             targets.push(target);
+            // A virtual target gives no cubin.
             if let Some(number) = target.strip_prefix("sm_") {
                 images.push(format!("--image3=kind=elf,sm={number},file={}", cubin.ok_or("nvlink")?));
             }
@@ -82,7 +86,8 @@ impl Listing {
         Ok(images)
     }
 
-    /// Turns fatbinary's options, in that program's grammar, into ours. Its images must be just the links' `images`.
+    /// Adds fatbinary's options for the ident and for compression to `self.link`, in our spelling. It fails on an
+    /// unknown option, if the images are not just `images`, or if fatbinary and the links disagree on `-g`.
     fn read_fatbinary(&mut self, command: &[String], images: &[String], scratch: &Path) -> Understood<()> {
         let is_image = |word: &&String| word.starts_with("--image3=");
         let is_debug =
@@ -120,8 +125,9 @@ struct LinkCommand<'c> {
 }
 
 impl<'c> LinkCommand<'c> {
-    /// Splits nvlink's arguments as nvcc spells them. Our parser is not used: the rest must stay as it is spelled, and
-    /// any other spelling of a target or an output is an error here.
+    /// Splits nvlink's arguments into the target, the cubin and the rest, and drops the temporary registration file. It
+    /// fails without a target, or on any other option of [`FOR_ONE_LINK`]. Our parser is not used, since the rest must
+    /// stay as nvcc spells it.
     fn read(command: &'c [String], scratch: &Path) -> Understood<Self> {
         let mut target = None;
         let mut cubin = None;
@@ -185,6 +191,7 @@ fn first_word_for_the_shell(line: &str) -> Option<&str> {
     let mut start = 0;
     while let Some((at, letter)) = letters.next() {
         match (quote, letter) {
+            // `quote` is the mark that is open. Single quotes hide all, and elsewhere a backslash hides one letter.
             (Some(open), _) if open == letter => quote = None,
             (Some('\''), _) => {}
             (_, '\\') => _ = letters.next(),

@@ -13,11 +13,13 @@ use crate::link::{Role, link};
 /// Does the host link with the device link that it needs, or hands it to the real linker. Gives the exit status, unless
 /// the real linker takes this process's place.
 pub fn run(name: &Path, arguments: &[OsString]) -> u8 {
+    // The receipt tells `--host-link` that a stand-in was called. It is signed again if we report an error.
     sign_receipt(0);
     let call = match LinkerCall::begin(name, arguments) {
         Ok(call) => call,
         Err(cause) => return fatal(&cause),
     };
+    // A call without options for us goes to the real linker.
     let Some(mut argv) = call.options.clone() else {
         let error = call.plain_command(arguments).exec();
         return could_not_run(&call.linker, error);

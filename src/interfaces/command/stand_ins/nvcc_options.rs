@@ -39,6 +39,7 @@ impl Options {
     }
 }
 
+/// The arguments as text, followed by the words of `NVCC_PREPEND_FLAGS` and `NVCC_APPEND_FLAGS`.
 fn with_inherited_flags(arguments: &[OsString]) -> Vec<String> {
     let mut words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
     for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
@@ -79,6 +80,7 @@ fn option_name(word: &str) -> Option<&str> {
     word.strip_prefix('-')?.trim_start_matches('-').split('=').next()
 }
 
+/// Whether the word is a CUDA source, or an option that asks for no link or that a dry run would not show.
 fn needs_real_nvcc(word: &str) -> bool {
     let option = option_name(word);
     word.ends_with(".cu") || NOT_LINKING.split(' ').chain(NOT_LISTED.split(' ')).any(|known| Some(known) == option)

@@ -48,8 +48,9 @@ fn is_below_slim_link(script: &Path) -> bool {
     std::env::var_os(SLIMMING).is_some_and(|running| running == script)
 }
 
-/// Stands in for the shadow's program at `script`. Gives the exit status, unless the real program takes this process's
-/// place.
+/// Stands in for the shadow's program at `script`. `g++` runs below `--host-link`, `nvcc` may have its device link done
+/// here, and any other is handed to the real program. Gives the exit status, unless another program takes this
+/// process's place.
 pub fn run(script: &Path, arguments: &[OsString]) -> u8 {
     let script = &script.canonicalize().unwrap_or_else(|_| script.into());
     let stand_in = StandIn { script, arguments, shadow: Shadow::of_script(script) };
@@ -141,7 +142,8 @@ impl StandIn<'_> {
         }
     }
 
-    /// Asks nvcc what it would run, and does that itself if it understands all of it.
+    /// Asks nvcc what it would run. If all of that is understood, this does the device-link step, and then runs the
+    /// host link if one is listed.
     fn try_whole_step(&self) -> Attempt {
         if !self.shadow.has_known_release() {
             return Attempt::LeftToNvcc("a release that nvlink-rs does not know".into());
@@ -191,7 +193,8 @@ impl StandIn<'_> {
         self.link(listing, ["--host-object", &listing.stub.object, "--host-visibility", visibility].map(OsStr::new))
     }
 
-    /// Links into `fatbin`, and has the host compiler compile the stub around it, because of the option `word`.
+    /// Links into `fatbin`, and has the host compiler compile the stub around it. `word` is the option that calls for
+    /// the compiler. The step is left to nvcc if the stub's include cannot be written, or the object lacks the fatbin.
     fn compile_stub(&self, listing: &Listing, word: &str, fatbin: &Path) -> Attempt {
         let stub = &listing.stub;
         if std::fs::write(&stub.fatbin_source, stub::fatbin_source(fatbin)).is_err() {
@@ -234,6 +237,8 @@ fn run_listed(listing: &Listing, words: &[String]) -> u8 {
 /// The exit status with which nvcc's shell would report a program that it cannot find.
 const NOT_FOUND_BY_SHELL: u8 = 127;
 
+/// Runs a command in the foreground, and gives its exit status. That is 1 if it is interrupted, and 127, after a
+/// message, if it cannot be run.
 fn run_to_end(command: Command) -> u8 {
     let name = command.get_program().display().to_string();
     match run_in_foreground(command, &REQUESTED) {

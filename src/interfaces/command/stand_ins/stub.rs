@@ -37,6 +37,7 @@ pub struct Compile {
     pub obstacle: Option<String>,
 }
 
+/// Whether one of the lists of harmless options has this one. `-Wa,` and `-Wp,` do not count, though `-W` is listed.
 fn is_harmless(word: &str) -> bool {
     let feature = word.strip_prefix("-fno-").or(word.strip_prefix("-f"));
     let is_listed = HARMLESS.split(' ').any(|known| known == word)
@@ -49,6 +50,7 @@ fn is_harmless(word: &str) -> bool {
 /// Whether an option could change the registration code. `whole` is `word` joined with its value, if that is the next
 /// word. `names` are all the names in the stub.
 fn could_change_stub(word: &str, whole: &str, names: &HashSet<&str>) -> bool {
+    // A macro matters only if the stub, or a file that it includes, may use its name.
     if let Some(definition) = whole.strip_prefix("-D").or(whole.strip_prefix("-U")) {
         let name = definition.split(['=', '(']).next().unwrap_or_default();
         return names.contains(name) || NAMES_IN_INCLUDES.iter().any(|start| name.starts_with(start));
@@ -58,8 +60,8 @@ fn could_change_stub(word: &str, whole: &str, names: &HashSet<&str>) -> bool {
 }
 
 impl Compile {
-    /// Reads the command, whose grammar is that of gcc and clang. `None` unless it compiles the toolkit's stub with
-    /// files from `scratch`.
+    /// Reads a command of gcc or clang, and notes its object, the two included files, the visibility, and the first
+    /// option that could change the stub. `None` unless it compiles the toolkit's stub with files from `scratch`.
     pub fn read(command: &[String], scratch: &Path) -> Option<Self> {
         let [_, options @ .., stub, flag, object] = command else { return None };
         let text = std::fs::read_to_string(stub).ok()?;

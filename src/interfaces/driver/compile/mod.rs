@@ -60,7 +60,8 @@ impl<'p> Pipeline<'p, '_, '_> {
         }
     }
 
-    /// Compiles this link's sources, unless an earlier link of the step has done that already.
+    /// Returns the compilation of this link's sources. The first link of a step that has sources also compiles those of
+    /// the later links, and queues the results. A later link takes its result from that queue if it is there.
     fn compilation(&mut self, units: &[Unit]) -> Result<Compilation> {
         let mut orders = vec![self.order(self.config)];
         // The first link of a step that has something to compile does so for the later ones too.
@@ -70,6 +71,7 @@ impl<'p> Pipeline<'p, '_, '_> {
             orders.extend(later.iter().map(|config| self.order(config)));
         }
         let Some(step) = &mut self.step else { return Ok(orders[0].compile(units)) };
+        // There are several orders only if this link compiles ahead for later ones.
         if orders.len() > 1 {
             let (memory, maps_files) = (self.settings.inputs, self.settings.map_inputs);
             let inputs = order::Inputs { memory, maps_files, shared_files: step.shared_files.clone() };

@@ -24,6 +24,7 @@ pub fn decide<'a>(
     host_uses: Option<HostUses>,
     Services { workers, report, phases }: Services,
 ) -> Result<Linked<'a>> {
+    // Without `host_uses`, this holds if the options have switched the host's information off.
     let has_list_of_kernels = host_uses.as_ref().map_or(!config.use_host_info, |host_uses| host_uses.is_list);
     let launched: Option<Patterns> = host_uses.map(|host_uses| host_uses.kernels.into_iter().collect());
     let keep = if config.debug_requested {

@@ -47,6 +47,7 @@ fn host_link(
     let mut delivery = Delivery::default();
     let mut link_device = |wanted: &DeviceLink, inputs: &[MemoryInput], report: &mut Report| {
         let (links, whole_step) = config::device_link(parser, wanted);
+        // Only what the last device link prints is kept.
         delivery = Delivery::default();
         whole_step::run(&links, &whole_step, &Settings { inputs, ..settings.clone() }, workers, report, &mut delivery)
     };
@@ -60,6 +61,7 @@ fn host_link(
         is_command: settings.is_command,
     };
     let result = host_link::run(context, settings.as_linker_in.as_deref(), &settings.shadow, report, outcome);
+    // The device link's text goes before the host link's.
     outcome.stdout.insert_str(0, &delivery.outcome.stdout);
     outcome.stderr.insert_str(0, &delivery.outcome.stderr);
     result

@@ -9,9 +9,9 @@ use crate::linking::input::{Image, Unit};
 use crate::linking::link::program::Program;
 use crate::linking::link::resolve::Resolver;
 
-/// Resolves the symbols of all the modules that the link needs. Moves the modules out of `units`, and removes the units
-/// that are not linked. `load_runtime` gives libcudadevrt's units, which go before the unit at `runtime_position` if a
-/// function is missing there.
+/// Resolves the symbols of all the modules that the link needs. It moves the modules out of `units`, and removes the
+/// units that are not linked. `load_runtime` gives libcudadevrt's units. They are added before the unit at
+/// `runtime_position` if a function is missing by then, or else at the end if one is missing there.
 pub fn resolve<'a>(
     dialect: &Dialect,
     units: &mut Vec<Unit<'a>>,

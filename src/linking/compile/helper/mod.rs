@@ -127,6 +127,7 @@ impl Helper {
 
     /// Waits for the helper's next answer. `None` if the helper has ended.
     fn answer(&mut self, interrupt: Interrupt) -> Result<Option<Answer>> {
+        // An answer starts with three numbers: its status, and the sizes of the result and the log that follow.
         let Some(head) = self.receive(3 * size_of::<u64>(), interrupt)? else { return Ok(None) };
         let [status, result_size, log_size] = [0, 1, 2].map(|at| u64::from_ne_bytes(head.as_chunks().0[at]) as usize);
         let Some(result) = self.receive(result_size, interrupt)? else { return Ok(None) };
@@ -143,7 +144,7 @@ impl Helper {
             interrupt()?;
             match self.process.read(&mut bytes[filled..]) {
                 Some(count @ 1..) => filled += count,
-                // A copy of the caller that was forked just then could hold the helper's end open.
+                // Nothing came, so wait on while the helper lives. A forked copy of the caller could hold its end open.
                 None if !self.process.child.has_ended() => {}
                 _ => return Ok(None),
             }

@@ -48,8 +48,8 @@ impl Lto<'_> {
         stop
     }
 
-    /// Makes a failure of the optimiser name the files or the option behind it. The optimiser names at most the module
-    /// at which it stopped, so each is surveyed alone.
+    /// Makes a failure of the optimiser name its cause: `--nvvm-latest`, two files that define one symbol, or one file
+    /// that is too new or unreadable. If none is found, the whole program is blamed. Any other stop stays as it is.
     pub(super) fn blame_modules(&self, stop: Stop) -> Stop {
         let Some(said) = complaint(&stop) else { return stop };
         if said.contains(LACKS_LATEST) {
@@ -65,6 +65,7 @@ impl Lto<'_> {
             let problem = Problem::MultipleDefinition(symbol.into(), second.into(), first.into());
             return problem.with_note(format!("both define {}", demangle(symbol.as_bytes())));
         }
+        // The culprit is the file whose name starts a line of the message, or else the first that also fails alone.
         let named = self.names.iter().find(|name| said.lines().any(|line| line.starts_with(&format!("{name}:"))));
         let Some(culprit) = named.copied().or_else(|| self.first_unreadable(&said)) else {
             return self.blame_ptx(stop);
@@ -85,8 +86,8 @@ impl Lto<'_> {
         Ok(self.names.iter().zip(defines).filter(|&(_, defines)| defines).map(|(&name, _)| name).collect())
     }
 
-    /// The first file on which the optimiser fails in the same way when it is alone. `None` if it does so on all, since
-    /// the cause may then be an option, unless it says that the IR is too new.
+    /// The first file on which, alone, the optimiser fails with the same first line as in `said`. If every file fails
+    /// so, an option may be the cause, and the answer is `None`. That exception does not hold for IR that is too new.
     fn first_unreadable(&self, said: &str) -> Option<&str> {
         let fails = self.schedule.workers.map_slow(self.modules.len(), |at| {
             let own = self.survey(at).err().and_then(|stop| complaint(&stop));

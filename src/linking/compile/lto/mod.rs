@@ -50,7 +50,8 @@ impl Lto<'_> {
         }
     }
 
-    /// Compiles all the modules as one, which is the default.
+    /// Compiles all the modules as one, which is the default. A whole program goes straight to a cubin if the route
+    /// prefers that. All else goes through PTX, and fails if there is no ptxas.
     fn compile_as_nvlink(&self) -> Result<Product> {
         if self.route.prefers_direct() && self.is_whole_program() {
             return self.compile_directly();
@@ -63,7 +64,8 @@ impl Lto<'_> {
         self.compile_whole()
     }
 
-    /// The cache's key for the final result, if that can be cached. It also depends on how this release does the work.
+    /// The cache's key for the final result. It covers our version, the optimiser's job, ptxas with its options, and
+    /// the mode. `None` with line or debug information, or if a compiler's job cannot be cached.
     fn key(&self) -> Option<Key> {
         // What ptxas makes of line information depends on the source files, which only the PTX names.
         if self.arguments.optimizer.iter().any(|option| option == b"-lineinfo" || option == b"-g") {
@@ -71,12 +73,13 @@ impl Lto<'_> {
         }
         let compile = &self.config.compile;
         let optimizer = self.tools.key(&self.whole_job())?;
-        // A job without PTX gives a key that stands for ptxas itself and its options.
+        // A job without PTX stands for ptxas and its options. Where no ptxas runs, the optimiser's key fills in.
         let assembler = if compile.emit_ptx || self.route.lacks_ptxas() {
             optimizer
         } else {
             self.tools.key(&self.ptxas_job(&[]))?
         };
+        // This joins the optimiser's key with the options for ptxas, which count on the direct route too.
         let options = self.ptxas_job(&[]).key(optimizer);
         let mode = [compile.force_whole, compile.emit_ptx, self.is_thin, self.route.prefers_direct()].map(u8::from);
         Some(Key::of([

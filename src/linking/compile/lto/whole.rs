@@ -40,6 +40,7 @@ impl Lto<'_> {
     pub(super) fn compile_whole(&self) -> Result<Product> {
         (self.schedule.progress)(&format!("optimising {} LTO modules", self.modules.len()));
         let compile = &self.config.compile;
+        // Unless the answer is known, forced or of no use, a probe finds out meanwhile whether the IR is partial.
         let must_probe = !(self.is_partial || compile.force_whole || compile.emit_ptx);
         let (optimized, is_found_partial) = self.schedule.workers.join(
             must_probe,
@@ -67,9 +68,9 @@ impl Lto<'_> {
         !self.is_partial && (self.config.compile.force_whole || !self.is_found_partial())
     }
 
-    /// Whether the optimiser takes the IR for a part of a program, as it does if any code, even dead code, needs what
-    /// no module defines. It tells nvlink so, but not us, and its result need not show it. So it is asked to keep
-    /// nothing: of a whole program that leaves nothing, quickly, and of a part it keeps all.
+    /// Runs the optimiser to learn whether it takes the IR for a part of a program. It does so if any code, even dead
+    /// code, needs what no module defines. The probe asks it to keep nothing. Of a whole program nothing is then left,
+    /// but of a part all is, with the missing definitions.
     fn is_found_partial(&self) -> bool {
         let options =
             host_use_options(&[NO_KERNEL], &[""; 0]).into_iter().chain([UNOPTIMIZED, MAYBE_PARTIAL].map(Vec::from));

@@ -159,7 +159,9 @@ impl<'s> Divider<'_, 's> {
         has_new_root
     }
 
-    /// Decides on all that must exist once and that two jobs reach: it is pinned or copied, or it joins them.
+    /// Decides on each kernel, and each holder of state, that two jobs reach. A variable is pinned if it can be, or
+    /// else copied if it is only read. Anything else, and any inline item with state of its own, joins the two jobs.
+    /// The pins and copies of the last round are replaced.
     fn share_entities(&mut self, drafts: &[Draft]) {
         self.pinned.clear();
         self.copied.clear();
@@ -175,6 +177,7 @@ impl<'s> Divider<'_, 's> {
                     continue;
                 }
                 let first = *first_users.entry(self.survey.entity(place)).or_insert(user);
+                // Nothing is shared if the first job to reach it is this one, or has been joined with this one.
                 if self.groups.first(first) == self.groups.first(user) {
                     continue;
                 }
@@ -209,8 +212,9 @@ impl<'s> Divider<'_, 's> {
         })
     }
 
-    /// The name that [`ThinJob::copies`] gives a variable, if it is copied and can be found again in the job's result.
-    /// The optimiser renames a private variable that has a namesake in the job.
+    /// The program-wide name of a copied variable, for [`ThinJob::copies`]. A global name stays, and a static local
+    /// gets its module's number. `None` for any other variable, and for a static local with a namesake in `inputs`,
+    /// which the optimiser would rename.
     fn name_of_copy(&self, place: Place, inputs: &[usize]) -> Option<String> {
         let item = self.survey.at(place);
         if !self.copied.contains(&self.survey.entity(place)) {
@@ -227,7 +231,7 @@ impl<'s> Divider<'_, 's> {
         Some(format!("{}$of{}", item.name, place.module))
     }
 
-    /// Joins those jobs of `modules` that use function pointers into one.
+    /// Joins each job that belongs to `modules` and uses function pointers with the job of the first of `modules`.
     fn join_for_pointers(&mut self, drafts: &[Draft], modules: &BTreeSet<usize>) {
         let Some(&first) = modules.first() else { return };
         for Draft { reach, .. } in drafts.iter().filter(|draft| modules.contains(&draft.reach.inputs[0])) {

@@ -39,6 +39,7 @@ impl Homes {
             live.extend(result.live.iter().map(|&index| Site { job, index }));
         }
         let names = names_of_variables(survey, division, &live, item);
+        // Group the variables by their new names, and check the kernels on the way.
         let mut copies = HashMap::<&str, Vec<Site>>::default();
         let mut kernels = HashSet::default();
         for &site in &live {
@@ -49,6 +50,7 @@ impl Homes {
                 return Err(Reason::Unforeseen(item(site).name.into()));
             }
         }
+        // Choose a definition for each name, once, when its first copy is met.
         let mut definitions = HashSet::default();
         for &site in live.iter().filter(|site| names.contains_key(site)) {
             if let Some(copies) = copies.remove(names[&site].as_str()) {
@@ -87,6 +89,7 @@ fn names_of_variables<'i, 't: 'i>(
     let mut taken: HashSet<String> = names.values().cloned().chain(code).collect();
     for site in own {
         let mut name = item(site).name.to_string();
+        // A name that is taken gets the number of its job's first module as a suffix, until it is free.
         while !taken.insert(name.clone()) {
             name = format!("{name}$in{}", division.jobs[site.job].inputs[0]);
         }
@@ -95,7 +98,8 @@ fn names_of_variables<'i, 't: 'i>(
     names
 }
 
-/// The name of a variable that other jobs may have too.
+/// The name that a variable has in all jobs, or `None` if it belongs to this job alone. A declared or pinned one keeps
+/// its name, a literal is named after its value, and a read-only copy after both its variable and its value.
 fn common_name(survey: &Survey, job: &ThinJob, item: &Item) -> Option<String> {
     if item.linkage == Linkage::External || job.pinned.contains(item.name) {
         return Some(item.name.into());

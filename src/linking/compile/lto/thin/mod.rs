@@ -134,10 +134,11 @@ impl Lto<'_> {
         self.tools.run(purpose, &self.optimizer_job(options, inputs), &names)
     }
 
-    /// The modules that must be one job, since a function's address may pass between them. None if no two jobs need it.
+    /// The own modules of those jobs between which a function's address may pass. The set is empty if no address is
+    /// taken, or if fewer than two jobs share pointers.
     ///
-    /// A job whose result has no pointers may have lost them only because the optimiser took it for the whole program.
-    /// So it is optimised again as a part of one. If it has none then either, its pointers never leave it.
+    /// A job shares pointers if its result uses any. It may also have lost them only because the optimiser took it for
+    /// the whole program. So such a job is optimised again as a part of one, and shares them if it has any then.
     fn modules_that_share_pointers(&self, division: &Division, results: &[JobResult]) -> Attempt<BTreeSet<usize>> {
         let users = Vec::from_iter(division.jobs.iter().zip(results).filter(|(job, _)| job.has_pointers));
         let has_addresses = results.iter().flat_map(JobResult::live_items).any(|item| item.takes_addresses);
@@ -160,7 +161,8 @@ impl Lto<'_> {
         Ok(sharing.into_iter().flat_map(|((job, _), _)| job.own_modules()).copied().collect())
     }
 
-    /// Cuts the jobs' results into pieces, and compiles each to a relocatable cubin.
+    /// Cuts the jobs' results into pieces, and compiles each to a relocatable cubin. First it gives up if the results
+    /// cannot be linked together, because of function pointers, libcudadevrt or their variables.
     fn assemble_pieces(
         &self,
         survey: &Survey,
@@ -194,6 +196,7 @@ fn check_runtime_needs_nothing(survey: &Survey, results: &[JobResult]) -> Attemp
         return Ok(());
     }
     let mut items = survey.modules.iter().flat_map(|module| &module.items);
+    // A linkage from `Weak` up is that of a definition which other modules can see.
     match items.find(|item| item.linkage >= Linkage::Weak && is_system_call(item.name.as_bytes())) {
         Some(item) => Err(Reason::OwnSystemCall(item.name.into()).into()),
         None => Ok(()),
@@ -206,9 +209,11 @@ fn distinct_lines<'m>(messages: impl Iterator<Item = &'m str>) -> String {
     messages.flat_map(|message| message.split_inclusive('\n')).filter(|line| seen.insert(*line)).collect()
 }
 
-/// Makes few patterns that match the `wanted` kernels and no other one of `all`. The optimiser tries each pattern on
-/// each function.
+/// Patterns that match the `wanted` kernels and no other one of `all`. Each is the shortest start of a name that no
+/// unwanted kernel has, with a `*`, or else the whole name. They are few, since the optimiser tries each on each
+/// function. [`NO_KERNEL`] is always among them.
 fn patterns(wanted: &[&str], mut all: BTreeSet<&str>) -> Vec<String> {
+    // From here on, `all` holds only the unwanted kernels.
     for name in wanted {
         all.remove(*name);
     }

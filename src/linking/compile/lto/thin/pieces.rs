@@ -33,10 +33,12 @@ pub fn cut<'p>(job: usize, result: &'p JobResult, homes: &'p Homes) -> Vec<Piece
     let items = &result.module.items;
     let kernels = Vec::from_iter(result.live.iter().copied().filter(|&at| is_defined_kernel(&items[at])));
 
+    // The last piece gets the variables whose home is this job, and the kernels that cannot stand alone.
     let mut last_roots = Vec::from_iter(result.live.iter().copied().filter(|&at| cutter.is_home_of(at)));
     last_roots.extend(kernels.iter().filter(|&&kernel| !cutter.can_stand_alone(kernel)));
     let in_last = cutter.closure(&last_roots, Position::Last);
 
+    // The other kernels are grouped in order. Those after the last border also go into the last piece.
     let mut pieces = Vec::new();
     let mut group = Vec::new();
     for &kernel in kernels.iter().filter(|kernel| !in_last.contains(kernel)) {
@@ -93,7 +95,8 @@ impl<'p> Cutter<'p> {
         found
     }
 
-    /// The name and the linkage that an item has in a piece.
+    /// The name and the linkage that an item has in a piece. A variable is defined in the last piece of its home job,
+    /// and declared elsewhere. Kernels and declarations stay as they are, and all else becomes private.
     fn form(&self, index: usize, position: Position) -> Form<'p> {
         let item = &self.module.items[index];
         match self.homes.name(Site { job: self.job, index }) {

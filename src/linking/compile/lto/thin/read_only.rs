@@ -103,7 +103,8 @@ impl<'r, 's> ReadOnly<'r, 's> {
         users.get(&survey.entity(used)).cloned().unwrap_or_default()
     }
 
-    /// What a function does with the address. Its statements are read until no more registers are found to hold it.
+    /// What a function does with the address. Its statements are read until no more registers are found to hold it. If
+    /// the item is a variable or a declaration, or cannot be read, the address escapes.
     fn follow(&mut self, function: Place, mut holders: Holders<'s>) -> Fate {
         let item = self.survey.at(function);
         if !item.is_code() || item.linkage == Linkage::External {
@@ -126,6 +127,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
 
     /// What one statement does with the address. Wherever it puts the address is added to `holders`.
     fn follow_statement(&mut self, function: Place, statement: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
+        // The first operand is the destination, and the rest are the inputs.
         let Some((first, rest)) = statement.operands.split_first() else { return Fate::Read };
         let mut all = statement.operands.iter().flat_map(|operand| &operand.words);
         let inputs = || rest.iter().flat_map(|operand| &operand.words);
@@ -162,7 +164,8 @@ impl<'r, 's> ReadOnly<'r, 's> {
         Fate::Read
     }
 
-    /// What a call does with the address. A call is `(RESULTS), CALLEE, (ARGUMENTS)`, and either list can be missing.
+    /// Whether a call lets the address escape, or only reads it. If the callee returns the address, the call's results
+    /// are added to `holders`. A call is `(RESULTS), CALLEE, (ARGUMENTS)`, and either list can be missing.
     fn follow_call(&mut self, function: Place, call: &Statement<'s>, holders: &mut Holders<'s>) -> Fate {
         let Some(middle) = call.operands.iter().position(|operand| !operand.is_list) else { return Fate::Escaped };
         let Some(&name) = call.operands[middle].words.first() else { return Fate::Escaped };
@@ -171,6 +174,7 @@ impl<'r, 's> ReadOnly<'r, 's> {
         // These are the positions of the arguments that hold the address.
         let mut holding = Vec::new();
         for (position, argument) in arguments.enumerate() {
+            // Only an argument that is passed as a parameter can be followed, not a bare register or name.
             if holders.values.contains(argument) {
                 return Fate::Escaped;
             }
@@ -197,7 +201,8 @@ impl<'r, 's> ReadOnly<'r, 's> {
         fate
     }
 
-    /// The worst that any copy of the callee does with the address in these arguments.
+    /// The worst that any copy of the callee does with the address in the arguments at the positions `holding`. The
+    /// answer is remembered. A recursion, too deep a call or a callee without a definition counts as an escape.
     fn fate_of_arguments(&mut self, callee: Place, holding: Vec<usize>) -> Fate {
         let survey = self.survey;
         let call = Call { callee: survey.entity(callee), holding: holding.clone() };
@@ -248,13 +253,16 @@ mod tests {
         let through_at =
             "{ .param .b64 p; st.param.b64 [p], %t; .param .b64 r; call (r), at, (p); ld.param.b64 %e, [r]; }";
         let from_table = "{ .param .b64 r; call (r), table, (); ld.param.b64 %e, [r]; }";
+        // Each `making` puts an address within the variable `t` into `%e`, which is then only read.
         for making in ["add.s64 %e, %t, 4;", through_at, from_table] {
             assert!(is_read_only(&format!("{making} ld.u32 %v, [%e]; setp.eq.s64 %p, %e, %t; st.u32 [%o], %v;")));
+            // Each `using` writes through `%e` or stores it. That counts after the `making`, and in a loop before it.
             for using in ["st.u32 [%e], 1;", "st.u64 [%o], %e;", "atom.inc.u32 %v, [%e], 9;"] {
                 assert!(!is_read_only(&format!("{making} {using}")), "{making} {using}");
                 assert!(!is_read_only(&format!("again: {using} {making} bra again;")), "{making} {using}");
             }
         }
+        // The address also escapes into an undefined function, and by a pointer to a function that returns it.
         assert!(!is_read_only("{ .param .b64 p; st.param.b64 [p], %t; call unknown, (p); }"));
         assert!(!is_read_only("mov.u64 %f, table; call (r), %f, (), prototype;"));
     }

@@ -62,7 +62,8 @@ pub fn reaches_pointers(module: &Module, job: &ThinJob) -> bool {
     reach_of_roots(module, job).into_iter().any(|at| module.items[at].uses_function_pointers())
 }
 
-/// Whether the optimiser has left a pinned variable as it was. `found` is the variable as the result has it.
+/// Whether the optimiser has left a pinned variable as it was. `found` is the variable as the result has it. It may be
+/// missing only if the job lacks its module, and a definition must have kept its size and its privacy.
 fn is_left_alone(survey: &Survey, job: &ThinJob, name: &str, found: Option<&Item>) -> bool {
     let Some(&place) = survey.definitions.get(name) else { return true };
     let Some(found) = found else { return !job.inputs.contains(&place.module) };
@@ -86,6 +87,7 @@ fn is_unforeseen(survey: &Survey, job: &ThinJob, item: &Item) -> bool {
 pub fn check_pointers_stay_in_one_job(results: &[JobResult]) -> Result<(), Reason> {
     let has_addresses = results.iter().flat_map(JobResult::live_items).any(|item| item.takes_addresses);
     let mut users = results.iter().filter_map(|result| result.live_items().find(|item| item.uses_function_pointers()));
+    // `users` has one item for each job with pointers, so this looks for a second such job.
     match users.nth(1) {
         Some(item) if has_addresses => Err(Reason::Unforeseen(item.name.into())),
         _ => Ok(()),

@@ -137,8 +137,9 @@ impl<'s> Survey<'s> {
         }
     }
 
-    /// One round of [`Survey::reach`]. It adds the modules that it finds a need for, but may have passed over their
-    /// copies of inline functions.
+    /// Walks from `roots` through all that they use, as one round of [`Survey::reach`]. A module with a needed
+    /// definition is added to the inputs, except that a variable which can be pinned is only noted as foreign. Copies
+    /// of inline functions in a module that is added late may be missed until the next round.
     fn reach_within(&self, inputs: Vec<usize>, roots: &[Place]) -> Reach {
         let mut reach = Reach { inputs, places: BTreeSet::new(), foreign: Vec::new() };
         let mut resolved = HashSet::default();
@@ -149,6 +150,7 @@ impl<'s> Survey<'s> {
             }
             waiting.extend(self.uses(place));
             let item = self.at(place);
+            // Each global name is resolved to its definitions once.
             if !has_global_name(item) || !resolved.insert(item.name) {
                 continue;
             }
@@ -169,8 +171,8 @@ impl<'s> Survey<'s> {
     }
 }
 
-/// The values of `__func__` and its like: unnamed texts that are no temporaries. A temporary is known by the reference
-/// that keeps it alive: some variable's initial value names it.
+/// The values of `__func__` and its like. These are all the unnamed texts, less the temporaries. A temporary is an
+/// unnamed variable that some variable's initial value names.
 fn function_names<'s>(modules: &[Module<'s>]) -> HashSet<Value<'s>> {
     let items = modules.iter().flat_map(|module| &module.items);
     let mut values = HashSet::from_iter(items.filter(|item| variables::is_unnamed_text(item)).map(Value::of));

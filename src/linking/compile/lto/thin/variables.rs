@@ -42,6 +42,7 @@ pub fn is_weak_literal(item: &Item) -> bool {
 
 /// Whether it looks like `__func__`: bytes, with a zero at the end that the initial value leaves out.
 pub fn is_unnamed_text(item: &Item) -> bool {
+    // This is the number of elements in the initial value.
     let given = item.contents().matches(',').count() as u64 + 1;
     is_unnamed(item) && item.element == ".b8" && item.align == 1 && item.size == given + 1
 }
