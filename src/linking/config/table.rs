@@ -18,7 +18,7 @@ fn integer(long: Literal, short: Literal, placeholder: Literal, help: Literal) -
     Spec::single(Kind::Integer, long, short, placeholder, help)
 }
 
-/// A hidden option whose short name is its long name.
+/// A hidden option whose short name is its long name. It takes a value only if it has a `placeholder`.
 fn hidden(kind: Kind, name: Literal, placeholder: Literal, help: Literal) -> Spec {
     let count = if placeholder.is_empty() { Count::None } else { Count::One };
     Spec { count, ..Spec::single(kind, name, name, placeholder, help).flags(HIDDEN) }
@@ -105,8 +105,8 @@ pub fn nvlink_options() -> Vec<Spec> {
     specs.into_iter().map(|spec| Spec { is_absent: ABSENT_OPTIONS.contains(&&*spec.long), ..spec }).collect()
 }
 
-/// The options that nvlink does not have. They have long names only and are not recorded in the output, and give
-/// their names up to a driver's options.
+/// The options that nvlink does not have. They have long names only and are not recorded in the output. One whose name
+/// a driver's option has is called by [`PREFIX`] and that name.
 #[rustfmt::skip]
 pub fn own_options() -> Vec<Spec> {
     let specs = [
@@ -147,6 +147,7 @@ pub fn own_options() -> Vec<Spec> {
 mod tests {
     use super::*;
 
+    /// An option's row in the Markdown table of `docs/options.md`.
     fn row(spec: &Spec) -> String {
         let usage = format!("--{} {}", spec.long, spec.placeholder);
         let short = if spec.short.is_empty() { String::new() } else { format!("`-{}`", spec.short) };
@@ -168,6 +169,7 @@ mod tests {
         let mut specs = [nvlink_options(), own_options()];
         specs[0].sort_by_key(|spec| spec.long.to_lowercase());
         let rows: String = specs.iter().flatten().map(row).collect();
+        // The table ends the page, so only the text before its heading is kept.
         let wanted = [page.split(HEADING).next().unwrap(), HEADING, &rows].concat();
         if std::env::var_os("UPDATE_DOCS").is_some() {
             return std::fs::write(path, wanted).unwrap();

@@ -85,6 +85,7 @@ fn duplicate_cure(program: &Program, conflict: &Conflict) -> String {
 
 /// The advice for two signatures that differ, which depends on whether their structs do.
 fn prototype_cure(old: &[u8], new: &[u8]) -> &'static str {
+    // This gives each struct in its place in the signature, and `None` for every other type.
     let structs = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
     if structs(old).ne(structs(new)) {
         "a struct that it takes or returns by value has another size in each file\n\
@@ -117,8 +118,8 @@ fn describe(symbol: &Symbol) -> String {
     if symbol.size == 0 { kind.into() } else { format!("{kind} of {} bytes", symbol.size) }
 }
 
-/// The types of a signature in words, the result first. ptxas spells one as `#`, the result and the parameters, by size
-/// alone.
+/// The types of a signature in words, the result first. ptxas spells a signature as `#` and then, for each type, a
+/// letter and perhaps a size. Anything after a `|` is ignored.
 fn types(encoded: &[u8]) -> Vec<String> {
     let text = lossy(encoded);
     let mut rest = text.trim_start_matches('#').split('|').next().unwrap_or_default();
@@ -150,5 +151,6 @@ fn signature(encoded: &[u8]) -> String {
 /// The archive in a name of the form `archive:member`.
 fn archive_of(name: &str) -> Option<&str> {
     let (start, ending) = [".a:", ".lib:"].into_iter().find_map(|ending| Some((name.rfind(ending)?, ending)))?;
+    // The archive's name includes the ending, but not its colon.
     Some(&name[..start + ending.len() - 1])
 }

@@ -24,7 +24,8 @@ fn total_size(sizes: &[Contributor]) -> u64 {
     sizes.iter().map(|each| each.size).fold(0, u64::saturating_add)
 }
 
-/// A table of sizes and symbols, which come largest first.
+/// A table with a row for each of the first `sizes`, and one row that sums the rest. The caller has sorted them, the
+/// largest first.
 fn contributors(linked: &Linked, sizes: &[Contributor]) -> String {
     let row = |&Contributor { symbol, size }: &Contributor| {
         format!(
@@ -40,8 +41,8 @@ fn contributors(linked: &Linked, sizes: &[Contributor]) -> String {
     text
 }
 
-/// A note on the first of `functions` that `kernel` reaches only through a function pointer; `None` if it has no such
-/// one.
+/// A note on the first of `functions` that `kernel` reaches only through a function pointer. `None` if direct calls
+/// reach them all.
 fn by_pointer(
     Linked { program, graph, .. }: &Linked,
     kernel: NodeId,

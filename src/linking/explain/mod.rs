@@ -40,7 +40,8 @@ fn chain(program: &Program, graph: &Graph, nodes: &[NodeId]) -> String {
             } else {
                 String::new()
             };
-            if at > 0 && program.nodes[node].is_kernel {
+            let is_root = at == 0;
+            if !is_root && program.nodes[node].is_kernel {
                 verb = "launches ";
             }
             text += &format!("\n{verb}{}{place}", demangle(program.name(node)));
@@ -58,8 +59,8 @@ pub fn list(codes: &[Code]) -> String {
     codes.iter().map(Code::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// What notes say in place of the name of the file that LTO makes, which no user has: its sources. `None` without LTO
-/// IR.
+/// The words that notes use in place of the name of LTO's output, a file that no user has. They name the first of the
+/// user's inputs with LTO IR, and count the others. `None` if there is no such input.
 pub fn lto_stand_in(units: &[Unit]) -> Option<StandIn> {
     let mut sources =
         units.iter().filter(|unit| !unit.is_runtime && unit.images.iter().any(|image| image.lto().is_some()));

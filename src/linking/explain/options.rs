@@ -38,6 +38,7 @@ pub fn notes(parser: &Parser, error: &ParseError) -> Vec<String> {
 
 /// A note on an unknown option: that it is an internal one, or which one was probably meant.
 fn unknown_option(parser: &Parser, name: &str) -> Option<String> {
+    // Entries whose names start with a space or `_` are never suggested.
     let specs = parser.entries().iter().map(|entry| &entry.spec).filter(|spec| !spec.long.starts_with([' ', '_']));
     let (internal, known): (Vec<_>, Vec<_>) =
         specs.partition(|spec| spec.flags & flags::INTERNAL != 0 && !parser.internal);
@@ -45,6 +46,7 @@ fn unknown_option(parser: &Parser, name: &str) -> Option<String> {
         return Some("it is an internal option; set NVLINK_RS_INTERNAL=1 to use it".into());
     }
     let spellings = known.iter().flat_map(|spec| [format!("--{}", spec.long), format!("-{}", spec.short)]);
+    // An option without a short name gives a bare `-`, which is left out.
     let meant = nearest(name, spellings.filter(|spelling| spelling.len() > 1))?;
     Some(format!("did you mean '{meant}'?"))
 }

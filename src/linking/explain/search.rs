@@ -48,7 +48,8 @@ struct Search<'s> {
     is_library: bool,
 }
 
-/// For each wanted name, the files and members that define it.
+/// For each wanted name, the files and members that define it. It searches the inputs in memory, then the other input
+/// files, and then every library on the search path, whether it is linked or not.
 pub fn definitions(config: &Config, memory: &[MemoryInput], wanted: &HashSet<&[u8]>) -> Definitions {
     let mut search = Search {
         config,
@@ -123,7 +124,7 @@ impl Search<'_> {
         };
         let Ok(object) = host::parse(bytes) else { return };
         let is_wanted = |machine| self.config.inputs.host_machine.is_none_or(|wanted| wanted == machine);
-        // Only -l passes over such a library.
+        // This is the CPU of a library that `-l` passes over as unfit. A file that is named directly is never unfit.
         let other_cpu = machine.filter(|&machine| SKIPS_UNFIT_LIBRARIES && self.is_library && !is_wanted(machine));
         let fatbins = object.fatbins.iter().flat_map(|section| fatbin::split(section).unwrap_or_default());
         let codes = Vec::from_iter(fatbins.flatten().map(|entry| entry.code));

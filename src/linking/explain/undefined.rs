@@ -68,7 +68,7 @@ impl Explainer<'_, '_> {
                 && !self.memory.iter().any(|input| input.name.ends_with(&file))
         };
         let libraries = self.config.inputs.libraries.iter().filter_map(|library| library.to_str());
-        // On Windows a library can be named by its file.
+        // On Windows a library can be named by its file. Such a name, if it has no directory, becomes the `-l` name.
         let libraries = libraries.map(|library| {
             let is_file = library_file(library.as_ref()) == library;
             if is_file && !library.contains(['/', '\\']) {
@@ -80,7 +80,9 @@ impl Explainer<'_, '_> {
         libraries.filter(is_absent).collect()
     }
 
-    /// The advice for a name that no file defines, and that no definition resembles.
+    /// The advice for a name that no file defines, and that no definition resembles. A function of the device runtime
+    /// or of the host's libraries has advice of its own. For any other name it lists the `-l` libraries that were not
+    /// found, except the host's, or else says to add the definition.
     fn last_resort(&self, name: &str) -> String {
         let absent = self.absent_libraries();
         if name.starts_with("__cudaCDP") || name.starts_with("cudaLaunchDevice") {
@@ -158,6 +160,7 @@ impl Explainer<'_, '_> {
             if base_name(&other) != base {
                 return None;
             }
+            // A name that starts with `_Z` has C++ linkage. The pair is for the wanted name and the one that was found.
             let why = match (name.starts_with(b"_Z"), symbol.name.starts_with(b"_Z")) {
                 _ if symbol.is_local() => "which is static; remove `static` to share it",
                 (true, false) if symbol.is_function() => "with C linkage; declare it extern \"C\" where it is used",

@@ -70,7 +70,8 @@ impl<'m> Search<'m> {
         let mut stream = unpacker.zstd_stream(packed)?.take(size as u64);
         let mut text = Vec::new();
         while !self.wanted.is_empty() && stream.by_ref().take(CHUNK).read_to_end(&mut text)? > 0 {
-            // Only whole statements are read. What follows the last `;` waits for the next chunk.
+            // Only whole statements are read. What follows the last `;` waits for the next chunk. The text that has
+            // waited holds no `;`, so only the last chunk's worth is searched.
             let new = text.len().saturating_sub(CHUNK as usize);
             let end = memchr::memrchr(b';', &text[new..]).map_or(0, |at| new + at + 1);
             self.read(&text[..end]);

@@ -136,8 +136,8 @@ struct Origins {
     by_header: HashMap<usize, u64>,
 }
 
-/// Finds the `:OFFSET` endings of a thin archive's member names, and gives them with a copy of the archive in which
-/// they are blanked. Any other archive has none.
+/// Finds the `:OFFSET` endings of a thin archive's member names. Returns the offsets, and a copy of the archive in
+/// which those endings are spaces. The result is empty for an archive that is not thin.
 fn split_origins(bytes: &[u8]) -> Origins {
     const HEADER_SIZE: usize = size_of::<Header>();
     let number = |digits: &[u8]| str::from_utf8(digits).ok()?.trim_end().parse::<u64>().ok();
@@ -146,6 +146,7 @@ fn split_origins(bytes: &[u8]) -> Origins {
     while bytes.starts_with(&THIN_MAGIC)
         && let Some(Ok((header, _))) = bytes.get(at..).map(object::from_bytes::<Header>)
     {
+        // A name of the form `/NAME:OFFSET` is blanked from its colon on, and its offset is noted.
         if header.name[0] == b'/'
             && let Some(colon) = memchr::memchr(b':', &header.name)
             && let Some(origin) = number(&header.name[colon + 1..])
@@ -153,7 +154,7 @@ fn split_origins(bytes: &[u8]) -> Origins {
             origins.listing.get_or_insert_with(|| bytes.to_vec())[at..][colon..header.name.len()].fill(b' ');
             origins.by_header.insert(at, origin);
         }
-        // Only the tables of symbols and of names are stored in it.
+        // The next header follows at once, except after the tables of symbols and of names, whose data is stored here.
         let is_stored = header.name[0] == b'/' && !header.name[1].is_ascii_digit();
         let stored = if is_stored { number(&header.size).unwrap_or_default() } else { 0 };
         at = at.saturating_add(HEADER_SIZE + stored.next_multiple_of(2) as usize);

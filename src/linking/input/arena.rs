@@ -46,6 +46,7 @@ impl<'a> Arena<'a> {
             return allocate(size);
         }
         let mut free = self.free.lock();
+        // `None` means that no region has been made yet. A rest that is too small is abandoned.
         let region = match free.take() {
             Some(region) if size <= region.len() => region,
             None if size <= FIRST_REGION => allocate(FIRST_REGION)?,

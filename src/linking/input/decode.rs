@@ -116,8 +116,9 @@ impl<'a> Decoder<'a, '_> {
         Ok(())
     }
 
-    /// Gives device code without a host object the id under which it is registered, which is made of its path. LTO IR
-    /// gets none, unless the target is virtual.
+    /// Gives device code without a host object the id under which it is registered: its path, with `_` for each byte
+    /// that is no letter or digit. It also notes that the host may use any kernel. A unit with no image stays as it is,
+    /// as does one with only LTO IR unless the target is virtual.
     fn with_id_from_path(&mut self, mut unit: Unit<'a>, path: impl FnOnce() -> OsString) -> Result<Unit<'a>> {
         let is_registered = |image: &Image| self.config.virtual_target || image.lto().is_none();
         if unit.images.iter().any(is_registered) {
@@ -212,7 +213,8 @@ impl<'a> Decoder<'a, '_> {
         self.host_sections(unit, bytes)
     }
 
-    /// Fills the unit from nvcc's sections in a host object.
+    /// Fills the unit from nvcc's sections in a host object: the host's references, the modules' ids, and an image from
+    /// each fatbin. If there is no relocatable code, it notes why. Images that `nvcc -r` has merged are left out.
     fn host_sections(&mut self, mut unit: Unit<'a>, bytes: &[u8]) -> Result<Unit<'a>> {
         let object = host::parse(bytes).map_err(|flaw| flaw.in_file(&unit.name))?;
         unit.hides_host_references = !object.has_references;
@@ -233,12 +235,14 @@ impl<'a> Decoder<'a, '_> {
         }
         unit.module_ids = self.copy_all(&object.module_ids)?;
         let fatbin_of_image = self.add_fatbins(&mut unit, &object.fatbins)?;
+        // The nth fatbin belongs to the nth id.
         unit.image_ids = fatbin_of_image.into_iter().map_while(|fatbin| unit.module_ids.get(fatbin).copied()).collect();
         if unit.images.len() > 1 && host::is_prelinked(bytes).map_err(|flaw| flaw.in_file(&unit.name))? {
             prelinked::drop_merged_images(&mut unit);
         }
+        // nvlink registers the first module first, and then the others from the last to the second.
         if let [_, later @ ..] = &mut unit.module_ids[..] {
-            later.reverse(); // as nvlink registers them
+            later.reverse();
         }
         Ok(unit)
     }
@@ -249,6 +253,7 @@ impl<'a> Decoder<'a, '_> {
         let mut unit = Unit { name: name.into(), ..Unit::default() };
         let blame = |flaw: Flaw| flaw.in_file(name);
         let object = host::parse(bytes).map_err(blame)?;
+        // Each relocatable fatbin has the next of these ids.
         let mut ids = object.module_ids.iter().filter(|&&id| id != host::NO_ID);
         for section in object.fatbins {
             for entries in fatbin::split(section).map_err(blame)? {
@@ -285,6 +290,7 @@ impl<'a> Decoder<'a, '_> {
                     }
                     self.add_image(unit, entry, &entries)?;
                 } else if entries.iter().any(|entry| entry.code.suits(config.arch)) {
+                    // The only code that suits the target and is not chosen is LTO IR in a link without LTO.
                     let advice = format!(
                         "'{}' holds only LTO IR for this target; add -dlto to the link, or compile it without",
                         unit.name
@@ -301,7 +307,9 @@ impl<'a> Decoder<'a, '_> {
         Ok(fatbin_of_image)
     }
 
-    /// Adds the image of a fatbin's `entry` to the unit. `siblings` are all the entries of that fatbin.
+    /// Adds the image of a fatbin's `entry` to the unit. LTO IR, and any code that the driver will link, is kept as a
+    /// fatbin of its own. PTX is unpacked, and a cubin is unpacked and parsed. A cubin that is not relocatable is only
+    /// noted as an absence. `siblings` are all the entries of that fatbin.
     fn add_image(&mut self, unit: &mut Unit<'a>, entry: Entry, siblings: &[Entry]) -> Result<()> {
         let options = self.copy(entry.options())?;
         if entry.code.kind == CodeKind::Lto || self.config.is_linked_at_run_time() {

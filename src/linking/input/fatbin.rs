@@ -198,8 +198,9 @@ impl Code {
     }
 }
 
-/// The entry to link. LTO IR comes first if it is wanted. Else, as in nvlink, the latest GPU wins; then machine
-/// code; then the least portable variant.
+/// The entry to link, among those that suit `target`. LTO IR comes first if it is wanted. Else, as in nvlink, the
+/// latest GPU wins; then machine code; then the least portable variant. If that is machine code which would have to be
+/// scheduled again, the best PTX takes its place.
 pub fn choose<'b>(entries: &[Entry<'b>], target: Arch, wants_lto: bool) -> Option<Entry<'b>> {
     let best = |kinds: &[CodeKind]| {
         let suitable = entries.iter().filter(|entry| kinds.contains(&entry.code.kind) && entry.code.suits(target));

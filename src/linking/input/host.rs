@@ -102,7 +102,8 @@ pub fn is_prelinked(bytes: &[u8]) -> Checked<bool> {
     Ok(defined_names(bytes)?.contains(&&b"__nv__fatDeviceText_dummy"[..]))
 }
 
-/// Tells by their first bytes which names are worth reading. C++ objects have thousands of sections with long names.
+/// Whether a name starts as those that [`HostObject::add_section`] knows do: with `__`, `.n` or `.gn`. This saves
+/// reading the others, since C++ objects have thousands of sections with long names.
 fn may_name_a_wanted_section(name: &[u8]) -> bool {
     matches!(name, [b'_', b'_', ..] | [b'.', b'n', ..] | [b'.', b'g', b'n', ..])
 }

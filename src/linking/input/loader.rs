@@ -113,6 +113,7 @@ impl<'a, 'c> Loader<'a, 'c> {
         let directories = search_path(self.config);
         for library in &self.config.inputs.libraries {
             let file = conventions::library_file(library);
+            // A library that is given in memory has been opened above.
             if memory.iter().all(|input| input.name.file_name() != Some(&file)) {
                 opened.extend(self.find_library(library, &directories, report)?);
             }
@@ -185,8 +186,9 @@ impl<'a, 'c> Loader<'a, 'c> {
         Ok(None)
     }
 
-    /// Decodes the archives' members, and puts all the units in link order. libcudadevrt waits, unless it is to be
-    /// linked in any case.
+    /// Decodes the archives' members, and puts all the units in link order. A repeated archive is left out, and so are
+    /// modules that an earlier device link covers, if the configuration says so. libcudadevrt stays undecoded, unless
+    /// it is to be linked in any case.
     fn decode_archives(&self, mut opened: Vec<Opened<'a>>) -> Result<Loaded<'a>> {
         let mut files = drop_repeated_archives(&mut opened);
         let always_link_runtime = self.config.inputs.keep_system_libraries || self.config.virtual_target;
@@ -199,6 +201,7 @@ impl<'a, 'c> Loader<'a, 'c> {
                 }
             }
         }
+        // All archives' members are decoded in one parallel pass. Below, each archive takes its own back in order.
         let mut decoded = self.decode_members(&members)?.into_iter();
         let mut loaded = Loaded { units: Vec::with_capacity(opened.len() + decoded.len()), runtime: None, files };
         for input in opened {
@@ -258,7 +261,8 @@ fn drop_repeated_archives(opened: &mut Vec<Opened>) -> HashSet<FileId> {
     files
 }
 
-/// The kind that the contents show, which must be the one that the caller states, if any.
+/// The kind of an input in memory, as its contents show. It fails if the caller states another kind. Contents that show
+/// none are accepted if they are stated to be PTX or LTO IR, or if nothing is stated and the extension tells.
 fn kind_in_memory(path: &Path, input: MemoryInput) -> Result<InputKind> {
     let refuse = |cause: String| Stop::from(Problem::Malformed(path.to_string_lossy().into(), cause));
     match (input.kind, InputKind::of_contents(input.bytes)) {

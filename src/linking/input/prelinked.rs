@@ -14,10 +14,12 @@ pub fn drop_covered_modules(units: &mut [Unit]) {
         return;
     }
     for unit in units.iter_mut().filter(|unit| unit.module_ids.iter().any(|id| covered.contains(id))) {
+        // The ids run parallel to the images. An image whose id is not known stays.
         let mut ids = unit.image_ids.iter();
         unit.images.retain(|_| ids.next().is_none_or(|id| !covered.contains(id)));
         unit.digests.retain(|module| !covered.contains(module.id));
         unit.module_ids.retain(|id| !covered.contains(id));
+        // With all its modules covered, the only absence that the unit keeps is that of code for this target.
         if unit.module_ids.is_empty() {
             unit.absence = unit.absence.take().filter(|absence| matches!(absence, Absence::OtherTargets(_)));
         }

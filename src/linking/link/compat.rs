@@ -48,7 +48,9 @@ pub fn merge(linked: &Linked) -> Vec<u8> {
     out
 }
 
-/// The output's fast-path mask: the bits that the masks of all modules have. `None` if it gets no such record.
+/// The output's fast-path mask: the bits that the masks of all modules have. Where the dialect has a fast path, each
+/// module's mask is worked out from its live code. Otherwise only stated masks count, if the dialect merges those.
+/// `None` if the output gets no such record.
 fn fast_path_mask(Linked { dialect, program, live, .. }: &Linked) -> Option<u64> {
     let stated = |id| find(&program.modules[id], FAST_PATH).and_then(|found| u64_at(found.payload, 0));
     let both = |one, other| one & other;

@@ -34,6 +34,7 @@ pub fn mask(program: &Program, live: &Liveness, id: ModuleId, usual: FastPath, s
         return None;
     }
     let has_lost_functions = count < program.modules[id].functions.len();
+    // The code is examined only if no mask is stated, or a removed function may be why the usual one is.
     let may_be_too_strict = stated.is_none_or(|stated| stated == usual.mask && has_lost_functions);
     Some(match usual.if_portable {
         Some(mask) if may_be_too_strict && functions.all(|(_, body)| is_portable(body)) => mask,

@@ -71,6 +71,7 @@ pub fn replay(config: &Config, linked: &Linked) -> Vec<Event> {
         creates_unlaunched_kernels: !linked.has_list_of_kernels,
         forces_rela: config.force_rela,
     };
+    // A machine pool is its own twin, so only a Mercury pool sets the mark.
     for (id, twin) in pools.pools.ids().filter_map(|id| Some((id, pools.machine_twin(id)?))) {
         replay.has_mercury_twin[twin] |= id != twin;
     }
@@ -126,7 +127,9 @@ impl Replay<'_, '_> {
         }
     }
 
-    /// The section that a module's section `index` goes into; `None` if the link passes over it.
+    /// The section that a module's section `index` goes into; `None` if nvlink passes over it. It does so for the parts
+    /// of a beaten copy, except its literals. Of the plane that it does not link, it takes only shared memory, local
+    /// memory, attributes, and the pools without a Mercury twin.
     fn target_of(&self, id: ModuleId, module: &Module, index: u32) -> Option<Target> {
         let Linked { program, layout, .. } = self.linked;
         let section = module.sections.get(index as usize)?;
@@ -168,6 +171,7 @@ impl Replay<'_, '_> {
         if symbol.is_dynamic_shared() {
             self.create_overlay();
         }
+        // A function brings its code. A kernel or a system call also brings its attributes and its shared memory.
         if symbol.is_function()
             && let Some(code @ Target::Part(node, _)) = self.target_of(id, module, symbol.section)
         {
@@ -195,7 +199,9 @@ impl Replay<'_, '_> {
         }
     }
 
-    /// Notes the tables that merging a table of relocations creates. A table appears with its first entry.
+    /// Notes the tables that merging a table of relocations creates. The first entry that is not dropped creates a
+    /// table of its own kind, and with `--force-rela` a RELA table too. In some releases a later entry whose addend is
+    /// 0 creates a REL table.
     fn merge_relocations(&mut self, id: ModuleId, module: &Module, table: &Section) {
         let Some(target) = self.target_of(id, module, table.info) else { return };
         let Linked { dialect, program, .. } = self.linked;

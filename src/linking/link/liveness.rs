@@ -126,7 +126,8 @@ impl Liveness {
             let is_kept = |&node: &NodeId| keep == Keep::All || !program.nodes[node].is_kernel;
             live.mark(program, graph, program.nodes.ids().filter(is_kept), Reason::Kept);
         }
-        // Kernels whose addresses are taken count as launched, but nvlink treats a lone kernel as the whole program.
+        // Kernels whose addresses are taken count as launched, unless the host launches exactly one kernel. nvlink
+        // treats that one as the whole program.
         if launched.len() != 1 {
             let kernels = graph.functions_with_address_taken().filter(|&function| program.nodes[function].is_kernel);
             live.mark(program, graph, kernels, Reason::Kernel);
@@ -145,8 +146,8 @@ impl Liveness {
         live
     }
 
-    /// Keeps, as idle, the dead functions whose addresses are taken, and those whose code they lie in. The code that
-    /// they call goes, but the undefined functions that they call stay.
+    /// Keeps, as idle, each dead function whose address is taken. If it lies in another function's code, that one is
+    /// kept as idle too. Of its callees only the undefined ones are kept.
     fn keep_uncalled(&mut self, program: &Program, graph: &Graph) {
         let uncalled: Vec<NodeId> =
             graph.functions_with_address_taken().filter(|&function| !self.has(function)).collect();

@@ -30,6 +30,7 @@ impl<'p> FromIterator<&'p [u8]> for Patterns<'p> {
 impl Patterns<'_> {
     /// Whether any of the patterns matches the whole of `name`.
     pub fn matches(&self, name: &[u8]) -> bool {
+        // Each start of `name` that is as long as some key is looked up, and the rest is tried on that key's tails.
         self.lengths.iter().map_while(|&length| name.split_at_checked(length)).any(|(head, rest)| {
             self.tails.get(head).is_some_and(|tails| tails.iter().any(|tail| tail_matches(tail, rest)))
         })
@@ -39,6 +40,7 @@ impl Patterns<'_> {
 /// Whether `text` matches the `tail` of a pattern, which is empty or starts with `*`.
 fn tail_matches(tail: &[u8], mut text: &[u8]) -> bool {
     let Some(last_star) = memchr::memrchr(b'*', tail) else { return text.is_empty() };
+    // The pieces between stars must appear in order, and what follows the last star must end the text.
     for piece in tail[..last_star].split(|&byte| byte == b'*').filter(|piece| !piece.is_empty()) {
         let Some(at) = memchr::memmem::find(text, piece) else { return false };
         text = &text[at + piece.len()..];

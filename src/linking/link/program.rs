@@ -167,8 +167,8 @@ impl<'a> Program<'a> {
         Ranges(ranges)
     }
 
-    /// Whether the link drops `entry` of a section that has these `beaten` ranges. A beaten variable's bytes stay and
-    /// its relocations go; in a constant bank, only those to beaten symbols.
+    /// Whether the link drops `entry` because it lies in one of the section's `beaten` ranges. In a constant bank it is
+    /// dropped only if the symbol that it refers to is beaten too.
     pub fn drops_relocation(&self, module: ModuleId, section: &Section, beaten: &Ranges, entry: &Relocation) -> bool {
         let is_bank = matches!(section.role, Role::Pool(PoolKind::Constant | PoolKind::Addresses));
         beaten.contains(entry.offset) && (!is_bank || self.is_beaten(module, entry.symbol))

@@ -73,7 +73,7 @@ impl Reach {
         let members = Lists::group(count, reached().map(|(node, &component)| (component as usize, NodeId::new(node))));
         let mut edges = Vec::new();
         let mut recursive = vec![false; count];
-        // It keeps an edge from being listed twice.
+        // For each component, the last one that was seen to call it. That keeps an edge from being listed twice.
         let mut last_caller = vec![usize::MAX; count];
         for (component, is_recursive) in recursive.iter_mut().enumerate() {
             for callee in members.get(component).iter().flat_map(|&node| graph.successors(node)) {
@@ -229,13 +229,16 @@ mod tests {
                 .collect();
             let kernels = Vec::from_iter((0..count).filter(|_| random.u8(..4) == 0).map(NodeId::new));
             let reach = Reach::from_kernels(&graph, &kernels);
+            // Each node holds the item `5 * node`, which spreads the items over several words.
             let sets = reach.collect(&Vec::from_iter((0..count).map(|node| (NodeId::new(node), 5 * node))));
             let most = reach.fold(|node| node.index(), usize::max, usize::max);
             for (at, &kernel) in kernels.iter().enumerate() {
                 let reached = std::collections::BTreeSet::from_iter(
                     below(&graph, kernel.index()).into_iter().chain([kernel.index()]),
                 );
+                // `collect` gives the items of all reached nodes, and `fold` the highest of those nodes.
                 assert!(sets[at].iter().eq(reached.iter().map(|node| 5 * node)) && Some(&most[at]) == reached.last());
+                // A node is recursive if it lies below itself.
                 let is_recursive = |node: usize| below(&graph, node).contains(&node);
                 assert_eq!(reach.leads_to_recursion(kernel), reached.iter().any(|&node| is_recursive(node)));
                 assert!(reached.iter().all(|&node| reach.is_recursive(NodeId::new(node)) == is_recursive(node)));

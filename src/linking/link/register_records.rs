@@ -21,6 +21,7 @@ type Records = Vec<RegisterRecord>;
 fn merge(mut records: Records, more: Records) -> Records {
     records.extend(more);
     records.sort_by_key(|record| (record.module, record.symbol));
+    // This drops each function that needs no more than the last one that was kept.
     records.dedup_by(|later, record| later.registers <= record.registers);
     records
 }

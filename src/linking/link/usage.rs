@@ -87,6 +87,7 @@ impl StackChains {
         let first = Call { function: kernel, through_pointer: false };
         std::iter::successors(Some(first), move |caller| {
             let next = self.0[caller.function.index()]?;
+            // A caller that has been seen before has closed a cycle, and is the chain's last function.
             if !seen.insert(caller.function) {
                 return None;
             }

@@ -89,6 +89,7 @@ impl Canvas<'_> {
     /// As [`Canvas::put`], with some bits changed.
     pub fn put_patched<'p>(&mut self, bytes: &[u8], patches: impl IntoIterator<Item = &'p Patch>) {
         let mut patches = patches.into_iter().peekable();
+        // A large piece without patches is stored directly, which saves copying it.
         if bytes.len() > CHUNK_SIZE && patches.peek().is_none() {
             self.flush();
             return self.send(bytes);
@@ -139,6 +140,7 @@ mod tests {
     fn patched_pieces_and_gaps_arrive_whole_in_writes_that_end_on_chunks() {
         const START: usize = 1000;
         let (written, ends) = (Mutex::new(vec![0; START]), Mutex::new(Vec::new()));
+        // The store insists on consecutive writes, and notes where each one ends.
         let store = |offset: u64, bytes: &[u8]| {
             let mut written = written.lock();
             assert_eq!(offset, written.len() as u64);
@@ -148,6 +150,7 @@ mod tests {
         };
         let mut canvas = Canvas { buffer: &mut Vec::new(), start: START as u64, store: &store, failure: None };
         let mut expected = vec![0; START];
+        // Each piece starts on a multiple of 128, and has its last word patched.
         for (fill, size) in (1..).zip([100_000, CHUNK_SIZE, 8, 3 * CHUNK_SIZE + 1, CHUNK_SIZE - 1, 70_000, 8]) {
             expected.resize(expected.len().next_multiple_of(128), 0);
             canvas.pad_to(expected.len() as u64);
@@ -155,6 +158,7 @@ mod tests {
             canvas.put_patched(&vec![fill; size], [&patch]);
             expected.extend(std::iter::repeat_n(fill, size - 4).chain([0x81, 0x82, 0x83, 0x84]));
         }
+        // Only the final flush may end inside a chunk, so it is left out of these.
         let inner_ends = ends.lock().clone();
         canvas.flush();
         assert!(*written.lock() == expected);

@@ -81,7 +81,9 @@ fn temporary_beside(name: &Path) -> io::Result<NamedTempFile> {
     files::temporary_in(directory_of(name), ".nvlink-rs-")
 }
 
-/// Chooses how the file `name` is written, and opens or creates what that takes.
+/// Chooses how the file `name` is written, and opens or creates what that takes. A device or a pipe is a stream. A file
+/// with other names, or behind a descriptor's link, is written in place. Any other is replaced by a rename, where that
+/// can keep its owner and mode.
 fn route_to(name: &Path) -> io::Result<Route> {
     let open = || OpenOptions::new().write(true).open(name);
     if files::names_device(name) {
@@ -94,6 +96,7 @@ fn route_to(name: &Path) -> io::Result<Route> {
         Err(_) if name.file_name().is_some() => return Ok(Route::Rename(temporary()?, destination)),
         _ => return open().map(Route::Stream),
     };
+    // The destination is still a link if it is a descriptor's, which is not followed.
     if files::has_hard_links(name, &existing) || destination.is_symlink() {
         return open().map(Route::InPlace);
     }
@@ -127,6 +130,7 @@ impl PendingFile {
     /// replaced and the other file is left alone. An assembler does the same.
     pub fn replacing_links(name: &Path) -> Result<Self> {
         let is_link = |found: Metadata| found.is_file() && (files::has_hard_links(name, &found) || name.is_symlink());
+        // A chain that ends in a descriptor's link is not replaced either.
         if !name.metadata().is_ok_and(is_link) || follow_links(name).is_symlink() {
             return PendingFile::replacing(name);
         }

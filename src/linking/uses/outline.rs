@@ -110,7 +110,8 @@ impl Outline {
     }
 
     /// Whether two copies of the module could be told apart: it defines a variable, or takes or calls a function
-    /// pointer. An empty object that is not global and that nothing uses does not count, since headers define many.
+    /// pointer. An empty object, whose size is 1, does not count if it is not global and nothing uses it. Headers
+    /// define many.
     pub fn has_state(&self) -> bool {
         let used = self.used_items();
         self.items.values().enumerate().any(|(at, item)| {
@@ -176,6 +177,7 @@ impl Outline {
         let entry = self.items.entry(symbol.name.into());
         let index = entry.index();
         let item = entry.or_insert(Item::new(kind, binding, false));
+        // Where symbols of one name differ in kind, the later variant of `ItemKind` wins.
         item.kind = item.kind.max(kind);
         if symbol.is_defined() || symbol.is_texture_like() {
             let bytes = module.contents_of(symbol);
@@ -201,6 +203,7 @@ fn kind_of(module: &Module, symbol: &Symbol) -> ItemKind {
         return ItemKind::Function;
     }
     let is_of_one_launch = matches!(symbol.space(), Space::Shared | Space::Local | Space::Reserved);
+    // Text is two or more bytes without control characters, and then a NUL.
     let is_text = || match module.contents_of(symbol) {
         [letters @ .., 0] => letters.len() > 1 && letters.iter().all(|&letter| letter >= b' '),
         _ => false,
@@ -317,6 +320,7 @@ impl Reader<'_, '_> {
                 Role::Pool(PoolKind::Initialized | PoolKind::Constant) => {
                     let variables = self.variables_in(index);
                     for entry in module.relocations_of(section) {
+                        // The relocation lies in the last variable that starts at or before it.
                         let starts_before = |&variable: &u32| module.symbols[variable as usize].value <= entry.offset;
                         if let Some(&holder) = variables[..variables.partition_point(starts_before)].last() {
                             self.add_reference(holder, entry.symbol, Use::TakesAddress);

@@ -192,8 +192,9 @@ impl<'o> Walk<'_, 'o> {
         target
     }
 
-    /// Borrows what a link needs though nothing reaches it. A link fails for an undefined variable even in dead code.
-    /// The driver, which may have to link the modules again for a later GPU, keeps all kernels of the borrowed ones.
+    /// Borrows definitions for the root modules' undefined variables, and for all that the borrowed modules lack, even
+    /// if nothing reaches them. A link fails for an undefined variable even in dead code. The driver, which may have to
+    /// link the modules again for a later GPU, keeps all kernels of the borrowed ones.
     fn borrow_for_dead_code(&mut self, roots: Roots) {
         for &module in roots.modules {
             self.resolve_needs(module, |item| item.kind == ItemKind::Variable);
@@ -225,6 +226,8 @@ impl<'o> Walk<'_, 'o> {
         // Borrowed code means the definition of its own library, though the borrower has one of that name.
         let is_borrowed = self.found.borrowed.contains_key(&reference.module);
         let at_home = if is_borrowed { self.lenders.beside(reference.module, name) } else { None };
+        // That definition wins if the scope has none or it is strong. Else the scope's does, and failing that any
+        // lender's.
         let lent = match at_home {
             Some(home) if linked.is_none() || self.scope.item(home).binding == Binding::Global => home,
             _ if linked.is_none() && item.is_needed() => self.lenders.anywhere(name)?,
@@ -242,8 +245,8 @@ impl<'o> Walk<'_, 'o> {
 mod tests {
     use super::*;
 
-    /// Each word is `KIND:NAME` and the names that it uses, with commas. A kind is a kernel, a function, a weak
-    /// function or a variable. What is only used is undefined.
+    /// Makes an outline from words of the form `KIND:NAME,USED,USED`. A kind is `kernel`, `function`, `weak` or
+    /// `variable`. A name that is only used is an undefined function.
     fn outline(text: &str) -> Outline {
         let mut outline = Outline::default();
         for word in text.split(' ') {

@@ -36,6 +36,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
         let Some(linked) = Definitions::of(&cubins) else { continue };
         let mut dropped_by_user = IndexMap::<&str, Vec<String>>::new();
         for Supplier { module, mut needs } in suppliers {
+            // A dropped kernel is a needed name that the linked cubins lack, and that is a kernel of the module.
             needs.retain(|need| linked.named(need.name).is_empty());
             if needs.is_empty() {
                 continue;

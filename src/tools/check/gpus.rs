@@ -39,7 +39,8 @@ fn loaded_target(link: &File, gpu: Gpu) -> Option<Arch> {
     fitting.max_by_key(|&target| (gpu.nearness(target), target.variant))
 }
 
-/// Whether the driver finds code of the module for this GPU.
+/// Whether the driver finds code of the module for this GPU. If the module's device link has a cubin for the GPU, the
+/// module must have code for that cubin's target. Otherwise one of its own images must be usable.
 fn runs<'l, 'a>(held: HeldModule<'l, 'a>, coverage: &Coverage<'l, 'a>, gpu: Gpu) -> bool {
     if let Some(target) = coverage.of(held).and_then(|link| loaded_target(link, gpu)) {
         return has_code(held, target);
@@ -71,7 +72,9 @@ fn is_users_relocatable(held: &HeldModule) -> bool {
     held.module.id.is_some_and(|id| !is_device_runtime(id))
 }
 
-/// The options with which nvcc device-links these modules for the GPUs that they were compiled for.
+/// The options with which nvcc device-links these modules for the GPUs that they were compiled for. They name the
+/// targets that are chosen for the modules or, if there are none, those that were left out. `-dlto` follows if it is
+/// needed.
 pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>>) -> String {
     let own = modules.filter(is_users_relocatable);
     let codes = Vec::from_iter(own.map(|held| held.module.codes()));

@@ -113,6 +113,7 @@ impl Banks {
     pub fn new(subject: Subject, uses: &[SymbolUse]) -> Self {
         let Subject { program, live, reach, .. } = subject;
         let (mut banks, mut functions) = Banks::with_own_literals(program, &live.kernels);
+        // The kernels' own literals are placed already. Those of their callees follow, the last function's first.
         functions.retain(|&node| {
             reach.is_reached(node) && !program.nodes[node].is_kernel && !banks.literals[&node].stands_alone
         });
@@ -150,6 +151,7 @@ impl Banks {
                     functions.push(node);
                     Literals { stands_alone: true, ..Literals::default() }
                 });
+                // They stand alone as long as no chosen copy has been met that has literals.
                 literals.stands_alone &= !program.is_chosen(id, index);
                 if program.outlasts_choice(id, index) {
                     let tables = named.get(&index).map_or(&[][..], Vec::as_slice);
@@ -210,6 +212,7 @@ impl Banks {
             parameters.fold(dialect.first_texture_slot, u64::max).next_multiple_of(dialect.texture_slots_align);
         let direct: HashSet<NodeId> = users.iter().map(|&(node, _)| node).collect();
         for ((bank, set), &kernel) in self.kernels.iter_mut().zip(reach.collect(&users)).zip(&live.kernels) {
+            // An idle kernel's callees do not count.
             let uses_any = if live.reasons[kernel].is_idle() { direct.contains(&kernel) } else { !set.is_empty() };
             bank.has_slots = uses_any || live.sole_kernel == Some(kernel);
         }

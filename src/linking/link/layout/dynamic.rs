@@ -58,8 +58,9 @@ struct Mended {
     align: u64,
 }
 
-/// Finds the groups whose start in nvlink is misaligned for one of their uses, and gives an aligned start for each, by
-/// the group's first use. `nvlink_starts` has one for each use, and counts from the end of the system's `reserve`.
+/// Gives an aligned start for each group that nvlink would misalign for one of its uses. The map's keys are the groups'
+/// first uses. Uses of internal symbols do not count. `nvlink_starts` has a start for each use, counted from the end of
+/// the system's `reserve`.
 fn mend(
     program: &Program,
     uses: &[Use],
@@ -117,6 +118,7 @@ impl Shared {
         let mut users = Vec::new();
         let mut aligns = HashMap::default();
         for (kernel, set) in sets.iter().enumerate() {
+            // All the uses that a kernel reaches are in one group, so the first stands for them.
             let Some(item) = set.iter().next() else { continue };
             let Some(start) = starts[item] else { continue };
             let align = *aligns.entry(set).or_insert_with(|| set.iter().map(align_of).fold(1, u64::max));

@@ -39,13 +39,15 @@ impl Fold {
         }
         let input = self.input(program);
         let beaten = program.beaten_ranges(self.module, Plane::Machine, self.section);
+        // Each byte must be found at its old offset, unless it belongs to a beaten variable.
         let is_same =
             |(at, byte): (u64, &u8)| folded.get((self.offset + at) as usize) == Some(byte) || beaten.contains(at);
         !input.has_relocations() && (0..).zip(input.data).all(is_same)
     }
 }
 
-/// What nvlink's folding would do with each module's constants.
+/// What nvlink's folding would do with each module's constants. A section of a foldable size is dropped if an earlier
+/// one has the same bytes, unless it is a word of zeros. The others follow each other in the folded bank.
 pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
     let mut folds = Vec::new();
     let mut bank = Extent::default();
@@ -73,7 +75,9 @@ pub fn folds(program: &Program, pools: &Pools) -> Vec<Fold> {
     folds
 }
 
-/// Folds the user's constant bank if that is harmless. Gives the value of the null symbol, if nvlink sets it.
+/// Folds the user's constant bank if every variable keeps its value. Either way it returns what nvlink writes into the
+/// null symbol: the folded offset of the last foldable section that stays. `None` if there is no such section, or the
+/// bank is empty or too large.
 pub fn fold(program: &Program, pools: &mut Pools) -> Option<u64> {
     let whole_size = pools.total(PoolKind::Constant);
     if !(1..=BANK_SIZE).contains(&whole_size) {

@@ -58,10 +58,11 @@ impl<'a> Layout<'a> {
         self.pools.named(b".nv.constant3").map_or(UNPLACED, |pool| self.pools.pools[pool].extent.size)
     }
 
-    /// A symbol's offset in its output section. `None` for a variable or section that the output has no room for,
-    /// since no function uses it or another copy took its place.
+    /// A symbol's offset in its output section. `None` for a variable or section that the output has no room for, since
+    /// no function uses it or another copy took its place.
     pub fn offset(&self, program: &Program, id: SymbolId, plane: Plane) -> Option<u64> {
         let symbol = program.symbol_in(plane, id);
+        // A variable that is placed by itself returns its offset at once. Any other lies at its value past `base`.
         let base = match (symbol.space(), symbol.role) {
             _ if symbol.is_common() => return Some(self.pools.single_offset(id).or_broken("a common has a place")),
             (Space::Global, _) if self.pools.single_offset(id).is_some() => return self.pools.single_offset(id),

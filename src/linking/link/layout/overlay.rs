@@ -52,7 +52,8 @@ impl Users {
         let mut class_of = Vec::with_capacity(sets.len());
         for (kernel, set) in sets.iter().enumerate() {
             let class = *numbers.entry(set).or_insert(distinct.len());
-            if class == distinct.len() {
+            let is_new_class = class == distinct.len();
+            if is_new_class {
                 distinct.push(set.clone());
                 sole_kernels.push(Some(kernel));
             } else {
@@ -85,6 +86,7 @@ impl Users {
         let mut filled = vec![0; self.class_count()];
         for &item in items {
             let classes = self.classes_of(item);
+            // Every group before `first` is known to clash, so the search skips those.
             let first = classes.iter().map(|&class| filled[class as usize]).max().unwrap_or(0);
             let mut candidates = if overlay { first..groups.len() } else { 0..0 };
             let free = candidates.find(|&at| !classes.iter().any(|&class| groups[at].is_reached_by(class)));
@@ -120,6 +122,7 @@ mod tests {
             let mut items = Vec::from_iter(0..count);
             random.shuffle(&mut items);
             let clash = |one, other| kernels.iter().any(|reached| reached.contains(&one) && reached.contains(&other));
+            // The expected groups: each item joins the first in which it clashes with no member.
             let mut wanted: Vec<Vec<usize>> = Vec::new();
             for &item in &items {
                 match wanted.iter_mut().find(|group| group.iter().all(|&member| !clash(member, item))) {
@@ -130,6 +133,7 @@ mod tests {
             let users = Users::new(&Vec::from_iter(kernels.iter().map(|reached| ItemSet::of(reached))), count);
             let groups = users.group(|item| Extent { size: item as u64, align: 1 }, &items, true);
             assert!(groups.iter().map(|group| &group.members).eq(&wanted));
+            // An item's size is its number, so a group is as large as its highest member.
             assert!(groups.iter().all(|group| group.members.iter().max() == Some(&(group.extent.size as usize))));
         }
     }

@@ -122,7 +122,8 @@ impl<'a> Pools<'a> {
     }
 
     /// Appends a module's sections to their pools, in their `pruned` form if they have one, and records where each
-    /// went. It fails if a section is of another kind than its pool.
+    /// went. A zeroed section whose variables are all beaten is left out, as is an extensible module's empty reserved
+    /// one. It fails if a section is of another kind than its pool.
     fn add_module(&mut self, program: &Program<'a>, id: ModuleId, pruned: Vec<PrunedSection>) -> Result<()> {
         let module = &program.modules[id];
         let mut pruned = pruned.into_iter().peekable();
@@ -257,7 +258,8 @@ fn is_all_beaten(program: &Program, id: ModuleId, section: u32) -> bool {
     inside.all(|(index, _)| program.is_beaten(id, index))
 }
 
-/// For a Mercury section, the one among a module's `earlier` contributions that has the very same bytes.
+/// For a Mercury section, the one among a module's `earlier` contributions that has the very same bytes. A pruned one
+/// counts only if its bytes are unchanged and it has no relocations.
 fn machine_twin<'c>(module: &Module, section: &Section, earlier: &'c [Contribution]) -> Option<&'c Contribution> {
     if section.plane() != Plane::Mercury || section.size == 0 {
         return None;

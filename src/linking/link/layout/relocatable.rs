@@ -25,8 +25,9 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// The shared memory of a `-r` output. Each section is as large as the sum of its variables, whose values stay their
-/// alignments.
+/// The shared memory of a `-r` output. Each section starts as large as the sum of its variables, whose values stay
+/// their alignments. The sections are then aligned and grown as nvlink does. Dynamic arrays get one offset each under
+/// `-g`, and otherwise an instance in each kernel that names them.
 fn summed_shared(config: &Config, subject: Subject) -> Shared {
     let Subject { dialect, program, live, .. } = subject;
     let kernels = &live.kernels;
@@ -43,9 +44,11 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
     };
     shared.overlay = sum(SharedHome::Overlay, &others);
     shared.kernels = kernels.iter().zip(own).map(|(&kernel, own)| sum(SharedHome::Kernel(kernel), &own)).collect();
+    // The variables without a size are the dynamic arrays.
     let arrays = others.iter().filter(|variable| variable.extent.size == 0);
     let align_of =
         |array| if dialect.aligns_dynamic_shared { program.symbol(array).value.max(DYNAMIC_ALIGN) } else { 0 };
+    // This is `None` without arrays, and `Some(0)` where the release ignores their alignments.
     let dynamic_align = arrays.clone().map(|array| align_of(array.symbol)).max();
     shared.has_dynamic = dynamic_align.is_some();
     if shared.has_dynamic {
@@ -73,6 +76,7 @@ fn summed_shared(config: &Config, subject: Subject) -> Shared {
     } else {
         append_instances(&mut shared, subject);
     }
+    // Last, the sections that are no larger than their alignment grow.
     for extent in shared.kernels.iter_mut().flatten() {
         outgrow_alignment(extent);
     }

@@ -84,6 +84,7 @@ impl Shared {
         shared.places.reserve(program.modules.iter().map(|module| module.summary.shared_variables.len()).sum());
         let Variables { mut own, others: variables } = find_variables(program, live);
         shared.fixed = FixedShared::new(subject);
+        // With `--reserve-null-pointer`, each region starts with one unused byte.
         let start = Extent { size: config.reserve_null_pointer.into(), align: 1 };
         let has_overlaid = shared.place_overlaid(config, reach, uses, &variables, &mut own, start);
         shared.place_fixed(subject);
@@ -97,6 +98,7 @@ impl Shared {
             shared.align_to_overlay(config, subject, if dialect.aligns_dynamic_shared { dynamic_align } else { 1 });
         }
         if dialect.aligns_dynamic_shared {
+            // A kernel that reaches an array ends on a multiple of its alignment.
             for kernel in dynamic_users {
                 let extent = shared.kernels[kernel].get_or_insert_default();
                 extent.size = extent.size.next_multiple_of(extent.align);
@@ -121,6 +123,7 @@ impl Shared {
         own: &mut [Vec<Variable>],
         start: Extent,
     ) -> bool {
+        // An item is a variable's index in `variables`. Dynamic arrays get no uses here, and so no place.
         let sized = variables.iter().zip(0..).filter(|(variable, _)| variable.extent.size > 0);
         let numbers: HashMap<SymbolId, usize> = sized.map(|(variable, item)| (variable.symbol, item)).collect();
         let items: Vec<_> = uses.iter().filter_map(|each| Some((each.user, *numbers.get(&each.symbol)?))).collect();
@@ -130,6 +133,7 @@ impl Shared {
             is_named[item] = true;
         }
 
+        // The variables are taken in the inputs' order or, if the layout is optimised, the largest first.
         let mut order: Vec<usize> = (0..variables.len()).collect();
         if config.optimize_layout {
             order = merge_sort(order, |&one, &other| variables[one].extent.size > variables[other].extent.size);
@@ -202,9 +206,10 @@ impl Shared {
         }
     }
 
-    /// Aligns the overlay and every kernel's memory for all the variables outside kernels, and to `least`, as nvlink
-    /// does once there is an overlay. It takes an alignment like that of dynamic memory as a sign that a kernel needs a
-    /// section, even an empty one, unless `--kernels-used` leaves it out.
+    /// Raises the alignment of the overlay and of every kernel's memory, as nvlink does once there is an overlay. It
+    /// becomes at least `least`, and that of all variables outside kernels. If there is dynamic memory and that
+    /// alignment reaches [`DYNAMIC_ALIGN`], a kernel without shared memory gets an empty section, unless
+    /// `--kernels-used` leaves it out.
     pub(super) fn align_to_overlay(&mut self, config: &Config, Subject { program, live, .. }: Subject, least: u64) {
         let align = program.modules.iter().map(|module| module.summary.shared_align.into()).fold(least, u64::max);
         let looks_dynamic = self.has_dynamic && align >= DYNAMIC_ALIGN;

@@ -36,14 +36,17 @@ impl<'d, 'a> Decider<'d, 'a> {
         Decider { linked, deferral, placed, drops_losing_copies }
     }
 
-    /// Says what becomes of `entry`, which is of this `kind` and refers to the symbol `id`.
+    /// Says what becomes of `entry`, which is of this `kind` and refers to the symbol `id`. For data, it is dropped if
+    /// it is only a hint or names nothing real. It is kept if the driver or another link must resolve it, and otherwise
+    /// filled in.
     pub fn decide(&self, entry: &Relocation, kind: &Kind, id: SymbolId) -> Result<Decision> {
         let resolved = &self.linked.program.symbols[id];
         if let Some(node) = resolved.node {
             return Ok(self.decide_for_function(entry, kind, id, node));
         }
         let symbol = &resolved.symbol;
-        // There is no unified table, so an offset into it stays zero.
+        // Hints, marks for removal and stray labels need nothing. There is no unified table, so an offset into it stays
+        // zero.
         if matches!(kind.action, Action::Yield | Action::ClearIfRemoved)
             || symbol.is_stray_label()
             || symbol.is_unified_table()
@@ -131,7 +134,8 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
     }
 
-    /// Decides for a relocation whose symbol is at `location`: it is filled in, unless its kind is left to the driver.
+    /// Decides for a relocation whose symbol is at `location`. It is filled in, unless its kind is left to the driver
+    /// or code takes a constant's address by it. It fails if the value does not fit the field.
     fn fill(&self, entry: &Relocation, kind: &Kind, symbol: &Symbol, location: Location) -> Result<Decision> {
         let code_takes_address = matches!(kind.action, Action::Slice(_)) && self.placed.function.is_some();
         if code_takes_address && symbol.space() == Space::Constant {

@@ -68,7 +68,8 @@ impl Relocated {
     }
 }
 
-/// Decides on each relocation of a section, and adds the results to `out`.
+/// Decides on each relocation of a section, and adds the results to `out`. That includes those which pruning has added,
+/// but not those of beaten variables or those past the section's cut.
 pub fn relocate(
     config: &Config,
     linked: &Linked,

@@ -152,8 +152,9 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Fails if a kernel meets a device function of its name. Where nvlink merges parameter banks, it also fails if
-    /// those of two weak copies differ in size, and adds up the sizes if either copy is strong.
+    /// Checks a symbol against the earlier one of its name, and fails if a kernel meets a device function. The rest
+    /// applies to two copies of a kernel, where nvlink merges parameter banks. If both are weak, it fails if their
+    /// banks differ in size. Otherwise it notes the sum of the sizes in `joined_banks`.
     fn merge_kernels(&mut self, site: Site, id: SymbolId) -> Result<(), ConflictKind<'a>> {
         let program = &mut self.program;
         let new = program.at(site);
@@ -200,8 +201,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Whether replacing this copy makes nvlink remove the debug relocations of all the function's replaced copies,
-    /// earlier and later. It does if the copy's code has RELA relocations or, for a kernel, any.
+    /// Whether the `replaced` copy's code has RELA relocations or, for a kernel, any. Replacing such a copy makes
+    /// nvlink remove the debug relocations of all the function's replaced copies, earlier and later.
     fn purges_debug_relocations(&self, replaced: Site) -> bool {
         let Some(copy) = self.program.copy_at(replaced) else { return false };
         let Some(code) = copy.part(Plane::Mercury, Part::Code).or(copy.part(Plane::Machine, Part::Code)) else {
@@ -268,7 +269,8 @@ impl<'a> Resolver<'a> {
     }
 
     /// Records the signatures that a module states. One that differs from an earlier one is a conflict, which is noted
-    /// if it is the module's first.
+    /// only if the module has no conflict yet. A system call's signature may differ after its `|`, and the later one
+    /// then counts.
     fn merge_prototypes(&mut self, module: ModuleId) {
         for at in 0..self.program.modules[module].calls.prototypes.len() {
             let Signed { function: index, signature: new } = self.program.modules[module].calls.prototypes[at];

@@ -17,8 +17,9 @@ pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
     !symbol.is_defined() || symbol.is_kernel()
 }
 
-/// Fills in each kernel's list of externs from the `listed` ones that it reaches. Its own entries come first, unless
-/// its list is made anew.
+/// Fills in each kernel's list of externs from the `listed` ones that it reaches and that stay external. Its own
+/// entries come first, and then its callees'. If any function adds to a sole kernel's own entries, that kernel's list
+/// is made anew from those of all functions, in the order of the inputs.
 pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed], needs: &mut [Needs]) {
     let external = || listed.iter().filter(|entry| stays_external(program, entry.symbol));
     // A sole kernel collects the entries of all functions, if they add anything to its own.

@@ -34,7 +34,9 @@ pub struct Words {
     pub externs: Vec<Listed>,
 }
 
-/// Gathers the heritable words of the live, chosen functions.
+/// Gathers the heritable words of the live, chosen functions: their externs, and the values that kernels inherit. It
+/// leaves out the values that a sole kernel overrides, and adds a sparse MMA mask for each alias if the dialect has a
+/// default one.
 pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
     // nvlink gives a program's only kernel the attributes of every function, even of those that it does not reach.
     let sole_kernel_or = |node| live.sole_kernel.unwrap_or(node);
@@ -52,6 +54,7 @@ pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
             if code == attribute::EXTERNS {
                 words.externs.push(Listed { function: node, symbol: program.id(id, word), position });
             } else if let Some(merge) = dialect.inheritance(attribute::known_row(code)) {
+                // These values reach even a sole kernel only along its calls.
                 let follows_calls = merge == Merge::Deepest
                     || is_recomputed(code)
                     || code == attribute::NUM_BARRIERS && dialect.barriers_in_section_flags;
@@ -78,8 +81,9 @@ pub fn read(dialect: &Dialect, program: &Program, live: &Liveness) -> Words {
     words
 }
 
-/// Drops all values of `VRC_CTA_INIT_COUNT` and of `SPARSE_MMA_MASK`, where the sole kernel keeps its own. For the mask
-/// it must be the only kernel even among the dead ones, since that is merged before they are removed.
+/// Drops all values of `VRC_CTA_INIT_COUNT` if the sole kernel has that attribute itself. In some releases the same
+/// holds for `SPARSE_MMA_MASK`, but only if there is no other kernel, not even a dead one. nvlink merges the mask
+/// before it removes those.
 fn drop_overridden(dialect: &Dialect, program: &Program, sole_kernel: NodeId, values: &mut Vec<Held>) {
     let keeps_mask =
         dialect.sole_kernel_keeps_mma_mask && program.nodes.iter().filter(|node| node.is_kernel).count() == 1;

@@ -61,7 +61,8 @@ pub struct ContentWriter<'w, 'l, 'a> {
 }
 
 impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
-    /// Gives all that a module adds to the output.
+    /// Gives all that a module adds to the output: its parts of the pools, its program-wide attributes, the sections of
+    /// its written functions, and its tool notes.
     pub fn write_module(mut self, id: ModuleId) -> Result<Contents<'l>> {
         let Linked { program, live, layout, .. } = self.linked;
         let module = &program.modules[id];
@@ -96,6 +97,7 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
                 self.add_part(id, node, part)?;
             }
         }
+        // A `-r` output keeps a module's notes only if they must tell the next link of fixed addresses.
         if let Some(notes) = &self.sections.notes
             && (self.file_kind.is_executable() || module.summary.has_fixed_addresses)
         {
@@ -128,9 +130,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         Ok(())
     }
 
-    /// Adds bank 2 of a kernel, or the literals of a function that keeps its own. Its relocations are left with the
-    /// last function's first, and each function's in their own order. [`Self::flush_relocations`] reverses all that,
-    /// which gives nvlink's order.
+    /// Adds bank 2 of a kernel, or the literals of a function that keeps its own. In the output's table, the functions
+    /// stand in the bank's order, and each one's relocations run from the last to the first. They are left in
+    /// `self.relocated` in the opposite order, since [`Self::flush_relocations`] reverses them.
     fn add_bank_of_literals(&mut self, target: SectionId, node: NodeId, plane: Plane) -> Result<()> {
         let Linked { live, layout, .. } = self.linked;
         let functions = match live.kernel_index(node) {
@@ -230,8 +232,9 @@ impl<'l, 'a> ContentWriter<'_, 'l, 'a> {
         is_rewritten && (is_named(".debug_line") || is_named(".nv_debug_line_sass"))
     }
 
-    /// Moves the relocations gathered for `section` into its tables: at the front and reversed or, for a rewritten line
-    /// table, at the end and by offset. It fails if a kept one needs a symbol that the output lacks.
+    /// Moves the relocations gathered for `section` into its tables. They go to the front of each table, the last
+    /// first. For a rewritten line table they go to the end instead, sorted by offset. An applied one whose symbol the
+    /// output lacks is left out, and a kept one is then an error.
     fn flush_relocations(
         &mut self,
         module: ModuleId,

@@ -152,5 +152,6 @@ fn barrier_flags(file_kind: &dyn FileKind, linked: &Linked, node: NodeId, body: 
     }
     let needs = linked.live.launchable_index(node).and_then(|kernel| file_kind.needs(linked, kernel));
     let count = needs.map_or_else(|| body.barriers(), |needs| needs.value(attribute::NUM_BARRIERS));
+    // This moves the count into the bits of the mask.
     count << SHF_BARRIERS.trailing_zeros() & SHF_BARRIERS
 }

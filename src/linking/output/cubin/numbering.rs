@@ -152,6 +152,7 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         };
         let machine = home(Plane::Machine);
         let twin = if dialect.has_mercury { home(Plane::Mercury) } else { None };
+        // A losing copy's symbol has no home. It can bring a section's symbol about, but gets no index itself.
         let has_home = self.home(id, Plane::Machine).is_some();
         if role == Role::Part(Part::Parameters) && dialect.has_mercury {
             let lacks_twin = machine.is_some_and(|machine| sections.all[machine].rank == Rank::Parameters);

@@ -48,7 +48,8 @@ pub struct Batch {
 }
 
 impl<'l> Pieces<'l> {
-    /// Creates the companions that the pieces ask for, and gives each appended piece its offset in its section.
+    /// Creates the companions that the pieces ask for. Each piece that joins at an end gets its offset, and its section
+    /// grows by its size. Appended pieces lie in their order, and prepended ones from the last to the first.
     pub fn new(mut contents: Vec<Contents<'l>>, sections: &mut Sections) -> Self {
         sections.companions = vec![Default::default(); sections.all.len()].into();
         for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces) {
@@ -111,8 +112,8 @@ impl<'l> Pieces<'l> {
         batches
     }
 
-    /// Divides the sorted pieces into runs. A run's gaps are written as zeros, so it must not reach across a generated
-    /// section.
+    /// Divides the sorted pieces into runs. A run ends where the batch changes, or after about [`RUN_SIZE`] bytes. It
+    /// also ends before a generated section, since its gaps are written as zeros.
     fn runs(&self, sections: &Sections, placement: &Placement, batch_of: &[usize]) -> Vec<Run> {
         let generated = sections.all.entries().filter(|(_, section)| section.is_generated);
         let barriers: Vec<u64> = generated.map(|(id, _)| placement.offsets[id]).collect();

@@ -13,8 +13,9 @@ use crate::linking::link::resources::Needs;
 pub struct Relocatable;
 
 impl Deferral for Relocatable {
-    /// Whether a relocation is left to the next link. nvlink fills in the offsets of constant and shared data, which
-    /// are wrong once the output meets other modules.
+    /// Whether a relocation is left to the next link. In the main, those are the ones to constants, to shared
+    /// variables, and to weak or undefined data. nvlink fills in the offsets of constant and shared data, which are
+    /// wrong once the output meets other modules.
     fn defers(&self, Linked { program, dialect, .. }: &Linked, placed: &Placed, kind: &Kind, id: SymbolId) -> bool {
         let symbol = program.symbol(id);
         match symbol.role {

@@ -22,8 +22,9 @@ pub enum SharedSection {
     Emptied,
 }
 
-/// The extent of a section of shared memory, if it is written. nvlink removes an empty one unless it looks
-/// like dynamic memory.
+/// The extent of a section of shared memory with the system's reserve; `None` if it is not written. nvlink removes an
+/// empty one unless it looks like dynamic memory. The dialect says whether the reserve is added before that removal or
+/// after it.
 pub fn shared_extent(linked: &Linked, extent: Extent, state: SharedSection) -> Option<Extent> {
     let shared = &linked.layout.shared;
     let reserves_late = linked.dialect.reserves_after_removal;
@@ -275,7 +276,8 @@ fn table_of_pairs<'a>(name: &'static str, kind: u32, align: u64) -> Section<'a> 
     Section { entry_size: 8, ..Section::new(name, kind, Rank::Metadata, align) }
 }
 
-/// Whether `.nv.info` has anything to hold.
+/// Whether `.nv.info` has anything to hold: some live function has code, or a module has a record that is not about one
+/// symbol.
 fn has_attributes(Linked { program, live, .. }: &Linked) -> bool {
     let mut of_modules = program.modules.iter().flat_map(|module| module.own_attributes(Plane::Machine));
     program.nodes.ids().any(|node| live.has(node) && program.code(node).is_some())

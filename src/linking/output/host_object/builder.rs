@@ -121,6 +121,7 @@ impl Builder {
         self.add_symbol(b"fatbinData", SymbolKind::Label, SymbolScope::Compilation, Some(Home::start_of(fatbin)));
         let state_size = self.slot_offset(self.count);
         self.object.append_section_bss(self.state, state_size, POINTER);
+        // The zeros are room for two pointers, which the relocations below fill.
         let fields = [WRAPPER_START, [0; 2], [0; 2]].as_flattened().iter().flat_map(|word| word.to_le_bytes());
         self.object.append_section_data(self.wrapper, &fields.collect::<Vec<_>>(), POINTER);
         let linked = self.inside(fatbin, 0);

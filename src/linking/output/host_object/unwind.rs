@@ -29,6 +29,7 @@ pub fn table(machine: &Machine, functions: &[Function]) -> Table {
         &[&[0; 4], b"\x01zR\0", &machine.frame_factors, &[1, POINTERS_ARE_RELATIVE_WORDS], machine.entry_frame],
     );
     for Function { code, frame } in functions {
+        // After its 4 bytes of length, an FDE has the distance from there back to the CIE, and then its address.
         let to_common_entry = bytes.len() as u32 + 4;
         let size = (code.end - code.start) as u32;
         address_offsets.push(u64::from(to_common_entry) + 4);

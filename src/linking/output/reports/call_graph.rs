@@ -27,6 +27,7 @@ fn dumped_name(mangled: &[u8]) -> String {
     let name = demangle(mangled).replace('*', " *").replace("* *", "**").replace("( *", "(*");
     let name =
         name.strip_prefix("_INTERNAL_").and_then(|rest| rest.split_once("::")).map_or(&name[..], |(_, rest)| rest);
+    // `D0Ev` ends the mangled name of a deleting destructor.
     format!("{name}{}", if mangled.ends_with(b"D0Ev") && name.contains('~') { " [deleting]" } else { "" })
 }
 

@@ -160,6 +160,7 @@ fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<
             }
             FIXED_ADVANCE_PC => at += 2,
             _ => {
+                // A standard opcode's operands are skipped. A special opcode has no count, and no operands.
                 for _ in 0..operand_counts.get(usize::from(opcode) - 1).copied().unwrap_or(0) {
                     read_leb128(unit, &mut at)?;
                 }
@@ -173,7 +174,8 @@ fn end_of_sequence(unit: &[u8], mut at: usize, operand_counts: &[u8]) -> Option<
 mod tests {
     use super::*;
 
-    /// Cuts some of the pieces out by `prune`, which must give the table of the others.
+    /// Checks that `prune` turns the table of all `pieces` into the table of those that `stays` marks. `table` wraps
+    /// joined pieces in any header that they need.
     fn check(
         pieces: &[Vec<u8>],
         stays: &[bool],
@@ -181,6 +183,7 @@ mod tests {
         prune: impl Fn(&[u8], &dyn Fn(&Range<usize>) -> bool) -> Pruned,
     ) {
         let whole = table(pieces.concat());
+        // The pieces end the table, so a piece's start is counted from the end.
         let start_of = |piece: usize| whole.len() - pieces[piece..].concat().len();
         let pruned = prune(&whole, &|range| {
             let piece = (0..pieces.len()).find(|&piece| start_of(piece) == range.start).unwrap();
@@ -198,9 +201,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..200 {
             let stays = Vec::from_iter((0..random.usize(1..8)).map(|_| random.bool()));
+            // An entry of a frame table is the mark of 64-bit lengths, a length, a pointer and `size` bytes of filler.
             let entry = |pointer: u64, size: usize| {
                 [&[0xff; 4][..], &(8 + size as u64).to_le_bytes(), &pointer.to_le_bytes(), &vec![7; size]].concat()
             };
+            // One function's piece is a CIE and one or two FDEs.
             let mut frame = |_| {
                 [entry(u64::MAX, random.usize(..9)), entry(0, random.usize(..9)).repeat(random.usize(1..3))].concat()
             };
@@ -212,10 +217,12 @@ mod tests {
             );
             // Operands that look like the end of a sequence, a long number, and a special opcode.
             let operations: [&[u8]; 4] = [&[0, 4, 2, 0, 1, 1], &[9, 0, 1], &[2, 0x80, 0], &[0x20]];
+            // One function's piece of a line table is some of those operations, and the end of a sequence.
             let mut sequence = |_| {
                 [(0..random.usize(..6)).flat_map(|_| operations[random.usize(..4)].to_vec()).collect(), vec![0, 1, 1]]
                     .concat()
             };
+            // The unit's header after its length: version 2, 14 more bytes, and nine standard opcodes.
             let header = [2, 0, 14, 0, 0, 0, 1, 1, 0, 1, 10, 0, 1, 1, 1, 1, 0, 0, 0, 1];
             let unit =
                 |body: Vec<u8>| [&((header.len() + body.len()) as u32).to_le_bytes()[..], &header, &body].concat();

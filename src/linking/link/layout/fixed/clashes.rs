@@ -39,9 +39,11 @@ fn misplaced_data(
     let module = &program.modules[id];
     let functions = live.written_functions(program, id);
     let has_data_pointers = module.sections.iter().any(|section| section.role == Role::Pool(PoolKind::Initialized));
+    // Without live code or initialised data, nothing in the output holds the module's offsets.
     if functions.clone().next().is_none() && !has_data_pointers {
         return None;
     }
+    // A pool with fixed offsets has moved if the module's part of it does not start at 0.
     let is_moved = |kind| {
         let mut parts = layout.pools.of_module(id).iter().filter(|part| layout.pools.pools[part.pool].kind == kind);
         parts.any(|part| part.offset != 0) && has_fixed_pool(module, kind)

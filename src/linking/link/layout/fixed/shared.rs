@@ -37,7 +37,8 @@ impl FixedShared {
     /// Finds the shared variables with fixed offsets, and the kernels that may reach each.
     pub fn new(Subject { program, live, reach, .. }: Subject) -> Self {
         let mut fixed = FixedShared::default();
-        // For each module that has any, its variables outside kernels; and each function that may use such a list.
+        // `variables` has a list for each module with fixed variables outside kernels. `users` pairs each function that
+        // may use such a list with the list's index.
         let mut variables = Vec::new();
         let mut users = Vec::new();
         for (id, module) in program.modules.entries() {
@@ -54,10 +55,10 @@ impl FixedShared {
         for (kernel, set) in reach.collect(&users).iter().enumerate().filter(|(_, set)| !set.is_empty()) {
             fixed.of_kernel.entry(kernel).or_default().extend(set.iter().flat_map(|item| &variables[item]));
         }
-        // A kernel's own uses of dynamic memory stay open.
+        // A variable without a size is dynamic memory, and a kernel's own uses of that stay open.
         let helpers = Vec::from_iter(users.into_iter().filter(|&(node, _)| !program.nodes[node].is_kernel));
         let reached = reach.collect(&helpers);
-        // So a variable without a size stays only if a function other than a kernel may use it.
+        // So a kernel keeps such a variable only if it reaches a helper that may use it. `all` has the sized ones.
         for (&kernel, own) in &mut fixed.of_kernel {
             own.retain(|&id| {
                 fixed.all.contains(&id) || reached[kernel].iter().any(|item| variables[item].contains(&id))

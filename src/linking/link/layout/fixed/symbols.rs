@@ -8,8 +8,8 @@ use crate::foundations::target::Release;
 /// From this release nvlink's `-r` leaves shared offsets open.
 pub const OPEN_SHARED_SINCE: Release = Release(132);
 
-/// The symbols whose offsets an earlier link may have filled in, with their indices: those with a name that are not
-/// weak, and that no relocation of code or data refers to. None unless the module has fixed addresses.
+/// The symbols whose offsets an earlier link may have filled in, with their indices. Each has a name, is not weak, and
+/// is named by no relocation of code or data. A module without fixed addresses has none.
 pub fn fixed_symbols<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = (u32, &'m Symbol<'a>)> {
     let mut symbols = &[][..];
     let mut open = HashSet::default();

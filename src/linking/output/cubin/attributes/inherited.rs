@@ -74,7 +74,8 @@ fn write_other_function(writer: &AttributeWriter, node: NodeId, records: Records
     }
 }
 
-/// Writes a kernel's records. What it gains takes the place of its own record, or follows them all.
+/// Writes a kernel's records: the linked ones, and then the regenerated ones. In each group, a record that it gains
+/// replaces its own of that code, or else follows the group. A list of externs that is made anew always follows.
 fn write_kernel(
     writer: &AttributeWriter,
     node: NodeId,

@@ -28,6 +28,8 @@ pub struct AttributeWriter<'w, 'a> {
 
 impl<'w, 'a> AttributeWriter<'w, 'a> {
     /// Reads a function's records, and splits them into the linked ones, which are reversed, and the regenerated ones.
+    /// Only machine code with a Mercury twin has regenerated records: those that the twin lacks and that the link does
+    /// not pass up to kernels.
     pub(super) fn records(&self, body: Body<'_, 'a>, plane: Plane) -> Records<'a> {
         let mut linked = Vec::from_iter(self.function_records(body, plane));
         let mut regenerated = Vec::new();

@@ -16,9 +16,11 @@ pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created
     let mut order = created.order;
     let mut names = Names::new(created.speller, sections, symbols);
     order.sort_by_key(|&id| sections.all[id].rank);
+    // The first is the null section, which has no name.
     for &id in &order[1..] {
         names.of_sections[id] = names.section_table.add(names.key_of_section(sections, id), &names.speller, sections);
     }
+    // An empty name with padding stands for the unused room. Its own NUL is one of those bytes.
     let room = Key { padding: ROOM_FOR_WIDE_TABLES - 1, ..names.speller.text(&b""[..]) };
     names.section_table.append(room, &names.speller, sections);
     names.order = order;

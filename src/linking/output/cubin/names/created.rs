@@ -50,7 +50,8 @@ struct MercurySection {
     rank: Rank,
 }
 
-/// Fills `names` by going through the `events` of nvlink's history.
+/// Fills `names` by going through the `events` of nvlink's history. Sections and local symbols are named as they are
+/// met, and global symbols after them all. What the history does not mention comes last.
 pub fn names<'l, 'a>(
     sections: &Sections<'a>,
     symbols: &Symbols<'l, 'a>,
@@ -176,6 +177,7 @@ impl Namer<'_, '_, '_> {
             symbol_table.gap += if long == short { 0 } else { long as u64 };
         }
         let offset = section_table.add(key, speller, self.sections);
+        // An offset of 0 means that the section has no name yet.
         if let Some(section) = machine.filter(|&section| self.names.of_sections[section] == 0) {
             self.names.of_sections[section] = offset;
             self.names.order.push(section);
@@ -232,6 +234,7 @@ impl Namer<'_, '_, '_> {
         if !symbol.name.is_empty() && (index != 0 || symbol.is_unified_table()) {
             let key = self.names.key_of_symbol(id);
             let offset = self.names.add_symbol_name(key, self.sections);
+            // A symbol that the output lacks has the index 0, and the null symbol must stay without a name.
             self.names.of_symbols[index] = EnumMap::from_array([if index == 0 { 0 } else { offset }; 2]);
         }
     }
@@ -253,6 +256,7 @@ impl Namer<'_, '_, '_> {
                     self.append(machine);
                     let offset = self.of_section_symbols[machine];
                     let is_renamed = sections.all[machine].name != sections.all[mercury].name.inner();
+                    // These are the offsets for the machine table and for the Mercury table.
                     [if is_renamed { self.rename_symbol(machine) } else { offset }, offset]
                 }
                 Entry::DynamicInstance(_) => [self.names.intern(DYNAMIC_INSTANCE, sections); 2],

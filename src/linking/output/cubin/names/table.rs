@@ -42,7 +42,8 @@ pub struct Speller<'l, 'a> {
 }
 
 impl<'l, 'a> Speller<'l, 'a> {
-    /// Makes a speller, and finds the symbols that share a name with a local one.
+    /// Makes a speller. For each name that a local symbol shares with any other symbol, it maps all the symbols of that
+    /// name to the first local one.
     pub fn new(program: &'l Program<'a>) -> Self {
         let named = program
             .symbols
@@ -120,6 +121,7 @@ impl StringTable {
     pub fn write(&self, speller: &Speller, sections: &Sections, canvas: &mut Canvas) {
         for &key in &self.keys {
             let Name { outer, middle, stem } = speller.name(key, sections);
+            // The last piece is the NUL, and `padding` more zeros.
             for piece in [outer.text(), middle.text(), stem, &[0; 256][..=key.padding.into()]] {
                 canvas.put(piece);
             }
