@@ -69,8 +69,8 @@ fn hidden_by_lto(host_files: &HostFiles) -> Option<Finding> {
     Some(Finding::new(hidden, Problem::HiddenByLto, cured_without_lto(cause)))
 }
 
-/// Finds the files that the host's LTO has harmed. Each CUDA file has its fatbin under one label in assembly, which LTO
-/// may repeat or part from its user.
+/// Finds the files that the host's LTO has parted from their fatbins. Each CUDA file has its fatbin under one label in
+/// assembly, which LTO may repeat or lose. A finished file that lacks the label is always named.
 fn lost_fatbins(host_files: &HostFiles, link: &TriedLink) -> Option<Finding> {
     let lacks_label = |file: &&File| file.lacks_fatbin();
     let (objects, finished): (Vec<_>, Vec<_>) =
@@ -149,7 +149,8 @@ fn too_large(host_files: &HostFiles) -> Option<Finding> {
     Some(Finding::new(vec![largest_name], |_| Problem::HostLinkTooLarge(Bytes(total).to_string()), explanation))
 }
 
-/// Finds template kernels that one file launches, while their host stubs are local to another.
+/// Finds template kernels that one file launches, while their host stubs are local to another. Such a stub is a C++
+/// name that an object needs and no file defines globally.
 fn local_stubs(host_files: &HostFiles) -> Option<Finding> {
     let all = || host_files.used.iter().chain(&host_files.unused);
     let defined = HashSet::from_iter(all().flat_map(|file| file.defines.iter().copied()));
@@ -159,6 +160,7 @@ fn local_stubs(host_files: &HostFiles) -> Option<Finding> {
         return None;
     }
     let mut names = Vec::new();
+    // Only a file with a module that was compiled without -rdc, and so has no id, has such stubs.
     for file in all().filter(|file| file.modules.iter().any(|module| module.id.is_none())) {
         for function in file.local_functions() {
             let Some(user) = undefined.get(function) else { continue };

@@ -87,7 +87,8 @@ fn rivalry<'l, 'a>(
     Some(Rivalry { library, link })
 }
 
-/// Finds the joined libraries whose modules call another link than the one that waits for them.
+/// Finds the joined libraries whose modules call another link than the one that waits for them. A link that has itself
+/// been taken over is not examined.
 fn not_taken_over(examined: &Examined) -> Vec<Finding> {
     let coverage = &examined.coverage;
     let mut findings = Vec::new();
@@ -132,8 +133,9 @@ impl Rivalry<'_, '_> {
     }
 }
 
-/// Finds modules that use another CUDA runtime than their device link. A module tells its own file's runtime of its
-/// kernels, with a handle that the link has from its file's.
+/// Finds modules whose device link is on another side, where one of the two sides has a private CUDA runtime. There is
+/// one finding for each pair of sides. A module registers its kernels with its own file's runtime, using a handle from
+/// the link's runtime, so the two must be the same.
 fn two_runtimes(examined: &Examined) -> Vec<Finding> {
     let has_private_runtime = |file: &File| {
         if file.kind == Kind::Object {
@@ -177,7 +179,9 @@ fn of_split(problem: Problem, cause: &str, cures: &[String]) -> Finding {
     Finding::new(Vec::new(), |_| problem, Explanation::only(cause)).with_cure(Cure::Other(cures.join("; ")))
 }
 
-/// Finds the state that lies in two device links, which takes a look into the device code.
+/// Finds the state that lies in two device links, which takes a look into the device code. It plans the process as
+/// `--host-link` would. It reports the splits of that plan, and the ties that the plan would serve but today's device
+/// links do not.
 pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> Result<SplitState> {
     let host_files = examined.host_files;
     let spare = Vec::from_iter(host_files.unused.iter().filter(|file| file.kind == Kind::Shared));
@@ -192,12 +196,12 @@ pub fn split_state(examined: &Examined, compile: Compile, workers: &Workers) -> 
         Goal { is_program: true, library_name: "", keep_apart: &[], is_for_other_cpu: false, against_suspicions: None };
     let decision = Decision::new(&process, &ties, &goal);
     let mut findings = Vec::new();
+    // A side without a device link has a finding of its own, so both loops pass it over.
     for split in decision.splits.iter().filter(|split| !matches!(split, Split::Unlinked(..))) {
         let notes = split.notes(&process);
         let (cause, cures) = (&notes[0], &notes[1..]);
         findings.push(of_split(split.problem(&process), cause, cures));
     }
-    // A side without a device link has a finding of its own.
     for tie in &decision.served {
         let is_linked = !process.is_unlinked(tie.one) && !process.is_unlinked(tie.other);
         if is_linked && !process.are_together(tie.one, tie.other) {

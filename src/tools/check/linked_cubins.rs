@@ -93,13 +93,15 @@ impl<'c> Definitions<'c> {
         self.places.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// Adds the functions and the variables of one cubin.
+    /// Adds the functions and the variables of one cubin, each with its bytes, relocations and parts. `None` if the
+    /// cubin cannot be read.
     fn add(&mut self, elf: &ElfFile64<'c, LE>) -> Option<()> {
         let parts = parts_by_code(elf)?;
         let mut references = HashMap::default();
         for symbol in elf.symbols().filter(|symbol| symbol.kind() != SymbolKind::Section) {
             let Some(index) = symbol.section_index() else { continue };
             let section = elf.section_by_index(index).ok()?;
+            // A function starts its section and fills it. Other symbols in code are passed over.
             let is_function = symbol.kind() == SymbolKind::Text && symbol.address() == 0;
             if !is_function && !VARIABLE_SECTIONS.contains(&section.name().ok()?) {
                 continue;

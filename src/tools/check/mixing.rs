@@ -28,6 +28,7 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
 fn across_boundaries(host_files: &HostFiles, uncovered: &[HeldModule]) -> Vec<Finding> {
     let unneeded = host_files.unused.iter().filter(|file| file.kind == Kind::Shared);
     let modules = host_files.modules().chain(unneeded.flat_map(File::held_modules));
+    // If all modules are on one side, there is no boundary to cross.
     if uncovered.is_empty() || modules.clone().all(|held| side(held.file) == side(uncovered[0].file)) {
         return Vec::new();
     }
@@ -97,6 +98,7 @@ fn exported_twice(Examined { host_files, coverage, .. }: &Examined) -> Vec<Findi
         Vec::from_iter(host_files.used.iter().filter(|file| file.kind != Kind::Object && !file.modules.is_empty()));
     let mut first_definer = HashMap::<&[u8], usize>::default();
     let mut findings = Vec::new();
+    // Each library is compared with the earlier ones, which are known by their places in `libraries`.
     for (at, &later) in libraries.iter().enumerate() {
         // For each earlier library, a target of this one that it does not serve.
         let lacking = Vec::from_iter(libraries[..at].iter().map(|earlier| first_lacking_target(earlier, later)));
@@ -108,6 +110,7 @@ fn exported_twice(Examined { host_files, coverage, .. }: &Examined) -> Vec<Findi
                 winners.insert(name, winner);
             }
         }
+        // Of those names only the kernels count, with one finding for each earlier library.
         let mut kernels_by_winner: BTreeMap<usize, Vec<String>> = BTreeMap::new();
         for name in kernels_among(later, winners.keys().copied().collect()) {
             kernels_by_winner.entry(winners[name]).or_default().push(demangle(name));
@@ -143,8 +146,8 @@ fn bound_to_earlier(earlier: &File, later: &File, target: Arch, mut kernels: Vec
     Finding::new(kernels, problem, Explanation { cause: &cause, nvcc: &nvcc, cmake })
 }
 
-/// Those of the `names` that are kernels of the file. Host code holds each kernel's name as a string, which spares us
-/// the device code of most libraries.
+/// Those of the `names` that are kernels of the file. It first keeps the names that are strings in `.rodata`, as each
+/// kernel's is, and only then seeks them in one image of each module. That spares unpacking most libraries.
 fn kernels_among<'n>(file: &File, names: HashSet<&'n [u8]>) -> Vec<&'n [u8]> {
     if names.is_empty() {
         return Vec::new();

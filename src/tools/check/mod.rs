@@ -104,9 +104,8 @@ pub fn explain_replaced_libraries(host_files: &HostFiles, report: &mut Report) {
     }
 }
 
-/// Reports the faults of a host link's inputs that would leave no trace in its output, and fails for them. One is
-/// device code that clang's wrapper has not linked. The others are those of a device link that the build has made
-/// itself.
+/// Reports the faults of a host link's inputs that would leave no trace in its output, and fails for them. These are
+/// device code that clang's wrapper has not linked, and the faults of a device link that the build has made itself.
 pub fn examine_inputs(
     host_files: &HostFiles,
     stays_apart: bool,

@@ -41,7 +41,8 @@ struct Gap<'l> {
     passed_over: Option<&'l str>,
 }
 
-/// The findings for the uncovered modules, grouped by their likely cause.
+/// The findings for the uncovered modules, grouped by their likely cause. An object's module counts as renamed if an
+/// unused device link has its source file under another id. The others are grouped by [`Gap`].
 fn not_covered(examined: &Examined) -> Vec<Finding> {
     let host_files = examined.host_files;
     let unused_coverage = Coverage::new(&host_files.unused);
@@ -53,6 +54,7 @@ fn not_covered(examined: &Examined) -> Vec<Finding> {
     let mut gaps = BTreeMap::<Gap, Vec<String>>::new();
     for held in uncovered(examined) {
         let is_in_object = held.file.kind == Kind::Object;
+        // nvcc will make a device link for these.
         if is_in_object && examined.link.links_device_code {
             continue;
         }
@@ -76,6 +78,7 @@ fn not_covered(examined: &Examined) -> Vec<Finding> {
 impl Gap<'_> {
     /// The finding for these modules: their device link comes too early in the host link, or they have none.
     fn finding(&self, host_files: &HostFiles, modules: Vec<String>) -> Finding {
+        // The side without a name is that of the objects.
         let finding = match self.passed_over {
             Some(link) if self.side.is_empty() => linked_too_early(link, modules),
             _ => without_link(host_files, self.side, modules),
@@ -185,7 +188,8 @@ fn called_wrongly(examined: &Examined) -> Vec<Finding> {
     groups.into_iter().map(|(confusion, names)| confusion.finding(names)).collect()
 }
 
-/// The file of another side that takes the `calls` which `link` awaits from a module, or that makes one too many.
+/// The file of another side that disturbs the `calls` of the module `id` to `link`. If no call reaches `link`, it is
+/// the device link that gets the first call. If too many do, it is the last caller from another side.
 fn confused_with<'l, 'a>(link: &'l File<'a>, id: &'a [u8], calls: &[Call<'l, 'a>]) -> Option<&'l File<'a>> {
     let is_foreign = |file: &&File| side(file) != side(link);
     let callers = Vec::from_iter(calls.iter().filter(|call| std::ptr::eq(call.link, link)).map(|call| call.caller));
@@ -231,7 +235,8 @@ impl Confusion<'_> {
     }
 }
 
-/// Finds the device links that wait for a module which never calls them.
+/// Finds the device links that wait for a module which never calls them. The module is either absent, or there without
+/// its host code. One that may call from a file which we have not seen is passed over.
 fn stale(examined: &Examined) -> Vec<Finding> {
     let Examined { host_files, link, .. } = examined;
     let calling = HashSet::from_iter(examined.callers.iter().filter_map(|held| held.module.id));

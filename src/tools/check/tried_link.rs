@@ -16,7 +16,8 @@ pub struct TriedLink {
     pub links_device_code: bool,
 }
 
-/// Tries the command's host link, and reads the files that it takes.
+/// Tries the command's host link, and reads the files that it takes. If nvcc would first make objects of its own, the
+/// trial lacks them, so its failure is ignored and the link does not count as tried.
 pub fn try_link<'a>(command: &HostCommand, reader: HostReader<'_, 'a>) -> Result<(HostFiles<'a>, TriedLink)> {
     let unknown = || Problem::HostLinkUnknown(command.name());
     let scratch = scratch::directory()?;

@@ -51,6 +51,7 @@ fn is_suspect(file: &File) -> bool {
 fn has_displaced_fatbins(file: &File) -> bool {
     let has_wrappers = file.elf().is_some_and(|elf| elf.section_by_name(".nvFatBinSegment").is_some());
     let lacks_link = file.kind != Kind::Object && !file.covered.is_empty();
+    // It has wrappers, yet we found no fatbin at all, or none for the device link that it has.
     has_wrappers && !file.is_hidden_by_lto && file.links.is_empty() && (file.modules.is_empty() || lacks_link)
 }
 

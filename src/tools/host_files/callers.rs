@@ -12,7 +12,9 @@ use crate::linking::input::host::REGISTER_PREFIX;
 /// The constructor of a module is shorter than this, unless it was instrumented or merged.
 const CONSTRUCTOR_SIZE: usize = 128;
 
-/// For each module of the file, whether it is known to lack the constructor that calls a device link.
+/// For each module of the file, whether it is known to lack the constructor that calls a device link. In an object,
+/// such a module has no `__cudaRegisterLinkedBinary` symbol. In a finished file, it is a copy or no code refers to its
+/// id.
 pub fn silent_modules(file: &File) -> Vec<bool> {
     let names = file.needs.iter().chain(&file.defines).filter_map(|name| name.strip_prefix(REGISTER_PREFIX.as_bytes()));
     let ids = file.modules.iter().map(|module| module.id);

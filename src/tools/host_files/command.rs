@@ -41,6 +41,7 @@ fn tool_named(word: &OsStr) -> Option<HostTool> {
     let name = Path::new(word).file_name()?.to_str()?;
     let name = [".mpich", ".openmpi", "-new"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
     let is_version = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    // The tool is the last part of the name that is no version, and the parts before it are the target.
     let mut parts_from_end = name.split('-').rev().skip_while(is_version);
     let name = parts_from_end.next()?;
     // A target has at least three parts, so `solver-cc` is no compiler.
@@ -92,7 +93,8 @@ impl HostCommand {
         if name.as_bytes().contains(&b'/') { Some(name.into()) } else { toolkit::on_path(name).next() }
     }
 
-    /// Whether it is a linker, or a driver that no option stops before the link.
+    /// Whether it is a linker, or a driver that no option stops before the link. A word after `-Xlinker` is no option
+    /// of the driver.
     pub fn is_link(&self) -> Result<bool> {
         let words = self.words()?;
         let stops_before_link = |(at, word): (usize, &OsString)| {

@@ -79,8 +79,9 @@ impl<'l, 'a> Coverage<'l, 'a> {
         link.record.is_some() && self.batch_of(link) > self.batch_of(caller)
     }
 
-    /// The file with the largest link that has joined this one and is loaded in time for the `caller`, as `taker_of` in
-    /// the registration code finds it.
+    /// The file whose device link takes over from that of `file`, as `taker_of` in the registration code finds it. It
+    /// must have joined `file`, and be loaded in time for the `caller`. Among several, the one that awaits most calls
+    /// wins, then the one with most libraries, and then the first.
     fn taker(&self, file: &'l File<'a>, caller: &File) -> Option<&'l File<'a>> {
         let own = self.joiners.iter().find(|joiner| std::ptr::eq(joiner.file, file))?;
         let takes = |other: &&Joiner| {
@@ -89,6 +90,7 @@ impl<'l, 'a> Coverage<'l, 'a> {
             file.is_among(&other.joined) && !yields && !self.comes_too_late(other.file, caller)
         };
         let takers = self.joiners.iter().filter(takes);
+        // `max_by_key` gives the last of equals, so the reversal makes it the first.
         takers.rev().max_by_key(|other| (other.record.calls(), other.record.libraries.len())).map(|other| other.file)
     }
 
@@ -129,7 +131,8 @@ impl<'l, 'a> Coverage<'l, 'a> {
         Some(if bound.records(held.module) { self.winner(bound) } else { bound })
     }
 
-    /// The file to which a module's `__cudaRegisterLinkedBinary` symbol is bound.
+    /// The file to which a module's `__cudaRegisterLinkedBinary` symbol is bound. That is its own side's device link,
+    /// or the first exported one that the loader would take. `None` if there is neither.
     fn bound(&self, HeldModule { file, module }: HeldModule<'l, 'a>) -> Option<&'l File<'a>> {
         let id = module.id?;
         let links = self.links.get(id)?.iter().copied();

@@ -148,6 +148,7 @@ impl<'a> File<'a> {
     /// Reads what a host file says of its symbols and of its device code.
     pub fn read(name: &str, bytes: &'a [u8], origin: FilePlace) -> Checked<Self> {
         let mut file = File { name: name.into(), bytes, origin, ..File::default() };
+        // Bytes 4 and 5 are the class and the byte order.
         if bytes.starts_with(b"\x7fELF") && bytes.get(4..6).is_some_and(|form| form != [2, 1]) {
             return Ok(file); // CUDA has only 64-bit little-endian hosts
         }
@@ -251,6 +252,7 @@ impl<'a> File<'a> {
         self.modules.resize_with(ids.len(), EmbeddedModule::default);
         let (dropped, digests) =
             (values_by_id(slim_record, Code::parse), values_by_id(slim_record, ImageDigest::parse));
+        // A module that makes no call is a copy without host code.
         let is_copy = |id| self.record.as_ref().and_then(|record| record.module(id)).is_some_and(|own| own.calls == 0);
         for (module, &id) in self.modules.iter_mut().zip(ids) {
             module.id = Some(id);
@@ -346,7 +348,7 @@ impl<'a> File<'a> {
         Ok(())
     }
 
-    /// Which linkers made its device links, as far as they say.
+    /// The names of the linkers that made its device links, from the cubins' tool notes and from our mark in the file.
     pub fn linkers(&self) -> Vec<String> {
         let named = |entries: &Vec<Entry>| {
             let cubin = origin::first_cubin(entries, MAX_LINKED_CUBIN)?;

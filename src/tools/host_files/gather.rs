@@ -106,6 +106,7 @@ impl<'a> HostReader<'_, 'a> {
             for ReadFile { file, own_id } in self.read(path, bytes)?.unwrap_or_default() {
                 let place = offer.files.len();
                 offer.places.entry(InputKey { file: id, member: file.origin.member.clone() }).or_default().push(place);
+                // A thin archive's member is a file too, which a linker may name by its own path.
                 if let Some(own_id) = own_id {
                     seen.insert(own_id);
                     offer.places.entry(InputKey { file: own_id, member: None }).or_insert_with(|| vec![place]);
@@ -136,6 +137,7 @@ impl<'a> HostReader<'_, 'a> {
         let mut found = HostFiles { not_examined: trial.missing_libraries.clone(), ..HostFiles::default() };
         let (own_storage, ids_in_output) = (Storage::mapping(), OnceCell::new());
         let read_ids = || Some(HashSet::from_iter(output_of(trial, &own_storage)?.ids()));
+        // The output is read only when it is first asked about. If it cannot be read, every id passes.
         let is_in_output = |id| ids_in_output.get_or_init(read_ids).as_ref().is_none_or(|ids| ids.contains(id));
         for taken in &trial.taken {
             let namesakes = self.namesakes(&offer, taken).unwrap_or_default();
@@ -152,6 +154,7 @@ impl<'a> HostReader<'_, 'a> {
                 }
             }
         }
+        // What is left in the offer was read but not taken.
         for file in offer.files.into_iter().flatten() {
             if file.kind == Kind::Object {
                 found.unused.push(file);
@@ -189,7 +192,9 @@ impl<'a> HostReader<'_, 'a> {
         Ok(found)
     }
 
-    /// Reads the files of a list, and the shared libraries that they need.
+    /// Reads the files and the `-l` libraries of a list, the inputs in `memory`, and the shared libraries that they
+    /// need. Of an archive's members, those count as used that a link would take. A library that is not found is listed
+    /// as not examined.
     pub fn listed(&self, list: &FileList, memory: &[MemoryInput<'a>]) -> Result<HostFiles<'a>> {
         if list.files.is_empty() && list.libraries.is_empty() && memory.is_empty() {
             return Err(Problem::NoInputs.into());
@@ -216,13 +221,15 @@ impl<'a> HostReader<'_, 'a> {
             self.add_listed(path, bytes, &mut found)?;
         }
         take_needed_members(&mut found);
+        // This moves the shared libraries behind the other files.
         let mut libraries = found.take_libraries();
         found.used.append(&mut libraries);
         loading::follow(&mut found, Vec::new(), &list.directories, self.storage)?;
         Ok(found)
     }
 
-    /// Adds one file of a list. The members of an archive start out as unused.
+    /// Adds one file of a list. The members of an archive start out as unused. A text that is named like a library is
+    /// taken for a linker script and listed as not examined, and any other file is an error.
     fn add_listed(&self, path: &Path, bytes: &'a [u8], found: &mut HostFiles<'a>) -> Result<()> {
         if let Some(files) = self.read(path, bytes)? {
             let list = if archive::is_archive(bytes) { &mut found.unused } else { &mut found.used };

@@ -74,7 +74,8 @@ impl LoaderRules {
         levels.iter().map(|level| better.join(level).join(name)).chain([directory.join(name)]).collect()
     }
 
-    /// What its cache offers for `name`, the best first.
+    /// The paths that its cache offers for `name`. Those in the glibc-hwcaps levels of this CPU come first, the best
+    /// level first, and then those that need no capability.
     pub fn cached(&self, name: &[u8]) -> Vec<PathBuf> {
         let entries = cache_entries(self.cache.get_or_init(|| std::fs::read(CACHE).unwrap_or_default()), name);
         let levels = if entries.iter().any(|entry| entry.needs_capability) { self.levels() } else { Vec::new() };
@@ -128,9 +129,11 @@ mod tests {
 
     #[test]
     fn the_table_decides_the_order_and_not_the_strings() {
+        // The strings have `/b` first, at `start`. The name is 3 bytes on, and `/a` is 11 bytes on.
         let (start, strings) = ((CACHE_HEADER_SIZE + 2 * CACHE_ENTRY_SIZE) as u32, b"/b/libk.so\0/a/libk.so\0");
         let mut cache = [CACHE_MAGIC, &2u32.to_le_bytes()].concat();
         cache.resize(CACHE_HEADER_SIZE, 0);
+        // The table has `/a` first. An entry is its flags, its name, its path and three unused words.
         for path in [start + 11, start] {
             cache.extend([0x303, start + 3, path, 0, 0, 0].iter().flat_map(|word: &u32| word.to_le_bytes()));
         }

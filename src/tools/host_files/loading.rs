@@ -67,7 +67,9 @@ struct Search<'s, 'a> {
 }
 
 impl<'a> Search<'_, 'a> {
-    /// Searches for a needed library, in the loader's order of directories.
+    /// Searches for a needed library as the loader does. A name with a slash is a path. Any other is sought in
+    /// `DT_RPATH` unless there is a `DT_RUNPATH`, then in `LD_LIBRARY_PATH`, `DT_RUNPATH`, the cache, the system's
+    /// directories and the last resort.
     fn find(&self, name: &[u8], needy: &Needy) -> Result<Option<File<'a>>> {
         if name.contains(&b'/') {
             return self.first_library([self.rules.expand(&lossy(name), &needy.origin).into()], needy);
@@ -153,6 +155,7 @@ pub fn follow<'a>(
     while let Some(needy) = queue.pop_front() {
         for &name in &needy.needs {
             let is_named = |file: &File| answers_to(file, name);
+            // Each name is sought once, and not at all if a used library answers to it.
             if !sought.insert(name) || found.used.iter().any(|file| file.kind == Kind::Shared && is_named(file)) {
                 continue;
             }
@@ -167,6 +170,7 @@ pub fn follow<'a>(
                 found.not_examined.push(lossy(name));
                 continue;
             };
+            // Two names may lead to one file, which is loaded only once.
             let Ok(real_path) = file.origin.path.canonicalize() else { continue };
             if loaded.insert(real_path) {
                 queue.push_back(its_needs);

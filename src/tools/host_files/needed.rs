@@ -44,7 +44,8 @@ fn needs_of(path: &Path) -> Option<Needs> {
     Some(needs)
 }
 
-/// The directories in the run path of a `library`.
+/// The directories in the run path of a `library`. An entry with `$ORIGIN` gives two: one from the library's place as
+/// it is named, and one from its real place.
 fn run_path(list: &OsStr, library: &Path) -> Option<Vec<PathBuf>> {
     let mut directories = Vec::new();
     for directory in std::env::split_paths(list) {
@@ -68,6 +69,7 @@ pub fn libraries<'p>(named: impl Iterator<Item = &'p Path>, directories: &[PathB
             queue.push(path.to_owned());
         }
     }
+    // The queue starts with the named shared libraries. All that is added after them is the result.
     let named_count = queue.len();
     let environment = Surroundings::default().directories("LD_LIBRARY_PATH");
     let mut next = 0;

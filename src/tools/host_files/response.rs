@@ -9,8 +9,10 @@ use crate::foundations::options::{ParseError, file::MAX_SIZE};
 
 const MAX_FILES: usize = 1000;
 
-/// The words, with those of each `@file` in its place. One that cannot be read stays as it is.
+/// The words, with those of each `@file` in its place, to any depth. One that cannot be read stays as it is. It fails
+/// if the files are too many or too large.
 pub fn expanded(words: &[OsString], directory: &Path) -> Result<Vec<OsString>> {
+    // `pending` is a stack with the next word on top, so words go onto it in reverse.
     let (mut done, mut pending) = (Vec::new(), Vec::from_iter(words.iter().rev().cloned()));
     let (mut files, mut bytes) = (0, 0);
     while let Some(word) = pending.pop() {

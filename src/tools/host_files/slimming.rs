@@ -50,7 +50,8 @@ fn loaded(codes: &[Code], gpu: Gpu) -> Vec<Code> {
     if cubins.is_empty() { best(codes, CodeKind::Ptx, gpu) } else { cubins }
 }
 
-/// What the driver may link of a module. Its linker, as nvlink does, may take later PTX before an earlier cubin.
+/// The images of a module that the driver may link for the GPU: the best cubins, and the best PTX if that is nearer to
+/// the GPU or there is no cubin. Its linker, as nvlink does, may take later PTX before an earlier cubin.
 fn linked(codes: &[Code], gpu: Gpu) -> Vec<Code> {
     let mut chosen = best(codes, CodeKind::Cubin, gpu);
     let nearest = chosen.first().map(|cubin| gpu.nearness(cubin.arch));
@@ -59,7 +60,8 @@ fn linked(codes: &[Code], gpu: Gpu) -> Vec<Code> {
 }
 
 impl Group {
-    /// Decides which images stay.
+    /// Decides which images stay: those for the listed GPUs, or those for all GPUs if there is no list or a listed one
+    /// cannot be served. Code for unknown targets stays too, and so does LTO IR if the policy keeps it.
     fn kept(&self, policy: Policy) -> Kept {
         let mut kept = match policy.gpus.map(|gpus| self.kept_for(gpus)) {
             Some(Ok(kept)) => kept,
@@ -76,7 +78,8 @@ impl Group {
         kept
     }
 
-    /// The images that the driver would use on the listed GPUs. The error is a GPU that cannot be served.
+    /// The images that the driver would use on the listed GPUs. For each, those are the finished images, or else images
+    /// of every module. The error is a required GPU that has neither.
     fn kept_for(&self, gpus: &GpuList) -> Result<Kept, Gpu> {
         let mut kept = Kept { modules: vec![Vec::new(); self.modules.len()], ..Kept::default() };
         for ListedGpu { gpu, is_required } in gpus.gpus() {
@@ -154,6 +157,7 @@ impl Cuts {
         }
         for file in files.iter().filter(|file| !file.links.is_empty()) {
             let covered = Vec::from_iter(file.covered.iter().filter_map(|id| relocatable.remove(id)));
+            // A file's only device link is judged together with the modules that it covers.
             if let [link] = &file.links[..]
                 && !covered.is_empty()
             {
@@ -166,8 +170,8 @@ impl Cuts {
         cuts
     }
 
-    /// Where a file has several device links, it does not say which modules are linked together. So each module is
-    /// judged alone, against the targets that all the links have.
+    /// Decides on each device link of a file alone, and then on each `covered` module alone, against the code that all
+    /// the links have. A file with several device links does not say which modules are linked together.
     fn add_links_and_modules_apart(&mut self, file: &File, covered: &[HeldModule], policy: Policy) {
         let mut common = codes(&file.links[0]);
         for link in &file.links {
@@ -241,6 +245,8 @@ mod tests {
         name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap()
     }
 
+    /// Whether the code of this name runs on the GPU. Code with `a` needs that very GPU, a cubin or code with `f` needs
+    /// its family, and other PTX runs on any GPU from its number on.
     fn usable(name: &str, (gpu, family): (u32, u32)) -> bool {
         let number = number(name);
         match name {
@@ -257,6 +263,7 @@ mod tests {
         attempts.into_iter().find(|all| all.iter().all(|names| !names.is_empty())).unwrap_or_default()
     }
 
+    /// The names in `CODES` whose bits are set.
     fn subset(bits: usize) -> Vec<&'static str> {
         (0..CODES.len()).filter(|at| bits >> at & 1 == 1).map(|at| CODES[at]).collect()
     }
@@ -273,6 +280,7 @@ mod tests {
     #[test]
     fn exactly_those_images_of_modules_go_that_the_driver_never_chooses_from() {
         let mut random = fastrand::Rng::with_seed(26);
+        // This tries each set of the five cubins as the link, with each set of codes as the first module.
         for (linked, first) in (0..32).flat_map(|linked| (0..256).map(move |first| (linked, first))) {
             let (linked, modules) = (subset(linked), [subset(first), subset(random.usize(..256))]);
             let kept = group(&linked, &modules).kept(Policy::default());
@@ -299,11 +307,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(33);
         let mut pruned = 0;
         for _ in 0..20_000 {
+            // Make a random link of up to two modules, and a list of two GPUs that may end with `+`.
             let linked = subset(random.usize(..256) & random.usize(..256));
             let modules = Vec::from_iter((0..random.usize(..3)).map(|_| subset(random.usize(..256))));
             let named = [(); 2].map(|()| [80, 86, 87, 89, 90, 100, 103, 120][random.usize(..8)]);
             let and_later = random.bool();
             let list = GpuList::parse(&format!("sm_{},sm_{}{}", named[0], named[1], if and_later { "+" } else { "" }));
+            // Slim it for that list.
             let kept = group(&linked, &modules).kept(Policy { gpus: list.as_ref(), keeps_lto_ir: false });
             let linked_after = staying(&linked, &kept.finished);
             let after = Vec::from_iter(modules.iter().zip(&kept.modules).map(|(names, kept)| staying(names, kept)));
@@ -323,6 +333,7 @@ mod tests {
                 pruned += usize::from(linked_after.len() < linked.len());
             }
         }
+        // Enough of the cases must have lost a linked image for the test to mean something.
         assert!(pruned > 1000);
     }
 }

@@ -126,6 +126,7 @@ impl Survey {
         let mut rest = survey.words.iter().map(|word| word.as_bytes());
         let mut start_of_lib = None;
         while let Some(word) = rest.next() {
+            // This is the place of `word` among the words.
             let here = survey.words.len() - rest.len() - 1;
             // Nothing can be put between --start-lib and --end-lib.
             let place = start_of_lib.unwrap_or(here);
@@ -162,6 +163,7 @@ impl Survey {
                 add(OsStr::from_bytes(word).into());
             }
         }
+        // The run paths are relative to the command's directory, or with `$ORIGIN` to the output's.
         let origin = survey.output.with_file_name(".");
         for path in &mut survey.directories {
             *path = needed::with_origin(path, &origin).unwrap_or_else(|| directory.join(&path));
@@ -230,6 +232,7 @@ impl Search<'_> {
     /// Finds the files for each name, in order, and adds them to the survey. It looks into each for device code, and
     /// follows the names in a linker script too.
     fn follow(&mut self, mut pending: Vec<Name>) {
+        // `pending` is a stack with the next name on top, so names go onto it in reverse.
         pending.reverse();
         while let Some(Name { text, word }) = pending.pop() {
             if !self.seen.contains_key(&text) {
@@ -254,7 +257,8 @@ impl Search<'_> {
         if path.is_file() { vec![path] } else { Vec::new() }
     }
 
-    /// Notes whether a file has device code. If it is a linker script, this gives the names in it.
+    /// Notes in the survey whether a file has device code. For a linker script it gives the names of its inputs
+    /// instead, and if the script has an assignment, notes all its identifiers as aliased.
     fn look_into(&mut self, path: &Path) -> Vec<OsString> {
         if let Some(script) = text_of_script(path) {
             if script.contains(&b'=') {

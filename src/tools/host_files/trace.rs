@@ -46,7 +46,8 @@ impl Names<'_> {
         })
     }
 
-    /// Reads the output of `--trace`. mold traces all that it reads, so there its map tells what it has taken.
+    /// Reads from the output of `--trace` which files the linker has opened, and which it has taken. mold traces all
+    /// that it reads, so there its `map` tells what it has taken.
     pub fn in_trace(&self, text: &[u8], map: &[u8]) -> Trace {
         let (mut trace, mut mapped) = (Trace::default(), None);
         for line in text.split(|&byte| byte == b'\n') {

@@ -56,7 +56,7 @@ pub fn run_confined(command: &HostCommand, errors: Errors, workers: &Workers) ->
 type Runner<'r> = &'r dyn Fn(HostCommand, &Path, &fs::File) -> RunResult<Finished>;
 
 /// Runs the link in a scratch directory, and reads what the linker has told. lld and mold name no input while a library
-/// is missing, so the link is repeated with an empty one in its place.
+/// is missing. So if errors are tolerated, the link is repeated with an empty library in its place.
 fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Trial> {
     let directory = scratch::directory()?;
     let (here, mut missing_libraries) = (directory.path(), Vec::new());
@@ -66,7 +66,6 @@ fn try_link(command: &HostCommand, errors: Errors, runner: Runner) -> Result<Tri
         let finished = runner(redirected.clone(), here, &trace);
         let not_started = |error| Problem::CannotRun(command.name()).with_note(error);
         let finished = finished.map_err(|failure| failure.into_stop(not_started))?;
-        // lld and mold name no input while a library is missing, so an empty one takes its place.
         let count = missing_libraries.len();
         if errors == Errors::Tolerated {
             missing_libraries.extend(supply_missing_libraries(&finished.output, here)?);

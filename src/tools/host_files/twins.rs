@@ -61,6 +61,7 @@ impl Code {
 
     /// Whether the address lies in one of the functions.
     fn holds(&self, Address { section, offset }: Address) -> bool {
+        // Only the last function that starts at or before the address is tested.
         let after = self.0.partition_point(|stretch| (stretch.section, stretch.offsets.start) <= (section.0, offset));
         self.0[..after].last().is_some_and(|stretch| stretch.section == section.0 && stretch.offsets.contains(&offset))
     }
@@ -146,8 +147,9 @@ fn unrecorded_twins<'e, 'a>(elf: &'e ElfFile64<'a, LE>, twins: &Twins, recorded:
     elf.symbols().filter(may_be_twin).filter(is_unrecorded).collect()
 }
 
-/// Whether a twin that `recorded` lacks is `named` elsewhere, under any of its names, or used in the object itself, as
-/// after `ld -r`. An object that hides its registration code may use any.
+/// Whether a twin that `recorded` lacks may be in use. It is if one of its global names is `named` elsewhere, or if the
+/// object refers to it outside its callbacks and launch stubs, as after `ld -r`. An object that hides its registration
+/// code, or cannot be read, may use any.
 pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u8]>) -> bool {
     let Some(elf) = file.elf() else { return true };
     let callbacks = Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)));

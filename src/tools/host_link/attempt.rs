@@ -101,8 +101,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         sides.flat_map(|side| self.process.members_of(side)).filter(|member| !member.held.module.is_copy).collect()
     }
 
-    /// The obstacle to joining the suspected libraries, if the link would then lose a target. That is a target of the
-    /// objects' own code, or without such code one of any joined library. `None` if the user has named the targets.
+    /// The obstacle to joining the suspected libraries, if one link of all would lose a target. It compares with the
+    /// targets that the objects would get alone, or, if they have no modules, that each joined library would. `None` if
+    /// the user has named the targets.
     fn lost_targets(&self, decision: &Decision) -> Option<Obstacle> {
         let chosen = |members: Vec<&Member>| choice::choose(&targets::codes_of(&members)).targets;
         let together = chosen(self.whole_modules(decision));
@@ -186,8 +187,9 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         })
     }
 
-    /// Runs the device link on the objects, the modules of libraries and libcudadevrt, and writes the objects that
-    /// register it.
+    /// Runs the device link on the objects, the modules of libraries and libcudadevrt. It gives all that the host link
+    /// gains: the linked object, libcudadevrt's member if needed, the objects that register the link, and one for each
+    /// copied module.
     fn link(
         &mut self,
         decision: &Decision,
@@ -239,7 +241,8 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         File::read(name, bytes, FilePlace::whole(path)).map_err(|flaw| flaw.in_file(name))
     }
 
-    /// The objects that are inputs of the device link.
+    /// The objects that are inputs of the device link: those with a module of the user's that is yet to be linked. If
+    /// one of them has several modules, the objects of earlier device links follow.
     fn own_files(&self) -> Vec<&'l File<'a>> {
         let own = self.process.members_of(OWN).iter().filter(|member| member.is_users());
         let holders = HashSet::from_iter(own.map(|member| std::ptr::from_ref(member.held.file)));
@@ -252,14 +255,16 @@ impl<'l, 'a> Attempt<'_, '_, 'l, 'a> {
         files
     }
 
-    /// The libraries that the output must load: those that it joins, and those from which it copies code.
+    /// The libraries that the output must load: those that it joins, and those from which it copies code unless they
+    /// are kept apart.
     fn needed_sides(&self, decision: &Decision, goal: &Goal) -> BTreeSet<usize> {
         let lenders = decision.copied.iter().map(|copied| self.process.members[copied.member].side);
         let lenders = lenders.filter(|&side| !self.process.is_kept_apart(side, goal.keep_apart));
         lenders.chain(decision.joined_sides()).collect()
     }
 
-    /// Adds the table and the code that register the link at load time, and the options that make libraries find them.
+    /// Adds the table and the code that register the link at load time. It also adds the options that keep the needed
+    /// libraries loaded, and that export the entries which those libraries call.
     fn add_registration(&self, decision: &Decision, goal: &Goal, additions: &mut Additions<'a>) -> Result<()> {
         let object = &additions.device_code[0];
         let description = joining::describe(&Origin {

@@ -75,6 +75,7 @@ impl LinkerCall {
         }
         let here = env::current_dir().unwrap_or_default();
         let has_value = |word: &OsString| word.as_bytes().contains(&b'=') || !word.as_bytes().starts_with(b"-");
+        // The first of the options is our own name.
         let may_name_files = orders.options.iter().skip(1).any(has_value);
         if may_name_files && here != orders.directory && env::set_current_dir(&orders.directory).is_ok() {
             call.linker = here.join(call.linker);

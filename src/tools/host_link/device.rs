@@ -105,6 +105,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             let mut process = Process::new(name, &loaded.files(), &loaded.spare(), &own, &preparation.left_out);
             process.exported_by_output =
                 host_files.output.as_ref().map(|output| output.defines.iter().copied().collect());
+            // The trial's output may lack the handed members, so their symbols count as exported too.
             if let Some(exported) = &mut process.exported_by_output {
                 let handed = host_files.objects().filter(|file| preparation.handed.contains(&file.origin));
                 exported.extend(handed.flat_map(|file| &file.defines));
@@ -121,7 +122,8 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         }
     }
 
-    /// Makes the device link, or finds the members that it still needs.
+    /// Makes the device link, or finds the members that it still needs. A library that defers its device link to the
+    /// program gets only the words that keep its lenders loaded.
     fn try_link(
         &mut self,
         preparation: &Preparation<'a>,
@@ -213,8 +215,9 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         });
     }
 
-    /// Repeats the trial with the handed members, whose host code may need more of the archives, until the linker's
-    /// choice is stable.
+    /// Repeats the trial with the handed members, whose host code may need more of the archives. A member that the
+    /// linker then no longer takes, because a handed one has its symbol, is handed too. It ends when no member is
+    /// added.
     fn try_again(&self, preparation: &mut Preparation<'a>) -> Result<()> {
         loop {
             let is_handed = |file: &&File| preparation.handed.contains(&file.origin);
@@ -228,6 +231,7 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
             preparation.host_files = self.trial_with_handed(preparation)?;
             // The linker's own choice stands, though a handed member now has the symbol for which it was made.
             let count = preparation.handed.len();
+            // The handed members and their competitors go back to the used files, and so do those that are left out.
             let is_displaced =
                 |file: &mut File| competitors.contains(&file.origin) || preparation.handed.contains(&file.origin);
             let displaced = Vec::from_iter(preparation.host_files.unused.extract_if(.., is_displaced));

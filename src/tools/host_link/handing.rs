@@ -70,7 +70,7 @@ impl Positions {
     }
 }
 
-/// The wrappers that exactly one of the link's inputs defines.
+/// The wrapper symbols that exactly one file defines, where that file is one that the linker has opened.
 fn unique_wrappers<'a>(host_files: &HostFiles<'a>) -> HashSet<&'a [u8]> {
     let opened = HashSet::from_iter(&host_files.opened);
     let (mut once, mut again) = (HashSet::default(), HashSet::default());
@@ -115,6 +115,7 @@ pub fn hand(
             before[positions.first(&file.origin.path)].push(file.origin.path.clone().into());
         }
     }
+    // The copied members go into a new archive just before their own, which the linker takes whole.
     for (number, (original, members)) in archives.into_iter().enumerate() {
         let path = scratch.join(format!("members-{number}")).join(original.file_name().unwrap_or_default());
         archive::write(&path, members).map_err(scratch::failure)?;
@@ -128,6 +129,7 @@ pub fn hand(
         replaced.extend(*before_word..before_word + replaced_words);
         handed.extracts.extend(extract.clone());
     }
+    // The new command has the `-u` options first, and then the old words with the additions between them.
     let mut words = Vec::<OsString>::new();
     for name in asked {
         words.extend(["-u".into(), OsStr::from_bytes(name).into()]);

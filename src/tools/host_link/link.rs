@@ -104,6 +104,7 @@ impl<'a> Link<'_, '_, 'a> {
             }
             return Ok(());
         }
+        // An output that leaves its device link to the program is not examined.
         if self.context.defers(survey)
             || preparation.additions.device_code.is_empty() && nvcc::is_nodlink(linker, survey)
         {
@@ -112,8 +113,8 @@ impl<'a> Link<'_, '_, 'a> {
         examine(&survey.output, preparation.host_files.take_libraries(), reader, report)
     }
 
-    /// Runs the link as it was given, unless it has run, after a trial that named no input. That is accepted if the
-    /// output needs no device link, or if the linker has itself said what is wrong with the command. Otherwise it
+    /// Handles a trial that named no input, by running the link as it was given unless it has run. It accepts a link
+    /// that writes nothing, an output that passes the check, and a failure that is the command's own. Otherwise it
     /// fails, since the linker is too old. `words` is the trial's complaint.
     fn without_knowing_inputs(&self, words: Option<&str>, report: &mut Report, outcome: &mut Outcome) -> Result<()> {
         let output = Watched::new(&self.survey.output);
@@ -186,6 +187,7 @@ impl<'a> Link<'_, '_, 'a> {
                 outcome.stdout.clear();
                 self.context.execute(whole, Streams::OnlyErrorsInherited, outcome)?;
             }
+            // Take the temporary names out of what the linker has printed, and out of its other outputs.
             let lasting_file = preparation.host_files.opened.iter().rfind(|path| !path.starts_with(self.scratch));
             let mending = Mending {
                 extracts: &handed.extracts,

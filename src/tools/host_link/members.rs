@@ -18,8 +18,8 @@ use crate::tools::host_files::{HeldModule, HostFiles, callers, twins};
 
 const FILES_PER_THREAD: usize = 4;
 
-/// The objects' modules that no device link covers yet. A shared library's device link counts only if it lacks the
-/// module. Otherwise that copy is the library's own.
+/// The objects' modules that no device link covers yet. A shared library's device link covers a module only if it is
+/// exported and the library lacks that module. Otherwise the link is for the library's own copy.
 pub fn uncovered<'l, 'a>(host_files: &'l HostFiles<'a>) -> Vec<HeldModule<'l, 'a>> {
     let mut covered = HashSet::default();
     for file in &host_files.used {
@@ -112,8 +112,9 @@ impl Members {
         self.defining(host_files, needs.iter().map(Vec::as_slice), workers)
     }
 
-    /// The places in `host_files.unused` of the first member to define each name that the link lacks, and of those that
-    /// these need. That list is in the order of the command line.
+    /// Finds the unused members that supply the device symbols `names`, and those that they need in turn. For each name
+    /// that the link lacks, it takes the first member that defines it. It gives their places in `host_files.unused`,
+    /// sorted.
     pub fn defining<'n>(
         &mut self,
         host_files: &HostFiles,
@@ -138,6 +139,7 @@ impl Members {
         }
         let mut defined =
             HashSet::from_iter(uncovered(host_files).into_iter().flat_map(|held| self.definitions_of(held)));
+        // `wanted` is a stack, with the first name on top.
         let (mut wanted, mut found) = (Vec::from_iter(names.into_iter().rev()), BTreeSet::new());
         while let Some(name) = wanted.pop() {
             let Some(&at) = definers.get(name) else { continue };
@@ -199,8 +201,10 @@ impl Members {
         !added.is_empty() && (may_displace(added, before) || may_bring_modules(added, host_files))
     }
 
-    /// Whether a kernel or variable may be used that no module's host code names, and that a link would thus drop or
-    /// fold. Other code of the link can name it, also through an alias, and so can other files if it is exported.
+    /// Whether a kernel or variable may be in use although nvcc has not recorded that, so that a link would drop or
+    /// fold it. It says yes if some file is bitcode, or if a file outside the device link looks symbols up. Otherwise
+    /// it gathers the names that are needed, aliased or exported, and asks each object whether an unrecorded twin is
+    /// among them or is used in the object itself.
     pub fn is_used_from_outside(&self, host_files: &HostFiles, link: &Survey) -> bool {
         // gold and mold do not say which files they have given to the host compiler's LTO.
         let mut files =
@@ -236,7 +240,8 @@ impl Members {
     }
 }
 
-/// Whether a new member defines a symbol for which the host linker has taken another member.
+/// Whether a new member defines a symbol for which the host linker may have taken another member. That is a symbol
+/// which an earlier member defines and an earlier file needs. Bitcode may need any.
 fn may_displace(added: &[File], before: &[File]) -> bool {
     let offered = HashSet::from_iter(added.iter().flat_map(|file| &file.defines));
     let members = before.iter().filter(|file| file.origin.member.is_some());

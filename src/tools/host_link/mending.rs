@@ -26,7 +26,8 @@ pub struct Mending<'m> {
     pub lasting_file: &'m Path,
 }
 
-/// What may be the value of an option: the text after its `=`, and a plain word that follows it.
+/// The texts that may be values of options: what follows the `=` in an option, and each plain word that comes right
+/// after an option.
 fn values_of_options(words: &[OsString]) -> Vec<&[u8]> {
     let (mut values, mut follows_option) = (Vec::new(), false);
     for word in words.iter().map(|word| word.as_bytes()) {

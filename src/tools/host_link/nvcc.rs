@@ -17,7 +17,8 @@ const SIGNS_OF_NODLINK: [&str; 5] = ["-nodlink", "-no-device-link", "-optf", "-o
 /// A shell, the host compiler and collect2 stand between nvcc and the linker.
 const MOST_ANCESTORS: usize = 6;
 
-/// Whether an nvcc runs this link, and was told to make no device link.
+/// Whether an nvcc runs this link, and was told to make no device link. The linker's words decide where they can.
+/// Otherwise nvcc's own options are searched, and if those cannot be read the answer is yes.
 pub fn is_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
     let has_word = |end: &[u8]| survey.words.iter().any(|word| word.as_bytes().ends_with(end));
     if linker.surroundings.variable(SET_BY_NVCC).is_none() || has_word(b"_dlink.o") {

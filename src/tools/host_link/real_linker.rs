@@ -27,7 +27,9 @@ pub struct Parent {
     pub surroundings: Surroundings,
 }
 
-/// Finds the linker in whose place the `stand_in` was run, as its driver would have. The error is a message.
+/// Finds the linker in whose place the `stand_in` was run, as its driver would have. One that the environment names
+/// goes first. Otherwise it searches as gcc, collect2 or clang does, or for any other caller in `COMPILER_PATH` and
+/// `PATH`. The error is a message.
 pub fn find(stand_in: &Path, arguments: &[OsString], parent: &Parent) -> std::result::Result<PathBuf, String> {
     if let Some(linker) = parent.surroundings.variable(REAL_LINKER) {
         return Ok(linker.into());
@@ -143,7 +145,8 @@ fn clangs_directories(arguments: &[OsString], clang: &HostCommand) -> Option<Ind
     )
 }
 
-/// The command of the clang that has run the stand-in, itself or through its linker wrapper.
+/// The command of the clang that has run the stand-in, itself or through its linker wrapper, as `/proc` shows it.
+/// `None` if `process` is neither.
 fn clang_above(process: u32, surroundings: &Surroundings) -> Option<HostCommand> {
     let home = PathBuf::from(format!("/proc/{process}"));
     let executable = home.join("exe").read_link().ok()?;

@@ -46,7 +46,8 @@ struct StreamWord<'w> {
     stream: &'w Path,
 }
 
-/// Splits a word before the name of its stream, if it has one.
+/// Splits a word before the name of its stream, if it ends with one. That is standard input, or a descriptor that is
+/// open only for reading.
 fn split(word: &OsStr) -> Option<StreamWord<'_>> {
     let mut starts = DESCRIPTORS.iter().chain([&STANDARD_INPUT]);
     let (before, name) =

@@ -16,6 +16,7 @@ pub fn choose(named: &[Arch], whole: &[&Member], copied: &[&Member], report: &mu
         return Ok(named.to_vec());
     }
     let mut members = [whole, copied].concat();
+    // libcudadevrt's module has a say only if there is no other.
     if members.iter().any(|member| member.is_users()) {
         members.retain(|member| member.is_users());
     }

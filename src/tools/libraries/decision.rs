@@ -131,6 +131,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
                 groups.join(tie.one, tie.other);
             }
         }
+        // A loaded side is also in one group with the links that it calls, and with those that its link was made from.
         for side in (0..count).filter(|&side| !process.sides[side].is_spare) {
             let called = process.callers(side).filter_map(|member| member.link);
             for other in BTreeSet::from_iter(called.chain(process.linked_with(side))) {
@@ -154,7 +155,9 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         self.goal.keep_apart.iter().any(|name| is_named(self.goal.library_name, name))
     }
 
-    /// The first thing that keeps these sides from one new device link, if anything does.
+    /// The first thing that keeps these sides from one new device link, if anything does. It asks each side by itself,
+    /// then whether all can have one CUDA runtime, and last whether the link is for this CPU. The objects alone have no
+    /// obstacle.
     fn obstacle(&self, sides: &[usize]) -> Option<Obstacle> {
         let process = self.process;
         if sides == [OWN] {
@@ -207,7 +210,8 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         }
     }
 
-    /// Notes what stays wrong since these sides cannot be linked: each certain tie, or else a side without a link.
+    /// Notes a split for each certain tie of these sides that no device link serves yet. If there is no such tie, it
+    /// notes the first library among them that has no device link.
     fn list_splits(&mut self, sides: &[usize], obstacle: Obstacle) {
         let process = self.process;
         let certain = self.ties.iter().filter(|tie| tie.cause.is_certain() && sides.contains(&tie.one));
@@ -230,6 +234,7 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
             let sides = Vec::from_iter(groups.iter().flat_map(|&group| self.sides_in(group)));
             let obstacle = self.obstacle(&sides);
             let is_served = groups.is_subset(&self.chosen) && obstacle.is_none();
+            // Nothing is to be done if this link, an earlier one or the program's brings the two together.
             if is_served || self.process.are_together(tie.one, tie.other) || self.is_left_to_program(&sides) {
                 continue;
             }

@@ -44,8 +44,9 @@ impl<'a> Exports<'a> {
     }
 }
 
-/// Whether both files export a symbol of this module, so that the loader takes one for both. A library does not say
-/// which of its symbols are a module's, unless we have linked it.
+/// Whether both files export a symbol of this module, so that the loader takes one for both. The module's symbols are
+/// the twins of its kernels and variables, and those that a record lists for it. Without a record, all distinctive
+/// symbols of the first file count.
 pub fn is_bound_to_one_copy(pair: [&Member; 2], exports: [&Exports; 2], outline: &Outline) -> bool {
     let recorded = pair.iter().find_map(|member| member.held.file.record.as_ref()?.module(member.id));
     let recorded = recorded.map(|module| HashSet::from_iter(module.host_symbols.iter().copied()));

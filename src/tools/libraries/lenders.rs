@@ -13,8 +13,9 @@ pub struct Libraries<'p, 'l, 'a, 'o> {
     pub everywhere: Scope<'o>,
 }
 
-/// The whole module from which a `member` was copied, if that is at hand, or else the member itself. A copy's variables
-/// are not the ones that the program uses, and its code may be old.
+/// The whole module from which a `member` was copied, if that is at hand, or else the member itself. The original lies
+/// in a finished file and has the same id. With another id, it must be in a recorded library, have the same source file
+/// and share a strong definition. A copy's variables are not the ones that the program uses, and its code may be old.
 fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize {
     let copy = &process.members[member];
     if !copy.held.module.is_copy {

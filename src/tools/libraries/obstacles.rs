@@ -52,7 +52,9 @@ fn is_runtime_call(name: &[u8]) -> bool {
     RUNTIME_CALLS.iter().any(|call| call.as_bytes() == name)
 }
 
-/// Whether the file calls a CUDA runtime that no other file can reach.
+/// Whether the file has a CUDA runtime that no other file can reach. An object has one if it defines the runtime's
+/// calls and hides them. A finished file has one if it registers device code, yet neither imports nor exports those
+/// calls.
 pub fn has_private_runtime(file: &File) -> bool {
     if file.kind == Kind::Object {
         let defines_call = file.defines.iter().any(|name| is_runtime_call(name));
@@ -114,6 +116,7 @@ impl Process<'_, '_> {
         if file.kind == Kind::Program {
             return if has_private_runtime(file) { Some(Obstacle::PrivateRuntime(file.name.clone())) } else { None };
         }
+        // The new link must be able to read each module that the objects do not have too.
         let own = HashSet::from_iter(self.members_of(OWN).iter().map(|member| member.id));
         let mut needed = self.sides[side].members.clone().filter(|&at| !own.contains(self.members[at].id));
         if let Some(obstacle) = needed.find_map(|at| self.obstacle_to_copying(at)) {

@@ -104,8 +104,9 @@ struct Choice<'a> {
     target: Arch,
 }
 
-/// The images of a module that our link or the driver's may take: the best for each target, with and without LTO, or
-/// failing that the latest; and any PTX without a cubin from the lowest target on. One can appear several times.
+/// The images of a module that our link or the driver's may take, perhaps with repeats. These are the best for each
+/// target, with and without LTO, or the latest if no target has any. PTX without a cubin of its own counts too, from
+/// the lowest target on.
 fn images_in_use<'a>(entries: &[Entry<'a>], targets: &[Arch]) -> Vec<Choice<'a>> {
     let mut chosen = Vec::new();
     for &target in targets {

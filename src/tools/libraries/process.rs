@@ -151,6 +151,7 @@ impl<'l, 'a> Process<'l, 'a> {
         }
         let calls_of = |side, id| calls.get(&(side, id)).copied().unwrap_or(0);
         let present = HashSet::from_iter(self.loaded_members().filter(|member| member.calls).map(|member| member.id));
+        // A link registers if each of its modules that is present calls it as often as it expects.
         let registers = |side: usize| {
             let is_served = |file: &&File<'a>| {
                 let mut awaited = file.covered.iter().filter(|id| present.contains(*id));
@@ -205,8 +206,8 @@ impl<'l, 'a> Process<'l, 'a> {
         self.sides[one].home.is_some() && self.sides[one].home == self.sides[other].home
     }
 
-    /// The other sides whose modules a side's own device link was made from. Its record names them, and without a
-    /// record they are those with a module that the link covers and the side lacks.
+    /// The other sides whose modules went into a side's own device link. With a record, they are the libraries that it
+    /// has joined. Without one, they are the sides with a module that the link covers and this side lacks.
     pub fn linked_with(&self, side: usize) -> Vec<usize> {
         if side == OWN {
             return Vec::new();

@@ -54,6 +54,8 @@ impl Ties {
         if is_settled && (unlinked.is_empty() || libraries.is_empty() && spare.is_empty()) {
             return Ok(ties);
         }
+        // Outlines are made in three rounds, while they can still matter: the objects, the loaded sides, the spare
+        // ones.
         let deciding = if unlinked.is_empty() { &active } else { &unlinked };
         let targets = if named_targets.is_empty() { targets_of(process, deciding) } else { named_targets.to_vec() };
         outlines.make(process.members_of(OWN), &targets, compile, workers)?;

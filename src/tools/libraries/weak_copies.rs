@@ -22,14 +22,15 @@ pub struct VariableCopy<'a> {
     pub member: usize,
     module: &'a [u8],
     is_weak: bool,
-    /// No constant is named by the host or lacks a value.
+    /// It is no constant, since the host names it or it must be written.
     is_written: bool,
     usage: Usage,
 }
 
 impl VariableCopy<'_> {
-    /// Why two copies of a variable tie their sides, if they do. For a module in two files, its host code decides. Two
-    /// strong variables only have a name in common, unless the loader makes one of their host symbols.
+    /// Why two copies of a variable tie their sides, if they do. Copies from one module do not, since its host code
+    /// decides that. Two strong ones do only if one is used and both files export it. Otherwise at least one must be
+    /// used, and the tie is certain if both are used and one is written.
     pub fn tie_with(&self, other: &Self, name: &[u8], both_export_it: impl FnOnce() -> bool) -> Option<Cause> {
         if self.module == other.module {
             return None;

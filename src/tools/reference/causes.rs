@@ -153,8 +153,9 @@ impl<'a> Causes<'a> {
         found
     }
 
-    /// Notes the modules' newest release and dynamic arrays, whether any is an output of `-r`, and the symbols of those
-    /// that nvlink would leave out.
+    /// Notes the modules' newest release, their dynamic arrays and whether one is widely aligned or has a size
+    /// elsewhere, and whether any module is an output of `-r`. It also notes the symbols of the modules that nvlink
+    /// would leave out, by the reason.
     fn add_modules(&mut self, setting: Setting<'_, 'a>, Linked { program, dialect, .. }: &Linked<'a>) {
         let units: HashMap<&str, &Unit> = setting.units.iter().map(|unit| (unit.name.as_str(), unit)).collect();
         let mut seen_files = HashSet::default();
@@ -246,6 +247,7 @@ impl<'a> Causes<'a> {
                 self.callers.entry(name(callee)).or_default().push(name(caller));
             }
         }
+        // This gives the names of some functions and of all that they reach, by calls or by taking addresses.
         let with_callees = |mut waiting: Vec<NodeId>| {
             let mut seen = HashSet::default();
             while let Some(node) = waiting.pop() {

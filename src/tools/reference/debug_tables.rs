@@ -171,8 +171,9 @@ impl<'c> Table<'c> {
     }
 }
 
-/// The rows of an FDE whose code begins at `start`. `rest` is the size of the code and the FDE's instructions. The
-/// first row starts with `head`, and the last is at the end of the code.
+/// Splits the instructions of an FDE into rows, with a new one at each advance of the address. `rest` is the size of
+/// the code and those instructions. The first row is at `start` and begins with `head`, and an empty last one is at the
+/// end of the code.
 fn frame_rows(head: Vec<u8>, start: u64, rest: &[u8]) -> Option<Vec<DebugRow>> {
     const ADVANCE_LOC4: u8 = 4;
     const CODE_ALIGNMENT_AT: usize = 22;

@@ -166,11 +166,12 @@ impl<'c> Differences<'c> {
         self.excused.extend(self.facts.extract_if(.., |surplus| is_explained(surplus.maker, &surplus.fact)));
     }
 
-    /// Excuses each pair of a fact of nvlink's and one of ours that `is_change` accepts. The two have sections of one
-    /// name, and are about one function, if about any.
+    /// Excuses pairs of open facts that `is_change` accepts. Each of nvlink's is paired with the earliest fitting one
+    /// of ours that is still free. The two must have sections of one name, and be about the same function or about
+    /// none.
     pub fn excuse_changes(&mut self, is_change: impl Fn(&Fact<'c>, &Fact<'c>) -> bool) {
         let group = |fact: &Fact<'c>| (fact.section.text, fact.owner());
-        // Each list runs backwards, so that the earliest fact is cheap to remove.
+        // Each list has the earliest fact last, where `rposition` starts and where it is cheap to remove.
         let mut candidates = HashMap::<_, Vec<usize>>::default();
         for (at, fact) in self.numbered_facts(Maker::Ours).rev() {
             candidates.entry(group(fact)).or_default().push(at);

@@ -59,8 +59,9 @@ impl Reference {
         }
     }
 
-    /// The path of the nvlink to compare with. The search prefers the nvlink of the link's own release. `shadowed` is
-    /// the real toolkit of a shadow.
+    /// The path of the nvlink to compare with. Unless one is named, it searches the toolkits and then `PATH` for
+    /// NVIDIA's nvlink of this `release`, and else takes the first of any release. `shadowed` is the real toolkit of a
+    /// shadow, which is tried first.
     pub fn nvlink(
         &self,
         config: &Config,

@@ -210,6 +210,7 @@ impl<'c> Reader<'c> {
         let end = start.checked_add(stored)?;
         let flags = segment.p_flags(LE).0;
         let is_of_headers = start == program_headers_at;
+        // The segment needs memory for its bytes in the file, and for its sections that have none there.
         let mut needed = stored;
         for (at, header) in self.headers.iter().enumerate() {
             let offset = header.sh_offset(LE);
@@ -351,6 +352,7 @@ impl<'c> Reader<'c> {
 
     /// A statement for each attribute of a section, with names in place of its symbols' indices.
     fn attributes(&self, at: usize) -> Option<Vec<Statement<'c>>> {
+        // This only checks that the records are well formed.
         attribute::visit(self.data[at], |_| Ok(())).ok()?;
         let mut statements = Vec::new();
         for found in attribute::records(self.data[at]) {
@@ -359,6 +361,7 @@ impl<'c> Reader<'c> {
             let (_, odd_bytes) = found.payload.as_chunks::<4>();
             values.extend(odd_bytes.iter().map(|&byte| u32::from(byte)));
             let row = if self.headers[at].kind() == SHT_COMPAT { None } else { attribute::row(code) };
+            // The attribute's row says how many of its first words are indices of symbols.
             let symbol_count = match row.map(|row| row.refers) {
                 Some(Refers::EveryWord) => values.len(),
                 Some(Refers::FirstWord) => values.len().min(1),

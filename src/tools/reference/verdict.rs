@@ -36,7 +36,8 @@ fn exceptions(has_other_schedule: bool, names: &BTreeSet<&str>) -> String {
     if names.is_empty() { format!("but for {free}") } else { format!("but for {free}, and {}", listed(names)) }
 }
 
-/// Compares two cubins, first by their bytes and then by their contents. `causes` runs only if the bytes differ.
+/// Compares two cubins, first by their bytes and then by their contents. They pass if the listed departures excuse
+/// every difference, and the verdict names those that were needed. `causes` runs only if the bytes differ.
 pub fn of_cubins<'a>(cubins: Cubins, causes: impl FnOnce() -> Causes<'a>) -> Verdict {
     let mut names = BTreeSet::new();
     if cubins.avoids_fusing {

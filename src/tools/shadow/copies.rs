@@ -81,6 +81,7 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
     let list = list.to_string_lossy();
     let last = [LIST_MARKER, SHADOW_MARKER];
     let ours: HashSet<&Path> = list.lines().chain(MARKERS).chain(last).map(Path::new).collect();
+    // Anything that is not on the list is the user's own.
     if found.iter().any(|relative| !ours.contains(relative.as_path())) {
         return Ok(false);
     }

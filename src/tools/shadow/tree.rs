@@ -192,7 +192,8 @@ enum Found {
     Foreign,
 }
 
-/// Tells whether an entry of a shadow is one that we have made.
+/// Tells whether an entry of a shadow is one that we have made. A link is ours by its name, or if it leads into the
+/// `real` toolkit. A folder or a plain file is ours by its name, and a stand-in must also have our option in its text.
 fn identify(directory: &Path, relative: &Path, real: &Path) -> io::Result<Found> {
     let path = directory.join(relative);
     let is_one_of = |names: &[&str]| names.iter().any(|name| relative == Path::new(name));
@@ -229,6 +230,7 @@ pub fn remove(directory: &Path) -> io::Result<bool> {
     for file in files.iter().filter(|&file| *file != marker) {
         fs::remove_file(file)?;
     }
+    // The first folder is `directory` itself, which stays. Of the others, the inner ones go first.
     for folder in folders[1..].iter().rev() {
         fs::remove_dir(directory.join(folder))?;
     }

@@ -181,8 +181,8 @@ fn served_targets(facts: &Facts) -> Vec<Advice> {
     targets.into_iter().map(|(code, target)| target.advice(code)).collect()
 }
 
-/// Advises to compress harder. An output is packed at its link, which serves vendors' libraries too. An object has to
-/// be compiled so.
+/// Advises to compress harder, with an estimate of the gain. An object has to be compiled so. An output is packed at
+/// its link, which serves vendors' libraries too, and its gain includes what `--slim` drops there.
 fn compression(facts: &Facts, workers: &Workers) -> Result<Advice> {
     let is_packable = |image: &&Image| image.code.kind != CodeKind::Lto && image.role != Role::Unregistered;
     let images = facts.images.iter().filter(is_packable);

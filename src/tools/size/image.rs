@@ -92,6 +92,7 @@ fn of_ptx(text: &[u8]) -> Contents<'_> {
     starts.sort_unstable();
     starts.push(text.len());
     let mut contents = Contents::default();
+    // Each pair is the start of a function and the start of the next.
     for pair in starts.windows(2) {
         let (before, rest) = text[..pair[1]].split_at(pair[0]);
         let Some(body) = rest.strip_prefix(b".entry ") else { continue };

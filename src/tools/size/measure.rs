@@ -70,7 +70,8 @@ pub fn file<'a>(
     Ok(Sizes { total, file: name, tables, droppable, advice })
 }
 
-/// Sums up what the images hold. A fatbin without a source gets the first that one of its images names.
+/// Unpacks the images in parallel, shows the progress, and sums up what they hold. Unregistered images and LTO IR are
+/// counted without a look inside. A fatbin without a source gets the first that one of its images names.
 fn sum_up_images<'a>(
     listing: &mut Listing<'a>,
     name: &str,

@@ -41,7 +41,8 @@ struct Verdict {
     unexplained: Vec<usize>,
 }
 
-/// The names of the modules whose code or data is certainly not what `link` has.
+/// The names of the modules whose code or data is certainly not what `link` has. It compares each module with the
+/// link's cubins, and then weighs each verdict against the others. There are none if those cubins cannot be read.
 pub fn changed_modules(link: &File, modules: &[HeldModule], workers: &Workers) -> Result<Vec<String>> {
     let Some(cubins) = Cubins::of(link) else { return Ok(Vec::new()) };
     let Some(definitions) = Definitions::of(&cubins) else { return Ok(Vec::new()) };
@@ -115,6 +116,7 @@ impl Comparison<'_> {
                 module.has_mercury() && (self.is_all_compiled_again || instruction::has_fence(code.data));
             let is_same = |other: &Definition| is_compiled_again || likeness.is_same_function(function, code, other);
             let is_found = self.seek(symbol, is_same);
+            // An absent function may have been dropped as dead, and a local or weak one may be another module's.
             let is_absent = likeness.linked.named(symbol.name).is_empty();
             if is_absent {
                 self.verdict.differs |= symbol.is_kernel() && self.used_by_host.matches(symbol.name);

@@ -64,7 +64,9 @@ impl Likeness<'_> {
         variable.size == other.size && relocated == other.bytes
     }
 
-    /// Whether a relocation in the module's `code` leads to the same symbol in the linked code.
+    /// Whether a relocation in the module's `code` leads to the same symbol in the linked code. For a constant whose
+    /// offset the link has filled in, that offset must be the one of a linked definition of its name. Any other
+    /// relocation must have kept its symbol.
     fn has_same_target(&self, entry: &Relocation, code: &[u8], other: &Definition) -> bool {
         let target = &self.module.symbols[entry.symbol as usize];
         let is_constant = target.space() == Space::Constant && !matches!(target.role, Role::Part(_));
@@ -88,8 +90,8 @@ impl Likeness<'_> {
         namesakes.is_empty() || namesakes.iter().any(is_filled_for)
     }
 
-    /// Whether the linked definition has the same symbol and addend at this place, if it has a relocation there. `own`
-    /// has the bytes that `entry` applies to.
+    /// Whether the linked definition has the same symbol and addend at this place. It passes without a comparison if it
+    /// has no relocation there, or if `entry` names a section. `own` has the bytes that `entry` applies to.
     fn keeps_its_symbol(&self, entry: &Relocation, own: &[u8], other: &Definition) -> bool {
         let target = &self.module.symbols[entry.symbol as usize];
         let Some(kept) = other.references.get(&entry.offset) else { return true };
@@ -102,7 +104,8 @@ impl Likeness<'_> {
         target.kind() == elf::STT_SECTION || target.name == kept.name && has_same_addend
     }
 
-    /// Whether a linked kernel has the literals of the module's, and the same attributes for its launch.
+    /// Whether a linked kernel has the same attributes for its launch as the module's, and each of its literals but 0.
+    /// Literals with relocations are not compared.
     fn has_same_parts(&self, kernel: &Function, linked: Parts) -> bool {
         // A kernel also gets the literals of the functions that it reaches.
         let linked_literals = HashSet::from_iter(words(linked.literals));

@@ -22,7 +22,8 @@ struct CalledLink<'l, 'a> {
     modules: Vec<HeldModule<'l, 'a>>,
 }
 
-/// Groups the modules by the file whose device link they call.
+/// Groups the modules by the file whose device link they call. It leaves out those that `--host-link` has joined from
+/// another file.
 fn links<'l, 'a>(examined: &Examined<'l, 'a>) -> Vec<CalledLink<'l, 'a>> {
     let mut links = IndexMap::new();
     for held in examined.host_files.modules().filter(|held| examined.concerns_module(held)) {

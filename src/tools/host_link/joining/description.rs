@@ -83,6 +83,7 @@ pub fn describe(origin: &Origin) -> Description {
         description.add_library(origin, joined.side, process.members_of(joined.side).iter(), Some(joined.circle));
     }
     let copied = Vec::from_iter(decision.copied.iter().map(|copied| &process.members[copied.member]));
+    // Each library that lends code without being joined is recorded too.
     for members in copied.chunk_by(|one, next| one.side == next.side) {
         if !joined.contains(&members[0].side) {
             description.add_library(origin, members[0].side, members.iter().copied(), None);
@@ -103,6 +104,7 @@ impl Description {
             self.entries.insert(lossy(id), own_entry);
             self.own_calls += 1;
         }
+        // A joined module that calls no recorded link of its own library must find ours by an exported symbol.
         for member in decision.joined.iter().flat_map(|joined| process.callers(joined.side)) {
             *calls.entry(member.id).or_default() += 1;
             if !member.held.file.records(member.held.module) {
@@ -114,6 +116,7 @@ impl Description {
         for &id in BTreeSet::from_iter(&object.covered) {
             // The check of the output tells of a module whose host code is nowhere.
             let calls = if copied.contains(id) { 0 } else { calls.get(id).copied().unwrap_or(1) };
+            // Only a library records the host symbols of its modules.
             let holder = if goal.is_program { None } else { holders.get(id) };
             let symbols = holder.map(|file| file.distinctive_definitions()).unwrap_or_default();
             let host_symbols = symbols.into_iter().map(hash_of_symbol).collect();
@@ -121,8 +124,8 @@ impl Description {
         }
     }
 
-    /// Adds the libraries from which these members were copied in their turn. A copy of a copy is out of date as soon
-    /// as the library that it first came from has changed.
+    /// Adds the libraries from which the members' own library had copied them, each with only those fatbins. A copy of
+    /// a copy is out of date as soon as the library that it first came from has changed.
     fn add_origins_of_copies(&mut self, members: &[&Member]) {
         let copies = members.iter().filter(|member| member.held.module.is_copy);
         let copies = HashSet::from_iter(copies.map(|member| Fingerprint::of(member.held.module.fatbin)));
@@ -167,6 +170,7 @@ impl Description {
             identity: file.record.as_ref().map_or(0, |record| record.identity),
             is_joined: circle.is_some(),
             circle: circle.unwrap_or(0),
+            // It shares state with the objects, or with a library that no other link brings it together with.
             is_needed: circle == Some(0) || origin.decision.joined.iter().any(is_apart_in_circle),
             source,
             fatbins,

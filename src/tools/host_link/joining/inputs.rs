@@ -74,8 +74,9 @@ impl<'a> LibraryInputs<'_, '_, 'a> {
         Ok(inputs)
     }
 
-    /// The objects for those modules of a joined side that are not yet `linked`, to which it adds them. The first
-    /// object names what the host uses, and is made even without a new module if some module of the side calls a link.
+    /// Makes an object for each whole module of a joined side that is not yet in `linked`, and adds its id there. The
+    /// first object also names all kernels and variables of the side as used. If the side has no new module but calls a
+    /// link, one object holds those names alone.
     fn of_joined(&self, side: usize, linked: &mut HashSet<&'a [u8]>) -> Result<Vec<LibraryInput>> {
         let mut new = Vec::new();
         for member in self.process.members_of(side) {

@@ -26,7 +26,8 @@ pub struct Loaded<'l, 'a> {
 }
 
 impl<'l, 'a> Loaded<'l, 'a> {
-    /// Finds which libraries the output will ask for. `added` are the members that no trial of the link has had.
+    /// Finds which libraries the output will ask for: those that the trial's output needs, and those that define a
+    /// symbol for the `added` members, which no trial has had. Without such an output, all named libraries count.
     pub fn new(host_files: &'l HostFiles<'a>, survey: &'l Survey, added: &[&File]) -> Self {
         // Where libraries need each other, the output's last build is among them.
         let (own_name, own_path) = (survey.library_name(), survey.output.canonicalize().ok());

@@ -105,6 +105,7 @@ impl<'m> Writer<'m> {
         fields.extend([self.modules(description)?, number(record.modules.len())]);
         fields.extend([self.libraries(description)?, number(record.libraries.len())]);
         fields.extend([number(record.calls()), number(description.own_calls)]);
+        // The last fields are the state that `runtime.c` fills in at load time.
         let (arrivals, unlinked) = (self.zeros(2 * record.calls()), self.zeros(record.modules.len() + 1));
         fields.extend([arrivals, unlinked, flag(false)]);
         self.fields(&fields)
@@ -115,6 +116,7 @@ impl<'m> Writer<'m> {
         let mut fields = Vec::new();
         for module in &description.record.modules {
             // These references also keep a copy's id and fatbin under --gc-sections.
+            // A module that makes no call is a copy, whose id and fatbin lie in an object of their own.
             let [id, fatbin] = if module.calls == 0 {
                 [COPIED_ID, COPIED_FATBIN].map(|prefix| self.import(&format!("{prefix}{}", module.id)))
             } else {

@@ -73,6 +73,7 @@ fn warn_of(unserved: &[Unserved], report: &mut Report) {
         modules.dedup();
         let names = listed(&modules);
         let mut notes = vec![format!("it has code for {codes} only")];
+        // The message may have shortened the list, and a note then has all of it.
         if !modules.iter().all(|module| names.contains(module)) {
             notes.push(format!("they are:\n{}", modules.join("\n")));
         }
@@ -90,6 +91,7 @@ impl Slimmed {
         let copies = Copies::new(scratch)?;
         let mut slimmed = Slimmed { copies, record: None, replaced: HashSet::default(), bytes: 0, modules: 0 };
         let mut record = Vec::new();
+        // These are the files that stay as they are.
         let mut whole_files = Vec::new();
         for &file in files {
             if !slimmed.rewrite(file, &changes, report)? {
@@ -191,9 +193,9 @@ impl Slimmed {
     }
 }
 
-/// A module's line in the record of `--slim`: its id, each dropped code, and the digest of each changed image whose
-/// code is among the `linked` ones. `None` if there is neither. The digests let `--check` still tell whether the device
-/// link was made from it.
+/// A module's line in the record of `--slim`. After the id come the code of each dropped image, and the digest of each
+/// changed image whose code is among the `linked` ones. The digests let `--check` still tell whether the device link
+/// was made from it. `None` if only the id would be there.
 fn record_line(
     id: &[u8],
     module: &EmbeddedModule,

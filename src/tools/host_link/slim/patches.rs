@@ -93,7 +93,8 @@ impl Patcher<'_, '_> {
         self.patches.push(Patch { offset, bytes: bytes.to_vec() });
     }
 
-    /// Adds the patches for one section of fatbins: its contents, its size and what points into it.
+    /// Adds the patches for one section of fatbins: its contents, its size and what points into it. A section without
+    /// changes gets none. `None` if it cannot be rewritten, or would grow.
     fn rewrite(&mut self, section: &ElfSection64<LE>, changes: &Changes) -> Option<()> {
         let old = section.data().ok()?;
         if fatbin::split(old).ok()?.iter().flatten().all(|entry| changes.replacement(entry).is_none()) {
@@ -139,6 +140,7 @@ impl Patcher<'_, '_> {
                 let Some(symbol) = symbols.symbol(index).ok().filter(|&symbol| is_inside(index, symbol)) else {
                     continue;
                 };
+                // The new addend is the distance from the symbol's new place to the target's.
                 let base = symbol.st_value(LE);
                 let target = moves.get(&base.wrapping_add_signed(entry.r_addend.get(LE)))?;
                 let addend = target.offset.wrapping_sub(moves[&base].offset);

@@ -71,7 +71,7 @@ impl Shift {
         branches.any(|branch| branch == theirs)
     }
 
-    /// Whether two numbers are the same, or one offset before and after the shift.
+    /// Whether nvlink's number is ours, or is where the shift moves ours as an offset into the code.
     fn explains(&self, theirs: u32, ours: u32) -> bool {
         theirs == ours || u64::from(ours) <= self.our_size && u64::from(theirs) == self.moved(ours.into())
     }
@@ -120,7 +120,8 @@ impl<'c> Shifts<'c> {
         entry
     }
 
-    /// Whether the shifts turn our fact into nvlink's.
+    /// Whether the shifts turn our fact into nvlink's. They can move a relocation, the rows of a debug entry, the size
+    /// of code, the values of an attribute, and the start and end of a symbol.
     fn explain(&self, theirs: &Fact<'c>, ours: &Fact<'c>) -> bool {
         if theirs.section != ours.section {
             return false;

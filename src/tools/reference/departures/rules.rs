@@ -81,8 +81,9 @@ fn excuse_shared_memory(differences: &mut Differences, kernels: &Names) {
     });
 }
 
-/// Excuses all that we state of those `candidates` that nvlink lacks, the pointers to them, our undefined symbols among
-/// the candidates, and what nvlink leaves of their debug entries.
+/// Excuses the functions among the `candidates` that only our cubin has. That covers our facts about them, our pointers
+/// to them, and what nvlink leaves of their debug entries. If there is any such function, it also covers the candidates
+/// that are undefined in our cubin.
 fn excuse_extra_functions<'c>(differences: &mut Differences<'c>, candidates: &Names<'c>) {
     let extra = &differences.extra_functions & candidates;
     if extra.is_empty() {
@@ -223,7 +224,8 @@ pub fn mixed_texture_modes<'c>(_: &Causes<'c>, differences: &mut Differences<'c>
     });
 }
 
-/// Excuses nvlink's one large bank of parameters in place of our bank for each namesake.
+/// Without Mercury, excuses nvlink's one large bank of parameters in place of our bank for each namesake. That covers
+/// its extra zeros, the banks' sizes, our facts about the later banks, and which bank an attribute names.
 pub fn local_kernels_of_one_name<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let is_bank = |section: SectionName| section.is_about_parameters() && is_in(&causes.namesakes, section.owner);
     if causes.has_mercury {
@@ -254,7 +256,8 @@ pub fn null_pointers_to_weak_copies<'c>(causes: &Causes<'c>, differences: &mut D
     excuse_extra_functions(differences, &causes.overlooked);
 }
 
-/// Excuses nvlink's further relocations in a bank of literals, the words that they fill, and that bank's zeros.
+/// Excuses the relocations to weak copies that only nvlink has in a Mercury bank of literals. In that kernel's banks it
+/// also excuses the words that they fill, and each word that nvlink has left zero.
 pub fn jump_tables_of_replaced_copies<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let kernels = causes.with_callers(&causes.weak_copies);
     let is_surplus = |maker: Maker, fact: &Fact| {
@@ -298,8 +301,8 @@ pub fn jump_tables_of_weak_copies<'c>(causes: &Causes<'c>, differences: &mut Dif
     }
 }
 
-/// Excuses the functions of the modules that nvlink leaves out, where it needs nothing of them. Data after theirs would
-/// move, and has no excuse.
+/// Excuses the functions of the modules that nvlink leaves out for this reason. If that excuses anything, it also
+/// excuses the notes and attributes that sum up all modules. Data after theirs would move, and has no excuse.
 pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let Some(names) = causes.omitted.get(&omission) else { return };
     let before = differences.open_count();
@@ -320,7 +323,8 @@ pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Di
     }
 }
 
-/// Excuses the functions that only we keep for a spared kernel, and what they add to its banks and its needs.
+/// Excuses the functions that only we keep for a spared kernel, and what they add to its shared memory, its banks and
+/// its needs. It applies only if such a kernel's stack size differs from nvlink's.
 pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let spared = &causes.spared_kernels;
     let is_stack_that_nvlink_lacks = |(maker, fact): (Maker, &Fact)| {
@@ -345,7 +349,9 @@ pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Di
     });
 }
 
-/// Excuses the namesakes' relocations and attributes, and their callers' shared memory and needs.
+/// With Mercury, where a `-r` output with namesakes is linked again, excuses the namesakes' relocations, the fields
+/// that those fill, and their attributes. It also excuses their callers' shared memory and needs, and the offsets of
+/// shared data in all code.
 pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let namesakes = &causes.namesakes;
     if !causes.has_mercury || !causes.is_relink || namesakes.is_empty() {
@@ -383,6 +389,7 @@ fn folded_bank(causes: &Causes, ours: &[u8], size: u64) -> Vec<u8> {
 /// Excuses the bytes and the size of nvlink's bank of constants, if it is ours with equal sections folded.
 pub fn constants_past_the_bank<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let is_bank = |section: SectionName| section.mentions(".nv.constant3") || section.mentions(".nv.constant.user");
+    // A section that is folded away has no offset of its own, so here nothing was folded.
     if causes.folds.iter().all(|fold| fold.folded_offset.is_some()) {
         return;
     }
@@ -444,6 +451,7 @@ pub fn alias_after_its_user<'c>(causes: &Causes<'c>, differences: &mut Differenc
 /// Excuses the code of those `functions` that nvlink has generated anew, and what follows from it, and notes them as
 /// unproved. Their symbols and calls must still agree.
 pub fn generated_anew<'c>(causes: &Causes<'c>, functions: &Names<'c>, differences: &mut Differences<'c>) {
+    // Only the functions whose code does differ count as generated anew.
     let open = differences.open_sections().filter(SectionName::is_code).filter_map(|section| section.owner);
     let anew = Names::from_iter(open.filter(|name| functions.contains(name)));
     if anew.is_empty() {
