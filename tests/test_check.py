@@ -287,6 +287,8 @@ EDITS = {
     "template": ("*p = 6", "*p = 7"),
     "string": ('"one"', '"two"'),
     "literal": ("0.123", "0.789"),
+    "managed": ("__device__ int values[2] = {3, 4}, *chosen", "__device__ int values[2] = {3, 4}; __managed__ int *chosen"),
+    "alignment": ("__constant__ int first = 1,", "__constant__ __align__(64) int first = 1; __constant__ int"),
     "launch bounds": ("(128)", "(256)"),
     "new variable": ("int main() {", "__device__ int fresh;\nint main() { cudaMemcpyToSymbol(fresh, 0, 4);"),
 }
@@ -323,6 +325,21 @@ def test_kernel_that_a_device_link_has_dropped():
     run(*link)
     run("objcopy", "-R", ".nv_fatbin", "app")
     assert "is not found" in finding(check("app", status=255), "left-out-of-device-link")["message"]
+
+
+def test_what_a_device_link_with_lto_lacks():
+    source = """__device__ int level; __global__ void idle() {}
+template <int N> __global__ void generic() {} static __global__ void hidden() {}
+int main() { generic<1><<<1, 1>>>(); hidden<<<1, 1>>>(); }"""
+    Path("user.cpp").write_text("extern int level; void idle(); void *kept[] = {&level, (void *)idle};")
+    run("g++", "-c", "user.cpp")
+    run("nvcc", "-arch=sm_90", "-dlto", "-dlink", compile_cuda("k", source, "-arch=lto_90", "-dc"), "-o", "device.o")
+    check("k.o", "device.o")
+    dropped = finding(check("user.o", "k.o", "device.o", status=255), "left-out-of-device-link")["modules"]
+    assert sorted(dropped) == ["idle()", "level"]
+    for old, new in (("generic<1>", "generic<2>"), ("hidden", "renamed")):
+        compile_cuda("k", source.replace(old, new), "-arch=lto_90", "-dc")
+        assert "has other code" in run(OURS, "--check", "k.o", "device.o", status=255).stderr
 
 
 def test_inline_variable_in_two_device_links_of_one_program():

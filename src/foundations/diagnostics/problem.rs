@@ -112,7 +112,7 @@ problems! {
     "device-link-too-early" LinkTooEarly(String, String) => "The device link in '{0}' comes before {1}, so the host linker passes it over",
     "shared-library-boundary" AcrossBoundary(String, String, String) => "{0} needs the device symbol {1}, which is on the other side of a shared library's boundary, in '{2}'",
     "left-out-of-device-link" LeftOut(String, String) => "The device link for {1} has left out {0}",
-    "left-out-of-device-link" KernelDropped(String, String) => "The device link in '{0}' has dropped {1}",
+    "left-out-of-device-link" Dropped(String, String) => "The device link in '{0}' has dropped {1}",
     "left-out-of-device-link" FatbinLost(String) => "The code of the device link in '{0}' is not found",
     "no-code-for-gpu" NoCodeForGpu(String, String) => "{1} cannot run {0}",
     "host-lto" HiddenByLto(String) => "The host compiler's -flto hides the device code of {0}",

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use object::read::elf::{ElfFile64, ElfSection64, ElfSymbol64, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SymbolKind};
 
+use crate::formats::cubin::elf::STO_MANAGED;
 use crate::formats::cubin::note;
 use crate::foundations::target::Release;
 use crate::linking::input::fatbin::{Code, CodeKind, Entry};
@@ -64,6 +65,9 @@ pub struct Definition<'c> {
     /// In its section.
     pub offset: u64,
     pub size: u64,
+    pub is_managed: bool,
+    /// Of its section.
+    pub align: u64,
     /// Empty for a variable without an initial value.
     pub bytes: &'c [u8],
     /// By their offsets in `bytes`.
@@ -76,6 +80,7 @@ pub struct Definitions<'c> {
     pub all: Vec<Definition<'c>>,
     /// Local symbols can have one name.
     places: HashMap<&'c [u8], Vec<usize>>,
+    defined_names: HashSet<&'c [u8]>,
 }
 
 impl<'c> Definitions<'c> {
@@ -86,6 +91,11 @@ impl<'c> Definitions<'c> {
             definitions.add(&ElfFile64::parse(&**image).ok()?)?;
         }
         Some(definitions)
+    }
+
+    /// Whether the cubins define a symbol of this name, of any kind.
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.defined_names.contains(name)
     }
 
     /// The places in `all` of those with this name.
@@ -100,6 +110,7 @@ impl<'c> Definitions<'c> {
         let mut references = HashMap::default();
         for symbol in elf.symbols().filter(|symbol| symbol.kind() != SymbolKind::Section) {
             let Some(index) = symbol.section_index() else { continue };
+            self.defined_names.insert(symbol.name_bytes().ok()?);
             let section = elf.section_by_index(index).ok()?;
             // A function starts its section and fills it. Other symbols in code are passed over.
             let is_function = symbol.kind() == SymbolKind::Text && symbol.address() == 0;
@@ -113,6 +124,8 @@ impl<'c> Definitions<'c> {
             self.all.push(Definition {
                 binding: binding_of(&symbol),
                 offset: start,
+                is_managed: symbol.elf_symbol().st_other.0 & STO_MANAGED != 0,
+                align: section.align(),
                 size,
                 bytes: section.data().ok()?.get(start as usize..end as usize).unwrap_or_default(),
                 references: in_section.range(start..end).map(|(at, &reference)| (at - start, reference)).collect(),

@@ -1,6 +1,6 @@
 //! `--check`: whether the device code in a host link, or in a finished program, will be registered and found.
 
-mod dropped_kernels;
+mod dropped;
 mod examined;
 mod finding;
 mod gpus;
@@ -130,7 +130,7 @@ fn of_earlier_device_links(host_files: &HostFiles, stays_apart: bool, reader: Ho
     let link = TriedLink::default();
     let examined = Examined { concerned: Some(linked_ids), ..Examined::new(host_files, &link) };
     let mut findings = outdated::by_code(&examined, reader.workers)?;
-    findings.extend(dropped_kernels::findings(&examined));
+    findings.extend(dropped::findings(&examined));
     if !stays_apart {
         findings.extend(several_links::findings(&examined));
     }
@@ -170,7 +170,7 @@ fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
         libraries::findings,
         gpus::findings,
         outdated::by_digests,
-        dropped_kernels::findings,
+        dropped::findings,
         several_links::findings,
         other_twins::findings,
     ];

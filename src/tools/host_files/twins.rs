@@ -11,7 +11,8 @@ use object::{
     SymbolKind,
 };
 
-use super::file::File;
+use super::file::{File, Kind};
+use crate::foundations::diagnostics::StaticName;
 use crate::linking::link::patterns::Patterns;
 
 /// The function that hands each twin to the CUDA runtime.
@@ -133,6 +134,27 @@ impl Twins {
     }
 }
 
+/// The code of an object's callbacks.
+fn callbacks_of(elf: &ElfFile64<LE>) -> Code {
+    Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)))
+}
+
+/// The names of the kernels and variables that an object registers. Its host code holds each as a string. Other strings
+/// are told from those in that they name neither a twin nor a static of nvcc's.
+pub fn registered_names<'a>(file: &File<'a>) -> Vec<&'a [u8]> {
+    if file.kind != Kind::Object {
+        return Vec::new();
+    }
+    let Some(elf) = file.elf() else { return Vec::new() };
+    let twins = Twins::new(&references(&elf), &callbacks_of(&elf));
+    let names_of_twins =
+        HashSet::from_iter(elf.symbols().filter(|symbol| twins.have(symbol)).map(|twin| name_of(&twin)));
+    let constants = elf.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".rodata")));
+    let strings = constants.filter_map(|section| section.data().ok()).flat_map(|data| data.split(|&byte| byte == 0));
+    let is_registered = |text: &&[u8]| names_of_twins.contains(text) || text.starts_with(StaticName::PREFIX.as_bytes());
+    strings.filter(|text| !text.is_empty()).filter(is_registered).collect()
+}
+
 /// The symbols that may be twins, and that nvcc has not `recorded` as used. objcopy can make a static kernel's twin
 /// global, and the callback then names only its section, so each global symbol with a static's name counts too.
 fn unrecorded_twins<'e, 'a>(elf: &'e ElfFile64<'a, LE>, twins: &Twins, recorded: &Patterns) -> Vec<Symbol<'e, 'a>> {
@@ -152,7 +174,7 @@ fn unrecorded_twins<'e, 'a>(elf: &'e ElfFile64<'a, LE>, twins: &Twins, recorded:
 /// code, or cannot be read, may use any.
 pub fn have_unrecorded_use(file: &File, recorded: &Patterns, named: &HashSet<&[u8]>) -> bool {
     let Some(elf) = file.elf() else { return true };
-    let callbacks = Code::of(elf.symbols().filter(|symbol| is_function(symbol) && has_in_name(symbol, CALLBACK)));
+    let callbacks = callbacks_of(&elf);
     let hides_registration = callbacks.0.len() < file.modules.len();
     if hides_registration {
         return true;

@@ -46,7 +46,7 @@ impl Likeness<'_> {
             && (!is_kernel || self.has_same_parts(function, other.parts))
     }
 
-    /// Whether the two have the same size and initial value. `relocations` are those of the variable's section, in the
+    /// Whether the two have the same size, kind of memory and initial value, and the link is aligned for it. `relocations` are those of the variable's section, in the
     /// order of their offsets.
     pub fn is_same_variable(&self, variable: &Symbol, relocations: &[Relocation], other: &Definition) -> bool {
         let (own, start) = (self.module.contents_of(variable), variable.value);
@@ -61,7 +61,10 @@ impl Likeness<'_> {
                 return false;
             }
         }
-        variable.size == other.size && relocated == other.bytes
+        // A link gives a section the largest alignment of those that it joins.
+        let is_aligned = self.module.section_of(variable).is_none_or(|section| u64::from(section.align) <= other.align);
+        let is_of_same_kind = variable.size == other.size && variable.is_managed() == other.is_managed;
+        is_aligned && is_of_same_kind && relocated == other.bytes
     }
 
     /// Whether a relocation in the module's `code` leads to the same symbol in the linked code. For a constant whose

@@ -9,12 +9,14 @@ use indexmap::IndexMap;
 use super::examined::Examined;
 use super::finding::{Cure, Explanation, Finding};
 use super::gpus;
+use super::linked_cubins::{Cubins, Definitions};
 use crate::foundations::diagnostics::{Problem, Result};
 use crate::foundations::workers::Workers;
 use crate::linking::input::digest::ImageDigest;
 use crate::linking::input::fatbin::CodeKind;
-use crate::tools::host_files::HeldModule;
+use crate::linking::link::patterns::Patterns;
 use crate::tools::host_files::file::{EmbeddedModule, File};
+use crate::tools::host_files::{HeldModule, targets, twins};
 
 /// A file with a device link, and the modules that call it.
 struct CalledLink<'l, 'a> {
@@ -68,17 +70,35 @@ pub fn by_code(examined: &Examined, workers: &Workers) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for CalledLink { link, mut modules } in links(examined) {
         modules.retain(|held| held.module.id.is_some_and(|id| !link.linked_images.contains_key(id)));
-        // LTO may have changed any function.
-        let has_lto_ir = |held: &HeldModule| held.module.codes().iter().any(|code| code.kind == CodeKind::Lto);
-        if modules.is_empty() || modules.iter().any(has_lto_ir) {
+        if modules.is_empty() {
             continue;
         }
-        let changed = comparison::changed_modules(link, &modules, workers)?;
+        // LTO may have changed any function or value, so then only the names are compared.
+        let has_lto_ir = |held: &HeldModule| held.module.codes().iter().any(|code| code.kind == CodeKind::Lto);
+        let changed = if modules.iter().any(has_lto_ir) {
+            modules_with_missing_names(link, &modules)
+        } else {
+            comparison::changed_modules(link, &modules, workers)?
+        };
         if !changed.is_empty() {
             findings.push(finding(link, changed, &gpus::nvcc_targets(modules.into_iter())));
         }
     }
     Ok(findings)
+}
+
+/// The names of the modules whose objects register and use a kernel or a variable that the link lacks.
+fn modules_with_missing_names(link: &File, modules: &[HeldModule]) -> Vec<String> {
+    let Some(cubins) = Cubins::of(link) else { return Vec::new() };
+    let Some(linked) = Definitions::of(&cubins) else { return Vec::new() };
+    let lacks_a_name = |held: &&HeldModule| {
+        let used = Patterns::from_iter(held.file.recorded_uses.iter().copied());
+        twins::registered_names(held.file).into_iter().any(|name| used.matches(name) && !linked.has(name))
+    };
+    // In an object of several modules, a name may belong to one that this link does not have.
+    let alone = modules.iter().filter(|held| held.file.modules.len() == 1);
+    let served = alone.filter(|held| targets::serves(&held.module.codes(), cubins.code.arch));
+    served.filter(lacks_a_name).map(HeldModule::name).collect()
 }
 
 fn finding(link: &File, modules: Vec<String>, targets: &str) -> Finding {

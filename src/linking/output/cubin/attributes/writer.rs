@@ -66,8 +66,8 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
         })
     }
 
-    /// A function's records. Its Mercury version and its barrier count go before them, where code from an earlier
-    /// release lacks those records.
+    /// A function's records. Where code from an earlier release lacks those records, its barrier count goes before
+    /// them and its Mercury version after.
     fn function_records(&self, body: Body<'_, 'a>, plane: Plane) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
         let dialect = &self.linked.dialect;
         let own = body.module.attributes_of(body.function, plane);
@@ -79,7 +79,7 @@ impl<'w, 'a> AttributeWriter<'w, 'a> {
         };
         let flagged = if dialect.barriers_in_section_flags { 0 } else { body.module.flagged_barriers(body.function) };
         let barriers = (flagged != 0).then(|| Attribute::small(Form::Byte, attribute::NUM_BARRIERS, flagged as u16));
-        version.into_iter().chain(barriers).chain(own)
+        barriers.into_iter().chain(own).chain(version)
     }
 
     /// Writes a list of externs, without the symbols that the output lacks.
