@@ -355,6 +355,16 @@ def test_inline_variable_in_two_device_links_of_one_program():
     check("app")
 
 
+def test_module_that_the_host_linker_takes_twice():
+    run("nvcc", "-arch=sm_90", "-dc", "main.cu", "scale.cu")
+    link = ["g++", "scale.o", "scale.o", "main.o", "-Wl,-z,muldefs", *RUNTIME.split(), "-o", "app"]
+    assert "'app' holds scale.cu twice" in run(OURS, "--host-link", *link, status=255).stderr
+    run("nvcc", "-arch=sm_90", "-dlink", "main.o", "scale.o", "-o", "device.o")
+    run(*link, "device.o", *RUNTIME.split())
+    for subject in (["app"], [*link, "device.o", *RUNTIME.split()]):
+        assert finding(check(*subject, status=255), "module-linked-twice")["modules"] == ["scale.cu"]
+
+
 def test_two_members_with_one_name_and_one_module():
     run("nvcc", "-arch=sm_90", "-dc", "main.cu", "scale.cu")
     run("ar", "qc", "libtwice.a", "main.o", "main.o", "scale.o")

@@ -85,7 +85,8 @@ pub fn writer(cubin: &[u8]) -> Option<&[u8]> {
     Some(tools(tool_note_of(cubin)?).next()?.name)
 }
 
-/// Whether any tool that has worked on a cubin was given this option.
+/// Whether this option is among the words of the tool note, which records the options of each tool that has worked on a
+/// cubin.
 pub fn names_option(cubin: &[u8], option: &str) -> bool {
     let mut words = tool_note_of(cubin).unwrap_or_default().split(|&byte| byte == 0 || byte == b' ');
     words.any(|word| word == option.as_bytes())

@@ -109,6 +109,7 @@ problems! {
     "not-device-linked" Uncovered(String) => "No device link covers {0}",
     "device-linked-twice" CoveredTwice(String) => "Two device links cover {0}",
     "stale-device-link" StaleLink(String, String) => "The device link in '{0}' covers {1}, which the host link lacks",
+    "module-linked-twice" ModuleRepeated(String, String) => "'{0}' holds {1} twice",
     "device-link-too-early" LinkTooEarly(String, String) => "The device link in '{0}' comes before {1}, so the host linker passes it over",
     "shared-library-boundary" AcrossBoundary(String, String, String) => "{0} needs the device symbol {1}, which is on the other side of a shared library's boundary, in '{2}'",
     "left-out-of-device-link" LeftOut(String, String) => "The device link for {1} has left out {0}",

@@ -1,4 +1,5 @@
-//! The notes that follow an error or a warning: why it happened, and what to do.
+//! The notes that follow an error or a warning: why it happened, and what to do. Each file has those for one
+//! kind of problem, as `undefined` has those for an undefined reference.
 
 pub mod conflicts;
 pub mod limits;

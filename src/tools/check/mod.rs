@@ -12,6 +12,7 @@ mod nvcc;
 mod other_twins;
 mod outdated;
 mod registration;
+mod repeated;
 mod request;
 mod several_links;
 mod summary;
@@ -154,7 +155,8 @@ pub fn examine_output<'a>(
     loading::follow(&mut host_files, libraries, &[], reader.storage)?;
     let link = TriedLink::default();
     let examined = Examined { concerned, ..Examined::new(&host_files, &link) };
-    let rules = [registration::findings, libraries::findings, outdated::by_digests, other_twins::findings];
+    let rules =
+        [registration::findings, libraries::findings, outdated::by_digests, other_twins::findings, repeated::findings];
     for finding in rules.into_iter().flat_map(|rule| rule(&examined)) {
         finding.report(Asker::HostLink, report);
     }
@@ -173,6 +175,7 @@ fn findings(examined: &Examined, reader: HostReader) -> Result<Vec<Finding>> {
         dropped::findings,
         several_links::findings,
         other_twins::findings,
+        repeated::findings,
     ];
     let mut findings = Vec::from_iter(rules.into_iter().flat_map(|rule| rule(examined)));
     findings.extend(outdated::by_code(examined, reader.workers)?);

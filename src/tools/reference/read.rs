@@ -156,8 +156,8 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
-    /// Cuts the name of a bank of literals down to the stem that `nvlink -r` can leave, and notes if it was only that
-    /// already. Its owner names it anyway.
+    /// Cuts the name of a bank of literals down to the stem that `nvlink -r` can leave, if the rest is its owner's
+    /// name, and notes if it was only that stem already.
     fn drop_function_from_bank_name(&mut self, at: usize) {
         let section = &mut self.sections[at];
         let Some(&stem) = NAMELESS_BANKS.iter().find(|stem| section.text.starts_with(stem)) else { return };
@@ -295,7 +295,8 @@ impl<'c> Reader<'c> {
         Some(())
     }
 
-    /// States what a section holds: a table entry by entry, and anything else as a size and bytes.
+    /// States what a section holds: a table entry by entry, and anything else as a size and bytes. Strings and
+    /// relocations are left out, since they are stated with what they belong to.
     fn state_contents(&mut self, at: usize) -> Option<()> {
         let section = self.sections[at];
         let mut data = self.data[at];

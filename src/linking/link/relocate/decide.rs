@@ -64,7 +64,8 @@ impl<'d, 'a> Decider<'d, 'a> {
     }
 
     /// As [`Decider::decide`], for a relocation that refers to a function. That of a live function stays, unless it is
-    /// only a hint or a mark for its removal. That of a dead one is dropped, or clears its field if its kind says so.
+    /// only a hint, a mark for its removal, or in a debug entry of a copy that lost. That of a dead one is dropped, or
+    /// clears its field if its kind says so.
     fn decide_for_function(&self, entry: &Relocation, kind: &Kind, id: SymbolId, node: NodeId) -> Decision {
         if self.drops_losing_copies && self.is_discarded_copy(entry, node) {
             return Decision::Drop;
@@ -77,8 +78,9 @@ impl<'d, 'a> Decider<'d, 'a> {
         }
     }
 
-    /// Whether a debug relocation goes because its copy of the function lost. A beaten copy loses all its debug
-    /// relocations, and a replaced one at most those of RELA tables.
+    /// Whether a debug relocation goes because its weak copy of the function lost. A copy that lost to an earlier
+    /// definition loses them all. One that a later definition replaced loses only those with addends, and only if the
+    /// function is among the program's `purged`.
     fn is_discarded_copy(&self, entry: &Relocation, node: NodeId) -> bool {
         let program = &self.linked.program;
         let module = self.placed.module;
