@@ -61,7 +61,8 @@ impl<'f> Fatbin<'f> {
         Ok(())
     }
 
-    /// Appends an entry for a cubin, which is compressed if it is large or an option asks for that.
+    /// Appends an entry for a cubin. Unless compression is off, it is compressed if it is large or an option asks for
+    /// that.
     pub fn add(&mut self, config: &Config, member: Member, workers: &Workers) -> Result<()> {
         let mut fixed = EntryHeader::default();
         let mut flags = FLAGS_64_BIT_LINUX | if config.debug_requested { FLAG_DEBUG } else { 0 };
@@ -89,7 +90,8 @@ impl<'f> Fatbin<'f> {
     }
 }
 
-/// The bytes of an entry's header: the `fixed` part, then `ident` and the cubin's `.nv.compat`, where it has them.
+/// The bytes of an entry's header: the `fixed` part, then `ident` if there is one, and from sm_100 the cubin's
+/// `.nv.compat`.
 fn entry_header(mut fixed: EntryHeader, mut flags: u64, member: &Member, ident: &[u8]) -> Vec<u8> {
     let Member { dialect, compat, .. } = member;
     let mut header = vec![0; size_of::<EntryHeader>()];

@@ -28,7 +28,7 @@ pub fn is_nodlink(linker: &HostCommand, survey: &Survey) -> bool {
     if has_word(b"-lcudadevrt") {
         return true;
     }
-    // With `-cudart none` nvcc makes no device link either, though nobody has asked for that.
+    // With neither word, nvcc had `-nodlink` or merely `-cudart none`. Only its own options tell the two apart.
     let Some(mut flags) = command_line_of_nvcc() else { return true };
     flags.extend(
         ADDED_FLAGS.iter().filter_map(|name| linker.surroundings.variable(name)).flat_map(OsString::into_encoded_bytes),

@@ -63,8 +63,8 @@ impl Outlines {
         self.unreadable.values().cloned().collect()
     }
 
-    /// Makes the outlines that these modules still lack. `targets` are those of the link to come. Without any, each
-    /// module's latest code stands for all.
+    /// Makes the outlines that these modules still lack, except libcudadevrt's. `targets` are those of the link to
+    /// come, if they are known.
     pub fn make(&mut self, members: &[Member], targets: &[Arch], compile: Compile, workers: &Workers) -> Result<()> {
         let new =
             Vec::from_iter(members.iter().filter(|member| member.is_users() && !self.made.contains_key(&key(member))));
@@ -104,30 +104,39 @@ struct Choice<'a> {
     target: Arch,
 }
 
-/// The images of a module that our link or the driver's may take, perhaps with repeats. These are the best for each
-/// target, with and without LTO, or the latest if no target has any. PTX without a cubin of its own counts too, from
-/// the lowest target on.
+/// The images of a module that our link or the driver's may take. One can appear several times.
 fn images_in_use<'a>(entries: &[Entry<'a>], targets: &[Arch]) -> Vec<Choice<'a>> {
-    let mut chosen = Vec::new();
-    for &target in targets {
-        let plain = fatbin::choose(entries, target, false);
-        let is_other_code = |entry: &Entry| plain.is_none_or(|plain| plain.code.arch != entry.code.arch);
-        let with_lto = fatbin::choose(entries, target, true).filter(is_other_code);
-        chosen.extend(plain.into_iter().chain(with_lto).map(|entry| Choice { entry, target }));
-    }
+    let mut chosen = Vec::from_iter(targets.iter().flat_map(|&target| best_for_target(entries, target)));
     if chosen.is_empty() {
-        let latest = entries.iter().min_by_key(|entry| (std::cmp::Reverse(entry.code.arch), entry.code.kind));
-        chosen.extend(latest.map(|&entry| Choice { entry, target: entry.code.arch }));
+        chosen.extend(latest(entries));
     }
-    // The driver links PTX without a cubin for later GPUs, and it can differ by `__CUDA_ARCH__`.
-    let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
-    let lowest_target = targets.iter().copied().min();
-    for &entry in entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch)) {
-        if Some(entry.code.arch) >= lowest_target {
-            chosen.push(Choice { entry, target: entry.code.arch });
-        }
-    }
+    chosen.extend(ptx_for_later_gpus(entries, targets));
     chosen
+}
+
+/// The image that a link takes without LTO. The one that it takes with LTO follows if it was compiled for another GPU,
+/// since only then can it have other source.
+fn best_for_target<'a>(entries: &[Entry<'a>], target: Arch) -> Vec<Choice<'a>> {
+    let plain = fatbin::choose(entries, target, false);
+    let is_for_other_gpu = |entry: &Entry| plain.is_none_or(|plain| plain.code.arch != entry.code.arch);
+    let with_lto = fatbin::choose(entries, target, true).filter(is_for_other_gpu);
+    plain.into_iter().chain(with_lto).map(|entry| Choice { entry, target }).collect()
+}
+
+/// The image for the latest GPU; of several, the first by the order of their kinds.
+fn latest<'a>(entries: &[Entry<'a>]) -> Option<Choice<'a>> {
+    let &entry = entries.iter().min_by_key(|entry| (std::cmp::Reverse(entry.code.arch), entry.code.kind))?;
+    Some(Choice { entry, target: entry.code.arch })
+}
+
+/// The PTX that has no cubin beside it, from the lowest of the `targets` on. The driver links it for later GPUs, and it
+/// can differ by `__CUDA_ARCH__`.
+fn ptx_for_later_gpus<'a>(entries: &[Entry<'a>], targets: &[Arch]) -> Vec<Choice<'a>> {
+    let has_cubin = |arch| entries.iter().any(|entry| entry.code == Code { kind: CodeKind::Cubin, arch });
+    let is_late_enough = |arch| targets.iter().min().is_none_or(|&lowest| arch >= lowest);
+    let lone_ptx = entries.iter().filter(|entry| entry.code.kind == CodeKind::Ptx && !has_cubin(entry.code.arch));
+    let late = lone_ptx.filter(|entry| is_late_enough(entry.code.arch));
+    late.map(|&entry| Choice { entry, target: entry.code.arch }).collect()
 }
 
 impl<'a> Draft<'a> {
@@ -151,8 +160,8 @@ impl<'a> Draft<'a> {
         draft
     }
 
-    /// The outline of a slim module. It is empty unless the module `is_first`, which stands for the file's linked
-    /// cubins, since those still tell what its kernels share.
+    /// The outline of a module whose own images `--slim` has removed. The first such module of a file gets the outline
+    /// of the file's linked cubins, and the others get an empty one.
     fn of_slim(held: HeldModule, is_first: bool) -> Self {
         let mut draft = Draft::empty();
         if !is_first {

@@ -96,7 +96,7 @@ impl ToolFiles {
         self.0.0.path().join("1")
     }
 
-    /// Sets the program's standard streams so that the paths hold, and all that it says goes to `messages`.
+    /// Sends all that the program prints to `messages`, and its temporary files to our directory.
     pub fn connect(&self, command: &mut Command, messages: io::PipeWriter) -> io::Result<()> {
         // ptxas makes files of its own, and cannot spell every name that TMP may have.
         command.env("TMP", self.0.0.path()).env("TEMP", self.0.0.path());

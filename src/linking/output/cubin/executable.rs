@@ -76,7 +76,8 @@ impl FileKind for Executable<'_> {
         false
     }
 
-    /// A symbol as the driver expects it: a variable is a plain ELF object, without a memory space.
+    /// A symbol as the driver expects it. In machine code, a variable of the program becomes a plain ELF object,
+    /// without a memory space.
     fn symbol<'a>(&self, linked: &Linked<'a>, id: SymbolId, plane: Plane) -> Symbol<'a> {
         let input = linked.program.symbol_in(plane, id);
         let mut symbol = placed(linked, id, plane);
