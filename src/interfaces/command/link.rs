@@ -11,7 +11,7 @@ use nvlink_rs::{Link, Outcome};
 
 use crate::printing::{print, render, show};
 
-/// Progress of a shorter activity would only flicker.
+/// Counts of jobs are not shown until the link has run this long, since they would only flicker.
 const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const CLEAR_LINE: &str = "\r\x1b[K";
 

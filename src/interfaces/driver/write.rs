@@ -84,7 +84,8 @@ impl Pipeline<'_, '_, '_> {
         Ok(())
     }
 
-    /// Writes the registration file, unless that would only drop libcudadevrt's module from an earlier one.
+    /// Writes the registration file. An existing one is kept if it lists the same modules and libcudadevrt's too: all
+    /// targets share the file, and another may need that module.
     fn write_registration(&mut self, units: &[Unit]) -> Result<()> {
         let Some(name) = &self.config.outputs.registration else { return Ok(()) };
         // With `--emit-ptx` nvlink stops before it registers anything.

@@ -70,8 +70,10 @@ pub struct Liveness {
     pub follows_host: bool,
 }
 
-/// Builds the call graph and finds what is alive in it. `launched` matches the kernels that the host uses; without it,
-/// all may be. If a function that a variable points to comes out dead, both are made again with it rescued.
+/// Makes the call graph, and finds what is alive in it. `launched` matches the kernels that the host uses; without it,
+/// all may be. Like nvlink, the graph overlooks an address that is taken of a beaten weak copy. If such a function
+/// comes out dead, both are made again, and the dead functions to which that module's variables point are then
+/// *rescued*: they count as having their addresses taken.
 pub fn analyze<'a>(program: &Program<'a>, launched: Option<&Patterns>, keep: Keep) -> (Graph<'a>, Liveness) {
     let is_launched = |&node: &NodeId| {
         program.nodes[node].is_kernel && launched.is_none_or(|patterns| patterns.matches(program.name(node)))
@@ -122,6 +124,7 @@ impl Liveness {
             follows_host: false,
         };
         live.mark(program, graph, launched.iter().copied(), Reason::Kernel);
+        // `Keep::All` keeps every function, and `Keep::Code` all but the kernels, each with what it calls.
         if keep != Keep::Reached {
             let is_kept = |&node: &NodeId| keep == Keep::All || !program.nodes[node].is_kernel;
             live.mark(program, graph, program.nodes.ids().filter(is_kept), Reason::Kept);
@@ -132,6 +135,7 @@ impl Liveness {
             let kernels = graph.functions_with_address_taken().filter(|&function| program.nodes[function].is_kernel);
             live.mark(program, graph, kernels, Reason::Kernel);
         }
+        // With `Keep::Code` only kernels are still dead here. They stay as idle.
         if keep == Keep::Code {
             for node in program.nodes.ids() {
                 live.keep_idle(node, Reason::Unlaunched);

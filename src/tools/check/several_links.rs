@@ -11,14 +11,15 @@ use crate::linking::uses::{Binding, ItemKind, Outline};
 use crate::tools::host_files::coverage::side;
 use crate::tools::host_files::file::{File, MAX_LINKED_CUBIN};
 
-/// A device link's copy of a weak variable that is written.
+/// A device link's copy of a weak variable that may be written.
 struct VariableCopy<'l> {
     link: &'l str,
     is_named_by_host: bool,
     is_used_by_code: bool,
 }
 
-/// For each side with several device links, finds the first weak variable of which two use their own copies.
+/// For each program or library, finds the first weak variable that has copies in two of its device links, if the host
+/// names it or the code of both uses it.
 pub fn findings(examined: &Examined) -> Vec<Finding> {
     let mut sides = IndexMap::<&str, Vec<&File>>::new();
     for file in examined.host_files.used.iter().filter(|file| !file.apart.stays_apart) {
@@ -28,10 +29,10 @@ pub fn findings(examined: &Examined) -> Vec<Finding> {
     sides.values().filter_map(|files| of_side(files)).collect()
 }
 
-/// The finding for the first variable that two device links of these files both use.
+/// As [`findings`], for the files of one side.
 fn of_side(files: &[&File]) -> Option<Finding> {
     for (name, copies) in written_copies(files) {
-        // The host reaches just one of the copies.
+        // If the host names the variable, which all copies say alike, any two are wrong, since it reaches only one.
         let is_named = copies[0].is_named_by_host;
         let mut used = copies.iter().filter(|copy| is_named || copy.is_used_by_code);
         if let (Some(one), Some(other)) = (used.next(), used.next()) {
@@ -41,7 +42,8 @@ fn of_side(files: &[&File]) -> Option<Finding> {
     None
 }
 
-/// For each weak variable that is written, its copies in the device links of the files.
+/// For each weak variable that may be written, its copies in the device links of the files. It may be if the host names
+/// it, or if it is of no use unless it is written.
 fn written_copies<'l>(files: &[&'l File]) -> IndexMap<Vec<u8>, Vec<VariableCopy<'l>>> {
     let named_by_host = Patterns::from_iter(files.iter().flat_map(|file| &file.recorded_uses).copied());
     let mut copies = IndexMap::<_, Vec<_>>::new();

@@ -1,4 +1,4 @@
-//! The command line of a host link. We know only which program it runs: what its options mean, we ask that program.
+//! The command line of a host link. We know which program it runs and whether it links. Other options we leave to it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

@@ -13,9 +13,10 @@ pub struct Libraries<'p, 'l, 'a, 'o> {
     pub everywhere: Scope<'o>,
 }
 
-/// The whole module from which a `member` was copied, if that is at hand, or else the member itself. The original lies
-/// in a finished file and has the same id. With another id, it must be in a recorded library, have the same source file
-/// and share a strong definition. A copy's variables are not the ones that the program uses, and its code may be old.
+/// The module of which `member` is a copy, or `member` itself if it is no copy or no original is found. A copy's
+/// variables are not the ones that the program uses, and its code may be old. An original is a whole module in a
+/// finished file. Either it has the copy's id, or it lies in a library that the copy's file has recorded, has the same
+/// source file, and shares a strong definition with the copy.
 fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize {
     let copy = &process.members[member];
     if !copy.held.module.is_copy {
@@ -23,7 +24,7 @@ fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize
     }
     let libraries = copy.held.file.record.iter().flat_map(|record| &record.libraries);
     let files = || process.sides.iter().filter_map(|side| side.file);
-    let sources = Vec::from_iter(libraries.filter_map(|library| library.find(files())));
+    let recorded_libraries = Vec::from_iter(libraries.filter_map(|library| library.find(files())));
     let is_original = |&at: &usize| {
         let Member { held, id, side, .. } = &process.members[at];
         let is_whole = !held.module.is_copy && !held.module.is_slimmed() && !outlines[at].items.is_empty();
@@ -31,15 +32,15 @@ fn original_of(member: usize, process: &Process, outlines: &[&Outline]) -> usize
             return false;
         }
         // A module that is compiled in another directory gets another id.
-        let is_in_source = sources.iter().any(|&file| std::ptr::eq(file, held.file));
-        let has_same_source = is_in_source && source_in_id(id) == source_in_id(copy.id);
-        *id == copy.id || has_same_source && define_one_name(outlines[at], outlines[member])
+        let is_in_recorded_library = recorded_libraries.iter().any(|&file| std::ptr::eq(file, held.file));
+        let has_same_source = is_in_recorded_library && source_in_id(id) == source_in_id(copy.id);
+        *id == copy.id || has_same_source && share_a_strong_definition(outlines[at], outlines[member])
     };
     (0..process.members.len()).find(is_original).unwrap_or(member)
 }
 
 /// Whether the two have a strong definition of the same name.
-fn define_one_name(one: &Outline, other: &Outline) -> bool {
+fn share_a_strong_definition(one: &Outline, other: &Outline) -> bool {
     let is_own = |item: &Item| item.is_defined && item.binding == Binding::Global;
     one.items.iter().any(|(name, item)| is_own(item) && other.items.get(name).is_some_and(is_own))
 }
@@ -55,8 +56,9 @@ impl Lenders for Libraries<'_, '_, '_, '_> {
 }
 
 impl<'p, 'l, 'a, 'o> Libraries<'p, 'l, 'a, 'o> {
-    /// Gathers the definitions that each side's own device link has, and those that the objects and all libraries can
-    /// lend.
+    /// Gathers the definitions of each side's own link, with each copy replaced by its original, and those of all
+    /// sides. A scope keeps the first definition of a name, unless a strong one replaces a weak one, so the modules are
+    /// sorted by preference.
     pub fn new(process: &'p Process<'l, 'a>, outlines: &'o [&'o Outline]) -> Self {
         let scope_of = |side: usize| {
             let sides = [side].into_iter().chain(process.linked_with(side));

@@ -1,4 +1,4 @@
-//! Finds the nvlink to compare with, and makes sure that it is NVIDIA's.
+//! Finds the nvlink to compare with, and makes sure that it is not nvlink-rs itself.
 
 use std::path::{Path, PathBuf};
 

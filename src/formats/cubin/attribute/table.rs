@@ -11,7 +11,7 @@ use Merge::{Deepest, Max, Move, Or, Sum, Union};
 pub struct Row {
     pub name: &'static str,
     pub refers: Refers,
-    /// `None` if it stays with its function, as it is.
+    /// `None` if no general rule passes it to kernels. Registers, stack sizes and `EXTERNS` have code of their own.
     pub inheritance: Option<Inheritance>,
     pub agreement: Agreement,
 }

@@ -21,7 +21,8 @@ pub fn file(contents: &[u8]) -> io::Result<File> {
     file.rewind().map(|()| file)
 }
 
-/// Reads a file from its start.
+/// Reads a file from its start. This fails if the file has reached the process's limit on sizes (`ulimit -f`), since it
+/// may then have been cut short.
 pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // A file that has reached the limit may have been cut short.

@@ -95,7 +95,8 @@ impl<'a> Merger<'a, '_, '_> {
         true
     }
 
-    /// Loads the first member that defines each undefined symbol, and so on for what those members declare.
+    /// For each undefined symbol that is neither weak nor local, adds the first waiting member that defines it, and so
+    /// on for what those members declare.
     fn add_needed_members(&mut self) -> Result<()> {
         let mut providers = foldhash::HashMap::default();
         // In reverse, so that the first member to define a name overwrites the later ones.

@@ -138,8 +138,9 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// Numbers the symbol of an input's section, and then that of its function's shared memory. With Mercury, that of a
-    /// parameter bank is put aside for later.
+    /// Adds the symbol of the output section into which an input section went, and then that of its function's shared
+    /// memory. For a losing copy of a weak function it adds the symbol of the winner's section, and leaves `id` without
+    /// an index. With Mercury, a parameter bank is only queued: in `last` if it has no twin, or else in `slot_banks`.
     fn add_input_section(&mut self, id: SymbolId) {
         let Linked { dialect, program, .. } = self.linked;
         let sections = self.sections;
@@ -245,7 +246,9 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         self.symbols
     }
 
-    /// Whether the output keeps this symbol, which is not a section's.
+    /// Whether the output keeps this symbol, which is not a section's. In general it stays if it is undefined or its
+    /// section is in the output, and a function must be live too. Stray labels never stay. For the link's own, internal
+    /// and shared symbols, the kind of file decides as well.
     fn keeps(&self, id: SymbolId) -> bool {
         let Linked { dialect, program, live, .. } = self.linked;
         let file_kind = self.file_kind;
@@ -275,7 +278,9 @@ impl<'l, 'a> Numbering<'_, 'l, 'a> {
         }
     }
 
-    /// Whether nvlink takes a shared variable for one that has a place.
+    /// Whether a shared variable's offset differs from `UNPLACED` (all ones) when nvlink tests it. Without
+    /// `reserves_after_removal`, the system's reserved bytes have been added by then. That wraps `UNPLACED` round to a
+    /// small offset, so an unplaced variable passes too.
     fn looks_placed(&self, id: SymbolId) -> bool {
         let Linked { dialect, program, layout, .. } = self.linked;
         if dialect.reserves_after_removal {

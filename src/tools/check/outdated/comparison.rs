@@ -41,8 +41,9 @@ struct Verdict {
     unexplained: Vec<usize>,
 }
 
-/// The names of the modules whose code or data is certainly not what `link` has. It compares each module with the
-/// link's cubins, and then weighs each verdict against the others. There are none if those cubins cannot be read.
+/// The names of the modules whose code or data is certainly not what `link` has. A module has changed if its own
+/// comparison says so, or if its constants differ and nvlink cannot have folded them. If all the link's modules are
+/// known, it has also changed if a linked definition with one of its names matches no module.
 pub fn changed_modules(link: &File, modules: &[HeldModule], workers: &Workers) -> Result<Vec<String>> {
     let Some(cubins) = Cubins::of(link) else { return Ok(Vec::new()) };
     let Some(definitions) = Definitions::of(&cubins) else { return Ok(Vec::new()) };
@@ -99,7 +100,7 @@ fn compare(module: &EmbeddedModule, linked: &Linked, used_by_host: &Patterns) ->
 struct Comparison<'c> {
     likeness: Likeness<'c>,
     used_by_host: &'c Patterns<'c>,
-    /// If it has Mercury code.
+    /// The link is for debugging or of another release, so it has compiled all the module's Mercury code again.
     is_all_compiled_again: bool,
     verdict: Verdict,
 }
@@ -154,8 +155,8 @@ impl Comparison<'_> {
         }
     }
 
-    /// Whether one of the linked definitions of the symbol's name `is_same`. The verdict notes which are and which are
-    /// not.
+    /// Whether one of the linked definitions of the symbol's name `is_same`. The verdict notes those that are and,
+    /// unless the symbol is a constant, those that are not.
     fn seek(&mut self, symbol: &Symbol, is_same: impl Fn(&Definition) -> bool) -> bool {
         let (linked, mut is_found) = (self.likeness.linked, false);
         for &at in linked.named(symbol.name) {

@@ -56,7 +56,7 @@ pub fn cut<'p>(job: usize, result: &'p JobResult, homes: &'p Homes) -> Vec<Piece
     pieces
 }
 
-/// Where a piece stands among those of its job. Only the last one defines variables.
+/// Where a piece stands among those of its job. Only the last one defines global variables and constants.
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
     Earlier,
@@ -95,8 +95,9 @@ impl<'p> Cutter<'p> {
         found
     }
 
-    /// The name and the linkage that an item has in a piece. A variable is defined in the last piece of its home job,
-    /// and declared elsewhere. Kernels and declarations stay as they are, and all else becomes private.
+    /// How an item is written in a piece. A variable in global or constant memory, which alone has a name in `homes`,
+    /// is defined in the last piece of its home job, and declared elsewhere. Kernels and declarations stay as they are.
+    /// Functions and shared variables become private copies.
     fn form(&self, index: usize, position: Position) -> Form<'p> {
         let item = &self.module.items[index];
         match self.homes.name(Site { job: self.job, index }) {
