@@ -122,7 +122,9 @@ SYMBOL_RULES = cases(
 
 @pytest.mark.parametrize("recipe", SYMBOL_RULES)
 def test_symbols_of_other_releases(recipe):
-    assert verdict.attempt(str(OURS), Recipe.parse(recipe)).outcome in (verdict.SAME, verdict.EQUAL)
+    outcome, departures = verdict.attempt(str(OURS), Recipe.parse(recipe))
+    # A wide job may go through -r, and that departure excuses only relocations.
+    assert outcome in (verdict.SAME, verdict.EQUAL) or (outcome, departures) == (verdict.KNOWN, ["addresses-under-r"])
 
 
 @pytest.mark.parametrize("config", ["sm_80", "sm_90", "sm_120"])
