@@ -41,7 +41,8 @@ impl Pipeline<'_, '_, '_> {
     }
 }
 
-/// What the host uses, as the link is to heed it after LTO. `None` if every kernel is to stay.
+/// The kernels and variables that the host uses. `None` if every kernel is to stay. After LTO of an incomplete program
+/// they count as a list from `--kernels-used`, since nvlink makes such a list for its optimiser.
 fn host_uses<'a>(config: &Config, units: &[Unit<'a>], lto: LtoOutcome, storage: &'a Storage) -> Option<HostUses<'a>> {
     match lto {
         // Thin LTO has removed the kernels that the default would.

@@ -48,8 +48,10 @@ pub struct Batch {
 }
 
 impl<'l> Pieces<'l> {
-    /// Creates the companions that the pieces ask for. Each piece that joins at an end gets its offset, and its section
-    /// grows by its size. Appended pieces lie in their order, and prepended ones from the last to the first.
+    /// Gives a section and an offset to each piece that still lacks them. A piece that is meant for its section's
+    /// companion, such as its table of relocations, moves there, and the companion is added if it is new. A piece with
+    /// an `end` goes after what its section has so far, and the section grows. Those for [`End::Back`] are placed
+    /// first, in their order, and then those for [`End::Front`], from the last to the first.
     pub fn new(mut contents: Vec<Contents<'l>>, sections: &mut Sections) -> Self {
         sections.companions = vec![Default::default(); sections.all.len()].into();
         for piece in contents.iter_mut().flat_map(|contents| &mut contents.pieces) {
