@@ -90,6 +90,7 @@ fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, ParseError> {
 }
 
 /// The text of an options file in which NVIDIA's tools find these arguments. Each stands in quotes on its own line.
+/// An argument that itself holds a double quote is not read back as it was.
 pub fn text_of(arguments: &[OsString]) -> Vec<u8> {
     let mut text = Vec::new();
     for argument in arguments.iter().map(|argument| argument.as_encoded_bytes()) {

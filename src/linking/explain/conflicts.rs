@@ -83,7 +83,8 @@ fn duplicate_cure(program: &Program, conflict: &Conflict) -> String {
     format!("{flavours}\n{header}")
 }
 
-/// The advice for two signatures that differ, which depends on whether their structs do.
+/// The advice for two signatures that differ. It blames a struct if their structs differ in size or place, and also if
+/// they have different numbers of parameters.
 fn prototype_cure(old: &[u8], new: &[u8]) -> &'static str {
     // This gives each struct in its place in the signature, and `None` for every other type.
     let structs = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));

@@ -185,8 +185,8 @@ impl PendingFile {
         self.buffer.into_inner()
     }
 
-    /// The key by which files are sorted to be committed. What is likeliest to fail goes first, and what cannot be
-    /// undone last.
+    /// The key by which files are sorted to be committed. What is likeliest to fail goes first: streams, then files
+    /// that are written in place, and renames last.
     pub fn turn(&self) -> u8 {
         match self.route {
             Route::Stream(_) => 0,

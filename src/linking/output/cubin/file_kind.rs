@@ -15,6 +15,7 @@ pub trait FileKind: Deferral + Sync {
     /// The type of a section whose inputs had `input_kind`, and which the driver would load as `loaded_kind`.
     fn section_kind(&self, input_kind: u32, loaded_kind: u32) -> u32;
 
+    /// Whether the file has `.nv.rel.action`, the section that describes a newer type of relocation to older drivers.
     fn has_relocation_actions(&self, linked: &Linked) -> bool;
 
     /// The size of a section of shared memory that holds no variable.

@@ -10,7 +10,7 @@ use crate::tools::host_files::survey::VersionScript;
 use crate::tools::host_link::handing::{Extract, Insertion};
 
 /// Writes a copy of the script that exports the `names` too, and gives the option for it. `None` if the script cannot
-/// be read, which the linker will say.
+/// be read, which the linker will say, or if it has no opening brace.
 pub fn in_version_script(script: &VersionScript, names: &[String], scratch: &Path) -> Result<Option<Insertion>> {
     let Some(text) = std::fs::read(&script.path).ok().and_then(|text| with_globals(&text, names)) else {
         return Ok(None);
