@@ -231,7 +231,7 @@ impl Arch {
         self.row().map_or(wanted, |row| wanted.clamp(row.first_release, row.last_release))
     }
 
-    /// Whether the compilers of `release` know this target.
+    /// Whether the compilers of `release` know this target. One that is not in the table counts as known.
     pub fn is_in(self, release: Release) -> bool {
         self.nearest_release(release) == release
     }
@@ -304,7 +304,7 @@ impl Gpu {
         known.clone().map(Gpu::Known).chain([Gpu::OfANewFamily]).chain(known.map(Gpu::LaterThan))
     }
 
-    /// Its own target, or that of the last known member of its family.
+    /// Its own target, or that of the known GPU that it is later than. `None` for one of a new family.
     pub fn arch(self) -> Option<Arch> {
         match self {
             Gpu::Known(arch) | Gpu::LaterThan(arch) => Some(arch),

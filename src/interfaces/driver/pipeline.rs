@@ -1,4 +1,4 @@
-//! One link. [`Pipeline::link`] lists its stages in order, and each is in the file of its name.
+//! One link. [`Pipeline::link`] lists its stages in order, and each is in the file or directory of its name.
 
 use super::state::Pipeline;
 use crate::foundations::diagnostics::{Problem, Result};

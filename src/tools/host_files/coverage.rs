@@ -74,7 +74,8 @@ impl<'l, 'a> Coverage<'l, 'a> {
         self.batches.iter().position(|batch| file.is_among(batch)).unwrap_or(0)
     }
 
-    /// Whether a link is loaded only after a file's modules have called theirs.
+    /// Whether `link` is loaded in a later batch than `caller`, whose modules have by then called their device links.
+    /// Only a file with a record from `--host-link` counts as late.
     pub fn comes_too_late(&self, link: &File, caller: &File) -> bool {
         link.record.is_some() && self.batch_of(link) > self.batch_of(caller)
     }

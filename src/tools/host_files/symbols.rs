@@ -65,8 +65,8 @@ impl<'a> File<'a> {
         self.visible(|_| true)
     }
 
-    /// The strong ones among its visible definitions, which no other module's inline code defines too. Without any, all
-    /// its visible functions.
+    /// The strong ones among its visible definitions, which no other module's inline code defines too, less the symbols
+    /// of fatbins. Without any, all its visible functions.
     pub fn distinctive_definitions(&self) -> Vec<&'a [u8]> {
         let mut strong = self.visible(|symbol| symbol.st_bind() == STB_GLOBAL);
         strong.retain(|name| !name.starts_with(host::WRAPPER_PREFIX.as_bytes()));

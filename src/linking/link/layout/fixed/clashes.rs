@@ -15,7 +15,7 @@ pub struct Clash {
     pub kernel: Option<NodeId>,
 }
 
-/// The modules whose code would not find its data in `layout`.
+/// The modules whose code would not find its data in `layout`. Of clashes in shared memory, it gives only the first.
 pub fn clashes(subject: Subject, layout: &Layout, is_executable: bool) -> Vec<Clash> {
     let mut clashes = Vec::new();
     for (id, module) in subject.program.modules.entries() {
