@@ -215,8 +215,9 @@ impl<'o> Walk<'_, 'o> {
         }
     }
 
-    /// The definition that `reference` stands for: itself, one in the scope, or else a lender's. A lender's module is
-    /// borrowed for it, and joins the scope. `None` if there is no definition.
+    /// The definition that `reference` stands for, if any. A local item or a strong definition stands for itself.
+    /// Borrowed code takes its own lender's definition, unless that is weak and the scope has one. Otherwise it is the
+    /// scope's or, for a needed item, any lender's. A lender's module is borrowed for it, and joins the scope.
     fn resolve(&mut self, reference: Site) -> Option<Site> {
         let (item, name) = (self.scope.item(reference), self.scope.name(reference));
         if item.binding == Binding::Local || item.binding == Binding::Global && item.is_defined {

@@ -63,8 +63,9 @@ impl LinkerCall {
         env::var_os(ORDERS).is_some()
     }
 
-    /// Finds the real linker and reads the orders. This may change the current directory, so that the files in our
-    /// options are those that their user meant.
+    /// Finds the real linker, and takes the options and the shadow toolkit from the orders, if there are any. If the
+    /// options may name files, this process moves to the directory where they were typed, and the call's `directory` is
+    /// the one that it left.
     pub fn begin(name: &Path, arguments: &[OsString]) -> Result<Self, String> {
         let parent = Parent { process: std::os::unix::process::parent_id(), surroundings: Surroundings::default() };
         let linker = real_linker::find(name, arguments, &parent)?;

@@ -46,8 +46,9 @@ impl Likeness<'_> {
             && (!is_kernel || self.has_same_parts(function, other.parts))
     }
 
-    /// Whether the two have the same size, kind of memory and initial value, and the link is aligned for it. `relocations` are those of the variable's section, in the
-    /// order of their offsets.
+    /// Whether the two have the same size and initial value, both or neither are managed, and the linked section is at
+    /// least as aligned as the module's. Where the value has a relocation, only its symbol and addend are compared, if
+    /// the link kept it. `relocations` are those of the variable's section, in the order of their offsets.
     pub fn is_same_variable(&self, variable: &Symbol, relocations: &[Relocation], other: &Definition) -> bool {
         let (own, start) = (self.module.contents_of(variable), variable.value);
         // The bytes under the variable's relocations are taken from the linked copy, so only the rest can differ.
