@@ -24,9 +24,10 @@ fn is_portable(body: Body) -> bool {
     instructions.iter().all(|each| PORTABLE_OPCODES.binary_search(&opcode(each)).is_ok() || is_reciprocal(each))
 }
 
-/// The fast-path mask for a module's live code; `None` if no function of it is written. That is the portable mask where
-/// the code allows it, or else the `stated` or the usual one. nvlink gets it by compiling. A stated mask covers removed
-/// functions too, and CUDA 12 wrote none.
+/// The fast-path mask for the functions of a module that go into the output; `None` if there are none. It is the mask
+/// that the module has `stated`, or else the target's `usual` one. The target's mask for portable code takes its place
+/// if all those functions are portable, and the module either states no mask, as in CUDA 12, or states the usual one
+/// and has lost functions. nvlink finds the mask by compiling.
 pub fn mask(program: &Program, live: &Liveness, id: ModuleId, usual: FastPath, stated: Option<u64>) -> Option<u64> {
     let mut functions = live.written_functions(program, id);
     let count = functions.clone().count();

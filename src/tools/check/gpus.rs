@@ -73,8 +73,8 @@ fn is_users_relocatable(held: &HeldModule) -> bool {
 }
 
 /// The options with which nvcc device-links these modules for the GPUs that they were compiled for. They name the
-/// targets that are chosen for the modules or, if there are none, those that were left out. `-dlto` follows if it is
-/// needed.
+/// targets that suit all of the user's relocatable modules or, if none does, those that only some were compiled for.
+/// `-dlto` follows if it is needed.
 pub fn nvcc_targets<'l, 'a: 'l>(modules: impl Iterator<Item = HeldModule<'l, 'a>>) -> String {
     let own = modules.filter(is_users_relocatable);
     let codes = Vec::from_iter(own.map(|held| held.module.codes()));
