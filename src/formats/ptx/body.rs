@@ -90,7 +90,7 @@ impl<'t> Scopes<'t> {
     }
 
     /// Reads a function's body from brace to brace. It notes in `read` each label and each name that the function does
-    /// not declare, and whether it calls through a register or has variables of its own.
+    /// not declare, and whether it calls through a register or declares a variable in global or constant memory.
     pub fn read_body(mut self, lexer: &mut Lexer<'t>, read: &mut Unresolved<'t>) -> Result<(), Unknown> {
         loop {
             let token = lexer.take()?;

@@ -18,7 +18,7 @@ pub struct Options {
     /// The word for which the real nvcc must run the command.
     pub obstacle: Option<String>,
     pub may_ask_for_map: bool,
-    /// Nothing says that it stops before a host link.
+    /// No argument is one of [`STOPPING_EARLY`], the usual options that stop nvcc before a host link.
     pub may_link: bool,
 }
 

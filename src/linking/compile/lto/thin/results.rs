@@ -73,7 +73,8 @@ fn is_left_alone(survey: &Survey, job: &ThinJob, name: &str, found: Option<&Item
     found.linkage == Linkage::External || (found.size == original.size && has_same_linkage)
 }
 
-/// Whether the result has state that the survey did not show it to reach, or lacks code that the program has.
+/// Whether `item`, of a job's result, is a surprise. A variable that must not be copied is one if the job was not
+/// expected to reach it. Anything else that the program defines is one if the result leaves it undefined.
 fn is_unforeseen(survey: &Survey, job: &ThinJob, item: &Item) -> bool {
     match survey.definition(item.name) {
         Some(original) if survey.is_state(original) => !job.variables.contains(item.name),
