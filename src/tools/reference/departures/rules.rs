@@ -1,5 +1,6 @@
 //! What each departure excuses in a cubin. A rule names the fields, entries or sections that its cause explains.
-//! Each public rule has the name of its row in [`super::DEPARTURES`], which describes the departure.
+//! A public rule has the name of its row in [`super::DEPARTURES`], which describes the departure, unless it serves
+//! several rows.
 
 use foldhash::{HashMap, HashSet};
 
@@ -323,8 +324,9 @@ pub fn omitted<'c>(omission: Omission, causes: &Causes<'c>, differences: &mut Di
     }
 }
 
-/// Excuses the functions that only we keep for a spared kernel, and what they add to its shared memory, its banks and
-/// its needs. It applies only if such a kernel's stack size differs from nvlink's.
+/// Excuses the functions that only we keep for a spared kernel, which is one that only other kernels launch. It also
+/// excuses what they add to its shared memory, its banks and its needs, and every `EXTERNS` attribute, whoever has it.
+/// It applies only if such a kernel's stack size differs from nvlink's.
 pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let spared = &causes.spared_kernels;
     let is_stack_that_nvlink_lacks = |(maker, fact): (Maker, &Fact)| {
@@ -350,8 +352,8 @@ pub fn callees_of_launched_kernels<'c>(causes: &Causes<'c>, differences: &mut Di
 }
 
 /// With Mercury, where a `-r` output with namesakes is linked again, excuses the namesakes' relocations, the fields
-/// that those fill, and their attributes. It also excuses their callers' shared memory and needs, and the offsets of
-/// shared data in all code.
+/// that those fill, and each attribute that our cubin gives to some function of the same name. It also excuses their
+/// callers' shared memory and needs, and the offsets of shared data in all code.
 pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences<'c>) {
     let namesakes = &causes.namesakes;
     if !causes.has_mercury || !causes.is_relink || namesakes.is_empty() {
@@ -362,7 +364,7 @@ pub fn relinked_namesakes<'c>(causes: &Causes<'c>, differences: &mut Differences
     excuse_fields(causes, differences, &targets, |function| namesakes.contains(function));
     excuse_fields(causes, differences, &SHARED, |_| true);
     excuse_shared_memory(differences, &callers);
-    // An attribute that nvlink gives to a function must be one of a namesake.
+    // nvlink may give an attribute to the wrong namesake, so ours are looked up by the function's name alone.
     let attributes = differences.our_facts.iter().filter(|fact| fact.attribute().is_some());
     let our_attributes = HashSet::from_iter(attributes.filter_map(|fact| Some((fact.section.owner?, &fact.statement))));
     differences.excuse(|_, fact| {
