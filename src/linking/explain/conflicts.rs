@@ -83,12 +83,13 @@ fn duplicate_cure(program: &Program, conflict: &Conflict) -> String {
     format!("{flavours}\n{header}")
 }
 
-/// The advice for two signatures that differ. It blames a struct if their structs differ in size or place, and also if
-/// they have different numbers of parameters.
+/// The advice for two signatures that differ. It blames a struct if they have equally many types, and a struct is among
+/// those that differ.
 fn prototype_cure(old: &[u8], new: &[u8]) -> &'static str {
-    // This gives each struct in its place in the signature, and `None` for every other type.
-    let structs = |encoded| types(encoded).into_iter().map(|kind| kind.starts_with("struct").then_some(kind));
-    if structs(old).ne(structs(new)) {
+    let is_struct = |kind: &str| kind.starts_with("struct");
+    let (old, new) = (types(old), types(new));
+    let mut differing = old.iter().zip(&new).filter(|(old, new)| old != new);
+    if old.len() == new.len() && differing.any(|(old, new)| is_struct(old) || is_struct(new)) {
         "a struct that it takes or returns by value has another size in each file\n\
          define that struct once, and compile both files with the same macros and packing"
     } else {
@@ -154,4 +155,16 @@ fn archive_of(name: &str) -> Option<&str> {
     let (start, ending) = [".a:", ".lib:"].into_iter().find_map(|ending| Some((name.rfind(ending)?, ending)))?;
     // The archive's name includes the ending, but not its colon.
     Some(&name[..start + ending.len() - 1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{ONE_HEADER, prototype_cure};
+
+    #[test]
+    fn a_struct_is_blamed_only_where_one_differs() {
+        assert_ne!(prototype_cure(b"#vb16", b"#vb24"), ONE_HEADER);
+        assert_eq!(prototype_cure(b"#vb16i", b"#vb16l"), ONE_HEADER);
+        assert_eq!(prototype_cure(b"#ii", b"#iii"), ONE_HEADER);
+    }
 }
