@@ -95,7 +95,7 @@ impl LoaderRules {
     }
 }
 
-/// The value of `$LIB` for a loader that cannot tell it: the directory in which that loader lies.
+/// The value of `$LIB` for a loader that cannot tell it: that loader's directory, without a leading `/usr` or `/`.
 fn own_library_directory() -> String {
     let loader = toolkit::dynamic_loader().unwrap_or_default();
     let directory = loader.parent().and_then(Path::to_str).unwrap_or("/lib64");
@@ -133,7 +133,7 @@ mod tests {
         let (start, strings) = ((CACHE_HEADER_SIZE + 2 * CACHE_ENTRY_SIZE) as u32, b"/b/libk.so\0/a/libk.so\0");
         let mut cache = [CACHE_MAGIC, &2u32.to_le_bytes()].concat();
         cache.resize(CACHE_HEADER_SIZE, 0);
-        // The table has `/a` first. An entry is its flags, its name, its path and three unused words.
+        // The table has `/a` first. An entry is its flags, its name, its path and three words of zero.
         for path in [start + 11, start] {
             cache.extend([0x303, start + 3, path, 0, 0, 0].iter().flat_map(|word: &u32| word.to_le_bytes()));
         }

@@ -252,8 +252,8 @@ impl<'d, 'l, 'a> Decider<'d, 'l, 'a> {
         self.chosen.contains(&self.groups[side])
     }
 
-    /// Finds a module that two chosen sides have in different builds, or each for itself. One cubin has one copy of a
-    /// module.
+    /// Finds a module that two chosen sides have in different builds, or else one of which each has a private copy.
+    /// Either is a conflict, since the linked cubin can hold only one copy of a module.
     fn conflict_among_chosen(&self, ties: &Ties) -> Option<Conflict> {
         let mut first_copies = HashMap::default();
         for member in self.process.members.iter().filter(|member| self.is_chosen(member.side) && member.is_users()) {
