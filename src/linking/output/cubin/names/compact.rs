@@ -11,7 +11,8 @@ use crate::linking::output::cubin::section::Prefix;
 use crate::linking::output::cubin::sections::Sections;
 use crate::linking::output::cubin::symbols::{DYNAMIC_INSTANCE, Entry, Symbols};
 
-/// Makes both tables anew. The sections keep the order that they have in `created`, within each rank.
+/// Makes new string tables for the sections and for the symbols, with only the names in use, and records each name's
+/// offset. They replace the full tables in `created`, whose order of sections is kept within each rank.
 pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created: Names<'l, 'a>) -> Names<'l, 'a> {
     let mut order = created.order;
     let mut names = Names::new(created.speller, sections, symbols);
@@ -26,7 +27,7 @@ pub fn names<'l, 'a>(sections: &Sections<'a>, symbols: &Symbols<'l, 'a>, created
     names.order = order;
     // The key of a section symbol's name, which is the section's without its outer prefix.
     let inner = |names: &Names, id| Key { outer: Prefix::None, ..names.key_of_section(sections, id) };
-    // A bank of literals goes by its Mercury name in both tables.
+    // Which of two twin sections names their symbol: the Mercury one for a bank of literals, and else the machine one.
     let named_as =
         |machine, mercury| if sections.all[machine].name.middle == Prefix::Literals { mercury } else { machine };
     for (index, &entry) in symbols.entries.iter().enumerate() {
