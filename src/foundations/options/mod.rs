@@ -195,9 +195,9 @@ impl Parser {
     }
 
     /// The given options as NVIDIA's tools record them in `.note.nv.tkinfo`, without hidden ones and those whose index
-    /// `chosen` refuses. Options that name files appear only when `verbose`, and then without their directories.
-    /// `implied` is the index and the value of an option that counts as given. `more_values` gives further values to
-    /// put after those of a given option.
+    /// `chosen` refuses. Neither rule applies to the arguments without a dash. Those, and options that name files,
+    /// appear only when `verbose`, and then without their directories. `implied` is the index and the value of an
+    /// option that counts as given. `more_values` gives further values to put after those of a given option.
     pub fn recorded_options(
         &self,
         verbose: bool,

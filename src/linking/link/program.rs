@@ -147,8 +147,8 @@ impl<'a> Program<'a> {
         self.symbols[self.id(module, index)].site.module <= module
     }
 
-    /// Whether `id` is a device function that `module` only declared. The caller must know that `module` is the first
-    /// that had `id`.
+    /// Whether `id` is a function, not a kernel and not listed as local, that `module` only declared: its chosen
+    /// definition is in another module, or it has none. The caller must know that `module` is the first that had `id`.
     pub fn is_function_first_declared_by(&self, module: ModuleId, id: SymbolId) -> bool {
         let Resolved { site, symbol, listed_as_local, .. } = &self.symbols[id];
         symbol.is_function()

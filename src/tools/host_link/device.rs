@@ -215,9 +215,9 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
         });
     }
 
-    /// Repeats the trial with the handed members, whose host code may need more of the archives. A member that the
-    /// linker then no longer takes, because a handed one has its symbol, is handed too. It ends when no member is
-    /// added.
+    /// Replaces the preparation's `host_files` with those of a new trial with the handed members, whose host code may
+    /// need more of the archives. A member that the linker then no longer takes, because a handed one has its symbol,
+    /// is handed too. The trial is repeated until no more members are handed.
     fn try_again(&self, preparation: &mut Preparation<'a>) -> Result<()> {
         loop {
             let is_handed = |file: &&File| preparation.handed.contains(&file.origin);
@@ -229,14 +229,15 @@ impl<'a> DeviceLinker<'_, '_, 'a> {
                 preparation.host_files.objects().filter(|file| file.defines.iter().any(|name| offered.contains(name)));
             let competitors = HashSet::from_iter(competitors.map(|file| file.origin.clone()));
             preparation.host_files = self.trial_with_handed(preparation)?;
-            // The linker's own choice stands, though a handed member now has the symbol for which it was made.
             let count = preparation.handed.len();
-            // The handed members and their competitors go back to the used files, and so do those that are left out.
+            // Handed members and competitors that this trial lists as unused go back to the used files, all as handed.
+            // So what the linker took before stays in the link.
             let is_displaced =
                 |file: &mut File| competitors.contains(&file.origin) || preparation.handed.contains(&file.origin);
             let displaced = Vec::from_iter(preparation.host_files.unused.extract_if(.., is_displaced));
             preparation.handed.extend(displaced.iter().map(|file| file.origin.clone()));
             preparation.host_files.used.extend(displaced);
+            // The members that give only their device code go back too.
             preparation.host_files.used.extend(
                 preparation.host_files.unused.extract_if(.., |file| preparation.left_out.contains(&file.origin)),
             );

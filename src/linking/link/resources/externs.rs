@@ -19,7 +19,8 @@ pub fn stays_external(program: &Program, symbol: SymbolId) -> bool {
 
 /// Fills in each kernel's list of externs from the `listed` ones that it reaches and that stay external. Its own
 /// entries come first, and then its callees'. If any function adds to a sole kernel's own entries, that kernel's list
-/// is made anew from those of all functions, in the order of the inputs.
+/// is made anew from those of all functions, in the order of the inputs. Unless no entry at all stays external, each
+/// list also gets a position: that of the first entry that its kernel reaches, external or not.
 pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed], needs: &mut [Needs]) {
     let external = || listed.iter().filter(|entry| stays_external(program, entry.symbol));
     // A sole kernel collects the entries of all functions, if they add anything to its own.
@@ -38,7 +39,7 @@ pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed],
             }
         }
     }
-    // Then it gains those of all that it reaches, in the order of the inputs.
+    // The entries are grouped by the function that lists them. A collector counts as listing them all.
     let mut held: HashMap<NodeId, Vec<_>> = HashMap::default();
     for entry in external() {
         held.entry(collector.unwrap_or(entry.function))
@@ -48,6 +49,7 @@ pub fn add(program: &Program, live: &Liveness, reach: &Reach, listed: &[Listed],
     if held.is_empty() {
         return;
     }
+    // Each kernel then gains those of all the functions that it reaches, in the order of the inputs.
     let reached = reach.fold(|node| held.get(&node).map(|own| earliest(own.clone())), join_earliest, join_earliest);
     // A list has its place even if the link resolves all of it.
     let firsts = first_positions(program, reach, listed.iter().map(|entry| (entry.function, entry.position)));

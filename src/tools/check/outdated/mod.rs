@@ -53,8 +53,8 @@ pub fn by_digests(examined: &Examined) -> Vec<Finding> {
     findings
 }
 
-/// Whether a module's images differ from those that the link has recorded. An image that the module no longer has, as
-/// after nvprune, tells nothing.
+/// Whether a module's images differ from those that the link has recorded. One that `--slim` took out is compared by
+/// the digest that it left. One that is gone without a digest, as after nvprune, tells nothing.
 fn has_other_images(module: &EmbeddedModule, link: &File) -> bool {
     let recorded = module.id.and_then(|id| link.linked_images.get(id));
     recorded.into_iter().flatten().any(|linked| {
