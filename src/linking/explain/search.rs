@@ -149,8 +149,8 @@ impl Search<'_> {
         }
     }
 
-    /// The distinct wanted names that an object defines in its host code and, unless the `finding` is that it has no
-    /// other, in its device code.
+    /// The distinct wanted names that an object defines in its host code and, unless the `finding` is `HostOnly`, in
+    /// its device code.
     fn defined_names(&mut self, bytes: &[u8], object: &HostObject, finding: &Finding) -> Vec<Vec<u8>> {
         // nvcc leaves a stub in the host code for each device function, even one whose device code it drops.
         let mut names = self.wanted_in(bytes);

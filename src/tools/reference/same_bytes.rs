@@ -96,7 +96,8 @@ impl<'c> Parts<'c> {
         Some(parts)
     }
 
-    /// Adds the tool note that lies at `start`. Of the linker's own entry only the type and the owner count.
+    /// Adds the tool note that lies at `start`. Its first entry is the linker's own: the type and the owner join the
+    /// headers, and of the text only the place is kept. The other entries become a section. `None` if it is cut short.
     fn add_tool_note(&mut self, start: usize, mut entries: &'c [u8]) -> Option<()> {
         self.headers.extend(entries.get(note::TYPE_AT..note::HEADER_SIZE)?);
         self.note_size = note::take_entry(&mut entries)?.len();

@@ -22,9 +22,9 @@ pub enum SharedSection {
     Emptied,
 }
 
-/// The extent of a section of shared memory with the system's reserve; `None` if it is not written. nvlink removes an
-/// empty one unless it looks like dynamic memory. The dialect says whether the reserve is added before that removal or
-/// after it.
+/// The extent with which a section of shared memory is written. `None` if nvlink removes it, as it does an empty one
+/// that does not look like dynamic memory. The dialect adds the system's reserve either before that removal, and then
+/// only to a section in use, or after it, to any section that is left.
 pub fn shared_extent(linked: &Linked, extent: Extent, state: SharedSection) -> Option<Extent> {
     let shared = &linked.layout.shared;
     let reserves_late = linked.dialect.reserves_after_removal;

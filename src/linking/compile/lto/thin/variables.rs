@@ -47,6 +47,7 @@ pub fn is_unnamed_text(item: &Item) -> bool {
     is_unnamed(item) && item.element == ".b8" && item.align == 1 && item.size == given + 1
 }
 
+/// Whether the compiler has made its name up, as for `__func__` or a temporary.
 pub fn is_unnamed(item: &Item) -> bool {
     names::is_unnamed(item.name.as_bytes())
 }
