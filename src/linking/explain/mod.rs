@@ -28,12 +28,13 @@ fn chain(program: &Program, graph: &Graph, nodes: &[NodeId]) -> String {
     let mut verb = "";
     let hidden = MAX_CHAIN / 2..nodes.len().saturating_sub(MAX_CHAIN / 2);
     for (at, &node) in nodes.iter().enumerate() {
-        if hidden.contains(&at) {
-            if at == hidden.start {
-                text += &format!("\n... {} more calls ...", hidden.len());
-            }
-        } else if graph.signature(node).is_some() {
+        if at == hidden.start && !hidden.is_empty() {
+            text += &format!("\n... {} more calls ...", hidden.len());
+        }
+        if graph.signature(node).is_some() {
             verb = "calls through a pointer, which may be to ";
+        } else if hidden.contains(&at) {
+            verb = "calls ";
         } else {
             let symbol = program.nodes[node].symbol;
             let place = if program.symbol(symbol).is_defined() {

@@ -49,22 +49,28 @@ impl LoaderRules {
         names.zip(0..u32::BITS).filter(|(_, bit)| active >> bit & 1 == 1).map(|(name, _)| name).collect()
     }
 
-    /// Replaces `$ORIGIN`, `$LIB` and `$PLATFORM` in an entry of a search path.
+    /// Replaces `$ORIGIN`, `$LIB` and `$PLATFORM`, with or without braces, in an entry of a search path. As in the
+    /// loader, any other name stays, and so does a longer one such as `$LIBDIR`.
     pub fn expand(&self, text: &str, origin: &str) -> String {
-        let mut text = text.to_string();
-        for name in ["LIB", "PLATFORM", "ORIGIN"] {
-            let spellings = [format!("${{{name}}}"), format!("${name}")];
-            if !spellings.iter().any(|spelling| text.contains(spelling)) {
-                continue;
-            }
+        let mut parts = text.split('$');
+        let mut expanded = parts.next().unwrap_or_default().to_string();
+        for part in parts {
+            let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
+            let braced = part.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+            let (name, rest) =
+                braced.unwrap_or(part.split_at(part.find(|letter| !is_in_name(letter)).unwrap_or(part.len())));
             let value = match name {
                 "LIB" => self.values("dl_dst_lib=").pop().map_or_else(own_library_directory, String::from),
                 "PLATFORM" => self.values("dl_platform=").pop().unwrap_or(std::env::consts::ARCH).into(),
-                _ => origin.into(),
+                "ORIGIN" => origin.into(),
+                _ => {
+                    expanded.extend(["$", part]);
+                    continue;
+                }
             };
-            text = text.replace(&spellings[0], &value).replace(&spellings[1], &value);
+            expanded.extend([value.as_str(), rest]);
         }
-        text
+        expanded
     }
 
     /// The paths at which the loader looks for `name` in one directory, in its order.
@@ -126,6 +132,12 @@ fn cache_entries<'c>(cache: &'c [u8], name: &[u8]) -> Vec<CacheEntry<'c>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_whole_names_are_expanded() {
+        let expanded = LoaderRules::default().expand("$ORIGIN/${ORIGIN}x/$ORIGINAL/$LIBDIR/$", "/o");
+        assert_eq!(expanded, "/o//ox/$ORIGINAL/$LIBDIR/$");
+    }
 
     #[test]
     fn the_table_decides_the_order_and_not_the_strings() {
