@@ -1,4 +1,5 @@
-//! The attributes of `.nv.compat`: with a row for each that is merged by a rule, and a further one from each release that treats it anew.
+//! The attributes of `.nv.compat`: with a row for each that is merged by a rule, and a further one from each release
+//! that treats it anew.
 
 use super::attribute::Form;
 use crate::foundations::target::Release;

@@ -1,4 +1,5 @@
-//! The functions and variables in the cubins of a file's device links. The file does not say which link has which module.
+//! The functions and variables in the cubins of a file's device links. The file does not say which link has which
+//! module.
 
 use std::collections::BTreeMap;
 

@@ -121,8 +121,8 @@ pub fn examine_inputs(
     report.check()
 }
 
-/// The faults of the device links among the objects: old code, a dropped kernel, a variable or a module that two of them
-/// have, and a module that one has left out. `stays_apart` accepts the doubled variables.
+/// The faults of the device links among the objects: old code, a dropped kernel, a variable or a module that two of
+/// them have, and a module that one has left out. `stays_apart` accepts the doubled variables.
 fn of_earlier_device_links(host_files: &HostFiles, stays_apart: bool, reader: HostReader) -> Result<Vec<Finding>> {
     let linked_ids = HashSet::from_iter(host_files.objects().flat_map(|file| &file.covered).copied());
     if linked_ids.is_empty() {

@@ -1,7 +1,7 @@
 //! Which images no GPU can come to need.
 //!
-//! The driver loads a fatbin's best cubin for the GPU, or else compiles its best PTX. If the fatbin of a device link has
-//! neither, the driver links the modules itself, and for that it needs something from each. docs/size.md gives the
+//! The driver loads a fatbin's best cubin for the GPU, or else compiles its best PTX. If the fatbin of a device link
+//! has neither, the driver links the modules itself, and for that it needs something from each. docs/size.md gives the
 //! sources for this.
 //!
 //! Take a link for sm_90 of `a` {sm_90, compute_90} and `b` {sm_80, sm_90, sm_100}. Both sm_90 images go, since the

@@ -18,7 +18,8 @@ pub fn serves(module: &[Code], target: Arch) -> bool {
     module.iter().any(|code| code.suits(target))
 }
 
-/// Chooses each target that some module has machine code or LTO IR for, and all can serve; or else that of the latest PTX.
+/// Chooses each target that some module has machine code or LTO IR for, and all can serve; or else that of the latest
+/// PTX.
 pub fn choose(modules: &[Vec<Code>]) -> Choice {
     let (mut of_ptx, mut of_other_code) = (BTreeSet::new(), BTreeSet::new());
     for code in modules.iter().flatten() {

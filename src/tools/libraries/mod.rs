@@ -1,8 +1,8 @@
 //! Device code across shared libraries: what one file's kernels need of another's, and what a link does about it.
 //!
-//! Code can be copied, but state must exist once, and kernels see state only in their own cubin. So a [`Process`] is cut
-//! into sides, one for each file. [`Ties`] are the reasons for two sides to have one device link. A [`Decision`] joins
-//! tied sides where no [`Obstacle`] is in the way.
+//! Code can be copied, but state must exist once, and kernels see state only in their own cubin. So a [`Process`] is
+//! cut into sides, one for each file. [`Ties`] are the reasons for two sides to have one device link. A [`Decision`]
+//! joins tied sides where no [`Obstacle`] is in the way.
 //!
 //! ```text
 //! libcore: rank, my_rank(), triple()     libmid: step calls my_rank     plugin: extra calls triple
