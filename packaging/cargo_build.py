@@ -47,7 +47,8 @@ def build(command: list[str]) -> Path:
     lines = cargo(*command, "--release", "--message-format=json-render-diagnostics")
     artifacts = [message for message in map(json.loads, lines) if message["reason"] == "compiler-artifact"]
     built = next(Path(artifact["executable"]).parent for artifact in artifacts if artifact["executable"])
-    target = [word for word in command if word.startswith("--target=")]
+    # zigbuild takes a version of glibc after the target, which cargo itself does not know.
+    target = [word.split(".")[0] for word in command if word.startswith("--target=")]
     crates = {Path(artifact["manifest_path"]).parent for artifact in artifacts}
     (built / NOTICES).write_text(notices(crates, target), "utf-8")
     return built
