@@ -216,7 +216,7 @@ def test_random_host_links(count):
     run(ROOT / "tools/host-check", OURS, f"--count={count}")
 
 
-@pytest.mark.parametrize("seed", [891, 931, 932])
+@pytest.mark.parametrize("seed", [891, 931, 932, 581])
 def test_generated_link_that_once_failed(seed):
     needs("clang++", "mold")
     # One link cannot show all the outcomes that the tool asks for.

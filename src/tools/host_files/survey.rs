@@ -27,7 +27,16 @@ const BUILT_IN_DIRECTORIES: [&str; 6] =
 /// Options that start as `-oFILE` does.
 const NOT_OUTPUTS: [&str; 7] = ["-oformat", "-omagic", "-orphan-", "-out-implib", "-output", "-opt", "-openmp"];
 /// The word after each of these can name a file, but no input.
-const WITH_OTHER_NAMES: [&str; 4] = ["-plugin", "-dynamic-linker", "--exclude-libs", "-exclude-libs"];
+const WITH_OTHER_NAMES: [&str; 8] = [
+    "-plugin",
+    "-dynamic-linker",
+    "--exclude-libs",
+    "-exclude-libs",
+    "-Map",
+    "--Map",
+    "-dependency-file",
+    "--dependency-file",
+];
 const SONAME: [&str; 3] = ["-soname", "--soname", "-h"];
 const VERSION_SCRIPT: [&str; 2] = ["--version-script", "-version-script"];
 const RUN_PATHS: [&str; 4] = ["-rpath", "--rpath", "-rpath-link", "--rpath-link"];
@@ -316,7 +325,7 @@ fn text_of_script(path: &Path) -> Option<Vec<u8>> {
 /// The words of a linker script that may name inputs. A bare name may also be found as a library is.
 fn names_in_script(text: &[u8]) -> Vec<OsString> {
     let mut names = Vec::new();
-    if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| holds(text, command)) {
+    if !["INPUT", "GROUP", "STARTUP"].iter().any(|command| has_command(text, command)) {
         return names;
     }
     for word in text.split(|byte| byte.is_ascii_whitespace() || b"(),;\"".contains(byte)) {
@@ -328,4 +337,21 @@ fn names_in_script(text: &[u8]) -> Vec<OsString> {
         }
     }
     names
+}
+
+/// Whether the text has this command of a linker script, with its opening bracket. A map, for one, has the bare words.
+fn has_command(text: &[u8], command: &str) -> bool {
+    let mut ends = memchr::memmem::find_iter(text, command).map(|start| start + command.len());
+    ends.any(|end| matches!(text[end..].trim_ascii_start(), [b'(', ..] | [b'/', b'*', ..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names_in_script;
+
+    #[test]
+    fn a_map_is_no_script() {
+        assert_eq!(names_in_script(b"GROUP ( /a/libk.so -lm )"), ["/a/libk.so", "-lm"]);
+        assert!(names_in_script(b"START GROUP\nLOAD /a/libk.so\nEND GROUP\n").is_empty());
+    }
 }
